@@ -24,4 +24,5 @@ mod releases;
 mod routes;
 mod support;
 mod third_party;
+mod upgrading;
 mod volumes;

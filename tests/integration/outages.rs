@@ -2,8 +2,6 @@
 
 use crate::support::{api_proxy::*, tcp_proxy::*, *};
 
-const GATED: &str = "image: localhost/pause:1, probes: {readiness: {command: [test, -e, /tmp/go], period: 1}}";
-
 /// Cuts a line while one task waits for its pod and another arrives.
 async fn outlives(need: &str, fault: Line, pick: fn(&Lines) -> &TcpProxy) {
     let world = World::new().await;

@@ -69,9 +69,13 @@ fn root(plural: &str) -> &str {
     KINDS.iter().find(|(known, _)| *known == plural).unwrap().1
 }
 
+pub fn path_in(namespace: &str, plural: &str) -> String {
+    format!("/{}/namespaces/{namespace}/{plural}", root(plural))
+}
+
 impl World {
     pub fn path(&self, plural: &str) -> String {
-        format!("/{}/namespaces/{}/{plural}", root(plural), self.name)
+        path_in(&self.name, plural)
     }
 
     /// This pool's objects of one kind in any namespace: one service's, or with `""` all.
@@ -127,6 +131,22 @@ impl World {
         let (status, created) = api(Method::POST, &self.path(plural), Some(object)).await;
         assert_eq!(status, 201, "{created}");
         created
+    }
+
+    /// Lets the pod of a [`GATED`] service become ready, as soon as it runs.
+    pub async fn open_gate(&self, service: &str) {
+        let runs = |pods: Vec<Value>| matches!(&pods[..], [pod] if pod["status"]["phase"] == "Running");
+        until_true("the pod runs", async || runs(self.objects("pods", service).await)).await;
+        self.exec(service, None, "touch /tmp/go").await;
+    }
+
+    /// Gives a service's only object of that kind a finalizer, or takes it away.
+    pub async fn set_undeletable(&self, plural: &str, service: &str, undeletable: bool) {
+        let object = self.object(plural, service).await;
+        let namespace = text(&object["metadata"]["namespace"]);
+        let path = format!("{}/{}", path_in(&namespace, plural), name(&object));
+        let finalizers = if undeletable { json!(["example.com/hold"]) } else { Value::Null };
+        assert_eq!(api(Method::PATCH, &path, Some(json!({"metadata": {"finalizers": finalizers}}))).await.0, 200);
     }
 
     /// The API server enforces a quota only once its controller has filled in the status.

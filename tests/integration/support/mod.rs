@@ -70,6 +70,11 @@ pub fn repository_file(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(name)
 }
 
+/// A file of the released commit, which `scripts/test` has unpacked and built.
+pub fn released_file(name: &str) -> PathBuf {
+    PathBuf::from(stack_setting("TOWLINE_RELEASED")).join(name)
+}
+
 /// Runs a program that must succeed, and returns what it printed.
 pub async fn run(program: impl AsRef<std::ffi::OsStr>, args: &[&str]) -> String {
     let output = tokio::process::Command::new(program).args(args).output().await.unwrap();

@@ -19,6 +19,10 @@ pub const WEB: &str = "image: localhost/web:1, ports: [{port: 8080, outer: true}
 pub const IDLE: &str = "image: localhost/web:1, replicas: 0";
 /// A service whose pod runs and never becomes ready.
 pub const STUCK: &str = "image: localhost/pause:1, probes: {readiness: {tcp: true, port: 1}}";
+/// A service whose pod becomes ready once it has the file `/tmp/go`.
+pub const GATED: &str = "image: localhost/pause:1, probes: {readiness: {command: [test, -e, /tmp/go], period: 1}}";
+
+pub const CURRENT_PROGRAM: &str = env!("CARGO_BIN_EXE_towline");
 
 static STACK: RwLock<()> = RwLock::const_new(());
 
@@ -28,6 +32,8 @@ pub struct World {
     pub db: PgPool,
     pub folder: PathBuf,
     pub env: BTreeMap<String, String>,
+    /// The `towline` that commands and new workers run.
+    pub program: PathBuf,
     pub(super) broker: tokio::sync::Mutex<Option<(lapin::Connection, lapin::Channel)>>,
     pub(super) counter: AtomicUsize,
     pub(super) workers: Mutex<Vec<std::process::Child>>,
@@ -113,6 +119,13 @@ impl World {
         Self::set_up(Some(Box::new(STACK.write().await))).await.migrated().await
     }
 
+    /// Migrated by the released version, which is also its program.
+    pub async fn released() -> Self {
+        let mut world = Self::unmigrated().await;
+        world.program = released_file("towline");
+        world.migrated().await
+    }
+
     /// Another pool for the same test.
     pub async fn neighbour(&self) -> Self {
         Self::set_up(None).await.migrated().await
@@ -145,6 +158,7 @@ impl World {
             db,
             folder,
             env,
+            program: CURRENT_PROGRAM.into(),
             broker: Default::default(),
             counter: 0.into(),
             workers: Mutex::default(),
@@ -158,7 +172,7 @@ impl World {
     }
 
     pub fn command(&self, env: &[(&str, &str)]) -> std::process::Command {
-        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_towline"));
+        let mut command = std::process::Command::new(&self.program);
         command.envs(&self.env).envs(env.iter().copied()).current_dir(&self.folder);
         command
     }
@@ -249,6 +263,18 @@ impl World {
 
     pub async fn run_with(&self, kind: &str, body: Value) -> Task {
         self.outcome(&self.send_with(kind, body).await).await
+    }
+
+    /// Queues a task by `towline.enqueue()`, and returns its id.
+    pub async fn enqueue(&self, kind: &str, body: Value) -> String {
+        let enqueue = sqlx::query_scalar("select towline.enqueue($1, $2)").bind(kind).bind(body);
+        enqueue.fetch_one(&self.db).await.unwrap()
+    }
+
+    pub async fn until_all_ended(&self) {
+        let left =
+            "select (select count(*) from towline.inbox) + count(*) from towline.tasks where finished_at is null";
+        until_equal(async || self.value(left).await, 0).await;
     }
 
     pub async fn status(&self, service: &str) -> String {
