@@ -47,8 +47,10 @@ impl Attempt<'_> {
         if tokio::time::timeout(CATCH_UP, caught_up).await.is_ok() {
             return Ok(self.view());
         }
-        let namespace = self.writes().first().map(|write| &*write.key.namespace);
-        self.list(&Selection::everything(self.service_selector(), namespace)).await.map(View)
+        match &self.service.namespace {
+            Some(namespace) => self.list(&Selection::everything(self.service_selector(), namespace)).await.map(View),
+            None => Ok(View::default()),
+        }
     }
 
     pub(super) async fn plan(&self, release: &Release, open: bool, parts: &[Part]) -> Step<Plan> {

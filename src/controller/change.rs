@@ -11,6 +11,7 @@ use crate::{
         release::{Numbered, Release},
         text,
     },
+    store::{Detail, View},
 };
 
 /// What a handler asks for.
@@ -64,10 +65,22 @@ pub(super) fn domains(release: &Release, open: bool) -> Vec<String> {
     release.network.http_rules.iter().filter(|_| open).map(|rule| rule.domain.to_string()).collect()
 }
 
+/// The domains of a release, and those of deleted routes that a finalizer keeps.
+fn served_domains(release: &Release, open: bool, view: &View) -> Vec<String> {
+    let mut served = domains(release, open);
+    for object in view.iter() {
+        if let Detail::LingeringDomain(domain) = &object.detail {
+            served.push(domain.clone());
+        }
+    }
+    served
+}
+
 impl Attempt<'_> {
     /// Checks a proposal, commits to it and carries it out. With nothing to do, it writes nothing.
     pub async fn change(&mut self, proposal: Proposal) -> Step<Outcome> {
         let Proposal { release, open, parts, await_ready, restores, success, notes } = proposal;
+        self.service.namespace = Some(release.identity.namespace.to_string());
         let view = self.current_view().await?;
         let state = self.service.state();
         let (previous, current) = (state.current.as_ref().map(|it| it.number), state.release());
@@ -87,6 +100,9 @@ impl Attempt<'_> {
         {
             self.learned.ready_release =
                 state.current.as_ref().filter(|it| was_seen_ready && !it.good).map(|it| it.number);
+            if parts.contains(&Part::Network) {
+                self.learned.domains = Some(served_domains(&release, open, &view));
+            }
             return Ok(Outcome { release: previous, ..Outcome::skipped("nothing to change").noting(notes) });
         }
 
@@ -139,7 +155,7 @@ impl Attempt<'_> {
         let plan = self.plan(release, change.open, &change.parts).await.map_err(Setback::Halted)?;
         let old_config = self.execute(plan, release).await.map_err(|halt| Setback::of(halt, Setback::Refused))?;
         if change.parts.contains(&Part::Network) {
-            self.learned.domains = Some(domains(release, change.open));
+            self.learned.domains = Some(served_domains(release, change.open, &self.view()));
         }
         if change.wake_plugins {
             self.wake_plugins(*number).await.map_err(Setback::Halted)?;

@@ -39,7 +39,7 @@ use crate::{
         text,
     },
     render::Style,
-    store::{Store, View},
+    store::{Owner, Store, View},
 };
 
 /// What all of a worker's tasks share.
@@ -100,6 +100,7 @@ impl From<db::Error> for Halt {
         match error {
             _ if error.is_outage() => Self::Outage(error.to_string()),
             _ if error.is_domain_taken() => Outcome::failed(Code::DomainTaken, error.to_string()).into(),
+            _ if error.is_namespace_taken() => Outcome::failed(Code::NotOurs, error.to_string()).into(),
             _ => Self::Retry(error.to_string()),
         }
     }
@@ -132,7 +133,12 @@ impl Attempt<'_> {
     }
 
     pub fn view(&self) -> View {
-        self.context.store.view(&self.service.id)
+        self.context.store.view(&self.owner())
+    }
+
+    /// A service of which nothing is recorded has no namespace, and so owns no object.
+    fn owner(&self) -> Owner {
+        Owner::new(self.service.namespace.as_deref().unwrap_or_default(), &self.service.id)
     }
 
     /// Commits a decision, and returns the number of the service's release. The deadline starts anew.

@@ -39,8 +39,12 @@ impl Attempt<'_> {
         let mut after = before.clone();
         edit(&mut after);
 
+        // The record errs on the side of the Secret's being there.
+        if !after.is_empty() {
+            self.context.db.record_pull_secret(tenant, namespace, true).await?;
+        }
         let result = match &live {
-            _ if after == before => return Ok(()),
+            _ if after == before => Ok(()),
             Some(live) if after.is_empty() => self.write(cluster.delete(&key.path(), &live.uid, false)).await?,
             _ => {
                 let secret = guarded(manifest(&key, render::tenant_labels(pool, tenant), &after), live.as_ref());
@@ -54,7 +58,11 @@ impl Attempt<'_> {
                 }
             }
         };
-        self.or_blame(result, format!("write {key}")).await
+        self.or_blame(result, format!("write {key}")).await?;
+        if after.is_empty() {
+            self.context.db.record_pull_secret(tenant, namespace, false).await?;
+        }
+        Ok(())
     }
 }
 

@@ -30,21 +30,23 @@ const COLLECTOR_PATIENCE: Duration = Duration::from_secs(8);
 /// Between live lists, when the store has nothing to say.
 const LIST_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Some of the pool's objects, by label.
+/// Some of the objects of one namespace, by label.
 pub struct Selection {
     selector: String,
-    namespace: Option<String>,
+    namespace: String,
     spared: Vec<Key>,
     spare_claims: bool,
 }
 
 impl Selection {
-    pub fn everything(selector: String, namespace: Option<&str>) -> Self {
-        Self { selector, namespace: namespace.map(str::to_owned), spared: Vec::new(), spare_claims: false }
+    pub fn everything(selector: String, namespace: &str) -> Self {
+        Self { selector, namespace: namespace.to_owned(), spared: Vec::new(), spare_claims: false }
     }
 
     fn includes(&self, object: &Object) -> bool {
-        !(self.spared.contains(&object.key) || self.spare_claims && object.key.kind == Kind::PersistentVolumeClaim)
+        let is_spared =
+            self.spared.contains(&object.key) || self.spare_claims && object.key.kind == Kind::PersistentVolumeClaim;
+        object.key.namespace == self.namespace && !is_spared
     }
 }
 
@@ -56,7 +58,7 @@ impl Attempt<'_> {
     /// Closes the service. Its volumes and cluster IPs stay.
     pub async fn close(&mut self, success: Outcome, notes: Vec<String>) -> Step<Outcome> {
         let release = self.service.state().release().cloned();
-        if !self.service.state().open && self.list(&self.unwanted(release.as_ref())).await?.is_empty() {
+        if !self.service.state().open && !self.has_unwanted(release.as_ref()).await? {
             return Ok(Outcome::skipped("the service is already closed").noting(notes));
         }
         let success = success.noting(notes);
@@ -82,20 +84,27 @@ impl Attempt<'_> {
 
     async fn remove_unwanted(&mut self, release: Option<&Release>) -> Step {
         let deadline = release.map_or(DEFAULT_DEADLINE, Release::removal_deadline);
-        self.remove_all(&self.unwanted(release), deadline).await?;
+        if let Some(unwanted) = self.unwanted(release) {
+            self.remove_all(&unwanted, deadline).await?;
+        }
         self.learned.domains = Some(Vec::new());
         Ok(())
     }
 
-    /// All but what a closed service keeps.
-    fn unwanted(&self, release: Option<&Release>) -> Selection {
+    async fn has_unwanted(&self, release: Option<&Release>) -> Step<bool> {
+        let Some(unwanted) = self.unwanted(release) else { return Ok(false) };
+        Ok(!self.list(&unwanted).await?.is_empty())
+    }
+
+    /// All but what a closed service keeps. `None` for a service that has no namespace.
+    fn unwanted(&self, release: Option<&Release>) -> Option<Selection> {
         let kept = release.iter().flat_map(|release| render::objects(release, false, &self.context.style));
-        Selection {
+        Some(Selection {
             selector: self.service_selector(),
-            namespace: release.map(|release| release.identity.namespace.to_string()),
+            namespace: self.service.namespace.clone()?,
             spared: kept.map(|object| object.key).collect(),
             spare_claims: true,
-        }
+        })
     }
 
     /// Routes and workloads go first. Config and data go once the pods have had their grace period.
@@ -137,13 +146,14 @@ impl Attempt<'_> {
         for workload in workloads.iter().filter(|_| is_late) {
             self.delete(&workload.key, &workload.key.path(), &workload.uid, false).await?;
         }
-        for namespace in BTreeSet::from_iter(running.iter().map(|it| &it.key.namespace)) {
-            self.remove_replica_sets(namespace, selection).await?;
+        if !running.is_empty() {
+            self.remove_replica_sets(selection).await?;
         }
         self.remove(&those(&pods, |pod| is_late && !pod.terminating)).await
     }
 
-    async fn remove_replica_sets(&self, namespace: &str, selection: &Selection) -> Step {
+    async fn remove_replica_sets(&self, selection: &Selection) -> Step {
+        let namespace = &*selection.namespace;
         let query = Query {
             api: ApiType::of::<ReplicaSet>(),
             namespace: Some(namespace.into()),
@@ -167,14 +177,14 @@ impl Attempt<'_> {
     /// It returns in any case once the task has waited as long as `until`.
     async fn await_gone(&self, objects: &[Arc<Object>], deadline: Duration, until: Option<Duration>) -> Step {
         let uids: BTreeSet<_> = objects.iter().map(|object| &object.uid).collect();
-        for service in objects.iter().filter_map(|object| object.service.as_deref()).collect::<BTreeSet<_>>() {
+        for owner in objects.iter().filter_map(|object| object.owner()).collect::<BTreeSet<_>>() {
             let judge = |view: &View, _: Option<&_>| {
                 let left: Vec<_> = view.iter().filter(|object| uids.contains(&object.uid)).cloned().collect();
                 Verdict::unless(!left.is_empty() && until.is_none_or(|until| self.lease.waited() < until), || {
                     Pending::new(Code::StillTerminating, leaving(&left))
                 })
             };
-            self.wait_on(service, deadline, judge).await?;
+            self.wait_on(&owner, deadline, judge).await?;
         }
         Ok(())
     }
@@ -190,7 +200,7 @@ impl Attempt<'_> {
     pub async fn list(&self, selection: &Selection) -> Step<Vec<Arc<Object>>> {
         let list = |kind: Kind| async move {
             let mut objects = Vec::new();
-            let query = Query::new(kind, selection.namespace.as_deref(), &selection.selector);
+            let query = Query::new(kind, Some(&selection.namespace), &selection.selector);
             self.context
                 .cluster
                 .list(&query, |json| objects.push(Arc::new(Object::project(kind, &json))))

@@ -12,7 +12,7 @@ use crate::{
         release::Release,
         secret, text,
     },
-    store::{Object, View},
+    store::{Object, Owner, View},
 };
 
 /// How often deadlines are looked at, and progress is reported at most.
@@ -71,18 +71,18 @@ pub struct Warning {
 
 impl Attempt<'_> {
     pub(super) async fn wait(&self, deadline: Duration, judge: impl Fn(&View, Option<&Warning>) -> Verdict) -> Step {
-        self.wait_on(&self.service.id, deadline, judge).await
+        self.wait_on(&self.owner(), deadline, judge).await
     }
 
     /// Only time with a ready store counts towards the deadline, and only a ready store is believed.
     pub(super) async fn wait_on(
         &self,
-        service: &str,
+        owner: &Owner,
         deadline: Duration,
         judge: impl Fn(&View, Option<&Warning>) -> Verdict,
     ) -> Step {
         let (store, health) = (&self.context.store, &self.context.health);
-        let (mut changes, mut standing) = (store.listen(service), self.lease.subscribe());
+        let (mut changes, mut standing) = (store.listen(owner), self.lease.subscribe());
         let mut clock = Instant::now();
         let (mut reported, mut inspected) = ((String::new(), clock), clock);
         let mut hopeless: Option<(Code, Duration)> = None;
@@ -94,7 +94,7 @@ impl Attempt<'_> {
             if health.missing().store_is_ready() {
                 // A longer gap means that the process was frozen, and the store with it.
                 self.lease.add_waited(elapsed.min(4 * TICK));
-                let Verdict::Pending(pending) = judge(&store.view(service), warning.as_ref()) else { return Ok(()) };
+                let Verdict::Pending(pending) = judge(&store.view(owner), warning.as_ref()) else { return Ok(()) };
                 let (message, waited) = (self.presentable(&pending.message), self.lease.waited());
                 hopeless = pending
                     .patience

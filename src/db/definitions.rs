@@ -50,7 +50,7 @@ impl Db {
             let found = sqlx::query!(
                 r#"with deleted as (delete from towline.services where id = $1::text returning tenant_id::text)
                    select coalesce((select tenant_id from deleted),
-                                   (select tenant_id from towline.service_states where service_id = $1 and not collected)) as tenant,
+                                   (select tenant_id from towline.service_states where service_id = $1 and namespace is not null)) as tenant,
                           array(select service_id::text from towline.dependencies where depends_on = $1 order by 1) as "dependants!""#,
                 &**service
             );
@@ -70,10 +70,14 @@ impl Db {
     pub async fn delete_tenant(&self, tenant: &Id) -> Result<std::result::Result<String, String>> {
         self.run(async |db| {
             let mut transaction = db.begin().await?;
-            let deleted = sqlx::query!("delete from towline.tenants where id = $1::text", &**tenant)
-                .execute(&mut *transaction)
-                .await?;
-            if deleted.rows_affected() == 0 {
+            // One whose clean-up was cancelled or timed out has no row, and can be deleted again.
+            let is_known = sqlx::query_scalar!(
+                r#"with deleted as (delete from towline.tenants where id = $1::text returning id)
+                   select exists (select from deleted)
+                       or exists (select from towline.used_namespaces where tenant_id = $1 and cleared_at is null) as "known!""#,
+                &**tenant
+            );
+            if !is_known.fetch_one(&mut *transaction).await? {
                 return Ok(Err(format!("no tenant has the id {tenant}")));
             }
             let id =

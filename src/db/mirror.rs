@@ -75,15 +75,6 @@ impl Db {
         self.run(async |db| ids.fetch_all(db).await).await
     }
 
-    /// Those of the given services that have a release.
-    pub async fn released(&self, services: &[&str]) -> Result<Vec<String>> {
-        let ids = sqlx::query_scalar!(
-            "select service_id from towline.service_states where service_id = any($1) and release is not null",
-            services as &[&str]
-        );
-        self.run(async |db| ids.fetch_all(db).await).await
-    }
-
     pub async fn mark_mirror_current(&self, term: i64) -> Result<()> {
         let mark = sqlx::query!(
             "update towline.mirror_health set current_at = now() from towline.lead_mirror($1), towline.skip_flush()",

@@ -4,6 +4,7 @@ pub mod definitions;
 pub mod intake;
 pub mod ledger;
 pub mod mirror;
+pub mod namespaces;
 pub mod outbox;
 mod pool;
 pub mod reports;
@@ -51,6 +52,10 @@ impl Error {
 
     pub fn is_domain_taken(&self) -> bool {
         matches!(self, Self::Refused { sqlstate, .. } if sqlstate == "23P01")
+    }
+
+    pub fn is_namespace_taken(&self) -> bool {
+        matches!(self, Self::Refused { constraint: Some(name), .. } if name == "namespace_is_the_tenants")
     }
 }
 

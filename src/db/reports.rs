@@ -112,18 +112,20 @@ impl Db {
                                when data @? '$.status.conditions[*] ? (@.type == "Ready" && @.status == "True")' then 'Ready'
                                else coalesce(jsonb_path_query_first(data, '$.status.containerStatuses[*].state.*.reason') #>> '{}',
                                              nullif(data #>> '{status,phase}', 'Running'), 'NotReady') end)
-                       from towline.resources where service_id = $1 and kind = 'Pod' order by name),
+                       from towline.resources where service_id = $1 and kind = 'Pod' and namespace = towline.namespace_of($1)
+                       order by name),
                    'routes', array(
                        select jsonb_build_object(
                            'from', concat(case when data -> 'spec' ? 'tls' then 'https://' else 'http://' end,
                                           data #>> '{spec,rules,0,host}', data #>> '{spec,rules,0,http,paths,0,path}'),
                            'port', coalesce(data #> '{spec,rules,0,http,paths,0,backend,service,port,number}', '0'))
-                       from towline.resources where service_id = $1 and kind = 'Ingress'
+                       from towline.resources where service_id = $1 and kind = 'Ingress' and namespace = towline.namespace_of($1)
                        union all
                        select jsonb_build_object(
                            'from', concat(data #>> '{spec,type}', ' ', data #>> '{spec,ports,0,nodePort}', '/', data #>> '{spec,ports,0,protocol}'),
                            'port', data #> '{spec,ports,0,port}')
                        from towline.resources where service_id = $1 and kind = 'Service' and data #> '{spec,ports,0}' ? 'nodePort'
+                         and namespace = towline.namespace_of($1)
                        order by 1),
                    'releases', array(
                        select jsonb_build_object(

@@ -20,6 +20,9 @@ pub struct Snapshot {
     #[serde(skip)]
     pub id: String,
     pub salt: String,
+    /// Where its objects are, or would be. Any others with its labels are copies.
+    #[serde(skip)]
+    pub namespace: Option<String>,
     /// Not yet typed, so that a service with a broken definition can still be stopped.
     defined: Option<Value>,
     state: Option<ServiceState>,
@@ -89,9 +92,12 @@ pub struct Historic {
 
 impl Db {
     pub async fn snapshot(&self, service: &str) -> Result<Snapshot> {
-        let snapshot = sqlx::query_scalar!(r#"select towline.snapshot($1)::text as "json!""#, service);
-        let json = self.run(async |db| snapshot.fetch_one(db).await).await?;
-        Ok(Snapshot { id: service.to_owned(), ..serde_json::from_str(&json)? })
+        let snapshot = sqlx::query!(
+            r#"select towline.snapshot($1)::text as "json!", towline.namespace_of($1) as namespace"#,
+            service
+        );
+        let row = self.run(async |db| snapshot.fetch_one(db).await).await?;
+        Ok(Snapshot { id: service.to_owned(), namespace: row.namespace, ..serde_json::from_str(&row.json)? })
     }
 
     /// Commits a task's decision together with the change that it makes. Returns the number of
@@ -149,11 +155,6 @@ impl Db {
             service
         );
         parsed(self.run(async |db| releases.fetch_one(db).await).await?)
-    }
-
-    pub async fn namespace(&self, tenant: &Id) -> Result<Option<String>> {
-        let namespace = sqlx::query_scalar!("select namespace from towline.tenants where id = $1::text", &**tenant);
-        self.run(async |db| namespace.fetch_optional(db).await).await
     }
 
     pub async fn has_certificate(&self, id: &Id) -> Result<bool> {

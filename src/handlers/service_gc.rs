@@ -2,15 +2,15 @@
 
 use super::wrong_tenant;
 use crate::{
-    controller::{Attempt, Step, removal::Selection},
-    model::{labels, outcome::Outcome, task::Target},
+    controller::{Attempt, Step},
+    model::{outcome::Outcome, task::Target},
 };
 
 pub async fn run(attempt: &mut Attempt<'_>, body: &Target) -> Step<Outcome> {
     // With no row to say whose service it is, the objects' labels do.
     if let Some(named) = body.tenant_id.as_ref().filter(|_| attempt.service.tenant().is_none()) {
-        let selector = format!("{},{}!={named}", attempt.service_selector(), labels::TENANT);
-        if !attempt.list(&Selection::everything(selector, None)).await?.is_empty() {
+        let sightings = attempt.sightings(&attempt.service_selector()).await?;
+        if sightings.iter().any(|sighting| sighting.tenant != **named) {
             return Ok(wrong_tenant(attempt, named));
         }
     }

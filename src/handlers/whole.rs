@@ -12,7 +12,10 @@ use crate::{
         task::Lifecycle,
         text,
     },
-    store::status::{Phase, status},
+    store::{
+        Owner,
+        status::{Phase, status},
+    },
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,17 +58,22 @@ pub async fn release(attempt: &mut Attempt<'_>, body: &Lifecycle, pods: Pods) ->
 
 /// Keeps to `startup_sequence`. The task holds no slot while it waits.
 async fn await_dependencies(attempt: &mut Attempt<'_>, service: &Service, release: &Release) -> Step {
-    let candidates = match release.configs.awaited() {
+    let mut candidates: Vec<&str> = match release.configs.awaited() {
         Awaited::None => return Ok(()),
         Awaited::All => service.depends_on.iter().map(|id| &**id).collect(),
         Awaited::Only(ids) => ids,
     };
-    let mut unready = attempt.context.db.awaitable(&service.id, &candidates).await?;
-    unready.retain(|id| {
-        let view = attempt.context.store.view(id);
+    let is_up = |service: &str| {
+        let view = attempt.context.store.view(&Owner::new(&release.identity.namespace, service));
         let has_healthy_endpoint = view.endpoints().any(|(_, set)| set.addresses.iter().any(|(_, healthy)| *healthy));
-        !has_healthy_endpoint && status(&view, true).status != Phase::Running
-    });
+        has_healthy_endpoint || status(&view, true).status == Phase::Running
+    };
+    // The store is asked first, because SQL has to walk all of the service's dependants.
+    candidates.retain(|candidate| !is_up(candidate));
+    if candidates.is_empty() {
+        return Ok(());
+    }
+    let unready = attempt.context.db.awaitable(&service.id, &candidates).await?;
     if unready.is_empty() {
         return Ok(());
     }

@@ -45,6 +45,10 @@ pub fn of_pool(pool: &str) -> String {
     format!("{MANAGED_BY}={MANAGER},{POOL}={pool}")
 }
 
+pub fn of_tenant(pool: &str, tenant: &str) -> String {
+    format!("{},{TENANT}={tenant}", of_pool(pool))
+}
+
 pub fn of_service(pool: &str, service: &str) -> String {
     format!("{},{SERVICE}={service}", of_pool(pool))
 }

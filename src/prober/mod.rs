@@ -1,9 +1,10 @@
 //! Probes the endpoints of third-party services, and takes those that fail out of traffic.
 //!
 //! What to probe is read from the store, and the verdicts are written to the same objects. So a
-//! new leader starts from what the last one found, and needs nothing from SQL.
+//! new leader starts from what the last one found.
 
 mod check;
+mod originals;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -12,9 +13,13 @@ use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::check::{Checker, Health};
+use self::{
+    check::{Checker, Health},
+    originals::Originals,
+};
 use crate::{
     cluster::Cluster,
+    db::Db,
     leader::Term,
     model::{definition::Probe, kind::Kind, labels},
     store::{Object, Store, View, object::Endpoints},
@@ -38,11 +43,14 @@ struct Probing {
     _task: AbortOnDropHandle<()>,
 }
 
-pub async fn run(store: &Store, cluster: &Cluster, prober: &Prober, term: Term) {
+pub async fn run(db: &Db, store: &Store, cluster: &Cluster, prober: &Prober, term: Term) {
     let (mut changes, verdicts) = (store.listen_to_endpoints(), Arc::new(Notify::new()));
     let mut probing = HashMap::new();
+    let mut originals = Originals::default();
     loop {
-        let view = store.third_party();
+        let candidates = store.third_party();
+        let all_placed = originals.look_up(db, &candidates).await.is_ok();
+        let view = originals.among(candidates);
         probing = prober.follow(&view, probing, &verdicts);
         let patches = Vec::from_iter(
             view.endpoints().filter_map(|(object, set)| Some((&object.key, patch(object, set, &probing)?))),
@@ -55,7 +63,7 @@ pub async fn run(store: &Store, cluster: &Cluster, prober: &Prober, term: Term) 
         tokio::select! {
             _ = changes.changed() => {}
             () = verdicts.notified() => {}
-            () = tokio::time::sleep(RETRY), if failures.contains(&true) => {}
+            () = tokio::time::sleep(RETRY), if !all_placed || failures.contains(&true) => {}
         }
         tokio::time::sleep(GATHER).await;
     }

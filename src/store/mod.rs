@@ -1,4 +1,4 @@
-//! This worker's cache of the pool's objects, kept by watches and indexed by service.
+//! This worker's cache of the pool's objects, kept by watches and indexed by namespace and service.
 //!
 //! It lags behind the cluster, and each kind lags differently. [`Store::reached`] says how far a
 //! kind has come, so that an object's absence can be told from its not having arrived yet.
@@ -17,6 +17,19 @@ use tokio::sync::watch as signal;
 
 pub use self::object::{Detail, Object};
 use crate::model::kind::{Key, Kind};
+
+/// Whose an object is. Its labels alone don't say, because backup tools copy them to other namespaces.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Owner {
+    pub namespace: String,
+    pub service: String,
+}
+
+impl Owner {
+    pub fn new(namespace: &str, service: &str) -> Self {
+        Self { namespace: namespace.to_owned(), service: service.to_owned() }
+    }
+}
 
 /// One service's objects at one moment.
 #[derive(Clone, Debug, Default)]
@@ -56,13 +69,13 @@ impl View {
 
 #[derive(Default)]
 struct Index {
-    services: HashMap<String, View>,
-    /// Needed because a changed label moves an object from one service to another.
-    owners: HashMap<String, String>,
+    services: HashMap<Owner, View>,
+    /// By uid. Needed because a changed label moves an object from one service to another.
+    owners: HashMap<String, Owner>,
     reached: HashMap<Kind, u64>,
-    listeners: HashMap<String, signal::Sender<()>>,
+    listeners: HashMap<Owner, signal::Sender<()>>,
     /// The services that have endpoints to probe.
-    third_party: HashSet<String>,
+    third_party: HashSet<Owner>,
 }
 
 #[derive(Default)]
@@ -73,12 +86,12 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn view(&self, service: &str) -> View {
-        self.index().services.get(service).cloned().unwrap_or_default()
+    pub fn view(&self, owner: &Owner) -> View {
+        self.index().services.get(owner).cloned().unwrap_or_default()
     }
 
     pub fn service_ids(&self) -> Vec<String> {
-        self.index().services.keys().cloned().collect()
+        self.index().services.keys().map(|owner| owner.service.clone()).collect()
     }
 
     /// Every object that has endpoints to probe.
@@ -94,10 +107,10 @@ impl Store {
     }
 
     /// Fires when one of the service's objects changes.
-    pub fn listen(&self, service: &str) -> signal::Receiver<()> {
+    pub fn listen(&self, owner: &Owner) -> signal::Receiver<()> {
         let mut index = self.index();
         index.listeners.retain(|_, listener| !listener.is_closed());
-        index.listeners.entry(service.to_owned()).or_default().subscribe()
+        index.listeners.entry(owner.clone()).or_default().subscribe()
     }
 
     /// Fires when any kind has come further.
@@ -120,12 +133,15 @@ impl Store {
         if let Some(view) = old_owner.as_ref().and_then(|owner| index.services.get_mut(owner)) {
             view.0.retain(|old| old.uid != uid);
         }
-        let new_owner = object.as_ref().and_then(|object| object.service.clone());
+        let new_owner = object.as_ref().and_then(Object::owner);
         if let (Some(owner), Some(object)) = (&new_owner, object) {
             index.owners.insert(uid.to_owned(), owner.clone());
             let view = index.services.entry(owner.clone()).or_default();
-            view.0.retain(|old| old.key != object.key);
+            let replaced = view.0.extract_if(.., |old| old.key == object.key).next();
             view.0.push(Arc::new(object));
+            if let Some(replaced) = replaced {
+                index.owners.remove(&replaced.uid);
+            }
         }
         for owner in old_owner.iter().filter(|old| Some(*old) != new_owner.as_ref()).chain(&new_owner) {
             let view = index.services.get(owner);

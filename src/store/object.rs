@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::pod::Pod;
+use super::{Owner, pod::Pod};
 use crate::model::{
     definition::Probe,
     digest,
@@ -33,6 +33,8 @@ pub enum Detail {
     Endpoints(Box<Endpoints>),
     /// Of a Service for a TCP or UDP rule.
     NodePort(u32),
+    /// Of an Ingress with a finalizer, which may go on serving this domain after it is deleted.
+    LingeringDomain(String),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -106,9 +108,16 @@ impl Object {
                 Kind::EndpointSlice => Detail::Endpoints(Box::new(endpoints(json))),
                 Kind::Service if json["spec"]["type"] == "ExternalName" => Detail::Endpoints(Box::new(endpoints(json))),
                 Kind::Service => node_port(json).map_or(Detail::None, Detail::NodePort),
+                Kind::Ingress if items(&metadata["finalizers"]).next().is_some() => {
+                    text(&json["spec"]["rules"][0]["host"]).map_or(Detail::None, Detail::LingeringDomain)
+                }
                 _ => Detail::None,
             },
         }
+    }
+
+    pub fn owner(&self) -> Option<Owner> {
+        self.service.as_deref().map(|service| Owner::new(&self.key.namespace, service))
     }
 
     /// The count in a workload's spec.

@@ -1,6 +1,6 @@
 //! Keeps `towline.service_status`, and through the outbox publishes each change of status.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -12,7 +12,10 @@ use super::{
 use crate::{
     db,
     health::{Backoff, Missing},
-    store::status::{Phase, Status, status},
+    store::{
+        Owner, View,
+        status::{Status, status},
+    },
 };
 
 const BATCH: usize = 500;
@@ -59,19 +62,13 @@ impl Mirror {
             let all = self.db.services_with_status().await?.into_iter().chain(store.service_ids());
             all.for_each(|service| feed.statuses.mark(service, Action::Update));
         }
-        let services = batch.iter().map(|dirty| &*dirty.key).filter(|service| *service != ALL_SERVICES);
-        let mut rows = Vec::from_iter(
-            services.map(|service_id| Row { service_id, status: status(&store.view(service_id), true) }),
-        );
-        // Only for a service with nothing running does it matter whether it has a release.
-        let idle =
-            Vec::from_iter(rows.iter().filter(|row| row.status.status == Phase::Closed).map(|row| row.service_id));
-        if !idle.is_empty() {
-            let released: HashSet<String> = self.db.released(&idle).await?.into_iter().collect();
-            for row in rows.iter_mut().filter(|row| row.status.status == Phase::Closed) {
-                row.status = status(&store.view(row.service_id), released.contains(row.service_id));
-            }
-        }
+        let services = Vec::from_iter(batch.iter().map(|dirty| &*dirty.key).filter(|service| *service != ALL_SERVICES));
+        let placements = self.db.placements(&services).await?;
+        let status_of = |service: &str| match placements.get(service) {
+            Some(placement) => status(&store.view(&Owner::new(&placement.namespace, service)), placement.is_released),
+            None => status(&View::default(), false),
+        };
+        let rows = Vec::from_iter(services.iter().map(|&service_id| Row { service_id, status: status_of(service_id) }));
         self.db.write_statuses(term, &rows).await
     }
 }

@@ -18,6 +18,7 @@ mod ledger;
 mod lifecycle;
 mod mirror;
 mod outages;
+mod ownership;
 mod pool;
 mod publishers;
 mod releases;

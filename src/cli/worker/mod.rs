@@ -74,7 +74,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
             let roles = async {
                 tokio::join!(
                     candidate.serve("mirror", |term| mirror.run(term)),
-                    candidate.serve("prober", |term| prober::run(&store, &cluster, &prober, term))
+                    candidate.serve("prober", |term| prober::run(&mirror.db, &store, &cluster, &prober, term))
                 )
             };
             tokio::join!(consumer.run(), draining.run_until_cancelled(roles));

@@ -149,6 +149,26 @@ impl World {
         assert_eq!(api(Method::PATCH, &path, Some(json!({"metadata": {"finalizers": finalizers}}))).await.0, 200);
     }
 
+    /// Copies objects of this world's namespace to another, labels and all, as a backup tool does.
+    pub async fn copy_to(&self, namespace: &str, plurals: &[&str]) {
+        let (_, original) = api(Method::GET, &format!("/api/v1/namespaces/{}", self.name), None).await;
+        let copy = json!({"metadata": {"name": namespace, "labels": original["metadata"]["labels"]}});
+        assert_eq!(api(Method::POST, "/api/v1/namespaces", Some(copy)).await.0, 201);
+        for plural in plurals {
+            for mut object in self.objects(plural, "").await {
+                let metadata = object["metadata"].take();
+                object["metadata"] = json!({"name": metadata["name"], "labels": metadata["labels"]});
+                match *plural {
+                    "persistentvolumeclaims" => object["spec"]["volumeName"] = Value::Null,
+                    "endpointslices" => object["metadata"]["annotations"] = metadata["annotations"].clone(),
+                    _ => {}
+                }
+                let (status, answer) = api(Method::POST, &path_in(namespace, plural), Some(object)).await;
+                assert_eq!(status, 201, "{answer}");
+            }
+        }
+    }
+
     /// The API server enforces a quota only once its controller has filled in the status.
     pub async fn set_quota(&self, hard: Value) {
         self.create("resourcequotas", json!({"metadata": {"name": "quota"}, "spec": {"hard": hard}})).await;

@@ -1,0 +1,46 @@
+//! Which namespace is whose.
+
+use std::collections::HashMap;
+
+use super::{Db, Result};
+use crate::model::name::Id;
+
+/// Where a service's objects are, or would be.
+pub struct Placement {
+    pub namespace: String,
+    pub is_released: bool,
+}
+
+impl Db {
+    /// The namespace in a tenant's row, if it has one.
+    pub async fn namespace(&self, tenant: &Id) -> Result<Option<String>> {
+        let namespace = sqlx::query_scalar!("select namespace from towline.tenants where id = $1::text", &**tenant);
+        self.run(async |db| namespace.fetch_optional(db).await).await
+    }
+
+    /// All in which a tenant may have objects, whether or not it still has a row.
+    pub async fn namespaces_of(&self, tenant: &str) -> Result<Vec<String>> {
+        let namespaces = sqlx::query_scalar!(r#"select towline.namespaces_of($1) as "namespaces!""#, tenant);
+        self.run(async |db| namespaces.fetch_one(db).await).await
+    }
+
+    /// By service. One of which nothing is recorded is left out.
+    pub async fn placements(&self, services: &[&str]) -> Result<HashMap<String, Placement>> {
+        let placements = sqlx::query!(
+            r#"select id as "id!", namespace as "namespace!", towline.is_released(id) as "is_released!"
+               from unnest($1::text[]) id, towline.namespace_of(id) namespace where namespace is not null"#,
+            services as &[&str]
+        );
+        let rows = self.run(async |db| placements.fetch_all(db).await).await?;
+        Ok(rows
+            .into_iter()
+            .map(|row| (row.id, Placement { namespace: row.namespace, is_released: row.is_released }))
+            .collect())
+    }
+
+    /// No other tenant can have a namespace while it holds this one's credentials.
+    pub async fn record_pull_secret(&self, tenant: &str, namespace: &str, exists: bool) -> Result<()> {
+        let record = sqlx::query!("select from towline.record_pull_secret($1, $2, $3)", namespace, tenant, exists);
+        self.run(async |db| record.execute(db).await).await.map(drop)
+    }
+}
