@@ -41,7 +41,7 @@ impl Error {
     pub fn is_refusal(&self) -> bool {
         let message = self.to_string();
         let malformed = self.code() == Some(500)
-            && ["too large", "failed to create typed patch"].iter().any(|it| message.contains(it));
+            && ["too large", "larger than max", "failed to create typed patch"].iter().any(|it| message.contains(it));
         let passing = self.is_conflict() || message.contains("because it is being terminated");
         malformed || (matches!(self.code(), Some(400 | 403 | 405 | 413 | 415 | 422)) && !passing)
     }

@@ -21,6 +21,8 @@ use crate::{model::kind::Key, telemetry::metrics::METRICS};
 /// and not an outage. It is longer than a webhook's default timeout. Field validation would parse
 /// each object twice, and an apply refuses an unknown field without it.
 const WRITE_OPTIONS: &str = "timeout=12s&fieldManager=towline&fieldValidation=Ignore";
+/// The API server's fixed limit. It may hang up on a larger request, which would look like an outage.
+const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
 const CALL_DEADLINE: Duration = Duration::from_secs(15);
 const PING_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -124,7 +126,12 @@ fn request(method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<R
     let builder = Request::builder().method(method).uri(path);
     let request = match body {
         Some((content_type, json)) => {
-            builder.header(header::CONTENT_TYPE, content_type).body(serde_json::to_vec(json)?)
+            let bytes = serde_json::to_vec(json)?;
+            if bytes.len() > MAX_BODY_BYTES {
+                let message = format!("it is too large: it has {} bytes, and the API server takes 3 MiB", bytes.len());
+                return Err(Error::Status { code: 413, message });
+            }
+            builder.header(header::CONTENT_TYPE, content_type).body(bytes)
         }
         None => builder.body(Vec::new()),
     };
