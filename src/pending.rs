@@ -1,13 +1,18 @@
 //! Says where a service's definition in SQL differs from what is released.
 
 use crate::{
-    db::{self, Db},
+    db::{self, Db, snapshot::Reading},
     model::report::ServiceDetail,
     render::{Style, compose},
 };
 
 pub async fn pending(db: &Db, pool: &str, service: &str) -> db::Result<Vec<String>> {
-    let snapshot = db.snapshot(service).await?;
+    let snapshot = match db.snapshot(service, Reading::Everything).await {
+        Ok(snapshot) => snapshot,
+        Err(error) if error.is_outage() => return Err(error),
+        // One service's rows must not take the report on all the others with them.
+        Err(error) => return Ok(vec![error.to_string()]),
+    };
     let Some(released) = snapshot.state().release().filter(|_| snapshot.state().open) else { return Ok(Vec::new()) };
     let style = Style { pool: pool.to_owned(), ..Style::default() };
     let parts = snapshot

@@ -36,7 +36,7 @@ pub fn definitions(yaml: &str) -> Vec<Definition> {
             .services
             .iter()
             .filter(|other| service.depends_on.contains(&other.id))
-            .map(|it| json!(it))
+            .map(|it| serde_json::value::to_raw_value(it).unwrap())
             .collect(),
         certificates: document.certificates.clone(),
     };

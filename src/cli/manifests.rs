@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Session, Verdict, output};
 use crate::{
     controller::preview::{Difference, preview, shown},
-    db::services::Snapshot,
+    db::snapshot::{Reading, Snapshot},
     model::{outcome::Outcome, release::Release, secret},
     render::{self, compose::Draft},
 };
@@ -15,7 +15,7 @@ impl Session {
     /// The release that an upgrade would make now.
     async fn next_release(&self, service: &str) -> anyhow::Result<(Snapshot, Release)> {
         let refused = |outcome: Outcome| anyhow!(outcome.message);
-        let snapshot = self.settings.checked_db().await?.snapshot(service).await?;
+        let snapshot = self.settings.checked_db().await?.snapshot(service, Reading::Everything).await?;
         let (definition, style, resolver) =
             (snapshot.definition().map_err(refused)?, self.settings.style(), self.settings.dns());
         let dns = if resolver.is_on() {

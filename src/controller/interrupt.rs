@@ -4,7 +4,10 @@ use std::time::Instant;
 
 use super::{Attempt, Halt, Step};
 use crate::{
-    db::ledger::{Orders, QueuedUpgrade},
+    db::{
+        ledger::{Orders, QueuedUpgrade},
+        snapshot::Reading,
+    },
     model::outcome::Outcome,
     render::compose::Draft,
 };
@@ -52,7 +55,7 @@ impl Attempt<'_> {
     /// An upgrade that can't be composed fixes nothing, so it doesn't count.
     async fn would_differ(&self, upgrade: &QueuedUpgrade) -> bool {
         let Some(intent) = &self.intent else { return false };
-        let Ok(service) = self.context.db.snapshot(&self.service.id).await else { return false };
+        let Ok(service) = self.context.db.snapshot(&self.service.id, Reading::Everything).await else { return false };
         let Ok(definition) = service.definition() else { return false };
         let mut draft = Draft::new(&definition, Some(intent), &self.context.style, &service.salt);
         let dns = intent.pod_spec().and_then(|spec| spec.dns.clone());

@@ -30,7 +30,8 @@ use crate::{
     db::{
         self, Db,
         ledger::{Claimed, Learned},
-        services::{Snapshot, StateChange},
+        services::StateChange,
+        snapshot::Snapshot,
     },
     health::Health,
     model::{

@@ -10,6 +10,7 @@ mod pool;
 pub mod reports;
 pub mod schema;
 pub mod services;
+pub mod snapshot;
 pub mod workers;
 
 use std::{sync::Arc, time::Duration};

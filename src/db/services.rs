@@ -1,65 +1,13 @@
-//! What tasks read and record about a service: its definition, state and releases.
-
-use std::collections::BTreeMap;
+//! What tasks record about a service, and read of its past: its state and releases.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use sqlx::PgConnection;
+use sqlx::{PgConnection, types::Json};
 
 use super::{Db, Result, json, ledger::Hold, parsed};
 use crate::model::{
-    definition::{Definition, Mistake, from_stored},
     name::Id,
-    outcome::{Code, Outcome},
-    release::{Numbered, Release, ServiceState},
+    release::{Numbered, Release},
 };
-
-/// A service at one moment.
-#[derive(Debug, Default, Deserialize)]
-pub struct Snapshot {
-    #[serde(skip)]
-    pub id: String,
-    pub salt: String,
-    /// Where its objects are, or would be. Any others with its labels are copies.
-    #[serde(skip)]
-    pub namespace: Option<String>,
-    /// Not yet typed, so that a service with a broken definition can still be stopped.
-    defined: Option<Value>,
-    state: Option<ServiceState>,
-    /// For each open dependant, the digest of what it imported from this service.
-    pub dependants: BTreeMap<String, Option<String>>,
-}
-
-impl Snapshot {
-    pub fn definition(&self) -> std::result::Result<Definition, Outcome> {
-        let unprefixed = |mistake: Mistake| Mistake::new(mistake.field.trim_start_matches("service."), mistake.reason);
-        Ok(from_stored(self.defined.as_ref().ok_or_else(|| self.not_found())?).map_err(unprefixed)?)
-    }
-
-    pub fn not_found(&self) -> Outcome {
-        Outcome::failed(Code::ServiceNotFound, format!("no service has the id {}", self.id))
-    }
-
-    /// Whether it is defined, or has been on the cluster since it was last collected.
-    pub fn exists(&self) -> bool {
-        self.defined.is_some() || self.state.as_ref().is_some_and(|state| !state.collected)
-    }
-
-    pub fn has_state(&self) -> bool {
-        self.state.is_some()
-    }
-
-    pub fn state(&self) -> &ServiceState {
-        static NONE: ServiceState =
-            ServiceState { open: false, collected: false, tenant_id: None, current: None, writes: Vec::new() };
-        self.state.as_ref().unwrap_or(&NONE)
-    }
-
-    pub fn tenant(&self) -> Option<&str> {
-        let defined = self.defined.as_ref().and_then(|defined| defined["tenant"]["id"].as_str());
-        defined.or(self.state().tenant_id.as_deref().filter(|_| !self.state().collected))
-    }
-}
 
 /// A change to a service's recorded state.
 #[derive(Debug, Default, Serialize)]
@@ -83,23 +31,17 @@ pub enum Wanted {
     GoodUpTo(i32),
 }
 
+/// A release without its content.
 #[derive(Debug, Deserialize)]
 pub struct Historic {
-    #[serde(flatten)]
-    pub numbered: Numbered,
+    pub number: i32,
+    pub good: bool,
     pub restores: Option<i32>,
+    /// Its pod's spec is that of the newest release.
+    pub has_current_pod: bool,
 }
 
 impl Db {
-    pub async fn snapshot(&self, service: &str) -> Result<Snapshot> {
-        let snapshot = sqlx::query!(
-            r#"select towline.snapshot($1)::text as "json!", towline.namespace_of($1) as namespace"#,
-            service
-        );
-        let row = self.run(async |db| snapshot.fetch_one(db).await).await?;
-        Ok(Snapshot { id: service.to_owned(), namespace: row.namespace, ..serde_json::from_str(&row.json)? })
-    }
-
     /// Commits a task's decision together with the change that it makes. Returns the number of
     /// the service's release, 0 for none; or `None` if the lease is lost.
     pub async fn decide(
@@ -115,7 +57,7 @@ impl Db {
             hold.worker_id,
             hold.lease,
             json(decision),
-            json(change),
+            Json(change) as _,
             i32::from(keep)
         );
         self.run(async |db| decide.fetch_one(db).await).await
@@ -137,21 +79,25 @@ impl Db {
     pub async fn release(&self, service: &str, wanted: Wanted) -> Result<Option<Numbered>> {
         let (Wanted::Number(number) | Wanted::GoodUpTo(number)) = wanted;
         let release = sqlx::query_scalar!(
-            r#"select jsonb_build_object('number', number, 'good', good, 'release', spec) as "release!" from towline.releases
+            r#"select json_build_object('number', number, 'good', good, 'release', spec)::text as "release!" from towline.releases
                where service_id = $1 and number <= $2 and case when $3 then good else number = $2 end order by number desc limit 1"#,
             service,
             number,
             matches!(wanted, Wanted::GoodUpTo(_))
         );
-        parsed(self.run(async |db| release.fetch_optional(db).await).await?)
+        let json = self.run(async |db| release.fetch_optional(db).await).await?;
+        Ok(json.as_deref().map(serde_json::from_str).transpose()?)
     }
 
     /// Newest first.
-    pub async fn releases(&self, service: &str) -> Result<Vec<Historic>> {
+    pub async fn history(&self, service: &str) -> Result<Vec<Historic>> {
         let releases = sqlx::query_scalar!(
-            "select coalesce(jsonb_agg(jsonb_build_object('number', number, 'good', good, 'restores', restores, 'release', spec)
-                                       order by number desc), '[]')
-             from towline.releases where service_id = $1",
+            "select coalesce(jsonb_agg(release order by number desc), '[]') from (
+                 select number, good, restores,
+                        spec #> '{pod,spec}' is not distinct from (
+                            select spec #> '{pod,spec}' from towline.releases where service_id = $1 order by number desc limit 1
+                        ) as has_current_pod
+                 from towline.releases where service_id = $1) release",
             service
         );
         parsed(self.run(async |db| releases.fetch_one(db).await).await?)

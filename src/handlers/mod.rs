@@ -16,10 +16,11 @@ mod stop;
 mod vertical_scaling;
 mod whole;
 
-use std::fmt::Display;
+use std::{fmt::Display, sync::Arc};
 
 use crate::{
     controller::{Attempt, Halt, Step, change::Proposal},
+    db::snapshot::Reading,
     model::{
         definition::{Definition, Service},
         labels::Part,
@@ -49,7 +50,8 @@ async fn dispatch(attempt: &mut Attempt<'_>) -> Step<Outcome> {
     let task = Task::from_body(kind, body).map_err(unreadable)?;
 
     if let Some(service) = &claimed.service_id {
-        attempt.service = attempt.context.db.snapshot(service).await?;
+        let reading = reading(&task, claimed.decision.is_some());
+        attempt.service = attempt.context.db.snapshot(service, reading).await?;
     }
     // A cancelled group still sums up its members.
     if claimed.cancel_requested && task.scope() != Scope::Group {
@@ -86,6 +88,25 @@ async fn dispatch(attempt: &mut Attempt<'_>) -> Step<Outcome> {
     }
 }
 
+/// How much of its service a task reads. One that has decided takes nothing more from the definition.
+fn reading(task: &Task, has_decided: bool) -> Reading {
+    match task {
+        Task::Stop(_) | Task::ServiceGc(_) => Reading::Outline,
+        _ if has_decided => Reading::Release,
+        Task::Rollback(_) | Task::Converge(_) => Reading::Release,
+        Task::HorizontalScaling(_) | Task::VerticalScaling(_) | Task::Refreshhpa(_) => Reading::Scale,
+        Task::ApplyPluginConfig(_) => Reading::PluginConfigs,
+        Task::ApplyRule(_) => Reading::Network,
+        Task::Start(_) | Task::Restart(_) | Task::RollingUpgrade(_) => Reading::Everything,
+        // These have no service.
+        Task::GroupStart(_)
+        | Task::GroupStop(_)
+        | Task::GroupUpgrade(_)
+        | Task::ApplyRegistryAuthSecret(_)
+        | Task::DeleteTenant(_) => Reading::Outline,
+    }
+}
+
 fn wrong_tenant(attempt: &Attempt, named: &str) -> Outcome {
     Outcome::rejected(Code::WrongTenant, format!("service {} does not belong to tenant {named}", attempt.service.id))
 }
@@ -100,7 +121,7 @@ fn require_open(attempt: &Attempt) -> Result<(), Outcome> {
 }
 
 /// The guard of tasks that act only on running pods. Returns the definition.
-fn require_pods(attempt: &Attempt) -> Result<Definition, Outcome> {
+fn require_pods(attempt: &Attempt) -> Result<Arc<Definition>, Outcome> {
     require_open(attempt)?;
     match attempt.service.state().release().is_some_and(|release| release.pod.is_some()) {
         true => attempt.service.definition(),

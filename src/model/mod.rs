@@ -12,6 +12,7 @@ pub mod message;
 pub mod name;
 pub mod order;
 pub mod outcome;
+pub mod plugin_config;
 pub mod quantity;
 pub mod release;
 pub mod report;

@@ -15,6 +15,7 @@ use super::{
     },
     kind::Key,
     name::{self, Id, Image, LabelKey, LabelValue, MountPath, Namespace},
+    plugin_config::PluginConfig,
     quantity::{Cpu, Memory, PortNumber, PositiveSeconds, UnixId},
     secret::Secret,
 };
@@ -27,7 +28,7 @@ pub struct Release {
     pub replicas: u32,
     pub autoscale: Option<Autoscale>,
     pub network: Network,
-    pub plugin_configs: BTreeMap<Id, Value>,
+    pub plugin_configs: BTreeMap<Id, PluginConfig>,
     pub configs: Configs,
     pub version: Option<String>,
     pub timeout_seconds: Option<PositiveSeconds>,
@@ -270,9 +271,11 @@ pub struct Write {
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct ServiceState {
     pub open: bool,
-    /// Removed by `service_gc` or `delete_tenant`.
+    /// A `service_gc` or `delete_tenant` has begun to remove it, and it was not started since.
     pub collected: bool,
     pub tenant_id: Option<Id>,
+    /// `None` before its first release, and once a clean-up task has removed all of its objects.
+    pub namespace: Option<String>,
     pub current: Option<Numbered>,
     pub writes: Vec<Write>,
 }

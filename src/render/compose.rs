@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::json;
 
 use super::{
@@ -12,6 +13,7 @@ use crate::model::{
     definition::{Definition, EnvScope, Mistake, Probe, Service, ServiceKind, from_stored, lowest_tcp_port},
     name::Id,
     outcome::{Code, Outcome},
+    plugin_config::PluginConfig,
     quantity::PositiveSeconds,
     release::{Container, File, Identity, Network, PodDns, PodSpec, Release},
     text,
@@ -52,7 +54,8 @@ impl<'a> Draft<'a> {
             let spec = self.pod_spec(dns)?;
             self.note_dropped_volumes(&spec);
             self.set_pod(spec, None)?;
-            self.release.plugin_configs = service.plugins.iter().map(|plugin| (plugin.id.clone(), json!({}))).collect();
+            self.release.plugin_configs =
+                service.plugins.iter().map(|plugin| (plugin.id.clone(), PluginConfig::default())).collect();
             self.take_plugin_configs()?;
             self.take_replicas();
             self.take_autoscale()?;
@@ -93,13 +96,13 @@ impl<'a> Draft<'a> {
     pub fn take_plugin_configs(&mut self) -> Result<(), Outcome> {
         for plugin in &self.definition.service.plugins {
             match self.release.plugin_configs.get_mut(&plugin.id) {
-                Some(config) => *config = plugin.config.clone().unwrap_or_else(|| json!({})),
+                Some(config) => *config = plugin.config.clone().unwrap_or_default(),
                 None => self.notes.push(format!("plugin {} is not running; an upgrade adds it", plugin.id)),
             }
         }
         Ok(Mistake::check_size(
             "plugins",
-            self.release.plugin_configs.values().map(|config| config.to_string().len()).sum(),
+            self.release.plugin_configs.values().map(|config| config.text().len()).sum(),
         )?)
     }
 
@@ -236,16 +239,15 @@ impl<'a> Draft<'a> {
 
     /// What the dependencies export, and a digest for each that exports anything.
     fn imports(&mut self) -> Result<(Values, BTreeMap<Id, String>), Mistake> {
+        #[derive(Deserialize)]
+        struct Named {
+            id: Id,
+        }
         let (mut values, mut digests) = (Values::new(), BTreeMap::new());
         for json in &self.definition.dependencies {
-            let blame = |mistake: Mistake| {
-                mistake.under(format_args!("depends_on[{}]", json["id"].as_str().unwrap_or_default()))
-            };
-            // A mistake in a part that exports nothing is no concern of a dependant's.
-            let exporting = json!(BTreeMap::from(
-                ["id", "name", "kind", "expand", "ports", "env", "endpoints"].map(|field| (field, &json[field]))
-            ));
-            let dependency: Service = from_stored(&exporting).map_err(blame)?;
+            let Named { id } = from_stored(json)?;
+            let blame = |mistake: Mistake| mistake.under(format_args!("depends_on[{id}]"));
+            let dependency: Service = from_stored(json).map_err(blame)?;
             let exports = variables::exports(&dependency).map_err(blame)?;
             if !exports.is_empty() {
                 digests.insert(dependency.id.clone(), variables::exports_digest(&exports, self.salt));

@@ -39,7 +39,7 @@ impl Maker<'_> {
         };
         let configs = self.release.plugin_configs.iter();
         let plugins: Map<_, _> =
-            configs.map(|(id, config)| (template::plugin_config_key(id), config.to_string().into())).collect();
+            configs.map(|(id, config)| (template::plugin_config_key(id), config.text().into())).collect();
         let plugins_name = template::plugin_config_map(&self.release.identity);
         let objects = [
             pod.config_map.as_ref().map(|it| bundle(Kind::ConfigMap, it, str::to_owned)),

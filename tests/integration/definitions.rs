@@ -184,13 +184,14 @@ async fn reading_a_service_reads_none_of_its_neighbours() {
                return (select sum(seq_tup_read + idx_tup_fetch) from pg_stat_xact_user_tables);
              create function cost(service text) returns numeric language plpgsql as $$
                declare before numeric := rows_read();
-               begin perform towline.snapshot(service); return rows_read() - before; end $$",
+               begin perform towline.read_service(service, '{pod,plugin_configs,network,exports}', true, 1000000);
+                      return rows_read() - before; end $$",
         )
         .await;
     for statistics in ["select", "analyze"] {
         world.sql(statistics).await;
         // PostgreSQL changes to a generic plan at the sixth call.
         let rows = world.value("select max(cost('s' || n)) from generate_series(1, 10) n").await;
-        assert!((1..30).contains(&rows.as_i64().unwrap()), "{rows} rows after {statistics}");
+        assert!((1..40).contains(&rows.as_i64().unwrap()), "{rows} rows after {statistics}");
     }
 }

@@ -7,6 +7,7 @@
 
 mod alone;
 mod bad_input;
+mod bad_rows;
 mod cleanup;
 mod command_line;
 mod dashboard;

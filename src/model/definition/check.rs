@@ -11,7 +11,7 @@ const MAX_ENDPOINTS: usize = 1000;
 const MAX_PORTS: usize = 100;
 const MAX_PLUGINS: usize = 20;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, thiserror::Error)]
 #[error("{field}: {reason}")]
 pub struct Mistake {
     /// Such as `ports[1].alias`.
@@ -145,7 +145,7 @@ impl Service {
             )?;
         }
         let configs = self.plugins.iter().flat_map(|plugin| &plugin.config);
-        Mistake::check_size("plugins", configs.map(|config| config.to_string().len()).sum())?;
+        Mistake::check_size("plugins", configs.map(|config| config.text().len()).sum())?;
         let variables =
             self.env.iter().chain(self.plugins.iter().flat_map(|plugin| self.env.iter().chain(&plugin.env)));
         let texts = variables.map(|variable| &variable.value).chain(self.config_files.iter().map(|file| &file.content));

@@ -11,10 +11,12 @@ pub use network::*;
 pub use pod::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 
 use super::{
     name::{Id, Image, LabelKey, LabelValue, Namespace},
     quantity::{Count, Cpu, Memory, PositiveSeconds, Replicas, Seconds, UnixId},
+    text,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -131,7 +133,7 @@ pub struct Definition {
     pub tenant: StoredTenant,
     pub service: Service,
     /// Not yet typed, so that a mistake in one is reported as that service's.
-    pub dependencies: Vec<serde_json::Value>,
+    pub dependencies: Vec<Box<RawValue>>,
     pub certificates: Vec<Certificate>,
 }
 
@@ -142,8 +144,13 @@ pub struct StoredTenant {
 }
 
 /// Reads JSON from SQL. The error names the field.
-pub fn from_stored<T: for<'de> Deserialize<'de>>(json: &serde_json::Value) -> Result<T, Mistake> {
-    serde_path_to_error::deserialize(json).map_err(|error| Mistake::new(error.path(), error.inner()))
+pub fn from_stored<T: for<'de> Deserialize<'de>>(json: &RawValue) -> Result<T, Mistake> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json.get())).map_err(|error| {
+        // Nobody has seen the text that a line and column would refer to.
+        let position = format!(" at line {} column {}", error.inner().line(), error.inner().column());
+        let reason = error.inner().to_string();
+        Mistake::new(text::clip(&error.path().to_string(), 80), reason.trim_end_matches(&position))
+    })
 }
 
 fn yes() -> bool {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::null_as_default;
 use crate::model::{
     name::{EnvName, Id, Image, LabelKey, LabelValue, MountPath, ObjectName, require, validated},
+    plugin_config::PluginConfig,
     quantity::{Count, Cpu, Memory, PortNumber, PositiveSeconds, Seconds, Size},
     secret::Secret,
 };
@@ -155,7 +156,8 @@ pub struct Plugin {
     pub cpu: Option<Cpu>,
     pub memory: Option<Memory>,
     /// What the plugin reads from `/etc/towline/plugin/config.json`.
-    pub config: Option<serde_json::Value>,
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub config: Option<PluginConfig>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,0 +1,134 @@
+//! What a task reads of its service, all at one moment.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Db, Result};
+use crate::model::{
+    definition::{Definition, Mistake, from_stored},
+    outcome::{Code, Outcome},
+    release::ServiceState,
+};
+
+/// Several times what a service's own limits allow, and little enough for every slot to hold.
+const MAX_DEFINITION_BYTES: i32 = 8 * 1024 * 1024;
+
+/// How much of a service is read. A row that isn't read costs no memory, and can't fail the task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// No definition, and a release without its configs, variables, routes and template. That is
+    /// enough to remove the service. It must never be applied, or stored again.
+    Outline,
+    /// The release, and no definition.
+    Release,
+    /// The release, and of the definition its replicas, CPU, memory and autoscaling rule.
+    Scale,
+    PluginConfigs,
+    /// The release, and of the definition its ports, rules, certificates, endpoints and exports.
+    Network,
+    Everything,
+}
+
+impl Reading {
+    /// As `towline.read_service` names them.
+    fn definition_parts(self) -> Option<&'static [&'static str]> {
+        match self {
+            Self::Outline | Self::Release => None,
+            Self::Scale => Some(&[]),
+            Self::PluginConfigs => Some(&["plugin_configs"]),
+            Self::Network => Some(&["network", "exports"]),
+            Self::Everything => Some(&["pod", "plugin_configs", "network", "exports"]),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    pub id: String,
+    pub salt: String,
+    /// Where its objects are, or would be. Any others with its labels are copies.
+    pub namespace: Option<String>,
+    /// For each open dependant, the digest of what it imported from this service.
+    pub dependants: BTreeMap<String, Option<String>>,
+    /// The tenant in the service's row, if it has one.
+    defined_for: Option<String>,
+    /// A mistake is kept as a value, because it concerns only the tasks that ask for the definition.
+    definition: Option<std::result::Result<Arc<Definition>, Mistake>>,
+    state: Option<ServiceState>,
+}
+
+#[derive(Deserialize)]
+struct Stored<'a> {
+    salt: String,
+    namespace: Option<String>,
+    dependants: BTreeMap<String, Option<String>>,
+    defined_for: Option<String>,
+    #[serde(borrow)]
+    definition: Option<&'a RawValue>,
+    /// Why the database left the definition out.
+    fault: Option<Mistake>,
+    state: Option<ServiceState>,
+}
+
+impl Snapshot {
+    pub fn definition(&self) -> std::result::Result<Arc<Definition>, Outcome> {
+        Ok(self.definition.clone().ok_or_else(|| self.not_found())??)
+    }
+
+    pub fn not_found(&self) -> Outcome {
+        Outcome::failed(Code::ServiceNotFound, format!("no service has the id {}", self.id))
+    }
+
+    /// Whether it is defined, or has been on the cluster since it was last collected.
+    pub fn exists(&self) -> bool {
+        self.defined_for.is_some() || self.state.as_ref().is_some_and(|state| !state.collected)
+    }
+
+    pub fn has_state(&self) -> bool {
+        self.state.is_some()
+    }
+
+    pub fn state(&self) -> &ServiceState {
+        static NONE: ServiceState = ServiceState {
+            open: false,
+            collected: false,
+            tenant_id: None,
+            namespace: None,
+            current: None,
+            writes: Vec::new(),
+        };
+        self.state.as_ref().unwrap_or(&NONE)
+    }
+
+    /// The tenant that defines it, or whose objects of it are not all removed.
+    pub fn tenant(&self) -> Option<&str> {
+        let state = self.state();
+        self.defined_for.as_deref().or(state.tenant_id.as_deref().filter(|_| state.namespace.is_some()))
+    }
+}
+
+impl Db {
+    pub async fn snapshot(&self, service: &str, reading: Reading) -> Result<Snapshot> {
+        let snapshot = sqlx::query_scalar!(
+            r#"select towline.read_service($1, $2, $3, $4)::text as "json!""#,
+            service,
+            reading.definition_parts() as Option<&[&str]>,
+            reading != Reading::Outline,
+            MAX_DEFINITION_BYTES
+        );
+        let json = self.run(async |db| snapshot.fetch_one(db).await).await?;
+        let Stored { salt, namespace, dependants, defined_for, definition, fault, state } =
+            serde_json::from_str(&json)?;
+        let definition = match fault {
+            Some(mistake) => Some(Err(mistake)),
+            None => definition.map(read_definition),
+        };
+        Ok(Snapshot { id: service.to_owned(), salt, namespace, dependants, defined_for, definition, state })
+    }
+}
+
+fn read_definition(json: &RawValue) -> std::result::Result<Arc<Definition>, Mistake> {
+    from_stored(json).map_err(|mistake| Mistake::new(mistake.field.trim_start_matches("service."), mistake.reason))
+}
