@@ -6,7 +6,7 @@ use tokio::sync::Notify;
 
 use super::Consumer;
 use crate::{
-    broker::{Queue, Route, json_properties},
+    broker::{Queue, Route, Sent, json_properties},
     db::ledger::Ticket,
     telemetry::traces,
 };
@@ -38,17 +38,20 @@ impl Consumer {
 
     pub(super) async fn send_tickets(&self) {
         let unsent = std::mem::take(&mut *self.tickets.unsent.lock().unwrap_or_else(PoisonError::into_inner));
-        let mut last = None;
+        let mut confirms = Vec::new();
         for Ticket { id, traceparent } in unsent {
-            let Some(link) = self.publisher.link() else { return self.rescue_now.notify_one() };
+            let Some(link) = self.publisher.link() else {
+                self.rescue_now.notify_one();
+                break;
+            };
             let properties = json_properties(traceparent.as_deref().map(|value| (traces::HEADER, value)));
             let payload = serde_json::json!({"id": id}).to_string();
-            last =
-                self.publisher.checked(link.send(Route::Queue(Queue::Work), payload.as_bytes(), properties).await).ok();
+            let sent = link.send(Route::Queue(Queue::Work), payload.as_bytes(), properties).await;
+            confirms.extend(self.publisher.checked(sent).map(Sent::confirmed));
         }
-        // Waiting for one confirm a batch bounds what the connection holds.
-        if let Some(sent) = last {
-            _ = self.publisher.checked(sent.confirmed().await);
+        // lapin keeps every confirm that is dropped unawaited, for as long as the channel lives.
+        for confirm in futures::future::join_all(confirms).await {
+            _ = self.publisher.checked(confirm);
         }
     }
 }
