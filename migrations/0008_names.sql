@@ -3,6 +3,13 @@
 -- Labels can be copied, so only the namespace tells a service's objects from a backup of them. A
 -- namespace, a domain and a service's id stay their tenant's until a clean-up task has succeeded.
 
+-- Running workers take these in any order, so they are locked together before the first change.
+do $$
+begin
+    perform towline.lock_order(alone => true);
+    lock table towline.tasks, towline.service_states, towline.task_prerequisites, towline.workers;
+end $$;
+
 create table towline.used_namespaces (
     namespace text primary key,
     tenant_id text collate "C" not null,

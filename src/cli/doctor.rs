@@ -103,7 +103,7 @@ impl Session {
     async fn check_database(&self, checks: &mut Checks) {
         let reach = async {
             let db = self.settings.db(1)?;
-            db.connect().await?;
+            db.ping().await?;
             Ok((db, "it answers".into()))
         };
         let Some(db) = checks.add::<Db>(

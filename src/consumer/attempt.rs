@@ -31,6 +31,8 @@ const FIRST_BACKOFF: Duration = Duration::from_secs(2);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// At least what an overloaded API server first asks for.
 const OUTAGE_PAUSE: Duration = Duration::from_secs(3);
+/// Long enough that tasks which keep trying a lock leave most of the connections' time to others.
+const LOCKED_PAUSE: Duration = Duration::from_secs(2);
 /// How long a call that is under way may hold up a shutdown.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(4);
 
@@ -42,7 +44,7 @@ pub(super) struct Claim {
 impl Consumer {
     pub(super) async fn claim(&self, min_age: Duration) -> db::Result<Option<Claim>> {
         let asked_at = Instant::now();
-        let task = self.context.db.claim(&self.worker_id, min_age).await?;
+        let task = self.quick_db.claim(&self.worker_id, min_age).await?;
         Ok(task.map(|task| Claim { lease: Arc::new(Lease::new(&task, asked_at)), task }))
     }
 
@@ -133,6 +135,13 @@ impl Consumer {
             Err(Halt::Outage(error)) => {
                 postponed("outage", format!("paused: {error}"), jittered(OUTAGE_PAUSE, 0, OUTAGE_PAUSE)).await
             }
+            Err(Halt::Locked(holder)) => {
+                // The holder isn't seen every time, and a message that flips would be an event each time.
+                let earlier =
+                    task.message.clone().filter(|message| holder.is_none() && message.starts_with(db::Error::LOCKED));
+                let message = earlier.unwrap_or_else(|| db::Error::Locked(holder).to_string());
+                postponed("locked", message, jittered(LOCKED_PAUSE, 0, LOCKED_PAUSE)).await
+            }
             Err(Halt::Snooze(reason)) => postponed("waiting", reason, SNOOZE).await,
             Err(Halt::HandOver) => {
                 postponed(
@@ -190,7 +199,7 @@ impl Consumer {
     }
 }
 
-/// Tries a statement through any outage, and a few times more if it fails otherwise. When even
+/// Tries a statement through any outage or lock, and a few times more if it fails otherwise. When even
 /// that doesn't help, the lease lapses, and the task goes to another worker.
 async fn persist<T, F: Future<Output = db::Result<T>>>(statement: impl Fn() -> F) -> Option<T> {
     let (mut backoff, mut failures) = (Backoff::default(), 0);
@@ -198,6 +207,7 @@ async fn persist<T, F: Future<Output = db::Result<T>>>(statement: impl Fn() -> F
         match statement().await {
             Ok(value) => return Some(value),
             Err(error) if error.is_outage() => {}
+            Err(db::Error::Locked(_)) => {}
             Err(error) => {
                 failures += 1;
                 tracing::error!("{error}");

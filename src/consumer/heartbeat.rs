@@ -17,7 +17,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 impl Consumer {
     pub(super) async fn run_heartbeat(&self) {
         // Its own connection, so that tasks which wait for a lock can't starve their own leases.
-        let db = self.context.db.apart(1);
+        let db = self.context.db.quick(1);
         METRICS.slots.set(self.limits.max_tasks.into());
         loop {
             self.health().report(Need::Database, self.beat(&db).await);

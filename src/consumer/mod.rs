@@ -27,7 +27,7 @@ use self::tickets::Tickets;
 use crate::{
     broker::{Broker, publisher::Publisher},
     controller::{Context, lease::Lease},
-    db::ledger::Hold,
+    db::{Db, ledger::Hold},
     health::Health,
 };
 
@@ -40,6 +40,8 @@ pub struct Limits {
 pub struct Consumer {
     worker_id: String,
     context: Context,
+    /// For claims and events, which shouldn't wait behind the tasks' own statements.
+    quick_db: Db,
     broker: Broker,
     limits: Limits,
     publisher: Publisher,
@@ -64,6 +66,7 @@ impl Consumer {
         let (publisher, tickets, leases, attempts, rescue_now) = Default::default();
         Arc::new(Self {
             worker_id,
+            quick_db: context.db.quick(2),
             context,
             broker,
             limits,

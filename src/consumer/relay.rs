@@ -40,7 +40,7 @@ impl Consumer {
         let Some(link) = self.publisher.link() else { return 0 };
         let mut sent = Vec::new();
         for Outgoing { id, routing_key, is_reply, payload, correlation_id, traceparent } in
-            self.context.db.take_events().await.unwrap_or_default()
+            self.quick_db.take_events().await.unwrap_or_default()
         {
             let mut properties = json_properties(traceparent.as_deref().map(|value| (traces::HEADER, value)));
             if let Some(correlation_id) = correlation_id {
@@ -55,6 +55,6 @@ impl Consumer {
             }
         }
         let confirmed: Vec<i64> = futures::future::join_all(sent).await.into_iter().flatten().collect();
-        if confirmed.is_empty() || self.context.db.mark_sent(&confirmed).await.is_err() { 0 } else { confirmed.len() }
+        if confirmed.is_empty() || self.quick_db.mark_sent(&confirmed).await.is_err() { 0 } else { confirmed.len() }
     }
 }

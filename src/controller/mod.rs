@@ -78,6 +78,8 @@ pub enum Halt {
     Retry(String),
     /// Something that the worker needs is down. It costs none.
     Outage(String),
+    /// Someone holds a lock that the task needs, and is named if known. It costs no attempt or slot.
+    Locked(Option<String>),
     /// The task waits for something without holding a slot.
     Snooze(String),
     /// The worker is shutting down.
@@ -99,6 +101,7 @@ impl From<Outcome> for Halt {
 impl From<db::Error> for Halt {
     fn from(error: db::Error) -> Self {
         match error {
+            db::Error::Locked(holder) => Self::Locked(holder),
             _ if error.is_outage() => Self::Outage(error.to_string()),
             _ if error.is_domain_taken() => Outcome::failed(Code::DomainTaken, error.to_string()).into(),
             _ if error.is_namespace_taken() => Outcome::failed(Code::NotOurs, error.to_string()).into(),

@@ -134,9 +134,10 @@ impl Attempt<'_> {
     /// Progress is a courtesy: a task goes on without it.
     pub(super) async fn report(&self, message: &str) {
         tracing::info!("{message}");
-        if !self.context.health.missing().has(&Need::Database) {
-            _ = self.context.db.report_progress(&self.task.hold, message).await;
-            self.context.outbox.notify_one();
+        tokio::select! {
+            biased;
+            () = self.context.health.until(|missing| missing.has(&Need::Database)) => {}
+            _ = self.context.db.report_progress(&self.task.hold, message) => self.context.outbox.notify_one(),
         }
     }
 

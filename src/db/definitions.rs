@@ -22,18 +22,18 @@ pub enum DefineError {
 impl Db {
     /// Replaces the definitions of the documents' services, all or none.
     pub async fn define(&self, documents: &[Document]) -> std::result::Result<(), DefineError> {
-        let mut connection = self.connect().await?;
+        let mut connection = self.connect_for_long().await?;
         let write = async {
-            // Two files that name the same services in another order would deadlock.
-            let begin = "begin; set local idle_in_transaction_session_timeout = '30s'; select pg_advisory_xact_lock(hashtext('towline.define'), 0)";
+            let begin = "begin; set local idle_in_transaction_session_timeout = '30s'";
             let mut transaction = connection.begin_with(begin).await?;
+            lock_tenants(&mut transaction, documents).await?;
             match write(&mut transaction, documents).await {
                 Err(DefineError::Database(error)) => Err(error),
                 Err(refusal) => Ok(Err(refusal)),
                 Ok(()) => Ok(Ok(transaction.commit().await?)),
             }
         };
-        super::within(20 * super::DEADLINE, write).await?
+        super::within(super::LONG.statement, write).await?
     }
 
     /// False if there is no such service.
@@ -87,6 +87,18 @@ impl Db {
         })
         .await
     }
+}
+
+/// Two files that name the same services in another order would deadlock, so a tenant's files take
+/// turns. Tenants share a few thousand locks, because the server has room for only so many.
+async fn lock_tenants(db: &mut PgConnection, documents: &[Document]) -> sqlx::Result<()> {
+    let tenants = Vec::from_iter(documents.iter().map(|document| &*document.tenant.id));
+    let lock = sqlx::query!(
+        "select from (select distinct hashtext(tenant) & 2047 as key from unnest($1::text[]) tenant order by 1) keys,
+                     pg_advisory_xact_lock(hashtext('towline.define'), key)",
+        &tenants as &[&str]
+    );
+    lock.execute(db).await.map(drop)
 }
 
 /// In passes, so that a service may refer to a later one, and a name or route may move between two.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 use serde_json::Value;
-use sqlx::{Connection, PgConnection, PgTransaction};
+use sqlx::PgConnection;
 
 use super::{Db, Error, Result, json, ledger::Ticket, parsed};
 use crate::model::{
@@ -123,8 +123,8 @@ impl Db {
         arrivals: &[Arrival],
         still_active: impl Future<Output = bool>,
     ) -> Result<Option<Recorded>> {
-        self.run(async |db| {
-            let mut transaction = lock_order(db).await?;
+        self.transact(BEGIN, async |mut transaction| {
+            lock_order(&mut transaction).await?;
             if !still_active.await {
                 transaction.rollback().await?;
                 return Ok(None);
@@ -139,11 +139,11 @@ impl Db {
     /// Moves a batch from the inbox into the lines; `None` if the inbox is empty.
     pub async fn record_inbox(&self) -> Result<Option<Recorded>> {
         let waiting = sqlx::query_scalar!("select seq from towline.inbox order by seq limit 1");
-        if self.run_within(super::QUICK, async |db| waiting.fetch_optional(db).await).await?.is_none() {
+        if self.run(async |db| waiting.fetch_optional(db).await).await?.is_none() {
             return Ok(None);
         }
-        self.run(async |db| {
-            let mut transaction = lock_order(db).await?;
+        self.transact(BEGIN, async |mut transaction| {
+            lock_order(&mut transaction).await?;
             let rows = sqlx::query!(
                 r#"with taken as (delete from towline.inbox where seq = any(array(select seq from towline.inbox order by seq limit $1)) returning *)
                    select id, retry_of, octet_length(body::text) as "bytes!",
@@ -193,11 +193,13 @@ pub(super) async fn enqueue(
     insert.fetch_one(db).await
 }
 
-/// The timeout frees the lock of a worker that freezes while it holds it.
-async fn lock_order(db: &mut PgConnection) -> Result<PgTransaction<'_>> {
-    let begin = "begin isolation level read committed; set local idle_in_transaction_session_timeout = '5s';
-                 set local enable_seqscan = off; set local jit = off; select towline.lock_order(alone => true)";
-    Ok(db.begin_with(begin).await?)
+/// The idle timeout frees the lock of a worker that freezes while it holds it.
+const BEGIN: &str = "begin isolation level read committed; set local idle_in_transaction_session_timeout = '5s';
+                     set local enable_seqscan = off; set local jit = off";
+
+async fn lock_order(db: &mut PgConnection) -> Result<()> {
+    sqlx::query!("select from towline.lock_order(alone => true)").execute(db).await?;
+    Ok(())
 }
 
 async fn digests(db: &mut PgConnection, ids: &[&str]) -> Result<HashMap<String, String>> {

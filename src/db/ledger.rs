@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Db, QUICK, Result, json, parsed};
+use super::{Db, Result, json, parsed};
 use crate::model::{
     name::Id,
     outcome::{Outcome, State},
@@ -108,7 +108,7 @@ impl Db {
             LEASE.as_secs_f64(),
             min_age.as_secs_f64()
         );
-        parsed(self.run_within(QUICK, async |db| claim.fetch_one(db).await).await?)
+        parsed(self.run(async |db| claim.fetch_one(db).await).await?)
     }
 
     /// Extends leases, and saves how long each task has waited. A lease that is missing from the
@@ -125,7 +125,7 @@ impl Db {
             &waits,
             LEASE.as_secs_f64()
         );
-        parsed(self.run_within(QUICK, async |db| renewal.fetch_one(db).await).await?)
+        parsed(self.run(async |db| renewal.fetch_one(db).await).await?)
     }
 
     pub async fn report_progress(&self, hold: &Hold, message: &str) -> Result<()> {
@@ -139,7 +139,7 @@ impl Db {
             hold.lease,
             message
         );
-        self.run_within(QUICK, async |db| report.execute(db).await).await.map(drop)
+        self.run(async |db| report.execute(db).await).await.map(drop)
     }
 
     /// Records the outcome, and returns tickets for what was behind it; `None` if the lease is lost.
@@ -208,7 +208,7 @@ impl Db {
     /// Deletes a batch of what ended longer ago than `retention`. True if there may be more.
     pub async fn expire(&self, retention: Duration) -> Result<bool> {
         let expire = sqlx::query_scalar!(
-            r#"select towline.expire(now() - make_interval(secs => $1)) as "more!""#,
+            r#"select towline.expire(now() - make_interval(secs => $1)) or towline.expire_domain_locks() as "more!""#,
             retention.as_secs_f64()
         );
         self.run(async |db| expire.fetch_one(db).await).await

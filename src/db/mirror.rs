@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Db, QUICK, Result, json};
+use super::{Db, Result, json};
 
 /// A record to write, or without data, to delete.
 pub struct Resource<'a> {
@@ -80,6 +80,6 @@ impl Db {
             "update towline.mirror_health set current_at = now() from towline.lead_mirror($1), towline.skip_flush()",
             term
         );
-        self.run_within(QUICK, async |db| mark.execute(db).await).await.map(drop)
+        self.run(async |db| mark.execute(db).await).await.map(drop)
     }
 }

@@ -1,8 +1,10 @@
 //! All SQL. Queries are checked at compile time; `scripts/prepare-sql` renews the data for that.
 
 pub mod definitions;
+mod error;
 pub mod intake;
 pub mod ledger;
+mod lookout;
 pub mod mirror;
 pub mod namespaces;
 pub mod outbox;
@@ -16,108 +18,77 @@ pub mod workers;
 use std::{sync::Arc, time::Duration};
 
 use sqlx::{
-    ConnectOptions, PgConnection,
+    ConnectOptions, Connection, PgConnection, PgTransaction,
     postgres::{PgConnectOptions, PgListener, PgPoolOptions},
 };
 
-use self::pool::Pool;
-use crate::model::text;
+pub use self::error::Error;
+use self::{
+    lookout::Lookout,
+    pool::{Pool, Server, Session, TimeLimits},
+};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
+/// A statement that waits for a lock keeps a connection from other tenants' tasks. Towline's own
+/// locks last a few milliseconds, so a longer wait is for someone else's.
+const TASK_LOCK_PATIENCE: Duration = Duration::from_millis(100);
+
+const ORDINARY: TimeLimits = TimeLimits { statement: Duration::from_secs(30), lock: None };
 /// For statements that take milliseconds, so that a silent connection is soon given up.
-const QUICK: Duration = Duration::from_secs(4);
-const DEADLINE: Duration = Duration::from_secs(30);
+const QUICK: TimeLimits = TimeLimits { statement: Duration::from_secs(4), lock: None };
+const FOR_TASKS: TimeLimits = TimeLimits { lock: Some(TASK_LOCK_PATIENCE), ..ORDINARY };
+/// For a migration, and for writing a file of definitions.
+const LONG: TimeLimits = TimeLimits { statement: Duration::from_secs(600), lock: None };
 
 pub type Result<T> = std::result::Result<T, Error>;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("can't use the database at DATABASE_URL: {0}")]
-    Unavailable(String),
-    /// A constraint or trigger said no.
-    #[error("{message}")]
-    Refused { sqlstate: String, constraint: Option<String>, message: String },
-    #[error("the database has no tables of this version of Towline: run `towline migrate`")]
-    NotMigrated,
-    /// No retry helps until a person acts.
-    #[error("{0}")]
-    Incompatible(String),
-    #[error("a database statement failed: {0}")]
-    Failed(String),
-}
-
-impl Error {
-    pub fn is_outage(&self) -> bool {
-        matches!(self, Self::Unavailable(_) | Self::NotMigrated | Self::Incompatible(_))
-    }
-
-    pub fn is_domain_taken(&self) -> bool {
-        matches!(self, Self::Refused { sqlstate, .. } if sqlstate == "23P01")
-    }
-
-    pub fn is_namespace_taken(&self) -> bool {
-        matches!(self, Self::Refused { constraint: Some(name), .. } if name == "namespace_is_the_tenants")
-    }
-}
-
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        use sqlx::Error::*;
-        match &error {
-            // Only the message is passed on: the detail can quote a whole row, secrets and all.
-            Database(cause) => {
-                let (sqlstate, message) = (cause.code().unwrap_or_default().into_owned(), cause.message().to_owned());
-                match sqlstate.get(..2) {
-                    Some("08" | "25" | "28" | "3D" | "53" | "57" | "58") => Self::Unavailable(message),
-                    Some("23") => {
-                        Self::Refused { sqlstate, constraint: cause.constraint().map(str::to_owned), message }
-                    }
-                    _ if matches!(&*sqlstate, "3F000" | "42P01" | "42883") => Self::NotMigrated,
-                    _ => Self::Failed(message),
-                }
-            }
-            PoolTimedOut | Io(_) | Tls(_) | Protocol(_) | PoolClosed | Configuration(_) | WorkerCrashed => {
-                Self::Unavailable(text::causes(&error))
-            }
-            _ => Self::Failed(text::causes(&error)),
-        }
-    }
-}
-
-impl From<serde_json::Error> for Error {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Failed(format!(
-            "stored JSON can't be read, perhaps because a newer Towline wrote it ({:?})",
-            error.classify()
-        ))
-    }
-}
 
 #[derive(Clone)]
 pub struct Db {
     pool: Arc<Pool>,
+    lookout: Option<Arc<Lookout>>,
 }
 
 impl Db {
     /// It connects when it is first used.
     pub fn new(options: PgConnectOptions, connections: usize) -> Self {
-        Self { pool: Arc::new(Pool::new(options.disable_statement_logging(), connections)) }
+        let server = Arc::new(Server::new(options.disable_statement_logging()));
+        Self { pool: Arc::new(Pool::new(server, connections, ORDINARY)), lookout: None }
     }
 
     /// The same database, with connections that this one's load can't use up.
     pub fn apart(&self, connections: usize) -> Self {
-        Self::new(self.pool.options.clone(), connections)
+        Self { pool: Arc::new(self.new_pool(connections, ORDINARY)), lookout: None }
     }
 
-    /// A connection outside the pool.
-    pub async fn connect(&self) -> Result<PgConnection> {
-        self.pool.connect().await
+    /// Like [`Db::apart`], for statements that take milliseconds.
+    pub fn quick(&self, connections: usize) -> Self {
+        Self { pool: Arc::new(self.new_pool(connections, QUICK)), lookout: None }
+    }
+
+    /// Like [`Db::apart`], for statements that soon give up on a lock. One more connection finds
+    /// out who holds it.
+    pub fn for_tasks(&self, connections: usize) -> Self {
+        let lookout = Lookout::new(self.new_pool(1, QUICK));
+        Self { pool: Arc::new(self.new_pool(connections, FOR_TASKS)), lookout: Some(Arc::new(lookout)) }
+    }
+
+    fn new_pool(&self, connections: usize, limits: TimeLimits) -> Pool {
+        Pool::new(self.pool.server.clone(), connections, limits)
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        self.run(async |db| db.ping().await).await
+    }
+
+    /// A connection outside the pool, for work that may take minutes.
+    async fn connect_for_long(&self) -> Result<PgConnection> {
+        Ok(self.pool.connect(LONG).await?.connection)
     }
 
     /// Yields when `towline.enqueue()` has committed.
     pub async fn listen_to_inbox(&self) -> Result<PgListener> {
         let listen = async {
-            let source = PgPoolOptions::new().max_connections(1).connect_lazy_with(self.pool.options.clone());
+            let source = PgPoolOptions::new().max_connections(1).connect_lazy_with(self.pool.server.options.clone());
             let mut listener = PgListener::connect_with(&source).await?;
             listener.eager_reconnect(false);
             listener.listen("towline_inbox").await?;
@@ -130,15 +101,31 @@ impl Db {
         &self,
         work: impl AsyncFnOnce(&mut PgConnection) -> std::result::Result<T, E>,
     ) -> Result<T> {
-        self.run_within(DEADLINE, work).await
+        let watched = async |session: &mut Session| {
+            let work = async { work(&mut session.connection).await.map_err(Into::into) };
+            match &self.lookout {
+                Some(lookout) => lookout.watch(session.pid, work).await,
+                None => work.await,
+            }
+        };
+        self.pool.run(watched).await
     }
 
-    async fn run_within<T, E: Into<Error>>(
+    /// Runs `begin`, which may hold further statements, and then the work, which must commit.
+    async fn transact<T>(
         &self,
-        deadline: Duration,
-        work: impl AsyncFnOnce(&mut PgConnection) -> std::result::Result<T, E>,
+        begin: &'static str,
+        work: impl AsyncFnOnce(PgTransaction<'_>) -> Result<T>,
     ) -> Result<T> {
-        self.pool.run(async |db| within(deadline, async { work(db).await.map_err(Into::into) }).await).await
+        self.run(async |db| {
+            let result = async { work(db.begin_with(begin).await?).await }.await;
+            // The pool keeps such a connection, and sqlx would send the rollback only with its next use.
+            if matches!(result, Err(Error::Locked(_))) {
+                db.ping().await?;
+            }
+            result
+        })
+        .await
     }
 }
 

@@ -27,12 +27,12 @@ impl Db {
                from taken, towline.skip_flush() order by id"#,
             BATCH
         );
-        self.run_within(super::QUICK, async |db| take.fetch_all(db).await).await
+        self.run(async |db| take.fetch_all(db).await).await
     }
 
     pub async fn mark_sent(&self, ids: &[i64]) -> Result<()> {
         let delete = sqlx::query!("delete from towline.outbox using towline.skip_flush() where id = any($1)", ids);
-        self.run_within(super::QUICK, async |db| delete.execute(db).await).await.map(drop)
+        self.run(async |db| delete.execute(db).await).await.map(drop)
     }
 
     pub async fn index_dead_letter(&self, id: &str, task_id: Option<&str>, reason: &str, bytes: usize) -> Result<()> {

@@ -1,11 +1,16 @@
 //! Migrations, and the check that a database is one that this build can serve.
 
+use std::time::Duration;
+
 use sqlx::{
     Connection, PgConnection,
     migrate::{MigrateError, Migrator},
 };
 
 use super::{Db, Error, Result, within};
+
+/// Lets the workers get on between two tries of a migration that can't have its locks.
+const LOCKED_PAUSE: Duration = Duration::from_secs(3);
 
 fn migrator() -> Migrator {
     let mut migrator = sqlx::migrate!();
@@ -38,20 +43,31 @@ impl Db {
     /// Brings the schema up to date and ties the database to its pool. Any number of workers may
     /// do so at once. A current schema needs no right to create anything.
     pub async fn migrate(&self, pool: &str) -> Result<()> {
-        let mut connection = self.connect().await?;
+        let mut connection = self.connect_for_long().await?;
         let migration = async {
-            match check(&mut connection, pool).await {
-                Err(Error::NotMigrated) => apply(&mut connection, pool).await?,
-                result => return result.map(drop),
+            loop {
+                match check(&mut connection, pool).await {
+                    Err(Error::NotMigrated) => {}
+                    result => return result.map(drop),
+                }
+                match apply(&mut connection, pool).await {
+                    Ok(()) => return check(&mut connection, pool).await.map(drop),
+                    Err(Error::Locked(_)) => {
+                        tracing::warn!("the migration waits for an open transaction that has used Towline's tables")
+                    }
+                    Err(error) => return Err(error),
+                }
+                // This sends the rollback, which frees the locks that it did get.
+                connection.ping().await?;
+                tokio::time::sleep(LOCKED_PAUSE).await;
             }
-            check(&mut connection, pool).await.map(drop)
         };
-        within(20 * super::DEADLINE, migration).await
+        within(super::LONG.statement, migration).await
     }
 
     /// The database's schema version, if this build can serve it for that pool.
     pub async fn check_schema(&self, pool: &str) -> Result<i64> {
-        within(super::DEADLINE, check(&mut self.connect().await?, pool)).await
+        self.run(async |db| check(db, pool).await).await
     }
 }
 
@@ -85,6 +101,8 @@ async fn apply(connection: &mut PgConnection, pool: &str) -> Result<()> {
     sqlx::query!("do $$ begin if to_regnamespace('towline') is null then create schema towline; end if; end $$")
         .execute(&mut *transaction)
         .await?;
+    // While a migration waits for a table, every statement of the running workers waits behind it.
+    sqlx::query!("set local lock_timeout = '1s'").execute(&mut *transaction).await?;
     migrator().run_direct(None, &mut *transaction, false).await.map_err(|error| match error {
         MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _) => cause.into(),
         other => Error::Incompatible(format!("the schema can't be migrated: {other}")),

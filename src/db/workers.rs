@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Db, QUICK, Result, schema};
+use super::{Db, Result, schema};
 
 /// What a worker says of itself, once a second.
 pub struct Presence<'a> {
@@ -25,7 +25,7 @@ impl Db {
             worker.running as i32,
             &worker.missing
         );
-        schema::check_oldest(self.run_within(QUICK, async |db| upsert.fetch_one(db).await).await?)
+        schema::check_oldest(self.run(async |db| upsert.fetch_one(db).await).await?)
     }
 
     /// Leaves the pool, and frees the worker's roles at once.
@@ -34,7 +34,7 @@ impl Db {
             "with gone as (delete from towline.workers where id = $1) update towline.leaders set lease_until = now() where worker_id = $1",
             id
         );
-        self.run_within(QUICK, async |db| retire.execute(db).await).await.map(drop)
+        self.run(async |db| retire.execute(db).await).await.map(drop)
     }
 
     /// Takes a free role, or keeps the one held in `term`, and returns the term. A worker that
@@ -62,6 +62,6 @@ impl Db {
             able,
             lease.as_secs_f64()
         );
-        self.run_within(QUICK, async |db| lead.fetch_optional(db).await).await
+        self.run(async |db| lead.fetch_optional(db).await).await
     }
 }

@@ -34,7 +34,7 @@ use crate::{
 /// Runs a task as far as this attempt gets.
 pub async fn run(attempt: &mut Attempt<'_>) -> Step<Outcome> {
     let result = dispatch(attempt).await;
-    if matches!(result, Err(Halt::Retry(_) | Halt::Outage(_) | Halt::Snooze(_))) {
+    if matches!(result, Err(Halt::Retry(_) | Halt::Outage(_) | Halt::Locked(_) | Halt::Snooze(_))) {
         attempt.obey_fresh_orders().await?;
     }
     result

@@ -17,6 +17,7 @@ mod groups;
 mod interruptions;
 mod ledger;
 mod lifecycle;
+mod locks;
 mod mirror;
 mod outages;
 mod ownership;

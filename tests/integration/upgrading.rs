@@ -211,3 +211,17 @@ async fn a_released_worker_serves_through_the_migration_and_steps_aside_when_it_
     world.worker(&[]).await;
     world.outcome(&later).await.is("succeeded");
 }
+
+#[tokio::test]
+async fn a_migration_that_waits_for_a_platforms_transaction_lets_tasks_go_on() {
+    let mut world = World::released().await;
+    world.define(&format!("{{id: web, {IDLE}}}")).await;
+    world.worker(&[]).await;
+    let open = world.begin("select from towline.tasks").await;
+    world.program = CURRENT_PROGRAM.into();
+    let current = world.unready_worker(&[]).await;
+    current.until_logged("the migration waits for an open transaction").await;
+    world.run("start", "web").await.is("succeeded");
+    open.commit().await;
+    current.until_ready().await;
+}

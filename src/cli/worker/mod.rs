@@ -27,14 +27,16 @@ use crate::{
 
 /// Leaves a second for the last steps, within the promised 10 s.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(7);
-/// A task holds a connection only for a statement, never for a wait.
-const TASK_CONNECTIONS: usize = 8;
+/// A task holds a connection only for a statement, never for a wait. The other ten of a worker's
+/// sixteen are two each for claims and events, the mirror and HTTP, and one each for the heartbeat,
+/// elections, the inbox's notifications, and naming who holds a lock.
+const TASK_CONNECTIONS: usize = 6;
 
 pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result<()> {
     let draining = drain_on_signal()?;
     // Each probe of a third-party endpoint that hangs holds a socket.
     _ = rlimit::increase_nofile_limit(65536);
-    let (db, broker, cluster) = (settings.db(TASK_CONNECTIONS)?, settings.broker()?, settings.cluster().await?);
+    let (db, broker, cluster) = (settings.db(1)?, settings.broker()?, settings.cluster().await?);
     let (id, pool) = (worker_id(), settings.pool.to_string());
     let (health, store, outbox) = (Arc::<Health>::default(), Arc::<Store>::default(), Arc::<Notify>::default());
     let watches = Watches {
@@ -44,7 +46,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         pool: pool.clone(),
         follower: Default::default(),
     };
-    let mirror = worker.mirror.mirror(&settings.pool, db.apart(3), watches.clone(), outbox.clone())?;
+    let mirror = worker.mirror.mirror(&settings.pool, db.apart(2), watches.clone(), outbox.clone())?;
     let prober = Prober::new()?;
 
     let access = worker.access()?;
@@ -56,7 +58,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     tokio::spawn(axum::serve(listener, http::router(site)).into_future());
 
     let context = Context {
-        db: db.clone(),
+        db: db.for_tasks(TASK_CONNECTIONS),
         cluster: cluster.clone(),
         store: store.clone(),
         health: health.clone(),
@@ -68,7 +70,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     };
     let limits = Limits { max_tasks: worker.max_tasks, retention: worker.retention };
     let consumer = Consumer::new(id.clone(), context, broker, limits, draining.clone());
-    let candidate = Candidate { db: &db.apart(1), health: &health, worker_id: &id };
+    let candidate = Candidate { db: &db.quick(1), health: &health, worker_id: &id };
     let work = async {
         if draining.run_until_cancelled(migrate(&db, &pool, &health)).await.transpose()?.is_some() {
             let roles = async {
@@ -90,7 +92,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         () = overdue => tracing::warn!("not all tasks could be handed over; other workers take them when their leases lapse"),
         () = watches.run() => anyhow::bail!("a watch ended"),
     }
-    _ = tokio::time::timeout(Duration::from_secs(1), db.retire_worker(&id)).await;
+    _ = tokio::time::timeout(Duration::from_secs(1), candidate.db.retire_worker(&id)).await;
     tracing::info!("stopped");
     Ok(())
 }

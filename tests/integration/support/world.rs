@@ -99,6 +99,21 @@ impl Task {
     }
 }
 
+pub struct OpenTransaction {
+    connection: PgConnection,
+    pub pid: i32,
+}
+
+impl OpenTransaction {
+    pub async fn commit(mut self) {
+        sqlx::raw_sql("commit").execute(&mut self.connection).await.unwrap();
+    }
+
+    pub async fn roll_back(mut self) {
+        sqlx::raw_sql("rollback").execute(&mut self.connection).await.unwrap();
+    }
+}
+
 async fn administer(statement: String) -> sqlx::Result<()> {
     let mut admin = PgConnection::connect(&stack_setting("DATABASE_URL")).await?;
     sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut admin).await.map(drop)
@@ -221,6 +236,21 @@ impl World {
     pub async fn try_sql(&self, statements: &str) -> Result<(), String> {
         let statements = statements.replace("NAME", &self.name);
         sqlx::raw_sql(AssertSqlSafe(statements)).execute(&self.db).await.map(drop).map_err(|error| error.to_string())
+    }
+
+    /// Runs statements in a transaction that stays open, as a platform's might.
+    pub async fn begin(&self, statements: &str) -> OpenTransaction {
+        let mut connection = PgConnection::connect(&self.env["DATABASE_URL"]).await.unwrap();
+        let pid = sqlx::query_scalar("select pg_backend_pid()").fetch_one(&mut connection).await.unwrap();
+        let statements = format!("begin; {}", statements.replace("NAME", &self.name));
+        sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await.unwrap();
+        OpenTransaction { connection, pid }
+    }
+
+    /// Defines the service `other`, which has no pods, for a second tenant.
+    pub async fn define_other_tenant(&self) {
+        let file = format!("tenant: {{id: {}-other}}\nservices: [{{id: other, {IDLE}}}]", self.name);
+        self.define_file(&file).await.ok();
     }
 
     /// The rows of a query with one column, as JSON.
