@@ -1,6 +1,8 @@
 //! Turns the bytes of a message into a task, or says why they can't be one.
 
-use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, value::RawValue};
 
 use super::{
     digest,
@@ -71,8 +73,23 @@ fn parse(bytes: &[u8]) -> Result<Value, String> {
         return Err(String::new());
     }
     let text = std::str::from_utf8(bytes).map_err(|error| format!("the message is not UTF-8: {error}"))?;
-    serde_json::from_str(text.strip_prefix('\u{feff}').unwrap_or(text))
-        .map_err(|error| format!("the message is not JSON: {error}"))
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let json = if bytes.len() > MAX_BYTES { skim(text, 2) } else { serde_json::from_str(text) };
+    json.map_err(|error| format!("the message is not JSON: {error}"))
+}
+
+/// Only the strings of a message, and with two levels also those of its body. A whole tree can
+/// take a hundred times the memory of its text.
+fn skim(text: &str, levels: usize) -> serde_json::Result<Value> {
+    let mut kept = Map::new();
+    for (key, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(text)? {
+        if value.get().starts_with('"') {
+            kept.insert(key, serde_json::from_str(value.get())?);
+        } else if levels > 1 && matches!(&*key, "body" | "task_body") && value.get().starts_with('{') {
+            kept.insert(key, skim(value.get(), levels - 1)?);
+        }
+    }
+    Ok(Value::Object(kept))
 }
 
 fn read(json: Value, message_id: Option<&str>, envelope: &mut Envelope) -> Result<Task, String> {
@@ -197,6 +214,15 @@ mod tests {
             let error = decode(text).task.unwrap_err();
             assert!(error.contains(reason), "{error}");
         }
+    }
+
+    #[test]
+    fn a_message_that_is_too_large_keeps_its_envelope() {
+        let body = json!({"service_id": "web", "event_id": "e", "padding": vec![json!({"a": 0}); MAX_BYTES / 4]});
+        let Message { envelope, task } = decode(&json!({"id": "1", "type": "start", "body": body}).to_string());
+        assert!(task.unwrap_err().ends_with("the limit is 1 MiB"));
+        let known = [envelope.id.as_deref(), envelope.service_id.as_deref(), envelope.event_id.as_deref()];
+        assert_eq!((known, envelope.kind), ([Some("1"), Some("web"), Some("e")], Some(TaskType::Start)));
     }
 
     #[test]
