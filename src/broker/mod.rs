@@ -5,6 +5,7 @@
 pub mod dead;
 pub mod publisher;
 pub mod sieve;
+pub mod valve;
 
 use std::time::Duration;
 
@@ -39,16 +40,13 @@ pub enum Error {
     Unroutable,
     #[error("the broker refused a message")]
     Refused,
-    #[error("a message has properties that can't be read")]
-    Unreadable,
+    #[error("the broker ended the subscription")]
+    Unsubscribed,
 }
 
 impl From<lapin::Error> for Error {
     fn from(error: lapin::Error) -> Self {
-        match error.kind() {
-            lapin::ErrorKind::ParsingError(_) => Self::Unreadable,
-            _ => Self::Unavailable(text::causes(&error)),
-        }
+        Self::Unavailable(text::causes(&error))
     }
 }
 

@@ -1,24 +1,25 @@
-//! Gets a message whose properties lapin can't read out of the way.
+//! A relay between the broker and intake, which keeps from lapin what it can't cope with.
 //!
 //! AMQP lets a property such as `correlation_id` hold any bytes, but lapin drops the connection
-//! unless they are UTF-8. Such a message would stand at the head of the queue for ever. So after
-//! that error, intake connects through this relay, which swaps unreadable properties for a mark.
+//! unless they are UTF-8. Such a message would stand at the head of the queue for ever, so the relay
+//! swaps unreadable properties for a mark. lapin also takes in whatever the broker sends, so the
+//! relay is where the [valve](super::valve) holds messages back.
 
-use std::{io, net::Ipv4Addr};
+use std::{io, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use amq_protocol::frame::parse_frame;
-use futures::{AsyncRead, AsyncReadExt};
+use futures::{AsyncRead, AsyncReadExt, io::BufReader};
 use lapin::{
     tcp::{AMQPUriTcpExt, TLSConfig},
     uri::AMQPScheme,
 };
 use tokio::{
-    io::{AsyncWrite, AsyncWriteExt},
+    io::{AsyncWrite, AsyncWriteExt, BufWriter},
     net::TcpListener,
 };
 use tokio_util::compat::FuturesAsyncWriteCompatExt;
 
-use super::{Broker, DEADLINE, Error, Link, Result};
+use super::{Broker, DEADLINE, Error, Link, Result, valve::Valve};
 
 /// The `type` property of a message whose own properties were dropped.
 pub const UNREADABLE: &str = "towline-unreadable";
@@ -30,11 +31,14 @@ const PREAMBLE: usize = 7;
 /// A header frame's class, weight and body size, which come before its properties.
 const FIXED: usize = 12;
 const ONLY_TYPE: u16 = 1 << 5;
+const HEARTBEAT: [u8; PREAMBLE + 1] = [8, 0, 0, 0, 0, 0, 0, FRAME_END];
+const BUFFER_BYTES: usize = 64 * 1024;
 
 impl Broker {
     /// Like [`Broker::open_declared`], through the relay.
-    pub async fn open_sieved(&self, purpose: &str) -> Result<Link> {
-        let port = tokio::time::timeout(DEADLINE, self.start_relay()).await.unwrap_or_else(|late| Err(late.into()));
+    pub async fn open_sieved(&self, purpose: &str, valve: Arc<Valve>) -> Result<Link> {
+        let port =
+            tokio::time::timeout(DEADLINE, self.start_relay(valve)).await.unwrap_or_else(|late| Err(late.into()));
         let mut relayed = self.clone();
         relayed.uri.authority.port = port.map_err(|error| Error::Unavailable(error.to_string()))?;
         (relayed.uri.scheme, relayed.uri.authority.host) = (AMQPScheme::AMQP, Ipv4Addr::LOCALHOST.to_string());
@@ -42,7 +46,7 @@ impl Broker {
     }
 
     /// Relays one connection from a loopback port, which it returns.
-    async fn start_relay(&self) -> io::Result<u16> {
+    async fn start_relay(&self, valve: Arc<Valve>) -> io::Result<u16> {
         let runtime = lapin::runtime::default_runtime().map_err(io::Error::other)?;
         let tls = TLSConfig { cert_chain: self.ca.as_deref(), ..TLSConfig::default() };
         let (from_broker, to_broker) = self.uri.connect_with_config_async(tls, &runtime).await?.split();
@@ -53,26 +57,67 @@ impl Broker {
             drop(listener);
             _ = client.set_nodelay(true);
             let ((mut from_client, to_client), mut to_broker) = (client.split(), to_broker.compat_write());
-            tokio::select! { _ = tokio::io::copy(&mut from_client, &mut to_broker) => {}, _ = sieve(from_broker, to_client) => {} }
+            tokio::select! { _ = tokio::io::copy(&mut from_client, &mut to_broker) => {}, _ = sieve(from_broker, to_client, &valve) => {} }
         });
         Ok(port)
     }
 }
 
-async fn sieve(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
+async fn sieve(from: impl AsyncRead + Unpin, to: impl AsyncWrite + Unpin, valve: &Valve) -> io::Result<()> {
+    let mut from = BufReader::with_capacity(BUFFER_BYTES, from);
+    let mut to = BufWriter::with_capacity(BUFFER_BYTES, to);
+    let mut frame = Vec::new();
     loop {
         let mut preamble = [0; PREAMBLE];
         from.read_exact(&mut preamble).await?;
-        let [kind, _, _, size @ ..] = preamble;
-        let mut frame = preamble.to_vec();
-        (&mut from).take(u64::from(u32::from_be_bytes(size)) + 1).read_to_end(&mut frame).await?;
-        if kind == HEADER_FRAME && frame.len() > PREAMBLE + FIXED && parse_frame(&frame[..]).is_err() {
-            frame.truncate(PREAMBLE + FIXED);
-            frame.extend([&ONLY_TYPE.to_be_bytes()[..], &[UNREADABLE.len() as u8], UNREADABLE.as_bytes()].concat());
-            let size = (frame.len() - PREAMBLE) as u32;
-            frame[3..PREAMBLE].copy_from_slice(&size.to_be_bytes());
-            frame.push(FRAME_END);
+        let [kind, channel @ .., _, _, _, _] = preamble;
+        let [_, _, _, size @ ..] = preamble;
+        frame.clear();
+        frame.extend(preamble);
+        frame.resize(PREAMBLE + frame_size(size)? + 1, 0);
+        from.read_exact(&mut frame[PREAMBLE..]).await?;
+
+        if kind == HEADER_FRAME && !valve.is_abandoned() {
+            valve.count(message_size(&frame));
+            mend_properties(&mut frame);
+            // lapin would take the silence for a dead connection.
+            while valve.is_shut() {
+                to.write_all(&HEARTBEAT).await?;
+                to.flush().await?;
+                _ = tokio::time::timeout(Duration::from_secs(1), valve.until_open()).await;
+            }
         }
-        to.write_all(&frame).await?;
+        // Channel 0 is the connection's own.
+        if !valve.is_abandoned() || channel == [0, 0] {
+            to.write_all(&frame).await?;
+        }
+        if from.buffer().is_empty() {
+            to.flush().await?;
+        }
+    }
+}
+
+/// A server that doesn't speak AMQP could otherwise name any size.
+fn frame_size(bytes: [u8; 4]) -> io::Result<usize> {
+    const LARGEST: u32 = 128 * 1024 * 1024;
+    match u32::from_be_bytes(bytes) {
+        size @ ..=LARGEST => Ok(size as usize),
+        _ => Err(io::Error::other("the server sent something that is no AMQP frame")),
+    }
+}
+
+/// The bytes of a header frame, and of the body that it announces.
+fn message_size(header: &[u8]) -> u64 {
+    let body = header.get(..PREAMBLE + FIXED).and_then(<[u8]>::last_chunk).map_or(0, |size| u64::from_be_bytes(*size));
+    body.saturating_add(header.len() as u64)
+}
+
+fn mend_properties(frame: &mut Vec<u8>) {
+    if frame.len() > PREAMBLE + FIXED && parse_frame(&frame[..]).is_err() {
+        frame.truncate(PREAMBLE + FIXED);
+        frame.extend([&ONLY_TYPE.to_be_bytes()[..], &[UNREADABLE.len() as u8], UNREADABLE.as_bytes()].concat());
+        let size = (frame.len() - PREAMBLE) as u32;
+        frame[3..PREAMBLE].copy_from_slice(&size.to_be_bytes());
+        frame.push(FRAME_END);
     }
 }

@@ -1,7 +1,7 @@
 //! Consumes tickets from `<pool>.work` while this worker can use them.
 //!
-//! Tickets are all alike: each is good for the task that has been runnable the longest. So none
-//! can be overtaken for ever, and a ticket with nothing to claim is just acknowledged.
+//! Tickets are all alike: each is good for whichever task the ledger hands out next. So none can
+//! be overtaken for ever, and a ticket with nothing to claim is just acknowledged.
 
 use std::{sync::Arc, time::Duration};
 

@@ -4,13 +4,29 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use super::Consumer;
-use crate::health::Need;
+use super::{Consumer, recorder::Recorder};
+use crate::{
+    db::{self, intake::Source},
+    health::Need,
+};
 
 /// For notifications that never arrive, as behind a pooler in transaction mode.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// A listener can't tell a quiet connection from a dead one, so it is replaced after this much quiet.
 const LISTENER_LIFE: Duration = Duration::from_secs(60);
+
+struct Inbox;
+
+impl Source for Inbox {
+    fn subscription(&self) -> Option<&str> {
+        None
+    }
+
+    /// Any worker may record a row, because deleting it settles who was first.
+    async fn is_active(&self, _: &str) -> bool {
+        true
+    }
+}
 
 impl Consumer {
     pub(super) async fn run_inbox(&self) {
@@ -28,20 +44,29 @@ impl Consumer {
             }
         };
         let collect = async {
+            let mut recorder = Recorder::new(self);
             loop {
                 self.health().until(|missing| !missing.has(&Need::Database)).await;
-                match db.record_inbox().await {
-                    Ok(Some(recorded)) => {
-                        self.issue(recorded.tickets);
-                        self.context.outbox.notify_one();
-                        continue;
-                    }
-                    Err(error) if !error.is_outage() => tracing::error!("the inbox can't be read: {error}"),
-                    _ => {}
+                if let Err(error) = self.empty_inbox(&mut recorder).await
+                    && !error.is_outage()
+                {
+                    tracing::error!("the inbox can't be read: {error}");
                 }
                 _ = tokio::time::timeout(POLL_INTERVAL, mail.notified()).await;
             }
         };
         tokio::join!(listen, collect);
+    }
+
+    /// When another worker is found to be at it too, this one leaves the rest to that.
+    async fn empty_inbox(&self, recorder: &mut Recorder<'_>) -> db::Result<()> {
+        while self.quick_db.has_inbox_rows().await? {
+            let mut arrivals = self.context.db.read_inbox().await?;
+            while !arrivals.is_empty() {
+                let Some(recorded) = recorder.record_some(&mut arrivals, &Inbox).await? else { return Ok(()) };
+                arrivals.drain(..recorded.taken);
+            }
+        }
+        Ok(())
     }
 }

@@ -1,26 +1,19 @@
 //! Reads `<pool>.tasks` into the ledger, in order. Every worker subscribes; the broker feeds one.
 
-use std::sync::Arc;
+use lapin::message::Delivery;
 
-use futures::{FutureExt, StreamExt};
-use lapin::{message::Delivery, options::BasicAckOptions};
-
-use super::Consumer;
+use super::{Consumer, recorder::Recorder, subscription::Subscription};
 use crate::{
-    broker::{self, Link, Queue, dead, sieve},
+    broker::{self, dead, sieve},
     db::{
         self,
         intake::{Arrival, Origin, new_id},
+        outbox::Letter,
     },
     health::{Backoff, Need},
     model::message::Message,
     telemetry::{metrics::METRICS, traces},
 };
-
-/// Two batches, so that the next arrives while one is being recorded.
-const PREFETCH: u16 = 2 * BATCH as u16;
-const BATCH: usize = 500;
-const BATCH_BYTES: usize = 8 * 1024 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -28,96 +21,88 @@ enum Error {
     Broker(#[from] broker::Error),
     #[error(transparent)]
     Database(#[from] db::Error),
-    #[error("the broker ended the subscription")]
+    #[error("another worker may have these messages by now")]
     Deposed,
 }
 
 impl Consumer {
-    pub(super) async fn run_intake(self: &Arc<Self>) {
-        let (mut backoff, mut sieved) = (Backoff::default(), false);
-        // A worker that can't record steps back, so that one which can becomes the active consumer.
-        while self
-            .draining
-            .run_until_cancelled(self.health().until(|missing| !missing.has(&Need::Database)))
-            .await
-            .is_some()
-        {
-            let subscribe = async {
-                let link = match sieved {
-                    true => self.broker.open_sieved("intake").await?,
-                    false => self.broker.open_declared("intake").await?,
-                };
-                Ok::<_, broker::Error>((link.consume(Queue::Tasks, PREFETCH).await?, link))
-            };
-            let Some(subscribed) = self.draining.run_until_cancelled(subscribe).await else { return };
-            sieved |= matches!(subscribed, Err(broker::Error::Unreadable));
-            self.health().report(Need::Broker, subscribed.as_ref().map(drop));
-            if let Ok((mut deliveries, link)) = subscribed {
-                let result = self.take_in(&link, &mut deliveries, &mut backoff).await;
-                // A consumer that is cancelled first, as a dropped one is, lets later messages
-                // reach its successor before those that it still holds.
-                link.close().await;
-                drop(deliveries);
-                sieved |= matches!(result, Err(Error::Broker(broker::Error::Unreadable)));
-                match result {
-                    Err(Error::Database(error)) if !error.is_outage() => tracing::error!("intake failed: {error}"),
-                    Err(error @ (Error::Broker(_) | Error::Deposed)) => self.health().report(Need::Broker, Err(error)),
-                    _ => {}
+    pub(super) async fn run_intake(&self) {
+        let mut backoff = Backoff::default();
+        while let Some(subscribed) = self.draining.run_until_cancelled(self.subscribe()).await {
+            let result = match subscribed {
+                Ok(mut subscription) => {
+                    self.health().report(Need::Broker, Ok::<(), Error>(()));
+                    let result = self.take_in(&mut subscription, &mut backoff).await;
+                    subscription.close().await;
+                    result
                 }
+                Err(error) => Err(error),
+            };
+            match result {
+                Ok(()) | Err(Error::Deposed) => {}
+                Err(Error::Database(error)) if error.is_outage() => {}
+                Err(Error::Database(error)) => tracing::error!("intake failed: {error}"),
+                Err(Error::Broker(error)) => self.health().report(Need::Broker, Err(error)),
             }
             self.draining.run_until_cancelled(backoff.sleep()).await;
         }
     }
 
-    async fn take_in(&self, link: &Link, deliveries: &mut lapin::Consumer, backoff: &mut Backoff) -> Result<(), Error> {
+    /// A worker that can't record stays away, so that one which can becomes the active consumer.
+    async fn subscribe(&self) -> Result<Subscription, Error> {
+        self.health().until(|missing| !missing.has(&Need::Database)).await;
+        let predecessor = self.quick_db.last_subscription().await?;
+        Ok(Subscription::open(&self.broker, predecessor).await?)
+    }
+
+    async fn take_in(&self, subscription: &mut Subscription, backoff: &mut Backoff) -> Result<(), Error> {
+        let mut recorder = Recorder::new(self);
         loop {
-            let first = tokio::select! {
-                first = deliveries.next() => first.ok_or(Error::Deposed)?.map_err(broker::Error::from)?,
-                () = self.health().until(|missing| missing.has(&Need::Database)) => return Ok(()),
+            let mut batch = tokio::select! {
+                biased;
                 () = self.draining.cancelled() => return Ok(()),
+                () = self.health().until(|missing| missing.has(&Need::Database)) => return Ok(()),
+                batch = subscription.next_batch() => batch?,
             };
-            let (mut bytes, mut batch) = (first.data.len(), vec![first]);
-            while batch.len() < BATCH && bytes < BATCH_BYTES {
-                let Some(Some(next)) = deliveries.next().now_or_never() else { break };
-                batch.push(next.map_err(broker::Error::from)?);
-                bytes += batch.last().map_or(0, |delivery| delivery.data.len());
+            let mut arrivals: Vec<Arrival> = batch.iter().map(arrival).collect();
+            while !arrivals.is_empty() {
+                let recorded = recorder.record_some(&mut arrivals, subscription).await?.ok_or(Error::Deposed)?;
+                self.bury(&recorded.refused, &batch, &arrivals).await?;
+                arrivals.drain(..recorded.taken);
+                subscription.acknowledge(batch.drain(..recorded.taken).collect()).await?;
             }
-            self.record(link, &batch).await?;
             backoff.reset();
         }
     }
 
-    async fn record(&self, link: &Link, batch: &[Delivery]) -> Result<(), Error> {
-        let arrivals: Vec<Arrival> = batch.iter().map(arrival).collect();
-        // Only the broker knows whether it has given these messages to a successor meanwhile.
-        let still_active = async { link.set_prefetch(PREFETCH).await.is_ok() };
-        let recorded = self.context.db.record(&arrivals, still_active).await?.ok_or(Error::Deposed)?;
-        self.issue(recorded.tickets);
-
-        if !recorded.refused.is_empty() {
-            self.context.outbox.notify_one();
-            let publisher = self.publisher.ready_link().await?;
-            let mut sent = Vec::new();
-            for (position, reason) in &recorded.refused {
-                let (delivery, task_id, letter_id) =
-                    (&batch[*position], arrivals[*position].message.envelope.id.as_deref(), new_id());
-                sent.push((
-                    self.publisher.checked(publisher.bury(delivery, &letter_id, reason).await)?,
-                    delivery,
-                    task_id,
-                    letter_id,
-                    reason,
-                ));
-            }
-            for (letter, delivery, task_id, letter_id, reason) in sent {
-                self.publisher.checked(letter.confirmed().await)?;
-                self.context.db.index_dead_letter(&letter_id, task_id, reason, delivery.data.len()).await?;
-                tracing::warn!(task = task_id, "a message went to the dead queue: {reason}");
-                METRICS.dead_letters.inc();
-            }
+    /// Sends the messages at those positions to the dead queue.
+    async fn bury(&self, refused: &[(usize, String)], batch: &[Delivery], arrivals: &[Arrival]) -> Result<(), Error> {
+        if refused.is_empty() {
+            return Ok(());
         }
-        let Some(last) = batch.last() else { return Ok(()) };
-        broker::bounded(last.ack(BasicAckOptions { multiple: true })).await?.then_some(()).ok_or(Error::Deposed)
+        let publisher = &self.publisher;
+        let link = publisher.ready_link().await?;
+        let mut letters = Vec::new();
+        let mut confirms = Vec::new();
+        for (position, reason) in refused {
+            let delivery = &batch[*position];
+            let task_id = arrivals[*position].message.envelope.id.as_deref();
+            let letter = Letter { id: new_id(), task_id, reason, bytes: delivery.data.len() };
+            confirms.push(publisher.checked(link.bury(delivery, &letter.id, reason).await)?.confirmed());
+            letters.push(letter);
+        }
+        for confirm in futures::future::join_all(confirms).await {
+            publisher.checked(confirm)?;
+        }
+        for letter in &letters {
+            tracing::warn!(task = letter.task_id, "a message went to the dead queue: {}", letter.reason);
+            METRICS.dead_letters.inc();
+        }
+        // The letters are safe, and failing now would only send them a second time.
+        if let Err(error) = self.context.db.index_dead_letters(&letters).await {
+            tracing::error!("{} are missing from the index of dead letters: {error}", letters.len());
+        }
+        Ok(())
     }
 }
 
@@ -142,5 +127,5 @@ fn arrival(Delivery { data, properties, .. }: &Delivery) -> Arrival {
         origin.retry_of = message.envelope.id.clone();
         message.envelope.id = origin.retry_of.as_ref().map(|id| format!("{id}.replay-{}", &message.digest()[..8]));
     }
-    Arrival { message, origin }
+    Arrival { message, origin, inbox_seq: None }
 }

@@ -10,8 +10,10 @@ mod gate;
 mod heartbeat;
 mod inbox;
 mod intake;
+mod recorder;
 mod relay;
 mod rescue;
+mod subscription;
 mod tickets;
 
 use std::{

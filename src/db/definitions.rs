@@ -2,7 +2,7 @@
 
 use sqlx::{Connection, PgConnection};
 
-use super::{Db, Error, Result, intake::enqueue, json};
+use super::{Db, Error, Result, inbox::enqueue, json};
 use crate::model::{
     definition::{Mistake, Service, Tenant},
     file::{Document, FileError},

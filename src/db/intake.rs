@@ -1,27 +1,44 @@
 //! Gives tasks their places in line.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use serde::Serialize;
 use serde_json::Value;
 use sqlx::PgConnection;
 
-use super::{Db, Error, Result, json, ledger::Ticket, parsed};
+use super::{Db, Error, Result, groups::Expansion, inbox, ledger::Ticket, parsed};
 use crate::model::{
     message::Message,
     name::Id,
-    order,
+    order::{Node, Order},
     outcome::{Code, State},
-    task::{ApplyRule, Group, Lifecycle, Scope, Task},
+    task::{Scope, Task},
 };
 
-const INBOX_BATCH: i64 = 500;
+pub const BATCH_MESSAGES: usize = 500;
+/// A batch ends with the message that takes it past this.
+pub const BATCH_BYTES: usize = 2 * 1024 * 1024;
+/// As [`BEGIN`] has it.
+pub const BATCH_SECONDS: u32 = 10;
+
+/// The idle timeout frees the order lock of a worker that freezes while it holds it.
+const BEGIN: &str = "begin isolation level read committed; set local statement_timeout = '10s';
+                     set local idle_in_transaction_session_timeout = '5s';
+                     set local enable_seqscan = off; set local jit = off";
 
 /// A message, and where it came from.
 #[derive(Clone, Debug)]
 pub struct Arrival {
     pub message: Message,
     pub origin: Origin,
+    /// Its row in the inbox, which goes as it is recorded.
+    pub inbox_seq: Option<i64>,
+}
+
+impl Arrival {
+    pub fn group(&self) -> Option<&Task> {
+        self.message.task.as_ref().ok().filter(|task| task.scope() == Scope::Group)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -32,8 +49,18 @@ pub struct Origin {
     pub retry_of: Option<String>,
 }
 
+/// Where arrivals come from: the inbox, or a subscription to the task queue.
+pub trait Source {
+    /// The id of the subscription, if it is one.
+    fn subscription(&self) -> Option<&str>;
+    /// Whether its arrivals are still this worker's to record, given which subscription recorded last.
+    async fn is_active(&self, last_subscription: &str) -> bool;
+}
+
 #[derive(Debug, Default)]
 pub struct Recorded {
+    /// How many arrivals were dealt with, from the first on.
+    pub taken: usize,
     pub tickets: Vec<Ticket>,
     /// The position of each arrival that is no task, and why.
     pub refused: Vec<(usize, String)>,
@@ -64,7 +91,7 @@ pub fn new_id() -> String {
 }
 
 impl Row {
-    fn new(Arrival { message, origin }: &Arrival, id: String) -> Self {
+    fn new(Arrival { message, origin, .. }: &Arrival, id: String) -> Self {
         let envelope = message.envelope.clone();
         let rejected = Self {
             id,
@@ -116,90 +143,70 @@ impl Row {
 }
 
 impl Db {
-    /// Records arrivals in their order, all or none. It commits only if `still_active` says yes
-    /// once the order lock is held, so that an intake which was deposed meanwhile adds nothing.
-    pub async fn record(
-        &self,
-        arrivals: &[Arrival],
-        still_active: impl Future<Output = bool>,
-    ) -> Result<Option<Recorded>> {
+    /// Records as many of the arrivals as make a batch, from the first on, and at least that one.
+    /// A group that is past a limit becomes a bad message.
+    ///
+    /// It commits only if the source still has them once the order lock is held, so that an intake
+    /// which was deposed meanwhile adds nothing. Otherwise it returns `None`.
+    pub async fn record(&self, arrivals: &mut [Arrival], source: &impl Source) -> Result<Option<Recorded>> {
+        // Groups are expanded before the lock is taken, because no task can end while it is held.
+        let expansions = self.expand_batch(arrivals).await?;
+        let arrivals = &arrivals[..expansions.len()];
         self.transact(BEGIN, async |mut transaction| {
-            lock_order(&mut transaction).await?;
-            if !still_active.await {
+            let last_subscription = begin_batch(&mut transaction, source.subscription()).await?;
+            if !source.is_active(&last_subscription).await || !inbox::take_rows(&mut transaction, arrivals).await? {
                 transaction.rollback().await?;
                 return Ok(None);
             }
-            let recorded = record(&mut transaction, arrivals).await?;
+            let recorded = record(&mut transaction, arrivals, expansions).await?;
             transaction.commit().await?;
-            Ok::<_, Error>(Some(recorded))
+            Ok(Some(recorded))
         })
         .await
     }
 
-    /// Moves a batch from the inbox into the lines; `None` if the inbox is empty.
-    pub async fn record_inbox(&self) -> Result<Option<Recorded>> {
-        let waiting = sqlx::query_scalar!("select seq from towline.inbox order by seq limit 1");
-        if self.run(async |db| waiting.fetch_optional(db).await).await?.is_none() {
-            return Ok(None);
+    /// One entry for each arrival that fits the batch, with an expansion if it is a group.
+    async fn expand_batch(&self, arrivals: &mut [Arrival]) -> Result<Vec<Option<Expansion>>> {
+        let groups = Vec::from_iter(arrivals.iter().filter_map(Arrival::group));
+        let mut expanded = self.expand(&groups).await?.into_iter();
+        let mut batch = Vec::new();
+        for arrival in arrivals {
+            if arrival.group().is_none() {
+                batch.push(None);
+                continue;
+            }
+            match expanded.next() {
+                Some(Ok(expansion)) => batch.push(Some(expansion)),
+                Some(Err(reason)) => {
+                    arrival.message.task = Err(reason);
+                    batch.push(None);
+                }
+                None => break,
+            }
         }
-        self.transact(BEGIN, async |mut transaction| {
-            lock_order(&mut transaction).await?;
-            let rows = sqlx::query!(
-                r#"with taken as (delete from towline.inbox where seq = any(array(select seq from towline.inbox order by seq limit $1)) returning *)
-                   select id, retry_of, octet_length(body::text) as "bytes!",
-                          case when octet_length(body::text) <= $2 then jsonb_build_object('type', type, 'body', body)::text else '' end as "text!"
-                   from taken order by seq"#,
-                INBOX_BATCH,
-                crate::model::message::MAX_BYTES as i32
-            )
-            .fetch_all(&mut *transaction)
-            .await?;
-            let arrivals = Vec::from_iter(rows.into_iter().map(|row| Arrival {
-                message: Message::decode(row.text.as_bytes(), Some(&row.id)).limited(row.bytes as usize),
-                origin: Origin { retry_of: row.retry_of, ..Origin::default() },
-            }));
-            let recorded = record(&mut transaction, &arrivals).await?;
-            transaction.commit().await?;
-            Ok::<_, Error>(Some(recorded))
-        })
-        .await
+        Ok(batch)
+    }
+
+    /// The subscription to the task queue that recorded last.
+    pub async fn last_subscription(&self) -> Result<String> {
+        let last = sqlx::query_scalar!("select subscription from towline.intake");
+        self.run(async |db| last.fetch_one(db).await).await
     }
 
     /// Those of the given ids that are taken, each with the digest of its task's content.
     pub async fn digests(&self, ids: &[&str]) -> Result<HashMap<String, String>> {
         self.run(async |db| digests(db, ids).await).await
     }
+}
 
-    /// Queues a task through the inbox, and returns its id.
-    pub async fn enqueue(&self, task: &Task, retry_of: Option<&str>, event_id: Option<&str>) -> Result<String> {
-        self.run(async |db| enqueue(db, task, retry_of, event_id).await).await
+/// Takes the order lock, and returns the subscription that recorded last.
+async fn begin_batch(db: &mut PgConnection, subscription: Option<&str>) -> Result<String> {
+    let begin = sqlx::query_scalar!(r#"select towline.begin_batch($1) as "previous!""#, subscription);
+    match begin.fetch_one(db).await.map_err(Error::from) {
+        // The time went on waiting, so it says nothing against the batch.
+        Err(Error::TooSlow(_)) => Err(Error::Locked(None)),
+        result => result,
     }
-}
-
-pub(super) async fn enqueue(
-    db: &mut PgConnection,
-    task: &Task,
-    retry_of: Option<&str>,
-    event_id: Option<&str>,
-) -> sqlx::Result<String> {
-    let (kind, mut body) = (task.kind().to_string(), task.body());
-    body["event_id"] = event_id.into();
-    let insert = sqlx::query_scalar!(
-        "insert into towline.inbox (type, body, retry_of) select $1, $2, $3 from pg_notify('towline_inbox', '') returning id",
-        kind,
-        body,
-        retry_of
-    );
-    insert.fetch_one(db).await
-}
-
-/// The idle timeout frees the lock of a worker that freezes while it holds it.
-const BEGIN: &str = "begin isolation level read committed; set local idle_in_transaction_session_timeout = '5s';
-                     set local enable_seqscan = off; set local jit = off";
-
-async fn lock_order(db: &mut PgConnection) -> Result<()> {
-    sqlx::query!("select from towline.lock_order(alone => true)").execute(db).await?;
-    Ok(())
 }
 
 async fn digests(db: &mut PgConnection, ids: &[&str]) -> Result<HashMap<String, String>> {
@@ -208,12 +215,13 @@ async fn digests(db: &mut PgConnection, ids: &[&str]) -> Result<HashMap<String, 
     Ok(known.into_iter().map(|task| (task.id, task.digest)).collect())
 }
 
-async fn record(db: &mut PgConnection, arrivals: &[Arrival]) -> Result<Recorded> {
+async fn record(db: &mut PgConnection, arrivals: &[Arrival], expansions: Vec<Option<Expansion>>) -> Result<Recorded> {
     let given: Vec<&str> = arrivals.iter().filter_map(|arrival| arrival.message.envelope.id.as_deref()).collect();
     let mut digests = digests(db, &given).await?;
-    let (mut rows, mut waits, mut refused) = (Vec::new(), Vec::new(), Vec::new());
+    let mut additions = Additions::default();
+    let mut refused = Vec::new();
 
-    for (position, arrival) in arrivals.iter().enumerate() {
+    for (position, (arrival, expansion)) in arrivals.iter().zip(expansions).enumerate() {
         let Message { envelope, task } = &arrival.message;
         refused.extend(task.as_ref().err().map(|reason| (position, reason.clone())));
         let Some(id) = envelope.id.clone().or_else(|| task.is_ok().then(new_id)) else { continue };
@@ -225,99 +233,51 @@ async fn record(db: &mut PgConnection, arrivals: &[Arrival]) -> Result<Recorded>
             Some(_) => {}
             None => {
                 digests.insert(row.id.clone(), row.digest.clone());
-                if let (Ok(task), Scope::Group) = (task, row.scope) {
-                    let members = row.members(&members(db, task).await?);
-                    waits.extend(order_members(db, task, &members).await?);
-                    rows.extend(members);
+                if let Some(Expansion { members, sequence }) = expansion {
+                    additions.add_members(row.members(&members), &sequence);
                 }
-                rows.push(row);
+                additions.rows.push(row);
             }
         }
     }
-    Ok(Recorded { tickets: insert(db, &rows, waits).await?, refused })
+    Ok(Recorded { taken: arrivals.len(), tickets: additions.insert(db).await?, refused })
 }
 
-async fn insert(db: &mut PgConnection, rows: &[Row], waits: Vec<(String, String)>) -> Result<Vec<Ticket>> {
-    // A task is ordered against the tenant that its service really has, whatever its body says.
-    let ids = sqlx::query_scalar!(
-        "insert into towline.tasks (id, type, scope, service_id, tenant_id, group_id, retry_of, event_id, username, body, password,
-                                    digest, reply_to, correlation_id, traceparent, state, code, message, finished_at)
-         select id, type, scope, service_id,
-                coalesce((select tenant_id from towline.services s where s.id = r.service_id),
-                         (select tenant_id from towline.service_states s where s.service_id = r.service_id), tenant_id),
-                group_id, retry_of, event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
-                state, code, message, case when state = 'rejected' then clock_timestamp() end
-         from jsonb_populate_recordset(null::towline.tasks, $1) with ordinality r order by ordinality returning id",
-        sqlx::types::Json(rows) as _
-    );
-    let ids = ids.fetch_all(&mut *db).await?;
-    if !waits.is_empty() {
-        let pairs = sqlx::query!(
-            "insert into towline.task_prerequisites select pair ->> 0, pair ->> 1 from jsonb_array_elements($1) pair",
-            json(&waits)
+/// What a batch adds to the ledger.
+#[derive(Default)]
+struct Additions {
+    rows: Vec<Row>,
+    gates: Vec<String>,
+    /// Pairs of ids: of what waits, and of what it waits for.
+    waits: Vec<(String, String)>,
+}
+
+impl Additions {
+    fn add_members(&mut self, members: Vec<Row>, sequence: &[(String, String)]) {
+        let task_ids: HashMap<&str, &String> =
+            members.iter().filter_map(|row| Some((row.service_id.as_deref()?, &row.id))).collect();
+        let services = Vec::from_iter(task_ids.keys().copied());
+        let pairs = Vec::from_iter(sequence.iter().map(|(later, earlier)| (&**later, &**earlier)));
+        let order = Order::new(&services, &pairs);
+
+        let gate_ids = Vec::from_iter((0..order.gates).map(|_| new_id()));
+        let id_of = |node: Node| match node {
+            Node::Member(service) => task_ids[service].clone(),
+            Node::Gate(number) => gate_ids[number].clone(),
+        };
+        self.waits.extend(order.waits.iter().map(|&(waiter, awaited)| (id_of(waiter), id_of(awaited))));
+        self.gates.extend(gate_ids);
+        self.rows.extend(members);
+    }
+
+    async fn insert(self, db: &mut PgConnection) -> Result<Vec<Ticket>> {
+        let take_in = sqlx::query_scalar!(
+            "select towline.take_in($1::text::json, $2, $3::text::json)",
+            serde_json::to_string(&self.rows)?,
+            &self.gates,
+            serde_json::to_string(&self.waits)?
         );
-        pairs.execute(&mut *db).await?;
+        drop(self);
+        parsed(take_in.fetch_one(db).await?)
     }
-    parsed(sqlx::query_scalar!("select towline.admit($1)", &ids).fetch_one(db).await?)
-}
-
-/// The tasks that a group stands for.
-async fn members(db: &mut PgConnection, group: &Task) -> Result<Vec<Task>> {
-    let tenant_id = group.ids().1.cloned();
-    let (Group { services, .. }, member): (_, fn(Lifecycle) -> Task) = match group {
-        Task::GroupStart(body) => (body, Task::Start),
-        Task::GroupUpgrade(body) => (body, Task::RollingUpgrade),
-        Task::GroupStop(body) => (body, Task::Stop),
-        Task::ApplyRule(ApplyRule { certificate_id, .. }) => {
-            let users = sqlx::query_scalar!(
-                r#"select distinct service_id::text as "id!" from towline.http_rules where certificate_id = $1::text order by 1"#,
-                certificate_id.as_deref()
-            );
-            let rule = |id: String| {
-                Task::ApplyRule(ApplyRule {
-                    service_id: id.parse().ok(),
-                    tenant_id: tenant_id.clone(),
-                    ..ApplyRule::default()
-                })
-            };
-            return Ok(users.fetch_all(db).await?.into_iter().map(rule).collect());
-        }
-        _ => return Ok(Vec::new()),
-    };
-    let mut bodies = match services {
-        Some(listed) => listed.clone(),
-        None => {
-            let all = sqlx::query_scalar!(
-                r#"select id::text as "id!" from towline.services where tenant_id = $1::text
-                   union select service_id from towline.service_states where tenant_id = $1 and open and $2 order by 1"#,
-                tenant_id.as_deref(),
-                matches!(group, Task::GroupStop(_))
-            );
-            all.fetch_all(db).await?.iter().filter_map(|id| id.parse().ok()).map(Lifecycle::of).collect()
-        }
-    };
-    let mut seen = HashSet::new();
-    bodies.retain(|body| seen.insert(body.service_id.clone()));
-    Ok(bodies
-        .into_iter()
-        .map(|body| member(Lifecycle { tenant_id: tenant_id.clone().or(body.tenant_id), ..body }))
-        .collect())
-}
-
-/// Pairs of a member's id and its prerequisite's.
-async fn order_members(db: &mut PgConnection, group: &Task, members: &[Row]) -> Result<Vec<(String, String)>> {
-    if matches!(group, Task::ApplyRule(_)) {
-        return Ok(Vec::new());
-    }
-    let tasks: HashMap<&str, &str> =
-        members.iter().filter_map(|row| Some((row.service_id.as_deref()?, &*row.id))).collect();
-    let services: Vec<&str> = tasks.keys().copied().collect();
-    let edges = super::services::dependency_closure(db, &services).await?;
-    let edges: Vec<(&str, &str)> = edges.iter().map(|(service, dependency)| (&**service, &**dependency)).collect();
-    let pair = |(service, dependency): (&str, &str)| {
-        let (later, earlier) =
-            if matches!(group, Task::GroupStop(_)) { (dependency, service) } else { (service, dependency) };
-        Some((tasks.get(later)?.to_string(), tasks.get(earlier)?.to_string()))
-    };
-    Ok(order::prerequisites(&services, &edges).into_iter().filter_map(pair).collect())
 }

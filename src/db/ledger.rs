@@ -95,11 +95,12 @@ pub struct Member {
     pub service_id: String,
     pub state: State,
     pub code: Option<String>,
+    /// The start of its outcome, if that was a bad one.
     pub message: Option<String>,
 }
 
 impl Db {
-    /// Takes a lapsed task, or else the one that has been runnable the longest, and at least `min_age`.
+    /// Takes a lapsed task, or else the next tenant's oldest that has been runnable for `min_age`.
     pub async fn claim(&self, worker: &str, min_age: Duration) -> Result<Option<Claimed>> {
         let claim = sqlx::query_scalar!(
             "select towline.claim($1, $2, make_interval(secs => $3), make_interval(secs => $4))",
@@ -187,21 +188,13 @@ impl Db {
     }
 
     pub async fn members(&self, group: &str) -> Result<Vec<Member>> {
-        let members = sqlx::query_scalar!(
-            "select coalesce(jsonb_agg(m order by seq), '[]')
-             from (select seq, service_id, state, code, message from towline.tasks where group_id = $1) m",
-            group
-        );
-        parsed(self.run(async |db| members.fetch_one(db).await).await?)
+        let members = sqlx::query_scalar!(r#"select towline.members_of($1)::text as "json!""#, group);
+        Ok(serde_json::from_str(&self.run(async |db| members.fetch_one(db).await).await?)?)
     }
 
-    pub async fn prerequisites(&self, id: &str) -> Result<Vec<Member>> {
-        let members = sqlx::query_scalar!(
-            "select coalesce(jsonb_agg(m order by seq), '[]')
-             from (select seq, service_id, state, code, message from towline.task_prerequisites p
-                   join towline.tasks t on t.id = p.prerequisite_id where p.task_id = $1) m",
-            id
-        );
+    /// The members that this one comes after, less those that went well.
+    pub async fn unmet_prerequisites(&self, id: &str) -> Result<Vec<Member>> {
+        let members = sqlx::query_scalar!("select towline.unmet_prerequisites($1)", id);
         parsed(self.run(async |db| members.fetch_one(db).await).await?)
     }
 

@@ -2,6 +2,8 @@
 
 pub mod definitions;
 mod error;
+mod groups;
+mod inbox;
 pub mod intake;
 pub mod ledger;
 mod lookout;

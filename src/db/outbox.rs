@@ -14,6 +14,15 @@ pub struct Outgoing {
     pub traceparent: Option<String>,
 }
 
+/// What the index says of a message in the dead queue.
+#[derive(Debug, serde::Serialize)]
+pub struct Letter<'a> {
+    pub id: String,
+    pub task_id: Option<&'a str>,
+    pub reason: &'a str,
+    pub bytes: usize,
+}
+
 impl Db {
     /// Takes the oldest events. Any that isn't marked as sent within 10 s is handed out again.
     pub async fn take_events(&self) -> Result<Vec<Outgoing>> {
@@ -35,13 +44,11 @@ impl Db {
         self.run(async |db| delete.execute(db).await).await.map(drop)
     }
 
-    pub async fn index_dead_letter(&self, id: &str, task_id: Option<&str>, reason: &str, bytes: usize) -> Result<()> {
+    pub async fn index_dead_letters(&self, letters: &[Letter<'_>]) -> Result<()> {
         let insert = sqlx::query!(
-            "insert into towline.dead_letters select $1, $2, $3, $4 from towline.skip_flush()",
-            id,
-            task_id,
-            reason,
-            bytes as i64
+            "insert into towline.dead_letters (id, task_id, reason, bytes)
+             select id, task_id, reason, bytes from jsonb_populate_recordset(null::towline.dead_letters, $1), towline.skip_flush()",
+            super::json(&letters)
         );
         self.run(async |db| insert.execute(db).await).await.map(drop)
     }

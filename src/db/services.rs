@@ -1,7 +1,7 @@
 //! What tasks record about a service, and read of its past: its state and releases.
 
 use serde::{Deserialize, Serialize};
-use sqlx::{PgConnection, types::Json};
+use sqlx::types::Json;
 
 use super::{Db, Result, json, ledger::Hold, parsed};
 use crate::model::{
@@ -125,17 +125,4 @@ impl Db {
         );
         self.run(async |db| awaitable.fetch_all(db).await).await
     }
-}
-
-/// Every pair of a service and its dependency that can be reached from the given services.
-pub(super) async fn dependency_closure(db: &mut PgConnection, services: &[&str]) -> Result<Vec<(String, String)>> {
-    let edges = sqlx::query!(
-        r#"with recursive reached (id) as (
-               select unnest($1::text[]) collate "C"
-               union select d.depends_on::text from towline.dependencies d join reached on d.service_id = reached.id)
-           select service_id::text as "service!", depends_on::text as "dependency!"
-           from towline.dependencies join reached on service_id = reached.id"#,
-        services as &[&str]
-    );
-    Ok(edges.fetch_all(db).await?.into_iter().map(|edge| (edge.service, edge.dependency)).collect())
 }

@@ -33,7 +33,7 @@ pub async fn check_prerequisites(attempt: &Attempt<'_>) -> Step {
     if attempt.task.group_id.is_none() {
         return Ok(());
     }
-    let prerequisites = attempt.context.db.prerequisites(&attempt.task.hold.id).await?;
+    let prerequisites = attempt.context.db.unmet_prerequisites(&attempt.task.hold.id).await?;
     let named = |matches: fn(State) -> bool| names(&prerequisites, |member| matches(member.state));
     // It was let through early, to make way for a task behind it.
     if let Some(unfinished) = named(|state| !state.is_final()) {

@@ -1,35 +1,73 @@
-//! The order in which the members of a group start.
+//! The order in which the members of a group run.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use petgraph::{algo::kosaraju_scc, graphmap::DiGraphMap};
 
-/// Pairs `(member, prerequisite)`, given pairs `(service, dependency)`.
-///
-/// A dependency counts even through services outside the group. The members of a cycle have no
-/// order among themselves, so the result has no cycle.
-pub fn prerequisites<'a>(members: &[&'a str], dependencies: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
-    let graph: DiGraphMap<&str, ()> = dependencies.iter().copied().collect();
-    let members: HashSet<&str> = members.iter().copied().collect();
-    // For each service, the nearest members that must be up before something may rely on it.
-    let mut gates: HashMap<&str, BTreeSet<&str>> = HashMap::new();
-    let mut pairs = Vec::new();
-    // Components come dependencies first.
-    for cycle in kosaraju_scc(&graph) {
-        let below: BTreeSet<&str> = cycle
-            .iter()
-            .flat_map(|&service| graph.neighbors(service))
-            .filter_map(|dependency| gates.get(dependency))
-            .flatten()
-            .copied()
-            .collect();
-        let inside: BTreeSet<&str> = cycle.iter().copied().filter(|service| members.contains(service)).collect();
-        pairs.extend(inside.iter().flat_map(|&member| below.iter().map(move |&prerequisite| (member, prerequisite))));
-        let gate = if inside.is_empty() { below } else { inside };
-        gates.extend(cycle.into_iter().map(|service| (service, gate.clone())));
+/// Up to this many are waited for one by one, so that an outcome can name each that failed.
+const WIDEST_WAIT: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Node<'a> {
+    Member(&'a str),
+    /// Stands between many members and many others, which would otherwise need a wait for each pair.
+    Gate(usize),
+}
+
+#[derive(Debug, Default)]
+pub struct Order<'a> {
+    /// Gates are numbered from 0.
+    pub gates: usize,
+    /// Pairs of what waits, and what it waits for.
+    pub waits: Vec<(Node<'a>, Node<'a>)>,
+}
+
+impl<'a> Order<'a> {
+    /// Orders members, given pairs of a service and one that goes before it.
+    ///
+    /// A pair counts even through services outside the group. The members of a cycle have no order
+    /// among themselves, so the result has no cycle. It grows with the members and the pairs, and
+    /// never with their product.
+    pub fn new(members: &[&'a str], pairs: &[(&'a str, &'a str)]) -> Self {
+        let graph: DiGraphMap<&str, ()> = pairs.iter().copied().collect();
+        let members: HashSet<&str> = members.iter().copied().collect();
+        let mut order = Self::default();
+        // For each service, what must have ended before something may rely on it.
+        let mut stand_ins: HashMap<&str, BTreeSet<Node>> = HashMap::new();
+
+        // Each cycle, or service that is in none, comes after all that goes before it.
+        for cycle in kosaraju_scc(&graph) {
+            let earlier = cycle.iter().flat_map(|&service| graph.neighbors(service));
+            let mut awaited: BTreeSet<Node> =
+                earlier.filter_map(|service| stand_ins.get(service)).flatten().copied().collect();
+            let inside: BTreeSet<Node> = cycle
+                .iter()
+                .filter(|service| members.contains(*service))
+                .map(|&service| Node::Member(service))
+                .collect();
+            // A single member waits for each once, which a gate would not improve on.
+            if inside.len() != 1 {
+                awaited = order.narrowed(awaited);
+            }
+            for &member in &inside {
+                order.waits.extend(awaited.iter().map(|&node| (member, node)));
+            }
+            let stand_in = if inside.is_empty() { awaited } else { order.narrowed(inside) };
+            stand_ins.extend(cycle.into_iter().map(|service| (service, stand_in.clone())));
+        }
+        order
     }
-    pairs.sort_unstable();
-    pairs
+
+    /// The nodes, or if they are many, a new gate that waits for them.
+    fn narrowed(&mut self, nodes: BTreeSet<Node<'a>>) -> BTreeSet<Node<'a>> {
+        if nodes.len() <= WIDEST_WAIT {
+            return nodes;
+        }
+        let gate = Node::Gate(self.gates);
+        self.gates += 1;
+        self.waits.extend(nodes.into_iter().map(|node| (gate, node)));
+        BTreeSet::from([gate])
+    }
 }
 
 #[cfg(test)]
@@ -37,34 +75,61 @@ mod tests {
     use petgraph::algo::{has_path_connecting, is_cyclic_directed};
     use proptest::prelude::*;
 
-    use super::*;
+    use super::{Node::Member, *};
+
+    fn names(prefix: &str, count: usize) -> Vec<String> {
+        (0..count).map(|number| format!("{prefix}{number}")).collect()
+    }
 
     #[test]
     fn a_cycle_goes_together_after_what_it_needs() {
         let edges = [("a", "b"), ("b", "a"), ("b", "outside"), ("outside", "db"), ("web", "a")];
-        let pairs = prerequisites(&["a", "b", "db", "web", "alone"], &edges);
-        assert_eq!(pairs, [("a", "db"), ("b", "db"), ("web", "a"), ("web", "b")]);
+        let order = Order::new(&["a", "b", "db", "web", "alone"], &edges);
+        let expected = [("a", "db"), ("b", "db"), ("web", "a"), ("web", "b")];
+        assert_eq!(order.waits, expected.map(|(later, earlier)| (Member(later), Member(earlier))));
     }
 
-    const NAMES: &[&str] = &["a", "b", "c", "d", "e", "f"];
+    #[test]
+    fn many_that_wait_for_many_share_a_gate() {
+        let (upper, lower) = (names("upper", 100), names("lower", 100));
+        let members = Vec::from_iter(upper.iter().chain(&lower).map(String::as_str));
+
+        let mut through_one = Vec::from_iter(upper.iter().map(|service| (&**service, "outside")));
+        through_one.extend(lower.iter().map(|service| ("outside", &**service)));
+        let order = Order::new(&members, &through_one);
+        assert_eq!((order.gates, order.waits.len()), (1, 200));
+
+        let mut two_cycles = vec![("upper0", "lower0")];
+        for ring in [&upper, &lower] {
+            two_cycles.extend((0..100).map(|at| (&*ring[at], &*ring[(at + 1) % 100])));
+        }
+        assert_eq!(Order::new(&members, &two_cycles).waits.len(), 300);
+    }
+
+    const SERVICES: usize = 30;
 
     proptest! {
-        #![proptest_config(crate::testing::seeded(500))]
+        #![proptest_config(crate::testing::seeded(200))]
         #[test]
         fn one_way_dependencies_are_ordered_and_nothing_else(
-            members in prop::sample::subsequence(NAMES, 0..6),
-            edges in prop::collection::vec((prop::sample::select(NAMES), prop::sample::select(NAMES)), 0..9),
+            members in prop::sample::subsequence(Vec::from_iter(0..SERVICES), 0..SERVICES),
+            random_edges in prop::collection::vec((0..SERVICES, 0..SERVICES), 0..30),
+            fan in prop::collection::vec((0..2_usize, 0..SERVICES), 0..40),
         ) {
-            let graph = |edges: &[(&'static str, &'static str)]| {
-                let mut graph: DiGraphMap<&str, ()> = edges.iter().copied().collect();
-                NAMES.iter().for_each(|name| _ = graph.add_node(name));
-                graph
-            };
-            let (needs, order) = (graph(&edges), graph(&prerequisites(&members, &edges)));
+            let names = names("s", SERVICES);
+            let members = Vec::from_iter(members.iter().map(|&at| &*names[at]));
+            let edges = Vec::from_iter(random_edges.iter().chain(&fan).map(|&(from, to)| (&*names[from], &*names[to])));
+            let mut needs: DiGraphMap<&str, ()> = edges.iter().copied().collect();
+            let mut order: DiGraphMap<Node, ()> = Order::new(&members, &edges).waits.into_iter().collect();
+            for &member in &members {
+                needs.add_node(member);
+                order.add_node(Member(member));
+            }
+
             prop_assert!(!is_cyclic_directed(&order));
             for (&a, &b) in members.iter().flat_map(|a| members.iter().map(move |b| (a, b))).filter(|(a, b)| a != b) {
                 let one_way = has_path_connecting(&needs, a, b, None) && !has_path_connecting(&needs, b, a, None);
-                prop_assert_eq!(has_path_connecting(&order, a, b, None), one_way);
+                prop_assert_eq!(has_path_connecting(&order, Member(a), Member(b), None), one_way);
             }
         }
     }

@@ -123,3 +123,37 @@ async fn a_group_of_thousands_is_taken_in() {
     )
     .await;
 }
+
+#[tokio::test]
+async fn many_members_wait_for_many_through_one_gate() {
+    let world = World::with("").await;
+    let group = world.define_hourglass(12).await;
+    let tiers = async |group: &str| {
+        let mut tiers = Vec::from_iter(order(&world, group).await.iter().map(|id| text(id)[..5].to_owned()));
+        tiers.dedup();
+        tiers
+    };
+    let start = world.run_with("group_start", group.clone()).await.is("succeeded");
+    assert_eq!(tiers(&start.id).await, ["lower", "upper"]);
+    let stop = world.run_with("group_stop", group.clone()).await.is("succeeded");
+    assert_eq!(tiers(&stop.id).await, ["upper", "lower"]);
+    assert_eq!(world.value("select count(*) from towline.task_prerequisites").await, 0);
+
+    world.define(&format!("{{id: lower7, {STUCK}}}")).await;
+    let stuck = world.send_with("group_start", group).await;
+    let member = async |service: &str| {
+        let query = format!("select id from towline.tasks where group_id = '{stuck}' and service_id = '{service}'");
+        until("the member is recorded", async || world.value(&query).await.as_str().map(str::to_owned)).await
+    };
+    let waiting = format!("task {}", member("upper1").await);
+    until_true("it names what it waits for", async || world.cli(&waiting).await.ok().contains("behind start lower7"))
+        .await;
+    world.run("stop", "upper2").await.is("skipped");
+    world.outcome(&member("upper2").await).await.is("superseded");
+
+    world.cli(&format!("cancel {}", member("lower7").await)).await.ok();
+    world.outcome(&stuck).await.is("cancelled").says("11 of 24 services done");
+    world.outcome(&member("upper1").await).await.is("failed/dependency_failed").says("because lower7 did not");
+    let left = "select (select count(*) from towline.gates) + count(*) from towline.gate_waits";
+    assert_eq!(world.value(left).await, 0);
+}

@@ -14,6 +14,7 @@ mod dashboard;
 mod definitions;
 mod diagnosis;
 mod groups;
+mod intake;
 mod interruptions;
 mod ledger;
 mod lifecycle;

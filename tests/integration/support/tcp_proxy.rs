@@ -1,7 +1,16 @@
 //! Stands between a worker and a real server, so that one test can have an outage to itself.
 
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
 use tokio::{
-    net::{TcpListener, TcpStream},
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream, tcp::WriteHalf},
     sync::watch,
 };
 
@@ -19,18 +28,30 @@ pub enum Line {
 pub struct TcpProxy {
     pub port: u16,
     line: watch::Sender<Line>,
+    from_server: Arc<AtomicUsize>,
 }
 
 impl TcpProxy {
     pub async fn to(port: u16) -> Self {
+        Self::with_latency(port, Duration::ZERO).await
+    }
+
+    /// Each round trip takes that much longer.
+    pub async fn with_latency(port: u16, latency: Duration) -> Self {
         let (listener, line) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::Sender::new(Line::Up));
-        let proxy = Self { port: listener.local_addr().unwrap().port(), line: line.clone() };
+        let from_server = Arc::<AtomicUsize>::default();
+        let proxy =
+            Self { port: listener.local_addr().unwrap().port(), line: line.clone(), from_server: from_server.clone() };
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(carry(client, port, line.subscribe()));
+                tokio::spawn(carry(client, port, latency, line.subscribe(), from_server.clone()));
             }
         });
         proxy
+    }
+
+    pub fn bytes_from_server(&self) -> usize {
+        self.from_server.load(Relaxed)
     }
 
     pub fn set(&self, line: Line) {
@@ -38,17 +59,50 @@ impl TcpProxy {
     }
 }
 
-async fn carry(mut client: TcpStream, port: u16, mut line: watch::Receiver<Line>) {
+async fn carry(
+    mut client: TcpStream,
+    port: u16,
+    latency: Duration,
+    mut line: watch::Receiver<Line>,
+    received: Arc<AtomicUsize>,
+) {
     let Ok(mut server) = TcpStream::connect(("127.0.0.1", port)).await else { return };
     _ = (client.set_nodelay(true), server.set_nodelay(true));
+    let (from_client, to_client) = client.split();
+    let (from_server, to_server) = server.split();
+    let from_server =
+        tokio_util::io::InspectReader::new(from_server, |bytes| _ = received.fetch_add(bytes.len(), Relaxed));
     let fault = tokio::select! {
         biased;
         fault = line.wait_for(|line| *line != Line::Up) => fault.map_or(Line::Down, |line| *line),
-        _ = tokio::io::copy_bidirectional(&mut client, &mut server) => return,
+        () = copy_late(from_client, to_server, latency / 2) => return,
+        () = copy_late(from_server, to_client, latency / 2) => return,
     };
     if fault == Line::Silent {
         std::future::pending::<()>().await;
     }
+}
+
+/// Delays each byte, without slowing the flow of them.
+async fn copy_late(mut from: impl AsyncRead + Unpin, mut to: WriteHalf<'_>, delay: Duration) {
+    if delay.is_zero() {
+        _ = tokio::io::copy(&mut from, &mut to).await;
+        return;
+    }
+    let (under_way, mut arriving) = tokio::sync::mpsc::unbounded_channel();
+    let read = async move {
+        let mut buffer = vec![0; 64 * 1024];
+        while let Ok(count @ 1..) = from.read(&mut buffer).await {
+            _ = under_way.send((tokio::time::Instant::now() + delay, buffer[..count].to_vec()));
+        }
+    };
+    let write = async {
+        while let Some((due, bytes)) = arriving.recv().await {
+            tokio::time::sleep_until(due).await;
+            _ = to.write_all(&bytes).await;
+        }
+    };
+    tokio::join!(read, write);
 }
 
 /// A way to each of a worker's three servers.
@@ -77,6 +131,13 @@ impl Lines {
 }
 
 impl World {
+    /// A `DATABASE_URL` by which a round trip takes 50 ms, for as long as the proxy lives.
+    pub async fn distant_database(&self) -> (TcpProxy, String) {
+        let proxy = TcpProxy::with_latency(5432, Duration::from_millis(50)).await;
+        let url = format!("postgres://postgres@127.0.0.1:{}/{}", proxy.port, self.name);
+        (proxy, url)
+    }
+
     /// Writes a kubeconfig for that server and token, by default the administrator's, and returns its path.
     pub fn kubeconfig(&self, server: &str, token: Option<&str>) -> String {
         let original =

@@ -247,6 +247,31 @@ impl World {
         OpenTransaction { connection, pid }
     }
 
+    /// Defines `<prefix>1` and up, without pods. It is much faster than a file.
+    pub async fn define_many(&self, prefix: &str, count: usize) {
+        self.sql(&format!(
+            "insert into towline.tenants (id) values ('NAME') on conflict do nothing;
+             insert into towline.services (id, tenant_id, image, replicas)
+             select '{prefix}' || n, 'NAME', 'a', 0 from generate_series(1, {count}) n"
+        ))
+        .await;
+    }
+
+    /// Defines that many `upper` services, which depend on `hub`, which depends on as many `lower`
+    /// ones. Returns the body of a group of all but the hub.
+    pub async fn define_hourglass(&self, width: usize) -> Value {
+        self.define_many("upper", width).await;
+        self.define_many("lower", width).await;
+        self.sql(&format!(
+            "insert into towline.services (id, tenant_id, image, replicas) values ('hub', 'NAME', 'a', 0);
+             insert into towline.dependencies select 'upper' || n, 'hub' from generate_series(1, {width}) n
+             union all select 'hub', 'lower' || n from generate_series(1, {width}) n"
+        ))
+        .await;
+        let ids = (1..=width).flat_map(|number| [format!("upper{number}"), format!("lower{number}")]);
+        json!({"services": Vec::from_iter(ids.map(|id| json!({"service_id": id})))})
+    }
+
     /// Defines the service `other`, which has no pods, for a second tenant.
     pub async fn define_other_tenant(&self) {
         let file = format!("tenant: {{id: {}-other}}\nservices: [{{id: other, {IDLE}}}]", self.name);

@@ -1,0 +1,80 @@
+//! Gets arrivals into the ledger, whichever way they came. A batch that fails is split, so that
+//! one message which can't be recorded is rejected alone, and holds up none behind it.
+
+use super::Consumer;
+use crate::{
+    db::{
+        self,
+        intake::{Arrival, BATCH_MESSAGES, BATCH_SECONDS, Recorded, Source},
+    },
+    health::Backoff,
+    model::text,
+};
+
+/// A failed batch is cut to this share, which comes down to one message in three steps.
+const SPLIT: usize = 8;
+/// A group that runs out of time this often is too large, and not just unlucky.
+const SLOW_TRIES: u32 = 3;
+
+pub(super) struct Recorder<'a> {
+    consumer: &'a Consumer,
+    /// How many arrivals the next try takes at most.
+    portion: usize,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(consumer: &'a Consumer) -> Self {
+        Self { consumer, portion: BATCH_MESSAGES }
+    }
+
+    /// Records some of the arrivals, from the first on, and at least that one. `None` means that
+    /// they are no longer this worker's to record. It waits out a lock, since no other worker
+    /// would fare better.
+    pub async fn record_some(
+        &mut self,
+        arrivals: &mut [Arrival],
+        source: &impl Source,
+    ) -> db::Result<Option<Recorded>> {
+        let mut backoff = Backoff::default();
+        let mut slow_tries = 0;
+        loop {
+            let count = self.portion.min(arrivals.len());
+            let error = match self.consumer.context.db.record(&mut arrivals[..count], source).await {
+                Ok(Some(recorded)) => return Ok(Some(self.pass_on(recorded))),
+                Ok(None) => return Ok(None),
+                Err(error) if self.consumer.draining.is_cancelled() => return Err(error),
+                Err(error) => error,
+            };
+            match (&error, &mut arrivals[..count]) {
+                (db::Error::Refused { .. } | db::Error::TooSlow(_), [_, _, ..]) => {
+                    tracing::warn!("intake splits a batch of {count}: {error}");
+                    self.portion = count.div_ceil(SPLIT);
+                }
+                (db::Error::Refused { message, .. }, [only]) if only.message.task.is_ok() => {
+                    only.message.task =
+                        Err(format!("the database refused it: {}", text::inert(&text::clip(message, 300))));
+                }
+                (db::Error::TooSlow(_), [only]) if only.group().is_some() => {
+                    slow_tries += 1;
+                    if slow_tries == SLOW_TRIES {
+                        let reason = format!(
+                            "the group can't be recorded in {BATCH_SECONDS} s, which is the limit: send it in parts"
+                        );
+                        only.message.task = Err(reason);
+                    }
+                }
+                (db::Error::Locked(_) | db::Error::TooSlow(_), _) => backoff.sleep().await,
+                _ => return Err(error),
+            }
+        }
+    }
+
+    fn pass_on(&mut self, mut recorded: Recorded) -> Recorded {
+        self.portion = (2 * self.portion).min(BATCH_MESSAGES);
+        self.consumer.issue(std::mem::take(&mut recorded.tickets));
+        if !recorded.refused.is_empty() {
+            self.consumer.context.outbox.notify_one();
+        }
+        recorded
+    }
+}

@@ -1,0 +1,88 @@
+//! One subscription to `<pool>.tasks`, and whether it is still the active one.
+
+use std::sync::Arc;
+
+use futures::{FutureExt, StreamExt};
+use lapin::{message::Delivery, options::BasicAckOptions};
+
+use crate::{
+    broker::{self, Broker, Link, Queue, valve::Valve},
+    db::intake::{BATCH_BYTES, BATCH_MESSAGES, Source, new_id},
+};
+
+/// Two batches, so that the next arrives while one is being recorded. It must be the same for all
+/// workers, or a successor would not take all that was given back before any of it again.
+const PREFETCH: u16 = 2 * BATCH_MESSAGES as u16;
+
+pub(super) struct Subscription {
+    id: String,
+    /// The subscription that had recorded last before this one began.
+    predecessor: String,
+    link: Link,
+    deliveries: lapin::Consumer,
+    valve: Arc<Valve>,
+}
+
+impl Subscription {
+    pub async fn open(broker: &Broker, predecessor: String) -> broker::Result<Self> {
+        let valve = Arc::<Valve>::default();
+        let link = broker.open_sieved("intake", valve.clone()).await?;
+        let deliveries = link.consume(Queue::Tasks, PREFETCH).await?;
+        Ok(Self { id: new_id(), predecessor, link, deliveries, valve })
+    }
+
+    /// Waits for one message, and adds those that have arrived with it.
+    pub async fn next_batch(&mut self) -> broker::Result<Vec<Delivery>> {
+        let first = self.deliveries.next().await.ok_or(broker::Error::Unsubscribed)??;
+        let mut bytes = first.data.len();
+        let mut batch = vec![first];
+        while batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
+            let Some(Some(next)) = self.deliveries.next().now_or_never() else { break };
+            let next = next?;
+            bytes += next.data.len();
+            batch.push(next);
+        }
+        Ok(batch)
+    }
+
+    /// The deliveries must be the oldest that are not yet acknowledged.
+    pub async fn acknowledge(&self, mut deliveries: Vec<Delivery>) -> broker::Result<()> {
+        let count = deliveries.len();
+        let Some(last) = deliveries.pop() else { return Ok(()) };
+        if !broker::bounded(last.ack(BasicAckOptions { multiple: true })).await? {
+            return Err(broker::Error::Unsubscribed);
+        }
+        self.valve.release(count);
+        Ok(())
+    }
+
+    /// Gives back all that isn't acknowledged. The connection goes before the consumer: one that is
+    /// cancelled first, as a dropped one is, lets later messages reach its successor before these.
+    pub async fn close(self) {
+        self.valve.abandon();
+        self.link.close().await;
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.valve.abandon();
+    }
+}
+
+impl Source for Subscription {
+    fn subscription(&self) -> Option<&str> {
+        Some(&self.id)
+    }
+
+    /// The broker knows whether it has given these messages to a successor, but its answer can't
+    /// pass a shut valve. Then it is enough that no successor has recorded anything: whatever one
+    /// records afterwards begins with these same messages, in the same order.
+    async fn is_active(&self, last_subscription: &str) -> bool {
+        tokio::select! {
+            biased;
+            () = self.valve.until_shut() => last_subscription == self.id || last_subscription == self.predecessor,
+            answer = self.link.set_prefetch(PREFETCH) => answer.is_ok(),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Tasks that were queued through SQL, and have no place in line yet.
+
+use sqlx::PgConnection;
+
+use super::{
+    Db, Result,
+    intake::{Arrival, BATCH_BYTES, BATCH_MESSAGES, Origin},
+};
+use crate::model::{
+    message::{self, Message},
+    task::Task,
+};
+
+impl Db {
+    pub async fn has_inbox_rows(&self) -> Result<bool> {
+        let oldest = sqlx::query_scalar!("select min(seq) from towline.inbox");
+        Ok(self.run(async |db| oldest.fetch_one(db).await).await?.is_some())
+    }
+
+    /// The oldest batch. Its rows stay until they are recorded.
+    pub async fn read_inbox(&self) -> Result<Vec<Arrival>> {
+        let read = sqlx::query!(
+            r#"select seq as "seq!", id as "id!", retry_of, bytes as "bytes!", message as "message!", fault
+               from towline.read_inbox($1, $2, $3)"#,
+            BATCH_MESSAGES as i32,
+            BATCH_BYTES as i64,
+            message::MAX_BYTES as i64
+        );
+        let mut arrivals = Vec::new();
+        for row in self.run(async |db| read.fetch_all(db).await).await? {
+            let mut message = Message::decode(row.message.as_bytes(), Some(&row.id)).limited(row.bytes as usize);
+            if let Some(fault) = row.fault {
+                message.task = Err(fault);
+            }
+            let origin = Origin { retry_of: row.retry_of, ..Origin::default() };
+            arrivals.push(Arrival { message, origin, inbox_seq: Some(row.seq) });
+        }
+        Ok(arrivals)
+    }
+
+    /// Queues a task through the inbox, and returns its id.
+    pub async fn enqueue(&self, task: &Task, retry_of: Option<&str>, event_id: Option<&str>) -> Result<String> {
+        self.run(async |db| enqueue(db, task, retry_of, event_id).await).await
+    }
+}
+
+pub(super) async fn enqueue(
+    db: &mut PgConnection,
+    task: &Task,
+    retry_of: Option<&str>,
+    event_id: Option<&str>,
+) -> sqlx::Result<String> {
+    let (kind, mut body) = (task.kind().to_string(), task.body());
+    body["event_id"] = event_id.into();
+    let insert = sqlx::query_scalar!(
+        "insert into towline.inbox (type, body, retry_of) select $1, $2, $3 from pg_notify('towline_inbox', '') returning id",
+        kind,
+        body,
+        retry_of
+    );
+    insert.fetch_one(db).await
+}
+
+/// False if another worker has taken any of the rows meanwhile.
+pub(super) async fn take_rows(db: &mut PgConnection, arrivals: &[Arrival]) -> sqlx::Result<bool> {
+    let rows = Vec::from_iter(arrivals.iter().filter_map(|arrival| arrival.inbox_seq));
+    if rows.is_empty() {
+        return Ok(true);
+    }
+    let deleted = sqlx::query!("delete from towline.inbox where seq = any($1)", &rows).execute(db).await?;
+    Ok(deleted.rows_affected() == rows.len() as u64)
+}
