@@ -113,7 +113,8 @@ end $$;
 
 create table towline.intake (
     only_row boolean primary key default true check (only_row),
-    subscription text not null default ''
+    subscription text not null default '',
+    recorded_at timestamptz not null default now()
 );
 insert into towline.intake default values;
 comment on table towline.intake is 'The subscription to the task queue that recorded last. One that was deposed can tell by it.';
@@ -126,6 +127,6 @@ declare
 begin
     perform towline.lock_order(alone => true);
     select subscription into previous from towline.intake;
-    update towline.intake set subscription = own where subscription <> own;
+    update towline.intake set subscription = own, recorded_at = clock_timestamp() where own is not null;
     return previous;
 end $$;

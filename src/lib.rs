@@ -26,6 +26,7 @@ mod cluster;
 mod db;
 
 mod health;
+mod stalls;
 mod telemetry;
 
 mod model;

@@ -22,6 +22,27 @@ groups:
         annotations:
           summary: Tasks keep waiting for a slot.
           description: Add workers, or raise TOWLINE_MAX_TASKS.
+      - alert: TowlineIntakeStalled
+        expr: max(towline_stalls{kind="intake"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: New tasks don't reach the ledger. They are kept, and wait.
+          description: "`towline doctor` names the cause."
+      - alert: TowlineWaitsForLock
+        expr: max(towline_stalls{kind="lock"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Tasks wait for a lock that an open transaction holds in the database.
+          description: "`towline doctor` names the session."
+      - alert: TowlineTaskNotRunnable
+        expr: max(towline_stalls{kind="turn"}) > 0 or sum(increase(towline_overlooked_tasks_total[15m])) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A task's turn came, and it did not become runnable or no worker took it.
+          description: "`towline doctor` names those that still wait, and the workers' log those that rescue promoted."
       - alert: TowlineTasksFail
         expr: >
           sum(increase(towline_tasks_total{outcome=~"failed|timed_out"}[15m]))

@@ -1,5 +1,7 @@
 //! `towline doctor`: checks all that a pool needs, and gives the remedy for each fault.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::{
     apps::v1::ReplicaSet,
     authorization::v1::SelfSubjectAccessReview,
@@ -18,6 +20,7 @@ use crate::{
         report::lack_of_workers,
         text,
     },
+    stalls::Stall,
 };
 
 #[derive(Serialize)]
@@ -125,6 +128,9 @@ impl Session {
         {
             return;
         }
+        // A locked table must not keep the doctor from saying so.
+        let db = db.quick(1);
+        check_stalls(&db, checks).await;
         let workers = async {
             let workers = db.workers().await?;
             lack_of_workers(&workers).map_or(Ok(()), |lack| Err(anyhow::anyhow!(lack)))?;
@@ -155,6 +161,54 @@ impl Session {
             );
         }
     }
+}
+
+/// What the workers have found to be stuck, and what the database shows even when none is running.
+async fn check_stalls(db: &Db, checks: &mut Checks) {
+    let reported = Vec::from_iter(db.workers().await.into_iter().flatten().flat_map(|worker| worker.stalls));
+    for &kind in Stall::ALL {
+        let (name, when_well, remedy) = match kind {
+            Stall::Intake => (
+                "intake",
+                "no worker finds it stalled",
+                "remove the cause that is named; only workers may consume the task queue",
+            ),
+            Stall::Lock => (
+                "locks",
+                "nothing waits for an open transaction",
+                "have that session commit or roll back, or end it with pg_terminate_backend()",
+            ),
+            Stall::Turn => (
+                "turns",
+                "every task whose turn has come can run",
+                "a running worker promotes it once it isn't locked; an unknown type needs a newer worker",
+            ),
+        };
+        let find = async {
+            let mut causes =
+                BTreeSet::from_iter(reported.iter().filter_map(|line| kind.cause_in(line)).map(str::to_owned));
+            causes.extend(stalls_in_database(db, kind).await?);
+            anyhow::ensure!(causes.is_empty(), "{}", Vec::from_iter(causes).join("; "));
+            Ok(((), when_well.to_owned()))
+        };
+        checks.add(name, remedy, find.await);
+    }
+}
+
+async fn stalls_in_database(db: &Db, kind: Stall) -> db::Result<Vec<String>> {
+    /// As many as can be looked at well within the time limit of a quick statement.
+    const LINES: i32 = 10_000;
+    Ok(match kind {
+        Stall::Intake => Vec::new(),
+        Stall::Lock => {
+            let holders = db.lock_holders().await?;
+            holders.iter().map(|holder| format!("{holder} holds a lock that workers wait for")).collect()
+        }
+        Stall::Turn => match &db.overlooked(LINES).await?[..] {
+            [] => Vec::new(),
+            ids => vec![format!("these should be runnable, and are not: {}", text::list(ids))],
+        },
+    })
 }
 
 async fn permissions(cluster: &Cluster) -> anyhow::Result<()> {

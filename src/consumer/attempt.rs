@@ -24,6 +24,7 @@ use crate::{
         outcome::{Code, Outcome},
         task::{Target, Task},
     },
+    stalls::Stall,
     telemetry::{metrics::METRICS, traces},
 };
 
@@ -136,6 +137,7 @@ impl Consumer {
                 postponed("outage", format!("paused: {error}"), jittered(OUTAGE_PAUSE, 0, OUTAGE_PAUSE)).await
             }
             Err(Halt::Locked(holder)) => {
+                self.note_locked(&task.hold.id, holder.as_deref());
                 // The holder isn't seen every time, and a message that flips would be an event each time.
                 let earlier =
                     task.message.clone().filter(|message| holder.is_none() && message.starts_with(db::Error::LOCKED));
@@ -155,23 +157,26 @@ impl Consumer {
         };
         if !still_held {
             tracing::warn!("the lease is lost, so another worker has the task");
-            persist(|| self.context.db.forgive(&task.hold)).await;
+            self.persist(task, || self.context.db.forgive(&task.hold)).await;
         }
         if let Some(service_id) = task.service_id.clone().filter(|_| attempt.lease.may_write_late()) {
             let converge = Task::Converge(Target { service_id, tenant_id: None });
-            persist(|| self.context.db.enqueue(&converge, None, None)).await;
+            self.persist(task, || self.context.db.enqueue(&converge, None, None)).await;
         }
         self.context.outbox.notify_one();
     }
 
     async fn finish(&self, attempt: &Attempt<'_>, mut outcome: Outcome, began: Instant) -> bool {
         outcome.message = attempt.presentable(&outcome.message);
-        let Some(tickets) =
-            persist(|| self.context.db.finish(&attempt.task.hold, &outcome, &attempt.learned)).await.flatten()
+        let Some(tickets) = self
+            .persist(attempt.task, || self.context.db.finish(&attempt.task.hold, &outcome, &attempt.learned))
+            .await
+            .flatten()
         else {
             return false;
         };
         self.issue(tickets);
+        self.stalls.clear(Stall::Lock, format_args!("task {}", attempt.task.hold.id));
         METRICS.task_ended(&attempt.task.r#type, outcome.state.into(), began.elapsed());
         let code = outcome.code.map(tracing::field::display);
         match outcome.state.is_good() {
@@ -182,7 +187,7 @@ impl Consumer {
     }
 
     async fn postpone(self: &Arc<Self>, task: &Claimed, until: Postponement) -> bool {
-        if persist(|| self.context.db.postpone(&task.hold, &until)).await != Some(true) {
+        if self.persist(task, || self.context.db.postpone(&task.hold, &until)).await != Some(true) {
             return false;
         }
         if task.message.as_ref() != Some(&until.message) {
@@ -197,23 +202,28 @@ impl Consumer {
         }
         true
     }
-}
 
-/// Tries a statement through any outage or lock, and a few times more if it fails otherwise. When even
-/// that doesn't help, the lease lapses, and the task goes to another worker.
-async fn persist<T, F: Future<Output = db::Result<T>>>(statement: impl Fn() -> F) -> Option<T> {
-    let (mut backoff, mut failures) = (Backoff::default(), 0);
-    while failures < 5 {
-        match statement().await {
-            Ok(value) => return Some(value),
-            Err(error) if error.is_outage() => {}
-            Err(db::Error::Locked(_)) => {}
-            Err(error) => {
-                failures += 1;
-                tracing::error!("{error}");
+    /// Tries a statement through any outage or lock, and a few times more if it fails otherwise.
+    /// When even that doesn't help, the lease lapses, and the task goes to another worker.
+    async fn persist<T, F: Future<Output = db::Result<T>>>(
+        &self,
+        task: &Claimed,
+        statement: impl Fn() -> F,
+    ) -> Option<T> {
+        let mut backoff = Backoff::default();
+        let mut failures = 0;
+        while failures < 5 {
+            match statement().await {
+                Ok(value) => return Some(value),
+                Err(error) if error.is_outage() => {}
+                Err(db::Error::Locked(holder)) => self.note_locked(&task.hold.id, holder.as_deref()),
+                Err(error) => {
+                    failures += 1;
+                    tracing::error!("{error}");
+                }
             }
+            backoff.sleep().await;
         }
-        backoff.sleep().await;
+        None
     }
-    None
 }

@@ -2,11 +2,13 @@
 
 use std::{
     collections::HashMap,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use super::Consumer;
 use crate::{
+    controller::lease::Lease,
     db::{self, Db, workers::Presence},
     health::Need,
     telemetry::metrics::METRICS,
@@ -28,12 +30,11 @@ impl Consumer {
     /// Leases come first, so that after an outage a worker has renewed its own before it rescues any.
     async fn beat(&self, db: &Db) -> db::Result<()> {
         let leases = Vec::from_iter(self.leases().values().cloned());
-        if !leases.is_empty() {
-            let (held, asked_at) =
-                (Vec::from_iter(leases.iter().map(|lease| (lease.hold.clone(), lease.waited()))), Instant::now());
-            let mut orders: HashMap<_, _> = db.renew(&self.worker_id, &held).await?.into_iter().collect();
-            leases.iter().for_each(|lease| lease.renewed(asked_at, orders.remove(&lease.hold)));
+        let renewal = self.renew(db, &leases).await;
+        if renewal.as_ref().is_err_and(db::Error::is_outage) {
+            return renewal;
         }
+        // A worker whose renewals wait for a lock must still be able to say so.
         let mut missing = self.health().missing().lines();
         missing.retain(|line| !line.starts_with(&Need::Database.to_string()));
         db.announce_worker(&Presence {
@@ -41,7 +42,22 @@ impl Consumer {
             capacity: self.limits.max_tasks.into(),
             running: leases.len(),
             missing,
+            stalls: self.stalls.lines(),
         })
-        .await
+        .await?;
+        renewal
+    }
+
+    async fn renew(&self, db: &Db, leases: &[Arc<Lease>]) -> db::Result<()> {
+        if leases.is_empty() {
+            return Ok(());
+        }
+        let held = Vec::from_iter(leases.iter().map(|lease| (lease.hold.clone(), lease.waited())));
+        let asked_at = Instant::now();
+        let mut orders: HashMap<_, _> = db.renew(&self.worker_id, &held).await?.into_iter().collect();
+        for lease in leases {
+            lease.renewed(asked_at, orders.remove(&lease.hold));
+        }
+        Ok(())
     }
 }

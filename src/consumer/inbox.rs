@@ -44,13 +44,11 @@ impl Consumer {
             }
         };
         let collect = async {
-            let mut recorder = Recorder::new(self);
+            let mut recorder = Recorder::new(self, "intake from the inbox");
             loop {
                 self.health().until(|missing| !missing.has(&Need::Database)).await;
-                if let Err(error) = self.empty_inbox(&mut recorder).await
-                    && !error.is_outage()
-                {
-                    tracing::error!("the inbox can't be read: {error}");
+                if let Err(error) = self.empty_inbox(&mut recorder).await {
+                    recorder.note_failure(&error);
                 }
                 _ = tokio::time::timeout(POLL_INTERVAL, mail.notified()).await;
             }
@@ -61,7 +59,7 @@ impl Consumer {
     /// When another worker is found to be at it too, this one leaves the rest to that.
     async fn empty_inbox(&self, recorder: &mut Recorder<'_>) -> db::Result<()> {
         while self.quick_db.has_inbox_rows().await? {
-            let mut arrivals = self.context.db.read_inbox().await?;
+            let mut arrivals = recorder.watch("read a batch", self.context.db.read_inbox()).await?;
             while !arrivals.is_empty() {
                 let Some(recorded) = recorder.record_some(&mut arrivals, &Inbox).await? else { return Ok(()) };
                 arrivals.drain(..recorded.taken);

@@ -28,11 +28,12 @@ enum Error {
 impl Consumer {
     pub(super) async fn run_intake(&self) {
         let mut backoff = Backoff::default();
+        let mut recorder = Recorder::new(self, "intake from the queue");
         while let Some(subscribed) = self.draining.run_until_cancelled(self.subscribe()).await {
             let result = match subscribed {
                 Ok(mut subscription) => {
                     self.health().report(Need::Broker, Ok::<(), Error>(()));
-                    let result = self.take_in(&mut subscription, &mut backoff).await;
+                    let result = self.take_in(&mut subscription, &mut recorder, &mut backoff).await;
                     subscription.close().await;
                     result
                 }
@@ -40,8 +41,7 @@ impl Consumer {
             };
             match result {
                 Ok(()) | Err(Error::Deposed) => {}
-                Err(Error::Database(error)) if error.is_outage() => {}
-                Err(Error::Database(error)) => tracing::error!("intake failed: {error}"),
+                Err(Error::Database(error)) => recorder.note_failure(&error),
                 Err(Error::Broker(error)) => self.health().report(Need::Broker, Err(error)),
             }
             self.draining.run_until_cancelled(backoff.sleep()).await;
@@ -55,8 +55,12 @@ impl Consumer {
         Ok(Subscription::open(&self.broker, predecessor).await?)
     }
 
-    async fn take_in(&self, subscription: &mut Subscription, backoff: &mut Backoff) -> Result<(), Error> {
-        let mut recorder = Recorder::new(self);
+    async fn take_in(
+        &self,
+        subscription: &mut Subscription,
+        recorder: &mut Recorder<'_>,
+        backoff: &mut Backoff,
+    ) -> Result<(), Error> {
         loop {
             let mut batch = tokio::select! {
                 biased;
@@ -67,7 +71,8 @@ impl Consumer {
             let mut arrivals: Vec<Arrival> = batch.iter().map(arrival).collect();
             while !arrivals.is_empty() {
                 let recorded = recorder.record_some(&mut arrivals, subscription).await?.ok_or(Error::Deposed)?;
-                self.bury(&recorded.refused, &batch, &arrivals).await?;
+                let bury = self.bury(&recorded.refused, &batch, &arrivals);
+                recorder.watch("put bad messages into the dead queue", bury).await?;
                 arrivals.drain(..recorded.taken);
                 subscription.acknowledge(batch.drain(..recorded.taken).collect()).await?;
             }

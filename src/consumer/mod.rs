@@ -15,6 +15,7 @@ mod relay;
 mod rescue;
 mod subscription;
 mod tickets;
+mod watchdog;
 
 use std::{
     collections::HashMap,
@@ -31,6 +32,7 @@ use crate::{
     controller::{Context, lease::Lease},
     db::{Db, ledger::Hold},
     health::Health,
+    stalls::Stalls,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +53,7 @@ pub struct Consumer {
     slots: Arc<Semaphore>,
     leases: Mutex<HashMap<Hold, Arc<Lease>>>,
     attempts: TaskTracker,
+    stalls: Stalls,
     /// Asks for a round of rescue before the next is due.
     rescue_now: Notify,
     draining: CancellationToken,
@@ -77,6 +80,7 @@ impl Consumer {
             slots,
             leases,
             attempts,
+            stalls: Stalls::default(),
             rescue_now,
             draining,
         })
@@ -89,7 +93,7 @@ impl Consumer {
                 self.run_intake(),
                 self.run_gate(),
                 self.draining.run_until_cancelled(async {
-                    tokio::join!(self.run_rescue(), self.run_inbox(), self.run_expiry())
+                    tokio::join!(self.run_rescue(), self.run_inbox(), self.run_expiry(), self.run_watchdog())
                 }),
                 async {
                     self.draining.cancelled().await;

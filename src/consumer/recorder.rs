@@ -1,6 +1,8 @@
 //! Gets arrivals into the ledger, whichever way they came. A batch that fails is split, so that
 //! one message which can't be recorded is rejected alone, and holds up none behind it.
 
+use std::time::Duration;
+
 use super::Consumer;
 use crate::{
     db::{
@@ -9,22 +11,51 @@ use crate::{
     },
     health::Backoff,
     model::text,
+    stalls::Stall,
 };
 
 /// A failed batch is cut to this share, which comes down to one message in three steps.
 const SPLIT: usize = 8;
 /// A group that runs out of time this often is too large, and not just unlucky.
 const SLOW_TRIES: u32 = 3;
+/// Twice what the largest group takes.
+const STEP_PATIENCE: Duration = Duration::from_secs(6);
 
 pub(super) struct Recorder<'a> {
     consumer: &'a Consumer,
+    /// What a stall is said of.
+    name: &'static str,
     /// How many arrivals the next try takes at most.
     portion: usize,
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(consumer: &'a Consumer) -> Self {
-        Self { consumer, portion: BATCH_MESSAGES }
+    pub fn new(consumer: &'a Consumer, name: &'static str) -> Self {
+        Self { consumer, name, portion: BATCH_MESSAGES }
+    }
+
+    /// Says why this intake gets nowhere. An outage is reported as that, and not as a stall.
+    pub fn note_failure(&self, error: &db::Error) {
+        let stalls = &self.consumer.stalls;
+        match error {
+            _ if error.is_outage() => {}
+            db::Error::Locked(None) => _ = stalls.prolong(Stall::Intake, self.name),
+            db::Error::Locked(_) => stalls.note(Stall::Intake, self.name, format_args!("is {error}")),
+            _ => stalls.note(Stall::Intake, self.name, format_args!("fails: {error}")),
+        }
+    }
+
+    /// Runs one step of this intake, and notes a stall for as long as that takes too long.
+    pub async fn watch<T>(&self, doing: &str, step: impl Future<Output = T>) -> T {
+        let mut step = std::pin::pin!(step);
+        loop {
+            if let Ok(result) = tokio::time::timeout(STEP_PATIENCE, &mut step).await {
+                return result;
+            }
+            if !self.consumer.stalls.prolong(Stall::Intake, self.name) {
+                self.consumer.stalls.note(Stall::Intake, self.name, format_args!("is taking long to {doing}"));
+            }
+        }
     }
 
     /// Records some of the arrivals, from the first on, and at least that one. `None` means that
@@ -39,7 +70,8 @@ impl<'a> Recorder<'a> {
         let mut slow_tries = 0;
         loop {
             let count = self.portion.min(arrivals.len());
-            let error = match self.consumer.context.db.record(&mut arrivals[..count], source).await {
+            let record = self.consumer.context.db.record(&mut arrivals[..count], source);
+            let error = match self.watch("record a batch", record).await {
                 Ok(Some(recorded)) => return Ok(Some(self.pass_on(recorded))),
                 Ok(None) => return Ok(None),
                 Err(error) if self.consumer.draining.is_cancelled() => return Err(error),
@@ -63,13 +95,17 @@ impl<'a> Recorder<'a> {
                         only.message.task = Err(reason);
                     }
                 }
-                (db::Error::Locked(_) | db::Error::TooSlow(_), _) => backoff.sleep().await,
+                (db::Error::Locked(_) | db::Error::TooSlow(_), _) => {
+                    self.note_failure(&error);
+                    backoff.sleep().await;
+                }
                 _ => return Err(error),
             }
         }
     }
 
     fn pass_on(&mut self, mut recorded: Recorded) -> Recorded {
+        self.consumer.stalls.clear(Stall::Intake, self.name);
         self.portion = (2 * self.portion).min(BATCH_MESSAGES);
         self.consumer.issue(std::mem::take(&mut recorded.tickets));
         if !recorded.refused.is_empty() {

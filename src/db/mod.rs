@@ -15,6 +15,7 @@ pub mod reports;
 pub mod schema;
 pub mod services;
 pub mod snapshot;
+pub mod stalls;
 pub mod workers;
 
 use std::{sync::Arc, time::Duration};

@@ -10,20 +10,23 @@ pub struct Presence<'a> {
     pub capacity: usize,
     pub running: usize,
     pub missing: Vec<String>,
+    pub stalls: Vec<String>,
 }
 
 impl Db {
     /// Also fails when a newer Towline has migrated the database beyond this one.
     pub async fn announce_worker(&self, worker: &Presence<'_>) -> Result<()> {
         let upsert = sqlx::query_scalar!(
-            r#"insert into towline.workers (id, version, capacity, running, missing) select $1, $2, $3, $4, $5 from towline.skip_flush()
-               on conflict (id) do update set running = excluded.running, missing = excluded.missing, seen_at = now()
+            r#"insert into towline.workers (id, version, capacity, running, missing, stalls)
+               select $1, $2, $3, $4, $5, $6 from towline.skip_flush()
+               on conflict (id) do update set running = excluded.running, missing = excluded.missing, stalls = excluded.stalls, seen_at = now()
                returning (select oldest_schema from towline.pool) as "oldest!""#,
             worker.id,
             env!("CARGO_PKG_VERSION"),
             worker.capacity as i32,
             worker.running as i32,
-            &worker.missing
+            &worker.missing,
+            &worker.stalls
         );
         schema::check_oldest(self.run(async |db| upsert.fetch_one(db).await).await?)
     }

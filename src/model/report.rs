@@ -204,6 +204,8 @@ pub struct Worker {
     pub running: i32,
     /// What it lacks to be ready.
     pub missing: Vec<String>,
+    /// What it has found to be stuck. Each line begins with `intake: `, `lock: ` or `turn: `.
+    pub stalls: Vec<String>,
     pub roles: Vec<String>,
     pub started_at: Time,
 }

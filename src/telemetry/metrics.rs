@@ -1,6 +1,6 @@
 //! Prometheus metrics. No label holds an id or any other text of a user's.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{fmt::Display, sync::LazyLock, time::Duration};
 
 use prometheus_client::{
     metrics::{
@@ -30,7 +30,9 @@ pub struct Metrics {
     mirror_depth: Family<Labels, Gauge>,
     leader: Family<Labels, Gauge>,
     backlog: Family<Labels, Gauge>,
+    stalls: Family<Labels, Gauge>,
     pub dead_letters: Counter,
+    pub overlooked_tasks: Counter,
     pub slots: Gauge,
     pub slots_in_use: Gauge,
     pub ready: Gauge,
@@ -66,6 +68,12 @@ impl Metrics {
             mirror_depth: add(r, "mirror_queue_depth", "Objects that wait to be written to a sink"),
             leader: add(r, "leader", "1 on the worker that holds a role"),
             backlog: add(r, "backlog", "Unfinished tasks of the whole pool, by state"),
+            stalls: add(r, "stalls", "What this worker finds to be stuck, by kind"),
+            overlooked_tasks: add(
+                r,
+                "overlooked_tasks",
+                "Tasks that should have been runnable, and that rescue promoted",
+            ),
             dead_letters: add(r, "dead_letters", "Messages sent to the dead queue"),
             slots: add(r, "slots", "Tasks that this worker may run at once"),
             slots_in_use: add(r, "slots_in_use", "Tasks that this worker is running"),
@@ -116,6 +124,10 @@ impl Metrics {
 
     pub fn backlog(&self, state: &str, tasks: i64) {
         self.backlog.get_or_create(&vec![("state", state.into())]).set(tasks);
+    }
+
+    pub fn stalls(&self, kind: impl Display, count: usize) {
+        self.stalls.get_or_create(&vec![("kind", kind.to_string())]).set(count as i64);
     }
 
     /// In the OpenMetrics text format.

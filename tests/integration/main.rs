@@ -26,6 +26,7 @@ mod pool;
 mod publishers;
 mod releases;
 mod routes;
+mod stalls;
 mod support;
 mod third_party;
 mod upgrading;

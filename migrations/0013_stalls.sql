@@ -1,0 +1,108 @@
+-- Whatever stops work is found and named.
+
+alter table towline.workers add stalls text[] not null default '{}';
+comment on column towline.workers.stalls is 'What the worker has found to be stuck: a kind, a colon, and the cause.';
+
+-- Null for a transaction that is known to be young. Others' ages are hidden from most roles.
+create function towline.describe_lasting(session integer) returns text language sql stable return case
+    when not exists (select from pg_stat_activity where pid = session and xact_start > now() - interval '5 s')
+    then towline.describe_session(session) end;
+
+-- The sessions that Towline's own statements have been waiting for.
+create function towline.lock_holders() returns text[] language sql return array(
+    select distinct description from pg_stat_activity waiting, towline.blocking_session(waiting.pid) holder,
+                                     towline.describe_lasting(holder) description
+    where datname = current_database() and application_name = current_setting('application_name')
+      and wait_event_type = 'Lock' and query_start < now() - interval '500 ms' and holder is not null and description is not null);
+
+-- The session that has locked a task's row for a while, if one alone has.
+create function towline.task_holder(task_id text) returns text
+language plpgsql set enable_seqscan = off set jit = off as $$
+begin
+    return (select towline.describe_lasting(coalesce(pid, 0)) from pg_locks
+            where locktype = 'transactionid' and granted and transactionid = (select xmax from towline.tasks where id = task_id)
+            limit 1);
+end $$;
+
+-- A few of the tasks that have been there to claim for a while, each with the session that keeps
+-- workers from it, if any. It reads them all, so it is for when a claim has just found nothing.
+create function towline.unclaimed(most integer) returns table (id text, type text, holder text)
+language plpgsql set enable_seqscan = off set jit = off as $$
+begin
+    return query
+    select t.id::text collate "default", t.type, towline.task_holder(t.id) from (
+        (select r.id, r.type from towline.tasks r where state = 'running' and lease_until < now() limit most)
+        union all
+        (select q.id, q.type from towline.tasks q where state = 'queued' and runnable_at < now() - interval '5 s' limit most)) t;
+end $$;
+
+-- Tasks whose turn has come, and which nobody has made runnable. It looks at the heads of up to
+-- `most` services' lines and as many other tasks, after the given ones, and says where it got to.
+create function towline.overlooked(inout last_service text, inout last_seq bigint, most integer, out ids text[])
+language plpgsql stable set enable_seqscan = off set enable_sort = off set jit = off as $$
+declare
+    task towline.tasks;
+    seen integer := 0;
+begin
+    ids := '{}';
+    for line in 1 .. most loop
+        select * into task from towline.tasks
+        where finished_at is null and service_id > last_service order by service_id, seq limit 1;
+        last_service := coalesce(task.service_id, '');
+        exit when not found;
+        if task.state = 'queued' and task.runnable_at is null and towline.obstacle(task) is null then
+            ids := array_append(ids, task.id);
+        end if;
+    end loop;
+
+    for task in select * from towline.tasks
+                where finished_at is null and service_id is null and seq > last_seq order by service_id, seq limit most
+    loop
+        seen := seen + 1;
+        last_seq := task.seq;
+        if task.state = 'queued' and task.runnable_at is null and towline.obstacle(task) is null then
+            ids := array_append(ids, task.id);
+        end if;
+    end loop;
+    if seen < most then
+        last_seq := 0;
+    end if;
+end $$;
+
+create table towline.rescue (
+    only_row boolean primary key default true check (only_row),
+    due_at timestamptz not null default now(),
+    last_service text collate "C" not null default '',
+    last_seq bigint not null default 0
+);
+insert into towline.rescue default values;
+comment on table towline.rescue is 'When the pool next looks for overlooked tasks, and where in the lines it goes on.';
+
+-- If the pool's next look is due, promotes the overlooked tasks of the next stretch of lines. It
+-- returns each of them, with its ticket, or with the session whose lock keeps it from being promoted.
+create function towline.promote_overlooked(pause interval, most integer) returns table (id text, ticket jsonb, holder text)
+language plpgsql set enable_seqscan = off set jit = off as $$
+declare
+    place towline.rescue;
+    look record;
+    tickets jsonb;
+begin
+    -- The second test is for a clock that has been set back.
+    select * into place from towline.rescue where due_at <= now() or due_at > now() + 2 * pause for update skip locked;
+    if not found then
+        return;
+    end if;
+    perform towline.skip_flush();
+    select * into look from towline.overlooked(place.last_service, place.last_seq, most);
+    update towline.rescue set due_at = now() + pause, last_service = look.last_service, last_seq = look.last_seq;
+    if look.ids = '{}' then
+        return;
+    end if;
+
+    tickets := towline.promote_locked(array(
+        select t.id from towline.tasks t where t.id = any(look.ids) and state = 'queued' and runnable_at is null
+        for no key update skip locked));
+    return query
+    select overlooked.id, issued.value, case when issued.value is null then towline.task_holder(overlooked.id) end
+    from unnest(look.ids) overlooked (id) left join jsonb_array_elements(tickets) issued on issued.value ->> 'id' = overlooked.id;
+end $$;

@@ -1,0 +1,59 @@
+//! Looks for what is stuck without any statement of this worker's having failed.
+
+use std::time::{Duration, Instant};
+
+use super::Consumer;
+use crate::{broker::Queue, health::Need, stalls::Stall, telemetry::metrics::METRICS};
+
+const INTERVAL: Duration = Duration::from_secs(2);
+/// Longer than a batch may take, and than the broker takes to replace a silent consumer.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(11);
+
+impl Consumer {
+    pub(super) async fn run_watchdog(&self) {
+        tokio::join!(self.watch_locks(), self.watch_queue());
+    }
+
+    async fn watch_locks(&self) {
+        loop {
+            for holder in self.context.db.lock_holders().await.unwrap_or_default() {
+                self.stalls.note(Stall::Lock, holder, "holds a lock that workers wait for");
+            }
+            for &kind in Stall::ALL {
+                METRICS.stalls(kind, self.stalls.count(kind));
+            }
+            tokio::time::sleep(INTERVAL).await;
+        }
+    }
+
+    /// The active consumer may be a stranger, or a worker that can't tell that it is stuck.
+    async fn watch_queue(&self) {
+        let mut last_progress = Instant::now();
+        let mut waited_before = 0;
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            let waiting = self.waiting_messages().await;
+            // An older worker records without saying so, but then the queue shrinks.
+            if waiting == 0 || waiting < waited_before {
+                last_progress = Instant::now();
+            }
+            waited_before = waiting;
+            if last_progress.elapsed() >= QUEUE_PATIENCE
+                && self.quick_db.queue_intake_idle().await.is_ok_and(|idle| idle >= QUEUE_PATIENCE)
+            {
+                self.stalls.note(
+                    Stall::Intake,
+                    "the task queue",
+                    "has messages, and its active consumer takes none in",
+                );
+            }
+        }
+    }
+
+    /// None count during an outage, which is reported as that.
+    async fn waiting_messages(&self) -> u32 {
+        let is_out = [Need::Database, Need::Broker].iter().any(|need| self.health().missing().has(need));
+        let Some(link) = self.publisher.link().filter(|_| !is_out) else { return 0 };
+        link.inspect(Queue::Tasks).await.map_or(0, |(messages, _)| messages)
+    }
+}
