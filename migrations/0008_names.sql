@@ -54,6 +54,8 @@ begin
     end if;
     return new;
 end $$;
+-- Or any role could run it from a trigger of its own. Ours fires without this right.
+revoke execute on function towline.check_tenant from public;
 
 create or replace function towline.check_service() returns trigger language plpgsql as $$
 begin

@@ -151,6 +151,8 @@ begin
 end $$;
 create constraint trigger carry_out_cancellation after insert on towline.cancellations
     deferrable initially deferred for each row execute function towline.carry_out_cancellation();
+-- Or any role could run it from a trigger of its own. Ours fires without this right.
+revoke execute on function towline.carry_out_cancellation from public;
 
 -- Naming who is in the way.
 

@@ -177,10 +177,8 @@ begin
     return case when obstacle is not null and towline.interrupter(task) is null then obstacle end;
 end $$;
 
--- A task that this one has to wait for, or null when its turn has come. It runs with its owner's
--- rights, because a platform's role may have no grant on the newer tables.
-create or replace function towline.blocker(task towline.tasks) returns text
-language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+-- A task that this one has to wait for, or null when its turn has come.
+create or replace function towline.blocker(task towline.tasks) returns text language plpgsql stable as $$
 begin
     return towline.behind_gates(towline.obstacle(task));
 end $$;

@@ -109,7 +109,13 @@ async fn only_a_role_that_may_update_tasks_can_cancel() {
              insert into towline.tasks (id, type, scope, service_id, body, digest) values ('t', 'start', 'service', 'a', '{}', '')",
         )
         .await;
-    for attempt in ["select towline.cancel('t')", "insert into towline.cancellations (task_id) values ('t')"] {
+    let attempts = [
+        "select towline.cancel('t')",
+        "insert into towline.cancellations (task_id) values ('t')",
+        "create temp table own (id bigint, task_id text);
+         create trigger own after insert on own for each row execute function towline.carry_out_cancellation()",
+    ];
+    for attempt in attempts {
         world.try_sql(&format!("set local role NAME; {attempt}")).await.unwrap_err();
     }
     world.task("t").await.unwrap().is("queued");

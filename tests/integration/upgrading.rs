@@ -225,3 +225,22 @@ async fn a_migration_that_waits_for_a_platforms_transaction_lets_tasks_go_on() {
     open.commit().await;
     current.until_ready().await;
 }
+
+#[tokio::test]
+async fn a_role_that_could_run_the_release_can_run_the_current_version() {
+    let mut world = World::released().await;
+    world
+        .sql(
+            "create role NAME login password 'secret'; grant usage on schema towline to NAME;
+             grant select, insert, update, delete on all tables in schema towline to NAME",
+        )
+        .await;
+    world.program = CURRENT_PROGRAM.into();
+    world.cli("migrate").await.ok();
+    world.env.insert("DATABASE_URL".into(), format!("postgres://{0}:secret@127.0.0.1/{0}", world.name));
+    world.worker(&[]).await;
+    let file = world.file(&format!("{{id: web, {WEB}, replicas: 0, http_rules: [{{domain: NAME.test}}]}}"));
+    world.cli_with("deploy -f -", &[], file.as_bytes()).await.ok();
+    until_equal(async || world.cli("doctor").await.code, 0).await;
+    world.cli(&format!("delete --tenant {} --wait", world.name)).await.ok();
+}
