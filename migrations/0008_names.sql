@@ -25,9 +25,9 @@ comment on column towline.used_namespaces.is_being_cleared is 'A delete_tenant h
 insert into towline.used_namespaces (namespace, tenant_id)
 select distinct on (namespace) namespace, tenant_id from towline.service_states where namespace is not null;
 insert into towline.used_namespaces (namespace, tenant_id) select namespace, id from towline.tenants on conflict do nothing;
-update towline.used_namespaces set has_pull_secret = true where (tenant_id, 'apply') in (
-    select distinct on (tenant_id) tenant_id, body ->> 'action' from towline.tasks
-    where type = 'apply_registry_auth_secret' and state = 'succeeded' order by tenant_id, seq desc);
+-- Only the ledger can tell of a pull secret here. One that has gone since is found out by the next registry task.
+update towline.used_namespaces set has_pull_secret = true where tenant_id in (
+    select tenant_id from towline.tasks where type = 'apply_registry_auth_secret' and body ->> 'action' = 'apply');
 
 alter table towline.service_states add cleared_at timestamptz not null default now();
 create index on towline.service_states (cleared_at) where namespace is null;

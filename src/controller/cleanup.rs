@@ -112,7 +112,7 @@ impl Attempt<'_> {
         let Some(tenant) = clean_up.tenant.as_ref().or(self.service.state().tenant_id.as_ref()) else {
             return Ok(false);
         };
-        Ok(self.context.db.namespace(tenant).await?.is_none())
+        Ok(!self.context.db.has_namespace_on_record(tenant).await?)
     }
 
     async fn own_namespaces(&self, tenant: Option<&Id>, sightings: &BTreeSet<Sighting>) -> Step<BTreeSet<String>> {

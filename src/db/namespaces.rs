@@ -24,6 +24,15 @@ impl Db {
         self.run(async |db| namespaces.fetch_one(db).await).await
     }
 
+    pub async fn has_namespace_on_record(&self, tenant: &str) -> Result<bool> {
+        let recorded = sqlx::query_scalar!(
+            r#"select exists (select from towline.used_namespaces where tenant_id = $1)
+                   or exists (select from towline.tenants where id = $1) as "recorded!""#,
+            tenant
+        );
+        self.run(async |db| recorded.fetch_one(db).await).await
+    }
+
     /// By service. One of which nothing is recorded is left out.
     pub async fn placements(&self, services: &[&str]) -> Result<HashMap<String, Placement>> {
         let placements = sqlx::query!(

@@ -10,7 +10,8 @@ pub async fn run(attempt: &mut Attempt<'_>) -> Step<Outcome> {
     let (state, success) = (attempt.service.state(), Outcome::succeeded("put back as it is recorded"));
     match state.release().cloned() {
         _ if !attempt.service.has_state() => Ok(Outcome::skipped("nothing is recorded about the service")),
-        _ if state.collected => attempt.clean_up(None).await,
+        // A clean-up that didn't succeed may have been cancelled to save the data, so this spares claims.
+        _ if state.collected && state.namespace.is_none() => attempt.clean_up(None).await,
         Some(release) if state.open => {
             attempt
                 .change(Proposal {

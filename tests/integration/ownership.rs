@@ -125,6 +125,21 @@ async fn names_stay_taken_until_their_clean_up_has_succeeded() {
 }
 
 #[tokio::test]
+async fn converge_spares_the_data_of_a_cancelled_clean_up() {
+    let world = World::with(&format!("{{id: web, {IDLE}, volumes: [{{name: v, path: /v}}]}}")).await;
+    world.run("start", "web").await.is("succeeded");
+    world.set_undeletable("deployments", "web", true).await;
+    let gc = world.send("service_gc", "web").await;
+    world.progress(&gc, "waiting for these to go").await;
+    world.cli(&format!("cancel {gc}")).await.ok();
+    world.outcome(&gc).await.is("cancelled");
+    world.set_undeletable("deployments", "web", false).await;
+
+    world.run("converge", "web").await;
+    assert_eq!(world.inventory("web").await, ["persistentvolumeclaims"]);
+}
+
+#[tokio::test]
 async fn a_pull_secret_keeps_its_namespace_taken() {
     let world = world_with_a_rival().await;
     let credentials = json!({"tenant_id": world.name, "domain": "r.test", "username": "u", "password": "p"});
