@@ -3,6 +3,7 @@
 -- Without statistics the planner can't tell two partial indexes apart, and may walk a whole line
 -- for one row. So each query here has one index that gives its order, and sorting is off. The
 -- indexes of special tasks say `state in (…)` for "unfinished", which the general ones can't serve.
+-- A condition in `(…) is true` or `is false` can use no index, which leaves the primary key.
 
 drop index towline.tasks_barriers, towline.tasks_interrupting, towline.tasks_upgrading, towline.tasks_runnable;
 create index tasks_barriers on towline.tasks (tenant_id, seq) where state in ('queued', 'running') and scope = 'tenant';
@@ -50,10 +51,16 @@ begin
     return reached;
 end $$;
 
+-- Two members could otherwise reach the same gates in opposite orders, and deadlock.
+create function towline.lock_gates(group_task text) returns void language plpgsql set lock_timeout = '500ms' as $$
+begin
+    perform pg_advisory_xact_lock(hashtext('towline.gates'), hashtext(group_task));
+end $$;
+
 -- Opens the gates that waited only for a member which has just ended, and returns the tasks that
 -- waited for them. Those get a gate's culprit as a prerequisite of their own.
 create function towline.pass_gates(task towline.tasks) returns text[]
-language plpgsql set enable_seqscan = off set jit = off set lock_timeout = 0 as $$
+language plpgsql set enable_seqscan = off set jit = off as $$
 declare
     passed towline.gates[] := array[(task.id, 0, case when task.state not in ('succeeded', 'skipped') then task.id end)::towline.gates];
     position integer := 0;
@@ -65,8 +72,7 @@ begin
     if not exists (select from towline.gate_waits where awaited_id = task.id) then
         return freed;
     end if;
-    -- Two members could otherwise reach the same gates in opposite orders, and deadlock.
-    perform pg_advisory_xact_lock(hashtext('towline.gates'), hashtext(task.group_id));
+    perform towline.lock_gates(task.group_id);
     while position < cardinality(passed) loop
         position := position + 1;
         awaited := passed[position];
@@ -149,7 +155,7 @@ begin
 end $$;
 
 -- A task or gate that this task has to wait for, or null when its turn has come.
-create function towline.obstacle(task towline.tasks) returns text
+create function towline.blocking_task_or_gate(task towline.tasks) returns text
 language plpgsql stable set enable_seqscan = off set enable_sort = off set jit = off as $$
 declare
     obstacle text;
@@ -160,6 +166,7 @@ begin
         obstacle := (select id from towline.tasks
                      where tenant_id = task.tenant_id and finished_at is null and seq < task.seq order by seq limit 1);
     else
+        -- In the group's index the unfinished members come last.
         obstacle := (select id from (select id, finished_at from towline.tasks where group_id = task.id
                                      order by (finished_at is null) desc limit 1) member where finished_at is null);
     end if;
@@ -170,6 +177,7 @@ begin
         return obstacle;
     end if;
 
+    -- With `pending = true` the primary key would do as well, and walk past all that have ended.
     obstacle := coalesce(
         (select prerequisite_id from towline.task_prerequisites p where task_id = task.id and pending >= true
             and (select finished_at is null from towline.tasks where id = p.prerequisite_id) order by pending limit 1),
@@ -180,7 +188,7 @@ end $$;
 -- A task that this one has to wait for, or null when its turn has come.
 create or replace function towline.blocker(task towline.tasks) returns text language plpgsql stable as $$
 begin
-    return towline.behind_gates(towline.obstacle(task));
+    return towline.behind_gates(towline.blocking_task_or_gate(task));
 end $$;
 
 -- Makes runnable those of the given tasks whose turn has come, and returns a ticket for each. The
@@ -193,7 +201,7 @@ declare
     tickets jsonb[] := '{}';
 begin
     for task in select * from towline.tasks where id = any(ids) loop
-        continue when towline.obstacle(task) is not null;
+        continue when towline.blocking_task_or_gate(task) is not null;
         ready := array_append(ready, task.id);
         tickets := array_append(tickets, jsonb_build_object('id', task.id, 'traceparent', task.traceparent));
         -- A member that is let through early must find that it still waits, also on a worker that knows no gates.
@@ -244,7 +252,7 @@ begin
 end $$;
 
 -- The tasks that stood right behind one which has just ended.
-create or replace function towline.make_way(task towline.tasks) returns text[]
+create function towline.make_way(task towline.tasks) returns text[]
 language plpgsql set enable_seqscan = off set enable_sort = off set jit = off as $$
 declare
     waiters text[];
@@ -259,6 +267,28 @@ begin
     end if;
     return waiters || array[
         towline.head_of_line(task.service_id), task.group_id, (select id from towline.next_barrier(task.tenant_id, 0))];
+end $$;
+
+-- Ends a task, and returns those whose turn may have come.
+create function towline.end_task(task_id text, outcome jsonb) returns text[]
+language plpgsql set enable_seqscan = off set jit = off as $$
+declare
+    task towline.tasks;
+begin
+    update towline.tasks set
+        state = outcome ->> 'state', code = outcome ->> 'code', message = outcome ->> 'message',
+        release = coalesce((outcome ->> 'release')::integer, release), rolled_back_to = (outcome ->> 'rolled_back_to')::integer,
+        finished_at = clock_timestamp(), password = null, decision = null, lease_until = null
+    where id = end_task.task_id returning * into task;
+    perform towline.announce(task);
+    return towline.make_way(task);
+end $$;
+
+-- Records the outcome of a task, and returns tickets for those that waited for it. The caller
+-- holds the order lock.
+create or replace function towline.conclude(task_id text, outcome jsonb) returns jsonb language plpgsql as $$
+begin
+    return towline.promote(towline.end_task(task_id, outcome));
 end $$;
 
 -- Called by intake, under the order lock, for the tasks that it has just added.
@@ -363,3 +393,68 @@ begin
     into renewed from towline.tasks t where t.id = any(ids) and t.worker_id = worker and t.state = 'running';
     return renewed;
 end $$;
+
+-- Cancelling.
+
+create table towline.cancellations (
+    id bigint primary key generated always as identity,
+    task_id text not null,
+    constraint cancelling_needs_the_right_to_update_tasks check (has_table_privilege('towline.tasks', 'update'))
+);
+comment on table towline.cancellations is 'What towline.cancel() has asked for, until its transaction commits.';
+-- The constraint decides who may, so that a role which could cancel before needs no new grant.
+grant insert on towline.cancellations to public;
+
+-- A queued task ends; a running one is asked to. It happens as the caller's transaction commits,
+-- and until then nothing is locked. Returns how many unfinished tasks it concerns.
+create or replace function towline.cancel(task_id text) returns integer
+language plpgsql set enable_seqscan = off set jit = off as $$
+declare
+    reached integer;
+begin
+    if not has_table_privilege('towline.tasks', 'update') then
+        raise insufficient_privilege using message = 'permission denied for table tasks';
+    end if;
+    select count(*) filter (where finished_at is null) into reached
+    from towline.tasks where id = cancel.task_id or group_id = cancel.task_id;
+    if reached > 0 then
+        set constraints towline.carry_out_cancellation deferred;
+        insert into towline.cancellations (task_id) values (cancel.task_id);
+    end if;
+    return reached;
+end $$;
+
+-- It doesn't take the order lock, because the caller may yet hold its transaction open: by `set
+-- constraints`, or by preparing it. Rescue promotes a task that a race with intake leaves behind.
+create function towline.carry_out_cancellation() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp
+set enable_seqscan = off set jit = off as $$
+declare
+    task record;
+    successor text;
+    candidates text[] := '{}';
+begin
+    for task in select id, state, scope, decision is not null as has_decided from towline.tasks
+                where (id = new.task_id or group_id = new.task_id) and state in ('queued', 'running')
+                order by seq desc for no key update
+    loop
+        if task.state = 'running' or task.scope = 'group' then
+            update towline.tasks set cancel_requested = true where id = task.id;
+            continue;
+        end if;
+        foreach successor in array towline.end_task(task.id, jsonb_build_object(
+            'state', 'cancelled', 'code', 'cancelled', 'message',
+            case when task.has_decided then 'cancelled midway; what it had changed stays'
+                 else 'cancelled before it changed anything' end))
+        loop
+            candidates := array_append(candidates, successor);
+        end loop;
+    end loop;
+    perform towline.promote(candidates);
+    delete from towline.cancellations where id = new.id;
+    return null;
+end $$;
+create constraint trigger carry_out_cancellation after insert on towline.cancellations
+    deferrable initially deferred for each row execute function towline.carry_out_cancellation();
+-- Or any role could run it from a trigger of its own. Ours fires without this right.
+revoke execute on function towline.carry_out_cancellation from public;

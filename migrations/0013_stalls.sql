@@ -50,7 +50,7 @@ begin
         where finished_at is null and service_id > last_service order by service_id, seq limit 1;
         last_service := coalesce(task.service_id, '');
         exit when not found;
-        if task.state = 'queued' and task.runnable_at is null and towline.obstacle(task) is null then
+        if task.state = 'queued' and task.runnable_at is null and towline.blocking_task_or_gate(task) is null then
             ids := array_append(ids, task.id);
         end if;
     end loop;
@@ -60,7 +60,7 @@ begin
     loop
         seen := seen + 1;
         last_seq := task.seq;
-        if task.state = 'queued' and task.runnable_at is null and towline.obstacle(task) is null then
+        if task.state = 'queued' and task.runnable_at is null and towline.blocking_task_or_gate(task) is null then
             ids := array_append(ids, task.id);
         end if;
     end loop;

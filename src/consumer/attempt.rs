@@ -34,6 +34,8 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 const OUTAGE_PAUSE: Duration = Duration::from_secs(3);
 /// Long enough that tasks which keep trying a lock leave most of the connections' time to others.
 const LOCKED_PAUSE: Duration = Duration::from_secs(2);
+/// How long a task keeps its slot while its outcome can't be recorded, as when its row is locked.
+const SETTLING_SLOT: Duration = Duration::from_secs(2);
 /// How long a call that is under way may hold up a shutdown.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(4);
 
@@ -74,12 +76,17 @@ impl Consumer {
             let room = self.take_room(&attempt, slot).await;
             METRICS.slots_in_use.inc();
             let began = Instant::now();
-            let (result, _slots) = match room {
+            let (result, slots) = match room {
                 Ok(slots) => (self.work_on(&mut attempt).await, Some(slots)),
                 Err(halt) => (Err(halt), None),
             };
-            self.settle(&attempt, result, began).await;
+            let mut settling = std::pin::pin!(self.settle(&attempt, result, began));
+            let is_settled = tokio::time::timeout(SETTLING_SLOT, &mut settling).await.is_ok();
+            drop(slots);
             METRICS.slots_in_use.dec();
+            if !is_settled {
+                settling.await;
+            }
         };
         work.instrument(span).await;
         self.leases().remove(&task.hold);

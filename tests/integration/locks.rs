@@ -93,6 +93,11 @@ async fn a_cancellation_holds_up_nothing_and_takes_effect_at_its_commit() {
     open.roll_back().await;
     world.task(&queued).await.unwrap().is("queued");
 
+    // This fires the cancellation early, and it then holds the rows of its tasks.
+    let open = world.begin(&format!("{cancel}; set constraints all immediate")).await;
+    world.run("start", "other").await.is("succeeded");
+    open.roll_back().await;
+
     let behind = world.send("refreshhpa", "web").await;
     world.begin(&cancel).await.commit().await;
     world.task(&queued).await.unwrap().is("cancelled");

@@ -90,7 +90,10 @@ async fn a_task_that_waits_for_a_lock() {
 
 #[tokio::test]
 async fn a_running_task_whose_row_is_locked() {
-    let (world, worker) = world_with_worker(&format!("{{id: web, {GATED}}}")).await;
+    let world = World::new().await;
+    world.define(&format!("{{id: web, {GATED}}}")).await;
+    world.define_other_tenant().await;
+    let worker = world.worker(&[("TOWLINE_MAX_TASKS", "1")]).await;
     let start = world.send("start", "web").await;
     world.progress(&start, "ready 0/1").await;
     let open = world.begin("select from towline.tasks for update").await;
