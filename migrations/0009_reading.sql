@@ -1,8 +1,8 @@
 -- What a task reads of its service: only the parts that it takes, and never more than fits a worker.
 
 -- Printing one such number takes up to 131 kB, so it is looked for before the JSON becomes text.
-create function towline.has_huge_number(document jsonb) returns boolean language sql immutable
-    return document @? 'strict $.** ? (@.type() == "number" && @.abs() > 1e309)';
+create function towline.has_number_out_of_range(document jsonb) returns boolean language sql immutable
+    return document @? 'strict $.** ? (@.type() == "number" && (@.abs() > 1e309 || @ != 0 && @.abs() < 1e-400))';
 
 -- The variables that a service's dependants get, and those that they are expanded from.
 create function towline.exported_env(service text) returns setof towline.env
@@ -90,8 +90,8 @@ begin
         select case when bool_or(huge) then towline.mistake('plugins', 'a config has a number that is out of range')
                     when sum(bytes) > 2000000 then towline.mistake('plugins', 'together they have over 1000000 bytes, the most that fits') end
         into fault from (
-            select towline.has_huge_number(config) as huge,
-                   case when not towline.has_huge_number(config) then octet_length(config::text) end as bytes
+            select towline.has_number_out_of_range(config) as huge,
+                   case when not towline.has_number_out_of_range(config) then octet_length(config::text) end as bytes
             from towline.plugins where service_id = service) configs;
     end if;
     if 'pod' = any(parts) and most_bytes <

@@ -292,7 +292,7 @@ begin
 end $$;
 
 -- Called by intake, under the order lock, for the tasks that it has just added.
-create or replace function towline.admit(ids text[]) returns jsonb
+create function towline.admit_batch(ids text[]) returns jsonb
 language plpgsql set enable_seqscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
     candidates text[];

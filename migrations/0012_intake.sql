@@ -20,7 +20,7 @@ begin
         -- As it is stored, a body has at most a few times the bytes of its text.
         if bytes <= 8 * message_bytes then
             begin
-                if towline.has_huge_number(waiting.body) then
+                if towline.has_number_out_of_range(waiting.body) then
                     fault := 'the body has a number that is out of range';
                 else
                     body := waiting.body::text;
@@ -34,7 +34,8 @@ begin
                           coalesce(case when bytes <= message_bytes then body end, 'null'));
         return next;
         total := total + bytes;
-        exit when total >= batch_bytes;
+        -- A small row can be slow to print, and a read that ran out of time would be tried for ever.
+        exit when total >= batch_bytes or clock_timestamp() > statement_timestamp() + interval '1 s';
     end loop;
 end $$;
 
@@ -108,7 +109,7 @@ begin
          gated as (insert into towline.gate_waits select waiter, awaited from pairs where gate_waits or gate_is_awaited)
     insert into towline.gates select waiter, count(*) from pairs where gate_waits group by waiter;
 
-    return towline.admit(ids);
+    return towline.admit_batch(ids);
 end $$;
 
 create table towline.intake (
@@ -129,4 +130,11 @@ begin
     select subscription into previous from towline.intake;
     update towline.intake set subscription = own, recorded_at = clock_timestamp() where own is not null;
     return previous;
+end $$;
+
+-- How a worker of schema 7 ends a batch. It has no id for its subscription, so it gets a new one each time.
+create or replace function towline.admit(ids text[]) returns jsonb language plpgsql as $$
+begin
+    update towline.intake set subscription = gen_random_uuid(), recorded_at = clock_timestamp();
+    return towline.admit_batch(ids);
 end $$;

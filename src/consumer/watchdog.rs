@@ -28,17 +28,13 @@ impl Consumer {
 
     /// The active consumer may be a stranger, or a worker that can't tell that it is stuck.
     async fn watch_queue(&self) {
-        let mut last_progress = Instant::now();
-        let mut waited_before = 0;
+        let mut last_empty = Instant::now();
         loop {
             tokio::time::sleep(INTERVAL).await;
-            let waiting = self.waiting_messages().await;
-            // An older worker records without saying so, but then the queue shrinks.
-            if waiting == 0 || waiting < waited_before {
-                last_progress = Instant::now();
+            if self.waiting_messages().await == 0 {
+                last_empty = Instant::now();
             }
-            waited_before = waiting;
-            if last_progress.elapsed() >= QUEUE_PATIENCE
+            if last_empty.elapsed() >= QUEUE_PATIENCE
                 && self.quick_db.queue_intake_idle().await.is_ok_and(|idle| idle >= QUEUE_PATIENCE)
             {
                 self.stalls.note(

@@ -6,6 +6,8 @@ use petgraph::{algo::kosaraju_scc, graphmap::DiGraphMap};
 
 /// Up to this many are waited for one by one, so that an outcome can name each that failed.
 const WIDEST_WAIT: usize = 8;
+/// That multiplies the waits, so an order of more pairs than this has a gate wherever one saves any.
+const FEW_PAIRS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Node<'a> {
@@ -31,6 +33,7 @@ impl<'a> Order<'a> {
     pub fn new(members: &[&'a str], pairs: &[(&'a str, &'a str)]) -> Self {
         let graph: DiGraphMap<&str, ()> = pairs.iter().copied().collect();
         let members: HashSet<&str> = members.iter().copied().collect();
+        let widest = if pairs.len() <= FEW_PAIRS { WIDEST_WAIT } else { 1 };
         let mut order = Self::default();
         // For each service, what must have ended before something may rely on it.
         let mut stand_ins: HashMap<&str, BTreeSet<Node>> = HashMap::new();
@@ -47,20 +50,20 @@ impl<'a> Order<'a> {
                 .collect();
             // A single member waits for each once, which a gate would not improve on.
             if inside.len() != 1 {
-                awaited = order.narrowed(awaited);
+                awaited = order.narrowed(awaited, widest);
             }
             for &member in &inside {
                 order.waits.extend(awaited.iter().map(|&node| (member, node)));
             }
-            let stand_in = if inside.is_empty() { awaited } else { order.narrowed(inside) };
+            let stand_in = if inside.is_empty() { awaited } else { order.narrowed(inside, widest) };
             stand_ins.extend(cycle.into_iter().map(|service| (service, stand_in.clone())));
         }
         order
     }
 
     /// The nodes, or if they are many, a new gate that waits for them.
-    fn narrowed(&mut self, nodes: BTreeSet<Node<'a>>) -> BTreeSet<Node<'a>> {
-        if nodes.len() <= WIDEST_WAIT {
+    fn narrowed(&mut self, nodes: BTreeSet<Node<'a>>, widest: usize) -> BTreeSet<Node<'a>> {
+        if nodes.len() <= widest {
             return nodes;
         }
         let gate = Node::Gate(self.gates);
@@ -104,6 +107,15 @@ mod tests {
             two_cycles.extend((0..100).map(|at| (&*ring[at], &*ring[(at + 1) % 100])));
         }
         assert_eq!(Order::new(&members, &two_cycles).waits.len(), 300);
+    }
+
+    #[test]
+    fn a_large_order_has_no_more_waits_than_pairs() {
+        let (upper, outside, lower) = (names("upper", 200), names("outside", 9), names("lower", 72));
+        let members = Vec::from_iter(upper.iter().chain(&lower).map(String::as_str));
+        let mut pairs = Vec::from_iter(lower.iter().zip(outside.iter().cycle()).map(|(below, via)| (&**via, &**below)));
+        pairs.extend(upper.iter().flat_map(|above| outside.iter().map(move |via| (&**above, &**via))));
+        assert_eq!(Order::new(&members, &pairs).waits.len(), pairs.len());
     }
 
     const SERVICES: usize = 30;

@@ -155,6 +155,7 @@ async fn the_inbox_is_read_in_bounded_batches_whatever_it_holds() {
     let bad = [
         (enqueue("repeat('x', 50000000)").await, "the limit is 1 MiB"),
         (enqueue("array_fill(1e100000, '{20000}')").await, "out of range"),
+        (enqueue("array_fill(1e-16000, '{20000}')").await, "out of range"),
         (enqueue("(repeat('[', 5000) || repeat(']', 5000))::jsonb").await, "recursion limit"),
     ];
     let last = enqueue("0").await;
