@@ -317,6 +317,13 @@ begin
 end $$;
 
 -- Claiming.
+--
+-- Every task that has run leaves a dead entry in the index of running ones. A plain index scan marks
+-- those, so that the next skips them. A bitmap scan doesn't, and reads them all until the next vacuum.
+
+alter function towline.decide set enable_bitmapscan = off;
+alter function towline.forget set enable_bitmapscan = off;
+alter function towline.postpone set enable_bitmapscan = off;
 
 -- Locks the longest runnable task of the first tenant, in the order of ids, from a given one on.
 create function towline.lock_runnable(first_tenant text, types text[], due timestamptz) returns towline.tasks
@@ -333,7 +340,7 @@ end $$;
 -- Takes the lease of one task: a lapsed one if there is any. Otherwise tenants take turns, so that
 -- one's backlog doesn't stand before another's task. Each connection remembers whose turn is next.
 create or replace function towline.claim(worker text, types text[], term interval, min_age interval) returns jsonb
-language plpgsql set enable_seqscan = off set enable_sort = off set jit = off as $$
+language plpgsql set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
 declare
     task towline.tasks;
     lapsed boolean;
@@ -372,7 +379,7 @@ end $$;
 
 -- Extends the given leases, and returns each that still holds, with the orders for its task.
 create or replace function towline.renew(worker text, ids text[], leases integer[], waits bigint[], term interval) returns jsonb
-language plpgsql set enable_seqscan = off set jit = off as $$
+language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 declare
     renewed jsonb;
 begin

@@ -1,5 +1,8 @@
 -- Intake reads a bounded amount at a time, and holds the order lock for few round trips.
 
+-- Compressing a large body would be most of the time for which its batch holds the lock.
+alter table towline.tasks alter body set storage external;
+
 -- The oldest rows of the inbox as messages, until they have `batch_bytes` together. A body of over
 -- `message_bytes` is only measured, and one that can't be printed has a fault.
 create function towline.read_inbox(most_rows integer, batch_bytes bigint, message_bytes bigint)

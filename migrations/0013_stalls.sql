@@ -27,7 +27,7 @@ end $$;
 -- A few of the tasks that have been there to claim for a while, each with the session that keeps
 -- workers from it, if any. It reads them all, so it is for when a claim has just found nothing.
 create function towline.unclaimed(most integer) returns table (id text, type text, holder text)
-language plpgsql set enable_seqscan = off set jit = off as $$
+language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 begin
     return query
     select t.id::text collate "default", t.type, towline.task_holder(t.id) from (

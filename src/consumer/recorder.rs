@@ -18,7 +18,7 @@ use crate::{
 const SPLIT: usize = 8;
 /// A group that runs out of time this often is too large, and not just unlucky.
 const SLOW_TRIES: u32 = 3;
-/// Twice what the largest group takes.
+/// Longer than the largest group takes.
 const STEP_PATIENCE: Duration = Duration::from_secs(6);
 
 pub(super) struct Recorder<'a> {

@@ -130,10 +130,11 @@ impl Db {
     }
 
     pub async fn report_progress(&self, hold: &Hold, message: &str) -> Result<()> {
+        // `is true` keeps the plan off the index of running tasks, which it would have to read whole.
         let report = sqlx::query!(
             "with changed as (
                  update towline.tasks t set message = $4
-                 where id = $1 and worker_id = $2 and lease = $3 and state = 'running' and message <> $4 returning t)
+                 where id = $1 and worker_id = $2 and lease = $3 and (state = 'running') is true and message <> $4 returning t)
              select from changed, towline.announce(t), towline.skip_flush()",
             hold.id,
             hold.worker_id,
