@@ -55,12 +55,13 @@ impl Stalls {
         }
     }
 
-    /// Keeps a stall standing with the cause that it has. False if there is none.
-    pub fn prolong(&self, kind: Stall, subject: impl Display) -> bool {
-        let mut noted = self.noted();
-        let Some(stall) = noted.get_mut(&(kind, subject.to_string())) else { return false };
-        stall.at = Instant::now();
-        true
+    /// Like [`Stalls::note`], for a cause that says less than the one which the stall may already have.
+    pub fn note_vaguely(&self, kind: Stall, subject: impl Display, cause: impl Display) {
+        if let Some(stall) = self.noted().get_mut(&(kind, subject.to_string())) {
+            stall.at = Instant::now();
+            return;
+        }
+        self.note(kind, subject, cause);
     }
 
     pub fn clear(&self, kind: Stall, subject: impl Display) {
@@ -108,6 +109,7 @@ mod tests {
         }
         stalls.note(Stall::Intake, "the inbox", "is slow");
         stalls.note(Stall::Intake, "the inbox", "is locked");
+        stalls.note_vaguely(Stall::Intake, "the inbox", "is stuck");
         stalls.clear(Stall::Lock, "task 0");
 
         let lines = stalls.lines();

@@ -144,10 +144,13 @@ impl Consumer {
                 postponed("outage", format!("paused: {error}"), jittered(OUTAGE_PAUSE, 0, OUTAGE_PAUSE)).await
             }
             Err(Halt::Locked(holder)) => {
-                self.note_locked(&task.hold.id, holder.as_deref());
+                // One short wait is no stall.
+                let earlier = task.message.clone().filter(|message| message.starts_with(db::Error::LOCKED));
+                if earlier.is_some() {
+                    self.note_locked(&task.hold.id, holder.as_deref());
+                }
                 // The holder isn't seen every time, and a message that flips would be an event each time.
-                let earlier =
-                    task.message.clone().filter(|message| holder.is_none() && message.starts_with(db::Error::LOCKED));
+                let earlier = earlier.filter(|_| holder.is_none());
                 let message = earlier.unwrap_or_else(|| db::Error::Locked(holder).to_string());
                 postponed("locked", message, jittered(LOCKED_PAUSE, 0, LOCKED_PAUSE)).await
             }
@@ -219,11 +222,13 @@ impl Consumer {
     ) -> Option<T> {
         let mut backoff = Backoff::default();
         let mut failures = 0;
+        let mut has_waited = false;
         while failures < 5 {
             match statement().await {
                 Ok(value) => return Some(value),
                 Err(error) if error.is_outage() => {}
-                Err(db::Error::Locked(holder)) => self.note_locked(&task.hold.id, holder.as_deref()),
+                Err(db::Error::Locked(holder)) if has_waited => self.note_locked(&task.hold.id, holder.as_deref()),
+                Err(db::Error::Locked(_)) => has_waited = true,
                 Err(error) => {
                     failures += 1;
                     tracing::error!("{error}");

@@ -39,7 +39,7 @@ impl<'a> Recorder<'a> {
         let stalls = &self.consumer.stalls;
         match error {
             _ if error.is_outage() => {}
-            db::Error::Locked(None) => _ = stalls.prolong(Stall::Intake, self.name),
+            db::Error::Locked(None) => stalls.note_vaguely(Stall::Intake, self.name, format_args!("is {error}")),
             db::Error::Locked(_) => stalls.note(Stall::Intake, self.name, format_args!("is {error}")),
             _ => stalls.note(Stall::Intake, self.name, format_args!("fails: {error}")),
         }
@@ -52,9 +52,7 @@ impl<'a> Recorder<'a> {
             if let Ok(result) = tokio::time::timeout(STEP_PATIENCE, &mut step).await {
                 return result;
             }
-            if !self.consumer.stalls.prolong(Stall::Intake, self.name) {
-                self.consumer.stalls.note(Stall::Intake, self.name, format_args!("is taking long to {doing}"));
-            }
+            self.consumer.stalls.note_vaguely(Stall::Intake, self.name, format_args!("is taking long to {doing}"));
         }
     }
 
@@ -68,6 +66,7 @@ impl<'a> Recorder<'a> {
     ) -> db::Result<Option<Recorded>> {
         let mut backoff = Backoff::default();
         let mut slow_tries = 0;
+        let mut has_waited = false;
         loop {
             let count = self.portion.min(arrivals.len());
             let record = self.consumer.context.db.record(&mut arrivals[..count], source);
@@ -96,7 +95,11 @@ impl<'a> Recorder<'a> {
                     }
                 }
                 (db::Error::Locked(_) | db::Error::TooSlow(_), _) => {
-                    self.note_failure(&error);
+                    // One short wait is no stall.
+                    if has_waited {
+                        self.note_failure(&error);
+                    }
+                    has_waited = true;
                     backoff.sleep().await;
                 }
                 _ => return Err(error),

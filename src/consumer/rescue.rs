@@ -96,14 +96,13 @@ impl Consumer {
         }
     }
 
-    /// Without a holder it only prolongs the stall, because a single short wait is none.
     pub(super) fn note_locked(&self, task: &str, holder: Option<&str>) {
         let subject = format!("task {task}");
         match holder {
             Some(holder) => {
                 self.stalls.note(Stall::Lock, subject, format_args!("waits for a lock that {holder} holds"))
             }
-            None => _ = self.stalls.prolong(Stall::Lock, subject),
+            None => self.stalls.note_vaguely(Stall::Lock, subject, "waits for a lock that another session holds"),
         }
     }
 }

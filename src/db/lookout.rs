@@ -12,7 +12,7 @@ use super::{Error, Result, TASK_LOCK_PATIENCE, pool::Pool};
 
 /// Between looks at one statement.
 const INTERVAL: Duration = Duration::from_secs(1);
-/// After a statement has given up on a lock, the following ones are looked at early for this long.
+/// After a statement has given up on a lock, the following ones are looked at often for this long.
 const ALERT_TIME: Duration = Duration::from_secs(30);
 
 pub struct Lookout {
@@ -28,7 +28,7 @@ impl Lookout {
     /// Runs the work of the session with that pid, and adds the holder to an [`Error::Locked`].
     pub async fn watch<T>(self: &Arc<Self>, pid: i32, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut work = std::pin::pin!(work);
-        let mut pause = if self.is_alert() { TASK_LOCK_PATIENCE / 3 } else { INTERVAL };
+        let pause = if self.is_alert() { TASK_LOCK_PATIENCE / 3 } else { INTERVAL };
         let mut looks = Vec::new();
         let result = loop {
             if let Ok(result) = tokio::time::timeout(pause, &mut work).await {
@@ -37,7 +37,6 @@ impl Lookout {
             // A look that had to wait for the connection would come too late.
             if self.pool.has_free_connection() {
                 looks.push(tokio::spawn(self.clone().holder_blocking(pid)));
-                pause = INTERVAL;
             }
         };
         if !matches!(result, Err(Error::Locked(_))) {

@@ -41,7 +41,11 @@ async fn world_with_worker(services: &str) -> (World, Worker) {
 
 #[tokio::test]
 async fn an_intake_that_waits_for_a_lock_or_fails() {
-    let (world, worker) = world_with_worker(&format!("{{id: web, {IDLE}}}")).await;
+    let world = World::new().await;
+    world.define(&format!("{{id: web, {IDLE}}}")).await;
+    // From a distance it is harder to catch a statement while it waits.
+    let (_proxy, url) = world.distant_database().await;
+    let worker = world.worker(&[("DATABASE_URL", &url)]).await;
     let open = world.begin("lock table towline.services").await;
     let published = world.send("start", "web").await;
     let holder = format!("from the queue is waiting for a lock in the database, which session {} ", open.pid);
