@@ -44,7 +44,9 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     new.namespace := coalesce(new.namespace, towline.default_namespace(new.id));
     if exists (select from towline.service_states where namespace = new.namespace and tenant_id <> new.id) then
-        perform towline.refuse(format('namespace %s still holds services of another tenant', new.namespace));
+        perform towline.refuse(format(
+            'namespace %s still holds services of another tenant, until service_gc or delete_tenant has succeeded for them',
+            new.namespace));
     end if;
     if exists (select from towline.used_namespaces
                where namespace = new.namespace and tenant_id <> new.id and (has_pull_secret or is_being_cleared))
@@ -60,11 +62,15 @@ revoke execute on function towline.check_tenant from public;
 create or replace function towline.check_service() returns trigger language plpgsql as $$
 begin
     new.name := coalesce(new.name, new.id);
-    if old.tenant_id <> new.tenant_id or exists (
-        select from towline.service_states
-        where service_id = new.id and tenant_id <> new.tenant_id and (not collected or namespace is not null)
-    ) then
+    if old.tenant_id <> new.tenant_id then
         perform towline.refuse(format('service %s belongs to another tenant, and a service never changes tenant', new.id));
+    end if;
+    if exists (select from towline.service_states
+               where service_id = new.id and tenant_id <> new.tenant_id and (not collected or namespace is not null))
+    then
+        perform towline.refuse(format(
+            'service %s belongs to another tenant, and a service never changes tenant; its id is free once it is deleted, '
+            'and service_gc or delete_tenant has succeeded', new.id));
     end if;
     return new;
 end $$;

@@ -87,10 +87,12 @@ begin
     -- These checks spare both sides from building what would be refused anyway. PostgreSQL prints
     -- a config with spaces, so the exact limit on its size is left to the worker.
     if 'plugin_configs' = any(parts) then
-        select case when bool_or(huge) then towline.mistake('plugins', 'a config has a number that is out of range')
-                    when sum(bytes) > 2000000 then towline.mistake('plugins', 'together they have over 1000000 bytes, the most that fits') end
+        select case when bool_or(huge) then towline.mistake(
+                        'plugins', format('the config of %s has a number that is out of range', min(id) filter (where huge)))
+                    when sum(bytes) > 2000000 then towline.mistake(
+                        'plugins', 'together their configs have over 1000000 bytes, the most that fits') end
         into fault from (
-            select towline.has_number_out_of_range(config) as huge,
+            select id::text, towline.has_number_out_of_range(config) as huge,
                    case when not towline.has_number_out_of_range(config) then octet_length(config::text) end as bytes
             from towline.plugins where service_id = service) configs;
     end if;

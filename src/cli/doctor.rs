@@ -163,7 +163,7 @@ impl Session {
     }
 }
 
-/// What the workers have found to be stuck, and what the database shows even when none is running.
+/// What the workers have found to be stuck, or else what the database shows, even when none is running.
 async fn check_stalls(db: &Db, checks: &mut Checks) {
     let reported = Vec::from_iter(db.workers().await.into_iter().flatten().flat_map(|worker| worker.stalls));
     for &kind in Stall::ALL {
@@ -181,13 +181,15 @@ async fn check_stalls(db: &Db, checks: &mut Checks) {
             Stall::Turn => (
                 "turns",
                 "every task whose turn has come can run",
-                "a running worker promotes it once it isn't locked; an unknown type needs a newer worker",
+                "end the session that is named, if any, and a running worker does the rest; an unknown type needs a newer worker",
             ),
         };
         let find = async {
             let mut causes =
                 BTreeSet::from_iter(reported.iter().filter_map(|line| kind.cause_in(line)).map(str::to_owned));
-            causes.extend(stalls_in_database(db, kind).await?);
+            if causes.is_empty() {
+                causes.extend(stalls_in_database(db, kind).await?);
+            }
             anyhow::ensure!(causes.is_empty(), "{}", Vec::from_iter(causes).join("; "));
             Ok(((), when_well.to_owned()))
         };
@@ -202,7 +204,7 @@ async fn stalls_in_database(db: &Db, kind: Stall) -> db::Result<Vec<String>> {
         Stall::Intake => Vec::new(),
         Stall::Lock => {
             let holders = db.lock_holders().await?;
-            holders.iter().map(|holder| format!("{holder} holds a lock that workers wait for")).collect()
+            holders.iter().map(|holder| format!("{holder} holds a lock that Towline waits for")).collect()
         }
         Stall::Turn => match &db.overlooked(LINES).await?[..] {
             [] => Vec::new(),

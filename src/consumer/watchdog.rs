@@ -17,7 +17,7 @@ impl Consumer {
     async fn watch_locks(&self) {
         loop {
             for holder in self.context.db.lock_holders().await.unwrap_or_default() {
-                self.stalls.note(Stall::Lock, holder, "holds a lock that workers wait for");
+                self.stalls.note(Stall::Lock, holder, "holds a lock that Towline waits for");
             }
             for &kind in Stall::ALL {
                 METRICS.stalls(kind, self.stalls.count(kind));

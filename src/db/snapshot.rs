@@ -9,6 +9,7 @@ use super::{Db, Result};
 use crate::model::{
     definition::{Definition, Mistake, from_stored},
     outcome::{Code, Outcome},
+    plugin_config::PluginConfig,
     release::ServiceState,
 };
 
@@ -130,5 +131,14 @@ impl Db {
 }
 
 fn read_definition(json: &RawValue) -> std::result::Result<Arc<Definition>, Mistake> {
-    from_stored(json).map_err(|mistake| Mistake::new(mistake.field.trim_start_matches("service."), mistake.reason))
+    from_stored(json).map_err(|Mistake { field, reason }| {
+        let field = field.trim_start_matches("service.");
+        // The parser gives up on a very deep config before the config's own check can name the limit.
+        match field.split_once(".config") {
+            Some((plugin, _)) if reason.contains("recursion limit") => {
+                Mistake::new(format_args!("{plugin}.config"), PluginConfig::too_deep())
+            }
+            _ => Mistake::new(field, reason),
+        }
+    })
 }

@@ -17,6 +17,10 @@ impl PluginConfig {
     pub fn text(&self) -> &str {
         self.0.get()
     }
+
+    pub fn too_deep() -> String {
+        format!("it is nested over {MAX_DEPTH} deep")
+    }
 }
 
 /// A plugin without a config reads an empty object.
@@ -36,7 +40,7 @@ impl<'de> Deserialize<'de> for PluginConfig {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let tree = Value::deserialize(input)?;
         if depth(&tree) > MAX_DEPTH {
-            return Err(D::Error::custom(format!("it is nested over {MAX_DEPTH} deep")));
+            return Err(D::Error::custom(Self::too_deep()));
         }
         let text = serde_json::value::to_raw_value(&tree).map_err(D::Error::custom)?;
         Ok(Self(text.into()))

@@ -82,9 +82,16 @@ pub struct TaskDetail {
 }
 
 impl TaskDetail {
-    /// Why a queued task isn't running.
+    /// Why a queued task isn't running, or a running one gets no further.
     pub fn waiting_for(&self, workers: &[Worker]) -> Option<String> {
         let ready = || workers.iter().filter(|worker| worker.missing.iter().all(|need| need.starts_with("broker")));
+        let subject = format!(": task {} ", self.task.id);
+        let mut stalls = workers.iter().flat_map(|worker| &worker.stalls);
+        if let Some((_, cause)) = stalls.find_map(|line| line.split_once(&subject))
+            && !self.task.state.is_final()
+        {
+            return Some(format!("stalled: it {cause}"));
+        }
         (self.task.state == State::Queued).then(|| match (&self.behind, self.due_at) {
             (Some(other), _) => format!(
                 "behind {} {} ({}), which is {}: {}",

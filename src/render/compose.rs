@@ -100,8 +100,7 @@ impl<'a> Draft<'a> {
                 None => self.notes.push(format!("plugin {} is not running; an upgrade adds it", plugin.id)),
             }
         }
-        Ok(Mistake::check_size(
-            "plugins",
+        Ok(Mistake::check_plugin_config_size(
             self.release.plugin_configs.values().map(|config| config.text().len()).sum(),
         )?)
     }

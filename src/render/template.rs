@@ -25,7 +25,7 @@ pub fn render(
 ) -> Result<Pod, Mistake> {
     let (plain, secret) = contents(&spec);
     let bundle = |role: &str, data: BTreeMap<String, Secret>| {
-        Mistake::check_size("config_files", data.iter().map(|(key, value)| key.len() + value.expose().len()).sum())?;
+        Mistake::check_env_and_file_size(data.iter().map(|(key, value)| key.len() + value.expose().len()).sum())?;
         let name = identity.name_for(role, &digest::of_json(&(salt, &data), 32));
         Ok::<_, Mistake>((!data.is_empty()).then_some(Bundle { name, data }))
     };

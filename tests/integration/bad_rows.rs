@@ -12,12 +12,12 @@ fn nested(depth: usize) -> String {
 async fn a_bad_row_harms_no_dependant_and_no_task_that_does_not_take_it() {
     let set_config = |config: &str| format!("update towline.plugins set config = {config} where service_id = 'db'");
     let cases = [
-        (set_config(r#"'{"n": 1e400}'"#), "plugins: a config has a number that is out of range"),
+        (set_config(r#"'{"n": 1e400}'"#), "plugins: the config of p has a number that is out of range"),
         (set_config(r#"'{"n": 5e308}'"#), "plugins[0].config.n: number out of range"),
         (set_config(&nested(123)), "plugins[0].config: it is nested over 122 deep"),
-        (set_config(&nested(130)), "recursion limit"),
-        (set_config(&nested(5000)), "recursion limit"),
-        (set_config("to_jsonb(repeat('x', 20000000))"), "plugins: together they have over 1000000 bytes"),
+        (set_config(&nested(130)), "plugins[0].config: it is nested over 122 deep"),
+        (set_config(&nested(5000)), "plugins[0].config: it is nested over 122 deep"),
+        (set_config("to_jsonb(repeat('x', 20000000))"), "plugins: together their configs have over 1000000 bytes"),
         ("insert into towline.env values ('db', 'HUGE', repeat('x', 20000000))".into(), "over 8 MiB"),
         ("update towline.services set args = array[repeat('x', 20000000)] where id = 'db'".into(), "over 8 MiB"),
     ];

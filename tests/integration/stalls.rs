@@ -131,6 +131,7 @@ async fn a_task_that_could_not_be_promoted_is_named_and_then_rescued() {
     world.run("start", "other").await.is("succeeded");
 
     until_named(&world, &worker, TURN, &format!("task {behind} should be runnable, but session {} ", open.pid)).await;
+    assert_has(&world.cli(&format!("task {behind}")).await.ok(), "stalled: it should be runnable, but session");
     open.commit().await;
     world.outcome(&behind).await.is("skipped");
     assert_eq!(worker.metric("towline_overlooked_tasks_total").await, 1.0);

@@ -28,12 +28,14 @@ impl Mistake {
         Self { field: format!("{parent}.{}", self.field), ..self }
     }
 
-    pub fn check_size(field: &str, bytes: usize) -> Checked {
-        ensure(
-            bytes <= MAX_CONFIG_BYTES,
-            field,
-            format_args!("together they have over {MAX_CONFIG_BYTES} bytes, the most that fits"),
-        )
+    pub fn check_plugin_config_size(bytes: usize) -> Checked {
+        let reason = format!("together their configs have over {MAX_CONFIG_BYTES} bytes, the most that fits");
+        ensure(bytes <= MAX_CONFIG_BYTES, "plugins", reason)
+    }
+
+    pub fn check_env_and_file_size(bytes: usize) -> Checked {
+        let reason = format!("together with `env` they have over {MAX_CONFIG_BYTES} bytes, the most that fits");
+        ensure(bytes <= MAX_CONFIG_BYTES, "config_files", reason)
     }
 }
 
@@ -145,11 +147,11 @@ impl Service {
             )?;
         }
         let configs = self.plugins.iter().flat_map(|plugin| &plugin.config);
-        Mistake::check_size("plugins", configs.map(|config| config.text().len()).sum())?;
+        Mistake::check_plugin_config_size(configs.map(|config| config.text().len()).sum())?;
         let variables =
             self.env.iter().chain(self.plugins.iter().flat_map(|plugin| self.env.iter().chain(&plugin.env)));
         let texts = variables.map(|variable| &variable.value).chain(self.config_files.iter().map(|file| &file.content));
-        Mistake::check_size("config_files", texts.map(|text| text.expose().len()).sum())
+        Mistake::check_env_and_file_size(texts.map(|text| text.expose().len()).sum())
     }
 
     fn check_probe(&self, kind: &str, probe: &Probe) -> Checked {
