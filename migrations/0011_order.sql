@@ -441,9 +441,12 @@ declare
     successor text;
     candidates text[] := '{}';
 begin
+    -- All are locked at once, and in the order that `promote` takes. Otherwise workers would go on
+    -- claiming members, and each that ended would hold a connection while it waited for the group.
+    perform from towline.tasks where (id = new.task_id or group_id = new.task_id) and (finished_at is null) is true
+    order by seq for no key update;
     for task in select id, state, scope, decision is not null as has_decided from towline.tasks
-                where (id = new.task_id or group_id = new.task_id) and state in ('queued', 'running')
-                order by seq desc for no key update
+                where (id = new.task_id or group_id = new.task_id) and (finished_at is null) is true order by seq desc
     loop
         if task.state = 'running' or task.scope = 'group' then
             update towline.tasks set cancel_requested = true where id = task.id;

@@ -34,13 +34,7 @@ pub async fn run() {
                insert into towline.services (id, tenant_id, image) select 'x' || n, 'NAME', 'a' from generate_series(1, 10000) n").await;
     world.sql("analyze").await;
     world.sql("checkpoint").await;
-    let read = async || {
-        // Sessions report their counts up to ten seconds late.
-        tokio::time::sleep(std::time::Duration::from_secs(11)).await;
-        let counts =
-            "select sum(seq_tup_read) + (select sum(idx_tup_read) from pg_stat_user_indexes) from pg_stat_user_tables";
-        world.value(counts).await.as_f64().unwrap()
-    };
+    let read = async || rows_read(&world).await.values().sum::<f64>();
     let before = read().await;
     unchanged_upgrades(&world, &worker, "unchanged upgrades, with a full ledger").await;
     report(

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
+mod floods;
+mod growth;
 mod latency;
 mod ledger;
 mod measure;
@@ -21,6 +23,8 @@ async fn main() {
             "peers" => throughput::of_slow_peers().await,
             "latency" => latency::run().await,
             "ledger" => ledger::run().await,
+            "floods" => floods::run().await,
+            "growth" => growth::run().await,
             "pool" => scale::workers().await,
             "promises" => promises::run().await,
             "scale" => scale::services().await,

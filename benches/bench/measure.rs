@@ -1,6 +1,7 @@
 //! The standard work, and ways to measure.
 
 use std::{
+    collections::BTreeMap,
     ops::Range,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -97,6 +98,34 @@ pub async fn until_quiet() {
     until_true("the machine is quiet", is_quiet).await;
 }
 
+/// The rows and index entries that have been read in a world's database, by table and by index.
+pub async fn rows_read(world: &World) -> BTreeMap<String, f64> {
+    // Sessions report their counts up to ten seconds late.
+    tokio::time::sleep(Duration::from_secs(11)).await;
+    let counts = "select jsonb_object_agg(name, rows) from (
+                      select relname, seq_tup_read from pg_stat_all_tables where schemaname in ('towline', 'pg_toast')
+                      union all
+                      select indexrelname, idx_tup_read from pg_stat_all_indexes where schemaname in ('towline', 'pg_toast')
+                  ) counts (name, rows)";
+    serde_json::from_value(world.value(counts).await).unwrap()
+}
+
+/// Like [`World::until_all_ended`], for work of minutes. It reads next to nothing while it waits.
+pub async fn until_drained(world: &World) {
+    let began = now();
+    let is_left = "select exists (select from towline.inbox) or towline.first_unfinished() is not null";
+    world
+        .sql(
+            "create or replace function towline.first_unfinished() returns text language sql set enable_seqscan = off set enable_sort = off
+             return (select id from towline.tasks where finished_at is null order by service_id desc, seq desc limit 1)",
+        )
+        .await;
+    while world.queue("tasks").await.unwrap().0 > 0 || world.value(is_left).await == true {
+        assert!(now() - began < 900.0, "the tasks did not end");
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
 /// Ends a world, and waits until the cluster has finished clearing it away.
 pub async fn clear(world: World) {
     let path = format!("/api/v1/namespaces/{}", world.name);
@@ -137,10 +166,19 @@ impl Worker {
     }
 
     pub fn resident_mib(&self) -> f64 {
+        self.status_mib("VmRSS:")
+    }
+
+    /// The largest that its resident size has been.
+    pub fn peak_mib(&self) -> f64 {
+        self.status_mib("VmHWM:")
+    }
+
+    fn status_mib(&self, field: &str) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
         status
             .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:"))
+            .find_map(|line| line.strip_prefix(field))
             .unwrap()
             .trim_end_matches("kB")
             .trim()
