@@ -81,22 +81,27 @@ impl Consumer {
     }
 
     /// Sends the messages at those positions to the dead queue.
-    async fn bury(&self, refused: &[(usize, String)], batch: &[Delivery], arrivals: &[Arrival]) -> Result<(), Error> {
+    async fn bury<'a>(
+        &self,
+        refused: &'a [(usize, String)],
+        batch: &[Delivery],
+        arrivals: &'a [Arrival],
+    ) -> Result<(), Error> {
         if refused.is_empty() {
             return Ok(());
         }
         let publisher = &self.publisher;
         let link = publisher.ready_link().await?;
-        let mut letters = Vec::new();
-        let mut confirms = Vec::new();
-        for (position, reason) in refused {
-            let delivery = &batch[*position];
+        let letter = |(position, reason): &'a (usize, String)| {
             let task_id = arrivals[*position].message.envelope.id.as_deref();
-            let letter = Letter { id: new_id(), task_id, reason, bytes: delivery.data.len() };
-            confirms.push(publisher.checked(link.bury(delivery, &letter.id, reason).await)?.confirmed());
-            letters.push(letter);
-        }
-        for confirm in futures::future::join_all(confirms).await {
+            Letter { id: new_id(), task_id, reason, bytes: batch[*position].data.len() }
+        };
+        let letters = Vec::from_iter(refused.iter().map(letter));
+        // They go out together, because on a busy worker each wait costs a round of all its tasks.
+        let send = async |((position, _), letter): (&(usize, String), &Letter<'_>)| {
+            link.bury(&batch[*position], &letter.id, letter.reason).await?.confirmed().await
+        };
+        for confirm in futures::future::join_all(refused.iter().zip(&letters).map(send)).await {
             publisher.checked(confirm)?;
         }
         for letter in &letters {
