@@ -71,11 +71,11 @@ async fn a_tenants_backlog_does_not_stand_before_another_tenants_task() {
 async fn many_groups_and_bad_messages_are_taken_in_by_a_distant_database() {
     let world = World::new().await;
     world.define_other_tenant().await;
-    world.define_many("s", 400).await;
+    // The members don't exist, which spares the other tests' API server.
     world
         .sql(
-            "select towline.enqueue('group_stop', jsonb_build_object('services', array[jsonb_build_object('service_id', id)]))
-             from towline.services where tenant_id = 'NAME'",
+            "select towline.enqueue('group_stop', jsonb_build_object('services', array[jsonb_build_object('service_id', 's' || n)]))
+             from generate_series(1, 400) n",
         )
         .await;
     let enqueued = world.enqueue("start", json!({"service_id": "other"})).await;
