@@ -27,11 +27,14 @@ pub(super) struct Recorder<'a> {
     name: &'static str,
     /// How many arrivals the next try takes at most.
     portion: usize,
+    /// The database refused even a rejection in these words, so they blame no message. Without
+    /// this, the message that is being tried as the fault is mended would be rejected for it.
+    general_refusal: Option<String>,
 }
 
 impl<'a> Recorder<'a> {
     pub fn new(consumer: &'a Consumer, name: &'static str) -> Self {
-        Self { consumer, name, portion: BATCH_MESSAGES }
+        Self { consumer, name, portion: BATCH_MESSAGES, general_refusal: None }
     }
 
     /// Says why this intake gets nowhere. An outage is reported as that, and not as a stall.
@@ -81,7 +84,11 @@ impl<'a> Recorder<'a> {
                     tracing::warn!("intake splits a batch of {count}: {error}");
                     self.portion = count.div_ceil(SPLIT);
                 }
-                (db::Error::Refused { message, .. }, [only]) if only.message.task.is_ok() => {
+                (db::Error::Refused { message, .. }, [only]) => {
+                    if only.message.task.is_err() || self.general_refusal.as_ref() == Some(message) {
+                        self.general_refusal = Some(message.clone());
+                        return Err(error);
+                    }
                     only.message.task =
                         Err(format!("the database refused it: {}", text::inert(&text::clip(message, 300))));
                 }
@@ -109,6 +116,7 @@ impl<'a> Recorder<'a> {
 
     fn pass_on(&mut self, mut recorded: Recorded) -> Recorded {
         self.consumer.stalls.clear(Stall::Intake, self.name);
+        self.general_refusal = None;
         self.portion = (2 * self.portion).min(BATCH_MESSAGES);
         self.consumer.issue(std::mem::take(&mut recorded.tickets));
         if !recorded.refused.is_empty() {
