@@ -50,6 +50,19 @@ pub fn release(definition: &Definition) -> Release {
     draft.release
 }
 
+/// The releases of `render/shapes.yaml`, with a certificate on every rule of the first.
+pub fn varied_releases() -> Vec<Release> {
+    let mut releases = Vec::from_iter(definitions(include_str!("render/shapes.yaml")).iter().map(release));
+    // It is added afterwards, because a definition would need a real private key.
+    let certificate = json!({"id": "site", "certificate": "the chain", "private_key": "the key"});
+    let network = &mut releases[0].network;
+    network.certificates.push(serde_json::from_value(certificate).unwrap());
+    for rule in &mut network.http_rules {
+        rule.certificate = Some("site".parse().unwrap());
+    }
+    releases
+}
+
 /// A Deployment of revision `new`, all of whose pods are updated.
 pub fn deployment(wanted: u32, available: u32) -> Object {
     let json = json!({

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use super::{compose::Draft, *};
 use crate::{
     model::release::PodDns,
-    testing::{definitions, release, style},
+    testing::{definitions, release, style, varied_releases},
 };
 
 const SHOP: &str = include_str!("../../examples/shop.yaml");
@@ -21,6 +21,27 @@ fn kinds(release: &Release, open: bool) -> Vec<Kind> {
 fn the_example_renders_as_recorded() {
     for definition in definitions(SHOP) {
         insta::assert_snapshot!(definition.service.id.to_string(), yaml(&release(&definition)));
+    }
+}
+
+/// Digests of this output are stored, so any change to it rewrites objects after an upgrade of Towline.
+#[test]
+fn every_shape_renders_as_recorded() {
+    let style = Style {
+        ingress_class: Some("public".into()),
+        allowed_annotations: vec!["ok.test/*".into()],
+        redirect_annotation: Some(("proxy.test/redirect".into(), "https".into())),
+        ..style()
+    };
+    for release in varied_releases() {
+        let open = objects(&release, true, &style);
+        let closed = objects(&release, false, &style);
+        assert!(closed.iter().all(|object| open.contains(object)));
+
+        let kept = Vec::from_iter(closed.iter().map(|object| object.key.to_string()));
+        let json = Vec::from_iter(open.into_iter().map(|object| object.json));
+        let text = format!("# Kept when closed: {kept:?}\n{}", serde_saphyr::to_string_multiple(&json).unwrap());
+        insta::assert_snapshot!(format!("shape-{}", release.identity.service_id), text);
     }
 }
 
