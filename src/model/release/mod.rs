@@ -2,6 +2,9 @@
 //!
 //! Releases are stored as JSON, so a field may be added with a default, and never renamed.
 
+#[cfg(test)]
+mod tests;
+
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
