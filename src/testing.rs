@@ -7,6 +7,7 @@ use crate::{
     model::{
         definition::{Definition, Service, StoredTenant},
         file,
+        json::merged,
         kind::Kind,
         release::Release,
     },
@@ -78,7 +79,7 @@ pub fn pod(name: &str, revision: &str, ready: bool, more: Value) -> Object {
         "metadata": {"name": name, "labels": {"towline/revision": revision}},
         "status": {"conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}]},
     });
-    Object::project(Kind::Pod, &crate::render::merged(json, more))
+    Object::project(Kind::Pod, &merged(json, more))
 }
 
 pub fn crashed(restarts: u32) -> Value {

@@ -17,11 +17,11 @@ use crate::{
         reports::{ServiceFilter, TaskFilter},
     },
     model::{
+        json::merged,
         report::{ServiceDetail, ServiceSummary, TaskDetail, TaskSummary, Time, Worker, lack_of_workers},
         text,
     },
     pending::{pending, service_detail},
-    render::merged,
 };
 
 /// A task that was published a moment ago may not have reached the ledger yet.

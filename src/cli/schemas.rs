@@ -8,9 +8,9 @@ use crate::{
     model::{
         event::{StatusEvent, TaskEvent},
         file::Contents,
+        json::merged,
         task::Task,
     },
-    render::merged,
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]

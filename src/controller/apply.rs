@@ -15,6 +15,7 @@ use super::{
 use crate::{
     model::{
         definition::Strategy,
+        json::merged,
         kind::{ApiType, Key, Kind},
         labels::{self, Part},
         outcome::{Code, Outcome},
@@ -221,5 +222,5 @@ pub(super) fn guarded(json: Value, live: Option<&Object>) -> Value {
         Some(live) => json!({"uid": live.uid, "resourceVersion": live.version.to_string()}),
         None => json!({"resourceVersion": "1"}),
     };
-    render::merged(json, json!({"metadata": preconditions}))
+    merged(json, json!({"metadata": preconditions}))
 }

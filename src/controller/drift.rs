@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{model::labels, render::merged};
+use crate::model::{json::merged, labels};
 
 const CONTENT: [&str; 5] = ["f:spec", "f:data", "f:binaryData", "f:endpoints", "f:ports"];
 

@@ -14,6 +14,7 @@ mod workload;
 use serde_json::{Value, json};
 
 use crate::model::{
+    json::merged,
     kind::{Key, Kind},
     labels::{self, Part},
     name,
@@ -84,20 +85,6 @@ impl Maker<'_> {
     /// A workload's selector can never change, so it holds only what never does.
     fn selector(&self) -> Value {
         json!({labels::POOL: self.style.pool, labels::SERVICE: self.release.identity.service_id})
-    }
-}
-
-/// `base` with `more` laid over it, object by object.
-pub fn merged(base: Value, more: Value) -> Value {
-    match (base, more) {
-        (Value::Object(mut base), Value::Object(more)) => {
-            for (key, value) in more {
-                let old = base.remove(&key).unwrap_or_default();
-                base.insert(key, merged(old, value));
-            }
-            Value::Object(base)
-        }
-        (_, more) => more,
     }
 }
 

@@ -1,0 +1,17 @@
+//! Helpers for JSON that has no type of its own.
+
+use serde_json::Value;
+
+/// `base` with `more` laid over it, object by object.
+pub fn merged(base: Value, more: Value) -> Value {
+    match (base, more) {
+        (Value::Object(mut base), Value::Object(more)) => {
+            for (key, value) in more {
+                let old = base.remove(&key).unwrap_or_default();
+                base.insert(key, merged(old, value));
+            }
+            Value::Object(base)
+        }
+        (_, more) => more,
+    }
+}
