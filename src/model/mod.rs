@@ -14,6 +14,7 @@ pub mod name;
 pub mod order;
 pub mod outcome;
 pub mod plugin_config;
+pub mod ports;
 pub mod quantity;
 pub mod release;
 pub mod report;

@@ -9,7 +9,7 @@ use tokio::{
     time::MissedTickBehavior,
 };
 
-use crate::model::{address, definition::Probe, text};
+use crate::model::{address, release::Probe, text};
 
 /// Checks of one endpoint overlap only when it hangs, and its timeout is close to its period.
 const MOST_AT_ONCE: usize = 4;

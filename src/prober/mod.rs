@@ -21,7 +21,7 @@ use crate::{
     cluster::Cluster,
     db::Db,
     leader::Term,
-    model::{definition::Probe, kind::Kind, labels},
+    model::{kind::Kind, labels, release::Probe},
     store::{Object, Store, View, object::Endpoints},
 };
 

@@ -10,12 +10,16 @@ use super::{
     variables::{self, Values, Variables},
 };
 use crate::model::{
-    definition::{Definition, EnvScope, Mistake, Probe, Service, ServiceKind, from_stored, lowest_tcp_port},
+    definition::{Definition, EnvScope, Mistake, Service, ServiceKind, from_stored},
     name::Id,
     outcome::{Code, Outcome},
     plugin_config::PluginConfig,
+    ports::{ListedPort, lowest_tcp_port},
     quantity::PositiveSeconds,
-    release::{Container, File, Identity, Network, PodDns, PodSpec, Release},
+    release::{
+        Autoscale, Certificate, Container, File, HttpRule, Identity, Network, PodDns, PodSpec, Port, Probe, Probes,
+        Release, TcpRule,
+    },
     text,
 };
 
@@ -69,7 +73,7 @@ impl<'a> Draft<'a> {
 
     pub fn take_autoscale(&mut self) -> Result<(), Outcome> {
         self.definition.service.check_autoscale()?;
-        self.release.autoscale = self.definition.service.autoscale;
+        self.release.autoscale = self.definition.service.autoscale.map(Autoscale::from);
         if let (Some(rule), Some(spec)) = (&self.release.autoscale, self.release.pod_spec()) {
             let has_cpu = template::cpu_range(spec).0.is_some();
             let blind =
@@ -109,38 +113,42 @@ impl<'a> Draft<'a> {
         self.check_identity()?;
         let service = &self.definition.service;
         service.check_network()?;
-        let ports = &service.ports;
-        let (http_rules, idle_http): (Vec<_>, Vec<_>) =
-            service.http_rules.iter().cloned().partition(|rule| rule.target(ports).is_some_and(|port| port.outer));
-        let (tcp_rules, idle_tcp): (Vec<_>, Vec<_>) =
-            service.tcp_rules.iter().cloned().partition(|rule| rule.target(ports).is_some_and(|port| port.outer));
-        if let idle @ 1.. = idle_http.len() + idle_tcp.len() {
+        let ports: Vec<Port> = stored(&service.ports);
+        let mut http_rules: Vec<HttpRule> = stored(&service.http_rules);
+        let mut tcp_rules: Vec<TcpRule> = stored(&service.tcp_rules);
+        http_rules.retain(|rule| rule.target(&ports).is_some_and(|port| port.outer));
+        tcp_rules.retain(|rule| rule.target(&ports).is_some_and(|port| port.outer));
+        let defined = service.http_rules.len() + service.tcp_rules.len();
+        let idle = defined - http_rules.len() - tcp_rules.len();
+        if idle > 0 {
             self.notes.push(format!("not served, because the port is not outer: {}", text::count(idle, "rule")));
         }
 
+        let certificates = self.certificates(&http_rules)?;
+        self.notes.extend(super::refused_annotations(&http_rules, self.style));
+
+        let probe = if service.kind == ServiceKind::ThirdParty {
+            let defined = service.probes.readiness.clone().map(Probe::from);
+            defined.or_else(|| tcp_probe(&ports, PositiveSeconds::of::<5>()))
+        } else {
+            None
+        };
+        let endpoints = stored(&service.endpoints);
+        self.release.network = Network { ports, http_rules, tcp_rules, certificates, endpoints, probe };
+        Ok(())
+    }
+
+    /// The certificates that the rules name, each once, in the order of their ids.
+    fn certificates(&self, rules: &[HttpRule]) -> Result<Vec<Certificate>, Outcome> {
         let mut certificates = BTreeMap::new();
-        for id in http_rules.iter().filter_map(|rule| rule.certificate.as_ref()) {
+        for id in rules.iter().filter_map(|rule| rule.certificate.as_ref()) {
             let certificate = self.definition.certificates.iter().find(|certificate| certificate.id == *id);
             let missing = || Outcome::failed(Code::CertificateNotFound, format!("the tenant has no certificate {id}"));
             let certificate = certificate.ok_or_else(missing)?;
             certificate.check().map_err(|reason| Outcome::failed(Code::InvalidCertificate, reason))?;
-            certificates.insert(id.clone(), certificate.clone());
+            certificates.insert(id, Certificate::from(certificate.clone()));
         }
-        self.notes.extend(super::refused_annotations(&http_rules, self.style));
-
-        let unattended = || tcp_probe(ports, PositiveSeconds::of::<5>());
-        let probe =
-            service.probes.readiness.clone().or_else(unattended).filter(|_| service.kind == ServiceKind::ThirdParty);
-        let (ports, endpoints) = (ports.clone(), service.endpoints.clone());
-        self.release.network = Network {
-            ports,
-            http_rules,
-            tcp_rules,
-            certificates: certificates.into_values().collect(),
-            endpoints,
-            probe,
-        };
-        Ok(())
+        Ok(certificates.into_values().collect())
     }
 
     /// Makes the pod a new revision, even if its spec is the same.
@@ -213,7 +221,7 @@ impl<'a> Draft<'a> {
             files.push(File { path: file.path.clone(), content, executable: file.executable });
         }
 
-        let mut probes = service.probes.clone();
+        let mut probes = Probes::from(service.probes.clone());
         probes.readiness = probes.readiness.or_else(|| tcp_probe(&service.ports, PositiveSeconds::of::<1>()));
         let unprobed = if probes.readiness.is_none() { UNPROBED_READY_SECONDS } else { 0 };
         Ok(PodSpec {
@@ -222,14 +230,14 @@ impl<'a> Draft<'a> {
             ports: service.ports.iter().map(|port| (port.port, port.transport())).collect(),
             probes,
             files,
-            volumes: service.volumes.clone(),
+            volumes: stored(&service.volumes),
             strategy: service.strategy,
             grace_seconds: service.grace_seconds.get(),
             min_ready_seconds: service.min_ready_seconds.map_or(unprobed, |seconds| seconds.get()),
             run_as_user: service.run_as_user,
             fs_group: service.fs_group,
             node_selector: service.node_selector.clone(),
-            tolerations: service.tolerations.clone(),
+            tolerations: stored(&service.tolerations),
             dns,
             configs: self.release.configs.for_pod(),
             imports,
@@ -308,6 +316,11 @@ fn identity(Definition { tenant, service, .. }: &Definition) -> Identity {
     }
 }
 
-fn tcp_probe(ports: &[crate::model::definition::Port], period: PositiveSeconds) -> Option<Probe> {
+/// A list of a definition's, in the types of a release.
+fn stored<T: Clone, S: From<T>>(items: &[T]) -> Vec<S> {
+    items.iter().cloned().map(S::from).collect()
+}
+
+fn tcp_probe(ports: &[impl ListedPort], period: PositiveSeconds) -> Option<Probe> {
     lowest_tcp_port(ports).map(|_| Probe { tcp: true, period, ..Probe::default() })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 
 use super::{Maker, Manifest, Style, base64};
-use crate::model::{definition::HttpRule, kind::Kind, labels::Part, text};
+use crate::model::{kind::Kind, labels::Part, release::HttpRule, text};
 
 /// ingress-nginx redirects whenever there is a certificate, unless it is told not to.
 const NGINX_REDIRECT: &str = "nginx.ingress.kubernetes.io/ssl-redirect";

@@ -6,10 +6,12 @@ use serde_json::{Value, json};
 
 use super::{Maker, Manifest, merged, template::protocol};
 use crate::model::{
-    definition::{Endpoint, Exposure, Port, Probe, Transport, lowest_tcp_port},
+    definition::{Exposure, Transport},
     kind::Kind,
     labels::{self, Part},
+    ports::lowest_tcp_port,
     quantity::PortNumber,
+    release::{Endpoint, Port, Probe},
 };
 
 fn port_name(port: PortNumber, transport: Transport) -> String {

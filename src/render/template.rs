@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::{merged, pull_secret_name, service_labels, tidy, variables::escape, volumes};
 use crate::model::{
-    definition::{Mistake, PLUGIN_CONFIG_FOLDER, PluginKind, Probe, Transport},
+    definition::{Mistake, PLUGIN_CONFIG_FOLDER, PluginKind, Transport},
     digest,
     labels::{self, Part},
     name::{self, Id},
-    release::{Bundle, Container, File, Identity, Pod, PodSpec, Text},
+    release::{Bundle, Container, File, Identity, Pod, PodSpec, Probe, Text},
     secret::Secret,
 };
 

@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::{Maker, Manifest, service_labels};
 use crate::model::{
-    definition::{ServiceKind, Volume, VolumeKind},
+    definition::{ServiceKind, VolumeKind},
     kind::Kind,
     labels::Part,
     name,
-    release::{Identity, PodSpec, Release},
+    release::{Identity, PodSpec, Release, Volume},
 };
 
 /// The storage that a volume asks for.

@@ -4,10 +4,10 @@ use serde_json::{Map, Value, json};
 
 use super::{Maker, Manifest, base64, merged, template};
 use crate::model::{
-    definition::{Autoscale, ServiceKind, Strategy},
+    definition::{ServiceKind, Strategy},
     kind::Kind,
     labels::Part,
-    release::{Bundle, Pod},
+    release::{Autoscale, Bundle, Pod},
 };
 
 /// Releases are the history. Kubernetes needs only the revision that it is leaving.

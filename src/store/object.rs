@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::{Owner, pod::Pod};
 use crate::model::{
-    definition::Probe,
     digest,
     kind::{Key, Kind},
     labels::{self, Part},
     quantity,
+    release::Probe,
 };
 
 #[derive(Clone, Debug)]

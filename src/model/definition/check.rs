@@ -3,6 +3,7 @@
 use std::{collections::HashSet, fmt::Display, hash::Hash};
 
 use super::*;
+use crate::model::ports::lowest_tcp_port;
 
 /// What one ConfigMap or Secret can hold, less room for the keys.
 pub const MAX_CONFIG_BYTES: usize = 1_000_000;

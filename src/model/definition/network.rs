@@ -14,6 +14,7 @@ use super::{null_as_default, yes};
 use crate::model::{
     address::{Address, Domain},
     name::{Alias, Id, LabelKey, require, validated},
+    ports::{self, ListedPort},
     quantity::PortNumber,
     secret::Secret,
 };
@@ -35,16 +36,18 @@ pub struct Port {
 
 impl Port {
     pub fn transport(&self) -> Transport {
-        if self.protocol == Protocol::Udp { Transport::Udp } else { Transport::Tcp }
+        self.protocol.transport()
     }
 }
 
-pub fn lowest_tcp_port(ports: &[Port]) -> Option<PortNumber> {
-    ports.iter().filter(|port| port.transport() == Transport::Tcp).map(|port| port.port).min()
-}
+impl ListedPort for Port {
+    fn number(&self) -> PortNumber {
+        self.port
+    }
 
-pub fn find_port(ports: &[Port], number: PortNumber, transport: Transport) -> Option<&Port> {
-    ports.iter().find(|port| port.port == number && port.transport() == transport)
+    fn uses(&self, transport: Transport) -> bool {
+        self.transport() == transport
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -60,6 +63,12 @@ pub enum Protocol {
     Https,
     Grpc,
     Mysql,
+}
+
+impl Protocol {
+    pub fn transport(self) -> Transport {
+        if self == Self::Udp { Transport::Udp } else { Transport::Tcp }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -103,7 +112,7 @@ pub struct HttpRule {
 
 impl HttpRule {
     pub fn target<'a>(&self, ports: &'a [Port]) -> Option<&'a Port> {
-        find_port(ports, self.port.or(lowest_tcp_port(ports))?, Transport::Tcp)
+        ports::http_target(ports, self.port)
     }
 }
 
@@ -121,8 +130,7 @@ pub struct TcpRule {
 
 impl TcpRule {
     pub fn target<'a>(&self, ports: &'a [Port]) -> Option<&'a Port> {
-        let find = |transport| find_port(ports, self.port, transport);
-        self.protocol.map_or_else(|| find(Transport::Tcp).or(find(Transport::Udp)), find)
+        ports::tcp_target(ports, self.port, self.protocol)
     }
 }
 
@@ -145,7 +153,7 @@ pub struct Endpoint {
 impl Endpoint {
     /// Where this endpoint listens for one of its service's ports.
     pub fn port_for(&self, port: PortNumber, ports: &[Port]) -> PortNumber {
-        self.port.filter(|_| ports.iter().all(|other| other.port >= port)).unwrap_or(port)
+        ports::endpoint_port(ports, port, self.port)
     }
 }
 

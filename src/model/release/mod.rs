@@ -1,25 +1,29 @@
 //! A release: all that is needed to put a service on the cluster again, without its definition.
 //!
-//! Releases are stored as JSON, so a field may be added with a default, and never renamed.
+//! Releases are stored as JSON, which older and newer versions of Towline read too. So they have
+//! types of their own, apart from those that read a definition. These accept unknown fields, and a
+//! field may be added with a default, but never renamed. Only plain enums and validated scalars are
+//! shared with definitions.
 
+mod convert;
+mod network;
+mod pod;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, time::Duration};
 
+pub use network::*;
+pub use pod::*;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{
     configs::Configs,
-    definition::{
-        Autoscale, Certificate, Endpoint, HttpRule, PluginKind, Port, Probe, Probes, ServiceKind, Strategy, TcpRule,
-        Toleration, Volume,
-    },
+    definition::ServiceKind,
     kind::Key,
-    name::{self, Id, Image, LabelKey, LabelValue, MountPath, Namespace},
+    name::{self, Id, Namespace},
     plugin_config::PluginConfig,
-    quantity::{Cpu, Memory, PortNumber, PositiveSeconds, UnixId},
+    quantity::{Count, PositiveSeconds},
     secret::Secret,
 };
 
@@ -64,138 +68,13 @@ pub fn object_name(name: &str, kind: ServiceKind) -> String {
     name::legal(name, if kind == ServiceKind::Stateful { 52 } else { 63 })
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pod {
-    pub spec: PodSpec,
-    /// Rendered once, so that a newer Towline replaces no pod unless the spec changes.
-    pub template: Value,
-    pub config_map: Option<Bundle>,
-    pub secret: Option<Bundle>,
-    /// Tells the pods of this template from all others, those before a restart too.
-    pub revision: String,
-    /// The restart that made this revision.
-    pub restart: Option<String>,
-}
-
-/// The name and data of a ConfigMap or Secret. The name changes with the data, so that old pods
-/// keep theirs while new ones start.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Bundle {
-    pub name: String,
-    pub data: BTreeMap<String, Secret>,
-}
-
-/// A definition's pod, with dependencies, variables and defaults resolved.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PodSpec {
-    pub main: Container,
-    pub plugins: Vec<(Id, PluginKind, Container)>,
-    pub ports: Vec<(PortNumber, super::definition::Transport)>,
-    pub probes: Probes,
-    pub files: Vec<File>,
-    pub volumes: Vec<Volume>,
-    pub strategy: Strategy,
-    pub grace_seconds: u32,
-    pub min_ready_seconds: u32,
-    pub run_as_user: Option<UnixId>,
-    pub fs_group: Option<UnixId>,
-    pub node_selector: BTreeMap<LabelKey, LabelValue>,
-    pub tolerations: Vec<Toleration>,
-    pub dns: Option<PodDns>,
-    /// The `configs` that shape a pod.
-    pub configs: Configs,
-    /// For each dependency, a digest of what it exported.
-    pub imports: BTreeMap<Id, String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Container {
-    pub image: Image,
-    /// In Kubernetes' own syntax, where `$(NAME)` stands for a secret.
-    pub command: Vec<String>,
-    pub args: Vec<String>,
-    pub env: BTreeMap<String, Text>,
-    pub cpu: Option<Cpu>,
-    pub memory: Option<Memory>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Text {
-    Plain(String),
-    Secret(Secret),
-}
-
-impl Text {
-    pub fn new(text: impl Into<String>, secret: bool) -> Self {
-        if secret { Self::Secret(text.into().into()) } else { Self::Plain(text.into()) }
-    }
-
-    pub fn expose(&self) -> &str {
-        match self {
-            Self::Plain(text) => text,
-            Self::Secret(secret) => secret.expose(),
-        }
-    }
-
-    pub fn is_secret(&self) -> bool {
-        matches!(self, Self::Secret(_))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct File {
-    pub path: MountPath,
-    pub content: Text,
-    pub executable: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PodDns {
-    pub address: String,
-    pub cluster_domain: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Network {
-    pub ports: Vec<Port>,
-    /// Only the rules that are served.
-    pub http_rules: Vec<HttpRule>,
-    pub tcp_rules: Vec<TcpRule>,
-    pub certificates: Vec<Certificate>,
-    pub endpoints: Vec<Endpoint>,
-    /// For the endpoints.
-    pub probe: Option<Probe>,
-}
-
-impl Network {
-    pub fn has_open_port(&self) -> bool {
-        self.ports.iter().any(|port| port.inner || port.outer)
-    }
-}
-
-/// A pod keeps serving this long after it is told to go, while proxies learn that it is going.
-const DRAIN_SECONDS: u32 = 3;
-
-impl PodSpec {
-    pub fn drain_seconds(&self) -> u32 {
-        if self.ports.is_empty() { 0 } else { DRAIN_SECONDS }
-    }
-
-    /// The longest that a pod takes to go.
-    pub fn termination_seconds(&self) -> u32 {
-        self.drain_seconds() + self.grace_seconds
-    }
-
-    /// The longest that the probes let a healthy pod take to count as ready.
-    fn startup_seconds(&self) -> u64 {
-        let span = |probe: &Option<Probe>, runs: fn(&Probe) -> u32| {
-            probe.as_ref().map_or(0, |probe| u64::from(probe.initial_delay.get() + probe.period.get() * runs(probe)))
-        };
-        span(&self.probes.startup, |probe| probe.failure_threshold.get())
-            + span(&self.probes.readiness, |probe| probe.success_threshold.get())
-            + u64::from(self.min_ready_seconds)
-    }
+/// Targets are percentages of what the main container requests.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Autoscale {
+    pub min: Count,
+    pub max: Count,
+    pub cpu_percent: Option<Count>,
+    pub memory_percent: Option<Count>,
 }
 
 impl Release {

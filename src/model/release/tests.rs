@@ -18,3 +18,27 @@ fn a_release_of_format_1_is_written_back_as_it_was_read() {
         assert_eq!(serde_json::to_value(&release).unwrap(), stored);
     }
 }
+
+#[test]
+fn a_field_from_a_newer_version_does_not_make_a_release_unreadable() {
+    let places = [
+        "",
+        "/autoscale",
+        "/network/ports/0",
+        "/network/http_rules/0",
+        "/network/tcp_rules/0",
+        "/network/certificates/0",
+        "/network/endpoints/0",
+        "/network/probe",
+        "/pod/spec/probes",
+        "/pod/spec/volumes/0",
+        "/pod/spec/tolerations/0",
+    ];
+    for place in places {
+        let mut releases = FORMAT_1.iter().map(|text| serde_json::from_str::<Value>(text).unwrap());
+        let mut json = releases.find(|json| json.pointer(place).is_some_and(Value::is_object)).unwrap();
+        let known = Release::deserialize(&json).unwrap();
+        json.pointer_mut(place).unwrap()["from_a_newer_version"] = true.into();
+        assert_eq!(Release::deserialize(&json).unwrap(), known, "{place}");
+    }
+}

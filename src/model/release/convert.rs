@@ -1,0 +1,97 @@
+//! From the parts of a definition to the parts of a release.
+//!
+//! Each conversion names every field of its input, so that a new one is a compile error until it
+//! is carried over.
+
+use super::{Autoscale, Certificate, Endpoint, HttpRule, Port, Probe, Probes, TcpRule, Toleration, Volume};
+use crate::model::definition;
+
+impl From<definition::Port> for Port {
+    fn from(input: definition::Port) -> Self {
+        let definition::Port { port, protocol, inner, outer, alias } = input;
+        Self { port, protocol, inner, outer, alias }
+    }
+}
+
+impl From<definition::HttpRule> for HttpRule {
+    fn from(input: definition::HttpRule) -> Self {
+        let definition::HttpRule { domain, path, port, certificate, redirect_https, annotations } = input;
+        Self { domain, path, port, certificate, redirect_https, annotations }
+    }
+}
+
+impl From<definition::TcpRule> for TcpRule {
+    fn from(input: definition::TcpRule) -> Self {
+        let definition::TcpRule { port, protocol, exposure, node_port } = input;
+        Self { port, protocol, exposure, node_port }
+    }
+}
+
+impl From<definition::Certificate> for Certificate {
+    fn from(input: definition::Certificate) -> Self {
+        let definition::Certificate { id, certificate, private_key } = input;
+        Self { id, certificate, private_key }
+    }
+}
+
+impl From<definition::Endpoint> for Endpoint {
+    fn from(input: definition::Endpoint) -> Self {
+        let definition::Endpoint { address, port } = input;
+        Self { address, port }
+    }
+}
+
+impl From<definition::Probe> for Probe {
+    fn from(input: definition::Probe) -> Self {
+        let definition::Probe {
+            http,
+            tcp,
+            command,
+            port,
+            initial_delay,
+            period,
+            timeout,
+            failure_threshold,
+            success_threshold,
+        } = input;
+        Self { http, tcp, command, port, initial_delay, period, timeout, failure_threshold, success_threshold }
+    }
+}
+
+impl Default for Probe {
+    fn default() -> Self {
+        definition::Probe::default().into()
+    }
+}
+
+impl From<definition::Probes> for Probes {
+    fn from(input: definition::Probes) -> Self {
+        let definition::Probes { readiness, liveness, startup } = input;
+        Self {
+            readiness: readiness.map(Probe::from),
+            liveness: liveness.map(Probe::from),
+            startup: startup.map(Probe::from),
+        }
+    }
+}
+
+impl From<definition::Volume> for Volume {
+    fn from(input: definition::Volume) -> Self {
+        let definition::Volume { name, path, kind, size, storage_class } = input;
+        Self { name, path, kind, size, storage_class }
+    }
+}
+
+impl From<definition::Toleration> for Toleration {
+    fn from(input: definition::Toleration) -> Self {
+        let definition::Toleration { key, value, effect } = input;
+        Self { key, value, effect }
+    }
+}
+
+impl From<definition::Autoscale> for Autoscale {
+    fn from(input: definition::Autoscale) -> Self {
+        let definition::Autoscale { min, max, cpu_percent, memory_percent } = input;
+        Self { min, max, cpu_percent, memory_percent }
+    }
+}
