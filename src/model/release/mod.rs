@@ -93,6 +93,16 @@ impl Release {
         }
     }
 
+    /// The lowest stored format that holds everything in this release.
+    ///
+    /// A new field is written only when it is set (`#[serde(default, skip_serializing_if = ...)]`),
+    /// and only then does this method return the new format. So a release that doesn't use the
+    /// field is stored as before, and older workers still understand all of it.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no task records a format yet"))]
+    pub fn format(&self) -> u16 {
+        1
+    }
+
     pub fn is_third_party(&self) -> bool {
         self.identity.kind == ServiceKind::ThirdParty
     }

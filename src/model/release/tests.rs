@@ -16,6 +16,7 @@ fn a_release_of_format_1_is_written_back_as_it_was_read() {
         let release: Release = serde_json::from_str(text).unwrap();
         let stored: Value = serde_json::from_str(text).unwrap();
         assert_eq!(serde_json::to_value(&release).unwrap(), stored);
+        assert_eq!(release.format(), 1);
     }
 }
 
