@@ -119,3 +119,24 @@ fn the_default_deadline_grows_with_probes_and_replicas() {
     assert_eq!(deadline("probes: {readiness: {command: [x], initial_delay: 100}}", 3), 516);
     assert_eq!(deadline("timeout_seconds: 7", 3), 7);
 }
+
+#[test]
+fn an_outline_has_the_keys_revision_and_deadlines_of_its_release() {
+    let keys = |release: &Release, open| {
+        Vec::from_iter(objects(release, open, &style()).into_iter().map(|object| (object.key, object.part)))
+    };
+    let mut releases = varied_releases();
+    releases.extend(definitions(SHOP).iter().map(release));
+    for mut release in releases {
+        let outline = release.outline();
+        assert_eq!(keys(&outline, true), keys(&release, true));
+        assert_eq!(keys(&outline, false), keys(&release, false));
+        assert_eq!(outline.revision(), release.revision());
+        assert_eq!(outline.deadline(3), release.deadline(3));
+        assert_eq!(outline.removal_deadline(), release.removal_deadline());
+
+        // A timeout of its own would hide what the probes add.
+        release.timeout_seconds = None;
+        assert_eq!(release.outline().deadline(3), release.deadline(3));
+    }
+}

@@ -7,6 +7,7 @@
 
 mod convert;
 mod network;
+mod outline;
 mod pod;
 #[cfg(test)]
 mod tests;

@@ -43,3 +43,30 @@ fn a_field_from_a_newer_version_does_not_make_a_release_unreadable() {
         assert_eq!(Release::deserialize(&json).unwrap(), known, "{place}");
     }
 }
+
+#[test]
+fn an_outline_holds_nothing_that_can_be_large_or_secret() {
+    let release: Release = serde_json::from_str(FORMAT_1[0]).unwrap();
+    let whole = serde_json::to_string(&release).unwrap();
+    let outline = serde_json::to_string(&release.outline()).unwrap();
+    let dropped = [
+        ("the template", "containers"),
+        ("a secret", "hunter2"),
+        ("a variable", "EMPTY"),
+        ("a file", "run.sh"),
+        ("the command", "serve"),
+        ("an argument", "--password"),
+        ("a probe's command", "check"),
+        ("a plugin's variable", "another"),
+        ("a plugin's config", "level"),
+        ("a certificate", "the chain"),
+        ("a private key", "the key"),
+        ("an annotation", "snippet"),
+        ("the version", "1.2"),
+        ("a key of `configs`", "hostname"),
+    ];
+    for (what, text) in dropped {
+        assert!(whole.contains(text), "the release lacks {what}");
+        assert!(!outline.contains(text), "the outline holds {what}");
+    }
+}

@@ -1,0 +1,124 @@
+//! A release without its bulk and its secrets.
+//!
+//! Each function names every field of its type, so that a new field is a compile error until
+//! someone decides whether an outline keeps it.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use super::{Bundle, Certificate, Container, HttpRule, Network, Pod, PodSpec, Probe, Probes, Release};
+use crate::model::{configs::Configs, plugin_config::PluginConfig, secret::Secret};
+
+impl Release {
+    /// A copy without anything that can be large or secret, for a waiting task to keep in place of
+    /// the whole. It has the same object keys, the same revision and the same deadlines.
+    ///
+    /// Its objects must never be applied, because they are empty. Nor can it mask secrets in a
+    /// container's log, because [`Release::secrets`] finds none in it.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no task keeps an outline yet"))]
+    pub fn outline(&self) -> Release {
+        Release {
+            identity: self.identity.clone(),
+            pod: self.pod.as_ref().map(pod),
+            replicas: self.replicas,
+            autoscale: self.autoscale,
+            network: network(&self.network),
+            plugin_configs: self.plugin_configs.keys().map(|id| (id.clone(), PluginConfig::default())).collect(),
+            configs: Configs::default(),
+            version: None,
+            timeout_seconds: self.timeout_seconds,
+        }
+    }
+}
+
+fn pod(whole: &Pod) -> Pod {
+    Pod {
+        spec: pod_spec(&whole.spec),
+        template: Value::Object(Map::new()),
+        config_map: whole.config_map.as_ref().map(bundle),
+        secret: whole.secret.as_ref().map(bundle),
+        revision: whole.revision.clone(),
+        restart: whole.restart.clone(),
+    }
+}
+
+fn bundle(whole: &Bundle) -> Bundle {
+    Bundle { name: whole.name.clone(), data: BTreeMap::new() }
+}
+
+fn pod_spec(whole: &PodSpec) -> PodSpec {
+    PodSpec {
+        main: container(&whole.main),
+        plugins: whole.plugins.iter().map(|(id, kind, plugin)| (id.clone(), *kind, container(plugin))).collect(),
+        ports: whole.ports.clone(),
+        probes: Probes {
+            readiness: whole.probes.readiness.as_ref().map(probe),
+            liveness: whole.probes.liveness.as_ref().map(probe),
+            startup: whole.probes.startup.as_ref().map(probe),
+        },
+        files: Vec::new(),
+        volumes: whole.volumes.clone(),
+        strategy: whole.strategy,
+        grace_seconds: whole.grace_seconds,
+        min_ready_seconds: whole.min_ready_seconds,
+        run_as_user: whole.run_as_user,
+        fs_group: whole.fs_group,
+        node_selector: whole.node_selector.clone(),
+        tolerations: whole.tolerations.clone(),
+        dns: whole.dns.clone(),
+        configs: Configs::default(),
+        imports: whole.imports.clone(),
+    }
+}
+
+fn container(whole: &Container) -> Container {
+    Container {
+        image: whole.image.clone(),
+        command: Vec::new(),
+        args: Vec::new(),
+        env: BTreeMap::new(),
+        cpu: whole.cpu,
+        memory: whole.memory,
+    }
+}
+
+fn probe(whole: &Probe) -> Probe {
+    Probe {
+        http: whole.http.clone(),
+        tcp: whole.tcp,
+        command: whole.command.as_ref().map(|_| Vec::new()),
+        port: whole.port,
+        initial_delay: whole.initial_delay,
+        period: whole.period,
+        timeout: whole.timeout,
+        failure_threshold: whole.failure_threshold,
+        success_threshold: whole.success_threshold,
+    }
+}
+
+fn network(whole: &Network) -> Network {
+    Network {
+        ports: whole.ports.clone(),
+        http_rules: whole.http_rules.iter().map(http_rule).collect(),
+        tcp_rules: whole.tcp_rules.clone(),
+        certificates: whole.certificates.iter().map(certificate).collect(),
+        endpoints: whole.endpoints.clone(),
+        probe: whole.probe.as_ref().map(probe),
+    }
+}
+
+fn http_rule(whole: &HttpRule) -> HttpRule {
+    HttpRule {
+        domain: whole.domain.clone(),
+        path: whole.path.clone(),
+        port: whole.port,
+        certificate: whole.certificate.clone(),
+        redirect_https: whole.redirect_https,
+        annotations: BTreeMap::new(),
+    }
+}
+
+fn certificate(whole: &Certificate) -> Certificate {
+    Certificate { id: whole.id.clone(), certificate: String::new(), private_key: Secret::default() }
+}
