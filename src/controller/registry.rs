@@ -47,7 +47,7 @@ impl Attempt<'_> {
             _ if after == before => Ok(()),
             Some(live) if after.is_empty() => self.write(cluster.delete(&key.path(), &live.uid, false)).await?,
             _ => {
-                let secret = guarded(manifest(&key, render::tenant_labels(pool, tenant), &after), live.as_ref());
+                let secret = guarded(manifest(&key, json!(render::tenant_labels(pool, tenant)), &after), live.as_ref());
                 match self.write(cluster.apply(&key, &secret, false)).await? {
                     Err(error) if error.is_not_found() => {
                         self.create_namespace(namespace, tenant).await?;

@@ -10,6 +10,17 @@ pub trait ListedPort {
     fn uses(&self, transport: Transport) -> bool;
 }
 
+/// A pod's spec keeps only this much of a port.
+impl ListedPort for (PortNumber, Transport) {
+    fn number(&self) -> PortNumber {
+        self.0
+    }
+
+    fn uses(&self, transport: Transport) -> bool {
+        self.1 == transport
+    }
+}
+
 pub fn lowest_tcp_port(ports: &[impl ListedPort]) -> Option<PortNumber> {
     ports.iter().filter(|port| port.uses(Transport::Tcp)).map(ListedPort::number).min()
 }

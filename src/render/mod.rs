@@ -1,7 +1,12 @@
 //! From definitions to releases, and from releases to objects. No I/O.
+//!
+//! Digests of what is rendered here are stored. So the JSON of an existing release must not change,
+//! not even by an empty list, or a new version of Towline would rewrite objects and replace pods.
 
 pub mod compose;
 mod expand;
+mod fields;
+mod placement;
 mod routes;
 mod services;
 mod template;
@@ -11,10 +16,13 @@ pub mod variables;
 pub mod volumes;
 mod workload;
 
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde::Serialize;
+use serde_json::Value;
 
 use crate::model::{
-    json::merged,
     kind::{Key, Kind},
     labels::{self, Part},
     name,
@@ -45,12 +53,12 @@ pub struct Manifest {
 /// The objects of a release, in the order in which to apply them. A closed service keeps only
 /// its volumes and its cluster IPs.
 pub fn objects(release: &Release, open: bool, style: &Style) -> Vec<Manifest> {
-    let maker = Maker { release, style };
-    let mut objects = maker.claims();
-    objects.extend(maker.services(open));
+    let renderer = Renderer { release, style };
+    let mut objects = renderer.claims();
+    objects.extend(renderer.services(open));
     if open {
-        objects.extend(maker.routes());
-        objects.extend(maker.workload());
+        objects.extend(renderer.routes());
+        objects.extend(renderer.workload());
     }
     objects.sort_by_key(|object| object.part);
     objects
@@ -61,46 +69,42 @@ pub fn pull_secret_name(pool: &str) -> String {
     name::legal(&format!("{pool}-registry"), 63)
 }
 
-pub fn tenant_labels(pool: &str, tenant: &str) -> Value {
-    json!({labels::MANAGED_BY: labels::MANAGER, labels::POOL: pool, labels::TENANT: tenant})
+pub fn tenant_labels(pool: &str, tenant: &str) -> BTreeMap<String, String> {
+    fields::string_map([(labels::MANAGED_BY, labels::MANAGER), (labels::POOL, pool), (labels::TENANT, tenant)])
 }
 
-fn service_labels(pool: &str, identity: &Identity, part: Part) -> Value {
-    merged(tenant_labels(pool, &identity.tenant_id), json!({labels::SERVICE: identity.service_id, labels::PART: part}))
+fn service_labels(pool: &str, identity: &Identity, part: Part) -> BTreeMap<String, String> {
+    let mut all = tenant_labels(pool, &identity.tenant_id);
+    all.extend(fields::string_map([(labels::SERVICE, &*identity.service_id), (labels::PART, part.into())]));
+    all
 }
 
-struct Maker<'a> {
+/// Renders the objects of one release. Each file of this module adds the methods for its kinds.
+struct Renderer<'a> {
     release: &'a Release,
     style: &'a Style,
 }
 
-impl Maker<'_> {
-    fn manifest(&self, kind: Kind, part: Part, name: String, body: Value) -> Manifest {
-        let (api, identity) = (kind.api(), &self.release.identity);
-        let metadata = json!({"name": name, "namespace": identity.namespace, "labels": service_labels(&self.style.pool, identity, part)});
-        let json = merged(json!({"apiVersion": api.api_version, "kind": api.kind, "metadata": metadata}), tidy(body));
-        Manifest { key: Key { kind, namespace: identity.namespace.to_string(), name }, part, json }
+impl Renderer<'_> {
+    /// Finishes an object: it gets its name, its namespace and the service's labels, beside any of its own.
+    fn manifest<R>(&self, kind: Kind, part: Part, name: String, mut object: R) -> Manifest
+    where
+        R: Metadata<Ty = ObjectMeta> + Serialize,
+    {
+        debug_assert_eq!(kind.api().kind, R::KIND);
+        let identity = &self.release.identity;
+        let key = Key { kind, namespace: identity.namespace.to_string(), name };
+        let metadata = object.metadata_mut();
+        metadata.name = Some(key.name.clone());
+        metadata.namespace = Some(key.namespace.clone());
+        metadata.labels.get_or_insert_default().extend(service_labels(&self.style.pool, identity, part));
+        Manifest { key, part, json: fields::to_json(&object) }
     }
 
     /// A workload's selector can never change, so it holds only what never does.
-    fn selector(&self) -> Value {
-        json!({labels::POOL: self.style.pool, labels::SERVICE: self.release.identity.service_id})
+    fn selector(&self) -> BTreeMap<String, String> {
+        fields::string_map([(labels::POOL, &*self.style.pool), (labels::SERVICE, &self.release.identity.service_id)])
     }
-}
-
-/// Drops the fields that are null or empty, so that manifests can be written with `Option`s.
-fn tidy(mut json: Value) -> Value {
-    match &mut json {
-        Value::Array(items) => items.iter_mut().for_each(|item| *item = tidy(item.take())),
-        Value::Object(fields) => fields.retain(|_, value| {
-            *value = tidy(value.take());
-            !(value.is_null()
-                || value.as_array().is_some_and(Vec::is_empty)
-                || value.as_object().is_some_and(|map| map.is_empty()))
-        }),
-        _ => {}
-    }
-    json
 }
 
 pub fn base64(text: &str) -> String {

@@ -2,55 +2,55 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use k8s_openapi::{
+    api::{core::v1 as core, discovery::v1 as discovery},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 
-use super::{Maker, Manifest, merged, template::protocol};
+use super::{
+    Manifest, Renderer,
+    fields::{int, numbered_port, protocol, string_map, to_json},
+};
 use crate::model::{
     definition::{Exposure, Transport},
     kind::Kind,
     labels::{self, Part},
     ports::lowest_tcp_port,
     quantity::PortNumber,
-    release::{Endpoint, Port, Probe},
+    release::{Endpoint, Port, Probe, TcpRule},
 };
+
+/// Ties an EndpointSlice to its Service.
+const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 
 fn port_name(port: PortNumber, transport: Transport) -> String {
     format!("{transport}-{port}")
 }
 
 /// The target is a number, not a container's port name, so that a port can open without new pods.
-pub(super) fn service_port(port: PortNumber, transport: Transport) -> Value {
-    json!({"name": port_name(port, transport), "port": port, "targetPort": port, "protocol": protocol(transport)})
+pub(super) fn service_port(port: PortNumber, transport: Transport) -> core::ServicePort {
+    core::ServicePort {
+        name: Some(port_name(port, transport)),
+        port: int(port.get()),
+        target_port: Some(numbered_port(port)),
+        protocol: Some(protocol(transport)),
+        ..Default::default()
+    }
 }
 
-impl Maker<'_> {
+impl Renderer<'_> {
     pub(super) fn services(&self, open: bool) -> Vec<Manifest> {
         let network = &self.release.network;
         let mut by_name = BTreeMap::<String, Vec<&Port>>::new();
         for port in network.ports.iter().filter(|port| port.inner || port.outer) {
             by_name.entry(self.service_name(port)).or_default().push(port);
         }
-        let mut objects: Vec<_> = by_name
-            .into_iter()
-            .flat_map(|(name, ports)| self.service(name, &ports, json!({"type": "ClusterIP"}), open))
-            .collect();
-
-        for (rule, port) in
-            network.tcp_rules.iter().filter(|_| open).filter_map(|rule| Some((rule, rule.target(&network.ports)?)))
-        {
-            // Named after the node port, so that moving it to another port is one change in place.
-            let (role, detail) = match rule.node_port {
-                Some(node_port) => (format!("node-{node_port}"), String::new()),
-                None => (port_name(port.port, port.transport()), "any".into()),
-            };
-            let kind = if rule.exposure == Exposure::NodePort { "NodePort" } else { "LoadBalancer" };
-            let ports = [merged(service_port(port.port, port.transport()), json!({"nodePort": rule.node_port}))];
-            objects.extend(self.service(
-                self.release.identity.name_for(&role, &detail),
-                &[port],
-                json!({"type": kind, "ports": ports}),
-                open,
-            ));
+        let mut objects = Vec::new();
+        for (name, ports) in by_name {
+            objects.extend(self.cluster_ip_service(&name, &ports, open));
+        }
+        if open {
+            objects.extend(network.tcp_rules.iter().flat_map(|rule| self.tcp_rule_service(rule)));
         }
         objects
     }
@@ -69,67 +69,135 @@ impl Maker<'_> {
         self.release.network.endpoints.first().filter(|endpoint| endpoint.address.ip().is_none())
     }
 
-    fn service(&self, name: String, ports: &[&Port], particulars: Value, open: bool) -> Vec<Manifest> {
-        let offered: BTreeMap<_, _> = ports
-            .iter()
-            .map(|port| (self.offered_port(port), port.transport()))
-            .map(|(port, transport)| (port_name(port, transport), service_port(port, transport)))
-            .collect();
-        let spec = merged(json!({"ports": Vec::from_iter(offered.values())}), particulars);
-        let service = |body| self.manifest(Kind::Service, Part::Network, name.clone(), body);
-        match self.domain() {
-            _ if !self.release.is_third_party() => {
-                vec![service(json!({"spec": merged(spec, json!({"selector": self.selector()}))}))]
-            }
-            Some(domain) if open => {
-                let spec = merged(spec, json!({"type": "ExternalName", "externalName": domain.address}));
-                vec![service(json!({"metadata": {"annotations": self.probe_annotation(domain)}, "spec": spec}))]
-            }
-            Some(_) => Vec::new(),
-            None if open => [vec![service(json!({"spec": spec}))], self.slices(&name, ports)].concat(),
-            None => vec![service(json!({"spec": spec}))],
+    fn cluster_ip_service(&self, name: &str, ports: &[&Port], open: bool) -> Vec<Manifest> {
+        // A domain's own port may equal another of the service's, and a Service can list it only once.
+        let mut offered = BTreeMap::new();
+        for port in ports {
+            let number = self.offered_port(port);
+            offered.insert(port_name(number, port.transport()), service_port(number, port.transport()));
         }
+        let spec = core::ServiceSpec {
+            type_: Some("ClusterIP".into()),
+            ports: Some(offered.into_values().collect()),
+            ..Default::default()
+        };
+        self.service(name, spec, ports, open)
     }
 
-    /// A slice has one address family and one set of ports. Its endpoints start out of traffic.
-    fn slices(&self, service: &str, ports: &[&Port]) -> Vec<Manifest> {
-        let network = &self.release.network;
-        let mut groups = BTreeMap::<_, Vec<&Endpoint>>::new();
-        for endpoint in &network.endpoints {
-            let family = if endpoint.address.ip().is_some_and(|ip| ip.is_ipv6()) { "IPv6" } else { "IPv4" };
-            groups.entry((family, endpoint.port)).or_default().push(endpoint);
-        }
-        let slice = |((family, port), endpoints): ((&str, Option<PortNumber>), Vec<&Endpoint>)| {
-            let ports = ports.iter().map(|port| {
-                let target = endpoints[0].port_for(port.port, &network.ports);
-                json!({"name": port_name(port.port, port.transport()), "port": target, "protocol": protocol(port.transport())})
-            });
-            let body = json!({
-                "metadata": {
-                    "labels": {"kubernetes.io/service-name": service, labels::SLICE_MANAGER: labels::MANAGER},
-                    "annotations": self.probe_annotation(endpoints[0]),
-                },
-                "addressType": family,
-                "ports": Vec::from_iter(ports),
-                "endpoints": Vec::from_iter(endpoints.iter().map(|it| json!({"addresses": [it.address], "conditions": {"ready": network.probe.is_none()}}))),
-            });
-            let name = self.release.identity.name_for(&family.to_lowercase(), &format!("{service}/{}", json!(port)));
-            self.manifest(Kind::EndpointSlice, Part::Network, name, body)
+    fn tcp_rule_service(&self, rule: &TcpRule) -> Vec<Manifest> {
+        let identity = &self.release.identity;
+        let Some(port) = rule.target(&self.release.network.ports) else { return Vec::new() };
+        // The Service is named after its node port, so that leading that to another port is one change in place.
+        let name = match rule.node_port {
+            Some(node_port) => identity.name_for(&format!("node-{node_port}"), ""),
+            None => identity.name_for(&port_name(port.port, port.transport()), "any"),
         };
-        groups.into_iter().map(slice).collect()
+        let service_type = match rule.exposure {
+            Exposure::NodePort => "NodePort",
+            Exposure::LoadBalancer => "LoadBalancer",
+        };
+        let exposed = core::ServicePort {
+            node_port: rule.node_port.map(|number| int(number.get())),
+            ..service_port(port.port, port.transport())
+        };
+        let spec =
+            core::ServiceSpec { type_: Some(service_type.into()), ports: Some(vec![exposed]), ..Default::default() };
+        self.service(&name, spec, &[port], true)
+    }
+
+    /// Leads a Service to the pods, to a domain, or to addresses in slices that follow it.
+    fn service(&self, name: &str, mut spec: core::ServiceSpec, ports: &[&Port], open: bool) -> Vec<Manifest> {
+        let mut metadata = ObjectMeta::default();
+        let mut slices = Vec::new();
+        if !self.release.is_third_party() {
+            spec.selector = Some(self.selector());
+        } else if let Some(domain) = self.domain() {
+            // A DNS alias has no cluster IP to keep, and it would lead on for as long as it exists.
+            if !open {
+                return Vec::new();
+            }
+            spec.type_ = Some("ExternalName".into());
+            spec.external_name = Some(domain.address.to_string());
+            metadata.annotations = self.probe_annotation(domain);
+        } else if open {
+            slices = self.slices(name, ports);
+        }
+        let service = core::Service { metadata, spec: Some(spec), ..Default::default() };
+        let mut objects = vec![self.manifest(Kind::Service, Part::Network, name.into(), service)];
+        objects.extend(slices);
+        objects
+    }
+
+    /// A slice has one address family and one set of ports, so the endpoints are grouped by both.
+    fn slices(&self, service: &str, ports: &[&Port]) -> Vec<Manifest> {
+        let mut groups = BTreeMap::<_, Vec<&Endpoint>>::new();
+        for endpoint in &self.release.network.endpoints {
+            groups.entry((address_family(endpoint), endpoint.port)).or_default().push(endpoint);
+        }
+        groups.values().filter_map(|endpoints| self.slice(service, ports, endpoints)).collect()
+    }
+
+    /// The `endpoints` agree in their address family and their port.
+    fn slice(&self, service: &str, ports: &[&Port], endpoints: &[&Endpoint]) -> Option<Manifest> {
+        let network = &self.release.network;
+        let first = endpoints.first()?;
+        let family = address_family(first);
+        let ports = ports.iter().map(|port| discovery::EndpointPort {
+            name: Some(port_name(port.port, port.transport())),
+            port: Some(int(first.port_for(port.port, &network.ports).get())),
+            protocol: Some(protocol(port.transport())),
+            ..Default::default()
+        });
+        // An endpoint that is probed stays out of traffic until the prober has seen it healthy.
+        let conditions = discovery::EndpointConditions { ready: Some(network.probe.is_none()), ..Default::default() };
+        let endpoints = endpoints.iter().map(|endpoint| discovery::Endpoint {
+            addresses: vec![endpoint.address.to_string()],
+            conditions: Some(conditions.clone()),
+            ..Default::default()
+        });
+        let slice = discovery::EndpointSlice {
+            metadata: ObjectMeta {
+                labels: Some(string_map([(SERVICE_NAME_LABEL, service), (labels::SLICE_MANAGER, labels::MANAGER)])),
+                annotations: self.probe_annotation(first),
+                ..Default::default()
+            },
+            address_type: family.into(),
+            ports: Some(ports.collect()),
+            endpoints: endpoints.collect(),
+        };
+        // This text is hashed into the names of existing slices, so even the word `null` must stay.
+        let detail = match first.port {
+            Some(port) => format!("{service}/{port}"),
+            None => format!("{service}/null"),
+        };
+        let name = self.release.identity.name_for(&family.to_lowercase(), &detail);
+        Some(self.manifest(Kind::EndpointSlice, Part::Network, name, slice))
     }
 
     /// The probe travels with the object, so the prober needs nothing but the store.
-    fn probe_annotation(&self, endpoint: &Endpoint) -> Value {
+    fn probe_annotation(&self, endpoint: &Endpoint) -> Option<BTreeMap<String, String>> {
         let network = &self.release.network;
-        let probe = network.probe.as_ref().map(|probe| {
-            let port = probe.port.or(lowest_tcp_port(&network.ports));
-            let listed = |port: &PortNumber| network.ports.iter().any(|it| it.port == *port);
-            Probe {
-                port: port.filter(listed).map(|port| endpoint.port_for(port, &network.ports)).or(port),
-                ..probe.clone()
-            }
-        });
-        json!({labels::PROBE: probe.map(|probe| super::tidy(json!(probe)).to_string())})
+        let mut probe = network.probe.clone()?;
+        probe.port = probe.port.or(lowest_tcp_port(&network.ports));
+        // An endpoint's own port stands in only for a port of the service, not for one that is just probed.
+        if let Some(port) = probe.port
+            && network.ports.iter().any(|listed| listed.port == port)
+        {
+            probe.port = Some(endpoint.port_for(port, &network.ports));
+        }
+        Some(string_map([(labels::PROBE, &probe_text(&probe))]))
     }
+}
+
+fn address_family(endpoint: &Endpoint) -> &'static str {
+    if endpoint.address.ip().is_some_and(|ip| ip.is_ipv6()) { "IPv6" } else { "IPv4" }
+}
+
+/// The annotation is a stored form: its keys are sorted, and unlike a release it holds no nulls.
+fn probe_text(probe: &Probe) -> String {
+    let mut json = to_json(probe);
+    if let Some(fields) = json.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    json.to_string()
 }

@@ -2,19 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use k8s_openapi::{
+    api::core::v1 as core,
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
+};
 
-use super::{merged, pull_secret_name, service_labels, tidy, variables::escape, volumes};
+use super::{
+    fields::{int, non_empty, numbered_port, protocol, string_map, to_json},
+    placement, pull_secret_name, service_labels,
+    variables::escape,
+    volumes,
+};
 use crate::model::{
-    definition::{Mistake, PLUGIN_CONFIG_FOLDER, PluginKind, Transport},
+    definition::{Mistake, PLUGIN_CONFIG_FOLDER, PluginKind},
     digest,
     labels::{self, Part},
     name::{self, Id},
+    ports::lowest_tcp_port,
+    quantity::Memory,
     release::{Bundle, Container, File, Identity, Pod, PodSpec, Probe, Text},
     secret::Secret,
 };
 
 pub(super) const MAIN_CONTAINER: &str = "main";
+const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
+const RESTARTED_BY: &str = "towline/restarted-by";
+const PLAIN_FILES_VOLUME: &str = "files";
+const SECRET_FILES_VOLUME: &str = "secret-files";
 
 pub fn render(
     spec: PodSpec,
@@ -23,25 +37,34 @@ pub fn render(
     pool: &str,
     salt: &str,
 ) -> Result<Pod, Mistake> {
-    let (plain, secret) = contents(&spec);
-    let bundle = |role: &str, data: BTreeMap<String, Secret>| {
-        Mistake::check_env_and_file_size(data.iter().map(|(key, value)| key.len() + value.expose().len()).sum())?;
-        let name = identity.name_for(role, &digest::of_json(&(salt, &data), 32));
-        Ok::<_, Mistake>((!data.is_empty()).then_some(Bundle { name, data }))
+    let (plain_data, secret_data) = contents(&spec);
+    let config_map = bundle("config", plain_data, identity, salt)?;
+    let secret = bundle("secret", secret_data, identity, salt)?;
+    let renderer = PodRenderer {
+        spec: &spec,
+        identity,
+        config_map: config_map.as_ref().map_or("", |bundle| &bundle.name),
+        secret: secret.as_ref().map_or("", |bundle| &bundle.name),
     };
-    let (config_map, secret) = (bundle("config", plain)?, bundle("secret", secret)?);
-    let names =
-        Names { config_map: config_map.as_ref().map(|it| &*it.name), secret: secret.as_ref().map(|it| &*it.name) };
-    let mut template = tidy(json!({
-        "metadata": {
-            "labels": service_labels(pool, identity, Part::Workload),
-            "annotations": {"kubectl.kubernetes.io/default-container": MAIN_CONTAINER, "towline/restarted-by": restart},
-        },
-        "spec": merged(pod(&spec, identity, names), merged(placement(&spec, identity), json!({"imagePullSecrets": [{"name": pull_secret_name(pool)}]}))),
-    }));
-    let revision = digest::of_json(&template, 16);
-    template["metadata"]["labels"][labels::REVISION] = revision.clone().into();
-    Ok(Pod { spec, template, config_map, secret, revision, restart })
+
+    let mut annotations = string_map([(DEFAULT_CONTAINER, MAIN_CONTAINER)]);
+    if let Some(task_id) = &restart {
+        annotations.insert(RESTARTED_BY.into(), task_id.clone());
+    }
+    let mut template = core::PodTemplateSpec {
+        metadata: Some(ObjectMeta {
+            labels: Some(service_labels(pool, identity, Part::Workload)),
+            annotations: Some(annotations),
+            ..Default::default()
+        }),
+        spec: Some(renderer.pod(pool)),
+    };
+
+    // The digest is of JSON with sorted keys, so it doesn't depend on the order of k8s-openapi's fields.
+    let revision = digest::of_json(&to_json(&template), 16);
+    let pod_labels = template.metadata.get_or_insert_default().labels.get_or_insert_default();
+    pod_labels.insert(labels::REVISION.into(), revision.clone());
+    Ok(Pod { spec, template: to_json(&template), config_map, secret, revision, restart })
 }
 
 pub fn plugin_config_map(identity: &Identity) -> String {
@@ -52,22 +75,28 @@ pub fn plugin_config_key(plugin: &Id) -> String {
     format!("{plugin}.json")
 }
 
-pub fn protocol(transport: Transport) -> String {
-    transport.to_string().to_uppercase()
-}
-
 /// The main container's CPU request and limit. A `configs` key moves the other end if it must.
 pub fn cpu_range(spec: &PodSpec) -> (Option<u32>, Option<u32>) {
     let cpu = spec.main.cpu.map(|cpu| cpu.0.get());
-    let (request, limit) = (spec.configs.millicores("cpurequest"), spec.configs.millicores("cpulimit"));
-    let request = request.or([cpu, limit].into_iter().flatten().min());
-    (request, limit.or(cpu).map(|limit| limit.max(request.unwrap_or(0))))
+    let own_limit = spec.configs.millicores("cpulimit");
+    let default_request = [cpu, own_limit].into_iter().flatten().min();
+    let request = spec.configs.millicores("cpurequest").or(default_request);
+    let limit = own_limit.or(cpu).map(|limit| limit.max(request.unwrap_or(0)));
+    (request, limit)
 }
 
-#[derive(Clone, Copy)]
-struct Names<'a> {
-    config_map: Option<&'a str>,
-    secret: Option<&'a str>,
+fn bundle(
+    role: &str,
+    data: BTreeMap<String, Secret>,
+    identity: &Identity,
+    salt: &str,
+) -> Result<Option<Bundle>, Mistake> {
+    if data.is_empty() {
+        return Ok(None);
+    }
+    Mistake::check_env_and_file_size(data.iter().map(|(key, value)| key.len() + value.expose().len()).sum())?;
+    let name = identity.name_for(role, &digest::of_json(&(salt, &data), 32));
+    Ok(Some(Bundle { name, data }))
 }
 
 fn file_key(file: &File) -> String {
@@ -84,7 +113,8 @@ fn env_key(spec: &PodSpec, plugin: Option<&Id>, name: &str, value: &Text) -> Str
 
 /// The data of the ConfigMap, and of the Secret.
 fn contents(spec: &PodSpec) -> (BTreeMap<String, Secret>, BTreeMap<String, Secret>) {
-    let (mut plain, mut secret) = (BTreeMap::new(), BTreeMap::new());
+    let mut plain = BTreeMap::new();
+    let mut secret = BTreeMap::new();
     for file in &spec.files {
         let data = if file.content.is_secret() { &mut secret } else { &mut plain };
         data.insert(file_key(file), file.content.expose().into());
@@ -98,135 +128,234 @@ fn contents(spec: &PodSpec) -> (BTreeMap<String, Secret>, BTreeMap<String, Secre
     (plain, secret)
 }
 
-fn pod(spec: &PodSpec, identity: &Identity, names: Names) -> Value {
-    let drain = (spec.drain_seconds() > 0).then(|| json!({"preStop": {"sleep": {"seconds": spec.drain_seconds()}}}));
-    let (request, limit) = cpu_range(spec);
-    let main = json!({
-        "name": MAIN_CONTAINER,
-        "ports": Vec::from_iter(spec.ports.iter().map(|&(port, transport)| json!({"containerPort": port, "protocol": protocol(transport)}))),
-        "readinessProbe": spec.probes.readiness.as_ref().map(|it| probe(it, spec)),
-        "livenessProbe": spec.probes.liveness.as_ref().map(|it| probe(it, spec)),
-        "startupProbe": spec.probes.startup.as_ref().map(|it| probe(it, spec)),
-        "lifecycle": drain,
-        "resources": {"requests": {"cpu": request.map(|it| format!("{it}m"))}, "limits": {"cpu": limit.map(|it| format!("{it}m"))}},
-        "volumeMounts": mounts(spec, identity),
-    });
-    let mut containers = vec![merged(container(spec, None, &spec.main, names), main)];
-    let mut init_containers = Vec::new();
-    let mut volumes = [volumes::pod_volumes(spec, identity), file_volumes(spec, names)].concat();
+struct PodRenderer<'a> {
+    spec: &'a PodSpec,
+    identity: &'a Identity,
+    /// The ConfigMap's name. It is empty if there is none, and then nothing refers to it.
+    config_map: &'a str,
+    /// The Secret's name, likewise.
+    secret: &'a str,
+}
 
-    for (id, kind, plugin) in &spec.plugins {
-        let name = name::legal(&format!("plugin-{id}"), 63);
-        let items = [json!({"key": plugin_config_key(id), "path": "config.json"})];
-        // Mounted as a folder, because a file mounted by `subPath` is never refreshed.
-        volumes.push(json!({"name": name, "configMap": {"name": plugin_config_map(identity), "items": items}}));
-        let mut mounts = mounts(spec, identity);
-        mounts.push(json!({"name": name, "mountPath": PLUGIN_CONFIG_FOLDER, "readOnly": true}));
-        let plugin = merged(container(spec, Some(id), plugin, names), json!({"name": name, "volumeMounts": mounts}));
-        match kind {
-            PluginKind::Init => init_containers.push(plugin),
-            PluginKind::Sidecar => containers.push(merged(plugin, json!({"lifecycle": drain}))),
+impl PodRenderer<'_> {
+    fn pod(&self, pool: &str) -> core::PodSpec {
+        let spec = self.spec;
+        let mut containers = vec![self.main_container()];
+        let mut init_containers = Vec::new();
+        let mut volumes = volumes::pod_volumes(spec, self.identity);
+        volumes.extend(self.file_volumes());
+
+        for (id, kind, plugin) in &spec.plugins {
+            volumes.push(self.plugin_volume(id));
+            let container = self.plugin_container(id, plugin);
+            match kind {
+                PluginKind::Init => init_containers.push(container),
+                PluginKind::Sidecar => containers.push(core::Container { lifecycle: self.drain(), ..container }),
+            }
+        }
+        core::PodSpec {
+            containers,
+            init_containers: non_empty(init_containers),
+            volumes: non_empty(volumes),
+            image_pull_secrets: Some(vec![core::LocalObjectReference { name: pull_secret_name(pool) }]),
+            termination_grace_period_seconds: Some(spec.termination_seconds().into()),
+            automount_service_account_token: Some(false),
+            // With service links, a Service named `db` would set `DB_PORT` in every pod of the namespace.
+            enable_service_links: Some(false),
+            security_context: Some(core::PodSecurityContext {
+                run_as_user: spec.run_as_user.map(|id| id.get().into()),
+                fs_group: spec.fs_group.map(|id| id.get().into()),
+                seccomp_profile: Some(core::SeccompProfile { type_: "RuntimeDefault".into(), ..Default::default() }),
+                ..Default::default()
+            }),
+            ..placement::pod_spec(spec, self.identity)
         }
     }
-    json!({
-        "containers": containers,
-        "initContainers": init_containers,
-        "volumes": volumes,
-        "terminationGracePeriodSeconds": spec.termination_seconds(),
-        "automountServiceAccountToken": false,
-        // Otherwise a Service named `db` would set `DB_PORT` in every pod of the namespace.
-        "enableServiceLinks": false,
-        "securityContext": {"runAsUser": spec.run_as_user, "fsGroup": spec.fs_group, "seccompProfile": {"type": "RuntimeDefault"}},
-    })
+
+    fn main_container(&self) -> core::Container {
+        let spec = self.spec;
+        let (cpu_request, cpu_limit) = cpu_range(spec);
+        let ports = spec.ports.iter().map(|&(port, transport)| core::ContainerPort {
+            container_port: int(port.get()),
+            protocol: Some(protocol(transport)),
+            ..Default::default()
+        });
+        core::Container {
+            name: MAIN_CONTAINER.into(),
+            ports: non_empty(ports.collect()),
+            readiness_probe: spec.probes.readiness.as_ref().map(|probe| self.probe(probe)),
+            liveness_probe: spec.probes.liveness.as_ref().map(|probe| self.probe(probe)),
+            startup_probe: spec.probes.startup.as_ref().map(|probe| self.probe(probe)),
+            lifecycle: self.drain(),
+            resources: resources(cpu_request, cpu_limit, spec.main.memory),
+            volume_mounts: non_empty(self.mounts()),
+            ..self.container(None, &spec.main)
+        }
+    }
+
+    fn plugin_container(&self, id: &Id, plugin: &Container) -> core::Container {
+        let cpu = plugin.cpu.map(|cpu| cpu.0.get());
+        let mut mounts = self.mounts();
+        // The config is mounted as a folder, because a file mounted by `subPath` is never refreshed.
+        mounts.push(core::VolumeMount {
+            name: plugin_name(id),
+            mount_path: PLUGIN_CONFIG_FOLDER.into(),
+            read_only: Some(true),
+            ..Default::default()
+        });
+        core::Container {
+            name: plugin_name(id),
+            resources: resources(cpu, cpu, plugin.memory),
+            volume_mounts: Some(mounts),
+            ..self.container(Some(id), plugin)
+        }
+    }
+
+    /// The fields that are rendered alike for the main container and for a plugin's.
+    fn container(&self, plugin: Option<&Id>, container: &Container) -> core::Container {
+        let env = container.env.iter().map(|(name, value)| self.env_var(plugin, name, value));
+        core::Container {
+            image: Some(container.image.to_string()),
+            command: non_empty(container.command.clone()),
+            args: non_empty(container.args.clone()),
+            env: non_empty(env.collect()),
+            security_context: Some(core::SecurityContext {
+                allow_privilege_escalation: Some(false),
+                ..Default::default()
+            }),
+            ..Default::default()
+        }
+    }
+
+    fn env_var(&self, plugin: Option<&Id>, name: &str, value: &Text) -> core::EnvVar {
+        match value {
+            Text::Plain(text) => core::EnvVar { name: name.into(), value: Some(escape(text)), ..Default::default() },
+            Text::Secret(_) => {
+                let key = env_key(self.spec, plugin, name, value);
+                let selector = core::SecretKeySelector { name: self.secret.into(), key, ..Default::default() };
+                let source = core::EnvVarSource { secret_key_ref: Some(selector), ..Default::default() };
+                core::EnvVar { name: name.into(), value_from: Some(source), ..Default::default() }
+            }
+        }
+    }
+
+    /// Keeps a container serving while proxies learn that its pod is going.
+    fn drain(&self) -> Option<core::Lifecycle> {
+        let seconds = self.spec.drain_seconds();
+        if seconds == 0 {
+            return None;
+        }
+        let sleep = core::SleepAction { seconds: seconds.into() };
+        let handler = core::LifecycleHandler { sleep: Some(sleep), ..Default::default() };
+        Some(core::Lifecycle { pre_stop: Some(handler), ..Default::default() })
+    }
+
+    fn probe(&self, probe: &Probe) -> core::Probe {
+        let mut rendered = core::Probe {
+            initial_delay_seconds: Some(int(probe.initial_delay.get())),
+            period_seconds: Some(int(probe.period.get())),
+            timeout_seconds: Some(int(probe.timeout.get())),
+            failure_threshold: Some(int(probe.failure_threshold.get())),
+            success_threshold: Some(int(probe.success_threshold.get())),
+            ..Default::default()
+        };
+        if let Some(command) = &probe.command {
+            let words = command.iter().map(|word| escape(word));
+            rendered.exec = Some(core::ExecAction { command: Some(words.collect()) });
+        }
+        // A definition is refused if it has an HTTP or TCP probe and no port for it.
+        if let Some(port) = probe.port.or(lowest_tcp_port(&self.spec.ports)) {
+            if let Some(path) = &probe.http {
+                let path = Some(path.to_string());
+                rendered.http_get = Some(core::HTTPGetAction { path, port: numbered_port(port), ..Default::default() });
+            }
+            if probe.tcp {
+                rendered.tcp_socket = Some(core::TCPSocketAction { port: numbered_port(port), ..Default::default() });
+            }
+        }
+        rendered
+    }
+
+    fn file_volumes(&self) -> Vec<core::Volume> {
+        let files = &self.spec.files;
+        let plain = Vec::from_iter(files.iter().filter(|file| !file.content.is_secret()).map(file_item));
+        let secret = Vec::from_iter(files.iter().filter(|file| file.content.is_secret()).map(file_item));
+        let mut volumes = Vec::new();
+        if !plain.is_empty() {
+            volumes.push(config_map_volume(PLAIN_FILES_VOLUME.into(), self.config_map.into(), plain));
+        }
+        if !secret.is_empty() {
+            let source = core::SecretVolumeSource {
+                secret_name: Some(self.secret.into()),
+                items: Some(secret),
+                ..Default::default()
+            };
+            volumes.push(core::Volume { name: SECRET_FILES_VOLUME.into(), secret: Some(source), ..Default::default() });
+        }
+        volumes
+    }
+
+    fn plugin_volume(&self, id: &Id) -> core::Volume {
+        let item = core::KeyToPath { key: plugin_config_key(id), path: "config.json".into(), ..Default::default() };
+        config_map_volume(plugin_name(id), plugin_config_map(self.identity), vec![item])
+    }
+
+    /// The mounts are sorted by path, so that a folder is mounted before what lies in it.
+    fn mounts(&self) -> Vec<core::VolumeMount> {
+        let volumes = self.spec.volumes.iter().map(|volume| core::VolumeMount {
+            name: volumes::volume_name(volume, self.identity),
+            mount_path: volume.path.to_string(),
+            ..Default::default()
+        });
+        let files = self.spec.files.iter().map(|file| core::VolumeMount {
+            name: if file.content.is_secret() { SECRET_FILES_VOLUME } else { PLAIN_FILES_VOLUME }.into(),
+            mount_path: file.path.to_string(),
+            sub_path: Some(file_key(file)),
+            read_only: Some(true),
+            ..Default::default()
+        });
+        let mut mounts = Vec::from_iter(volumes.chain(files));
+        mounts.sort_by(|a, b| a.mount_path.cmp(&b.mount_path));
+        mounts
+    }
 }
 
-fn container(spec: &PodSpec, plugin: Option<&Id>, container: &Container, names: Names) -> Value {
-    let env = container.env.iter().map(|(name, value)| match value {
-        Text::Plain(text) => json!({"name": name, "value": escape(text)}),
-        Text::Secret(_) => json!({"name": name, "valueFrom": {"secretKeyRef": {"name": names.secret, "key": env_key(spec, plugin, name, value)}}}),
-    });
-    let amounts = json!({"cpu": container.cpu.map(|cpu| format!("{}m", cpu.0)), "memory": container.memory.map(|memory| format!("{}Mi", memory.0))});
-    json!({
-        "image": container.image,
-        "command": container.command,
-        "args": container.args,
-        "env": Vec::from_iter(env),
-        "resources": {"requests": amounts, "limits": amounts},
-        "securityContext": {"allowPrivilegeEscalation": false},
-    })
+/// The name of a plugin's container, and of the volume with its config.
+fn plugin_name(id: &Id) -> String {
+    name::legal(&format!("plugin-{id}"), 63)
 }
 
-fn probe(probe: &Probe, spec: &PodSpec) -> Value {
-    let tcp_ports = spec.ports.iter().filter(|(_, transport)| *transport == Transport::Tcp);
-    let port = probe.port.or(tcp_ports.map(|(port, _)| *port).min());
-    json!({
-        "httpGet": probe.http.as_ref().map(|path| json!({"path": path, "port": port})),
-        "tcpSocket": probe.tcp.then(|| json!({"port": port})),
-        "exec": {"command": Vec::from_iter(probe.command.iter().flatten().map(|word| escape(word)))},
-        "initialDelaySeconds": probe.initial_delay,
-        "periodSeconds": probe.period,
-        "timeoutSeconds": probe.timeout,
-        "failureThreshold": probe.failure_threshold,
-        "successThreshold": probe.success_threshold,
-    })
+fn file_item(file: &File) -> core::KeyToPath {
+    let mode = if file.executable { 0o755 } else { 0o644 };
+    core::KeyToPath { key: file_key(file), path: file_key(file), mode: Some(mode) }
 }
 
-fn file_volume(secret: bool) -> &'static str {
-    if secret { "secret-files" } else { "files" }
+fn config_map_volume(name: String, config_map: String, items: Vec<core::KeyToPath>) -> core::Volume {
+    let source = core::ConfigMapVolumeSource { name: config_map, items: Some(items), ..Default::default() };
+    core::Volume { name, config_map: Some(source), ..Default::default() }
 }
 
-fn file_volumes(spec: &PodSpec, names: Names) -> Vec<Value> {
-    let volume = |secret: bool| {
-        let files = spec.files.iter().filter(|file| file.content.is_secret() == secret);
-        let item = |file| json!({"key": file_key(file), "path": file_key(file), "mode": if file.executable { 0o755 } else { 0o644 }});
-        let items = Some(Vec::from_iter(files.map(item))).filter(|items| !items.is_empty())?;
-        Some(match secret {
-            true => json!({"name": file_volume(secret), "secret": {"secretName": names.secret, "items": items}}),
-            false => json!({"name": file_volume(secret), "configMap": {"name": names.config_map, "items": items}}),
-        })
-    };
-    [false, true].into_iter().filter_map(volume).collect()
+/// CPU is in millicores. Memory is both requested and the limit.
+fn resources(
+    cpu_request: Option<u32>,
+    cpu_limit: Option<u32>,
+    memory: Option<Memory>,
+) -> Option<core::ResourceRequirements> {
+    let requests = amounts(cpu_request, memory);
+    let limits = amounts(cpu_limit, memory);
+    if requests.is_none() && limits.is_none() {
+        return None;
+    }
+    Some(core::ResourceRequirements { requests, limits, ..Default::default() })
 }
 
-/// Sorted by path, so that a folder is mounted before what lies in it.
-fn mounts(spec: &PodSpec, identity: &Identity) -> Vec<Value> {
-    let volumes = spec
-        .volumes
-        .iter()
-        .map(|volume| json!({"name": volumes::volume_name(volume, identity), "mountPath": volume.path}));
-    let files = spec.files.iter().map(|file| {
-        json!({"name": file_volume(file.content.is_secret()), "mountPath": file.path, "subPath": file_key(file), "readOnly": true})
-    });
-    let mut mounts: Vec<_> = volumes.chain(files).collect();
-    mounts.sort_by(|a, b| a["mountPath"].as_str().cmp(&b["mountPath"].as_str()));
-    mounts
-}
-
-/// Where the pod runs, and how it resolves names.
-fn placement(spec: &PodSpec, identity: &Identity) -> Value {
-    let tolerations = spec.tolerations.iter().map(|toleration| {
-        let operator = if toleration.value.is_some() { "Equal" } else { "Exists" };
-        json!({"key": toleration.key, "operator": operator, "value": toleration.value, "effect": toleration.effect})
-    });
-    let host = spec
-        .configs
-        .get("selecthost")
-        .map(|host| json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [host]}));
-    let dns = spec.dns.as_ref().map(|dns| {
-        let domain = &dns.cluster_domain;
-        let searches = [format!("{}.svc.{domain}", identity.namespace), format!("svc.{domain}"), domain.clone()];
-        json!({"nameservers": [dns.address], "searches": searches, "options": [{"name": "ndots", "value": "5"}]})
-    });
-    json!({
-        "nodeSelector": spec.node_selector,
-        "tolerations": Vec::from_iter(tolerations),
-        "nodeName": spec.configs.get("selectnode"),
-        "affinity": host.map(|host| json!({"nodeAffinity": {
-            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [host]}]},
-        }})),
-        "hostname": spec.configs.get("hostname"),
-        "hostAliases": Vec::from_iter(spec.configs.host_aliases().into_iter().map(|(ip, names)| json!({"ip": ip, "hostnames": names}))),
-        "dnsPolicy": dns.is_some().then_some("None"),
-        "dnsConfig": dns,
-    })
+fn amounts(millicores: Option<u32>, memory: Option<Memory>) -> Option<BTreeMap<String, Quantity>> {
+    let mut amounts = BTreeMap::new();
+    if let Some(millicores) = millicores {
+        amounts.insert("cpu".into(), Quantity(format!("{millicores}m")));
+    }
+    if let Some(Memory(mebibytes)) = memory {
+        amounts.insert("memory".into(), Quantity(format!("{mebibytes}Mi")));
+    }
+    non_empty(amounts)
 }

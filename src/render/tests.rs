@@ -1,5 +1,7 @@
 use std::collections::BTreeMap;
 
+use serde_json::json;
+
 use super::{compose::Draft, *};
 use crate::{
     model::release::PodDns,
@@ -138,5 +140,16 @@ fn an_outline_has_the_keys_revision_and_deadlines_of_its_release() {
         // A timeout of its own would hide what the probes add.
         release.timeout_seconds = None;
         assert_eq!(release.outline().deadline(3), release.deadline(3));
+    }
+}
+
+#[test]
+fn a_frozen_template_reaches_the_workload_untouched() {
+    let template = json!({"spec": {"unknownField": {"list": [], "map": {}, "nothing": null}, "containers": 1}});
+    for kind in ["stateless", "stateful"] {
+        let mut release = release(&definitions(&format!("services: [{{id: a, image: a, kind: {kind}}}]"))[0]);
+        release.pod.as_mut().unwrap().template = template.clone();
+        let workload = objects(&release, true, &style()).pop().unwrap();
+        assert_eq!(workload.json["spec"]["template"], template);
     }
 }

@@ -1,8 +1,13 @@
 //! Volumes, and the claims behind them.
 
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
-use super::{Maker, Manifest, service_labels};
+use k8s_openapi::{
+    api::core::v1 as core,
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
+};
+
+use super::{Manifest, Renderer, service_labels};
 use crate::model::{
     definition::{ServiceKind, VolumeKind},
     kind::Kind,
@@ -40,8 +45,15 @@ impl<'a> Claim<'a> {
         if self.volume.kind == VolumeKind::Shared { "ReadWriteMany" } else { "ReadWriteOnce" }
     }
 
-    fn spec(&self) -> Value {
-        json!({"accessModes": [self.access_mode()], "storageClassName": self.volume.storage_class, "resources": {"requests": {"storage": self.size()}}})
+    fn object(&self) -> core::PersistentVolumeClaim {
+        let requests = BTreeMap::from([("storage".into(), Quantity(self.size().into()))]);
+        let spec = core::PersistentVolumeClaimSpec {
+            access_modes: Some(vec![self.access_mode().into()]),
+            storage_class_name: self.volume.storage_class.as_ref().map(ToString::to_string),
+            resources: Some(core::VolumeResourceRequirements { requests: Some(requests), ..Default::default() }),
+            ..Default::default()
+        };
+        core::PersistentVolumeClaim { spec: Some(spec), ..Default::default() }
     }
 }
 
@@ -58,33 +70,45 @@ pub(super) fn volume_name(volume: &Volume, identity: &Identity) -> String {
     name::derived(&volume.name, "", &format!("{}/{}", identity.service_id, volume.name), 40)
 }
 
-pub(super) fn pod_volumes(spec: &PodSpec, identity: &Identity) -> Vec<Value> {
-    let source = |volume: &Volume| {
-        let (name, claim) = (volume_name(volume, identity), Claim::new(volume, identity));
-        match volume.kind {
-            VolumeKind::Memory => {
-                Some(json!({"name": name, "emptyDir": {"medium": "Memory", "sizeLimit": volume.size}}))
-            }
-            _ if claim.per_replica => None,
-            _ => Some(json!({"name": name, "persistentVolumeClaim": {"claimName": claim.name}})),
-        }
-    };
-    spec.volumes.iter().filter_map(source).collect()
+pub(super) fn pod_volumes(spec: &PodSpec, identity: &Identity) -> Vec<core::Volume> {
+    spec.volumes.iter().filter_map(|volume| pod_volume(volume, identity)).collect()
 }
 
-impl Maker<'_> {
+/// A claim that each replica has its own of is left out, because the StatefulSet adds it to the pod.
+fn pod_volume(volume: &Volume, identity: &Identity) -> Option<core::Volume> {
+    let name = volume_name(volume, identity);
+    if volume.kind == VolumeKind::Memory {
+        let size_limit = volume.size.as_ref().map(|size| Quantity(size.to_string()));
+        let source = core::EmptyDirVolumeSource { medium: Some("Memory".into()), size_limit };
+        return Some(core::Volume { name, empty_dir: Some(source), ..Default::default() });
+    }
+    let claim = Claim::new(volume, identity);
+    if claim.per_replica {
+        return None;
+    }
+    let source = core::PersistentVolumeClaimVolumeSource { claim_name: claim.name, ..Default::default() };
+    Some(core::Volume { name, persistent_volume_claim: Some(source), ..Default::default() })
+}
+
+impl Renderer<'_> {
     pub(super) fn claims(&self) -> Vec<Manifest> {
-        let manifest = |claim: Claim| {
-            self.manifest(Kind::PersistentVolumeClaim, Part::Volume, claim.name.clone(), json!({"spec": claim.spec()}))
-        };
-        claims(self.release).filter(|claim| !claim.per_replica).map(manifest).collect()
+        claims(self.release)
+            .filter(|claim| !claim.per_replica)
+            .map(|claim| self.manifest(Kind::PersistentVolumeClaim, Part::Volume, claim.name.clone(), claim.object()))
+            .collect()
     }
 
     /// Even the labels here are frozen for the life of a StatefulSet.
-    pub(super) fn claim_templates(&self) -> Vec<Value> {
+    pub(super) fn claim_templates(&self) -> Vec<core::PersistentVolumeClaim> {
         let identity = &self.release.identity;
-        let labels = service_labels(&self.style.pool, identity, Part::Volume);
-        let template = |claim: Claim| json!({"metadata": {"name": volume_name(claim.volume, identity), "labels": labels}, "spec": claim.spec()});
+        let template = |claim: Claim| core::PersistentVolumeClaim {
+            metadata: ObjectMeta {
+                name: Some(volume_name(claim.volume, identity)),
+                labels: Some(service_labels(&self.style.pool, identity, Part::Volume)),
+                ..Default::default()
+            },
+            ..claim.object()
+        };
         claims(self.release).filter(|claim| claim.per_replica).map(template).collect()
     }
 }

@@ -1,111 +1,194 @@
 //! The workload, its config and its autoscaler.
 
-use serde_json::{Map, Value, json};
+use k8s_openapi::{
+    api::{apps::v1 as apps, autoscaling::v2 as autoscaling, core::v1 as core},
+    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+};
+use serde_json::Value;
 
-use super::{Maker, Manifest, base64, merged, template};
+use super::{
+    Manifest, Renderer,
+    fields::{bytes, int, non_empty},
+    services::service_port,
+    template,
+};
 use crate::model::{
     definition::{ServiceKind, Strategy},
-    kind::Kind,
+    kind::{Key, Kind},
     labels::Part,
+    quantity::Count,
     release::{Autoscale, Bundle, Pod},
 };
 
 /// Releases are the history. Kubernetes needs only the revision that it is leaving.
-const KEPT_REVISIONS: u32 = 2;
+const KEPT_REVISIONS: i32 = 2;
 
-impl Maker<'_> {
+impl Renderer<'_> {
     pub(super) fn workload(&self) -> Vec<Manifest> {
         let Some(pod) = &self.release.pod else { return Vec::new() };
-        let mut objects = self.config(pod);
-        let workload = if self.release.identity.kind == ServiceKind::Stateful {
-            let headless = self.headless_service(pod);
-            let set = self.controller(Kind::StatefulSet, pod, self.stateful_set(&headless));
-            objects.push(headless);
-            set
+        let mut objects = Vec::new();
+        objects.extend(pod.config_map.as_ref().map(|bundle| self.config_map(bundle)));
+        objects.extend(pod.secret.as_ref().map(|bundle| self.secret(bundle)));
+        objects.extend(self.plugin_configs());
+
+        let mut workload = if self.release.identity.kind == ServiceKind::Stateful {
+            objects.push(self.headless_service(pod));
+            self.stateful_set(pod)
         } else {
-            self.controller(Kind::Deployment, pod, deployment(pod))
+            self.deployment(pod)
         };
-        let autoscaler = self.release.autoscale.map(|rule| self.autoscaler(rule, &workload));
+        // The frozen template goes in as JSON, because the types would drop a field that they don't know.
+        workload.json["spec"]["template"] = pod.template.clone();
+
+        let autoscaler = self.release.autoscale.map(|rule| self.autoscaler(rule, &workload.key));
         objects.push(workload);
         objects.extend(autoscaler);
         objects
     }
 
-    fn config(&self, pod: &Pod) -> Vec<Manifest> {
-        let bundle = |kind, bundle: &Bundle, encode: fn(&str) -> String| {
-            let data: Map<_, _> =
-                bundle.data.iter().map(|(key, value)| (key.clone(), encode(value.expose()).into())).collect();
-            self.manifest(kind, Part::Config, bundle.name.clone(), json!({"data": data}))
+    fn config_map(&self, bundle: &Bundle) -> Manifest {
+        let data = bundle.data.iter().map(|(key, value)| (key.clone(), value.expose().to_owned()));
+        let config_map = core::ConfigMap { data: non_empty(data.collect()), ..Default::default() };
+        self.manifest(Kind::ConfigMap, Part::Config, bundle.name.clone(), config_map)
+    }
+
+    fn secret(&self, bundle: &Bundle) -> Manifest {
+        let data = bundle.data.iter().map(|(key, value)| (key.clone(), bytes(value.expose())));
+        let secret = core::Secret { data: non_empty(data.collect()), ..Default::default() };
+        self.manifest(Kind::Secret, Part::Config, bundle.name.clone(), secret)
+    }
+
+    fn plugin_configs(&self) -> Option<Manifest> {
+        let configs = &self.release.plugin_configs;
+        if configs.is_empty() {
+            return None;
+        }
+        let data = configs.iter().map(|(id, config)| (template::plugin_config_key(id), config.text().to_owned()));
+        let config_map = core::ConfigMap { data: Some(data.collect()), ..Default::default() };
+        let name = template::plugin_config_map(&self.release.identity);
+        Some(self.manifest(Kind::ConfigMap, Part::Plugins, name, config_map))
+    }
+
+    /// The Deployment, still without its pod template.
+    fn deployment(&self, pod: &Pod) -> Manifest {
+        let spec = apps::DeploymentSpec {
+            replicas: Some(int(self.release.replicas)),
+            selector: self.label_selector(),
+            min_ready_seconds: Some(int(pod.spec.min_ready_seconds)),
+            revision_history_limit: Some(KEPT_REVISIONS),
+            strategy: Some(deployment_strategy(pod.spec.strategy)),
+            // The task has the only deadline. This value is Kubernetes' way to say none.
+            progress_deadline_seconds: Some(i32::MAX),
+            ..Default::default()
         };
-        let configs = self.release.plugin_configs.iter();
-        let plugins: Map<_, _> =
-            configs.map(|(id, config)| (template::plugin_config_key(id), config.text().into())).collect();
-        let plugins_name = template::plugin_config_map(&self.release.identity);
-        let objects = [
-            pod.config_map.as_ref().map(|it| bundle(Kind::ConfigMap, it, str::to_owned)),
-            pod.secret.as_ref().map(|it| bundle(Kind::Secret, it, base64)),
-            (!plugins.is_empty())
-                .then(|| self.manifest(Kind::ConfigMap, Part::Plugins, plugins_name, json!({"data": plugins}))),
-        ];
-        objects.into_iter().flatten().collect()
+        let deployment = apps::Deployment { spec: Some(spec), ..Default::default() };
+        self.manifest(Kind::Deployment, Part::Workload, self.release.identity.object_name(), deployment)
     }
 
-    fn controller(&self, kind: Kind, pod: &Pod, particulars: Value) -> Manifest {
-        let spec = json!({
-            "replicas": self.release.replicas,
-            "selector": {"matchLabels": self.selector()},
-            "minReadySeconds": pod.spec.min_ready_seconds,
-            "revisionHistoryLimit": KEPT_REVISIONS,
-            "template": pod.template,
-        });
-        self.manifest(
-            kind,
-            Part::Workload,
-            self.release.identity.object_name(),
-            json!({"spec": merged(spec, particulars)}),
-        )
-    }
-
-    fn stateful_set(&self, headless: &Manifest) -> Value {
-        json!({
-            "serviceName": headless.key.name,
+    /// The StatefulSet, still without its pod template.
+    fn stateful_set(&self, pod: &Pod) -> Manifest {
+        let spec = apps::StatefulSetSpec {
+            replicas: Some(int(self.release.replicas)),
+            selector: self.label_selector(),
+            min_ready_seconds: Some(int(pod.spec.min_ready_seconds)),
+            revision_history_limit: Some(KEPT_REVISIONS),
+            service_name: Some(self.headless_service_name()),
             // Members that need a quorum to be ready would never start one at a time.
-            "podManagementPolicy": "Parallel",
-            "updateStrategy": {"type": "RollingUpdate"},
-            "volumeClaimTemplates": self.claim_templates(),
-        })
+            pod_management_policy: Some("Parallel".into()),
+            update_strategy: Some(apps::StatefulSetUpdateStrategy {
+                type_: Some("RollingUpdate".into()),
+                ..Default::default()
+            }),
+            volume_claim_templates: non_empty(self.claim_templates()),
+            ..Default::default()
+        };
+        let set = apps::StatefulSet { spec: Some(spec), ..Default::default() };
+        let mut manifest = self.manifest(Kind::StatefulSet, Part::Workload, self.release.identity.object_name(), set);
+        drop_claim_template_kinds(&mut manifest.json);
+        manifest
+    }
+
+    fn label_selector(&self) -> LabelSelector {
+        LabelSelector { match_labels: Some(self.selector()), ..Default::default() }
+    }
+
+    fn headless_service_name(&self) -> String {
+        self.release.identity.name_for("peers", "")
     }
 
     fn headless_service(&self, pod: &Pod) -> Manifest {
-        let ports = pod.spec.ports.iter().map(|&(port, transport)| super::services::service_port(port, transport));
-        // Members must find each other in DNS before they are ready.
-        let spec = json!({"clusterIP": "None", "publishNotReadyAddresses": true, "selector": self.selector(), "ports": Vec::from_iter(ports)});
-        self.manifest(Kind::Service, Part::Workload, self.release.identity.name_for("peers", ""), json!({"spec": spec}))
+        let ports = pod.spec.ports.iter().map(|&(port, transport)| service_port(port, transport));
+        let spec = core::ServiceSpec {
+            cluster_ip: Some("None".into()),
+            // Members must find each other in DNS before they are ready.
+            publish_not_ready_addresses: Some(true),
+            selector: Some(self.selector()),
+            ports: non_empty(ports.collect()),
+            ..Default::default()
+        };
+        let service = core::Service { spec: Some(spec), ..Default::default() };
+        self.manifest(Kind::Service, Part::Workload, self.headless_service_name(), service)
     }
 
-    fn autoscaler(&self, rule: Autoscale, workload: &Manifest) -> Manifest {
-        let metrics = [("cpu", rule.cpu_percent), ("memory", rule.memory_percent)].into_iter().filter_map(|(name, percent)| {
-            let target = json!({"type": "Utilization", "averageUtilization": percent?});
-            Some(json!({"type": "ContainerResource", "containerResource": {"name": name, "container": template::MAIN_CONTAINER, "target": target}}))
-        });
-        let spec = json!({
-            "scaleTargetRef": {"apiVersion": workload.json["apiVersion"], "kind": workload.key.kind, "name": workload.key.name},
-            "minReplicas": rule.min,
-            "maxReplicas": rule.max,
-            "metrics": Vec::from_iter(metrics),
-        });
-        self.manifest(Kind::HorizontalPodAutoscaler, Part::Autoscaler, workload.key.name.clone(), json!({"spec": spec}))
+    fn autoscaler(&self, rule: Autoscale, workload: &Key) -> Manifest {
+        let mut metrics = Vec::new();
+        metrics.extend(rule.cpu_percent.map(|percent| utilization("cpu", percent)));
+        metrics.extend(rule.memory_percent.map(|percent| utilization("memory", percent)));
+        let api = workload.kind.api();
+        let spec = autoscaling::HorizontalPodAutoscalerSpec {
+            scale_target_ref: autoscaling::CrossVersionObjectReference {
+                api_version: Some(api.api_version),
+                kind: api.kind,
+                name: workload.name.clone(),
+            },
+            min_replicas: Some(int(rule.min.get())),
+            max_replicas: int(rule.max.get()),
+            metrics: non_empty(metrics),
+            ..Default::default()
+        };
+        let autoscaler = autoscaling::HorizontalPodAutoscaler { spec: Some(spec), ..Default::default() };
+        self.manifest(Kind::HorizontalPodAutoscaler, Part::Autoscaler, workload.name.clone(), autoscaler)
     }
 }
 
-fn deployment(pod: &Pod) -> Value {
-    // Both rolling values are ours, or the server's defaults would block a later switch to Recreate.
-    let strategy = match pod.spec.strategy {
-        Strategy::Rolling => {
-            json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}})
-        }
-        Strategy::Recreate => json!({"type": "Recreate"}),
+fn deployment_strategy(strategy: Strategy) -> apps::DeploymentStrategy {
+    match strategy {
+        Strategy::Rolling => apps::DeploymentStrategy {
+            type_: Some("RollingUpdate".into()),
+            // Both values are ours, or the server's defaults would block a later switch to Recreate.
+            rolling_update: Some(apps::RollingUpdateDeployment {
+                max_unavailable: Some(IntOrString::Int(0)),
+                max_surge: Some(IntOrString::String("25%".into())),
+            }),
+        },
+        Strategy::Recreate => apps::DeploymentStrategy { type_: Some("Recreate".into()), rolling_update: None },
+    }
+}
+
+/// k8s-openapi writes `apiVersion` and `kind` into every claim, even one that is only a template.
+/// The stored digests of StatefulSets were taken without them.
+fn drop_claim_template_kinds(stateful_set: &mut Value) {
+    let Some(Value::Array(templates)) = stateful_set.pointer_mut("/spec/volumeClaimTemplates") else { return };
+    for template in templates.iter_mut().filter_map(Value::as_object_mut) {
+        template.remove("apiVersion");
+        template.remove("kind");
+    }
+}
+
+/// A target for the main container's use of a resource, as a share of what it requests.
+fn utilization(resource: &str, percent: Count) -> autoscaling::MetricSpec {
+    let source = autoscaling::ContainerResourceMetricSource {
+        name: resource.into(),
+        container: template::MAIN_CONTAINER.into(),
+        target: autoscaling::MetricTarget {
+            type_: "Utilization".into(),
+            average_utilization: Some(int(percent.get())),
+            ..Default::default()
+        },
     };
-    // The task has the only deadline. This value is Kubernetes' way to say none.
-    json!({"strategy": strategy, "progressDeadlineSeconds": i32::MAX})
+    autoscaling::MetricSpec {
+        type_: "ContainerResource".into(),
+        container_resource: Some(source),
+        ..Default::default()
+    }
 }
