@@ -196,7 +196,7 @@ impl Attempt<'_> {
 
     /// A create, not an apply, so that a namespace which exists never gets our labels.
     pub(super) async fn create_namespace(&self, name: &str, tenant: &str) -> Step {
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": render::tenant_labels(&self.context.style.pool, tenant)}});
+        let namespace = render::namespace(name, &self.context.style.pool, tenant);
         match self.write(self.context.cluster.create(&ApiType::of::<Namespace>().path(None), &namespace)).await? {
             Err(error) if error.is_conflict() => Ok(()),
             result => self.or_blame(result, format!("create namespace {name}")).await.map(drop),

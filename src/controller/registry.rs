@@ -1,32 +1,14 @@
 //! The tenant's image pull secret, which holds all of its registry credentials.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::api::core::v1 as core;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
-
 use super::{Attempt, Halt, Step, apply::guarded};
 use crate::{
-    model::{
-        kind::{Key, Kind},
-        secret::Secret,
+    model::kind::{Key, Kind},
+    render::{
+        self,
+        pull_secret::{Credentials, stored},
     },
-    render::{self, base64},
     store::Object,
 };
-
-/// Docker's format has no place for an id, so the credentials are kept by id beside it.
-const BY_ID: &str = "towline.json";
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Credential {
-    pub domain: String,
-    pub username: String,
-    pub password: Secret,
-}
-
-pub type Credentials = BTreeMap<String, Credential>;
 
 impl Attempt<'_> {
     /// Edits the credentials. With none left, the Secret goes.
@@ -47,7 +29,7 @@ impl Attempt<'_> {
             _ if after == before => Ok(()),
             Some(live) if after.is_empty() => self.write(cluster.delete(&key.path(), &live.uid, false)).await?,
             _ => {
-                let secret = guarded(manifest(&key, json!(render::tenant_labels(pool, tenant)), &after), live.as_ref());
+                let secret = guarded(render::pull_secret(namespace, pool, tenant, &after), live.as_ref());
                 match self.write(cluster.apply(&key, &secret, false)).await? {
                     Err(error) if error.is_not_found() => {
                         self.create_namespace(namespace, tenant).await?;
@@ -64,26 +46,4 @@ impl Attempt<'_> {
         }
         Ok(())
     }
-}
-
-fn stored(secret: Value) -> Option<Credentials> {
-    let secret: core::Secret = serde_json::from_value(secret).ok()?;
-    serde_json::from_slice(&secret.data?.get(BY_ID)?.0).ok()
-}
-
-fn manifest(key: &Key, labels: Value, credentials: &Credentials) -> Value {
-    let auth = |Credential { domain, username, password }: &Credential| {
-        (
-            domain.clone(),
-            json!({"username": username, "password": password, "auth": base64(&format!("{username}:{}", password.expose()))}),
-        )
-    };
-    let config = json!({"auths": Map::from_iter(credentials.values().map(auth))});
-    json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": key.name, "namespace": key.namespace, "labels": labels},
-        "type": "kubernetes.io/dockerconfigjson",
-        "data": {".dockerconfigjson": base64(&config.to_string()), BY_ID: base64(&json!(credentials).to_string())},
-    })
 }

@@ -1,14 +1,12 @@
 //! `apply_registry_auth_secret`: adds credentials to the tenant's pull secret, or removes them.
 
 use crate::{
-    controller::{
-        Attempt, Step,
-        registry::{Credential, Credentials},
-    },
+    controller::{Attempt, Step},
     model::{
         outcome::{Code, Outcome},
         task::{RegistryAction, RegistryAuth},
     },
+    render::pull_secret::{Credential, Credentials},
 };
 
 pub async fn run(attempt: &mut Attempt<'_>, body: RegistryAuth) -> Step<Outcome> {

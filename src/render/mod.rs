@@ -7,6 +7,7 @@ pub mod compose;
 mod expand;
 mod fields;
 mod placement;
+pub mod pull_secret;
 mod routes;
 mod services;
 mod template;
@@ -18,7 +19,7 @@ mod workload;
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::{Metadata, api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -29,6 +30,7 @@ use crate::model::{
     release::{Identity, Release},
 };
 
+pub use pull_secret::pull_secret;
 pub use routes::refused_annotations;
 
 /// The operator's choices that shape objects.
@@ -69,6 +71,13 @@ pub fn pull_secret_name(pool: &str) -> String {
     name::legal(&format!("{pool}-registry"), 63)
 }
 
+/// A tenant's Namespace, for when Towline has to create it.
+pub fn namespace(name: &str, pool: &str, tenant: &str) -> Value {
+    let metadata =
+        ObjectMeta { name: Some(name.into()), labels: Some(tenant_labels(pool, tenant)), ..Default::default() };
+    fields::to_json(&core::Namespace { metadata, ..Default::default() })
+}
+
 pub fn tenant_labels(pool: &str, tenant: &str) -> BTreeMap<String, String> {
     fields::string_map([(labels::MANAGED_BY, labels::MANAGER), (labels::POOL, pool), (labels::TENANT, tenant)])
 }
@@ -105,8 +114,4 @@ impl Renderer<'_> {
     fn selector(&self) -> BTreeMap<String, String> {
         fields::string_map([(labels::POOL, &*self.style.pool), (labels::SERVICE, &self.release.identity.service_id)])
     }
-}
-
-pub fn base64(text: &str) -> String {
-    base64::Engine::encode(&base64::engine::general_purpose::STANDARD, text)
 }

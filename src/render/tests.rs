@@ -153,3 +153,11 @@ fn a_frozen_template_reaches_the_workload_untouched() {
         assert_eq!(workload.json["spec"]["template"], template);
     }
 }
+
+#[test]
+fn a_namespace_has_only_its_name_and_the_labels_of_its_tenant() {
+    let labels =
+        json!({"app.kubernetes.io/managed-by": "towline", "towline/pool": "blue", "towline/tenant-id": "acme"});
+    let expected = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "labels": labels}});
+    assert_eq!(namespace("shop", "blue", "acme"), expected);
+}
