@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde_json::json;
 
 use super::{
     Style, template,
@@ -278,39 +277,50 @@ pub fn differences(
 ) -> Result<Vec<String>, Outcome> {
     let mut draft = Draft::new(definition, Some(released), style, salt);
     draft.take_all(&BTreeMap::new(), released.pod_spec().and_then(|spec| spec.dns.clone()))?;
-    let parts = |release: &Release| {
-        let (spec, network) = (release.pod_spec(), &release.network);
-        let main = spec.map(|spec| &spec.main);
-        json!({
-            "image": main.map(|it| &it.image),
-            "command": main.map(|it| (&it.command, &it.args)),
-            "env": main.map(|it| &it.env),
-            "cpu or memory": main.map(|it| (it.cpu, it.memory)),
-            "config files": spec.map(|it| &it.files),
-            "volumes": spec.map(|it| &it.volumes),
-            "plugins": spec.map(|it| Vec::from_iter(it.plugins.iter().map(|(id, kind, it)| (id, kind, &it.image, &it.command, &it.args)))),
-            "plugin configs": release.plugin_configs,
-            "replicas": release.replicas,
-            "autoscaling": release.autoscale,
-            "ports": network.ports,
-            "routes": (&network.http_rules, &network.tcp_rules, &network.certificates),
-            "endpoints": network.endpoints,
-            "version": release.version,
-        })
+    let mut parts = changed_parts(released, &draft.release);
+    if parts.is_empty() && draft.release != *released {
+        parts.push("other settings".into());
+    }
+    Ok(parts)
+}
+
+/// The parts that have a name of their own for users, in alphabetical order.
+fn changed_parts<'a>(old: &'a Release, new: &'a Release) -> Vec<String> {
+    let specs = [old.pod_spec(), new.pod_spec()];
+    let routes = |it: &'a Network| (&it.http_rules, &it.tcp_rules, &it.certificates);
+    // A plugin inherits the service's variables, so comparing them would blame it for every change of `env`.
+    let plugins = |spec: &'a PodSpec| {
+        Vec::from_iter(spec.plugins.iter().map(|(id, kind, it)| (id, kind, &it.image, &it.command, &it.args)))
     };
-    let (old, new) = (parts(released), parts(&draft.release));
-    let named = Vec::from_iter(
-        old.as_object().into_iter().flatten().filter(|(part, was)| new[part] != **was).map(|(part, _)| part.clone()),
-    );
-    Ok(if named.is_empty() && draft.release != *released { vec!["other settings".into()] } else { named })
+    let parts = [
+        ("autoscaling", old.autoscale != new.autoscale),
+        ("command", differ(specs, |spec| (&spec.main.command, &spec.main.args))),
+        ("config files", differ(specs, |spec| &spec.files)),
+        ("cpu or memory", differ(specs, |spec| (spec.main.cpu, spec.main.memory))),
+        ("endpoints", old.network.endpoints != new.network.endpoints),
+        ("env", differ(specs, |spec| &spec.main.env)),
+        ("image", differ(specs, |spec| &spec.main.image)),
+        ("plugin configs", old.plugin_configs != new.plugin_configs),
+        ("plugins", differ(specs, plugins)),
+        ("ports", old.network.ports != new.network.ports),
+        ("replicas", old.replicas != new.replicas),
+        ("routes", routes(&old.network) != routes(&new.network)),
+        ("version", old.version != new.version),
+        ("volumes", differ(specs, |spec| &spec.volumes)),
+    ];
+    parts.into_iter().filter(|(_, changed)| *changed).map(|(part, _)| part.to_owned()).collect()
+}
+
+/// Whether two pods differ in a part. A pod differs in every part from no pod.
+fn differ<'a, T: PartialEq>([old, new]: [Option<&'a PodSpec>; 2], part: impl Fn(&'a PodSpec) -> T) -> bool {
+    old.map(&part) != new.map(&part)
 }
 
 fn identity(Definition { tenant, service, .. }: &Definition) -> Identity {
-    let (tenant_id, namespace) = (tenant.id.clone(), tenant.namespace.clone());
     Identity {
         service_id: service.id.clone(),
-        tenant_id,
-        namespace,
+        tenant_id: tenant.id.clone(),
+        namespace: tenant.namespace.clone(),
         name: service.name().to_owned(),
         kind: service.kind,
     }

@@ -161,3 +161,16 @@ fn a_namespace_has_only_its_name_and_the_labels_of_its_tenant() {
     let expected = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "labels": labels}});
     assert_eq!(namespace("shop", "blue", "acme"), expected);
 }
+
+#[test]
+fn differences_are_named_in_alphabetical_order() {
+    let define = |fields: &str| definitions(&format!("services: [{{id: a, {fields}}}]")).remove(0);
+    let released = release(&define("image: a"));
+    let differences = |fields| compose::differences(&define(fields), &released, &style(), "salt").unwrap();
+    assert!(differences("image: a").is_empty());
+    assert_eq!(
+        differences("image: b, replicas: 2, args: [x], cpu: 1"),
+        ["command", "cpu or memory", "image", "replicas"]
+    );
+    assert_eq!(differences("image: a, grace_seconds: 1"), ["other settings"]);
+}
