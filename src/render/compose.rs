@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::{
     Style, template,
     variables::{self, Values, Variables},
+    volumes,
 };
 use crate::model::{
     definition::{Definition, EnvScope, Mistake, Service, ServiceKind, from_stored},
@@ -73,23 +74,23 @@ impl<'a> Draft<'a> {
     pub fn take_autoscale(&mut self) -> Result<(), Outcome> {
         self.definition.service.check_autoscale()?;
         self.release.autoscale = self.definition.service.autoscale.map(Autoscale::from);
-        if let (Some(rule), Some(spec)) = (&self.release.autoscale, self.release.pod_spec()) {
-            let has_cpu = template::cpu_range(spec).0.is_some();
-            let blind =
-                [("cpu", rule.cpu_percent, has_cpu), ("memory", rule.memory_percent, spec.main.memory.is_some())];
-            let blind = blind.into_iter().filter(|(_, percent, requested)| percent.is_some() && !requested);
-            self.notes.extend(
-                blind.map(|(name, ..)| {
-                    format!("the autoscaler can't use {name}_percent until the service has `{name}`")
-                }),
-            );
+        let Some(rule) = self.release.autoscale else { return Ok(()) };
+        let Some(spec) = self.release.pod_spec() else { return Ok(()) };
+        let note = |name| format!("the autoscaler can't use {name}_percent until the service has `{name}`");
+        let (cpu_request, _) = template::cpu_range(spec);
+        if rule.cpu_percent.is_some() && cpu_request.is_none() {
+            self.notes.push(note("cpu"));
+        }
+        if rule.memory_percent.is_some() && spec.main.memory.is_none() {
+            self.notes.push(note("memory"));
         }
         Ok(())
     }
 
     pub fn take_resources(&mut self) -> Result<(), Outcome> {
         let Some(mut spec) = self.release.pod_spec().cloned() else { return Ok(()) };
-        (spec.main.cpu, spec.main.memory) = (self.definition.service.cpu, self.definition.service.memory);
+        spec.main.cpu = self.definition.service.cpu;
+        spec.main.memory = self.definition.service.memory;
         spec.configs.clear_cpu();
         self.release.configs.clear_cpu();
         self.set_pod(spec, None)
@@ -103,9 +104,9 @@ impl<'a> Draft<'a> {
                 None => self.notes.push(format!("plugin {} is not running; an upgrade adds it", plugin.id)),
             }
         }
-        Ok(Mistake::check_plugin_config_size(
-            self.release.plugin_configs.values().map(|config| config.text().len()).sum(),
-        )?)
+        let bytes = self.release.plugin_configs.values().map(|config| config.text().len()).sum();
+        Mistake::check_plugin_config_size(bytes)?;
+        Ok(())
     }
 
     pub fn take_network(&mut self) -> Result<(), Outcome> {
@@ -152,21 +153,28 @@ impl<'a> Draft<'a> {
 
     /// Makes the pod a new revision, even if its spec is the same.
     pub fn restart(&mut self, task_id: &str) -> Result<(), Outcome> {
-        self.release.pod_spec().cloned().map_or(Ok(()), |spec| self.set_pod(spec, Some(task_id)))
+        let Some(spec) = self.release.pod_spec().cloned() else { return Ok(()) };
+        self.set_pod(spec, Some(task_id))
     }
 
     fn set_pod(&mut self, spec: PodSpec, restart: Option<&str>) -> Result<(), Outcome> {
         let last = self.release.pod.as_ref();
-        if restart.is_some() || last.is_none_or(|pod| pod.spec != spec) {
-            let restart = restart.map(str::to_owned).or_else(|| last?.restart.clone());
-            self.release.pod =
-                Some(template::render(spec, restart, &self.release.identity, &self.style.pool, self.salt)?);
+        // The frozen template stays while the spec does, even if this version would render it differently.
+        if restart.is_none() && last.is_some_and(|pod| pod.spec == spec) {
+            return Ok(());
         }
+        let restart = match restart {
+            Some(task_id) => Some(task_id.to_owned()),
+            None => last.and_then(|pod| pod.restart.clone()),
+        };
+        let pod = template::render(spec, restart, &self.release.identity, &self.style.pool, self.salt)?;
+        self.release.pod = Some(pod);
         Ok(())
     }
 
     fn check_identity(&self) -> Result<(), Outcome> {
-        let (old, new) = (&self.release.identity, identity(self.definition));
+        let old = &self.release.identity;
+        let new = identity(self.definition);
         let fields = [
             ("name", old.name.clone(), new.name),
             ("kind", old.kind.to_string(), new.kind.to_string()),
@@ -181,11 +189,12 @@ impl<'a> Draft<'a> {
     }
 
     fn note_dropped_volumes(&mut self, next: &PodSpec) {
-        let had = self.release.pod_spec().into_iter().flat_map(super::volumes::claimed);
-        let dropped = had.filter(|old| super::volumes::claimed(next).all(|new| new.name != old.name));
-        self.notes.extend(
-            dropped.map(|volume| format!("volume {} is no longer mounted, and its claim is kept", volume.name)),
-        );
+        let Some(last) = self.release.pod_spec() else { return };
+        for volume in volumes::claimed(last) {
+            if volumes::claimed(next).all(|kept| kept.name != volume.name) {
+                self.notes.push(format!("volume {} is no longer mounted, and its claim is kept", volume.name));
+            }
+        }
     }
 
     fn pod_spec(&mut self, dns: Option<PodDns>) -> Result<PodSpec, Mistake> {
@@ -200,7 +209,8 @@ impl<'a> Draft<'a> {
         let mut plugins = Vec::new();
         for plugin in &service.plugins {
             let mut variables = variables.clone().with(&plugin.env)?;
-            let (command, args) = (words(&mut variables, &plugin.command)?, words(&mut variables, &plugin.args)?);
+            let command = words(&mut variables, &plugin.command)?;
+            let args = words(&mut variables, &plugin.args)?;
             let env = variables.values().clone();
             let container =
                 Container { image: plugin.image.clone(), command, args, env, cpu: plugin.cpu, memory: plugin.memory };
@@ -249,7 +259,8 @@ impl<'a> Draft<'a> {
         struct Named {
             id: Id,
         }
-        let (mut values, mut digests) = (Values::new(), BTreeMap::new());
+        let mut values = Values::new();
+        let mut digests = BTreeMap::new();
         for json in &self.definition.dependencies {
             let Named { id } = from_stored(json)?;
             let blame = |mistake: Mistake| mistake.under(format_args!("depends_on[{id}]"));
@@ -259,7 +270,8 @@ impl<'a> Draft<'a> {
                 digests.insert(dependency.id.clone(), variables::exports_digest(&exports, self.salt));
             }
             for (name, value) in exports {
-                if values.insert(name.clone(), value.clone()).is_some_and(|earlier| earlier != value) {
+                let earlier = values.insert(name.clone(), value.clone());
+                if earlier.is_some_and(|earlier| earlier != value) {
                     self.notes.push(format!("several dependencies export {name}; {} wins", dependency.id));
                 }
             }

@@ -59,7 +59,8 @@ mod tests {
         #![proptest_config(crate::testing::seeded(2000))]
         #[test]
         fn no_text_is_lost(text in r"(\$|\{|\}|:|-|A|é|\$\{A){0,12}") {
-            let again: String = pieces(&text).map(|(Piece::Text(text) | Piece::Variable { written: text, .. })| text).collect();
+            let written = pieces(&text).map(|(Piece::Text(text) | Piece::Variable { written: text, .. })| text);
+            let again: String = written.collect();
             prop_assert_eq!(again, text);
         }
     }

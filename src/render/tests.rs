@@ -64,8 +64,10 @@ fn configs_and_dns_render_as_recorded() {
 
 #[test]
 fn a_secret_appears_only_in_a_secret() {
-    let file = "services: [{id: a, image: a, args: ['${PW}'], env: [{name: PW, value: hunter2, secret: true}, {name: URL, value: 'u:${PW}'}],
-                config_files: [{path: /a, content: '${URL}'}], plugins: [{id: p, image: a, env: [{name: P, value: '${PW}'}]}]}]";
+    let file = "services: [{id: a, image: a, args: ['${PW}'],
+                env: [{name: PW, value: hunter2, secret: true}, {name: URL, value: 'u:${PW}'}],
+                config_files: [{path: /a, content: '${URL}'}],
+                plugins: [{id: p, image: a, env: [{name: P, value: '${PW}'}]}]}]";
     let objects = objects(&release(&definitions(file)[0]), true, &style());
     let (secrets, others): (Vec<_>, Vec<_>) = objects.iter().partition(|object| object.key.kind == Kind::Secret);
     assert_eq!(secrets[0].json["data"].as_object().unwrap().len(), 4);
@@ -100,7 +102,8 @@ fn an_unchanged_spec_keeps_a_template_from_an_older_version() {
 #[test]
 fn only_allowed_annotations_pass_and_a_redirect_needs_a_certificate() {
     let file = "services: [{id: a, image: a, ports: [{port: 80, outer: true}],
-                http_rules: [{domain: a.test, redirect_https: true, annotations: {ok.test/a: '1', evil.test/snippet: x}}]}]";
+                http_rules: [{domain: a.test, redirect_https: true,
+                              annotations: {ok.test/a: '1', evil.test/snippet: x}}]}]";
     let style = Style {
         allowed_annotations: vec!["ok.test/*".into()],
         redirect_annotation: Some(("r".into(), "1".into())),

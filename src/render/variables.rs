@@ -117,19 +117,20 @@ pub fn exports(service: &Service) -> Result<Values, Mistake> {
         .first()
         .filter(|endpoint| service.kind == ServiceKind::ThirdParty && endpoint.address.ip().is_none());
     let mut addresses = Values::new();
-    for (alias, port) in
-        service.ports.iter().filter(|port| port.inner).filter_map(|port| Some((port.alias.as_ref()?, port.port)))
-    {
-        let port = domain.map_or(port, |endpoint| endpoint.port_for(port, &service.ports));
+    for port in service.ports.iter().filter(|port| port.inner) {
+        let Some(alias) = &port.alias else { continue };
+        let port = domain.map_or(port.port, |endpoint| endpoint.port_for(port.port, &service.ports));
         addresses.insert(format!("{alias}_HOST"), Text::Plain(host.clone()));
         addresses.insert(format!("{alias}_PORT"), Text::Plain(port.to_string()));
     }
     let own = Variables::new(addresses.clone(), service.expand).with(&service.env)?;
-    let outer = service.env.iter().filter(|variable| variable.scope != EnvScope::Inner);
-    addresses.extend(
-        outer.filter_map(|variable| Some((variable.name.to_string(), own.known.get(&*variable.name)?.clone()))),
-    );
-    Ok(addresses)
+    let mut exports = addresses;
+    for variable in service.env.iter().filter(|variable| variable.scope != EnvScope::Inner) {
+        if let Some(value) = own.known.get(&*variable.name) {
+            exports.insert(variable.name.to_string(), value.clone());
+        }
+    }
+    Ok(exports)
 }
 
 pub fn exports_digest(exports: &Values, salt: &str) -> String {
