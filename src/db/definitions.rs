@@ -112,7 +112,8 @@ async fn write(db: &mut PgConnection, documents: &[Document]) -> std::result::Re
         write_tenant(db, &document.tenant).await.map_err(|error| blame(error, document, "tenant".into()))?;
         for (at, certificate) in document.certificates.iter().enumerate() {
             let upsert = sqlx::query!(
-                "insert into towline.certificates values ($1::text, $2::text, $3, $4) on conflict (id) do update
+                "insert into towline.certificates (id, tenant_id, certificate, private_key)
+                 values ($1::text, $2::text, $3, $4) on conflict (id) do update
                  set tenant_id = excluded.tenant_id, certificate = excluded.certificate, private_key = excluded.private_key",
                 &*certificate.id,
                 &*document.tenant.id,
@@ -161,7 +162,8 @@ fn blame(error: sqlx::Error, document: &Document, place: String) -> DefineError 
 /// A tenant that is named without a namespace keeps the one that it has.
 async fn write_tenant(db: &mut PgConnection, tenant: &Tenant) -> sqlx::Result<()> {
     let upsert = sqlx::query!(
-        "insert into towline.tenants values ($1::text, coalesce($2, (select namespace from towline.tenants where id = $1)))
+        "insert into towline.tenants (id, namespace)
+         values ($1::text, coalesce($2, (select namespace from towline.tenants where id = $1)))
          on conflict (id) do update set namespace = excluded.namespace",
         &*tenant.id,
         tenant.namespace.as_deref()
@@ -189,9 +191,18 @@ async fn clear(db: &mut PgConnection, ids: &[&str]) -> sqlx::Result<()> {
     clear.execute(db).await.map(drop)
 }
 
+/// It names its columns, so that one which a later migration adds gets its default, or keeps its value.
 async fn write_service(db: &mut PgConnection, tenant: &Tenant, service: &Service) -> sqlx::Result<()> {
     let upsert = sqlx::query!(
-        "insert into towline.services select * from jsonb_populate_record(null::towline.services, $1::jsonb || jsonb_build_object('tenant_id', $2::text))
+        "insert into towline.services
+             (id, tenant_id, name, kind, image, version, command, args, replicas, cpu, memory, strategy,
+              timeout_seconds, grace_seconds, min_ready_seconds, run_as_user, fs_group, expand)
+         select id, $2::text, name, kind, image, version, command, args, replicas, cpu, memory, strategy,
+                timeout_seconds, grace_seconds, min_ready_seconds, run_as_user, fs_group, expand
+         from jsonb_to_record($1::jsonb) x (
+             id text, name text, kind text, image text, version text, command text[], args text[], replicas int,
+             cpu int, memory int, strategy text, timeout_seconds int, grace_seconds int, min_ready_seconds int,
+             run_as_user int, fs_group int, expand bool)
          on conflict (id) do update set
              (tenant_id, name, kind, image, version, command, args, replicas, cpu, memory, strategy, timeout_seconds,
               grace_seconds, min_ready_seconds, run_as_user, fs_group, expand) = row(

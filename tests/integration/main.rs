@@ -9,6 +9,7 @@ mod alone;
 mod bad_input;
 mod bad_rows;
 mod cleanup;
+mod columns;
 mod command_line;
 mod dashboard;
 mod definitions;
