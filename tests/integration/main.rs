@@ -27,6 +27,7 @@ mod pool;
 mod publishers;
 mod releases;
 mod routes;
+mod schema;
 mod stalls;
 mod support;
 mod third_party;

@@ -1,0 +1,2563 @@
+-- The schema as the migrations leave it, with each function as it is now. It is for reading: to
+-- change the schema, add a migration, and run scripts/prepare-sql, which writes this file.
+
+CREATE SCHEMA towline;
+
+CREATE DOMAIN towline.env_name AS text COLLATE pg_catalog."C"
+	CONSTRAINT env_name_is_an_identifier CHECK ((VALUE ~ '^[A-Za-z_][A-Za-z0-9_.-]{0,199}$'::text));
+
+CREATE DOMAIN towline.id AS text COLLATE pg_catalog."C"
+	CONSTRAINT id_is_1_to_63_letters_digits_dashes_underscores CHECK ((VALUE ~ '^[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?$'::text));
+
+CREATE DOMAIN towline.image AS text
+	CONSTRAINT image_has_no_spaces CHECK (((VALUE ~ '^[!-~]+$'::text) AND (length(VALUE) <= 512)));
+
+CREATE DOMAIN towline.label_key AS text
+	CONSTRAINT key_is_a_label_key CHECK ((VALUE ~ '^([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$'::text));
+
+CREATE DOMAIN towline.label_value AS text
+	CONSTRAINT value_is_a_label_value CHECK ((VALUE ~ '^([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?$'::text));
+
+CREATE DOMAIN towline.mebibytes AS integer
+	CONSTRAINT memory_is_1_to_16777216 CHECK (((VALUE >= 1) AND (VALUE <= 16777216)));
+
+CREATE DOMAIN towline.millicores AS integer
+	CONSTRAINT cpu_is_1_to_1000000 CHECK (((VALUE >= 1) AND (VALUE <= 1000000)));
+
+CREATE DOMAIN towline.mount_path AS text COLLATE pg_catalog."C"
+	CONSTRAINT path_is_absolute_and_plain CHECK (((VALUE ~ '^(/[^/:[:cntrl:]]+)+$'::text) AND (VALUE !~ '/\.\.?(/|$)'::text) AND (octet_length(VALUE) <= 1024)));
+
+CREATE DOMAIN towline.port AS integer
+	CONSTRAINT port_is_1_to_65535 CHECK (((VALUE >= 1) AND (VALUE <= 65535)));
+
+CREATE DOMAIN towline.seconds AS integer
+	CONSTRAINT seconds_are_0_to_86400 CHECK (((VALUE >= 0) AND (VALUE <= 86400)));
+
+CREATE DOMAIN towline.words AS text[]
+	CONSTRAINT words_are_a_list_without_nulls CHECK (((COALESCE(array_ndims(VALUE), 1) = 1) AND (array_position(VALUE, NULL::text) IS NULL)));
+
+CREATE FUNCTION towline.admit(ids text[]) RETURNS jsonb
+    LANGUAGE plpgsql
+    AS $$
+begin
+    update towline.intake set subscription = gen_random_uuid(), recorded_at = clock_timestamp();
+    return towline.admit_batch(ids);
+end $$;
+
+CREATE FUNCTION towline.admit_batch(ids text[]) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+declare
+    candidates text[];
+    hurried text[];
+begin
+    perform towline.announce(t) from towline.tasks t where id = any(ids) and (state = 'rejected') is true;
+
+    with added as materialized (select id, type, scope, service_id, tenant_id from towline.tasks where id = any(ids)),
+         lines as materialized (
+             select towline.head_of_line(service_id) as head, bool_or(towline.interrupts(type) or type = 'rolling_upgrade') as hurries
+             from added where scope = 'service' group by service_id)
+    select array(select head from lines) || array(select id from added where scope <> 'service'),
+           array(select head from lines where hurries) || array(
+               select unnest(towline.fronts_after(tenant_id, 0)) from added where type = 'delete_tenant' group by tenant_id)
+    into candidates, hurried;
+
+    -- A backoff ends early, so that the task can see what stands behind it.
+    update towline.tasks set runnable_at = null where id = any(array(
+        select id from towline.tasks where id = any(hurried) and (state = 'queued' and runnable_at > clock_timestamp()) is true
+        for no key update skip locked));
+    return towline.promote(candidates || hurried);
+end $$;
+
+CREATE TABLE towline.tasks (
+    id text NOT NULL COLLATE pg_catalog."C",
+    seq bigint NOT NULL,
+    type text NOT NULL,
+    scope text NOT NULL,
+    service_id text COLLATE pg_catalog."C",
+    tenant_id text COLLATE pg_catalog."C",
+    group_id text COLLATE pg_catalog."C",
+    retry_of text,
+    event_id text,
+    username text,
+    body jsonb NOT NULL,
+    password text,
+    digest text NOT NULL,
+    reply_to text,
+    correlation_id text,
+    traceparent text,
+    state text DEFAULT 'queued'::text NOT NULL,
+    code text,
+    message text,
+    release integer,
+    rolled_back_to integer,
+    runnable_at timestamp with time zone,
+    cancel_requested boolean DEFAULT false NOT NULL,
+    worker_id text,
+    lease integer DEFAULT 0 NOT NULL,
+    lease_until timestamp with time zone,
+    errors integer DEFAULT 0 NOT NULL,
+    lapses integer[] DEFAULT '{}'::integer[] NOT NULL,
+    decision jsonb,
+    waited_ms bigint DEFAULT 0 NOT NULL,
+    created_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+    started_at timestamp with time zone,
+    finished_at timestamp with time zone,
+    CONSTRAINT finished_means_an_outcome CHECK (((finished_at IS NULL) = (state = ANY (ARRAY['queued'::text, 'running'::text])))),
+    CONSTRAINT tasks_scope_check CHECK ((scope = ANY (ARRAY['service'::text, 'tenant'::text, 'group'::text]))),
+    CONSTRAINT tasks_state_check CHECK ((state = ANY (ARRAY['queued'::text, 'running'::text, 'succeeded'::text, 'skipped'::text, 'failed'::text, 'timed_out'::text, 'superseded'::text, 'cancelled'::text, 'rejected'::text])))
+)
+WITH (fillfactor='85', autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='20000');
+ALTER TABLE ONLY towline.tasks ALTER COLUMN body SET STORAGE EXTERNAL;
+
+COMMENT ON TABLE towline.tasks IS 'Every task and its outcome. Read it freely; write it only through towline.enqueue().';
+
+COMMENT ON COLUMN towline.tasks.seq IS 'The order in which intake received the tasks.';
+
+COMMENT ON COLUMN towline.tasks.password IS 'A registry password, until the task ends.';
+
+COMMENT ON COLUMN towline.tasks.message IS 'The outcome, or before that the latest progress.';
+
+COMMENT ON COLUMN towline.tasks.runnable_at IS 'Null while the task is behind another; in the future during a backoff.';
+
+COMMENT ON COLUMN towline.tasks.lease IS 'Counts claims. Only the holder of the latest may write.';
+
+COMMENT ON COLUMN towline.tasks.errors IS 'Attempts that ended in a passing error.';
+
+COMMENT ON COLUMN towline.tasks.lapses IS 'Leases that ran out, and whose holder has not come back.';
+
+COMMENT ON COLUMN towline.tasks.decision IS 'What the task set out to do, so that a later attempt goes on from there.';
+
+CREATE FUNCTION towline.announce(task towline.tasks, beginning boolean DEFAULT false) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+declare
+    bad boolean := task.finished_at is not null and task.state not in ('succeeded', 'skipped');
+    event jsonb := jsonb_build_object(
+        'id', task.id, 'type', task.type, 'service_id', task.service_id, 'tenant_id', task.tenant_id,
+        'group_id', task.group_id, 'event_id', task.event_id, 'state', task.state, 'code', task.code,
+        'message', task.message, 'release', task.release, 'rolled_back_to', task.rolled_back_to,
+        'step', case when task.finished_at is null then 'appruntime' when bad then 'callback' else 'last' end,
+        'status', case when beginning then 'starting' when task.finished_at is null then 'running'
+                       when task.state = 'timed_out' then 'timeout' when bad then 'failure' else 'success' end,
+        'level', case when bad then 'error' else 'info' end,
+        'time', towline.rfc3339(clock_timestamp()));
+begin
+    insert into towline.task_events (task_id, state, attempt, worker_id, message)
+    values (task.id, task.state, task.lease, task.worker_id, task.message);
+    insert into towline.outbox (routing_key, payload, correlation_id, traceparent)
+    values (concat_ws('.', task.state, task.type, coalesce(task.service_id, '-')), event, task.correlation_id, task.traceparent);
+    if task.finished_at is not null and task.reply_to is not null then
+        insert into towline.outbox (routing_key, is_reply, payload, correlation_id, traceparent)
+        values (task.reply_to, true, event, task.correlation_id, task.traceparent);
+    end if;
+end $$;
+
+CREATE FUNCTION towline.begin_batch(own text) RETURNS text
+    LANGUAGE plpgsql
+    AS $$
+declare
+    previous text;
+begin
+    perform towline.lock_order(alone => true);
+    select subscription into previous from towline.intake;
+    update towline.intake set subscription = own, recorded_at = clock_timestamp() where own is not null;
+    return previous;
+end $$;
+
+CREATE FUNCTION towline.behind_gates(start text) RETURNS text
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    reached text := start;
+begin
+    while exists (select from towline.gates where id = reached) loop
+        reached := (select awaited_id from towline.gate_waits where waiter_id = reached order by awaited_id limit 1);
+    end loop;
+    return reached;
+end $$;
+
+CREATE FUNCTION towline.blocker(task towline.tasks) RETURNS text
+    LANGUAGE plpgsql STABLE
+    AS $$
+begin
+    return towline.behind_gates(towline.blocking_task_or_gate(task));
+end $$;
+
+CREATE FUNCTION towline.blocking_session(waiting integer) RETURNS integer
+    LANGUAGE sql
+    RETURN (WITH RECURSIVE chain(pid) AS (SELECT unnest(pg_blocking_pids(blocking_session.waiting)) AS unnest UNION SELECT unnest(pg_blocking_pids(chain_1.pid)) AS unnest FROM chain chain_1) SELECT chain.pid FROM (chain LEFT JOIN pg_stat_activity USING (pid)) ORDER BY (cardinality(pg_blocking_pids(chain.pid))), pg_stat_activity.xact_start LIMIT 1);
+
+CREATE FUNCTION towline.blocking_task_or_gate(task towline.tasks) RETURNS text
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    obstacle text;
+begin
+    if task.scope = 'service' then
+        obstacle := nullif(towline.head_of_line(task.service_id), task.id);
+    elsif task.scope = 'tenant' then
+        obstacle := (select id from towline.tasks
+                     where tenant_id = task.tenant_id and finished_at is null and seq < task.seq order by seq limit 1);
+    else
+        -- In the group's index the unfinished members come last.
+        obstacle := (select id from (select id, finished_at from towline.tasks where group_id = task.id
+                                     order by (finished_at is null) desc limit 1) member where finished_at is null);
+    end if;
+    if obstacle is null then
+        obstacle := (select id from towline.next_barrier(task.tenant_id, 0) where seq < task.seq);
+    end if;
+    if obstacle is not null or task.group_id is null then
+        return obstacle;
+    end if;
+
+    -- With `pending = true` the primary key would do as well, and walk past all that have ended.
+    obstacle := coalesce(
+        (select prerequisite_id from towline.task_prerequisites p where task_id = task.id and pending >= true
+            and (select finished_at is null from towline.tasks where id = p.prerequisite_id) order by pending limit 1),
+        (select awaited_id from towline.gate_waits where waiter_id = task.id order by awaited_id limit 1));
+    return case when obstacle is not null and towline.interrupter(task) is null then obstacle end;
+end $$;
+
+CREATE FUNCTION towline.cancel(task_id text) RETURNS integer
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    reached integer;
+begin
+    if not has_table_privilege('towline.tasks', 'update') then
+        raise insufficient_privilege using message = 'permission denied for table tasks';
+    end if;
+    select count(*) filter (where finished_at is null) into reached
+    from towline.tasks where id = cancel.task_id or group_id = cancel.task_id;
+    if reached > 0 then
+        set constraints towline.carry_out_cancellation deferred;
+        insert into towline.cancellations (task_id) values (cancel.task_id);
+    end if;
+    return reached;
+end $$;
+
+CREATE FUNCTION towline.carry_out_cancellation() RETURNS trigger
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    task record;
+    successor text;
+    candidates text[] := '{}';
+begin
+    -- All are locked at once, and in the order that `promote` takes. Otherwise workers would go on
+    -- claiming members, and each that ended would hold a connection while it waited for the group.
+    perform from towline.tasks where (id = new.task_id or group_id = new.task_id) and (finished_at is null) is true
+    order by seq for no key update;
+    for task in select id, state, scope, decision is not null as has_decided from towline.tasks
+                where (id = new.task_id or group_id = new.task_id) and (finished_at is null) is true order by seq desc
+    loop
+        if task.state = 'running' or task.scope = 'group' then
+            update towline.tasks set cancel_requested = true where id = task.id;
+            continue;
+        end if;
+        foreach successor in array towline.end_task(task.id, jsonb_build_object(
+            'state', 'cancelled', 'code', 'cancelled', 'message',
+            case when task.has_decided then 'cancelled midway; what it had changed stays'
+                 else 'cancelled before it changed anything' end))
+        loop
+            candidates := array_append(candidates, successor);
+        end loop;
+    end loop;
+    perform towline.promote(candidates);
+    delete from towline.cancellations where id = new.id;
+    return null;
+end $$;
+
+CREATE FUNCTION towline.check_certificate() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if old.tenant_id <> new.tenant_id then
+        perform towline.refuse(format('certificate %s belongs to another tenant', new.id));
+    end if;
+    return new;
+end $$;
+
+CREATE FUNCTION towline.check_dependency() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if (select count(distinct tenant_id) from towline.services where id in (new.service_id, new.depends_on)) > 1 then
+        perform towline.refuse(format('%s can''t depend on %s, which belongs to another tenant', new.service_id, new.depends_on));
+    end if;
+    return new;
+end $$;
+
+CREATE FUNCTION towline.check_http_rule() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$
+declare
+    tenant text := (select tenant_id from towline.services where id = new.service_id);
+begin
+    perform towline.claim_domain(new.domain, tenant);
+    if exists (select from towline.certificates where id = new.certificate_id and tenant_id <> tenant) then
+        perform towline.refuse(format('certificate %s belongs to another tenant', new.certificate_id));
+    end if;
+    return new;
+end $$;
+
+CREATE FUNCTION towline.check_service() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$
+begin
+    new.name := coalesce(new.name, new.id);
+    if old.tenant_id <> new.tenant_id then
+        perform towline.refuse(format('service %s belongs to another tenant, and a service never changes tenant', new.id));
+    end if;
+    if exists (select from towline.service_states
+               where service_id = new.id and tenant_id <> new.tenant_id and (not collected or namespace is not null))
+    then
+        perform towline.refuse(format(
+            'service %s belongs to another tenant, and a service never changes tenant; its id is free once it is deleted, '
+            'and service_gc or delete_tenant has succeeded', new.id));
+    end if;
+    return new;
+end $$;
+
+CREATE FUNCTION towline.check_tenant() RETURNS trigger
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+begin
+    new.namespace := coalesce(new.namespace, towline.default_namespace(new.id));
+    if exists (select from towline.service_states where namespace = new.namespace and tenant_id <> new.id) then
+        perform towline.refuse(format(
+            'namespace %s still holds services of another tenant, until service_gc or delete_tenant has succeeded for them',
+            new.namespace));
+    end if;
+    if exists (select from towline.used_namespaces
+               where namespace = new.namespace and tenant_id <> new.id and (has_pull_secret or is_being_cleared))
+    then
+        perform towline.refuse(format(
+            'namespace %s belongs to another tenant until delete_tenant has succeeded for it', new.namespace));
+    end if;
+    return new;
+end $$;
+
+CREATE FUNCTION towline.claim(worker text, types text[], term interval, min_age interval) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    task towline.tasks;
+    lapsed boolean;
+    due timestamptz := clock_timestamp() - min_age;
+begin
+    perform towline.skip_flush();
+    select * into task from towline.tasks
+    where state = 'running' and lease_until < now() and type = any(types) limit 1 for no key update skip locked;
+    lapsed := found;
+    if not lapsed then
+        task := towline.lock_runnable(coalesce(current_setting('towline.next_tenant', true), ''), types, due);
+        if task.id is null then
+            task := towline.lock_runnable('', types, due);
+        end if;
+        if task.id is null then
+            return null;
+        end if;
+        -- A space sorts before every character of an id, so this is the least text after this tenant's.
+        perform set_config('towline.next_tenant', coalesce(task.tenant_id, '') || ' ', false);
+    end if;
+
+    update towline.tasks t set
+        state = 'running', worker_id = worker, lease = t.lease + 1, lease_until = clock_timestamp() + term,
+        lapses = case when lapsed then t.lapses || t.lease else t.lapses end,
+        message = case when lapsed then format('taken over from %s, whose lease ran out', t.worker_id)
+                       else coalesce(t.message, 'taken up') end,
+        started_at = coalesce(t.started_at, clock_timestamp())
+    where id = task.id returning * into task;
+    if lapsed or task.lease = 1 then
+        perform towline.announce(task, beginning => task.lease = 1);
+    end if;
+    return to_jsonb(task) || jsonb_build_object(
+        'strikes', task.errors + cardinality(task.lapses),
+        'queued_seconds', extract(epoch from task.started_at - task.created_at));
+end $$;
+
+CREATE FUNCTION towline.claim_domain(wanted text, tenant text) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    wanted_zone text := towline.zone(wanted);
+    wanted_label text := towline.first_label(wanted);
+begin
+    perform towline.lock_domain(wanted);
+    if exists (select from towline.domain_owners where zone = wanted_zone and label in (wanted_label, '*') and tenant_id <> tenant)
+        or (wanted_label = '*' and exists (select from towline.domain_owners where zone = wanted_zone and tenant_id <> tenant))
+    then
+        raise exclusion_violation using message = format('domain %s belongs to another tenant', wanted);
+    end if;
+end $$;
+
+CREATE FUNCTION towline.conclude(task_id text, outcome jsonb) RETURNS jsonb
+    LANGUAGE plpgsql
+    AS $$
+begin
+    return towline.promote(towline.end_task(task_id, outcome));
+end $$;
+
+CREATE FUNCTION towline.decide(task_id text, worker text, held integer, decided jsonb, change jsonb, keep integer) RETURNS integer
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET enable_bitmapscan TO 'off'
+    AS $$
+declare
+    task towline.tasks;
+    state towline.service_states;
+    appended jsonb := change -> 'append';
+    wanted text;
+begin
+    select * into task from towline.tasks t
+    where id = decide.task_id and t.state = 'running' and worker_id = worker and lease = held for no key update;
+    if not found then
+        return null;
+    end if;
+
+    insert into towline.service_states as s (service_id, open) values (task.service_id, (change ->> 'open')::boolean)
+    on conflict (service_id) do update set open = excluded.open returning * into state;
+    if (change ->> 'current_is_ready')::boolean then
+        update towline.releases set good = true where service_id = state.service_id and number = state.release and not good;
+    end if;
+
+    if (change ->> 'unrelease')::boolean then
+        update towline.service_states set release = null where service_id = state.service_id returning * into state;
+    elsif appended <> 'null' then
+        insert into towline.releases (service_id, number, task_id, cause, restores, revision, spec, good)
+        values (state.service_id, state.last_release + 1, task.id, change ->> 'cause', (change ->> 'restores')::integer,
+                appended #>> '{pod,revision}', appended,
+                exists (select from towline.releases
+                        where service_id = state.service_id and good and revision = appended #>> '{pod,revision}'));
+        update towline.service_states set
+            release = last_release + 1, last_release = last_release + 1, collected = false,
+            tenant_id = appended #>> '{identity,tenant_id}', namespace = appended #>> '{identity,namespace}'
+        where service_id = state.service_id returning * into state;
+        delete from towline.releases where service_id = state.service_id and number <= state.release - keep
+            and number <> (select coalesce(max(number), 0) from towline.releases where service_id = state.service_id and good);
+    end if;
+
+    for wanted in select jsonb_array_elements_text(change -> 'domains')
+                  except select domain from towline.served_domains where service_id = state.service_id order by 1
+    loop
+        perform towline.claim_domain(wanted, state.tenant_id);
+        insert into towline.served_domains values (wanted, state.service_id, state.tenant_id);
+    end loop;
+
+    update towline.tasks set decision = decided, waited_ms = 0, release = coalesce(release, state.release) where id = task.id;
+    return coalesce(state.release, 0);
+end $$;
+
+CREATE FUNCTION towline.default_namespace(tenant text) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN CASE WHEN (tenant ~ '^[a-z0-9-]+$'::text) THEN tenant ELSE ((rtrim("left"(translate(lower(tenant), '_'::text, '-'::text), 54), '-'::text) || '-'::text) || "left"(md5(tenant), 8)) END;
+
+CREATE FUNCTION towline.definition(service text) RETURNS jsonb
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+-- A service in the shape of a definition file, from one snapshot.
+-- Older workers refuse unknown keys, so a new column must not be added here.
+begin
+return (select jsonb_build_object(
+    'id', s.id, 'name', s.name, 'kind', s.kind, 'image', s.image, 'version', s.version,
+    'command', s.command, 'args', s.args, 'replicas', s.replicas, 'cpu', s.cpu, 'memory', s.memory,
+    'strategy', s.strategy, 'timeout_seconds', s.timeout_seconds, 'grace_seconds', s.grace_seconds,
+    'min_ready_seconds', s.min_ready_seconds, 'run_as_user', s.run_as_user, 'fs_group', s.fs_group, 'expand', s.expand,
+    'depends_on', array(select depends_on::text from towline.dependencies where service_id = s.id order by 1),
+    'ports', array(
+        select jsonb_build_object('port', port, 'protocol', protocol, 'inner', is_inner, 'outer', is_outer, 'alias', alias)
+        from towline.ports where service_id = s.id order by port, transport),
+    'env', array(
+        select jsonb_build_object('name', name, 'value', value, 'scope', scope, 'secret', secret)
+        from towline.env where service_id = s.id order by name),
+    'config_files', array(
+        select jsonb_build_object('path', path, 'content', content, 'secret', secret, 'executable', executable)
+        from towline.config_files where service_id = s.id order by path),
+    'volumes', array(
+        select jsonb_build_object('name', name, 'path', path, 'type', type, 'size', size, 'storage_class', storage_class)
+        from towline.volumes where service_id = s.id order by name),
+    'probes', (
+        select coalesce(jsonb_object_agg(kind, jsonb_build_object(
+            'http', http, 'tcp', tcp, 'command', command, 'port', port,
+            'initial_delay', initial_delay, 'period', period, 'timeout', timeout,
+            'failure_threshold', failure_threshold, 'success_threshold', success_threshold)), '{}')
+        from towline.probes where service_id = s.id),
+    'node_selector', (select coalesce(jsonb_object_agg(key, value), '{}') from towline.node_selectors where service_id = s.id),
+    'tolerations', array(
+        select jsonb_build_object('key', key, 'value', value, 'effect', effect)
+        from towline.tolerations where service_id = s.id order by key, value, effect),
+    'autoscale', (
+        select jsonb_build_object('min', min, 'max', max, 'cpu_percent', cpu_percent, 'memory_percent', memory_percent)
+        from towline.autoscaling where service_id = s.id),
+    'http_rules', array(
+        select jsonb_build_object('domain', domain, 'path', path, 'port', port, 'certificate', certificate_id,
+                                  'redirect_https', redirect_https, 'annotations', annotations)
+        from towline.http_rules where service_id = s.id order by domain, path),
+    'tcp_rules', array(
+        select jsonb_build_object('port', port, 'protocol', protocol, 'type', type, 'node_port', node_port)
+        from towline.tcp_rules where service_id = s.id order by port, protocol),
+    'plugins', array(
+        select jsonb_build_object(
+            'id', p.id, 'kind', p.kind, 'image', p.image, 'command', p.command, 'args', p.args,
+            'cpu', p.cpu, 'memory', p.memory, 'config', p.config,
+            'env', array(
+                select jsonb_build_object('name', name, 'value', value, 'secret', secret)
+                from towline.plugin_env where service_id = s.id and plugin_id = p.id order by name))
+        from towline.plugins p where service_id = s.id order by position, id),
+    'endpoints', array(
+        select jsonb_build_object('address', address, 'port', port)
+        from towline.endpoints where service_id = s.id order by address, port))
+from towline.services s where s.id = service);
+end $$;
+
+CREATE FUNCTION towline.definition_parts(service text, parts text[]) RETURNS jsonb
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+-- A service in the shape of a definition file. Its own row and its autoscaling rule are always
+-- there. The parts are `pod`, `network`, `plugin_configs` and `exports`; all else is null.
+-- Older workers refuse unknown keys, so a new column may appear only for a part that they don't ask for.
+declare
+    pod boolean := 'pod' = any(parts);
+    network boolean := 'network' = any(parts);
+    exports boolean := 'exports' = any(parts);
+    plugin_configs boolean := 'plugin_configs' = any(parts);
+begin
+return (select jsonb_build_object(
+    'id', s.id, 'name', s.name, 'kind', s.kind, 'image', s.image, 'replicas', s.replicas, 'cpu', s.cpu, 'memory', s.memory,
+    'strategy', s.strategy, 'timeout_seconds', s.timeout_seconds, 'grace_seconds', s.grace_seconds,
+    'min_ready_seconds', s.min_ready_seconds, 'run_as_user', s.run_as_user, 'fs_group', s.fs_group, 'expand', s.expand,
+    'autoscale', (
+        select jsonb_build_object('min', min, 'max', max, 'cpu_percent', cpu_percent, 'memory_percent', memory_percent)
+        from towline.autoscaling where service_id = s.id),
+
+    'version', case when pod then s.version end,
+    'command', case when pod then s.command end,
+    'args', case when pod then s.args end,
+    'depends_on', case when pod then array(select depends_on::text from towline.dependencies where service_id = s.id order by 1) end,
+    'config_files', case when pod then array(
+        select jsonb_build_object('path', path, 'content', content, 'secret', secret, 'executable', executable)
+        from towline.config_files where service_id = s.id order by path) end,
+    'volumes', case when pod then array(
+        select jsonb_build_object('name', name, 'path', path, 'type', type, 'size', size, 'storage_class', storage_class)
+        from towline.volumes where service_id = s.id order by name) end,
+    'node_selector', case when pod then (select jsonb_object_agg(key, value) from towline.node_selectors where service_id = s.id) end,
+    'tolerations', case when pod then array(
+        select jsonb_build_object('key', key, 'value', value, 'effect', effect)
+        from towline.tolerations where service_id = s.id order by key, value, effect) end,
+    'env', case
+        when pod then array(
+            select jsonb_build_object('name', name, 'value', value, 'scope', scope, 'secret', secret)
+            from towline.env where service_id = s.id order by name)
+        when exports then array(
+            select jsonb_build_object('name', name, 'value', value, 'scope', scope, 'secret', secret)
+            from towline.exported_env(s.id) order by name) end,
+    'plugins', case
+        when pod then array(
+            select jsonb_build_object(
+                'id', p.id, 'kind', p.kind, 'image', p.image, 'command', p.command, 'args', p.args,
+                'cpu', p.cpu, 'memory', p.memory, 'config', p.config,
+                'env', array(
+                    select jsonb_build_object('name', name, 'value', value, 'secret', secret)
+                    from towline.plugin_env where service_id = s.id and plugin_id = p.id order by name))
+            from towline.plugins p where service_id = s.id order by position, id)
+        when plugin_configs then array(
+            select jsonb_build_object('id', id, 'image', image, 'config', config)
+            from towline.plugins where service_id = s.id order by position, id) end,
+
+    'ports', case when network or exports then array(
+        select jsonb_build_object('port', port, 'protocol', protocol, 'inner', is_inner, 'outer', is_outer, 'alias', alias)
+        from towline.ports where service_id = s.id order by port, transport) end,
+    'endpoints', case when network or exports then array(
+        select jsonb_build_object('address', address, 'port', port)
+        from towline.endpoints where service_id = s.id order by address, port) end,
+    'probes', case when network then (
+        select jsonb_object_agg(kind, jsonb_build_object(
+            'http', http, 'tcp', tcp, 'command', command, 'port', port,
+            'initial_delay', initial_delay, 'period', period, 'timeout', timeout,
+            'failure_threshold', failure_threshold, 'success_threshold', success_threshold))
+        from towline.probes where service_id = s.id) end,
+    'http_rules', case when network then array(
+        select jsonb_build_object('domain', domain, 'path', path, 'port', port, 'certificate', certificate_id,
+                                  'redirect_https', redirect_https, 'annotations', annotations)
+        from towline.http_rules where service_id = s.id order by domain, path) end,
+    'tcp_rules', case when network then array(
+        select jsonb_build_object('port', port, 'protocol', protocol, 'type', type, 'node_port', node_port)
+        from towline.tcp_rules where service_id = s.id order by port, protocol) end)
+from towline.services s where s.id = service);
+end $$;
+
+CREATE FUNCTION towline.rfc3339(moment timestamp with time zone) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN to_char((moment AT TIME ZONE 'UTC'::text), 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"'::text);
+
+CREATE FUNCTION towline.describe(task towline.tasks) RETURNS jsonb
+    LANGUAGE sql STABLE
+    RETURN jsonb_build_object('id', (task).id, 'type', (task).type, 'service_id', (task).service_id, 'tenant_id', (task).tenant_id, 'group_id', (task).group_id, 'retry_of', (task).retry_of, 'event_id', (task).event_id, 'user', (task).username, 'state', (task).state, 'code', (task).code, 'message', (task).message, 'release', (task).release, 'rolled_back_to', (task).rolled_back_to, 'created_at', towline.rfc3339((task).created_at), 'started_at', towline.rfc3339((task).started_at), 'finished_at', towline.rfc3339((task).finished_at));
+
+CREATE FUNCTION towline.describe_session(session integer) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN CASE WHEN (session = 0) THEN 'a prepared transaction'::text ELSE (format('session %s'::text, session) || COALESCE((SELECT ((' ('::text || concat_ws(', '::text, ('user '::text || (pg_stat_activity.usename)::text), ('application '::text || NULLIF(pg_stat_activity.application_name, ''::text)), ('in a transaction since '::text || towline.rfc3339(pg_stat_activity.xact_start)))) || ')'::text) FROM pg_stat_activity WHERE (pg_stat_activity.pid = describe_session.session)), ''::text)) END;
+
+CREATE FUNCTION towline.describe_lasting(session integer) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN CASE WHEN (NOT (EXISTS (SELECT FROM pg_stat_activity WHERE ((pg_stat_activity.pid = describe_lasting.session) AND (pg_stat_activity.xact_start > (now() - '00:00:05'::interval)))))) THEN towline.describe_session(session) ELSE NULL::text END;
+
+CREATE FUNCTION towline.end_task(task_id text, outcome jsonb) RETURNS text[]
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    task towline.tasks;
+begin
+    update towline.tasks set
+        state = outcome ->> 'state', code = outcome ->> 'code', message = outcome ->> 'message',
+        release = coalesce((outcome ->> 'release')::integer, release), rolled_back_to = (outcome ->> 'rolled_back_to')::integer,
+        finished_at = clock_timestamp(), password = null, decision = null, lease_until = null
+    where id = end_task.task_id returning * into task;
+    perform towline.announce(task);
+    return towline.make_way(task);
+end $$;
+
+CREATE FUNCTION towline.enqueue(type text, body jsonb) RETURNS text
+    LANGUAGE sql
+    AS $$
+    select pg_notify('towline_inbox', '');
+    insert into towline.inbox (type, body) values (type, body) returning id;
+$$;
+
+COMMENT ON FUNCTION towline.enqueue(type text, body jsonb) IS 'Queues a task if and when the caller''s transaction commits, and returns its id.';
+
+CREATE FUNCTION towline.expand_groups(groups jsonb, most_members integer, most_dependencies integer, batch_size integer) RETURNS TABLE(members text[], dependencies json)
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+declare
+    wanted record;
+    total integer := 0;
+    reached integer;
+begin
+    for wanted in select * from jsonb_to_recordset(groups) x (listed text[], tenant text, with_open boolean, certificate text) loop
+        if wanted.listed is not null then
+            members := wanted.listed;
+        elsif wanted.certificate is not null then
+            members := array(select distinct service_id::text from towline.http_rules where certificate_id = wanted.certificate
+                             order by 1 limit most_members + 1);
+        else
+            members := array(
+                (select id::text from towline.services where tenant_id = wanted.tenant limit most_members + 1)
+                union (select service_id from towline.service_states
+                       where tenant_id = wanted.tenant and open and wanted.with_open limit most_members + 1)
+                order by 1 limit most_members + 1);
+        end if;
+
+        dependencies := '[]';
+        reached := 0;
+        if wanted.certificate is null and cardinality(members) between 2 and most_members then
+            -- `offset 0` keeps the step a look-up for each service, where a join could read the whole table.
+            with recursive closure (id) as (
+                select unnest(members) collate "C"
+                union select depends_on::text from closure,
+                      lateral (select depends_on from towline.dependencies where service_id = closure.id offset 0) next)
+            select coalesce(json_agg(json_build_array(id, depends_on)), '[]'), count(*) into dependencies, reached
+            from (select id, depends_on from closure,
+                  lateral (select depends_on from towline.dependencies where service_id = closure.id offset 0) next
+                  limit most_dependencies + 1) pairs;
+        end if;
+        return next;
+        total := total + cardinality(members) + reached;
+        exit when total >= batch_size;
+    end loop;
+end $$;
+
+CREATE FUNCTION towline.expire(before timestamp with time zone) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    batch constant integer := 2000;
+    deleted_tasks integer;
+    deleted_states integer;
+begin
+    if not pg_try_advisory_xact_lock(hashtext('towline.expire'), 0) then
+        return false;
+    end if;
+    delete from towline.tasks where id = any(array(
+        select id from towline.tasks t where finished_at < before
+           and (group_id is null or (select finished_at is null from towline.tasks g where g.id = t.group_id) is not true)
+        order by finished_at limit batch for update skip locked));
+    get diagnostics deleted_tasks = row_count;
+
+    -- A service that is still defined keeps its row, so that its releases go on counting upwards.
+    delete from towline.service_states where service_id = any(array(
+        select service_id from towline.service_states s where namespace is null and cleared_at < before
+           and (select id from towline.services where id = s.service_id) is null and towline.head_of_line(service_id) is null
+        limit batch for update skip locked));
+    get diagnostics deleted_states = row_count;
+
+    delete from towline.used_namespaces where namespace = any(array(
+        select namespace from towline.used_namespaces where cleared_at < before for update skip locked));
+    delete from towline.outbox where created_at < before and (is_reply or payload ->> 'step' = 'appruntime');
+    delete from towline.workers where seen_at < now() - interval '10 minutes';
+    return batch in (deleted_tasks, deleted_states);
+end $$;
+
+CREATE FUNCTION towline.expire_domain_locks() RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+declare
+    batch constant integer := 2000;
+    deleted integer;
+begin
+    delete from towline.domain_locks
+    where name = any(array(select name from towline.domain_locks limit batch for update skip locked));
+    get diagnostics deleted = row_count;
+    return deleted = batch;
+end $$;
+
+CREATE TABLE towline.env (
+    service_id towline.id NOT NULL,
+    name towline.env_name NOT NULL,
+    value text DEFAULT ''::text NOT NULL,
+    scope text DEFAULT 'inner'::text NOT NULL,
+    secret boolean DEFAULT false NOT NULL,
+    CONSTRAINT env_scope_check CHECK ((scope = ANY (ARRAY['inner'::text, 'outer'::text, 'both'::text])))
+);
+
+COMMENT ON TABLE towline.env IS 'Environment variables.';
+
+COMMENT ON COLUMN towline.env.scope IS 'inner: the service itself. outer: its dependants. both: all of them.';
+
+COMMENT ON COLUMN towline.env.secret IS 'Kept in a Secret, and never shown.';
+
+CREATE FUNCTION towline.exported_env(service text) RETURNS SETOF towline.env
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $_$
+begin
+    return query
+    with recursive needed (name) as (
+        select e.name::text from towline.env e where e.service_id = service and e.scope <> 'inner'
+        union
+        select reference[1] from needed, regexp_matches(
+            (select e.value from towline.env e where e.service_id = service and e.name = needed.name) collate "C",
+            '\$\{([A-Za-z0-9_.-]+)', 'g') reference)
+    select * from towline.env e where e.service_id = service and e.name = any(array(select name from needed)::text[]);
+end $_$;
+
+CREATE FUNCTION towline.finish(task_id text, worker text, held integer, outcome jsonb, learned jsonb) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    task towline.tasks;
+begin
+    perform towline.lock_order(alone => (select scope = 'tenant' from towline.tasks where id = finish.task_id));
+    select * into task from towline.tasks where id = finish.task_id for no key update;
+    if (task.state, task.worker_id, task.lease) is distinct from ('running', worker, held) then
+        return null;
+    end if;
+    if learned ? 'writes' then
+        update towline.service_states set writes = learned -> 'writes' where service_id = task.service_id;
+    end if;
+    if learned ? 'ready_release' then
+        update towline.releases set good = true
+        where service_id = task.service_id and number = (learned ->> 'ready_release')::integer and not good;
+    end if;
+    if learned ? 'domains' then
+        delete from towline.served_domains where service_id = task.service_id and not learned -> 'domains' ? domain;
+    end if;
+    if task.decision ? 'clean_up' and outcome ->> 'state' = 'succeeded' then
+        perform towline.release_names(task);
+    end if;
+    return towline.conclude(finish.task_id, outcome);
+end $$;
+
+CREATE FUNCTION towline.first_label(domain text) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN split_part(lower(domain), '.'::text, 1);
+
+CREATE FUNCTION towline.forget(task_id text, worker text, held integer, decided jsonb) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET enable_bitmapscan TO 'off'
+    AS $$
+declare
+    task towline.tasks;
+    services text[];
+begin
+    update towline.tasks set decision = decided
+    where id = forget.task_id and state = 'running' and worker_id = worker and lease = held returning * into task;
+    if not found then
+        return false;
+    end if;
+    if task.scope = 'tenant' then
+        insert into towline.used_namespaces as used (namespace, tenant_id, is_being_cleared)
+        select unnest(towline.namespaces_of(task.tenant_id)), task.tenant_id, true
+        on conflict (namespace) do update set is_being_cleared = true, cleared_at = null where used.tenant_id = task.tenant_id;
+    end if;
+    services := towline.services_to_clear(task);
+    update towline.service_states set open = false, collected = true, release = null, writes = '[]'
+    where service_id = any(services);
+    delete from towline.releases where service_id = any(services);
+    -- Nothing that the mirror watches changes when a closed service goes.
+    perform towline.store_status((service_id, 'undeploy', 0, 0, now())::towline.observed_status)
+    from towline.observed_status where service_id = any(services) and status = 'closed';
+    return true;
+end $$;
+
+CREATE FUNCTION towline.fronts_after(tenant text, after bigint) RETURNS text[]
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    last bigint := coalesce((select seq from towline.next_barrier(tenant, after)), 9223372036854775807);
+begin
+    return array(
+        with stretch as materialized (
+            select id, seq, coalesce(service_id, '.' || id) as line from towline.tasks
+            where tenant_id = tenant and finished_at is null and seq > after and seq <= last order by seq)
+        select distinct on (line) id from stretch order by line, seq);
+end $$;
+
+CREATE FUNCTION towline.fronts_of_tenant(tenant text) RETURNS text[]
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    return array(select distinct on (case scope when 'service' then service_id when 'group' then '.' || id end) id
+                 from towline.tasks where tenant_id = tenant and finished_at is null
+                 order by case scope when 'service' then service_id when 'group' then '.' || id end, seq);
+end $$;
+
+CREATE FUNCTION towline.has_number_out_of_range(document jsonb) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN (document @? 'strict $.**?(@.type() == "number" && (@.abs() > 1000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000 || @ != 0 && @.abs() < 0.0000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000001))'::jsonpath);
+
+CREATE FUNCTION towline.head_of_line(service text) RETURNS text
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    return (select id from towline.tasks where service_id = service and finished_at is null order by seq limit 1);
+end $$;
+
+CREATE FUNCTION towline.interrupter(task towline.tasks) RETURNS text
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    if task.scope <> 'service' or task.type in ('stop', 'service_gc') then
+        return null;
+    end if;
+    return coalesce(
+        (select type || ' ' || id from towline.tasks
+         where service_id = task.service_id and state in ('queued', 'running') and towline.interrupts(type) and seq > task.seq
+           and not towline.names_wrong_tenant(body, tenant_id)
+         order by seq limit 1),
+        (select type || ' ' || id from towline.tasks
+         where tenant_id = task.tenant_id and state in ('queued', 'running') and type = 'delete_tenant' and seq > task.seq
+         order by seq limit 1));
+end $$;
+
+CREATE FUNCTION towline.interrupts(type text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN (type = ANY (ARRAY['stop'::text, 'service_gc'::text, 'rollback'::text]));
+
+CREATE FUNCTION towline.is_domain(name text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN ((length(name) <= 253) AND (name ~ '^(([A-Za-z0-9-]|[^[:ascii:]]){1,63}(\.|$))+$'::text) AND (name !~ '(^|\.)-|-(\.|$)'::text));
+
+CREATE FUNCTION towline.is_released(service text) RETURNS boolean
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    return exists (select from towline.service_states where service_id = service and release is not null);
+end $$;
+
+CREATE FUNCTION towline.lead_mirror(held bigint) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    perform from towline.leaders where role = 'mirror' and term = held for share;
+    if not found then
+        raise exception 'this worker no longer leads the mirror';
+    end if;
+end $$;
+
+CREATE FUNCTION towline.list_tasks(service text, wanted text, since timestamp with time zone, until timestamp with time zone, after text, most bigint) RETURNS jsonb
+    LANGUAGE plpgsql STABLE
+    SET plan_cache_mode TO 'force_custom_plan'
+    SET jit TO 'off'
+    AS $$
+declare
+    last towline.tasks;
+begin
+    select * into last from towline.tasks where id = after;
+    return to_jsonb(array(
+        select towline.describe(t) from (
+            select t from towline.tasks t
+            where (service is null or service_id = service) and (wanted is null or state = wanted)
+              and (wanted is distinct from 'queued' or finished_at is null)
+              and (since is null or created_at >= since) and (until is null or created_at <= until)
+              and (after is null or created_at <= last.created_at and (created_at, seq) < (last.created_at, last.seq))
+            order by created_at desc, seq desc limit most) page));
+end $$;
+
+CREATE FUNCTION towline.lock_domain(wanted text) RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+declare
+    zone text := towline.zone(wanted);
+    label text := towline.first_label(wanted);
+begin
+    if label = '*' then
+        perform pg_advisory_xact_lock(hashtext('towline.domains'), hashtext(zone));
+        return;
+    end if;
+    perform pg_advisory_xact_lock_shared(hashtext('towline.domains'), hashtext(zone));
+    -- The conflict locks a row that is there already, although nothing is written to it.
+    insert into towline.domain_locks values (label || zone) on conflict (name) do update set name = excluded.name where false;
+end $$;
+
+CREATE FUNCTION towline.lock_gates(group_task text) RETURNS void
+    LANGUAGE plpgsql
+    SET lock_timeout TO '500ms'
+    AS $$
+begin
+    perform pg_advisory_xact_lock(hashtext('towline.gates'), hashtext(group_task));
+end $$;
+
+CREATE FUNCTION towline.lock_holders() RETURNS text[]
+    LANGUAGE sql
+    RETURN ARRAY(SELECT DISTINCT description.description FROM pg_stat_activity waiting, LATERAL towline.blocking_session(waiting.pid) holder(holder), LATERAL towline.describe_lasting(holder.holder) description(description) WHERE ((waiting.datname = current_database()) AND (waiting.application_name = current_setting('application_name'::text)) AND (waiting.wait_event_type = 'Lock'::text) AND (waiting.query_start < (now() - '00:00:00.5'::interval)) AND (holder.holder IS NOT NULL) AND (description.description IS NOT NULL)));
+
+CREATE FUNCTION towline.lock_order(alone boolean) RETURNS void
+    LANGUAGE plpgsql
+    SET lock_timeout TO '0'
+    AS $$
+begin
+    if alone then
+        perform pg_advisory_xact_lock(hashtext('towline.order'), 0);
+    else
+        perform pg_advisory_xact_lock_shared(hashtext('towline.order'), 0);
+    end if;
+end $$;
+
+CREATE FUNCTION towline.lock_runnable(first_tenant text, types text[], due timestamp with time zone) RETURNS towline.tasks
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    task towline.tasks;
+begin
+    select * into task from towline.tasks
+    where coalesce(tenant_id, '') >= first_tenant and state = 'queued' and runnable_at <= due and type = any(types)
+    order by coalesce(tenant_id, ''), runnable_at limit 1 for no key update skip locked;
+    return task;
+end $$;
+
+CREATE FUNCTION towline.make_way(task towline.tasks) RETURNS text[]
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    waiters text[];
+begin
+    if task.scope = 'tenant' then
+        return towline.fronts_after(task.tenant_id, task.seq);
+    end if;
+    if task.group_id is not null then
+        with met as (update towline.task_prerequisites set pending = false where prerequisite_id = task.id returning task_id)
+        select array(select task_id from met) into waiters;
+        waiters := waiters || towline.pass_gates(task);
+    end if;
+    return waiters || array[
+        towline.head_of_line(task.service_id), task.group_id, (select id from towline.next_barrier(task.tenant_id, 0))];
+end $$;
+
+CREATE FUNCTION towline.members_of(group_task text) RETURNS json
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    return to_json(array(
+        select json_build_object('service_id', service_id, 'state', state, 'code', code,
+                                 'message', case when code is not null then left(message, 400) end)
+        from towline.tasks where group_id = group_task order by seq));
+end $$;
+
+CREATE FUNCTION towline.mistake(field text, reason text) RETURNS json
+    LANGUAGE sql STABLE
+    RETURN json_build_object('field', field, 'reason', reason);
+
+CREATE FUNCTION towline.names_wrong_tenant(body jsonb, tenant text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN COALESCE(((body ->> 'tenant_id'::text) <> tenant), false);
+
+CREATE FUNCTION towline.namespace_of(service text) RETURNS text
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    return coalesce(
+        (select namespace from towline.service_states where service_id = service),
+        (select namespace from towline.tenants where id = (select tenant_id from towline.services where id = service)));
+end $$;
+
+CREATE FUNCTION towline.namespaces_of(tenant text) RETURNS text[]
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    recorded text[] := array(
+        select namespace from towline.used_namespaces where tenant_id = tenant
+        union select namespace from towline.tenants where id = tenant);
+begin
+    if recorded = '{}' and not exists (select from towline.used_namespaces where namespace = towline.default_namespace(tenant)) then
+        recorded := array[towline.default_namespace(tenant)];
+    end if;
+    return array(select name from unnest(recorded) name
+                 where coalesce((select id = tenant from towline.tenants where namespace = name), true) order by name);
+end $$;
+
+CREATE FUNCTION towline.next_barrier(tenant text, after bigint, OUT id text, OUT seq bigint) RETURNS record
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    select t.id, t.seq into id, seq from towline.tasks t
+    where tenant_id = tenant and state in ('queued', 'running') and scope = 'tenant' and t.seq > after order by t.seq limit 1;
+end $$;
+
+CREATE FUNCTION towline.overlooked(INOUT last_service text, INOUT last_seq bigint, most integer, OUT ids text[]) RETURNS record
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    task towline.tasks;
+    seen integer := 0;
+begin
+    ids := '{}';
+    for line in 1 .. most loop
+        select * into task from towline.tasks
+        where finished_at is null and service_id > last_service order by service_id, seq limit 1;
+        last_service := coalesce(task.service_id, '');
+        exit when not found;
+        if task.state = 'queued' and task.runnable_at is null and towline.blocking_task_or_gate(task) is null then
+            ids := array_append(ids, task.id);
+        end if;
+    end loop;
+
+    for task in select * from towline.tasks
+                where finished_at is null and service_id is null and seq > last_seq order by service_id, seq limit most
+    loop
+        seen := seen + 1;
+        last_seq := task.seq;
+        if task.state = 'queued' and task.runnable_at is null and towline.blocking_task_or_gate(task) is null then
+            ids := array_append(ids, task.id);
+        end if;
+    end loop;
+    if seen < most then
+        last_seq := 0;
+    end if;
+end $$;
+
+CREATE FUNCTION towline.pass_gates(task towline.tasks) RETURNS text[]
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    passed towline.gates[] := array[(task.id, 0, case when task.state not in ('succeeded', 'skipped') then task.id end)::towline.gates];
+    position integer := 0;
+    awaited towline.gates;
+    gate towline.gates;
+    waiter text;
+    freed text[] := '{}';
+begin
+    if not exists (select from towline.gate_waits where awaited_id = task.id) then
+        return freed;
+    end if;
+    perform towline.lock_gates(task.group_id);
+    while position < cardinality(passed) loop
+        position := position + 1;
+        awaited := passed[position];
+        for waiter in delete from towline.gate_waits where awaited_id = awaited.id returning waiter_id loop
+            -- A culprit that failed outranks one that was superseded, as it does among prerequisites.
+            update towline.gates set unmet = unmet - 1, culprit_id = case
+                when culprit_id is null or (select state = 'superseded' from towline.tasks where id = culprit_id)
+                then coalesce(awaited.culprit_id, culprit_id) else culprit_id end
+            where id = waiter returning * into gate;
+            if not found then
+                freed := array_append(freed, waiter);
+                insert into towline.task_prerequisites select waiter, awaited.culprit_id, false
+                where awaited.culprit_id is not null on conflict do nothing;
+            elsif gate.unmet = 0 then
+                delete from towline.gates where id = gate.id;
+                passed := array_append(passed, gate);
+            end if;
+        end loop;
+    end loop;
+    return freed;
+end $$;
+
+CREATE FUNCTION towline.postpone(task_id text, worker text, held integer, reason text, delay interval, costs boolean, waited bigint) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET enable_bitmapscan TO 'off'
+    AS $$
+declare
+    task towline.tasks;
+    said text;
+begin
+    select message into said from towline.tasks
+    where id = postpone.task_id and state = 'running' and worker_id = worker and lease = held for no key update;
+    if not found then
+        return false;
+    end if;
+    update towline.tasks set
+        state = 'queued', message = reason, errors = errors + costs::integer, waited_ms = waited, lease_until = null,
+        -- With no delay it keeps its age, and so goes before what became runnable later.
+        runnable_at = case when delay = '0' or cancel_requested then runnable_at else clock_timestamp() + delay end
+    where id = postpone.task_id returning * into task;
+    if said <> reason then
+        perform towline.announce(task);
+    end if;
+    return true;
+end $$;
+
+CREATE FUNCTION towline.promote(candidates text[]) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET lock_timeout TO '500ms'
+    AS $$
+begin
+    if array_remove(candidates, null) = '{}' then
+        return '[]';
+    end if;
+    -- Two tasks that end together may each see the other as unfinished. The lock makes one of
+    -- them look again after the other has committed.
+    begin
+        return towline.promote_locked(array(
+            select id from towline.tasks where id = any(candidates) and state = 'queued' and runnable_at is null
+            order by seq for no key update));
+    exception when lock_not_available then
+        -- Someone else's transaction has one of them. Rescue promotes that one when it is free again.
+        return towline.promote_locked(array(
+            select id from towline.tasks where id = any(candidates) and state = 'queued' and runnable_at is null
+            for no key update skip locked));
+    end;
+end $$;
+
+CREATE FUNCTION towline.promote_locked(ids text[]) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+declare
+    task towline.tasks;
+    ready text[] := '{}';
+    tickets jsonb[] := '{}';
+begin
+    for task in select * from towline.tasks where id = any(ids) loop
+        continue when towline.blocking_task_or_gate(task) is not null;
+        ready := array_append(ready, task.id);
+        tickets := array_append(tickets, jsonb_build_object('id', task.id, 'traceparent', task.traceparent));
+        -- A member that is let through early must find that it still waits, also on a worker that knows no gates.
+        if task.group_id is not null then
+            insert into towline.task_prerequisites
+            select task.id, towline.behind_gates(awaited_id), false from towline.gate_waits where waiter_id = task.id
+            on conflict do nothing;
+        end if;
+    end loop;
+    if ready <> '{}' then
+        update towline.tasks set runnable_at = clock_timestamp() where id = any(ready);
+    end if;
+    return to_jsonb(tickets);
+end $$;
+
+CREATE FUNCTION towline.promote_overlooked(pause interval, most integer) RETURNS TABLE(id text, ticket jsonb, holder text)
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    place towline.rescue;
+    look record;
+    tickets jsonb;
+begin
+    -- The second test is for a clock that has been set back.
+    select * into place from towline.rescue where due_at <= now() or due_at > now() + 2 * pause for update skip locked;
+    if not found then
+        return;
+    end if;
+    perform towline.skip_flush();
+    select * into look from towline.overlooked(place.last_service, place.last_seq, most);
+    update towline.rescue set due_at = now() + pause, last_service = look.last_service, last_seq = look.last_seq;
+    if look.ids = '{}' then
+        return;
+    end if;
+
+    tickets := towline.promote_locked(array(
+        select t.id from towline.tasks t where t.id = any(look.ids) and state = 'queued' and runnable_at is null
+        for no key update skip locked));
+    return query
+    select overlooked.id, issued.value, case when issued.value is null then towline.task_holder(overlooked.id) end
+    from unnest(look.ids) overlooked (id) left join jsonb_array_elements(tickets) issued on issued.value ->> 'id' = overlooked.id;
+end $$;
+
+CREATE FUNCTION towline.read_definition(service text, parts text[], most_bytes integer, OUT definition json, OUT fault json) RETURNS record
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+-- Those parts of a definition, with all that they refer to, or else why they can't be read.
+-- Tenants are compared in ways that no index serves, or a plan could walk all of a tenant's rows.
+declare
+    too_large constant json := towline.mistake('service', format(
+        'with its certificates and what its dependencies export it has over %s MiB, the most that is read', most_bytes >> 20));
+begin
+    -- These checks spare both sides from building what would be refused anyway. PostgreSQL prints
+    -- a config with spaces, so the exact limit on its size is left to the worker.
+    if 'plugin_configs' = any(parts) then
+        select case when bool_or(huge) then towline.mistake(
+                        'plugins', format('the config of %s has a number that is out of range', min(id) filter (where huge)))
+                    when sum(bytes) > 2000000 then towline.mistake(
+                        'plugins', 'together their configs have over 1000000 bytes, the most that fits') end
+        into fault from (
+            select id::text, towline.has_number_out_of_range(config) as huge,
+                   case when not towline.has_number_out_of_range(config) then octet_length(config::text) end as bytes
+            from towline.plugins where service_id = service) configs;
+    end if;
+    if 'pod' = any(parts) and most_bytes <
+        (select coalesce(sum(octet_length(value)), 0) from towline.env where service_id = service)
+        + (select coalesce(sum(octet_length(content)), 0) from towline.config_files where service_id = service)
+    then
+        fault := too_large;
+    end if;
+    if fault is not null then
+        return;
+    end if;
+
+    select json_build_object(
+        'tenant', (
+            select jsonb_build_object('id', t.id, 'namespace', t.namespace)
+            from towline.tenants t where t.id = s.tenant_id),
+        'service', towline.definition_parts(s.id, parts),
+        'dependencies', array(
+            select towline.definition_parts(d.depends_on, '{exports}') from towline.dependencies d
+            where 'pod' = any(parts) and d.service_id = s.id
+              and (select tenant_id from towline.services where id = d.depends_on) = s.tenant_id
+            order by d.depends_on),
+        'certificates', array(
+            select jsonb_build_object('id', c.id, 'certificate', c.certificate, 'private_key', c.private_key)
+            from towline.certificates c
+            where 'network' = any(parts)
+              and c.id = any(array(select certificate_id::text from towline.http_rules where service_id = s.id))
+              and c.tenant_id is not distinct from s.tenant_id
+            order by c.id))
+    into definition from towline.services s where s.id = service;
+    if octet_length(definition::text) > most_bytes then
+        definition := null;
+        fault := too_large;
+    end if;
+exception when program_limit_exceeded or out_of_memory or internal_error then
+    definition := null;
+    fault := towline.mistake('service', 'it is too large, or nested too deep, to be read');
+end $$;
+
+CREATE FUNCTION towline.read_inbox(most_rows integer, batch_bytes bigint, message_bytes bigint) RETURNS TABLE(seq bigint, id text, retry_of text, bytes bigint, message text, fault text)
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    waiting towline.inbox;
+    body text;
+    total bigint := 0;
+begin
+    for waiting in select * from towline.inbox i order by i.seq limit most_rows loop
+        seq := waiting.seq;
+        id := left(waiting.id, 1024);
+        retry_of := left(waiting.retry_of, 1024);
+        bytes := pg_column_size(waiting.body);
+        body := null;
+        fault := null;
+        -- As it is stored, a body has at most a few times the bytes of its text.
+        if bytes <= 8 * message_bytes then
+            begin
+                if towline.has_number_out_of_range(waiting.body) then
+                    fault := 'the body has a number that is out of range';
+                else
+                    body := waiting.body::text;
+                    bytes := octet_length(body);
+                end if;
+            exception when program_limit_exceeded or out_of_memory or internal_error then
+                fault := 'the body is too large, or nested too deep, to be read';
+            end;
+        end if;
+        message := format('{"type":%s,"body":%s}', to_json(left(waiting.type, 1024)),
+                          coalesce(case when bytes <= message_bytes then body end, 'null'));
+        return next;
+        total := total + bytes;
+        -- A small row can be slow to print, and a read that ran out of time would be tried for ever.
+        exit when total >= batch_bytes or clock_timestamp() > statement_timestamp() + interval '1 s';
+    end loop;
+end $$;
+
+CREATE FUNCTION towline.read_service(service text, parts text[], whole_release boolean, most_bytes integer) RETURNS json
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+declare
+    definition json;
+    fault json;
+begin
+    if parts is not null then
+        select * into definition, fault from towline.read_definition(service, parts, most_bytes);
+    end if;
+    return json_build_object(
+        'salt', (select salt from towline.pool),
+        'defined_for', (select tenant_id from towline.services where id = service),
+        'namespace', towline.namespace_of(service),
+        'definition', definition,
+        'fault', fault,
+        'state', (
+            select json_build_object(
+                'open', s.open, 'collected', s.collected, 'writes', s.writes,
+                'tenant_id', s.tenant_id, 'namespace', s.namespace,
+                'current', (select json_build_object('number', number, 'good', good, 'release',
+                                                     case when whole_release then spec else towline.release_outline(spec) end)
+                            from towline.releases where service_id = s.service_id and number = s.release))
+            from towline.service_states s where s.service_id = service),
+        'dependants', (
+            select coalesce(jsonb_object_agg(d.service_id, released.imported), '{}')
+            from towline.dependencies d, lateral (
+                select r.spec #> array['pod', 'spec', 'imports', service] as imported from towline.releases r
+                where r.service_id = d.service_id and r.revision is not null
+                  and r.number = (select release from towline.service_states where service_id = d.service_id and open)
+                limit 1) released
+            where 'exports' = any(parts) and d.depends_on = service));
+end $$;
+
+CREATE FUNCTION towline.record_namespace() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$
+begin
+    perform towline.use_namespace(new.namespace, new.tenant_id);
+    return null;
+end $$;
+
+CREATE FUNCTION towline.record_pull_secret(name text, tenant text, is_there boolean) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    perform towline.use_namespace(name, tenant);
+    update towline.used_namespaces set has_pull_secret = is_there where namespace = name;
+end $$;
+
+CREATE FUNCTION towline.refuse(message text) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    raise check_violation using message = message;
+end $$;
+
+CREATE FUNCTION towline.release_names(task towline.tasks) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    services text[] := towline.services_to_clear(task);
+begin
+    update towline.service_states set namespace = null, cleared_at = now() where service_id = any(services);
+    delete from towline.served_domains where service_id = any(services);
+    if task.scope = 'tenant' then
+        update towline.used_namespaces set has_pull_secret = false, is_being_cleared = false, cleared_at = now()
+        where tenant_id = task.tenant_id;
+    end if;
+    -- With its namespace forgotten, the mirror might not see the last of a service's objects go.
+    perform towline.store_status((service_id, 'undeploy', 0, 0, now())::towline.observed_status)
+    from towline.observed_status where service_id = any(services);
+end $$;
+
+CREATE FUNCTION towline.release_outline(spec jsonb) RETURNS jsonb
+    LANGUAGE sql IMMUTABLE
+    RETURN (spec || jsonb_build_object('plugin_configs', '{}'::jsonb, 'configs', '{}'::jsonb, 'version', NULL::unknown, 'network', ((spec -> 'network'::text) || '{"http_rules": [], "certificates": []}'::jsonb), 'pod', ((NULLIF((spec -> 'pod'::text), 'null'::jsonb) || '{"secret": null, "template": {}, "config_map": null}'::jsonb) || jsonb_build_object('spec', (((spec #> '{pod,spec}'::text[]) || '{"files": [], "configs": {}, "plugins": []}'::jsonb) || jsonb_build_object('main', ((spec #> '{pod,spec,main}'::text[]) || '{"env": {}, "args": [], "command": []}'::jsonb)))))));
+
+CREATE FUNCTION towline.renew(worker text, ids text[], leases integer[], waits bigint[], term interval) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    renewed jsonb;
+begin
+    perform towline.skip_flush();
+    -- A locked task is being ended or cancelled. Waiting for it could deadlock with `cancel`.
+    with free as (select id from towline.tasks where id = any(ids) for no key update skip locked)
+    update towline.tasks t set lease_until = clock_timestamp() + term, waited_ms = held.waited
+    from unnest(ids, leases, waits) held (id, lease, waited) join free using (id)
+    where t.id = held.id and t.lease = held.lease and t.worker_id = worker and t.state = 'running';
+
+    select coalesce(jsonb_agg(jsonb_build_array(
+        jsonb_build_object('id', t.id, 'worker_id', worker, 'lease', t.lease),
+        jsonb_build_object(
+            'left_seconds', extract(epoch from t.lease_until - clock_timestamp()),
+            'cancel', t.cancel_requested,
+            'interrupter', towline.interrupter(t),
+            'upgrade', towline.upgrade_behind(t)))), '[]')
+    into renewed from towline.tasks t where t.id = any(ids) and t.worker_id = worker and t.state = 'running';
+    return renewed;
+end $$;
+
+CREATE FUNCTION towline.services_to_clear(task towline.tasks) RETURNS text[]
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    if task.scope = 'service' then
+        return array[task.service_id];
+    end if;
+    return array(select service_id from towline.service_states where tenant_id = task.tenant_id);
+end $$;
+
+CREATE FUNCTION towline.skip_flush() RETURNS text
+    LANGUAGE sql
+    RETURN set_config('synchronous_commit'::text, 'off'::text, true);
+
+CREATE FUNCTION towline.snapshot(service text) RETURNS json
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+-- What workers from before towline.read_service() read of a service. They refuse unknown keys.
+-- Tenants are compared in ways that no index serves, or a plan could walk all of a tenant's rows.
+begin
+return json_build_object(
+    'salt', (select salt from towline.pool),
+    'defined', (
+        select json_build_object(
+            'tenant', (
+                select jsonb_build_object('id', t.id, 'namespace', t.namespace)
+                from towline.tenants t where t.id = s.tenant_id),
+            'service', towline.definition(s.id),
+            'dependencies', array(
+                select towline.definition(d.depends_on) from towline.dependencies d
+                where d.service_id = s.id and (select tenant_id from towline.services where id = d.depends_on) = s.tenant_id
+                order by d.depends_on),
+            'certificates', array(
+                select jsonb_build_object('id', c.id, 'certificate', c.certificate, 'private_key', c.private_key)
+                from towline.certificates c
+                where c.id = any(array(select certificate_id::text from towline.http_rules where service_id = s.id))
+                  and c.tenant_id is not distinct from s.tenant_id
+                order by c.id))
+        from towline.services s where s.id = service),
+    'state', (
+        select json_build_object(
+            'open', s.open, 'collected', s.collected, 'tenant_id', s.tenant_id, 'writes', s.writes,
+            'current', (select json_build_object('number', number, 'good', good, 'release', spec)
+                        from towline.releases where service_id = s.service_id and number = s.release))
+        from towline.service_states s where s.service_id = service),
+    'dependants', (
+        select coalesce(jsonb_object_agg(d.service_id, r.spec #> array['pod', 'spec', 'imports', service]), '{}')
+        from towline.dependencies d
+        join towline.service_states s on s.service_id = d.service_id and s.open
+        join towline.releases r on r.service_id = s.service_id and r.number = s.release and r.revision is not null
+        where d.depends_on = service));
+end $$;
+
+CREATE TABLE towline.observed_status (
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    status text NOT NULL,
+    replicas integer NOT NULL,
+    ready_replicas integer NOT NULL,
+    updated_at timestamp with time zone DEFAULT now() NOT NULL
+);
+
+CREATE FUNCTION towline.store_status(seen towline.observed_status) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+declare
+    previous text := coalesce((select status from towline.observed_status where service_id = seen.service_id), 'undeploy');
+begin
+    if seen.status = 'undeploy' then
+        delete from towline.observed_status where service_id = seen.service_id;
+    else
+        insert into towline.observed_status as o values (seen.service_id, seen.status, seen.replicas, seen.ready_replicas)
+        on conflict (service_id) do update
+        set status = excluded.status, replicas = excluded.replicas, ready_replicas = excluded.ready_replicas, updated_at = now()
+        where (o.status, o.replicas, o.ready_replicas) <> (excluded.status, excluded.replicas, excluded.ready_replicas);
+    end if;
+    if seen.status <> previous then
+        insert into towline.outbox (routing_key, payload) values (
+            concat_ws('.', 'status', seen.status, seen.service_id),
+            jsonb_build_object('type', 'status', 'service_id', seen.service_id, 'status', seen.status, 'previous', previous,
+                               'replicas', seen.replicas, 'ready_replicas', seen.ready_replicas,
+                               'time', towline.rfc3339(clock_timestamp())));
+    end if;
+end $$;
+
+CREATE FUNCTION towline.take_in(tasks json, gates text[], waits json) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+declare
+    ids text[];
+begin
+    -- A task is ordered against the tenant that its service really has, whatever its body says.
+    with added as (
+        insert into towline.tasks (id, type, scope, service_id, tenant_id, group_id, retry_of, event_id, username, body, password,
+                                   digest, reply_to, correlation_id, traceparent, state, code, message, finished_at)
+        select id, type, scope, service_id,
+               coalesce((select tenant_id from towline.services s where s.id = r.service_id),
+                        (select tenant_id from towline.service_states s where s.service_id = r.service_id), tenant_id),
+               group_id, retry_of, event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
+               state, code, message, case when state = 'rejected' then clock_timestamp() end
+        from json_populate_recordset(null::towline.tasks, tasks) with ordinality r order by ordinality returning id)
+    select array(select id from added) into ids;
+
+    with pairs as materialized (
+             select waiter, awaited, waiter in (select unnest(gates)) as gate_waits, awaited in (select unnest(gates)) as gate_is_awaited
+             from json_array_elements(waits) pair, lateral (select pair ->> 0, pair ->> 1) ends (waiter, awaited)),
+         direct as (insert into towline.task_prerequisites select waiter, awaited from pairs where not (gate_waits or gate_is_awaited)),
+         gated as (insert into towline.gate_waits select waiter, awaited from pairs where gate_waits or gate_is_awaited)
+    insert into towline.gates select waiter, count(*) from pairs where gate_waits group by waiter;
+
+    return towline.admit_batch(ids);
+end $$;
+
+CREATE FUNCTION towline.task_holder(task_id text) RETURNS text
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    return (select towline.describe_lasting(coalesce(pid, 0)) from pg_locks
+            where locktype = 'transactionid' and granted and transactionid = (select xmax from towline.tasks where id = task_id)
+            limit 1);
+end $$;
+
+CREATE FUNCTION towline.unclaimed(most integer) RETURNS TABLE(id text, type text, holder text)
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    return query
+    select t.id::text collate "default", t.type, towline.task_holder(t.id) from (
+        (select r.id, r.type from towline.tasks r where state = 'running' and lease_until < now() limit most)
+        union all
+        (select q.id, q.type from towline.tasks q where state = 'queued' and runnable_at < now() - interval '5 s' limit most)) t;
+end $$;
+
+CREATE FUNCTION towline.unmet_prerequisites(member text) RETURNS jsonb
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+declare
+    ids text[] := array(select prerequisite_id from towline.task_prerequisites where task_id = member)
+        || array(select towline.behind_gates(awaited_id) from towline.gate_waits where waiter_id = member);
+begin
+    return to_jsonb(array(
+        select jsonb_build_object('service_id', service_id, 'state', state) from towline.tasks
+        where id = any(ids) and (state in ('succeeded', 'skipped')) is false order by seq));
+end $$;
+
+CREATE FUNCTION towline.upgrade_behind(task towline.tasks) RETURNS jsonb
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    return (select jsonb_build_object('id', id, 'configs', body -> 'configs') from towline.tasks
+            where service_id = task.service_id and state in ('queued', 'running') and type = 'rolling_upgrade' and seq > task.seq
+              and not towline.names_wrong_tenant(body, tenant_id)
+            order by seq desc limit 1);
+end $$;
+
+CREATE FUNCTION towline.use_namespace(name text, tenant text) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    -- A tenant's tasks run side by side, so the usual case must lock nothing.
+    if exists (select from towline.used_namespaces
+               where namespace = name and tenant_id = tenant and not is_being_cleared and cleared_at is null)
+    then
+        return;
+    end if;
+    insert into towline.used_namespaces as used (namespace, tenant_id) values (name, tenant)
+    on conflict (namespace) do update set tenant_id = tenant, is_being_cleared = false, cleared_at = null
+    where used.tenant_id = tenant or not (used.has_pull_secret or used.is_being_cleared);
+    if not found or exists (select from towline.tenants where namespace = name and id <> tenant) then
+        raise check_violation using constraint = 'namespace_is_the_tenants',
+            message = format('namespace %s belongs to another tenant', name);
+    end if;
+end $$;
+
+CREATE FUNCTION towline.write_resources(held bigint, cluster text, kinds text[], namespaces text[], names text[], data text[], digests bigint[]) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    perform towline.lead_mirror(held);
+    for i in 1 .. cardinality(kinds) loop
+        if write_resources.data[i] is null then
+            delete from towline.resources where (cluster_id, kind, namespace, name) = (cluster, kinds[i], namespaces[i], names[i]);
+        else
+            insert into towline.resources (cluster_id, kind, namespace, name, data, digest)
+            values (cluster, kinds[i], namespaces[i], names[i], write_resources.data[i]::jsonb, digests[i])
+            on conflict (cluster_id, kind, namespace, name)
+            do update set data = excluded.data, digest = excluded.digest, updated_at = now();
+        end if;
+    end loop;
+end $$;
+
+CREATE FUNCTION towline.write_statuses(held bigint, statuses jsonb) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    perform towline.lead_mirror(held);
+    perform towline.store_status(seen) from jsonb_populate_recordset(null::towline.observed_status, statuses) seen;
+end $$;
+
+CREATE FUNCTION towline.zone(domain text) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN regexp_replace(rtrim(lower(domain), '.'::text), '^[^.]*'::text, ''::text);
+
+CREATE TABLE towline.autoscaling (
+    service_id towline.id NOT NULL,
+    min integer DEFAULT 1 NOT NULL,
+    max integer NOT NULL,
+    cpu_percent integer,
+    memory_percent integer,
+    CONSTRAINT autoscaling_cpu_percent_check CHECK (((cpu_percent >= 1) AND (cpu_percent <= 10000))),
+    CONSTRAINT autoscaling_max_check CHECK ((max <= 10000)),
+    CONSTRAINT autoscaling_memory_percent_check CHECK (((memory_percent >= 1) AND (memory_percent <= 10000))),
+    CONSTRAINT autoscaling_min_check CHECK ((min >= 1)),
+    CONSTRAINT autoscaling_needs_a_target CHECK ((num_nonnulls(cpu_percent, memory_percent) > 0)),
+    CONSTRAINT min_is_at_most_max CHECK ((min <= max))
+);
+
+COMMENT ON TABLE towline.autoscaling IS 'Autoscaling rules. Targets are percentages of the main container''s request.';
+
+CREATE TABLE towline.cancellations (
+    id bigint NOT NULL,
+    task_id text NOT NULL,
+    CONSTRAINT cancelling_needs_the_right_to_update_tasks CHECK (has_table_privilege('towline.tasks'::text, 'update'::text))
+);
+
+COMMENT ON TABLE towline.cancellations IS 'What towline.cancel() has asked for, until its transaction commits.';
+
+ALTER TABLE towline.cancellations ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME towline.cancellations_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+CREATE TABLE towline.certificates (
+    id towline.id NOT NULL,
+    tenant_id towline.id NOT NULL,
+    certificate text NOT NULL,
+    private_key text NOT NULL
+);
+
+COMMENT ON TABLE towline.certificates IS 'TLS certificate chains and their keys, as PEM text.';
+
+CREATE TABLE towline.config_files (
+    service_id towline.id NOT NULL,
+    path towline.mount_path NOT NULL,
+    content text NOT NULL,
+    secret boolean DEFAULT false NOT NULL,
+    executable boolean DEFAULT false NOT NULL,
+    CONSTRAINT config_files_content_check CHECK ((octet_length(content) <= 1000000))
+);
+
+COMMENT ON TABLE towline.config_files IS 'Files mounted read-only into every container of the service.';
+
+CREATE TABLE towline.dead_letters (
+    id text NOT NULL,
+    task_id text,
+    reason text NOT NULL,
+    bytes bigint NOT NULL,
+    created_at timestamp with time zone DEFAULT now() NOT NULL
+);
+
+COMMENT ON TABLE towline.dead_letters IS 'An index of the dead queue, which holds the messages themselves.';
+
+CREATE TABLE towline.dependencies (
+    service_id towline.id NOT NULL,
+    depends_on towline.id NOT NULL,
+    CONSTRAINT no_service_depends_on_itself CHECK (((service_id)::text <> (depends_on)::text))
+);
+
+COMMENT ON TABLE towline.dependencies IS 'A service gets the exported env of those it depends on, and starts after them.';
+
+CREATE TABLE towline.domain_locks (
+    name text NOT NULL COLLATE pg_catalog."C"
+);
+
+COMMENT ON TABLE towline.domain_locks IS 'Rows to lock while a domain is claimed, and of no meaning otherwise. A bulk import would run out of advisory locks.';
+
+CREATE TABLE towline.http_rules (
+    service_id towline.id NOT NULL,
+    domain text NOT NULL,
+    path text DEFAULT '/'::text NOT NULL,
+    port towline.port NOT NULL,
+    transport text GENERATED ALWAYS AS ('tcp'::text) STORED,
+    certificate_id towline.id,
+    redirect_https boolean DEFAULT false NOT NULL,
+    annotations jsonb DEFAULT '{}'::jsonb NOT NULL,
+    CONSTRAINT annotations_are_an_object_of_strings CHECK (((jsonb_typeof(annotations) = 'object'::text) AND (NOT (annotations @? 'strict $.*?(@.type() != "string")'::jsonpath)))),
+    CONSTRAINT http_rules_domain_check CHECK (towline.is_domain(regexp_replace(domain, '^\*\.'::text, ''::text))),
+    CONSTRAINT http_rules_path_check CHECK (((path ~ '^/[A-Za-z0-9._~%:@+,=/-]*$'::text) AND (path !~* '//|%2f|/\.\.?(/|$)'::text) AND (length(path) <= 1024)))
+);
+
+COMMENT ON TABLE towline.http_rules IS 'Ingress routes. A rule is served while its port is outer.';
+
+COMMENT ON COLUMN towline.http_rules.redirect_https IS 'Has an effect only with a certificate.';
+
+COMMENT ON COLUMN towline.http_rules.annotations IS 'For the Ingress; only those that the operator allows are passed on.';
+
+CREATE TABLE towline.served_domains (
+    domain text NOT NULL,
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    tenant_id text NOT NULL COLLATE pg_catalog."C"
+);
+
+COMMENT ON TABLE towline.served_domains IS 'Released domains, which stay their tenant''s until the route is really gone.';
+
+CREATE TABLE towline.services (
+    id towline.id NOT NULL,
+    tenant_id towline.id NOT NULL,
+    name text NOT NULL,
+    kind text DEFAULT 'stateless'::text NOT NULL,
+    image towline.image,
+    version text,
+    command towline.words DEFAULT '{}'::text[] NOT NULL,
+    args towline.words DEFAULT '{}'::text[] NOT NULL,
+    replicas integer DEFAULT 1 NOT NULL,
+    cpu towline.millicores,
+    memory towline.mebibytes,
+    strategy text DEFAULT 'rolling'::text NOT NULL,
+    timeout_seconds towline.seconds,
+    grace_seconds towline.seconds DEFAULT 30 NOT NULL,
+    min_ready_seconds towline.seconds,
+    run_as_user integer,
+    fs_group integer,
+    expand boolean DEFAULT true NOT NULL,
+    CONSTRAINT only_workloads_have_an_image CHECK (((kind = 'third_party'::text) = (image IS NULL))),
+    CONSTRAINT services_fs_group_check CHECK ((fs_group >= 0)),
+    CONSTRAINT services_kind_check CHECK ((kind = ANY (ARRAY['stateless'::text, 'stateful'::text, 'third_party'::text]))),
+    CONSTRAINT services_name_check CHECK (((length(name) >= 1) AND (length(name) <= 253))),
+    CONSTRAINT services_replicas_check CHECK (((replicas >= 0) AND (replicas <= 10000))),
+    CONSTRAINT services_run_as_user_check CHECK ((run_as_user >= 0)),
+    CONSTRAINT services_strategy_check CHECK ((strategy = ANY (ARRAY['rolling'::text, 'recreate'::text]))),
+    CONSTRAINT services_timeout_seconds_check CHECK (((timeout_seconds)::integer > 0))
+);
+
+COMMENT ON TABLE towline.services IS 'One row a service. Nothing changes in the cluster until a task says so.';
+
+COMMENT ON COLUMN towline.services.name IS 'Names the workload and the Service. Left out: the id.';
+
+COMMENT ON COLUMN towline.services.version IS 'A label for people and for task bodies; the image decides what runs.';
+
+COMMENT ON COLUMN towline.services.cpu IS 'Request and limit, in millicores.';
+
+COMMENT ON COLUMN towline.services.memory IS 'Request and limit, in MiB.';
+
+COMMENT ON COLUMN towline.services.timeout_seconds IS 'Deadline of a wait. Null: one that grows with probes and replicas.';
+
+COMMENT ON COLUMN towline.services.min_ready_seconds IS 'Null: 5 for a service with nothing to probe, else 0.';
+
+COMMENT ON COLUMN towline.services.expand IS 'Whether ${NAME} is expanded in env, arguments and config files.';
+
+CREATE VIEW towline.domain_owners AS
+ SELECT towline.zone(r.domain) AS zone,
+    towline.first_label(r.domain) AS label,
+    ( SELECT (services.tenant_id)::text AS tenant_id
+           FROM towline.services
+          WHERE ((services.id)::text = (r.service_id)::text)) AS tenant_id
+   FROM towline.http_rules r
+UNION ALL
+ SELECT towline.zone(served_domains.domain) AS zone,
+    towline.first_label(served_domains.domain) AS label,
+    served_domains.tenant_id
+   FROM towline.served_domains;
+
+CREATE TABLE towline.endpoints (
+    service_id towline.id NOT NULL,
+    address text NOT NULL,
+    port towline.port,
+    CONSTRAINT endpoints_address_check CHECK ((towline.is_domain(address) OR (address ~ '^[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*$'::text)))
+);
+
+COMMENT ON TABLE towline.endpoints IS 'Where a third-party service lives: IP addresses, or one domain name.';
+
+COMMENT ON COLUMN towline.endpoints.port IS 'Stands in for the service''s lowest port. Null: the same number.';
+
+CREATE TABLE towline.gate_waits (
+    waiter_id text NOT NULL COLLATE pg_catalog."C",
+    awaited_id text NOT NULL COLLATE pg_catalog."C"
+);
+
+COMMENT ON TABLE towline.gate_waits IS 'Waits of which one side or both are gates. A row goes when its wait is over.';
+
+CREATE TABLE towline.gates (
+    id text NOT NULL COLLATE pg_catalog."C",
+    unmet integer NOT NULL,
+    culprit_id text COLLATE pg_catalog."C"
+);
+
+COMMENT ON TABLE towline.gates IS 'Where many members of a group wait for many others, they all wait for one gate. Its row goes when it opens.';
+
+COMMENT ON COLUMN towline.gates.unmet IS 'How many tasks and gates it still waits for.';
+
+COMMENT ON COLUMN towline.gates.culprit_id IS 'A task behind the gate that did not go well, and so holds back all that wait for it.';
+
+CREATE TABLE towline.inbox (
+    seq bigint NOT NULL,
+    id text DEFAULT gen_random_uuid() NOT NULL,
+    type text NOT NULL,
+    body jsonb NOT NULL,
+    retry_of text
+);
+
+COMMENT ON TABLE towline.inbox IS 'Tasks from towline.enqueue() that have no place in line yet.';
+
+ALTER TABLE towline.inbox ALTER COLUMN seq ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME towline.inbox_seq_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+CREATE TABLE towline.intake (
+    only_row boolean DEFAULT true NOT NULL,
+    subscription text DEFAULT ''::text NOT NULL,
+    recorded_at timestamp with time zone DEFAULT now() NOT NULL,
+    CONSTRAINT intake_only_row_check CHECK (only_row)
+);
+
+COMMENT ON TABLE towline.intake IS 'The subscription to the task queue that recorded last. One that was deposed can tell by it.';
+
+CREATE TABLE towline.leaders (
+    role text NOT NULL,
+    worker_id text NOT NULL,
+    term bigint NOT NULL,
+    lease_until timestamp with time zone NOT NULL
+);
+
+COMMENT ON TABLE towline.leaders IS 'Which worker does each of the jobs that only one may do.';
+
+CREATE TABLE towline.mirror_health (
+    only_row boolean DEFAULT true NOT NULL,
+    current_at timestamp with time zone,
+    CONSTRAINT mirror_health_only_row_check CHECK (only_row)
+);
+
+COMMENT ON TABLE towline.mirror_health IS 'When the leader last had a live view of the cluster, and had written all of it.';
+
+CREATE TABLE towline.node_selectors (
+    service_id towline.id NOT NULL,
+    key towline.label_key NOT NULL,
+    value towline.label_value NOT NULL
+);
+
+COMMENT ON TABLE towline.node_selectors IS 'Labels that a node must have to run the service.';
+
+CREATE TABLE towline.outbox (
+    id bigint NOT NULL,
+    routing_key text NOT NULL,
+    is_reply boolean DEFAULT false NOT NULL,
+    payload jsonb NOT NULL,
+    correlation_id text,
+    traceparent text,
+    created_at timestamp with time zone DEFAULT now() NOT NULL,
+    claimed_until timestamp with time zone DEFAULT '-infinity'::timestamp with time zone NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='5000');
+
+COMMENT ON TABLE towline.outbox IS 'Events that the broker has not yet confirmed.';
+
+ALTER TABLE towline.outbox ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME towline.outbox_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+CREATE TABLE towline.plugin_env (
+    service_id towline.id NOT NULL,
+    plugin_id towline.id NOT NULL,
+    name towline.env_name NOT NULL,
+    value text DEFAULT ''::text NOT NULL,
+    secret boolean DEFAULT false NOT NULL
+);
+
+COMMENT ON TABLE towline.plugin_env IS 'Variables that a plugin gets on top of its service''s.';
+
+CREATE TABLE towline.plugins (
+    service_id towline.id NOT NULL,
+    id towline.id NOT NULL,
+    kind text DEFAULT 'sidecar'::text NOT NULL,
+    "position" integer DEFAULT 0 NOT NULL,
+    image towline.image NOT NULL,
+    command towline.words DEFAULT '{}'::text[] NOT NULL,
+    args towline.words DEFAULT '{}'::text[] NOT NULL,
+    cpu towline.millicores,
+    memory towline.mebibytes,
+    config jsonb,
+    CONSTRAINT plugins_kind_check CHECK ((kind = ANY (ARRAY['init'::text, 'sidecar'::text])))
+);
+
+COMMENT ON TABLE towline.plugins IS 'Further containers of a service. Init plugins run by position, then id.';
+
+COMMENT ON COLUMN towline.plugins.config IS 'What the plugin reads from /etc/towline/plugin/config.json.';
+
+CREATE TABLE towline.pool (
+    only_row boolean DEFAULT true NOT NULL,
+    name text,
+    salt text DEFAULT gen_random_uuid() NOT NULL,
+    oldest_schema bigint NOT NULL,
+    CONSTRAINT pool_only_row_check CHECK (only_row)
+);
+
+COMMENT ON TABLE towline.pool IS 'The pool that this database belongs to.';
+
+COMMENT ON COLUMN towline.pool.salt IS 'Mixed into the hashes in object names, so that a name reveals nothing of a secret.';
+
+COMMENT ON COLUMN towline.pool.oldest_schema IS 'A worker must know at least this migration to serve the database.';
+
+CREATE TABLE towline.ports (
+    service_id towline.id NOT NULL,
+    port towline.port NOT NULL,
+    protocol text DEFAULT 'tcp'::text NOT NULL,
+    transport text GENERATED ALWAYS AS (
+CASE protocol
+    WHEN 'udp'::text THEN 'udp'::text
+    ELSE 'tcp'::text
+END) STORED NOT NULL,
+    is_inner boolean DEFAULT true NOT NULL,
+    is_outer boolean DEFAULT false NOT NULL,
+    alias text,
+    CONSTRAINT ports_alias_check CHECK ((alias ~ '^[A-Za-z_][A-Za-z0-9_]{0,99}$'::text)),
+    CONSTRAINT ports_protocol_check CHECK ((protocol = ANY (ARRAY['tcp'::text, 'udp'::text, 'http'::text, 'https'::text, 'grpc'::text, 'mysql'::text])))
+);
+
+COMMENT ON TABLE towline.ports IS 'Ports that a service listens on.';
+
+COMMENT ON COLUMN towline.ports.is_inner IS 'Other services reach it, through the Service.';
+
+COMMENT ON COLUMN towline.ports.is_outer IS 'Its HTTP and TCP rules are served.';
+
+COMMENT ON COLUMN towline.ports.alias IS 'Dependants get <alias>_HOST and <alias>_PORT.';
+
+CREATE TABLE towline.probes (
+    service_id towline.id NOT NULL,
+    kind text NOT NULL,
+    http text,
+    tcp boolean DEFAULT false NOT NULL,
+    command towline.words,
+    port towline.port,
+    initial_delay towline.seconds DEFAULT 0 NOT NULL,
+    period towline.seconds DEFAULT 2 NOT NULL,
+    timeout towline.seconds DEFAULT 1 NOT NULL,
+    failure_threshold integer DEFAULT 3 NOT NULL,
+    success_threshold integer DEFAULT 1 NOT NULL,
+    CONSTRAINT only_readiness_counts_successes CHECK (((kind = 'readiness'::text) OR (success_threshold = 1))),
+    CONSTRAINT probe_is_one_of_http_tcp_command CHECK ((num_nonnulls(http, NULLIF(tcp, false), command) = 1)),
+    CONSTRAINT probes_command_check CHECK ((cardinality((command)::text[]) > 0)),
+    CONSTRAINT probes_failure_threshold_check CHECK (((failure_threshold >= 1) AND (failure_threshold <= 10000))),
+    CONSTRAINT probes_http_check CHECK ((http ~ '^/[!-~]*$'::text)),
+    CONSTRAINT probes_kind_check CHECK ((kind = ANY (ARRAY['readiness'::text, 'liveness'::text, 'startup'::text]))),
+    CONSTRAINT probes_period_check CHECK (((period)::integer > 0)),
+    CONSTRAINT probes_success_threshold_check CHECK (((success_threshold >= 1) AND (success_threshold <= 10000))),
+    CONSTRAINT probes_timeout_check CHECK (((timeout)::integer > 0))
+);
+
+COMMENT ON TABLE towline.probes IS 'Health checks. Times are in seconds.';
+
+COMMENT ON COLUMN towline.probes.http IS 'The path to GET.';
+
+COMMENT ON COLUMN towline.probes.port IS 'Null: the lowest TCP port of the service.';
+
+CREATE TABLE towline.releases (
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    number integer NOT NULL,
+    task_id text NOT NULL,
+    cause text NOT NULL,
+    restores integer,
+    revision text,
+    good boolean DEFAULT false NOT NULL,
+    spec jsonb NOT NULL,
+    created_at timestamp with time zone DEFAULT now() NOT NULL
+)
+WITH (toast_tuple_target='8160');
+
+COMMENT ON TABLE towline.releases IS 'Every change to a service, whole. The spec holds secret values.';
+
+COMMENT ON COLUMN towline.releases.restores IS 'For a rollback, the release that it brought back.';
+
+COMMENT ON COLUMN towline.releases.good IS 'Its pod template was seen ready.';
+
+CREATE TABLE towline.rescue (
+    only_row boolean DEFAULT true NOT NULL,
+    due_at timestamp with time zone DEFAULT now() NOT NULL,
+    last_service text DEFAULT ''::text NOT NULL COLLATE pg_catalog."C",
+    last_seq bigint DEFAULT 0 NOT NULL,
+    CONSTRAINT rescue_only_row_check CHECK (only_row)
+);
+
+COMMENT ON TABLE towline.rescue IS 'When the pool next looks for overlooked tasks, and where in the lines it goes on.';
+
+CREATE TABLE towline.resources (
+    cluster_id text NOT NULL,
+    kind text NOT NULL,
+    namespace text NOT NULL,
+    name text NOT NULL,
+    data jsonb NOT NULL,
+    digest bigint DEFAULT 0 NOT NULL,
+    service_id text GENERATED ALWAYS AS ((data #>> '{metadata,labels,towline/service-id}'::text[])) STORED COLLATE pg_catalog."C",
+    updated_at timestamp with time zone DEFAULT now() NOT NULL
+)
+WITH (fillfactor='70', toast_tuple_target='8160');
+
+COMMENT ON TABLE towline.resources IS 'The pool''s objects as the cluster has them. The namespace is empty where there is none.';
+
+COMMENT ON COLUMN towline.resources.digest IS 'Lets a new leader find what differs without reading the data.';
+
+COMMENT ON COLUMN towline.resources.updated_at IS 'When the object was last reported, changed or not.';
+
+CREATE TABLE towline.service_states (
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    tenant_id text COLLATE pg_catalog."C",
+    namespace text,
+    open boolean NOT NULL,
+    release integer,
+    last_release integer DEFAULT 0 NOT NULL,
+    collected boolean DEFAULT false NOT NULL,
+    writes jsonb DEFAULT '[]'::jsonb NOT NULL,
+    cleared_at timestamp with time zone DEFAULT now() NOT NULL
+);
+
+COMMENT ON TABLE towline.service_states IS 'Whether a service is open, and which release it has.';
+
+COMMENT ON COLUMN towline.service_states.namespace IS 'Where its objects are. Null once a clean-up task has removed them all.';
+
+COMMENT ON COLUMN towline.service_states.collected IS 'Removed by service_gc or delete_tenant, and not started since.';
+
+COMMENT ON COLUMN towline.service_states.writes IS 'The uid, version and fingerprint that each object had when last written.';
+
+COMMENT ON COLUMN towline.service_states.cleared_at IS 'While the namespace is null: since when it has had no object.';
+
+CREATE VIEW towline.service_status AS
+ SELECT (s.id)::text AS service_id,
+    COALESCE(o.status, 'undeploy'::text) AS status,
+    COALESCE(o.replicas, 0) AS replicas,
+    COALESCE(o.ready_replicas, 0) AS ready_replicas,
+    o.updated_at
+   FROM (towline.services s
+     LEFT JOIN towline.observed_status o ON ((o.service_id = (s.id)::text)))
+UNION ALL
+ SELECT o.service_id,
+    o.status,
+    o.replicas,
+    o.ready_replicas,
+    o.updated_at
+   FROM towline.observed_status o
+  WHERE ((o.status <> 'undeploy'::text) AND (NOT (EXISTS ( SELECT
+           FROM towline.services
+          WHERE ((services.id)::text = o.service_id)))));
+
+COMMENT ON VIEW towline.service_status IS 'The status of every service that is defined, or still has objects.';
+
+CREATE TABLE towline.task_events (
+    task_id text NOT NULL COLLATE pg_catalog."C",
+    id bigint NOT NULL,
+    "time" timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+    state text NOT NULL,
+    attempt integer NOT NULL,
+    worker_id text,
+    message text NOT NULL
+);
+
+COMMENT ON TABLE towline.task_events IS 'The timeline of each task.';
+
+ALTER TABLE towline.task_events ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME towline.task_events_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+CREATE TABLE towline.task_prerequisites (
+    task_id text NOT NULL COLLATE pg_catalog."C",
+    prerequisite_id text NOT NULL COLLATE pg_catalog."C",
+    pending boolean DEFAULT true NOT NULL
+);
+
+COMMENT ON TABLE towline.task_prerequisites IS 'The order among the members of a group.';
+
+COMMENT ON COLUMN towline.task_prerequisites.pending IS 'False once the prerequisite has ended.';
+
+ALTER TABLE towline.tasks ALTER COLUMN seq ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME towline.tasks_seq_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+CREATE TABLE towline.tcp_rules (
+    service_id towline.id NOT NULL,
+    port towline.port NOT NULL,
+    protocol text DEFAULT 'tcp'::text NOT NULL,
+    type text DEFAULT 'node_port'::text NOT NULL,
+    node_port towline.port,
+    CONSTRAINT tcp_rules_protocol_check CHECK ((protocol = ANY (ARRAY['tcp'::text, 'udp'::text]))),
+    CONSTRAINT tcp_rules_type_check CHECK ((type = ANY (ARRAY['node_port'::text, 'load_balancer'::text])))
+);
+
+COMMENT ON TABLE towline.tcp_rules IS 'TCP and UDP routes. A rule is served while its port is outer.';
+
+COMMENT ON COLUMN towline.tcp_rules.node_port IS 'Null: the cluster picks one.';
+
+CREATE TABLE towline.tenants (
+    id towline.id NOT NULL,
+    namespace text NOT NULL,
+    CONSTRAINT namespace_is_a_dns_label CHECK ((namespace ~ '^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$'::text)),
+    CONSTRAINT namespace_is_not_a_system_one CHECK ((namespace !~~ 'kube-%'::text))
+);
+
+COMMENT ON TABLE towline.tenants IS 'Owners of services. Each has one namespace to itself.';
+
+COMMENT ON COLUMN towline.tenants.namespace IS 'Left out: the id, or a legal name derived from it.';
+
+CREATE TABLE towline.tolerations (
+    service_id towline.id NOT NULL,
+    key towline.label_key NOT NULL,
+    value towline.label_value,
+    effect text,
+    CONSTRAINT tolerations_effect_check CHECK ((effect = ANY (ARRAY['NoSchedule'::text, 'PreferNoSchedule'::text, 'NoExecute'::text])))
+);
+
+COMMENT ON TABLE towline.tolerations IS 'Node taints that the service tolerates. A null value or effect matches any.';
+
+CREATE TABLE towline.used_namespaces (
+    namespace text NOT NULL,
+    tenant_id text NOT NULL COLLATE pg_catalog."C",
+    has_pull_secret boolean DEFAULT false NOT NULL,
+    is_being_cleared boolean DEFAULT false NOT NULL,
+    cleared_at timestamp with time zone
+);
+
+COMMENT ON TABLE towline.used_namespaces IS 'For whom Towline last wrote to each namespace. It outlives the tenant''s row.';
+
+COMMENT ON COLUMN towline.used_namespaces.is_being_cleared IS 'A delete_tenant has begun, and has not succeeded.';
+
+CREATE TABLE towline.volumes (
+    service_id towline.id NOT NULL,
+    name towline.id NOT NULL,
+    path towline.mount_path NOT NULL,
+    type text DEFAULT 'persistent'::text NOT NULL,
+    size text,
+    storage_class text,
+    CONSTRAINT memory_has_no_storage_class CHECK (((type <> 'memory'::text) OR (storage_class IS NULL))),
+    CONSTRAINT volumes_size_check CHECK ((size ~ '^[1-9][0-9]{0,5}[KMGT]i$'::text)),
+    CONSTRAINT volumes_storage_class_check CHECK ((storage_class ~ '^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$'::text)),
+    CONSTRAINT volumes_type_check CHECK ((type = ANY (ARRAY['persistent'::text, 'shared'::text, 'memory'::text])))
+);
+
+COMMENT ON TABLE towline.volumes IS 'Storage. Deleting a row keeps the claim; only service_gc deletes data.';
+
+COMMENT ON COLUMN towline.volumes.type IS 'persistent: a ReadWriteOnce claim, one a replica if stateful. shared: one ReadWriteMany claim. memory: a tmpfs.';
+
+COMMENT ON COLUMN towline.volumes.size IS 'Such as 512Mi or 10Gi. Null: 1Gi for a claim, no limit for memory.';
+
+CREATE TABLE towline.workers (
+    id text NOT NULL,
+    version text NOT NULL,
+    capacity integer NOT NULL,
+    running integer NOT NULL,
+    missing text[] NOT NULL,
+    started_at timestamp with time zone DEFAULT now() NOT NULL,
+    seen_at timestamp with time zone DEFAULT now() NOT NULL,
+    stalls text[] DEFAULT '{}'::text[] NOT NULL
+);
+
+COMMENT ON TABLE towline.workers IS 'Workers that were seen lately, and what each lacks to be ready.';
+
+COMMENT ON COLUMN towline.workers.stalls IS 'What the worker has found to be stuck: a kind, a colon, and the cause.';
+
+ALTER TABLE ONLY towline.autoscaling
+    ADD CONSTRAINT autoscaling_pkey PRIMARY KEY (service_id);
+
+ALTER TABLE ONLY towline.cancellations
+    ADD CONSTRAINT cancellations_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY towline.certificates
+    ADD CONSTRAINT certificates_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY towline.config_files
+    ADD CONSTRAINT config_files_pkey PRIMARY KEY (service_id, path);
+
+ALTER TABLE ONLY towline.dead_letters
+    ADD CONSTRAINT dead_letters_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY towline.dependencies
+    ADD CONSTRAINT dependencies_pkey PRIMARY KEY (service_id, depends_on);
+
+ALTER TABLE ONLY towline.domain_locks
+    ADD CONSTRAINT domain_locks_pkey PRIMARY KEY (name);
+
+ALTER TABLE ONLY towline.env
+    ADD CONSTRAINT env_pkey PRIMARY KEY (service_id, name);
+
+ALTER TABLE ONLY towline.gate_waits
+    ADD CONSTRAINT gate_waits_pkey PRIMARY KEY (waiter_id, awaited_id);
+
+ALTER TABLE ONLY towline.gates
+    ADD CONSTRAINT gates_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY towline.http_rules
+    ADD CONSTRAINT http_rules_pkey PRIMARY KEY (domain, path);
+
+ALTER TABLE ONLY towline.inbox
+    ADD CONSTRAINT inbox_pkey PRIMARY KEY (seq);
+
+ALTER TABLE ONLY towline.intake
+    ADD CONSTRAINT intake_pkey PRIMARY KEY (only_row);
+
+ALTER TABLE ONLY towline.leaders
+    ADD CONSTRAINT leaders_pkey PRIMARY KEY (role);
+
+ALTER TABLE ONLY towline.mirror_health
+    ADD CONSTRAINT mirror_health_pkey PRIMARY KEY (only_row);
+
+ALTER TABLE ONLY towline.services
+    ADD CONSTRAINT name_is_unique_in_its_tenant UNIQUE (tenant_id, name) DEFERRABLE;
+
+ALTER TABLE ONLY towline.node_selectors
+    ADD CONSTRAINT node_selectors_pkey PRIMARY KEY (service_id, key);
+
+ALTER TABLE ONLY towline.observed_status
+    ADD CONSTRAINT observed_status_pkey PRIMARY KEY (service_id);
+
+ALTER TABLE ONLY towline.outbox
+    ADD CONSTRAINT outbox_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY towline.plugin_env
+    ADD CONSTRAINT plugin_env_pkey PRIMARY KEY (service_id, plugin_id, name);
+
+ALTER TABLE ONLY towline.plugins
+    ADD CONSTRAINT plugins_pkey PRIMARY KEY (service_id, id);
+
+ALTER TABLE ONLY towline.pool
+    ADD CONSTRAINT pool_pkey PRIMARY KEY (only_row);
+
+ALTER TABLE ONLY towline.ports
+    ADD CONSTRAINT ports_pkey PRIMARY KEY (service_id, port, transport);
+
+ALTER TABLE ONLY towline.ports
+    ADD CONSTRAINT ports_service_id_alias_key UNIQUE (service_id, alias);
+
+ALTER TABLE ONLY towline.probes
+    ADD CONSTRAINT probes_pkey PRIMARY KEY (service_id, kind);
+
+ALTER TABLE ONLY towline.releases
+    ADD CONSTRAINT releases_pkey PRIMARY KEY (service_id, number);
+
+ALTER TABLE ONLY towline.rescue
+    ADD CONSTRAINT rescue_pkey PRIMARY KEY (only_row);
+
+ALTER TABLE ONLY towline.resources
+    ADD CONSTRAINT resources_pkey PRIMARY KEY (cluster_id, kind, namespace, name);
+
+ALTER TABLE ONLY towline.served_domains
+    ADD CONSTRAINT served_domains_pkey PRIMARY KEY (domain, service_id);
+
+ALTER TABLE ONLY towline.service_states
+    ADD CONSTRAINT service_states_pkey PRIMARY KEY (service_id);
+
+ALTER TABLE ONLY towline.services
+    ADD CONSTRAINT services_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY towline.task_events
+    ADD CONSTRAINT task_events_pkey PRIMARY KEY (task_id, id);
+
+ALTER TABLE ONLY towline.task_prerequisites
+    ADD CONSTRAINT task_prerequisites_pkey PRIMARY KEY (task_id, prerequisite_id);
+
+ALTER TABLE ONLY towline.tasks
+    ADD CONSTRAINT tasks_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY towline.tcp_rules
+    ADD CONSTRAINT tcp_rules_pkey PRIMARY KEY (service_id, port, protocol);
+
+ALTER TABLE ONLY towline.tcp_rules
+    ADD CONSTRAINT tcp_rules_service_id_node_port_key UNIQUE (service_id, node_port);
+
+ALTER TABLE ONLY towline.tenants
+    ADD CONSTRAINT tenants_namespace_key UNIQUE (namespace);
+
+ALTER TABLE ONLY towline.tenants
+    ADD CONSTRAINT tenants_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY towline.used_namespaces
+    ADD CONSTRAINT used_namespaces_pkey PRIMARY KEY (namespace);
+
+ALTER TABLE ONLY towline.volumes
+    ADD CONSTRAINT volumes_pkey PRIMARY KEY (service_id, name);
+
+ALTER TABLE ONLY towline.volumes
+    ADD CONSTRAINT volumes_service_id_path_key UNIQUE (service_id, path);
+
+ALTER TABLE ONLY towline.workers
+    ADD CONSTRAINT workers_pkey PRIMARY KEY (id);
+
+CREATE INDEX certificates_tenant_id_idx ON towline.certificates USING btree (tenant_id);
+
+CREATE INDEX dead_letters_created_at_idx ON towline.dead_letters USING btree (created_at);
+
+CREATE INDEX dependencies_depends_on_idx ON towline.dependencies USING btree (depends_on);
+
+CREATE UNIQUE INDEX endpoints_service_id_address_coalesce_idx ON towline.endpoints USING btree (service_id, address, COALESCE((port)::integer, 0));
+
+CREATE INDEX gate_waits_awaited_id_waiter_id_idx ON towline.gate_waits USING btree (awaited_id, waiter_id);
+
+CREATE INDEX http_rules_certificate_id_idx ON towline.http_rules USING btree (certificate_id) WHERE (certificate_id IS NOT NULL);
+
+CREATE INDEX http_rules_service_id_idx ON towline.http_rules USING btree (service_id);
+
+CREATE INDEX http_rules_zone_first_label_idx ON towline.http_rules USING btree (towline.zone(domain), towline.first_label(domain));
+
+CREATE UNIQUE INDEX one_running_task_a_service ON towline.tasks USING btree (service_id) WHERE (state = 'running'::text);
+
+CREATE INDEX resources_service_id_idx ON towline.resources USING btree (service_id);
+
+CREATE UNIQUE INDEX route_is_unique ON towline.http_rules USING btree (rtrim(lower(domain), '.'::text), path);
+
+CREATE INDEX served_domains_service_id_idx ON towline.served_domains USING btree (service_id);
+
+CREATE INDEX served_domains_zone_first_label_idx ON towline.served_domains USING btree (towline.zone(domain), towline.first_label(domain));
+
+CREATE INDEX service_states_cleared_at_idx ON towline.service_states USING btree (cleared_at) WHERE (namespace IS NULL);
+
+CREATE INDEX service_states_namespace_idx ON towline.service_states USING btree (namespace);
+
+CREATE INDEX service_states_tenant_id_idx ON towline.service_states USING btree (tenant_id);
+
+CREATE INDEX task_prerequisites_prerequisite_id_idx ON towline.task_prerequisites USING btree (prerequisite_id);
+
+CREATE INDEX task_prerequisites_task_id_pending_idx ON towline.task_prerequisites USING btree (task_id, pending);
+
+CREATE INDEX tasks_barriers ON towline.tasks USING btree (tenant_id, seq) WHERE ((state = ANY (ARRAY['queued'::text, 'running'::text])) AND (scope = 'tenant'::text));
+
+CREATE INDEX tasks_by_age ON towline.tasks USING btree (created_at);
+
+CREATE INDEX tasks_by_service ON towline.tasks USING btree (service_id, created_at);
+
+CREATE INDEX tasks_deleting_tenant ON towline.tasks USING btree (tenant_id, seq) WHERE ((state = ANY (ARRAY['queued'::text, 'running'::text])) AND (type = 'delete_tenant'::text));
+
+CREATE INDEX tasks_finished ON towline.tasks USING btree (finished_at) WHERE (finished_at IS NOT NULL);
+
+CREATE INDEX tasks_gone_wrong ON towline.tasks USING btree (created_at) WHERE (state <> ALL (ARRAY['queued'::text, 'running'::text, 'succeeded'::text, 'skipped'::text]));
+
+CREATE INDEX tasks_in_line ON towline.tasks USING btree (service_id, seq) WHERE (finished_at IS NULL);
+
+CREATE INDEX tasks_interrupting ON towline.tasks USING btree (service_id, seq) WHERE ((state = ANY (ARRAY['queued'::text, 'running'::text])) AND towline.interrupts(type));
+
+CREATE INDEX tasks_of_group ON towline.tasks USING btree (group_id, ((finished_at IS NULL))) WHERE (group_id IS NOT NULL);
+
+CREATE INDEX tasks_of_tenant ON towline.tasks USING btree (tenant_id, seq) WHERE (finished_at IS NULL);
+
+CREATE INDEX tasks_runnable ON towline.tasks USING btree (COALESCE(tenant_id, ''::text), runnable_at) WHERE ((state = 'queued'::text) AND (runnable_at IS NOT NULL));
+
+CREATE INDEX tasks_upgrading ON towline.tasks USING btree (service_id, seq) WHERE ((state = ANY (ARRAY['queued'::text, 'running'::text])) AND (type = 'rolling_upgrade'::text));
+
+CREATE UNIQUE INDEX tolerations_service_id_key_coalesce_coalesce1_idx ON towline.tolerations USING btree (service_id, key, COALESCE((value)::text, ''::text), COALESCE(effect, ''::text));
+
+CREATE INDEX used_namespaces_cleared_at_idx ON towline.used_namespaces USING btree (cleared_at) WHERE (cleared_at IS NOT NULL);
+
+CREATE INDEX used_namespaces_tenant_id_idx ON towline.used_namespaces USING btree (tenant_id);
+
+CREATE CONSTRAINT TRIGGER carry_out_cancellation AFTER INSERT ON towline.cancellations DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION towline.carry_out_cancellation();
+
+CREATE TRIGGER check_certificate BEFORE UPDATE ON towline.certificates FOR EACH ROW EXECUTE FUNCTION towline.check_certificate();
+
+CREATE CONSTRAINT TRIGGER check_dependency AFTER INSERT OR UPDATE ON towline.dependencies DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION towline.check_dependency();
+
+CREATE TRIGGER check_http_rule BEFORE INSERT OR UPDATE ON towline.http_rules FOR EACH ROW EXECUTE FUNCTION towline.check_http_rule();
+
+CREATE TRIGGER check_service BEFORE INSERT OR UPDATE ON towline.services FOR EACH ROW EXECUTE FUNCTION towline.check_service();
+
+CREATE TRIGGER check_tenant BEFORE INSERT OR UPDATE ON towline.tenants FOR EACH ROW EXECUTE FUNCTION towline.check_tenant();
+
+CREATE TRIGGER record_namespace AFTER UPDATE OF namespace ON towline.service_states FOR EACH ROW WHEN (((new.namespace IS NOT NULL) AND (old.collected OR (new.namespace IS DISTINCT FROM old.namespace)))) EXECUTE FUNCTION towline.record_namespace();
+
+ALTER TABLE ONLY towline.autoscaling
+    ADD CONSTRAINT autoscaling_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.certificates
+    ADD CONSTRAINT certificates_tenant_id_fkey FOREIGN KEY (tenant_id) REFERENCES towline.tenants(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.config_files
+    ADD CONSTRAINT config_files_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.dependencies
+    ADD CONSTRAINT dependencies_depends_on_fkey FOREIGN KEY (depends_on) REFERENCES towline.services(id) DEFERRABLE INITIALLY DEFERRED;
+
+ALTER TABLE ONLY towline.dependencies
+    ADD CONSTRAINT dependencies_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.endpoints
+    ADD CONSTRAINT endpoints_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.env
+    ADD CONSTRAINT env_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.http_rules
+    ADD CONSTRAINT http_rules_certificate_id_fkey FOREIGN KEY (certificate_id) REFERENCES towline.certificates(id) DEFERRABLE INITIALLY DEFERRED;
+
+ALTER TABLE ONLY towline.http_rules
+    ADD CONSTRAINT http_rules_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.node_selectors
+    ADD CONSTRAINT node_selectors_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.plugin_env
+    ADD CONSTRAINT plugin_env_service_id_plugin_id_fkey FOREIGN KEY (service_id, plugin_id) REFERENCES towline.plugins(service_id, id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.plugins
+    ADD CONSTRAINT plugins_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.ports
+    ADD CONSTRAINT ports_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.probes
+    ADD CONSTRAINT probes_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.releases
+    ADD CONSTRAINT releases_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.service_states(service_id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.http_rules
+    ADD CONSTRAINT rule_names_a_port_of_its_service FOREIGN KEY (service_id, port, transport) REFERENCES towline.ports(service_id, port, transport) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.tcp_rules
+    ADD CONSTRAINT rule_names_a_port_of_its_service FOREIGN KEY (service_id, port, protocol) REFERENCES towline.ports(service_id, port, transport) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.served_domains
+    ADD CONSTRAINT served_domains_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.service_states(service_id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.services
+    ADD CONSTRAINT services_tenant_id_fkey FOREIGN KEY (tenant_id) REFERENCES towline.tenants(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.task_events
+    ADD CONSTRAINT task_events_task_id_fkey FOREIGN KEY (task_id) REFERENCES towline.tasks(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.task_prerequisites
+    ADD CONSTRAINT task_prerequisites_task_id_fkey FOREIGN KEY (task_id) REFERENCES towline.tasks(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.tcp_rules
+    ADD CONSTRAINT tcp_rules_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.tolerations
+    ADD CONSTRAINT tolerations_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.volumes
+    ADD CONSTRAINT volumes_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
+
+REVOKE ALL ON FUNCTION towline.carry_out_cancellation() FROM PUBLIC;
+
+REVOKE ALL ON FUNCTION towline.check_tenant() FROM PUBLIC;
+
+GRANT INSERT ON TABLE towline.cancellations TO PUBLIC;
