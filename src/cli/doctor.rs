@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::{
     apps::v1::ReplicaSet,
-    authorization::v1::SelfSubjectAccessReview,
+    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
     core::v1::{Event, Namespace},
 };
 use serde::Serialize;
@@ -215,26 +215,40 @@ async fn stalls_in_database(db: &Db, kind: Stall) -> db::Result<Vec<String>> {
 
 async fn permissions(cluster: &Cluster) -> anyhow::Result<()> {
     const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
-    let of_kind =
-        |kind: &Kind| (kind.api(), if *kind == Kind::Pod { &["list", "watch", "patch", "delete"] } else { MANAGE });
-    let others = [
-        (ApiType::of::<Namespace>(), &["list", "create", "delete"][..]),
-        (ApiType::of::<ReplicaSet>(), &["list", "delete"]),
-        (ApiType::of::<Event>(), &["list"]),
-    ];
-    let logs = (ApiType { plural: "pods/log".into(), ..Kind::Pod.api() }, &["get"][..]);
-    let (reviews, mut denied) = (ApiType::of::<SelfSubjectAccessReview>(), Vec::new());
-    for (api, verbs) in Kind::ALL.iter().map(of_kind).chain(others).chain([logs]) {
+    let mut needs: Vec<(ApiType, Option<&str>, &[&str])> = Vec::new();
+    for &kind in Kind::ALL {
+        let verbs = if kind == Kind::Pod { &["list", "watch", "patch", "delete"] } else { MANAGE };
+        needs.push((kind.api(), None, verbs));
+    }
+    needs.push((ApiType::of::<Namespace>(), None, &["list", "create", "delete"]));
+    needs.push((ApiType::of::<ReplicaSet>(), None, &["list", "delete"]));
+    needs.push((ApiType::of::<Event>(), None, &["list"]));
+    needs.push((Kind::Pod.api(), Some("log"), &["get"]));
+
+    let mut denied = Vec::new();
+    for (api, subresource, verbs) in needs {
         for verb in verbs {
-            let (resource, subresource) = api.plural.split_once('/').unwrap_or((&api.plural, ""));
-            let attributes =
-                json!({"group": api.group(), "resource": resource, "subresource": subresource, "verb": verb});
-            let review = json!({"apiVersion": reviews.api_version, "kind": reviews.kind, "spec": {"resourceAttributes": attributes}});
-            if cluster.create(&reviews.path(None), &review).await?["status"]["allowed"] != true {
-                denied.push(format!("{verb} {}", api.plural));
+            if !is_allowed(cluster, verb, &api, subresource).await? {
+                let suffix = subresource.map(|name| format!("/{name}")).unwrap_or_default();
+                denied.push(format!("{verb} {}{suffix}", api.plural));
             }
         }
     }
     anyhow::ensure!(denied.is_empty(), "this account may not {}", text::list(denied));
     Ok(())
+}
+
+async fn is_allowed(cluster: &Cluster, verb: &str, api: &ApiType, subresource: Option<&str>) -> anyhow::Result<bool> {
+    let attributes = ResourceAttributes {
+        verb: Some(verb.to_owned()),
+        group: Some(api.group.clone()),
+        resource: Some(api.plural.clone()),
+        subresource: subresource.map(str::to_owned),
+        ..Default::default()
+    };
+    let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+    let question = SelfSubjectAccessReview { spec, ..Default::default() };
+    let answer = cluster.create(&ApiType::of::<SelfSubjectAccessReview>().path(None), &json!(question)).await?;
+    let answer: SelfSubjectAccessReview = serde_json::from_value(answer)?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
 }

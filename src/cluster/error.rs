@@ -60,6 +60,12 @@ impl From<kube::Error> for Error {
     }
 }
 
+impl From<kube::core::request::Error> for Error {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::Unreachable(error.to_string())
+    }
+}
+
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         Self::Status { code: 500, message: format!("the API server's answer can't be read: {:?}", error.classify()) }

@@ -7,7 +7,14 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use futures::AsyncReadExt;
 use http::{Method, Request, header};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{
+    config::{KubeConfigOptions, Kubeconfig},
+    core::{
+        GroupVersionKind,
+        params::{DeleteParams, Preconditions},
+    },
+    error::DiscoveryError,
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json, value::RawValue};
 
@@ -15,11 +22,15 @@ pub use self::{
     error::Error,
     watch::{Change, Query},
 };
-use crate::{model::kind::Key, telemetry::metrics::METRICS};
+use crate::{
+    model::kind::{ApiType, Key},
+    telemetry::metrics::METRICS,
+};
 
 /// The server gives up on a write before we do, so that a hung webhook is an error of that request,
 /// and not an outage. It is longer than a webhook's default timeout. Field validation would parse
-/// each object twice, and an apply refuses an unknown field without it.
+/// each object twice, and an apply refuses an unknown field without it. kube's request builder has
+/// no timeout for a write, so these requests are built here.
 const WRITE_OPTIONS: &str = "timeout=12s&fieldManager=towline&fieldValidation=Ignore";
 /// The API server's fixed limit. It may hang up on a larger request, which would look like an outage.
 const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
@@ -56,6 +67,21 @@ impl Cluster {
         match self.call(request(Method::GET, path, None)?).await {
             Err(error) if error.is_not_found() => Ok(None),
             result => result.map(Some),
+        }
+    }
+
+    /// Where the API serves a kind. `None` if it doesn't, as when a CRD is not installed.
+    pub async fn discover(&self, kind: &GroupVersionKind) -> Result<Option<ApiType>> {
+        let discover = async {
+            match kube::discovery::pinned_kind(&self.client, kind).await {
+                Ok((resource, _)) => Ok(Some(ApiType(resource))),
+                Err(kube::Error::Discovery(DiscoveryError::MissingKind(_))) => Ok(None),
+                Err(error) => Err(error),
+            }
+        };
+        match counted("GET".into(), CALL_DEADLINE, discover).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            result => result,
         }
     }
 
@@ -96,7 +122,8 @@ impl Cluster {
     /// Deletes the object with that uid, if it is still there. With `foreground`, it stays visible
     /// until all that it owns is gone.
     pub async fn delete(&self, path: &str, uid: &str, foreground: bool) -> Result<()> {
-        let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": if foreground { "Foreground" } else { "Background" }});
+        let policy = if foreground { DeleteParams::foreground() } else { DeleteParams::background() };
+        let options = json!(policy.preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None }));
         match self.text(request(Method::DELETE, path, Some(("application/json", &options)))?, CALL_DEADLINE).await {
             Err(error) if error.is_not_found() || error.is_conflict() => Ok(()),
             result => result.map(drop),

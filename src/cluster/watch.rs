@@ -6,7 +6,7 @@
 use std::{pin::Pin, time::Duration};
 
 use futures::{AsyncBufRead, AsyncBufReadExt};
-use http::{HeaderValue, Request, header};
+use http::Request;
 use kube::core::params::{ListParams, WatchParams};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
@@ -33,20 +33,25 @@ impl Query {
         Self { api: kind.api(), namespace: namespace.map(str::to_owned), selector: kind.selector(selector) }
     }
 
-    fn request(
-        &self,
-        shape: &str,
-        build: impl FnOnce(kube::core::Request) -> std::result::Result<Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Result<Request<Vec<u8>>> {
-        let built = build(kube::core::Request::new(self.api.path(self.namespace.as_deref())));
-        let mut request = built.map_err(|error| Error::Unreachable(error.to_string()))?;
+    fn collection(&self) -> kube::core::Request {
+        kube::core::Request::new(self.api.path(self.namespace.as_deref()))
+    }
+
+    fn list_request(&self, params: &ListParams) -> Result<Request<Vec<u8>>> {
         if self.api.holds_config() {
-            let accept = HeaderValue::from_str(&format!("application/json;as={shape};g=meta.k8s.io;v=v1"));
-            request
-                .headers_mut()
-                .insert(header::ACCEPT, accept.map_err(|error| Error::Unreachable(error.to_string()))?);
+            Ok(self.collection().list_metadata(params)?)
+        } else {
+            Ok(self.collection().list(params)?)
         }
-        Ok(request)
+    }
+
+    fn watch_request(&self, version: &str) -> Result<Request<Vec<u8>>> {
+        let params = WatchParams::default().labels(&self.selector).timeout(WATCH_SECONDS);
+        if self.api.holds_config() {
+            Ok(self.collection().watch_metadata(&params, version)?)
+        } else {
+            Ok(self.collection().watch(&params, version)?)
+        }
     }
 
     /// The same shape from a list as from a watch.
@@ -107,9 +112,7 @@ impl Cluster {
         }
         let mut params = ListParams::default().labels(&query.selector).limit(PAGE_SIZE);
         loop {
-            let text = self
-                .text(query.request("PartialObjectMetadataList", |it| it.list(&params))?, 4 * CALL_DEADLINE)
-                .await?;
+            let text = self.text(query.list_request(&params)?, 4 * CALL_DEADLINE).await?;
             let page: Page = serde_json::from_str(&text)?;
             for item in page.items.into_iter().flatten() {
                 each(query.read(item)?);
@@ -122,8 +125,7 @@ impl Cluster {
     }
 
     pub async fn watch<'a>(&self, query: &'a Query, version: &str) -> Result<Watch<'a>> {
-        let params = WatchParams::default().labels(&query.selector).timeout(WATCH_SECONDS);
-        let request = query.request("PartialObjectMetadata", |it| it.watch(&params, version))?;
+        let request = query.watch_request(version)?;
         let lines = counted("WATCH".into(), CALL_DEADLINE, self.client.request_stream(request)).await?;
         Ok(Watch { query, lines: Box::pin(lines) })
     }

@@ -1,11 +1,9 @@
 //! The kinds of object that make up a service.
 
-use std::fmt;
+use std::{fmt, ops::Deref};
 
-use k8s_openapi::{
-    Resource,
-    api::{apps, autoscaling, core, discovery, networking},
-};
+use k8s_openapi::api::{apps, autoscaling, core, discovery, networking};
+use kube::core::{ApiResource, DynamicObject, Resource};
 use serde::{Deserialize, Serialize};
 
 /// Listed in the order of removal: traffic stops first, and data goes last.
@@ -25,26 +23,24 @@ pub enum Kind {
 
 /// Where the API serves a kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ApiType {
-    pub api_version: String,
-    pub kind: String,
-    pub plural: String,
+pub struct ApiType(pub ApiResource);
+
+impl Deref for ApiType {
+    type Target = ApiResource;
+
+    fn deref(&self) -> &ApiResource {
+        &self.0
+    }
 }
 
 impl ApiType {
-    pub fn of<R: Resource>() -> Self {
-        Self { api_version: R::API_VERSION.into(), kind: R::KIND.into(), plural: R::URL_PATH_SEGMENT.into() }
+    pub fn of<R: Resource<DynamicType = ()>>() -> Self {
+        Self(ApiResource::erase::<R>(&()))
     }
 
     /// The path of the collection, in one namespace or in all.
     pub fn path(&self, namespace: Option<&str>) -> String {
-        let root = if self.api_version.contains('/') { "apis" } else { "api" };
-        let scope = namespace.map(|name| format!("/namespaces/{name}")).unwrap_or_default();
-        format!("/{root}/{}{scope}/{}", self.api_version, self.plural)
-    }
-
-    pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        DynamicObject::url_path(self, namespace)
     }
 
     /// Whether only the metadata of such objects may be read.

@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, str::FromStr, sync::Arc};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use kube::core::{GroupVersion, GroupVersionKind};
 use serde_json::Value;
 
 use super::{
@@ -32,10 +32,7 @@ const DEFAULT_KINDS: [Kind; 7] = [
 
 /// Such as `Node` or `apps/v1/DaemonSet`.
 #[derive(Clone, Debug)]
-pub struct KindName {
-    api_version: String,
-    kind: String,
-}
+pub struct KindName(GroupVersionKind);
 
 impl FromStr for KindName {
     type Err = &'static str;
@@ -43,9 +40,10 @@ impl FromStr for KindName {
         let (api_version, kind) = text.rsplit_once('/').unwrap_or(("v1", text));
         let valid = kind.starts_with(|c: char| c.is_ascii_uppercase())
             && text.chars().all(|c| c.is_ascii_alphanumeric() || "./-".contains(c));
-        valid
-            .then(|| Self { api_version: api_version.into(), kind: kind.into() })
-            .ok_or("write a kind as Node or apps/v1/DaemonSet")
+        match GroupVersion::from_str(api_version) {
+            Ok(group_version) if valid => Ok(Self(group_version.with_kind(kind))),
+            _ => Err("write a kind as Node or apps/v1/DaemonSet"),
+        }
     }
 }
 
@@ -53,9 +51,12 @@ impl KindName {
     /// Records are stored by the kind's name alone, so two groups can't share one.
     pub fn check(further: &[Self]) -> Result<(), String> {
         let mut versions: HashMap<_, _> =
-            Kind::ALL.iter().map(|kind| kind.api()).map(|api| (api.kind, api.api_version)).collect();
-        for Self { api_version, kind } in further {
-            if let Some(other) = versions.insert(kind.clone(), api_version.clone()).filter(|other| other != api_version)
+            Kind::ALL.iter().map(|kind| kind.api().0).map(|api| (api.kind, api.api_version)).collect();
+        for Self(name) in further {
+            let kind = &name.kind;
+            let api_version = name.api_version();
+            if let Some(other) = versions.insert(kind.clone(), api_version.clone())
+                && other != api_version
             {
                 return Err(format!("TOWLINE_MIRROR_KINDS: {api_version}/{kind} has the same name as {other}/{kind}"));
             }
@@ -65,7 +66,8 @@ impl KindName {
 }
 
 pub fn kinds(further: &[KindName]) -> impl Iterator<Item = String> {
-    DEFAULT_KINDS.iter().map(|kind| kind.api().kind).chain(further.iter().map(|it| it.kind.clone()))
+    let further = further.iter().map(|KindName(name)| name.kind.clone());
+    DEFAULT_KINDS.iter().map(|kind| kind.api().0.kind).chain(further)
 }
 
 pub struct Feed {
@@ -139,32 +141,25 @@ pub async fn follow(watches: &Watches, feed: Arc<Feed>, further: &[KindName]) {
     }
     watches.follower.send_replace(Some(feed));
     let _unfollow = Unfollow(watches);
-    let unwatched = further.iter().filter(|it| Kind::ALL.iter().all(|kind| kind.api().kind != it.kind));
+    let unwatched = further.iter().filter(|KindName(name)| Kind::ALL.iter().all(|kind| kind.api().kind != name.kind));
     let own_watch = async |kind| {
-        watches
-            .follow(Query { api: discover(watches, kind).await, namespace: None, selector: String::new() }, None)
-            .await
+        let query = Query { api: discover(watches, kind).await, namespace: None, selector: String::new() };
+        watches.follow(query, None).await
     };
     futures::future::join_all(unwatched.map(own_watch)).await;
     std::future::pending().await
 }
 
 /// Waits until the API server knows the kind, which for a custom one may be later.
-async fn discover(watches: &Watches, KindName { api_version, kind }: &KindName) -> ApiType {
-    let mut api = ApiType { api_version: api_version.clone(), kind: kind.clone(), plural: String::new() };
+async fn discover(watches: &Watches, KindName(name): &KindName) -> ApiType {
     let mut backoff = Backoff::default();
     loop {
-        let served = watches.cluster.get::<APIResourceList>(api.path(None).trim_end_matches('/')).await;
-        let resources = served.iter().flatten().flat_map(|list| &list.resources);
-        if let Some(found) = resources.into_iter().find(|it| it.kind == *kind && !it.name.contains('/')) {
-            api.plural = found.name.clone();
-            return api;
-        }
-        let reason = served.map_or_else(
-            |error| error.to_string(),
-            |_| format!("the cluster has no {api_version}/{kind}; check TOWLINE_MIRROR_KINDS"),
-        );
-        watches.health.report(Need::Mirror(kind.clone()), Err(reason));
+        let reason = match watches.cluster.discover(name).await {
+            Ok(Some(api)) => return api,
+            Ok(None) => format!("the cluster has no {}/{}; check TOWLINE_MIRROR_KINDS", name.api_version(), name.kind),
+            Err(error) => error.to_string(),
+        };
+        watches.health.report(Need::Mirror(name.kind.clone()), Err(reason));
         backoff.sleep().await;
     }
 }
