@@ -1,7 +1,22 @@
 //! The little that the store keeps of an object.
+//!
+//! This runs for every watch event, so only the parts that are needed are read into their types.
 
-use serde_json::{Value, json};
+pub(super) mod parts;
 
+use k8s_openapi::{
+    api::{
+        apps::v1::{DeploymentStatus, StatefulSetStatus},
+        core::v1::{PersistentVolumeClaimSpec, PersistentVolumeClaimStatus, ServiceSpec},
+        discovery::v1::Endpoint,
+        networking::v1::IngressSpec,
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use self::parts::{annotation, count, label, non_empty};
 use super::{Owner, pod::Pod};
 use crate::model::{
     digest,
@@ -68,51 +83,42 @@ pub struct Endpoints {
     pub health: Option<String>,
 }
 
-pub(super) fn text(json: &Value) -> Option<String> {
-    json.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
-}
-
-pub(super) fn items(json: &Value) -> impl Iterator<Item = &Value> {
-    json.as_array().into_iter().flatten()
-}
-
-pub(super) fn number(json: &Value) -> u32 {
-    json.as_u64().and_then(|number| number.try_into().ok()).unwrap_or(0)
-}
-
 pub fn node_port(service: &Value) -> Option<u32> {
-    Some(number(&service["spec"]["ports"][0]["nodePort"])).filter(|&port| port > 0)
+    first_node_port(&parts::spec(service))
 }
 
 /// Versions of one kind can be compared as numbers.
 pub fn version_of(json: &Value) -> u64 {
-    json["metadata"]["resourceVersion"].as_str().and_then(|version| version.parse().ok()).unwrap_or(0)
+    parts::resource_version(json).and_then(|version| version.parse().ok()).unwrap_or(0)
 }
 
 impl Object {
+    /// It never fails: a part that doesn't fit its type is logged, and counts as empty.
     pub fn project(kind: Kind, json: &Value) -> Self {
-        let metadata = &json["metadata"];
-        let field = |name: &str| text(&metadata[name]).unwrap_or_default();
+        let metadata = parts::metadata(json);
+        let detail = match kind {
+            Kind::Deployment => Detail::Workload(Box::new(deployment(&metadata, json))),
+            Kind::StatefulSet => Detail::Workload(Box::new(stateful_set(&metadata, json))),
+            Kind::Pod => Detail::Pod(Box::new(Pod::project(&metadata, &parts::status(json)))),
+            Kind::PersistentVolumeClaim => Detail::Claim(Box::new(claim(parts::spec(json), parts::status(json)))),
+            Kind::EndpointSlice => Detail::Endpoints(Box::new(endpoint_slice(&metadata, parts::endpoints(json)))),
+            Kind::Service => service(&metadata, parts::spec(json)),
+            Kind::Ingress => lingering_domain(&metadata, json).map_or(Detail::None, Detail::LingeringDomain),
+            Kind::HorizontalPodAutoscaler | Kind::ConfigMap | Kind::Secret => Detail::None,
+        };
         Self {
-            key: Key { kind, namespace: field("namespace"), name: field("name") },
-            uid: field("uid"),
-            version: version_of(json),
-            service: text(&metadata["labels"][labels::SERVICE]),
-            part: metadata["labels"][labels::PART].as_str().and_then(|part| part.parse().ok()),
-            terminating: !metadata["deletionTimestamp"].is_null(),
-            fingerprint: fingerprint(kind, json),
-            detail: match kind {
-                Kind::Deployment | Kind::StatefulSet => Detail::Workload(Box::new(workload(json))),
-                Kind::Pod => Detail::Pod(Box::new(Pod::project(json))),
-                Kind::PersistentVolumeClaim => Detail::Claim(Box::new(claim(json))),
-                Kind::EndpointSlice => Detail::Endpoints(Box::new(endpoints(json))),
-                Kind::Service if json["spec"]["type"] == "ExternalName" => Detail::Endpoints(Box::new(endpoints(json))),
-                Kind::Service => node_port(json).map_or(Detail::None, Detail::NodePort),
-                Kind::Ingress if items(&metadata["finalizers"]).next().is_some() => {
-                    text(&json["spec"]["rules"][0]["host"]).map_or(Detail::None, Detail::LingeringDomain)
-                }
-                _ => Detail::None,
+            service: label(&metadata, labels::SERVICE).map(str::to_owned),
+            part: label(&metadata, labels::PART).and_then(|part| part.parse().ok()),
+            terminating: metadata.deletion_timestamp.is_some(),
+            key: Key {
+                kind,
+                namespace: metadata.namespace.unwrap_or_default(),
+                name: metadata.name.unwrap_or_default(),
             },
+            uid: metadata.uid.unwrap_or_default(),
+            version: version_of(json),
+            fingerprint: fingerprint(kind, json),
+            detail,
         }
     }
 
@@ -129,14 +135,18 @@ impl Object {
     }
 }
 
+/// Databases hold these digests, so they must never change. They are taken of the raw JSON, because a
+/// type would drop the fields that it doesn't know, and write the others in another order.
 fn fingerprint(kind: Kind, json: &Value) -> String {
-    let (labels, annotations) = (&json["metadata"]["labels"], &json["metadata"]["annotations"]);
+    let labels = &json["metadata"]["labels"];
+    let annotations = &json["metadata"]["annotations"];
     match kind {
         Kind::Pod | Kind::PersistentVolumeClaim => String::new(),
         // Their data is not watched, but no controller touches them either.
         Kind::ConfigMap | Kind::Secret => version_of(json).to_string(),
         Kind::EndpointSlice => {
-            let addresses = Vec::from_iter(items(&json["endpoints"]).map(|endpoint| &endpoint["addresses"]));
+            let endpoints = json["endpoints"].as_array().into_iter().flatten();
+            let addresses = Vec::from_iter(endpoints.map(|endpoint| &endpoint["addresses"]));
             digest::of_json(&(labels, &annotations[labels::PROBE], &json["ports"], addresses), 16)
         }
         _ => {
@@ -149,42 +159,174 @@ fn fingerprint(kind: Kind, json: &Value) -> String {
     }
 }
 
-fn workload(json: &Value) -> Workload {
-    let status = &json["status"];
-    let failure = items(&status["conditions"])
-        .find(|condition| condition["type"] == "ReplicaFailure" && condition["status"] == "True");
+fn deployment(metadata: &ObjectMeta, json: &Value) -> Workload {
+    let spec: WorkloadSpec = parts::spec(json);
+    let status: DeploymentStatus = parts::status(json);
+    let mut conditions = status.conditions.iter().flatten();
+    let failure = conditions.find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True");
     Workload {
-        observed: status["observedGeneration"].as_u64() >= json["metadata"]["generation"].as_u64(),
-        revision: text(&json["spec"]["template"]["metadata"]["labels"][labels::REVISION]).unwrap_or_default(),
-        wanted: number(&json["spec"]["replicas"]),
-        total: number(&status["replicas"]),
-        updated: number(&status["updatedReplicas"]),
-        available: number(&status["availableReplicas"]),
-        failure: failure.and_then(|condition| text(&condition["message"])),
+        observed: status.observed_generation >= metadata.generation,
+        revision: spec.revision(),
+        wanted: count(spec.replicas),
+        total: count(status.replicas),
+        updated: count(status.updated_replicas),
+        available: count(status.available_replicas),
+        failure: failure.and_then(|condition| non_empty(&condition.message)),
     }
 }
 
-fn claim(json: &Value) -> Claim {
-    let spec = &json["spec"];
+fn stateful_set(metadata: &ObjectMeta, json: &Value) -> Workload {
+    let spec: WorkloadSpec = parts::spec(json);
+    let status: StatefulSetStatus = parts::status(json);
+    Workload {
+        observed: status.observed_generation >= metadata.generation,
+        revision: spec.revision(),
+        wanted: count(spec.replicas),
+        total: count(Some(status.replicas)),
+        updated: count(status.updated_replicas),
+        available: count(status.available_replicas),
+        failure: None,
+    }
+}
+
+/// The start of a Deployment's or StatefulSet's spec. Their own types would copy the whole pod spec.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WorkloadSpec {
+    replicas: Option<i32>,
+    template: Template,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    metadata: ObjectMeta,
+}
+
+impl WorkloadSpec {
+    fn revision(&self) -> String {
+        label(&self.template.metadata, labels::REVISION).unwrap_or_default().to_owned()
+    }
+}
+
+fn claim(spec: PersistentVolumeClaimSpec, status: PersistentVolumeClaimStatus) -> Claim {
+    let requests = spec.resources.and_then(|resources| resources.requests).unwrap_or_default();
     Claim {
-        bytes: spec["resources"]["requests"]["storage"].as_str().and_then(quantity::parse).unwrap_or(0.0),
-        class: text(&spec["storageClassName"]),
-        access_mode: text(&spec["accessModes"][0]).unwrap_or_default(),
-        bound: json["status"]["phase"] == "Bound",
+        bytes: requests.get("storage").and_then(|size| quantity::parse(&size.0)).unwrap_or(0.0),
+        class: non_empty(&spec.storage_class_name),
+        access_mode: spec.access_modes.into_iter().flatten().next().unwrap_or_default(),
+        bound: status.phase.as_deref() == Some("Bound"),
     }
 }
 
-fn endpoints(json: &Value) -> Endpoints {
-    let annotations = &json["metadata"]["annotations"];
-    let probe: Option<Probe> = annotations[labels::PROBE].as_str().and_then(|probe| serde_json::from_str(probe).ok());
-    let health = text(&annotations[labels::HEALTH]);
-    let addresses = match text(&json["spec"]["externalName"]) {
-        Some(domain) => {
-            vec![(domain.clone(), probe.is_none() || health == Some(format!("{domain}: {}", labels::HEALTHY)))]
+fn service(metadata: &ObjectMeta, spec: ServiceSpec) -> Detail {
+    if spec.type_.as_deref() != Some("ExternalName") {
+        return first_node_port(&spec).map_or(Detail::None, Detail::NodePort);
+    }
+    let mut endpoints = Endpoints::without_addresses(metadata);
+    if let Some(domain) = non_empty(&spec.external_name) {
+        let when_healthy = format!("{domain}: {}", labels::HEALTHY);
+        let healthy = endpoints.probe.is_none() || endpoints.health == Some(when_healthy);
+        endpoints.addresses.push((domain, healthy));
+    }
+    Detail::Endpoints(Box::new(endpoints))
+}
+
+fn first_node_port(spec: &ServiceSpec) -> Option<u32> {
+    let port = count(spec.ports.as_ref()?.first()?.node_port);
+    (port > 0).then_some(port)
+}
+
+fn endpoint_slice(metadata: &ObjectMeta, listed: Vec<Endpoint>) -> Endpoints {
+    let mut endpoints = Endpoints::without_addresses(metadata);
+    for endpoint in listed {
+        let ready = endpoint.conditions.and_then(|conditions| conditions.ready) == Some(true);
+        if let Some(address) = endpoint.addresses.into_iter().next() {
+            endpoints.addresses.push((address, ready));
         }
-        None => items(&json["endpoints"])
-            .filter_map(|it| Some((text(&it["addresses"][0])?, it["conditions"]["ready"] == json!(true))))
-            .collect(),
-    };
-    Endpoints { probe, addresses, health }
+    }
+    endpoints
+}
+
+impl Endpoints {
+    fn without_addresses(metadata: &ObjectMeta) -> Self {
+        Self {
+            probe: annotation(metadata, labels::PROBE).and_then(|probe| serde_json::from_str(probe).ok()),
+            addresses: Vec::new(),
+            health: annotation(metadata, labels::HEALTH).map(str::to_owned),
+        }
+    }
+}
+
+fn lingering_domain(metadata: &ObjectMeta, ingress: &Value) -> Option<String> {
+    if metadata.finalizers.as_ref().is_none_or(Vec::is_empty) {
+        return None;
+    }
+    let spec: IngressSpec = parts::spec(ingress);
+    non_empty(&spec.rules?.first()?.host)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn stateful_set() -> Value {
+        json!({
+            "metadata": {"namespace": "acme", "name": "db", "uid": "u", "resourceVersion": "7", "generation": 2,
+                         "labels": {labels::SERVICE: "db"}},
+            "spec": {"replicas": 4, "later": true, "template": {"metadata": {"labels": {labels::REVISION: "r"}}}},
+            "status": {"observedGeneration": 2, "replicas": 3, "updatedReplicas": 2, "availableReplicas": 1},
+        })
+    }
+
+    fn workload(json: &Value) -> Workload {
+        match Object::project(Kind::StatefulSet, json).detail {
+            Detail::Workload(workload) => *workload,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_workload_has_its_counts() {
+        let Workload { observed, revision, wanted, total, updated, available, .. } = workload(&stateful_set());
+        assert_eq!((observed, &*revision, [wanted, total, updated, available]), (true, "r", [4, 3, 2, 1]));
+    }
+
+    #[test]
+    fn fingerprints_never_change() {
+        let slice = json!({"metadata": {"labels": {"a": "b"}}, "ports": [{"port": 80}],
+                           "endpoints": [{"addresses": ["192.0.2.1"], "conditions": {"ready": true}}]});
+        assert_eq!(Object::project(Kind::StatefulSet, &stateful_set()).fingerprint, "5d232b0462aa8c32");
+        assert_eq!(Object::project(Kind::EndpointSlice, &slice).fingerprint, "d2304e80508529ad");
+    }
+
+    #[test]
+    fn a_status_that_does_not_fit_its_type_is_not_believed() {
+        let mut json = stateful_set();
+        json["status"]["replicas"] = "many".into();
+        assert!(!workload(&json).observed);
+        assert_eq!(workload(&json).wanted, 4);
+    }
+
+    #[test]
+    fn metadata_that_does_not_fit_its_type_still_says_whose_the_object_is() {
+        let mut json = stateful_set();
+        json["metadata"]["creationTimestamp"] = "yesterday".into();
+        json["metadata"]["finalizers"] = 1.into();
+        let object = Object::project(Kind::StatefulSet, &json);
+        assert_eq!(object.owner(), Some(Owner::new("acme", "db")));
+        assert_eq!((&*object.key.name, &*object.uid, object.version), ("db", "u", 7));
+    }
+
+    #[test]
+    fn no_shape_of_json_is_fatal() {
+        for &kind in Kind::ALL {
+            for odd in [json!(null), json!(1), json!("a"), json!([]), json!({})] {
+                Object::project(kind, &odd);
+                Object::project(kind, &json!({"metadata": odd, "spec": odd, "status": odd, "endpoints": odd}));
+            }
+        }
+    }
 }

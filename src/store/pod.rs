@@ -1,8 +1,11 @@
 //! What a pod's status says about its health.
 
-use serde_json::Value;
+use k8s_openapi::{
+    api::core::v1::{ContainerState, ContainerStatus, PodCondition, PodStatus},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+};
 
-use super::object::{items, number, text};
+use super::object::parts::{label, non_empty};
 use crate::model::labels;
 
 #[derive(Clone, Debug, Default)]
@@ -40,63 +43,71 @@ pub struct Crash {
 }
 
 impl Pod {
-    pub fn project(json: &Value) -> Self {
-        let (labels, status) = (&json["metadata"]["labels"], &json["status"]);
-        let condition = |name: &str| items(&status["conditions"]).find(|condition| condition["type"] == name);
-        let unschedulable =
-            condition("PodScheduled").filter(|it| it["status"] == "False").and_then(|it| text(&it["message"]));
-        let containers = items(&status["initContainerStatuses"])
-            .map(|it| (it, true))
-            .chain(items(&status["containerStatuses"]).map(|it| (it, false)));
-        let troubles = containers.filter_map(|(container, is_init)| trouble(container, is_init));
-        let ended = status["phase"] == "Failed" || status["phase"] == "Succeeded";
-        // These times are all UTC to the second, so they compare as text.
-        let started =
-            items(&status["containerStatuses"]).map(|it| it["state"]["running"]["startedAt"].as_str()).max().flatten();
-        let turned = condition("Ready").and_then(|ready| ready["lastTransitionTime"].as_str());
+    pub fn project(metadata: &ObjectMeta, status: &PodStatus) -> Self {
+        let ended = matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"));
+        let readiness = condition(status, "Ready");
+        let readiness_changed = readiness.and_then(|ready| ready.last_transition_time.as_ref());
+        let started = status.container_statuses.iter().flatten().filter_map(running_since).max();
         Self {
-            was_ready: started.is_some() && turned > started,
-            revision: text(&labels[labels::REVISION]).unwrap_or_default(),
-            ready: condition("Ready").is_some_and(|ready| ready["status"] == "True"),
+            revision: label(metadata, labels::REVISION).unwrap_or_default().to_owned(),
+            ready: readiness.is_some_and(|ready| ready.status == "True"),
+            was_ready: started.is_some() && readiness_changed > started,
             // A pod that is being deleted counts until it is gone, whatever its phase.
-            ended: ended && json["metadata"]["deletionTimestamp"].is_null(),
-            rejection: text(&status["message"]).filter(|_| ended),
-            trouble: unschedulable
-                .map(Trouble::Unschedulable)
-                .or_else(|| troubles.min_by_key(|it| matches!(it, Trouble::Crash(Crash { looping: false, .. })))),
+            ended: ended && metadata.deletion_timestamp.is_none(),
+            rejection: if ended { non_empty(&status.message) } else { None },
+            trouble: worst_trouble(status),
         }
     }
 }
 
-fn trouble(status: &Value, is_init: bool) -> Option<Trouble> {
-    let (state, container) = (&status["state"], text(&status["name"])?);
-    let message = text(&state["waiting"]["message"]).unwrap_or_default();
-    match state["waiting"]["reason"].as_str() {
-        Some(reason @ ("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull")) => {
-            return Some(Trouble::ImagePull {
-                image: text(&status["image"])?,
-                message,
-                malformed: reason == "InvalidImageName",
-            });
+fn condition<'a>(status: &'a PodStatus, name: &str) -> Option<&'a PodCondition> {
+    status.conditions.iter().flatten().find(|condition| condition.type_ == name)
+}
+
+fn running_since(container: &ContainerStatus) -> Option<&Time> {
+    container.state.as_ref()?.running.as_ref()?.started_at.as_ref()
+}
+
+/// The first trouble, except that any other goes before a crash that has not become a loop.
+fn worst_trouble(status: &PodStatus) -> Option<Trouble> {
+    if let Some(scheduled) = condition(status, "PodScheduled")
+        && scheduled.status == "False"
+        && let Some(message) = non_empty(&scheduled.message)
+    {
+        return Some(Trouble::Unschedulable(message));
+    }
+    let of_init = status.init_container_statuses.iter().flatten().filter_map(|container| trouble(container, true));
+    let of_others = status.container_statuses.iter().flatten().filter_map(|container| trouble(container, false));
+    of_init.chain(of_others).min_by_key(|trouble| matches!(trouble, Trouble::Crash(Crash { looping: false, .. })))
+}
+
+fn trouble(container: &ContainerStatus, is_init: bool) -> Option<Trouble> {
+    let unknown = ContainerState::default();
+    let state = container.state.as_ref().unwrap_or(&unknown);
+    let reason = state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref());
+    let message = state.waiting.as_ref().and_then(|waiting| waiting.message.clone()).unwrap_or_default();
+    match reason {
+        Some("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull") => {
+            let malformed = reason == Some("InvalidImageName");
+            return Some(Trouble::ImagePull { image: container.image.clone(), message, malformed });
         }
         Some("CreateContainerConfigError" | "CreateContainerError") => {
-            return Some(Trouble::Config { container, message });
+            return Some(Trouble::Config { container: container.name.clone(), message });
         }
         _ => {}
     }
-    let end = [&state["terminated"], &status["lastState"]["terminated"]].into_iter().find(|end| end.is_object())?;
-    let exit_code = end["exitCode"].as_i64()?;
-    if status["ready"] == true || (is_init && exit_code == 0) {
+    let earlier_end = container.last_state.as_ref().and_then(|last| last.terminated.as_ref());
+    let end = state.terminated.as_ref().or(earlier_end)?;
+    if container.ready || (is_init && end.exit_code == 0) {
         return None;
     }
-    let down = state["terminated"].is_object()
-        || matches!(state["waiting"]["reason"].as_str(), Some("CrashLoopBackOff" | "RunContainerError"));
+    let down = state.terminated.is_some() || matches!(reason, Some("CrashLoopBackOff" | "RunContainerError"));
     Some(Trouble::Crash(Crash {
-        container,
-        exit_code,
-        out_of_memory: end["reason"] == "OOMKilled",
-        message: text(&end["message"]),
-        running: state["running"].is_object(),
-        looping: down && number(&status["restartCount"]) >= 1,
+        container: container.name.clone(),
+        exit_code: end.exit_code.into(),
+        out_of_memory: end.reason.as_deref() == Some("OOMKilled"),
+        message: non_empty(&end.message),
+        running: state.running.is_some(),
+        looping: down && container.restart_count >= 1,
     }))
 }
