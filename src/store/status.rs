@@ -34,45 +34,63 @@ pub struct Status {
 /// `released` says whether the service has been on the cluster since it was last collected. For
 /// a third-party service, the counts are of endpoints.
 pub fn status(view: &View, released: bool) -> Status {
-    let troubled = |ready: usize| if ready > 0 { Phase::SomeAbnormal } else { Phase::Abnormal };
-    let endpoints: BTreeMap<_, _> = view
-        .endpoints()
-        .flat_map(|(_, set)| {
-            set.addresses.iter().map(|(address, healthy)| ((address, set.probe.as_ref().map(|it| it.port)), *healthy))
-        })
-        .collect();
-    if !endpoints.is_empty() {
-        let healthy = endpoints.values().filter(|&&healthy| healthy).count();
-        let status = match view.endpoints().all(|(_, set)| set.health.is_none()) {
-            _ if healthy == endpoints.len() => Phase::Running,
-            true => Phase::Starting,
-            false => troubled(healthy),
-        };
-        return Status { status, replicas: endpoints.len(), ready_replicas: healthy };
-    }
+    status_of_endpoints(view).unwrap_or_else(|| status_of_pods(view, released))
+}
 
-    let pods = || view.pods().filter(|(object, _)| !object.terminating).map(|(_, pod)| pod);
-    let ready = pods().filter(|pod| pod.ready).count();
+/// `None` if the service has no endpoints.
+fn status_of_endpoints(view: &View) -> Option<Status> {
+    // An endpoint that two objects list counts once.
+    let mut endpoints = BTreeMap::new();
+    for (_, set) in view.endpoints() {
+        let port = set.probe.as_ref().map(|probe| probe.port);
+        for (address, healthy) in &set.addresses {
+            endpoints.insert((address, port), *healthy);
+        }
+    }
+    if endpoints.is_empty() {
+        return None;
+    }
+    let healthy = endpoints.values().filter(|&&healthy| healthy).count();
+    let probed = view.endpoints().any(|(_, set)| set.health.is_some());
+    let status = if healthy == endpoints.len() {
+        Phase::Running
+    } else if probed {
+        troubled(healthy)
+    } else {
+        Phase::Starting
+    };
+    Some(Status { status, replicas: endpoints.len(), ready_replicas: healthy })
+}
+
+fn status_of_pods(view: &View, released: bool) -> Status {
+    let pods = Vec::from_iter(view.pods().filter(|(object, _)| !object.terminating).map(|(_, pod)| pod));
+    let ready = pods.iter().filter(|pod| pod.ready).count();
     let Some((_, workload)) = view.workload().filter(|(object, _)| !object.terminating) else {
-        let status = match released {
-            _ if view.workload().is_some() || view.pods().next().is_some() => Phase::Stopping,
-            true => Phase::Closed,
-            false => Phase::Undeploy,
+        let status = if view.workload().is_some() || view.pods().next().is_some() {
+            Phase::Stopping
+        } else if released {
+            Phase::Closed
+        } else {
+            Phase::Undeploy
         };
         return Status { status, replicas: 0, ready_replicas: ready };
     };
     let wanted = workload.wanted as usize;
-    let status =
-        if workload.failure.is_some() || pods().any(|pod| !pod.ready && (pod.trouble.is_some() || pod.was_ready)) {
-            troubled(ready)
-        } else if pods().any(|pod| pod.revision != workload.revision) {
-            Phase::Upgrade
-        } else if ready >= wanted && workload.available >= workload.wanted {
-            Phase::Running
-        } else {
-            Phase::Starting
-        };
+    let has_failing_pod = pods.iter().any(|pod| !pod.ready && (pod.trouble.is_some() || pod.was_ready));
+    let status = if workload.failure.is_some() || has_failing_pod {
+        troubled(ready)
+    } else if pods.iter().any(|pod| pod.revision != workload.revision) {
+        Phase::Upgrade
+    } else if ready >= wanted && workload.available >= workload.wanted {
+        Phase::Running
+    } else {
+        Phase::Starting
+    };
     Status { status, replicas: wanted, ready_replicas: ready }
+}
+
+fn troubled(ready: usize) -> Phase {
+    if ready > 0 { Phase::SomeAbnormal } else { Phase::Abnormal }
 }
 
 #[cfg(test)]
@@ -85,9 +103,12 @@ mod tests {
     #[test]
     fn each_status_has_its_cause() {
         let leaving = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
-        let (up, down) = (|revision| pod("a", revision, true, json!({})), |status| pod("b", "new", false, status));
-        let lapsed = json!({"status": {"conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": "2026-01-01T09:00:00Z"}],
-                            "containerStatuses": [{"name": "main", "state": {"running": {"startedAt": "2026-01-01T08:00:00Z"}}}]}});
+        let up = |revision| pod("a", revision, true, json!({}));
+        let down = |status| pod("b", "new", false, status);
+        let lapsed = json!({"status": {
+            "conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": "2026-01-01T09:00:00Z"}],
+            "containerStatuses": [{"name": "main", "state": {"running": {"startedAt": "2026-01-01T08:00:00Z"}}}],
+        }});
         let cases = [
             (vec![], Phase::Closed),
             (vec![pod("a", "new", true, leaving)], Phase::Stopping),

@@ -3,9 +3,15 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use serde_json::Value;
-use tokio::sync::watch as signal;
+use tokio::{sync::watch as signal, task::JoinSet};
 
-use super::{Object, Store, object::version_of};
+use super::{
+    Object, Store,
+    object::{
+        parts::{resource_version, uid},
+        version_of,
+    },
+};
 use crate::{
     cluster::{self, Change, Cluster, Query},
     health::{Backoff, Health, Need},
@@ -41,11 +47,12 @@ pub struct Watches {
 impl Watches {
     /// Fills the store, for ever.
     pub async fn run(&self) {
-        let watches = Kind::ALL.iter().map(|&kind| {
+        let mut tasks = JoinSet::new();
+        for &kind in Kind::ALL {
             let watches = self.clone();
-            async move { watches.follow(Query::new(kind, None, &labels::of_pool(&watches.pool)), Some(kind)).await }
-        });
-        let mut tasks: tokio::task::JoinSet<()> = watches.collect();
+            let query = Query::new(kind, None, &labels::of_pool(&self.pool));
+            tasks.spawn(async move { watches.follow(query, Some(kind)).await });
+        }
         tokio::select! { _ = tasks.join_next() => {}, () = self.ping() => {} }
     }
 
@@ -62,24 +69,33 @@ impl Watches {
     /// Lists and watches one kind, for ever. Without a `kind`, only the follower hears of it.
     pub async fn follow(&self, query: Query, kind: Option<Kind>) {
         let mut followers = self.follower.subscribe();
-        let (mut version, mut backoff) = (None, Backoff::default());
+        let mut version = None;
+        let mut backoff = Backoff::default();
         let mut follower: Option<Arc<dyn Follower>> = None;
         loop {
-            let before = std::mem::replace(&mut follower, followers.borrow_and_update().clone());
-            if follower.as_ref().is_some_and(|new| before.is_none_or(|old| !Arc::ptr_eq(new, &old))) {
+            let latest = followers.borrow_and_update().clone();
+            if let Some(latest) = &latest
+                && !follower.is_some_and(|known| Arc::ptr_eq(&known, latest))
+            {
+                // A new follower has seen nothing yet, so it needs a list.
                 version = None;
             }
+            follower = latest;
             let session = Session { watches: self, query: &query, kind, follower: follower.as_deref() };
             let result = tokio::select! {
                 result = session.run(&mut version) => result,
                 _ = followers.changed() => continue,
                 // The connection may be dead without having been closed.
-                () = self.health.loss_of(Need::Cluster) => Err(cluster::Error::Unreachable("it stopped answering".into())),
+                () = self.health.loss_of(Need::Cluster) => {
+                    Err(cluster::Error::Unreachable("it stopped answering".into()))
+                }
             };
             match result {
                 Ok(()) => backoff.reset(),
                 Err(error) => {
-                    version.take_if(|_| error.is_expired());
+                    if error.is_expired() {
+                        version = None;
+                    }
                     session.report(Err(error));
                     backoff.sleep().await;
                 }
@@ -98,24 +114,23 @@ struct Session<'a> {
 impl Session<'_> {
     /// Lists if there is no version to go on from, then watches until the server ends the watch.
     async fn run(&self, version: &mut Option<String>) -> cluster::Result<()> {
-        let from = match version.clone() {
+        let from = match version {
             Some(version) => version,
-            None => version.insert(self.list().await?).clone(),
+            None => version.insert(self.list().await?),
         };
-        let mut watch = self.watches.cluster.watch(self.query, &from).await?;
+        let mut watch = self.watches.cluster.watch(self.query, from).await?;
         self.report(Ok(()));
         while let Some(change) = watch.next().await? {
             let (Change::Applied(object) | Change::Deleted(object) | Change::Bookmark(object)) = &change;
             match &change {
                 Change::Applied(_) => self.apply(object),
-                Change::Deleted(_) => {
-                    self.watches.store.set(uid(object), None);
-                    self.follower.inspect(|follower| follower.deleted(&self.query.api, object));
-                }
+                Change::Deleted(_) => self.delete(object),
                 Change::Bookmark(_) => {}
             }
-            self.kind.inspect(|&kind| self.watches.store.reach(kind, version_of(object)));
-            *version = object["metadata"]["resourceVersion"].as_str().map(str::to_owned);
+            if let Some(kind) = self.kind {
+                self.watches.store.reach(kind, version_of(object));
+            }
+            *version = resource_version(object).map(str::to_owned);
         }
         Ok(())
     }
@@ -123,30 +138,50 @@ impl Session<'_> {
     async fn list(&self) -> cluster::Result<String> {
         let store = &self.watches.store;
         let mut missing = self.kind.map_or_else(HashSet::new, |kind| store.uids(kind));
-        self.follower.inspect(|follower| follower.listing(&self.query.api));
+        if let Some(follower) = self.follower {
+            follower.listing(&self.query.api);
+        }
         let each = |object: Value| {
             missing.remove(uid(&object));
             self.apply(&object);
         };
         let version = self.watches.cluster.list(self.query, each).await?;
-        missing.iter().for_each(|uid| store.set(uid, None));
-        self.kind.inspect(|&kind| store.reach(kind, version.parse().unwrap_or(0)));
-        self.follower.inspect(|follower| follower.listed(&self.query.api));
+        for uid in &missing {
+            store.set(uid, None);
+        }
+        if let Some(kind) = self.kind {
+            store.reach(kind, version.parse().unwrap_or(0));
+        }
+        if let Some(follower) = self.follower {
+            follower.listed(&self.query.api);
+        }
         Ok(version)
     }
 
     fn apply(&self, object: &Value) {
-        self.kind.inspect(|&kind| self.watches.store.set(uid(object), Some(Object::project(kind, object))));
-        self.follower.inspect(|follower| follower.applied(&self.query.api, object));
+        if let Some(kind) = self.kind {
+            self.watches.store.set(uid(object), Some(Object::project(kind, object)));
+        }
+        if let Some(follower) = self.follower {
+            follower.applied(&self.query.api, object);
+        }
+    }
+
+    fn delete(&self, object: &Value) {
+        self.watches.store.set(uid(object), None);
+        if let Some(follower) = self.follower {
+            follower.deleted(&self.query.api, object);
+        }
     }
 
     fn report(&self, result: cluster::Result<()>) {
-        self.follower.inspect(|follower| follower.alive(&self.query.api, result.is_ok()));
-        let need = self.kind.map_or_else(|| Need::Mirror(self.query.api.kind.clone()), Need::Watch);
+        if let Some(follower) = self.follower {
+            follower.alive(&self.query.api, result.is_ok());
+        }
+        let need = match self.kind {
+            Some(kind) => Need::Watch(kind),
+            None => Need::Mirror(self.query.api.kind.clone()),
+        };
         self.watches.health.report(need, result);
     }
-}
-
-fn uid(object: &Value) -> &str {
-    object["metadata"]["uid"].as_str().unwrap_or_default()
 }
