@@ -6,6 +6,7 @@ mod tests;
 
 use std::{collections::HashSet, fmt};
 
+use encoding_rs::UTF_8;
 use outline::Outline;
 use schemars::JsonSchema;
 use serde::{
@@ -55,21 +56,15 @@ impl Document {
 
 /// Text from bytes as editors save them: UTF-8, or UTF-16 with a byte order mark.
 pub fn decode(bytes: &[u8]) -> Result<String, FileError> {
-    let utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = units.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| FileError { line: 1, reason: "the file is not valid UTF-16".into() })
-    };
-    match bytes {
-        [0xff, 0xfe, units @ ..] => utf16(units, u16::from_le_bytes),
-        [0xfe, 0xff, units @ ..] => utf16(units, u16::from_be_bytes),
-        _ => match std::str::from_utf8(bytes) {
-            Ok(text) => Ok(text.strip_prefix('\u{feff}').unwrap_or(text).to_owned()),
-            Err(error) => Err(FileError {
-                line: bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count(),
-                reason: "this is not UTF-8; save the file as UTF-8".into(),
-            }),
-        },
+    let (text, encoding, is_malformed) = UTF_8.decode(bytes);
+    if !is_malformed {
+        return Ok(text.into_owned());
     }
+    if encoding != UTF_8 {
+        return Err(FileError { line: 1, reason: "the file is not valid UTF-16".into() });
+    }
+    let valid_start = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    Err(FileError { line: valid_start.split('\n').count(), reason: "this is not UTF-8; save the file as UTF-8".into() })
 }
 
 pub fn read(bytes: &[u8]) -> Result<Vec<Document>, FileError> {

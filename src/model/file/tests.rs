@@ -35,6 +35,16 @@ fn files_read_alike_however_they_are_saved() {
 }
 
 #[test]
+fn bytes_that_are_no_text_are_refused() {
+    let error = |bytes: &[u8]| decode(bytes).unwrap_err().to_string();
+    assert_eq!(decode(b"\xfe\xff\0a").unwrap(), "a");
+    assert_eq!(error(b"a\n\xef\xbf\xbd\ncaf\xe9\n"), "line 3: this is not UTF-8; save the file as UTF-8");
+    // Half of a surrogate pair, and half of a unit.
+    assert_eq!(error(b"\xff\xfe\0\xd8a\0"), "line 1: the file is not valid UTF-16");
+    assert_eq!(error(b"\xff\xfea\0b"), "line 1: the file is not valid UTF-16");
+}
+
+#[test]
 fn anchors_merge_and_a_later_document_keeps_the_tenant() {
     let text = "tenant: {id: acme}\nx-base: &base {image: a, replicas: 3}\nservices:\n- {<<: *base, id: one, replicas: 2}\n\
                 ---\nservices: [{id: two, image: b, env: , probes: }]\n";
