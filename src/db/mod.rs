@@ -76,7 +76,7 @@ impl Db {
     }
 
     fn new_pool(&self, connections: usize, limits: TimeLimits) -> Pool {
-        Pool::new(self.pool.server.clone(), connections, limits)
+        Pool::new(self.pool.server().clone(), connections, limits)
     }
 
     pub async fn ping(&self) -> Result<()> {
@@ -85,13 +85,13 @@ impl Db {
 
     /// A connection outside the pool, for work that may take minutes.
     async fn connect_for_long(&self) -> Result<PgConnection> {
-        Ok(self.pool.connect(LONG).await?.connection)
+        Ok(self.pool.server().connect(LONG).await?.connection)
     }
 
     /// Yields when `towline.enqueue()` has committed.
     pub async fn listen_to_inbox(&self) -> Result<PgListener> {
         let listen = async {
-            let source = PgPoolOptions::new().max_connections(1).connect_lazy_with(self.pool.server.options.clone());
+            let source = PgPoolOptions::new().max_connections(1).connect_lazy_with(self.pool.server().options.clone());
             let mut listener = PgListener::connect_with(&source).await?;
             listener.eager_reconnect(false);
             listener.listen("towline_inbox").await?;
