@@ -52,24 +52,27 @@ CREATE FUNCTION towline.admit_batch(ids text[]) RETURNS jsonb
     AS $$
 declare
     candidates text[];
-    hurried text[];
+    interrupted text[];
 begin
     perform towline.announce(t) from towline.tasks t where id = any(ids) and (state = 'rejected') is true;
 
-    with added as materialized (select id, type, scope, service_id, tenant_id from towline.tasks where id = any(ids)),
+    with added as materialized (select id, precedence, scope, service_id, tenant_id from towline.tasks where id = any(ids)),
          lines as materialized (
-             select towline.head_of_line(service_id) as head, bool_or(towline.interrupts(type) or type = 'rolling_upgrade') as hurries
+             select towline.head_of_line(service_id) as head, count(precedence) > 0 as is_interrupted
              from added where scope = 'service' group by service_id)
     select array(select head from lines) || array(select id from added where scope <> 'service'),
-           array(select head from lines where hurries) || array(
-               select unnest(towline.fronts_after(tenant_id, 0)) from added where type = 'delete_tenant' group by tenant_id)
-    into candidates, hurried;
+           array(select head from lines where is_interrupted) || array(
+               select unnest(towline.fronts_after(tenant_id, 0)) from added
+               where scope = 'tenant' and precedence is not null group by tenant_id)
+    into candidates, interrupted;
 
-    -- A backoff ends early, so that the task can see what stands behind it.
+    -- A backoff ends early, and a parked task is told, so that each can see what stands behind it.
     update towline.tasks set runnable_at = null where id = any(array(
-        select id from towline.tasks where id = any(hurried) and (state = 'queued' and runnable_at > clock_timestamp()) is true
+        select id from towline.tasks where id = any(interrupted) and (state = 'queued' and runnable_at > clock_timestamp()) is true
         for no key update skip locked));
-    return towline.promote(candidates || hurried);
+    insert into towline.wake_ups select worker_id, id from towline.tasks
+    where id = any(interrupted) and (state = 'running' and parked_at_ms is not null) is true;
+    return towline.promote(candidates || interrupted);
 end $$;
 
 CREATE TABLE towline.tasks (
@@ -106,6 +109,10 @@ CREATE TABLE towline.tasks (
     created_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
     started_at timestamp with time zone,
     finished_at timestamp with time zone,
+    format integer DEFAULT 1 NOT NULL,
+    precedence text,
+    yields boolean,
+    parked_at_ms bigint,
     CONSTRAINT finished_means_an_outcome CHECK (((finished_at IS NULL) = (state = ANY (ARRAY['queued'::text, 'running'::text])))),
     CONSTRAINT tasks_scope_check CHECK ((scope = ANY (ARRAY['service'::text, 'tenant'::text, 'group'::text]))),
     CONSTRAINT tasks_state_check CHECK ((state = ANY (ARRAY['queued'::text, 'running'::text, 'succeeded'::text, 'skipped'::text, 'failed'::text, 'timed_out'::text, 'superseded'::text, 'cancelled'::text, 'rejected'::text])))
@@ -129,7 +136,15 @@ COMMENT ON COLUMN towline.tasks.errors IS 'Attempts that ended in a passing erro
 
 COMMENT ON COLUMN towline.tasks.lapses IS 'Leases that ran out, and whose holder has not come back.';
 
-COMMENT ON COLUMN towline.tasks.decision IS 'What the task set out to do, so that a later attempt goes on from there.';
+COMMENT ON COLUMN towline.tasks.decision IS 'The task''s program, so that a later attempt goes on from there.';
+
+COMMENT ON COLUMN towline.tasks.format IS 'A worker must know this format to take the task.';
+
+COMMENT ON COLUMN towline.tasks.precedence IS 'When it ends the waiting of the tasks before it: always, if_valid, if_different, or null for never.';
+
+COMMENT ON COLUMN towline.tasks.yields IS 'Whether a task behind it can end its waiting.';
+
+COMMENT ON COLUMN towline.tasks.parked_at_ms IS 'While it waits without a slot: its worker''s clock when waited_ms was saved.';
 
 CREATE FUNCTION towline.announce(task towline.tasks, beginning boolean DEFAULT false) RETURNS void
     LANGUAGE plpgsql
@@ -354,47 +369,33 @@ begin
     return new;
 end $$;
 
-CREATE FUNCTION towline.claim(worker text, types text[], term interval, min_age interval) RETURNS jsonb
+CREATE FUNCTION towline.checkpoint(task_id text, worker text, held integer, program jsonb, written jsonb) RETURNS boolean
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
-    SET enable_bitmapscan TO 'off'
-    SET enable_sort TO 'off'
     SET jit TO 'off'
     AS $$
 declare
-    task towline.tasks;
-    lapsed boolean;
-    due timestamptz := clock_timestamp() - min_age;
+    task towline.tasks := towline.lock_held(task_id, worker, held);
 begin
-    perform towline.skip_flush();
-    select * into task from towline.tasks
-    where state = 'running' and lease_until < now() and type = any(types) limit 1 for no key update skip locked;
-    lapsed := found;
-    if not lapsed then
-        task := towline.lock_runnable(coalesce(current_setting('towline.next_tenant', true), ''), types, due);
-        if task.id is null then
-            task := towline.lock_runnable('', types, due);
-        end if;
-        if task.id is null then
-            return null;
-        end if;
-        -- A space sorts before every character of an id, so this is the least text after this tenant's.
-        perform set_config('towline.next_tenant', coalesce(task.tenant_id, '') || ' ', false);
+    if task.id is null then
+        return false;
     end if;
+    update towline.tasks set decision = program, format = greatest(format, (program ->> 'format')::integer) where id = task.id;
+    update towline.service_states set writes = written where service_id = task.service_id;
+    return true;
+end $$;
 
-    update towline.tasks t set
-        state = 'running', worker_id = worker, lease = t.lease + 1, lease_until = clock_timestamp() + term,
-        lapses = case when lapsed then t.lapses || t.lease else t.lapses end,
-        message = case when lapsed then format('taken over from %s, whose lease ran out', t.worker_id)
-                       else coalesce(t.message, 'taken up') end,
-        started_at = coalesce(t.started_at, clock_timestamp())
-    where id = task.id returning * into task;
-    if lapsed or task.lease = 1 then
-        perform towline.announce(task, beginning => task.lease = 1);
+CREATE FUNCTION towline.claim(worker text, types text[], term interval, min_age interval) RETURNS jsonb
+    LANGUAGE plpgsql
+    AS $$
+declare
+    first_tenant text := coalesce(current_setting('towline.next_tenant', true), '');
+    task jsonb := towline.claim_fairly(worker, types, 1, term, min_age, first_tenant, '{}', 0);
+begin
+    if task is not null then
+        perform set_config('towline.next_tenant', coalesce(task ->> 'tenant_id', '') || ' ', false);
     end if;
-    return to_jsonb(task) || jsonb_build_object(
-        'strikes', task.errors + cardinality(task.lapses),
-        'queued_seconds', extract(epoch from task.started_at - task.created_at));
+    return task;
 end $$;
 
 CREATE FUNCTION towline.claim_domain(wanted text, tenant text) RETURNS void
@@ -414,6 +415,56 @@ begin
     end if;
 end $$;
 
+CREATE FUNCTION towline.claim_fairly(worker text, types text[], known_format integer, term interval, min_age interval, first_tenant text, holders text[], eligible integer) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    task towline.tasks;
+    lapsed boolean;
+    was_parked boolean;
+    due timestamptz := clock_timestamp() - min_age;
+begin
+    perform towline.skip_flush();
+    for look in 1 .. 100 loop
+        select * into task from towline.tasks
+        where state = 'running' and parked_at_ms is null and lease_until < now() and type = any(types) and format <= known_format
+          and coalesce(tenant_id, '') <> all(holders[eligible + 1:])
+        order by tenant_id limit 1 for no key update skip locked;
+        lapsed := found;
+        if not lapsed then
+            task := towline.lock_fairest(first_tenant, holders, eligible, types, known_format, due);
+        end if;
+        exit when task.id is null or known_format >= towline.newest_format() or known_format >= towline.format_needed(task);
+        -- This keeps every worker that is as old from looking at the task again.
+        update towline.tasks set format = towline.format_needed(task) where id = task.id;
+        task := null;
+    end loop;
+    if task.id is null then
+        return null;
+    end if;
+
+    was_parked := task.parked_at_ms is not null;
+    update towline.tasks t set
+        state = 'running', worker_id = worker, lease = t.lease + 1, lease_until = clock_timestamp() + term, parked_at_ms = null,
+        lapses = case when lapsed then t.lapses || t.lease else t.lapses end,
+        message = case when lapsed then format('taken over from %s, whose lease ran out', t.worker_id)
+                       else coalesce(t.message, 'taken up') end,
+        started_at = coalesce(t.started_at, clock_timestamp())
+    where id = task.id returning * into task;
+    if lapsed or task.lease = 1 then
+        perform towline.announce(task, beginning => task.lease = 1);
+    end if;
+    return to_jsonb(task) || jsonb_build_object(
+        'strikes', task.errors + cardinality(task.lapses),
+        'was_parked', was_parked,
+        'is_capped', (select max_tasks from towline.tenants where id = task.tenant_id) is not null,
+        'queued_seconds', extract(epoch from task.started_at - task.created_at));
+end $$;
+
 CREATE FUNCTION towline.conclude(task_id text, outcome jsonb) RETURNS jsonb
     LANGUAGE plpgsql
     AS $$
@@ -424,23 +475,22 @@ end $$;
 CREATE FUNCTION towline.decide(task_id text, worker text, held integer, decided jsonb, change jsonb, keep integer) RETURNS integer
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
-    SET jit TO 'off'
     SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
     AS $$
 declare
-    task towline.tasks;
+    task towline.tasks := towline.lock_held(task_id, worker, held);
     state towline.service_states;
     appended jsonb := change -> 'append';
     wanted text;
 begin
-    select * into task from towline.tasks t
-    where id = decide.task_id and t.state = 'running' and worker_id = worker and lease = held for no key update;
-    if not found then
+    if task.id is null then
         return null;
     end if;
 
-    insert into towline.service_states as s (service_id, open) values (task.service_id, (change ->> 'open')::boolean)
-    on conflict (service_id) do update set open = excluded.open returning * into state;
+    insert into towline.service_states as s (service_id, open, stable)
+    values (task.service_id, (change ->> 'open')::boolean, (change ->> 'stable')::integer)
+    on conflict (service_id) do update set open = excluded.open, stable = excluded.stable returning * into state;
     if (change ->> 'current_is_ready')::boolean then
         update towline.releases set good = true where service_id = state.service_id and number = state.release and not good;
     end if;
@@ -455,9 +505,11 @@ begin
                         where service_id = state.service_id and good and revision = appended #>> '{pod,revision}'));
         update towline.service_states set
             release = last_release + 1, last_release = last_release + 1, collected = false,
+            format = greatest(case when not collected then format end, (change ->> 'format')::integer, 1),
             tenant_id = appended #>> '{identity,tenant_id}', namespace = appended #>> '{identity,namespace}'
         where service_id = state.service_id returning * into state;
         delete from towline.releases where service_id = state.service_id and number <= state.release - keep
+            and number is distinct from state.stable
             and number <> (select coalesce(max(number), 0) from towline.releases where service_id = state.service_id and good);
     end if;
 
@@ -468,7 +520,10 @@ begin
         insert into towline.served_domains values (wanted, state.service_id, state.tenant_id);
     end loop;
 
-    update towline.tasks set decision = decided, waited_ms = 0, release = coalesce(release, state.release) where id = task.id;
+    update towline.tasks set
+        decision = decided, format = greatest(format, (decided ->> 'format')::integer), waited_ms = 0,
+        release = coalesce(release, state.release)
+    where id = task.id;
     return coalesce(state.release, 0);
 end $$;
 
@@ -535,6 +590,10 @@ return (select jsonb_build_object(
         from towline.endpoints where service_id = s.id order by address, port))
 from towline.services s where s.id = service);
 end $$;
+
+CREATE FUNCTION towline.definition_format(service text) RETURNS integer
+    LANGUAGE sql STABLE
+    RETURN 1;
 
 CREATE FUNCTION towline.definition_parts(service text, parts text[]) RETURNS jsonb
     LANGUAGE plpgsql STABLE
@@ -630,6 +689,18 @@ CREATE FUNCTION towline.describe_session(session integer) RETURNS text
 CREATE FUNCTION towline.describe_lasting(session integer) RETURNS text
     LANGUAGE sql STABLE
     RETURN CASE WHEN (NOT (EXISTS (SELECT FROM pg_stat_activity WHERE ((pg_stat_activity.pid = describe_lasting.session) AND (pg_stat_activity.xact_start > (now() - '00:00:05'::interval)))))) THEN towline.describe_session(session) ELSE NULL::text END;
+
+CREATE FUNCTION towline.describe_older_type() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$
+begin
+    new.yields := new.scope = 'service' and new.type not in ('stop', 'service_gc');
+    new.precedence := case
+        when new.type in ('stop', 'service_gc', 'delete_tenant') then 'always'
+        when new.type = 'rollback' then 'if_valid'
+        when new.type = 'rolling_upgrade' then 'if_different' end;
+    return new;
+end $$;
 
 CREATE FUNCTION towline.end_task(task_id text, outcome jsonb) RETURNS text[]
     LANGUAGE plpgsql
@@ -787,12 +858,16 @@ declare
     task towline.tasks;
 begin
     perform towline.lock_order(alone => (select scope = 'tenant' from towline.tasks where id = finish.task_id));
-    select * into task from towline.tasks where id = finish.task_id for no key update;
-    if (task.state, task.worker_id, task.lease) is distinct from ('running', worker, held) then
+    task := towline.lock_held(finish.task_id, worker, held);
+    if task.id is null then
         return null;
     end if;
-    if learned ? 'writes' then
-        update towline.service_states set writes = learned -> 'writes' where service_id = task.service_id;
+    if learned ?| '{writes,is_stable,ready_release}' then
+        update towline.service_states set
+            writes = coalesce(learned -> 'writes', writes),
+            -- A worker of format 1 says only that the release is ready.
+            stable = case when not (learned ? 'is_stable' or task.format = 1 and learned ? 'ready_release') then stable end
+        where service_id = task.service_id;
     end if;
     if learned ? 'ready_release' then
         update towline.releases set good = true
@@ -801,10 +876,25 @@ begin
     if learned ? 'domains' then
         delete from towline.served_domains where service_id = task.service_id and not learned -> 'domains' ? domain;
     end if;
-    if task.decision ? 'clean_up' and outcome ->> 'state' = 'succeeded' then
+    -- A worker of format 1 says it by the name of its decision.
+    if learned ? 'names_are_free' or task.decision ? 'clean_up' and outcome ->> 'state' = 'succeeded' then
         perform towline.release_names(task);
     end if;
     return towline.conclude(finish.task_id, outcome);
+end $$;
+
+CREATE FUNCTION towline.first_behind(task towline.tasks, wanted text, most integer) RETURNS SETOF towline.tasks
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    return query
+    select * from towline.tasks
+    where service_id = task.service_id and state in ('queued', 'running') and precedence = wanted and seq > task.seq
+      and not towline.names_wrong_tenant(body, tenant_id)
+    order by seq limit most;
 end $$;
 
 CREATE FUNCTION towline.first_label(domain text) RETURNS text
@@ -814,31 +904,43 @@ CREATE FUNCTION towline.first_label(domain text) RETURNS text
 CREATE FUNCTION towline.forget(task_id text, worker text, held integer, decided jsonb) RETURNS boolean
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
-    SET jit TO 'off'
     SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
     AS $$
 declare
-    task towline.tasks;
+    task towline.tasks := towline.lock_held(task_id, worker, held);
     services text[];
 begin
-    update towline.tasks set decision = decided
-    where id = forget.task_id and state = 'running' and worker_id = worker and lease = held returning * into task;
-    if not found then
+    if task.id is null then
         return false;
     end if;
+    update towline.tasks set decision = decided, format = greatest(format, (decided ->> 'format')::integer) where id = task.id;
     if task.scope = 'tenant' then
         insert into towline.used_namespaces as used (namespace, tenant_id, is_being_cleared)
         select unnest(towline.namespaces_of(task.tenant_id)), task.tenant_id, true
         on conflict (namespace) do update set is_being_cleared = true, cleared_at = null where used.tenant_id = task.tenant_id;
     end if;
     services := towline.services_to_clear(task);
-    update towline.service_states set open = false, collected = true, release = null, writes = '[]'
+    update towline.service_states set open = false, collected = true, release = null, stable = null, writes = '[]'
     where service_id = any(services);
     delete from towline.releases where service_id = any(services);
     -- Nothing that the mirror watches changes when a closed service goes.
     perform towline.store_status((service_id, 'undeploy', 0, 0, now())::towline.observed_status)
     from towline.observed_status where service_id = any(services) and status = 'closed';
     return true;
+end $$;
+
+CREATE FUNCTION towline.format_needed(task towline.tasks) RETURNS integer
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    if task.scope = 'tenant' then
+        return greatest(task.format, (select max(format) from towline.service_states where tenant_id = task.tenant_id));
+    end if;
+    return greatest(task.format, towline.definition_format(task.service_id),
+                    (select format from towline.service_states where service_id = task.service_id));
 end $$;
 
 CREATE FUNCTION towline.fronts_after(tenant text, after bigint) RETURNS text[]
@@ -868,6 +970,21 @@ begin
                  order by case scope when 'service' then service_id when 'group' then '.' || id end, seq);
 end $$;
 
+CREATE FUNCTION towline.grant_as_on_tasks(new_table regclass) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+declare
+    granted record;
+begin
+    for granted in
+        select privilege_type, case when grantee = 0 then 'public' else grantee::regrole::text end as role
+        from pg_class, aclexplode(relacl)
+        where oid = 'towline.tasks'::regclass and privilege_type in ('SELECT', 'INSERT', 'UPDATE', 'DELETE')
+    loop
+        execute format('grant %s on %s to %s', granted.privilege_type, new_table, granted.role);
+    end loop;
+end $$;
+
 CREATE FUNCTION towline.has_number_out_of_range(document jsonb) RETURNS boolean
     LANGUAGE sql IMMUTABLE
     RETURN (document @? 'strict $.**?(@.type() == "number" && (@.abs() > 1000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000 || @ != 0 && @.abs() < 0.0000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000001))'::jsonpath);
@@ -884,27 +1001,28 @@ end $$;
 
 CREATE FUNCTION towline.interrupter(task towline.tasks) RETURNS text
     LANGUAGE plpgsql STABLE
-    SET enable_seqscan TO 'off'
-    SET enable_sort TO 'off'
-    SET jit TO 'off'
     AS $$
 begin
-    if task.scope <> 'service' or task.type in ('stop', 'service_gc') then
-        return null;
-    end if;
-    return coalesce(
-        (select type || ' ' || id from towline.tasks
-         where service_id = task.service_id and state in ('queued', 'running') and towline.interrupts(type) and seq > task.seq
-           and not towline.names_wrong_tenant(body, tenant_id)
-         order by seq limit 1),
-        (select type || ' ' || id from towline.tasks
-         where tenant_id = task.tenant_id and state in ('queued', 'running') and type = 'delete_tenant' and seq > task.seq
-         order by seq limit 1));
+    return coalesce(towline.successor(task),
+                    (select type || ' ' || id from towline.first_behind(task, 'if_valid', 1) where task.yields));
 end $$;
 
 CREATE FUNCTION towline.interrupts(type text) RETURNS boolean
     LANGUAGE sql IMMUTABLE
     RETURN (type = ANY (ARRAY['stop'::text, 'service_gc'::text, 'rollback'::text]));
+
+CREATE FUNCTION towline.interrupts_of(task towline.tasks) RETURNS jsonb
+    LANGUAGE plpgsql STABLE
+    AS $$
+begin
+    return jsonb_build_object(
+        'cancel', task.cancel_requested,
+        'successor', towline.successor(task),
+        'contenders', array(
+            select jsonb_build_object('id', id, 'type', type, 'body', body)
+            from (select * from towline.first_behind(task, 'if_valid', 8) union all select * from towline.last_rival(task)) behind
+            where task.yields));
+end $$;
 
 CREATE FUNCTION towline.is_domain(name text) RETURNS boolean
     LANGUAGE sql IMMUTABLE
@@ -917,6 +1035,56 @@ CREATE FUNCTION towline.is_released(service text) RETURNS boolean
     AS $$
 begin
     return exists (select from towline.service_states where service_id = service and release is not null);
+end $$;
+
+CREATE FUNCTION towline.keep_leases(worker text, ids text[], leases integer[], waits bigint[], parks boolean[], clock bigint, term interval) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+declare
+    -- Intake must see a task as parked, or else this must see what intake has added behind it.
+    may_park boolean := case when true = any(parks) then pg_try_advisory_xact_lock_shared(hashtext('towline.order'), 0) end;
+    woken text[];
+    free text[];
+begin
+    perform towline.skip_flush();
+    with heard as (delete from towline.wake_ups where worker_id = worker returning task_id)
+    select array(select task_id from heard) into woken;
+
+    -- A locked task is being ended or cancelled. Waiting for it could deadlock with `cancel`.
+    free := array(select id from towline.tasks where id = any(ids) for no key update skip locked);
+    update towline.tasks t set
+        waited_ms = held.waited,
+        parked_at_ms = case when held.parks and (may_park or t.parked_at_ms is not null) then clock end,
+        lease_until = case when not (held.parks and (may_park or t.parked_at_ms is not null)) then clock_timestamp() + term end
+    from unnest(ids, leases, waits, parks) held (id, lease, waited, parks)
+    where t.id = held.id and held.id = any(free) and (t.lease = held.lease and t.worker_id = worker and t.state = 'running') is true;
+
+    return to_jsonb(array(
+        select jsonb_build_object(
+            'id', t.id, 'worker_id', worker, 'lease', t.lease,
+            'left_seconds', coalesce(extract(epoch from t.lease_until - clock_timestamp()), 0),
+            'is_parked', t.parked_at_ms is not null,
+            'locked_by', case when t.id = any(ids) and t.id <> all(free) then towline.task_holder(t.id) end,
+            'interrupts', towline.interrupts_of(t))
+        from towline.tasks t where t.id = any(ids || woken) and (t.worker_id = worker and t.state = 'running') is true));
+end $$;
+
+CREATE FUNCTION towline.last_rival(task towline.tasks) RETURNS SETOF towline.tasks
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    return query
+    select * from towline.tasks
+    where service_id = task.service_id and state in ('queued', 'running') and precedence = 'if_different' and seq > task.seq
+      and not towline.names_wrong_tenant(body, tenant_id)
+    order by seq desc limit 1;
 end $$;
 
 CREATE FUNCTION towline.lead_mirror(held bigint) RETURNS void
@@ -965,6 +1133,49 @@ begin
     insert into towline.domain_locks values (label || zone) on conflict (name) do update set name = excluded.name where false;
 end $$;
 
+CREATE FUNCTION towline.lock_fairest(first_tenant text, holders text[], eligible integer, types text[], known_format integer, due timestamp with time zone) RETURNS towline.tasks
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    tenant text collate "C";
+    place text := first_tenant;
+    has_wrapped boolean := false;
+    waiting_holders text[] := '{}';
+    task towline.tasks;
+begin
+    loop
+        select coalesce(tenant_id, '') into tenant from towline.tasks
+        where coalesce(tenant_id, '') >= place and state = 'queued' and runnable_at <= due
+        order by coalesce(tenant_id, ''), runnable_at limit 1;
+        if tenant is null and not has_wrapped and first_tenant <> '' then
+            has_wrapped := true;
+            place := '';
+            continue;
+        end if;
+        exit when tenant is null or has_wrapped and tenant >= first_tenant;
+
+        if tenant = any(holders) then
+            waiting_holders := array_append(waiting_holders, tenant);
+        else
+            task := towline.lock_oldest(tenant, types, known_format, due);
+            exit when task.id is not null;
+        end if;
+        -- A space sorts before every character of an id, so this is the least text after this tenant's.
+        place := tenant || ' ';
+    end loop;
+
+    foreach tenant in array holders[:eligible] loop
+        exit when task.id is not null;
+        continue when tenant <> all(waiting_holders);
+        task := towline.lock_oldest(tenant, types, known_format, due);
+    end loop;
+    return task;
+end $$;
+
 CREATE FUNCTION towline.lock_gates(group_task text) RETURNS void
     LANGUAGE plpgsql
     SET lock_timeout TO '500ms'
@@ -973,9 +1184,49 @@ begin
     perform pg_advisory_xact_lock(hashtext('towline.gates'), hashtext(group_task));
 end $$;
 
+CREATE FUNCTION towline.lock_held(task_id text, worker text, held integer) RETURNS towline.tasks
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    task towline.tasks;
+begin
+    select * into task from towline.tasks where id = task_id for no key update;
+    if (task.state, task.worker_id, task.lease) is distinct from ('running', worker, held) then
+        return null;
+    end if;
+    return task;
+end $$;
+
 CREATE FUNCTION towline.lock_holders() RETURNS text[]
     LANGUAGE sql
     RETURN ARRAY(SELECT DISTINCT description.description FROM pg_stat_activity waiting, LATERAL towline.blocking_session(waiting.pid) holder(holder), LATERAL towline.describe_lasting(holder.holder) description(description) WHERE ((waiting.datname = current_database()) AND (waiting.application_name = current_setting('application_name'::text)) AND (waiting.wait_event_type = 'Lock'::text) AND (waiting.query_start < (now() - '00:00:00.5'::interval)) AND (holder.holder IS NOT NULL) AND (description.description IS NOT NULL)));
+
+CREATE FUNCTION towline.lock_oldest(tenant text, types text[], known_format integer, due timestamp with time zone) RETURNS towline.tasks
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    cap integer := (select max_tasks from towline.tenants where id = tenant);
+    task towline.tasks;
+begin
+    if cap is not null then
+        -- The lock keeps two workers from taking the last slot together. Who doesn't get it at once
+        -- passes the tenant over, because waiting could deadlock.
+        if not pg_try_advisory_xact_lock(hashtext('towline.slots'), hashtext(tenant)) or towline.slots_held(tenant) >= cap then
+            return null;
+        end if;
+    end if;
+    select * into task from towline.tasks
+    where coalesce(tenant_id, '') = tenant and state = 'queued' and runnable_at <= due
+      and type = any(types) and format <= known_format
+    order by runnable_at limit 1 for no key update skip locked;
+    return task;
+end $$;
 
 CREATE FUNCTION towline.lock_order(alone boolean) RETURNS void
     LANGUAGE plpgsql
@@ -1073,6 +1324,10 @@ begin
                  where coalesce((select id = tenant from towline.tenants where namespace = name), true) order by name);
 end $$;
 
+CREATE FUNCTION towline.newest_format() RETURNS integer
+    LANGUAGE sql IMMUTABLE
+    RETURN 2;
+
 CREATE FUNCTION towline.next_barrier(tenant text, after bigint, OUT id text, OUT seq bigint) RETURNS record
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
@@ -1162,15 +1417,12 @@ CREATE FUNCTION towline.postpone(task_id text, worker text, held integer, reason
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
-    SET enable_bitmapscan TO 'off'
     AS $$
 declare
-    task towline.tasks;
-    said text;
+    task towline.tasks := towline.lock_held(task_id, worker, held);
+    said text := task.message;
 begin
-    select message into said from towline.tasks
-    where id = postpone.task_id and state = 'running' and worker_id = worker and lease = held for no key update;
-    if not found then
+    if task.id is null then
         return false;
     end if;
     update towline.tasks set
@@ -1376,24 +1628,31 @@ CREATE FUNCTION towline.read_service(service text, parts text[], whole_release b
 declare
     definition json;
     fault json;
+    state towline.service_states;
+    stable_release json;
 begin
     if parts is not null then
         select * into definition, fault from towline.read_definition(service, parts, most_bytes);
     end if;
+    select * into state from towline.service_states where service_id = service;
+    if state.stable is not null and whole_release then
+        select json_build_object('number', number, 'good', good, 'release', spec) into stable_release
+        from towline.releases where service_id = service and number = state.stable;
+    end if;
     return json_build_object(
+        'format', greatest(state.format, towline.definition_format(service)),
         'salt', (select salt from towline.pool),
         'defined_for', (select tenant_id from towline.services where id = service),
-        'namespace', towline.namespace_of(service),
+        'namespace', coalesce(state.namespace, towline.namespace_of(service)),
         'definition', definition,
         'fault', fault,
-        'state', (
-            select json_build_object(
-                'open', s.open, 'collected', s.collected, 'writes', s.writes,
-                'tenant_id', s.tenant_id, 'namespace', s.namespace,
-                'current', (select json_build_object('number', number, 'good', good, 'release',
-                                                     case when whole_release then spec else towline.release_outline(spec) end)
-                            from towline.releases where service_id = s.service_id and number = s.release))
-            from towline.service_states s where s.service_id = service),
+        'stable', stable_release,
+        'state', case when state.service_id is not null then json_build_object(
+            'open', state.open, 'collected', state.collected, 'writes', state.writes,
+            'tenant_id', state.tenant_id, 'namespace', state.namespace,
+            'current', (select json_build_object('number', number, 'good', good, 'release',
+                                                 case when whole_release then spec else towline.release_outline(spec) end)
+                        from towline.releases where service_id = service and number = state.release)) end,
         'dependants', (
             select coalesce(jsonb_object_agg(d.service_id, released.imported), '{}')
             from towline.dependencies d, lateral (
@@ -1477,6 +1736,42 @@ begin
     return renewed;
 end $$;
 
+CREATE FUNCTION towline.requeue_orphans(term interval, most integer) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    worker text := '';
+    last_seen towline.workers;
+    task towline.tasks;
+    tickets jsonb[] := '{}';
+begin
+    loop
+        select worker_id into worker from towline.tasks
+        where state = 'running' and parked_at_ms is not null and worker_id > worker order by worker_id limit 1;
+        exit when not found;
+        select * into last_seen from towline.workers where id = worker;
+        continue when last_seen.seen_at > now() - term;
+
+        for task in select * from towline.tasks where state = 'running' and parked_at_ms is not null and worker_id >= worker
+                    and (worker_id = worker) is true order by worker_id limit most for no key update skip locked
+        loop
+            update towline.tasks set
+                state = 'queued', waited_ms = waited_ms + greatest(last_seen.clock_ms - parked_at_ms, 0),
+                message = format('its worker %s is gone, and another goes on waiting', worker)
+            where id = task.id returning * into task;
+            perform towline.announce(task);
+            tickets := array_append(tickets, jsonb_build_object('id', task.id, 'traceparent', task.traceparent));
+        end loop;
+        exit when tickets <> '{}';
+    end loop;
+    delete from towline.wake_ups where not exists (select from towline.workers where id = worker_id);
+    return to_jsonb(tickets);
+end $$;
+
 CREATE FUNCTION towline.services_to_clear(task towline.tasks) RETURNS text[]
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
@@ -1492,6 +1787,20 @@ end $$;
 CREATE FUNCTION towline.skip_flush() RETURNS text
     LANGUAGE sql
     RETURN set_config('synchronous_commit'::text, 'off'::text, true);
+
+CREATE FUNCTION towline.slots_held(tenant text) RETURNS bigint
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    -- Only one index gives this order, and so the plan can't walk the parked tasks.
+    return (select count(*) from (
+        select from towline.tasks where state = 'running' and parked_at_ms is null and tenant_id between tenant and tenant
+        order by tenant_id) held);
+end $$;
 
 CREATE FUNCTION towline.snapshot(service text) RETURNS json
     LANGUAGE plpgsql STABLE
@@ -1565,6 +1874,23 @@ begin
     end if;
 end $$;
 
+CREATE FUNCTION towline.successor(task towline.tasks) RETURNS text
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    if not task.yields then
+        return null;
+    end if;
+    return coalesce(
+        (select type || ' ' || id from towline.first_behind(task, 'always', 1)),
+        (select type || ' ' || id from towline.tasks
+         where tenant_id = task.tenant_id and state in ('queued', 'running') and precedence = 'always' and service_id is null
+           and seq > task.seq order by seq limit 1));
+end $$;
+
 CREATE FUNCTION towline.take_in(tasks json, gates text[], waits json) RETURNS jsonb
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -1576,9 +1902,10 @@ declare
 begin
     -- A task is ordered against the tenant that its service really has, whatever its body says.
     with added as (
-        insert into towline.tasks (id, type, scope, service_id, tenant_id, group_id, retry_of, event_id, username, body, password,
-                                   digest, reply_to, correlation_id, traceparent, state, code, message, finished_at)
-        select id, type, scope, service_id,
+        insert into towline.tasks (id, type, scope, precedence, yields, format, service_id, tenant_id, group_id, retry_of,
+                                   event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
+                                   state, code, message, finished_at)
+        select id, type, scope, precedence, yields, coalesce(format, 1), service_id,
                coalesce((select tenant_id from towline.services s where s.id = r.service_id),
                         (select tenant_id from towline.service_states s where s.service_id = r.service_id), tenant_id),
                group_id, retry_of, event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
@@ -1638,15 +1965,9 @@ end $$;
 
 CREATE FUNCTION towline.upgrade_behind(task towline.tasks) RETURNS jsonb
     LANGUAGE plpgsql STABLE
-    SET enable_seqscan TO 'off'
-    SET enable_sort TO 'off'
-    SET jit TO 'off'
     AS $$
 begin
-    return (select jsonb_build_object('id', id, 'configs', body -> 'configs') from towline.tasks
-            where service_id = task.service_id and state in ('queued', 'running') and type = 'rolling_upgrade' and seq > task.seq
-              and not towline.names_wrong_tenant(body, tenant_id)
-            order by seq desc limit 1);
+    return (select jsonb_build_object('id', id, 'configs', body -> 'configs') from towline.last_rival(task));
 end $$;
 
 CREATE FUNCTION towline.use_namespace(name text, tenant text) RETURNS void
@@ -1668,6 +1989,15 @@ begin
         raise check_violation using constraint = 'namespace_is_the_tenants',
             message = format('namespace %s belongs to another tenant', name);
     end if;
+end $$;
+
+CREATE FUNCTION towline.wake_up() RETURNS trigger
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+begin
+    insert into towline.wake_ups values (new.worker_id, new.id);
+    return null;
 end $$;
 
 CREATE FUNCTION towline.write_resources(held bigint, cluster text, kinds text[], namespaces text[], names text[], data text[], digests bigint[]) RETURNS void
@@ -2123,7 +2453,9 @@ CREATE TABLE towline.service_states (
     last_release integer DEFAULT 0 NOT NULL,
     collected boolean DEFAULT false NOT NULL,
     writes jsonb DEFAULT '[]'::jsonb NOT NULL,
-    cleared_at timestamp with time zone DEFAULT now() NOT NULL
+    cleared_at timestamp with time zone DEFAULT now() NOT NULL,
+    format integer DEFAULT 1 NOT NULL,
+    stable integer
 );
 
 COMMENT ON TABLE towline.service_states IS 'Whether a service is open, and which release it has.';
@@ -2135,6 +2467,10 @@ COMMENT ON COLUMN towline.service_states.collected IS 'Removed by service_gc or 
 COMMENT ON COLUMN towline.service_states.writes IS 'The uid, version and fingerprint that each object had when last written.';
 
 COMMENT ON COLUMN towline.service_states.cleared_at IS 'While the namespace is null: since when it has had no object.';
+
+COMMENT ON COLUMN towline.service_states.format IS 'The newest format among the service''s releases.';
+
+COMMENT ON COLUMN towline.service_states.stable IS 'While `release` is a candidate, whose pods have not been seen up: the release that it is to replace. Otherwise null.';
 
 CREATE VIEW towline.service_status AS
  SELECT (s.id)::text AS service_id,
@@ -2214,6 +2550,8 @@ COMMENT ON COLUMN towline.tcp_rules.node_port IS 'Null: the cluster picks one.';
 CREATE TABLE towline.tenants (
     id towline.id NOT NULL,
     namespace text NOT NULL,
+    max_tasks integer,
+    CONSTRAINT max_tasks_is_1_to_10000 CHECK (((max_tasks >= 1) AND (max_tasks <= 10000))),
     CONSTRAINT namespace_is_a_dns_label CHECK ((namespace ~ '^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$'::text)),
     CONSTRAINT namespace_is_not_a_system_one CHECK ((namespace !~~ 'kube-%'::text))
 );
@@ -2221,6 +2559,8 @@ CREATE TABLE towline.tenants (
 COMMENT ON TABLE towline.tenants IS 'Owners of services. Each has one namespace to itself.';
 
 COMMENT ON COLUMN towline.tenants.namespace IS 'Left out: the id, or a legal name derived from it.';
+
+COMMENT ON COLUMN towline.tenants.max_tasks IS 'The most slots that the tenant''s tasks may take, in the whole pool. Null for no cap.';
 
 CREATE TABLE towline.tolerations (
     service_id towline.id NOT NULL,
@@ -2263,6 +2603,14 @@ COMMENT ON COLUMN towline.volumes.type IS 'persistent: a ReadWriteOnce claim, on
 
 COMMENT ON COLUMN towline.volumes.size IS 'Such as 512Mi or 10Gi. Null: 1Gi for a claim, no limit for memory.';
 
+CREATE TABLE towline.wake_ups (
+    worker_id text NOT NULL,
+    task_id text NOT NULL COLLATE pg_catalog."C"
+)
+WITH (autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='1000');
+
+COMMENT ON TABLE towline.wake_ups IS 'Parked tasks that have a new interrupt, until their worker has heard of it.';
+
 CREATE TABLE towline.workers (
     id text NOT NULL,
     version text NOT NULL,
@@ -2271,12 +2619,15 @@ CREATE TABLE towline.workers (
     missing text[] NOT NULL,
     started_at timestamp with time zone DEFAULT now() NOT NULL,
     seen_at timestamp with time zone DEFAULT now() NOT NULL,
-    stalls text[] DEFAULT '{}'::text[] NOT NULL
+    stalls text[] DEFAULT '{}'::text[] NOT NULL,
+    clock_ms bigint DEFAULT 0 NOT NULL
 );
 
 COMMENT ON TABLE towline.workers IS 'Workers that were seen lately, and what each lacks to be ready.';
 
 COMMENT ON COLUMN towline.workers.stalls IS 'What the worker has found to be stuck: a kind, a colon, and the cause.';
+
+COMMENT ON COLUMN towline.workers.clock_ms IS 'For how long it has seen the cluster. Deadlines are measured by this clock.';
 
 ALTER TABLE ONLY towline.autoscaling
     ADD CONSTRAINT autoscaling_pkey PRIMARY KEY (service_id);
@@ -2446,29 +2797,33 @@ CREATE INDEX tasks_by_age ON towline.tasks USING btree (created_at);
 
 CREATE INDEX tasks_by_service ON towline.tasks USING btree (service_id, created_at);
 
-CREATE INDEX tasks_deleting_tenant ON towline.tasks USING btree (tenant_id, seq) WHERE ((state = ANY (ARRAY['queued'::text, 'running'::text])) AND (type = 'delete_tenant'::text));
-
 CREATE INDEX tasks_finished ON towline.tasks USING btree (finished_at) WHERE (finished_at IS NOT NULL);
 
 CREATE INDEX tasks_gone_wrong ON towline.tasks USING btree (created_at) WHERE (state <> ALL (ARRAY['queued'::text, 'running'::text, 'succeeded'::text, 'skipped'::text]));
 
 CREATE INDEX tasks_in_line ON towline.tasks USING btree (service_id, seq) WHERE (finished_at IS NULL);
 
-CREATE INDEX tasks_interrupting ON towline.tasks USING btree (service_id, seq) WHERE ((state = ANY (ARRAY['queued'::text, 'running'::text])) AND towline.interrupts(type));
+CREATE INDEX tasks_interrupting ON towline.tasks USING btree (service_id, precedence, seq) WHERE ((state = ANY (ARRAY['queued'::text, 'running'::text])) AND (precedence IS NOT NULL));
+
+CREATE INDEX tasks_interrupting_a_tenant ON towline.tasks USING btree (tenant_id, seq) WHERE ((state = ANY (ARRAY['queued'::text, 'running'::text])) AND (precedence = 'always'::text) AND (service_id IS NULL));
 
 CREATE INDEX tasks_of_group ON towline.tasks USING btree (group_id, ((finished_at IS NULL))) WHERE (group_id IS NOT NULL);
 
 CREATE INDEX tasks_of_tenant ON towline.tasks USING btree (tenant_id, seq) WHERE (finished_at IS NULL);
 
+CREATE INDEX tasks_parked ON towline.tasks USING btree (worker_id) WHERE ((state = 'running'::text) AND (parked_at_ms IS NOT NULL));
+
 CREATE INDEX tasks_runnable ON towline.tasks USING btree (COALESCE(tenant_id, ''::text), runnable_at) WHERE ((state = 'queued'::text) AND (runnable_at IS NOT NULL));
 
-CREATE INDEX tasks_upgrading ON towline.tasks USING btree (service_id, seq) WHERE ((state = ANY (ARRAY['queued'::text, 'running'::text])) AND (type = 'rolling_upgrade'::text));
+CREATE INDEX tasks_under_way ON towline.tasks USING btree (tenant_id) WHERE ((state = 'running'::text) AND (parked_at_ms IS NULL));
 
 CREATE UNIQUE INDEX tolerations_service_id_key_coalesce_coalesce1_idx ON towline.tolerations USING btree (service_id, key, COALESCE((value)::text, ''::text), COALESCE(effect, ''::text));
 
 CREATE INDEX used_namespaces_cleared_at_idx ON towline.used_namespaces USING btree (cleared_at) WHERE (cleared_at IS NOT NULL);
 
 CREATE INDEX used_namespaces_tenant_id_idx ON towline.used_namespaces USING btree (tenant_id);
+
+CREATE INDEX wake_ups_worker_id_idx ON towline.wake_ups USING btree (worker_id);
 
 CREATE CONSTRAINT TRIGGER carry_out_cancellation AFTER INSERT ON towline.cancellations DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION towline.carry_out_cancellation();
 
@@ -2482,7 +2837,11 @@ CREATE TRIGGER check_service BEFORE INSERT OR UPDATE ON towline.services FOR EAC
 
 CREATE TRIGGER check_tenant BEFORE INSERT OR UPDATE ON towline.tenants FOR EACH ROW EXECUTE FUNCTION towline.check_tenant();
 
+CREATE TRIGGER describe_older_type BEFORE INSERT OR UPDATE OF yields ON towline.tasks FOR EACH ROW WHEN ((new.yields IS NULL)) EXECUTE FUNCTION towline.describe_older_type();
+
 CREATE TRIGGER record_namespace AFTER UPDATE OF namespace ON towline.service_states FOR EACH ROW WHEN (((new.namespace IS NOT NULL) AND (old.collected OR (new.namespace IS DISTINCT FROM old.namespace)))) EXECUTE FUNCTION towline.record_namespace();
+
+CREATE TRIGGER wake_up AFTER UPDATE OF cancel_requested ON towline.tasks FOR EACH ROW WHEN (((new.state = 'running'::text) AND (new.parked_at_ms IS NOT NULL))) EXECUTE FUNCTION towline.wake_up();
 
 ALTER TABLE ONLY towline.autoscaling
     ADD CONSTRAINT autoscaling_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
@@ -2559,5 +2918,7 @@ ALTER TABLE ONLY towline.volumes
 REVOKE ALL ON FUNCTION towline.carry_out_cancellation() FROM PUBLIC;
 
 REVOKE ALL ON FUNCTION towline.check_tenant() FROM PUBLIC;
+
+REVOKE ALL ON FUNCTION towline.wake_up() FROM PUBLIC;
 
 GRANT INSERT ON TABLE towline.cancellations TO PUBLIC;
