@@ -3,16 +3,20 @@
 //! Its interfaces are the `towline` command, its queues and its tables. This library exists to
 //! build that command, and offers only [`main`].
 
-// Each group of modules uses only those below it.
+// Each group of modules uses only itself and those below it, and `layout` tests that.
 mod cli;
 mod http;
 
 mod consumer;
 mod pending;
 
+mod executor;
+
 mod handlers;
 
 mod controller;
+
+mod rollout;
 
 mod prober;
 mod sync;

@@ -3,7 +3,7 @@
 use crate::{
     db::{self, Db, snapshot::Reading},
     model::report::ServiceDetail,
-    render::{Style, compose},
+    render::{RenderSettings, compose},
 };
 
 pub async fn pending(db: &Db, pool: &str, service: &str) -> db::Result<Vec<String>> {
@@ -14,7 +14,7 @@ pub async fn pending(db: &Db, pool: &str, service: &str) -> db::Result<Vec<Strin
         Err(error) => return Ok(vec![error.to_string()]),
     };
     let Some(released) = snapshot.state().release().filter(|_| snapshot.state().open) else { return Ok(Vec::new()) };
-    let style = Style { pool: pool.to_owned(), ..Style::default() };
+    let style = RenderSettings { pool: pool.to_owned(), ..RenderSettings::default() };
     let parts = snapshot
         .definition()
         .and_then(|definition| compose::differences(&definition, released, &style, &snapshot.salt));

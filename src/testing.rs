@@ -11,7 +11,7 @@ use crate::{
         kind::Kind,
         release::Release,
     },
-    render::{Style, compose::Draft},
+    render::{RenderSettings, compose::Draft},
     store::{Object, View},
 };
 
@@ -22,8 +22,8 @@ pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed, failure_persistence: None, ..config }
 }
 
-pub fn style() -> Style {
-    Style { pool: "towline".into(), ..Style::default() }
+pub fn style() -> RenderSettings {
+    RenderSettings { pool: "towline".into(), ..RenderSettings::default() }
 }
 
 /// The services of a one-document file, as SQL would hand them over.

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::{Session, Verdict, output};
 use crate::{
-    controller::preview::{Difference, preview, shown},
     db::snapshot::{Reading, Snapshot},
+    executor::preview::{Difference, preview, shown},
     model::{outcome::Outcome, release::Release, secret},
     render::{self, compose::Draft},
 };

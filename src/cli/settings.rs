@@ -16,13 +16,13 @@ use url::Url;
 use crate::{
     broker::Broker,
     cluster::Cluster,
-    controller::dns::Resolver,
     db::Db,
+    executor::dns::Resolver,
     model::{
         kind::{Key, Kind},
         name::{Id, is_dns_label},
     },
-    render::Style,
+    render::RenderSettings,
 };
 
 /// A setting is missing or can't be used. The command exits with status 2.
@@ -131,9 +131,9 @@ impl Settings {
             .context("can't use the cluster of KUBECONFIG")
     }
 
-    pub fn style(&self) -> Style {
+    pub fn style(&self) -> RenderSettings {
         let rendering = &self.rendering;
-        Style {
+        RenderSettings {
             pool: self.pool.to_string(),
             ingress_class: rendering.ingress_class.clone().filter(|class| !class.is_empty()),
             allowed_annotations: rendering.ingress_annotations.iter().map(|key| key.trim().to_owned()).collect(),

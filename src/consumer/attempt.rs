@@ -8,22 +8,21 @@ use std::{
 };
 
 use futures::FutureExt;
-use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
 
-use super::Consumer;
+use super::{Consumer, claims::Claim};
 use crate::{
-    controller::{Attempt, Halt, SNOOZE, Step, exhausted, lease::Lease},
     db::{
         self,
         ledger::{Claimed, Postponement, Ticket},
     },
-    handlers,
+    executor::{self, Attempt, Halt, exhausted},
     health::{Backoff, jittered},
     model::{
         outcome::{Code, Outcome},
         task::{Target, Task},
     },
+    rollout::Findings,
     stalls::Stall,
     telemetry::{metrics::METRICS, traces},
 };
@@ -39,135 +38,133 @@ const SETTLING_SLOT: Duration = Duration::from_secs(2);
 /// How long a call that is under way may hold up a shutdown.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(4);
 
-pub(super) struct Claim {
-    task: Claimed,
-    lease: Arc<Lease>,
+/// Why a task goes back to the head of its line.
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Requeue {
+    Retry,
+    Outage,
+    Locked,
+    Waiting,
+    Draining,
+}
+
+impl Requeue {
+    fn costs_attempt(self) -> bool {
+        self == Self::Retry
+    }
+}
+
+/// How an attempt has ended, and what is to be stored with its outcome.
+type Ending = (executor::Result<Outcome>, Findings);
+
+fn without_findings(result: executor::Result<Outcome>) -> Ending {
+    (result, Findings::default())
 }
 
 impl Consumer {
-    pub(super) async fn claim(&self, min_age: Duration) -> db::Result<Option<Claim>> {
-        let asked_at = Instant::now();
-        let task = self.quick_db.claim(&self.worker_id, min_age).await?;
-        Ok(task.map(|task| Claim { lease: Arc::new(Lease::new(&task, asked_at)), task }))
-    }
-
-    pub(super) async fn attempt(self: &Arc<Self>, Claim { task, lease }: Claim, slot: OwnedSemaphorePermit) {
+    pub(super) async fn attempt(self: &Arc<Self>, Claim { task, lease, slot }: Claim) {
         // At this level the span is on, and so the id is on each line, whatever the log filter.
-        let span = tracing::error_span!("task", id = %task.hold.id, r#type = %task.r#type, service = task.service_id.as_deref());
+        let id = &task.lease_id.id;
+        let span = tracing::error_span!("task", %id, r#type = %task.r#type, service = task.service_id.as_deref());
         traces::continue_trace(&span, task.traceparent.as_deref());
-        self.leases().insert(task.hold.clone(), lease.clone());
+        self.leases().insert(task.lease_id.clone(), lease.clone());
         if self.draining.is_cancelled() {
             lease.drain();
         }
-        if task.hold.lease == 1 {
+        if task.lease_id.lease == 1 {
             METRICS.task_started(&task.r#type, task.queued_seconds);
         }
         self.context.outbox.notify_one();
 
+        let attempt = Attempt::new(&self.context, &task, &lease, &slot);
         let work = async {
-            let mut attempt = Attempt {
-                context: &self.context,
-                task: &task,
-                lease: &lease,
-                service: Default::default(),
-                learned: Default::default(),
-                intent: None,
-            };
-            let room = self.take_room(&attempt, slot).await;
-            METRICS.slots_in_use.inc();
             let began = Instant::now();
-            let (result, slots) = match room {
-                Ok(slots) => (self.work_on(&mut attempt).await, Some(slots)),
-                Err(halt) => (Err(halt), None),
+            let ending = if self.must_run_alone(&attempt) {
+                let alone = self.run_alone(&attempt, Box::pin(self.work_on(&attempt))).await;
+                alone.unwrap_or_else(|halt| without_findings(Err(halt)))
+            } else {
+                self.work_on(&attempt).await
             };
-            let mut settling = std::pin::pin!(self.settle(&attempt, result, began));
-            let is_settled = tokio::time::timeout(SETTLING_SLOT, &mut settling).await.is_ok();
-            drop(slots);
-            METRICS.slots_in_use.dec();
-            if !is_settled {
+            slot.stop_waiting();
+            let mut settling = Box::pin(self.settle(&attempt, ending, began));
+            if tokio::time::timeout(SETTLING_SLOT, &mut settling).await.is_err() {
+                slot.give_up();
                 settling.await;
             }
         };
         work.instrument(span).await;
-        self.leases().remove(&task.hold);
+        self.leases().remove(&task.lease_id);
     }
 
-    /// A task on its last attempt runs alone, so that if it kills the worker it takes no others along.
-    async fn take_room(&self, attempt: &Attempt<'_>, slot: OwnedSemaphorePermit) -> Step<OwnedSemaphorePermit> {
-        if attempt.task.strikes == 0 || attempt.task.strikes + 1 != self.context.max_attempts {
-            return Ok(slot);
-        }
-        drop(slot);
-        tokio::select! {
-            all = self.slots.clone().acquire_many_owned(self.limits.max_tasks.into()) => all.map_err(|_| Halt::HandOver),
-            halt = attempt.interruption() => Err(halt),
-        }
-    }
-
-    async fn work_on(&self, attempt: &mut Attempt<'_>) -> Step<Outcome> {
+    async fn work_on(&self, attempt: &Attempt<'_>) -> Ending {
         let task = attempt.task;
         if task.strikes >= self.context.max_attempts {
-            return Ok(exhausted(task.strikes, task.message.as_deref().unwrap_or_default()));
+            return without_findings(Ok(exhausted(task.strikes, task.message.as_deref().unwrap_or_default())));
         }
-        attempt.lease.standing().check()?;
+        if let Err(halt) = attempt.lease.check() {
+            return without_findings(Err(halt));
+        }
         tracing::debug!("claimed");
         let out_of_patience = async {
             self.draining.cancelled().await;
             tokio::time::sleep(DRAIN_PATIENCE).await;
         };
-        let panicked =
-            |_| Ok(Outcome::failed(Code::Internal, "Towline has a bug here; the worker's log has the details"));
+        let panicked = |_| {
+            without_findings(Ok(Outcome::failed(
+                Code::Internal,
+                "Towline has a bug here; the worker's log has the details",
+            )))
+        };
         tokio::select! {
-            result = AssertUnwindSafe(handlers::run(attempt)).catch_unwind() => result.unwrap_or_else(panicked),
-            () = out_of_patience => Err(Halt::HandOver),
+            ending = AssertUnwindSafe(executor::run(attempt)).catch_unwind() => ending.unwrap_or_else(panicked),
+            () = out_of_patience => without_findings(Err(Halt::HandOver)),
         }
     }
 
-    async fn settle(self: &Arc<Self>, attempt: &Attempt<'_>, result: Step<Outcome>, began: Instant) {
-        let (task, strikes) = (attempt.task, attempt.task.strikes + 1);
-        let postponed = |reason: &'static str, message: String, delay: Duration| {
-            METRICS.requeued(reason);
-            let (message, waited) = (attempt.presentable(&message), attempt.lease.waited());
-            self.postpone(task, Postponement { message, delay, costs_attempt: reason == "retry", waited })
+    async fn settle(self: &Arc<Self>, attempt: &Attempt<'_>, (result, findings): Ending, began: Instant) {
+        let task = attempt.task;
+        let strikes = task.strikes + 1;
+        let most = self.context.max_attempts;
+        let postpone = |reason: Requeue, message: String, delay: Duration| {
+            METRICS.requeued(reason.into());
+            let message = attempt.presentable(&message);
+            let waited = attempt.lease.waited();
+            self.postpone(task, Postponement { message, delay, costs_attempt: reason.costs_attempt(), waited })
         };
         let still_held = match result {
-            Ok(outcome) | Err(Halt::End(outcome)) => self.finish(attempt, outcome, began).await,
-            Err(Halt::Retry(error)) if strikes >= self.context.max_attempts => {
-                self.finish(attempt, exhausted(strikes, &error), began).await
+            Ok(outcome) | Err(Halt::End(outcome)) => self.finish(attempt, outcome, &findings, began).await,
+            Err(Halt::Retry(error)) if strikes >= most => {
+                self.finish(attempt, exhausted(strikes, &error), &findings, began).await
             }
             Err(Halt::Retry(error)) => {
-                let message =
-                    format!("attempt {strikes} of {} failed, and another follows: {error}", self.context.max_attempts);
-                postponed("retry", message, jittered(FIRST_BACKOFF, task.strikes, LONGEST_BACKOFF)).await
+                let message = format!("attempt {strikes} of {most} failed, and another follows: {error}");
+                postpone(Requeue::Retry, message, jittered(FIRST_BACKOFF, task.strikes, LONGEST_BACKOFF)).await
             }
             Err(Halt::Outage(error)) => {
-                postponed("outage", format!("paused: {error}"), jittered(OUTAGE_PAUSE, 0, OUTAGE_PAUSE)).await
+                postpone(Requeue::Outage, format!("paused: {error}"), jittered(OUTAGE_PAUSE, 0, OUTAGE_PAUSE)).await
             }
             Err(Halt::Locked(holder)) => {
                 // One short wait is no stall.
                 let earlier = task.message.clone().filter(|message| message.starts_with(db::Error::LOCKED));
                 if earlier.is_some() {
-                    self.note_locked(&task.hold.id, holder.as_deref());
+                    self.note_locked(&task.lease_id.id, holder.as_deref());
                 }
                 // The holder isn't seen every time, and a message that flips would be an event each time.
                 let earlier = earlier.filter(|_| holder.is_none());
                 let message = earlier.unwrap_or_else(|| db::Error::Locked(holder).to_string());
-                postponed("locked", message, jittered(LOCKED_PAUSE, 0, LOCKED_PAUSE)).await
+                postpone(Requeue::Locked, message, jittered(LOCKED_PAUSE, 0, LOCKED_PAUSE)).await
             }
-            Err(Halt::Snooze(reason)) => postponed("waiting", reason, SNOOZE).await,
+            Err(Halt::Later { reason, delay }) => postpone(Requeue::Waiting, reason, delay).await,
             Err(Halt::HandOver) => {
-                postponed(
-                    "draining",
-                    format!("handed over by {}, which is shutting down", self.worker_id),
-                    Duration::ZERO,
-                )
-                .await
+                let message = format!("handed over by {}, which is shutting down", self.worker_id);
+                postpone(Requeue::Draining, message, Duration::ZERO).await
             }
             Err(Halt::LeaseLost) => false,
         };
         if !still_held {
             tracing::warn!("the lease is lost, so another worker has the task");
-            self.persist(task, || self.context.db.forgive(&task.hold)).await;
+            self.persist(task, || self.context.db.forgive(&task.lease_id)).await;
         }
         if let Some(service_id) = task.service_id.clone().filter(|_| attempt.lease.may_write_late()) {
             let converge = Task::Converge(Target { service_id, tenant_id: None });
@@ -176,35 +173,31 @@ impl Consumer {
         self.context.outbox.notify_one();
     }
 
-    async fn finish(&self, attempt: &Attempt<'_>, mut outcome: Outcome, began: Instant) -> bool {
+    async fn finish(&self, attempt: &Attempt<'_>, mut outcome: Outcome, findings: &Findings, began: Instant) -> bool {
         outcome.message = attempt.presentable(&outcome.message);
-        let Some(tickets) = self
-            .persist(attempt.task, || self.context.db.finish(&attempt.task.hold, &outcome, &attempt.learned))
-            .await
-            .flatten()
-        else {
-            return false;
-        };
+        let finish = || self.context.db.finish(&attempt.task.lease_id, &outcome, findings);
+        let Some(tickets) = self.persist(attempt.task, finish).await.flatten() else { return false };
         self.issue(tickets);
-        self.stalls.clear(Stall::Lock, format_args!("task {}", attempt.task.hold.id));
+        self.stalls.clear(Stall::Lock, format_args!("task {}", attempt.task.lease_id.id));
         METRICS.task_ended(&attempt.task.r#type, outcome.state.into(), began.elapsed());
         let code = outcome.code.map(tracing::field::display);
-        match outcome.state.is_good() {
-            true => tracing::info!(state = %outcome.state, "{}", outcome.message),
-            false => tracing::warn!(state = %outcome.state, code, "{}", outcome.message.replace('\n', " | ")),
+        if outcome.state.is_good() {
+            tracing::info!(state = %outcome.state, "{}", outcome.message);
+        } else {
+            tracing::warn!(state = %outcome.state, code, "{}", outcome.message.replace('\n', " | "));
         }
         true
     }
 
     async fn postpone(self: &Arc<Self>, task: &Claimed, until: Postponement) -> bool {
-        if self.persist(task, || self.context.db.postpone(&task.hold, &until)).await != Some(true) {
+        if self.persist(task, || self.context.db.postpone(&task.lease_id, &until)).await != Some(true) {
             return false;
         }
         if task.message.as_ref() != Some(&until.message) {
             tracing::info!("{}", until.message);
         }
-        let (consumer, ticket) =
-            (self.clone(), Ticket { id: task.hold.id.clone(), traceparent: task.traceparent.clone() });
+        let consumer = self.clone();
+        let ticket = Ticket { id: task.lease_id.id.clone(), traceparent: task.traceparent.clone() };
         if until.delay.is_zero() {
             self.issue([ticket]);
         } else {
@@ -227,7 +220,7 @@ impl Consumer {
             match statement().await {
                 Ok(value) => return Some(value),
                 Err(error) if error.is_outage() => {}
-                Err(db::Error::Locked(holder)) if has_waited => self.note_locked(&task.hold.id, holder.as_deref()),
+                Err(db::Error::Locked(holder)) if has_waited => self.note_locked(&task.lease_id.id, holder.as_deref()),
                 Err(db::Error::Locked(_)) => has_waited = true,
                 Err(error) => {
                     failures += 1;

@@ -10,11 +10,11 @@ use lapin::{
     message::Delivery,
     options::{BasicAckOptions, BasicNackOptions},
 };
-use tokio::sync::OwnedSemaphorePermit;
 
-use super::Consumer;
+use super::{Consumer, claims::Eligible};
 use crate::{
     broker::{self, Link, Queue},
+    executor::slots::Slot,
     health::{Backoff, Missing},
     telemetry::metrics::METRICS,
 };
@@ -49,7 +49,7 @@ impl Consumer {
     /// Waits until the worker can work, then consumes until it can't.
     async fn pass_tickets(self: &Arc<Self>, link: &Link) -> broker::Result<()> {
         let able = async {
-            drop(self.slots.acquire().await);
+            self.slots.until_free().await;
             self.health().until(Missing::can_work).await;
         };
         if self.draining.run_until_cancelled(able).await.is_none() {
@@ -64,7 +64,7 @@ impl Consumer {
             let slot = tokio::select! {
                 biased;
                 closed = self.closing() => Err(closed),
-                slot = tokio::time::timeout(SLOT_PATIENCE, self.slots.clone().acquire_owned()) => slot.ok().and_then(Result::ok).ok_or(Closed::Full),
+                slot = tokio::time::timeout(SLOT_PATIENCE, self.slots.reserve()) => slot.or(Err(Closed::Full)),
             };
             match slot {
                 Ok(slot) => _ = self.attempts.spawn(self.clone().use_ticket(ticket, slot)),
@@ -85,19 +85,26 @@ impl Consumer {
         }
     }
 
-    async fn use_ticket(self: Arc<Self>, ticket: Delivery, slot: OwnedSemaphorePermit) {
-        match self.claim(Duration::ZERO).await {
-            Ok(claim) => {
-                if let Some(claim) = claim {
-                    self.attempt(claim, slot).await;
-                }
-                // If the channel has gone meanwhile, the ticket comes again, which is harmless.
-                _ = broker::bounded(ticket.ack(BasicAckOptions::default())).await;
+    /// The ticket is kept for as long as the slot, so that the broker sends others to workers with room.
+    async fn use_ticket(self: Arc<Self>, ticket: Delivery, slot: Slot) {
+        let freed = slot.freed();
+        let Ok(claim) = self.claim(slot, Eligible::older_than(Duration::ZERO)).await else {
+            tokio::time::sleep(SLOT_PATIENCE).await;
+            return requeue(&ticket, Closed::NotReady).await;
+        };
+        // The tickets for a tenant at its cap were used up while it had no slot to spare.
+        let is_capped = claim.as_ref().is_some_and(|claim| claim.task.is_capped);
+        let acknowledge = async {
+            freed.cancelled().await;
+            if is_capped {
+                self.rescue_now.notify_one();
             }
-            Err(_) => {
-                tokio::time::sleep(SLOT_PATIENCE).await;
-                requeue(&ticket, Closed::NotReady).await;
-            }
+            // If the channel has gone meanwhile, the ticket comes again, which is harmless.
+            _ = broker::bounded(ticket.ack(BasicAckOptions::default())).await;
+        };
+        match claim {
+            Some(claim) => _ = tokio::join!(self.attempt(claim), acknowledge),
+            None => acknowledge.await,
         }
     }
 }

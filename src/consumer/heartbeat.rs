@@ -1,46 +1,67 @@
-//! Once a second: renews this worker's leases, and says that it is alive.
+//! Once a second: renews this worker's leases, tells the ledger which tasks are parked, and says that
+//! the worker is alive. A parked task costs nothing here, unless the ledger has news for it.
 
 use std::{
-    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use super::Consumer;
 use crate::{
-    controller::lease::Lease,
-    db::{self, Db, workers::Presence},
+    db::{self, Db, ledger::LEASE, workers::Presence},
+    executor::lease::{Lease, Parking},
     health::Need,
     telemetry::metrics::METRICS,
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A definition can change without any news, so each beat asks again for this many of the parked
+/// tasks that have an upgrade or a rollback behind them.
+const CONTENDED_A_BEAT: usize = 10;
 
 impl Consumer {
     pub(super) async fn run_heartbeat(&self) {
         // Its own connection, so that tasks which wait for a lock can't starve their own leases.
         let db = self.context.db.quick(1);
         METRICS.slots.set(self.limits.max_tasks.into());
+        let mut last_whole_beat: Option<Instant> = None;
         loop {
-            self.health().report(Need::Database, self.beat(&db).await);
-            tokio::time::sleep(INTERVAL).await;
+            // After a gap, news may have been lost, and parked tasks may have gone to other workers.
+            let is_out_of_touch = last_whole_beat.is_none_or(|at| at.elapsed() > LEASE / 2);
+            let began = Instant::now();
+            let result = self.beat(&db, is_out_of_touch).await;
+            last_whole_beat = result.is_ok().then_some(began);
+            self.health().report(Need::Database, result);
+
+            let next_beat = tokio::time::Instant::now() + INTERVAL;
+            while tokio::time::timeout_at(next_beat, self.pulse.renew_now.notified()).await.is_ok() {
+                if self.renew(&db, self.leases_to_renew(false, 0)).await.is_err() {
+                    last_whole_beat = None;
+                    tokio::time::sleep_until(next_beat).await;
+                }
+                if tokio::time::Instant::now() >= next_beat {
+                    break;
+                }
+            }
         }
     }
 
     /// Leases come first, so that after an outage a worker has renewed its own before it rescues any.
-    async fn beat(&self, db: &Db) -> db::Result<()> {
-        let leases = Vec::from_iter(self.leases().values().cloned());
-        let renewal = self.renew(db, &leases).await;
+    async fn beat(&self, db: &Db, is_out_of_touch: bool) -> db::Result<()> {
+        let renewal = self.renew(db, self.leases_to_renew(is_out_of_touch, CONTENDED_A_BEAT)).await;
         if renewal.as_ref().is_err_and(db::Error::is_outage) {
             return renewal;
         }
+        let parked = self.leases().values().filter(|lease| lease.parking() != Parking::Awake).count();
+        METRICS.tasks_parked.set(parked as i64);
         // A worker whose renewals wait for a lock must still be able to say so.
         let mut missing = self.health().missing().lines();
         missing.retain(|line| !line.starts_with(&Need::Database.to_string()));
         db.announce_worker(&Presence {
             id: &self.worker_id,
             capacity: self.limits.max_tasks.into(),
-            running: leases.len(),
+            running: self.slots.in_use(),
+            clock: self.pulse.clock.now(),
             missing,
             stalls: self.stalls.lines(),
         })
@@ -48,15 +69,40 @@ impl Consumer {
         renewal
     }
 
-    async fn renew(&self, db: &Db, leases: &[Arc<Lease>]) -> db::Result<()> {
-        if leases.is_empty() {
+    fn leases_to_renew(&self, all: bool, most_contended: usize) -> Vec<Arc<Lease>> {
+        let mut due = Vec::new();
+        let mut contended = Vec::new();
+        for lease in self.leases().values() {
+            match lease.parking() {
+                Parking::Recorded(at) if !all && lease.is_contended() => contended.push((at, lease.clone())),
+                Parking::Recorded(_) if !all => {}
+                _ => due.push(lease.clone()),
+            }
+        }
+        contended.sort_by_key(|(asked_at, _)| *asked_at);
+        due.extend(contended.into_iter().take(most_contended).map(|(_, lease)| lease));
+        due
+    }
+
+    async fn renew(&self, db: &Db, due: Vec<Arc<Lease>>) -> db::Result<()> {
+        if self.leases().is_empty() {
             return Ok(());
         }
-        let held = Vec::from_iter(leases.iter().map(|lease| (lease.hold.clone(), lease.waited())));
+        let renewals = Vec::from_iter(due.iter().map(|lease| lease.renewal()));
         let asked_at = Instant::now();
-        let mut orders: HashMap<_, _> = db.renew(&self.worker_id, &held).await?.into_iter().collect();
-        for lease in leases {
-            lease.renewed(asked_at, orders.remove(&lease.hold));
+        let answers = db.renew(&self.worker_id, &renewals, self.pulse.clock.now()).await?;
+
+        let held = std::collections::HashSet::<_>::from_iter(answers.iter().map(|answer| &answer.lease_id));
+        for lease in due.iter().filter(|lease| !held.contains(&lease.id)) {
+            lease.lose();
+        }
+        for answer in answers {
+            if let Some(holder) = &answer.locked_by {
+                self.note_locked(&answer.lease_id.id, Some(holder));
+            }
+            if let Some(lease) = self.leases().get(&answer.lease_id) {
+                lease.renewed(asked_at, answer);
+            }
         }
         Ok(())
     }

@@ -1,11 +1,13 @@
-//! Takes tasks in, hands them to handlers, and settles how each attempt ends.
+//! Takes tasks in, hands them to the executor, and settles how each attempt ends.
 //!
 //! ```text
 //! <pool>.tasks -> intake -> ledger -> <pool>.work -> gate -> claim -> attempt -> outcome -> relay
 //!                 inbox  ->                          rescue ->
 //! ```
 
+mod alone;
 mod attempt;
+mod claims;
 mod gate;
 mod heartbeat;
 mod inbox;
@@ -23,14 +25,18 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::tickets::Tickets;
 use crate::{
     broker::{Broker, publisher::Publisher},
-    controller::{Context, lease::Lease},
-    db::{Db, ledger::Hold},
+    db::{Db, ledger::LeaseId},
+    executor::{
+        Context,
+        lease::{Lease, Pulse},
+        slots::Slots,
+    },
     health::Health,
     stalls::Stalls,
 };
@@ -50,8 +56,11 @@ pub struct Consumer {
     limits: Limits,
     publisher: Publisher,
     tickets: Tickets,
-    slots: Arc<Semaphore>,
-    leases: Mutex<HashMap<Hold, Arc<Lease>>>,
+    slots: Arc<Slots>,
+    /// Held by the one task that runs alone.
+    solitude: tokio::sync::Mutex<()>,
+    pulse: Arc<Pulse>,
+    leases: Mutex<HashMap<LeaseId, Arc<Lease>>>,
     attempts: TaskTracker,
     stalls: Stalls,
     /// Asks for a round of rescue before the next is due.
@@ -67,21 +76,21 @@ impl Consumer {
         limits: Limits,
         draining: CancellationToken,
     ) -> Arc<Self> {
-        let slots = Arc::new(Semaphore::new(limits.max_tasks.into()));
-        let (publisher, tickets, leases, attempts, rescue_now) = Default::default();
         Arc::new(Self {
             worker_id,
             quick_db: context.db.quick(2),
             context,
             broker,
             limits,
-            publisher,
-            tickets,
-            slots,
-            leases,
-            attempts,
+            publisher: Publisher::default(),
+            tickets: Tickets::default(),
+            slots: Slots::new(limits.max_tasks.into()),
+            solitude: tokio::sync::Mutex::default(),
+            pulse: Arc::default(),
+            leases: Mutex::default(),
+            attempts: TaskTracker::default(),
             stalls: Stalls::default(),
-            rescue_now,
+            rescue_now: Notify::default(),
             draining,
         })
     }
@@ -93,7 +102,13 @@ impl Consumer {
                 self.run_intake(),
                 self.run_gate(),
                 self.draining.run_until_cancelled(async {
-                    tokio::join!(self.run_rescue(), self.run_inbox(), self.run_expiry(), self.run_watchdog())
+                    tokio::join!(
+                        self.run_rescue(),
+                        self.run_lending(),
+                        self.run_inbox(),
+                        self.run_expiry(),
+                        self.run_watchdog()
+                    )
                 }),
                 async {
                     self.draining.cancelled().await;
@@ -107,6 +122,7 @@ impl Consumer {
         let support = async {
             tokio::join!(
                 self.run_heartbeat(),
+                self.pulse.clock.run(self.health()),
                 self.publisher.run(&self.broker, self.health()),
                 self.run_tickets(),
                 self.run_relay()
@@ -119,7 +135,7 @@ impl Consumer {
         &self.context.health
     }
 
-    fn leases(&self) -> MutexGuard<'_, HashMap<Hold, Arc<Lease>>> {
+    fn leases(&self) -> MutexGuard<'_, HashMap<LeaseId, Arc<Lease>>> {
         self.leases.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

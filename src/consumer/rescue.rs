@@ -1,4 +1,4 @@
-//! Finds in SQL what no ticket will bring: a dead worker's tasks, those whose ticket was lost, and
+//! Finds in SQL what no ticket will bring: a dead worker's tasks, parked or not, those whose ticket was lost, and
 //! those whose turn came without their being made runnable.
 
 use std::{
@@ -6,11 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Consumer;
+use super::{Consumer, claims::Eligible};
 use crate::{
     db::stalls::{Overlooked, Unclaimed},
     health::{Missing, Need},
-    model::task::TaskType,
+    model::{format, task::TaskType},
     stalls::Stall,
     telemetry::metrics::METRICS,
 };
@@ -24,7 +24,7 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Consumer {
     pub(super) async fn run_rescue(self: &Arc<Self>) {
-        tokio::join!(self.claim_without_tickets(), self.promote_overlooked());
+        tokio::join!(self.claim_without_tickets(), self.promote_overlooked(), self.requeue_orphans());
     }
 
     async fn claim_without_tickets(self: &Arc<Self>) {
@@ -33,20 +33,9 @@ impl Consumer {
             _ = tokio::time::timeout(INTERVAL, self.rescue_now.notified()).await;
             self.health().until(Missing::can_work).await;
             let has_tickets = self.publisher.link().is_some() && !self.health().missing().has(&Need::Broker);
-            while let Ok(slot) = self.slots.clone().try_acquire_owned() {
-                let consumer = self.clone();
-                let (claimed, answer) = tokio::sync::oneshot::channel();
-                // A claim that is made must be run or handed over, even if this loop is dropped.
-                self.attempts.spawn(async move {
-                    let Ok(Some(claim)) = consumer.claim(if has_tickets { TICKET_TIME } else { Duration::ZERO }).await
-                    else {
-                        return;
-                    };
-                    _ = claimed.send(());
-                    consumer.attempt(claim, slot).await;
-                    consumer.rescue_now.notify_one();
-                });
-                if answer.await.is_ok() {
+            let eligible = Eligible::older_than(if has_tickets { TICKET_TIME } else { Duration::ZERO });
+            while let Some(slot) = self.slots.try_reserve() {
+                if self.claim_without_ticket(slot, eligible).await {
                     continue;
                 }
                 if last_look.elapsed() >= LOOK_INTERVAL {
@@ -60,12 +49,30 @@ impl Consumer {
 
     /// This worker has room and can claim nothing, so whatever is left to claim is stuck.
     async fn note_unclaimed(&self) {
-        for Unclaimed { id, task_type, holder } in self.quick_db.unclaimed().await.unwrap_or_default() {
+        for Unclaimed { id, task_type, format, holder } in self.quick_db.unclaimed().await.unwrap_or_default() {
             if let Some(holder) = holder {
                 self.note_locked(&id, Some(&holder));
             } else if task_type.parse::<TaskType>().is_err() {
                 let cause = format!("has the type {task_type:?}, and no worker that knows it has taken it");
                 self.stalls.note(Stall::Turn, format_args!("task {id}"), cause);
+            } else if format > format::NEWEST.into() {
+                let cause = format!("needs format {format}, and no worker that is new enough has taken it");
+                self.stalls.note(Stall::Turn, format_args!("task {id}"), cause);
+            }
+        }
+    }
+
+    async fn requeue_orphans(&self) {
+        loop {
+            self.health().until(|missing| !missing.has(&Need::Database)).await;
+            // After an outage every worker looks gone, until it has had time for a heartbeat.
+            let outage = self.health().until(|missing| missing.has(&Need::Database));
+            if tokio::time::timeout(LOOK_INTERVAL, outage).await.is_ok() {
+                continue;
+            }
+            while let Some(tickets) = self.context.db.requeue_orphans().await.ok().filter(|it| !it.is_empty()) {
+                self.issue(tickets);
+                self.context.outbox.notify_one();
             }
         }
     }

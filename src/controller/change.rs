@@ -1,187 +1,141 @@
-//! Puts a new release on the cluster, and waits until it is up.
+//! Turns the release that a handler has composed into a program, or finds that there is nothing to do.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Attempt, Decision, Halt, Step, exhausted, plan, rollout, volumes};
+use super::{Candidate, Commit, Decision, Record, Situation, Transition, upgrade};
 use crate::{
-    db::services::StateChange,
     model::{
-        labels::Part,
-        outcome::{Code, Outcome, State},
-        release::{Numbered, Release},
-        text,
+        outcome::{Outcome, State},
+        release::Release,
     },
-    store::{Detail, View},
+    rollout::{self, Course, Findings, Goal, Program, Reach, Recovery, Step, plan, volumes},
 };
 
 /// What a handler asks for.
 #[derive(Debug)]
 pub struct Proposal {
     pub release: Release,
+    pub source: Source,
     pub open: bool,
-    /// Only these are applied and pruned.
-    pub parts: &'static [Part],
+    pub reach: Reach,
     /// Whether success means that the service is ready, and not only that the objects are in place.
     pub await_ready: bool,
-    /// The release whose pod this brings back.
-    pub restores: Option<i32>,
     pub success: Outcome,
     /// For any outcome.
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Change {
-    pub open: bool,
-    pub was_open: bool,
-    pub previous: Option<i32>,
-    pub parts: Vec<Part>,
-    pub await_ready: bool,
-    /// Running plugins must be made to notice their new config.
-    pub wake_plugins: bool,
-    pub success: Outcome,
-    pub notes: Vec<String>,
+/// Where a proposal's pod comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Definition,
+    /// From [`Situation::base`].
+    Base,
+    Release(i32),
 }
 
-/// How a change went wrong.
-pub(super) enum Setback {
-    /// The cluster didn't take all of the objects.
-    Refused(Outcome),
-    /// It took them, and the service didn't come up.
-    Unhealthy(Outcome),
-    Halted(Halt),
-}
-
-impl Setback {
-    fn of(halt: Halt, failure: fn(Outcome) -> Self) -> Self {
-        match halt {
-            Halt::End(outcome) if matches!(outcome.state, State::Failed | State::TimedOut) => failure(outcome),
-            other => Self::Halted(other),
-        }
+pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
+    let candidate = situation.candidate();
+    if candidate == Candidate::Unfinished {
+        replace_candidate(&mut proposal, situation);
     }
-}
-
-pub(super) fn domains(release: &Release, open: bool) -> Vec<String> {
-    release.network.http_rules.iter().filter(|_| open).map(|rule| rule.domain.to_string()).collect()
-}
-
-/// The domains of a release, and those of deleted routes that a finalizer keeps.
-fn served_domains(release: &Release, open: bool, view: &View) -> Vec<String> {
-    let mut served = domains(release, open);
-    for object in view.iter() {
-        if let Detail::LingeringDomain(domain) = &object.detail {
-            served.push(domain.clone());
-        }
+    if let Err(refusal) = check_volumes(&proposal, situation) {
+        return refusal.into();
     }
-    served
-}
+    let steps = list_steps(&proposal, situation);
+    let record = record(&proposal, situation);
+    let Proposal { release, open, reach, await_ready, success, notes, .. } = proposal;
+    let goal = Goal::new(release, open, situation.settings);
 
-impl Attempt<'_> {
-    /// Checks a proposal, commits to it and carries it out. With nothing to do, it writes nothing.
-    pub async fn change(&mut self, proposal: Proposal) -> Step<Outcome> {
-        let Proposal { release, open, parts, await_ready, restores, success, notes } = proposal;
-        self.service.namespace = Some(release.identity.namespace.to_string());
-        let view = self.current_view().await?;
-        let state = self.service.state();
-        let (previous, current) = (state.current.as_ref().map(|it| it.number), state.release());
-        match (restores, current) {
-            // A rollback keeps a claim that has grown since.
-            (Some(_), Some(current)) => volumes::check_templates(current, &release)?,
-            _ => volumes::check(&release, state, &view)?,
-        }
-
-        let is_new = current != Some(&release);
-        let is_ready = state.open && current.is_some_and(|current| rollout::is_ready(current, &view, self.writes()));
-        let was_seen_ready = is_ready && view.pods().next().is_some();
-        if !is_new
-            && open == state.open
-            && (is_ready || !await_ready)
-            && self.plan(&release, open, parts).await?.is_empty()
-        {
-            self.learned.ready_release =
-                state.current.as_ref().filter(|it| was_seen_ready && !it.good).map(|it| it.number);
-            if parts.contains(&Part::Network) {
-                self.learned.domains = Some(served_domains(&release, open, &view));
-            }
-            return Ok(Outcome { release: previous, ..Outcome::skipped("nothing to change").noting(notes) });
-        }
-
-        let wake_plugins =
-            state.open && current.is_some_and(|current| current.plugin_configs != release.plugin_configs);
-        let change = Change {
-            open,
-            was_open: state.open,
-            previous,
-            parts: parts.to_vec(),
-            await_ready,
-            wake_plugins,
-            success,
-            notes,
+    let Situation { state, view, .. } = *situation;
+    let is_recorded = !record.is_new && open == state.open && candidate != Candidate::Unfinished;
+    if is_recorded && !rollout::has_work(&steps, &goal, view, &state.writes) {
+        let latest = state.current.as_ref();
+        let findings = Findings {
+            ready_release: latest.filter(|latest| record.latest_is_ready && !latest.good).map(|latest| latest.number),
+            is_stable: candidate == Candidate::Finished,
+            domains: steps.contains(&Step::ReleaseDomains).then(|| plan::served_domains(Some(&goal), view)),
+            ..Findings::default()
         };
-        let recorded = StateChange {
-            open,
-            append: is_new.then_some(&release),
-            cause: &self.task.r#type,
-            restores,
-            current_is_ready: was_seen_ready,
-            domains: domains(&release, open),
-            ..StateChange::default()
-        };
-        let number = self.decide(&Decision::Change(change.clone()), recorded).await?;
-        self.carry_out(change, Numbered { number, good: false, release }).await
+        let skipped = Outcome { release: latest.map(|latest| latest.number), ..Outcome::skipped("nothing to change") };
+        return Decision::End(skipped.noting(notes), findings);
     }
 
-    pub(super) async fn carry_out(&mut self, change: Change, current: Numbered) -> Step<Outcome> {
-        self.intent = Some(current.release.clone());
-        match self.roll_out(&change, &current).await {
-            Ok(result) => Ok(change.success.noting(result).noting(change.notes)),
-            Err(Setback::Halted(Halt::End(outcome))) => Ok(outcome.noting(change.notes)),
-            // Otherwise the half-applied release would stay, for the next scaling task to ship.
-            Err(Setback::Halted(Halt::Retry(error))) if self.task.strikes + 1 >= self.context.max_attempts => {
-                self.undo_refused(change, exhausted(self.context.max_attempts, &error)).await
-            }
-            Err(Setback::Halted(halt)) => Err(halt),
-            Err(Setback::Refused(failure)) => self.undo_refused(change, failure).await,
-            Err(Setback::Unhealthy(failure)) => self.undo_unhealthy(change, failure, &current.release).await,
+    let previous = situation.base().map(|base| base.number);
+    let recovery = Recovery { was_open: state.open, previous, reach, await_ready };
+    let program = Program::new(steps, Course::Forward { success, recovery: Some(recovery) }, notes);
+    Decision::run(program, Commit::State(Some(Box::new(goal)), record))
+}
+
+/// An unfinished candidate may have changed any part of the service, so whatever follows it applies all.
+fn replace_candidate(proposal: &mut Proposal, situation: &Situation) {
+    proposal.reach = Reach::Everything;
+    proposal.await_ready = true;
+    if let (Source::Base, Some(stable), Some(latest)) = (proposal.source, situation.stable, &situation.state.current) {
+        proposal.source = Source::Release(stable.number);
+        let note = format!("went back to release {}, because release {} never came up", stable.number, latest.number);
+        proposal.notes.insert(0, note);
+        if proposal.success.state == State::Skipped {
+            proposal.success = Outcome::succeeded("recorded");
         }
     }
+}
 
-    /// Applies, waits and prunes. Returns a word on the result.
-    pub(super) async fn roll_out(
-        &mut self,
-        change: &Change,
-        Numbered { number, release, .. }: &Numbered,
-    ) -> Result<Option<String>, Setback> {
-        let plan = self.plan(release, change.open, &change.parts).await.map_err(Setback::Halted)?;
-        let old_config = self.execute(plan, release).await.map_err(|halt| Setback::of(halt, Setback::Refused))?;
-        if change.parts.contains(&Part::Network) {
-            self.learned.domains = Some(served_domains(release, change.open, &self.view()));
-        }
-        if change.wake_plugins {
-            self.wake_plugins(*number).await.map_err(Setback::Halted)?;
-        }
-        if !change.await_ready {
-            return Ok(None);
-        }
+fn check_volumes(proposal: &Proposal, Situation { state, view, .. }: &Situation) -> Result<(), Outcome> {
+    match (proposal.source, state.release()) {
+        // An earlier release keeps a claim that has grown since.
+        (Source::Release(_), Some(latest)) => volumes::check_templates(latest, &proposal.release),
+        _ => volumes::check(&proposal.release, state, view),
+    }
+}
 
-        let replicas = plan::replicas(release, self.view().workload().map(|(object, _)| object));
-        let waited = self
-            .wait(release.deadline(replicas), |view, warning| rollout::verdict(release, view, self.writes(), warning))
-            .await;
-        let view = self.view();
-        let ready = view.workload().map(|(_, workload)| workload.wanted);
-        let result = match waited {
-            Ok(()) => {
-                self.remove(&old_config).await.map_err(Setback::Halted)?;
-                ready.map(|count| format!("{} ready", text::count(count, "pod")))
-            }
-            // A pod on a dead node can linger for hours, and says nothing against the release.
-            Err(Halt::End(outcome)) if outcome.code == Some(Code::StillTerminating) => {
-                Some("the new pods are ready, and old ones have not gone yet".into())
-            }
-            Err(halt) => return Err(Setback::of(halt, Setback::Unhealthy)),
-        };
-        self.learned.ready_release = ready.is_some_and(|count| count > 0).then_some(*number);
-        Ok(result)
+fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
+    let latest = situation.state.release().filter(|_| situation.state.open);
+    let transition = Transition {
+        from: serving(situation, &proposal.release),
+        to: &proposal.release,
+        view: situation.view,
+        starts: !situation.state.open,
+        await_ready: proposal.await_ready,
+        wakes_plugins: latest.is_some_and(|latest| latest.plugin_configs != proposal.release.plugin_configs),
+    };
+    let steps = super::steps(proposal.reach, &transition);
+    let Some(latest) = latest.filter(|_| situation.candidate() == Candidate::Finished) else { return steps };
+    if proposal.reach == Reach::Everything {
+        return steps;
+    }
+    // The remainder applies the network, which must not come before a bridge of the task's own.
+    if latest.network == proposal.release.network {
+        [upgrade::remainder(), steps].concat()
+    } else {
+        [steps, upgrade::remainder()].concat()
+    }
+}
+
+/// The release that traffic is to be moved away from.
+fn serving<'a>(situation: &Situation<'a>, next: &Release) -> Option<&'a Release> {
+    let latest = situation.state.release().filter(|_| situation.state.open)?;
+    let stable = &situation.base()?.release;
+    let goes_back = next.revision() == stable.revision();
+    let has_taken_over = plan::ready_pods(latest, situation.view) > plan::ready_pods(stable, situation.view);
+    let goes_on = next.revision() == latest.revision();
+    Some(if goes_back || (has_taken_over && !goes_on) { latest } else { stable })
+}
+
+fn record(proposal: &Proposal, situation: &Situation) -> Record {
+    let latest_is_ready = situation.latest_is_ready() && situation.view.pods().next().is_some();
+    let stable = situation.base().filter(|base| match situation.candidate() {
+        Candidate::Unfinished => true,
+        Candidate::None | Candidate::Finished => {
+            let has_good_pods = situation.state.open && (base.good || latest_is_ready);
+            has_good_pods && base.release.revision() != proposal.release.revision()
+        }
+    });
+    Record {
+        is_new: situation.state.release() != Some(&proposal.release),
+        restores: match proposal.source {
+            Source::Release(number) => Some(number),
+            Source::Definition | Source::Base => None,
+        },
+        stable: stable.map(|stable| stable.number),
+        latest_is_ready: latest_is_ready && situation.candidate() != Candidate::Unfinished,
     }
 }

@@ -1,198 +1,149 @@
-//! Carries out what a handler has decided, from shared steps: plan, apply, wait, prune.
+//! One file for each kind of change: the steps that it takes. No I/O.
+//!
+//! A change is undone by the same list of steps, with the two releases the other way round.
 
-mod apply;
 pub mod change;
-pub mod cleanup;
-mod diagnosis;
-pub mod dns;
-mod drift;
-mod interrupt;
-pub mod lease;
-pub mod plan;
-mod plugins;
-pub mod preview;
-pub mod registry;
-pub mod removal;
-mod rollout;
-mod undo;
-mod volumes;
-mod wait;
+pub mod clean_up;
+mod config;
+pub mod format_1;
+mod port_move;
+mod routes;
+mod scale;
+mod start;
+pub mod stop;
+pub mod undo;
+mod upgrade;
 
-use std::{sync::Arc, time::Duration};
-
-use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
-
-use self::lease::Lease;
-pub use self::rollout::is_ready;
 use crate::{
-    cluster::{self, Cluster},
-    db::{
-        self, Db,
-        ledger::{Claimed, Learned},
-        services::StateChange,
-        snapshot::Snapshot,
-    },
-    health::Health,
     model::{
-        outcome::{Code, Outcome},
-        release::Release,
-        text,
+        outcome::Outcome,
+        release::{Numbered, Release, ServiceState},
     },
-    render::Style,
-    store::{Owner, Store, View},
+    render::RenderSettings,
+    rollout::{Findings, Goal, Program, Reach, Step, plan, verdict},
+    store::View,
 };
 
-/// What all of a worker's tasks share.
-pub struct Context {
-    pub db: Db,
-    pub cluster: Cluster,
-    pub store: Arc<Store>,
-    pub health: Arc<Health>,
-    pub style: Style,
-    pub dns: dns::Resolver,
-    pub kept_releases: u16,
-    pub max_attempts: u32,
-    /// Told when an event has been put into the outbox.
-    pub outbox: Arc<Notify>,
-}
-
-/// One try at a task, under one lease.
-pub struct Attempt<'a> {
-    pub context: &'a Context,
-    pub task: &'a Claimed,
-    pub lease: &'a Lease,
-    /// The service as it was when the attempt began. Empty for a task that has none.
-    pub service: Snapshot,
-    pub learned: Learned,
-    /// What the task means to release. An upgrade behind it that would release anything else
-    /// ends its waiting.
-    pub intent: Option<Release>,
-}
-
-/// Why an attempt stops short.
+/// What a task is going to do.
 #[derive(Debug)]
-pub enum Halt {
-    End(Outcome),
-    /// A passing error. It costs an attempt.
-    Retry(String),
-    /// Something that the worker needs is down. It costs none.
-    Outage(String),
-    /// Someone holds a lock that the task needs, and is named if known. It costs no attempt or slot.
-    Locked(Option<String>),
-    /// The task waits for something without holding a slot.
-    Snooze(String),
-    /// The worker is shutting down.
-    HandOver,
-    LeaseLost,
-}
-
-pub type Step<T = ()> = Result<T, Halt>;
-
-/// How long a snoozing task stays away.
-pub const SNOOZE: Duration = Duration::from_secs(1);
-
-impl From<Outcome> for Halt {
-    fn from(outcome: Outcome) -> Self {
-        Self::End(outcome)
-    }
-}
-
-impl From<db::Error> for Halt {
-    fn from(error: db::Error) -> Self {
-        match error {
-            db::Error::Locked(holder) => Self::Locked(holder),
-            _ if error.is_outage() => Self::Outage(error.to_string()),
-            _ if error.is_domain_taken() => Outcome::failed(Code::DomainTaken, error.to_string()).into(),
-            _ if error.is_namespace_taken() => Outcome::failed(Code::NotOurs, error.to_string()).into(),
-            _ => Self::Retry(error.to_string()),
-        }
-    }
-}
-
-/// What a task has committed to. A later attempt goes on from this, and runs no guard again.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub enum Decision {
-    /// Apply the service's current release.
-    Change(change::Change),
-    /// The change failed, and the current release is the way back.
-    Undo(undo::Undo),
-    Close(Outcome),
-    CleanUp(cleanup::CleanUp),
+    Run(Box<Program>, Commit),
+    /// It has nothing to write.
+    End(Outcome, Findings),
 }
 
-impl Attempt<'_> {
-    pub async fn resume(&mut self, decision: Decision) -> Step<Outcome> {
-        let current = self.service.state().current.clone();
-        if matches!(decision, Decision::Undo(_)) {
-            self.intent = current.as_ref().map(|current| current.release.clone());
-        }
-        match decision {
-            Decision::Change(change) => self.carry_out(change, current.ok_or_else(no_release)?).await,
-            Decision::Undo(undo) => self.go_back(undo, current).await,
-            Decision::Close(success) => self.finish_closing(success).await,
-            Decision::CleanUp(clean_up) => self.finish_cleaning(clean_up).await,
-        }
+/// What is recorded together with a program, before its first write.
+#[derive(Debug)]
+pub enum Commit {
+    /// Nothing, not even the program: a later attempt decides anew.
+    Nothing,
+    /// Nothing yet. This is what the task would release now.
+    Postponed(Box<Release>),
+    /// The service's new state. Without a goal it has no release.
+    State(Option<Box<Goal>>, Record),
+    /// The releases of the service, or of the tenant's services, are forgotten.
+    Forget,
+}
+
+/// How a goal enters its service's history.
+#[derive(Debug, Default)]
+pub struct Record {
+    /// It differs from the latest release.
+    pub is_new: bool,
+    /// The release whose pod it brings back.
+    pub restores: Option<i32>,
+    /// The release that stays stable until the goal is seen up.
+    pub stable: Option<i32>,
+    /// The release that is being left has its pods ready.
+    pub latest_is_ready: bool,
+}
+
+impl Decision {
+    pub fn run(program: Program, commit: Commit) -> Self {
+        Self::Run(Box::new(program), commit)
     }
 
-    pub fn view(&self) -> View {
-        self.context.store.view(&self.owner())
-    }
-
-    /// A service of which nothing is recorded has no namespace, and so owns no object.
-    fn owner(&self) -> Owner {
-        Owner::new(self.service.namespace.as_deref().unwrap_or_default(), &self.service.id)
-    }
-
-    /// Commits a decision, and returns the number of the service's release. The deadline starts anew.
-    async fn decide(&self, decision: &Decision, change: StateChange<'_>) -> Step<i32> {
-        self.lease.fence().await?;
-        self.lease.reset_waited();
-        self.context
-            .db
-            .decide(&self.task.hold, decision, &change, self.context.kept_releases)
-            .await?
-            .ok_or(Halt::LeaseLost)
-    }
-
-    /// Makes one write to the cluster, if the lease allows.
-    async fn write<T>(&self, call: impl Future<Output = cluster::Result<T>>) -> Step<cluster::Result<T>> {
-        let write = self.lease.begin_write().await?;
-        let result = call.await;
-        if !matches!(result, Err(cluster::Error::Unreachable(_))) {
-            write.answered();
-        }
-        Ok(result)
-    }
-
-    /// Works out whose fault an error from the API server is. `doing` completes "could not …".
-    async fn blame(&self, error: cluster::Error, doing: impl std::fmt::Display) -> Halt {
-        let message = format!("could not {doing}: {error}");
-        // A server that is starting, or has lost etcd, gives all sorts of answers.
-        if error.is_outage() || self.context.cluster.ping().await.is_err() {
-            Halt::Outage(message)
-        } else if !error.is_refusal() {
-            Halt::Retry(message)
-        } else if message.contains("provided port is already allocated") {
-            Outcome::failed(Code::NodePortTaken, message).into()
-        } else {
-            Outcome::failed(Code::ClusterRefused, message).into()
-        }
-    }
-
-    async fn or_blame<T>(&self, result: cluster::Result<T>, doing: impl std::fmt::Display) -> Step<T> {
-        match result {
-            Ok(value) => Ok(value),
-            Err(error) => Err(self.blame(error, doing).await),
+    /// What the task would release.
+    pub fn release(&self) -> Option<&Release> {
+        match self {
+            Self::Run(_, Commit::Postponed(release)) => Some(release),
+            Self::Run(_, Commit::State(Some(goal), _)) => Some(&goal.release),
+            _ => None,
         }
     }
 }
 
-pub fn exhausted(attempts: u32, last: &str) -> Outcome {
-    Outcome::failed(Code::AttemptsExhausted, format!("gave up after {}: {last}", text::count(attempts, "attempt")))
+impl From<Outcome> for Decision {
+    fn from(outcome: Outcome) -> Self {
+        Self::End(outcome, Findings::default())
+    }
 }
 
-fn no_release() -> Outcome {
-    Outcome::failed(Code::Internal, "the release that this task made is gone from the database")
+/// A service as a task finds it.
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub state: &'a ServiceState,
+    /// If the latest release is a candidate, the one that it was to replace.
+    pub stable: Option<&'a Numbered>,
+    pub view: &'a View,
+    pub settings: &'a RenderSettings,
+}
+
+/// What has become of a candidate that an earlier task left behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Candidate {
+    None,
+    /// The cluster has brought it up since.
+    Finished,
+    Unfinished,
+}
+
+impl<'a> Situation<'a> {
+    pub fn latest_is_ready(&self) -> bool {
+        let is_ready = |latest| verdict::is_ready(latest, self.view, &self.state.writes);
+        self.state.open && self.state.release().is_some_and(is_ready)
+    }
+
+    pub fn candidate(&self) -> Candidate {
+        match (self.stable, self.state.release()) {
+            (Some(_), Some(latest)) if self.latest_is_ready() && plan::has_count(latest, self.view) => {
+                Candidate::Finished
+            }
+            (Some(_), Some(_)) => Candidate::Unfinished,
+            _ => Candidate::None,
+        }
+    }
+
+    /// The release that a task builds on if it takes only a part of the definition.
+    pub fn base(&self) -> Option<&'a Numbered> {
+        match self.candidate() {
+            Candidate::Unfinished => self.stable,
+            Candidate::None | Candidate::Finished => self.state.current.as_ref(),
+        }
+    }
+}
+
+/// The way from one release to another.
+struct Transition<'a> {
+    /// `None` if the service is closed, or if it is not known what ran before.
+    from: Option<&'a Release>,
+    to: &'a Release,
+    view: &'a View,
+    starts: bool,
+    await_ready: bool,
+    /// Running plugins must be made to notice their new config.
+    wakes_plugins: bool,
+}
+
+fn steps(reach: Reach, transition: &Transition) -> Vec<Step> {
+    match reach {
+        Reach::Everything if transition.starts => start::steps(transition),
+        Reach::Everything => upgrade::everything(transition),
+        Reach::Pods => upgrade::pods(transition),
+        Reach::Count => scale::count(transition),
+        Reach::Autoscaling => scale::autoscaling(transition),
+        Reach::Routes => routes::steps(transition),
+        Reach::PluginConfigs => config::steps(transition),
+        Reach::Nothing => Vec::new(),
+    }
 }

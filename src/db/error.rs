@@ -20,6 +20,9 @@ pub enum Error {
     /// No retry helps until a person acts.
     #[error("{0}")]
     Incompatible(String),
+    /// A service uses something that this build doesn't know, and would drop.
+    #[error("the service is stored in format {0}, which takes a newer Towline")]
+    Newer(u16),
     #[error("a database statement failed: {0}")]
     Failed(String),
 }

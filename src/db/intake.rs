@@ -12,7 +12,7 @@ use crate::model::{
     name::Id,
     order::{Node, Order},
     outcome::{Code, State},
-    task::{Scope, Task},
+    task::{Precedence, Scope, Task},
 };
 
 pub const BATCH_MESSAGES: usize = 500;
@@ -71,6 +71,8 @@ struct Row {
     id: String,
     r#type: String,
     scope: Scope,
+    precedence: Option<Precedence>,
+    yields: bool,
     service_id: Option<Id>,
     tenant_id: Option<Id>,
     group_id: Option<String>,
@@ -97,6 +99,8 @@ impl Row {
             id,
             r#type: envelope.kind.map_or("unknown".into(), |kind| kind.to_string()),
             scope: Scope::Service,
+            precedence: None,
+            yields: false,
             service_id: envelope.service_id,
             tenant_id: None,
             group_id: None,
@@ -117,13 +121,15 @@ impl Row {
     }
 
     fn queued(self, task: &Task) -> Self {
-        let ((body, password), (service, tenant)) = (task.body_and_password(), task.ids());
-        let (service_id, tenant_id, r#type) = (service.cloned(), tenant.cloned(), task.kind().to_string());
+        let (body, password) = task.body_and_password();
+        let (service, tenant) = task.ids();
         Self {
-            r#type,
+            r#type: task.kind().to_string(),
             scope: task.scope(),
-            service_id,
-            tenant_id,
+            precedence: task.kind().precedence(),
+            yields: task.yields(),
+            service_id: service.cloned(),
+            tenant_id: tenant.cloned(),
             body,
             password,
             state: State::Queued,

@@ -1,16 +1,16 @@
 //! A task's life after intake: claim, progress, and the two ways to let go of it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Db, Result, json, parsed};
 use crate::model::{
+    format,
     name::Id,
     outcome::{Outcome, State},
-    release::Write,
-    task::TaskType,
+    task::{Task, TaskType},
 };
 
 /// A dead worker's task moves on after this long and one round of rescue.
@@ -25,7 +25,7 @@ pub struct Ticket {
 
 /// Proves who may write for a task.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-pub struct Hold {
+pub struct LeaseId {
     pub id: String,
     pub worker_id: String,
     pub lease: i32,
@@ -34,9 +34,10 @@ pub struct Hold {
 #[derive(Deserialize)]
 pub struct Claimed {
     #[serde(flatten)]
-    pub hold: Hold,
+    pub lease_id: LeaseId,
     pub r#type: String,
     pub service_id: Option<Id>,
+    pub tenant_id: Option<String>,
     pub group_id: Option<String>,
     pub body: Value,
     pub password: Option<String>,
@@ -44,40 +45,74 @@ pub struct Claimed {
     pub message: Option<String>,
     pub decision: Option<Value>,
     pub cancel_requested: bool,
-    /// Passing errors, and lapses whose holder never came back.
+    /// The leases that ran out, and whose holder never came back.
+    pub lapses: Vec<i32>,
+    /// Those, and passing errors.
     pub strikes: u32,
     pub waited_ms: u64,
+    /// It was parked when its last worker let go of it.
+    pub was_parked: bool,
+    /// Its tenant has a `max_tasks`.
+    pub is_capped: bool,
     pub queued_seconds: f64,
 }
 
+impl Claimed {
+    pub fn task(&self) -> std::result::Result<Task, String> {
+        let mut body = self.body.clone();
+        if let (Some(fields), Some(password)) = (body.as_object_mut(), &self.password) {
+            fields.insert("password".into(), password.clone().into());
+        }
+        Task::from_stored(&self.r#type, body)
+    }
+}
+
+/// Whose turn it is at a worker's next slot.
+#[derive(Debug)]
+pub struct Turn {
+    /// Tenants that hold no slot go first, in the order of their ids from this one on.
+    pub first_tenant: String,
+    /// The tenants that hold any, those with the fewest first.
+    pub holders: Vec<String>,
+    /// How many of the holders may have another.
+    pub eligible: usize,
+}
+
+/// What a worker says of a task that it holds.
+pub struct Renewal {
+    pub lease_id: LeaseId,
+    pub waited: Duration,
+    pub parks: bool,
+}
+
 /// What the ledger has to tell a running task.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-pub struct Orders {
-    /// What remains of the lease.
+#[derive(Debug, Deserialize)]
+pub struct Renewed {
+    #[serde(flatten)]
+    pub lease_id: LeaseId,
+    /// What remains of the lease. A parked task has none.
     pub left_seconds: f64,
+    pub is_parked: bool,
+    /// The session whose lock has kept the lease from being renewed for a while.
+    pub locked_by: Option<String>,
+    pub interrupts: Interrupts,
+}
+
+/// All that may end a task's waiting.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Interrupts {
     pub cancel: bool,
-    /// The type and id of a task behind it that ends its waiting.
-    pub interrupter: Option<String>,
-    /// The last upgrade behind it, which ends its waiting if it would release something else.
-    pub upgrade: Option<QueuedUpgrade>,
+    /// The type and id of a task behind it that always does.
+    pub successor: Option<String>,
+    pub contenders: Vec<Contender>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct QueuedUpgrade {
+/// A task behind a waiting one that supersedes it, depending on what its own handler decides.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Contender {
     pub id: String,
-    pub configs: Option<BTreeMap<String, String>>,
-}
-
-/// What a task found out about its service, to be stored with its outcome.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Learned {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub writes: Option<Vec<Write>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ready_release: Option<i32>,
-    /// The only domains that the service still serves.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub domains: Option<Vec<String>>,
+    pub r#type: String,
+    pub body: Value,
 }
 
 /// Why and for how long a task goes back to the head of its line.
@@ -100,70 +135,117 @@ pub struct Member {
 }
 
 impl Db {
-    /// Takes a lapsed task, or else the next tenant's oldest that has been runnable for `min_age`.
-    pub async fn claim(&self, worker: &str, min_age: Duration) -> Result<Option<Claimed>> {
-        let claim = sqlx::query_scalar!(
-            "select towline.claim($1, $2, make_interval(secs => $3), make_interval(secs => $4))",
-            worker,
-            TaskType::NAMES as &[&str],
-            LEASE.as_secs_f64(),
-            min_age.as_secs_f64()
-        );
-        parsed(self.run(async |db| claim.fetch_one(db).await).await?)
+    /// Takes a lapsed task, or else the fairest that has been runnable for `min_age`. Other claims may
+    /// be answered while this one waits for a connection, so it asks whose turn it is only then.
+    pub async fn claim(&self, worker: &str, min_age: Duration, turn: impl Fn() -> Turn) -> Result<Option<Claimed>> {
+        let claim = async |db: &mut sqlx::PgConnection| {
+            let Turn { first_tenant, holders, eligible } = turn();
+            let claim = sqlx::query_scalar!(
+                "select towline.claim_fairly($1, $2, $3, make_interval(secs => $4), make_interval(secs => $5), $6, $7, $8)",
+                worker,
+                TaskType::NAMES as &[&str],
+                i32::from(format::NEWEST),
+                LEASE.as_secs_f64(),
+                min_age.as_secs_f64(),
+                first_tenant,
+                &holders,
+                eligible as i32
+            );
+            claim.fetch_one(db).await
+        };
+        parsed(self.run(claim).await?)
     }
 
-    /// Extends leases, and saves how long each task has waited. A lease that is missing from the
-    /// answer is lost.
-    pub async fn renew(&self, worker: &str, held: &[(Hold, Duration)]) -> Result<Vec<(Hold, Orders)>> {
-        let ids: Vec<&str> = held.iter().map(|(hold, _)| &*hold.id).collect();
-        let leases: Vec<i32> = held.iter().map(|(hold, _)| hold.lease).collect();
-        let waits: Vec<i64> = held.iter().map(|(_, waited)| waited.as_millis() as i64).collect();
+    /// Extends leases or parks their tasks, and saves how long each has waited. One that is missing
+    /// from the answer is lost. The answer also has each parked task that has a new interrupt.
+    pub async fn renew(&self, worker: &str, renewals: &[Renewal], clock: Duration) -> Result<Vec<Renewed>> {
+        let ids = Vec::from_iter(renewals.iter().map(|renewal| &*renewal.lease_id.id));
+        let leases = Vec::from_iter(renewals.iter().map(|renewal| renewal.lease_id.lease));
+        let waits = Vec::from_iter(renewals.iter().map(|renewal| renewal.waited.as_millis() as i64));
+        let parks = Vec::from_iter(renewals.iter().map(|renewal| renewal.parks));
         let renewal = sqlx::query_scalar!(
-            "select towline.renew($1, $2, $3, $4, make_interval(secs => $5))",
+            "select towline.keep_leases($1, $2, $3, $4, $5, $6, make_interval(secs => $7))",
             worker,
             &ids as &[&str],
             &leases,
             &waits,
+            &parks,
+            clock.as_millis() as i64,
             LEASE.as_secs_f64()
         );
         parsed(self.run(async |db| renewal.fetch_one(db).await).await?)
     }
 
-    pub async fn report_progress(&self, hold: &Hold, message: &str) -> Result<()> {
+    /// `None` if the lease is lost.
+    pub async fn interrupts(&self, lease: &LeaseId) -> Result<Option<Interrupts>> {
+        let interrupts = sqlx::query_scalar!(
+            "select towline.interrupts_of(t) from towline.tasks t
+             where id = $1 and (worker_id = $2 and lease = $3 and state = 'running') is true",
+            lease.id,
+            lease.worker_id,
+            lease.lease
+        );
+        parsed(self.run(async |db| interrupts.fetch_optional(db).await).await?.flatten())
+    }
+
+    /// Keeps workers that don't know that format from claiming the task again.
+    pub async fn require_format(&self, lease: &LeaseId, format: u16) -> Result<()> {
+        let update = sqlx::query!(
+            "update towline.tasks set format = greatest(format, $2) where id = $1",
+            lease.id,
+            i32::from(format)
+        );
+        self.run(async |db| update.execute(db).await).await.map(drop)
+    }
+
+    /// Puts a batch of the parked tasks of workers that are gone back in their lines.
+    pub async fn requeue_orphans(&self) -> Result<Vec<Ticket>> {
+        let requeue =
+            sqlx::query_scalar!("select towline.requeue_orphans(make_interval(secs => $1), 200)", LEASE.as_secs_f64());
+        parsed(self.run(async |db| requeue.fetch_one(db).await).await?)
+    }
+
+    pub async fn report_progress(&self, lease: &LeaseId, message: &str) -> Result<()> {
         // `is true` keeps the plan off the index of running tasks, which it would have to read whole.
         let report = sqlx::query!(
             "with changed as (
                  update towline.tasks t set message = $4
-                 where id = $1 and worker_id = $2 and lease = $3 and (state = 'running') is true and message <> $4 returning t)
+                 where id = $1 and (worker_id = $2 and lease = $3 and state = 'running') is true and message <> $4
+                 returning t)
              select from changed, towline.announce(t), towline.skip_flush()",
-            hold.id,
-            hold.worker_id,
-            hold.lease,
+            lease.id,
+            lease.worker_id,
+            lease.lease,
             message
         );
         self.run(async |db| report.execute(db).await).await.map(drop)
     }
 
     /// Records the outcome, and returns tickets for what was behind it; `None` if the lease is lost.
-    pub async fn finish(&self, hold: &Hold, outcome: &Outcome, learned: &Learned) -> Result<Option<Vec<Ticket>>> {
+    pub async fn finish(
+        &self,
+        lease: &LeaseId,
+        outcome: &Outcome,
+        findings: &impl Serialize,
+    ) -> Result<Option<Vec<Ticket>>> {
         let finish = sqlx::query_scalar!(
             "select towline.finish($1, $2, $3, $4, $5)",
-            hold.id,
-            hold.worker_id,
-            hold.lease,
+            lease.id,
+            lease.worker_id,
+            lease.lease,
             json(outcome),
-            json(learned)
+            json(findings)
         );
         parsed(self.run(async |db| finish.fetch_one(db).await).await?)
     }
 
     /// Gives a task back, and keeps its place in line. False if the lease is lost.
-    pub async fn postpone(&self, hold: &Hold, until: &Postponement) -> Result<bool> {
+    pub async fn postpone(&self, lease: &LeaseId, until: &Postponement) -> Result<bool> {
         let postpone = sqlx::query_scalar!(
             r#"select towline.postpone($1, $2, $3, $4, make_interval(secs => $5), $6, $7) as "held!""#,
-            hold.id,
-            hold.worker_id,
-            hold.lease,
+            lease.id,
+            lease.worker_id,
+            lease.lease,
             until.message,
             until.delay.as_secs_f64(),
             until.costs_attempt,
@@ -173,11 +255,11 @@ impl Db {
     }
 
     /// The holder of a lapsed lease is alive after all, so the lapse wasn't the task's doing.
-    pub async fn forgive(&self, hold: &Hold) -> Result<()> {
+    pub async fn forgive(&self, lease: &LeaseId) -> Result<()> {
         let forgive = sqlx::query!(
             "update towline.tasks set lapses = array_remove(lapses, $2) where id = $1 and $2 = any(lapses)",
-            hold.id,
-            hold.lease
+            lease.id,
+            lease.lease
         );
         self.run(async |db| forgive.execute(db).await).await.map(drop)
     }

@@ -3,21 +3,25 @@
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 
-use super::{Db, Result, json, ledger::Hold, parsed};
+use super::{Db, Result, ledger::LeaseId, parsed};
 use crate::model::{
     name::Id,
-    release::{Numbered, Release},
+    release::{Numbered, Release, Write},
 };
 
 /// A change to a service's recorded state.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Serialize)]
 pub struct StateChange<'a> {
     pub open: bool,
     pub append: Option<&'a Release>,
+    /// The format of that release.
+    pub format: Option<u16>,
     /// The service goes back to having no release.
     pub unrelease: bool,
     pub cause: &'a str,
     pub restores: Option<i32>,
+    /// Makes the latest release a candidate, in place of this one.
+    pub stable: Option<i32>,
     /// The release that is being left has its pods ready.
     pub current_is_ready: bool,
     pub domains: Vec<String>,
@@ -42,38 +46,51 @@ pub struct Historic {
 }
 
 impl Db {
-    /// Commits a task's decision together with the change that it makes. Returns the number of
+    /// Commits a task's program together with the change that it makes. Returns the number of
     /// the service's release, 0 for none; or `None` if the lease is lost.
     pub async fn decide(
         &self,
-        hold: &Hold,
-        decision: &impl Serialize,
+        lease: &LeaseId,
+        program: &impl Serialize,
         change: &StateChange<'_>,
         keep: u16,
     ) -> Result<Option<i32>> {
         let decide = sqlx::query_scalar!(
             "select towline.decide($1, $2, $3, $4, $5, $6)",
-            hold.id,
-            hold.worker_id,
-            hold.lease,
-            json(decision),
+            lease.id,
+            lease.worker_id,
+            lease.lease,
+            Json(program) as _,
             Json(change) as _,
             i32::from(keep)
         );
         self.run(async |db| decide.fetch_one(db).await).await
     }
 
-    /// Commits a clean-up task's decision, and forgets the releases of what it removes. False if
+    /// Commits a clean-up task's program, and forgets the releases of what it removes. False if
     /// the lease is lost.
-    pub async fn forget(&self, hold: &Hold, decision: &impl Serialize) -> Result<bool> {
+    pub async fn forget(&self, lease: &LeaseId, program: &impl Serialize) -> Result<bool> {
         let forget = sqlx::query_scalar!(
             r#"select towline.forget($1, $2, $3, $4) as "held!""#,
-            hold.id,
-            hold.worker_id,
-            hold.lease,
-            json(decision)
+            lease.id,
+            lease.worker_id,
+            lease.lease,
+            Json(program) as _
         );
         self.run(async |db| forget.fetch_one(db).await).await
+    }
+
+    /// Stores a program whose cursor has moved, with the writes so far. False if the lease is lost.
+    pub async fn checkpoint(&self, lease: &LeaseId, program: &impl Serialize, writes: &[Write]) -> Result<bool> {
+        let checkpoint = sqlx::query_scalar!(
+            r#"select towline.checkpoint($1, $2, $3, $4, $5) as "held!""#,
+            lease.id,
+            lease.worker_id,
+            lease.lease,
+            Json(program) as _,
+            Json(writes) as _
+        );
+        self.run(async |db| checkpoint.fetch_one(db).await).await
     }
 
     pub async fn release(&self, service: &str, wanted: Wanted) -> Result<Option<Numbered>> {

@@ -5,12 +5,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Db, Result};
+use super::{Db, Error, Result};
 use crate::model::{
     definition::{Definition, Mistake, from_stored},
+    format,
     outcome::{Code, Outcome},
     plugin_config::PluginConfig,
-    release::ServiceState,
+    release::{Numbered, Release, ServiceState},
 };
 
 /// Several times what a service's own limits allow, and little enough for every slot to hold.
@@ -53,6 +54,8 @@ pub struct Snapshot {
     pub namespace: Option<String>,
     /// For each open dependant, the digest of what it imported from this service.
     pub dependants: BTreeMap<String, Option<String>>,
+    /// If its latest release is a candidate, the one that it was to replace.
+    pub stable: Option<Numbered>,
     /// The tenant in the service's row, if it has one.
     defined_for: Option<String>,
     /// A mistake is kept as a value, because it concerns only the tasks that ask for the definition.
@@ -62,6 +65,7 @@ pub struct Snapshot {
 
 #[derive(Deserialize)]
 struct Stored<'a> {
+    format: u16,
     salt: String,
     namespace: Option<String>,
     dependants: BTreeMap<String, Option<String>>,
@@ -70,7 +74,11 @@ struct Stored<'a> {
     definition: Option<&'a RawValue>,
     /// Why the database left the definition out.
     fault: Option<Mistake>,
-    state: Option<ServiceState>,
+    /// These two are read only once the format is known to be one of ours.
+    #[serde(borrow)]
+    state: &'a RawValue,
+    #[serde(borrow)]
+    stable: &'a RawValue,
 }
 
 impl Snapshot {
@@ -103,10 +111,38 @@ impl Snapshot {
         self.state.as_ref().unwrap_or(&NONE)
     }
 
+    /// The namespace that its next release has, or else that of its objects.
+    pub fn home(&self) -> Option<&str> {
+        match (self.state().release(), &self.definition) {
+            (Some(latest), _) => Some(&latest.identity.namespace),
+            (None, Some(Ok(definition))) => Some(&definition.tenant.namespace),
+            (None, _) => self.namespace.as_deref(),
+        }
+    }
+
+    /// Makes this the service as it would be after that release.
+    pub fn suppose_released(&mut self, release: Release) {
+        self.state.get_or_insert_default().current = Some(Numbered { number: 0, good: false, release });
+    }
+
     /// The tenant that defines it, or whose objects of it are not all removed.
     pub fn tenant(&self) -> Option<&str> {
         let state = self.state();
         self.defined_for.as_deref().or(state.tenant_id.as_deref().filter(|_| state.namespace.is_some()))
+    }
+}
+
+#[cfg(test)]
+impl Snapshot {
+    pub fn of(definition: Definition, state: ServiceState) -> Self {
+        Self {
+            id: definition.service.id.to_string(),
+            namespace: Some(definition.tenant.namespace.to_string()),
+            defined_for: Some(definition.tenant.id.to_string()),
+            definition: Some(Ok(Arc::new(definition))),
+            state: Some(state),
+            ..Self::default()
+        }
     }
 }
 
@@ -120,13 +156,18 @@ impl Db {
             MAX_DEFINITION_BYTES
         );
         let json = self.run(async |db| snapshot.fetch_one(db).await).await?;
-        let Stored { salt, namespace, dependants, defined_for, definition, fault, state } =
+        let Stored { format, salt, namespace, dependants, defined_for, definition, fault, state, stable } =
             serde_json::from_str(&json)?;
+        if format > format::NEWEST {
+            return Err(Error::Newer(format));
+        }
+        let state = serde_json::from_str(state.get())?;
+        let stable = serde_json::from_str(stable.get())?;
         let definition = match fault {
             Some(mistake) => Some(Err(mistake)),
             None => definition.map(read_definition),
         };
-        Ok(Snapshot { id: service.to_owned(), salt, namespace, dependants, defined_for, definition, state })
+        Ok(Snapshot { id: service.to_owned(), salt, namespace, dependants, stable, defined_for, definition, state })
     }
 }
 

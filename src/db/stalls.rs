@@ -19,6 +19,7 @@ pub struct Overlooked {
 pub struct Unclaimed {
     pub id: String,
     pub task_type: String,
+    pub format: i32,
     /// Who has locked it, if anyone has.
     pub holder: Option<String>,
 }
@@ -53,7 +54,9 @@ impl Db {
     pub async fn unclaimed(&self) -> Result<Vec<Unclaimed>> {
         let unclaimed = sqlx::query_as!(
             Unclaimed,
-            r#"select id as "id!", type as "task_type!", holder from towline.unclaimed(10)"#
+            r#"select id as "id!", type as "task_type!", holder,
+                      coalesce((select format from towline.tasks where id = u.id collate "C"), 1) as "format!"
+               from towline.unclaimed(10) u"#
         );
         self.run(async |db| unclaimed.fetch_all(db).await).await
     }

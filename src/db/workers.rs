@@ -8,7 +8,9 @@ use super::{Db, Result, schema};
 pub struct Presence<'a> {
     pub id: &'a str,
     pub capacity: usize,
+    /// How many slots are in use.
     pub running: usize,
+    pub clock: Duration,
     pub missing: Vec<String>,
     pub stalls: Vec<String>,
 }
@@ -17,16 +19,17 @@ impl Db {
     /// Also fails when a newer Towline has migrated the database beyond this one.
     pub async fn announce_worker(&self, worker: &Presence<'_>) -> Result<()> {
         let upsert = sqlx::query_scalar!(
-            r#"insert into towline.workers (id, version, capacity, running, missing, stalls)
-               select $1, $2, $3, $4, $5, $6 from towline.skip_flush()
-               on conflict (id) do update set running = excluded.running, missing = excluded.missing, stalls = excluded.stalls, seen_at = now()
+            r#"insert into towline.workers (id, version, capacity, running, missing, stalls, clock_ms)
+               select $1, $2, $3, $4, $5, $6, $7 from towline.skip_flush()
+               on conflict (id) do update set running = $4, missing = $5, stalls = $6, clock_ms = $7, seen_at = now()
                returning (select oldest_schema from towline.pool) as "oldest!""#,
             worker.id,
             env!("CARGO_PKG_VERSION"),
             worker.capacity as i32,
             worker.running as i32,
             &worker.missing,
-            &worker.stalls
+            &worker.stalls,
+            worker.clock.as_millis() as i64
         );
         schema::check_oldest(self.run(async |db| upsert.fetch_one(db).await).await?)
     }

@@ -1,15 +1,13 @@
 //! `apply_plugin_config`: takes the plugins' configs, and gets them into the running pods.
 
-use super::{draft, propose, require_pods};
-use crate::{
-    controller::{Attempt, Step, change::Proposal},
-    model::{labels::Part, outcome::Outcome},
-};
+use super::{Input, Result, input::propose};
+use crate::{controller::change::Proposal, rollout::Reach};
 
-pub async fn run(attempt: &mut Attempt<'_>) -> Step<Outcome> {
-    let definition = require_pods(attempt)?;
-    let mut draft = draft(attempt, &definition);
+pub fn decide(input: &Input) -> Result {
+    input.require_pods()?;
+    let definition = input.definition()?;
+    let mut draft = input.draft(&definition);
     draft.take_plugin_configs()?;
-    let proposal = Proposal { await_ready: false, ..propose(draft, &[Part::Plugins], "plugin configs applied") };
-    attempt.change(proposal).await
+    let proposal = propose(draft.release, Reach::PluginConfigs, "plugin configs applied", draft.notes);
+    input.change(Proposal { await_ready: false, ..proposal })
 }

@@ -1,36 +1,37 @@
 //! `apply_registry_auth_secret`: adds credentials to the tenant's pull secret, or removes them.
 
+use super::{Input, Need, Result};
 use crate::{
-    controller::{Attempt, Step},
+    controller::{Commit, Decision},
     model::{
         outcome::{Code, Outcome},
         task::{RegistryAction, RegistryAuth},
     },
-    render::pull_secret::{Credential, Credentials},
+    render::pull_secret::Credential,
+    rollout::{CredentialChange, CredentialEdit, Program, Step},
 };
 
-pub async fn run(attempt: &mut Attempt<'_>, body: RegistryAuth) -> Step<Outcome> {
-    let RegistryAuth { tenant_id, action, secret_id, domain, username, password } = body;
-    let Some(namespace) = attempt.context.db.namespace(&tenant_id).await? else {
-        return Ok(Outcome::failed(Code::TenantNotFound, format!("no tenant has the id {tenant_id}")));
+pub fn decide(input: &Input, body: &RegistryAuth) -> Result {
+    let RegistryAuth { tenant_id, action, secret_id, domain, username, password } = body.clone();
+    let Some(namespace) = Need::Namespace(tenant_id.clone()).met_by(&input.facts.namespace)? else {
+        return Err(Outcome::failed(Code::TenantNotFound, format!("no tenant has the id {tenant_id}")).into());
     };
-    let edit = |credentials: &mut Credentials| match (action, secret_id, domain) {
+    let change = match (action, secret_id, domain) {
         (RegistryAction::Apply, id, domain) => {
             let domain = domain.unwrap_or_default();
             let id = id.unwrap_or_else(|| domain.clone());
-            credentials.insert(
-                id,
-                Credential { domain, username: username.unwrap_or_default(), password: password.unwrap_or_default() },
-            );
+            let username = username.unwrap_or_default();
+            let password = password.unwrap_or_default();
+            CredentialChange::Put { id, credential: Credential { domain, username, password } }
         }
-        (RegistryAction::Delete, Some(id), _) => _ = credentials.remove(&id),
-        (RegistryAction::Delete, None, Some(domain)) => credentials.retain(|_, credential| credential.domain != domain),
-        (RegistryAction::Delete, None, None) => credentials.clear(),
+        (RegistryAction::Delete, Some(id), _) => CredentialChange::RemoveById(id),
+        (RegistryAction::Delete, None, Some(domain)) => CredentialChange::RemoveByDomain(domain),
+        (RegistryAction::Delete, None, None) => CredentialChange::RemoveAll,
     };
-    attempt.edit_credentials(&tenant_id, &namespace, edit).await?;
-    Ok(Outcome::succeeded(if action == RegistryAction::Apply {
-        "the pull secret has the credentials"
-    } else {
-        "the credentials are gone from the pull secret"
-    }))
+    let success = match action {
+        RegistryAction::Apply => "the pull secret has the credentials",
+        RegistryAction::Delete => "the credentials are gone from the pull secret",
+    };
+    let steps = vec![Step::EditCredentials(CredentialEdit { tenant: tenant_id, namespace: namespace.clone(), change })];
+    Ok(Decision::run(Program::one_way(steps, Outcome::succeeded(success), Vec::new()), Commit::Nothing))
 }

@@ -1,23 +1,25 @@
 //! `apply_rule`: takes ports, rules, certificates and endpoints. Adding, editing and deleting
 //! are all the same to it.
 
-use super::{draft, outdated_dependants, propose, require_open};
+use super::{Input, Result, input::propose};
 use crate::{
-    controller::{Attempt, Step, change::Proposal},
-    model::{definition::ServiceKind, labels::Part, outcome::Outcome, task::ApplyRule},
+    controller::change::Proposal,
+    model::{definition::ServiceKind, task::ApplyRule},
+    rollout::Reach,
 };
 
-pub async fn run(attempt: &mut Attempt<'_>, body: &ApplyRule) -> Step<Outcome> {
-    let definition = attempt.service.definition()?;
+pub fn decide(input: &Input, body: &ApplyRule) -> Result {
+    let definition = input.definition()?;
     let action = body.action.as_deref().unwrap_or_default();
     if definition.service.kind != ServiceKind::ThirdParty && !action.starts_with("port") {
-        require_open(attempt)?;
+        input.require_open()?;
     }
-    let mut draft = draft(attempt, &definition);
+    let mut draft = input.draft(&definition);
     draft.take_network()?;
-    draft.notes.extend(outdated_dependants(attempt, &definition.service));
+    draft.notes.extend(input.outdated_dependants(&definition.service));
 
-    let (was_open, release) = (attempt.service.state().open, &mut draft.release);
+    let was_open = input.service.state().open;
+    let mut release = draft.release;
     let open = if release.is_third_party() {
         release.network.has_open_port() && (was_open || action == "port-open")
     } else {
@@ -33,6 +35,5 @@ pub async fn run(attempt: &mut Attempt<'_>, body: &ApplyRule) -> Step<Outcome> {
         (false, true) => "started",
         (true, false) => "stopped, because its last port is closed",
     };
-    let proposal = Proposal { open, await_ready, ..propose(draft, &[Part::Network], done) };
-    attempt.change(proposal).await
+    input.change(Proposal { open, await_ready, ..propose(release, Reach::Routes, done, draft.notes) })
 }

@@ -1,30 +1,28 @@
 //! `converge`: puts a service back as it is recorded. A create can't be fenced, so a worker that
 //! may have made one after its lease ended queues this.
 
+use super::{Input, Result, input::propose};
 use crate::{
-    controller::{Attempt, Step, change::Proposal},
-    model::{labels::Part, outcome::Outcome},
+    controller::{change::Proposal, clean_up},
+    model::outcome::Outcome,
+    rollout::Reach,
 };
 
-pub async fn run(attempt: &mut Attempt<'_>) -> Step<Outcome> {
-    let (state, success) = (attempt.service.state(), Outcome::succeeded("put back as it is recorded"));
-    match state.release().cloned() {
-        _ if !attempt.service.has_state() => Ok(Outcome::skipped("nothing is recorded about the service")),
-        // A clean-up that didn't succeed may have been cancelled to save the data, so this spares claims.
-        _ if state.collected && state.namespace.is_none() => attempt.clean_up(None).await,
-        Some(release) if state.open => {
-            attempt
-                .change(Proposal {
-                    release,
-                    open: true,
-                    parts: Part::ALL,
-                    await_ready: false,
-                    restores: None,
-                    success,
-                    notes: Vec::new(),
-                })
-                .await
+const DONE: &str = "put back as it is recorded";
+
+pub fn decide(input: &Input) -> Result {
+    let state = input.service.state();
+    if !input.service.has_state() {
+        return Err(Outcome::skipped("nothing is recorded about the service").into());
+    }
+    // A clean-up that didn't succeed may have been cancelled to save the data, so that is only closed.
+    if state.collected && state.namespace.is_none() {
+        return Ok(clean_up::of_service(None));
+    }
+    match input.base() {
+        Some(base) if state.open => {
+            input.change(Proposal { await_ready: false, ..propose(base.clone(), Reach::Everything, DONE, Vec::new()) })
         }
-        _ => attempt.close(success, Vec::new()).await,
+        _ => input.close(Outcome::succeeded(DONE), None),
     }
 }

@@ -1,8 +1,8 @@
 //! Groups. Intake has already made their members tasks of their own; a group itself runs last,
 //! and only sums them up.
 
+use super::{Input, Need, Result, Undecided};
 use crate::{
-    controller::{Attempt, Halt, Step},
     db::ledger::Member,
     model::{
         outcome::{Code, Outcome, State},
@@ -11,41 +11,40 @@ use crate::{
     },
 };
 
-pub async fn run(attempt: &Attempt<'_>, task: &Task) -> Step<Outcome> {
-    let db = &attempt.context.db;
-    let members = db.members(&attempt.task.hold.id).await?;
+pub fn decide(input: &Input, task: &Task) -> Result {
+    let members = Need::Members.met_by(&input.facts.members)?;
     if !members.is_empty() {
-        return Ok(sum_up(&members));
+        return Ok(sum_up(members).into());
     }
-    Ok(match (task, task.ids().1) {
-        (Task::ApplyRule(ApplyRule { certificate_id: Some(id), .. }), _) if !db.has_certificate(id).await? => {
-            Outcome::failed(Code::CertificateNotFound, format!("no certificate has the id {id}"))
-        }
-        (_, Some(tenant)) if db.namespace(tenant).await?.is_none() => {
-            Outcome::failed(Code::TenantNotFound, format!("no tenant has the id {tenant}"))
-        }
-        _ => Outcome::skipped("it concerns no service"),
-    })
+    if let Task::ApplyRule(ApplyRule { certificate_id: Some(id), .. }) = task
+        && !*Need::Certificate(id.clone()).met_by(&input.facts.has_certificate)?
+    {
+        return Err(Outcome::failed(Code::CertificateNotFound, format!("no certificate has the id {id}")).into());
+    }
+    if let (_, Some(tenant)) = task.ids()
+        && Need::Namespace(tenant.clone()).met_by(&input.facts.namespace)?.is_none()
+    {
+        return Err(Outcome::failed(Code::TenantNotFound, format!("no tenant has the id {tenant}")).into());
+    }
+    Err(Outcome::skipped("it concerns no service").into())
 }
 
 /// The guard of a member: it runs only if those that it comes after went well.
-pub async fn check_prerequisites(attempt: &Attempt<'_>) -> Step {
-    if attempt.task.group_id.is_none() {
-        return Ok(());
-    }
-    let prerequisites = attempt.context.db.unmet_prerequisites(&attempt.task.hold.id).await?;
-    let named = |matches: fn(State) -> bool| names(&prerequisites, |member| matches(member.state));
+pub fn check_prerequisites(input: &Input) -> Result<()> {
+    let prerequisites = Need::Prerequisites.met_by(&input.facts.unmet_prerequisites)?;
+    let named = |matches: fn(State) -> bool| names(prerequisites, |member| matches(member.state));
     // It was let through early, to make way for a task behind it.
     if let Some(unfinished) = named(|state| !state.is_final()) {
-        return Err(Halt::Snooze(format!("waiting for {unfinished}")));
+        return Err(Undecided::Early(format!("waiting for {unfinished}")));
     }
     if let Some(failed) = named(|state| !state.is_good() && state != State::Superseded) {
-        return Err(
-            Outcome::failed(Code::DependencyFailed, format!("held back, because {failed} did not succeed")).into()
-        );
+        let message = format!("held back, because {failed} did not succeed");
+        return Err(Outcome::failed(Code::DependencyFailed, message).into());
     }
-    named(|state| state == State::Superseded)
-        .map_or(Ok(()), |names| Err(Outcome::superseded(format!("held back, because {names} was superseded")).into()))
+    if let Some(superseded) = named(|state| state == State::Superseded) {
+        return Err(Outcome::superseded(format!("held back, because {superseded} was superseded")).into());
+    }
+    Ok(())
 }
 
 fn names(members: &[Member], matches: impl Fn(&Member) -> bool) -> Option<String> {
@@ -63,16 +62,21 @@ fn sum_up(members: &[Member]) -> Outcome {
         });
     let notes = causes.chain(names(members, is_held_back).map(|names| format!("held back: {names}")));
 
-    let (changed, unchanged) = (count(State::Succeeded), count(State::Skipped));
+    let changed = count(State::Succeeded);
+    let unchanged = count(State::Skipped);
     let tally = format!("{} of {} done", changed + unchanged, text::count(members.len(), "service"));
     let failed = members.iter().any(|member| {
         matches!(member.state, State::Failed | State::TimedOut | State::Rejected) && !is_held_back(member)
     });
-    match () {
-        () if failed => Outcome::failed(Code::MembersFailed, tally).noting(notes),
-        () if count(State::Cancelled) > 0 => Outcome::cancelled(tally).noting(notes),
-        () if count(State::Superseded) > 0 => Outcome::superseded(tally).noting(notes),
-        () if changed == 0 => Outcome::skipped(format!("nothing to change in {}", text::count(unchanged, "service"))),
-        () => Outcome::succeeded(tally),
+    if failed {
+        Outcome::failed(Code::MembersFailed, tally).noting(notes)
+    } else if count(State::Cancelled) > 0 {
+        Outcome::cancelled(tally).noting(notes)
+    } else if count(State::Superseded) > 0 {
+        Outcome::superseded(tally).noting(notes)
+    } else if changed == 0 {
+        Outcome::skipped(format!("nothing to change in {}", text::count(unchanged, "service")))
+    } else {
+        Outcome::succeeded(tally)
     }
 }

@@ -1,22 +1,25 @@
 //! `horizontal_scaling`: takes the replica count, and nothing else.
 
-use super::{draft, overruled, propose, require_pods};
+use super::{Input, Result, input::propose, overruled};
 use crate::{
-    controller::{Attempt, Step, change::Proposal},
-    model::{labels::Part, outcome::Outcome, task::HorizontalScaling},
+    controller::change::Proposal,
+    model::{outcome::Outcome, task::HorizontalScaling},
+    rollout::Reach,
 };
 
-pub async fn run(attempt: &mut Attempt<'_>, body: &HorizontalScaling) -> Step<Outcome> {
-    let definition = require_pods(attempt)?;
-    let mut draft = draft(attempt, &definition);
+pub fn decide(input: &Input, body: &HorizontalScaling) -> Result {
+    input.require_pods()?;
+    let definition = input.definition()?;
+    let mut draft = input.draft(&definition);
     draft.take_replicas();
     let replicas = draft.release.replicas;
     draft.notes.extend(overruled("replicas", body.replicas, Some(replicas.into())));
-    let proposal = if draft.release.autoscale.is_some() {
-        draft.notes.push(format!("the autoscaler sets the count; {replicas} applies once it is switched off"));
-        Proposal { await_ready: false, success: Outcome::skipped("nothing to change"), ..propose(draft, &[], "") }
-    } else {
-        propose(draft, &[Part::Workload], format!("scaled to {replicas}"))
-    };
-    attempt.change(proposal).await
+
+    let mut proposal = propose(draft.release, Reach::Count, format!("scaled to {replicas}"), draft.notes);
+    if proposal.release.autoscale.is_some() {
+        proposal.notes.push(format!("the autoscaler sets the count; {replicas} applies once it is switched off"));
+        let success = Outcome::skipped("nothing to change");
+        proposal = Proposal { reach: Reach::Nothing, await_ready: false, success, ..proposal };
+    }
+    input.change(proposal)
 }

@@ -1,15 +1,12 @@
 //! `restart`: an upgrade that replaces the pods even when nothing has changed.
 
 use super::{
-    require_open,
+    Input, Result,
     whole::{self, Pods},
 };
-use crate::{
-    controller::{Attempt, Step},
-    model::{outcome::Outcome, task::Lifecycle},
-};
+use crate::model::task::Lifecycle;
 
-pub async fn run(attempt: &mut Attempt<'_>, body: &Lifecycle) -> Step<Outcome> {
-    require_open(attempt)?;
-    whole::release(attempt, body, Pods::Replace).await
+pub fn decide(input: &Input, body: &Lifecycle) -> Result {
+    input.require_open()?;
+    whole::release(input, body, Pods::Replace)
 }

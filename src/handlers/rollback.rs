@@ -1,54 +1,37 @@
 //! `rollback`: brings back the pod and config of an earlier release. Replicas, autoscaling,
 //! routes and endpoints stay as they are.
 
-use super::require_open;
+use super::{Input, Need, Result, input::propose};
 use crate::{
-    controller::{Attempt, Step, change::Proposal},
-    db::services::{Historic, Wanted},
+    controller::change::{Proposal, Source},
+    db::services::Historic,
     model::{
-        labels::Part,
         outcome::{Code, Outcome},
         task::Rollback,
     },
+    rollout::Reach,
 };
 
-pub async fn run(attempt: &mut Attempt<'_>, body: &Rollback) -> Step<Outcome> {
-    require_open(attempt)?;
-    let Some(current) = attempt.service.state().release().filter(|current| current.pod.is_some()) else {
-        return Ok(Outcome::skipped("a third-party service has no pods"));
-    };
-    let (db, service) = (&attempt.context.db, &attempt.service.id);
+pub fn decide(input: &Input, body: &Rollback) -> Result {
+    let base = input.require_pods()?;
     let number = match body.release {
         Some(number) => number,
-        None => default_target(&db.history(service).await?)?,
+        None => default_target(Need::History.met_by(&input.facts.history)?)?,
     };
-    let found = db.release(service, Wanted::Number(number)).await?;
-    let Some(target) = found.filter(|found| found.release.pod.is_some()) else {
-        return Ok(Outcome::failed(
-            Code::ReleaseNotFound,
-            format!("the service has no release {number} with a pod; `towline history` lists those that are kept"),
-        ));
+    let found = Need::Release(number).met_by(&input.facts.release)?;
+    let Some(target) = found.as_ref().filter(|found| found.release.pod.is_some()) else {
+        let message =
+            format!("the service has no release {number} with a pod; `towline history` lists those that are kept");
+        return Err(Outcome::failed(Code::ReleaseNotFound, message).into());
     };
-    let success = Outcome {
-        rolled_back_to: Some(target.number),
-        ..Outcome::succeeded(format!("rolled back to release {}", target.number))
-    };
-    let release = current.with_pod_of(&target.release);
-    attempt
-        .change(Proposal {
-            release,
-            open: true,
-            parts: Part::POD,
-            await_ready: true,
-            restores: Some(target.number),
-            success,
-            notes: Vec::new(),
-        })
-        .await
+    let done = format!("rolled back to release {number}");
+    let mut proposal = propose(base.with_pod_of(&target.release), Reach::Pods, done, Vec::new());
+    proposal.success.rolled_back_to = Some(number);
+    input.change(Proposal { source: Source::Release(number), ..proposal })
 }
 
 /// The newest good release whose pod differs. A restart is no difference.
-fn default_target(history: &[Historic]) -> Result<i32, Outcome> {
+fn default_target(history: &[Historic]) -> std::result::Result<i32, Outcome> {
     let (same, earlier) = history.split_at(history.iter().take_while(|release| release.has_current_pod).count());
     // Going back again would only return to the release that was just given up.
     if let Some(restored) = same.last().and_then(|latest_change| latest_change.restores) {

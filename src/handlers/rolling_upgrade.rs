@@ -1,11 +1,11 @@
 //! `rolling_upgrade`: releases the whole definition, and starts the service if it is closed.
 
-use super::whole::{self, Pods};
-use crate::{
-    controller::{Attempt, Step},
-    model::{outcome::Outcome, task::Lifecycle},
+use super::{
+    Input, Result,
+    whole::{self, Pods},
 };
+use crate::model::task::Lifecycle;
 
-pub async fn run(attempt: &mut Attempt<'_>, body: &Lifecycle) -> Step<Outcome> {
-    whole::release(attempt, body, Pods::ReplaceIfChanged).await
+pub fn decide(input: &Input, body: &Lifecycle) -> Result {
+    whole::release(input, body, Pods::ReplaceIfChanged)
 }

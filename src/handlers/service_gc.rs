@@ -1,18 +1,15 @@
 //! `service_gc`: removes every object of a service, whether or not its rows still exist.
 
-use super::wrong_tenant;
-use crate::{
-    controller::{Attempt, Step},
-    model::{outcome::Outcome, task::Target},
-};
+use super::{Input, Need, Result};
+use crate::{controller::clean_up, model::task::Target};
 
-pub async fn run(attempt: &mut Attempt<'_>, body: &Target) -> Step<Outcome> {
+pub fn decide(input: &Input, body: &Target) -> Result {
     // With no row to say whose service it is, the objects' labels do.
-    if let Some(named) = body.tenant_id.as_ref().filter(|_| attempt.service.tenant().is_none()) {
-        let sightings = attempt.sightings(&attempt.service_selector()).await?;
-        if sightings.iter().any(|sighting| sighting.tenant != **named) {
-            return Ok(wrong_tenant(attempt, named));
+    if let (Some(named), None) = (&body.tenant_id, input.service.tenant()) {
+        let labelled = Need::LabelledTenants.met_by(&input.facts.labelled_tenants)?;
+        if labelled.iter().any(|tenant| *tenant != **named) {
+            return Err(input.wrong_tenant(named).into());
         }
     }
-    attempt.clean_up(None).await
+    Ok(clean_up::of_service(input.service.state().release()))
 }

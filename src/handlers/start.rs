@@ -1,21 +1,30 @@
 //! `start`: a closed service starts. An open one is left alone if it is ready, and else upgraded.
 
 use super::{
-    ignored_configs,
+    Input, Result, ignored_configs,
+    input::propose,
     whole::{self, Pods},
 };
 use crate::{
-    controller::{Attempt, Step, is_ready},
+    controller::Candidate,
     model::{outcome::Outcome, task::Lifecycle},
+    rollout::Reach,
 };
 
-pub async fn run(attempt: &mut Attempt<'_>, body: &Lifecycle) -> Step<Outcome> {
-    let state = attempt.service.state();
-    if let Some(current) = state.current.as_ref().filter(|_| state.open)
-        && is_ready(&current.release, &attempt.current_view().await?, &state.writes)
-    {
-        let skipped = Outcome::skipped("the service is already running").noting(ignored_configs(body));
-        return Ok(Outcome { release: Some(current.number), ..skipped });
+const RUNNING: &str = "the service is already running";
+
+pub fn decide(input: &Input, body: &Lifecycle) -> Result {
+    let situation = input.situation();
+    let ready = situation.state.current.as_ref().filter(|_| situation.latest_is_ready());
+    match (ready, situation.candidate()) {
+        (Some(latest), Candidate::None) => {
+            let skipped = Outcome::skipped(RUNNING).noting(ignored_configs(body));
+            Err(Outcome { release: Some(latest.number), ..skipped }.into())
+        }
+        (Some(latest), Candidate::Finished) => {
+            let notes = Vec::from_iter(ignored_configs(body));
+            input.change(propose(latest.release.clone(), Reach::Nothing, RUNNING, notes))
+        }
+        _ => whole::release(input, body, Pods::ReplaceIfChanged),
     }
-    whole::release(attempt, body, Pods::ReplaceIfChanged).await
 }

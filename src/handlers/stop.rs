@@ -1,14 +1,11 @@
 //! `stop`: takes nothing from SQL, so it works when the definition is broken or gone.
 
-use super::ignored_configs;
-use crate::{
-    controller::{Attempt, Step},
-    model::{outcome::Outcome, task::Lifecycle},
-};
+use super::{Input, Result, ignored_configs};
+use crate::model::{outcome::Outcome, task::Lifecycle};
 
-pub async fn run(attempt: &mut Attempt<'_>, body: &Lifecycle) -> Step<Outcome> {
-    if !attempt.service.exists() {
-        return Ok(attempt.service.not_found());
+pub fn decide(input: &Input, body: &Lifecycle) -> Result {
+    if !input.service.exists() {
+        return Err(input.service.not_found().into());
     }
-    attempt.close(Outcome::succeeded("stopped"), Vec::from_iter(ignored_configs(body))).await
+    input.close(Outcome::succeeded("stopped"), ignored_configs(body))
 }

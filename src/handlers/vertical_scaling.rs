@@ -1,21 +1,24 @@
 //! `vertical_scaling`: takes the main container's CPU and memory, and nothing else.
 
-use super::{draft, overruled, propose, require_pods};
-use crate::{
-    controller::{Attempt, Step},
-    model::{labels::Part, outcome::Outcome, task::VerticalScaling},
-};
+use super::{Input, Result, input::propose, overruled};
+use crate::{model::task::VerticalScaling, rollout::Reach};
 
-pub async fn run(attempt: &mut Attempt<'_>, body: &VerticalScaling) -> Step<Outcome> {
-    let definition = require_pods(attempt)?;
-    let mut draft = draft(attempt, &definition);
+pub fn decide(input: &Input, body: &VerticalScaling) -> Result {
+    let base = input.require_pods()?;
+    let definition = input.definition()?;
+    let mut draft = input.draft(&definition);
     draft.take_resources()?;
-    let service = &definition.service;
-    // Publishers write 0 for "no limit".
-    let given = |amount: Option<i64>, in_sql: bool| amount.filter(|&amount| amount != 0 || in_sql);
-    let (cpu, memory) = (service.cpu.map(|it| i64::from(it.0.get())), service.memory.map(|it| i64::from(it.0.get())));
-    draft.notes.extend(overruled("CPU", given(body.container_cpu, cpu.is_some()), cpu));
-    draft.notes.extend(overruled("memory", given(body.container_memory, memory.is_some()), memory));
-    let proposal = propose(draft, Part::POD, "resized");
-    attempt.change(proposal).await
+    let cpu = definition.service.cpu.map(|cpu| i64::from(cpu.0.get()));
+    let memory = definition.service.memory.map(|memory| i64::from(memory.0.get()));
+    draft.notes.extend(overruled("CPU", meant(body.container_cpu, cpu), cpu));
+    draft.notes.extend(overruled("memory", meant(body.container_memory, memory), memory));
+
+    // With nothing to resize, it must replace no pod, also where people have edited the template.
+    let reach = if draft.release.pod == base.pod { Reach::Count } else { Reach::Pods };
+    input.change(propose(draft.release, reach, "resized", draft.notes))
+}
+
+/// Publishers write 0 for "no limit", which agrees with SQL's having none.
+fn meant(in_body: Option<i64>, in_sql: Option<i64>) -> Option<i64> {
+    in_body.filter(|&amount| amount != 0 || in_sql.is_some())
 }

@@ -1,21 +1,21 @@
 //! What start, restart and upgrade share: they take the whole definition.
 
-use super::{draft, outdated_dependants, overruled, propose};
+use super::{Input, Need, Result, input::propose, overruled};
 use crate::{
-    controller::{Attempt, Halt, SNOOZE, Step},
+    controller::{
+        Commit, Decision,
+        change::{Proposal, Source},
+    },
     model::{
         configs::Awaited,
         definition::Service,
-        labels::Part,
         outcome::{Code, Outcome},
         release::Release,
         task::Lifecycle,
-        text,
     },
-    store::{
-        Owner,
-        status::{Phase, status},
-    },
+    render::compose::Draft,
+    rollout::{Course, Program, Reach, Step},
+    store::Owner,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,69 +24,51 @@ pub enum Pods {
     Replace,
 }
 
-pub async fn release(attempt: &mut Attempt<'_>, body: &Lifecycle, pods: Pods) -> Step<Outcome> {
-    let definition = attempt.service.definition()?;
-    let (service, dns) = (&definition.service, attempt.pod_dns().await?);
-    let mut draft = draft(attempt, &definition);
-    draft.take_all(&body.configs, dns)?;
+pub fn release(input: &Input, body: &Lifecycle, pods: Pods) -> Result {
+    let definition = input.definition()?;
+    let service = &definition.service;
+    let state = input.service.state();
+    let dns = Need::PodDns.met_by(&input.facts.pod_dns)?;
+    // It builds on the latest release, so that the `configs` of a task that it superseded stay.
+    let mut draft = Draft::new(&definition, state.release(), input.settings, &input.service.salt);
+    draft.take_all(&body.configs, dns.clone())?;
     if pods == Pods::Replace {
-        draft.restart(&attempt.task.hold.id)?;
+        draft.restart(input.task_id)?;
     }
-    let network = &draft.release.network;
-    if draft.release.is_third_party() && (network.endpoints.is_empty() || !network.has_open_port()) {
-        return Ok(Outcome::failed(
-            Code::InvalidDefinition,
-            "a third-party service needs an endpoint, and a port that is inner or outer",
-        ));
+    let Draft { release, mut notes, .. } = draft;
+    if release.is_third_party() && (release.network.endpoints.is_empty() || !release.network.has_open_port()) {
+        let message = "a third-party service needs an endpoint, and a port that is inner or outer";
+        return Err(Outcome::failed(Code::InvalidDefinition, message).into());
     }
-    draft.notes.extend(overruled("version", body.deploy_version.as_deref(), service.version.as_deref()));
-    draft.notes.extend(outdated_dependants(attempt, service));
+    notes.extend(overruled("version", body.deploy_version.as_deref(), service.version.as_deref()));
+    notes.extend(input.outdated_dependants(service));
 
-    let state = attempt.service.state();
-    let starts_pods = !state.open || state.release().and_then(Release::revision) != draft.release.revision();
+    let starts_pods = !state.open || state.release().and_then(Release::revision) != release.revision();
+    if starts_pods && let Some(wait) = await_dependencies(input, service, &release)? {
+        let program = Program::new(vec![wait], Course::Preparing, Vec::new());
+        return Ok(Decision::run(program, Commit::Postponed(Box::new(release))));
+    }
     let done = match pods {
         _ if !state.open => "started",
         Pods::Replace => "restarted",
         Pods::ReplaceIfChanged => "upgraded",
     };
-    let proposal = propose(draft, Part::ALL, done);
-    if starts_pods {
-        await_dependencies(attempt, service, &proposal.release).await?;
-    }
-    attempt.change(proposal).await
+    input.change(Proposal { source: Source::Definition, ..propose(release, Reach::Everything, done, notes) })
 }
 
-/// Keeps to `startup_sequence`. The task holds no slot while it waits.
-async fn await_dependencies(attempt: &mut Attempt<'_>, service: &Service, release: &Release) -> Step {
-    let mut candidates: Vec<&str> = match release.configs.awaited() {
-        Awaited::None => return Ok(()),
-        Awaited::All => service.depends_on.iter().map(|id| &**id).collect(),
-        Awaited::Only(ids) => ids,
+/// The wait that keeps to `startup_sequence`, if any dependency is not up.
+fn await_dependencies(input: &Input, service: &Service, release: &Release) -> Result<Option<Step>> {
+    let candidates = match release.configs.awaited() {
+        Awaited::None => return Ok(None),
+        Awaited::All => service.depends_on.iter().map(|id| id.to_string()).collect(),
+        Awaited::Only(ids) => ids.into_iter().map(str::to_owned).collect(),
     };
-    let is_up = |service: &str| {
-        let view = attempt.context.store.view(&Owner::new(&release.identity.namespace, service));
-        let has_healthy_endpoint = view.endpoints().any(|(_, set)| set.addresses.iter().any(|(_, healthy)| *healthy));
-        has_healthy_endpoint || status(&view, true).status == Phase::Running
-    };
-    // The store is asked first, because SQL has to walk all of the service's dependants.
-    candidates.retain(|candidate| !is_up(candidate));
-    if candidates.is_empty() {
-        return Ok(());
-    }
-    let unready = attempt.context.db.awaitable(&service.id, &candidates).await?;
+    let namespace = &release.identity.namespace;
+    let need = Need::Dependencies { namespace: namespace.to_string(), candidates };
+    let unready = need.met_by(&input.facts.unready_dependencies)?;
     if unready.is_empty() {
-        return Ok(());
+        return Ok(None);
     }
-    let (message, deadline) =
-        (format!("waiting for {} to be ready", text::list(unready)), release.deadline(release.replicas));
-    if attempt.lease.waited() >= deadline {
-        return Err(Outcome::timed_out(
-            Code::DependencyNotReady,
-            format!("gave up after {} s: {message}", deadline.as_secs()),
-        )
-        .into());
-    }
-    attempt.lease.add_waited(SNOOZE);
-    attempt.intent = Some(release.clone());
-    Err(Halt::Snooze(message))
+    let services = unready.iter().map(|id| Owner::new(namespace, id)).collect();
+    Ok(Some(Step::AwaitDependencies { services, deadline: release.deadline(release.replicas) }))
 }

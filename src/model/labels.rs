@@ -18,6 +18,10 @@ pub const PROBE: &str = "towline/probe";
 /// Beside [`PROBE`]: [`HEALTHY`], or why an endpoint is not.
 pub const HEALTH: &str = "towline/health";
 pub const HEALTHY: &str = "healthy";
+/// On a StatefulSet that is scaled to nothing to be recreated: the count that it had.
+pub const EMPTIED_FROM: &str = "towline/emptied-from";
+/// On a pod. Any change to it makes the kubelet refresh the plugins' config.
+pub const PLUGIN_CONFIG: &str = "towline/plugin-config";
 
 /// The share of a service that an object belongs to. A task touches only the parts that it takes.
 /// They are applied in this order, so that what can be refused goes before what replaces pods.

@@ -6,6 +6,7 @@ pub mod definition;
 pub mod digest;
 pub mod event;
 pub mod file;
+pub mod format;
 pub mod json;
 pub mod kind;
 pub mod labels;

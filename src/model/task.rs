@@ -142,8 +142,39 @@ pub enum Scope {
     Group,
 }
 
+/// When a task ends the waiting of those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Precedence {
+    Always,
+    /// If it passes its own guards, and has something to do.
+    IfValid,
+    /// If it also releases something else than they do.
+    IfDifferent,
+}
+
 impl TaskType {
     pub const NAMES: &[&str] = <Self as VariantNames>::VARIANTS;
+
+    pub fn precedence(self) -> Option<Precedence> {
+        match self {
+            Self::Stop | Self::ServiceGc | Self::DeleteTenant => Some(Precedence::Always),
+            Self::Rollback => Some(Precedence::IfValid),
+            Self::RollingUpgrade => Some(Precedence::IfDifferent),
+            Self::Start
+            | Self::Restart
+            | Self::HorizontalScaling
+            | Self::VerticalScaling
+            | Self::ApplyRule
+            | Self::ApplyPluginConfig
+            | Self::Refreshhpa
+            | Self::GroupStart
+            | Self::GroupStop
+            | Self::GroupUpgrade
+            | Self::ApplyRegistryAuthSecret
+            | Self::Converge => None,
+        }
+    }
 }
 
 impl Task {
@@ -182,6 +213,15 @@ impl Task {
             Some(fields) => Err(format!("body: missing {fields}")),
             None => Ok(task),
         }
+    }
+
+    pub fn from_stored(kind: &str, body: Value) -> Result<Self, String> {
+        Self::from_body(kind.parse().map_err(|_| "unknown type")?, body)
+    }
+
+    /// Whether a task behind it can end its waiting. Only `cancel` cuts a removal short.
+    pub fn yields(&self) -> bool {
+        self.scope() == Scope::Service && self.kind().precedence() != Some(Precedence::Always)
     }
 
     fn missing(&self) -> Option<&'static str> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{
-    Style, template,
+    RenderSettings, template,
     variables::{self, Values, Variables},
     volumes,
 };
@@ -37,12 +37,12 @@ pub struct Draft<'a> {
     /// What the outcome should mention.
     pub notes: Vec<String>,
     definition: &'a Definition,
-    style: &'a Style,
+    style: &'a RenderSettings,
     salt: &'a str,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(definition: &'a Definition, last: Option<&Release>, style: &'a Style, salt: &'a str) -> Self {
+    pub fn new(definition: &'a Definition, last: Option<&Release>, style: &'a RenderSettings, salt: &'a str) -> Self {
         let release = last.cloned().unwrap_or_else(|| Release::empty(identity(definition)));
         Self { release, notes: Vec::new(), definition, style, salt }
     }
@@ -284,7 +284,7 @@ impl<'a> Draft<'a> {
 pub fn differences(
     definition: &Definition,
     released: &Release,
-    style: &Style,
+    style: &RenderSettings,
     salt: &str,
 ) -> Result<Vec<String>, Outcome> {
     let mut draft = Draft::new(definition, Some(released), style, salt);

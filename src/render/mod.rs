@@ -3,6 +3,7 @@
 //! Digests of what is rendered here are stored. So the JSON of an existing release must not change,
 //! not even by an empty list, or a new version of Towline would rewrite objects and replace pods.
 
+pub mod bridge;
 pub mod compose;
 mod expand;
 mod fields;
@@ -14,6 +15,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 pub mod variables;
+pub mod variants;
 pub mod volumes;
 mod workload;
 
@@ -35,7 +37,7 @@ pub use routes::refused_annotations;
 
 /// The operator's choices that shape objects.
 #[derive(Clone, Debug, Default)]
-pub struct Style {
+pub struct RenderSettings {
     pub pool: String,
     pub ingress_class: Option<String>,
     /// Keys, or prefixes that end in `*`.
@@ -54,7 +56,7 @@ pub struct Manifest {
 
 /// The objects of a release, in the order in which to apply them. A closed service keeps only
 /// its volumes and its cluster IPs.
-pub fn objects(release: &Release, open: bool, style: &Style) -> Vec<Manifest> {
+pub fn objects(release: &Release, open: bool, style: &RenderSettings) -> Vec<Manifest> {
     let renderer = Renderer { release, style };
     let mut objects = renderer.claims();
     objects.extend(renderer.services(open));
@@ -91,7 +93,7 @@ fn service_labels(pool: &str, identity: &Identity, part: Part) -> BTreeMap<Strin
 /// Renders the objects of one release. Each file of this module adds the methods for its kinds.
 struct Renderer<'a> {
     release: &'a Release,
-    style: &'a Style,
+    style: &'a RenderSettings,
 }
 
 impl Renderer<'_> {

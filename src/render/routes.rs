@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 
 use super::{
-    Manifest, Renderer, Style,
+    Manifest, RenderSettings, Renderer,
     fields::{bytes, int, non_empty},
 };
 use crate::model::{
@@ -22,7 +22,7 @@ use crate::model::{
 /// ingress-nginx redirects whenever there is a certificate, unless it is told not to.
 const NGINX_REDIRECT: &str = "nginx.ingress.kubernetes.io/ssl-redirect";
 
-impl Style {
+impl RenderSettings {
     fn allows(&self, annotation: &str) -> bool {
         let matches = |allowed: &String| match allowed.strip_suffix('*') {
             Some(prefix) => annotation.starts_with(prefix),
@@ -33,7 +33,7 @@ impl Style {
 }
 
 /// A note on the annotations that are left out.
-pub fn refused_annotations(rules: &[HttpRule], style: &Style) -> Option<String> {
+pub fn refused_annotations(rules: &[HttpRule], style: &RenderSettings) -> Option<String> {
     let keys = rules.iter().flat_map(|rule| rule.annotations.keys());
     let refused: BTreeSet<_> = keys.filter(|key| !style.allows(key)).collect();
     if refused.is_empty() {

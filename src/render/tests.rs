@@ -29,7 +29,7 @@ fn the_example_renders_as_recorded() {
 /// Digests of this output are stored, so any change to it rewrites objects after an upgrade of Towline.
 #[test]
 fn every_shape_renders_as_recorded() {
-    let style = Style {
+    let style = RenderSettings {
         ingress_class: Some("public".into()),
         allowed_annotations: vec!["ok.test/*".into()],
         redirect_annotation: Some(("proxy.test/redirect".into(), "https".into())),
@@ -104,7 +104,7 @@ fn only_allowed_annotations_pass_and_a_redirect_needs_a_certificate() {
     let file = "services: [{id: a, image: a, ports: [{port: 80, outer: true}],
                 http_rules: [{domain: a.test, redirect_https: true,
                               annotations: {ok.test/a: '1', evil.test/snippet: x}}]}]";
-    let style = Style {
+    let style = RenderSettings {
         allowed_annotations: vec!["ok.test/*".into()],
         redirect_annotation: Some(("r".into(), "1".into())),
         ..style()

@@ -137,8 +137,8 @@ impl Renderer<'_> {
         let api = workload.kind.api();
         let spec = autoscaling::HorizontalPodAutoscalerSpec {
             scale_target_ref: autoscaling::CrossVersionObjectReference {
-                api_version: Some(api.api_version),
-                kind: api.kind,
+                api_version: Some(api.api_version.clone()),
+                kind: api.kind.clone(),
                 name: workload.name.clone(),
             },
             min_replicas: Some(int(rule.min.get())),

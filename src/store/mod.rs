@@ -74,6 +74,8 @@ struct Index {
     owners: HashMap<String, Owner>,
     reached: HashMap<Kind, u64>,
     listeners: HashMap<Owner, signal::Sender<()>>,
+    /// How many there were when the dead ones were last dropped.
+    live_listeners: usize,
     /// The services that have endpoints to probe.
     third_party: HashSet<Owner>,
 }
@@ -109,7 +111,11 @@ impl Store {
     /// Fires when one of the service's objects changes.
     pub fn listen(&self, owner: &Owner) -> signal::Receiver<()> {
         let mut index = self.index();
-        index.listeners.retain(|_, listener| !listener.is_closed());
+        // Thousands of parked tasks listen, so the dead entries are dropped only when they could be half.
+        if index.listeners.len() >= 2 * index.live_listeners {
+            index.listeners.retain(|_, listener| !listener.is_closed());
+            index.live_listeners = index.listeners.len();
+        }
         index.listeners.entry(owner.clone()).or_default().subscribe()
     }
 
@@ -153,7 +159,9 @@ impl Store {
             if index.third_party.remove(owner) | (probed && index.third_party.insert(owner.clone())) {
                 self.endpoints_changed.send_replace(());
             }
-            index.listeners.get(owner).inspect(|listener| listener.send_replace(()));
+            if let Some(listener) = index.listeners.get(owner) {
+                listener.send_replace(());
+            }
         }
     }
 

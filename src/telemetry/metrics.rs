@@ -35,6 +35,7 @@ pub struct Metrics {
     pub overlooked_tasks: Counter,
     pub slots: Gauge,
     pub slots_in_use: Gauge,
+    pub tasks_parked: Gauge,
     pub ready: Gauge,
     pub store_ready: Gauge,
 }
@@ -76,7 +77,8 @@ impl Metrics {
             ),
             dead_letters: add(r, "dead_letters", "Messages sent to the dead queue"),
             slots: add(r, "slots", "Tasks that this worker may run at once"),
-            slots_in_use: add(r, "slots_in_use", "Tasks that this worker is running"),
+            slots_in_use: add(r, "slots_in_use", "Tasks that hold a slot of this worker"),
+            tasks_parked: add(r, "tasks_parked", "Tasks that wait on this worker without a slot"),
             ready: add(r, "ready", "1 when /readyz passes"),
             store_ready: add(r, "store_ready", "1 when every watch has listed and is alive"),
             registry,

@@ -16,8 +16,8 @@ pub use self::settings::WorkerSettings;
 use super::settings::Settings;
 use crate::{
     consumer::{Consumer, Limits},
-    controller::Context,
     db::Db,
+    executor::Context,
     health::{Backoff, Health, Need},
     http::{self, Site},
     leader::Candidate,
@@ -62,7 +62,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         cluster: cluster.clone(),
         store: store.clone(),
         health: health.clone(),
-        style: settings.style(),
+        settings: settings.style(),
         dns: settings.dns(),
         kept_releases: worker.kept_releases,
         max_attempts: worker.max_attempts,

@@ -99,7 +99,6 @@ impl Release {
     /// A new field is written only when it is set (`#[serde(default, skip_serializing_if = ...)]`),
     /// and only then does this method return the new format. So a release that doesn't use the
     /// field is stored as before, and older workers still understand all of it.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no task records a format yet"))]
     pub fn format(&self) -> u16 {
         1
     }

@@ -16,7 +16,6 @@ impl Release {
     ///
     /// Its objects must never be applied, because they are empty. Nor can it mask secrets in a
     /// container's log, because [`Release::secrets`] finds none in it.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no task keeps an outline yet"))]
     pub fn outline(&self) -> Release {
         Release {
             identity: self.identity.clone(),

@@ -1,0 +1,147 @@
+//! Changes a service's ports under traffic: routes follow the pods, and old ports go last.
+//!
+//! A Service sends each port to one number on all of its pods. So where the app moves to another
+//! port, the Service is pinned to the pods of one release, and offers both ports. It changes sides
+//! in one write, once the new pods are ready and while the old ones are still there.
+
+use super::{Transition, config, upgrade};
+use crate::{
+    model::{
+        definition::Strategy,
+        labels::Part,
+        release::{Network, Port, Release},
+    },
+    render::bridge::{Bridge, Redirect},
+    rollout::{Step, plan},
+};
+
+/// For the Service's endpoints to have a new port, before a route leads there.
+const ENDPOINT_SECONDS: u64 = 1;
+/// For the ingress controller to follow a route, before its old port goes.
+const ROUTE_SECONDS: u64 = 3;
+
+/// A port whose traffic goes to another one from now on.
+#[derive(Clone, Copy)]
+struct Move<'a> {
+    old: &'a Port,
+    new: &'a Port,
+}
+
+/// The whole of an upgrade whose pods listen on other ports. `None` if they don't, or if there is
+/// no traffic to keep up.
+pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
+    let Transition { from, to, view, .. } = *transition;
+    let from = from?;
+    let new_spec = to.pod_spec()?;
+    let has_other_ports = from.pod_spec()?.ports != new_spec.ports && from.network.ports != to.network.ports;
+    let old_pods = plan::ready_pods(from, view);
+    let new_pods = plan::ready_pods(to, view);
+    if !has_other_ports || new_spec.strategy != Strategy::Rolling || !transition.await_ready || old_pods + new_pods == 0
+    {
+        return None;
+    }
+
+    let mut moves = moves(&from.network, &to.network);
+    moves.retain(|it| !listens(to, it.old));
+    let unpinned = Bridge { kept_ports: dropped_ports(&from.network, &to.network), ..Bridge::default() };
+    let to_old_pods = Bridge {
+        revision: from.revision().map(str::to_owned),
+        redirects: moves.iter().filter(|it| !listens(from, it.new)).map(|it| redirect(it.new, it.old)).collect(),
+        ..unpinned.clone()
+    };
+    let to_new_pods = Bridge {
+        revision: to.revision().map(str::to_owned),
+        redirects: moves.iter().map(|it| redirect(it.old, it.new)).collect(),
+        has_routes: true,
+        ..unpinned.clone()
+    };
+
+    let mut steps = vec![
+        Step::AwaitVacancy(Part::ALL.to_vec()),
+        Step::Apply(vec![Part::Volume, Part::Config, Part::Plugins, Part::Autoscaler]),
+    ];
+    if moves.is_empty() {
+        steps.push(Step::Bridge(unpinned));
+    } else if new_pods >= old_pods {
+        // This is the way back from a move whose pods never took over.
+        steps.push(Step::Bridge(to_new_pods));
+    } else {
+        steps.extend([Step::Bridge(to_old_pods), Step::Surge, Step::AwaitSurge]);
+        steps.extend([Step::Checkpoint, Step::Bridge(to_new_pods)]);
+    }
+    steps.push(Step::Apply(vec![Part::Workload]));
+    steps.extend(config::wake_plugins(transition));
+    steps.extend([Step::AwaitReady, Step::Apply(vec![Part::Network]), Step::Prune(upgrade::SERVING.to_vec())]);
+    steps.extend([Step::ReleaseDomains, Step::MarkStable, Step::Prune(upgrade::CONFIG.to_vec())]);
+    Some(steps)
+}
+
+/// The steps before the network is applied, if a rule moves to a port that the Services don't offer
+/// yet, or from one that they will stop offering.
+pub(super) fn on_the_same_pods(Transition { from, to, view, .. }: &Transition) -> Vec<Step> {
+    let Some(from) = from.filter(|from| plan::ready_pods(from, view) > 0) else { return Vec::new() };
+    let has_gap = |it: Move| !offers(&to.network, it.old) || !offers(&from.network, it.new);
+    let recreates = to.pod_spec().is_some_and(|spec| spec.strategy == Strategy::Recreate);
+    let goes_down_anyway = recreates && from.revision() != to.revision();
+    if goes_down_anyway || !moved_http_rules(&from.network, &to.network).any(has_gap) {
+        return Vec::new();
+    }
+    let both_ports = Bridge { kept_ports: dropped_ports(&from.network, &to.network), ..Bridge::default() };
+    vec![
+        Step::Bridge(both_ports.clone()),
+        Step::Pause { seconds: ENDPOINT_SECONDS },
+        Step::Bridge(Bridge { has_routes: true, ..both_ports }),
+        Step::Pause { seconds: ROUTE_SECONDS },
+    ]
+}
+
+/// A port moves with a rule that leads to it, or if it is the only one that goes and one comes.
+fn moves<'a>(from: &'a Network, to: &'a Network) -> Vec<Move<'a>> {
+    let mut moves = Vec::from_iter(moved_http_rules(from, to).chain(moved_tcp_rules(from, to)));
+    let gone = Vec::from_iter(open_ports(from).filter(|port| !offers(to, port)));
+    let come = Vec::from_iter(open_ports(to).filter(|port| !offers(from, port)));
+    if let ([old], [new]) = (&gone[..], &come[..]) {
+        moves.push(Move { old, new });
+    }
+    moves.retain(|it| it.old.transport() == it.new.transport());
+    moves
+}
+
+fn moved_http_rules<'a>(from: &'a Network, to: &'a Network) -> impl Iterator<Item = Move<'a>> {
+    to.http_rules.iter().filter_map(|rule| {
+        let earlier =
+            from.http_rules.iter().find(|earlier| earlier.domain == rule.domain && earlier.path == rule.path)?;
+        between(earlier.target(&from.ports)?, rule.target(&to.ports)?)
+    })
+}
+
+fn moved_tcp_rules<'a>(from: &'a Network, to: &'a Network) -> impl Iterator<Item = Move<'a>> {
+    to.tcp_rules.iter().filter(|rule| rule.node_port.is_some()).filter_map(|rule| {
+        let earlier = from.tcp_rules.iter().find(|earlier| earlier.node_port == rule.node_port)?;
+        between(earlier.target(&from.ports)?, rule.target(&to.ports)?)
+    })
+}
+
+fn between<'a>(old: &'a Port, new: &'a Port) -> Option<Move<'a>> {
+    if old.port == new.port { None } else { Some(Move { old, new }) }
+}
+
+fn redirect(port: &Port, target: &Port) -> Redirect {
+    Redirect { port: port.port, transport: port.transport(), target: target.port }
+}
+
+fn open_ports(network: &Network) -> impl Iterator<Item = &Port> {
+    network.ports.iter().filter(|port| port.inner || port.outer)
+}
+
+fn offers(network: &Network, port: &Port) -> bool {
+    open_ports(network).any(|offered| offered.port == port.port && offered.transport() == port.transport())
+}
+
+fn dropped_ports(from: &Network, to: &Network) -> Vec<Port> {
+    open_ports(from).filter(|port| !offers(to, port)).cloned().collect()
+}
+
+fn listens(release: &Release, port: &Port) -> bool {
+    release.pod_spec().is_some_and(|spec| spec.ports.contains(&(port.port, port.transport())))
+}

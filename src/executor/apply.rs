@@ -1,0 +1,157 @@
+//! Writes one object. Every write carries a precondition, because a forced apply would otherwise
+//! overwrite a stranger's object, or a newer task's.
+
+use k8s_openapi::api::core::v1::Namespace;
+use serde_json::{Value, json};
+
+use super::{Attempt, Halt, Result};
+use crate::{
+    model::{
+        json::merged,
+        kind::{ApiType, Key},
+        labels::{self, Part},
+        outcome::{Code, Outcome},
+        release::{Release, Write},
+    },
+    render::{self, Manifest},
+    rollout::{drift, plan},
+    store::Object,
+};
+
+/// Controllers update a workload's status in bursts, and each update spoils a precondition.
+const MAX_CONFLICTS: usize = 12;
+
+/// Which count a workload is written with.
+#[derive(Clone, Copy)]
+pub enum Count {
+    /// The release's, or its autoscaler's.
+    Planned,
+    AsGiven,
+}
+
+/// Returns the object as it is afterwards, or `None` for a claim that was there already.
+pub async fn apply(
+    attempt: &Attempt<'_>,
+    release: &Release,
+    manifest: &Manifest,
+    count: Count,
+    mut live: Option<Object>,
+    last_write: Option<&Write>,
+) -> Result<Option<Object>> {
+    let key = &manifest.key;
+    let was_edited = |live: &Object| last_write.is_none_or(|write| write.fingerprint != live.fingerprint);
+    if manifest.part != Part::Volume && live.as_ref().is_some_and(was_edited) {
+        live = reclaim(attempt, key).await?;
+    }
+    for _ in 0..MAX_CONFLICTS {
+        match &live {
+            // The next attempt waits for it to go.
+            Some(live) if live.terminating => return Err(Halt::Retry(format!("{key} is being deleted"))),
+            Some(_) if manifest.part == Part::Volume => return Ok(None),
+            _ => {}
+        }
+        let json = match count {
+            Count::Planned => plan::respecting(manifest, release, live.as_ref()),
+            Count::AsGiven => manifest.json.clone(),
+        };
+        match attempt.write(attempt.context.cluster.apply(key, &guarded(json, live.as_ref()), false)).await? {
+            Ok(answer) => return Ok(Some(Object::project(key.kind, &answer))),
+            Err(error) if error.is_conflict() => live = read_live(attempt, key).await?,
+            Err(error) if error.is_not_found() => {
+                live = None;
+                create_namespace(attempt, &key.namespace, &release.identity.tenant_id).await?;
+            }
+            Err(error) => return Err(attempt.blame(error, format!("apply {key}")).await),
+        }
+    }
+    Err(Halt::Retry(format!("could not apply {key}: it kept changing")))
+}
+
+/// Patches a workload's count, and returns the workload as it is afterwards.
+pub async fn set_count(
+    attempt: &Attempt<'_>,
+    release: &Release,
+    key: &Key,
+    mut live: Option<Object>,
+) -> Result<Object> {
+    for _ in 0..MAX_CONFLICTS {
+        // The next attempt makes it again.
+        let Some(workload) = live.filter(|live| !live.terminating) else {
+            return Err(Halt::Retry(format!("{key} was deleted meanwhile")));
+        };
+        let count = plan::replicas(release, Some(&workload));
+        if workload.replicas() == Some(count) {
+            return Ok(workload);
+        }
+        let patch = guarded(json!({"spec": {"replicas": count}}), Some(&workload));
+        match attempt.write(attempt.context.cluster.patch(key, &patch)).await? {
+            Ok(answer) => return Ok(Object::project(key.kind, &answer)),
+            Err(error) if error.is_conflict() || error.is_not_found() => live = read_live(attempt, key).await?,
+            Err(error) => return Err(attempt.blame(error, format!("scale {key}")).await),
+        }
+    }
+    Err(Halt::Retry(format!("could not scale {key}: it kept changing")))
+}
+
+/// Makes the fields that someone added by hand ours, so that the next apply removes them.
+async fn reclaim(attempt: &Attempt<'_>, key: &Key) -> Result<Option<Object>> {
+    for _ in 0..MAX_CONFLICTS {
+        let Some(live) = read_own(attempt, key).await? else { return Ok(None) };
+        let Some(patch) = drift::reclaiming_patch(&live) else { return Ok(Some(Object::project(key.kind, &live))) };
+        match attempt.write(attempt.context.cluster.patch(key, &patch)).await? {
+            Ok(answer) => return Ok(Some(Object::project(key.kind, &answer))),
+            Err(error) if error.is_conflict() || error.is_not_found() => {}
+            Err(error) => return Err(attempt.blame(error, format!("restore {key}")).await),
+        }
+    }
+    Err(Halt::Retry(format!("could not restore {key}: it kept changing")))
+}
+
+async fn read_live(attempt: &Attempt<'_>, key: &Key) -> Result<Option<Object>> {
+    Ok(read_own(attempt, key).await?.map(|json| Object::project(key.kind, &json)))
+}
+
+/// Reads an object from the cluster, and fails if it belongs to anyone else.
+pub async fn read_own(attempt: &Attempt<'_>, key: &Key) -> Result<Option<Value>> {
+    let answer = attempt.context.cluster.get(&key.path()).await;
+    let Some(live) = attempt.or_blame(answer, format!("read {key}")).await? else { return Ok(None) };
+    let Some(owner) = stranger(&live, &attempt.context.settings.pool, attempt.task.service_id.as_deref()) else {
+        return Ok(Some(live));
+    };
+    let remedy = "remove it, or give the service another name";
+    let message = format!("{key} in namespace {} {owner}, and Towline takes nothing over: {remedy}", key.namespace);
+    Err(Outcome::failed(Code::NotOurs, message).into())
+}
+
+/// A create, not an apply, so that a namespace which exists never gets our labels.
+pub async fn create_namespace(attempt: &Attempt<'_>, name: &str, tenant: &str) -> Result {
+    let namespace = render::namespace(name, &attempt.context.settings.pool, tenant);
+    match attempt.write(attempt.context.cluster.create(&ApiType::of::<Namespace>().path(None), &namespace)).await? {
+        Err(error) if error.is_conflict() => Ok(()),
+        result => attempt.or_blame(result, format!("create namespace {name}")).await.map(drop),
+    }
+}
+
+/// Who has an object, if it isn't this pool's and service's.
+pub fn stranger(object: &Value, pool: &str, service: Option<&str>) -> Option<&'static str> {
+    let labels = &object["metadata"]["labels"];
+    if labels[labels::MANAGED_BY] != labels::MANAGER {
+        Some("was not made by Towline")
+    } else if labels[labels::POOL] != pool {
+        Some("belongs to another pool")
+    } else if labels[labels::SERVICE].as_str() != service {
+        Some("belongs to another service")
+    } else {
+        None
+    }
+}
+
+pub fn guarded(json: Value, live: Option<&Object>) -> Value {
+    let preconditions = match live {
+        // With the uid, an object that was deleted meanwhile is not made again.
+        Some(live) => json!({"uid": live.uid, "resourceVersion": live.version.to_string()}),
+        // No stored object has resourceVersion 1, so this apply conflicts if the object exists, and creates it otherwise.
+        None => json!({"resourceVersion": "1"}),
+    };
+    merged(json, json!({"metadata": preconditions}))
+}

@@ -1,0 +1,126 @@
+//! One try at a task, under one lease: how it writes, whom it blames, and what it may say.
+
+use std::{
+    fmt::Display,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use super::{Context, Halt, Result, lease::Lease, slots::Slot};
+use crate::{
+    cluster,
+    db::{
+        self,
+        ledger::Claimed,
+        snapshot::{Reading, Snapshot},
+    },
+    health::Need,
+    model::{
+        labels,
+        name::Id,
+        outcome::{Code, Outcome},
+        release::Release,
+        secret::{self, Secret},
+        text,
+    },
+};
+
+pub struct Attempt<'a> {
+    pub context: &'a Context,
+    pub task: &'a Claimed,
+    pub lease: &'a Lease,
+    pub slot: &'a Slot,
+    secrets: Mutex<Vec<Secret>>,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(context: &'a Context, task: &'a Claimed, lease: &'a Lease, slot: &'a Slot) -> Self {
+        Self { context, task, lease, slot, secrets: Mutex::default() }
+    }
+
+    pub(super) fn is_last(&self) -> bool {
+        self.task.strikes + 1 >= self.context.max_attempts
+    }
+
+    /// Reads the task's service. It is empty for a task that has none.
+    pub(super) async fn snapshot(&self, reading: Reading) -> Result<Snapshot> {
+        let Some(service) = &self.task.service_id else { return Ok(Snapshot::default()) };
+        match self.context.db.snapshot(service, reading).await {
+            Err(error @ db::Error::Newer(format)) => {
+                self.context.db.require_format(&self.task.lease_id, format).await?;
+                Err(Halt::Later { reason: error.to_string(), delay: Default::default() })
+            }
+            result => Ok(result?),
+        }
+    }
+
+    /// Selects the objects of a tenant, or without one those of the task's service.
+    pub(super) fn selector(&self, tenant: Option<&Id>) -> String {
+        let pool = &self.context.settings.pool;
+        match tenant {
+            Some(tenant) => labels::of_tenant(pool, tenant),
+            None => labels::of_service(pool, self.task.service_id.as_deref().unwrap_or_default()),
+        }
+    }
+
+    /// Makes one write to the cluster, if the lease allows.
+    pub(super) async fn write<T>(&self, call: impl Future<Output = cluster::Result<T>>) -> Result<cluster::Result<T>> {
+        let write = self.lease.begin_write().await?;
+        let result = call.await;
+        if !matches!(result, Err(cluster::Error::Unreachable(_))) {
+            write.answered();
+        }
+        Ok(result)
+    }
+
+    /// Works out whose fault an error from the API server is. `doing` completes "could not …".
+    pub(super) async fn blame(&self, error: cluster::Error, doing: impl Display) -> Halt {
+        let message = format!("could not {doing}: {error}");
+        // A server that is starting, or has lost etcd, gives all sorts of answers.
+        if error.is_outage() || self.context.cluster.ping().await.is_err() {
+            Halt::Outage(message)
+        } else if !error.is_refusal() {
+            Halt::Retry(message)
+        } else if message.contains("provided port is already allocated") {
+            Outcome::failed(Code::NodePortTaken, message).into()
+        } else {
+            Outcome::failed(Code::ClusterRefused, message).into()
+        }
+    }
+
+    pub(super) async fn or_blame<T>(&self, result: cluster::Result<T>, doing: impl Display) -> Result<T> {
+        match result {
+            Ok(value) => Ok(value),
+            Err(error) => Err(self.blame(error, doing).await),
+        }
+    }
+
+    /// Progress is a courtesy: a task goes on without it.
+    pub async fn report(&self, message: &str) {
+        let message = self.presentable(message);
+        tracing::info!("{message}");
+        tokio::select! {
+            biased;
+            () = self.context.health.until(|missing| missing.has(&Need::Database)) => {}
+            _ = self.context.db.report_progress(&self.task.lease_id, &message) => self.context.outbox.notify_one(),
+        }
+    }
+
+    /// Text from the cluster, without the service's secrets and fit to store.
+    pub fn presentable(&self, message: &str) -> String {
+        text::clip(&text::inert(&secret::scrub(message, self.secrets().iter())), 4000)
+    }
+
+    /// From now on, [`Attempt::presentable`] hides this release's secrets too.
+    pub(super) fn mask(&self, release: Option<&Release>) {
+        self.secrets().extend(release.into_iter().flat_map(Release::secrets).cloned());
+    }
+
+    /// Frees their memory. Nothing from a pod may be shown until they are masked again.
+    pub(super) fn forget_secrets(&self) {
+        *self.secrets() = Vec::new();
+    }
+
+    fn secrets(&self) -> MutexGuard<'_, Vec<Secret>> {
+        self.secrets.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,66 @@
+//! Calls a task's handler, and finds out whatever it needs to know.
+
+use std::time::Duration;
+
+use super::{Attempt, Halt, Result, read};
+use crate::{
+    controller::Decision,
+    db::{services::Wanted, snapshot::Snapshot},
+    handlers::{self, Facts, Input, Need, Undecided},
+    model::task::Task,
+    rollout::verdict,
+    store::{Owner, View},
+};
+
+/// How long a member stays away when its turn has not come after all.
+const EARLY_PAUSE: Duration = Duration::from_secs(1);
+
+/// It writes nothing, so it can also tell what another task of the same service would do.
+pub async fn decide(
+    attempt: &Attempt<'_>,
+    task_id: &str,
+    task: &Task,
+    is_member: bool,
+    service: &Snapshot,
+    view: &View,
+) -> Result<Decision> {
+    let mut facts = Facts::default();
+    loop {
+        let input = Input { task_id, is_member, service, view, settings: &attempt.context.settings, facts: &facts };
+        match handlers::decide(task, &input) {
+            Ok(decision) => return Ok(decision),
+            Err(Undecided::Ends(outcome)) => return Ok(outcome.into()),
+            Err(Undecided::Early(reason)) => return Err(Halt::Later { reason, delay: EARLY_PAUSE }),
+            Err(Undecided::Needs(need)) => meet(attempt, need, task_id, &service.id, &mut facts).await?,
+        }
+    }
+}
+
+async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, service: &str, facts: &mut Facts) -> Result {
+    let db = &attempt.context.db;
+    match need {
+        Need::PodDns => {
+            let resolved = attempt.context.dns.resolve(&attempt.context.cluster).await;
+            facts.pod_dns = Some(attempt.or_blame(resolved, "read the DNS Service").await??);
+        }
+        Need::History => facts.history = Some(db.history(service).await?),
+        Need::Release(number) => facts.release = Some(db.release(service, Wanted::Number(number)).await?),
+        Need::Dependencies { namespace, candidates } => {
+            // The store is asked first, because SQL has to walk all of the service's dependants.
+            let is_up = |id: &str| verdict::is_up(&attempt.context.store.view(&Owner::new(&namespace, id)));
+            let down = Vec::from_iter(candidates.iter().map(String::as_str).filter(|id| !is_up(id)));
+            let unready = if down.is_empty() { Vec::new() } else { db.awaitable(service, &down).await? };
+            facts.unready_dependencies = Some(unready);
+        }
+        Need::Leftovers(selection) => facts.has_leftovers = Some(!read::objects(attempt, &selection).await?.is_empty()),
+        Need::LabelledTenants => {
+            let sightings = read::sightings(attempt, &attempt.selector(None)).await?;
+            facts.labelled_tenants = Some(sightings.into_iter().map(|sighting| sighting.tenant).collect());
+        }
+        Need::Namespace(tenant) => facts.namespace = Some(db.namespace(&tenant).await?),
+        Need::Certificate(id) => facts.has_certificate = Some(db.has_certificate(&id).await?),
+        Need::Members => facts.members = Some(db.members(task_id).await?),
+        Need::Prerequisites => facts.unmet_prerequisites = Some(db.unmet_prerequisites(task_id).await?),
+    }
+    Ok(())
+}

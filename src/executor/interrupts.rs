@@ -1,0 +1,122 @@
+//! What ends a task's waiting early: a cancellation, or a task behind it that makes it pointless.
+//!
+//! A task behind it that would fail its own guards fixes nothing. So its handler is asked first.
+
+use std::time::Duration;
+
+use super::{Attempt, Halt, Result, decide::decide};
+use crate::{
+    controller::{Commit, Decision},
+    db::{
+        ledger::{Contender, Interrupts},
+        snapshot::{Reading, Snapshot},
+    },
+    handlers,
+    model::{
+        outcome::Outcome,
+        release::Release,
+        task::{Precedence, Task},
+    },
+    store::Owner,
+};
+
+/// What a task means to release.
+#[derive(Clone, Copy)]
+pub enum Intent<'a> {
+    /// Nothing, or nothing yet.
+    Unknown,
+    /// The service's latest release.
+    Recorded,
+    /// Whatever this task would compose now. It waits for its dependencies.
+    Postponed(&'a Task),
+}
+
+/// For a task that is about to go back to its line, where no interrupt reaches it.
+pub(super) async fn ask(attempt: &Attempt<'_>, intent: Intent<'_>) -> Result<Option<Outcome>> {
+    let interrupts = attempt.context.db.interrupts(&attempt.task.lease_id).await?;
+    judge(attempt, &interrupts.ok_or(Halt::LeaseLost)?, intent).await
+}
+
+/// Returns when a task that has not begun must stop waiting, for an interrupt or for its lease.
+pub async fn until_interrupted(attempt: &Attempt<'_>) -> Halt {
+    let mut changes = attempt.lease.subscribe();
+    loop {
+        if let Err(halt) = attempt.lease.check() {
+            return halt;
+        }
+        if let Ok(Some(outcome)) = judge(attempt, &attempt.lease.interrupts(), Intent::Unknown).await {
+            return outcome.into();
+        }
+        _ = changes.changed().await;
+    }
+}
+
+/// The outcome with which these interrupts end the task's waiting, if they do.
+pub(super) async fn judge(
+    attempt: &Attempt<'_>,
+    interrupts: &Interrupts,
+    intent: Intent<'_>,
+) -> Result<Option<Outcome>> {
+    let superseded = |by: &str| Outcome::superseded(format!("stopped waiting, because {by} stands behind it"));
+    if interrupts.cancel {
+        return Ok(Some(Outcome::cancelled("cancelled; what it had changed stays")));
+    }
+    if let Some(successor) = &interrupts.successor {
+        return Ok(Some(superseded(successor)));
+    }
+    if interrupts.contenders.is_empty() {
+        return Ok(None);
+    }
+    let postponed = match intent {
+        Intent::Postponed(task) => Some(recompose(attempt, task).await?),
+        Intent::Unknown | Intent::Recorded => None,
+    };
+    for contender in &interrupts.contenders {
+        // One that can't be judged now is judged again with the next renewal.
+        if takes_over(attempt, contender, intent, postponed.as_ref()).await.unwrap_or(false) {
+            return Ok(Some(superseded(&format!("{} {}", contender.r#type, contender.id))));
+        }
+    }
+    Ok(None)
+}
+
+/// A task behind this one may come with a new definition, by which this one has nothing to wait for.
+async fn recompose(attempt: &Attempt<'_>, task: &Task) -> Result<Release> {
+    let service = attempt.snapshot(Reading::Everything).await?;
+    match would_decide(attempt, &attempt.task.lease_id.id, task, &service).await? {
+        Decision::Run(_, Commit::Postponed(release)) => Ok(*release),
+        _ => Err(Halt::Later { reason: "it has nothing more to wait for".into(), delay: Duration::ZERO }),
+    }
+}
+
+async fn takes_over(
+    attempt: &Attempt<'_>,
+    contender: &Contender,
+    intent: Intent<'_>,
+    postponed: Option<&Release>,
+) -> Result<bool> {
+    let Ok(task) = Task::from_stored(&contender.r#type, contender.body.clone()) else { return Ok(false) };
+    let must_differ = task.kind().precedence() == Some(Precedence::IfDifferent);
+    if must_differ && matches!(intent, Intent::Unknown) {
+        return Ok(false);
+    }
+    let db = &attempt.context.db;
+    let service_id = attempt.task.service_id.as_deref().unwrap_or_default();
+    let mut service = db.snapshot(service_id, handlers::reading(&task)).await?;
+    if let Some(release) = postponed.filter(|_| must_differ) {
+        service.suppose_released(release.clone());
+    }
+
+    let decision = would_decide(attempt, &contender.id, &task, &service).await?;
+    let Some(release) = decision.release() else { return Ok(false) };
+    if must_differ && service.state().release() == Some(release) {
+        return Ok(false);
+    }
+    let prerequisites = db.unmet_prerequisites(&contender.id).await?;
+    Ok(!prerequisites.iter().any(|prerequisite| prerequisite.state.is_final()))
+}
+
+async fn would_decide(attempt: &Attempt<'_>, id: &str, task: &Task, service: &Snapshot) -> Result<Decision> {
+    let view = attempt.context.store.view(&Owner::new(service.home().unwrap_or_default(), &service.id));
+    decide(attempt, id, task, false, service, &view).await
+}

@@ -1,0 +1,118 @@
+//! What an upgrade would change, as the API server itself works it out in a dry run.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::apply::stranger;
+use crate::{
+    cluster::{self, Cluster, Query},
+    model::{
+        kind::{Key, Kind},
+        labels::{self, Part},
+        release::{Release, ServiceState},
+        secret::MASK,
+    },
+    render::RenderSettings,
+    rollout::{Action, Goal, drift, plan, volumes},
+    store::{Object, View},
+};
+
+/// One object before and after, without what the server keeps for itself, and without secrets.
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    #[serde(flatten)]
+    pub key: Key,
+    pub before: Option<Value>,
+    pub after: Option<Value>,
+    pub note: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Preview {
+    pub changes: Vec<Difference>,
+    /// Why the upgrade would fail.
+    pub refusals: Vec<String>,
+}
+
+pub async fn preview(
+    cluster: &Cluster,
+    style: &RenderSettings,
+    release: &Release,
+    state: &ServiceState,
+) -> cluster::Result<Preview> {
+    let identity = &release.identity;
+    let (selector, mut view) = (labels::of_service(&style.pool, &identity.service_id), View::default());
+    for &kind in Kind::ALL {
+        cluster
+            .list(&Query::new(kind, Some(&identity.namespace), &selector), |json| {
+                view.0.push(Arc::new(Object::project(kind, &json)))
+            })
+            .await?;
+    }
+    let mut preview = Preview::default();
+    preview.refusals.extend(volumes::check(release, state, &view).err().map(|refusal| refusal.message));
+
+    let goal = Goal::new(release.clone(), true, style);
+    for action in plan::apply(&goal, Part::ALL, &view, &state.writes) {
+        let manifest = match action {
+            Action::Apply(manifest) => manifest,
+            Action::Grow { claim, size } => {
+                let note = Some(format!("grows to {size}"));
+                preview.changes.push(Difference { key: claim.key.clone(), before: None, after: None, note });
+                continue;
+            }
+            // What it deletes is among the stale objects below.
+            _ => continue,
+        };
+        let (key, before) = (manifest.key.clone(), cluster.get::<Value>(&manifest.key.path()).await?);
+        if let Some(owner) = before.as_ref().and_then(|live| stranger(live, &style.pool, Some(&identity.service_id))) {
+            preview.refusals.push(format!("{key} {owner}"));
+            continue;
+        }
+        let wanted = plan::respecting(&manifest, release, view.get(&key).map(|live| &**live));
+        let edited = before
+            .as_ref()
+            .and_then(drift::reclaiming_patch)
+            .map(|_| "any field that was added by hand goes too".to_owned());
+        let (after, note) = match cluster.apply(&key, &wanted, true).await {
+            Ok(after) => (after, edited),
+            Err(error) if error.is_not_found() => {
+                (wanted, Some("not checked, because its namespace doesn't exist yet".into()))
+            }
+            Err(error) if error.is_refusal() => {
+                preview.refusals.push(format!("{key}: {error}"));
+                continue;
+            }
+            Err(error) => return Err(error),
+        };
+        let (after, before) = (Some(shown(after, before.as_ref())), before.map(|before| shown(before, None)));
+        if after != before || note.is_some() {
+            preview.changes.push(Difference { key, before, after, note });
+        }
+    }
+    for object in plan::stale(&goal, Part::ALL, &view) {
+        let before = cluster.get(&object.key.path()).await?.map(|before| shown(before, None));
+        preview.changes.push(Difference { key: object.key.clone(), before, after: None, note: None });
+    }
+    Ok(preview)
+}
+
+/// An object as people may see it. A secret that differs from that in `earlier` says only that.
+pub fn shown(mut object: Value, earlier: Option<&Value>) -> Value {
+    let is_secret = object["kind"] == "Secret";
+    if let Some(metadata) = object["metadata"].as_object_mut() {
+        metadata.retain(|field, _| {
+            matches!(&**field, "name" | "namespace" | "labels") || field == "annotations" && !is_secret
+        });
+    }
+    object.as_object_mut().map(|fields| fields.remove("status"));
+    for (key, value) in
+        object.get_mut("data").filter(|_| is_secret).and_then(Value::as_object_mut).into_iter().flatten()
+    {
+        let changed = earlier.is_some_and(|earlier| earlier["data"][key] != *value);
+        *value = if changed { format!("{MASK}, changed") } else { MASK.into() }.into();
+    }
+    object
+}

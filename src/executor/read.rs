@@ -1,0 +1,164 @@
+//! Asks the API server what the store can't tell.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use k8s_openapi::{
+    List,
+    api::core::v1::{Event, Namespace},
+};
+use serde_json::Value;
+
+use super::{Attempt, Result};
+use crate::{
+    cluster::Query,
+    db::snapshot::Reading,
+    model::{
+        kind::{ApiType, Kind},
+        labels,
+        name::Id,
+    },
+    rollout::{CleanUp, Read, Report, Selection, Survey, verdict::Warning},
+    store::Object,
+};
+
+/// A namespace in which objects with certain labels were seen, and the tenant that they name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sighting {
+    pub namespace: String,
+    pub tenant: String,
+}
+
+pub async fn perform(attempt: &Attempt<'_>, read: Read) -> Result<Report> {
+    Ok(match read {
+        Read::Warning { namespace, uid } => Report::Warning(last_warning(attempt, &namespace, uid).await),
+        Read::Survey(clean_up) => Report::Survey(survey(attempt, &clean_up).await?),
+        Read::Objects(selection) => Report::Objects(objects(attempt, &selection).await?),
+        Read::Occupied(namespaces) => Report::Occupied(occupied(attempt, namespaces).await?),
+        Read::Namespaces(selection) => {
+            let created = created_namespaces(attempt, selection.tenant.as_ref()).await?;
+            Report::Namespaces(created.into_iter().map(|(_, uid)| uid).collect())
+        }
+    })
+}
+
+pub async fn objects(attempt: &Attempt<'_>, selection: &Selection) -> Result<Vec<Arc<Object>>> {
+    let selector = attempt.selector(selection.tenant.as_ref());
+    let project = |kind, json: &Value| Arc::new(Object::project(kind, json));
+    let mut objects = Vec::new();
+    for namespace in &selection.namespaces {
+        objects.extend(list_all_kinds(attempt, Some(namespace), &selector, project).await?);
+    }
+    objects.retain(|object| selection.includes(object));
+    Ok(objects)
+}
+
+/// Looks for objects in all namespaces.
+pub async fn sightings(attempt: &Attempt<'_>, selector: &str) -> Result<BTreeSet<Sighting>> {
+    let sighting = |_, json: &Value| Sighting {
+        namespace: json["metadata"]["namespace"].as_str().unwrap_or_default().to_owned(),
+        tenant: json["metadata"]["labels"][labels::TENANT].as_str().unwrap_or_default().to_owned(),
+    };
+    Ok(list_all_kinds(attempt, None, selector, sighting).await?.into_iter().collect())
+}
+
+/// Keeps only what `keep` makes of each object.
+async fn list_all_kinds<T>(
+    attempt: &Attempt<'_>,
+    namespace: Option<&str>,
+    selector: &str,
+    keep: impl Fn(Kind, &Value) -> T,
+) -> Result<Vec<T>> {
+    let list = async |kind: Kind| {
+        let mut kept = Vec::new();
+        let query = Query::new(kind, namespace, selector);
+        attempt.context.cluster.list(&query, |json| kept.push(keep(kind, &json))).await.map(|_| kept)
+    };
+    let lists = futures::future::try_join_all(Kind::ALL.iter().copied().map(list)).await;
+    Ok(attempt.or_blame(lists, "list objects").await?.into_iter().flatten().collect())
+}
+
+/// For kinds that the store doesn't watch.
+pub async fn names_and_uids(attempt: &Attempt<'_>, query: &Query) -> Result<Vec<(String, String)>> {
+    let mut found = Vec::new();
+    let note = |object: Value| {
+        let field = |name: &str| object["metadata"][name].as_str().unwrap_or_default().to_owned();
+        found.push((field("name"), field("uid")));
+    };
+    let listed = attempt.context.cluster.list(query, note).await;
+    attempt.or_blame(listed, format!("list {}", query.api.plural)).await?;
+    Ok(found)
+}
+
+/// Only a namespace that Towline created has its tenant's labels, or else a copy of one.
+async fn created_namespaces(attempt: &Attempt<'_>, tenant: Option<&Id>) -> Result<Vec<(String, String)>> {
+    if tenant.is_none() {
+        return Ok(Vec::new());
+    }
+    let query = Query { api: ApiType::of::<Namespace>(), namespace: None, selector: attempt.selector(tenant) };
+    names_and_uids(attempt, &query).await
+}
+
+async fn occupied(attempt: &Attempt<'_>, namespaces: Vec<String>) -> Result<Vec<String>> {
+    let anyones = format!("{}={}", labels::MANAGED_BY, labels::MANAGER);
+    let mut occupied = Vec::new();
+    for namespace in namespaces {
+        if !list_all_kinds(attempt, Some(&namespace), &anyones, |_, _| ()).await?.is_empty() {
+            occupied.push(namespace);
+        }
+    }
+    Ok(occupied)
+}
+
+async fn survey(attempt: &Attempt<'_>, clean_up: &CleanUp) -> Result<Survey> {
+    let tenant = clean_up.tenant.as_ref();
+    let sightings = sightings(attempt, &attempt.selector(tenant)).await?;
+    let mut created = created_namespaces(attempt, tenant).await?;
+    let mut labelled = BTreeSet::from_iter(sightings.iter().map(|sighting| sighting.namespace.clone()));
+    labelled.extend(created.iter().map(|(name, _)| name.clone()));
+
+    let own = own_namespaces(attempt, clean_up, &sightings, &labelled).await?;
+    created.retain(|(name, _)| own.contains(name));
+    Ok(Survey { foreign: labelled.difference(&own).cloned().collect(), own, created })
+}
+
+async fn own_namespaces(
+    attempt: &Attempt<'_>,
+    clean_up: &CleanUp,
+    sightings: &BTreeSet<Sighting>,
+    labelled: &BTreeSet<String>,
+) -> Result<BTreeSet<String>> {
+    let db = &attempt.context.db;
+    let service = attempt.snapshot(Reading::Outline).await?;
+    if let Some(namespace) = &service.namespace {
+        return Ok(BTreeSet::from([namespace.clone()]));
+    }
+    // An older Towline committed to these objects and left no row, but one namespace leaves no doubt.
+    if let Some(tenant) = clean_up.tenant.as_ref().or(service.state().tenant_id.as_ref())
+        && !clean_up.kept_namespace
+        && labelled.len() == 1
+        && !db.has_namespace_on_record(tenant).await?
+    {
+        return Ok(labelled.clone());
+    }
+    if let Some(tenant) = &clean_up.tenant {
+        return Ok(db.namespaces_of(tenant).await?.into_iter().collect());
+    }
+    // No row says whose the service is, so each object's label does.
+    let mut own = BTreeSet::new();
+    for Sighting { namespace, tenant } in sightings {
+        if db.namespaces_of(tenant).await?.contains(namespace) {
+            own.insert(namespace.clone());
+        }
+    }
+    Ok(own)
+}
+
+async fn last_warning(attempt: &Attempt<'_>, namespace: &str, uid: String) -> Option<Warning> {
+    let events = ApiType::of::<Event>().path(Some(namespace));
+    let path = format!("{events}?fieldSelector=type%3DWarning,involvedObject.uid%3D{uid}");
+    let events: List<Event> = attempt.context.cluster.get(&path).await.ok()??;
+    // Every pod names the tenant's pull secret, whether or not there is one.
+    let is_telling = |event: &Event| event.reason.as_deref() != Some("FailedToRetrieveImagePullSecret");
+    let last = events.items.into_iter().filter(is_telling).max_by_key(|event| event.last_timestamp.clone())?;
+    Some(Warning { uid, reason: last.reason?, message: last.message?.trim().to_owned() })
+}

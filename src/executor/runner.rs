@@ -1,0 +1,261 @@
+//! Takes a program from its cursor to its end.
+
+use std::time::Duration;
+
+use super::{
+    Attempt, Halt, Result, begin, exhausted,
+    interrupts::{self, Intent},
+    read,
+    view::Overlay,
+    wait::{Waiter, Woken},
+    write::Writer,
+};
+use crate::{
+    controller::{
+        Decision,
+        undo::{self, Failure},
+    },
+    db::services::Wanted,
+    model::{outcome::Outcome, task::Task, text},
+    rollout::{self, Action, Course, Effect, Findings, Goal, Program, Report, Run, Seen, Setback, Wait},
+    store::{Owner, View},
+};
+
+pub struct Runner<'a> {
+    attempt: &'a Attempt<'a>,
+    task: Task,
+    program: Program,
+    /// While the task is parked, this is only an outline.
+    goal: Option<Goal>,
+    owner: Option<Owner>,
+    overlay: Overlay,
+    run: Run,
+    waiter: Waiter<'a>,
+    interruption: Option<Outcome>,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(
+        attempt: &'a Attempt<'a>,
+        task: Task,
+        program: Program,
+        goal: Option<Goal>,
+        owner: Option<Owner>,
+        overlay: Overlay,
+        run: Run,
+    ) -> Self {
+        Self { attempt, task, program, goal, owner, overlay, run, waiter: Waiter::new(attempt), interruption: None }
+    }
+
+    pub async fn run(mut self) -> (Result<Outcome>, Findings) {
+        let result = match self.run_steps().await {
+            Err(halt) if halt.postpones() => match interrupts::ask(self.attempt, self.intent()).await {
+                Ok(Some(interruption)) => Ok(self.program.cut_short(interruption)),
+                Ok(None) => Err(halt),
+                Err(other) => Err(other),
+            },
+            result => result,
+        };
+        (result, self.run.findings)
+    }
+
+    async fn run_steps(&mut self) -> Result<Outcome> {
+        let mut report = None;
+        loop {
+            self.attempt.lease.check()?;
+            let effect = self.advance(report.take());
+            if !matches!(effect, Effect::Wait(_) | Effect::Read(_) | Effect::Fail { .. } | Effect::End(_)) {
+                self.stop_waiting().await?;
+            }
+            let answer = match effect {
+                Effect::Proceed => continue,
+                Effect::Wait(wait) => {
+                    self.wait(wait).await?;
+                    continue;
+                }
+                Effect::Write(actions) => self.write(actions).await,
+                Effect::Read(read) => read::perform(self.attempt, read).await,
+                Effect::Sleep(pause) => {
+                    tokio::time::sleep(pause).await;
+                    Ok(Report::Done)
+                }
+                Effect::Checkpoint(cursor) => self.checkpoint(cursor).await,
+                Effect::Fail { outcome, log } => self.quote_log(outcome, log).await.map(Report::Failed),
+                Effect::GoBack(setback) => match self.go_back(setback).await? {
+                    Some(outcome) => return Ok(outcome),
+                    None => continue,
+                },
+                Effect::Reconsider => {
+                    // Until the ledger has it as awake, its next attempt would begin without a slot.
+                    self.attempt.lease.fence().await?;
+                    return Err(Halt::Later { reason: "its dependencies are ready".into(), delay: Duration::ZERO });
+                }
+                Effect::End(outcome) => return Ok(outcome),
+            };
+            report = Some(self.or_failure(answer)?);
+        }
+    }
+
+    fn advance(&mut self, report: Option<Report>) -> Effect {
+        let context = self.attempt.context;
+        let view = self.view();
+        let seen = Seen {
+            goal: self.goal.as_ref(),
+            owner: self.owner.as_ref(),
+            view: &view,
+            view_of: &|owner| context.store.view(owner),
+            settings: &context.settings,
+            waited: self.attempt.lease.waited(),
+            interruption: self.interruption.as_ref(),
+        };
+        rollout::advance(&self.program, &mut self.run, report, &seen)
+    }
+
+    fn view(&mut self) -> View {
+        self.overlay.view(&self.attempt.context.store, self.owner.as_ref())
+    }
+
+    /// A refusal is the program's to deal with. So is the last passing error, or else a half-applied
+    /// release would stay.
+    fn or_failure(&self, answer: Result<Report>) -> Result<Report> {
+        match answer {
+            Err(Halt::End(outcome)) => Ok(Report::Failed(outcome)),
+            Err(Halt::Retry(error)) if self.attempt.is_last() => {
+                Ok(Report::Failed(exhausted(self.attempt.context.max_attempts, &error)))
+            }
+            other => other,
+        }
+    }
+
+    fn intent(&self) -> Intent<'_> {
+        match &self.program.course {
+            Course::Preparing => Intent::Postponed(&self.task),
+            Course::Forward { recovery: None, .. } => Intent::Unknown,
+            Course::Forward { .. } | Course::Back { .. } => Intent::Recorded,
+        }
+    }
+
+    async fn write(&mut self, actions: Vec<Action>) -> Result<Report> {
+        let view = self.view();
+        let goal = self.goal.as_ref();
+        let mut writer = Writer { attempt: self.attempt, goal, view, overlay: &mut self.overlay, run: &mut self.run };
+        for action in actions {
+            writer.perform(action).await?;
+        }
+        Ok(Report::Done)
+    }
+
+    async fn checkpoint(&mut self, cursor: usize) -> Result<Report> {
+        self.program.cursor = cursor;
+        let db = &self.attempt.context.db;
+        let is_held = db.checkpoint(&self.attempt.task.lease_id, &self.program, self.run.writes()).await?;
+        if is_held { Ok(Report::Done) } else { Err(Halt::LeaseLost) }
+    }
+
+    async fn wait(&mut self, wait: Wait) -> Result {
+        if self.waiter.listen(wait.on.as_ref()) {
+            return Ok(());
+        }
+        if self.waiter.is_to_report(&wait.pending) {
+            // Without the secrets to mask, the message stays unsaid.
+            if self.mask_again().await.is_ok() {
+                self.attempt.report(&wait.pending.message).await;
+            }
+            if self.waiter.is_parked() {
+                self.attempt.forget_secrets();
+            }
+        }
+        if self.waiter.must_park(&wait) {
+            self.waiter.park();
+            self.attempt.forget_secrets();
+            if let Some(goal) = &mut self.goal {
+                goal.shrink();
+            }
+        }
+        if self.waiter.sleep(&wait).await == Woken::ByLease {
+            let interrupts = self.attempt.lease.interrupts();
+            self.interruption = match interrupts::judge(self.attempt, &interrupts, self.intent()).await {
+                Ok(interruption) => interruption,
+                Err(halt @ (Halt::Later { .. } | Halt::End(_))) => return Err(halt),
+                // The next renewal asks again.
+                Err(_) => None,
+            };
+        }
+        Ok(())
+    }
+
+    async fn stop_waiting(&mut self) -> Result {
+        if self.waiter.is_parked() && self.goal.is_some() {
+            self.goal = self.read_goal().await?;
+        }
+        self.waiter.stop();
+        Ok(())
+    }
+
+    async fn mask_again(&self) -> Result {
+        if self.waiter.is_parked() && self.goal.is_some() {
+            self.read_goal().await?;
+        }
+        Ok(())
+    }
+
+    /// Reads what parking has dropped, and masks its secrets.
+    async fn read_goal(&self) -> Result<Option<Goal>> {
+        let service = self.attempt.snapshot(begin::reading_to_go_on(&self.task)).await?;
+        let state = service.state();
+        self.attempt.mask(state.release());
+        Ok(state.current.clone().map(|latest| Goal::recorded(latest, state.open, &self.attempt.context.settings)))
+    }
+
+    /// The pod's status could carry these lines too, but then the mirror would copy any secret in them.
+    async fn quote_log(&self, mut outcome: Outcome, log: Option<String>) -> Result<Outcome> {
+        self.mask_again().await?;
+        outcome.message = self.attempt.presentable(&outcome.message);
+        let Some(path) = log else { return Ok(outcome) };
+        let lines = self.attempt.context.cluster.log_tail(&path).await.unwrap_or_default();
+        if !lines.is_empty() {
+            let lines = Vec::from_iter(lines.iter().map(|line| text::clip(&self.attempt.presentable(line), 300)));
+            outcome.message += &format!("{}\n{}", text::LOG_FOLLOWS, lines.join("\n"));
+        }
+        Ok(outcome)
+    }
+
+    /// Commits the way back, and makes it the program. Where there is none, it returns the outcome.
+    async fn go_back(&mut self, mut setback: Setback) -> Result<Option<Outcome>> {
+        let (Setback::Refused(outcome) | Setback::Unhealthy(outcome)) = &mut setback;
+        // The program stores this, and a later attempt no longer has the failed release's secrets.
+        outcome.message = self.attempt.presentable(&outcome.message);
+        let outcome = outcome.clone();
+        let view = self.view();
+        let (Some(recovery), Some(goal)) = (self.program.recovery_at(self.run.cursor), &self.goal) else {
+            return Ok(Some(self.program.cut_short(outcome)));
+        };
+
+        let context = self.attempt.context;
+        let service = &goal.release.identity.service_id;
+        let (previous, last_good) = match recovery.previous {
+            Some(number) => (
+                context.db.release(service, Wanted::Number(number)).await?,
+                context.db.release(service, Wanted::GoodUpTo(number)).await?,
+            ),
+            None => (None, None),
+        };
+        let failed = &goal.release;
+        let settings = &context.settings;
+        let failure = Failure { program: &self.program, recovery, failed, previous, last_good, view: &view, settings };
+        match undo::decide(setback, &failure) {
+            Decision::End(outcome, findings) => {
+                self.run.findings.is_stable = findings.is_stable;
+                Ok(Some(outcome))
+            }
+            Decision::Run(program, commit) => {
+                self.goal = begin::commit(self.attempt, &program, commit, "automatic_rollback").await?;
+                self.program = *program;
+                self.run.turn_back();
+                let cause = text::headline(&outcome.message);
+                self.attempt.report(&format!("going back, because of this: {cause}")).await;
+                Ok(None)
+            }
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! A worker's slots, and which tenants hold them.
+//!
+//! A slot is reserved before a claim, and then held for a tenant until its task ends or parks. A task
+//! that wakes takes one even if none is free, so there can be more holders than slots for a moment.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::{db::ledger::Turn, telemetry::metrics::METRICS};
+
+pub struct Slots {
+    table: watch::Sender<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    capacity: usize,
+    /// In the order in which they were reserved.
+    holders: BTreeMap<u64, Holder>,
+    last_id: u64,
+    /// No slot is handed out, because a task runs alone.
+    is_closed: bool,
+    /// Tenants that hold equally many take turns, in the order of their ids from this one on.
+    next_tenant: String,
+}
+
+struct Holder {
+    /// `None` while its claim is under way.
+    tenant: Option<String>,
+    is_waiting: bool,
+    freed: CancellationToken,
+}
+
+/// Dropping it frees the slot.
+pub struct Slot {
+    slots: Arc<Slots>,
+    id: u64,
+    tenant: Option<String>,
+}
+
+/// No slot is handed out until this is dropped.
+pub struct Closure<'a>(&'a Slots);
+
+impl Table {
+    fn has_room(&self) -> bool {
+        !self.is_closed && self.holders.len() < self.capacity
+    }
+
+    fn loads(&self) -> BTreeMap<&str, usize> {
+        let mut loads = BTreeMap::new();
+        for tenant in self.holders.values().filter_map(|holder| holder.tenant.as_deref()) {
+            *loads.entry(tenant).or_default() += 1;
+        }
+        loads
+    }
+
+    /// The oldest waiting holder of the tenant with the most slots, and how many that tenant holds.
+    fn lender(&self) -> Option<(u64, usize)> {
+        let loads = self.loads();
+        let waiting = self.holders.iter().rev().filter(|(_, holder)| holder.is_waiting);
+        let with_loads = waiting.filter_map(|(&id, holder)| Some((id, *loads.get(holder.tenant.as_deref()?)?)));
+        with_loads.max_by_key(|(_, load)| *load)
+    }
+
+    /// If all slots are taken: how many a tenant may hold at most, and still be given a waiting task's.
+    fn most_to_borrow(&self) -> Option<usize> {
+        if self.is_closed || self.has_room() {
+            return None;
+        }
+        let (_, load) = self.lender()?;
+        // With a difference of one, two tenants would only swap places.
+        load.checked_sub(2)
+    }
+
+    fn hold(&mut self, id: u64, tenant: Option<String>) {
+        let holder = self.holders.entry(id).or_insert_with(|| Holder {
+            tenant: None,
+            is_waiting: false,
+            freed: CancellationToken::new(),
+        });
+        holder.tenant = tenant;
+        holder.is_waiting = false;
+    }
+
+    fn free(&mut self, id: u64) {
+        if let Some(holder) = self.holders.remove(&id) {
+            holder.freed.cancel();
+        }
+    }
+
+    fn in_use(&self) -> usize {
+        self.holders.values().filter(|holder| holder.tenant.is_some()).count()
+    }
+}
+
+impl Slots {
+    pub fn new(capacity: usize) -> Arc<Self> {
+        Arc::new(Self { table: watch::Sender::new(Table { capacity, ..Table::default() }) })
+    }
+
+    pub fn in_use(&self) -> usize {
+        self.table.borrow().in_use()
+    }
+
+    pub async fn until_free(&self) {
+        self.until(Table::has_room).await;
+    }
+
+    pub async fn reserve(self: &Arc<Self>) -> Slot {
+        loop {
+            if let Some(slot) = self.try_reserve() {
+                return slot;
+            }
+            self.until_free().await;
+        }
+    }
+
+    pub fn try_reserve(self: &Arc<Self>) -> Option<Slot> {
+        let has_room = self.table.borrow().has_room();
+        has_room.then(|| self.add())
+    }
+
+    /// Returns when all slots are taken, and one of them could go to another tenant.
+    pub async fn until_lendable(&self) {
+        self.until(|table| table.most_to_borrow().is_some()).await;
+    }
+
+    /// One slot more than there are, for a tenant that holds at most the given number. If a task is
+    /// found for it, [`Slots::evict_lender`] must follow.
+    pub fn try_borrow(self: &Arc<Self>) -> Option<(Slot, usize)> {
+        let most = self.table.borrow().most_to_borrow()?;
+        Some((self.add(), most))
+    }
+
+    pub fn evict_lender(&self) {
+        self.change(|table| {
+            if let Some((id, _)) = table.lender().filter(|_| table.holders.len() > table.capacity) {
+                table.free(id);
+            }
+        });
+    }
+
+    /// Whose turn it is, among tenants that hold at most `most` slots.
+    pub fn turn(&self, most: usize) -> Turn {
+        let table = self.table.borrow();
+        let mut loads = Vec::from_iter(table.loads());
+        loads.sort_by_key(|&(tenant, load)| (load, tenant < table.next_tenant.as_str(), tenant));
+        Turn {
+            first_tenant: table.next_tenant.clone(),
+            eligible: loads.iter().filter(|(_, load)| *load <= most).count(),
+            holders: loads.into_iter().map(|(tenant, _)| tenant.to_owned()).collect(),
+        }
+    }
+
+    pub async fn until_empty(&self) {
+        self.until(|table| table.holders.is_empty()).await;
+    }
+
+    /// Returns when no holder does anything but wait.
+    pub async fn until_quiet(&self) {
+        self.until(|table| table.holders.values().all(|holder| holder.is_waiting)).await;
+    }
+
+    pub fn close(&self) -> Closure<'_> {
+        self.change(|table| table.is_closed = true);
+        Closure(self)
+    }
+
+    /// Takes the slot of every task that only waits.
+    pub fn evict_waiting(&self) {
+        self.change(|table| {
+            let waiting = Vec::from_iter(table.holders.iter().filter(|(_, it)| it.is_waiting).map(|(&id, _)| id));
+            for id in waiting {
+                table.free(id);
+            }
+        });
+    }
+
+    fn add(self: &Arc<Self>) -> Slot {
+        let id = self.table.borrow().last_id + 1;
+        self.change(|table| {
+            table.last_id = id;
+            table.hold(id, None);
+        });
+        Slot { slots: self.clone(), id, tenant: None }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Table)) {
+        self.table.send_modify(change);
+        METRICS.slots_in_use.set(self.in_use() as i64);
+    }
+
+    async fn until(&self, condition: impl FnMut(&Table) -> bool) {
+        _ = self.table.subscribe().wait_for(condition).await;
+    }
+}
+
+impl Slot {
+    /// Makes it that tenant's. The next tenant's turn has then come.
+    pub fn assign(&mut self, tenant: &str) {
+        self.tenant = Some(tenant.to_owned());
+        self.slots.change(|table| {
+            table.hold(self.id, self.tenant.clone());
+            // A space sorts before every character of an id, so this is the least text after this tenant's.
+            table.next_tenant = format!("{tenant} ");
+        });
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.slots.table.borrow().holders.contains_key(&self.id)
+    }
+
+    /// Is cancelled when the slot is given up, taken away or dropped.
+    pub fn freed(&self) -> CancellationToken {
+        let held = self.slots.table.borrow().holders.get(&self.id).map(|holder| holder.freed.clone());
+        held.unwrap_or_else(|| {
+            let freed = CancellationToken::new();
+            freed.cancel();
+            freed
+        })
+    }
+
+    /// From now on another tenant may be given the slot.
+    pub fn start_waiting(&self) {
+        self.set_waiting(true);
+    }
+
+    pub fn stop_waiting(&self) {
+        self.set_waiting(false);
+    }
+
+    fn set_waiting(&self, is_waiting: bool) {
+        self.slots.table.send_if_modified(|table| {
+            let Some(holder) = table.holders.get_mut(&self.id) else { return false };
+            std::mem::replace(&mut holder.is_waiting, is_waiting) != is_waiting
+        });
+    }
+
+    pub fn give_up(&self) {
+        self.slots.change(|table| table.free(self.id));
+    }
+
+    /// Goes on working, with this slot or with one more than there are.
+    pub fn take_back(&self) {
+        self.slots.change(|table| table.hold(self.id, self.tenant.clone()));
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.give_up();
+    }
+}
+
+impl Drop for Closure<'_> {
+    fn drop(&mut self) {
+        self.0.change(|table| table.is_closed = false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fill(slots: &Arc<Slots>, tenants: &str) -> Vec<Slot> {
+        let hold = |tenant: char| {
+            let mut slot = slots.try_reserve().unwrap();
+            slot.assign(&tenant.to_string());
+            slot
+        };
+        tenants.chars().map(hold).collect()
+    }
+
+    #[test]
+    fn holders_are_sorted_by_load_and_equals_take_turns() {
+        let slots = Slots::new(9);
+        let _held = fill(&slots, "cccadb");
+        let turn = slots.turn(1);
+        assert_eq!(turn.holders, ["d", "a", "b", "c"]);
+        assert_eq!((turn.eligible, &*turn.first_tenant), (3, "b "));
+    }
+
+    #[test]
+    fn only_a_waiting_task_lends_and_only_to_a_tenant_with_two_fewer() {
+        let slots = Slots::new(4);
+        let held = fill(&slots, "aaab");
+        held[3].start_waiting();
+        assert!(slots.try_reserve().is_none() && slots.try_borrow().is_none());
+
+        held[1].start_waiting();
+        held[2].start_waiting();
+        let (mut borrowed, most) = slots.try_borrow().unwrap();
+        assert_eq!(most, 1);
+        borrowed.assign("b");
+        slots.evict_lender();
+        assert_eq!(held.iter().map(Slot::is_held).collect::<Vec<_>>(), [true, false, true, true]);
+        assert_eq!(slots.try_borrow().unwrap().1, 0);
+    }
+
+    #[test]
+    fn a_task_that_wakes_counts_against_the_limit_again() {
+        let slots = Slots::new(1);
+        let parked = fill(&slots, "a").remove(0);
+        parked.give_up();
+        let other = fill(&slots, "b");
+        parked.take_back();
+        assert_eq!(slots.in_use(), 2);
+        drop(other);
+        assert!(slots.try_reserve().is_none());
+        drop(parked);
+        assert!(slots.try_reserve().is_some());
+    }
+}

@@ -1,0 +1,115 @@
+//! Makes the writes that a step asks for, and keeps the record of them.
+
+use std::fmt::Display;
+
+use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Namespace};
+use serde_json::json;
+
+use super::{Attempt, Halt, Result, apply, read, registry, view::Overlay};
+use crate::{
+    cluster::Query,
+    model::{
+        kind::ApiType,
+        labels,
+        outcome::{Code, Outcome},
+    },
+    render::Manifest,
+    rollout::{Action, Goal, Run, Selection, plan},
+    store::{Object, View},
+};
+
+pub struct Writer<'a> {
+    pub attempt: &'a Attempt<'a>,
+    pub goal: Option<&'a Goal>,
+    /// As it was before the first of these writes.
+    pub view: View,
+    pub overlay: &'a mut Overlay,
+    pub run: &'a mut Run,
+}
+
+impl<'a> Writer<'a> {
+    pub async fn perform(&mut self, action: Action) -> Result {
+        let attempt = self.attempt;
+        match action {
+            Action::Apply(manifest) => self.apply(&manifest, apply::Count::Planned).await,
+            Action::Empty(manifest) => self.apply(&manifest, apply::Count::AsGiven).await,
+            Action::SetCount { manifest, from } => {
+                let live =
+                    apply::set_count(attempt, &self.goal()?.release, &manifest.key, self.live(&manifest)).await?;
+                self.run.record_write(plan::write_of_count(&live, &manifest, from, self.run.writes()));
+                self.overlay.add(live);
+                Ok(())
+            }
+            Action::Grow { claim, size } => {
+                let patch =
+                    json!({"metadata": {"uid": claim.uid}, "spec": {"resources": {"requests": {"storage": size}}}});
+                let result = attempt.write(attempt.context.cluster.patch(&claim.key, &patch)).await?;
+                attempt.or_blame(result, format!("grow {} to {size}", claim.key)).await.map(drop)
+            }
+            Action::Nudge { pod, round } => self.nudge(&pod, round).await,
+            Action::Delete(object) => self.delete_object(&object, object.key.kind.is_workload()).await,
+            Action::Abandon(object) => self.delete_object(&object, false).await,
+            Action::DeleteReplicaSets(selection) => self.delete_replica_sets(&selection).await,
+            Action::DeleteNamespace { name, uid } => {
+                let path = format!("{}/{name}", ApiType::of::<Namespace>().path(None));
+                self.delete(format!("namespace {name}"), &path, &uid, false).await
+            }
+            Action::EditCredentials(edit) => registry::edit(attempt, edit).await,
+        }
+    }
+
+    fn goal(&self) -> Result<&'a Goal> {
+        self.goal.ok_or_else(|| Halt::End(Outcome::failed(Code::Internal, "a step wrote without a release")))
+    }
+
+    fn live(&self, manifest: &Manifest) -> Option<Object> {
+        self.view.get(&manifest.key).map(|live| Object::clone(live))
+    }
+
+    async fn apply(&mut self, manifest: &Manifest, count: apply::Count) -> Result {
+        let live = self.live(manifest);
+        let last_write = plan::last_write(self.run.writes(), &manifest.key);
+        let answer = apply::apply(self.attempt, &self.goal()?.release, manifest, count, live, last_write).await?;
+        if let Some(answer) = answer {
+            self.run.record_write(plan::write_of_apply(&answer, manifest));
+            self.overlay.add(answer);
+        }
+        Ok(())
+    }
+
+    async fn nudge(&self, pod: &Object, round: u8) -> Result {
+        let attempt = self.attempt;
+        let value = format!("{}.{}.{round}", self.goal()?.number, attempt.task.lease_id.lease);
+        let patch = json!({"metadata": {"uid": pod.uid, "annotations": {labels::PLUGIN_CONFIG: value}}});
+        match attempt.write(attempt.context.cluster.patch(&pod.key, &patch)).await? {
+            Err(error) if error.is_not_found() || error.is_conflict() => Ok(()),
+            result => attempt.or_blame(result, format!("annotate {}", pod.key)).await.map(drop),
+        }
+    }
+
+    async fn delete_object(&mut self, object: &Object, foreground: bool) -> Result {
+        self.delete(&object.key, &object.key.path(), &object.uid, foreground).await?;
+        self.run.record_deletion(&object.key, &object.uid);
+        self.overlay.remove(&object.uid);
+        Ok(())
+    }
+
+    async fn delete_replica_sets(&self, selection: &Selection) -> Result {
+        let api = ApiType::of::<ReplicaSet>();
+        let selector = self.attempt.selector(selection.tenant.as_ref());
+        for namespace in &selection.namespaces {
+            let query = Query { api: api.clone(), namespace: Some(namespace.clone()), selector: selector.clone() };
+            for (name, uid) in read::names_and_uids(self.attempt, &query).await? {
+                let path = format!("{}/{name}", api.path(Some(namespace)));
+                self.delete(format!("ReplicaSet {name}"), &path, &uid, false).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// With `foreground`, the object stays until all that it owns is gone.
+    async fn delete(&self, what: impl Display, path: &str, uid: &str, foreground: bool) -> Result {
+        let result = self.attempt.write(self.attempt.context.cluster.delete(path, uid, foreground)).await?;
+        self.attempt.or_blame(result, format!("delete {what}")).await
+    }
+}

@@ -1,0 +1,114 @@
+//! What a handler decides from, and the guards and drafts that handlers share.
+
+use std::sync::Arc;
+
+use super::{Facts, Need, Result};
+use crate::{
+    controller::{
+        Decision, Situation,
+        change::{self, Proposal, Source},
+        stop,
+    },
+    db::snapshot::Snapshot,
+    model::{
+        definition::{Definition, Service},
+        outcome::{Code, Outcome},
+        release::Release,
+        text,
+    },
+    render::{RenderSettings, compose::Draft, variables},
+    rollout::{Goal, Reach, Selection},
+    store::{Owner, View},
+};
+
+pub struct Input<'a> {
+    pub task_id: &'a str,
+    /// The task is a member of a group.
+    pub is_member: bool,
+    /// Empty for a task that has no service.
+    pub service: &'a Snapshot,
+    pub view: &'a View,
+    pub settings: &'a RenderSettings,
+    pub facts: &'a Facts,
+}
+
+impl<'a> Input<'a> {
+    pub fn situation(&self) -> Situation<'a> {
+        let stable = self.service.stable.as_ref();
+        Situation { state: self.service.state(), stable, view: self.view, settings: self.settings }
+    }
+
+    pub(super) fn base(&self) -> Option<&'a Release> {
+        self.situation().base().map(|base| &base.release)
+    }
+
+    pub(super) fn wrong_tenant(&self, named: &str) -> Outcome {
+        Outcome::rejected(Code::WrongTenant, format!("service {} does not belong to tenant {named}", self.service.id))
+    }
+
+    /// The guard of tasks that act only on an open service.
+    pub(super) fn require_open(&self) -> Result<()> {
+        if self.service.state().open {
+            Ok(())
+        } else if self.service.exists() {
+            Err(Outcome::skipped("the service is closed").into())
+        } else {
+            Err(self.service.not_found().into())
+        }
+    }
+
+    /// The guard of tasks that act only on running pods. Returns the release to build on.
+    pub(super) fn require_pods(&self) -> Result<&'a Release> {
+        self.require_open()?;
+        let base = self.base().filter(|base| base.pod.is_some());
+        Ok(base.ok_or_else(|| Outcome::skipped("a third-party service has no pods"))?)
+    }
+
+    pub(super) fn definition(&self) -> Result<Arc<Definition>> {
+        Ok(self.service.definition()?)
+    }
+
+    /// The next release of a task that takes a part of the definition, so far the same as its base.
+    pub(super) fn draft<'d>(&'d self, definition: &'d Definition) -> Draft<'d> {
+        Draft::new(definition, self.base(), self.settings, &self.service.salt)
+    }
+
+    pub(super) fn change(&self, proposal: Proposal) -> Result {
+        Ok(change::decide(proposal, &self.situation()))
+    }
+
+    /// Closes the service, unless it is closed and a live list shows nothing left.
+    pub(super) fn close(&self, success: Outcome, note: Option<String>) -> Result {
+        let state = self.service.state();
+        let closed = state.current.clone().map(|latest| Goal::recorded(latest, false, self.settings));
+        if !state.open {
+            let owner = self.service.namespace.as_ref().map(|namespace| Owner::new(namespace, &self.service.id));
+            let unwanted = Selection::unwanted(owner.as_ref(), closed.as_ref());
+            if !*Need::Leftovers(unwanted).met_by(&self.facts.has_leftovers)? {
+                return Ok(Decision::from(Outcome::skipped("the service is already closed").noting(note)));
+            }
+        }
+        Ok(stop::decide(closed, success.noting(note)))
+    }
+
+    /// A note on the running dependants that don't have what the service now exports.
+    pub(super) fn outdated_dependants(&self, service: &Service) -> Option<String> {
+        if self.service.dependants.is_empty() {
+            return None;
+        }
+        let exports = Some(variables::exports(service).ok()?).filter(|exports| !exports.is_empty());
+        let digest = exports.map(|exports| variables::exports_digest(&exports, &self.service.salt));
+        let dependants = self.service.dependants.iter();
+        let outdated = Vec::from_iter(dependants.filter(|(_, imported)| **imported != digest).map(|(id, _)| id));
+        if outdated.is_empty() {
+            return None;
+        }
+        Some(format!("out of date until they are upgraded: {}", text::list(outdated)))
+    }
+}
+
+/// Proposes a release that builds on the base to an open service, and to wait until it is ready.
+pub(super) fn propose(release: Release, reach: Reach, success: impl Into<String>, notes: Vec<String>) -> Proposal {
+    let success = Outcome::succeeded(success);
+    Proposal { release, source: Source::Base, open: true, reach, await_ready: true, success, notes }
+}

@@ -1,0 +1,69 @@
+//! Services that serve the ports of two releases, while one takes over from the other.
+
+use k8s_openapi::api::core::v1 as core;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Manifest, RenderSettings,
+    fields::{int, numbered_port, protocol, to_json},
+};
+use crate::model::{
+    definition::Transport,
+    kind::Kind,
+    labels::{self, Part},
+    quantity::PortNumber,
+    release::{Port, Release},
+};
+
+/// How the Services differ from those of the release. It is stored as part of a program.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bridge {
+    /// The other release's ports, which are offered too.
+    pub kept_ports: Vec<Port>,
+    /// Only pods of this revision get traffic.
+    pub revision: Option<String>,
+    pub redirects: Vec<Redirect>,
+    /// The release's routes are written too. Otherwise those that are there stay.
+    pub has_routes: bool,
+}
+
+/// A Service's port that leads to another number on the pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Redirect {
+    pub port: PortNumber,
+    pub transport: Transport,
+    pub target: PortNumber,
+}
+
+pub fn objects(release: &Release, bridge: &Bridge, settings: &RenderSettings) -> Vec<Manifest> {
+    let network = |release| super::objects(release, true, settings).into_iter().filter(|it| it.part == Part::Network);
+    let mut widened = release.clone();
+    // A port that the release has closed is still among its own.
+    let is_kept =
+        |port: &Port| bridge.kept_ports.iter().any(|it| it.port == port.port && it.transport() == port.transport());
+    widened.network.ports.retain(|port| !is_kept(port));
+    widened.network.ports.extend(bridge.kept_ports.iter().cloned());
+
+    let services = network(&widened).filter(|manifest| manifest.key.kind == Kind::Service);
+    let mut objects = Vec::from_iter(services.map(|service| bridged(service, bridge)));
+    if bridge.has_routes {
+        objects.extend(network(release).filter(|manifest| manifest.key.kind != Kind::Service));
+    }
+    objects
+}
+
+fn bridged(manifest: Manifest, bridge: &Bridge) -> Manifest {
+    let Ok(mut service) = core::Service::deserialize(&manifest.json) else { return manifest };
+    let spec = service.spec.get_or_insert_default();
+    if let Some(revision) = &bridge.revision {
+        spec.selector.get_or_insert_default().insert(labels::REVISION.into(), revision.clone());
+    }
+    for offered in spec.ports.iter_mut().flatten() {
+        let applies =
+            |it: &&Redirect| int(it.port.get()) == offered.port && Some(protocol(it.transport)) == offered.protocol;
+        if let Some(redirect) = bridge.redirects.iter().find(applies) {
+            offered.target_port = Some(numbered_port(redirect.target));
+        }
+    }
+    Manifest { json: to_json(&service), ..manifest }
+}

@@ -1,0 +1,69 @@
+//! Variants of a finished manifest, for the steps on the way to it.
+//!
+//! A workload is changed as JSON, because the types would drop what they don't know of its frozen template.
+
+use std::collections::HashSet;
+
+use k8s_openapi::{
+    api::{apps::v1 as apps, discovery::v1 as discovery},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use serde::Deserialize;
+
+use super::{
+    Manifest,
+    fields::{int, to_json},
+};
+use crate::model::{kind::Kind, labels};
+
+/// Longer than any deadline, and shorter than the Deployment's own, as Kubernetes demands.
+const NEVER_AVAILABLE_SECONDS: i32 = i32::MAX / 2;
+
+pub fn with_count(workload: &Manifest, count: u32) -> Manifest {
+    let mut variant = workload.clone();
+    variant.json["spec"]["replicas"] = count.into();
+    variant
+}
+
+/// A workload without pods, which remembers the count that it had.
+pub fn emptied(workload: &Manifest, count: u32) -> Manifest {
+    let mut variant = with_count(workload, 0);
+    variant.json["metadata"]["annotations"][labels::EMPTIED_FROM] = count.to_string().into();
+    variant
+}
+
+/// How many of a StatefulSet's members stay as they are while it surges. It can't have more pods
+/// than members, so it makes do with half.
+pub fn kept_members(count: u32) -> u32 {
+    count / 2
+}
+
+/// A workload that starts new pods and holds on to old ones.
+pub fn surging(workload: &Manifest, count: u32) -> Manifest {
+    let mut variant = workload.clone();
+    let spec = &mut variant.json["spec"];
+    if workload.key.kind == Kind::StatefulSet {
+        let partition = Some(int(kept_members(count)));
+        spec["updateStrategy"]["rollingUpdate"] =
+            to_json(&apps::RollingUpdateStatefulSetStrategy { partition, ..Default::default() });
+    } else {
+        // An old pod goes only when a new one is available. Ready is enough to get traffic.
+        spec["minReadySeconds"] = NEVER_AVAILABLE_SECONDS.into();
+        spec["strategy"]["rollingUpdate"] = to_json(&apps::RollingUpdateDeployment {
+            max_unavailable: Some(IntOrString::Int(0)),
+            max_surge: Some(IntOrString::String("100%".into())),
+        });
+    }
+    variant
+}
+
+/// An EndpointSlice in which these addresses are ready. Any other object stays as it is.
+pub fn with_ready(slice: &Manifest, addresses: &HashSet<&str>) -> Manifest {
+    let Ok(mut typed) = discovery::EndpointSlice::deserialize(&slice.json) else { return slice.clone() };
+    for endpoint in &mut typed.endpoints {
+        if endpoint.addresses.iter().any(|address| addresses.contains(address.as_str())) {
+            endpoint.conditions.get_or_insert_default().ready = Some(true);
+        }
+    }
+    Manifest { json: to_json(&typed), ..slice.clone() }
+}

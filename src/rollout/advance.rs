@@ -1,0 +1,291 @@
+//! The one function that takes a program a step further.
+//!
+//! An attempt can die between any two effects, and the next begins at the stored cursor with a new
+//! [`Run`]. So each step asks what can be seen whether it still has anything to do.
+
+use std::time::Duration;
+
+use super::{
+    Action, Course, Effect, Goal, Program, Read, Report, Run, Selection, Setback, Step, Wait, plan,
+    program::no_release,
+    removal::{Leftovers, Removal},
+    verdict::{self, Pending},
+    waiting::Judgement,
+};
+use crate::{
+    model::{
+        outcome::{Code, Outcome},
+        release::Write,
+        text,
+    },
+    render::{RenderSettings, bridge},
+    store::{Owner, View},
+};
+
+/// All that [`advance`] may know of the world.
+pub struct Seen<'a> {
+    /// `None` for a task without a service, or a service without a release.
+    pub goal: Option<&'a Goal>,
+    /// `None` if the task has no service, or the service no namespace.
+    pub owner: Option<&'a Owner>,
+    /// The owner's objects, with all that this attempt has written.
+    pub view: &'a View,
+    /// The store's copy of any service's objects.
+    pub view_of: &'a dyn Fn(&Owner) -> View,
+    pub settings: &'a RenderSettings,
+    /// How much of its deadline the task has used.
+    pub waited: Duration,
+    /// The outcome of a cancellation, or of making way for a later task. It ends only a wait.
+    pub interruption: Option<&'a Outcome>,
+}
+
+enum Transition {
+    Next,
+    /// The step goes on, with what was just reported.
+    Stay,
+    /// Back to the start of the removal.
+    Repeat,
+    Do(Effect),
+    Await {
+        pending: Pending,
+        on: Option<Owner>,
+        deadline: Duration,
+    },
+}
+
+/// Names the next effect. `report` is the answer to the one before, if that asked for one.
+pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &Seen) -> Effect {
+    let Some(step) = program.steps.get(run.cursor) else { return conclude(program, run) };
+    match transition(program, step, run, report, seen) {
+        Transition::Next => run.go_to(run.cursor + 1, seen.waited),
+        Transition::Stay => return advance(program, run, None, seen),
+        Transition::Repeat => {
+            let first = program.steps.iter().position(|step| matches!(step, Step::Remove(_)));
+            run.go_to(first.unwrap_or_default(), seen.waited);
+        }
+        Transition::Do(effect) => return effect,
+        Transition::Await { pending, on, deadline } => {
+            return keep_waiting(program, step, run, seen, pending, on, deadline);
+        }
+    }
+    Effect::Proceed
+}
+
+fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Report>, seen: &Seen) -> Transition {
+    let view = seen.view;
+    let own = |pending: Option<Pending>, deadline| until(pending, seen.owner.cloned(), deadline);
+    match (step, report, seen.goal) {
+        // Answers to the last effect.
+        (_, Some(Report::Done), _) => Transition::Next,
+        (_, Some(Report::Failed(outcome)), _) => Transition::Do(fail(program, step, run, outcome)),
+        (_, Some(Report::Warning(warning)), _) => {
+            run.waiting.warning = warning;
+            run.waiting.note_read(seen.waited);
+            Transition::Stay
+        }
+        (Step::Survey(clean_up), Some(Report::Survey(survey)), _) => {
+            let selection = Selection::everything(clean_up.tenant.clone(), survey.own.clone());
+            run.removal = Removal::new(selection, clean_up.deadline, view);
+            run.removal.survey = survey;
+            Transition::Next
+        }
+        (Step::ConfirmRemoval, Some(Report::Objects(objects)), _) => {
+            run.waiting.note_read(seen.waited);
+            match run.removal.take_list(objects, seen.waited) {
+                Leftovers::None => Transition::Next,
+                Leftovers::ToRemove => Transition::Repeat,
+                Leftovers::Leaving => Transition::Stay,
+            }
+        }
+        (Step::DeleteNamespaces, Some(Report::Occupied(occupied)), _) => {
+            let (deletions, remarks) = run.removal.decide_on_namespaces(&occupied);
+            run.remarks.extend(remarks);
+            write(deletions)
+        }
+        (Step::AwaitNamespaces, Some(Report::Namespaces(uids)), _) => {
+            run.waiting.note_read(seen.waited);
+            run.removal.survey.created.retain(|(_, uid)| uids.contains(uid));
+            Transition::Stay
+        }
+        (_, Some(_), _) => Transition::Do(Effect::End(Outcome::failed(Code::Internal, "a step got the wrong answer"))),
+
+        // Steps that need no release.
+        (Step::AwaitDependencies { services, deadline }, None, _) => {
+            until_gone(verdict::dependencies(services, seen.view_of), *deadline)
+        }
+        (Step::Pause { seconds }, None, _) => Transition::Do(Effect::Sleep(Duration::from_secs(*seconds))),
+        (Step::Checkpoint, None, _) => Transition::Do(Effect::Checkpoint(run.cursor + 1)),
+        (Step::NudgePods { round }, None, _) => write(plan::nudges(view, *round)),
+        (Step::MarkStable, None, _) => {
+            run.findings.is_stable = true;
+            Transition::Next
+        }
+        (Step::ReleaseDomains, None, goal) => {
+            run.findings.domains = Some(plan::served_domains(goal, view));
+            Transition::Next
+        }
+        (Step::EditCredentials(edit), None, _) => write(vec![Action::EditCredentials(edit.clone())]),
+
+        // Removal.
+        (Step::SelectUnwanted, None, goal) => {
+            let deadline = goal.map_or(Selection::DEFAULT_DEADLINE, |goal| goal.release.removal_deadline());
+            run.removal = Removal::new(Selection::unwanted(seen.owner, goal), deadline, view);
+            Transition::Next
+        }
+        (Step::Survey(clean_up), None, _) => Transition::Do(Effect::Read(Read::Survey(clean_up.clone()))),
+        (Step::Remove(tier), None, _) => write(run.removal.deletions(*tier)),
+        (Step::AwaitCollector, None, _) => {
+            until_gone(run.removal.await_collector(run.waiting.began(), seen), run.removal.deadline)
+        }
+        (Step::Sweep, None, _) => write(run.removal.sweep()),
+        (Step::AwaitGone(tier), None, _) => until_gone(run.removal.await_gone(*tier, seen), run.removal.deadline),
+        (Step::ConfirmRemoval, None, _) if run.waiting.has_read() => {
+            until(Some(run.removal.await_listed()), None, run.removal.deadline)
+        }
+        (Step::ConfirmRemoval, None, _) => Transition::Do(Effect::Read(Read::Objects(run.removal.selection.clone()))),
+        (Step::DeleteNamespaces, None, _) => {
+            let names = run.removal.survey.created.iter().map(|(name, _)| name.clone()).collect();
+            Transition::Do(Effect::Read(Read::Occupied(names)))
+        }
+        (Step::AwaitNamespaces, None, _) => until(run.removal.await_namespaces(), None, run.removal.deadline),
+        (Step::ReleaseNames, None, _) => {
+            run.findings.names_are_free = true;
+            run.remarks.extend(run.removal.remark_on_copies());
+            Transition::Next
+        }
+
+        // Steps towards a release.
+        (_, None, None) => Transition::Do(Effect::End(program.cut_short(no_release()))),
+        (Step::AwaitVacancy(parts), None, Some(goal)) => {
+            own(verdict::vacancy(goal, parts, view), goal.release.removal_deadline())
+        }
+        (Step::Apply(parts), None, Some(goal)) => write(plan::apply(goal, parts, view, run.writes())),
+        (Step::Scale { from }, None, Some(goal)) => write(plan::scale(goal, *from, view, run.writes())),
+        (Step::Empty, None, Some(goal)) => write(plan::empty(goal, view)),
+        (Step::AwaitEmpty, None, Some(goal)) => own(verdict::emptiness(goal, view), goal.release.removal_deadline()),
+        (Step::Bridge(bridge), None, Some(goal)) => {
+            let manifests = bridge::objects(&goal.release, bridge, seen.settings);
+            write(plan::apply_these(goal, manifests.iter(), view, run.writes()))
+        }
+        (Step::Surge, None, Some(goal)) => write(plan::surge(goal, view, run.writes())),
+        (Step::AwaitSurge, None, Some(goal)) => {
+            let pending = verdict::surge(&goal.release, view, run.writes(), run.waiting.warning.as_ref());
+            own(pending, rollout_deadline(goal, view))
+        }
+        (Step::AwaitReady, None, Some(goal)) => {
+            let pending = verdict::readiness(&goal.release, view, run.writes(), run.waiting.warning.as_ref());
+            await_pods(pending, true, goal, run, seen)
+        }
+        (Step::AwaitCount, None, Some(goal)) => {
+            let pending = verdict::count(&goal.release, view, run.waiting.warning.as_ref());
+            await_pods(pending, plan::has_own_template(&goal.release, view, run.writes()), goal, run, seen)
+        }
+        (Step::Prune(parts), None, Some(goal)) => {
+            let stale = plan::prunable(goal, parts, view).into_iter();
+            write(stale.filter(|object| !run.deleted.contains(&object.uid)).map(Action::Delete).collect())
+        }
+    }
+}
+
+/// Whether any of these steps would write, or wait for pods, if they ran now.
+pub fn has_work(steps: &[Step], goal: &Goal, view: &View, writes: &[Write]) -> bool {
+    steps.iter().any(|step| match step {
+        Step::Apply(parts) => !plan::apply(goal, parts, view, writes).is_empty(),
+        Step::Prune(parts) => !plan::prunable(goal, parts, view).is_empty(),
+        Step::Scale { .. } => !plan::has_count(&goal.release, view),
+        Step::AwaitReady => !verdict::is_ready(&goal.release, view, writes),
+        Step::AwaitCount => !verdict::serves(verdict::count(&goal.release, view, None).as_ref()),
+        Step::AwaitVacancy(_) | Step::MarkStable | Step::ReleaseDomains => false,
+        _ => true,
+    })
+}
+
+fn write(actions: Vec<Action>) -> Transition {
+    if actions.is_empty() { Transition::Next } else { Transition::Do(Effect::Write(actions)) }
+}
+
+fn until(pending: Option<Pending>, on: Option<Owner>, deadline: Duration) -> Transition {
+    match pending {
+        Some(pending) => Transition::Await { pending, on, deadline },
+        None => Transition::Next,
+    }
+}
+
+/// For a wait that goes through several services, and names the one that it has come to.
+fn until_gone(obstacle: Option<(Owner, Pending)>, deadline: Duration) -> Transition {
+    let (on, pending) = obstacle.unzip();
+    until(pending, on, deadline)
+}
+
+fn rollout_deadline(goal: &Goal, view: &View) -> Duration {
+    goal.release.deadline(plan::replicas(&goal.release, view.workload().map(|(object, _)| object)))
+}
+
+/// Pods that come up make a release good only if they are `as_released`.
+fn await_pods(pending: Option<Pending>, as_released: bool, goal: &Goal, run: &mut Run, seen: &Seen) -> Transition {
+    let deadline = rollout_deadline(goal, seen.view);
+    let wanted = seen.view.workload().map(|(_, workload)| workload.wanted);
+    match pending {
+        None => run.remarks.extend(wanted.map(|count| format!("{} ready", text::count(count, "pod")))),
+        // A pod on a dead node can linger for hours, and says nothing against the release.
+        Some(pending) if pending.code == Code::StillTerminating && seen.waited >= deadline => {
+            run.remarks.push("the new pods are ready, and old ones have not gone yet".into());
+        }
+        Some(pending) => return Transition::Await { pending, on: seen.owner.cloned(), deadline },
+    }
+    if wanted.is_some_and(|count| count > 0) && as_released {
+        run.findings.ready_release = Some(goal.number);
+    }
+    Transition::Next
+}
+
+fn keep_waiting(
+    program: &Program,
+    step: &Step,
+    run: &mut Run,
+    seen: &Seen,
+    pending: Pending,
+    on: Option<Owner>,
+    deadline: Duration,
+) -> Effect {
+    match (run.waiting.judge(&pending, seen.waited, deadline), seen.interruption) {
+        (Judgement::Hopeless, _) => {
+            Effect::Fail { outcome: Outcome::failed(pending.code, pending.message), log: pending.log }
+        }
+        (Judgement::Overdue, _) => {
+            let message = format!("gave up after {} s: {}", deadline.as_secs(), pending.message);
+            Effect::Fail { outcome: Outcome::timed_out(pending.code, message), log: pending.log }
+        }
+        (_, Some(interruption)) => Effect::End(program.cut_short(interruption.clone())),
+        (Judgement::Read(read), None) => Effect::Read(read),
+        (Judgement::GoOn { look_again_in, is_stalled }, None) => {
+            let waits_for_others = matches!(step, Step::AwaitDependencies { .. });
+            Effect::Wait(Wait { pending, on, look_again_in, needs_slot: !is_stalled && !waits_for_others })
+        }
+    }
+}
+
+fn fail(program: &Program, step: &Step, run: &Run, outcome: Outcome) -> Effect {
+    if program.recovery_at(run.cursor).is_none() {
+        return Effect::End(program.cut_short(outcome));
+    }
+    match step {
+        Step::AwaitReady | Step::AwaitCount | Step::AwaitSurge => Effect::GoBack(Setback::Unhealthy(outcome)),
+        _ => Effect::GoBack(Setback::Refused(outcome)),
+    }
+}
+
+fn conclude(program: &Program, run: &Run) -> Effect {
+    let outcome = match &program.course {
+        Course::Preparing => return Effect::Reconsider,
+        Course::Forward { success, .. } => success.clone().noting(&run.remarks),
+        Course::Back { failure, to: Some(number) } => {
+            let failure = Outcome { rolled_back_to: Some(*number), ..failure.clone() };
+            failure.noting([format!("rolled back to release {number}")])
+        }
+        Course::Back { failure, to: None } => {
+            failure.clone().noting(["what the task had created was removed, except volumes"])
+        }
+    };
+    Effect::End(outcome.noting(&program.notes))
+}

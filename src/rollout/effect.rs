@@ -1,0 +1,114 @@
+//! What [`advance`](super::advance) asks of the executor, and what the executor answers.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    CleanUp, CredentialEdit, Selection, Survey,
+    verdict::{Pending, Warning},
+};
+use crate::{
+    model::outcome::Outcome,
+    render::Manifest,
+    store::{Object, Owner},
+};
+
+#[derive(Debug)]
+pub enum Effect {
+    /// The cursor has moved, so advance again.
+    Proceed,
+    /// Make these writes in their order, and report [`Report::Done`] or [`Report::Failed`].
+    Write(Vec<Action>),
+    Read(Read),
+    Wait(Wait),
+    /// Report [`Report::Done`] after this long.
+    Sleep(Duration),
+    /// Store the program with this cursor, and report [`Report::Done`].
+    Checkpoint(usize),
+    /// Report this as [`Report::Failed`], with the end of the log at that path.
+    Fail {
+        outcome: Outcome,
+        log: Option<String>,
+    },
+    /// Go on with the program that leads back.
+    GoBack(Setback),
+    /// Put the task back at the head of its line, to decide anew.
+    Reconsider,
+    End(Outcome),
+}
+
+/// One write to the cluster.
+#[derive(Debug)]
+pub enum Action {
+    Apply(Manifest),
+    /// Applies a workload with a count of 0.
+    Empty(Manifest),
+    /// Sets the count of the manifest's workload. `from` is the count of the release before.
+    SetCount {
+        manifest: Manifest,
+        from: u32,
+    },
+    Grow {
+        claim: Arc<Object>,
+        size: String,
+    },
+    Nudge {
+        pod: Arc<Object>,
+        round: u8,
+    },
+    /// A workload stays until its pods are gone.
+    Delete(Arc<Object>),
+    /// Deletes a workload at once, whatever it still owns.
+    Abandon(Arc<Object>),
+    DeleteReplicaSets(Selection),
+    DeleteNamespace {
+        name: String,
+        uid: String,
+    },
+    EditCredentials(CredentialEdit),
+}
+
+/// Something that the store can't tell.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Read {
+    /// The latest warning event about an object.
+    Warning {
+        namespace: String,
+        uid: String,
+    },
+    Survey(CleanUp),
+    Objects(Selection),
+    /// Which of these namespaces have objects of any pool.
+    Occupied(Vec<String>),
+    /// The uids of the namespaces with the selection's labels.
+    Namespaces(Selection),
+}
+
+#[derive(Debug)]
+pub enum Report {
+    Done,
+    Failed(Outcome),
+    Warning(Option<Warning>),
+    Survey(Survey),
+    Objects(Vec<Arc<Object>>),
+    Occupied(Vec<String>),
+    Namespaces(Vec<String>),
+}
+
+#[derive(Debug)]
+pub struct Wait {
+    pub pending: Pending,
+    /// A change to this service's objects may end the wait.
+    pub on: Option<Owner>,
+    /// Until then, only such a change or an interruption makes a difference.
+    pub look_again_in: Duration,
+    pub needs_slot: bool,
+}
+
+/// How a change went wrong.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Setback {
+    /// The cluster didn't take all of the objects.
+    Refused(Outcome),
+    /// It took them, and the service didn't come up.
+    Unhealthy(Outcome),
+}

@@ -1,0 +1,27 @@
+//! What a task does, as data, and what comes next. No I/O.
+//!
+//! A [`Program`] lists [`Step`]s towards a [`Goal`]. [`advance`] looks at the step under the cursor
+//! and at what can be seen, and names the next [`Effect`]. The executor brings that about, and
+//! calls it again with a [`Report`].
+
+mod advance;
+mod diagnosis;
+pub mod drift;
+mod effect;
+mod goal;
+pub mod plan;
+mod program;
+mod removal;
+mod run;
+pub mod verdict;
+pub mod volumes;
+mod waiting;
+
+pub use self::{
+    advance::{Seen, advance, has_work},
+    effect::{Action, Effect, Read, Report, Setback, Wait},
+    goal::Goal,
+    program::{CleanUp, Course, CredentialChange, CredentialEdit, Program, Reach, Recovery, Step, Tier},
+    removal::{Selection, Survey},
+    run::{Findings, Run},
+};

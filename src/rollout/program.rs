@@ -1,0 +1,252 @@
+//! A task's program, in the form in which it is stored.
+//!
+//! A worker may read a program that another version wrote, so nothing here is ever renamed. A new
+//! step or field raises [`Program::format`] for the programs that use it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{
+        format,
+        labels::Part,
+        name::Id,
+        outcome::{Code, Outcome},
+        text,
+    },
+    render::{bridge::Bridge, pull_secret::Credential},
+    store::Owner,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    /// The lowest format that has all of its steps.
+    pub format: u16,
+    pub steps: Vec<Step>,
+    /// Where an attempt begins. Only a [`Step::Checkpoint`] moves it: any other step can tell from
+    /// the cluster that it has been done.
+    pub cursor: usize,
+    pub course: Course,
+    /// What any outcome should mention.
+    pub notes: Vec<String>,
+}
+
+/// Where a program leads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Course {
+    /// To the task's own change. Without a `recovery`, a failure ends the task at once.
+    Forward { success: Outcome, recovery: Option<Recovery> },
+    /// Back from a change that failed: to the release `to`, or without one to a closed service.
+    Back { failure: Outcome, to: Option<i32> },
+    /// To the moment at which the task can decide. Such a program is never stored.
+    #[serde(skip)]
+    Preparing,
+}
+
+/// What it takes to compose the way back from a change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recovery {
+    pub was_open: bool,
+    /// The stable release when the change began.
+    pub previous: Option<i32>,
+    pub reach: Reach,
+    pub await_ready: bool,
+}
+
+/// How much of a service a change touches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]
+#[serde(rename_all = "snake_case")]
+pub enum Reach {
+    Everything,
+    /// The pod template, and the config and volumes that it stands on.
+    Pods,
+    Count,
+    /// The autoscaler, and the count as far as its bounds move that.
+    Autoscaling,
+    Routes,
+    PluginConfigs,
+    /// The release is only recorded.
+    Nothing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// Waits for other services to be up.
+    #[serde(skip)]
+    AwaitDependencies {
+        services: Vec<Owner>,
+        deadline: Duration,
+    },
+    /// Waits until no deleted object still has a name that these parts need.
+    AwaitVacancy(Vec<Part>),
+    /// Writes the objects of these parts that differ.
+    Apply(Vec<Part>),
+    /// Sets the workload's count and nothing else. `from` is the count of the release before.
+    Scale {
+        from: u32,
+    },
+    /// Scales the workload to nothing while it has pods of another release.
+    Empty,
+    AwaitEmpty,
+    /// Writes Services that serve the ports of two releases.
+    Bridge(Bridge),
+    /// Starts the new pods, and holds on to the old ones.
+    Surge,
+    AwaitSurge,
+    /// Makes the kubelet refresh the pods' mounted config.
+    NudgePods {
+        round: u8,
+    },
+    /// Gives others a moment to follow the last write. Nothing interrupts it, so it must be short.
+    Pause {
+        seconds: u64,
+    },
+    /// Stores the cursor, because repeating the steps before it would undo those after it.
+    Checkpoint,
+    /// Waits until the release's pods are up, and all others are gone.
+    AwaitReady,
+    /// Waits until the workload has as many pods up as it asks for, of whatever template it has.
+    AwaitCount,
+    /// Ends the release's time as a candidate. No later failure goes back.
+    MarkStable,
+    /// Deletes the objects of these parts that the release no longer has.
+    Prune(Vec<Part>),
+    /// Frees the domains that the service no longer serves.
+    ReleaseDomains,
+
+    /// Begins a removal of all but what a closed service keeps.
+    SelectUnwanted,
+    /// Begins a removal of everything, in the namespaces that turn out to be the tenant's.
+    Survey(CleanUp),
+    Remove(Tier),
+    /// Gives Kubernetes' garbage collector time to remove the pods of deleted workloads.
+    AwaitCollector,
+    /// Does what the collector has not.
+    Sweep,
+    AwaitGone(Tier),
+    /// Lists the cluster, and goes back to the first [`Step::Remove`] if anything is left.
+    ConfirmRemoval,
+    DeleteNamespaces,
+    AwaitNamespaces,
+    /// Frees the namespace, the domains and the ids of what was removed.
+    ReleaseNames,
+
+    /// It holds a password, and so is never stored.
+    #[serde(skip)]
+    EditCredentials(CredentialEdit),
+}
+
+/// What is removed together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tier {
+    /// Routes, workloads and pods.
+    Serving,
+    /// Config and data, which pods need for as long as their grace period lasts.
+    Contents,
+}
+
+/// It has the same form in format 1.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CleanUp {
+    /// `None` for the task's service.
+    pub tenant: Option<Id>,
+    pub deadline: Duration,
+    /// False in a decision of schema 7, which forgot the namespace before it removed anything.
+    #[serde(default)]
+    pub kept_namespace: bool,
+}
+
+/// A change to a tenant's pull secret.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CredentialEdit {
+    pub tenant: Id,
+    pub namespace: String,
+    pub change: CredentialChange,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CredentialChange {
+    Put { id: String, credential: Credential },
+    RemoveById(String),
+    RemoveByDomain(String),
+    RemoveAll,
+}
+
+impl Program {
+    pub fn new(steps: Vec<Step>, course: Course, notes: Vec<String>) -> Self {
+        Self { format: format::PROGRAMS, steps, cursor: 0, course, notes }
+    }
+
+    /// A program that has no way back.
+    pub fn one_way(steps: Vec<Step>, success: Outcome, notes: Vec<String>) -> Self {
+        Self::new(steps, Course::Forward { success, recovery: None }, notes)
+    }
+
+    /// The way back, if a failure of the step at `cursor` takes it.
+    pub fn recovery_at(&self, cursor: usize) -> Option<&Recovery> {
+        let Course::Forward { recovery, .. } = &self.course else { return None };
+        let is_stable = self.steps.iter().take(cursor).any(|step| *step == Step::MarkStable);
+        // Going back would need the very write that was refused.
+        let is_nudge = matches!(self.steps.get(cursor), Some(Step::NudgePods { .. }));
+        recovery.as_ref().filter(|_| !is_stable && !is_nudge)
+    }
+
+    /// The task's outcome when the program stops short, for that reason.
+    pub fn cut_short(&self, reason: Outcome) -> Outcome {
+        let outcome = match &self.course {
+            Course::Forward { .. } | Course::Preparing => reason,
+            Course::Back { failure, .. } => {
+                failure.clone().noting([format!("going back did not finish: {}", text::headline(&reason.message))])
+            }
+        };
+        outcome.noting(&self.notes)
+    }
+
+    pub fn has_bridge(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Bridge(_)))
+    }
+}
+
+pub(super) fn no_release() -> Outcome {
+    Outcome::failed(Code::Internal, "the release that this task made is gone from the database")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use serde_json::{Value, json};
+    use strum::{VariantArray, VariantNames};
+
+    use super::*;
+
+    /// A new format gets a file of its own. These never change.
+    const GOLDEN: [&str; 1] = [include_str!("golden/format-2.json")];
+
+    #[test]
+    fn every_stored_step_keeps_its_form() {
+        let mut covered = BTreeSet::from(["AwaitDependencies", "EditCredentials"]);
+        for file in GOLDEN {
+            let stored: Value = serde_json::from_str(file).unwrap();
+            let programs: Vec<Program> = serde_json::from_value(stored.clone()).unwrap();
+            assert_eq!(json!(programs), stored);
+            covered.extend(programs.iter().flat_map(|program| &program.steps).map(<&str>::from));
+        }
+        assert_eq!(covered, Step::VARIANTS.iter().copied().collect());
+        let reaches = ["everything", "pods", "count", "autoscaling", "routes", "plugin_configs", "nothing"];
+        assert_eq!(json!(Reach::VARIANTS), json!(reaches));
+    }
+
+    #[test]
+    fn a_password_cannot_be_stored() {
+        let credential = Credential { domain: "a".into(), username: "u".into(), password: "p".into() };
+        let change = CredentialChange::Put { id: "a".into(), credential };
+        let edit = CredentialEdit { tenant: Id::default_tenant(), namespace: "a".into(), change };
+        assert!(serde_json::to_value(Step::EditCredentials(edit)).is_err());
+    }
+}

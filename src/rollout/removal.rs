@@ -1,0 +1,233 @@
+//! What a removal is after, and what is left of it.
+//!
+//! The store is a good first guess at what there is to remove. Only a live list says that all is gone.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{Action, Goal, Read, Seen, Tier, verdict::Pending};
+use crate::{
+    model::{
+        kind::{Key, Kind},
+        name::{self, Id},
+        outcome::Code,
+        text,
+    },
+    store::{Object, Owner, View},
+};
+
+/// How long a workload gets to take its ReplicaSets and pods with it.
+const COLLECTOR_PATIENCE: Duration = Duration::from_secs(8);
+
+/// Some objects of a service or a tenant.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selection {
+    /// `None` for the task's service.
+    pub tenant: Option<Id>,
+    pub namespaces: BTreeSet<String>,
+    spared: Vec<Key>,
+    spares_claims: bool,
+}
+
+impl Selection {
+    /// For objects whose release is not known.
+    pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(300);
+
+    pub fn everything(tenant: Option<Id>, namespaces: BTreeSet<String>) -> Self {
+        Self { tenant, namespaces, ..Self::default() }
+    }
+
+    /// All but what a closed service keeps. One that has no namespace has no objects.
+    pub fn unwanted(owner: Option<&Owner>, closed: Option<&Goal>) -> Self {
+        Self {
+            tenant: None,
+            namespaces: owner.iter().map(|owner| owner.namespace.clone()).collect(),
+            spared: closed.iter().flat_map(|goal| goal.keys()).map(|(key, _)| key.clone()).collect(),
+            spares_claims: true,
+        }
+    }
+
+    pub fn includes(&self, object: &Object) -> bool {
+        let is_spared_claim = self.spares_claims && object.key.kind == Kind::PersistentVolumeClaim;
+        self.namespaces.contains(&object.key.namespace) && !is_spared_claim && !self.spared.contains(&object.key)
+    }
+}
+
+/// Where objects with the labels of a service or tenant are.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// The tenant's own namespaces.
+    pub own: BTreeSet<String>,
+    /// Other namespaces that have such objects.
+    pub foreign: BTreeSet<String>,
+    /// The name and uid of each of its own that Towline created.
+    pub created: Vec<(String, String)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Removal {
+    pub selection: Selection,
+    pub deadline: Duration,
+    pub survey: Survey,
+    /// In the order of removal.
+    objects: Vec<Arc<Object>>,
+    /// The services that have not yet been seen to lose the objects that the present step waits for.
+    awaited: Option<Vec<(Owner, HashSet<String>)>>,
+    collector_was_late: bool,
+    has_listed: bool,
+}
+
+/// What to do about a live list.
+pub enum Leftovers {
+    None,
+    ToRemove,
+    Leaving,
+}
+
+fn tier_of(object: &Object) -> Tier {
+    if object.key.kind <= Kind::Pod { Tier::Serving } else { Tier::Contents }
+}
+
+fn is_running(object: &Object) -> bool {
+    object.key.kind.is_workload() || object.key.kind == Kind::Pod
+}
+
+impl Removal {
+    pub fn new(selection: Selection, deadline: Duration, view: &View) -> Self {
+        let known = view.iter().filter(|object| selection.includes(object)).cloned().collect();
+        let mut removal = Self { selection, deadline, ..Self::default() };
+        removal.set_objects(known);
+        removal
+    }
+
+    fn set_objects(&mut self, mut objects: Vec<Arc<Object>>) {
+        objects.sort_by_key(|object| object.key.kind);
+        self.objects = objects;
+    }
+
+    pub fn take_list(&mut self, objects: Vec<Arc<Object>>, waited: Duration) -> Leftovers {
+        self.set_objects(objects);
+        // A workload that was deleted before this task began may still need its sweep.
+        let is_first = !std::mem::replace(&mut self.has_listed, true);
+        let has_undeleted = self.objects.iter().any(|object| !object.terminating);
+        if self.objects.is_empty() {
+            Leftovers::None
+        } else if is_first || (has_undeleted && waited < self.deadline) {
+            Leftovers::ToRemove
+        } else {
+            Leftovers::Leaving
+        }
+    }
+
+    /// Pods are left to their workload.
+    pub fn deletions(&self, tier: Tier) -> Vec<Action> {
+        let is_due = |object: &Object| tier_of(object) == tier && !object.terminating && object.key.kind != Kind::Pod;
+        self.objects.iter().filter(|object| is_due(object)).cloned().map(Action::Delete).collect()
+    }
+
+    /// The wait for the collector, which began at `began`, unless it is over.
+    pub fn await_collector(&mut self, began: Duration, seen: &Seen) -> Option<(Owner, Pending)> {
+        let has_workload = self.objects.iter().any(|object| object.key.kind.is_workload());
+        let ends_at = if has_workload { began + COLLECTOR_PATIENCE } else { began };
+        self.collector_was_late = seen.waited >= ends_at;
+        if self.collector_was_late {
+            self.awaited = None;
+            return None;
+        }
+        let (owner, pending) = self.await_those(is_running, seen)?;
+        Some((owner, Pending { ends_at: Some(ends_at), ..pending }))
+    }
+
+    /// After a restart of the API server, the collector can overlook an object for good.
+    pub fn sweep(&self) -> Vec<Action> {
+        let running = || self.objects.iter().filter(|object| is_running(object));
+        let overlooked = || running().filter(|_| self.collector_was_late).cloned();
+        let mut actions = Vec::from_iter(overlooked().filter(|it| it.key.kind.is_workload()).map(Action::Abandon));
+        if running().next().is_some() {
+            actions.push(Action::DeleteReplicaSets(self.selection.clone()));
+        }
+        actions.extend(overlooked().filter(|it| it.key.kind == Kind::Pod && !it.terminating).map(Action::Delete));
+        actions
+    }
+
+    pub fn await_gone(&mut self, tier: Tier, seen: &Seen) -> Option<(Owner, Pending)> {
+        self.await_those(|object| tier_of(object) == tier, seen)
+    }
+
+    /// It looks at one service at a time, because a tenant may have thousands.
+    fn await_those(&mut self, is_awaited: impl Fn(&Object) -> bool, seen: &Seen) -> Option<(Owner, Pending)> {
+        let awaited = self.awaited.get_or_insert_with(|| by_owner(self.objects.iter().filter(|it| is_awaited(it))));
+        while let Some((owner, uids)) = awaited.last() {
+            let view = (seen.view_of)(owner);
+            let left = Vec::from_iter(view.iter().filter(|object| uids.contains(&object.uid)).cloned());
+            if !left.is_empty() {
+                let others: usize = awaited.iter().rev().skip(1).map(|(_, uids)| uids.len()).sum();
+                return Some((owner.clone(), Pending { left: left.len() + others, ..leaving(&left) }));
+            }
+            awaited.pop();
+        }
+        self.awaited = None;
+        None
+    }
+
+    /// The wait for what the last list showed.
+    pub fn await_listed(&self) -> Pending {
+        Pending { read: Some(Read::Objects(self.selection.clone())), ..leaving(&self.objects) }
+    }
+
+    /// Decides on each namespace that Towline created. Returns the deletions, and a remark on each.
+    pub fn decide_on_namespaces(&mut self, occupied: &[String]) -> (Vec<Action>, Vec<String>) {
+        let mut actions = Vec::new();
+        let mut remarks = Vec::new();
+        for (name, uid) in std::mem::take(&mut self.survey.created) {
+            if name == "default" || name.parse::<name::Namespace>().is_err() {
+                remarks.push(format!("namespace {name} stays, because it is a system namespace"));
+            } else if occupied.contains(&name) {
+                remarks.push(format!("namespace {name} stays, because another pool or tenant has objects in it"));
+            } else {
+                remarks.push(format!("deleted namespace {name}"));
+                self.survey.created.push((name.clone(), uid.clone()));
+                actions.push(Action::DeleteNamespace { name, uid });
+            }
+        }
+        (actions, remarks)
+    }
+
+    pub fn await_namespaces(&self) -> Option<Pending> {
+        let (name, _) = self.survey.created.first()?;
+        Some(Pending {
+            left: self.survey.created.len(),
+            read: Some(Read::Namespaces(self.selection.clone())),
+            ..Pending::new(Code::StillTerminating, format!("waiting for namespace {name} to go"))
+        })
+    }
+
+    pub fn remark_on_copies(&self) -> Option<String> {
+        if self.survey.foreign.is_empty() {
+            return None;
+        }
+        let namespaces = text::list(&self.survey.foreign);
+        Some(format!("what has its labels in {namespaces} stays, because that is not its namespace"))
+    }
+}
+
+fn by_owner<'a>(objects: impl Iterator<Item = &'a Arc<Object>>) -> Vec<(Owner, HashSet<String>)> {
+    let mut uids = std::collections::BTreeMap::<Owner, HashSet<String>>::new();
+    for object in objects {
+        if let Some(owner) = object.owner() {
+            uids.entry(owner).or_default().insert(object.uid.clone());
+        }
+    }
+    uids.into_iter().collect()
+}
+
+fn leaving(objects: &[Arc<Object>]) -> Pending {
+    let message = match objects.iter().filter(|object| object.key.kind == Kind::Pod).count() {
+        0 => format!("waiting for these to go: {}", text::list(objects.iter().map(|object| &object.key))),
+        pods => format!("waiting for {} to go", text::count(pods, "pod")),
+    };
+    Pending { left: objects.len(), ..Pending::new(Code::StillTerminating, message) }
+}

@@ -1,0 +1,78 @@
+//! What one attempt knows as it goes through a program. All of it can be lost, and found out again.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use serde::Serialize;
+
+use super::{Program, removal::Removal, waiting::Waiting};
+use crate::model::{kind::Key, release::Write};
+
+/// What a task found out about its service, to be stored with its outcome.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Findings {
+    /// `None` if it wrote nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writes: Option<Vec<Write>>,
+    /// A release whose pods it saw ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_release: Option<i32>,
+    /// The latest release is no candidate any more.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_stable: bool,
+    /// The only domains that the service still serves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub domains: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub names_are_free: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Run {
+    pub cursor: usize,
+    pub findings: Findings,
+    /// The writes on record when the attempt began.
+    earlier_writes: Vec<Write>,
+    /// The uids of what it has deleted, which the store may still show.
+    pub(super) deleted: BTreeSet<String>,
+    /// What a success should mention.
+    pub(super) remarks: Vec<String>,
+    pub(super) waiting: Waiting,
+    pub(super) removal: Removal,
+}
+
+impl Run {
+    /// `waited` is how much of the deadline earlier attempts have used.
+    pub fn new(program: &Program, earlier_writes: Vec<Write>, waited: Duration) -> Self {
+        Self { cursor: program.cursor, earlier_writes, waiting: Waiting::new(waited), ..Self::default() }
+    }
+
+    /// Starts on the way back. Of what was found on the way there, only the writes still hold.
+    pub fn turn_back(&mut self) {
+        let findings = Findings { writes: self.findings.writes.take(), ..Findings::default() };
+        *self = Self { findings, earlier_writes: std::mem::take(&mut self.earlier_writes), ..Self::default() };
+    }
+
+    pub fn writes(&self) -> &[Write] {
+        self.findings.writes.as_deref().unwrap_or(&self.earlier_writes)
+    }
+
+    pub fn record_write(&mut self, write: Write) {
+        self.writes_without(&write.key).push(write);
+    }
+
+    pub fn record_deletion(&mut self, key: &Key, uid: &str) {
+        self.writes_without(key);
+        self.deleted.insert(uid.to_owned());
+    }
+
+    fn writes_without(&mut self, key: &Key) -> &mut Vec<Write> {
+        let writes = self.findings.writes.get_or_insert_with(|| std::mem::take(&mut self.earlier_writes));
+        writes.retain(|write| write.key != *key);
+        writes
+    }
+
+    pub(super) fn go_to(&mut self, cursor: usize, waited: Duration) {
+        self.cursor = cursor;
+        self.waiting = Waiting::new(waited);
+    }
+}
