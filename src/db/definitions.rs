@@ -159,14 +159,17 @@ fn blame(error: sqlx::Error, document: &Document, place: String) -> DefineError 
     document.locate(Mistake::new(place + field, reason)).into()
 }
 
-/// A tenant that is named without a namespace keeps the one that it has.
+/// A tenant that is named without a namespace or a cap keeps the one that it has.
 async fn write_tenant(db: &mut PgConnection, tenant: &Tenant) -> sqlx::Result<()> {
     let upsert = sqlx::query!(
-        "insert into towline.tenants (id, namespace)
-         values ($1::text, coalesce($2, (select namespace from towline.tenants where id = $1)))
-         on conflict (id) do update set namespace = excluded.namespace",
+        "insert into towline.tenants as t (id, namespace, max_tasks)
+         values ($1::text, coalesce($2, (select namespace from towline.tenants where id = $1)), $4)
+         on conflict (id) do update
+         set namespace = excluded.namespace, max_tasks = case when $3 then $4 else t.max_tasks end",
         &*tenant.id,
-        tenant.namespace.as_deref()
+        tenant.namespace.as_deref(),
+        tenant.max_tasks.is_some(),
+        tenant.max_tasks.flatten().map(|count| count.get() as i32)
     );
     upsert.execute(db).await.map(drop)
 }

@@ -25,11 +25,14 @@ pub struct Tenant {
     pub id: Id,
     /// By default, the id.
     pub namespace: Option<Namespace>,
+    /// The most slots that its tasks may take in the whole pool. Left out, it stays as it is; null removes it.
+    #[serde(default, deserialize_with = "even_if_null", skip_serializing_if = "Option::is_none")]
+    pub max_tasks: Option<Option<Count>>,
 }
 
 impl Default for Tenant {
     fn default() -> Self {
-        Self { id: Id::default_tenant(), namespace: None }
+        Self { id: Id::default_tenant(), namespace: None, max_tasks: None }
     }
 }
 
@@ -160,4 +163,9 @@ fn yes() -> bool {
 /// For a key that is written with nothing after it.
 fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(input: D) -> Result<T, D::Error> {
     Option::deserialize(input).map(Option::unwrap_or_default)
+}
+
+/// For a key whose null means something else than its absence.
+fn even_if_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Option<Option<T>>, D::Error> {
+    Option::deserialize(input).map(Some)
 }
