@@ -23,7 +23,7 @@ spec:
       authenticationRef: {name: {{ .Release.Name }}}
       metadata:
         query: >-
-          select (select count(*) from towline.tasks where state = 'running')
+          select (select count(*) from towline.tasks where state = 'running' and parked_at_ms is null)
           + (select count(*) from towline.tasks where state = 'queued' and runnable_at <= now())
         targetQueryValue: {{ .Values.maxTasks | quote }}
 {{- end }}
