@@ -603,7 +603,8 @@ CREATE FUNCTION towline.definition_parts(service text, parts text[]) RETURNS jso
     AS $$
 -- A service in the shape of a definition file. Its own row and its autoscaling rule are always
 -- there. The parts are `pod`, `network`, `plugin_configs` and `exports`; all else is null.
--- Older workers refuse unknown keys, so a new column may appear only for a part that they don't ask for.
+-- Older workers refuse unknown keys, so a new column may appear only where it is set, and
+-- towline.definition_format() must then keep those workers from the service.
 declare
     pod boolean := 'pod' = any(parts);
     network boolean := 'network' = any(parts);

@@ -101,7 +101,8 @@ create or replace function towline.definition_parts(service text, parts text[]) 
 language plpgsql stable set enable_seqscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 -- A service in the shape of a definition file. Its own row and its autoscaling rule are always
 -- there. The parts are `pod`, `network`, `plugin_configs` and `exports`; all else is null.
--- Older workers refuse unknown keys, so a new column may appear only for a part that they don't ask for.
+-- Older workers refuse unknown keys, so a new column may appear only where it is set, and
+-- towline.definition_format() must then keep those workers from the service.
 declare
     pod boolean := 'pod' = any(parts);
     network boolean := 'network' = any(parts);
