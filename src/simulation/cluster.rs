@@ -1,0 +1,192 @@
+//! As much of Kubernetes as `advance` can see: objects, and one controller for all workloads.
+//!
+//! A pod whose image is `crash` crashes, one of `hang` never gets ready, and any other is ready
+//! after one tick.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::{Value, json};
+
+use crate::{
+    model::{
+        json::merged,
+        kind::{Key, Kind},
+        labels,
+    },
+    store::{Object, View},
+    testing::crashed,
+};
+
+#[derive(Clone, Default)]
+pub struct Cluster {
+    objects: BTreeMap<Key, Value>,
+    version: u64,
+    pub has_namespace: bool,
+    /// After every change, each route must lead only to ready pods that listen, and to at least one.
+    pub checks_traffic: bool,
+}
+
+/// The objects without what differs from run to run, and how many pods of each revision are ready.
+#[derive(Debug, PartialEq)]
+pub struct Settled {
+    pub objects: BTreeMap<Key, Value>,
+    pub pods: BTreeMap<(String, bool), usize>,
+}
+
+impl Settled {
+    pub fn without_claims(mut self) -> Self {
+        self.objects.retain(|key, _| key.kind != Kind::PersistentVolumeClaim);
+        self
+    }
+
+    pub fn is_closed(&self) -> bool {
+        let stays = |key: &Key| matches!(key.kind, Kind::Service | Kind::PersistentVolumeClaim);
+        self.pods.is_empty() && self.objects.keys().all(stays)
+    }
+}
+
+fn revision(pod: &Value) -> &Value {
+    &pod["metadata"]["labels"][labels::REVISION]
+}
+
+fn is_leaving(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn is_ready(pod: &Value) -> bool {
+    pod["status"]["conditions"][0]["status"] == "True" && !is_leaving(pod)
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+impl Cluster {
+    pub fn view(&self) -> View {
+        View(self.objects.iter().map(|(key, json)| Arc::new(Object::project(key.kind, json))).collect())
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Object> {
+        self.objects.get(key).map(|json| Object::project(key.kind, json))
+    }
+
+    pub fn apply(&mut self, key: &Key, mut json: Value) -> Object {
+        self.has_namespace = true;
+        self.version += 1;
+        let before = self.objects.get(key).cloned().unwrap_or_default();
+        let generation = before["metadata"]["generation"].as_u64().unwrap_or(0);
+        json["status"] = before["status"].clone();
+        json["metadata"]["uid"] = before["metadata"]["uid"].as_str().unwrap_or(&self.version.to_string()).into();
+        json["metadata"]["generation"] = (generation + u64::from(json["spec"] != before["spec"])).into();
+        json["metadata"]["resourceVersion"] = self.version.to_string().into();
+        self.objects.insert(key.clone(), json);
+        self.check_traffic();
+        self.get(key).unwrap()
+    }
+
+    pub fn set_count(&mut self, key: &Key, count: u32) -> Object {
+        let json = merged(self.objects[key].clone(), json!({"spec": {"replicas": count}}));
+        self.apply(key, json)
+    }
+
+    pub fn delete(&mut self, key: &Key, lingers: bool) {
+        match self.objects.get_mut(key) {
+            Some(object) if lingers => object["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into(),
+            _ => _ = self.objects.remove(key),
+        }
+        self.check_traffic();
+    }
+
+    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Value)> {
+        self.objects.iter().filter(move |(key, _)| key.kind == kind)
+    }
+
+    fn pods(&self, test: impl Fn(&Value) -> bool) -> Vec<Key> {
+        self.of_kind(Kind::Pod).filter(|(_, pod)| test(pod)).map(|(key, _)| key.clone()).collect()
+    }
+
+    pub fn tick(&mut self) {
+        self.objects.retain(|key, object| key.kind != Kind::Pod || !is_leaving(object));
+        for key in self.pods(|_| true) {
+            let pod = self.objects.get_mut(&key).unwrap();
+            pod["status"] = match pod["spec"]["containers"][0]["image"].as_str() {
+                Some("crash") => crashed(1)["status"].take(),
+                Some("hang") => json!({}),
+                _ => json!({"conditions": [{"type": "Ready", "status": "True"}]}),
+            };
+        }
+        let workload = self.objects.iter().find(|(key, _)| key.kind.is_workload());
+        if let Some((key, workload)) = workload.map(|(key, json)| (key.clone(), json.clone())) {
+            self.reconcile(&key, &workload);
+        }
+        self.check_traffic();
+    }
+
+    fn reconcile(&mut self, key: &Key, workload: &Value) {
+        let spec = &workload["spec"];
+        let wanted = if is_leaving(workload) { 0 } else { spec["replicas"].as_u64().unwrap() as usize };
+        let is_new = |pod: &Value| revision(pod) == revision(&spec["template"]);
+        let partition = spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64();
+        let is_held = partition.is_some() || spec["minReadySeconds"].as_u64() > Some(86400);
+
+        let new = self.pods(is_new);
+        for _ in new.len()..wanted - partition.unwrap_or(0) as usize {
+            let name = format!("pod-{}", self.version);
+            let pod = merged(spec["template"].clone(), json!({"metadata": {"name": name, "namespace": key.namespace}}));
+            self.apply(&Key { kind: Kind::Pod, namespace: key.namespace.clone(), name }, pod);
+        }
+        let available = if is_held { 0 } else { self.pods(|pod| is_new(pod) && is_ready(pod)).len().min(wanted) };
+        let old = self.pods(|pod| !is_new(pod) && (available >= wanted || !is_ready(pod)));
+        for pod in new.iter().skip(wanted).chain(&old) {
+            self.delete(pod, true);
+        }
+
+        if is_leaving(workload) && self.pods(|_| true).is_empty() {
+            return self.delete(key, false);
+        }
+        let status = json!({
+            "observedGeneration": workload["metadata"]["generation"],
+            "replicas": self.pods(|pod| !is_leaving(pod)).len(),
+            "updatedReplicas": self.pods(|pod| is_new(pod) && !is_leaving(pod)).len(),
+            "availableReplicas": available,
+        });
+        self.objects.get_mut(key).unwrap()["status"] = status;
+    }
+
+    fn check_traffic(&self) {
+        if !self.checks_traffic {
+            return;
+        }
+        for (_, ingress) in self.of_kind(Kind::Ingress) {
+            let backend = &ingress["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"];
+            let (_, service) = self.of_kind(Kind::Service).find(|(key, _)| backend["name"] == key.name).unwrap();
+            let offered = items(&service["spec"]["ports"]).find(|port| port["port"] == backend["port"]["number"]);
+            let target = &offered.expect("a route leads to a port that is not offered")["targetPort"];
+            let pinned = &service["spec"]["selector"][labels::REVISION];
+            let behind = self.pods(|pod| is_ready(pod) && (pinned.is_null() || pinned == revision(pod)));
+            assert!(!behind.is_empty(), "no pod is behind a route");
+            for pod in behind {
+                let mut ports = items(&self.objects[&pod]["spec"]["containers"][0]["ports"]);
+                assert!(ports.any(|port| port["containerPort"] == *target), "a pod doesn't listen on {target}");
+            }
+        }
+    }
+
+    pub fn settled(&mut self) -> Settled {
+        (0..5).for_each(|_| self.tick());
+        let mut settled = Settled { objects: BTreeMap::new(), pods: BTreeMap::new() };
+        for (key, object) in &self.objects {
+            if key.kind == Kind::Pod {
+                *settled.pods.entry((revision(object).as_str().unwrap().into(), is_ready(object))).or_default() += 1;
+            } else {
+                settled.objects.insert(key.clone(), content(object));
+            }
+        }
+        settled
+    }
+}
+
+/// What Towline has written of an object.
+pub fn content(object: &Value) -> Value {
+    json!([object["spec"], object["data"], object["metadata"]["labels"], object["metadata"]["annotations"]])
+}

@@ -1,0 +1,76 @@
+//! One task each, which between them use every controller and every step.
+
+use super::worker::Sim;
+use crate::model::outcome::State::{self, Failed, Succeeded, TimedOut};
+
+pub struct Scenario {
+    pub name: &'static str,
+    /// The fields with which the service was started. `None` if it never was.
+    pub before: Option<&'static str>,
+    /// The fields of its definition when the task comes.
+    pub after: &'static str,
+    pub task: &'static str,
+    pub expected: State,
+}
+
+const fn on_open(name: &'static str, fields: [&'static str; 2], task: &'static str, expected: State) -> Scenario {
+    Scenario { name, before: Some(fields[0]), after: fields[1], task, expected }
+}
+
+const fn on_closed(name: &'static str, after: &'static str, task: &'static str, expected: State) -> Scenario {
+    Scenario { name, before: None, after, task, expected }
+}
+
+const UPGRADE: &str = "rolling_upgrade";
+const NEW_POD: &str = "image: b, env: [{name: A, value: b, secret: true}], replicas: 3";
+const NEW_PORT: &str = "image: b, ports: [{port: 9090, outer: true}]";
+const BAD_PORT: &str = "image: crash, ports: [{port: 9090, outer: true}]";
+const TWO_PORTS: &str = "ports: [{port: 8080, outer: true}, {port: 9090}]";
+const SECOND_PORT: &str = "ports: [{port: 9090, outer: true}]";
+const STATEFUL: &str = "kind: stateful, volumes: [{name: v, path: /v}]";
+const STATEFUL_PORT: &str = "kind: stateful, volumes: [{name: v, path: /v}], ports: [{port: 9090, outer: true}]";
+const RECREATED: &str = "kind: stateful, strategy: recreate, autoscale: {max: 5, cpu_percent: 50}";
+const RECREATED_BADLY: &str = "kind: stateful, strategy: recreate, autoscale: {max: 5, cpu_percent: 50}, image: crash";
+const PLUGINS: [&str; 2] = ["plugins: [{id: p, image: a}]", "plugins: [{id: p, image: a, config: 1}]"];
+
+pub const SCENARIOS: &[Scenario] = &[
+    on_closed("start", "volumes: [{name: v, path: /v}]", "start", Succeeded),
+    on_closed("bad start", "image: crash", "start", Failed),
+    on_closed("start before a dependency", "depends_on: [db], timeout_seconds: 9", "start", TimedOut),
+    on_closed("credentials", "", "apply_registry_auth_secret", Succeeded),
+    on_open("upgrade", ["", NEW_POD], UPGRADE, Succeeded),
+    on_open("upgrade that crashes", ["", "image: crash"], UPGRADE, Failed),
+    on_open("upgrade that hangs", ["", "image: hang, timeout_seconds: 9"], UPGRADE, TimedOut),
+    on_open("port move", ["", NEW_PORT], UPGRADE, Succeeded),
+    on_open("port move that crashes", ["", BAD_PORT], UPGRADE, Failed),
+    on_open("stateful port move", [STATEFUL, STATEFUL_PORT], UPGRADE, Succeeded),
+    on_open("new port", ["", TWO_PORTS], UPGRADE, Succeeded),
+    on_open("recreate", [RECREATED, RECREATED], "restart", Succeeded),
+    on_open("recreate that crashes", [RECREATED, RECREATED_BADLY], UPGRADE, Failed),
+    on_open("resize", ["", "memory: 64"], "vertical_scaling", Succeeded),
+    on_open("scale", ["", "replicas: 4"], "horizontal_scaling", Succeeded),
+    on_open("autoscale", ["", "autoscale: {min: 3, max: 4, cpu_percent: 50}"], "refreshhpa", Succeeded),
+    on_open("rule to another port", [TWO_PORTS, SECOND_PORT], "apply_rule", Succeeded),
+    on_open("plugin config", PLUGINS, "apply_plugin_config", Succeeded),
+    on_open("stop", [STATEFUL, ""], "stop", Succeeded),
+    on_open("gc", ["volumes: [{name: v, path: /v}]", ""], "service_gc", Succeeded),
+    on_open("delete tenant", ["", ""], "delete_tenant", Succeeded),
+];
+
+impl Scenario {
+    pub fn prepare(&self) -> Sim {
+        let mut sim = Sim::default();
+        if let Some(fields) = self.before {
+            sim.define(fields);
+            assert_eq!(sim.run("start", &[]).state, Succeeded);
+            let removes = matches!(self.task, "stop" | "service_gc" | "delete_tenant");
+            sim.cluster.checks_traffic = !removes && !fields.contains("recreate");
+        }
+        sim.define(self.after);
+        sim
+    }
+
+    pub fn starts_good(&self) -> bool {
+        self.before.is_some()
+    }
+}

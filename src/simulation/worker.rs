@@ -1,0 +1,382 @@
+//! The executor and the ledger in miniature, for one service.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use serde_json::{Value, json};
+
+use super::cluster::{Cluster, content};
+use crate::{
+    controller::{
+        Commit, Decision,
+        undo::{self, Failure},
+    },
+    db::snapshot::Snapshot,
+    handlers::{self, Facts, Input, Need, Undecided},
+    model::{
+        definition::Definition,
+        json::merged,
+        kind::Kind,
+        outcome::{Code, Outcome},
+        release::{Numbered, ServiceState},
+        task::Task,
+    },
+    render::{self, RenderSettings},
+    rollout::{self, Action, Effect, Findings, Goal, Program, Read, Report, Run, Seen, Setback, Survey, plan},
+    store::{Owner, View},
+    testing::{definitions, style},
+};
+
+const NAMESPACE: &str = "default";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    /// The effect comes about, and its answer is lost.
+    Repeat,
+    /// The worker dies, after that many of the effect's writes. Another begins at the stored cursor.
+    Die { writes_first: usize },
+    /// The cluster refuses the last of the effect's writes.
+    Refuse,
+    /// The task is cancelled in this wait.
+    Cut,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum EffectKind {
+    Writes(usize),
+    Wait,
+    /// It has an answer, and is no write.
+    Call,
+    Other,
+}
+
+impl EffectKind {
+    fn of(effect: &Effect) -> Self {
+        match effect {
+            Effect::Write(actions) => Self::Writes(actions.len()),
+            Effect::Wait(_) => Self::Wait,
+            Effect::Read(_) | Effect::Sleep(_) | Effect::Checkpoint(_) | Effect::Fail { .. } => Self::Call,
+            Effect::Proceed | Effect::GoBack(_) | Effect::Reconsider | Effect::End(_) => Self::Other,
+        }
+    }
+}
+
+impl Fault {
+    pub fn can_strike(self, effect: EffectKind) -> bool {
+        match (self, effect) {
+            (Self::Die { writes_first }, EffectKind::Writes(count)) => writes_first <= count,
+            (Self::Die { writes_first }, _) => writes_first == 0,
+            (Self::Repeat, EffectKind::Writes(_) | EffectKind::Call) => true,
+            (Self::Refuse, EffectKind::Writes(_)) | (Self::Cut, EffectKind::Wait) => true,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Sim {
+    pub cluster: Cluster,
+    definition: Option<Definition>,
+    state: ServiceState,
+    releases: Vec<Numbered>,
+    stable: Option<i32>,
+    stored_program: Option<Value>,
+    waited: Duration,
+
+    // These are about the last task.
+    pub effects: Vec<EffectKind>,
+    pub steps_taken: BTreeSet<&'static str>,
+    pub had_no_way_back: bool,
+}
+
+impl Sim {
+    /// Defines the service `web`, with these fields in place of its usual ones.
+    pub fn define(&mut self, fields: &str) {
+        let usual = json!({"id": "web", "image": "a", "replicas": 2, "cpu": 10, "ports": [{"port": 8080, "outer": true}],
+                           "http_rules": [{"domain": "a.test"}], "config_files": [{"path": "/a", "content": "a"}]});
+        let service = merged(usual, serde_saphyr::from_str(&format!("{{{fields}}}")).unwrap());
+        self.definition = Some(definitions(&json!({"services": [service]}).to_string()).remove(0));
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state.open
+    }
+
+    /// Each release's revision and whether it is good, and the stable one if there is a candidate.
+    pub fn history(&self) -> (Vec<(Option<&str>, bool)>, Option<i32>) {
+        (self.releases.iter().map(|it| (it.release.revision(), it.good)).collect(), self.stable)
+    }
+
+    /// Checks that the cluster has the latest release and nothing else, with all of its pods ready.
+    pub fn assert_whole(&mut self) {
+        let release = self.state.release().unwrap();
+        let settled = self.cluster.settled().without_claims();
+        let mut expected = std::collections::BTreeMap::new();
+        for manifest in render::objects(release, true, &style()) {
+            let json = plan::respecting(&manifest, release, self.cluster.get(&manifest.key).as_ref());
+            expected.insert(manifest.key, content(&json));
+        }
+        expected.retain(|key, _| key.kind != Kind::PersistentVolumeClaim);
+        // Config that old pods were still reading is left for the next upgrade.
+        let is_spare_config = |key: &&_| !expected.contains_key(*key);
+        assert!(
+            settled.objects.keys().filter(is_spare_config).all(|it| matches!(it.kind, Kind::ConfigMap | Kind::Secret))
+        );
+        for (key, json) in &expected {
+            assert_eq!(settled.objects.get(key), Some(json), "{key}");
+        }
+        let count = release.autoscale.map_or(release.replicas, |rule| rule.min.get().max(2)) as usize;
+        assert_eq!(settled.pods, [((release.revision().unwrap().to_owned(), true), count)].into());
+        assert_eq!(self.stable, None);
+    }
+
+    pub fn run(&mut self, kind: &str, faults: &[(usize, Fault)]) -> Outcome {
+        let configs = json!({"startup_sequence": "true"});
+        let body = json!({"service_id": "web", "tenant_id": "default", "action": "delete", "configs": configs});
+        let task = Task::from_stored(kind, body).unwrap();
+        self.effects.clear();
+        self.steps_taken.clear();
+        self.waited = Duration::ZERO;
+        loop {
+            if let Some((outcome, findings)) = self.attempt(&task, faults) {
+                self.finish(findings);
+                return outcome;
+            }
+        }
+    }
+
+    /// `None` if the worker died.
+    fn attempt(&mut self, task: &Task, faults: &[(usize, Fault)]) -> Option<(Outcome, Findings)> {
+        let settings = style();
+        let mut program: Program = match &self.stored_program {
+            Some(stored) => serde_json::from_value(stored.clone()).unwrap(),
+            None => match self.decide(task, &settings) {
+                Decision::End(outcome, findings) => return Some((outcome, findings)),
+                Decision::Run(program, commit) => self.commit(*program, commit),
+            },
+        };
+        let mut goal = self.goal();
+        let mut run = Run::new(&program, self.state.writes.clone(), self.waited);
+        let mut report = None;
+        let mut interruption = None;
+        let owner = Owner::new(NAMESPACE, "web");
+        loop {
+            let view = self.cluster.view();
+            let view_of = |wanted: &Owner| if *wanted == owner { view.clone() } else { View::default() };
+            let seen = Seen {
+                goal: goal.as_ref(),
+                owner: Some(&owner),
+                view: &view,
+                view_of: &view_of,
+                settings: &settings,
+                waited: self.waited,
+                interruption: interruption.as_ref(),
+            };
+            self.steps_taken.extend(program.steps.get(run.cursor).map(<&str>::from));
+            let effect = rollout::advance(&program, &mut run, report.take(), &seen);
+            let fault = faults.iter().find(|(at, _)| *at == self.effects.len()).map(|(_, fault)| *fault);
+            self.effects.push(EffectKind::of(&effect));
+            assert!(self.effects.len() < 1000, "the task never ends");
+
+            report = match (effect, fault) {
+                (effect, Some(Fault::Die { writes_first })) => {
+                    if let Effect::Write(actions) = effect {
+                        self.write(actions.into_iter().take(writes_first), goal.as_ref(), &mut run);
+                    }
+                    // Kubernetes goes on while the lease runs out.
+                    self.cluster.tick();
+                    return None;
+                }
+                (Effect::Write(mut actions), Some(Fault::Refuse)) => {
+                    self.had_no_way_back = program.recovery_at(run.cursor).is_none();
+                    actions.pop();
+                    self.write(actions, goal.as_ref(), &mut run);
+                    Some(Report::Failed(Outcome::failed(Code::ClusterRefused, "no")))
+                }
+                (Effect::Wait(_), Some(Fault::Cut)) => {
+                    interruption = Some(Outcome::cancelled("cancelled"));
+                    None
+                }
+                (Effect::Proceed, _) => None,
+                (Effect::Write(actions), _) => {
+                    self.write(actions, goal.as_ref(), &mut run);
+                    Some(Report::Done)
+                }
+                (Effect::Read(read), _) => Some(self.read(read)),
+                (Effect::Wait(wait), _) => {
+                    assert!(!wait.look_again_in.is_zero(), "the wait would spin");
+                    self.waited += wait.look_again_in.min(Duration::from_secs(1));
+                    self.cluster.tick();
+                    None
+                }
+                (Effect::Sleep(_), _) => Some(Report::Done),
+                (Effect::Checkpoint(cursor), _) => {
+                    program.cursor = cursor;
+                    self.stored_program = Some(json!(program));
+                    self.state.writes = run.writes().to_vec();
+                    Some(Report::Done)
+                }
+                (Effect::Fail { outcome, .. }, _) => Some(Report::Failed(outcome)),
+                (Effect::GoBack(setback), _) => match self.way_back(setback, &program, &run) {
+                    Decision::End(outcome, findings) => {
+                        return Some((outcome, Findings { is_stable: findings.is_stable, ..run.findings }));
+                    }
+                    Decision::Run(back, commit) => {
+                        program = self.commit(*back, commit);
+                        goal = self.goal();
+                        run.turn_back();
+                        None
+                    }
+                },
+                (Effect::Reconsider, _) => return None,
+                (Effect::End(outcome), _) => return Some((outcome, run.findings)),
+            };
+            if matches!(fault, Some(Fault::Repeat)) {
+                report = None;
+            }
+        }
+    }
+
+    fn release(&self, number: i32) -> Option<Numbered> {
+        self.releases.iter().find(|release| release.number == number).cloned()
+    }
+
+    fn goal(&self) -> Option<Goal> {
+        self.state.current.clone().map(|latest| Goal::recorded(latest, self.state.open, &style()))
+    }
+
+    fn decide(&self, task: &Task, settings: &RenderSettings) -> Decision {
+        let mut service = Snapshot::of(self.definition.clone().unwrap(), self.state.clone());
+        service.stable = self.stable.and_then(|number| self.release(number));
+        let view = self.cluster.view();
+        let mut facts = Facts { pod_dns: Some(None), namespace: Some(Some(NAMESPACE.into())), ..Facts::default() };
+        loop {
+            let input =
+                Input { task_id: "t", is_member: false, service: &service, view: &view, settings, facts: &facts };
+            match handlers::decide(task, &input) {
+                Ok(decision) => return decision,
+                Err(Undecided::Ends(outcome)) => return outcome.into(),
+                Err(Undecided::Needs(Need::Dependencies { candidates, .. })) => {
+                    facts.unready_dependencies = Some(candidates);
+                }
+                Err(other) => panic!("{other:?}"),
+            }
+        }
+    }
+
+    fn way_back(&self, setback: Setback, program: &Program, run: &Run) -> Decision {
+        let recovery = program.recovery_at(run.cursor).unwrap();
+        let is_candidate = |release: &&Numbered| release.good && Some(release.number) <= recovery.previous;
+        let failure = Failure {
+            program,
+            recovery,
+            failed: self.state.release().unwrap(),
+            previous: recovery.previous.and_then(|number| self.release(number)),
+            last_good: self.releases.iter().rfind(is_candidate).cloned(),
+            view: &self.cluster.view(),
+            settings: &style(),
+        };
+        undo::decide(setback, &failure)
+    }
+
+    fn commit(&mut self, program: Program, commit: Commit) -> Program {
+        match commit {
+            Commit::Nothing | Commit::Postponed(_) => return program,
+            Commit::Forget => {
+                self.state = ServiceState::default();
+                self.releases.clear();
+                self.stable = None;
+            }
+            Commit::State(goal, record) => {
+                if record.latest_is_ready {
+                    self.mark_good(self.releases.len() as i32);
+                }
+                self.stable = record.stable;
+                self.state.open = goal.as_ref().is_some_and(|goal| goal.open);
+                match goal {
+                    Some(goal) if record.is_new => {
+                        let good =
+                            self.releases.iter().any(|it| it.good && it.release.revision() == goal.release.revision());
+                        self.releases.push(Numbered {
+                            number: self.releases.len() as i32 + 1,
+                            good,
+                            release: goal.release,
+                        });
+                        self.state.current = self.releases.last().cloned();
+                    }
+                    Some(_) => {}
+                    None => self.state.current = None,
+                }
+            }
+        }
+        self.waited = Duration::ZERO;
+        self.stored_program = Some(json!(program));
+        program
+    }
+
+    fn mark_good(&mut self, number: i32) {
+        for release in self.releases.iter_mut().chain(&mut self.state.current).filter(|it| it.number == number) {
+            release.good = true;
+        }
+    }
+
+    fn finish(&mut self, findings: Findings) {
+        self.stored_program = None;
+        if let Some(writes) = findings.writes {
+            self.state.writes = writes;
+        }
+        if let Some(number) = findings.ready_release {
+            self.mark_good(number);
+        }
+        if findings.is_stable {
+            self.stable = None;
+        }
+    }
+
+    fn write(&mut self, actions: impl IntoIterator<Item = Action>, goal: Option<&Goal>, run: &mut Run) {
+        for action in actions {
+            match action {
+                Action::Apply(manifest) => {
+                    let json =
+                        plan::respecting(&manifest, &goal.unwrap().release, self.cluster.get(&manifest.key).as_ref());
+                    run.record_write(plan::write_of_apply(&self.cluster.apply(&manifest.key, json), &manifest));
+                }
+                Action::Empty(manifest) => {
+                    let answer = self.cluster.apply(&manifest.key, manifest.json.clone());
+                    run.record_write(plan::write_of_apply(&answer, &manifest));
+                }
+                Action::SetCount { manifest, from } => {
+                    let count = plan::replicas(&goal.unwrap().release, self.cluster.get(&manifest.key).as_ref());
+                    let answer = self.cluster.set_count(&manifest.key, count);
+                    run.record_write(plan::write_of_count(&answer, &manifest, from, run.writes()));
+                }
+                Action::Delete(object) => {
+                    self.cluster.delete(&object.key, object.key.kind.is_workload());
+                    run.record_deletion(&object.key, &object.uid);
+                }
+                Action::Abandon(object) => self.cluster.delete(&object.key, false),
+                Action::DeleteNamespace { .. } => self.cluster.has_namespace = false,
+                Action::Grow { .. }
+                | Action::Nudge { .. }
+                | Action::DeleteReplicaSets(_)
+                | Action::EditCredentials(_) => {}
+            }
+        }
+    }
+
+    fn read(&self, read: Read) -> Report {
+        let created = || Vec::from_iter(self.cluster.has_namespace.then(|| (NAMESPACE.to_owned(), "uid".to_owned())));
+        match read {
+            Read::Warning { .. } => Report::Warning(None),
+            Read::Survey(clean_up) => Report::Survey(Survey {
+                own: [NAMESPACE.into()].into(),
+                foreign: BTreeSet::new(),
+                created: if clean_up.tenant.is_some() { created() } else { Vec::new() },
+            }),
+            Read::Objects(selection) => {
+                Report::Objects(self.cluster.view().0.into_iter().filter(|it| selection.includes(it)).collect())
+            }
+            Read::Occupied(_) => Report::Occupied(Vec::new()),
+            Read::Namespaces(_) => Report::Namespaces(created().into_iter().map(|(_, uid)| uid).collect()),
+        }
+    }
+}
