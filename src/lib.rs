@@ -36,6 +36,8 @@ mod telemetry;
 mod model;
 
 #[cfg(test)]
+mod layout;
+#[cfg(test)]
 mod simulation;
 #[cfg(test)]
 mod testing;
