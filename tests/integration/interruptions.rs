@@ -4,7 +4,7 @@ use crate::support::{api_proxy::*, *};
 
 /// What the test can see of a service or tenant, without its id.
 async fn observe(world: &World, id: &str) -> String {
-    let workloads = world.objects("deployments", id).await;
+    let workloads = [world.objects("deployments", id).await, world.objects("statefulsets", id).await].concat();
     let workloads = Vec::from_iter(workloads.iter().map(|it| {
         let main = &it["spec"]["template"]["spec"]["containers"][0];
         json!([
@@ -19,24 +19,38 @@ async fn observe(world: &World, id: &str) -> String {
         .collect::<std::collections::BTreeSet<_>>();
     let releases =
         world.column(&format!("select cause from towline.releases where service_id = '{id}' order by number")).await;
-    format!("{:?} {workloads:?} {data:?} {releases:?}", world.inventory(id).await)
+    let services = Vec::from_iter(world.objects("services", id).await.iter().map(|it| {
+        let ports = it["spec"]["ports"].as_array().unwrap();
+        json!([
+            Vec::from_iter(ports.iter().map(|port| &port["targetPort"])),
+            it["spec"]["selector"]["towline/revision"]
+        ])
+    }));
+    let pods = Vec::from_iter(
+        world
+            .objects("pods", id)
+            .await
+            .iter()
+            .map(|it| json!([it["spec"]["containers"][0]["image"], it["status"]["containerStatuses"][0]["ready"]])),
+    );
+    let stable = world.value(&format!("select stable from towline.service_states where service_id = '{id}'")).await;
+    format!("{:?} {workloads:?} {services:?} {pods:?} {data:?} {releases:?} {stable}", world.inventory(id).await)
 }
 
 /// Runs a task once undisturbed. Then, for each of its writes, it runs the task on a new service,
 /// and kills the worker at that write. `change` is SQL to run first, in which `ID` is the service.
-async fn survives(kind: &str, started: bool, change: &str, expected: &str) {
+async fn survives(fields: &str, kind: &str, started: bool, change: &str, expected: &str) {
     let world = World::new().await;
     world.create_namespace(json!({})).await;
     let proxy = ApiProxy::new(&world).await;
     let mut worker = world.worker(&proxy.env()).await;
     let prepare = async |id: &str| {
-        let parts = "config_files: [{path: /a, content: a}], plugins: [{id: p, image: localhost/pause:1}], memory: 24, replicas: 0";
-        world.define(&format!("{{id: {id}, {WEB}, {parts}, http_rules: [{{domain: {id}.NAME.test}}]}}")).await;
+        world.define(&format!("{{id: {id}, {WEB}, {}}}", fields.replace("ID", id))).await;
         if started {
             world.run("start", id).await.is("succeeded");
         }
         world.sql(&change.replace("ID", id)).await;
-        until_equal(async || world.value("select count(*) from (select from towline.inbox union all select from towline.tasks where finished_at is null) t").await, 0).await;
+        world.until_all_ended().await;
         json!({"service_id": id, "tenant_id": world.name, "services": [{"service_id": id}], "release": 1, "domain": id, "username": "u", "password": "p"})
     };
 
@@ -62,21 +76,29 @@ async fn survives(kind: &str, started: bool, change: &str, expected: &str) {
         worker = world.worker(&proxy.env()).await;
         world.outcome(&task).await.is(expected);
         assert_eq!(observe(&world, &id).await, undisturbed, "killed at {meddling:?}");
+        if fields != NO_PODS {
+            world.send("stop", &id).await;
+        }
     }
 }
 
 const NEW_POD: &str = "update towline.services set image = 'b' where id = 'ID'; update towline.config_files set content = 'b' where service_id = 'ID'";
 
+const NO_PODS: &str =
+    "config_files: [{path: /a, content: a}], plugins: [{id: p, image: localhost/pause:1}], memory: 24,
+                       replicas: 0, http_rules: [{domain: ID.NAME.test}]";
+
 macro_rules! cases {
-    ($($name:ident: $kind:literal, $started:literal, $change:expr, $expected:literal;)*) => {$(
+    ($fields:expr; $($name:ident: $kind:literal, $started:literal, $change:expr, $expected:literal;)*) => {$(
         #[tokio::test]
         async fn $name() {
-            survives($kind, $started, &$change, $expected).await;
+            survives(&$fields, $kind, $started, &$change, $expected).await;
         }
     )*};
 }
 
 cases! {
+    NO_PODS;
     start: "start", false, "", "succeeded";
     stop: "stop", true, "", "succeeded";
     restart: "restart", true, "", "succeeded";
@@ -95,4 +117,26 @@ cases! {
     delete_tenant: "delete_tenant", true, "", "succeeded";
     scale: "horizontal_scaling", true, "update towline.services set replicas = 1 where id = 'ID'", "succeeded";
     autoscale: "refreshhpa", true, "insert into towline.autoscaling values ('ID', 1, 2, null, 50)", "succeeded";
+}
+
+const NEW_IMAGE: &str = "update towline.services set image = 'localhost/web:2' where id = 'ID'";
+const BAD_IMAGE: &str = "update towline.services set image = 'Not/Valid' where id = 'ID'";
+const NEW_PORT: &str = "update towline.ports set port = 9090 where service_id = 'ID';
+                        update towline.services set command = '{sh, -c, trap exit TERM; httpd -f -p 9090 & wait}' where id = 'ID'";
+
+cases! {
+    "config_files: [{path: /a, content: a}]";
+    going_back_with_pods: "rolling_upgrade", true, BAD_IMAGE, "failed/image_pull";
+    port_move_with_pods: "rolling_upgrade", true, NEW_PORT, "succeeded";
+}
+
+cases! {
+    "kind: stateful, strategy: recreate, replicas: 2, memory: 32, autoscale: {min: 1, max: 3, memory_percent: 90}";
+    stateful_recreate_under_an_autoscaler: "rolling_upgrade", true, NEW_IMAGE, "succeeded";
+}
+
+cases! {
+    "kind: stateful";
+    stateful_going_back: "rolling_upgrade", true, BAD_IMAGE, "failed/image_pull";
+    stateful_stop: "stop", true, "", "succeeded";
 }
