@@ -1,0 +1,103 @@
+//! Random tasks on three workers, while definitions change, workers are killed and frozen, and the
+//! servers restart.
+//!
+//! `CHAOS_SEED`, `CHAOS_TASKS` and `CHAOS_FAULTS` make other and longer runs.
+
+mod checker;
+mod load;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use self::{
+    checker::check,
+    load::{Published, change_definitions, define, publish},
+};
+use crate::support::*;
+
+const WORKERS: usize = 3;
+const FAULTS: [&str; 7] = ["kill", "freeze", "rabbitmq", "term", "postgres", "kill", "apiserver"];
+
+fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+/// The sleeps here are the faults' own timing, not waits for anything.
+async fn strike(world: &World, fault: &str, worker: &mut Worker, random: &mut Rng) {
+    tokio::time::sleep(Duration::from_millis(random.u64(..600))).await;
+    match fault {
+        "kill" | "term" => {
+            worker.signal(&fault.to_uppercase()).await;
+            world.exit_of(worker).await;
+            *worker = world.unready_worker(&[]).await;
+        }
+        "freeze" => {
+            worker.signal("STOP").await;
+            tokio::time::sleep(Duration::from_secs(random.u64(9..16))).await;
+            worker.signal("CONT").await;
+        }
+        server => {
+            stack(&["kill", server, &random.u8(..4).to_string()]).await;
+            worker.until_lacking("").await;
+        }
+    }
+    worker.until_ready().await;
+}
+
+/// Waits for as long as tasks keep ending.
+async fn settle(world: &World, tasks: &[Published]) {
+    let last_task = &tasks.last().unwrap().id;
+    until("the last task is recorded", async || world.task(last_task).await).await;
+    let left = "select count(*) + (select count(*) from towline.inbox) + (select count(*) from towline.outbox)
+                from towline.tasks where finished_at is null";
+    let mut last = Value::Null;
+    while last != 0 {
+        last = until("another task ends", async || Some(world.value(left).await).filter(|now| *now != last)).await;
+    }
+}
+
+#[tokio::test]
+async fn nothing_is_lost_or_out_of_order_whatever_dies() {
+    let (seed, count, faults) =
+        (setting("CHAOS_SEED", 1), setting("CHAOS_TASKS", 350), setting("CHAOS_FAULTS", FAULTS.len()));
+    let (world, mut random, services) = (World::alone().await, Rng::with_seed(seed as u64), (count / 100).max(20));
+    define(&world, services).await;
+    let mut workers = futures::future::join_all((0..WORKERS).map(|_| world.worker(&[]))).await;
+    let mut tasks = Vec::new();
+    for round in 0..faults {
+        let (fault, worker, mut timing) =
+            (FAULTS[round % FAULTS.len()], &mut workers[random.usize(..WORKERS)], random.fork());
+        let publishing = async {
+            let share = count * (round + 1) / faults - tasks.len();
+            for batch in 0..5 {
+                tasks.extend(publish(&world, share * (batch + 1) / 5 - share * batch / 5, services, &mut random).await);
+                change_definitions(&world, services, &mut random).await;
+                tokio::time::sleep(Duration::from_millis(150)).await;
+            }
+        };
+        tokio::join!(publishing, strike(&world, fault, worker, &mut timing));
+    }
+    settle(&world, &tasks).await;
+    assert_eq!(check(&world, &tasks, services).await, [""; 0]);
+    assert_eq!(world.queue("dead").await, Some((0, 0)));
+    let tally = "select jsonb_object_agg(state, count) from (select state, count(*) from towline.tasks group by 1) t";
+    let takeovers = world.value("select count(*) from towline.task_events where message like 'taken over%'").await;
+    println!(
+        "seed {seed}: {} tasks on {services} services, {faults} faults, {takeovers} takeovers: {}",
+        tasks.len(),
+        world.value(tally).await
+    );
+}
+
+#[tokio::test]
+async fn the_checker_notices_broken_order() {
+    let world = World::alone().await;
+    define(&world, 8).await;
+    world.sql("create or replace function towline.head_of_line(service text) returns text language sql
+               return (select id from towline.tasks where service_id = service and finished_at is null order by state desc, seq desc limit 1)").await;
+    let tasks = publish(&world, 16, 8, &mut Rng::with_seed(1)).await;
+    world.worker(&[]).await;
+    settle(&world, &tasks).await;
+    assert_has(&check(&world, &tasks, 8).await.join("\n"), "ran out of order");
+}
