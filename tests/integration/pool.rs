@@ -140,18 +140,34 @@ async fn a_task_on_its_last_attempt_runs_alone() {
         format!("insert into towline.tasks (id, type, scope, service_id, body, digest, state, worker_id, lease, lease_until, lapses)
                  values ('{id}', 'start', 'service', '{id}', '{{\"service_id\": \"{id}\"}}', '', 'running', 'dead', 5, now(), '{lapses}')")
     };
-    world.sql(&abandoned("hopeless", "{4}")).await;
+    world.sql(&[abandoned("hopeless", "{4}"), abandoned("unwanted", "{}"), abandoned("poison", "{}")].join(";")).await;
     world.outcome("hopeless").await.is("failed/attempts_exhausted");
-    world.sql(&abandoned("unwanted", "{}")).await;
     world.progress("unwanted", "taken over from dead").await;
     world.run("stop", "unwanted").await.is("skipped");
     world.outcome("unwanted").await.is("superseded");
-    world.sql(&abandoned("poison", "{}")).await;
-    world.progress("poison", "taken over from dead").await;
-    world.progress(&neighbour, "probe failed").await;
-    assert!(world.inventory("poison").await.is_empty());
-    world.cli(&format!("cancel {neighbour}")).await.ok();
+
+    // The stop has run meanwhile. This one runs only once the neighbour can lose nothing by it.
     world.outcome("poison").await.is("succeeded");
+    let is_parked = format!("select parked_at_ms is not null from towline.tasks where id = '{neighbour}'");
+    assert_eq!(world.value(&is_parked).await, true);
+    let told = "select count(*) from towline.task_events where task_id = 'poison' and message like '%runs alone%'";
+    assert_eq!(world.value(told).await, 1);
+}
+
+#[tokio::test]
+async fn a_last_attempt_after_ordinary_errors_runs_beside_others() {
+    let world = World::new().await;
+    world.define(&format!("{{id: slow, {STUCK}}}, {{id: unlucky, {IDLE}}}")).await;
+    world.worker(&[("TOWLINE_MAX_ATTEMPTS", "2")]).await;
+    world.progress(&world.send("start", "slow").await, "ready 0/1").await;
+    world
+        .sql(
+            r#"insert into towline.tasks (id, type, scope, service_id, body, digest, runnable_at, lease, errors)
+               values ('t', 'start', 'service', 'unlucky', '{"service_id": "unlucky"}', '', now(), 1, 1)"#,
+        )
+        .await;
+    world.outcome("t").await.is("succeeded");
+    assert_eq!(world.value("select count(*) from towline.task_events where message like '%alone%'").await, 0);
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ pub mod browser;
 mod cluster;
 pub mod storage;
 pub mod tcp_proxy;
+mod traffic;
 mod worker;
 mod world;
 
@@ -16,6 +17,7 @@ use std::{
 pub use broker::*;
 pub use cluster::*;
 pub use serde_json::{Value, json};
+pub use traffic::*;
 pub use worker::Worker;
 pub use world::*;
 
