@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
+mod fairness;
 mod floods;
 mod growth;
 mod latency;
@@ -24,6 +25,7 @@ async fn main() {
             "latency" => latency::run().await,
             "ledger" => ledger::run().await,
             "floods" => floods::run().await,
+            "fairness" => fairness::run().await,
             "growth" => growth::run().await,
             "pool" => scale::workers().await,
             "promises" => promises::run().await,

@@ -1,0 +1,152 @@
+//! What tasks that only wait cost others: time to a slot, CPU while parked, and the price of a claim.
+
+use std::time::Duration;
+
+use crate::{measure::*, support::*};
+
+/// Their deadline is longer than any of these runs.
+const STUCK_SERVICES: &str = "insert into towline.services (id, tenant_id, image, timeout_seconds)
+                              select 's' || n, TENANT, 'localhost/pause:1', 3600 from generate_series(1, COUNT) n;
+                              insert into towline.node_selectors select id, 'zone', 'moon' from towline.services where id like 's%'";
+
+pub async fn run() {
+    for (tenants, queued) in [(1, 100), (1000, 100_000)] {
+        claims(tenants, queued).await;
+    }
+    dependency_deadline().await;
+    parked_on_dependencies().await;
+    beside_one_tenant().await;
+    beside_many_tenants().await;
+}
+
+/// The pods of these services fit no node.
+async fn start_stuck(world: &World, count: usize, tenant: &str) {
+    world.sql(&STUCK_SERVICES.replace("COUNT", &count.to_string()).replace("TENANT", tenant)).await;
+    world.send_all((1..=count).map(|number| ("start", json!({"service_id": format!("s{number}")})))).await;
+}
+
+async fn parked(world: &World) -> u64 {
+    let count = "select count(*) from towline.tasks where state = 'running' and parked_at_ms is not null";
+    world.value(count).await.as_u64().unwrap()
+}
+
+async fn until_parked(world: &World, count: u64) {
+    let began = now();
+    while parked(world).await < count {
+        assert!(now() - began < 900.0, "the tasks were not parked");
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// The times from a publish to the claim of the other tenant's task, one every `pause`.
+async fn time_to_a_slot(world: &World, samples: usize, pause: Duration) -> String {
+    let mut seconds = Vec::new();
+    for _ in 0..samples {
+        tokio::time::sleep(pause).await;
+        let published = now();
+        let task = world.run("refreshhpa", "other").await;
+        let started = format!("select extract(epoch from started_at) from towline.tasks where id = '{}'", task.id);
+        seconds.push(world.value(&started).await.as_f64().unwrap() - published);
+    }
+    format!("median {:.2} s, longest {:.2} s, of {samples}", quantile(&seconds, 0.5), quantile(&seconds, 1.0))
+}
+
+async fn beside_one_tenant() {
+    let world = World::new().await;
+    world.define_other_tenant().await;
+    world.define("").await;
+    let worker = world.worker(&[]).await;
+    start_stuck(&world, 500, "'NAME'").await;
+    report("a slot, beside one tenant's 500 stuck starts", time_to_a_slot(&world, 20, Duration::from_secs(2)).await);
+    until_parked(&world, 500).await;
+    report("  CPU with those 500 parked", cpu_share(&world, &worker).await);
+}
+
+async fn beside_many_tenants() {
+    let world = World::new().await;
+    world.define_other_tenant().await;
+    world.sql("insert into towline.tenants (id) select 'NAME-' || n from generate_series(1, 200) n").await;
+    world.worker(&[]).await;
+    start_stuck(&world, 200, "'NAME-' || n").await;
+    let during = time_to_a_slot(&world, 1, Duration::from_secs(1)).await;
+    report("a slot, while 200 tenants' stuck starts are being taken up", during);
+    until_parked(&world, 200).await;
+    report("a slot, once 200 tenants each have a stuck start", time_to_a_slot(&world, 20, Duration::ZERO).await);
+}
+
+/// 2,000 starts that wait for a service which nobody starts.
+async fn await_dependency(deadline_seconds: u32) -> (World, Worker) {
+    let world = World::new().await;
+    world.define_many("s", 2001).await;
+    world.sql(&format!("update towline.services set timeout_seconds = {deadline_seconds}")).await;
+    world.sql("insert into towline.dependencies select 's' || n, 's2001' from generate_series(1, 2000) n").await;
+    let worker = world.worker(&[]).await;
+    until_quiet().await;
+    let body = |number| json!({"service_id": format!("s{number}"), "configs": {"startup_sequence": "true"}});
+    world.send_all((1..=2000).map(|number| ("start", body(number)))).await;
+    (world, worker)
+}
+
+async fn dependency_deadline() {
+    let (world, _worker) = await_dependency(5).await;
+    until_drained(&world).await;
+    let lengths = "select extract(epoch from finished_at - started_at) from towline.tasks where state = 'timed_out'";
+    let seconds = Vec::from_iter(world.column(lengths).await.iter().filter_map(Value::as_f64));
+    let figure = format!("median {:.2} s, longest {:.2} s", quantile(&seconds, 0.5), quantile(&seconds, 1.0));
+    report(&format!("{} waits with a deadline of 5 s", seconds.len()), figure);
+}
+
+async fn parked_on_dependencies() {
+    let (world, worker) = await_dependency(3600).await;
+    until_parked(&world, 2000).await;
+    report("CPU with 2,000 tasks parked on a dependency", cpu_share(&world, &worker).await);
+}
+
+/// Of one core, over 30 s. PostgreSQL's part is that of the world's sessions.
+async fn cpu_share(world: &World, worker: &Worker) -> String {
+    const SECONDS: f64 = 30.0;
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    // The server sees other process ids than we do, so it reads its own counters.
+    let sessions =
+        "select sum(split_part(pg_read_file('/proc/' || pid || '/schedstat', 0, 99, true), ' ', 1)::float8) / 1e9
+                    from pg_stat_activity where datname = current_database() and backend_type = 'client backend'";
+    let database = async || world.value(sessions).await.as_f64().unwrap();
+    let before = (worker.cpu_seconds(), database().await);
+    tokio::time::sleep(Duration::from_secs_f64(SECONDS)).await;
+    let share = |used: f64| used / SECONDS * 100.0;
+    let own = share(worker.cpu_seconds() - before.0);
+    let postgres = share(database().await - before.1);
+    format!("worker {own:.1}%, PostgreSQL {postgres:.1}%, in {:.0} MiB", worker.resident_mib())
+}
+
+/// Times `towline.claim_fairly` inside the server, for a worker of which some tenants hold slots.
+async fn claims(tenants: usize, queued: usize) {
+    let world = World::new().await;
+    world
+        .sql(&format!(
+            "insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, runnable_at, yields)
+             select n, 'x', 'service', n, 't' || n % {tenants}, '{{}}', '', now(), true from generate_series(1, {queued} + 900) n;
+             create function time_claims() returns float8 language plpgsql as $$
+             declare
+                 began timestamptz := clock_timestamp();
+                 holders text[] := '{{}}';
+                 tenant text := '';
+             begin
+                 for claim in 1 .. 100 loop
+                     tenant := towline.claim_fairly('w', '{{x}}', 2, '1 hour', '0', tenant || ' ', holders, 50) ->> 'tenant_id';
+                     holders := (tenant || array_remove(holders, tenant))[:50];
+                 end loop;
+                 return extract(epoch from clock_timestamp() - began) * 10;
+             end $$"
+        ))
+        .await;
+    let mut rounds = Vec::new();
+    for _ in 0..9 {
+        rounds.push(world.value("select time_claims()").await.as_f64().unwrap());
+        world.sql("update towline.tasks set state = 'skipped', finished_at = now() where state = 'running'").await;
+    }
+    report(
+        &format!("a claim, with {queued} queued tasks of {tenants} tenants"),
+        format!("{:.2} ms", quantile(&rounds, 0.5)),
+    );
+}
