@@ -12,6 +12,25 @@ join towline.releases before on before.service_id = latest.service_id and before
 where latest.service_id = s.service_id and latest.number = s.release and s.open and latest.cause <> 'start'
   and before.good and not latest.good and before.revision <> latest.revision;
 
+-- A candidate that a program has left behind may be halfway through any of its steps, so it needs a
+-- worker that knows programs.
+create or replace function towline.format_needed(task towline.tasks) returns integer
+language plpgsql stable set enable_seqscan = off set jit = off as $$
+declare
+    state towline.service_states;
+    maker text;
+begin
+    if task.scope = 'tenant' then
+        return greatest(task.format, (select max(format) from towline.service_states where tenant_id = task.tenant_id));
+    end if;
+    select * into state from towline.service_states where service_id = task.service_id;
+    if state.stable is not null then
+        maker := (select task_id from towline.releases where service_id = state.service_id and number = state.release);
+        state.format := greatest(state.format, coalesce((select format from towline.tasks where id = maker), 2));
+    end if;
+    return greatest(task.format, state.format, towline.definition_format(task.service_id));
+end $$;
+
 -- Locks a task's row, and returns it if the lease is still the caller's.
 create function towline.lock_held(task_id text, worker text, held integer) returns towline.tasks
 language plpgsql set enable_seqscan = off set jit = off as $$

@@ -41,7 +41,7 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
         return refusal.into();
     }
     let steps = list_steps(&proposal, situation);
-    let record = record(&proposal, situation);
+    let record = record(&proposal, &steps, situation);
     let Proposal { release, open, reach, await_ready, success, notes, .. } = proposal;
     let goal = Goal::new(release, open, situation.settings);
 
@@ -103,11 +103,13 @@ fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
         return steps;
     }
     // The remainder applies the network, which must not come before a bridge of the task's own.
-    if latest.network == proposal.release.network {
+    let mut steps = if latest.network == proposal.release.network {
         [upgrade::remainder(), steps].concat()
     } else {
         [steps, upgrade::remainder()].concat()
-    }
+    };
+    steps.push(Step::MarkStable);
+    steps
 }
 
 /// The release that traffic is to be moved away from.
@@ -120,22 +122,28 @@ fn serving<'a>(situation: &Situation<'a>, next: &Release) -> Option<&'a Release>
     Some(if goes_back || (has_taken_over && !goes_on) { latest } else { stable })
 }
 
-fn record(proposal: &Proposal, situation: &Situation) -> Record {
-    let latest_is_ready = situation.latest_is_ready() && situation.view.pods().next().is_some();
-    let stable = situation.base().filter(|base| match situation.candidate() {
-        Candidate::Unfinished => true,
-        Candidate::None | Candidate::Finished => {
-            let has_good_pods = situation.state.open && (base.good || latest_is_ready);
-            has_good_pods && base.release.revision() != proposal.release.revision()
-        }
-    });
+/// The release that stays stable while these steps run, if the proposal is a candidate until then.
+fn stable(proposal: &Proposal, steps: &[Step], latest_is_ready: bool, situation: &Situation) -> Option<i32> {
+    let base = situation.base()?;
+    let has_good_pods = situation.state.open && (base.good || latest_is_ready);
+    let replaces_good_pods = has_good_pods && base.release.revision() != proposal.release.revision();
+    if replaces_good_pods || steps.iter().any(Step::is_pinned) {
+        return Some(base.number);
+    }
+    // What an earlier task left behind stays a candidate, until these steps have put it in order.
+    situation.stable.map(|stable| stable.number)
+}
+
+fn record(proposal: &Proposal, steps: &[Step], situation: &Situation) -> Record {
+    let has_ready_pods = situation.latest_is_ready() && situation.view.pods().next().is_some();
+    let latest_is_ready = has_ready_pods && situation.candidate() != Candidate::Unfinished;
     Record {
         is_new: situation.state.release() != Some(&proposal.release),
         restores: match proposal.source {
             Source::Release(number) => Some(number),
             Source::Definition | Source::Base => None,
         },
-        stable: stable.map(|stable| stable.number),
-        latest_is_ready: latest_is_ready && situation.candidate() != Candidate::Unfinished,
+        stable: stable(proposal, steps, latest_is_ready, situation),
+        latest_is_ready,
     }
 }

@@ -7,12 +7,13 @@
 use super::{Transition, config, upgrade};
 use crate::{
     model::{
-        definition::Strategy,
+        definition::{ServiceKind, Strategy},
         labels::Part,
         release::{Network, Port, Release},
     },
     render::bridge::{Bridge, Redirect},
     rollout::{Step, plan},
+    store::View,
 };
 
 /// For the Service's endpoints to have a new port, before a route leads there.
@@ -36,8 +37,8 @@ pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
     let has_other_ports = from.pod_spec()?.ports != new_spec.ports && from.network.ports != to.network.ports;
     let old_pods = plan::ready_pods(from, view);
     let new_pods = plan::ready_pods(to, view);
-    if !has_other_ports || new_spec.strategy != Strategy::Rolling || !transition.await_ready || old_pods + new_pods == 0
-    {
+    let can_keep_serving = !has_gap_between_pods(to, view) && old_pods + new_pods > 0;
+    if !has_other_ports || !can_keep_serving || !transition.await_ready {
         return None;
     }
 
@@ -81,8 +82,7 @@ pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
 pub(super) fn on_the_same_pods(Transition { from, to, view, .. }: &Transition) -> Vec<Step> {
     let Some(from) = from.filter(|from| plan::ready_pods(from, view) > 0) else { return Vec::new() };
     let has_gap = |it: Move| !offers(&to.network, it.old) || !offers(&from.network, it.new);
-    let recreates = to.pod_spec().is_some_and(|spec| spec.strategy == Strategy::Recreate);
-    let goes_down_anyway = recreates && from.revision() != to.revision();
+    let goes_down_anyway = has_gap_between_pods(to, view) && from.revision() != to.revision();
     if goes_down_anyway || !moved_http_rules(&from.network, &to.network).any(has_gap) {
         return Vec::new();
     }
@@ -93,6 +93,12 @@ pub(super) fn on_the_same_pods(Transition { from, to, view, .. }: &Transition) -
         Step::Bridge(Bridge { has_routes: true, ..both_ports }),
         Step::Pause { seconds: ROUTE_SECONDS },
     ]
+}
+
+/// Whether the old pods are gone before the first new one starts, as a StatefulSet's only member is.
+fn has_gap_between_pods(to: &Release, view: &View) -> bool {
+    let recreates = to.pod_spec().is_some_and(|spec| spec.strategy == Strategy::Recreate);
+    recreates || (to.identity.kind == ServiceKind::Stateful && plan::count(to, view) < 2)
 }
 
 /// A port moves with a rule that leads to it, or if it is the only one that goes and one comes.

@@ -32,6 +32,10 @@ pub fn decide(setback: Setback, failure: &Failure) -> Decision {
         Setback::Refused(outcome) => after_refusal(outcome, failure),
         Setback::Unhealthy(outcome) => match last_good_pods(failure) {
             Ok(target) => go_back(outcome, Some(target), true, failure),
+            // The pods before were never all ready, but they are the ones that serve.
+            Err(_) if failure.program.steps.iter().any(Step::is_pinned) => {
+                go_back(outcome, failure.previous.clone(), false, failure)
+            }
             Err(why) => stay(outcome, why, failure),
         },
     }
@@ -84,9 +88,9 @@ fn with_pod_of(previous: &Numbered, good: &Numbered) -> Numbered {
     Numbered { number: good.number, good: true, release: previous.release.with_pod_of(&good.release) }
 }
 
-/// Later tasks build on a change that stays, unless it has left a bridge standing.
+/// Later tasks build on a change that stays, unless it has left the Services pinned.
 fn stay(outcome: Outcome, why: &str, Failure { program, .. }: &Failure) -> Decision {
-    let findings = Findings { is_stable: !program.has_bridge(), ..Findings::default() };
+    let findings = Findings { is_stable: !program.steps.iter().any(Step::is_pinned), ..Findings::default() };
     Decision::End(outcome.noting([why]).noting(&program.notes), findings)
 }
 
@@ -108,11 +112,12 @@ fn go_back(outcome: Outcome, target: Option<Numbered>, await_ready: bool, failur
         _ => back_to_closed(target.is_some()),
     };
     let number = target.as_ref().map(|target| target.number);
-    let stable = failure.previous.as_ref().filter(|previous| previous.good && was_open && replaces_pods(reach));
+    let had_good_pods = was_open && replaces_pods(reach) && failure.previous.as_ref().is_some_and(|it| it.good);
+    let is_pinned = failure.program.steps.iter().chain(&steps).any(Step::is_pinned);
     let record = Record {
         is_new: target.as_ref().is_some_and(|target| target.release != *failure.failed),
         restores: number,
-        stable: stable.map(|stable| stable.number),
+        stable: number.filter(|_| had_good_pods || is_pinned),
         latest_is_ready: false,
     };
     let course = Course::Back { failure: outcome, to: number.filter(|_| was_open) };

@@ -218,7 +218,7 @@ fn until_gone(obstacle: Option<(Owner, Pending)>, deadline: Duration) -> Transit
 }
 
 fn rollout_deadline(goal: &Goal, view: &View) -> Duration {
-    goal.release.deadline(plan::replicas(&goal.release, view.workload().map(|(object, _)| object)))
+    goal.release.deadline(plan::count(&goal.release, view))
 }
 
 /// Pods that come up make a release good only if they are `as_released`.

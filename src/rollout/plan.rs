@@ -116,14 +116,12 @@ pub fn write_of_apply(answer: &Object, manifest: &Manifest) -> Write {
 /// The count that an autoscaler had chosen stays on the workload, for whichever task fills it again.
 pub fn empty(goal: &Goal, view: &View) -> Vec<Action> {
     let Some(manifest) = goal.workload().filter(|_| old_pods(&goal.release, view) > 0) else { return Vec::new() };
-    let count = replicas(&goal.release, view.get(&manifest.key).map(AsRef::as_ref));
-    vec![Action::Empty(variants::emptied(manifest, count))]
+    vec![Action::Empty(variants::emptied(manifest, count(&goal.release, view)))]
 }
 
 pub fn surge(goal: &Goal, view: &View, writes: &[Write]) -> Vec<Action> {
     let Some(manifest) = goal.workload() else { return Vec::new() };
-    let count = replicas(&goal.release, view.get(&manifest.key).map(AsRef::as_ref));
-    apply_these(goal, [variants::surging(manifest, count)].iter(), view, writes)
+    apply_these(goal, [variants::surging(manifest, count(&goal.release, view))].iter(), view, writes)
 }
 
 pub fn nudges(view: &View, round: u8) -> Vec<Action> {
@@ -152,8 +150,13 @@ pub fn ready_pods(release: &Release, view: &View) -> usize {
     ours.filter(|(object, pod)| pod.ready && !object.terminating).count()
 }
 
+/// How many pods the release is to have, as things stand.
+pub fn count(release: &Release, view: &View) -> u32 {
+    replicas(release, view.workload().map(|(live, _)| live))
+}
+
 pub fn has_count(release: &Release, view: &View) -> bool {
-    view.workload().is_some_and(|(live, workload)| workload.wanted == replicas(release, Some(live)))
+    view.workload().is_some_and(|(_, workload)| workload.wanted == count(release, view))
 }
 
 /// Whether the workload is as Towline wrote it for this release, so that its pods speak for the release.

@@ -206,9 +206,12 @@ impl Program {
         };
         outcome.noting(&self.notes)
     }
+}
 
-    pub fn has_bridge(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::Bridge(_)))
+impl Step {
+    /// Whether it ties the Services to one revision. Only a task that applies everything undoes that.
+    pub fn is_pinned(&self) -> bool {
+        matches!(self, Self::Bridge(Bridge { revision: Some(_), .. }))
     }
 }
 
