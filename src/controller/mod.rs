@@ -20,7 +20,7 @@ use crate::{
         release::{Numbered, Release, ServiceState},
     },
     render::RenderSettings,
-    rollout::{Findings, Goal, Program, Reach, Step, plan, verdict},
+    rollout::{Findings, Goal, Program, Reach, Step, verdict},
     store::View,
 };
 
@@ -93,7 +93,7 @@ pub struct Situation<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Candidate {
     None,
-    /// The cluster has brought it up since.
+    /// Its pods have taken over since.
     Finished,
     Unfinished,
 }
@@ -106,7 +106,7 @@ impl<'a> Situation<'a> {
 
     pub fn candidate(&self) -> Candidate {
         match (self.stable, self.state.release()) {
-            (Some(_), Some(latest)) if self.latest_is_ready() && plan::has_count(latest, self.view) => {
+            (Some(_), Some(latest)) if verdict::has_taken_over(latest, self.view, &self.state.writes) => {
                 Candidate::Finished
             }
             (Some(_), Some(_)) => Candidate::Unfinished,

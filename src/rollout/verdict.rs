@@ -80,6 +80,18 @@ pub fn is_ready(release: &Release, view: &View, writes: &[Write]) -> bool {
     serves(readiness(release, view, writes, None).as_ref())
 }
 
+/// Whether a release's pods have replaced those before. Once they have, a pod that restarts or is
+/// being added says nothing against it.
+pub fn has_taken_over(release: &Release, view: &View, writes: &[Write]) -> bool {
+    let Some((_, workload)) = live_workload(view) else { return false };
+    if workload.wanted == 0 {
+        // It may only have been emptied, to be recreated.
+        return plan::count(release, view) == 0 && is_ready(release, view, writes);
+    }
+    let is_alone = Some(&*workload.revision) == release.revision() && plan::old_pods(release, view) == 0;
+    is_ready(release, view, writes) || (is_alone && workload.available > 0)
+}
+
 pub fn readiness(release: &Release, view: &View, writes: &[Write], warning: Option<&Warning>) -> Option<Pending> {
     if release.is_third_party() {
         return endpoints(view, writes);
@@ -241,6 +253,22 @@ mod tests {
         assert_eq!(judge(vec![unobserved, up("new")], 0), Some(unseen()));
         assert_eq!(pending(vec![deployment(1, 1), up("old")]).code, Code::NotReady);
         assert_eq!(pending(vec![deployment(1, 1), up("old"), up("new")]).code, Code::StillTerminating);
+    }
+
+    #[test]
+    fn a_release_has_taken_over_once_its_pods_serve_alone() {
+        let mut release = release(&definitions("services: [{id: web, image: a, replicas: 2}]")[0]);
+        release.pod.as_mut().unwrap().revision = "new".into();
+        let pod = |revision, ready| pod(&format!("{revision}-{ready}"), revision, ready, json!({}));
+        let cases = [
+            (vec![deployment(2, 1), pod("new", true), pod("new", false)], true),
+            (vec![deployment(2, 1), pod("new", true), pod("old", true)], false),
+            (vec![deployment(2, 0), pod("new", false)], false),
+            (vec![deployment(0, 0)], false),
+        ];
+        for (objects, expected) in cases {
+            assert_eq!(has_taken_over(&release, &view(objects), &[]), expected);
+        }
     }
 
     #[test]
