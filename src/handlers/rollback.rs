@@ -24,8 +24,15 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
             format!("the service has no release {number} with a pod; `towline history` lists those that are kept");
         return Err(Outcome::failed(Code::ReleaseNotFound, message).into());
     };
-    let done = format!("rolled back to release {number}");
-    let mut proposal = propose(base.with_pod_of(&target.release), Reach::Pods, done, Vec::new());
+    let latest = input.service.state().release().unwrap_or(base);
+    let mut release = latest.with_pod_of(&target.release);
+    let mut notes = Vec::new();
+    // Routes follow the pods, so those of a candidate that never came up were never served.
+    if latest.network.ports != base.network.ports {
+        release.network = base.network.clone();
+        notes.push("the ports and routes are those from before the unfinished upgrade".into());
+    }
+    let mut proposal = propose(release, Reach::Pods, format!("rolled back to release {number}"), notes);
     proposal.success.rolled_back_to = Some(number);
     input.change(Proposal { source: Source::Release(number), ..proposal })
 }
