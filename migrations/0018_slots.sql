@@ -97,7 +97,8 @@ begin
 end $$;
 
 -- Puts a batch of the parked tasks of workers that are gone back at the heads of their lines, and
--- returns their tickets. It costs them no attempt, since they were doing nothing.
+-- returns their tickets. It costs them no attempt, since they were doing nothing. Only one that was
+-- reading a contender's definition may have killed its worker.
 create function towline.requeue_orphans(term interval, most integer) returns jsonb
 language plpgsql set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
 declare
@@ -118,6 +119,7 @@ begin
         loop
             update towline.tasks set
                 state = 'queued', waited_ms = waited_ms + greatest(last_seen.clock_ms - parked_at_ms, 0),
+                lapses = case when towline.interrupts_of(task) -> 'contenders' <> '[]' then lapses || lease else lapses end,
                 message = format('its worker %s is gone, and another goes on waiting', worker)
             where id = task.id returning * into task;
             perform towline.announce(task);

@@ -90,6 +90,8 @@ impl Consumer {
             let mut settling = Box::pin(self.settle(&attempt, ending, began));
             if tokio::time::timeout(SETTLING_SLOT, &mut settling).await.is_err() {
                 slot.give_up();
+                // If this can't be settled at all, a lease that lapses hands it on. A parked task has none.
+                lease.wake();
                 settling.await;
             }
         };

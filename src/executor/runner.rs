@@ -64,7 +64,7 @@ impl<'a> Runner<'a> {
         loop {
             self.attempt.lease.check()?;
             let effect = self.advance(report.take());
-            if !matches!(effect, Effect::Wait(_) | Effect::Read(_) | Effect::Fail { .. } | Effect::End(_)) {
+            if needs_slot(&effect) {
                 self.stop_waiting().await?;
             }
             let answer = match effect {
@@ -86,8 +86,6 @@ impl<'a> Runner<'a> {
                     None => continue,
                 },
                 Effect::Reconsider => {
-                    // Until the ledger has it as awake, its next attempt would begin without a slot.
-                    self.attempt.lease.fence().await?;
                     return Err(Halt::Later { reason: "its dependencies are ready".into(), delay: Duration::ZERO });
                 }
                 Effect::End(outcome) => return Ok(outcome),
@@ -172,7 +170,8 @@ impl<'a> Runner<'a> {
                 goal.shrink();
             }
         }
-        if self.waiter.sleep(&wait).await == Woken::ByLease {
+        while self.waiter.sleep(&wait).await == Woken::ByLease {
+            self.attempt.lease.check()?;
             let interrupts = self.attempt.lease.interrupts();
             self.interruption = match interrupts::judge(self.attempt, &interrupts, self.intent()).await {
                 Ok(interruption) => interruption,
@@ -180,6 +179,9 @@ impl<'a> Runner<'a> {
                 // The next renewal asks again.
                 Err(_) => None,
             };
+            if self.interruption.is_some() || self.attempt.context.health.missing().store_is_ready() {
+                break;
+            }
         }
         Ok(())
     }
@@ -257,5 +259,13 @@ impl<'a> Runner<'a> {
                 Ok(None)
             }
         }
+    }
+}
+
+/// A parked task waits, reads and ends without waking. For anything else it needs its whole release too.
+fn needs_slot(effect: &Effect) -> bool {
+    match effect {
+        Effect::Proceed | Effect::Write(_) | Effect::Sleep(_) | Effect::Checkpoint(_) | Effect::GoBack(_) => true,
+        Effect::Wait(_) | Effect::Read(_) | Effect::Fail { .. } | Effect::Reconsider | Effect::End(_) => false,
     }
 }

@@ -26,7 +26,7 @@ pub struct Waiter<'a> {
     /// The last progress of this wait, and when it was reported or else when the wait began.
     reported: Option<(String, Instant)>,
     is_parked: bool,
-    /// It was parked when its last worker let go of it, so its first wait has stalled already.
+    /// Its stored program was parked when the last worker let go of it, so that wait has stalled already.
     parks_at_once: bool,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Waiter<'a> {
             store_changes: None,
             reported: None,
             is_parked: false,
-            parks_at_once: attempt.task.was_parked,
+            parks_at_once: attempt.task.was_parked && attempt.task.decision.is_some(),
         }
     }
 
