@@ -253,6 +253,31 @@ begin
         'queued_seconds', extract(epoch from task.started_at - task.created_at));
 end $$;
 
+-- A few of the tasks that have been there to claim for a while, each with the session that keeps
+-- workers from it, if any. It looks at every tenant, so it is for when a claim has just found nothing.
+create or replace function towline.unclaimed(most integer) returns table (id text, type text, holder text)
+language plpgsql set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off as $$
+declare
+    due constant timestamptz := now() - interval '5 s';
+    ids text[] := array(select r.id from towline.tasks r where state = 'running' and parked_at_ms is null and lease_until < now()
+                        order by tenant_id limit most);
+    tenant text collate "C";
+    place text := '';
+begin
+    while cardinality(ids) < 2 * most loop
+        select coalesce(tenant_id, '') into tenant from towline.tasks
+        where coalesce(tenant_id, '') >= place and state = 'queued' and runnable_at < due
+        order by coalesce(tenant_id, ''), runnable_at limit 1;
+        exit when not found;
+        place := tenant || ' ';
+        continue when towline.slots_held(tenant) >= (select max_tasks from towline.tenants t where t.id = tenant);
+        ids := ids || array(select q.id from towline.tasks q where coalesce(tenant_id, '') = tenant and state = 'queued'
+                            and runnable_at < due order by runnable_at limit most);
+    end loop;
+    return query
+    select t.id::text collate "default", t.type, towline.task_holder(t.id) from towline.tasks t where t.id = any(ids);
+end $$;
+
 -- How a worker of format 1 claims. Its connection remembers whose turn is next.
 create or replace function towline.claim(worker text, types text[], term interval, min_age interval) returns jsonb
 language plpgsql as $$

@@ -164,3 +164,19 @@ async fn a_task_of_a_type_that_no_worker_knows() {
         .await;
     until_named(&world, &worker, TURN, "and no worker that knows it has taken it").await;
 }
+
+#[tokio::test]
+async fn a_backlog_under_a_tenants_cap_hides_no_other_stall() {
+    let (world, worker) = world_with_worker("").await;
+    world
+        .sql(
+            "insert into towline.tenants (id, namespace, max_tasks) values ('a', 'NAME-a', 1);
+             insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, state, lease_until)
+             values ('held', 'start', 'service', 'held', 'a', '{}', '', 'running', 'infinity');
+             insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, runnable_at)
+             select n::text, 'start', 'service', n::text, 'a', '{}'::jsonb, '', now() - interval '1 min' from generate_series(1, 30) n
+             union all select 'new', 'later', 'service', 'x', 'b', '{}', '', now()",
+        )
+        .await;
+    until_named(&world, &worker, TURN, "and no worker that knows it has taken it").await;
+}
