@@ -936,12 +936,19 @@ CREATE FUNCTION towline.format_needed(task towline.tasks) RETURNS integer
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
     AS $$
+declare
+    state towline.service_states;
+    maker text;
 begin
     if task.scope = 'tenant' then
         return greatest(task.format, (select max(format) from towline.service_states where tenant_id = task.tenant_id));
     end if;
-    return greatest(task.format, towline.definition_format(task.service_id),
-                    (select format from towline.service_states where service_id = task.service_id));
+    select * into state from towline.service_states where service_id = task.service_id;
+    if state.stable is not null then
+        maker := (select task_id from towline.releases where service_id = state.service_id and number = state.release);
+        state.format := greatest(state.format, coalesce((select format from towline.tasks where id = maker), 2));
+    end if;
+    return greatest(task.format, state.format, towline.definition_format(task.service_id));
 end $$;
 
 CREATE FUNCTION towline.fronts_after(tenant text, after bigint) RETURNS text[]
@@ -1762,6 +1769,7 @@ begin
         loop
             update towline.tasks set
                 state = 'queued', waited_ms = waited_ms + greatest(last_seen.clock_ms - parked_at_ms, 0),
+                lapses = case when towline.interrupts_of(task) -> 'contenders' <> '[]' then lapses || lease else lapses end,
                 message = format('its worker %s is gone, and another goes on waiting', worker)
             where id = task.id returning * into task;
             perform towline.announce(task);
@@ -1939,14 +1947,28 @@ CREATE FUNCTION towline.unclaimed(most integer) RETURNS TABLE(id text, type text
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
     SET jit TO 'off'
     AS $$
+declare
+    due constant timestamptz := now() - interval '5 s';
+    ids text[] := array(select r.id from towline.tasks r where state = 'running' and parked_at_ms is null and lease_until < now()
+                        order by tenant_id limit most);
+    tenant text collate "C";
+    place text := '';
 begin
+    while cardinality(ids) < 2 * most loop
+        select coalesce(tenant_id, '') into tenant from towline.tasks
+        where coalesce(tenant_id, '') >= place and state = 'queued' and runnable_at < due
+        order by coalesce(tenant_id, ''), runnable_at limit 1;
+        exit when not found;
+        place := tenant || ' ';
+        continue when towline.slots_held(tenant) >= (select max_tasks from towline.tenants t where t.id = tenant);
+        ids := ids || array(select q.id from towline.tasks q where coalesce(tenant_id, '') = tenant and state = 'queued'
+                            and runnable_at < due order by runnable_at limit most);
+    end loop;
     return query
-    select t.id::text collate "default", t.type, towline.task_holder(t.id) from (
-        (select r.id, r.type from towline.tasks r where state = 'running' and lease_until < now() limit most)
-        union all
-        (select q.id, q.type from towline.tasks q where state = 'queued' and runnable_at < now() - interval '5 s' limit most)) t;
+    select t.id::text collate "default", t.type, towline.task_holder(t.id) from towline.tasks t where t.id = any(ids);
 end $$;
 
 CREATE FUNCTION towline.unmet_prerequisites(member text) RETURNS jsonb

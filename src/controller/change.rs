@@ -89,8 +89,12 @@ fn check_volumes(proposal: &Proposal, Situation { state, view, .. }: &Situation)
 
 fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
     let latest = situation.state.release().filter(|_| situation.state.open);
+    let from = serving(situation, &proposal.release);
+    let is_third = |release: &&Release| Some(*release) != from && release.revision() != proposal.release.revision();
+    let stable = situation.base().map(|base| &base.release);
     let transition = Transition {
-        from: serving(situation, &proposal.release),
+        from,
+        bystander: latest.into_iter().chain(stable).find(is_third),
         to: &proposal.release,
         view: situation.view,
         starts: !situation.state.open,

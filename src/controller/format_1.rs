@@ -75,6 +75,7 @@ impl Change {
         let Some(to) = situation.state.release() else { return vec![Step::Apply(self.parts.clone())] };
         let transition = Transition {
             from: None,
+            bystander: None,
             to,
             view: situation.view,
             starts: !self.was_open,

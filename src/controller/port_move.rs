@@ -31,31 +31,31 @@ struct Move<'a> {
 /// The whole of an upgrade whose pods listen on other ports. `None` if they don't, or if there is
 /// no traffic to keep up.
 pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
-    let Transition { from, to, view, .. } = *transition;
+    let Transition { from, bystander, to, view, .. } = *transition;
     let from = from?;
-    let new_spec = to.pod_spec()?;
-    let has_other_ports = from.pod_spec()?.ports != new_spec.ports && from.network.ports != to.network.ports;
+    let has_other_ports = |release: &&Release| {
+        let pod_ports = |release: &Release| release.pod_spec().map(|spec| spec.ports.clone());
+        pod_ports(release) != pod_ports(to) && release.network.ports != to.network.ports
+    };
+    let others = Vec::from_iter([from].into_iter().chain(bystander).filter(has_other_ports));
     let old_pods = plan::ready_pods(from, view);
     let new_pods = plan::ready_pods(to, view);
     let can_keep_serving = !has_gap_between_pods(to, view) && old_pods + new_pods > 0;
-    if !has_other_ports || !can_keep_serving || !transition.await_ready {
+    if others.is_empty() || !can_keep_serving || !transition.await_ready {
         return None;
     }
 
-    let mut moves = moves(&from.network, &to.network);
+    let mut moves = Vec::from_iter(others.iter().flat_map(|other| moves(&other.network, &to.network)));
     moves.retain(|it| !listens(to, it.old));
-    let unpinned = Bridge { kept_ports: dropped_ports(&from.network, &to.network), ..Bridge::default() };
-    let to_old_pods = Bridge {
-        revision: from.revision().map(str::to_owned),
-        redirects: moves.iter().filter(|it| !listens(from, it.new)).map(|it| redirect(it.new, it.old)).collect(),
+    let kept_ports = others.iter().flat_map(|other| dropped_ports(&other.network, &to.network)).collect();
+    let unpinned = Bridge { kept_ports, ..Bridge::default() };
+    let pinned_to = |release: &Release| Bridge {
+        revision: release.revision().map(str::to_owned),
+        redirects: redirects(release, &moves),
         ..unpinned.clone()
     };
-    let to_new_pods = Bridge {
-        revision: to.revision().map(str::to_owned),
-        redirects: moves.iter().map(|it| redirect(it.old, it.new)).collect(),
-        has_routes: true,
-        ..unpinned.clone()
-    };
+    let to_old_pods = pinned_to(from);
+    let to_new_pods = Bridge { has_routes: true, ..pinned_to(to) };
 
     let mut steps = vec![
         Step::AwaitVacancy(Part::ALL.to_vec()),
@@ -132,8 +132,21 @@ fn between<'a>(old: &'a Port, new: &'a Port) -> Option<Move<'a>> {
     if old.port == new.port { None } else { Some(Move { old, new }) }
 }
 
-fn redirect(port: &Port, target: &Port) -> Redirect {
-    Redirect { port: port.port, transport: port.transport(), target: target.port }
+/// Leads each port of a move to the one of them on which that release's pods listen.
+fn redirects(release: &Release, moves: &[Move]) -> Vec<Redirect> {
+    let mut redirects = Vec::new();
+    for &Move { new, .. } in moves {
+        let merging = moves.iter().filter(|it| it.new == new).map(|it| it.old);
+        let (heard, unheard): (Vec<&Port>, Vec<&Port>) = merging.chain([new]).partition(|it| listens(release, it));
+        let Some(target) = heard.first() else { continue };
+        for port in unheard {
+            let redirect = Redirect { port: port.port, transport: port.transport(), target: target.port };
+            if !redirects.contains(&redirect) {
+                redirects.push(redirect);
+            }
+        }
+    }
+    redirects
 }
 
 fn open_ports(network: &Network) -> impl Iterator<Item = &Port> {

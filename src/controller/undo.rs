@@ -100,6 +100,7 @@ fn go_back(outcome: Outcome, target: Option<Numbered>, await_ready: bool, failur
         Some(target) if was_open => {
             let transition = Transition {
                 from: Some(failure.failed),
+                bystander: None,
                 to: &target.release,
                 view: failure.view,
                 starts: false,

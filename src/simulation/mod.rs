@@ -112,14 +112,22 @@ fn a_refused_write_fails_the_task_and_a_change_is_then_undone() {
 
 #[test]
 fn after_a_cut_at_any_wait_a_small_task_leaves_good_pods_of_one_release() {
-    at_every_effect(Fault::Cut, |scenario, mut sim, outcome| {
+    at_every_effect(Fault::Cut, |scenario, sim, outcome| {
         assert!(outcome.state == State::Cancelled || outcome.message.contains("going back did not finish"));
         if !sim.is_open() || !scenario.starts_good() {
             return;
         }
-        let outcome = sim.run("horizontal_scaling", &[]);
-        assert!(outcome.state.is_good(), "{}", outcome.message);
-        sim.assert_whole();
+        for task in ["horizontal_scaling", "vertical_scaling"] {
+            // The next task comes at once, or when Kubernetes has got as far as it can.
+            for ticks in [0, 9] {
+                let mut sim = sim.clone();
+                (0..ticks).for_each(|_| sim.cluster.tick());
+                sim.define("memory: 99");
+                let outcome = sim.run(task, &[]);
+                assert!(outcome.state.is_good(), "{task} after {ticks} ticks: {}", outcome.message);
+                sim.assert_whole();
+            }
+        }
     });
 }
 

@@ -29,6 +29,8 @@ const TWO_PORTS: &str = "ports: [{port: 8080, outer: true}, {port: 9090}]";
 const SECOND_PORT: &str = "ports: [{port: 9090, outer: true}]";
 const STATEFUL: &str = "kind: stateful, volumes: [{name: v, path: /v}]";
 const STATEFUL_PORT: &str = "kind: stateful, volumes: [{name: v, path: /v}], ports: [{port: 9090, outer: true}]";
+const SINGLE: &str = "kind: stateful, replicas: 1";
+const SINGLE_PORT: &str = "kind: stateful, replicas: 1, ports: [{port: 9090, outer: true}]";
 const RECREATED: &str = "kind: stateful, strategy: recreate, autoscale: {max: 5, cpu_percent: 50}";
 const RECREATED_BADLY: &str = "kind: stateful, strategy: recreate, autoscale: {max: 5, cpu_percent: 50}, image: crash";
 const PLUGINS: [&str; 2] = ["plugins: [{id: p, image: a}]", "plugins: [{id: p, image: a, config: 1}]"];
@@ -44,6 +46,7 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("port move", ["", NEW_PORT], UPGRADE, Succeeded),
     on_open("port move that crashes", ["", BAD_PORT], UPGRADE, Failed),
     on_open("stateful port move", [STATEFUL, STATEFUL_PORT], UPGRADE, Succeeded),
+    on_open("port move of a single member", [SINGLE, SINGLE_PORT], UPGRADE, Succeeded),
     on_open("new port", ["", TWO_PORTS], UPGRADE, Succeeded),
     on_open("recreate", [RECREATED, RECREATED], "restart", Succeeded),
     on_open("recreate that crashes", [RECREATED, RECREATED_BADLY], UPGRADE, Failed),
@@ -64,7 +67,7 @@ impl Scenario {
             sim.define(fields);
             assert_eq!(sim.run("start", &[]).state, Succeeded);
             let removes = matches!(self.task, "stop" | "service_gc" | "delete_tenant");
-            sim.cluster.checks_traffic = !removes && !fields.contains("recreate");
+            sim.cluster.checks_traffic = !removes && ![RECREATED, SINGLE].contains(&fields);
         }
         sim.define(self.after);
         sim
