@@ -5,12 +5,13 @@ use std::time::Duration;
 use crate::{measure::*, support::*};
 
 /// Their deadline is longer than any of these runs.
-const STUCK_SERVICES: &str = "insert into towline.services (id, tenant_id, image, timeout_seconds)
-                              select 's' || n, TENANT, 'localhost/pause:1', 3600 from generate_series(1, COUNT) n;
-                              insert into towline.node_selectors select id, 'zone', 'moon' from towline.services where id like 's%'";
+const STUCK_SERVICES: &str = "
+    insert into towline.services (id, tenant_id, image, timeout_seconds)
+    select 's' || n, TENANT, 'localhost/pause:1', 3600 from generate_series(1, COUNT) n;
+    insert into towline.node_selectors select id, 'zone', 'moon' from towline.services where id like 's%'";
 
 pub async fn run() {
-    for (tenants, queued) in [(1, 100), (1000, 100_000)] {
+    for (tenants, queued) in [(1000, 1000), (1000, 100_000)] {
         claims(tenants, queued).await;
     }
     dependency_deadline().await;
@@ -107,15 +108,18 @@ async fn cpu_share(world: &World, worker: &Worker) -> String {
     const SECONDS: f64 = 30.0;
     tokio::time::sleep(Duration::from_secs(5)).await;
     // The server sees other process ids than we do, so it reads its own counters.
-    let sessions =
-        "select sum(split_part(pg_read_file('/proc/' || pid || '/schedstat', 0, 99, true), ' ', 1)::float8) / 1e9
-                    from pg_stat_activity where datname = current_database() and backend_type = 'client backend'";
-    let database = async || world.value(sessions).await.as_f64().unwrap();
-    let before = (worker.cpu_seconds(), database().await);
+    let sessions = "select jsonb_object_agg(pid, split_part(counters, ' ', 1)::float8 / 1e9)
+                    from pg_stat_activity, pg_read_file('/proc/' || pid || '/schedstat', 0, 99, true) counters
+                    where datname = current_database() and backend_type = 'client backend'";
+    let own_before = worker.cpu_seconds();
+    let sessions_before = world.value(sessions).await;
     tokio::time::sleep(Duration::from_secs_f64(SECONDS)).await;
-    let share = |used: f64| used / SECONDS * 100.0;
-    let own = share(worker.cpu_seconds() - before.0);
-    let postgres = share(database().await - before.1);
+    let sessions_after = world.value(sessions).await;
+    let used_by =
+        |(pid, total): (&String, &Value)| total.as_f64().unwrap() - sessions_before[pid].as_f64().unwrap_or(0.0);
+    let share = |seconds: f64| seconds / SECONDS * 100.0;
+    let own = share(worker.cpu_seconds() - own_before);
+    let postgres = share(sessions_after.as_object().unwrap().iter().map(used_by).sum());
     format!("worker {own:.1}%, PostgreSQL {postgres:.1}%, in {:.0} MiB", worker.resident_mib())
 }
 
@@ -125,7 +129,8 @@ async fn claims(tenants: usize, queued: usize) {
     world
         .sql(&format!(
             "insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, runnable_at, yields)
-             select n, 'x', 'service', n, 't' || n % {tenants}, '{{}}', '', now(), true from generate_series(1, {queued} + 900) n;
+             select n, 'x', 'service', n, 't' || n % {tenants}, '{{}}', '', now(), true
+             from generate_series(1, {queued} + 900) n;
              create function time_claims() returns float8 language plpgsql as $$
              declare
                  began timestamptz := clock_timestamp();
@@ -133,7 +138,8 @@ async fn claims(tenants: usize, queued: usize) {
                  tenant text := '';
              begin
                  for claim in 1 .. 100 loop
-                     tenant := towline.claim_fairly('w', '{{x}}', 2, '1 hour', '0', tenant || ' ', holders, 50) ->> 'tenant_id';
+                     tenant := towline.claim_fairly('w', '{{x}}', 2, '1 hour', '0', tenant || ' ', holders, 50)
+                               ->> 'tenant_id';
                      holders := (tenant || array_remove(holders, tenant))[:50];
                  end loop;
                  return extract(epoch from clock_timestamp() - began) * 10;
