@@ -38,23 +38,21 @@ pub struct Preview {
 
 pub async fn preview(
     cluster: &Cluster,
-    style: &RenderSettings,
+    settings: &RenderSettings,
     release: &Release,
     state: &ServiceState,
 ) -> cluster::Result<Preview> {
     let identity = &release.identity;
-    let (selector, mut view) = (labels::of_service(&style.pool, &identity.service_id), View::default());
+    let selector = labels::of_service(&settings.pool, &identity.service_id);
+    let mut view = View::default();
     for &kind in Kind::ALL {
-        cluster
-            .list(&Query::new(kind, Some(&identity.namespace), &selector), |json| {
-                view.0.push(Arc::new(Object::project(kind, &json)))
-            })
-            .await?;
+        let query = Query::new(kind, Some(&identity.namespace), &selector);
+        cluster.list(&query, |json| view.0.push(Arc::new(Object::project(kind, &json)))).await?;
     }
     let mut preview = Preview::default();
     preview.refusals.extend(volumes::check(release, state, &view).err().map(|refusal| refusal.message));
 
-    let goal = Goal::new(release.clone(), true, style);
+    let goal = Goal::new(release.clone(), true, settings);
     for action in plan::apply(&goal, Part::ALL, &view, &state.writes) {
         let manifest = match action {
             Action::Apply(manifest) => manifest,
@@ -66,8 +64,10 @@ pub async fn preview(
             // What it deletes is among the stale objects below.
             _ => continue,
         };
-        let (key, before) = (manifest.key.clone(), cluster.get::<Value>(&manifest.key.path()).await?);
-        if let Some(owner) = before.as_ref().and_then(|live| stranger(live, &style.pool, Some(&identity.service_id))) {
+        let key = manifest.key.clone();
+        let before = cluster.get::<Value>(&key.path()).await?;
+        if let Some(owner) = before.as_ref().and_then(|live| stranger(live, &settings.pool, Some(&identity.service_id)))
+        {
             preview.refusals.push(format!("{key} {owner}"));
             continue;
         }
@@ -87,7 +87,8 @@ pub async fn preview(
             }
             Err(error) => return Err(error),
         };
-        let (after, before) = (Some(shown(after, before.as_ref())), before.map(|before| shown(before, None)));
+        let after = Some(shown(after, before.as_ref()));
+        let before = before.map(|before| shown(before, None));
         if after != before || note.is_some() {
             preview.changes.push(Difference { key, before, after, note });
         }
@@ -107,7 +108,9 @@ pub fn shown(mut object: Value, earlier: Option<&Value>) -> Value {
             matches!(&**field, "name" | "namespace" | "labels") || field == "annotations" && !is_secret
         });
     }
-    object.as_object_mut().map(|fields| fields.remove("status"));
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove("status");
+    }
     for (key, value) in
         object.get_mut("data").filter(|_| is_secret).and_then(Value::as_object_mut).into_iter().flatten()
     {
