@@ -592,8 +592,15 @@ from towline.services s where s.id = service);
 end $$;
 
 CREATE FUNCTION towline.definition_format(service text) RETURNS integer
-    LANGUAGE sql STABLE
-    RETURN 1;
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+-- The format that a service's definition needs: that of the newest column which it, or a service
+-- that it imports from, has set.
+begin
+    return coalesce((select 2 from towline.services where id = service and num_nonnulls(settle_seconds, fail_fast) > 0), 1);
+end $$;
 
 CREATE FUNCTION towline.definition_parts(service text, parts text[]) RETURNS jsonb
     LANGUAGE plpgsql STABLE
@@ -672,6 +679,9 @@ return (select jsonb_build_object(
     'tcp_rules', case when network then array(
         select jsonb_build_object('port', port, 'protocol', protocol, 'type', type, 'node_port', node_port)
         from towline.tcp_rules where service_id = s.id order by port, protocol) end)
+
+    || case when pod then jsonb_strip_nulls(jsonb_build_object('settle_seconds', s.settle_seconds, 'fail_fast', s.fail_fast))
+            else '{}' end
 from towline.services s where s.id = service);
 end $$;
 
@@ -2180,6 +2190,10 @@ CREATE TABLE towline.services (
     run_as_user integer,
     fs_group integer,
     expand boolean DEFAULT true NOT NULL,
+    settle_seconds towline.seconds,
+    fail_fast boolean,
+    drift text,
+    CONSTRAINT drift_is_off_report_or_repair CHECK ((drift = ANY (ARRAY['off'::text, 'report'::text, 'repair'::text]))),
     CONSTRAINT only_workloads_have_an_image CHECK (((kind = 'third_party'::text) = (image IS NULL))),
     CONSTRAINT services_fs_group_check CHECK ((fs_group >= 0)),
     CONSTRAINT services_kind_check CHECK ((kind = ANY (ARRAY['stateless'::text, 'stateful'::text, 'third_party'::text]))),
@@ -2205,6 +2219,12 @@ COMMENT ON COLUMN towline.services.timeout_seconds IS 'Deadline of a wait. Null:
 COMMENT ON COLUMN towline.services.min_ready_seconds IS 'Null: 5 for a service with nothing to probe, else 0.';
 
 COMMENT ON COLUMN towline.services.expand IS 'Whether ${NAME} is expanded in env, arguments and config files.';
+
+COMMENT ON COLUMN towline.services.settle_seconds IS 'How long pods that replace good ones must stay up with no restart, before their task succeeds. Null: 10.';
+
+COMMENT ON COLUMN towline.services.fail_fast IS 'False: pods that crash get the whole deadline. Null: true.';
+
+COMMENT ON COLUMN towline.services.drift IS 'In place of the pool''s setting. It takes effect at once, without a task.';
 
 CREATE VIEW towline.domain_owners AS
  SELECT towline.zone(r.domain) AS zone,

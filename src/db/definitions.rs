@@ -199,19 +199,22 @@ async fn write_service(db: &mut PgConnection, tenant: &Tenant, service: &Service
     let upsert = sqlx::query!(
         "insert into towline.services
              (id, tenant_id, name, kind, image, version, command, args, replicas, cpu, memory, strategy,
-              timeout_seconds, grace_seconds, min_ready_seconds, run_as_user, fs_group, expand)
+              timeout_seconds, grace_seconds, min_ready_seconds, run_as_user, fs_group, expand,
+              settle_seconds, fail_fast, drift)
          select id, $2::text, name, kind, image, version, command, args, replicas, cpu, memory, strategy,
-                timeout_seconds, grace_seconds, min_ready_seconds, run_as_user, fs_group, expand
+                timeout_seconds, grace_seconds, min_ready_seconds, run_as_user, fs_group, expand,
+                settle_seconds, fail_fast, drift
          from jsonb_to_record($1::jsonb) x (
              id text, name text, kind text, image text, version text, command text[], args text[], replicas int,
              cpu int, memory int, strategy text, timeout_seconds int, grace_seconds int, min_ready_seconds int,
-             run_as_user int, fs_group int, expand bool)
+             run_as_user int, fs_group int, expand bool, settle_seconds int, fail_fast bool, drift text)
          on conflict (id) do update set
              (tenant_id, name, kind, image, version, command, args, replicas, cpu, memory, strategy, timeout_seconds,
-              grace_seconds, min_ready_seconds, run_as_user, fs_group, expand) = row(
+              grace_seconds, min_ready_seconds, run_as_user, fs_group, expand, settle_seconds, fail_fast, drift) = row(
               excluded.tenant_id, excluded.name, excluded.kind, excluded.image, excluded.version, excluded.command, excluded.args,
               excluded.replicas, excluded.cpu, excluded.memory, excluded.strategy, excluded.timeout_seconds,
-              excluded.grace_seconds, excluded.min_ready_seconds, excluded.run_as_user, excluded.fs_group, excluded.expand)",
+              excluded.grace_seconds, excluded.min_ready_seconds, excluded.run_as_user, excluded.fs_group, excluded.expand,
+              excluded.settle_seconds, excluded.fail_fast, excluded.drift)",
         json(service),
         &*tenant.id
     );

@@ -54,6 +54,8 @@ impl<'a> Draft<'a> {
         self.notes.extend(self.release.configs.merge(configs));
         self.release.version = service.version.clone();
         self.release.timeout_seconds = service.timeout_seconds;
+        self.release.settle_seconds = service.settle_seconds;
+        self.release.fail_fast = service.fail_fast;
         if service.kind != ServiceKind::ThirdParty {
             let spec = self.pod_spec(dns)?;
             self.note_dropped_volumes(&spec);

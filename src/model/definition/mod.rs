@@ -54,6 +54,14 @@ pub enum Strategy {
     Recreate,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DriftPolicy {
+    Off,
+    Report,
+    Repair,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Service {
@@ -77,6 +85,12 @@ pub struct Service {
     pub strategy: Strategy,
     /// The deadline of a wait. By default, it grows with the probes and the replicas.
     pub timeout_seconds: Option<PositiveSeconds>,
+    /// How long pods that replace good ones must stay up with no restart. By default 10.
+    pub settle_seconds: Option<Seconds>,
+    /// With false, pods that crash get the whole deadline. By default true.
+    pub fail_fast: Option<bool>,
+    /// What is done when the cluster differs from the release. By default, the pool's setting.
+    pub drift: Option<DriftPolicy>,
     #[serde(default = "Seconds::of::<30>")]
     pub grace_seconds: Seconds,
     /// How long a pod must stay ready to count. By default 5 if there is nothing to probe, else 0.

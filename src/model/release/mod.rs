@@ -21,12 +21,15 @@ use serde::{Deserialize, Serialize};
 use super::{
     configs::Configs,
     definition::ServiceKind,
+    format,
     kind::Key,
     name::{self, Id, Namespace},
     plugin_config::PluginConfig,
-    quantity::{Count, PositiveSeconds},
+    quantity::{Count, PositiveSeconds, Seconds},
     secret::Secret,
 };
+
+const DEFAULT_SETTLE_SECONDS: u32 = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Release {
@@ -40,6 +43,10 @@ pub struct Release {
     pub configs: Configs,
     pub version: Option<String>,
     pub timeout_seconds: Option<PositiveSeconds>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settle_seconds: Option<Seconds>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fail_fast: Option<bool>,
 }
 
 /// What can't change until `service_gc`.
@@ -91,6 +98,8 @@ impl Release {
             configs: Configs::default(),
             version: None,
             timeout_seconds: None,
+            settle_seconds: None,
+            fail_fast: None,
         }
     }
 
@@ -100,7 +109,7 @@ impl Release {
     /// and only then does this method return the new format. So a release that doesn't use the
     /// field is stored as before, and older workers still understand all of it.
     pub fn format(&self) -> u16 {
-        1
+        if self.settle_seconds.is_some() || self.fail_fast.is_some() { format::PROGRAMS } else { 1 }
     }
 
     pub fn is_third_party(&self) -> bool {
@@ -125,6 +134,16 @@ impl Release {
     pub fn deadline(&self, replicas: u32) -> Duration {
         let each = self.pod_spec().map_or(0, |spec| spec.startup_seconds() + u64::from(spec.termination_seconds()));
         Duration::from_secs(self.timeout_seconds.map_or(120 + each * u64::from(replicas), |own| own.get().into()))
+    }
+
+    /// How long pods that replace good ones must stay up.
+    pub fn settling_time(&self) -> Duration {
+        Duration::from_secs(self.settle_seconds.map_or(DEFAULT_SETTLE_SECONDS, |own| own.get()).into())
+    }
+
+    /// Whether a crash loop ends a wait before its deadline.
+    pub fn fails_fast(&self) -> bool {
+        self.fail_fast.unwrap_or(true)
     }
 
     /// How long to wait for the pods to go. It is never shorter than their grace period.

@@ -27,6 +27,8 @@ impl Release {
             configs: Configs::default(),
             version: None,
             timeout_seconds: self.timeout_seconds,
+            settle_seconds: self.settle_seconds,
+            fail_fast: self.fail_fast,
         }
     }
 }

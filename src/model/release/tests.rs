@@ -10,13 +10,15 @@ const FORMAT_1: [&str; 4] = [
     include_str!("golden/format-1/third-party-domain.json"),
 ];
 
+const FORMAT_2: [&str; 1] = [include_str!("golden/format-2/stateful.json")];
+
 #[test]
-fn a_release_of_format_1_is_written_back_as_it_was_read() {
-    for text in FORMAT_1 {
+fn a_release_of_any_format_is_written_back_as_it_was_read() {
+    for (text, format) in FORMAT_1.map(|text| (text, 1)).into_iter().chain(FORMAT_2.map(|text| (text, 2))) {
         let release: Release = serde_json::from_str(text).unwrap();
         let stored: Value = serde_json::from_str(text).unwrap();
         assert_eq!(serde_json::to_value(&release).unwrap(), stored);
-        assert_eq!(release.format(), 1);
+        assert_eq!(release.format(), format);
     }
 }
 
