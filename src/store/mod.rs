@@ -3,6 +3,7 @@
 //! It lags behind the cluster, and each kind lags differently. [`Store::reached`] says how far a
 //! kind has come, so that an object's absence can be told from its not having arrived yet.
 
+pub mod life;
 pub mod object;
 pub mod pod;
 pub mod status;

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use self::parts::{annotation, count, label, non_empty};
-use super::{Owner, pod::Pod};
+use super::{Owner, life::Life, pod::Pod};
 use crate::model::{
     digest,
     kind::{Key, Kind},
@@ -34,6 +34,8 @@ pub struct Object {
     pub service: Option<String>,
     pub part: Option<Part>,
     pub terminating: bool,
+    /// The finalizers that keep it, once it has been deleted.
+    pub holders: Box<[String]>,
     /// Changes when someone edits what Towline wrote, and not when a controller does its work.
     pub fingerprint: String,
     pub detail: Detail,
@@ -101,7 +103,7 @@ impl Object {
         let detail = match kind {
             Kind::Deployment => Detail::Workload(Box::new(deployment(&metadata, json))),
             Kind::StatefulSet => Detail::Workload(Box::new(stateful_set(&metadata, json))),
-            Kind::Pod => Detail::Pod(Box::new(Pod::project(&metadata, &parts::status(json)))),
+            Kind::Pod => Detail::Pod(Box::new(pod(&metadata, json))),
             Kind::PersistentVolumeClaim => Detail::Claim(Box::new(claim(parts::spec(json), parts::status(json)))),
             Kind::EndpointSlice => Detail::Endpoints(Box::new(endpoint_slice(&metadata, parts::endpoints(json)))),
             Kind::Service => service(&metadata, parts::spec(json)),
@@ -112,6 +114,7 @@ impl Object {
             service: label(&metadata, labels::SERVICE).map(str::to_owned),
             part: label(&metadata, labels::PART).and_then(|part| part.parse().ok()),
             terminating: metadata.deletion_timestamp.is_some(),
+            holders: metadata.finalizers.filter(|_| metadata.deletion_timestamp.is_some()).unwrap_or_default().into(),
             key: Key {
                 kind,
                 namespace: metadata.namespace.unwrap_or_default(),
@@ -211,6 +214,11 @@ impl WorkloadSpec {
     fn revision(&self) -> String {
         label(&self.template.metadata, labels::REVISION).unwrap_or_default().to_owned()
     }
+}
+
+fn pod(metadata: &ObjectMeta, json: &Value) -> Pod {
+    let status = parts::status(json);
+    Pod { life: Life::project(parts::spec(json), &status), ..Pod::project(metadata, &status) }
 }
 
 fn claim(spec: PersistentVolumeClaimSpec, status: PersistentVolumeClaimStatus) -> Claim {

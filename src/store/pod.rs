@@ -5,7 +5,10 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
 
-use super::object::parts::{label, non_empty};
+use super::{
+    life::Life,
+    object::parts::{label, non_empty},
+};
 use crate::model::labels;
 
 #[derive(Clone, Debug, Default)]
@@ -19,6 +22,7 @@ pub struct Pod {
     /// The node's reason for turning the pod away or evicting it.
     pub rejection: Option<String>,
     pub trouble: Option<Trouble>,
+    pub life: Life,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +47,10 @@ pub struct Crash {
 }
 
 impl Pod {
+    pub fn is_down_after_a_crash(&self) -> bool {
+        matches!(self.trouble, Some(Trouble::Crash(Crash { running: false, .. })))
+    }
+
     pub fn project(metadata: &ObjectMeta, status: &PodStatus) -> Self {
         let ended = matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"));
         let readiness = condition(status, "Ready");
@@ -56,6 +64,7 @@ impl Pod {
             ended: ended && metadata.deletion_timestamp.is_none(),
             rejection: if ended { non_empty(&status.message) } else { None },
             trouble: worst_trouble(status),
+            life: Life::default(),
         }
     }
 }
