@@ -22,6 +22,8 @@ use crate::model::{
 
 /// Releases are the history. Kubernetes needs only the revision that it is leaving.
 const KEPT_REVISIONS: i32 = 2;
+/// In seconds. Kubernetes refuses more.
+const LONGEST_SCALING_PERIOD: u32 = 1800;
 
 impl Renderer<'_> {
     pub(super) fn workload(&self) -> Vec<Manifest> {
@@ -40,7 +42,7 @@ impl Renderer<'_> {
         // The frozen template goes in as JSON, because the types would drop a field that they don't know.
         workload.json["spec"]["template"] = pod.template.clone();
 
-        let autoscaler = self.release.autoscale.map(|rule| self.autoscaler(rule, &workload.key));
+        let autoscaler = self.release.autoscale.map(|rule| self.autoscaler(rule, &workload.key, pod));
         objects.push(workload);
         objects.extend(autoscaler);
         objects
@@ -130,7 +132,7 @@ impl Renderer<'_> {
         self.manifest(Kind::Service, Part::Workload, self.headless_service_name(), service)
     }
 
-    fn autoscaler(&self, rule: Autoscale, workload: &Key) -> Manifest {
+    fn autoscaler(&self, rule: Autoscale, workload: &Key, pod: &Pod) -> Manifest {
         let mut metrics = Vec::new();
         metrics.extend(rule.cpu_percent.map(|percent| utilization("cpu", percent)));
         metrics.extend(rule.memory_percent.map(|percent| utilization("memory", percent)));
@@ -144,7 +146,7 @@ impl Renderer<'_> {
             min_replicas: Some(int(rule.min.get())),
             max_replicas: int(rule.max.get()),
             metrics: non_empty(metrics),
-            ..Default::default()
+            behavior: (workload.kind == Kind::StatefulSet).then(|| one_member_at_a_time(pod)),
         };
         let autoscaler = autoscaling::HorizontalPodAutoscaler { spec: Some(spec), ..Default::default() };
         self.manifest(Kind::HorizontalPodAutoscaler, Part::Autoscaler, workload.name.clone(), autoscaler)
@@ -173,6 +175,14 @@ fn drop_claim_template_kinds(stateful_set: &mut Value) {
         template.remove("apiVersion");
         template.remove("kind");
     }
+}
+
+/// Lets an autoscaler remove the next member only when the last has had its time to go.
+fn one_member_at_a_time(pod: &Pod) -> autoscaling::HorizontalPodAutoscalerBehavior {
+    let period_seconds = int(pod.spec.termination_seconds().clamp(1, LONGEST_SCALING_PERIOD));
+    let policy = autoscaling::HPAScalingPolicy { type_: "Pods".into(), value: 1, period_seconds };
+    let scale_down = autoscaling::HPAScalingRules { policies: Some(vec![policy]), ..Default::default() };
+    autoscaling::HorizontalPodAutoscalerBehavior { scale_down: Some(scale_down), scale_up: None }
 }
 
 /// A target for the main container's use of a resource, as a share of what it requests.
