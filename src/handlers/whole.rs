@@ -12,9 +12,10 @@ use crate::{
         outcome::{Code, Outcome},
         release::Release,
         task::Lifecycle,
+        text,
     },
-    render::compose::Draft,
-    rollout::{Course, Program, Reach, Step},
+    render::compose::{self, Draft},
+    rollout::{Course, Program, Reach, Step, plan},
     store::Owner,
 };
 
@@ -48,12 +49,29 @@ pub fn release(input: &Input, body: &Lifecycle, pods: Pods) -> Result {
         let program = Program::new(vec![wait], Course::Preparing, Vec::new());
         return Ok(Decision::run(program, Commit::Postponed(Box::new(release))));
     }
-    let done = match pods {
-        _ if !state.open => "started",
-        Pods::Replace => "restarted",
-        Pods::ReplaceIfChanged => "upgraded",
-    };
+    let done = summary(input, &release, pods);
     input.change(Proposal { source: Source::Definition, ..propose(release, Reach::Everything, done, notes) })
+}
+
+/// What the task will have done, if it succeeds.
+fn summary(input: &Input, release: &Release, pods: Pods) -> String {
+    let state = input.service.state();
+    let Some(latest) = state.release().filter(|_| state.open) else { return "started".into() };
+    if latest.revision() != release.revision() {
+        return if pods == Pods::Replace { "restarted" } else { "upgraded" }.into();
+    }
+    let mut summary = match compose::changed_parts(latest, release) {
+        _ if latest == release => "put back as it is released".to_owned(),
+        parts if parts.is_empty() => "changed its settings".to_owned(),
+        parts => format!("changed its {}", text::list(parts)),
+    };
+    if plan::has_own_template(release, input.view, &state.writes) {
+        summary += "; no pod was replaced";
+        if latest.version != release.version {
+            summary += ", because the image has the same name: a new tag or a restart replaces them";
+        }
+    }
+    summary
 }
 
 /// The wait that keeps to `startup_sequence`, if any dependency is not up.

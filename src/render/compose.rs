@@ -299,7 +299,7 @@ pub fn differences(
 }
 
 /// The parts that have a name of their own for users, in alphabetical order.
-fn changed_parts<'a>(old: &'a Release, new: &'a Release) -> Vec<String> {
+pub fn changed_parts<'a>(old: &'a Release, new: &'a Release) -> Vec<String> {
     let specs = [old.pod_spec(), new.pod_spec()];
     let routes = |it: &'a Network| (&it.http_rules, &it.tcp_rules, &it.certificates);
     // A plugin inherits the service's variables, so comparing them would blame it for every change of `env`.
