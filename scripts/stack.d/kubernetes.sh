@@ -26,7 +26,8 @@ END
   # At its default of 20 requests a second, the controller manager would be what benchmarks measure.
   keep controller-manager kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
     --service-account-private-key-file accounts.key --root-ca-file tls/ca.crt \
-    --kube-api-qps 1000 --kube-api-burst 2000 --enable-hostpath-provisioner
+    --kube-api-qps 1000 --kube-api-burst 2000 --enable-hostpath-provisioner \
+    --feature-gates MaxUnavailableStatefulSet=true
   keep scheduler kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
   kubectl apply -f - <<END
 apiVersion: storage.k8s.io/v1

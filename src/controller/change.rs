@@ -3,10 +3,12 @@
 use super::{Candidate, Commit, Decision, Record, Situation, Transition, upgrade};
 use crate::{
     model::{
+        labels::Part,
         outcome::{Outcome, State},
         release::Release,
+        text,
     },
-    rollout::{self, Course, Findings, Goal, Program, Reach, Recovery, Step, plan, volumes},
+    rollout::{self, Course, Findings, Goal, Program, Reach, Recovery, Step, losses, plan, volumes},
 };
 
 /// What a handler asks for.
@@ -23,6 +25,12 @@ pub struct Proposal {
     pub notes: Vec<String>,
 }
 
+impl Proposal {
+    fn restores_all(&self) -> bool {
+        self.source == Source::Base && self.reach == Reach::Everything
+    }
+}
+
 /// Where a proposal's pod comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -34,19 +42,29 @@ pub enum Source {
 
 pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     let candidate = situation.candidate();
+    if candidate.is_unproven() {
+        // It may have changed any part of the service, so whatever follows it applies all.
+        proposal.reach = Reach::Everything;
+        proposal.await_ready = true;
+        if proposal.success.state == State::Skipped {
+            proposal.success = Outcome::succeeded("recorded");
+        }
+    }
     if candidate == Candidate::Unfinished {
-        replace_candidate(&mut proposal, situation);
+        leave_candidate(&mut proposal, situation);
     }
     if let Err(refusal) = check_volumes(&proposal, situation) {
         return refusal.into();
     }
     let steps = list_steps(&proposal, situation);
     let record = record(&proposal, &steps, situation);
-    let Proposal { release, open, reach, await_ready, success, notes, .. } = proposal;
+    // Putting the latest release back in place leaves nothing to go back to.
+    let has_way_back = record.is_new || candidate != Candidate::None || !proposal.restores_all();
+    let Proposal { release, open, reach, await_ready, success, mut notes, .. } = proposal;
     let goal = Goal::new(release, open, situation.settings);
 
     let Situation { state, view, .. } = *situation;
-    let is_recorded = !record.is_new && open == state.open && candidate != Candidate::Unfinished;
+    let is_recorded = !record.is_new && open == state.open && !candidate.is_unproven();
     if is_recorded && !rollout::has_work(&steps, &goal, view, &state.writes) {
         let latest = state.current.as_ref();
         let findings = Findings {
@@ -60,23 +78,41 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     }
 
     let previous = situation.base().map(|base| base.number);
-    let recovery = Recovery { was_open: state.open, previous, reach, await_ready };
-    let program = Program::new(steps, Course::Forward { success, recovery: Some(recovery) }, notes);
+    let recovery = has_way_back.then_some(Recovery { was_open: state.open, previous, reach, await_ready });
+    notes.splice(0..0, notes_on_losses(&steps, &goal, situation));
+    let program = Program::new(steps, Course::Forward { success, recovery }, notes);
     Decision::run(program, Commit::State(Some(Box::new(goal)), record))
 }
 
-/// An unfinished candidate may have changed any part of the service, so whatever follows it applies all.
-fn replace_candidate(proposal: &mut Proposal, situation: &Situation) {
-    proposal.reach = Reach::Everything;
-    proposal.await_ready = true;
+/// A task that takes only a part of the definition builds on the stable release instead.
+fn leave_candidate(proposal: &mut Proposal, situation: &Situation) {
     if let (Source::Base, Some(stable), Some(latest)) = (proposal.source, situation.stable, &situation.state.current) {
         proposal.source = Source::Release(stable.number);
         let note = format!("went back to release {}, because release {} never came up", stable.number, latest.number);
         proposal.notes.insert(0, note);
-        if proposal.success.state == State::Skipped {
-            proposal.success = Outcome::succeeded("recorded");
+    }
+}
+
+/// What these steps make anew, though it had been there.
+pub(super) fn notes_on_losses(steps: &[Step], goal: &Goal, situation: &Situation) -> Vec<String> {
+    let Situation { state, view, settings, .. } = *situation;
+    let mut parts = Vec::new();
+    for step in steps {
+        match step {
+            Step::Apply(applied) => parts.extend(applied),
+            Step::Scale { .. } if view.workload().is_none() => parts.push(Part::Workload),
+            _ => {}
         }
     }
+    let mut notes = Vec::new();
+    if parts.contains(&Part::Workload) || !goal.open {
+        notes.extend(losses::note_on_volumes(&losses::volumes(&goal.release, state, view)));
+    }
+    let objects = losses::objects(goal, &parts, state, view, settings);
+    if !objects.is_empty() {
+        notes.push(format!("made anew, because they were gone: {}", text::list(objects)));
+    }
+    notes
 }
 
 fn check_volumes(proposal: &Proposal, Situation { state, view, .. }: &Situation) -> Result<(), Outcome> {
@@ -99,6 +135,7 @@ fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
         view: situation.view,
         starts: !situation.state.open,
         await_ready: proposal.await_ready,
+        settles: replaces_good_pods(proposal, situation) && !proposal.release.settling_time().is_zero(),
         wakes_plugins: latest.is_some_and(|latest| latest.plugin_configs != proposal.release.plugin_configs),
     };
     let steps = super::steps(proposal.reach, &transition);
@@ -126,12 +163,25 @@ fn serving<'a>(situation: &Situation<'a>, next: &Release) -> Option<&'a Release>
     Some(if goes_back || (has_taken_over && !goes_on) { latest } else { stable })
 }
 
+fn replaces_good_pods(proposal: &Proposal, situation: &Situation) -> bool {
+    let good = match (situation.candidate(), situation.base()) {
+        (Candidate::Settling, _) => situation.stable,
+        (Candidate::Finished, base) => base,
+        (_, base) => base.filter(|base| base.good || latest_is_good(situation)),
+    };
+    situation.state.open && good.is_some_and(|good| good.release.revision() != proposal.release.revision())
+}
+
+fn latest_is_good(situation: &Situation) -> bool {
+    let has_ready_pods = situation.latest_is_ready() && situation.view.pods().next().is_some();
+    has_ready_pods && !situation.candidate().is_unproven()
+}
+
 /// The release that stays stable while these steps run, if the proposal is a candidate until then.
-fn stable(proposal: &Proposal, steps: &[Step], latest_is_ready: bool, situation: &Situation) -> Option<i32> {
+fn stable(proposal: &Proposal, steps: &[Step], situation: &Situation) -> Option<i32> {
     let base = situation.base()?;
-    let has_good_pods = situation.state.open && (base.good || latest_is_ready);
-    let replaces_good_pods = has_good_pods && base.release.revision() != proposal.release.revision();
-    if replaces_good_pods || steps.iter().any(Step::is_pinned) {
+    let is_candidate = replaces_good_pods(proposal, situation) || steps.iter().any(Step::is_pinned);
+    if is_candidate && !situation.candidate().is_unproven() {
         return Some(base.number);
     }
     // What an earlier task left behind stays a candidate, until these steps have put it in order.
@@ -139,15 +189,13 @@ fn stable(proposal: &Proposal, steps: &[Step], latest_is_ready: bool, situation:
 }
 
 fn record(proposal: &Proposal, steps: &[Step], situation: &Situation) -> Record {
-    let has_ready_pods = situation.latest_is_ready() && situation.view.pods().next().is_some();
-    let latest_is_ready = has_ready_pods && situation.candidate() != Candidate::Unfinished;
     Record {
         is_new: situation.state.release() != Some(&proposal.release),
         restores: match proposal.source {
             Source::Release(number) => Some(number),
             Source::Definition | Source::Base => None,
         },
-        stable: stable(proposal, steps, latest_is_ready, situation),
-        latest_is_ready,
+        stable: stable(proposal, steps, situation),
+        latest_is_ready: latest_is_good(situation),
     }
 }

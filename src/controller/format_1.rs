@@ -80,6 +80,7 @@ impl Change {
             view: situation.view,
             starts: !self.was_open,
             await_ready: self.await_ready,
+            settles: false,
             wakes_plugins: self.wake_plugins,
         };
         super::steps(self.reach(), &transition)

@@ -14,13 +14,15 @@ pub mod stop;
 pub mod undo;
 mod upgrade;
 
+use jiff::Timestamp;
+
 use crate::{
     model::{
         outcome::Outcome,
         release::{Numbered, Release, ServiceState},
     },
     render::RenderSettings,
-    rollout::{Findings, Goal, Program, Reach, Step, verdict},
+    rollout::{Findings, Goal, Program, Reach, Step, plan, verdict},
     store::View,
 };
 
@@ -87,15 +89,24 @@ pub struct Situation<'a> {
     pub stable: Option<&'a Numbered>,
     pub view: &'a View,
     pub settings: &'a RenderSettings,
+    pub now: Timestamp,
 }
 
 /// What has become of a candidate that an earlier task left behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Candidate {
     None,
-    /// Its pods have taken over since.
+    /// Its pods have taken over since, and stayed up.
     Finished,
+    /// Its pods have taken over, and it is too soon to tell whether they stay up.
+    Settling,
     Unfinished,
+}
+
+impl Candidate {
+    pub fn is_unproven(self) -> bool {
+        matches!(self, Self::Settling | Self::Unfinished)
+    }
 }
 
 impl<'a> Situation<'a> {
@@ -105,20 +116,22 @@ impl<'a> Situation<'a> {
     }
 
     pub fn candidate(&self) -> Candidate {
-        match (self.stable, self.state.release()) {
-            (Some(_), Some(latest)) if verdict::has_taken_over(latest, self.view, &self.state.writes) => {
-                Candidate::Finished
-            }
-            (Some(_), Some(_)) => Candidate::Unfinished,
-            _ => Candidate::None,
+        let (Some(stable), Some(latest)) = (self.stable, self.state.release()) else { return Candidate::None };
+        if !verdict::has_taken_over(latest, self.view, &self.state.writes) {
+            return Candidate::Unfinished;
         }
+        if latest.revision() == stable.release.revision() || verdict::has_settled(latest, self.view, self.now) {
+            return Candidate::Finished;
+        }
+        let has_crashed = plan::live_pods(latest, self.view).any(|(_, pod)| pod.life.restarts > 0);
+        if has_crashed { Candidate::Unfinished } else { Candidate::Settling }
     }
 
     /// The release that a task builds on if it takes only a part of the definition.
     pub fn base(&self) -> Option<&'a Numbered> {
         match self.candidate() {
             Candidate::Unfinished => self.stable,
-            Candidate::None | Candidate::Finished => self.state.current.as_ref(),
+            Candidate::None | Candidate::Finished | Candidate::Settling => self.state.current.as_ref(),
         }
     }
 }
@@ -133,17 +146,20 @@ struct Transition<'a> {
     view: &'a View,
     starts: bool,
     await_ready: bool,
+    /// The new pods replace good ones, and so must prove that they stay up.
+    settles: bool,
     /// Running plugins must be made to notice their new config.
     wakes_plugins: bool,
 }
 
 fn steps(reach: Reach, transition: &Transition) -> Vec<Step> {
+    let after_shrinking = |steps| [scale::shrink(transition), steps].concat();
     match reach {
         Reach::Everything if transition.starts => start::steps(transition),
-        Reach::Everything => upgrade::everything(transition),
-        Reach::Pods => upgrade::pods(transition),
-        Reach::Count => scale::count(transition),
-        Reach::Autoscaling => scale::autoscaling(transition),
+        Reach::Everything => after_shrinking(upgrade::everything(transition)),
+        Reach::Pods => after_shrinking(upgrade::pods(transition)),
+        Reach::Count => after_shrinking(scale::count(transition)),
+        Reach::Autoscaling => after_shrinking(scale::autoscaling(transition)),
         Reach::Routes => routes::steps(transition),
         Reach::PluginConfigs => config::steps(transition),
         Reach::Nothing => Vec::new(),

@@ -72,7 +72,8 @@ pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
     }
     steps.push(Step::Apply(vec![Part::Workload]));
     steps.extend(config::wake_plugins(transition));
-    steps.extend([Step::AwaitReady, Step::Apply(vec![Part::Network]), Step::Prune(upgrade::SERVING.to_vec())]);
+    steps.extend(upgrade::await_pods(transition));
+    steps.extend([Step::Apply(vec![Part::Network]), Step::Prune(upgrade::SERVING.to_vec())]);
     steps.extend([Step::ReleaseDomains, Step::MarkStable, Step::Prune(upgrade::CONFIG.to_vec())]);
     Some(steps)
 }

@@ -1,7 +1,10 @@
 //! Changes how many pods there are. It never touches their template, even where people have edited it.
 
 use super::Transition;
-use crate::{model::labels::Part, rollout::Step};
+use crate::{
+    model::{kind::Kind, labels::Part},
+    rollout::{Step, plan},
+};
 
 pub(super) fn count(transition: &Transition) -> Vec<Step> {
     let from = transition.from.unwrap_or(transition.to).replicas;
@@ -16,4 +19,14 @@ pub(super) fn autoscaling(transition: &Transition) -> Vec<Step> {
     let mut steps = vec![Step::AwaitVacancy(vec![Part::Autoscaler]), Step::Apply(vec![Part::Autoscaler])];
     steps.extend(count(transition));
     steps
+}
+
+/// A stateful service's surplus members leave one at a time, before anything else changes.
+pub(super) fn shrink(Transition { to, view, .. }: &Transition) -> Vec<Step> {
+    match view.workload() {
+        Some((object, workload)) if object.key.kind == Kind::StatefulSet && workload.wanted > plan::count(to, view) => {
+            vec![Step::Shrink { from: workload.wanted }]
+        }
+        _ => Vec::new(),
+    }
 }

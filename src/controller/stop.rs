@@ -1,15 +1,26 @@
 //! Closes a service. Its volumes and cluster IPs stay.
 
-use super::{Commit, Decision, Record};
+use super::{Commit, Decision, Record, Situation, change, undo};
 use crate::{
-    model::outcome::Outcome,
-    rollout::{Goal, Program, Step, Tier},
+    model::{labels::Part, outcome::Outcome},
+    rollout::{self, Goal, Program, Step, Tier},
 };
 
 /// `closed` is its latest release, if it has one.
 pub fn decide(closed: Option<Goal>, success: Outcome) -> Decision {
     let commit = Commit::State(closed.map(Box::new), Record::default());
     Decision::run(Program::one_way(steps(), success, Vec::new()), commit)
+}
+
+/// Gives a closed service exactly what it keeps. `None` if it has that, as far as the store shows.
+pub fn restore(closed: Goal, success: Outcome, situation: &Situation) -> Option<Decision> {
+    let kept = [Step::Apply(vec![Part::Network])];
+    if !rollout::has_work(&kept, &closed, situation.view, &situation.state.writes) {
+        return None;
+    }
+    let notes = change::notes_on_losses(&kept, &closed, situation);
+    let program = Program::one_way(undo::back_to_closed(true), success, notes);
+    Some(Decision::run(program, Commit::State(Some(Box::new(closed)), Record::default())))
 }
 
 pub(super) fn steps() -> Vec<Step> {

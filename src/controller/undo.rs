@@ -105,6 +105,7 @@ fn go_back(outcome: Outcome, target: Option<Numbered>, await_ready: bool, failur
                 view: failure.view,
                 starts: false,
                 await_ready,
+                settles: false,
                 wakes_plugins: failure.failed.plugin_configs != target.release.plugin_configs,
             };
             super::steps(reach, &transition)

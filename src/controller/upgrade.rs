@@ -47,10 +47,14 @@ pub(super) fn apply(parts: &[Part], Transition { to, view, .. }: &Transition) ->
 
 pub(super) fn see_through(transition: &Transition) -> Vec<Step> {
     if transition.await_ready {
-        vec![Step::AwaitReady, Step::MarkStable, Step::Prune(CONFIG.to_vec())]
+        [await_pods(transition), vec![Step::MarkStable, Step::Prune(CONFIG.to_vec())]].concat()
     } else {
         vec![Step::MarkStable]
     }
+}
+
+pub(super) fn await_pods(transition: &Transition) -> Vec<Step> {
+    if transition.settles { vec![Step::AwaitReady, Step::Settle] } else { vec![Step::AwaitReady] }
 }
 
 /// What a task that was cut short left undone, of a candidate whose pods have come up since.

@@ -67,19 +67,19 @@ pub async fn apply(
     Err(Halt::Retry(format!("could not apply {key}: it kept changing")))
 }
 
-/// Patches a workload's count, and returns the workload as it is afterwards.
+/// Patches a workload's count to what `wanted` makes of it, and returns the workload as it is afterwards.
 pub async fn set_count(
     attempt: &Attempt<'_>,
-    release: &Release,
     key: &Key,
     mut live: Option<Object>,
+    wanted: impl Fn(&Object) -> u32,
 ) -> Result<Object> {
     for _ in 0..MAX_CONFLICTS {
         // The next attempt makes it again.
         let Some(workload) = live.filter(|live| !live.terminating) else {
             return Err(Halt::Retry(format!("{key} was deleted meanwhile")));
         };
-        let count = plan::replicas(release, Some(&workload));
+        let count = wanted(&workload);
         if workload.replicas() == Some(count) {
             return Ok(workload);
         }

@@ -1,5 +1,6 @@
 //! The start of an attempt: it finds its program stored, or else decides on one and commits it.
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -49,7 +50,8 @@ pub async fn begin<'a>(attempt: &'a Attempt<'a>) -> Result<Beginning<'a>> {
     let settings = &attempt.context.settings;
 
     let (program, goal) = if let Some(stored) = &claimed.decision {
-        let situation = Situation { state, stable: service.stable.as_ref(), view: &view, settings };
+        let situation =
+            Situation { state, stable: service.stable.as_ref(), view: &view, settings, now: Timestamp::now() };
         let goal = state.current.clone().map(|latest| Goal::recorded(latest, state.open, settings));
         (read_program(stored, &situation).map_err(db::Error::from)?, goal)
     } else {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::{Attempt, Halt, Result, read};
 use crate::{
     controller::Decision,
@@ -26,7 +28,8 @@ pub async fn decide(
 ) -> Result<Decision> {
     let mut facts = Facts::default();
     loop {
-        let input = Input { task_id, is_member, service, view, settings: &attempt.context.settings, facts: &facts };
+        let settings = &attempt.context.settings;
+        let input = Input { task_id, is_member, service, view, settings, now: Timestamp::now(), facts: &facts };
         match handlers::decide(task, &input) {
             Ok(decision) => return Ok(decision),
             Err(Undecided::Ends(outcome)) => return Ok(outcome.into()),

@@ -31,6 +31,10 @@ pub struct Sighting {
 pub async fn perform(attempt: &Attempt<'_>, read: Read) -> Result<Report> {
     Ok(match read {
         Read::Warning { namespace, uid } => Report::Warning(last_warning(attempt, &namespace, uid).await),
+        Read::Dependencies => {
+            let service = attempt.task.service_id.as_deref().unwrap_or_default();
+            Report::Dependencies(attempt.context.db.dependencies(service).await?)
+        }
         Read::Survey(clean_up) => Report::Survey(survey(attempt, &clean_up).await?),
         Read::Objects(selection) => Report::Objects(objects(attempt, &selection).await?),
         Read::Occupied(namespaces) => Report::Occupied(occupied(attempt, namespaces).await?),

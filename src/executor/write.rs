@@ -9,7 +9,7 @@ use super::{Attempt, Halt, Result, apply, read, registry, view::Overlay};
 use crate::{
     cluster::Query,
     model::{
-        kind::ApiType,
+        kind::{ApiType, Key},
         labels,
         outcome::{Code, Outcome},
     },
@@ -34,10 +34,15 @@ impl<'a> Writer<'a> {
             Action::Apply(manifest) => self.apply(&manifest, apply::Count::Planned).await,
             Action::Empty(manifest) => self.apply(&manifest, apply::Count::AsGiven).await,
             Action::SetCount { manifest, from } => {
-                let live =
-                    apply::set_count(attempt, &self.goal()?.release, &manifest.key, self.live(&manifest)).await?;
+                let release = &self.goal()?.release;
+                let wanted = |live: &Object| plan::replicas(release, Some(live));
+                let live = apply::set_count(attempt, &manifest.key, self.live(&manifest.key), wanted).await?;
                 self.run.record_write(plan::write_of_count(&live, &manifest, from, self.run.writes()));
                 self.overlay.add(live);
+                Ok(())
+            }
+            Action::LowerCount { workload, to } => {
+                self.overlay.add(apply::set_count(attempt, &workload, self.live(&workload), |_| to).await?);
                 Ok(())
             }
             Action::Grow { claim, size } => {
@@ -62,12 +67,12 @@ impl<'a> Writer<'a> {
         self.goal.ok_or_else(|| Halt::End(Outcome::failed(Code::Internal, "a step wrote without a release")))
     }
 
-    fn live(&self, manifest: &Manifest) -> Option<Object> {
-        self.view.get(&manifest.key).map(|live| Object::clone(live))
+    fn live(&self, key: &Key) -> Option<Object> {
+        self.view.get(key).map(|live| Object::clone(live))
     }
 
     async fn apply(&mut self, manifest: &Manifest, count: apply::Count) -> Result {
-        let live = self.live(manifest);
+        let live = self.live(&manifest.key);
         let last_write = plan::last_write(self.run.writes(), &manifest.key);
         let answer = apply::apply(self.attempt, &self.goal()?.release, manifest, count, live, last_write).await?;
         if let Some(answer) = answer {

@@ -1,11 +1,13 @@
-//! `converge`: puts a service back as it is recorded. A create can't be fenced, so a worker that
-//! may have made one after its lease ended queues this.
+//! `converge`: puts a service back as it is recorded, and waits until it is ready.
+//!
+//! Users send it, and so does the repair of drift. A create can't be fenced, so a worker that may
+//! have made one after its lease ended queues it too.
 
 use super::{Input, Result, input::propose};
 use crate::{
-    controller::{change::Proposal, clean_up},
+    controller::{clean_up, stop},
     model::outcome::Outcome,
-    rollout::Reach,
+    rollout::{Goal, Reach, losses},
 };
 
 const DONE: &str = "put back as it is recorded";
@@ -19,10 +21,16 @@ pub fn decide(input: &Input) -> Result {
     if state.collected && state.namespace.is_none() {
         return Ok(clean_up::of_service(None));
     }
-    match input.base() {
-        Some(base) if state.open => {
-            input.change(Proposal { await_ready: false, ..propose(base.clone(), Reach::Everything, DONE, Vec::new()) })
+    if let Some(base) = input.base().filter(|_| state.open) {
+        return input.change(propose(base.clone(), Reach::Everything, DONE, Vec::new()));
+    }
+    let Some(latest) = &state.current else { return input.close(Outcome::succeeded(DONE), None) };
+    let closed = Goal::recorded(latest.clone(), false, input.settings);
+    match stop::restore(closed, Outcome::succeeded(DONE), &input.situation()) {
+        Some(decision) => Ok(decision),
+        None => {
+            let lost = losses::volumes(&latest.release, state, input.view);
+            input.close(Outcome::succeeded(DONE), losses::note_on_volumes(&lost))
         }
-        _ => input.close(Outcome::succeeded(DONE), None),
     }
 }

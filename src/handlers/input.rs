@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::{Facts, Need, Result};
 use crate::{
     controller::{
@@ -29,13 +31,14 @@ pub struct Input<'a> {
     pub service: &'a Snapshot,
     pub view: &'a View,
     pub settings: &'a RenderSettings,
+    pub now: Timestamp,
     pub facts: &'a Facts,
 }
 
 impl<'a> Input<'a> {
     pub fn situation(&self) -> Situation<'a> {
         let stable = self.service.stable.as_ref();
-        Situation { state: self.service.state(), stable, view: self.view, settings: self.settings }
+        Situation { state: self.service.state(), stable, view: self.view, settings: self.settings, now: self.now }
     }
 
     pub(super) fn base(&self) -> Option<&'a Release> {

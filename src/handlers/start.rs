@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     controller::Candidate,
-    model::{outcome::Outcome, task::Lifecycle},
+    model::{outcome::Outcome, task::Lifecycle, text},
     rollout::Reach,
 };
 
@@ -18,13 +18,20 @@ pub fn decide(input: &Input, body: &Lifecycle) -> Result {
     let ready = situation.state.current.as_ref().filter(|_| situation.latest_is_ready());
     match (ready, situation.candidate()) {
         (Some(latest), Candidate::None) => {
-            let skipped = Outcome::skipped(RUNNING).noting(ignored_configs(body));
+            let skipped = Outcome::skipped(RUNNING).noting(missing_objects(input)).noting(ignored_configs(body));
             Err(Outcome { release: Some(latest.number), ..skipped }.into())
         }
-        (Some(latest), Candidate::Finished) => {
+        (Some(latest), Candidate::Finished | Candidate::Settling) => {
             let notes = Vec::from_iter(ignored_configs(body));
             input.change(propose(latest.release.clone(), Reach::Nothing, RUNNING, notes))
         }
         _ => whole::release(input, body, Pods::ReplaceIfChanged),
     }
+}
+
+/// Ready pods don't show that anyone can reach them.
+fn missing_objects(input: &Input) -> Option<String> {
+    let written = input.service.state().writes.iter().map(|write| &write.key);
+    let missing = Vec::from_iter(written.filter(|key| input.view.get(key).is_none()));
+    (!missing.is_empty()).then(|| format!("these are gone, and `converge` makes them anew: {}", text::list(missing)))
 }

@@ -6,7 +6,10 @@
 use std::time::Duration;
 
 use super::{
-    Action, Course, Effect, Goal, Program, Read, Report, Run, Selection, Setback, Step, Wait, plan,
+    Action, Course, Effect, Goal, Program, Read, Report, Run, Selection, Setback, Step, Wait,
+    crashes::Crashes,
+    plan,
+    pods::Look,
     program::no_release,
     removal::{Leftovers, Removal},
     verdict::{self, Pending},
@@ -16,7 +19,6 @@ use crate::{
     model::{
         outcome::{Code, Outcome},
         release::Write,
-        text,
     },
     render::{RenderSettings, bridge},
     store::{Owner, View},
@@ -39,7 +41,7 @@ pub struct Seen<'a> {
     pub interruption: Option<&'a Outcome>,
 }
 
-enum Transition {
+pub(super) enum Transition {
     Next,
     /// The step goes on, with what was just reported.
     Stay,
@@ -50,6 +52,11 @@ enum Transition {
         pending: Pending,
         on: Option<Owner>,
         deadline: Duration,
+    },
+    /// Only time has to pass, and it counts against no deadline.
+    Idle {
+        pending: Pending,
+        until: Duration,
     },
 }
 
@@ -67,6 +74,13 @@ pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &
         Transition::Await { pending, on, deadline } => {
             return keep_waiting(program, step, run, seen, pending, on, deadline);
         }
+        Transition::Idle { pending, until } => {
+            if let Some(interruption) = seen.interruption {
+                return Effect::End(program.cut_short(interruption.clone()));
+            }
+            let look_again_in = until - seen.waited;
+            return Effect::Wait(Wait { pending, on: seen.owner.cloned(), look_again_in, needs_slot: false });
+        }
     }
     Effect::Proceed
 }
@@ -76,11 +90,17 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
     let own = |pending: Option<Pending>, deadline| until(pending, seen.owner.cloned(), deadline);
     match (step, report, seen.goal) {
         // Answers to the last effect.
+        (Step::Shrink { .. } | Step::AwaitReady, Some(Report::Done), _) => Transition::Stay,
         (_, Some(Report::Done), _) => Transition::Next,
         (_, Some(Report::Failed(outcome)), _) => Transition::Do(fail(program, step, run, outcome)),
         (_, Some(Report::Warning(warning)), _) => {
             run.waiting.warning = warning;
             run.waiting.note_read(seen.waited);
+            Transition::Stay
+        }
+        (_, Some(Report::Dependencies(ids)), Some(goal)) => {
+            let services = ids.iter().map(|id| Owner::new(&goal.release.identity.namespace, id)).collect();
+            run.crashes = Some(Crashes::new(services, &goal.release, view, seen.view_of));
             Transition::Stay
         }
         (Step::Survey(clean_up), Some(Report::Survey(survey)), _) => {
@@ -168,18 +188,11 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
             write(plan::apply_these(goal, manifests.iter(), view, run.writes()))
         }
         (Step::Surge, None, Some(goal)) => write(plan::surge(goal, view, run.writes())),
-        (Step::AwaitSurge, None, Some(goal)) => {
-            let pending = verdict::surge(&goal.release, view, run.writes(), run.waiting.warning.as_ref());
-            own(pending, rollout_deadline(goal, view))
-        }
-        (Step::AwaitReady, None, Some(goal)) => {
-            let pending = verdict::readiness(&goal.release, view, run.writes(), run.waiting.warning.as_ref());
-            await_pods(pending, true, goal, run, seen)
-        }
-        (Step::AwaitCount, None, Some(goal)) => {
-            let pending = verdict::count(&goal.release, view, run.waiting.warning.as_ref());
-            await_pods(pending, plan::has_own_template(&goal.release, view, run.writes()), goal, run, seen)
-        }
+        (Step::Shrink { .. }, None, Some(goal)) => Look { program, goal, run, seen }.shrink(),
+        (Step::AwaitSurge, None, Some(goal)) => Look { program, goal, run, seen }.await_surge(),
+        (Step::AwaitReady, None, Some(goal)) => Look { program, goal, run, seen }.await_ready(),
+        (Step::AwaitCount, None, Some(goal)) => Look { program, goal, run, seen }.await_count(),
+        (Step::Settle, None, Some(goal)) => Look { program, goal, run, seen }.settle(),
         (Step::Prune(parts), None, Some(goal)) => {
             let stale = plan::prunable(goal, parts, view).into_iter();
             write(stale.filter(|object| !run.deleted.contains(&object.uid)).map(Action::Delete).collect())
@@ -217,28 +230,6 @@ fn until_gone(obstacle: Option<(Owner, Pending)>, deadline: Duration) -> Transit
     until(pending, on, deadline)
 }
 
-fn rollout_deadline(goal: &Goal, view: &View) -> Duration {
-    goal.release.deadline(plan::count(&goal.release, view))
-}
-
-/// Pods that come up make a release good only if they are `as_released`.
-fn await_pods(pending: Option<Pending>, as_released: bool, goal: &Goal, run: &mut Run, seen: &Seen) -> Transition {
-    let deadline = rollout_deadline(goal, seen.view);
-    let wanted = seen.view.workload().map(|(_, workload)| workload.wanted);
-    match pending {
-        None => run.remarks.extend(wanted.map(|count| format!("{} ready", text::count(count, "pod")))),
-        // A pod on a dead node can linger for hours, and says nothing against the release.
-        Some(pending) if pending.code == Code::StillTerminating && seen.waited >= deadline => {
-            run.remarks.push("the new pods are ready, and old ones have not gone yet".into());
-        }
-        Some(pending) => return Transition::Await { pending, on: seen.owner.cloned(), deadline },
-    }
-    if wanted.is_some_and(|count| count > 0) && as_released {
-        run.findings.ready_release = Some(goal.number);
-    }
-    Transition::Next
-}
-
 fn keep_waiting(
     program: &Program,
     step: &Step,
@@ -270,7 +261,12 @@ fn fail(program: &Program, step: &Step, run: &Run, outcome: Outcome) -> Effect {
         return Effect::End(program.cut_short(outcome));
     }
     match step {
-        Step::AwaitReady | Step::AwaitCount | Step::AwaitSurge => Effect::GoBack(Setback::Unhealthy(outcome)),
+        Step::AwaitReady | Step::AwaitCount | Step::AwaitSurge | Step::Settle => {
+            Effect::GoBack(Setback::Unhealthy(outcome))
+        }
+        Step::Shrink { .. } if outcome.code == Some(Code::StillTerminating) => {
+            Effect::GoBack(Setback::Unhealthy(outcome))
+        }
         _ => Effect::GoBack(Setback::Refused(outcome)),
     }
 }
@@ -278,10 +274,14 @@ fn fail(program: &Program, step: &Step, run: &Run, outcome: Outcome) -> Effect {
 fn conclude(program: &Program, run: &Run) -> Effect {
     let outcome = match &program.course {
         Course::Preparing => return Effect::Reconsider,
-        Course::Forward { success, .. } => success.clone().noting(&run.remarks),
+        Course::Forward { success, .. } => match &run.shortcoming {
+            Some(shortcoming) => shortcoming.clone().noting(["the change is in force"]),
+            None => success.clone().noting(&run.remarks),
+        },
         Course::Back { failure, to: Some(number) } => {
             let failure = Outcome { rolled_back_to: Some(*number), ..failure.clone() };
-            failure.noting([format!("rolled back to release {number}")])
+            let shortcoming = run.shortcoming.as_ref().map(|shortcoming| &shortcoming.message);
+            failure.noting([format!("rolled back to release {number}")]).noting(shortcoming)
         }
         Course::Back { failure, to: None } => {
             failure.clone().noting(["what the task had created was removed, except volumes"])

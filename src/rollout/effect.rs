@@ -7,7 +7,7 @@ use super::{
     verdict::{Pending, Warning},
 };
 use crate::{
-    model::outcome::Outcome,
+    model::{kind::Key, outcome::Outcome},
     render::Manifest,
     store::{Object, Owner},
 };
@@ -47,6 +47,11 @@ pub enum Action {
         manifest: Manifest,
         from: u32,
     },
+    /// Sets a StatefulSet's count to one on the way to the release's.
+    LowerCount {
+        workload: Key,
+        to: u32,
+    },
     Grow {
         claim: Arc<Object>,
         size: String,
@@ -75,6 +80,8 @@ pub enum Read {
         namespace: String,
         uid: String,
     },
+    /// The ids of the services that the task's own depends on.
+    Dependencies,
     Survey(CleanUp),
     Objects(Selection),
     /// Which of these namespaces have objects of any pool.
@@ -88,6 +95,7 @@ pub enum Report {
     Done,
     Failed(Outcome),
     Warning(Option<Warning>),
+    Dependencies(Vec<String>),
     Survey(Survey),
     Objects(Vec<Arc<Object>>),
     Occupied(Vec<String>),

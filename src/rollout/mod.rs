@@ -5,14 +5,20 @@
 //! calls it again with a [`Report`].
 
 mod advance;
+mod crashes;
 mod diagnosis;
 pub mod drift;
 mod effect;
 mod goal;
+mod leaving;
+pub mod losses;
+mod members;
 pub mod plan;
+mod pods;
 mod program;
 mod removal;
 mod run;
+mod settling;
 pub mod verdict;
 pub mod volumes;
 mod waiting;

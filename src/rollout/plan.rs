@@ -13,7 +13,7 @@ use crate::{
         release::{Release, Write},
     },
     render::{Manifest, variants},
-    store::{Detail, Object, View, object::node_port},
+    store::{Detail, Object, View, object::node_port, pod::Pod},
 };
 
 /// The writes that put these parts of the goal in place. They delete only what is in the way.
@@ -145,9 +145,13 @@ pub fn old_pods(release: &Release, view: &View) -> usize {
     view.pods().filter(|(_, pod)| Some(&*pod.revision) != release.revision()).count()
 }
 
+/// The release's own pods, but for those that are leaving.
+pub fn live_pods<'a>(release: &Release, view: &'a View) -> impl Iterator<Item = (&'a Object, &'a Pod)> {
+    view.pods().filter(|(object, pod)| Some(&*pod.revision) == release.revision() && !object.terminating)
+}
+
 pub fn ready_pods(release: &Release, view: &View) -> usize {
-    let ours = view.pods().filter(|(_, pod)| Some(&*pod.revision) == release.revision());
-    ours.filter(|(object, pod)| pod.ready && !object.terminating).count()
+    live_pods(release, view).filter(|(_, pod)| pod.ready).count()
 }
 
 /// How many pods the release is to have, as things stand.

@@ -89,6 +89,10 @@ pub enum Step {
     Scale {
         from: u32,
     },
+    /// Lowers a StatefulSet's count from `from` to the release's, one member at a time.
+    Shrink {
+        from: u32,
+    },
     /// Scales the workload to nothing while it has pods of another release.
     Empty,
     AwaitEmpty,
@@ -111,6 +115,8 @@ pub enum Step {
     AwaitReady,
     /// Waits until the workload has as many pods up as it asks for, of whatever template it has.
     AwaitCount,
+    /// Waits until the release's pods have been up for its settling time, with no restart.
+    Settle,
     /// Ends the release's time as a candidate. No later failure goes back.
     MarkStable,
     /// Deletes the objects of these parts that the release no longer has.

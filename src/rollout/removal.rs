@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Action, Goal, Read, Seen, Tier, verdict::Pending};
+use super::{Action, Goal, Read, Seen, Tier, leaving, verdict::Pending};
 use crate::{
     model::{
         kind::{Key, Kind},
@@ -165,7 +165,7 @@ impl Removal {
             let left = Vec::from_iter(view.iter().filter(|object| uids.contains(&object.uid)).cloned());
             if !left.is_empty() {
                 let others: usize = awaited.iter().rev().skip(1).map(|(_, uids)| uids.len()).sum();
-                return Some((owner.clone(), Pending { left: left.len() + others, ..leaving(&left) }));
+                return Some((owner.clone(), Pending { left: left.len() + others, ..departure(&left) }));
             }
             awaited.pop();
         }
@@ -175,7 +175,7 @@ impl Removal {
 
     /// The wait for what the last list showed.
     pub fn await_listed(&self) -> Pending {
-        Pending { read: Some(Read::Objects(self.selection.clone())), ..leaving(&self.objects) }
+        Pending { read: Some(Read::Objects(self.selection.clone())), ..departure(&self.objects) }
     }
 
     /// Decides on each namespace that Towline created. Returns the deletions, and a remark on each.
@@ -224,10 +224,11 @@ fn by_owner<'a>(objects: impl Iterator<Item = &'a Arc<Object>>) -> Vec<(Owner, H
     uids.into_iter().collect()
 }
 
-fn leaving(objects: &[Arc<Object>]) -> Pending {
-    let message = match objects.iter().filter(|object| object.key.kind == Kind::Pod).count() {
-        0 => format!("waiting for these to go: {}", text::list(objects.iter().map(|object| &object.key))),
-        pods => format!("waiting for {} to go", text::count(pods, "pod")),
+fn departure(objects: &[Arc<Object>]) -> Pending {
+    let pods = Vec::from_iter(objects.iter().map(Arc::as_ref).filter(|object| object.key.kind == Kind::Pod));
+    let message = match pods.len() {
+        0 => format!("waiting for these to go: {}", leaving::describe(objects.iter().map(Arc::as_ref))),
+        count => format!("waiting for {} to go: {}", text::count(count, "pod"), leaving::describe(pods)),
     };
     Pending { left: objects.len(), ..Pending::new(Code::StillTerminating, message) }
 }

@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde::Serialize;
 
-use super::{Program, removal::Removal, waiting::Waiting};
-use crate::model::{kind::Key, release::Write};
+use super::{Program, crashes::Crashes, removal::Removal, settling::Settling, waiting::Waiting};
+use crate::model::{kind::Key, outcome::Outcome, release::Write};
 
 /// What a task found out about its service, to be stored with its outcome.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -36,6 +36,15 @@ pub struct Run {
     pub(super) deleted: BTreeSet<String>,
     /// What a success should mention.
     pub(super) remarks: Vec<String>,
+    /// Why the task won't have succeeded, though its steps go on.
+    pub(super) shortcoming: Option<Outcome>,
+    /// The names of the broken members that it has deleted.
+    pub(super) replaced: BTreeSet<String>,
+    /// The count that it has last set, on the way down to the release's.
+    pub(super) lowered_to: Option<u32>,
+    /// `None` until a pod crashes.
+    pub(super) crashes: Option<Crashes>,
+    pub(super) settling: Settling,
     pub(super) waiting: Waiting,
     pub(super) removal: Removal,
 }
@@ -63,6 +72,11 @@ impl Run {
     pub fn record_deletion(&mut self, key: &Key, uid: &str) {
         self.writes_without(key);
         self.deleted.insert(uid.to_owned());
+    }
+
+    /// A success will mention this.
+    pub fn remark(&mut self, remark: impl Into<String>) {
+        self.remarks.push(remark.into());
     }
 
     fn writes_without(&mut self, key: &Key) -> &mut Vec<Write> {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Goal, Read, diagnosis, plan};
+use jiff::Timestamp;
+
+use super::{Goal, Read, diagnosis, leaving, plan};
 use crate::{
     model::{
         kind::Kind,
@@ -15,6 +17,7 @@ use crate::{
     store::{
         Object, Owner, View,
         object::Workload,
+        pod::Pod,
         status::{Phase, status},
     },
 };
@@ -56,6 +59,10 @@ impl Pending {
         Self { patience: Some(Duration::from_secs(seconds)), ..self }
     }
 
+    pub fn is_crash(&self) -> bool {
+        matches!(self.code, Code::CrashLoop | Code::OutOfMemory)
+    }
+
     /// The object's events may say more.
     pub fn inspecting(self, object: &Object) -> Self {
         let read = Read::Warning { namespace: object.key.namespace.clone(), uid: object.uid.clone() };
@@ -92,31 +99,62 @@ pub fn has_taken_over(release: &Release, view: &View, writes: &[Write]) -> bool 
     is_ready(release, view, writes) || (is_alone && workload.available > 0)
 }
 
+/// Whether any of a release's pods has been up for its settling time, by the clock of its node.
+pub fn has_settled(release: &Release, view: &View, now: Timestamp) -> bool {
+    let settling = release.settling_time();
+    let mut starts = plan::live_pods(release, view).filter_map(|(_, pod)| pod.life.up_since);
+    let is_long_ago = |start| Duration::try_from(now.duration_since(start)).is_ok_and(|age| age >= settling);
+    settling.is_zero() || plan::count(release, view) == 0 || starts.any(is_long_ago)
+}
+
 pub fn readiness(release: &Release, view: &View, writes: &[Write], warning: Option<&Warning>) -> Option<Pending> {
     if release.is_third_party() {
         return endpoints(view, writes);
     }
-    uptake(release, view, writes).or_else(|| count(release, view, warning))
+    let pending = uptake(release, view, writes).or_else(|| count(release, view, warning));
+    if !serves(pending.as_ref()) {
+        return pending;
+    }
+    let is_surplus = |(object, pod): &(&Object, &Pod)| object.terminating || Some(&*pod.revision) != release.revision();
+    departures(release, view.pods().filter(is_surplus).map(|(object, _)| object).collect(), view).or(pending)
 }
 
-/// Whether the workload has the pods that it asks for, whoever wrote its template.
+/// Whether the workload has the release's count of pods, whoever wrote its template.
 pub fn count(release: &Release, view: &View, warning: Option<&Warning>) -> Option<Pending> {
     let Some((_, workload)) = live_workload(view) else { return Some(no_workload()) };
     if !workload.observed {
         return Some(unseen());
     }
+    let needed = plan::count(release, view);
     let ready = ready_pods(workload, view);
-    let wanted = workload.wanted as usize;
-    let is_counted = workload.total == workload.wanted && workload.updated == workload.wanted;
-    if ready < wanted || !is_counted || workload.available < workload.wanted {
-        return Some(shortfall(release, workload, wanted, view, warning));
+    if workload.wanted < needed {
+        let message = format!("ready {ready}/{needed}: someone else has set the count to {}", workload.wanted);
+        return Some(Pending::new(Code::NotReady, message));
     }
-    let surplus = view.pods().count() - wanted;
-    if surplus == 0 {
+    let is_counted = workload.total <= workload.wanted && workload.updated == workload.total;
+    if ready < needed as usize || !is_counted || workload.available < needed {
+        return Some(shortfall(release, workload, needed as usize, view, warning));
+    }
+    let own = Vec::from_iter(view.pods().filter(|(_, pod)| pod.revision == workload.revision).map(|(pod, _)| pod));
+    if own.len() <= workload.wanted as usize {
         return None;
     }
-    let message = format!("ready {wanted}/{wanted}: waiting for {} to go", text::count(surplus, "old pod"));
-    Some(Pending { left: surplus, ..Pending::new(Code::StillTerminating, message) })
+    departures(release, own.into_iter().filter(|pod| pod.terminating).collect(), view).or_else(|| Some(unseen()))
+}
+
+/// The wait for pods that are no longer needed, once all that are needed are up.
+fn departures(release: &Release, pods: Vec<&Object>, view: &View) -> Option<Pending> {
+    if pods.is_empty() {
+        return None;
+    }
+    let count = plan::count(release, view);
+    let left = pods.len();
+    let message = format!(
+        "ready {count}/{count}: waiting for {} to go: {}",
+        text::count(left, "old pod"),
+        leaving::describe(pods)
+    );
+    Some(Pending { left, ..Pending::new(Code::StillTerminating, message) })
 }
 
 /// Whether enough new pods are ready to take over from the old ones.
@@ -187,10 +225,9 @@ fn endpoints(view: &View, writes: &[Write]) -> Option<Pending> {
 
 pub fn vacancy(goal: &Goal, parts: &[Part], view: &View) -> Option<Pending> {
     let needed = goal.keys().filter(|(_, part)| parts.contains(part));
-    let leaving = Vec::from_iter(needed.filter(|(key, _)| view.get(key).is_some_and(|live| live.terminating)));
-    let (key, _) = leaving.first()?;
-    let message = format!("waiting for the old {key} to go");
-    Some(Pending { left: leaving.len(), ..Pending::new(Code::StillTerminating, message) })
+    let occupants = Vec::from_iter(needed.filter_map(|(key, _)| view.get(key)).filter(|live| live.terminating));
+    let message = format!("waiting for the old {} to go", leaving::describe([&***occupants.first()?]));
+    Some(Pending { left: occupants.len(), ..Pending::new(Code::StillTerminating, message) })
 }
 
 pub fn emptiness(goal: &Goal, view: &View) -> Option<Pending> {
@@ -198,7 +235,9 @@ pub fn emptiness(goal: &Goal, view: &View) -> Option<Pending> {
     if left == 0 {
         return None;
     }
-    Some(Pending { left, ..Pending::new(Code::StillTerminating, "waiting for the old pods to go") })
+    let old = view.pods().filter(|(_, pod)| Some(&*pod.revision) != goal.release.revision());
+    let message = format!("waiting for the old pods to go: {}", leaving::describe(old.map(|(object, _)| object)));
+    Some(Pending { left, ..Pending::new(Code::StillTerminating, message) })
 }
 
 /// Whether another service can be depended on.
@@ -253,6 +292,13 @@ mod tests {
         assert_eq!(judge(vec![unobserved, up("new")], 0), Some(unseen()));
         assert_eq!(pending(vec![deployment(1, 1), up("old")]).code, Code::NotReady);
         assert_eq!(pending(vec![deployment(1, 1), up("old"), up("new")]).code, Code::StillTerminating);
+    }
+
+    #[test]
+    fn readiness_is_measured_against_the_release_and_not_against_someone_elses_count() {
+        assert_eq!(pending(vec![deployment(0, 0)]).message, "ready 0/1: someone else has set the count to 0");
+        let pods = [pod("a", "new", true, json!({})), pod("b", "new", false, json!({}))];
+        assert_eq!(judge([deployment(2, 1)].into_iter().chain(pods).collect(), 0), None);
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! As much of Kubernetes as `advance` can see: objects, and one controller for all workloads.
 //!
 //! A pod whose image is `crash` crashes, one of `hang` never gets ready, and any other is ready
-//! after one tick.
+//! after one tick. One of `flaky` then crashes at every fifth. A tick is a second.
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
@@ -21,6 +22,7 @@ use crate::{
 pub struct Cluster {
     objects: BTreeMap<Key, Value>,
     version: u64,
+    ticks: i64,
     pub has_namespace: bool,
     /// After every change, each route must lead only to ready pods that listen, and to at least one.
     pub checks_traffic: bool,
@@ -57,6 +59,22 @@ fn is_ready(pod: &Value) -> bool {
     pod["status"]["conditions"][0]["status"] == "True" && !is_leaving(pod)
 }
 
+fn status(pod: &Value, now: Timestamp) -> Value {
+    let started = pod["status"]["startTime"].as_str().map_or(now, |time| time.parse().unwrap());
+    let age = now.as_second() - started.as_second();
+    let (up_since, restarts) = match pod["spec"]["containers"][0]["image"].as_str() {
+        Some("crash") => return crashed(1)["status"].take(),
+        Some("hang") => return json!({}),
+        Some("flaky") => (Timestamp::from_second(now.as_second() - age % 5).unwrap(), age / 5),
+        _ => (started, 0),
+    };
+    json!({
+        "startTime": started,
+        "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": up_since}],
+        "containerStatuses": [{"name": "main", "restartCount": restarts}],
+    })
+}
+
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
@@ -64,6 +82,10 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 impl Cluster {
     pub fn view(&self) -> View {
         View(self.objects.iter().map(|(key, json)| Arc::new(Object::project(key.kind, json))).collect())
+    }
+
+    pub fn now(&self) -> Timestamp {
+        Timestamp::from_second(self.ticks).unwrap()
     }
 
     pub fn get(&self, key: &Key) -> Option<Object> {
@@ -106,14 +128,12 @@ impl Cluster {
     }
 
     pub fn tick(&mut self) {
+        self.ticks += 1;
+        let now = self.now();
         self.objects.retain(|key, object| key.kind != Kind::Pod || !is_leaving(object));
         for key in self.pods(|_| true) {
             let pod = self.objects.get_mut(&key).unwrap();
-            pod["status"] = match pod["spec"]["containers"][0]["image"].as_str() {
-                Some("crash") => crashed(1)["status"].take(),
-                Some("hang") => json!({}),
-                _ => json!({"conditions": [{"type": "Ready", "status": "True"}]}),
-            };
+            pod["status"] = status(pod, now);
         }
         let workload = self.objects.iter().find(|(key, _)| key.kind.is_workload());
         if let Some((key, workload)) = workload.map(|(key, json)| (key.clone(), json.clone())) {
@@ -131,13 +151,15 @@ impl Cluster {
 
         let new = self.pods(is_new);
         for _ in new.len()..wanted - partition.unwrap_or(0) as usize {
-            let name = format!("pod-{}", self.version);
+            let name = self.name_for_a_pod(key.kind, wanted);
             let pod = merged(spec["template"].clone(), json!({"metadata": {"name": name, "namespace": key.namespace}}));
             self.apply(&Key { kind: Kind::Pod, namespace: key.namespace.clone(), name }, pod);
         }
         let available = if is_held { 0 } else { self.pods(|pod| is_new(pod) && is_ready(pod)).len().min(wanted) };
         let old = self.pods(|pod| !is_new(pod) && (available >= wanted || !is_ready(pod)));
-        for pod in new.iter().skip(wanted).chain(&old) {
+        let surplus = new.iter().skip(wanted);
+        assert!(key.kind != Kind::StatefulSet || wanted == 0 || surplus.len() < 2, "members leave together");
+        for pod in surplus.chain(&old) {
             self.delete(pod, true);
         }
 
@@ -151,6 +173,13 @@ impl Cluster {
             "availableReplicas": available,
         });
         self.objects.get_mut(key).unwrap()["status"] = status;
+    }
+
+    /// The model makes new members beside the old ones, so a name has more than the ordinal.
+    fn name_for_a_pod(&self, kind: Kind, wanted: usize) -> String {
+        let siblings = self.pods(|pod| !is_leaving(pod)).len();
+        let ordinal = if kind == Kind::StatefulSet { siblings % wanted } else { 0 };
+        format!("pod-{:06}-{ordinal}", self.version)
     }
 
     fn check_traffic(&self) {

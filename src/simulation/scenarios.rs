@@ -1,7 +1,7 @@
 //! One task each, which between them use every controller and every step.
 
 use super::worker::Sim;
-use crate::model::outcome::State::{self, Failed, Succeeded, TimedOut};
+use crate::model::outcome::State::{self, Failed, Skipped, Succeeded, TimedOut};
 
 pub struct Scenario {
     pub name: &'static str,
@@ -43,6 +43,8 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("upgrade", ["", NEW_POD], UPGRADE, Succeeded),
     on_open("upgrade that crashes", ["", "image: crash"], UPGRADE, Failed),
     on_open("upgrade that hangs", ["", "image: hang, timeout_seconds: 9"], UPGRADE, TimedOut),
+    on_open("upgrade that crashes late", ["", "image: flaky"], UPGRADE, Failed),
+    on_open("patient upgrade", ["", "image: crash, fail_fast: false, timeout_seconds: 9"], UPGRADE, TimedOut),
     on_open("port move", ["", NEW_PORT], UPGRADE, Succeeded),
     on_open("port move that crashes", ["", BAD_PORT], UPGRADE, Failed),
     on_open("stateful port move", [STATEFUL, STATEFUL_PORT], UPGRADE, Succeeded),
@@ -52,6 +54,8 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("recreate that crashes", [RECREATED, RECREATED_BADLY], UPGRADE, Failed),
     on_open("resize", ["", "memory: 64"], "vertical_scaling", Succeeded),
     on_open("scale", ["", "replicas: 4"], "horizontal_scaling", Succeeded),
+    on_open("shrink", ["kind: stateful, replicas: 4", SINGLE], "horizontal_scaling", Succeeded),
+    on_open("converge", ["", ""], "converge", Skipped),
     on_open("autoscale", ["", "autoscale: {min: 3, max: 4, cpu_percent: 50}"], "refreshhpa", Succeeded),
     on_open("rule to another port", [TWO_PORTS, SECOND_PORT], "apply_rule", Succeeded),
     on_open("plugin config", PLUGINS, "apply_plugin_config", Succeeded),

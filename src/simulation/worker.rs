@@ -250,8 +250,9 @@ impl Sim {
         let view = self.cluster.view();
         let mut facts = Facts { pod_dns: Some(None), namespace: Some(Some(NAMESPACE.into())), ..Facts::default() };
         loop {
+            let now = self.cluster.now();
             let input =
-                Input { task_id: "t", is_member: false, service: &service, view: &view, settings, facts: &facts };
+                Input { task_id: "t", is_member: false, service: &service, view: &view, settings, now, facts: &facts };
             match handlers::decide(task, &input) {
                 Ok(decision) => return decision,
                 Err(Undecided::Ends(outcome)) => return outcome.into(),
@@ -349,6 +350,7 @@ impl Sim {
                     let answer = self.cluster.set_count(&manifest.key, count);
                     run.record_write(plan::write_of_count(&answer, &manifest, from, run.writes()));
                 }
+                Action::LowerCount { workload, to } => _ = self.cluster.set_count(&workload, to),
                 Action::Delete(object) => {
                     self.cluster.delete(&object.key, object.key.kind.is_workload());
                     run.record_deletion(&object.key, &object.uid);
@@ -367,6 +369,7 @@ impl Sim {
         let created = || Vec::from_iter(self.cluster.has_namespace.then(|| (NAMESPACE.to_owned(), "uid".to_owned())));
         match read {
             Read::Warning { .. } => Report::Warning(None),
+            Read::Dependencies => Report::Dependencies(Vec::new()),
             Read::Survey(clean_up) => Report::Survey(Survey {
                 own: [NAMESPACE.into()].into(),
                 foreign: BTreeSet::new(),

@@ -1,0 +1,53 @@
+//! Says what has been deleted and is still there: where it is, and what holds it.
+
+use crate::{
+    model::text,
+    store::{Detail, Object},
+};
+
+/// More would bury the message's other parts.
+const MOST_NAMED: usize = 3;
+
+/// Those that a finalizer holds come first, because they won't go by themselves.
+pub fn describe<'a>(objects: impl IntoIterator<Item = &'a Object>) -> String {
+    let mut objects = Vec::from_iter(objects);
+    objects.sort_by_key(|object| (object.holders.is_empty(), &object.key.name));
+    let named = Vec::from_iter(objects.iter().take(MOST_NAMED).map(|object| describe_one(object))).join(", ");
+    match objects.len().saturating_sub(MOST_NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
+fn describe_one(object: &Object) -> String {
+    let mut words = match &object.detail {
+        Detail::Pod(pod) => match &pod.life.node {
+            Some(node) => format!("{} on node {node}", object.key.name),
+            None => object.key.name.clone(),
+        },
+        _ => object.key.to_string(),
+    };
+    if !object.holders.is_empty() {
+        words += &format!(" (held by the finalizer {})", text::list(&object.holders));
+    }
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::pod;
+
+    #[test]
+    fn a_held_pod_is_named_first_with_its_node_and_its_finalizer() {
+        let leaving = |name, finalizers: &[&str]| {
+            let metadata = json!({"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": finalizers});
+            pod(name, "old", false, json!({"metadata": metadata, "spec": {"nodeName": "n1"}}))
+        };
+        let pods = [leaving("a", &[]), leaving("b", &[]), leaving("c", &[]), leaving("z", &["example.com/hold"])];
+        let expected = "z on node n1 (held by the finalizer example.com/hold), a on node n1, b on node n1 and 1 more";
+        assert_eq!(describe(&pods), expected);
+    }
+}

@@ -1,0 +1,72 @@
+//! What a service had on the cluster and has no more, so that an outcome can say what it made anew.
+
+use super::Goal;
+use crate::{
+    model::{
+        kind::{Key, Kind},
+        labels::Part,
+        release::{Release, ServiceState},
+        text,
+    },
+    render::{self, RenderSettings, volumes::claims},
+    store::View,
+};
+
+/// The goal's objects of these parts that had been there and are gone, but for claims.
+pub fn objects<'a>(
+    goal: &'a Goal,
+    parts: &[Part],
+    state: &ServiceState,
+    view: &View,
+    settings: &RenderSettings,
+) -> Vec<&'a Key> {
+    let Some(latest) = state.release() else { return Vec::new() };
+    let wanted = goal.keys().filter(|(_, part)| *part != Part::Volume && parts.contains(part));
+    let mut absent = Vec::from_iter(wanted.map(|(key, _)| key).filter(|key| is_absent(key, view)));
+    if absent.is_empty() {
+        return absent;
+    }
+    let released = render::objects(latest, state.open, settings);
+    absent.retain(|key| released.iter().any(|manifest| manifest.key == **key) && was_written(key, state));
+    absent
+}
+
+/// The names of the claims that the latest release had, that `next` needs too, and that are gone.
+pub fn volumes(next: &Release, state: &ServiceState, view: &View) -> Vec<String> {
+    let Some(latest) = &state.current else { return Vec::new() };
+    let mut lost = Vec::new();
+    for claim in claims(next).filter(|claim| claims(&latest.release).any(|had| had.name == claim.name)) {
+        let key =
+            |name| Key { kind: Kind::PersistentVolumeClaim, namespace: next.identity.namespace.to_string(), name };
+        let keys = if !claim.per_replica {
+            Vec::from_iter(Some(key(claim.name.clone())).filter(|key| was_written(key, state)))
+        } else if latest.good {
+            // Kubernetes makes these, so only members that were up are known to have had one.
+            let members = least_count(next).min(least_count(&latest.release));
+            (0..members).map(|ordinal| key(format!("{}-{ordinal}", claim.name))).collect()
+        } else {
+            Vec::new()
+        };
+        let gone = keys.into_iter().filter(|key| is_absent(key, view));
+        lost.extend(gone.map(|key| format!("{} (claim {})", claim.volume.name, key.name)));
+    }
+    lost
+}
+
+pub fn note_on_volumes(lost: &[String]) -> Option<String> {
+    (!lost.is_empty())
+        .then(|| format!("data is lost, because these volumes were gone, and start empty: {}", text::list(lost)))
+}
+
+fn is_absent(key: &Key, view: &View) -> bool {
+    view.get(key).is_none_or(|live| live.terminating)
+}
+
+/// With no record at all, as on a replaced cluster, all of a release is taken to have been there.
+fn was_written(key: &Key, state: &ServiceState) -> bool {
+    state.writes.is_empty() || state.writes.iter().any(|write| write.key == *key)
+}
+
+fn least_count(release: &Release) -> u32 {
+    release.autoscale.map_or(release.replicas, |rule| rule.min.get())
+}
