@@ -150,7 +150,8 @@ pub fn guarded(json: Value, live: Option<&Object>) -> Value {
     let preconditions = match live {
         // With the uid, an object that was deleted meanwhile is not made again.
         Some(live) => json!({"uid": live.uid, "resourceVersion": live.version.to_string()}),
-        // No stored object has resourceVersion 1, so this apply conflicts if the object exists, and creates it otherwise.
+        // No stored object has resourceVersion 1, so this apply conflicts if the object exists, and
+        // creates it otherwise.
         None => json!({"resourceVersion": "1"}),
     };
     merged(json, json!({"metadata": preconditions}))

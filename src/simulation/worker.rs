@@ -91,8 +91,9 @@ pub struct Sim {
 impl Sim {
     /// Defines the service `web`, with these fields in place of its usual ones.
     pub fn define(&mut self, fields: &str) {
-        let usual = json!({"id": "web", "image": "a", "replicas": 2, "cpu": 10, "ports": [{"port": 8080, "outer": true}],
-                           "http_rules": [{"domain": "a.test"}], "config_files": [{"path": "/a", "content": "a"}]});
+        let usual = json!({"id": "web", "image": "a", "replicas": 2, "cpu": 10,
+                           "ports": [{"port": 8080, "outer": true}], "http_rules": [{"domain": "a.test"}],
+                           "config_files": [{"path": "/a", "content": "a"}]});
         let service = merged(usual, serde_saphyr::from_str(&format!("{{{fields}}}")).unwrap());
         self.definition = Some(definitions(&json!({"services": [service]}).to_string()).remove(0));
     }

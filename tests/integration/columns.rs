@@ -92,7 +92,8 @@ async fn add_a_field(world: &World) {
              {with_the_field};
              create or replace function towline.newest_format() returns integer language sql immutable return 3;
              create or replace function towline.definition_format(service text) returns integer language sql stable
-                 return case when exists (select from towline.services where id = service and later is not null) then 3 else 1 end"
+                 return case when exists (select from towline.services where id = service and later is not null)
+                             then 3 else 1 end"
         ))
         .await;
 }
@@ -142,7 +143,8 @@ async fn a_field_that_is_set_after_the_claim_is_not_dropped_either() {
     world
         .sql(
             "update towline.services set later = 'a';
-             create or replace function towline.format_needed(task towline.tasks) returns integer language sql return 1",
+             create or replace function towline.format_needed(task towline.tasks) returns integer
+                 language sql return 1",
         )
         .await;
     world.worker(&[]).await;

@@ -122,7 +122,8 @@ cases! {
 const NEW_IMAGE: &str = "update towline.services set image = 'localhost/web:2' where id = 'ID'";
 const BAD_IMAGE: &str = "update towline.services set image = 'Not/Valid' where id = 'ID'";
 const NEW_PORT: &str = "update towline.ports set port = 9090 where service_id = 'ID';
-                        update towline.services set command = '{sh, -c, trap exit TERM; httpd -f -p 9090 & wait}' where id = 'ID'";
+                        update towline.services set command = '{sh, -c, trap exit TERM; httpd -f -p 9090 & wait}'
+                        where id = 'ID'";
 
 cases! {
     "config_files: [{path: /a, content: a}]";

@@ -174,7 +174,8 @@ async fn a_backlog_under_a_tenants_cap_hides_no_other_stall() {
              insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, state, lease_until)
              values ('held', 'start', 'service', 'held', 'a', '{}', '', 'running', 'infinity');
              insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, runnable_at)
-             select n::text, 'start', 'service', n::text, 'a', '{}'::jsonb, '', now() - interval '1 min' from generate_series(1, 30) n
+             select n::text, 'start', 'service', n::text, 'a', '{}'::jsonb, '', now() - interval '1 min'
+             from generate_series(1, 30) n
              union all select 'new', 'later', 'service', 'x', 'b', '{}', '', now()",
         )
         .await;

@@ -80,7 +80,8 @@ async fn announced(world: &World) -> BTreeMap<String, BTreeSet<String>> {
 async fn ledger(world: &World) -> Value {
     let rows = "select jsonb_object_agg(coalesce(group_id || '/' || service_id, id), jsonb_build_object(
                     'id', id, 'type', type, 'service', service_id, 'state', state, 'code', code, 'message', message,
-                    'release', release, 'began', extract(epoch from started_at), 'ended', extract(epoch from finished_at),
+                    'release', release,
+                    'began', extract(epoch from started_at), 'ended', extract(epoch from finished_at),
                     'outcomes', (select count(*) from towline.task_events
                                  where task_id = t.id and state not in ('queued', 'running'))))
                 from towline.tasks t";
