@@ -38,7 +38,8 @@ async fn scaling_after_a_cancelled_upgrade_goes_back_first() {
 
 #[tokio::test]
 async fn a_candidate_that_has_come_up_since_becomes_stable() {
-    let gated = "image: localhost/web:2, probes: {readiness: {command: [test, -e, /tmp/go], period: 1}}";
+    let gated =
+        "image: localhost/web:2, settle_seconds: 0, probes: {readiness: {command: [test, -e, /tmp/go], period: 1}}";
     let (world, upgrade) = with_upgrade_under_way(gated).await;
     cancel(&world, &upgrade).await;
     let is_new = |pod: &&Value| pod["spec"]["containers"][0]["image"] == "localhost/web:2";

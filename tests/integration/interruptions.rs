@@ -126,13 +126,14 @@ const NEW_PORT: &str = "update towline.ports set port = 9090 where service_id = 
                         where id = 'ID'";
 
 cases! {
-    "config_files: [{path: /a, content: a}]";
+    "config_files: [{path: /a, content: a}], settle_seconds: 1";
     going_back_with_pods: "rolling_upgrade", true, BAD_IMAGE, "failed/image_pull";
     port_move_with_pods: "rolling_upgrade", true, NEW_PORT, "succeeded";
 }
 
 cases! {
-    "kind: stateful, strategy: recreate, replicas: 2, memory: 32, autoscale: {min: 1, max: 3, memory_percent: 90}";
+    "kind: stateful, strategy: recreate, replicas: 2, memory: 32, autoscale: {min: 1, max: 3, memory_percent: 90},
+     settle_seconds: 1";
     stateful_recreate_under_an_autoscaler: "rolling_upgrade", true, NEW_IMAGE, "succeeded";
 }
 

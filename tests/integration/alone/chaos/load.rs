@@ -42,7 +42,7 @@ pub struct Published {
 pub async fn define(world: &World, services: usize) {
     let service = |at: usize| {
         let parts = "config_files: [{path: /a, content: a}], env: [{name: A, secret: true}], memory: 32,
-                     plugins: [{id: p, image: localhost/pause:1, config: 0}]";
+                     settle_seconds: 2, plugins: [{id: p, image: localhost/pause:1, config: 0}]";
         let autoscale = if at == 0 { "{max: 2, memory_percent: 90}" } else { "null" };
         let replicas = usize::from(at < WITH_PODS);
         let rules = format!("[{{domain: s{at}.NAME.test}}]");

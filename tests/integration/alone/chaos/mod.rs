@@ -94,9 +94,13 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
 async fn the_checker_notices_broken_order() {
     let world = World::alone().await;
     define(&world, 8).await;
-    world.sql("create or replace function towline.head_of_line(service text) returns text language sql
+    world
+        .sql(
+            "create or replace function towline.head_of_line(service text) returns text language sql
                return (select id from towline.tasks where service_id = service and finished_at is null
-                       order by state desc, seq desc limit 1)").await;
+                       order by state desc, seq desc limit 1)",
+        )
+        .await;
     let tasks = publish(&world, 16, 8, &mut Rng::with_seed(1)).await;
     world.worker(&[]).await;
     settle(&world, &tasks).await;
