@@ -7,8 +7,8 @@ use super::{
 };
 use crate::{
     controller::Candidate,
-    model::{outcome::Outcome, task::Lifecycle, text},
-    rollout::Reach,
+    model::{labels::Part, outcome::Outcome, release::Numbered, task::Lifecycle, text},
+    rollout::{Goal, Reach, losses},
 };
 
 const RUNNING: &str = "the service is already running";
@@ -18,7 +18,8 @@ pub fn decide(input: &Input, body: &Lifecycle) -> Result {
     let ready = situation.state.current.as_ref().filter(|_| situation.latest_is_ready());
     match (ready, situation.candidate()) {
         (Some(latest), Candidate::None) => {
-            let skipped = Outcome::skipped(RUNNING).noting(missing_objects(input)).noting(ignored_configs(body));
+            let skipped =
+                Outcome::skipped(RUNNING).noting(missing_objects(latest, input)).noting(ignored_configs(body));
             Err(Outcome { release: Some(latest.number), ..skipped }.into())
         }
         (Some(latest), Candidate::Finished | Candidate::Settling) => {
@@ -30,8 +31,12 @@ pub fn decide(input: &Input, body: &Lifecycle) -> Result {
 }
 
 /// Ready pods don't show that anyone can reach them.
-fn missing_objects(input: &Input) -> Option<String> {
-    let written = input.service.state().writes.iter().map(|write| &write.key);
-    let missing = Vec::from_iter(written.filter(|key| input.view.get(key).is_none()));
+fn missing_objects(latest: &Numbered, input: &Input) -> Option<String> {
+    let state = input.service.state();
+    if state.writes.iter().all(|write| input.view.get(&write.key).is_some()) {
+        return None;
+    }
+    let goal = Goal::recorded(latest.clone(), true, input.settings);
+    let missing = losses::objects(&goal, Part::ALL, state, input.view, input.settings);
     (!missing.is_empty()).then(|| format!("these are gone, and `converge` makes them anew: {}", text::list(missing)))
 }

@@ -22,13 +22,14 @@ pub fn objects<'a>(
 ) -> Vec<&'a Key> {
     let Some(latest) = state.release() else { return Vec::new() };
     let wanted = goal.keys().filter(|(_, part)| *part != Part::Volume && parts.contains(part));
-    let mut absent = Vec::from_iter(wanted.map(|(key, _)| key).filter(|key| is_absent(key, view)));
-    if absent.is_empty() {
-        return absent;
+    let mut lost =
+        Vec::from_iter(wanted.map(|(key, _)| key).filter(|key| is_absent(key, view) && was_written(key, state)));
+    if !lost.is_empty() {
+        // A write stays on record if someone else deleted its object before Towline would have.
+        let released = render::objects(latest, state.open, settings);
+        lost.retain(|key| released.iter().any(|manifest| manifest.key == **key));
     }
-    let released = render::objects(latest, state.open, settings);
-    absent.retain(|key| released.iter().any(|manifest| manifest.key == **key) && was_written(key, state));
-    absent
+    lost
 }
 
 /// The names of the claims that the latest release had, that `next` needs too, and that are gone.
@@ -62,9 +63,8 @@ fn is_absent(key: &Key, view: &View) -> bool {
     view.get(key).is_none_or(|live| live.terminating)
 }
 
-/// With no record at all, as on a replaced cluster, all of a release is taken to have been there.
 fn was_written(key: &Key, state: &ServiceState) -> bool {
-    state.writes.is_empty() || state.writes.iter().any(|write| write.key == *key)
+    state.writes.iter().any(|write| write.key == *key)
 }
 
 fn least_count(release: &Release) -> u32 {
