@@ -6,7 +6,10 @@ use std::sync::{
     atomic::{AtomicU16, Ordering::Relaxed},
 };
 
-use crate::{measure::*, support::*};
+use crate::{
+    measure::*,
+    support::{registry::Registry, *},
+};
 
 async fn time(what: &str, work: impl Future) {
     let began = now();
@@ -40,7 +43,9 @@ async fn takeover(signal: &str) {
 }
 
 async fn diagnosis() {
-    let world = World::with("{id: crash, image: localhost/crash:1}, {id: pull, image: 'localhost:1/missing'}").await;
+    let world = World::with("{id: crash, image: localhost/crash:1}").await;
+    let registry = Registry::new(&world).await;
+    world.define(&format!("{{id: pull, image: '{}'}}", registry.image("missing:1"))).await;
     tokio::join!(
         time("a crash loop has failed, from the publish", async {
             world.run("start", "crash").await.is("failed/crash_loop")

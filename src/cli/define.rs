@@ -15,7 +15,7 @@ use crate::{
         file::{self, Document},
         name::Id,
         task::{Group, HorizontalScaling, Lifecycle, Task},
-        text,
+        text, writers,
     },
 };
 
@@ -23,10 +23,24 @@ fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
     file::read(&read_input(path, file::MAX_BYTES)?).with_context(|| path.display().to_string())
 }
 
+fn warn_of_risks(documents: &[Document]) {
+    for document in documents {
+        for fault in document.certificates.iter().filter_map(|certificate| certificate.check().err()) {
+            output::warn(format_args!("warning: {fault}, so a task that needs it will fail"));
+        }
+        for service in &document.services {
+            if let Some(risk) = writers::of_definition(service) {
+                output::warn(format_args!("warning: service {}: {risk}", service.id));
+            }
+        }
+    }
+}
+
 impl Session {
     async fn write(&self, path: &Path, documents: &[Document]) -> anyhow::Result<Vec<Id>> {
         match self.settings.checked_db().await?.define(documents).await {
             Ok(()) => {
+                warn_of_risks(documents);
                 Ok(documents.iter().flat_map(|document| &document.services).map(|service| service.id.clone()).collect())
             }
             Err(DefineError::File(mistake)) => Err(anyhow!(mistake).context(path.display().to_string())),
@@ -38,9 +52,6 @@ impl Session {
         let documents = read(path)?;
         let services = self.write(path, &documents).await?;
         let certificates = Vec::from_iter(documents.iter().flat_map(|document| &document.certificates));
-        for fault in certificates.iter().filter_map(|certificate| certificate.check().err()) {
-            output::warn(format_args!("warning: {fault}, so a task that needs it will fail"));
-        }
         let names = services
             .iter()
             .map(ToString::to_string)

@@ -7,7 +7,7 @@ use super::{Session, Verdict, output};
 use crate::{
     db::snapshot::{Reading, Snapshot},
     executor::preview::{Difference, preview, shown},
-    model::{outcome::Outcome, release::Release, secret},
+    model::{outcome::Outcome, release::Release, secret, writers},
     render::{self, compose::Draft},
 };
 
@@ -25,7 +25,8 @@ impl Session {
         };
         let mut draft = Draft::new(&definition, snapshot.state().release(), &style, &snapshot.salt);
         draft.take_all(&Default::default(), dns).map_err(refused)?;
-        let Draft { release, notes, .. } = draft;
+        let Draft { release, mut notes, .. } = draft;
+        notes.extend(writers::of_release(&release));
         notes.iter().for_each(|note| output::warn(format_args!("note: {note}")));
         Ok((snapshot, release))
     }

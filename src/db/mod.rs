@@ -2,6 +2,7 @@
 
 pub mod definitions;
 mod error;
+mod exports;
 mod groups;
 mod inbox;
 pub mod intake;

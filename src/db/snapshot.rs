@@ -15,7 +15,7 @@ use crate::model::{
 };
 
 /// Several times what a service's own limits allow, and little enough for every slot to hold.
-const MAX_DEFINITION_BYTES: i32 = 8 * 1024 * 1024;
+pub(super) const MAX_DEFINITION_BYTES: i32 = 8 * 1024 * 1024;
 
 /// How much of a service is read. A row that isn't read costs no memory, and can't fail the task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Attempt, Halt, Result, read};
+use super::{Attempt, Halt, Result, imports, read};
 use crate::{
     controller::Decision,
     db::{services::Wanted, snapshot::Snapshot},
@@ -55,6 +55,7 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, service: &str, f
             let unready = if down.is_empty() { Vec::new() } else { db.awaitable(service, &down).await? };
             facts.unready_dependencies = Some(unready);
         }
+        Need::Exports { of, sources } => facts.exports = Some(imports::exports(attempt, &of, &sources).await?),
         Need::Leftovers(selection) => facts.has_leftovers = Some(!read::objects(attempt, &selection).await?.is_empty()),
         Need::LabelledTenants => {
             let sightings = read::sightings(attempt, &attempt.selector(None)).await?;

@@ -10,6 +10,8 @@ mod begin;
 pub mod clock;
 mod decide;
 pub mod dns;
+mod imports;
+mod inspect;
 pub mod interrupts;
 pub mod lease;
 pub mod preview;

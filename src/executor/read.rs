@@ -2,13 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use k8s_openapi::{
-    List,
-    api::core::v1::{Event, Namespace},
-};
+use k8s_openapi::api::core::v1::Namespace;
 use serde_json::Value;
 
-use super::{Attempt, Result};
+use super::{Attempt, Result, inspect::inspect};
 use crate::{
     cluster::Query,
     db::snapshot::Reading,
@@ -17,7 +14,7 @@ use crate::{
         labels,
         name::Id,
     },
-    rollout::{CleanUp, Read, Report, Selection, Survey, verdict::Warning},
+    rollout::{CleanUp, Read, Report, Selection, Survey},
     store::Object,
 };
 
@@ -30,7 +27,7 @@ pub struct Sighting {
 
 pub async fn perform(attempt: &Attempt<'_>, read: Read) -> Result<Report> {
     Ok(match read {
-        Read::Warning { namespace, uid } => Report::Warning(last_warning(attempt, &namespace, uid).await),
+        Read::Warning(inquiry) => Report::Warning(Some(inspect(attempt, inquiry).await)),
         Read::Dependencies => {
             let service = attempt.task.service_id.as_deref().unwrap_or_default();
             Report::Dependencies(attempt.context.db.dependencies(service).await?)
@@ -155,14 +152,4 @@ async fn own_namespaces(
         }
     }
     Ok(own)
-}
-
-async fn last_warning(attempt: &Attempt<'_>, namespace: &str, uid: String) -> Option<Warning> {
-    let events = ApiType::of::<Event>().path(Some(namespace));
-    let path = format!("{events}?fieldSelector=type%3DWarning,involvedObject.uid%3D{uid}");
-    let events: List<Event> = attempt.context.cluster.get(&path).await.ok()??;
-    // Every pod names the tenant's pull secret, whether or not there is one.
-    let is_telling = |event: &Event| event.reason.as_deref() != Some("FailedToRetrieveImagePullSecret");
-    let last = events.items.into_iter().filter(is_telling).max_by_key(|event| event.last_timestamp.clone())?;
-    Some(Warning { uid, reason: last.reason?, message: last.message?.trim().to_owned() })
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Attempt, Halt, Result, begin, exhausted,
+    Attempt, Halt, Result, begin, exhausted, imports,
     interrupts::{self, Intent},
     read,
     view::Overlay,
@@ -245,7 +245,7 @@ impl<'a> Runner<'a> {
         let failed = &goal.release;
         let settings = &context.settings;
         let failure = Failure { program: &self.program, recovery, failed, previous, last_good, view: &view, settings };
-        match undo::decide(setback, &failure) {
+        match imports::noting_outdated(self.attempt, undo::decide(setback, &failure), failed).await? {
             Decision::End(outcome, findings) => {
                 self.run.findings.is_stable = findings.is_stable;
                 Ok(Some(outcome))

@@ -7,8 +7,9 @@ use crate::{
     db::{ledger::Member, services::Historic},
     model::{
         name::Id,
-        release::{Numbered, PodDns},
+        release::{Identity, Numbered, PodDns},
     },
+    render::imports::Exports,
     rollout::Selection,
 };
 
@@ -21,6 +22,11 @@ pub enum Need {
     Dependencies {
         namespace: String,
         candidates: Vec<String>,
+    },
+    /// What that service's dependencies export now, and those `sources` that it once had.
+    Exports {
+        of: Identity,
+        sources: Vec<Id>,
     },
     /// Whether a live list shows any of these objects.
     Leftovers(Selection),
@@ -39,6 +45,7 @@ pub struct Facts {
     pub history: Option<Vec<Historic>>,
     pub release: Option<Option<Numbered>>,
     pub unready_dependencies: Option<Vec<String>>,
+    pub exports: Option<Exports>,
     pub has_leftovers: Option<bool>,
     pub labelled_tenants: Option<BTreeSet<String>>,
     pub namespace: Option<Option<String>>,

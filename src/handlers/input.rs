@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Facts, Need, Result};
+use super::{Facts, Need, Result, risks};
 use crate::{
     controller::{
         Decision, Situation,
@@ -76,7 +76,8 @@ impl<'a> Input<'a> {
         Draft::new(definition, self.base(), self.settings, &self.service.salt)
     }
 
-    pub(super) fn change(&self, proposal: Proposal) -> Result {
+    pub(super) fn change(&self, mut proposal: Proposal) -> Result {
+        proposal.notes.extend(risks::notes(self, &proposal)?);
         Ok(change::decide(proposal, &self.situation()))
     }
 

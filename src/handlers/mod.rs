@@ -13,6 +13,7 @@ mod horizontal_scaling;
 mod input;
 mod refreshhpa;
 mod restart;
+mod risks;
 mod rollback;
 mod rolling_upgrade;
 mod service_gc;

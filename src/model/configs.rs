@@ -47,6 +47,15 @@ impl Configs {
         configs
     }
 
+    /// Only the key that explains why a pod isn't scheduled.
+    pub fn for_outline(&self) -> Self {
+        Self(self.selected_node().map(|node| ("selectnode".to_owned(), node.to_owned())).into_iter().collect())
+    }
+
+    pub fn selected_node(&self) -> Option<&str> {
+        self.get("selectnode")
+    }
+
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str)
     }

@@ -22,3 +22,4 @@ pub mod report;
 pub mod secret;
 pub mod task;
 pub mod text;
+pub mod writers;

@@ -7,6 +7,7 @@ pub mod bridge;
 pub mod compose;
 mod expand;
 mod fields;
+pub mod imports;
 mod placement;
 pub mod pull_secret;
 mod routes;

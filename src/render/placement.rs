@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1 as core;
 
 use super::fields::non_empty;
 use crate::model::{
+    configs::Configs,
     definition::TaintEffect,
     release::{Identity, PodDns, PodSpec, Toleration},
 };
@@ -18,8 +19,7 @@ pub fn pod_spec(spec: &PodSpec, identity: &Identity) -> core::PodSpec {
     let mut pod = core::PodSpec {
         node_selector: non_empty(node_selector.collect()),
         tolerations: non_empty(spec.tolerations.iter().map(toleration).collect()),
-        node_name: spec.configs.get("selectnode").map(String::from),
-        affinity: spec.configs.get("selecthost").map(affinity_to_host),
+        affinity: node_affinity(&spec.configs),
         hostname: spec.configs.get("hostname").map(String::from),
         host_aliases: non_empty(host_aliases.collect()),
         ..Default::default()
@@ -47,19 +47,25 @@ fn toleration(toleration: &Toleration) -> core::Toleration {
     }
 }
 
-fn affinity_to_host(host: &str) -> core::Affinity {
-    let requirement = core::NodeSelectorRequirement {
-        key: "kubernetes.io/hostname".into(),
-        operator: "In".into(),
-        values: Some(vec![host.into()]),
+/// The pod's `nodeName` would pass the scheduler by. A node without room then turns away pod after
+/// pod, and a claim that waits for its first consumer never binds.
+fn node_affinity(configs: &Configs) -> Option<core::Affinity> {
+    let equals = |key: &str, value: &str| {
+        vec![core::NodeSelectorRequirement { key: key.into(), operator: "In".into(), values: Some(vec![value.into()]) }]
     };
-    let term = core::NodeSelectorTerm { match_expressions: Some(vec![requirement]), ..Default::default() };
+    let term = core::NodeSelectorTerm {
+        match_expressions: configs.get("selecthost").map(|host| equals("kubernetes.io/hostname", host)),
+        match_fields: configs.selected_node().map(|node| equals("metadata.name", node)),
+    };
+    if term == core::NodeSelectorTerm::default() {
+        return None;
+    }
     let selector = core::NodeSelector { node_selector_terms: vec![term] };
     let node_affinity = core::NodeAffinity {
         required_during_scheduling_ignored_during_execution: Some(selector),
         ..Default::default()
     };
-    core::Affinity { node_affinity: Some(node_affinity), ..Default::default() }
+    Some(core::Affinity { node_affinity: Some(node_affinity), ..Default::default() })
 }
 
 fn dns_config(dns: &PodDns, identity: &Identity) -> core::PodDNSConfig {

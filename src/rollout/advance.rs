@@ -239,6 +239,7 @@ fn keep_waiting(
     on: Option<Owner>,
     deadline: Duration,
 ) -> Effect {
+    let pending = run.waiting.hindsight.review(pending, seen.view);
     match (run.waiting.judge(&pending, seen.waited, deadline), seen.interruption) {
         (Judgement::Hopeless, _) => {
             Effect::Fail { outcome: Outcome::failed(pending.code, pending.message), log: pending.log }

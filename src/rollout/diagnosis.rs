@@ -1,126 +1,113 @@
 //! Names the reason why a release's pods aren't ready, and says whether it can still heal.
 //!
-//! The seconds here keep the promise that a hopeless rollout fails within 20 s of its first sign,
-//! and leave the kubelet time for one more try where that can help.
+//! Only what is known not to heal is hopeless. Words that nothing here recognises get the deadline.
+//! The seconds keep the promise that a hopeless rollout fails within 20 s of its first sign, and
+//! leave the kubelet time for one more try where that can help.
 
-use super::verdict::{Pending, Warning};
+mod crash;
+mod events;
+mod hindsight;
+mod pod;
+mod pull;
+mod refusal;
+#[cfg(test)]
+mod tests;
+
+pub use self::{
+    events::{Event, Inquiry, Warning},
+    hindsight::Hindsight,
+    refusal::frees_room,
+};
+use super::verdict::Pending;
 use crate::{
-    model::{kind::Kind, outcome::Code, release::Release},
+    model::{outcome::Code, release::Release, text},
     store::{
-        Detail, Object, View,
-        pod::{Crash, Pod, Trouble},
+        Object, View,
+        object::Workload,
+        pod::{Pod, Stage},
     },
 };
+
+/// How much a cause says, with the most telling first. The events have no part in it, because only one
+/// object's are known at a time, and two pods would take turns.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    /// The status itself names it.
+    Stated,
+    /// A pod is being set up.
+    Starting,
+    /// A pod runs, and isn't ready.
+    Running,
+    /// Nothing is known to be wrong.
+    Routine,
+}
 
 /// Looks only at the pods of the workload's own revision.
 pub fn diagnose(release: &Release, view: &View, warning: Option<&Warning>) -> Option<Pending> {
     let (object, workload) = view.workload()?;
-    let is_ours = |pod: &Pod| pod.revision == workload.revision;
-    let mut pods: Vec<_> = view.pods().filter(|(object, pod)| is_ours(pod) && !object.terminating).collect();
+    let mut pods = Vec::from_iter(own_pods(workload, view));
     pods.sort_by_key(|(object, _)| &object.key.name);
 
-    let unready =
-        pods.iter().filter(|(_, pod)| !pod.ready).map(|(object, pod)| of_pod(object, pod, release, view, warning));
-    let absent = (pods.len() < workload.wanted as usize).then(|| {
-        // A StatefulSet has no conditions, and a pod that it has made since shows the event to be stale.
-        let stalled = view.pods().count() < workload.wanted as usize;
-        let event =
-            warning.filter(|it| stalled && it.uid == object.uid && it.reason == "FailedCreate").map(|it| &it.message);
-        let rejection = view.iter().find_map(|object| match &object.detail {
-            Detail::Pod(pod) if is_ours(pod) => pod.rejection.as_ref(),
-            _ => None,
-        });
-        match (workload.failure.as_ref().or(event), rejection) {
-            (Some(reason), _) => forbidden(reason).inspecting(object),
-            (_, Some(reason)) => Pending::new(Code::Unschedulable, format!("the node turned a pod away: {reason}")),
-            _ if stalled => Pending::new(Code::NotReady, "waiting for pods to be created").inspecting(object),
-            _ => Pending::new(Code::NotReady, "waiting for old pods to make room"),
-        }
-    });
-    unready.chain(absent).min_by_key(|cause| (cause.patience.is_none(), cause.patience, cause.code == Code::NotReady))
+    let mut causes = Vec::new();
+    for (object, pod) in pods.iter().filter(|(_, pod)| !pod.ready) {
+        causes.push((rank(pod), pod::diagnose(object, pod, release, view, warning)));
+    }
+    if pods.len() < workload.wanted as usize {
+        causes.push(of_absent_pods(object, workload, view, warning));
+    }
+    let worst = causes.into_iter().min_by_key(|(rank, cause)| (cause.patience.is_none(), cause.patience, *rank));
+    worst.map(|(_, cause)| cause)
 }
 
-fn forbidden(reason: &str) -> Pending {
-    let pending = Pending::new(Code::PodsForbidden, format!("the cluster won't create pods: {reason}"));
-    match reason {
-        // Pods that are leaving hold quota, and a new namespace gets its service account late.
-        _ if reason.contains("quota") || reason.contains("serviceaccount") => pending.hopeless_after(14),
-        _ if ["forbidden", "denied", "is invalid"].iter().any(|word| reason.contains(word)) => {
-            pending.hopeless_after(4)
-        }
-        _ => pending,
+/// The pods of the workload's revision that are to stay.
+fn own_pods<'a>(workload: &'a Workload, view: &'a View) -> impl Iterator<Item = (&'a Object, &'a Pod)> {
+    view.pods().filter(|(object, pod)| pod.revision == workload.revision && !object.terminating)
+}
+
+fn rank(pod: &Pod) -> Rank {
+    match pod.stage {
+        _ if pod.trouble.is_some() => Rank::Stated,
+        Stage::Gated(_) | Stage::Up => Rank::Stated,
+        Stage::Running { .. } => Rank::Running,
+        Stage::Unscheduled | Stage::Assigned | Stage::Creating | Stage::Initializing(_) => Rank::Starting,
     }
 }
 
-fn of_pod(object: &Object, pod: &Pod, release: &Release, view: &View, warning: Option<&Warning>) -> Pending {
+fn of_absent_pods(object: &Object, workload: &Workload, view: &View, warning: Option<&Warning>) -> (Rank, Pending) {
+    let not_ready = |message: String| Pending::new(Code::NotReady, message);
     let name = &object.key.name;
-    if let Some(missing) = missing_config(release, view) {
-        return Pending::new(
-            Code::MissingConfig,
-            format!("pod {name} needs {missing}, which is gone; an upgrade restores it"),
-        )
-        .hopeless_after(8);
+    if workload.paused {
+        let remedy = format!("kubectl rollout resume deployment/{name} -n {}", object.key.namespace);
+        return (Rank::Stated, not_ready(format!("someone has paused Deployment {name}; `{remedy}` lets it go on")));
     }
-    match &pod.trouble {
-        Some(Trouble::ImagePull { image, message, malformed }) => {
-            Pending::new(Code::ImagePull, format!("image {image} can't be pulled: {message}"))
-                .hopeless_after(if *malformed { 2 } else { 15 })
-        }
-        Some(Trouble::Config { container, message }) => Pending::new(
-            Code::MissingConfig,
-            format!("container {container} of pod {name} can't be created: {message}"),
-        )
-        .hopeless_after(15),
-        Some(Trouble::Crash(crash)) => of_crash(object, crash),
-        Some(Trouble::Unschedulable(reason)) => {
-            match unbound_claim(view).filter(|_| reason.contains("PersistentVolumeClaim")) {
-                Some(claim) => Pending::new(
-                    Code::VolumeUnavailable,
-                    format!("claim {} is not bound{}", claim.key.name, aside(warning, claim)),
-                )
-                .inspecting(claim),
-                None => Pending::new(Code::Unschedulable, format!("pod {name} can't be scheduled: {reason}")),
-            }
-        }
-        None => {
-            let code = match warning.filter(|it| it.uid == object.uid).map(|it| &*it.reason) {
-                Some("Unhealthy") => Code::ProbeFailing,
-                Some("FailedMount" | "FailedAttachVolume") => Code::VolumeUnavailable,
-                _ => Code::NotReady,
-            };
-            Pending::new(code, format!("pod {name} is not ready yet{}", aside(warning, object))).inspecting(object)
-        }
+    if let Some(refusal) = refusal::diagnose(object, workload, view, warning) {
+        return (Rank::Stated, refusal);
     }
-}
-
-fn aside(warning: Option<&Warning>, about: &Object) -> String {
-    warning.filter(|it| it.uid == about.uid).map(|it| format!(": {}", it.message)).unwrap_or_default()
-}
-
-fn of_crash(pod: &Object, crash: &Crash) -> Pending {
-    let (code, what) = match crash {
-        Crash { out_of_memory: true, .. } => (Code::OutOfMemory, "ran out of memory, and was killed with code"),
-        Crash { looping: true, .. } => (Code::CrashLoop, "keeps exiting with code"),
-        _ => (Code::CrashLoop, "exited with code"),
+    let own = own_pods(workload, view).count();
+    let leaving = view.pods().find(|(object, pod)| pod.revision == workload.revision && object.terminating);
+    let routine = if view.pods().count() < workload.wanted as usize {
+        not_ready("waiting for pods to be created".into()).inspecting(object)
+    } else if workload.partition > 0 && own + workload.partition as usize >= workload.wanted as usize {
+        let kept = text::count(workload.partition.min(workload.wanted), "member");
+        not_ready(format!("the partition of StatefulSet {name} keeps {kept} from being updated"))
+    } else if let Some((pod, _)) = leaving {
+        not_ready(format!("waiting for pod {} to go, so that it can be replaced", pod.key.name))
+    } else {
+        not_ready("waiting for old pods to make room".into())
     };
-    let said =
-        crash.message.as_ref().map(|message| format!(": {}", message.trim().replace('\n', " | "))).unwrap_or_default();
-    let (container, name) = (&crash.container, &pod.key.name);
-    let log = format!("{}/log?container={container}&previous={}", pod.key.path(), crash.running);
-    let message = format!("container {container} of pod {name} {what} {}{said}", crash.exit_code);
-    let pending = Pending { log: Some(log), ..Pending::new(code, message) };
-    if crash.looping { pending.hopeless_after(2) } else { pending }
+    (Rank::Routine, routine)
 }
 
-fn missing_config(release: &Release, view: &View) -> Option<String> {
-    let pod = release.pod.as_ref()?;
-    let bundles = [(Kind::ConfigMap, &pod.config_map), (Kind::Secret, &pod.secret)];
-    let mut needed = bundles.into_iter().filter_map(|(kind, bundle)| Some((kind, &bundle.as_ref()?.name)));
-    let (kind, name) =
-        needed.find(|(kind, name)| !view.iter().any(|object| object.key.kind == *kind && object.key.name == **name))?;
-    Some(format!("{kind:?} {name}"))
+/// Whether the text has any of these phrases, which are in lower case.
+fn mentions(text: &str, phrases: &[&str]) -> bool {
+    let text = text.to_lowercase();
+    phrases.iter().any(|phrase| text.contains(phrase))
 }
 
-fn unbound_claim(view: &View) -> Option<&Object> {
-    view.iter().find(|object| matches!(&object.detail, Detail::Claim(claim) if !claim.bound)).map(|claim| &**claim)
+/// Kubernetes' words as the end of a sentence on one line, or nothing if there are none.
+fn quoting(words: Option<&str>) -> String {
+    match words.map(str::trim) {
+        Some(words) if !words.is_empty() => format!(": {}", words.replace('\n', " | ")),
+        _ => String::new(),
+    }
 }

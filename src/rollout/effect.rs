@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    CleanUp, CredentialEdit, Selection, Survey,
+    CleanUp, CredentialEdit, Inquiry, Selection, Survey,
     verdict::{Pending, Warning},
 };
 use crate::{
@@ -75,11 +75,7 @@ pub enum Action {
 /// Something that the store can't tell.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Read {
-    /// The latest warning event about an object.
-    Warning {
-        namespace: String,
-        uid: String,
-    },
+    Warning(Inquiry),
     /// The ids of the services that the task's own depends on.
     Dependencies,
     Survey(CleanUp),

@@ -25,6 +25,7 @@ mod waiting;
 
 pub use self::{
     advance::{Seen, advance, has_work},
+    diagnosis::{Event, Inquiry, frees_room},
     effect::{Action, Effect, Read, Report, Setback, Wait},
     goal::Goal,
     program::{CleanUp, Course, CredentialChange, CredentialEdit, Program, Reach, Recovery, Step, Tier},

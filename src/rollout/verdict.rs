@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Goal, Read, diagnosis, leaving, plan};
+pub use super::diagnosis::Warning;
+use super::{Goal, Inquiry, Read, diagnosis, leaving, plan};
 use crate::{
     model::{
         kind::Kind,
@@ -31,6 +32,8 @@ pub struct Pending {
     pub left: usize,
     /// How long this may last before it is hopeless. `None` for what may heal at any time.
     pub patience: Option<Duration>,
+    /// Something is under way that should end this trouble, which therefore gets the whole deadline.
+    pub is_healing: bool,
     /// When the wait is over in any case.
     pub ends_at: Option<Duration>,
     /// What to read now and then, because it may say more than the store.
@@ -48,6 +51,7 @@ impl Pending {
             message: message.into(),
             left: usize::MAX,
             patience: None,
+            is_healing: false,
             ends_at: None,
             read: None,
             log: None,
@@ -65,17 +69,8 @@ impl Pending {
 
     /// The object's events may say more.
     pub fn inspecting(self, object: &Object) -> Self {
-        let read = Read::Warning { namespace: object.key.namespace.clone(), uid: object.uid.clone() };
-        Self { read: Some(read), ..self }
+        Self { read: Some(Read::Warning(Inquiry::about(object))), ..self }
     }
-}
-
-/// The latest warning event about an object.
-#[derive(Clone, Debug)]
-pub struct Warning {
-    pub uid: String,
-    pub reason: String,
-    pub message: String,
 }
 
 /// Whether a verdict on pods says that they serve in full. Old ones may still be on their way out.

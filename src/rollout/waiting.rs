@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{
     Read,
+    diagnosis::Hindsight,
     verdict::{Pending, Warning},
 };
 use crate::model::outcome::Code;
@@ -25,7 +26,9 @@ pub struct Waiting {
     /// What is hopeless if it lasts, and since when.
     trouble: Option<(Code, Duration)>,
     read_at: Option<Duration>,
+    last_read: Option<Read>,
     pub warning: Option<Warning>,
+    pub hindsight: Hindsight,
 }
 
 #[derive(Debug, PartialEq)]
@@ -56,14 +59,18 @@ impl Waiting {
     pub fn judge(&mut self, pending: &Pending, now: Duration, deadline: Duration) -> Judgement {
         let hopeless_at = self.hopeless_at(pending, now);
         if hopeless_at.is_some_and(|moment| now >= moment) {
-            return Judgement::Hopeless;
+            // The events have the last word: they may name another cause, or one that can heal.
+            return match &pending.read {
+                Some(read) if self.read_at < hopeless_at || self.is_news(read) => self.read(read),
+                _ => Judgement::Hopeless,
+            };
         }
         let progressed_at = self.progressed_at(pending, now);
         let read_at = pending.read.as_ref().and_then(|read| self.next_read(read, progressed_at, deadline));
         if let Some(read) = &pending.read
             && read_at.is_some_and(|moment| now >= moment)
         {
-            return Judgement::Read(read.clone());
+            return self.read(read);
         }
         if now >= deadline {
             return Judgement::Overdue;
@@ -73,6 +80,16 @@ impl Waiting {
         let moments = [hopeless_at, read_at, Some(stalls_at), pending.ends_at];
         let next = moments.into_iter().flatten().filter(|moment| *moment > now).fold(deadline, Duration::min);
         Judgement::GoOn { look_again_in: next - now, is_stalled: now >= stalls_at }
+    }
+
+    fn read(&mut self, read: &Read) -> Judgement {
+        self.last_read = Some(read.clone());
+        Judgement::Read(read.clone())
+    }
+
+    /// Whether it is about another object than the last read, or about one that has changed since.
+    fn is_news(&self, read: &Read) -> bool {
+        self.last_read.as_ref() != Some(read)
     }
 
     fn hopeless_at(&mut self, pending: &Pending, now: Duration) -> Option<Duration> {
@@ -105,8 +122,8 @@ impl Waiting {
         let stalled_for = last.saturating_sub(progressed_at);
         let interval = match read {
             // The interval doubles, so that thousands of parked tasks cost the API server little.
-            Read::Warning { .. } if stalled_for >= STALL => stalled_for,
-            Read::Warning { .. } => EVENTS_INTERVAL,
+            Read::Warning(_) if stalled_for >= STALL && !self.is_news(read) => stalled_for,
+            Read::Warning(_) => EVENTS_INTERVAL,
             _ => LIST_INTERVAL,
         };
         Some((last + interval).min(deadline))
@@ -116,6 +133,7 @@ impl Waiting {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{store::Object, testing::deployment};
 
     fn seconds(count: u64) -> Duration {
         Duration::from_secs(count)
@@ -146,9 +164,27 @@ mod tests {
     }
 
     #[test]
+    fn events_are_read_before_trouble_is_hopeless_and_soon_after_their_object_changes() {
+        let reads = |waiting: &mut Waiting, pending: &Pending, now| {
+            let is_read = matches!(waiting.judge(pending, seconds(now), seconds(200)), Judgement::Read(_));
+            if is_read {
+                waiting.note_read(seconds(now));
+            }
+            is_read
+        };
+        let stuck = Pending::new(Code::NotReady, "").inspecting(&deployment(1, 0));
+        let changed = stuck.clone().inspecting(&Object { version: 2, ..deployment(1, 0) });
+        let hopeless = changed.clone().hopeless_after(2);
+        let mut waiting = Waiting::default();
+        let looks = [(&stuck, 0), (&stuck, 60), (&stuck, 70), (&changed, 70), (&hopeless, 71), (&hopeless, 73)];
+        let were_read = looks.map(|(pending, now)| reads(&mut waiting, pending, now));
+        assert_eq!(were_read, [false, true, false, true, false, true]);
+        assert_eq!(waiting.judge(&hopeless, seconds(73), seconds(200)), Judgement::Hopeless);
+    }
+
+    #[test]
     fn events_are_read_ever_more_rarely_and_once_at_the_deadline() {
-        let read = Read::Warning { namespace: "a".into(), uid: "b".into() };
-        let pending = Pending { read: Some(read), ..Pending::new(Code::NotReady, "") };
+        let pending = Pending::new(Code::NotReady, "").inspecting(&deployment(1, 0));
         let mut waiting = Waiting::default();
         let mut now = Duration::ZERO;
         let mut reads = Vec::new();

@@ -260,6 +260,7 @@ impl Sim {
                 Err(Undecided::Needs(Need::Dependencies { candidates, .. })) => {
                     facts.unready_dependencies = Some(candidates);
                 }
+                Err(Undecided::Needs(Need::Exports { .. })) => facts.exports = Some(Default::default()),
                 Err(other) => panic!("{other:?}"),
             }
         }
@@ -369,7 +370,7 @@ impl Sim {
     fn read(&self, read: Read) -> Report {
         let created = || Vec::from_iter(self.cluster.has_namespace.then(|| (NAMESPACE.to_owned(), "uid".to_owned())));
         match read {
-            Read::Warning { .. } => Report::Warning(None),
+            Read::Warning(_) => Report::Warning(None),
             Read::Dependencies => Report::Dependencies(Vec::new()),
             Read::Survey(clean_up) => Report::Survey(Survey {
                 own: [NAMESPACE.into()].into(),

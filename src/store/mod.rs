@@ -97,6 +97,11 @@ impl Store {
         self.index().services.keys().map(|owner| owner.service.clone()).collect()
     }
 
+    /// Whether that holds for any service in the namespace.
+    pub fn any_in(&self, namespace: &str, holds: impl Fn(&View) -> bool) -> bool {
+        self.index().services.iter().any(|(owner, view)| owner.namespace == namespace && holds(view))
+    }
+
     /// Every object that has endpoints to probe.
     pub fn third_party(&self) -> View {
         let index = self.index();

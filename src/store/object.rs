@@ -6,7 +6,7 @@ pub(super) mod parts;
 
 use k8s_openapi::{
     api::{
-        apps::v1::{DeploymentStatus, StatefulSetStatus},
+        apps::v1::{DeploymentStatus, StatefulSetStatus, StatefulSetUpdateStrategy},
         core::v1::{PersistentVolumeClaimSpec, PersistentVolumeClaimStatus, ServiceSpec},
         discovery::v1::Endpoint,
         networking::v1::IngressSpec,
@@ -67,6 +67,10 @@ pub struct Workload {
     pub available: u32,
     /// Why a Deployment can't create pods.
     pub failure: Option<String>,
+    /// Someone has paused the Deployment.
+    pub paused: bool,
+    /// How many of a StatefulSet's members are kept from being updated.
+    pub partition: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -178,6 +182,8 @@ fn deployment(metadata: &ObjectMeta, json: &Value) -> Workload {
         updated: count(status.updated_replicas),
         available: count(status.available_replicas),
         failure: failure.and_then(|condition| non_empty(&condition.message)),
+        paused: spec.paused,
+        partition: 0,
     }
 }
 
@@ -193,14 +199,18 @@ fn stateful_set(metadata: &ObjectMeta, json: &Value) -> Workload {
         updated: count(status.updated_replicas),
         available: count(status.available_replicas),
         failure: None,
+        paused: false,
+        partition: count(spec.update_strategy.rolling_update.and_then(|update| update.partition)),
     }
 }
 
 /// The start of a Deployment's or StatefulSet's spec. Their own types would copy the whole pod spec.
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct WorkloadSpec {
     replicas: Option<i32>,
+    paused: bool,
+    update_strategy: StatefulSetUpdateStrategy,
     template: Template,
 }
 

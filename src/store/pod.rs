@@ -1,10 +1,14 @@
 //! What a pod's status says about its health.
 
+mod stage;
+
 use k8s_openapi::{
     api::core::v1::{ContainerState, ContainerStatus, PodCondition, PodStatus},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    jiff::Timestamp,
 };
 
+pub use self::stage::Stage;
 use super::{
     life::Life,
     object::parts::{label, non_empty},
@@ -19,24 +23,47 @@ pub struct Pod {
     pub was_ready: bool,
     /// It will never run again.
     pub ended: bool,
-    /// The node's reason for turning the pod away or evicting it.
-    pub rejection: Option<String>,
+    pub stage: Stage,
+    pub loss: Option<Loss>,
     pub trouble: Option<Trouble>,
     pub life: Life,
+}
+
+/// Why Kubernetes has turned a pod away, or has taken it away, in its own words.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Loss {
+    pub reason: String,
+    pub message: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Trouble {
     Unschedulable(String),
-    ImagePull { image: String, message: String, malformed: bool },
-    Config { container: String, message: String },
+    ImagePull(Obstacle),
+    Config(Obstacle),
+    /// Any other reason for which a container waits, such as a hook that fails.
+    Other(Obstacle),
     Crash(Crash),
+}
+
+/// Why the kubelet can't start a container.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Obstacle {
+    pub container: String,
+    pub image: String,
+    pub reason: String,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Crash {
     pub container: String,
+    pub is_init: bool,
     pub exit_code: i64,
+    /// The runtime's word for it, such as `Error` or `StartError`.
+    pub reason: String,
+    /// When the run that has ended began, by the node's clock.
+    pub started_at: Option<Timestamp>,
     pub out_of_memory: bool,
     /// Why it could not be started, or what it wrote to its termination log.
     pub message: Option<String>,
@@ -62,7 +89,8 @@ impl Pod {
             was_ready: started.is_some() && readiness_changed > started,
             // A pod that is being deleted counts until it is gone, whatever its phase.
             ended: ended && metadata.deletion_timestamp.is_none(),
-            rejection: if ended { non_empty(&status.message) } else { None },
+            stage: Stage::of(status),
+            loss: loss(status, ended, metadata.deletion_timestamp.is_some()),
             trouble: worst_trouble(status),
             life: Life::default(),
         }
@@ -75,6 +103,22 @@ fn condition<'a>(status: &'a PodStatus, name: &str) -> Option<&'a PodCondition> 
 
 fn running_since(container: &ContainerStatus) -> Option<&Time> {
     container.state.as_ref()?.running.as_ref()?.started_at.as_ref()
+}
+
+/// A plain deletion gives no reason, and so is none.
+fn loss(status: &PodStatus, has_ended: bool, is_deleted: bool) -> Option<Loss> {
+    if !has_ended && !is_deleted {
+        return None;
+    }
+    if let Some(reason) = non_empty(&status.reason) {
+        return Some(Loss { reason, message: non_empty(&status.message) });
+    }
+    if let Some(disruption) = condition(status, "DisruptionTarget").filter(|disruption| disruption.status == "True") {
+        let reason = non_empty(&disruption.reason).unwrap_or_else(|| disruption.type_.clone());
+        return Some(Loss { reason, message: non_empty(&disruption.message) });
+    }
+    let phase = status.phase.clone().filter(|_| !is_deleted)?;
+    Some(Loss { reason: phase, message: non_empty(&status.message) })
 }
 
 /// The first trouble, except that any other goes before a crash that has not become a loop.
@@ -94,26 +138,43 @@ fn trouble(container: &ContainerStatus, is_init: bool) -> Option<Trouble> {
     let unknown = ContainerState::default();
     let state = container.state.as_ref().unwrap_or(&unknown);
     let reason = state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref());
-    let message = state.waiting.as_ref().and_then(|waiting| waiting.message.clone()).unwrap_or_default();
+    let obstacle = || Obstacle {
+        container: container.name.clone(),
+        image: container.image.clone(),
+        reason: reason.unwrap_or_default().to_owned(),
+        message: state.waiting.as_ref().and_then(|waiting| waiting.message.clone()).unwrap_or_default(),
+    };
     match reason {
-        Some("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull") => {
-            let malformed = reason == Some("InvalidImageName");
-            return Some(Trouble::ImagePull { image: container.image.clone(), message, malformed });
-        }
-        Some("CreateContainerConfigError" | "CreateContainerError") => {
-            return Some(Trouble::Config { container: container.name.clone(), message });
-        }
+        Some(
+            "ErrImagePull"
+            | "ImagePullBackOff"
+            | "InvalidImageName"
+            | "ErrImageNeverPull"
+            | "ImageInspectError"
+            | "RegistryUnavailable"
+            | "SignatureValidationFailed",
+        ) => return Some(Trouble::ImagePull(obstacle())),
+        Some("CreateContainerConfigError" | "CreateContainerError") => return Some(Trouble::Config(obstacle())),
         _ => {}
     }
     let earlier_end = container.last_state.as_ref().and_then(|last| last.terminated.as_ref());
-    let end = state.terminated.as_ref().or(earlier_end)?;
-    if container.ready || (is_init && end.exit_code == 0) {
+    let Some(end) = state.terminated.as_ref().or(earlier_end) else {
+        let is_routine = matches!(reason, None | Some("ContainerCreating" | "PodInitializing"));
+        return if is_routine { None } else { Some(Trouble::Other(obstacle())) };
+    };
+    // An init container that is started again after a success is a sidecar, which must keep running.
+    let has_finished = is_init && end.exit_code == 0 && reason != Some("CrashLoopBackOff");
+    if container.ready || has_finished {
         return None;
     }
-    let down = state.terminated.is_some() || matches!(reason, Some("CrashLoopBackOff" | "RunContainerError"));
+    let down = state.terminated.is_some()
+        || matches!(reason, Some("CrashLoopBackOff" | "RunContainerError" | "PostStartHookError"));
     Some(Trouble::Crash(Crash {
         container: container.name.clone(),
+        is_init,
         exit_code: end.exit_code.into(),
+        reason: end.reason.clone().unwrap_or_default(),
+        started_at: end.started_at.as_ref().map(|time| time.0),
         out_of_memory: end.reason.as_deref() == Some("OOMKilled"),
         message: non_empty(&end.message),
         running: state.running.is_some(),

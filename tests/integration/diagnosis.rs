@@ -111,3 +111,54 @@ async fn a_restart_that_times_out_is_rolled_back() {
     world.run("restart", "web").await.is("timed_out/unschedulable").says("rolled back to release 1");
     assert_eq!(world.pod_uids("web").await, pods);
 }
+
+#[tokio::test]
+async fn a_container_that_its_liveness_probe_kills_says_so() {
+    let probes = "{liveness: {command: [sh, -c, 'echo no pulse; exit 1'], period: 1, failure_threshold: 1},
+                   readiness: {tcp: true, port: 1}}";
+    let world = World::with(&format!("{{id: app, image: localhost/pause:1, probes: {probes}}}")).await;
+    let task = world.run("start", "app").await.is("failed/crash_loop");
+    task.says("because it failed its liveness probe: Liveness probe failed: no pulse");
+}
+
+#[tokio::test]
+async fn an_eviction_is_named_and_not_the_probe_of_the_pod_that_follows() {
+    let world = World::with(&format!("{{id: app, {STUCK}, timeout_seconds: 20}}")).await;
+    let task = world.send("start", "app").await;
+    world.progress(&task, "Readiness probe failed").await;
+    let pod = name(&world.object("pods", "app").await);
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+    let path = format!("{}/{pod}/eviction", world.path("pods"));
+    assert_eq!(api(reqwest::Method::POST, &path, Some(eviction)).await.0, 201);
+    world
+        .outcome(&task)
+        .await
+        .is("timed_out/not_ready")
+        .says(&format!("pod {pod} was evicted (EvictionByEvictionAPI)"));
+}
+
+#[tokio::test]
+async fn a_paused_deployment_and_an_init_container_that_never_ends_are_named() {
+    let init = "plugins: [{id: setup, kind: init, image: localhost/pause:1}]";
+    let world = World::with(&format!("{{id: web, {WEB}}}, {{id: slow, {WEB}, {init}, timeout_seconds: 15}}")).await;
+    let slow = world.send("start", "slow").await;
+    world.run("start", "web").await.is("succeeded");
+    world.kubectl("rollout pause deployment/web").await;
+    world.sql("update towline.services set timeout_seconds = 3 where id = 'web'").await;
+    world.run("restart", "web").await.is("timed_out/not_ready").says("someone has paused Deployment web");
+    world.outcome(&slow).await.is("timed_out/not_ready").says("init container plugin-setup has not finished");
+}
+
+#[tokio::test]
+async fn a_quota_fails_early_unless_a_pod_that_holds_it_is_leaving() {
+    let lingering =
+        "{id: old, image: localhost/pause:1, min_ready_seconds: 0, command: [sleep, '999'], grace_seconds: 18}";
+    let world = World::with(&format!("{lingering}, {{id: new, {WEB}}}, {{id: extra, {WEB}}}")).await;
+    world.run("start", "old").await.is("succeeded");
+    world.set_quota(json!({"pods": "1"})).await;
+    world.send("stop", "old").await;
+    let new = world.send("start", "new").await;
+    world.progress(&new, "exceeded quota").await;
+    world.outcome(&new).await.is("succeeded");
+    world.run("start", "extra").await.is("failed/pods_forbidden").says("exceeded quota");
+}

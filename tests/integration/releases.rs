@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 
-use crate::support::*;
+use crate::support::{registry::Registry, *};
 
 #[tokio::test]
 async fn an_upgrade_and_a_restart_drop_no_request() {
@@ -33,12 +33,14 @@ async fn a_bad_image_is_rolled_back_while_the_old_pods_serve() {
     let (url, pods) = (world.service_url("web").await, world.pod_uids("web").await);
     until_page(&url, None, "v1").await;
     let upgrade = async {
-        world.sql("update towline.services set image = 'localhost:1/missing:1'").await;
+        let registry = Registry::new(&world).await;
+        let missing = registry.image("missing:1");
+        world.sql(&format!("update towline.services set image = '{missing}'")).await;
         let task = world
             .run("rolling_upgrade", "web")
             .await
             .is("failed/image_pull")
-            .says("localhost:1/missing:1")
+            .says(&format!("{missing}: not found"))
             .says("rolled back to release 1");
         assert_eq!((task.release, task.rolled_back_to), (Some(2), Some(1)));
     };

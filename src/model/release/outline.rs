@@ -68,7 +68,7 @@ fn pod_spec(whole: &PodSpec) -> PodSpec {
         node_selector: whole.node_selector.clone(),
         tolerations: whole.tolerations.clone(),
         dns: whole.dns.clone(),
-        configs: Configs::default(),
+        configs: whole.configs.for_outline(),
         imports: whole.imports.clone(),
     }
 }

@@ -2,6 +2,7 @@ pub mod api_proxy;
 mod broker;
 pub mod browser;
 mod cluster;
+pub mod registry;
 pub mod storage;
 pub mod tcp_proxy;
 mod traffic;

@@ -1,0 +1,31 @@
+//! Finds out whether a release that is brought back has outdated variables of its dependencies.
+
+use super::{Attempt, Result};
+use crate::{
+    controller::{Commit, Decision},
+    model::{
+        name::Id,
+        release::{Identity, Release},
+    },
+    render::imports::{self, Exported, Exports},
+};
+
+/// What the service's dependencies export now, and those `sources` that it once had.
+pub async fn exports(attempt: &Attempt<'_>, service: &Identity, sources: &[Id]) -> Result<Exports> {
+    let sources = Vec::from_iter(sources.iter().map(|id| &**id));
+    Ok(attempt.context.db.exports(service, &sources, Exported::of).await?)
+}
+
+/// Adds a note to a way back that brings outdated variables in place of the `failed` release's pods.
+pub async fn noting_outdated(attempt: &Attempt<'_>, mut way_back: Decision, failed: &Release) -> Result<Decision> {
+    if let Decision::Run(program, Commit::State(Some(goal), record)) = &mut way_back
+        && let Some(number) = record.restores
+        && goal.open
+        && goal.release.revision() != failed.revision()
+    {
+        let now = exports(attempt, &failed.identity, &imports::sources(&goal.release)).await?;
+        let note = imports::outdated(&goal.release, number, &now);
+        program.notes.extend(note.filter(|note| !program.notes.contains(note)));
+    }
+    Ok(way_back)
+}

@@ -1,0 +1,87 @@
+//! Says why the API server creates no pod for a workload, and whether it is going to.
+
+use std::collections::BTreeMap;
+
+use super::{Inquiry, Warning, events, mentions, own_pods, quoting};
+use crate::{
+    model::{outcome::Code, quantity},
+    rollout::{Read, verdict::Pending},
+    store::{Object, View, object::Workload},
+};
+
+/// Admission that isn't working yet, some of which calls itself forbidden. A new namespace gets its service
+/// account late, and a new quota its figures.
+const PASSING: &[&str] = &[
+    "failed calling webhook",
+    "internal error occurred",
+    "not yet ready to handle request",
+    "error looking up service account",
+    "status unknown for quota",
+    "operation cannot be fulfilled",
+];
+
+pub(super) fn diagnose(
+    object: &Object,
+    workload: &Workload,
+    view: &View,
+    warning: Option<&Warning>,
+) -> Option<Pending> {
+    let reason = reason(object, workload, view, warning)?;
+    let message = format!("the cluster won't create pods{}", quoting(Some(reason)));
+    let pending = Pending::new(Code::PodsForbidden, message).inspecting(object);
+    if reason.contains("exceeded quota") {
+        let pending = pending.hopeless_after(14);
+        if never_fits(reason) {
+            return Some(pending);
+        }
+        return Some(Pending {
+            is_healing: frees_room(view) || warning.is_some_and(|warning| warning.room_is_coming),
+            read: Some(Read::Warning(Inquiry { is_about_quota: true, ..Inquiry::about(object) })),
+            ..pending
+        });
+    }
+    let is_final = reason.contains("denied the request")
+        || (mentions(reason, &["forbidden", "denied", "is invalid"]) && !mentions(reason, PASSING));
+    Some(if is_final { pending.hopeless_after(4) } else { pending })
+}
+
+fn reason<'a>(object: &Object, workload: &'a Workload, view: &View, warning: Option<&'a Warning>) -> Option<&'a str> {
+    if let Some(failure) = &workload.failure {
+        return Some(failure).filter(|failure| !is_of_old_pods(failure, workload, view)).map(String::as_str);
+    }
+    // A StatefulSet has no conditions, and a pod that it has made since shows the event to be stale.
+    let is_short = view.pods().count() < workload.wanted as usize;
+    let event = events::about(object, warning).iter().find(|event| is_short && event.reason == "FailedCreate")?;
+    Some(&event.message)
+}
+
+/// A Deployment also reports the failure of a ReplicaSet that it is leaving, until that wants no more pods.
+/// So while the new one's pods are admitted and come up, only a refusal that names them counts.
+fn is_of_old_pods(failure: &str, workload: &Workload, view: &View) -> bool {
+    let pods = Vec::from_iter(own_pods(workload, view));
+    let Some((replica_set, _)) = pods.first().and_then(|(object, _)| object.key.name.rsplit_once('-')) else {
+        return false;
+    };
+    let are_coming_up = pods.iter().any(|(_, pod)| !pod.ready) || (workload.available as usize) < pods.len();
+    are_coming_up && !failure.contains(replica_set)
+}
+
+/// Whether a service has pods that are leaving, or more than it is going to keep.
+pub fn frees_room(view: &View) -> bool {
+    let staying = view.workload().filter(|(object, _)| !object.terminating).map_or(0, |(_, workload)| workload.wanted);
+    view.pods().count() > staying as usize || view.pods().any(|(object, _)| object.terminating)
+}
+
+/// Whether one pod asks for more than the whole quota. The reason ends in
+/// `requested: cpu=2,pods=1, used: cpu=1,pods=1, limited: cpu=1,pods=1`.
+fn never_fits(reason: &str) -> bool {
+    let limits = amounts(reason, "limited: ");
+    amounts(reason, "requested: ").iter().any(|(name, wanted)| limits.get(name).is_some_and(|limit| wanted > limit))
+}
+
+fn amounts<'a>(reason: &'a str, heading: &str) -> BTreeMap<&'a str, f64> {
+    let list = reason.split_once(heading).and_then(|(_, rest)| rest.split(' ').next()).unwrap_or_default();
+    let amount =
+        |entry: &'a str| entry.split_once('=').and_then(|(name, amount)| Some((name, quantity::parse(amount)?)));
+    list.split(',').filter_map(amount).collect()
+}

@@ -1,0 +1,60 @@
+//! Images are pulled from a registry, which may want a password or have a bad moment.
+
+use std::time::Duration;
+
+use crate::support::{registry::Registry, *};
+
+fn from(registry: &Registry, id: &str) -> String {
+    format!("{{id: {id}, image: '{}', ports: [{{port: 8080}}], settle_seconds: 0}}", registry.image("web:3"))
+}
+
+/// Upgrades a service while the registry answers with that status: to the first pull, and for that much longer.
+async fn outlasts(status: u16, words: &str, outage: Duration) {
+    let world = World::with(&format!("{{id: web, {WEB}}}")).await;
+    world.run("start", "web").await.is("succeeded");
+    let registry = Registry::new(&world).await;
+    registry.refuse(status);
+    world.define(&from(&registry, "web")).await;
+    let upgrade = world.send("rolling_upgrade", "web").await;
+    world.progress(&upgrade, words).await;
+    tokio::time::sleep(outage).await;
+    registry.recover();
+    world.outcome(&upgrade).await.is("succeeded");
+    until_page(&world.service_url("web").await, None, "v3").await;
+}
+
+#[tokio::test]
+async fn a_registry_that_limits_one_pull_fails_no_release() {
+    outlasts(429, "429 Too Many Requests", Duration::ZERO).await;
+}
+
+#[tokio::test]
+async fn nor_does_one_that_is_down_for_20_s() {
+    outlasts(503, "503 Service Unavailable", Duration::from_secs(20)).await;
+}
+
+#[tokio::test]
+async fn a_private_image_fails_early_until_its_tenant_has_the_right_password() {
+    let world = World::with("").await;
+    let stranger = world.neighbour().await;
+    stranger.worker(&[]).await;
+    let registry = Registry::new(&world).await;
+    registry.demand("ci", "hunter2");
+    let log_in = async |password: &str| {
+        let body = json!({"tenant_id": world.name, "action": "apply", "domain": registry.domain,
+                          "username": "ci", "password": password});
+        world.run_with("apply_registry_auth_secret", body).await.is("succeeded");
+    };
+    world.define(&from(&registry, "web")).await;
+    stranger.define(&from(&registry, "web")).await;
+
+    log_in("hunter1").await;
+    let (mistaken, anonymous) = tokio::join!(world.run("start", "web"), stranger.run("start", "web"));
+    mistaken.is("failed/image_pull").says("401 Unauthorized");
+    anonymous.is("failed/image_pull").says("can't be pulled");
+
+    log_in("hunter2").await;
+    world.run("restart", "web").await.is("succeeded");
+    until_page(&world.service_url("web").await, None, "v3").await;
+    assert!(!world.logs().contains("hunter"));
+}
