@@ -109,8 +109,7 @@ impl Cluster {
     /// Server-side apply. It takes fields from other managers, so the object must carry preconditions.
     pub async fn apply(&self, key: &Key, object: &Value, dry_run: bool) -> Result<Value> {
         let path = format!("{}?{WRITE_OPTIONS}&force=true{}", key.path(), if dry_run { "&dryRun=All" } else { "" });
-        let request = request(Method::PATCH, &path, Some(("application/apply-patch+yaml", object)))?;
-        without_managed_fields(&self.text(request, CALL_DEADLINE).await?).map(Value::Object)
+        self.call(request(Method::PATCH, &path, Some(("application/apply-patch+yaml", object)))?).await
     }
 
     /// A merge patch. A `uid` or `resourceVersion` in it is a precondition.

@@ -54,9 +54,10 @@ impl Query {
         }
     }
 
-    /// The same shape from a list as from a watch.
+    /// The same shape from a list as from a watch. Pods are most of all events, and nobody asks who manages their fields.
     fn read(&self, raw: &RawValue) -> Result<Value> {
-        let mut object = without_managed_fields(raw.get())?;
+        let mut object =
+            if self.api.kind == "Pod" { without_managed_fields(raw.get())? } else { serde_json::from_str(raw.get())? };
         object.insert("apiVersion".into(), self.api.api_version.clone().into());
         object.insert("kind".into(), self.api.kind.clone().into());
         Ok(Value::Object(object))

@@ -14,7 +14,7 @@ use crate::{
         release::{Release, Write},
     },
     render::{self, Manifest},
-    rollout::{drift, plan},
+    rollout::{plan, reclaim},
     store::Object,
 };
 
@@ -97,7 +97,7 @@ pub async fn set_count(
 async fn reclaim(attempt: &Attempt<'_>, key: &Key) -> Result<Option<Object>> {
     for _ in 0..MAX_CONFLICTS {
         let Some(live) = read_own(attempt, key).await? else { return Ok(None) };
-        let Some(patch) = drift::reclaiming_patch(&live) else { return Ok(Some(Object::project(key.kind, &live))) };
+        let Some(patch) = reclaim::patch(&live) else { return Ok(Some(Object::project(key.kind, &live))) };
         match attempt.write(attempt.context.cluster.patch(key, &patch)).await? {
             Ok(answer) => return Ok(Some(Object::project(key.kind, &answer))),
             Err(error) if error.is_conflict() || error.is_not_found() => {}

@@ -15,7 +15,7 @@ use crate::{
         secret::MASK,
     },
     render::RenderSettings,
-    rollout::{Action, Goal, drift, plan, volumes},
+    rollout::{Action, Goal, plan, reclaim, volumes},
     store::{Object, View},
 };
 
@@ -72,10 +72,8 @@ pub async fn preview(
             continue;
         }
         let wanted = plan::respecting(&manifest, release, view.get(&key).map(|live| &**live));
-        let edited = before
-            .as_ref()
-            .and_then(drift::reclaiming_patch)
-            .map(|_| "any field that was added by hand goes too".to_owned());
+        let edited =
+            before.as_ref().and_then(reclaim::patch).map(|_| "any field that was added by hand goes too".to_owned());
         let (after, note) = match cluster.apply(&key, &wanted, true).await {
             Ok(after) => (after, edited),
             Err(error) if error.is_not_found() => {

@@ -71,6 +71,11 @@ impl Kind {
         matches!(self, Self::Deployment | Self::StatefulSet)
     }
 
+    /// Whether Towline undoes edits of such objects. Pods are their workload's, and a claim is only ever made or grown.
+    pub fn is_kept_as_applied(self) -> bool {
+        !matches!(self, Self::Pod | Self::PersistentVolumeClaim)
+    }
+
     /// Narrows a selector to what Towline wrote: Kubernetes copies a Service's labels onto the
     /// slices that it makes itself.
     pub fn selector(self, selector: &str) -> String {

@@ -7,7 +7,6 @@
 mod advance;
 mod crashes;
 mod diagnosis;
-pub mod drift;
 mod effect;
 mod goal;
 mod leaving;
@@ -16,6 +15,7 @@ mod members;
 pub mod plan;
 mod pods;
 mod program;
+pub mod reclaim;
 mod removal;
 mod run;
 mod settling;

@@ -13,7 +13,12 @@ use crate::{
         release::{Release, Write},
     },
     render::{Manifest, variants},
-    store::{Detail, Object, View, object::node_port, pod::Pod},
+    store::{
+        Detail, Object, View,
+        managers::{Likeness, likeness},
+        object::node_port,
+        pod::Pod,
+    },
 };
 
 /// The writes that put these parts of the goal in place. They delete only what is in the way.
@@ -100,7 +105,8 @@ pub fn write_of_count(live: &Object, manifest: &Manifest, from: u32, writes: &[W
         None => String::new(),
     };
     let fingerprint = earlier.map(|write| write.fingerprint.clone()).unwrap_or_default();
-    Write { key: live.key.clone(), uid: live.uid.clone(), version: live.version, sent, fingerprint }
+    let seal = earlier.and_then(|write| write.seal);
+    Write { key: live.key.clone(), uid: live.uid.clone(), version: live.version, sent, fingerprint, seal }
 }
 
 pub fn write_of_apply(answer: &Object, manifest: &Manifest) -> Write {
@@ -110,6 +116,7 @@ pub fn write_of_apply(answer: &Object, manifest: &Manifest) -> Write {
         version: answer.version,
         sent: sent(manifest),
         fingerprint: answer.fingerprint.clone(),
+        seal: Some(answer.seal),
     }
 }
 
@@ -180,7 +187,7 @@ pub fn shows(live: &Object, write: &Write) -> bool {
 }
 
 fn is_untouched(live: &Object, write: &Write) -> bool {
-    shows(live, write) && live.fingerprint == write.fingerprint
+    shows(live, write) && likeness(live, Some(write)) == Likeness::Same
 }
 
 fn sent(manifest: &Manifest) -> String {
@@ -240,8 +247,11 @@ mod tests {
         let (goal, objects, writes) = applied("");
         assert_eq!(to_apply(&goal, &objects, &writes), []);
         assert_eq!(to_apply(&goal, &objects[1..], &writes), [Kind::Service]);
-        let spoil: [fn(&mut Object); 3] =
-            [|it| it.version = 4, |it| it.uid = "other".into(), |it| it.fingerprint = "edited".into()];
+        let edit = |object: &mut Object| {
+            object.fingerprint = "edited".into();
+            object.seal.content += 1;
+        };
+        let spoil: [fn(&mut Object); 3] = [|it| it.version = 4, |it| it.uid = "other".into(), edit];
         for spoil in spoil {
             let mut objects = objects.clone();
             spoil(&mut objects[1]);

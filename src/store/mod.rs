@@ -4,6 +4,7 @@
 //! kind has come, so that an object's absence can be told from its not having arrived yet.
 
 pub mod life;
+pub mod managers;
 pub mod object;
 pub mod pod;
 pub mod status;

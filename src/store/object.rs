@@ -17,13 +17,18 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use self::parts::{annotation, count, label, non_empty};
-use super::{Owner, life::Life, pod::Pod};
+use super::{
+    Owner,
+    life::Life,
+    managers::{self, Edits},
+    pod::Pod,
+};
 use crate::model::{
     digest,
     kind::{Key, Kind},
     labels::{self, Part},
     quantity,
-    release::Probe,
+    release::{Probe, Seal},
 };
 
 #[derive(Clone, Debug)]
@@ -38,6 +43,8 @@ pub struct Object {
     pub holders: Box<[String]>,
     /// Changes when someone edits what Towline wrote, and not when a controller does its work.
     pub fingerprint: String,
+    pub seal: Seal,
+    pub edits: Option<Box<Edits>>,
     pub detail: Detail,
 }
 
@@ -60,6 +67,8 @@ pub struct Workload {
     pub observed: bool,
     pub revision: String,
     pub wanted: u32,
+    /// An autoscaler has set that count.
+    pub is_autoscaled: bool,
     /// The count that a StatefulSet had before it was scaled to nothing, to be recreated.
     pub emptied_from: Option<u32>,
     pub total: u32,
@@ -114,7 +123,11 @@ impl Object {
             Kind::Ingress => lingering_domain(&metadata, json).map_or(Detail::None, Detail::LingeringDomain),
             Kind::HorizontalPodAutoscaler | Kind::ConfigMap | Kind::Secret => Detail::None,
         };
+        let is_applied = kind.is_kept_as_applied();
+        let edits = if is_applied { managers::edits(json) } else { None };
         Self {
+            seal: if is_applied { managers::seal(kind, json, edits.is_some()) } else { Seal::default() },
+            edits: edits.map(Box::new),
             service: label(&metadata, labels::SERVICE).map(str::to_owned),
             part: label(&metadata, labels::PART).and_then(|part| part.parse().ok()),
             terminating: metadata.deletion_timestamp.is_some(),
@@ -177,6 +190,7 @@ fn deployment(metadata: &ObjectMeta, json: &Value) -> Workload {
         observed: status.observed_generation >= metadata.generation,
         revision: spec.revision(),
         wanted: count(spec.replicas),
+        is_autoscaled: managers::is_autoscaled(json),
         emptied_from: None,
         total: count(status.replicas),
         updated: count(status.updated_replicas),
@@ -194,6 +208,7 @@ fn stateful_set(metadata: &ObjectMeta, json: &Value) -> Workload {
         observed: status.observed_generation >= metadata.generation,
         revision: spec.revision(),
         wanted: count(spec.replicas),
+        is_autoscaled: managers::is_autoscaled(json),
         emptied_from: annotation(metadata, labels::EMPTIED_FROM).and_then(|count| count.parse().ok()),
         total: count(Some(status.replicas)),
         updated: count(status.updated_replicas),

@@ -122,15 +122,16 @@ impl Session<'_> {
         self.report(Ok(()));
         while let Some(change) = watch.next().await? {
             let (Change::Applied(object) | Change::Deleted(object) | Change::Bookmark(object)) = &change;
-            match &change {
-                Change::Applied(_) => self.apply(object),
-                Change::Deleted(_) => self.delete(object),
+            let reached = version_of(object);
+            *version = resource_version(object).map(str::to_owned);
+            match change {
+                Change::Applied(object) => self.apply(object),
+                Change::Deleted(object) => self.delete(&object),
                 Change::Bookmark(_) => {}
             }
             if let Some(kind) = self.kind {
-                self.watches.store.reach(kind, version_of(object));
+                self.watches.store.reach(kind, reached);
             }
-            *version = resource_version(object).map(str::to_owned);
         }
         Ok(())
     }
@@ -143,7 +144,7 @@ impl Session<'_> {
         }
         let each = |object: Value| {
             missing.remove(uid(&object));
-            self.apply(&object);
+            self.apply(object);
         };
         let version = self.watches.cluster.list(self.query, each).await?;
         for uid in &missing {
@@ -158,12 +159,16 @@ impl Session<'_> {
         Ok(version)
     }
 
-    fn apply(&self, object: &Value) {
+    fn apply(&self, mut object: Value) {
         if let Some(kind) = self.kind {
-            self.watches.store.set(uid(object), Some(Object::project(kind, object)));
+            self.watches.store.set(uid(&object), Some(Object::project(kind, &object)));
         }
         if let Some(follower) = self.follower {
-            follower.applied(&self.query.api, object);
+            // This bookkeeping is half of an object, and only the store has a use for it.
+            if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+                metadata.remove("managedFields");
+            }
+            follower.applied(&self.query.api, &object);
         }
     }
 

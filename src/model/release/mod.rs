@@ -177,6 +177,20 @@ pub struct Write {
     pub sent: String,
     /// Of the object that came back.
     pub fingerprint: String,
+    /// Of the same. Workers of schema 7 record none, and drop those that they find.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seal: Option<Seal>,
+}
+
+/// Digests that tell an edit of an object from what others may do to it, which also changes its fingerprint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Seal {
+    /// Of the values, without others' metadata, the count, or the mark of `kubectl rollout restart`.
+    pub content: i64,
+    /// Of the list of fields that are Towline's.
+    pub fields: i64,
+    /// Of the time at which Towline last changed it by an apply.
+    pub applied: i64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
