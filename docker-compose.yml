@@ -18,6 +18,7 @@ services:
       AMQP_URL: amqp://towline:towline@rabbitmq/%2f
       DATABASE_URL: postgres://towline:towline@postgres/towline
       KUBECONFIG: /kube/config
+      TOWLINE_DRIFT: ${TOWLINE_DRIFT:-report}
       TOWLINE_HTTP_TOKEN: ${TOWLINE_HTTP_TOKEN:-towline}
     volumes:
       - kubeconfig:/kube:ro

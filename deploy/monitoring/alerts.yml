@@ -57,6 +57,13 @@ groups:
         annotations:
           summary: A publisher sends messages that can't be tasks.
           description: "`towline dead list` shows the reasons."
+      - alert: TowlineServicesHaveDrifted
+        expr: max(towline_drifted_services) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Services differ from their release.
+          description: "`towline drift` says how, and a `converge` task puts them back."
       - alert: TowlineMirrorHasNoLeader
         expr: max(towline_leader{role="mirror"}) == 0
         for: 2m

@@ -93,6 +93,13 @@ pub enum Command {
     /// Show the status of all services, or one in full
     #[command(after_help = examples!("towline status", "towline status web"))]
     Status { service: Option<Id> },
+    /// List the services that differ from their release, and exit 1 if there are any
+    #[command(after_help = examples!("towline drift", "towline drift --tenant acme"))]
+    Drift {
+        /// Only this tenant's
+        #[arg(long, value_name = "ID")]
+        tenant: Option<Id>,
+    },
     /// List tasks, newest first
     #[command(after_help = examples!("towline tasks --service web", "towline tasks --state failed --since 2h"))]
     Tasks(TaskQuery),

@@ -80,7 +80,7 @@ fn facts<const N: usize>(facts: [(&str, Option<String>); N]) -> String {
 
 impl Session {
     /// Warns on standard error, and returns whether the mirror is stale.
-    async fn check_mirror(&self, db: &Db) -> anyhow::Result<bool> {
+    pub(super) async fn check_mirror(&self, db: &Db) -> anyhow::Result<bool> {
         Ok(db
             .mirror_health()
             .await?
@@ -99,8 +99,9 @@ impl Session {
         let stale = self.check_mirror(&db).await?;
         let both = || services.iter().zip(&differences);
         let row = |(it, pending): (&ServiceSummary, &Vec<String>)| {
-            let (ready, note) =
-                (format!("{}/{}", it.ready_replicas, it.replicas), doing(it).or(differs(pending)).unwrap_or_default());
+            let ready = format!("{}/{}", it.ready_replicas, it.replicas);
+            let drift = it.drift.as_ref().map(|drift| format!("drift: {}", text::clip(drift, 100)));
+            let note = doing(it).or(drift).or(differs(pending)).unwrap_or_default();
             [
                 it.service_id.clone(),
                 or_dash(it.tenant_id.as_ref()),
@@ -184,6 +185,7 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
         ("service", Some(service.service_id.clone())),
         ("tenant", service.tenant_id.clone()),
         ("status", Some(format!("{}, ready {}/{}", service.status, service.ready_replicas, service.replicas))),
+        ("drift", service.drift.clone()),
         ("release", service.release.map(|number| number.to_string())),
         ("image", service.image.clone()),
         ("routes", Some(text::list(routes.iter().map(|route| format!("{} -> {}", route.from, route.port))))),

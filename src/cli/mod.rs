@@ -4,6 +4,7 @@ mod args;
 mod dead;
 mod define;
 mod doctor;
+mod drift;
 mod follow;
 mod inspect;
 mod manifests;
@@ -86,6 +87,7 @@ impl Session {
             Command::Send { file, raw, wait } => self.send(&file, raw, wait).await,
             Command::Status { service: None } => self.statuses().await,
             Command::Status { service: Some(service) } => self.status(&service).await,
+            Command::Drift { tenant } => self.drift(tenant).await,
             Command::Tasks(query) => self.tasks(query).await,
             Command::Task(task) => self.task(task).await,
             Command::Cancel(task) => self.cancel(task).await,

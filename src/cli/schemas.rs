@@ -94,7 +94,7 @@ fn asyncapi() -> Value {
         "operations": {
             "takeTask": merged(operation("receive", "tasks", "Publish through the default exchange, persistent, with confirms and mandatory."), reply),
             "reportTask": operation("send", "taskEvents", "Progress and outcomes. An outcome is delivered at least once."),
-            "reportStatus": operation("send", "statusEvents", "A service's status has changed, with or without a task."),
+            "reportStatus": operation("send", "statusEvents", "A service's status or drift has changed, with or without a task."),
             "bury": operation("send", "dead", "A message that can't be a task, whole."),
         },
     })

@@ -1,8 +1,6 @@
 //! The mirror's tables. Every write names the leader's term, and fails once there is a newer one.
 
-use serde::Serialize;
-
-use super::{Db, Result, json};
+use super::{Db, Result};
 
 /// A record to write, or without data, to delete.
 pub struct Resource<'a> {
@@ -65,13 +63,12 @@ impl Db {
         self.run(async |db| delete.execute(db).await).await.map(drop)
     }
 
-    pub async fn write_statuses(&self, term: i64, statuses: &[impl Serialize]) -> Result<()> {
-        let write = sqlx::query!("select from towline.write_statuses($1, $2)", term, json(&statuses));
-        self.run(async |db| write.execute(db).await).await.map(drop)
-    }
-
+    /// Also those that have a release, and should have a status.
     pub async fn services_with_status(&self) -> Result<Vec<String>> {
-        let ids = sqlx::query_scalar!("select service_id from towline.observed_status");
+        let ids = sqlx::query_scalar!(
+            r#"select service_id as "id!" from towline.observed_status
+               union select service_id from towline.service_states where release is not null"#
+        );
         self.run(async |db| ids.fetch_all(db).await).await
     }
 

@@ -1,6 +1,7 @@
 //! All SQL. Queries are checked at compile time; `scripts/prepare-sql` renews the data for that.
 
 pub mod definitions;
+pub mod drift;
 mod error;
 mod exports;
 mod groups;

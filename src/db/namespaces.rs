@@ -8,7 +8,6 @@ use crate::model::name::Id;
 /// Where a service's objects are, or would be.
 pub struct Placement {
     pub namespace: String,
-    pub is_released: bool,
 }
 
 impl Db {
@@ -36,15 +35,12 @@ impl Db {
     /// By service. One of which nothing is recorded is left out.
     pub async fn placements(&self, services: &[&str]) -> Result<HashMap<String, Placement>> {
         let placements = sqlx::query!(
-            r#"select id as "id!", namespace as "namespace!", towline.is_released(id) as "is_released!"
+            r#"select id as "id!", namespace as "namespace!"
                from unnest($1::text[]) id, towline.namespace_of(id) namespace where namespace is not null"#,
             services as &[&str]
         );
         let rows = self.run(async |db| placements.fetch_all(db).await).await?;
-        Ok(rows
-            .into_iter()
-            .map(|row| (row.id, Placement { namespace: row.namespace, is_released: row.is_released }))
-            .collect())
+        Ok(rows.into_iter().map(|row| (row.id, Placement { namespace: row.namespace })).collect())
     }
 
     /// No other tenant can have a namespace while it holds this one's credentials.

@@ -22,6 +22,7 @@ pub struct ServiceFilter {
     /// Part of a service's or its tenant's id.
     pub search: Option<String>,
     pub status: Option<String>,
+    pub only_drifted: bool,
     /// The id of the last service on the page before.
     pub after: Option<String>,
     pub limit: u32,
@@ -80,18 +81,20 @@ impl Db {
                    'task', (select towline.describe(t) from towline.tasks t where id = (select towline.head_of_line(page.service_id))))
                    order by service_id), '[]')
                from (select o.service_id, coalesce(d.tenant_id, s.tenant_id) as tenant_id, d.kind, o.status, o.replicas,
-                            o.ready_replicas, coalesce(s.open, false) as open, s.release
+                            o.ready_replicas, o.drift, coalesce(s.open, false) as open, s.release
                      from towline.service_status o
                      left join towline.services d on d.id = o.service_id
                      left join towline.service_states s on s.service_id = o.service_id
                      where o.service_id > coalesce($1, '') and ($2::text is null or o.service_id = $2) and ($3::text is null or o.status = $3)
                        and ($4::text is null or strpos(lower(concat(o.service_id, ' ', coalesce(d.tenant_id, s.tenant_id))), lower($4)) > 0)
+                       and (not $6 or o.drift is not null)
                      order by o.service_id limit $5) page"#,
             filter.after,
             filter.id,
             filter.status,
             filter.search,
-            i64::from(filter.limit)
+            i64::from(filter.limit),
+            filter.only_drifted
         )
     }
 
@@ -192,6 +195,7 @@ impl Db {
             "select $1::jsonb || jsonb_build_object(
                  'services', (select coalesce(jsonb_object_agg(status, count), '{}')
                               from (select status, count(*) from towline.service_status group by status) counts),
+                 'drifted_services', (select count(drift) from towline.drifts),
                  'dead_letters', (select count(*) from towline.dead_letters),
                  'throughput', array(
                      select jsonb_build_object('time', towline.rfc3339(minute), 'done', done, 'other', ended - done)

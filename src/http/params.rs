@@ -75,6 +75,8 @@ pub struct ServiceParams {
     /// Part of a service's or its tenant's id.
     pub search: Option<String>,
     pub status: Option<String>,
+    /// Only those that show drift.
+    pub drifted: Option<bool>,
     /// The id of the last service on the page before.
     pub after: Option<String>,
     /// 50 by default, and at most 1000.
@@ -88,6 +90,7 @@ impl ServiceParams {
             id: None,
             search: given(&self.search),
             status: given(&self.status),
+            only_drifted: self.drifted == Some(true),
             after: given(&self.after),
             limit,
         }

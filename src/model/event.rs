@@ -33,15 +33,19 @@ pub struct TaskEvent {
     time: Time,
 }
 
-/// A service's status has changed. Its routing key is `status.<status>.<service>`.
+/// A service's status or drift has changed. Its routing key is `status.<status>.<service>`.
 #[derive(Serialize, JsonSchema)]
 pub struct StatusEvent {
     #[schemars(extend("const" = "status"))]
     r#type: String,
     service_id: String,
+    tenant_id: Option<String>,
     status: String,
+    /// The same as `status`, if only the drift has changed.
     previous: String,
     replicas: u32,
     ready_replicas: u32,
+    /// How its objects differ from its release, in words.
+    drift: Option<String>,
     time: Time,
 }

@@ -136,6 +136,8 @@ pub struct ServiceSummary {
     pub status: String,
     pub replicas: i32,
     pub ready_replicas: i32,
+    /// How its objects differ from its release, in words.
+    pub drift: Option<String>,
     /// Started, and not stopped since.
     pub open: bool,
     pub release: Option<i32>,
@@ -239,6 +241,8 @@ pub struct Overview {
     pub backlog: Backlog,
     /// The number of services in each status.
     pub services: std::collections::BTreeMap<String, i64>,
+    /// The number of services that show drift.
+    pub drifted_services: i64,
     pub dead_letters: i64,
     pub mirror: MirrorHealth,
     /// Each of the last 60 minutes, oldest first.

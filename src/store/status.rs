@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::View;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::VariantNames)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::VariantNames)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Phase {
+    #[default]
     Undeploy,
     Closed,
     Starting,
@@ -22,9 +23,17 @@ pub enum Phase {
 
 impl Phase {
     pub const NAMES: &[&str] = <Self as strum::VariantNames>::VARIANTS;
+
+    pub fn is_on_its_way_up(self) -> bool {
+        matches!(self, Self::Starting | Self::Upgrade)
+    }
+
+    fn is_troubled(self) -> bool {
+        matches!(self, Self::SomeAbnormal | Self::Abnormal)
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     pub status: Phase,
     pub replicas: usize,
@@ -35,6 +44,46 @@ pub struct Status {
 /// a third-party service, the counts are of endpoints.
 pub fn status(view: &View, released: bool) -> Status {
     status_of_endpoints(view).unwrap_or_else(|| status_of_pods(view, released))
+}
+
+/// What an open service's status depends on, besides its objects.
+#[derive(Clone, Copy, Debug)]
+pub struct Circumstances {
+    /// The release's count, or its autoscaler's lower bound. `None` for a third-party service.
+    pub least_replicas: Option<u32>,
+    pub previous: Status,
+    /// It has no unfinished task, and the view shows all that the last one wrote.
+    pub is_idle: bool,
+    /// It has been on its way up for too long, or the task that waited for it has given up.
+    pub is_overdue: bool,
+}
+
+/// Like [`status`], but measured against the release, and not against whatever the cluster asks for.
+pub fn status_when_open(view: &View, circumstances: &Circumstances) -> Status {
+    let Circumstances { least_replicas, previous, is_idle, is_overdue } = *circumstances;
+    let seen = status(view, true);
+    let workload = view.workload().filter(|(object, _)| !object.terminating).map(|(_, workload)| workload);
+    let least = least_replicas.unwrap_or(0);
+    let is_missing = if least_replicas.is_some() { workload.is_none() } else { view.endpoints().next().is_none() };
+    let is_scaled_down = workload.is_some_and(|workload| workload.wanted < least && !workload.is_autoscaled);
+    let trouble = troubled(seen.ready_replicas);
+
+    if is_missing || is_scaled_down {
+        let status = match previous.status {
+            _ if is_idle || previous.status.is_troubled() => trouble,
+            // A start makes the workload last.
+            Phase::Undeploy | Phase::Closed if is_missing => return previous,
+            _ => Phase::Starting,
+        };
+        return Status { status, replicas: least as usize, ..seen };
+    }
+    let has_unready_pod = view.pods().any(|(object, pod)| !object.terminating && !pod.ready);
+    let is_incomplete = seen.status.is_on_its_way_up() && (has_unready_pod || seen.ready_replicas < seen.replicas);
+    // Trouble lasts until it is over, or each look at an overdue service would give it another deadline.
+    if is_incomplete && (previous.status.is_troubled() || (is_idle && is_overdue)) {
+        return Status { status: trouble, ..seen };
+    }
+    seen
 }
 
 /// `None` if the service has no endpoints.
@@ -124,5 +173,32 @@ mod tests {
             assert_eq!(status(&view(objects), true).status, expected);
         }
         assert_eq!(status(&view(vec![]), false).status, Phase::Undeploy);
+    }
+
+    #[test]
+    fn an_open_service_is_measured_against_its_release() {
+        use Phase::*;
+        let up = || pod("a", "new", true, json!({}));
+        let down = || pod("b", "new", false, json!({}));
+        // Each has the status before, and then the status with a task, without one, and when it is overdue.
+        let cases = [
+            (vec![], Undeploy, [Undeploy, Abnormal, Abnormal]),
+            (vec![], Running, [Starting, Abnormal, Abnormal]),
+            (vec![deployment(0, 0)], Abnormal, [Abnormal, Abnormal, Abnormal]),
+            (vec![deployment(1, 1), up()], Running, [Starting, SomeAbnormal, SomeAbnormal]),
+            (vec![deployment(2, 0), down()], Starting, [Starting, Starting, Abnormal]),
+            (vec![deployment(2, 1), up(), down()], Abnormal, [SomeAbnormal, SomeAbnormal, SomeAbnormal]),
+            (vec![deployment(2, 1), up(), up()], Abnormal, [Starting, Starting, Starting]),
+            (vec![deployment(3, 3), up(), up(), up()], Abnormal, [Running, Running, Running]),
+        ];
+        for (objects, before, expected) in cases {
+            let view = view(objects);
+            let previous = Status { status: before, ..Status::default() };
+            let judge = |(is_idle, is_overdue)| {
+                status_when_open(&view, &Circumstances { least_replicas: Some(2), previous, is_idle, is_overdue })
+                    .status
+            };
+            assert_eq!([(false, true), (true, false), (true, true)].map(judge), expected, "{view:?}");
+        }
     }
 }

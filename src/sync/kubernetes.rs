@@ -72,17 +72,13 @@ pub fn kinds(further: &[KindName]) -> impl Iterator<Item = String> {
 
 pub struct Feed {
     pub cache: Arc<Cache>,
-    /// Services whose status may have changed.
+    /// Services whose status or drift may have changed.
     pub statuses: Lanes<String>,
 }
 
 impl Feed {
-    fn touch_status(&self, api: &ApiType, object: &Value) {
-        let telling = matches!(&*api.kind, "Deployment" | "StatefulSet" | "Pod" | "EndpointSlice" | "Service");
-        let plain_service = api.kind == "Service" && object["spec"]["type"] != "ExternalName";
-        if let Some(service) =
-            object["metadata"]["labels"][labels::SERVICE].as_str().filter(|_| telling && !plain_service)
-        {
+    fn touch_status(&self, object: &Value) {
+        if let Some(service) = object["metadata"]["labels"][labels::SERVICE].as_str() {
             self.statuses.mark(service.to_owned(), Action::Update);
         }
     }
@@ -106,7 +102,7 @@ impl Follower for Feed {
     }
 
     fn applied(&self, api: &ApiType, object: &Value) {
-        self.touch_status(api, object);
+        self.touch_status(object);
         if !self.cache.follows(&api.kind) {
             return;
         }
@@ -122,7 +118,7 @@ impl Follower for Feed {
     }
 
     fn deleted(&self, api: &ApiType, object: &Value) {
-        self.touch_status(api, object);
+        self.touch_status(object);
         self.cache.remove(&api.kind, &name(object));
     }
 

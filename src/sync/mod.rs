@@ -9,8 +9,10 @@
 
 mod bcs;
 mod cache;
+mod drift;
 mod kubernetes;
 mod lanes;
+mod observer;
 mod postgres;
 mod sink;
 mod statuses;
@@ -22,7 +24,7 @@ use tokio::sync::Notify;
 
 pub use self::{bcs::Storage, kubernetes::KindName, zookeeper::Tree};
 use self::{cache::Cache, kubernetes::Feed, lanes::Lanes, postgres::Postgres, sink::Writer};
-use crate::{db::Db, leader::Term, store::watch::Watches};
+use crate::{db::Db, leader::Term, model::definition::DriftPolicy, store::watch::Watches};
 
 /// It takes whole batches, so more lanes would only make them smaller.
 const POSTGRES_LANES: usize = 1;
@@ -44,6 +46,8 @@ pub struct Mirror {
     pub outbox: Arc<Notify>,
     pub cluster_id: String,
     pub timing: Timing,
+    /// For the services that have no setting of their own.
+    pub drift: DriftPolicy,
     pub further_kinds: Vec<KindName>,
     pub storage: Option<Storage>,
     pub zookeeper: Option<Tree>,

@@ -1,49 +1,45 @@
-//! Keeps `towline.service_status`, and through the outbox publishes each change of status.
+//! Keeps `towline.service_status`, with each service's drift. SQL publishes the changes, and queues the repairs.
 
-use std::time::Duration;
-
-use serde::Serialize;
+use std::{
+    cell::RefCell,
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use super::{
     Mirror,
     kubernetes::{ALL_SERVICES, Feed},
     lanes::{Action, Dirty},
+    observer::{Observation, Observer, Record},
 };
 use crate::{
     db,
     health::{Backoff, Missing},
-    store::{
-        Owner, View,
-        status::{Status, status},
-    },
+    store::Owner,
+    telemetry::metrics::METRICS,
 };
 
 const BATCH: usize = 500;
 const PAUSE: Duration = Duration::from_millis(40);
-
-#[derive(Serialize)]
-struct Row<'a> {
-    service_id: &'a str,
-    #[serde(flatten)]
-    status: Status,
-}
+/// How often SQL is asked for what no watch shows: tasks that have ended, settings, and repairs that are due.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A task's end has its time a little before it commits, so each poll reaches back behind the one before.
+const POLL_OVERLAP_SECONDS: f64 = 3.0;
 
 impl Mirror {
     pub(super) async fn keep_statuses(&self, feed: &Feed, term: i64) {
         let Some(lane) = feed.statuses.iter().next() else { return };
+        let observer = RefCell::new(Observer::default());
         let mut backoff = Backoff::default();
         let write = async {
             loop {
                 let batch = lane.take(BATCH).await;
-                // A store that is half filled, or cut off, would call everything closed.
-                self.watches.health.until(Missing::store_is_ready).await;
-                if self.write_statuses(feed, &batch, term).await.is_err() {
+                if self.write_statuses(feed, &observer, &batch, term).await.is_err() {
                     batch.into_iter().for_each(|dirty| lane.push(dirty));
                     backoff.sleep().await;
                     continue;
                 }
                 backoff.reset();
-                self.outbox.notify_one();
                 tokio::time::sleep(PAUSE).await;
             }
         };
@@ -53,22 +49,80 @@ impl Mirror {
                 feed.statuses.mark(ALL_SERVICES.into(), Action::Heartbeat);
             }
         };
-        tokio::join!(write, review);
+        tokio::join!(write, review, self.follow_prompts(feed, &observer));
     }
 
-    async fn write_statuses(&self, feed: &Feed, batch: &[Dirty<String>], term: i64) -> db::Result<()> {
-        let store = &self.watches.store;
+    async fn follow_prompts(&self, feed: &Feed, observer: &RefCell<Observer>) {
+        // Only the leader has the count, or a sum over the workers would be too high.
+        scopeguard::defer! { METRICS.drifted_services.set(0); }
+        let mut since = None;
+        let mut seen_ends = HashSet::new();
+        loop {
+            let mut services = observer.borrow_mut().take_reminders(Instant::now());
+            if let Ok(prompts) = self.db.prompts(self.drift, since).await {
+                since = Some(prompts.now - POLL_OVERLAP_SECONDS);
+                let ends = HashSet::from_iter(prompts.ended);
+                services.extend(ends.difference(&seen_ends).map(|(service, _)| service.clone()));
+                services.extend(prompts.due);
+                seen_ends = ends;
+                METRICS.drifted_services.set(prompts.drifted);
+            }
+            services.into_iter().for_each(|service| feed.statuses.mark(service, Action::Update));
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    async fn write_statuses(
+        &self,
+        feed: &Feed,
+        observer: &RefCell<Observer>,
+        batch: &[Dirty<String>],
+        term: i64,
+    ) -> db::Result<()> {
         if batch.iter().any(|dirty| dirty.key == ALL_SERVICES) {
-            let all = self.db.services_with_status().await?.into_iter().chain(store.service_ids());
+            let all = self.db.services_with_status().await?.into_iter().chain(self.watches.store.service_ids());
             all.for_each(|service| feed.statuses.mark(service, Action::Update));
         }
         let services = Vec::from_iter(batch.iter().map(|dirty| &*dirty.key).filter(|service| *service != ALL_SERVICES));
-        let placements = self.db.placements(&services).await?;
-        let status_of = |service: &str| match placements.get(service) {
-            Some(placement) => status(&store.view(&Owner::new(&placement.namespace, service)), placement.is_released),
-            None => status(&View::default(), false),
-        };
-        let rows = Vec::from_iter(services.iter().map(|&service_id| Row { service_id, status: status_of(service_id) }));
-        self.db.write_statuses(term, &rows).await
+        let records = self.db.service_records(&services).await?;
+        self.learn_releases(observer, &records).await?;
+        // A store that is half filled, or cut off, would call everything missing.
+        self.watches.health.until(Missing::store_is_ready).await;
+        let observations =
+            Vec::from_iter(records.iter().filter_map(|record| self.observe(&mut observer.borrow_mut(), record)));
+        if observations.is_empty() {
+            return Ok(());
+        }
+        let observed = self.db.observe(term, self.drift, &observations).await?;
+        self.outbox.notify_one();
+        observed.outdated.into_iter().for_each(|service| feed.statuses.mark(service, Action::Update));
+        for service in observed.repaired {
+            METRICS.drift_repairs.inc();
+            tracing::info!(service, "it has drifted from its release, so a converge is queued");
+        }
+        Ok(())
+    }
+
+    /// Each release is read once a term, and not for every event.
+    async fn learn_releases(&self, observer: &RefCell<Observer>, records: &[Record]) -> db::Result<()> {
+        let lacking = Vec::from_iter(records.iter().filter(|record| observer.borrow().lacks_release(record)));
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        let services = Vec::from_iter(lacking.iter().map(|record| &*record.service_id));
+        for outline in self.db.outlines(&services).await? {
+            let open = lacking.iter().any(|record| record.service_id == outline.service_id && record.open);
+            observer.borrow_mut().learn(outline, open);
+        }
+        Ok(())
+    }
+
+    fn observe<'a>(&self, observer: &mut Observer, record: &'a Record) -> Option<Observation<'a>> {
+        let store = &self.watches.store;
+        // A write that the store has yet to show brings an event of its own, and with that another look.
+        let is_current = record.writes.iter().flatten().all(|write| store.reached(write.key.kind) >= write.version);
+        let owner = record.namespace.as_ref().map(|namespace| Owner::new(namespace, &record.service_id));
+        let view = owner.map(|owner| store.view(&owner)).unwrap_or_default();
+        observer.observe(record, &view, is_current, Instant::now())
     }
 }

@@ -9,6 +9,8 @@ image:
 pool: towline
 replicas: 2
 maxTasks: 50
+# What is done about a service that differs from its release: "off", report or repair.
+drift: report
 
 # An existing Secret with the keys AMQP_URL and DATABASE_URL. With a key TOWLINE_HTTP_TOKEN too,
 # the API and the dashboard are on.

@@ -10,7 +10,7 @@ use crate::{
     cli::settings::{Usage, duration, read_secret, url},
     db::Db,
     http::Access,
-    model::name::Id,
+    model::{definition::DriftPolicy, name::Id},
     store::watch::Watches,
     sync::{KindName, Mirror, Storage, Timing, Tree},
     telemetry::{self, LogFormat},
@@ -58,6 +58,9 @@ pub(super) struct MirrorSettings {
     /// The cluster's id in the mirror and in storage paths. By default, the pool's name
     #[arg(long, env = "TOWLINE_CLUSTER_ID", value_name = "ID")]
     cluster_id: Option<Id>,
+    /// What to do about a service that differs from its release: off, report or repair
+    #[arg(long, env = "TOWLINE_DRIFT", default_value = "report", value_parser = drift_policy, value_name = "POLICY")]
+    drift: DriftPolicy,
     /// Further kinds to mirror, such as Node,apps/v1/DaemonSet
     #[arg(long, env = "TOWLINE_MIRROR_KINDS", value_delimiter = ',', value_name = "KINDS")]
     mirror_kinds: Vec<KindName>,
@@ -91,6 +94,10 @@ fn positive(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|it| it.as_secs() > 0).ok_or("it must be at least a second")
 }
 
+fn drift_policy(text: &str) -> Result<DriftPolicy, &'static str> {
+    text.parse().map_err(|_| "write off, report or repair")
+}
+
 impl WorkerSettings {
     pub(super) fn access(&self) -> Result<Access, Usage> {
         let token =
@@ -114,6 +121,7 @@ impl MirrorSettings {
             outbox,
             cluster_id,
             timing,
+            drift: self.drift,
             further_kinds: self.mirror_kinds.clone(),
             storage,
             zookeeper,

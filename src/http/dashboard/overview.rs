@@ -25,6 +25,7 @@ pub async fn overview(State(site): Shared) -> Response {
                 (tile("/tasks?state=running", "tasks running", overview.backlog.running, "busy"))
                 (tile("/tasks?state=queued", "tasks queued", overview.backlog.runnable + overview.backlog.waiting, ""))
                 @for (status, count) in &overview.services { (tile(&format!("/services?status={status}"), &format!("services {status}"), *count, tone(status))) }
+                @if overview.drifted_services > 0 { (tile("/services?drifted=true", "services with drift", overview.drifted_services, "warn")) }
                 (tile("/workers", "workers", workers.len() as i64, ""))
                 (tile("/dead-letters", "in the dead queue", overview.dead_letters, "bad"))
             }

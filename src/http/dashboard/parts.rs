@@ -14,7 +14,7 @@ pub fn tone(word: &str) -> &'static str {
         "starting" | "upgrade" | "stopping" | "Pending" | "ContainerCreating" | "PodInitializing" | "Terminating" => {
             "busy"
         }
-        "some_abnormal" | "superseded" | "cancelled" | "NotReady" => "warn",
+        "some_abnormal" | "drift" | "superseded" | "cancelled" | "NotReady" => "warn",
         "queued" | "skipped" | "closed" | "undeploy" => "idle",
         _ => "bad",
     }

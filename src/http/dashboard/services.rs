@@ -30,11 +30,12 @@ pub async fn list(State(site): Shared, Query(params): Query<ServiceParams>) -> R
         let services = site.db.services(&filter).await?;
         let last =
             services.last().filter(|_| services.len() == filter.limit as usize).map(|service| &*service.service_id);
+        let drifted = filter.only_drifted.then(|| "true".to_owned());
         Ok(html! {
-            h1 { "Services" }
+            h1 { "Services" @if filter.only_drifted { " with drift" } }
             (filters(("search", "Service or tenant", &filter.search), ("status", "Status", &filter.status), Phase::NAMES))
             (table(&["Service", "Tenant", "Status", "Ready", "Release", "Image", "Doing"], services.iter().map(service_row), "No services."))
-            (pager(&[("search", &filter.search), ("status", &filter.status)], filter.after.is_none(), last))
+            (pager(&[("search", &filter.search), ("status", &filter.status), ("drifted", &drifted)], filter.after.is_none(), last))
         })
     };
     page(&site, "/services", "Services", content).await
@@ -44,7 +45,7 @@ fn service_row(service: &ServiceSummary) -> Markup {
     html! {
         td { (service_link(&service.service_id)) }
         td { (service.tenant_id.as_deref().unwrap_or_default()) }
-        td { (badge(&service.status)) }
+        td { (badge(&service.status)) @if let Some(drift) = &service.drift { " " span title=(drift) { (badge("drift")) } } }
         td { (service.ready_replicas) "/" (service.replicas) }
         td { @if let Some(release) = service.release { (release) } }
         td { @if let Some(image) = &service.image { code { (text::clip(image, 48)) } } }
@@ -63,6 +64,7 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
             div {
                 @if let Some(warning) = site.db.mirror_health().await?.warning() { p.notice.warn { (warning) } }
                 @if let Some(task) = &service.task { p.notice.busy { (task_link(task)) " is " (task.state) ". " (task.headline()) } }
+                @if let Some(drift) = &service.drift { p.notice.warn { "Drift: " (drift) } }
                 @if !detail.pending.is_empty() { p.notice.warn { "SQL differs from what runs: " (detail.pending.join(", ")) } }
             }
             (facts([

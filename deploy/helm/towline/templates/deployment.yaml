@@ -46,6 +46,10 @@ spec:
           env:
             - {name: TOWLINE_POOL, value: {{ .Values.pool | quote }}}
             - {name: TOWLINE_MAX_TASKS, value: {{ .Values.maxTasks | quote }}}
+            {{- if not (hasKey .Values.env "TOWLINE_DRIFT") }}
+            {{- /* YAML reads a bare off as false. */}}
+            - {name: TOWLINE_DRIFT, value: {{ ternary "off" .Values.drift (eq (toString .Values.drift) "false") | default "report" | quote }}}
+            {{- end }}
             {{- range $name, $value := .Values.env }}
             - {name: {{ $name | quote }}, value: {{ $value | quote }}}
             {{- end }}

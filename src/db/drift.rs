@@ -1,0 +1,111 @@
+//! What the mirror's leader reads to judge a service's status and drift, and what it writes of them.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Db, Result, json, parsed};
+use crate::model::{
+    definition::DriftPolicy,
+    release::{Release, Write},
+};
+
+/// What SQL knows of a service at one moment.
+#[derive(Debug, Deserialize)]
+pub struct ServiceRecord<Status> {
+    pub service_id: String,
+    /// `None` if nothing is recorded that says where its objects are.
+    pub namespace: Option<String>,
+    /// Changes whenever a task records anything of the service, which each does before its first write.
+    pub stamp: Option<String>,
+    pub open: bool,
+    /// Names its latest release, even across a restore of the database.
+    pub release: Option<String>,
+    pub is_candidate: bool,
+    /// `None` while it has an unfinished task, which may have written more.
+    pub writes: Option<Vec<Write>>,
+    pub status: Option<Status>,
+    /// How long that status, with its counts, has stood.
+    pub status_seconds: f64,
+    /// A task has failed or timed out while that status stood.
+    pub was_given_up: bool,
+    /// Drift, or a repair, is on record.
+    pub has_drift_row: bool,
+}
+
+pub struct Outline {
+    pub service_id: String,
+    /// As in [`ServiceRecord::release`].
+    pub name: String,
+    /// `None` if it takes a newer Towline.
+    pub release: Option<Release>,
+}
+
+/// The services that SQL gives a reason to look at.
+#[derive(Debug, Deserialize)]
+pub struct Prompts {
+    /// By the database's clock, in seconds since 1970.
+    pub now: f64,
+    /// Each service whose task has ended, and when the last one did.
+    pub ended: Vec<(String, String)>,
+    /// Those whose repair is due, or whose setting has changed.
+    pub due: Vec<String>,
+    /// How many services show drift.
+    pub drifted: i64,
+}
+
+/// What came of a batch of observations.
+#[derive(Debug, Deserialize)]
+pub struct Observed {
+    /// A task has changed these since their records were read, so nothing was written of them.
+    pub outdated: Vec<String>,
+    /// A `converge` was queued for these.
+    pub repaired: Vec<String>,
+}
+
+impl Db {
+    pub async fn service_records<Status: serde::de::DeserializeOwned>(
+        &self,
+        services: &[&str],
+    ) -> Result<Vec<ServiceRecord<Status>>> {
+        let read =
+            sqlx::query_scalar!(r#"select towline.service_records($1)::text as "records!""#, services as &[&str]);
+        Ok(serde_json::from_str(&self.run(async |db| read.fetch_one(db).await).await?)?)
+    }
+
+    /// The latest release of each service, without its bulk and its secrets.
+    pub async fn outlines(&self, services: &[&str]) -> Result<Vec<Outline>> {
+        let read = sqlx::query!(
+            r#"select service_id as "service_id!", name as "name!", outline::text from towline.latest_outlines($1, $2)"#,
+            services as &[&str],
+            i32::from(crate::model::format::NEWEST)
+        );
+        let rows = self.run(async |db| read.fetch_all(db).await).await?;
+        // One release that can't be read must not keep the statuses of all others from being written.
+        let readable = |json: Option<String>| serde_json::from_str(&json?).ok();
+        Ok(rows
+            .into_iter()
+            .map(|row| Outline { service_id: row.service_id, name: row.name, release: readable(row.outline) })
+            .collect())
+    }
+
+    /// `since` is in seconds since 1970, and `None` for now.
+    pub async fn prompts(&self, pool_policy: DriftPolicy, since: Option<f64>) -> Result<Prompts> {
+        let read = sqlx::query_scalar!("select towline.prompts_to_observe($1, $2)", pool_policy.to_string(), since);
+        parsed(self.run(async |db| read.fetch_one(db).await).await?)
+    }
+
+    /// Stores statuses and drift, publishes their changes, and queues the repairs that are due.
+    pub async fn observe(
+        &self,
+        term: i64,
+        pool_policy: DriftPolicy,
+        observations: &[impl Serialize],
+    ) -> Result<Observed> {
+        let write = sqlx::query_scalar!(
+            "select towline.observe($1, $2, $3)",
+            term,
+            pool_policy.to_string(),
+            json(&observations)
+        );
+        parsed(self.run(async |db| write.fetch_one(db).await).await?)
+    }
+}
