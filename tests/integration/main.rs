@@ -16,6 +16,7 @@ mod crashes;
 mod dashboard;
 mod definitions;
 mod diagnosis;
+mod drift;
 mod fairness;
 mod groups;
 mod intake;

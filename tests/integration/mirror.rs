@@ -87,7 +87,7 @@ async fn the_mirror_follows_churn_a_killed_leader_and_deletions_in_between() {
         .await;
     world.worker(&env).await;
     until_mirrored(&world, &storage).await;
-    until_equal(async || world.status("d").await, "closed").await;
+    until_equal(async || world.status("d").await, "abnormal").await;
 }
 
 #[tokio::test]

@@ -99,6 +99,12 @@ async fn what_the_release_started_runs_on_untouched() {
         until_equal(async || world.status(service).await, "running").await;
     }
     assert_eq!(world.status("closed").await, "closed");
+    // What the released version wrote is judged too, and by then nothing else has drifted.
+    world.kubectl("annotate deployments,statefulsets,ingresses,secrets,configmaps --all example.com/seen=yes").await;
+    world.kubectl(r#"patch deployment web -p {"spec":{"revisionHistoryLimit":9}}"#).await;
+    let drifted = "select concat(service_id, ': ', drift) from towline.service_status where drift is not null";
+    let edited = "web: Deployment web was edited by kubectl-patch (revisionHistoryLimit)";
+    until_equal(async || world.column(drifted).await, [edited]).await;
     assert_eq!(pods_of_every_kind(&world).await, pods);
     assert!(!world.cli("status").await.ok().contains("SQL differs"));
     act_as_the_platform(&world, &format!("{}-after", world.name)).await;

@@ -6,6 +6,7 @@ pub mod registry;
 pub mod storage;
 pub mod tcp_proxy;
 mod traffic;
+pub mod webhook;
 mod worker;
 mod world;
 
