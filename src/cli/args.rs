@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use super::{schemas::Schema, settings::Settings, worker::WorkerSettings};
 use crate::model::{name::Id, outcome::State};
@@ -71,6 +71,9 @@ pub enum Command {
         #[arg(long, visible_alias = "release", value_name = "RELEASE")]
         to: Option<i32>,
     },
+    /// Put services back as they were released, in dependency order. Stopped ones stay stopped
+    #[command(after_help = examples!("towline converge web --wait", "towline converge --tenant acme --dry-run", "towline converge --all --wait"))]
+    Converge(Converge),
     /// Set a service's replicas in SQL, and scale it
     #[command(after_help = examples!("towline scale web 5 --wait"))]
     Scale {
@@ -170,6 +173,24 @@ pub struct Whole {
     /// A key of the task's `configs`; an empty value removes it
     #[arg(long = "config", value_name = "KEY=VALUE", value_parser = super::settings::pair)]
     pub configs: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("which").required(true).args(["service", "tenant", "all"])))]
+pub struct Converge {
+    /// The service's id
+    pub service: Option<Id>,
+    /// All of this tenant's services
+    #[arg(long, value_name = "ID")]
+    pub tenant: Option<Id>,
+    /// All services of the pool
+    #[arg(long)]
+    pub all: bool,
+    /// Show what would change, checked by a server-side dry run, and queue nothing
+    #[arg(long, conflicts_with = "wait")]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub wait: Wait,
 }
 
 #[derive(Args)]

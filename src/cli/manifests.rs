@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Session, Verdict, output};
 use crate::{
     db::snapshot::{Reading, Snapshot},
-    executor::preview::{Difference, preview, shown},
+    executor::preview::{Difference, Preview, preview, shown},
     model::{outcome::Outcome, release::Release, secret, writers},
     render::{self, compose::Draft},
 };
@@ -44,21 +44,25 @@ impl Session {
         let (snapshot, release) = self.next_release(service).await?;
         let mut preview =
             preview(&self.settings.cluster().await?, &self.settings.style(), &release, snapshot.state()).await?;
-        // A value that is being made secret still stands in the live object as plain text.
-        for before in preview.changes.iter_mut().filter_map(|change| change.before.as_mut()) {
-            mask(before, &release, false);
-        }
-        self.out.show(&preview, || match preview.changes.is_empty() && preview.refusals.is_empty() {
-            true => "nothing would change".into(),
-            false => preview
-                .changes
-                .iter()
-                .map(unified)
-                .chain(preview.refusals.iter().map(|it| format!("would be refused: {it}\n")))
-                .collect(),
-        });
+        mask_live_objects(&mut preview, &release);
+        self.out.show(&preview, || in_full(&preview));
         Ok(preview.refusals.is_empty())
     }
+}
+
+/// A value that is being made secret still stands in the live object as plain text.
+pub(super) fn mask_live_objects(preview: &mut Preview, release: &Release) {
+    for before in preview.changes.iter_mut().filter_map(|change| change.before.as_mut()) {
+        mask(before, release, false);
+    }
+}
+
+pub(super) fn in_full(preview: &Preview) -> String {
+    if preview.changes.is_empty() && preview.refusals.is_empty() {
+        return "nothing would change".into();
+    }
+    let refusals = preview.refusals.iter().map(|it| format!("would be refused: {it}\n"));
+    preview.changes.iter().map(unified).chain(refusals).collect()
 }
 
 /// Masks a release's secrets in the fields that hold users' text.
@@ -79,12 +83,17 @@ fn yaml(object: &Value) -> String {
     serde_saphyr::to_string(object).unwrap_or_else(|_| format!("{object:#}\n"))
 }
 
-fn unified(Difference { key, before, after, note }: &Difference) -> String {
-    let verb = match (before, after) {
+pub(super) fn verb(difference: &Difference) -> &'static str {
+    match (&difference.before, &difference.after) {
         (None, Some(_)) => "create",
         (Some(_), None) => "delete",
         _ => "change",
-    };
+    }
+}
+
+fn unified(difference: &Difference) -> String {
+    let Difference { key, before, after, note } = difference;
+    let verb = verb(difference);
     let [before, after] = [before, after].map(|object| object.as_ref().map(yaml).unwrap_or_default());
     let note = note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
     format!("# {verb} {key}{note}\n{}\n", similar::TextDiff::from_lines(&before, &after).unified_diff())

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod args;
+mod converge;
 mod dead;
 mod define;
 mod doctor;
@@ -83,6 +84,7 @@ impl Session {
             Command::Upgrade(whole) => self.release(Task::RollingUpgrade, whole).await,
             Command::Stop(target) => self.release(Task::Stop, args::Whole { target, configs: Vec::new() }).await,
             Command::Rollback { target, to } => self.rollback(target, to).await,
+            Command::Converge(converge) => self.converge(converge).await,
             Command::Scale { target, replicas } => self.scale(target, replicas).await,
             Command::Send { file, raw, wait } => self.send(&file, raw, wait).await,
             Command::Status { service: None } => self.statuses().await,

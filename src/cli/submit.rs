@@ -32,8 +32,14 @@ impl Session {
     }
 
     pub(super) async fn submit(&self, outlet: Link, task: Task, wait: Wait) -> Verdict {
-        let message = json!({"type": task.kind().to_string(), "user": std::env::var("USER").ok(), "body": task.body()});
-        self.publish(outlet, vec![(new_id(), message.to_string().into_bytes())], wait).await
+        self.submit_all(outlet, &[task], wait).await
+    }
+
+    pub(super) async fn submit_all(&self, outlet: Link, tasks: &[Task], wait: Wait) -> Verdict {
+        let user = std::env::var("USER").ok();
+        let message = |task: &Task| json!({"type": task.kind().to_string(), "user": user, "body": task.body()});
+        let messages = tasks.iter().map(|task| (new_id(), message(task).to_string().into_bytes()));
+        self.publish(outlet, messages.collect(), wait).await
     }
 
     async fn publish(&self, outlet: Link, messages: Vec<(String, Vec<u8>)>, wait: Wait) -> Verdict {

@@ -1,18 +1,18 @@
 //! What a group stands for: its members, and the dependencies that order them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 use sqlx::types::Json;
 
-use super::{Db, Result};
+use super::{Db, Result, parsed};
 use crate::model::{
     name::Id,
-    task::{ApplyRule, Group, Lifecycle, Task},
+    task::{ApplyRule, Group, Lifecycle, Target, Task},
 };
 
 /// A group is recorded in one transaction, during which no task of the pool can end.
-const MAX_MEMBERS: usize = 10_000;
+pub const MAX_MEMBERS: usize = 10_000;
 const MAX_DEPENDENCIES: usize = 100_000;
 /// Once the groups of a batch have this many members and dependencies, the rest wait for the next.
 const BATCH_SIZE: usize = 2_000;
@@ -31,6 +31,8 @@ struct Request<'a> {
     tenant: Option<&'a Id>,
     /// Also the open services whose rows are gone.
     with_open: bool,
+    /// The services that have a release, in place of those that are defined.
+    released: bool,
     certificate: Option<&'a Id>,
 }
 
@@ -53,6 +55,28 @@ impl Db {
         let rows = self.run(async |db| expand.fetch_all(db).await).await?;
         Ok(groups.iter().zip(rows).map(|(group, row)| expansion(group, &row.members, row.dependencies.0)).collect())
     }
+
+    /// The services that have a release, by tenant: of one, or of all.
+    pub async fn released_services(&self, tenant: Option<&str>) -> Result<BTreeMap<Id, Vec<Id>>> {
+        let released = sqlx::query_scalar!(
+            "select coalesce(jsonb_object_agg(tenant_id, services), '{}') from (
+                 select tenant_id, jsonb_agg(service_id order by service_id) as services from towline.service_states
+                 where release is not null and ($1::text is null or tenant_id = $1) group by tenant_id) tenants",
+            tenant
+        );
+        parsed(self.run(async |db| released.fetch_one(db).await).await?)
+    }
+
+    /// Pairs of one of the tenant's services and one that it depends on.
+    pub async fn dependencies_of(&self, tenant: &str) -> Result<Vec<(String, String)>> {
+        let pairs = sqlx::query!(
+            r#"select service_id::text as "service!", depends_on::text as "dependency!"
+               from towline.dependencies join towline.services on id = service_id where tenant_id = $1::text"#,
+            tenant
+        );
+        let rows = self.run(async |db| pairs.fetch_all(db).await).await?;
+        Ok(rows.into_iter().map(|row| (row.service, row.dependency)).collect())
+    }
 }
 
 fn request(group: &Task) -> Request<'_> {
@@ -62,6 +86,7 @@ fn request(group: &Task) -> Request<'_> {
             listed: listed(group).map(|bodies| bodies.into_iter().map(|body| &body.service_id).collect()),
             tenant: group.ids().1,
             with_open: matches!(group, Task::GroupStop(_)),
+            released: matches!(group, Task::GroupConverge(_)),
             certificate: None,
         },
     }
@@ -71,7 +96,8 @@ fn request(group: &Task) -> Request<'_> {
 fn listed(group: &Task) -> Option<Vec<&Lifecycle>> {
     let (Task::GroupStart(Group { services, .. })
     | Task::GroupStop(Group { services, .. })
-    | Task::GroupUpgrade(Group { services, .. })) = group
+    | Task::GroupUpgrade(Group { services, .. })
+    | Task::GroupConverge(Group { services, .. })) = group
     else {
         return None;
     };
@@ -109,6 +135,7 @@ fn member(group: &Task, body: Lifecycle) -> Task {
         Task::GroupStart(_) => Task::Start(body),
         Task::GroupUpgrade(_) => Task::RollingUpgrade(body),
         Task::GroupStop(_) => Task::Stop(body),
+        Task::GroupConverge(_) => Task::Converge(Target { service_id: body.service_id, tenant_id: body.tenant_id }),
         // The only other group is that of a certificate's users.
         _ => Task::ApplyRule(ApplyRule {
             service_id: Some(body.service_id),

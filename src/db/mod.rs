@@ -4,7 +4,7 @@ pub mod definitions;
 pub mod drift;
 mod error;
 mod exports;
-mod groups;
+pub mod groups;
 mod inbox;
 pub mod intake;
 pub mod ledger;

@@ -1,4 +1,4 @@
-//! What an upgrade would change, as the API server itself works it out in a dry run.
+//! What an upgrade or a `converge` would change, as the API server itself works it out in a dry run.
 
 use std::sync::Arc;
 
@@ -8,10 +8,12 @@ use serde_json::Value;
 use super::apply::stranger;
 use crate::{
     cluster::{self, Cluster, Query},
+    controller::Situation,
+    db::snapshot::Snapshot,
     model::{
         kind::{Key, Kind},
         labels::{self, Part},
-        release::{Release, ServiceState},
+        release::{Identity, Release, ServiceState},
         secret::MASK,
     },
     render::RenderSettings,
@@ -32,7 +34,7 @@ pub struct Difference {
 #[derive(Debug, Default, Serialize)]
 pub struct Preview {
     pub changes: Vec<Difference>,
-    /// Why the upgrade would fail.
+    /// Why the task would fail.
     pub refusals: Vec<String>,
 }
 
@@ -42,18 +44,49 @@ pub async fn preview(
     release: &Release,
     state: &ServiceState,
 ) -> cluster::Result<Preview> {
-    let identity = &release.identity;
+    let view = live_view(cluster, settings, &release.identity).await?;
+    let mut preview = differences(cluster, settings, &Goal::new(release.clone(), true, settings), &view, state).await?;
+    if let Err(refusal) = volumes::check(release, state, &view) {
+        preview.refusals.insert(0, refusal.message);
+    }
+    Ok(preview)
+}
+
+/// What it takes to put a service back as it was released. It has nothing for one without a release.
+pub async fn preview_converge(
+    cluster: &Cluster,
+    settings: &RenderSettings,
+    service: &Snapshot,
+) -> cluster::Result<Preview> {
+    let state = service.state();
+    let Some(latest) = &state.current else { return Ok(Preview::default()) };
+    let view = live_view(cluster, settings, &latest.release.identity).await?;
+    let situation = Situation { state, stable: service.stable.as_ref(), view: &view, settings };
+    let base = situation.base().filter(|_| state.open).unwrap_or(latest);
+    differences(cluster, settings, &Goal::recorded(base.clone(), state.open, settings), &view, state).await
+}
+
+async fn live_view(cluster: &Cluster, settings: &RenderSettings, identity: &Identity) -> cluster::Result<View> {
     let selector = labels::of_service(&settings.pool, &identity.service_id);
     let mut view = View::default();
     for &kind in Kind::ALL {
         let query = Query::new(kind, Some(&identity.namespace), &selector);
         cluster.list(&query, |json| view.0.push(Arc::new(Object::project(kind, &json)))).await?;
     }
-    let mut preview = Preview::default();
-    preview.refusals.extend(volumes::check(release, state, &view).err().map(|refusal| refusal.message));
+    Ok(view)
+}
 
-    let goal = Goal::new(release.clone(), true, settings);
-    for action in plan::apply(&goal, Part::ALL, &view, &state.writes) {
+async fn differences(
+    cluster: &Cluster,
+    settings: &RenderSettings,
+    goal: &Goal,
+    view: &View,
+    state: &ServiceState,
+) -> cluster::Result<Preview> {
+    let release = &goal.release;
+    let identity = &release.identity;
+    let mut preview = Preview::default();
+    for action in plan::apply(goal, Part::ALL, view, &state.writes) {
         let manifest = match action {
             Action::Apply(manifest) => manifest,
             Action::Grow { claim, size } => {
@@ -91,7 +124,7 @@ pub async fn preview(
             preview.changes.push(Difference { key, before, after, note });
         }
     }
-    for object in plan::stale(&goal, Part::ALL, &view) {
+    for object in plan::stale(goal, Part::ALL, view) {
         let before = cluster.get(&object.key.path()).await?.map(|before| shown(before, None));
         preview.changes.push(Difference { key: object.key.clone(), before, after: None, note: None });
     }

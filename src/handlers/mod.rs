@@ -76,7 +76,7 @@ pub fn decide(task: &Task, input: &Input) -> Result {
         Task::ApplyPluginConfig(_) => apply_plugin_config::decide(input),
         Task::Refreshhpa(_) => refreshhpa::decide(input),
         Task::Rollback(body) => rollback::decide(input, body),
-        Task::ApplyRule(_) | Task::GroupStart(_) | Task::GroupStop(_) | Task::GroupUpgrade(_) => {
+        Task::ApplyRule(_) | Task::GroupStart(_) | Task::GroupStop(_) | Task::GroupUpgrade(_) | Task::GroupConverge(_) => {
             group::decide(input, task)
         }
         Task::ApplyRegistryAuthSecret(body) => apply_registry_auth_secret::decide(input, body),
@@ -99,6 +99,7 @@ pub fn reading(task: &Task) -> Reading {
         Task::GroupStart(_)
         | Task::GroupStop(_)
         | Task::GroupUpgrade(_)
+        | Task::GroupConverge(_)
         | Task::ApplyRegistryAuthSecret(_)
         | Task::DeleteTenant(_) => Reading::Outline,
     }

@@ -73,6 +73,16 @@ impl<'a> Order<'a> {
     }
 }
 
+/// The members in a row, each after all that go before it, for a group that must be sent in parts.
+pub fn in_a_row<'a>(members: &[&'a str], pairs: &[(&'a str, &'a str)]) -> Vec<&'a str> {
+    let mut graph: DiGraphMap<&str, ()> = pairs.iter().copied().collect();
+    for &member in members {
+        graph.add_node(member);
+    }
+    let members: HashSet<&str> = members.iter().copied().collect();
+    kosaraju_scc(&graph).into_iter().flatten().filter(|service| members.contains(service)).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use petgraph::algo::{has_path_connecting, is_cyclic_directed};
@@ -90,6 +100,14 @@ mod tests {
         let order = Order::new(&["a", "b", "db", "web", "alone"], &edges);
         let expected = [("a", "db"), ("b", "db"), ("web", "a"), ("web", "b")];
         assert_eq!(order.waits, expected.map(|(later, earlier)| (Member(later), Member(earlier))));
+    }
+
+    #[test]
+    fn a_row_has_each_member_after_what_it_needs() {
+        let mut row = in_a_row(&["web", "alone", "db", "api"], &[("web", "api"), ("api", "outside"), ("outside", "db")]);
+        assert_eq!(row.len(), 4);
+        row.retain(|service| *service != "alone");
+        assert_eq!(row, ["db", "api", "web"]);
     }
 
     #[test]

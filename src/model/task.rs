@@ -33,8 +33,10 @@ pub enum Task {
     ApplyRegistryAuthSecret(RegistryAuth),
     ServiceGc(Target),
     DeleteTenant(TenantTarget),
-    /// Puts a service back as it is recorded. Workers queue this themselves after a lost lease.
+    /// Puts a service back as it was released, and takes nothing from its definition.
     Converge(Target),
+    /// A `tenant_id` alone stands for all of that tenant's services that have a release, open or closed.
+    GroupConverge(Group),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -171,6 +173,7 @@ impl TaskType {
             | Self::GroupStart
             | Self::GroupStop
             | Self::GroupUpgrade
+            | Self::GroupConverge
             | Self::ApplyRegistryAuthSecret
             | Self::Converge => None,
         }
@@ -208,6 +211,7 @@ impl Task {
             TaskType::ServiceGc => Self::ServiceGc(typed(body)?),
             TaskType::DeleteTenant => Self::DeleteTenant(typed(body)?),
             TaskType::Converge => Self::Converge(typed(body)?),
+            TaskType::GroupConverge => Self::GroupConverge(typed(body)?),
         };
         match task.missing() {
             Some(fields) => Err(format!("body: missing {fields}")),
@@ -229,7 +233,7 @@ impl Task {
             Self::ApplyRule(ApplyRule { service_id: None, certificate_id: None, .. }) => {
                 Some("`service_id` or `certificate_id`")
             }
-            Self::GroupStart(group) | Self::GroupStop(group) | Self::GroupUpgrade(group) => {
+            Self::GroupStart(group) | Self::GroupStop(group) | Self::GroupUpgrade(group) | Self::GroupConverge(group) => {
                 (group.services.is_none() && group.tenant_id.is_none()).then_some("`services` or `tenant_id`")
             }
             Self::ApplyRegistryAuthSecret(auth) => match auth.action {
@@ -271,7 +275,7 @@ impl Task {
             Self::VerticalScaling(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
             Self::Rollback(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
             Self::ApplyRule(b) => (b.service_id.as_ref(), b.tenant_id.as_ref()),
-            Self::GroupStart(b) | Self::GroupStop(b) | Self::GroupUpgrade(b) => (None, b.tenant_id.as_ref()),
+            Self::GroupStart(b) | Self::GroupStop(b) | Self::GroupUpgrade(b) | Self::GroupConverge(b) => (None, b.tenant_id.as_ref()),
             Self::ApplyRegistryAuthSecret(b) => (None, Some(&b.tenant_id)),
             Self::DeleteTenant(b) => (None, Some(&b.tenant_id)),
         }

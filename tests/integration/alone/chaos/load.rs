@@ -10,7 +10,7 @@ const WITH_PODS: usize = 2;
 const OF_SMALL_TENANT: usize = 2;
 
 /// Each type, and how often it is drawn.
-const KINDS: [(&str, usize); 17] = [
+const KINDS: [(&str, usize); 18] = [
     ("start", 8),
     ("rolling_upgrade", 10),
     ("restart", 4),
@@ -26,6 +26,7 @@ const KINDS: [(&str, usize); 17] = [
     ("group_start", 1),
     ("group_stop", 1),
     ("group_upgrade", 1),
+    ("group_converge", 1),
     ("apply_registry_auth_secret", 1),
     ("delete_tenant", 1),
 ];
