@@ -171,6 +171,103 @@ begin
     end if;
 end $$;
 
+CREATE FUNCTION towline.awaits_comparison() RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+begin
+    return (select is_compared from towline.continuity) is not true or towline.looks_restored();
+end $$;
+
+CREATE FUNCTION towline.database_stamp() RETURNS text
+    LANGUAGE plpgsql STABLE SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+begin
+    return concat_ws('/', (select oid from pg_database where datname = current_database()),
+                     (select tableoid || '/' || xmin from towline._sqlx_migrations where version = 1));
+end $$;
+
+CREATE FUNCTION towline.timeline() RETURNS text
+    LANGUAGE plpgsql
+    AS $$
+begin
+    return left(pg_walfile_name(pg_current_wal_lsn()), 8);
+exception when others then
+    return null;
+end $$;
+
+CREATE TABLE towline.continuity (
+    only_row boolean DEFAULT true NOT NULL,
+    stamp text DEFAULT towline.database_stamp() NOT NULL,
+    timeline text DEFAULT towline.timeline(),
+    beats bigint DEFAULT 0 NOT NULL,
+    beat_at timestamp with time zone DEFAULT now() NOT NULL,
+    beating_since timestamp with time zone DEFAULT now() NOT NULL,
+    is_restore_declared boolean DEFAULT false NOT NULL,
+    restored_at timestamp with time zone,
+    cancels_tasks boolean DEFAULT false NOT NULL,
+    is_compared boolean DEFAULT true NOT NULL,
+    compared_in_term bigint,
+    cluster_uid text,
+    cluster_version bigint DEFAULT 0 NOT NULL,
+    cluster_epoch bigint DEFAULT 0 NOT NULL,
+    replaced_at timestamp with time zone,
+    CONSTRAINT continuity_only_row_check CHECK (only_row)
+);
+
+COMMENT ON TABLE towline.continuity IS 'By which workers tell that the database was restored, or the cluster replaced.';
+
+COMMENT ON COLUMN towline.continuity.beats IS 'Every worker counts it up, and so notices when it has gone back.';
+
+COMMENT ON COLUMN towline.continuity.beating_since IS 'The end of the last spell in which no worker counted.';
+
+COMMENT ON COLUMN towline.continuity.cancels_tasks IS 'The unfinished tasks are from before a restore, and must not run again.';
+
+COMMENT ON COLUMN towline.continuity.is_compared IS 'False from a restore until what the cluster has beyond it is on record.';
+
+COMMENT ON COLUMN towline.continuity.compared_in_term IS 'The last term in which the mirror''s leader made that comparison.';
+
+COMMENT ON COLUMN towline.continuity.cluster_uid IS 'Of the namespace kube-system.';
+
+COMMENT ON COLUMN towline.continuity.cluster_version IS 'The highest resource version that a list of namespaces has had.';
+
+COMMENT ON COLUMN towline.continuity.cluster_epoch IS 'Changes whenever the cluster is found to be replaced.';
+
+CREATE FUNCTION towline.beat(known_beats bigint) RETURNS towline.continuity
+    LANGUAGE plpgsql
+    AS $$
+declare
+    recorded towline.continuity;
+    is_copy boolean;
+begin
+    select * into recorded from towline.continuity for update;
+    if not found then
+        raise cannot_connect_now using message = 'it is being restored';
+    end if;
+    is_copy := recorded.is_restore_declared or recorded.stamp <> towline.database_stamp();
+    -- A worker that has run all along knows better than the timeline whether anything was lost.
+    if is_copy or coalesce(recorded.beats < known_beats, towline.looks_restored()) then
+        -- This key is the last thing that pg_restore makes.
+        if not exists (select from pg_constraint where conrelid = 'towline.volumes'::regclass and contype = 'f') then
+            raise cannot_connect_now using message = 'it is being restored';
+        end if;
+        -- After a failover that dropped a few commits, the unfinished tasks are still to be done.
+        update towline.continuity set
+            stamp = towline.database_stamp(), is_restore_declared = false, restored_at = now(), is_compared = false,
+            beats = greatest(beats, towline.fresh_count()),
+            cancels_tasks = cancels_tasks or is_copy or beat_at < now() - interval '1 min';
+        perform towline.depose_leaders();
+        update towline.inbox set is_void = true where stamp = recorded.stamp and (select cancels_tasks from towline.continuity);
+        update towline.service_states set doubted_after = 'restore' where release is not null;
+    end if;
+    update towline.continuity set
+        beats = beats + 1, beat_at = now(), timeline = towline.timeline(),
+        beating_since = case when beat_at < now() - interval '12 s' then now() else beating_since end
+    returning * into recorded;
+    return recorded;
+end $$;
+
 CREATE FUNCTION towline.begin_batch(own text) RETURNS text
     LANGUAGE plpgsql
     AS $$
@@ -261,6 +358,26 @@ begin
         insert into towline.cancellations (task_id) values (cancel.task_id);
     end if;
     return reached;
+end $$;
+
+CREATE FUNCTION towline.cancel_restored_tasks(held bigint, most integer) RETURNS boolean
+    LANGUAGE plpgsql
+    SET jit TO 'off'
+    AS $$
+declare
+    ids text[];
+begin
+    perform towline.lead_mirror(held);
+    if not (select cancels_tasks from towline.continuity) then
+        return false;
+    end if;
+    perform towline.lock_order(alone => true);
+    ids := array(select id from towline.tasks where finished_at is null order by seq limit most for no key update);
+    perform towline.end_task(id, jsonb_build_object(
+        'state', 'cancelled', 'code', 'cancelled', 'message',
+        'the database was restored from a time when this task had not ended, so it may have run since; retry it if it is still wanted'))
+    from unnest(ids) id;
+    return ids <> '{}';
 end $$;
 
 CREATE FUNCTION towline.carry_out_cancellation() RETURNS trigger
@@ -581,6 +698,14 @@ begin
     return coalesce(state.release, 0);
 end $$;
 
+CREATE FUNCTION towline.declare_restore() RETURNS void
+    LANGUAGE sql
+    AS $$
+    update towline.continuity set is_restore_declared = true;
+$$;
+
+COMMENT ON FUNCTION towline.declare_restore() IS 'Tells the workers of a restore that they could not notice, such as that of a disk.';
+
 CREATE FUNCTION towline.default_namespace(tenant text) RETURNS text
     LANGUAGE sql IMMUTABLE
     RETURN CASE WHEN (tenant ~ '^[a-z0-9-]+$'::text) THEN tenant ELSE ((rtrim("left"(translate(lower(tenant), '_'::text, '-'::text), 54), '-'::text) || '-'::text) || "left"(md5(tenant), 8)) END;
@@ -739,6 +864,13 @@ return (select jsonb_build_object(
 from towline.services s where s.id = service);
 end $$;
 
+CREATE FUNCTION towline.depose_leaders() RETURNS void
+    LANGUAGE sql
+    AS $$
+    update towline.leaders set worker_id = '', term = greatest(term + 1, towline.fresh_count()), lease_until = now();
+    update towline.mirror_health set current_at = null;
+$$;
+
 CREATE FUNCTION towline.rfc3339(moment timestamp with time zone) RETURNS text
     LANGUAGE sql STABLE
     RETURN to_char((moment AT TIME ZONE 'UTC'::text), 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"'::text);
@@ -765,6 +897,26 @@ begin
         when new.type = 'rollback' then 'if_valid'
         when new.type = 'rolling_upgrade' then 'if_different' end;
     return new;
+end $$;
+
+CREATE FUNCTION towline.dispute_cluster(worker text, epoch bigint, uid text, version bigint) RETURNS text[]
+    LANGUAGE plpgsql
+    AS $$
+declare
+    recorded towline.continuity;
+    witnesses text[];
+begin
+    select * into recorded from towline.continuity for update;
+    if recorded.cluster_epoch <> epoch then
+        return '{}';
+    end if;
+    delete from towline.cluster_witnesses where worker_id = worker;
+    witnesses := array(select worker_id from towline.cluster_witnesses
+                       where greatest(seen_at, recorded.beating_since) > now() - interval '12 s' order by 1);
+    if witnesses = '{}' then
+        perform towline.replace_cluster(epoch, uid, version);
+    end if;
+    return witnesses;
 end $$;
 
 CREATE FUNCTION towline.drift_policy(service text, pool_policy text) RETURNS text
@@ -813,12 +965,19 @@ declare
     total integer := 0;
     reached integer;
 begin
-    for wanted in select * from jsonb_to_recordset(groups) x (listed text[], tenant text, with_open boolean, certificate text) loop
+    for wanted in
+        select * from jsonb_to_recordset(groups) x (listed text[], tenant text, with_open boolean, released boolean, certificate text)
+    loop
         if wanted.listed is not null then
             members := wanted.listed;
         elsif wanted.certificate is not null then
             members := array(select distinct service_id::text from towline.http_rules where certificate_id = wanted.certificate
                              order by 1 limit most_members + 1);
+        elsif wanted.released then
+            members := array(
+                select service_id from (select service_id from towline.service_states
+                                        where tenant_id = wanted.tenant and release is not null limit most_members + 1) found
+                order by 1);
         else
             members := array(
                 (select id::text from towline.services where tenant_id = wanted.tenant limit most_members + 1)
@@ -957,6 +1116,35 @@ begin
     return towline.conclude(finish.task_id, outcome);
 end $$;
 
+CREATE FUNCTION towline.finish_comparison(held bigint) RETURNS void
+    LANGUAGE plpgsql
+    SET jit TO 'off'
+    AS $$
+declare
+    recorded towline.continuity;
+    behind text[];
+begin
+    select * into recorded from towline.continuity for update;
+    perform towline.lead_mirror(held);
+    with doubted as (
+        update towline.service_states s set doubted_after = 'restore' from towline.sightings o
+        where o.service_id = s.service_id and o.namespace = s.namespace and o.revision is not null
+          and s.release is not null and s.doubted_after is null
+          and not exists (select from towline.releases r where r.service_id = s.service_id and r.revision = o.revision)
+        returning s.service_id)
+    select array(select service_id from doubted) into behind;
+
+    if not recorded.is_compared then
+        behind := array(with routed as materialized (select distinct service_id, tenant_id, namespace from towline.sightings
+                                                     where domain is not null)
+                        select service_id from routed where towline.keep_namespace(tenant_id, namespace));
+        -- An id that SQL has for another tenant is no orphan, and may have no row for its domains to hang on.
+        insert into towline.service_states (service_id, open) select unnest(behind), false on conflict do nothing;
+    end if;
+    perform towline.keep_domains(service) from unnest(behind) service;
+    update towline.continuity set is_compared = true, cancels_tasks = false, compared_in_term = held;
+end $$;
+
 CREATE FUNCTION towline.first_behind(task towline.tasks, wanted text, most integer) RETURNS SETOF towline.tasks
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
@@ -1023,6 +1211,10 @@ begin
     end if;
     return greatest(task.format, state.format, towline.definition_format(task.service_id));
 end $$;
+
+CREATE FUNCTION towline.fresh_count() RETURNS bigint
+    LANGUAGE sql
+    RETURN ((EXTRACT(epoch FROM clock_timestamp()) * (1000)::numeric))::bigint;
 
 CREATE FUNCTION towline.fronts_after(tenant text, after bigint) RETURNS text[]
     LANGUAGE plpgsql STABLE
@@ -1105,6 +1297,19 @@ begin
             where task.yields));
 end $$;
 
+CREATE FUNCTION towline.is_at_home(tenant text, place text) RETURNS boolean
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    if exists (select from towline.tenants where id = tenant) or exists (select from towline.used_namespaces where tenant_id = tenant) then
+        return place = any(towline.namespaces_of(tenant));
+    end if;
+    return not exists (select from towline.tenants where namespace = place)
+       and not exists (select from towline.used_namespaces where namespace = place and cleared_at is null);
+end $$;
+
 CREATE FUNCTION towline.is_domain(name text) RETURNS boolean
     LANGUAGE sql IMMUTABLE
     RETURN ((length(name) <= 253) AND (name ~ '^(([A-Za-z0-9-]|[^[:ascii:]]){1,63}(\.|$))+$'::text) AND (name !~ '(^|\.)-|-(\.|$)'::text));
@@ -1116,6 +1321,28 @@ CREATE FUNCTION towline.is_released(service text) RETURNS boolean
     AS $$
 begin
     return exists (select from towline.service_states where service_id = service and release is not null);
+end $$;
+
+CREATE FUNCTION towline.is_trusted(service text) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    return not towline.awaits_comparison()
+       and not exists (select from towline.service_states where service_id = service and doubted_after is not null);
+end $$;
+
+CREATE FUNCTION towline.keep_domains(service text) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    insert into towline.served_domains
+    select distinct domain, service, tenant_id from towline.sightings
+    where service_id = service and domain is not null and towline.is_at_home(tenant_id, namespace)
+    on conflict do nothing;
 end $$;
 
 CREATE FUNCTION towline.keep_leases(worker text, ids text[], leases integer[], waits bigint[], parks boolean[], clock bigint, term interval) RETURNS jsonb
@@ -1152,6 +1379,19 @@ begin
             'locked_by', case when t.id = any(ids) and t.id <> all(free) then towline.task_holder(t.id) end,
             'interrupts', towline.interrupts_of(t))
         from towline.tasks t where t.id = any(ids || woken) and (t.worker_id = worker and t.state = 'running') is true));
+end $$;
+
+CREATE FUNCTION towline.keep_namespace(tenant text, place text) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if not towline.is_at_home(tenant::towline.id, place) then
+        return false;
+    end if;
+    perform towline.use_namespace(place, tenant);
+    return true;
+exception when check_violation then
+    return false;
 end $$;
 
 CREATE FUNCTION towline.last_rival(task towline.tasks) RETURNS SETOF towline.tasks
@@ -1351,6 +1591,20 @@ begin
     return task;
 end $$;
 
+CREATE FUNCTION towline.looks_restored() RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+declare
+    recorded towline.continuity;
+begin
+    select * into recorded from towline.continuity;
+    if recorded.is_restore_declared or recorded.stamp <> towline.database_stamp() then
+        return true;
+    end if;
+    return case when recorded.beat_at < now() - interval '1 min' then (recorded.timeline <> towline.timeline()) is true else false end;
+end $$;
+
 CREATE FUNCTION towline.make_way(task towline.tasks) RETURNS text[]
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -1373,11 +1627,12 @@ begin
 end $$;
 
 CREATE FUNCTION towline.may_repair(service text) RETURNS boolean
-    LANGUAGE sql STABLE
+    LANGUAGE plpgsql
     AS $$
-    -- Whether the service's release is to be trusted enough to bring it back unasked.
-    select true;
-$$;
+begin
+    return towline.is_trusted(service)
+       and exists (select from towline.leaders, towline.continuity where role = 'mirror' and term = compared_in_term);
+end $$;
 
 CREATE FUNCTION towline.members_of(group_task text) RETURNS json
     LANGUAGE plpgsql STABLE
@@ -1886,6 +2141,39 @@ begin
     return null;
 end $$;
 
+CREATE FUNCTION towline.record_orphans(held bigint) RETURNS SETOF text
+    LANGUAGE plpgsql
+    SET jit TO 'off'
+    AS $$
+declare
+    is_restored boolean := (select not is_compared from towline.continuity);
+    seen record;
+begin
+    perform towline.lead_mirror(held);
+    -- The mirror lags, so what has just been cleared is left for the next look. Where a tenant is
+    -- unknown, its first namespace here becomes its own, and the others hold copies.
+    for seen in
+        select service_id, tenant_id, namespace from towline.sightings o
+        where not exists (
+            select from towline.service_states s where s.service_id = o.service_id
+            and (s.release is not null or s.doubted_after is not null and s.namespace is not null
+                 or not is_restored and (s.namespace is not null or s.cleared_at > now() - interval '10 s')))
+        group by 1, 2, 3 order by namespace = towline.default_namespace(tenant_id) desc, min(created_at), 1
+    loop
+        continue when exists (select from towline.services where id = seen.service_id and tenant_id <> seen.tenant_id)
+            or not towline.keep_namespace(seen.tenant_id, seen.namespace);
+        insert into towline.service_states as s (service_id, tenant_id, namespace, open, collected, doubted_after)
+        values (seen.service_id, seen.tenant_id, seen.namespace, false, true, 'restore')
+        on conflict (service_id) do update
+        set tenant_id = excluded.tenant_id, namespace = excluded.namespace, collected = true, doubted_after = 'restore'
+        where s.release is null and (s.namespace is null or s.namespace = excluded.namespace);
+        if found then
+            perform towline.keep_domains(seen.service_id);
+            return next seen.service_id;
+        end if;
+    end loop;
+end $$;
+
 CREATE FUNCTION towline.record_pull_secret(name text, tenant text, is_there boolean) RETURNS void
     LANGUAGE plpgsql
     AS $$
@@ -1899,6 +2187,17 @@ CREATE FUNCTION towline.refuse(message text) RETURNS void
     AS $$
 begin
     raise check_violation using message = message;
+end $$;
+
+CREATE FUNCTION towline.refuse_until_compared() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if towline.awaits_comparison() then
+        perform towline.refuse('the database was restored, and may not know all that is in use; '
+                               'no tenant, service or domain can be defined until a worker has compared it with the cluster');
+    end if;
+    return null;
 end $$;
 
 CREATE FUNCTION towline.release_names(task towline.tasks) RETURNS void
@@ -1923,6 +2222,23 @@ end $$;
 CREATE FUNCTION towline.release_outline(spec jsonb) RETURNS jsonb
     LANGUAGE sql IMMUTABLE
     RETURN (spec || jsonb_build_object('plugin_configs', '{}'::jsonb, 'configs', '{}'::jsonb, 'version', NULL::unknown, 'network', ((spec -> 'network'::text) || '{"http_rules": [], "certificates": []}'::jsonb), 'pod', ((NULLIF((spec -> 'pod'::text), 'null'::jsonb) || '{"secret": null, "template": {}, "config_map": null}'::jsonb) || jsonb_build_object('spec', (((spec #> '{pod,spec}'::text[]) || '{"files": [], "configs": {}, "plugins": []}'::jsonb) || jsonb_build_object('main', ((spec #> '{pod,spec,main}'::text[]) || '{"env": {}, "args": [], "command": []}'::jsonb)))))));
+
+CREATE FUNCTION towline.release_vanished_orphans(held bigint) RETURNS SETOF text
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    perform towline.lead_mirror(held);
+    return query
+    with gone as (
+             update towline.service_states s set namespace = null, cleared_at = now(), doubted_after = null
+             where doubted_after is not null and release is null and towline.head_of_line(service_id) is null
+               and not exists (select from towline.resources r where r.service_id = s.service_id and r.namespace = s.namespace)
+             returning service_id),
+         freed as (delete from towline.served_domains where service_id = any(array(select service_id from gone)))
+    select service_id::text collate "default" from gone;
+end $$;
 
 CREATE FUNCTION towline.renew(worker text, ids text[], leases integer[], waits bigint[], term interval) RETURNS jsonb
     LANGUAGE plpgsql
@@ -1949,6 +2265,27 @@ begin
             'upgrade', towline.upgrade_behind(t)))), '[]')
     into renewed from towline.tasks t where t.id = any(ids) and t.worker_id = worker and t.state = 'running';
     return renewed;
+end $$;
+
+CREATE FUNCTION towline.replace_cluster(epoch bigint, uid text, version bigint) RETURNS void
+    LANGUAGE plpgsql
+    SET jit TO 'off'
+    AS $$
+begin
+    update towline.continuity set
+        cluster_uid = coalesce(uid, cluster_uid), cluster_version = version, replaced_at = now(),
+        cluster_epoch = greatest(cluster_epoch + 1, towline.fresh_count())
+    where cluster_epoch = epoch;
+    if not found then
+        return;
+    end if;
+    delete from towline.cluster_witnesses;
+    perform towline.depose_leaders();
+    update towline.service_states set
+        writes = (select coalesce(jsonb_agg(write || '{"version": 0}' order by place), '[]')
+                  from jsonb_array_elements(writes) with ordinality recorded (write, place)),
+        doubted_after = case when release is not null then 'replacement' else doubted_after end
+    where release is not null or writes <> '[]';
 end $$;
 
 CREATE FUNCTION towline.requeue_orphans(term interval, most integer) RETURNS jsonb
@@ -1986,6 +2323,15 @@ begin
     end loop;
     delete from towline.wake_ups where not exists (select from towline.workers where id = worker_id);
     return to_jsonb(tickets);
+end $$;
+
+CREATE FUNCTION towline.require_comparison() RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if towline.awaits_comparison() then
+        raise cannot_connect_now using message = 'it was restored, and has not been compared with the cluster yet';
+    end if;
 end $$;
 
 CREATE FUNCTION towline.service_records(services text[]) RETURNS json
@@ -2286,6 +2632,21 @@ begin
     return null;
 end $$;
 
+CREATE FUNCTION towline.witness_cluster(worker text, epoch bigint, uid text, version bigint) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+begin
+    perform towline.skip_flush();
+    update towline.continuity set cluster_uid = coalesce(cluster_uid, uid), cluster_version = greatest(cluster_version, version)
+    where cluster_epoch = epoch and (cluster_uid <> uid) is not true;
+    if not found then
+        return false;
+    end if;
+    insert into towline.cluster_witnesses values (worker, now()) on conflict (worker_id) do update set seen_at = now();
+    delete from towline.cluster_witnesses where seen_at < now() - interval '1 day';
+    return true;
+end $$;
+
 CREATE FUNCTION towline.write_resources(held bigint, cluster text, kinds text[], namespaces text[], names text[], data text[], digests bigint[]) RETURNS void
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -2360,6 +2721,13 @@ CREATE TABLE towline.certificates (
 );
 
 COMMENT ON TABLE towline.certificates IS 'TLS certificate chains and their keys, as PEM text.';
+
+CREATE TABLE towline.cluster_witnesses (
+    worker_id text NOT NULL,
+    seen_at timestamp with time zone NOT NULL
+);
+
+COMMENT ON TABLE towline.cluster_witnesses IS 'Workers that found the recorded cluster when they last reached one. No other cluster can take its place while they live.';
 
 CREATE TABLE towline.config_files (
     service_id towline.id NOT NULL,
@@ -2527,10 +2895,14 @@ CREATE TABLE towline.inbox (
     id text DEFAULT gen_random_uuid() NOT NULL,
     type text NOT NULL,
     body jsonb NOT NULL,
-    retry_of text
+    retry_of text,
+    stamp text DEFAULT towline.database_stamp(),
+    is_void boolean DEFAULT false NOT NULL
 );
 
 COMMENT ON TABLE towline.inbox IS 'Tasks from towline.enqueue() that have no place in line yet.';
+
+COMMENT ON COLUMN towline.inbox.is_void IS 'It was queued before a restore, so it may have run already.';
 
 ALTER TABLE towline.inbox ALTER COLUMN seq ADD GENERATED ALWAYS AS IDENTITY (
     SEQUENCE NAME towline.inbox_seq_seq
@@ -2751,7 +3123,9 @@ CREATE TABLE towline.service_states (
     writes jsonb DEFAULT '[]'::jsonb NOT NULL,
     cleared_at timestamp with time zone DEFAULT now() NOT NULL,
     format integer DEFAULT 1 NOT NULL,
-    stable integer
+    stable integer,
+    doubted_after text,
+    CONSTRAINT doubted_after_names_a_disaster CHECK ((doubted_after = ANY (ARRAY['restore'::text, 'replacement'::text])))
 );
 
 COMMENT ON TABLE towline.service_states IS 'Whether a service is open, and which release it has.';
@@ -2767,6 +3141,8 @@ COMMENT ON COLUMN towline.service_states.cleared_at IS 'While the namespace is n
 COMMENT ON COLUMN towline.service_states.format IS 'The newest format among the service''s releases.';
 
 COMMENT ON COLUMN towline.service_states.stable IS 'While `release` is a candidate, whose pods have not been seen up: the release that it is to replace. Otherwise null.';
+
+COMMENT ON COLUMN towline.service_states.doubted_after IS 'Set until the cluster is seen to have what this row says. Without a release, the row stands for objects that SQL did not know.';
 
 CREATE VIEW towline.service_status AS
  SELECT (s.id)::text AS service_id,
@@ -2792,6 +3168,22 @@ UNION ALL
           WHERE ((services.id)::text = o.service_id)))));
 
 COMMENT ON VIEW towline.service_status IS 'The status of every service that is defined, or still has objects.';
+
+CREATE VIEW towline.sightings AS
+ SELECT service_id,
+    (data #>> '{metadata,labels,towline/tenant-id}'::text[]) AS tenant_id,
+    namespace,
+    kind,
+    (data #>> '{metadata,creationTimestamp}'::text[]) AS created_at,
+    (data #>> '{spec,template,metadata,labels,towline/revision}'::text[]) AS revision,
+        CASE
+            WHEN (kind = 'Ingress'::text) THEN (data #>> '{spec,rules,0,host}'::text[])
+            ELSE NULL::text
+        END AS domain
+   FROM towline.resources
+  WHERE ((kind = ANY (ARRAY['Deployment'::text, 'StatefulSet'::text, 'Service'::text, 'Ingress'::text, 'PersistentVolumeClaim'::text])) AND (service_id ~ '^[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?$'::text) AND ((data #> '{metadata,labels}'::text[]) ? 'towline/tenant-id'::text) AND ((data #> '{metadata,deletionTimestamp}'::text[]) IS NULL));
+
+COMMENT ON VIEW towline.sightings IS 'The mirror''s objects that say where a service is, and whose.';
 
 CREATE TABLE towline.task_events (
     task_id text NOT NULL COLLATE pg_catalog."C",
@@ -2938,8 +3330,14 @@ ALTER TABLE ONLY towline.cancellations
 ALTER TABLE ONLY towline.certificates
     ADD CONSTRAINT certificates_pkey PRIMARY KEY (id);
 
+ALTER TABLE ONLY towline.cluster_witnesses
+    ADD CONSTRAINT cluster_witnesses_pkey PRIMARY KEY (worker_id);
+
 ALTER TABLE ONLY towline.config_files
     ADD CONSTRAINT config_files_pkey PRIMARY KEY (service_id, path);
+
+ALTER TABLE ONLY towline.continuity
+    ADD CONSTRAINT continuity_pkey PRIMARY KEY (only_row);
 
 ALTER TABLE ONLY towline.dead_letters
     ADD CONSTRAINT dead_letters_pkey PRIMARY KEY (id);
@@ -3092,6 +3490,8 @@ CREATE INDEX service_states_cleared_at_idx ON towline.service_states USING btree
 
 CREATE INDEX service_states_namespace_idx ON towline.service_states USING btree (namespace);
 
+CREATE INDEX service_states_service_id_idx ON towline.service_states USING btree (service_id) WHERE (doubted_after IS NOT NULL);
+
 CREATE INDEX service_states_tenant_id_idx ON towline.service_states USING btree (tenant_id);
 
 CREATE INDEX task_prerequisites_prerequisite_id_idx ON towline.task_prerequisites USING btree (prerequisite_id);
@@ -3147,6 +3547,12 @@ CREATE TRIGGER check_tenant BEFORE INSERT OR UPDATE ON towline.tenants FOR EACH 
 CREATE TRIGGER describe_older_type BEFORE INSERT OR UPDATE OF yields ON towline.tasks FOR EACH ROW WHEN ((new.yields IS NULL)) EXECUTE FUNCTION towline.describe_older_type();
 
 CREATE TRIGGER record_namespace AFTER UPDATE OF namespace ON towline.service_states FOR EACH ROW WHEN (((new.namespace IS NOT NULL) AND (old.collected OR (new.namespace IS DISTINCT FROM old.namespace)))) EXECUTE FUNCTION towline.record_namespace();
+
+CREATE TRIGGER refuse_until_compared BEFORE INSERT OR UPDATE OF domain ON towline.http_rules FOR EACH STATEMENT EXECUTE FUNCTION towline.refuse_until_compared();
+
+CREATE TRIGGER refuse_until_compared BEFORE INSERT ON towline.services FOR EACH STATEMENT EXECUTE FUNCTION towline.refuse_until_compared();
+
+CREATE TRIGGER refuse_until_compared BEFORE INSERT OR UPDATE OF namespace ON towline.tenants FOR EACH STATEMENT EXECUTE FUNCTION towline.refuse_until_compared();
 
 CREATE TRIGGER wake_up AFTER UPDATE OF cancel_requested ON towline.tasks FOR EACH ROW WHEN (((new.state = 'running'::text) AND (new.parked_at_ms IS NOT NULL))) EXECUTE FUNCTION towline.wake_up();
 

@@ -17,6 +17,8 @@ pub enum Need {
     /// The broker takes what we publish, which it doesn't during an alarm.
     Publishing,
     Cluster,
+    /// The cluster that answers is the one that the pool has on record. The watches wait for that.
+    Identity,
     Watch(Kind),
     /// A source or sink of the mirror. It is logged, and holds back neither tasks nor readiness.
     Mirror(String),
@@ -29,6 +31,7 @@ impl Display for Need {
             Self::Broker => f.write_str("broker"),
             Self::Publishing => f.write_str("broker (publishing)"),
             Self::Cluster => f.write_str("cluster"),
+            Self::Identity => f.write_str("the pool's cluster"),
             Self::Watch(kind) => write!(f, "store ({kind:?})"),
             Self::Mirror(name) => write!(f, "mirror ({name})"),
         }
@@ -47,7 +50,7 @@ impl Missing {
     }
 
     pub fn store_is_ready(&self) -> bool {
-        !self.0.keys().any(|need| matches!(need, Need::Cluster | Need::Watch(_)))
+        !self.0.keys().any(|need| matches!(need, Need::Cluster | Need::Identity | Need::Watch(_)))
     }
 
     /// Tasks need no broker: they can be claimed from SQL, and their events wait in the outbox.
@@ -58,7 +61,8 @@ impl Missing {
     /// One line for each need that makes the worker unready.
     pub fn lines(&self) -> Vec<String> {
         let implied = |need: &Need| match need {
-            Need::Watch(_) => self.has(&Need::Cluster),
+            Need::Watch(_) => [Need::Cluster, Need::Identity, Need::Database].iter().any(|need| self.has(need)),
+            Need::Identity => self.has(&Need::Cluster),
             Need::Publishing => self.has(&Need::Broker),
             _ => matches!(need, Need::Mirror(_)),
         };
@@ -94,6 +98,12 @@ impl Health {
             }
             before.is_some() != result.is_err()
         });
+    }
+
+    /// The store is not ready until every kind has been listed again. That is no fault, and isn't logged.
+    pub fn expect_new_lists(&self) {
+        let watches = Kind::ALL.iter().map(|&kind| (Need::Watch(kind), STARTING.to_owned()));
+        self.0.send_modify(|missing| missing.0.extend(watches));
     }
 
     pub fn missing(&self) -> watch::Ref<'_, Missing> {

@@ -18,6 +18,7 @@ mod controller;
 
 mod rollout;
 
+mod continuity;
 mod prober;
 mod sync;
 

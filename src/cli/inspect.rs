@@ -81,6 +81,9 @@ fn facts<const N: usize>(facts: [(&str, Option<String>); N]) -> String {
 impl Session {
     /// Warns on standard error, and returns whether the mirror is stale.
     pub(super) async fn check_mirror(&self, db: &Db) -> anyhow::Result<bool> {
+        for warning in db.recovery().await?.warnings() {
+            output::warn(format_args!("warning: {warning}"));
+        }
         Ok(db
             .mirror_health()
             .await?

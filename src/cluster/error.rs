@@ -22,6 +22,10 @@ impl Error {
         self.code() == Some(404)
     }
 
+    pub fn is_forbidden(&self) -> bool {
+        self.code() == Some(403)
+    }
+
     /// A precondition failed. A wrong uid is reported as an invalid field rather than a conflict.
     pub fn is_conflict(&self) -> bool {
         self.code() == Some(409) || (self.code() == Some(422) && self.to_string().contains("metadata.uid"))

@@ -1,6 +1,7 @@
 //! Calls to the Kubernetes API. Every call has a deadline, and none is retried here.
 
 mod error;
+mod identity;
 mod watch;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
@@ -20,6 +21,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 
 pub use self::{
     error::Error,
+    identity::Identity,
     watch::{Change, Query},
 };
 use crate::{

@@ -3,7 +3,7 @@
 //! kube's own watcher hides what the store has to know: the version that a list or bookmark has
 //! reached, and whether the connection is up.
 
-use std::{pin::Pin, time::Duration};
+use std::{collections::BTreeSet, pin::Pin, time::Duration};
 
 use futures::{AsyncBufRead, AsyncBufReadExt};
 use http::Request;
@@ -12,7 +12,10 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{CALL_DEADLINE, Cluster, Error, Result, counted, without_managed_fields};
-use crate::model::kind::{ApiType, Kind};
+use crate::model::{
+    kind::{ApiType, Kind},
+    labels,
+};
 
 /// Small, because a page is in memory whole.
 const PAGE_SIZE: u32 = 200;
@@ -123,6 +126,23 @@ impl Cluster {
                 return Ok(page.metadata.resource_version.unwrap_or_default());
             }
         }
+    }
+
+    /// The tenant and namespace of each of a pool's pull secrets, which have that name and belong to no service.
+    pub async fn pull_secrets(&self, pool: &str, name: &str) -> Result<BTreeSet<(String, String)>> {
+        let query = Query::new(Kind::Secret, None, &format!("{},!{}", labels::of_pool(pool), labels::SERVICE));
+        let mut found = BTreeSet::new();
+        let note = |secret: Value| {
+            let metadata = &secret["metadata"];
+            let tenant = metadata["labels"][labels::TENANT].as_str();
+            if let (Some(tenant), Some(namespace)) = (tenant, metadata["namespace"].as_str())
+                && metadata["name"] == name
+            {
+                found.insert((tenant.to_owned(), namespace.to_owned()));
+            }
+        };
+        self.list(&query, note).await?;
+        Ok(found)
     }
 
     pub async fn watch<'a>(&self, query: &'a Query, version: &str) -> Result<Watch<'a>> {

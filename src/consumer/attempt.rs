@@ -118,7 +118,11 @@ impl Consumer {
                 "Towline has a bug here; the worker's log has the details",
             )))
         };
+        let mut replacements = self.context.store.trust.listen_to_replacements();
         tokio::select! {
+            biased;
+            // What it has seen and written so far says nothing about the cluster that answers now.
+            _ = replacements.changed() => without_findings(Err(Halt::Outage("the cluster was replaced".into()))),
             ending = AssertUnwindSafe(executor::run(attempt)).catch_unwind() => ending.unwrap_or_else(panicked),
             () = out_of_patience => without_findings(Err(Halt::HandOver)),
         }
@@ -169,8 +173,11 @@ impl Consumer {
             self.persist(task, || self.context.db.forgive(&task.lease_id)).await;
         }
         if let Some(service_id) = task.service_id.clone().filter(|_| attempt.lease.may_write_late()) {
-            let converge = Task::Converge(Target { service_id, tenant_id: None });
-            self.persist(task, || self.context.db.enqueue(&converge, None, None)).await;
+            let converge = Task::Converge(Target { service_id: service_id.clone(), tenant_id: None });
+            // A restore loses leases too, and then the record is older than the cluster.
+            if self.persist(task, || self.context.db.is_trusted(&service_id)).await == Some(true) {
+                self.persist(task, || self.context.db.enqueue(&converge, None, None)).await;
+            }
         }
         self.context.outbox.notify_one();
     }

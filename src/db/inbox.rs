@@ -11,6 +11,9 @@ use crate::model::{
     task::Task,
 };
 
+const VOID: &str = "it was queued before the database was restored, so it may have run since; \
+                    queue it again if it is still wanted";
+
 impl Db {
     pub async fn has_inbox_rows(&self) -> Result<bool> {
         let oldest = sqlx::query_scalar!("select min(seq) from towline.inbox");
@@ -20,8 +23,9 @@ impl Db {
     /// The oldest batch. Its rows stay until they are recorded.
     pub async fn read_inbox(&self) -> Result<Vec<Arrival>> {
         let read = sqlx::query!(
-            r#"select seq as "seq!", id as "id!", retry_of, bytes as "bytes!", message as "message!", fault
-               from towline.read_inbox($1, $2, $3)"#,
+            r#"select seq as "seq!", id as "id!", retry_of, bytes as "bytes!", message as "message!", fault,
+                      (select is_void from towline.inbox where seq = batch.seq)
+               from towline.require_comparison(), towline.read_inbox($1, $2, $3) batch"#,
             BATCH_MESSAGES as i32,
             BATCH_BYTES as i64,
             message::MAX_BYTES as i64
@@ -31,6 +35,9 @@ impl Db {
             let mut message = Message::decode(row.message.as_bytes(), Some(&row.id)).limited(row.bytes as usize);
             if let Some(fault) = row.fault {
                 message.task = Err(fault);
+            }
+            if row.is_void == Some(true) {
+                message.task = Err(VOID.into());
             }
             let origin = Origin { retry_of: row.retry_of, ..Origin::default() };
             arrivals.push(Arrival { message, origin, inbox_seq: Some(row.seq) });

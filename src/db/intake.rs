@@ -207,7 +207,10 @@ impl Db {
 
 /// Takes the order lock, and returns the subscription that recorded last.
 async fn begin_batch(db: &mut PgConnection, subscription: Option<&str>) -> Result<String> {
-    let begin = sqlx::query_scalar!(r#"select towline.begin_batch($1) as "previous!""#, subscription);
+    let begin = sqlx::query_scalar!(
+        r#"select towline.begin_batch($1) as "previous!" from towline.require_comparison()"#,
+        subscription
+    );
     match begin.fetch_one(db).await.map_err(Error::from) {
         // The time went on waiting, so it says nothing against the batch.
         Err(Error::TooSlow(_)) => Err(Error::Locked(None)),

@@ -141,8 +141,8 @@ impl Db {
         let claim = async |db: &mut sqlx::PgConnection| {
             let Turn { first_tenant, holders, eligible } = turn();
             let claim = sqlx::query_scalar!(
-                "select towline.claim_fairly($1, $2, $3, make_interval(secs => $4), make_interval(secs => $5),
-                                             $6, $7, $8)",
+                "select case when not towline.awaits_comparison() then towline.claim_fairly(
+                     $1, $2, $3, make_interval(secs => $4), make_interval(secs => $5), $6, $7, $8) end",
                 worker,
                 TaskType::NAMES as &[&str],
                 i32::from(format::NEWEST),

@@ -74,7 +74,8 @@ impl Db {
 
     pub async fn mark_mirror_current(&self, term: i64) -> Result<()> {
         let mark = sqlx::query!(
-            "update towline.mirror_health set current_at = now() from towline.lead_mirror($1), towline.skip_flush()",
+            "update towline.mirror_health set current_at = now() from towline.lead_mirror($1), towline.skip_flush()
+             where not towline.looks_restored()",
             term
         );
         self.run(async |db| mark.execute(db).await).await.map(drop)

@@ -13,6 +13,7 @@ pub mod mirror;
 pub mod namespaces;
 pub mod outbox;
 mod pool;
+pub mod recovery;
 pub mod reports;
 pub mod schema;
 pub mod services;

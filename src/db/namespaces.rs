@@ -43,6 +43,18 @@ impl Db {
         Ok(rows.into_iter().map(|row| (row.id, Placement { namespace: row.namespace })).collect())
     }
 
+    /// Each tenant that has a pull secret on record, with its namespace: of one tenant, or of all.
+    pub async fn pull_secrets(&self, tenant: Option<&str>) -> Result<Vec<(String, String)>> {
+        let recorded = sqlx::query!(
+            "select tenant_id, namespace from towline.used_namespaces used
+             where has_pull_secret and ($1::text is null or tenant_id = $1)
+               and exists (select from towline.tenants where id = used.tenant_id and namespace = used.namespace) order by 1",
+            tenant
+        );
+        let rows = self.run(async |db| recorded.fetch_all(db).await).await?;
+        Ok(rows.into_iter().map(|row| (row.tenant_id, row.namespace)).collect())
+    }
+
     /// No other tenant can have a namespace while it holds this one's credentials.
     pub async fn record_pull_secret(&self, tenant: &str, namespace: &str, exists: bool) -> Result<()> {
         let record = sqlx::query!("select from towline.record_pull_secret($1, $2, $3)", namespace, tenant, exists);

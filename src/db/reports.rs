@@ -183,7 +183,8 @@ impl Db {
     pub async fn mirror_health(&self) -> Result<MirrorHealth> {
         report!(
             self,
-            "select jsonb_build_object('current_at', towline.rfc3339(current_at), 'stale', coalesce(current_at < now() - interval '10 s', true))
+            "select jsonb_build_object('current_at', towline.rfc3339(current_at),
+                 'stale', coalesce(current_at < now() - interval '10 s', true) or towline.looks_restored())
              from towline.mirror_health"
         )
     }

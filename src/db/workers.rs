@@ -37,7 +37,9 @@ impl Db {
     /// Leaves the pool, and frees the worker's roles at once.
     pub async fn retire_worker(&self, id: &str) -> Result<()> {
         let retire = sqlx::query!(
-            "with gone as (delete from towline.workers where id = $1) update towline.leaders set lease_until = now() where worker_id = $1",
+            "with gone as (delete from towline.workers where id = $1),
+                  silent as (delete from towline.cluster_witnesses where worker_id = $1)
+             update towline.leaders set lease_until = now() where worker_id = $1",
             id
         );
         self.run(async |db| retire.execute(db).await).await.map(drop)

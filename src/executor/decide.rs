@@ -43,6 +43,7 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, service: &str, f
     let db = &attempt.context.db;
     match need {
         Need::PodDns => {
+            attempt.context.dns.forget_before(attempt.context.store.trust.replaced_at()).await;
             let resolved = attempt.context.dns.resolve(&attempt.context.cluster).await;
             facts.pod_dns = Some(attempt.or_blame(resolved, "read the DNS Service").await??);
         }

@@ -31,6 +31,11 @@ impl Resolver {
         self.service.is_some()
     }
 
+    /// An address that was read before then is not used again.
+    pub async fn forget_before(&self, moment: Option<Instant>) {
+        self.cached.lock().await.take_if(|(read_at, _)| Some(*read_at) < moment);
+    }
+
     /// Pods get the Service's cluster IP, which lasts, and not its pods' addresses, which don't.
     pub async fn resolve(&self, cluster: &Cluster) -> cluster::Result<Result<Option<PodDns>, Outcome>> {
         let Some(key) = &self.service else { return Ok(Ok(None)) };

@@ -35,6 +35,7 @@ use crate::{
     health::Health,
     model::{
         outcome::{Code, Outcome},
+        task::TaskType,
         text,
     },
     render::RenderSettings,
@@ -105,6 +106,15 @@ impl From<db::Error> for Halt {
 
 /// Runs a task as far as this attempt gets. The findings are to be stored with an outcome.
 pub async fn run(attempt: &Attempt<'_>) -> (Result<Outcome>, Findings) {
+    let (mut result, findings) = run_program(attempt).await;
+    let rebuilds = matches!(attempt.task.r#type.parse(), Ok(TaskType::Converge | TaskType::GroupConverge));
+    if rebuilds && let Ok(outcome) | Err(Halt::End(outcome)) = &mut result {
+        *outcome = outcome.clone().noting(registry::lost_credentials(attempt).await);
+    }
+    (result, findings)
+}
+
+async fn run_program(attempt: &Attempt<'_>) -> (Result<Outcome>, Findings) {
     match begin::begin(attempt).await {
         Ok(Beginning::Run(runner)) => runner.run().await,
         Ok(Beginning::End(outcome, findings)) => (Ok(outcome), findings),

@@ -1,5 +1,7 @@
 //! Edits a tenant's image pull secret.
 
+use serde::de::IgnoredAny;
+
 use super::{
     Attempt, Halt, Result,
     apply::{create_namespace, guarded, read_own},
@@ -10,6 +12,21 @@ use crate::{
     rollout::{CredentialChange, CredentialEdit},
     store::Object,
 };
+
+/// A note if the task's tenant had credentials, and the cluster no longer has them. They are kept nowhere else.
+pub async fn lost_credentials(attempt: &Attempt<'_>) -> Option<String> {
+    let context = attempt.context;
+    let tenant = attempt.task.tenant_id.as_deref()?;
+    for (_, namespace) in context.db.pull_secrets(Some(tenant)).await.ok()? {
+        let key = Key { kind: Kind::Secret, namespace, name: render::pull_secret_name(&context.settings.pool) };
+        if context.cluster.get::<IgnoredAny>(&key.path()).await.ok()?.is_none() {
+            return Some(format!(
+                "the registry credentials of tenant {tenant} are gone for good: send apply_registry_auth_secret again"
+            ));
+        }
+    }
+    None
+}
 
 /// With no credentials left, the Secret goes.
 pub async fn edit(attempt: &Attempt<'_>, CredentialEdit { tenant, namespace, change }: CredentialEdit) -> Result {

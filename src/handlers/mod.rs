@@ -76,9 +76,11 @@ pub fn decide(task: &Task, input: &Input) -> Result {
         Task::ApplyPluginConfig(_) => apply_plugin_config::decide(input),
         Task::Refreshhpa(_) => refreshhpa::decide(input),
         Task::Rollback(body) => rollback::decide(input, body),
-        Task::ApplyRule(_) | Task::GroupStart(_) | Task::GroupStop(_) | Task::GroupUpgrade(_) | Task::GroupConverge(_) => {
-            group::decide(input, task)
-        }
+        Task::ApplyRule(_)
+        | Task::GroupStart(_)
+        | Task::GroupStop(_)
+        | Task::GroupUpgrade(_)
+        | Task::GroupConverge(_) => group::decide(input, task),
         Task::ApplyRegistryAuthSecret(body) => apply_registry_auth_secret::decide(input, body),
         Task::ServiceGc(body) => service_gc::decide(input, body),
         Task::DeleteTenant(body) => Ok(clean_up::of_tenant(body.tenant_id.clone())),

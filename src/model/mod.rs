@@ -17,6 +17,7 @@ pub mod outcome;
 pub mod plugin_config;
 pub mod ports;
 pub mod quantity;
+pub mod recovery;
 pub mod release;
 pub mod report;
 pub mod secret;

@@ -104,7 +104,8 @@ mod tests {
 
     #[test]
     fn a_row_has_each_member_after_what_it_needs() {
-        let mut row = in_a_row(&["web", "alone", "db", "api"], &[("web", "api"), ("api", "outside"), ("outside", "db")]);
+        let mut row =
+            in_a_row(&["web", "alone", "db", "api"], &[("web", "api"), ("api", "outside"), ("outside", "db")]);
         assert_eq!(row.len(), 4);
         row.retain(|service| *service != "alone");
         assert_eq!(row, ["db", "api", "web"]);

@@ -258,8 +258,9 @@ pub struct MirrorHealth {
 
 impl MirrorHealth {
     pub fn warning(&self) -> Option<String> {
-        let since =
-            self.current_at.map_or("has never been written".into(), |time| format!("was last current at {time}"));
+        let since = self
+            .current_at
+            .map_or("has yet to be written in full".into(), |time| format!("was last current at {time}"));
         self.stale.then(|| format!("the mirror is stale: it {since}, so statuses may be out of date"))
     }
 }

@@ -233,7 +233,10 @@ impl Task {
             Self::ApplyRule(ApplyRule { service_id: None, certificate_id: None, .. }) => {
                 Some("`service_id` or `certificate_id`")
             }
-            Self::GroupStart(group) | Self::GroupStop(group) | Self::GroupUpgrade(group) | Self::GroupConverge(group) => {
+            Self::GroupStart(group)
+            | Self::GroupStop(group)
+            | Self::GroupUpgrade(group)
+            | Self::GroupConverge(group) => {
                 (group.services.is_none() && group.tenant_id.is_none()).then_some("`services` or `tenant_id`")
             }
             Self::ApplyRegistryAuthSecret(auth) => match auth.action {
@@ -275,7 +278,9 @@ impl Task {
             Self::VerticalScaling(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
             Self::Rollback(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
             Self::ApplyRule(b) => (b.service_id.as_ref(), b.tenant_id.as_ref()),
-            Self::GroupStart(b) | Self::GroupStop(b) | Self::GroupUpgrade(b) | Self::GroupConverge(b) => (None, b.tenant_id.as_ref()),
+            Self::GroupStart(b) | Self::GroupStop(b) | Self::GroupUpgrade(b) | Self::GroupConverge(b) => {
+                (None, b.tenant_id.as_ref())
+            }
             Self::ApplyRegistryAuthSecret(b) => (None, Some(&b.tenant_id)),
             Self::DeleteTenant(b) => (None, Some(&b.tenant_id)),
         }

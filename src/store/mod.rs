@@ -8,6 +8,7 @@ pub mod managers;
 pub mod object;
 pub mod pod;
 pub mod status;
+pub mod trust;
 pub mod watch;
 
 use std::{
@@ -18,7 +19,10 @@ use std::{
 use tokio::sync::watch as signal;
 
 pub use self::object::{Detail, Object};
-use crate::model::kind::{Key, Kind};
+use crate::model::{
+    kind::{Key, Kind},
+    release::Write,
+};
 
 /// Whose an object is. Its labels alone don't say, because backup tools copy them to other namespaces.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -84,6 +88,7 @@ struct Index {
 
 #[derive(Default)]
 pub struct Store {
+    pub trust: trust::Trust,
     index: Mutex<Index>,
     progress: signal::Sender<()>,
     endpoints_changed: signal::Sender<()>,
@@ -113,6 +118,15 @@ impl Store {
     /// The resource version up to which a kind is complete.
     pub fn reached(&self, kind: Kind) -> u64 {
         self.index().reached.get(&kind).copied().unwrap_or(0)
+    }
+
+    /// Whether the cluster has the object as it was before that write, though it has come further than that.
+    pub fn has_lost(&self, write: &Write) -> bool {
+        let index = self.index();
+        let has_passed = index.reached.get(&write.key.kind).is_some_and(|reached| *reached >= write.version);
+        let view = index.owners.get(&write.uid).and_then(|owner| index.services.get(owner));
+        let live = view.and_then(|view| view.get(&write.key));
+        has_passed && live.is_some_and(|live| live.uid == write.uid && live.version < write.version)
     }
 
     /// Fires when one of the service's objects changes.

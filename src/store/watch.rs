@@ -56,6 +56,12 @@ impl Watches {
         tokio::select! { _ = tasks.join_next() => {}, () = self.ping() => {} }
     }
 
+    /// Believes nothing that was seen so far: every watch lists anew, and every task begins another attempt.
+    pub fn start_over(&self) {
+        self.health.expect_new_lists();
+        self.store.trust.announce_replacement();
+    }
+
     /// A watch that hears nothing can't tell a quiet cluster from a dead one.
     async fn ping(&self) {
         loop {
@@ -69,7 +75,9 @@ impl Watches {
     /// Lists and watches one kind, for ever. Without a `kind`, only the follower hears of it.
     pub async fn follow(&self, query: Query, kind: Option<Kind>) {
         let mut followers = self.follower.subscribe();
+        let mut replacements = self.store.trust.listen_to_replacements();
         let mut version = None;
+        let mut is_in_doubt = true;
         let mut backoff = Backoff::default();
         let mut follower: Option<Arc<dyn Follower>> = None;
         loop {
@@ -82,9 +90,24 @@ impl Watches {
             }
             follower = latest;
             let session = Session { watches: self, query: &query, kind, follower: follower.as_deref() };
+            let run = async {
+                // Another cluster would take up the watch without complaint, and then stay silent.
+                if is_in_doubt {
+                    self.store.trust.confirmation().await;
+                    is_in_doubt = false;
+                }
+                session.run(&mut version).await
+            };
             let result = tokio::select! {
-                result = session.run(&mut version) => result,
+                biased;
+                _ = replacements.changed() => {
+                    version = None;
+                    is_in_doubt = true;
+                    session.tell_follower(false);
+                    continue;
+                }
                 _ = followers.changed() => continue,
+                result = run => result,
                 // The connection may be dead without having been closed.
                 () = self.health.loss_of(Need::Cluster) => {
                     Err(cluster::Error::Unreachable("it stopped answering".into()))
@@ -93,9 +116,11 @@ impl Watches {
             match result {
                 Ok(()) => backoff.reset(),
                 Err(error) => {
-                    if error.is_expired() {
+                    // After an outage, etcd may be from a snapshot whose versions have already caught up.
+                    if error.is_expired() || self.health.missing().has(&Need::Cluster) {
                         version = None;
                     }
+                    is_in_doubt = true;
                     session.report(Err(error));
                     backoff.sleep().await;
                 }
@@ -179,10 +204,14 @@ impl Session<'_> {
         }
     }
 
-    fn report(&self, result: cluster::Result<()>) {
+    fn tell_follower(&self, is_alive: bool) {
         if let Some(follower) = self.follower {
-            follower.alive(&self.query.api, result.is_ok());
+            follower.alive(&self.query.api, is_alive);
         }
+    }
+
+    fn report(&self, result: cluster::Result<()>) {
+        self.tell_follower(result.is_ok());
         let need = match self.kind {
             Some(kind) => Need::Watch(kind),
             None => Need::Mirror(self.query.api.kind.clone()),

@@ -7,9 +7,11 @@
 //! A lane holds keys, not data, and its writer reads the newest value from the cache. So a burst
 //! collapses, nothing is dropped, and a sink that is down costs one key an object.
 
+mod audit;
 mod bcs;
 mod cache;
 mod drift;
+mod freshness;
 mod kubernetes;
 mod lanes;
 mod observer;
@@ -23,14 +25,12 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::Notify;
 
 pub use self::{bcs::Storage, kubernetes::KindName, zookeeper::Tree};
-use self::{cache::Cache, kubernetes::Feed, lanes::Lanes, postgres::Postgres, sink::Writer};
+use self::{cache::Cache, freshness::Freshness, kubernetes::Feed, lanes::Lanes, postgres::Postgres, sink::Writer};
 use crate::{db::Db, leader::Term, model::definition::DriftPolicy, store::watch::Watches};
 
 /// It takes whole batches, so more lanes would only make them smaller.
 const POSTGRES_LANES: usize = 1;
 const STORAGE_LANES: usize = 8;
-/// `towline status` calls the mirror stale after a few of these.
-const FRESHNESS_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
@@ -83,21 +83,7 @@ impl Mirror {
                 tree.poll(&cache, &self.watches.health).await;
             }
         };
-        let freshness = async {
-            while self.db.drop_other_clusters(term.number, &self.cluster_id).await.is_err() {
-                tokio::time::sleep(FRESHNESS_INTERVAL).await;
-            }
-            loop {
-                let lagging = [postgres_lanes.oldest(), feed.statuses.oldest()]
-                    .into_iter()
-                    .flatten()
-                    .any(|age| age > FRESHNESS_INTERVAL);
-                let current =
-                    !lagging && kubernetes::kinds(&[]).all(|kind| cache.is_synced(0, &kind) && cache.is_healthy(&kind));
-                let marked = current && self.db.mark_mirror_current(term.number).await.is_ok();
-                tokio::time::sleep(if marked { FRESHNESS_INTERVAL } else { FRESHNESS_INTERVAL / 6 }).await;
-            }
-        };
+        let freshness = Freshness::default();
         let to_postgres = writer(0, &postgres_lanes);
         tokio::join!(
             kubernetes::follow(&self.watches, feed.clone(), &self.further_kinds),
@@ -106,7 +92,8 @@ impl Mirror {
             to_postgres.run(&postgres),
             to_storage,
             self.keep_statuses(&feed, term.number),
-            freshness,
+            self.keep_fresh(&freshness, &feed, &postgres_lanes, term.number),
+            self.keep_auditing(&freshness, &feed, term.number),
         );
     }
 }

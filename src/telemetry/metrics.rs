@@ -39,6 +39,7 @@ pub struct Metrics {
     pub slots_in_use: Gauge,
     pub tasks_parked: Gauge,
     pub ready: Gauge,
+    pub services_in_doubt: Gauge,
     pub store_ready: Gauge,
 }
 
@@ -83,6 +84,11 @@ impl Metrics {
             slots: add(r, "slots", "Tasks that this worker may run at once"),
             slots_in_use: add(r, "slots_in_use", "Tasks that hold a slot of this worker"),
             tasks_parked: add(r, "tasks_parked", "Tasks that wait on this worker without a slot"),
+            services_in_doubt: add(
+                r,
+                "services_in_doubt",
+                "On the mirror's leader: orphans, and services that differ since a restore or a new cluster",
+            ),
             ready: add(r, "ready", "1 when /readyz passes"),
             store_ready: add(r, "store_ready", "1 when every watch has listed and is alive"),
             registry,

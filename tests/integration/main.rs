@@ -34,6 +34,7 @@ mod pool;
 mod port_moves;
 mod publishers;
 mod pulls;
+mod recovery;
 mod releases;
 mod risks;
 mod routes;

@@ -106,7 +106,8 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
     let (line, is_watch) = (format!("{} {}", parts.method, parts.uri.path()), target.contains("watch=true"));
     let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
     let earlier_writes = shared.requests.lock().unwrap().iter().filter(|request| is_write(request)).count();
-    if !is_watch && parts.uri.path() != "/readyz" {
+    let is_ping = parts.uri.path() == "/readyz" || target.ends_with("kube-system");
+    if !is_watch && !is_ping {
         shared.requests.lock().unwrap().push(line.clone());
     }
     if is_watch {

@@ -1,5 +1,7 @@
 //! `towline doctor`: checks all that a pool needs, and gives the remedy for each fault.
 
+mod recovery;
+
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::{
@@ -50,8 +52,8 @@ impl Session {
     pub(super) async fn doctor(&self) -> Verdict {
         let mut checks = Checks::default();
         self.check_broker(&mut checks).await;
-        self.check_cluster(&mut checks).await;
-        self.check_database(&mut checks).await;
+        let cluster = self.check_cluster(&mut checks).await;
+        self.check_database(cluster.as_ref(), &mut checks).await;
         let line = |check: &Check| {
             let remedy = check.remedy.map(|remedy| format!("{:19}remedy: {remedy}\n", "")).unwrap_or_default();
             format!("{:5} {:12} {}\n{remedy}", if check.ok { "ok" } else { "FAULT" }, check.name, check.finding)
@@ -87,23 +89,22 @@ impl Session {
         link.close().await;
     }
 
-    async fn check_cluster(&self, checks: &mut Checks) {
+    async fn check_cluster(&self, checks: &mut Checks) -> Option<Cluster> {
         let reach = async {
             let cluster = self.settings.cluster().await?;
             cluster.ping().await?;
             Ok((cluster, "it answers".into()))
         };
-        if let Some(cluster) = checks.add("cluster", "check KUBECONFIG, and that the API server runs", reach.await) {
-            let remedy = "give the workers' account the ClusterRole of the Helm chart";
-            checks.add(
-                "permissions",
-                remedy,
-                permissions(&cluster).await.map(|()| ((), "this account has all that a worker needs".into())),
-            );
-        }
+        let cluster = checks.add("cluster", "check KUBECONFIG, and that the API server runs", reach.await)?;
+        checks.add(
+            "permissions",
+            "give the workers' account the ClusterRole of the Helm chart",
+            permissions(&cluster).await.map(|()| ((), "this account has all that a worker needs".into())),
+        );
+        Some(cluster)
     }
 
-    async fn check_database(&self, checks: &mut Checks) {
+    async fn check_database(&self, cluster: Option<&Cluster>, checks: &mut Checks) {
         let reach = async {
             let db = self.settings.db(1)?;
             db.ping().await?;
@@ -160,6 +161,7 @@ impl Session {
                 mirror.await,
             );
         }
+        recovery::check(&db, cluster, &self.settings.pool, checks).await;
     }
 }
 

@@ -1,0 +1,73 @@
+//! The doctor's checks for a cluster that was replaced, and a database that was restored.
+
+use anyhow::{anyhow, ensure};
+
+use super::Checks;
+use crate::{cluster::Cluster, db::Db, health::Need, model::text, render};
+
+pub(super) async fn check(db: &Db, cluster: Option<&Cluster>, pool: &str, checks: &mut Checks) {
+    let recovery = match db.recovery().await {
+        Ok(recovery) => recovery,
+        Err(error) => {
+            checks.add::<()>("recovery", "remove the cause that is named", Err(error.into()));
+            return;
+        }
+    };
+    let remedy = "give every worker, and this command, the same KUBECONFIG; a new cluster is taken up \
+                  once no running worker has the old one";
+    let identity = identity(db, cluster, recovery.cluster_uid.as_deref()).await;
+    checks.add("identity", remedy, identity.map(|()| ((), "all reach the same cluster".into())));
+
+    let mut add = |name, when_well: &str, remedy, warning: Option<String>| {
+        checks.add(name, remedy, warning.map_or(Ok(((), when_well.into())), |warning| Err(anyhow!(warning))));
+    };
+    add(
+        "replacement",
+        "no service waits to be rebuilt",
+        "run `towline converge --all`; see docs/recovery.md",
+        recovery.of_cluster(),
+    );
+    add(
+        "restore",
+        "no service is in doubt since a restore",
+        "for each, define and upgrade it to keep what runs, or `towline converge` it to go back; see docs/recovery.md",
+        recovery.of_database(),
+    );
+    add(
+        "orphans",
+        "SQL knows every service that has objects",
+        "adopt each by deploying its definition, or remove it, volumes too, with `towline delete`; see docs/recovery.md",
+        recovery.of_orphans(),
+    );
+
+    if let Some(cluster) = cluster {
+        let credentials = credentials(db, cluster, pool).await.map(|()| ((), "no pull secret is missing".into()));
+        checks.add("credentials", "send apply_registry_auth_secret again, to apply them or to delete all", credentials);
+    }
+}
+
+async fn identity(db: &Db, cluster: Option<&Cluster>, recorded_uid: Option<&str>) -> anyhow::Result<()> {
+    let prefix = format!("{}: ", Need::Identity);
+    for worker in db.workers().await? {
+        if let Some(reason) = worker.missing.iter().find_map(|line| line.strip_prefix(&prefix)) {
+            return Err(anyhow!("{} says: {reason}", worker.id));
+        }
+    }
+    if let (Some(cluster), Some(recorded)) = (cluster, recorded_uid)
+        && let Some(seen) = cluster.identity().await?
+    {
+        ensure!(seen.uid == recorded, "KUBECONFIG leads to another cluster than the one that the workers last had");
+    }
+    Ok(())
+}
+
+async fn credentials(db: &Db, cluster: &Cluster, pool: &str) -> anyhow::Result<()> {
+    let recorded = db.pull_secrets(None).await?;
+    if recorded.is_empty() {
+        return Ok(());
+    }
+    let live = cluster.pull_secrets(pool, &render::pull_secret_name(pool)).await?;
+    let lost = Vec::from_iter(recorded.iter().filter(|secret| !live.contains(secret)).map(|(tenant, _)| tenant));
+    ensure!(lost.is_empty(), "the registry credentials of these tenants are gone for good: {}", text::list(lost));
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! Says when `towline.resources` is a true copy of the cluster.
+
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use super::{
+    Mirror,
+    cache::RecordKey,
+    kubernetes::{self, Feed},
+    lanes::Lanes,
+};
+
+/// `towline status` calls the mirror stale after a few of these.
+const INTERVAL: Duration = Duration::from_secs(3);
+/// While it is not current.
+const RETRY: Duration = Duration::from_millis(250);
+
+/// While the mirror is current: since when its watches have been whole.
+#[derive(Default)]
+pub struct Freshness(watch::Sender<Option<Instant>>);
+
+impl Freshness {
+    /// Waits until the mirror is current. The moment that it returns changes with each break in the watches.
+    pub async fn current(&self) -> Option<Instant> {
+        *self.0.subscribe().wait_for(Option::is_some).await.ok()?
+    }
+}
+
+impl Mirror {
+    pub(super) async fn keep_fresh(&self, freshness: &Freshness, feed: &Feed, lanes: &Lanes<RecordKey>, term: i64) {
+        while self.db.drop_other_clusters(term, &self.cluster_id).await.is_err() {
+            tokio::time::sleep(INTERVAL).await;
+        }
+        let mut whole_since: Option<Instant> = None;
+        loop {
+            let cache = &feed.cache;
+            let is_whole = self.watches.health.missing().store_is_ready()
+                && kubernetes::kinds(&[]).all(|kind| cache.is_synced(0, &kind) && cache.is_healthy(&kind));
+            whole_since = is_whole.then(|| whole_since.unwrap_or_else(Instant::now));
+            // What a comparison or a list found to differ has been wrong for any length of time, so it gets no grace.
+            let grace = whole_since.map(|since| since.elapsed().min(INTERVAL)).unwrap_or_default();
+            let lags = [lanes.oldest(), feed.statuses.oldest()].into_iter().flatten().any(|age| age > grace);
+            let is_current = is_whole && !lags;
+            freshness.0.send_replace(whole_since.filter(|_| is_current));
+
+            if is_current && self.db.mark_mirror_current(term).await.is_ok() {
+                let broken = self.watches.health.until(|missing| !missing.store_is_ready());
+                _ = tokio::time::timeout(INTERVAL, broken).await;
+            } else {
+                tokio::time::sleep(RETRY).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Runs the commands of one section of the manual, in their order.
+
+use std::{collections::VecDeque, path::Path};
+
+use crate::support::*;
+
+pub struct Manual<'a> {
+    world: &'a World,
+    steps: VecDeque<String>,
+}
+
+impl<'a> Manual<'a> {
+    pub fn section(world: &'a World, heading: &str) -> Self {
+        let page = std::fs::read_to_string(repository_file("docs/recovery.md")).unwrap();
+        let section = page.split("\n## ").find(|section| section.starts_with(&format!("{heading}\n"))).unwrap();
+        let script = |block: &str| {
+            let lines = block.split("```").next().unwrap().lines();
+            Vec::from_iter(lines.map(str::trim)).join("\n")
+        };
+        Self { world, steps: section.split("```sh\n").skip(1).map(script).collect() }
+    }
+
+    /// Runs the next block of commands, which must have `word` in it.
+    pub async fn step(&mut self, word: &str) -> Printed {
+        let script = self.steps.pop_front().unwrap();
+        assert_has(&script, word);
+        let program_folder = Path::new(CURRENT_PROGRAM).parent().unwrap();
+        let path = format!("{}:{}", program_folder.display(), stack_setting("PATH"));
+        let mut shell = tokio::process::Command::new("bash");
+        shell.args(["-euc", &script]).envs(&self.world.env).env("PATH", path).current_dir(&self.world.folder);
+        let output = tokio::time::timeout(PATIENCE, shell.kill_on_drop(true).output()).await.expect(&script).unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Printed { code: output.status.code().unwrap(), stdout, stderr }
+    }
+
+    pub fn finish(self) {
+        assert!(self.steps.is_empty(), "these steps were not followed: {:?}", self.steps);
+    }
+}
