@@ -105,8 +105,8 @@ pub fn write_of_count(live: &Object, manifest: &Manifest, from: u32, writes: &[W
         None => String::new(),
     };
     let fingerprint = earlier.map(|write| write.fingerprint.clone()).unwrap_or_default();
-    let seal = earlier.and_then(|write| write.seal);
-    Write { key: live.key.clone(), uid: live.uid.clone(), version: live.version, sent, fingerprint, seal }
+    let imprint = earlier.and_then(|write| write.imprint);
+    Write { key: live.key.clone(), uid: live.uid.clone(), version: live.version, sent, fingerprint, imprint }
 }
 
 pub fn write_of_apply(answer: &Object, manifest: &Manifest) -> Write {
@@ -116,7 +116,7 @@ pub fn write_of_apply(answer: &Object, manifest: &Manifest) -> Write {
         version: answer.version,
         sent: sent(manifest),
         fingerprint: answer.fingerprint.clone(),
-        seal: Some(answer.seal),
+        imprint: Some(answer.imprint),
     }
 }
 
@@ -249,7 +249,7 @@ mod tests {
         assert_eq!(to_apply(&goal, &objects[1..], &writes), [Kind::Service]);
         let edit = |object: &mut Object| {
             object.fingerprint = "edited".into();
-            object.seal.content += 1;
+            object.imprint.content += 1;
         };
         let spoil: [fn(&mut Object); 3] = [|it| it.version = 4, |it| it.uid = "other".into(), edit];
         for spoil in spoil {

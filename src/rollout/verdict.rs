@@ -268,7 +268,7 @@ mod tests {
             version: written_version,
             sent: String::new(),
             fingerprint: String::new(),
-            seal: None,
+            imprint: None,
         };
         readiness(&release, &view(objects), &[write], None)
     }

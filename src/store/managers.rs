@@ -13,7 +13,7 @@ use crate::model::{
     digest,
     kind::Kind,
     labels,
-    release::{Seal, Write},
+    release::{Imprint, Write},
     text,
 };
 
@@ -50,12 +50,13 @@ pub enum Likeness {
 }
 
 pub fn likeness(live: &Object, write: Option<&Write>) -> Likeness {
-    let seal = write.and_then(|write| write.seal);
+    let imprint = write.and_then(|write| write.imprint);
     let has_fingerprint = write.is_some_and(|write| write.fingerprint == live.fingerprint);
-    if has_fingerprint || seal.is_some_and(|seal| seal.content == live.seal.content) {
+    if has_fingerprint || imprint.is_some_and(|imprint| imprint.content == live.imprint.content) {
         return Likeness::Same;
     }
-    let has_lost_fields = seal.is_some_and(|seal| seal.applied == live.seal.applied && seal.fields != live.seal.fields);
+    let has_lost_fields =
+        imprint.is_some_and(|imprint| imprint.applied == live.imprint.applied && imprint.fields != live.imprint.fields);
     if has_lost_fields || live.edits.is_some() { Likeness::Edited } else { Likeness::Unexplained }
 }
 
@@ -120,7 +121,7 @@ fn name_fields(fields: &Map<String, Value>, names: &mut BTreeSet<String>) {
 }
 
 /// Databases hold these digests, so they must never change.
-pub(super) fn seal(kind: Kind, object: &Value, is_edited: bool) -> Seal {
+pub(super) fn imprint(kind: Kind, object: &Value, is_edited: bool) -> Imprint {
     let ours = entries(object).find(|entry| is_ours(entry)).unwrap_or(&Value::Null);
     let mut fields = ours["fieldsV1"].as_object().cloned().unwrap_or_default();
     // Scaling takes the count, and the prober takes the endpoints, whose addresses stand in for them.
@@ -139,7 +140,7 @@ pub(super) fn seal(kind: Kind, object: &Value, is_edited: bool) -> Seal {
         }
         _ => number(&(spec_without_restart_and_count(object), own_metadata(object, &fields))),
     };
-    Seal { content, fields: all_fields, applied: number(&ours["time"]) }
+    Imprint { content, fields: all_fields, applied: number(&ours["time"]) }
 }
 
 fn spec_without_restart_and_count(object: &Value) -> Vec<(&String, Cow<'_, Value>)> {
@@ -220,8 +221,8 @@ mod tests {
     }
 
     fn write(answer: &Object) -> Write {
-        let Object { key, uid, version, fingerprint, seal, .. } = answer.clone();
-        Write { key, uid, version, sent: String::new(), fingerprint, seal: Some(seal) }
+        let Object { key, uid, version, fingerprint, imprint, .. } = answer.clone();
+        Write { key, uid, version, sent: String::new(), fingerprint, imprint: Some(imprint) }
     }
 
     #[test]
@@ -235,7 +236,7 @@ mod tests {
         let image_taken =
             [own_entry(json!({"f:args": {}}), "1"), entry("kubectl-set", nested(&image_field, json!({})))];
         let reduced = |time| own_entry(json!({"f:image": {}}), time);
-        // The second verdict is for a write without a seal, as schema 7 recorded them.
+        // The second verdict is for a write without an imprint, as schema 7 recorded them.
         let cases = [
             ("nothing", json!({}), vec![ours()], Same, Same),
             ("a count", json!({"spec": {"replicas": 9}}), vec![ours()], Same, Same),
@@ -248,11 +249,11 @@ mod tests {
             ("a write that is not on record", with_image("b"), vec![reduced("2")], Unexplained, Unexplained),
             ("a stranger's copy", with_image("b"), vec![], Edited, Edited),
         ];
-        let sealed = write(&deployment(json!({}), &[ours()]));
-        let unsealed = Write { seal: None, ..sealed.clone() };
-        for (name, change, entries, with_seal, without) in cases {
+        let imprinted = write(&deployment(json!({}), &[ours()]));
+        let older = Write { imprint: None, ..imprinted.clone() };
+        for (name, change, entries, with_imprint, without) in cases {
             let live = deployment(change, &entries);
-            assert_eq!([&sealed, &unsealed].map(|it| likeness(&live, Some(it))), [with_seal, without], "{name}");
+            assert_eq!([&imprinted, &older].map(|it| likeness(&live, Some(it))), [with_imprint, without], "{name}");
         }
         let edits = deployment(with_image("b\u{1b}"), &image_taken).edits.unwrap();
         assert_eq!((edits.image.as_deref(), text::list(&edits.fields)), (Some("b\\u{1b}"), "image".into()));
@@ -283,8 +284,8 @@ mod tests {
     }
 
     #[test]
-    fn seals_never_change() {
-        let seal = deployment(json!({}), &[ours()]).seal;
-        assert_eq!(seal, Seal { content: 0, fields: 0, applied: 0 });
+    fn imprints_never_change() {
+        let imprint = deployment(json!({}), &[ours()]).imprint;
+        assert_eq!(imprint, Imprint { content: 0, fields: 0, applied: 0 });
     }
 }

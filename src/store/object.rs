@@ -28,7 +28,7 @@ use crate::model::{
     kind::{Key, Kind},
     labels::{self, Part},
     quantity,
-    release::{Probe, Seal},
+    release::{Imprint, Probe},
 };
 
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ pub struct Object {
     pub holders: Box<[String]>,
     /// Changes when someone edits what Towline wrote, and not when a controller does its work.
     pub fingerprint: String,
-    pub seal: Seal,
+    pub imprint: Imprint,
     pub edits: Option<Box<Edits>>,
     pub detail: Detail,
 }
@@ -126,7 +126,7 @@ impl Object {
         let is_applied = kind.is_kept_as_applied();
         let edits = if is_applied { managers::edits(json) } else { None };
         Self {
-            seal: if is_applied { managers::seal(kind, json, edits.is_some()) } else { Seal::default() },
+            imprint: if is_applied { managers::imprint(kind, json, edits.is_some()) } else { Imprint::default() },
             edits: edits.map(Box::new),
             service: label(&metadata, labels::SERVICE).map(str::to_owned),
             part: label(&metadata, labels::PART).and_then(|part| part.parse().ok()),

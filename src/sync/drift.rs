@@ -192,7 +192,7 @@ mod tests {
             let objects = Vec::from_iter(manifests.iter().map(|it| Object::project(it.key.kind, &it.json)));
             let write = |object: &Object| {
                 let Object { key, uid, version, fingerprint, .. } = object.clone();
-                Write { key, uid, version, sent: String::new(), fingerprint, seal: None }
+                Write { key, uid, version, sent: String::new(), fingerprint, imprint: None }
             };
             Self { release, writes: objects.iter().map(write).collect(), objects }
         }

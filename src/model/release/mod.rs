@@ -179,12 +179,12 @@ pub struct Write {
     pub fingerprint: String,
     /// Of the same. Workers of schema 7 record none, and drop those that they find.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub seal: Option<Seal>,
+    pub imprint: Option<Imprint>,
 }
 
 /// Digests that tell an edit of an object from what others may do to it, which also changes its fingerprint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Seal {
+pub struct Imprint {
     /// Of the values, without others' metadata, the count, or the mark of `kubectl rollout restart`.
     pub content: i64,
     /// Of the list of fields that are Towline's.
