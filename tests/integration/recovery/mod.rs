@@ -3,6 +3,7 @@
 mod cluster;
 mod control_plane;
 mod database;
+mod edits;
 mod manual;
 
 use crate::support::*;
