@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -61,7 +62,7 @@ pub async fn preview_converge(
     let state = service.state();
     let Some(latest) = &state.current else { return Ok(Preview::default()) };
     let view = live_view(cluster, settings, &latest.release.identity).await?;
-    let situation = Situation { state, stable: service.stable.as_ref(), view: &view, settings };
+    let situation = Situation { state, stable: service.stable.as_ref(), view: &view, settings, now: Timestamp::now() };
     let base = situation.base().filter(|_| state.open).unwrap_or(latest);
     differences(cluster, settings, &Goal::recorded(base.clone(), state.open, settings), &view, state).await
 }
