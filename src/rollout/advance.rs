@@ -90,7 +90,7 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
     let own = |pending: Option<Pending>, deadline| until(pending, seen.owner.cloned(), deadline);
     match (step, report, seen.goal) {
         // Answers to the last effect.
-        (Step::Shrink { .. } | Step::AwaitReady, Some(Report::Done), _) => Transition::Stay,
+        (Step::Shrink { .. } | Step::AwaitSurge | Step::AwaitReady, Some(Report::Done), _) => Transition::Stay,
         (_, Some(Report::Done), _) => Transition::Next,
         (_, Some(Report::Failed(outcome)), _) => Transition::Do(fail(program, step, run, outcome)),
         (_, Some(Report::Warning(warning)), _) => {

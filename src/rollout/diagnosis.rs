@@ -59,6 +59,12 @@ pub fn diagnose(release: &Release, view: &View, warning: Option<&Warning>) -> Op
     worst.map(|(_, cause)| cause)
 }
 
+/// How a pod's container last ended, whatever has become of it since.
+pub fn of_last_crash(object: &Object, pod: &Pod, warning: Option<&Warning>) -> Option<Pending> {
+    let crash = pod.last_crash.as_ref()?;
+    Some(crash::diagnose(object, pod, crash, events::about(object, warning)).inspecting(object))
+}
+
 /// The pods of the workload's revision that are to stay.
 fn own_pods<'a>(workload: &'a Workload, view: &'a View) -> impl Iterator<Item = (&'a Object, &'a Pod)> {
     view.pods().filter(|(object, pod)| pod.revision == workload.revision && !object.terminating)

@@ -51,6 +51,9 @@ pub fn broken(release: &Release, view: &View, replaced: &BTreeSet<String>) -> Ve
     for object in view.iter() {
         let Detail::Pod(pod) = &object.detail else { continue };
         let is_stale = pod.revision != workload.revision;
+        if is_stale && ordinal(object) < Some(workload.partition) {
+            continue;
+        }
         if object.terminating || (!is_stale && !pod.ready) {
             is_moving = true;
         } else if is_stale && !pod.ready && !replaced.contains(&object.key.name) {

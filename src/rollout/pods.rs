@@ -25,7 +25,7 @@ pub struct Look<'a> {
 }
 
 impl<'a> Look<'a> {
-    pub fn shrink(self) -> Transition {
+    pub fn shrink(mut self) -> Transition {
         let view = self.seen.view;
         match (members::shrink(plan::count(self.release(), view), self.run.lowered_to, view), view.workload()) {
             (Shrinking::Await(pending), _) => self.wait(pending, Duration::ZERO),
@@ -38,24 +38,22 @@ impl<'a> Look<'a> {
     }
 
     pub fn await_surge(mut self) -> Transition {
-        let relapse = self.relapse();
+        if let Some(transition) = self.replace_broken_members().or_else(|| self.relapse(Duration::ZERO)) {
+            return transition;
+        }
         let warning = self.run.waiting.warning.as_ref();
-        match relapse.or_else(|| verdict::surge(self.release(), self.seen.view, self.run.writes(), warning)) {
+        match verdict::surge(self.release(), self.seen.view, self.run.writes(), warning) {
             Some(pending) => self.wait(pending, Duration::ZERO),
             None => Transition::Next,
         }
     }
 
     pub fn await_ready(mut self) -> Transition {
-        let view = self.seen.view;
-        let broken = members::broken(self.release(), view, &self.run.replaced);
-        if !broken.is_empty() {
-            self.run.replaced.extend(broken.iter().map(|member| member.key.name.clone()));
-            return Transition::Do(Effect::Write(broken.into_iter().map(Action::Delete).collect()));
+        if let Some(transition) = self.replace_broken_members().or_else(|| self.relapse(Duration::ZERO)) {
+            return transition;
         }
-        let relapse = self.relapse();
         let warning = self.run.waiting.warning.as_ref();
-        let pending = relapse.or_else(|| verdict::readiness(self.release(), view, self.run.writes(), warning));
+        let pending = verdict::readiness(self.release(), self.seen.view, self.run.writes(), warning);
         let proves_the_release = !self.settles();
         self.await_pods(pending, proves_the_release)
     }
@@ -69,8 +67,8 @@ impl<'a> Look<'a> {
     pub fn settle(mut self) -> Transition {
         let release = self.release();
         let view = self.seen.view;
-        if let Some(relapse) = self.relapse() {
-            return self.wait(relapse, release.settling_time());
+        if let Some(transition) = self.relapse(release.settling_time()) {
+            return transition;
         }
         match self.run.settling.ends_at(release, view) {
             Some(ends_at) if self.seen.waited >= ends_at => {
@@ -94,22 +92,36 @@ impl<'a> Look<'a> {
         self.program.steps.contains(&Step::Settle)
     }
 
-    /// The verdict on a new pod that was up and has crashed, in a program whose pods must settle.
-    fn relapse(&mut self) -> Option<Pending> {
+    fn replace_broken_members(&mut self) -> Option<Transition> {
+        let broken = members::broken(self.release(), self.seen.view, &self.run.replaced);
+        if broken.is_empty() {
+            return None;
+        }
+        self.run.replaced.extend(broken.iter().map(|member| member.key.name.clone()));
+        Some(Transition::Do(Effect::Write(broken.into_iter().map(Action::Delete).collect())))
+    }
+
+    /// Where pods must settle, leads to the failure for a new one that was up, and whose crash counts.
+    fn relapse(&mut self, overtime: Duration) -> Option<Transition> {
         if !self.settles() {
             return None;
         }
         let release = self.release();
-        let Seen { view, waited, .. } = *self.seen;
-        let relapsed = self.run.settling.relapsed(release, view);
-        // Until the dependencies have been read, a crash must stay news.
-        if relapsed.is_none() || self.run.crashes.is_some() || !release.fails_fast() {
-            self.run.settling.observe(release, view, waited);
+        let view = self.seen.view;
+        self.run.settling.observe(release, view, self.seen.waited);
+        while let Some((object, pod)) = self.run.settling.relapsed(release, view) {
+            let diagnosis = diagnosis::of_last_crash(object, pod, self.run.waiting.warning.as_ref());
+            let relapse = settling::relapse(release, object, diagnosis);
+            // A container that was lost by its node is no crash.
+            if relapse.is_crash() {
+                let transition = self.wait(relapse, overtime);
+                if !matches!(&transition, Transition::Await { pending, .. } if pending.patience.is_none()) {
+                    return Some(transition);
+                }
+            }
+            self.run.settling.excuse(object);
         }
-        let (object, pod) = relapsed?;
-        let relapse = settling::relapse(release, object, diagnosis::diagnose(release, view, None));
-        // If the crash doesn't count, no event may come to say that the pod is up again.
-        Some(Pending { ends_at: pod.ready.then_some(waited + Duration::from_secs(1)), ..relapse })
+        None
     }
 
     fn await_pods(mut self, pending: Option<Pending>, proves_the_release: bool) -> Transition {
@@ -140,7 +152,7 @@ impl<'a> Look<'a> {
     }
 
     /// Waits until the deadline and that much longer. A crash is weighed first.
-    fn wait(self, mut pending: Pending, overtime: Duration) -> Transition {
+    fn wait(&mut self, mut pending: Pending, overtime: Duration) -> Transition {
         let release = self.release();
         let deadline = self.deadline() + overtime;
         if pending.is_crash() {

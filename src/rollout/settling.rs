@@ -3,7 +3,10 @@
 //! Times are the task's own, as in [`super::waiting`], so no clocks have to agree. An attempt that
 //! takes over watches for the whole time again.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use super::{plan, verdict::Pending};
 use crate::{
@@ -15,6 +18,8 @@ use crate::{
 pub struct Settling {
     /// By uid, the release's pods that have been seen ready.
     watched: HashMap<String, Watched>,
+    /// The uids of those that have crashed since, until that has been excused.
+    relapsed: HashSet<String>,
     /// The count when all were first up. Pods that an autoscaler adds later prolong nothing.
     needed: Option<u32>,
 }
@@ -34,10 +39,14 @@ impl Watched {
 }
 
 impl Settling {
-    /// A pod that was up, and has crashed since it was last observed.
+    /// A pod that was up, and has crashed. It stays one when it has come up again.
     pub fn relapsed<'a>(&self, release: &Release, view: &'a View) -> Option<(&'a Object, &'a Pod)> {
-        let mut pods = plan::live_pods(release, view);
-        pods.find(|(object, pod)| self.watched.get(&object.uid).is_some_and(|watched| watched.has_crashed(pod)))
+        plan::live_pods(release, view).find(|(object, _)| self.relapsed.contains(&object.uid))
+    }
+
+    /// The pod's crash says nothing against the release. Its time still begins anew.
+    pub fn excuse(&mut self, pod: &Object) {
+        self.relapsed.remove(&pod.uid);
     }
 
     pub fn observe(&mut self, release: &Release, view: &View, now: Duration) {
@@ -47,7 +56,11 @@ impl Settling {
             if earlier.is_none() && !pod.ready {
                 continue;
             }
-            let unbroken = earlier.filter(|earlier| !earlier.has_crashed(pod)).and_then(|earlier| earlier.up_since);
+            let has_crashed = earlier.as_ref().is_some_and(|earlier| earlier.has_crashed(pod));
+            if has_crashed {
+                self.relapsed.insert(object.uid.clone());
+            }
+            let unbroken = earlier.filter(|_| !has_crashed).and_then(|earlier| earlier.up_since);
             let up_since = pod.ready.then(|| unbroken.unwrap_or(now));
             self.watched.insert(object.uid.clone(), Watched { restarts: pod.life.restarts, up_since });
         }
@@ -69,10 +82,9 @@ pub fn timer(release: &Release, ends_at: Duration) -> Pending {
     Pending { ends_at: Some(ends_at), ..Pending::new(Code::NotReady, message) }
 }
 
-/// `diagnosis` is what the pods' statuses say now. It has the exit code, unless the pod is up again.
+/// `diagnosis` is what the pod's status says of its last crash, if it has kept that.
 pub fn relapse(release: &Release, pod: &Object, diagnosis: Option<Pending>) -> Pending {
-    let crash = diagnosis.filter(Pending::is_crash);
-    let crash = crash.unwrap_or_else(|| Pending::new(Code::CrashLoop, format!("pod {} restarted", pod.key.name)));
+    let crash = diagnosis.unwrap_or_else(|| Pending::new(Code::CrashLoop, format!("pod {} restarted", pod.key.name)));
     let message =
         format!("the new pods did not stay up for {} s: {}", release.settling_time().as_secs(), crash.message);
     Pending { message, ..crash }.hopeless_after(0)
@@ -102,8 +114,8 @@ mod tests {
     /// Whether a pod has relapsed, and at which second settling ends.
     fn look(settling: &mut Settling, now: u64, pods: [Object; 2]) -> (bool, Option<u64>) {
         let view = view([deployment(2, 2)].into_iter().chain(pods).collect());
-        let has_relapsed = settling.relapsed(&web(), &view).is_some();
         settling.observe(&web(), &view, Duration::from_secs(now));
+        let has_relapsed = settling.relapsed(&web(), &view).is_some();
         (has_relapsed, settling.ends_at(&web(), &view).map(|moment| moment.as_secs()))
     }
 
@@ -116,6 +128,17 @@ mod tests {
         assert_eq!(look(settling, 6, [member("a", false, 0), member("b", true, 1)]), (false, None));
         assert_eq!(look(settling, 7, [member("a", true, 0), member("b", true, 1)]), (false, Some(17)));
         assert_eq!(look(settling, 9, [member("a", true, 0), member("c", true, 0)]), (false, Some(19)));
+    }
+
+    #[test]
+    fn a_crash_is_remembered_until_it_is_excused() {
+        let settling = &mut Settling::default();
+        let restarted = || [member("a", true, 0), member("b", true, 1)];
+        look(settling, 0, [member("a", true, 0), member("b", true, 0)]);
+        look(settling, 5, restarted());
+        assert_eq!(look(settling, 6, restarted()), (true, Some(15)));
+        settling.excuse(&member("b", true, 1));
+        assert_eq!(look(settling, 7, restarted()), (false, Some(15)));
     }
 
     #[test]

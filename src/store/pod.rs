@@ -26,6 +26,8 @@ pub struct Pod {
     pub stage: Stage,
     pub loss: Option<Loss>,
     pub trouble: Option<Trouble>,
+    /// The latest end of any of its containers, even of one that is ready again.
+    pub last_crash: Option<Box<Crash>>,
     pub life: Life,
 }
 
@@ -64,6 +66,7 @@ pub struct Crash {
     pub reason: String,
     /// When the run that has ended began, by the node's clock.
     pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
     pub out_of_memory: bool,
     /// Why it could not be started, or what it wrote to its termination log.
     pub message: Option<String>,
@@ -92,6 +95,7 @@ impl Pod {
             stage: Stage::of(status),
             loss: loss(status, ended, metadata.deletion_timestamp.is_some()),
             trouble: worst_trouble(status),
+            last_crash: last_crash(status).map(Box::new),
             life: Life::default(),
         }
     }
@@ -157,27 +161,41 @@ fn trouble(container: &ContainerStatus, is_init: bool) -> Option<Trouble> {
         Some("CreateContainerConfigError" | "CreateContainerError") => return Some(Trouble::Config(obstacle())),
         _ => {}
     }
+    match crash(container, is_init) {
+        Some(crash) => (!container.ready).then_some(Trouble::Crash(crash)),
+        None if matches!(reason, None | Some("ContainerCreating" | "PodInitializing")) => None,
+        None => Some(Trouble::Other(obstacle())),
+    }
+}
+
+fn last_crash(status: &PodStatus) -> Option<Crash> {
+    let of_init = status.init_container_statuses.iter().flatten().filter_map(|container| crash(container, true));
+    let of_others = status.container_statuses.iter().flatten().filter_map(|container| crash(container, false));
+    of_init.chain(of_others).max_by_key(|crash| (!crash.running, crash.ended_at))
+}
+
+fn crash(container: &ContainerStatus, is_init: bool) -> Option<Crash> {
+    let unknown = ContainerState::default();
+    let state = container.state.as_ref().unwrap_or(&unknown);
+    let reason = state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref());
     let earlier_end = container.last_state.as_ref().and_then(|last| last.terminated.as_ref());
-    let Some(end) = state.terminated.as_ref().or(earlier_end) else {
-        let is_routine = matches!(reason, None | Some("ContainerCreating" | "PodInitializing"));
-        return if is_routine { None } else { Some(Trouble::Other(obstacle())) };
-    };
+    let end = state.terminated.as_ref().or(earlier_end)?;
     // An init container that is started again after a success is a sidecar, which must keep running.
-    let has_finished = is_init && end.exit_code == 0 && reason != Some("CrashLoopBackOff");
-    if container.ready || has_finished {
+    if is_init && end.exit_code == 0 && reason != Some("CrashLoopBackOff") {
         return None;
     }
     let down = state.terminated.is_some()
         || matches!(reason, Some("CrashLoopBackOff" | "RunContainerError" | "PostStartHookError"));
-    Some(Trouble::Crash(Crash {
+    Some(Crash {
         container: container.name.clone(),
         is_init,
         exit_code: end.exit_code.into(),
         reason: end.reason.clone().unwrap_or_default(),
         started_at: end.started_at.as_ref().map(|time| time.0),
+        ended_at: end.finished_at.as_ref().map(|time| time.0),
         out_of_memory: end.reason.as_deref() == Some("OOMKilled"),
         message: non_empty(&end.message),
         running: state.running.is_some(),
         looping: down && container.restart_count >= 1,
-    }))
+    })
 }

@@ -75,3 +75,17 @@ async fn a_crash_loop_fails_early_beside_a_ready_dependency_unless_fail_fast_is_
     world.run("start", "hasty").await.is("failed/crash_loop");
     world.outcome(&patient).await.is("timed_out/crash_loop").says("gave up after 20 s").says("fatal: no config");
 }
+
+#[tokio::test]
+async fn a_pod_that_its_liveness_probe_ends_once_while_it_settles_fails_the_release() {
+    let world = World::with(&format!("{{id: web, {WEB}}}")).await;
+    world.run("start", "web").await.is("succeeded");
+    // The file is in the container, so the second run is healthy for good.
+    let liveness = "probes: {liveness: {command: [test, '!', -e, /tmp/ill], period: 1, failure_threshold: 1}}";
+    world.define(&format!("{{id: web, {WEB}, {liveness}, settle_seconds: 40}}")).await;
+    let upgrade = world.send("rolling_upgrade", "web").await;
+    world.progress(&upgrade, "must stay up").await;
+    world.exec("web", None, "touch /tmp/ill").await;
+    let failure = world.outcome(&upgrade).await.is("failed/crash_loop").says("it failed its liveness probe");
+    assert_eq!(failure.rolled_back_to, Some(1));
+}
