@@ -42,7 +42,7 @@ impl Crashes {
         view_of: &dyn Fn(&Owner) -> View,
     ) -> Pending {
         let pods = || plan::live_pods(release, view);
-        let away = Vec::from_iter(self.dependencies.iter().filter(|service| !verdict::is_up(&view_of(service))));
+        let away = Vec::from_iter(self.dependencies.iter().filter(|service| !answers(&view_of(service))));
         if !away.is_empty() {
             self.excused = pods().map(|(object, pod)| (object.uid.clone(), pod.life.restarts)).collect();
             let names = text::list(away.iter().map(|owner| &owner.service));
@@ -55,6 +55,11 @@ impl Crashes {
             excuses.all(|(excused, pod)| excused.is_some_and(|count| pod.life.restarts < count + TRIES));
         if has_tries_left && !self.excused.is_empty() { Pending { patience: None, ..crash } } else { crash }
     }
+}
+
+/// A service without pods is up, as far as a wait for it goes, but no app can reach it.
+fn answers(dependency: &View) -> bool {
+    verdict::is_up(dependency) && dependency.workload().is_none_or(|(_, workload)| workload.wanted > 0)
 }
 
 #[cfg(test)]
@@ -96,6 +101,12 @@ mod tests {
             let crash = Pending::new(Code::CrashLoop, "").hopeless_after(2);
             crashes.weigh(crash, &web(), &crashing(restarts), &database(up_since)).patience.is_some()
         })
+    }
+
+    #[test]
+    fn a_dependency_that_was_scaled_to_nothing_is_away() {
+        assert!(!answers(&view(vec![deployment(0, 0)])));
+        assert!(answers(&database(Some(NOON))(&Owner::new("a", "db"))));
     }
 
     #[test]
