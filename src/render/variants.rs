@@ -25,6 +25,18 @@ pub fn with_count(workload: &Manifest, count: u32) -> Manifest {
     variant
 }
 
+/// Without a partition, Kubernetes makes a deleted member anew from the old template. This is no
+/// part of the manifest itself, whose digest is stored.
+pub fn with_partition(mut workload: Manifest) -> Manifest {
+    if workload.key.kind == Kind::StatefulSet {
+        let update = &mut workload.json["spec"]["updateStrategy"]["rollingUpdate"];
+        if update.is_null() {
+            *update = to_json(&apps::RollingUpdateStatefulSetStrategy { partition: Some(0), ..Default::default() });
+        }
+    }
+    workload
+}
+
 /// A workload without pods, which remembers the count that it had.
 pub fn emptied(workload: &Manifest, count: u32) -> Manifest {
     let mut variant = with_count(workload, 0);

@@ -18,9 +18,9 @@ pub use self::{
     hindsight::Hindsight,
     refusal::frees_room,
 };
-use super::verdict::Pending;
+use super::{leaving, verdict::Pending};
 use crate::{
-    model::{outcome::Code, release::Release, text},
+    model::{kind::Kind, outcome::Code, release::Release, text},
     store::{
         Object, View,
         object::Workload,
@@ -90,14 +90,16 @@ fn of_absent_pods(object: &Object, workload: &Workload, view: &View, warning: Op
         return (Rank::Stated, refusal);
     }
     let own = own_pods(workload, view).count();
-    let leaving = view.pods().find(|(object, pod)| pod.revision == workload.revision && object.terminating);
+    // A member keeps its name, so its successor can't be made while it is there.
+    let blocks = |pod: &Pod| object.key.kind == Kind::StatefulSet || pod.revision == workload.revision;
+    let leaving = view.pods().find(|(object, pod)| object.terminating && blocks(pod));
     let routine = if view.pods().count() < workload.wanted as usize {
         not_ready("waiting for pods to be created".into()).inspecting(object)
     } else if workload.partition > 0 && own + workload.partition as usize >= workload.wanted as usize {
         let kept = text::count(workload.partition.min(workload.wanted), "member");
         not_ready(format!("the partition of StatefulSet {name} keeps {kept} from being updated"))
     } else if let Some((pod, _)) = leaving {
-        not_ready(format!("waiting for pod {} to go, so that it can be replaced", pod.key.name))
+        not_ready(format!("waiting for pod {} to go, so that it can be replaced", leaving::describe([pod])))
     } else {
         not_ready("waiting for old pods to make room".into())
     };

@@ -6,7 +6,10 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{leaving, verdict::Pending};
 use crate::{
     model::{kind::Kind, outcome::Code, release::Release},
-    store::{Detail, Object, View},
+    store::{
+        Detail, Object, View,
+        pod::{Crash, Trouble},
+    },
 };
 
 /// What it takes next to get down to a count, one member at a time.
@@ -20,7 +23,7 @@ pub enum Shrinking {
 /// `lowered_to` is the count that this attempt set last.
 pub fn shrink(target: u32, lowered_to: Option<u32>, view: &View) -> Shrinking {
     let Some((_, workload)) = view.workload().filter(|(object, _)| !object.terminating) else { return Shrinking::Done };
-    // Someone has raised it again, such as an autoscaler that a later step replaces.
+    // Someone has raised it again, and it would be a fight to go on.
     if lowered_to.is_some_and(|count| workload.wanted > count) {
         return Shrinking::Done;
     }
@@ -57,7 +60,9 @@ pub fn broken(release: &Release, view: &View, replaced: &BTreeSet<String>) -> Ve
         if object.terminating || (!is_stale && !pod.ready) {
             is_moving = true;
         } else if is_stale && !pod.ready && !replaced.contains(&object.key.name) {
-            let list = if pod.trouble.is_some() { &mut failing } else { &mut unready };
+            // A container's last crash stays in its status, however long it has run since.
+            let runs = matches!(pod.trouble, None | Some(Trouble::Crash(Crash { running: true, .. })));
+            let list = if runs { &mut unready } else { &mut failing };
             list.push(object.clone());
         }
     }
@@ -113,6 +118,9 @@ mod tests {
         assert_eq!(names([failing("db-0"), failing("db-1"), member(2, "new", false)], &["db-0"]), "db-1");
         assert_eq!(names([unready(0), unready(1), member(2, "new", true)], &[]), "db-1");
         assert_eq!(names([unready(0), unready(1), member(2, "new", false)], &[]), "");
+        let last_week = json!({"name": "main", "restartCount": 1, "state": {"running": {}}, "lastState": {"terminated": {"exitCode": 1}}});
+        let once_restarted = |name| pod(name, "old", false, json!({"status": {"containerStatuses": [last_week]}}));
+        assert_eq!(names([once_restarted("db-0"), once_restarted("db-1"), member(2, "new", false)], &[]), "");
         assert_eq!(names([member(0, "old", true), member(1, "old", true), member(2, "new", true)], &[]), "");
     }
 }

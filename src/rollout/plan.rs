@@ -209,7 +209,7 @@ pub fn replicas(release: &Release, live: Option<&Object>) -> u32 {
 /// The manifest, with what others are in charge of taken from the live object.
 pub fn respecting(manifest: &Manifest, release: &Release, live: Option<&Object>) -> Value {
     if manifest.key.kind.is_workload() {
-        return variants::with_count(manifest, replicas(release, live)).json;
+        return variants::with_partition(variants::with_count(manifest, replicas(release, live))).json;
     }
     let Some(Detail::Endpoints(known)) = live.map(|live| &live.detail) else { return manifest.json.clone() };
     let healthy = known.addresses.iter().filter(|(_, is_healthy)| *is_healthy);

@@ -1,6 +1,6 @@
 //! The steps that wait for a release's pods.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Action, Effect, Goal, Program, Read, Run, Seen, Step,
@@ -10,10 +10,14 @@ use super::{
     plan, settling,
     verdict::{self, Pending},
 };
-use crate::model::{
-    outcome::{Code, Outcome},
-    release::Release,
-    text,
+use crate::{
+    model::{
+        labels::Part,
+        outcome::{Code, Outcome},
+        release::Release,
+        text,
+    },
+    store::Object,
 };
 
 /// One look at the pods, on behalf of one step.
@@ -26,6 +30,9 @@ pub struct Look<'a> {
 
 impl<'a> Look<'a> {
     pub fn shrink(mut self) -> Transition {
+        if let Some(autoscaler) = self.outdated_autoscaler() {
+            return Transition::Do(Effect::Write(vec![Action::Delete(autoscaler)]));
+        }
         let view = self.seen.view;
         match (members::shrink(plan::count(self.release(), view), self.run.lowered_to, view), view.workload()) {
             (Shrinking::Await(pending), _) => self.wait(pending, Duration::ZERO),
@@ -90,6 +97,16 @@ impl<'a> Look<'a> {
 
     fn settles(&self) -> bool {
         self.program.steps.contains(&Step::Settle)
+    }
+
+    /// It would raise the count again. A later step makes the new one, which would jump to its own bounds.
+    fn outdated_autoscaler(&self) -> Option<Arc<Object>> {
+        let view = self.seen.view;
+        let applies_it = |step: &Step| matches!(step, Step::Apply(parts) if parts.contains(&Part::Autoscaler));
+        let is_due = !plan::apply(self.goal, &[Part::Autoscaler], view, self.run.writes()).is_empty();
+        let live = view.iter().find(|object| object.part == Some(Part::Autoscaler) && !object.terminating)?;
+        let is_outdated = is_due && self.program.steps.iter().any(applies_it) && !self.run.deleted.contains(&live.uid);
+        is_outdated.then(|| live.clone())
     }
 
     fn replace_broken_members(&mut self) -> Option<Transition> {
