@@ -79,7 +79,9 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
 
     let previous = situation.base().map(|base| base.number);
     let recovery = has_way_back.then_some(Recovery { was_open: state.open, previous, reach, await_ready });
-    notes.splice(0..0, notes_on_losses(&steps, &goal, situation));
+    let losses = Losses::of(&steps, &goal, situation);
+    let success = success.noting(losses.made_anew);
+    notes.splice(0..0, losses.volumes);
     let program = Program::new(steps, Course::Forward { success, recovery }, notes);
     Decision::run(program, Commit::State(Some(Box::new(goal)), record))
 }
@@ -93,26 +95,32 @@ fn leave_candidate(proposal: &mut Proposal, situation: &Situation) {
     }
 }
 
-/// What these steps make anew, though it had been there.
-pub(super) fn notes_on_losses(steps: &[Step], goal: &Goal, situation: &Situation) -> Vec<String> {
-    let Situation { state, view, settings, .. } = *situation;
-    let mut parts = Vec::new();
-    for step in steps {
-        match step {
-            Step::Apply(applied) => parts.extend(applied),
-            Step::Scale { .. } if view.workload().is_none() => parts.push(Part::Workload),
-            _ => {}
+/// Notes on what a service had, and a task finds gone.
+pub(super) struct Losses {
+    /// These are true whatever becomes of the task.
+    pub volumes: Vec<String>,
+    /// This is true only if it succeeds.
+    pub made_anew: Option<String>,
+}
+
+impl Losses {
+    pub(super) fn of(steps: &[Step], goal: &Goal, situation: &Situation) -> Self {
+        let Situation { state, view, settings, .. } = *situation;
+        let mut parts = Vec::new();
+        for step in steps {
+            match step {
+                Step::Apply(applied) => parts.extend(applied),
+                Step::Scale { .. } if view.workload().is_none() => parts.push(Part::Workload),
+                _ => {}
+            }
         }
+        let needs_volumes = parts.contains(&Part::Workload) || !goal.open;
+        let volumes = if needs_volumes { losses::notes_on_volumes(&goal.release, state, view) } else { Vec::new() };
+        let objects = losses::objects(goal, &parts, state, view, settings);
+        let made_anew =
+            (!objects.is_empty()).then(|| format!("made anew, because they were gone: {}", text::list(objects)));
+        Self { volumes, made_anew }
     }
-    let mut notes = Vec::new();
-    if parts.contains(&Part::Workload) || !goal.open {
-        notes.extend(losses::note_on_volumes(&losses::volumes(&goal.release, state, view)));
-    }
-    let objects = losses::objects(goal, &parts, state, view, settings);
-    if !objects.is_empty() {
-        notes.push(format!("made anew, because they were gone: {}", text::list(objects)));
-    }
-    notes
 }
 
 fn check_volumes(proposal: &Proposal, Situation { state, view, .. }: &Situation) -> Result<(), Outcome> {

@@ -1,6 +1,6 @@
 //! Closes a service. Its volumes and cluster IPs stay.
 
-use super::{Commit, Decision, Record, Situation, change, undo};
+use super::{Commit, Decision, Record, Situation, change::Losses, undo};
 use crate::{
     model::{labels::Part, outcome::Outcome},
     rollout::{self, Goal, Program, Step, Tier},
@@ -18,8 +18,8 @@ pub fn restore(closed: Goal, success: Outcome, situation: &Situation) -> Option<
     if !rollout::has_work(&kept, &closed, situation.view, &situation.state.writes) {
         return None;
     }
-    let notes = change::notes_on_losses(&kept, &closed, situation);
-    let program = Program::one_way(undo::back_to_closed(true), success, notes);
+    let losses = Losses::of(&kept, &closed, situation);
+    let program = Program::one_way(undo::back_to_closed(true), success.noting(losses.made_anew), losses.volumes);
     Some(Decision::run(program, Commit::State(Some(Box::new(closed)), Record::default())))
 }
 

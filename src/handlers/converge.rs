@@ -24,13 +24,10 @@ pub fn decide(input: &Input) -> Result {
     if let Some(base) = input.base().filter(|_| state.open) {
         return input.change(propose(base.clone(), Reach::Everything, DONE, Vec::new()));
     }
-    let Some(latest) = &state.current else { return input.close(Outcome::succeeded(DONE), None) };
+    let Some(latest) = &state.current else { return input.close(Outcome::succeeded(DONE), Vec::new()) };
     let closed = Goal::recorded(latest.clone(), false, input.settings);
     match stop::restore(closed, Outcome::succeeded(DONE), &input.situation()) {
         Some(decision) => Ok(decision),
-        None => {
-            let lost = losses::volumes(&latest.release, state, input.view);
-            input.close(Outcome::succeeded(DONE), losses::note_on_volumes(&lost))
-        }
+        None => input.close(Outcome::succeeded(DONE), losses::notes_on_volumes(&latest.release, state, input.view)),
     }
 }

@@ -82,17 +82,17 @@ impl<'a> Input<'a> {
     }
 
     /// Closes the service, unless it is closed and a live list shows nothing left.
-    pub(super) fn close(&self, success: Outcome, note: Option<String>) -> Result {
+    pub(super) fn close(&self, success: Outcome, notes: Vec<String>) -> Result {
         let state = self.service.state();
         let closed = state.current.clone().map(|latest| Goal::recorded(latest, false, self.settings));
         if !state.open {
             let owner = self.service.namespace.as_ref().map(|namespace| Owner::new(namespace, &self.service.id));
             let unwanted = Selection::unwanted(owner.as_ref(), closed.as_ref());
             if !*Need::Leftovers(unwanted).met_by(&self.facts.has_leftovers)? {
-                return Ok(Decision::from(Outcome::skipped("the service is already closed").noting(note)));
+                return Ok(Decision::from(Outcome::skipped("the service is already closed").noting(notes)));
             }
         }
-        Ok(stop::decide(closed, success.noting(note)))
+        Ok(stop::decide(closed, success.noting(notes)))
     }
 
     /// A note on the running dependants that don't have what the service now exports.

@@ -7,5 +7,5 @@ pub fn decide(input: &Input, body: &Lifecycle) -> Result {
     if !input.service.exists() {
         return Err(input.service.not_found().into());
     }
-    input.close(Outcome::succeeded("stopped"), ignored_configs(body))
+    input.close(Outcome::succeeded("stopped"), Vec::from_iter(ignored_configs(body)))
 }

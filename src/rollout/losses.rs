@@ -5,6 +5,7 @@ use crate::{
     model::{
         kind::{Key, Kind},
         labels::Part,
+        name::Id,
         release::{Release, ServiceState},
         text,
     },
@@ -32,8 +33,27 @@ pub fn objects<'a>(
     lost
 }
 
-/// The names of the claims that the latest release had, that `next` needs too, and that are gone.
-pub fn volumes(next: &Release, state: &ServiceState, view: &View) -> Vec<String> {
+/// Notes on the claims that the latest release had, that `next` needs too, and that are gone or going.
+pub fn notes_on_volumes(next: &Release, state: &ServiceState, view: &View) -> Vec<String> {
+    let (going, gone): (Vec<_>, Vec<_>) =
+        absent_claims(next, state, view).into_iter().partition(|(_, key)| view.get(key).is_some());
+    let list =
+        |claims: &[(&Id, Key)]| text::list(claims.iter().map(|(volume, key)| format!("{volume} (claim {})", key.name)));
+    let mut notes = Vec::new();
+    if !gone.is_empty() {
+        notes.push(format!("data is lost, because these volumes were gone, and start empty: {}", list(&gone)));
+    }
+    if !going.is_empty() {
+        notes.push(format!(
+            "someone has deleted these volumes, whose data goes with the last pod that uses them: {}",
+            list(&going)
+        ));
+    }
+    notes
+}
+
+/// Each comes with the name of its volume.
+fn absent_claims<'a>(next: &'a Release, state: &ServiceState, view: &View) -> Vec<(&'a Id, Key)> {
     let Some(latest) = &state.current else { return Vec::new() };
     let mut lost = Vec::new();
     for claim in claims(next).filter(|claim| claims(&latest.release).any(|had| had.name == claim.name)) {
@@ -49,14 +69,9 @@ pub fn volumes(next: &Release, state: &ServiceState, view: &View) -> Vec<String>
             Vec::new()
         };
         let gone = keys.into_iter().filter(|key| is_absent(key, view));
-        lost.extend(gone.map(|key| format!("{} (claim {})", claim.volume.name, key.name)));
+        lost.extend(gone.map(|key| (&claim.volume.name, key)));
     }
     lost
-}
-
-pub fn note_on_volumes(lost: &[String]) -> Option<String> {
-    (!lost.is_empty())
-        .then(|| format!("data is lost, because these volumes were gone, and start empty: {}", text::list(lost)))
 }
 
 fn is_absent(key: &Key, view: &View) -> bool {
