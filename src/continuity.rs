@@ -20,6 +20,8 @@ const RETRY: Duration = Duration::from_millis(500);
 
 pub struct Continuity<'a> {
     pub db: &'a Db,
+    /// For recording a disaster, which touches every service.
+    pub patient_db: &'a Db,
     pub watches: &'a Watches,
     pub worker_id: &'a str,
 }
@@ -27,7 +29,8 @@ pub struct Continuity<'a> {
 /// What a worker remembers from one round to the next.
 #[derive(Default)]
 struct Memory {
-    beats: Option<i64>,
+    /// The last count, and its time.
+    beat: Option<(i64, f64)>,
     /// The epoch of the recorded cluster, while that is the one which this worker last found.
     epoch: Option<i64>,
     /// The epoch in which it saw the versions go back. They catch up, and then nothing would show it.
@@ -88,8 +91,11 @@ impl Continuity<'_> {
 
     /// Whether the cluster that answers is the pool's.
     async fn round(&self, memory: &mut Memory) -> db::Result<bool> {
-        let record = self.db.beat(memory.beats).await?;
-        memory.beats = Some(record.beats);
+        let record = match self.db.beat(memory.beat).await {
+            Err(db::Error::TooSlow(_)) => self.patient_db.beat(memory.beat).await?,
+            result => result?,
+        };
+        memory.beat = Some((record.beats, record.beat_at));
         let seen = match self.watches.cluster.identity().await {
             Ok(seen) => seen,
             Err(error) => return self.stand_by(memory, &error).await.map(|()| false),
@@ -145,10 +151,10 @@ impl Continuity<'_> {
         }
         // Workers that stand by it have only missed that it went back.
         let witnesses = if finding == Finding::CaughtUp {
-            self.db.replace_cluster(epoch).await?;
+            self.patient_db.replace_cluster(epoch).await?;
             Vec::new()
         } else {
-            self.db.dispute_cluster(self.worker_id, epoch, &seen.uid, seen.version).await?
+            self.patient_db.dispute_cluster(self.worker_id, epoch, &seen.uid, seen.version).await?
         };
         let cause = finding.cause();
         if witnesses.is_empty() {
@@ -170,7 +176,7 @@ mod tests {
 
     fn finding(recorded_uid: Option<&str>, uid: &str, version: i64, rewound_in: Option<i64>) -> Finding {
         let cluster_uid = recorded_uid.map(str::to_owned);
-        let record = Record { beats: 0, cluster_uid, cluster_version: 100, cluster_epoch: 2 };
+        let record = Record { beats: 0, beat_at: 0.0, cluster_uid, cluster_version: 100, cluster_epoch: 2 };
         Finding::of(&Identity { uid: uid.into(), version }, &record, rewound_in)
     }
 

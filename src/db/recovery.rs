@@ -11,6 +11,8 @@ const BATCH: i32 = 1000;
 #[derive(Debug)]
 pub struct Record {
     pub beats: i64,
+    /// The time of this beat, in seconds since 1970.
+    pub beat_at: f64,
     /// `None` until a worker has reached a cluster.
     pub cluster_uid: Option<String>,
     pub cluster_version: i64,
@@ -25,13 +27,16 @@ pub struct RecordedWrites {
 }
 
 impl Db {
-    /// Counts the record up, and notes a restore if it is behind `known_beats` or shows one otherwise.
-    pub async fn beat(&self, known_beats: Option<i64>) -> Result<Record> {
+    /// Counts the record up, and notes a restore if it is behind the `known` count and its time, or shows one otherwise.
+    pub async fn beat(&self, known: Option<(i64, f64)>) -> Result<Record> {
+        let (known_beats, known_time) = known.unzip();
         let beat = sqlx::query_as!(
             Record,
-            r#"select beats as "beats!", cluster_uid, cluster_version as "cluster_version!", cluster_epoch as "cluster_epoch!"
-               from towline.beat($1)"#,
-            known_beats
+            r#"select beats as "beats!", extract(epoch from beat_at)::float8 as "beat_at!", cluster_uid,
+                      cluster_version as "cluster_version!", cluster_epoch as "cluster_epoch!"
+               from towline.beat($1, $2)"#,
+            known_beats,
+            known_time
         );
         self.run(async |db| beat.fetch_one(db).await).await
     }
@@ -111,6 +116,13 @@ impl Db {
     pub async fn finish_comparison(&self, term: i64) -> Result<()> {
         let finish = sqlx::query!("select from towline.finish_comparison($1)", term);
         self.run(async |db| finish.execute(db).await).await.map(drop)
+    }
+
+    /// Nothing is repaired until the next comparison has finished.
+    pub async fn void_comparison(&self, term: i64) -> Result<()> {
+        let void =
+            sqlx::query!("update towline.continuity set compared_in_term = null where compared_in_term = $1", term);
+        self.run(async |db| void.execute(db).await).await.map(drop)
     }
 
     /// Returns their ids.

@@ -37,6 +37,13 @@ impl Mirror {
             let cache = &feed.cache;
             let is_whole = self.watches.health.missing().store_is_ready()
                 && kubernetes::kinds(&[]).all(|kind| cache.is_synced(0, &kind) && cache.is_healthy(&kind));
+            // After a break, the cluster may be from a snapshot that only the next comparison can show.
+            if whole_since.is_some() && !is_whole {
+                freshness.0.send_replace(None);
+                while self.db.void_comparison(term).await.is_err() {
+                    tokio::time::sleep(RETRY).await;
+                }
+            }
             whole_since = is_whole.then(|| whole_since.unwrap_or_else(Instant::now));
             // What a comparison or a list found to differ has been wrong for any length of time, so it gets no grace.
             let grace = whole_since.map(|since| since.elapsed().min(INTERVAL)).unwrap_or_default();

@@ -72,7 +72,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     let limits = Limits { max_tasks: worker.max_tasks, retention: worker.retention };
     let consumer = Consumer::new(id.clone(), context, broker, limits, draining.clone());
     let candidate = Candidate { db: &db.quick(1), health: &health, worker_id: &id };
-    let continuity = Continuity { db: candidate.db, watches: &watches, worker_id: &id };
+    let continuity = Continuity { db: candidate.db, patient_db: &mirror.db, watches: &watches, worker_id: &id };
     let work = async {
         if draining.run_until_cancelled(migrate(&db, &pool, &health)).await.transpose()?.is_some() {
             let roles = async {

@@ -150,7 +150,7 @@ async fn a_restore_under_a_running_worker_mends_the_mirror_and_reverts_nothing()
 
 /// The record is edited to look as it would after each, since the stack's one server can't be taken back.
 #[tokio::test]
-async fn a_failover_keeps_unfinished_tasks_and_a_point_in_time_recovery_does_not() {
+async fn a_failover_of_any_length_keeps_unfinished_tasks_and_going_back_in_time_does_not() {
     let world = World::new().await;
     world.define(&format!("{{id: stuck, {STUCK}}}")).await;
     let worker = world.worker(&[]).await;
@@ -176,7 +176,12 @@ async fn a_failover_keeps_unfinished_tasks_and_a_point_in_time_recovery_does_not
     worker.signal("TERM").await;
     world.exit_of(&worker).await;
     world.sql("update towline.continuity set timeline = 'earlier', beat_at = now() - interval '1 h'").await;
+    world.define(&format!("{{id: web, {IDLE}}}")).await;
     world.worker(&[]).await;
+    world.run("start", "web").await.is("succeeded");
+    assert!(matches!(&*world.task(&task).await.unwrap().state, "queued" | "running"));
+
+    world.sql("update towline.continuity set beats = 1, beat_at = now() - interval '1 h'").await;
     world.outcome(&task).await.is("cancelled").says("the database was restored");
 }
 
