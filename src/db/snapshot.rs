@@ -56,6 +56,8 @@ pub struct Snapshot {
     pub dependants: BTreeMap<String, Option<String>>,
     /// If its latest release is a candidate, the one that it was to replace.
     pub stable: Option<Numbered>,
+    /// The cluster has objects of it, and SQL has forgotten their release.
+    pub is_orphan: bool,
     /// The tenant in the service's row, if it has one.
     defined_for: Option<String>,
     /// A mistake is kept as a value, because it concerns only the tasks that ask for the definition.
@@ -148,16 +150,18 @@ impl Snapshot {
 
 impl Db {
     pub async fn snapshot(&self, service: &str, reading: Reading) -> Result<Snapshot> {
-        let snapshot = sqlx::query_scalar!(
-            r#"select towline.read_service($1, $2, $3, $4)::text as "json!""#,
+        let snapshot = sqlx::query!(
+            r#"select towline.read_service($1, $2, $3, $4)::text as "json!",
+                      (select release is null and doubted_after is not null from towline.service_states where service_id = $1) as is_orphan"#,
             service,
             reading.definition_parts() as Option<&[&str]>,
             reading != Reading::Outline,
             MAX_DEFINITION_BYTES
         );
-        let json = self.run(async |db| snapshot.fetch_one(db).await).await?;
+        let row = self.run(async |db| snapshot.fetch_one(db).await).await?;
+        let is_orphan = row.is_orphan == Some(true);
         let Stored { format, salt, namespace, dependants, defined_for, definition, fault, state, stable } =
-            serde_json::from_str(&json)?;
+            serde_json::from_str(&row.json)?;
         if format > format::NEWEST {
             return Err(Error::Newer(format));
         }
@@ -167,7 +171,17 @@ impl Db {
             Some(mistake) => Some(Err(mistake)),
             None => definition.map(read_definition),
         };
-        Ok(Snapshot { id: service.to_owned(), salt, namespace, dependants, stable, defined_for, definition, state })
+        Ok(Snapshot {
+            id: service.to_owned(),
+            salt,
+            namespace,
+            dependants,
+            stable,
+            is_orphan,
+            defined_for,
+            definition,
+            state,
+        })
     }
 }
 

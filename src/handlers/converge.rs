@@ -17,6 +17,9 @@ pub fn decide(input: &Input) -> Result {
     if !input.service.has_state() {
         return Err(Outcome::skipped("nothing is recorded about the service").into());
     }
+    if input.service.is_orphan {
+        return Err(Outcome::skipped("the service is an orphan: SQL has no release of it to put back").into());
+    }
     // A clean-up that didn't succeed may have been cancelled to save the data, so that is only closed.
     if state.collected && state.namespace.is_none() {
         return Ok(clean_up::of_service(None));

@@ -85,6 +85,7 @@ async fn an_older_dump_is_brought_together_with_the_cluster_by_the_manual() {
     assert_has(&world.define_file(&newcomer("rival")).await.exits(1), "another tenant");
     assert_has(&world.define_file(&acme(&world, &trial)).await.exits(1), "belongs to another tenant");
     assert_has(&world.cli("converge shop").await.exits(1), "nothing to put back");
+    world.run("converge", "shop").await.is("skipped").says("orphan");
 
     let report = manual.step("doctor").await.exits(1);
     assert_has(fault(&report, "restore"), "api, batch, web");
