@@ -16,16 +16,16 @@ impl Session {
         let mut services =
             db.services(&ServiceFilter { only_drifted: true, limit: u32::MAX, ..ServiceFilter::default() }).await?;
         services.retain(|service| tenant.is_none() || service.tenant_id.as_deref() == tenant.as_deref());
-        self.check_mirror(&db).await?;
+        let is_stale = self.check_mirror(&db).await?;
         self.out.show(&services, || {
             if services.is_empty() {
-                return "no drift".into();
+                return if is_stale { "not known, because the mirror is stale" } else { "no drift" }.into();
             }
             let rows = services.iter().map(|it| {
                 [it.service_id.clone(), or_dash(it.tenant_id.as_ref()), it.status.clone(), or_dash(it.drift.as_ref())]
             });
             table(["SERVICE", "TENANT", "STATUS", "DRIFT"], rows)
         });
-        Ok(services.is_empty())
+        Ok(services.is_empty() && !is_stale)
     }
 }
