@@ -234,35 +234,39 @@ COMMENT ON COLUMN towline.continuity.cluster_version IS 'The highest resource ve
 
 COMMENT ON COLUMN towline.continuity.cluster_epoch IS 'Changes whenever the cluster is found to be replaced.';
 
-CREATE FUNCTION towline.beat(known_beats bigint) RETURNS towline.continuity
+CREATE FUNCTION towline.beat(known_beats bigint, known_time double precision) RETURNS towline.continuity
     LANGUAGE plpgsql
     AS $$
 declare
     recorded towline.continuity;
     is_copy boolean;
+    may_be_behind boolean;
 begin
     select * into recorded from towline.continuity for update;
     if not found then
         raise cannot_connect_now using message = 'it is being restored';
     end if;
-    is_copy := recorded.is_restore_declared or recorded.stamp <> towline.database_stamp();
-    -- A worker that has run all along knows better than the timeline whether anything was lost.
-    if is_copy or coalesce(recorded.beats < known_beats, towline.looks_restored()) then
+    is_copy := towline.looks_restored();
+    -- A worker that has run all along knows whether anything was lost. To a new one, a long
+    -- failover looks the same as a point-in-time recovery.
+    may_be_behind := coalesce(recorded.beats < known_beats,
+                              recorded.timeline <> towline.timeline() and recorded.beat_at < now() - interval '1 min');
+    if is_copy or may_be_behind then
         -- This key is the last thing that pg_restore makes.
         if not exists (select from pg_constraint where conrelid = 'towline.volumes'::regclass and contype = 'f') then
             raise cannot_connect_now using message = 'it is being restored';
         end if;
         -- After a failover that dropped a few commits, the unfinished tasks are still to be done.
         update towline.continuity set
-            stamp = towline.database_stamp(), is_restore_declared = false, restored_at = now(), is_compared = false,
+            is_restore_declared = false, restored_at = now(), is_compared = false,
             beats = greatest(beats, towline.fresh_count()),
-            cancels_tasks = cancels_tasks or is_copy or beat_at < now() - interval '1 min';
+            cancels_tasks = cancels_tasks or is_copy or (beat_at < to_timestamp(known_time) - interval '1 min') is true;
         perform towline.depose_leaders();
         update towline.inbox set is_void = true where stamp = recorded.stamp and (select cancels_tasks from towline.continuity);
         update towline.service_states set doubted_after = 'restore' where release is not null;
     end if;
     update towline.continuity set
-        beats = beats + 1, beat_at = now(), timeline = towline.timeline(),
+        beats = beats + 1, beat_at = now(), stamp = towline.database_stamp(), timeline = towline.timeline(),
         beating_since = case when beat_at < now() - interval '12 s' then now() else beating_since end
     returning * into recorded;
     return recorded;
@@ -1595,14 +1599,8 @@ CREATE FUNCTION towline.looks_restored() RETURNS boolean
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path TO 'pg_catalog', 'pg_temp'
     AS $$
-declare
-    recorded towline.continuity;
 begin
-    select * into recorded from towline.continuity;
-    if recorded.is_restore_declared or recorded.stamp <> towline.database_stamp() then
-        return true;
-    end if;
-    return case when recorded.beat_at < now() - interval '1 min' then (recorded.timeline <> towline.timeline()) is true else false end;
+    return (select is_restore_declared or beats > 0 and stamp <> towline.database_stamp() from towline.continuity);
 end $$;
 
 CREATE FUNCTION towline.make_way(task towline.tasks) RETURNS text[]
@@ -2284,7 +2282,8 @@ begin
     update towline.service_states set
         writes = (select coalesce(jsonb_agg(write || '{"version": 0}' order by place), '[]')
                   from jsonb_array_elements(writes) with ordinality recorded (write, place)),
-        doubted_after = case when release is not null then 'replacement' else doubted_after end
+        -- After a restore too, the cluster may be the one that is ahead.
+        doubted_after = coalesce(doubted_after, case when release is not null then 'replacement' end)
     where release is not null or writes <> '[]';
 end $$;
 

@@ -13,7 +13,7 @@ create table towline.drifts (
 );
 create index on towline.drifts (service_id) where differences is not null;
 create index on towline.drifts (look_at) where look_at is not null;
-select towline.grant_as_on_tasks('towline.drifts');
+do $$ begin perform towline.grant_as_on_tasks('towline.drifts'); end $$;
 comment on table towline.drifts is 'The services that differ from their release, or were repaired in the last day.';
 comment on column towline.drifts.policy is 'The setting that was in force at the last look.';
 comment on column towline.drifts.differences is 'What differs, also under the setting off.';

@@ -147,7 +147,7 @@ impl Cluster {
         let wanted = if is_leaving(workload) { 0 } else { spec["replicas"].as_u64().unwrap() as usize };
         let is_new = |pod: &Value| revision(pod) == revision(&spec["template"]);
         let partition = spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64();
-        let is_held = partition.is_some() || spec["minReadySeconds"].as_u64() > Some(86400);
+        let is_held = partition > Some(0) || spec["minReadySeconds"].as_u64() > Some(86400);
 
         let new = self.pods(is_new);
         for _ in new.len()..wanted - partition.unwrap_or(0) as usize {

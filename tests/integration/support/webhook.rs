@@ -41,8 +41,12 @@ async fn serve_tls(router: Router) -> u16 {
     drop(http_client());
     let certificate = CertificateDer::from_pem_file(stack_file("tls/server.crt")).unwrap();
     let key = PrivateKeyDer::from_pem_file(stack_file("tls/server.key")).unwrap();
-    let config =
-        rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap();
+    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key)
+        .unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
     tokio::spawn(axum::serve(TlsListener(listener, Arc::new(config).into()), router).into_future());
