@@ -286,6 +286,9 @@ mod tests {
     #[test]
     fn imprints_never_change() {
         let imprint = deployment(json!({}), &[ours()]).imprint;
-        assert_eq!(imprint, Imprint { content: 0, fields: 0, applied: 0 });
+        assert_eq!(
+            imprint,
+            Imprint { content: 460903492003328813, fields: -3927230939013348217, applied: 4113284821839577521 }
+        );
     }
 }
