@@ -49,7 +49,7 @@ async fn the_lowest_member_comes_back_with_the_new_template_when_only_it_is_brok
     let member = |script: &str| {
         format!("{{id: db, kind: stateful, {WEB}, replicas: 2, settle_seconds: 0, command: [sh, -c, '{script}']}}")
     };
-    let world = World::with(&member(&format!("[ $HOSTNAME = db-0 ] && exit 1; {serve}"))).await;
+    let world = World::with(&member(&format!("[ $(hostname) = db-0 ] && exit 1; {serve}"))).await;
     world.run("start", "db").await.is("failed/crash_loop");
     world.define(&member(serve)).await;
     world.run("rolling_upgrade", "db").await.is("succeeded").says("2 pods ready");

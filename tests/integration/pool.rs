@@ -115,7 +115,7 @@ async fn a_passing_error_is_retried_in_place_and_overload_costs_no_attempt() {
     proxy.set(Meddling::Refuse(500));
     let behind = world.send("apply_rule", "web").await;
     world.progress(&start, "attempt 1 of 3 failed").await;
-    assert_eq!(world.task(&behind).await.unwrap().lease, 0);
+    assert_eq!(until("it is in line", async || world.task(&behind).await).await.lease, 0);
     world.outcome(&start).await.is("failed/attempts_exhausted").says("status 500");
     world.outcome(&behind).await.is("skipped").says("closed");
     proxy.set(Meddling::None);

@@ -72,14 +72,14 @@ async fn an_empty_etcd_under_a_running_worker_is_rebuilt_by_the_manual() {
     let preview = manual.step("--dry-run").await.ok();
     assert_has(&preview, "api: create Deployment api");
     assert!(!preview.contains("Deployment batch") && !preview.contains("slow:"), "{preview}");
-    assert_eq!(plane.names("deployments").await, "slow other");
+    assert_eq!(plane.names("deployments").await, "other slow");
     let rebuilt = manual.step("converge --all").await.ok();
     assert!(!rebuilt.contains("registry credentials"), "{rebuilt}");
     until_in_doubt(&world, &[]).await;
     manual.step("doctor").await.ok();
     manual.finish();
 
-    assert_eq!(plane.names("deployments").await, "api db slow other");
+    assert_eq!(plane.names("deployments").await, "api db other slow");
     let image = format!("get deployment api -n {} -o jsonpath={{..image}}", world.name);
     assert_eq!(plane.kubectl(&image).await, "localhost/web:1");
     assert_eq!(mirrored(&world, "Ingress").await.len(), 1);

@@ -113,7 +113,11 @@ impl ControlPlane {
 
     /// The names of all objects of that kind that have the pool's label.
     pub async fn names(&self, plural: &str) -> String {
-        self.kubectl(&format!("get {plural} -A -l towline/pool -o jsonpath={{.items[*].metadata.name}}")).await
+        let listed =
+            self.kubectl(&format!("get {plural} -A -l towline/pool -o jsonpath={{.items[*].metadata.name}}")).await;
+        let mut names = Vec::from_iter(listed.split(' '));
+        names.sort_unstable();
+        names.join(" ")
     }
 
     /// Does a kubelet's part for the only pod there is, as soon as it exists.

@@ -37,11 +37,11 @@ impl Listener for TlsListener {
 }
 
 async fn serve_tls(router: Router) -> u16 {
-    // Building a client installs the provider of cryptography.
-    drop(http_client());
     let certificate = CertificateDer::from_pem_file(stack_file("tls/server.crt")).unwrap();
     let key = PrivateKeyDer::from_pem_file(stack_file("tls/server.key")).unwrap();
-    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+    #[expect(deprecated, reason = "the provider that Towline uses")]
+    let provider = rustls::crypto::ring::default_provider();
+    let config = rustls::ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
@@ -54,8 +54,8 @@ async fn serve_tls(router: Router) -> u16 {
 }
 
 fn review(mutation: Mutation, request: &Value) -> Value {
-    let mut response = match mutation(request) {
-        _ if request["kind"]["kind"] == "ConfigMap" => json!({"allowed": false, "status": {"message": "in force"}}),
+    let is_probe = request["kind"]["kind"] == "ConfigMap";
+    let mut response = match if is_probe { Err("in force".into()) } else { mutation(request) } {
         Ok(patch) => {
             json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(json!(patch).to_string())})
         }
