@@ -2145,6 +2145,7 @@ CREATE FUNCTION towline.record_orphans(held bigint) RETURNS SETOF text
     AS $$
 declare
     is_restored boolean := (select not is_compared from towline.continuity);
+    just_now timestamptz := greatest(now() - interval '10 s', (select replaced_at from towline.continuity));
     seen record;
 begin
     perform towline.lead_mirror(held);
@@ -2155,7 +2156,7 @@ begin
         where not exists (
             select from towline.service_states s where s.service_id = o.service_id
             and (s.release is not null or s.doubted_after is not null and s.namespace is not null
-                 or not is_restored and (s.namespace is not null or s.cleared_at > now() - interval '10 s')))
+                 or not is_restored and (s.namespace is not null or s.cleared_at > just_now)))
         group by 1, 2, 3 order by namespace = towline.default_namespace(tenant_id) desc, min(created_at), 1
     loop
         continue when exists (select from towline.services where id = seen.service_id and tenant_id <> seen.tenant_id)
