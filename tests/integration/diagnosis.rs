@@ -140,17 +140,18 @@ async fn an_eviction_is_named_and_not_the_probe_of_the_pod_that_follows() {
 #[tokio::test]
 async fn a_paused_deployment_and_an_init_container_that_never_ends_are_named() {
     let init = "plugins: [{id: setup, kind: init, image: localhost/pause:1}]";
-    let world = World::with(&format!("{{id: web, {WEB}}}, {{id: slow, {WEB}, {init}, timeout_seconds: 15}}")).await;
+    let lingering = "command: [httpd, -f, -p, '8080'], grace_seconds: 10";
+    let world =
+        World::with(&format!("{{id: web, {WEB}, {lingering}}}, {{id: slow, {WEB}, {init}, timeout_seconds: 15}}"))
+            .await;
     let slow = world.send("start", "slow").await;
     world.run("start", "web").await.is("succeeded");
     // An upgrade undoes a pause that came before it, so this one comes between the old pod and the new.
-    world.set_undeletable("pods", "web", true).await;
     world.sql("update towline.services set strategy = 'recreate', image = 'localhost/web:2' where id = 'web'").await;
     let upgrade = world.send("rolling_upgrade", "web").await;
     let is_leaving = async || world.object("pods", "web").await["metadata"]["deletionTimestamp"].is_string();
     until_true("the old pod is leaving", is_leaving).await;
     world.kubectl("rollout pause deployment/web").await;
-    world.set_undeletable("pods", "web", false).await;
     world.progress(&upgrade, "someone has paused Deployment web").await;
     world.outcome(&slow).await.is("timed_out/not_ready").says("init container plugin-setup has not finished");
 }

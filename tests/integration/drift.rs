@@ -221,7 +221,7 @@ async fn webhooks_restarts_autoscalers_and_others_metadata_are_no_drift() {
         world.kubectl(&format!("{verb} {kinds} -l towline/service-id backup.example.com/seen=yes")).await;
     }
     until_equal(async || status(&world, "scaled").await, "running 2/2").await;
-    let pods = world.pod_uids("").await;
+    let pods = world.pod_uids("web").await;
     until_all_is_judged(&world).await;
     assert_eq!(drift_in_events(&world).await, ["Deployment witness is missing"]);
     assert_eq!(world.value("select count(*) from towline.tasks where type = 'converge'").await, 0);
@@ -234,7 +234,7 @@ async fn webhooks_restarts_autoscalers_and_others_metadata_are_no_drift() {
     until_equal(async || repairs(&world, "web").await, ["succeeded"; 2]).await;
     until_all_is_judged(&world).await;
     assert_eq!(drift(&world, "web").await, "");
-    assert_eq!(world.pod_uids("").await, pods);
+    assert_eq!(world.pod_uids("web").await, pods);
 }
 
 #[tokio::test]
