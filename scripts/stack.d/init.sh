@@ -53,9 +53,9 @@ init() {
   start_rabbitmq
   start_zookeeper
   start_control_plane
-  start_node
+  start_nodes
   serve_sockets
-  await kubectl wait --for condition=Ready node/node1
+  await kubectl wait --for condition=Ready node/node1 node/node2
   await kubectl get serviceaccount default
   await pg_isready -h 127.0.0.1
   await grep -q 'Server startup complete' rabbitmq.log

@@ -4,6 +4,7 @@
 micromamba_release=2.3.3-0
 kubernetes_programs=(kubernetes-{server,node,client}"=1.34.3" etcd=3.4.16 coredns=1.8.4 traefik=3.7.1 kubernetes-helm=4.2.0)
 service_programs=(rabbitmq-server=4.2.5 postgresql=18.6)
+python_programs=(python=3.12 pyrage=1.2.5)
 tool_programs=(cargo-deny=0.19.0 deno=2.8.0 docker-compose=5.5.1 kubernetes-helm=4.2.0 mypy=2.3.0 ruff=0.16.9)
 system_packages=(ca-certificates conntrack curl iproute2 libseccomp2 nftables openssl procps socat zookeeper)
 # Unpacked, not installed: they conflict with packages that people have, such as Docker's containerd.
@@ -60,4 +61,5 @@ install_programs() {
   unpack node "${unpacked_packages[@]}"
   conda_install kubernetes "${kubernetes_programs[@]}"
   conda_install services "${service_programs[@]}"
+  conda_install python "${python_programs[@]}"
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# A one-node Kubernetes with DNS, an ingress controller, a default storage class and a few images.
+# A Kubernetes with two nodes, DNS, an ingress controller, a default storage class and a few images.
 
 start_control_plane() {
   local token
@@ -38,9 +38,9 @@ allowVolumeExpansion: true
 END
 }
 
-# Every image is the same busybox layer with another command.
-import_images() {
-  local busybox applet digest name manifest=()
+# Every image is the same busybox layer with another command. One more layer holds etcd, which speaks gRPC.
+build_images() {
+  local busybox applet name layers digests manifest=()
   # A container's first process ignores SIGTERM unless it traps it.
   local trap="trap 'exit 0' TERM;" serve="httpd -f -p 8080 -h /www & wait"
   local -A commands=(
@@ -48,6 +48,7 @@ import_images() {
     [web:1]="$trap echo v1 >/www/index.html; $serve"
     [web:2]="$trap echo v2 >/www/index.html; $serve"
     [crash:1]="echo fatal: no config; exit 3"
+    [etcd:1]="exec etcd"
   )
   busybox=$(find "$home/node" -type f -path '*bin/busybox')
   install -d images/root/bin
@@ -55,46 +56,60 @@ import_images() {
   install "$busybox" images/root/bin
   for applet in $("$busybox" --list); do [[ $applet == busybox ]] || ln -s busybox "images/root/bin/$applet"; done
   tar -C images/root -cf images/layer.tar bin tmp www
-  digest=$(sha256sum <images/layer.tar | cut -d' ' -f1)
+  tar -C "$home/kubernetes" -cf images/etcd.tar bin/etcd
   for name in "${!commands[@]}"; do
+    layers=(layer.tar)
+    [[ $name != etcd:* ]] || layers+=(etcd.tar)
+    digests=$(cd images && sha256sum "${layers[@]}" | sed 's/^\([^ ]*\).*/"sha256:\1"/' | paste -sd,)
     cat >"images/${name/:/-}.json" <<END
-{"architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": ["sha256:$digest"]},
+{"architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": [$digests]},
  "config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", "${commands[$name]}"]}}
 END
-    manifest+=("{\"Config\": \"${name/:/-}.json\", \"RepoTags\": [\"localhost/$name\"], \"Layers\": [\"layer.tar\"]}")
+    manifest+=("{\"Config\": \"${name/:/-}.json\", \"RepoTags\": [\"localhost/$name\"],
+      \"Layers\": [$(printf '"%s"\n' "${layers[@]}" | paste -sd,)]}")
   done
   (IFS=, && echo "[${manifest[*]}]") >images/manifest.json
-  (cd images && tar -c layer.tar ./*.json) | ctr -n k8s.io images import -
+  (cd images && tar -c layer.tar etcd.tar ./*.json) >images.tar
 }
 
-start_containerd() {
+# Both nodes' pods are on one bridge, and draw on one pool of addresses.
+set_up_pod_network() {
   mkdir cni
   cat >cni/10-pods.conflist <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
  "hairpinMode": true, "ipam": {"type": "host-local", "dataDir": "$run/ipam",
  "ranges": [[{"subnet": "10.244.0.0/24"}]], "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
+}
+
+# The suffix tells the second node's components and files from the first one's.
+start_containerd() {
+  local suffix=$1
   # A sandboxed root may not lower OOM scores, and no pod starts if containerd tries.
-  cat >containerd.toml <<END
+  cat >"containerd$suffix.toml" <<END
 version = 2
-root = "$run/containerd"
+root = "$run/containerd$suffix"
+state = "/run/containerd$suffix"
 disabled_plugins = ["io.containerd.internal.v1.opt"]
+grpc = { address = "/run/containerd$suffix/containerd.sock" }
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = "localhost/pause:1"
   restrict_oom_score_adj = true
   disable_apparmor = true
   cni = { bin_dir = "$home/node/usr/lib/cni", conf_dir = "$run/cni" }
 END
-  keep containerd containerd -c containerd.toml
-  await ctr version
-  import_images
+  keep "containerd$suffix" containerd -c "containerd$suffix.toml"
+  await ctr -a "/run/containerd$suffix/containerd.sock" version
+  ctr -a "/run/containerd$suffix/containerd.sock" -n k8s.io images import images.tar
 }
 
-start_kubelet() {
-  cat >kubelet.yaml <<END
+# It prints what both kubelets have in common.
+kubelet_settings() {
+  local suffix=$1
+  cat <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+containerRuntimeEndpoint: unix:///run/containerd$suffix/containerd.sock
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 cgroupDriver: cgroupfs
@@ -104,10 +119,30 @@ evictionHard: {memory.available: 100Mi}
 failSwapOn: false
 imageGCHighThresholdPercent: 100
 maxPods: 250
-podLogsDir: $run/pod-logs
+podLogsDir: $run/pod-logs$suffix
 resolvConf: ""
 END
+}
+
+start_first_node() {
+  start_containerd ""
+  kubelet_settings "" >kubelet.yaml
   keep kubelet kubelet --config kubelet.yaml --kubeconfig kubeconfig --hostname-override node1 --node-ip "$node_ip"
+}
+
+# It is tainted, so that draining it moves only the pods that asked to be there.
+start_second_node() {
+  start_containerd 2
+  # With cgroups for its pods, each kubelet would take the other's for leftovers, and end their processes.
+  cat <(kubelet_settings 2) - >kubelet2.yaml <<END
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+healthzPort: 0
+port: 10251
+registerWithTaints: [{key: stack/spare, effect: NoSchedule}]
+END
+  keep kubelet2 kubelet --config kubelet2.yaml --kubeconfig kubeconfig --hostname-override node2 --node-ip "$node_ip" \
+    --root-dir "$run/kubelet2" --cert-dir "$run/kubelet2/pki"
 }
 
 start_ingress() {
@@ -119,9 +154,11 @@ start_ingress() {
     --global.checknewversion=false --global.sendanonymoususage=false
 }
 
-start_node() {
-  start_containerd
-  start_kubelet
+start_nodes() {
+  build_images
+  set_up_pod_network
+  start_first_node
+  start_second_node
   # Without masquerading, a pod's call to a Service would need the host's br_netfilter module.
   keep proxy kube-proxy --kubeconfig kubeconfig --hostname-override node1 --proxy-mode nftables \
     --cluster-cidr 10.244.0.0/24 --masquerade-all --conntrack-max-per-core 0

@@ -10,7 +10,7 @@ pub const API_SERVER: &str = "https://10.244.0.1:6443";
 pub const NODE_IP: &str = "10.244.0.1";
 pub const INGRESS: &str = "http://127.0.0.1";
 
-const KINDS: [(&str, &str); 12] = [
+const KINDS: [(&str, &str); 15] = [
     ("configmaps", "api/v1"),
     ("deployments", "apis/apps/v1"),
     ("endpointslices", "apis/discovery.k8s.io/v1"),
@@ -23,6 +23,9 @@ const KINDS: [(&str, &str); 12] = [
     ("statefulsets", "apis/apps/v1"),
     ("replicasets", "apis/apps/v1"),
     ("resourcequotas", "api/v1"),
+    ("limitranges", "api/v1"),
+    ("networkpolicies", "apis/networking.k8s.io/v1"),
+    ("poddisruptionbudgets", "apis/policy/v1"),
 ];
 
 pub fn admin_token() -> String {
@@ -177,6 +180,10 @@ impl World {
             api(Method::GET, &path, None).await.1["status"]["used"].is_object()
         })
         .await;
+    }
+
+    pub async fn namespace(&self) -> Value {
+        api(Method::GET, &format!("/api/v1/namespaces/{}", self.name), None).await.1
     }
 
     pub async fn kubectl(&self, args: &str) -> String {
