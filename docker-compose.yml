@@ -20,6 +20,8 @@ services:
       KUBECONFIG: /kube/config
       TOWLINE_DRIFT: ${TOWLINE_DRIFT:-report}
       TOWLINE_HTTP_TOKEN: ${TOWLINE_HTTP_TOKEN:-towline}
+      # k3s enforces network policies, and its ingress controller runs there.
+      TOWLINE_TRUSTED_NAMESPACES: kube-system
     volumes:
       - kubeconfig:/kube:ro
       - ./examples:/examples:ro

@@ -3,8 +3,7 @@
 
 CREATE SCHEMA towline;
 
-CREATE DOMAIN towline.env_name AS text COLLATE pg_catalog."C"
-	CONSTRAINT env_name_is_an_identifier CHECK ((VALUE ~ '^[A-Za-z_][A-Za-z0-9_.-]{0,199}$'::text));
+CREATE DOMAIN towline.env_name AS text COLLATE pg_catalog."C";
 
 CREATE DOMAIN towline.id AS text COLLATE pg_catalog."C"
 	CONSTRAINT id_is_1_to_63_letters_digits_dashes_underscores CHECK ((VALUE ~ '^[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?$'::text));
@@ -27,11 +26,20 @@ CREATE DOMAIN towline.millicores AS integer
 CREATE DOMAIN towline.mount_path AS text COLLATE pg_catalog."C"
 	CONSTRAINT path_is_absolute_and_plain CHECK (((VALUE ~ '^(/[^/:[:cntrl:]]+)+$'::text) AND (VALUE !~ '/\.\.?(/|$)'::text) AND (octet_length(VALUE) <= 1024)));
 
+CREATE DOMAIN towline.object_name AS text
+	CONSTRAINT name_is_a_kubernetes_name CHECK ((VALUE ~ '^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$'::text));
+
 CREATE DOMAIN towline.port AS integer
 	CONSTRAINT port_is_1_to_65535 CHECK (((VALUE >= 1) AND (VALUE <= 65535)));
 
 CREATE DOMAIN towline.seconds AS integer
 	CONSTRAINT seconds_are_0_to_86400 CHECK (((VALUE >= 0) AND (VALUE <= 86400)));
+
+CREATE DOMAIN towline.secret_key AS jsonb
+	CONSTRAINT from_secret_has_a_name_and_a_key CHECK (((VALUE IS NULL) OR (((jsonb_typeof((VALUE -> 'name'::text)) = 'string'::text) AND (jsonb_typeof((VALUE -> 'key'::text)) = 'string'::text)) IS TRUE)));
+
+CREATE DOMAIN towline.text_map AS jsonb
+	CONSTRAINT map_is_an_object_of_strings CHECK (((jsonb_typeof(VALUE) = 'object'::text) AND (NOT (VALUE @? 'strict $.*?(@.type() != "string")'::jsonpath))));
 
 CREATE DOMAIN towline.words AS text[]
 	CONSTRAINT words_are_a_list_without_nulls CHECK (((COALESCE(array_ndims(VALUE), 1) = 1) AND (array_position(VALUE, NULL::text) IS NULL)));
@@ -778,12 +786,34 @@ CREATE FUNCTION towline.definition_format(service text) RETURNS integer
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
-    AS $$
--- The format that a service's definition needs: that of the newest column which it, or a service
--- that it imports from, has set.
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $_$
+-- The format that a service's definition needs: that of the newest column which it, its tenant, or
+-- a service that it imports from has set. Only workers that are older than the schema ask.
+declare
+    exporters text[] := service || array(select depends_on::text from towline.dependencies where service_id = service);
+    identifier constant text := '^[A-Za-z_][A-Za-z0-9_.-]*$';
 begin
-    return coalesce((select 2 from towline.services where id = service and num_nonnulls(settle_seconds, fail_fast) > 0), 1);
-end $$;
+    if exists (select from towline.services s where id = service
+               and (num_nonnulls(settle_seconds, fail_fast, cpu_request, memory_request, resources, pull_policy, labels,
+                                 annotations, service_account, read_only_root, spread) > 0
+                    or (select towline.has_policy(t) from towline.tenants t where t.id = s.tenant_id)))
+        or exists (select from towline.ports where service_id = any(exporters) and service_port is not null)
+        or exists (select from towline.env where service_id = any(exporters)
+                   and (sealed or num_nonnulls(expand, from_secret) > 0 or name !~ identifier))
+        or exists (select from towline.plugin_env where service_id = service
+                   and (sealed or num_nonnulls(expand, from_secret) > 0 or name !~ identifier))
+        or exists (select from towline.config_files where service_id = service and (sealed or base64 or num_nonnulls(expand, mode) > 0))
+        or exists (select from towline.volumes where service_id = service and (type = 'scratch' or claim is not null))
+        or exists (select from towline.probes where service_id = service and (grpc or https or headers is not null))
+        or exists (select from towline.tcp_rules where service_id = service and node_port is not null group by node_port having count(*) > 1)
+        or exists (select from towline.certificates
+                   where id = any(array(select certificate_id::text from towline.http_rules where service_id = service)) and sealed)
+    then
+        return 2;
+    end if;
+    return 1;
+end $_$;
 
 CREATE FUNCTION towline.definition_parts(service text, parts text[]) RETURNS jsonb
     LANGUAGE plpgsql STABLE
@@ -814,10 +844,13 @@ return (select jsonb_build_object(
     'args', case when pod then s.args end,
     'depends_on', case when pod then array(select depends_on::text from towline.dependencies where service_id = s.id order by 1) end,
     'config_files', case when pod then array(
-        select jsonb_build_object('path', path, 'content', content, 'secret', secret, 'executable', executable)
+        select jsonb_strip_nulls(jsonb_build_object(
+            'path', path, 'content', content, 'secret', secret, 'executable', executable,
+            'expand', expand, 'sealed', nullif(sealed, false), 'mode', mode, 'base64', nullif(base64, false)))
         from towline.config_files where service_id = s.id order by path) end,
     'volumes', case when pod then array(
-        select jsonb_build_object('name', name, 'path', path, 'type', type, 'size', size, 'storage_class', storage_class)
+        select jsonb_strip_nulls(jsonb_build_object(
+            'name', name, 'path', path, 'type', type, 'size', size, 'storage_class', storage_class, 'claim', claim))
         from towline.volumes where service_id = s.id order by name) end,
     'node_selector', case when pod then (select jsonb_object_agg(key, value) from towline.node_selectors where service_id = s.id) end,
     'tolerations', case when pod then array(
@@ -825,10 +858,14 @@ return (select jsonb_build_object(
         from towline.tolerations where service_id = s.id order by key, value, effect) end,
     'env', case
         when pod then array(
-            select jsonb_build_object('name', name, 'value', value, 'scope', scope, 'secret', secret)
+            select jsonb_strip_nulls(jsonb_build_object(
+                'name', name, 'value', value, 'scope', scope, 'secret', secret,
+                'expand', expand, 'sealed', nullif(sealed, false), 'from_secret', from_secret))
             from towline.env where service_id = s.id order by name)
         when exports then array(
-            select jsonb_build_object('name', name, 'value', value, 'scope', scope, 'secret', secret)
+            select jsonb_strip_nulls(jsonb_build_object(
+                'name', name, 'value', value, 'scope', scope, 'secret', secret,
+                'expand', expand, 'sealed', nullif(sealed, false), 'from_secret', from_secret))
             from towline.exported_env(s.id) order by name) end,
     'plugins', case
         when pod then array(
@@ -836,7 +873,9 @@ return (select jsonb_build_object(
                 'id', p.id, 'kind', p.kind, 'image', p.image, 'command', p.command, 'args', p.args,
                 'cpu', p.cpu, 'memory', p.memory, 'config', p.config,
                 'env', array(
-                    select jsonb_build_object('name', name, 'value', value, 'secret', secret)
+                    select jsonb_strip_nulls(jsonb_build_object(
+                        'name', name, 'value', value, 'secret', secret,
+                        'expand', expand, 'sealed', nullif(sealed, false), 'from_secret', from_secret))
                     from towline.plugin_env where service_id = s.id and plugin_id = p.id order by name))
             from towline.plugins p where service_id = s.id order by position, id)
         when plugin_configs then array(
@@ -844,16 +883,18 @@ return (select jsonb_build_object(
             from towline.plugins where service_id = s.id order by position, id) end,
 
     'ports', case when network or exports then array(
-        select jsonb_build_object('port', port, 'protocol', protocol, 'inner', is_inner, 'outer', is_outer, 'alias', alias)
+        select jsonb_strip_nulls(jsonb_build_object(
+            'port', port, 'protocol', protocol, 'inner', is_inner, 'outer', is_outer, 'alias', alias, 'service_port', service_port))
         from towline.ports where service_id = s.id order by port, transport) end,
     'endpoints', case when network or exports then array(
         select jsonb_build_object('address', address, 'port', port)
         from towline.endpoints where service_id = s.id order by address, port) end,
     'probes', case when network then (
-        select jsonb_object_agg(kind, jsonb_build_object(
+        select jsonb_object_agg(kind, jsonb_strip_nulls(jsonb_build_object(
             'http', http, 'tcp', tcp, 'command', command, 'port', port,
             'initial_delay', initial_delay, 'period', period, 'timeout', timeout,
-            'failure_threshold', failure_threshold, 'success_threshold', success_threshold))
+            'failure_threshold', failure_threshold, 'success_threshold', success_threshold,
+            'grpc', nullif(grpc, false), 'https', nullif(https, false), 'headers', headers)))
         from towline.probes where service_id = s.id) end,
     'http_rules', case when network then array(
         select jsonb_build_object('domain', domain, 'path', path, 'port', port, 'certificate', certificate_id,
@@ -863,7 +904,11 @@ return (select jsonb_build_object(
         select jsonb_build_object('port', port, 'protocol', protocol, 'type', type, 'node_port', node_port)
         from towline.tcp_rules where service_id = s.id order by port, protocol) end)
 
-    || case when pod then jsonb_strip_nulls(jsonb_build_object('settle_seconds', s.settle_seconds, 'fail_fast', s.fail_fast))
+    || jsonb_strip_nulls(jsonb_build_object('cpu_request', s.cpu_request, 'memory_request', s.memory_request))
+    || case when pod then jsonb_strip_nulls(jsonb_build_object(
+                'settle_seconds', s.settle_seconds, 'fail_fast', s.fail_fast, 'resources', s.resources,
+                'pull_policy', s.pull_policy, 'labels', s.labels, 'annotations', s.annotations,
+                'service_account', s.service_account, 'read_only_root', s.read_only_root, 'spread', s.spread))
             else '{}' end
 from towline.services s where s.id = service);
 end $$;
@@ -1061,7 +1106,11 @@ CREATE TABLE towline.env (
     value text DEFAULT ''::text NOT NULL,
     scope text DEFAULT 'inner'::text NOT NULL,
     secret boolean DEFAULT false NOT NULL,
-    CONSTRAINT env_scope_check CHECK ((scope = ANY (ARRAY['inner'::text, 'outer'::text, 'both'::text])))
+    expand boolean,
+    sealed boolean DEFAULT false NOT NULL,
+    from_secret towline.secret_key,
+    CONSTRAINT env_scope_check CHECK ((scope = ANY (ARRAY['inner'::text, 'outer'::text, 'both'::text]))),
+    CONSTRAINT from_secret_takes_no_value CHECK (((from_secret IS NULL) OR ((value = ''::text) AND (NOT sealed))))
 );
 
 COMMENT ON TABLE towline.env IS 'Environment variables.';
@@ -1070,20 +1119,33 @@ COMMENT ON COLUMN towline.env.scope IS 'inner: the service itself. outer: its de
 
 COMMENT ON COLUMN towline.env.secret IS 'Kept in a Secret, and never shown.';
 
+COMMENT ON COLUMN towline.env.expand IS 'In place of the service''s.';
+
+COMMENT ON COLUMN towline.env.sealed IS 'The value is an armoured age file for the pool''s key, and so a secret.';
+
+COMMENT ON COLUMN towline.env.from_secret IS 'Such as {"name": "db", "key": "password"}: a Secret in the tenant''s namespace.';
+
 CREATE FUNCTION towline.exported_env(service text) RETURNS SETOF towline.env
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
     AS $_$
+-- The variables that a service exports, and those that they name. A sealed one may name any.
+declare
+    names text[];
 begin
-    return query
     with recursive needed (name) as (
         select e.name::text from towline.env e where e.service_id = service and e.scope <> 'inner'
         union
         select reference[1] from needed, regexp_matches(
             (select e.value from towline.env e where e.service_id = service and e.name = needed.name) collate "C",
             '\$\{([A-Za-z0-9_.-]+)', 'g') reference)
-    select * from towline.env e where e.service_id = service and e.name = any(array(select name from needed)::text[]);
+    select array(select name from needed) into names;
+    if exists (select from towline.env e where e.service_id = service and e.name = any(names) and e.sealed) then
+        return query select * from towline.env e where e.service_id = service;
+    else
+        return query select * from towline.env e where e.service_id = service and e.name = any(names);
+    end if;
 end $_$;
 
 CREATE FUNCTION towline.finish(task_id text, worker text, held integer, outcome jsonb, learned jsonb) RETURNS jsonb
@@ -1266,6 +1328,43 @@ CREATE FUNCTION towline.has_number_out_of_range(document jsonb) RETURNS boolean
     LANGUAGE sql IMMUTABLE
     RETURN (document @? 'strict $.**?(@.type() == "number" && (@.abs() > 1000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000 || @ != 0 && @.abs() < 0.0000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000001))'::jsonpath);
 
+CREATE TABLE towline.tenants (
+    id towline.id NOT NULL,
+    namespace text NOT NULL,
+    max_tasks integer,
+    pod_security text,
+    quota jsonb,
+    isolated boolean DEFAULT false NOT NULL,
+    labels towline.text_map,
+    CONSTRAINT max_tasks_is_1_to_10000 CHECK (((max_tasks >= 1) AND (max_tasks <= 10000))),
+    CONSTRAINT namespace_is_a_dns_label CHECK ((namespace ~ '^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$'::text)),
+    CONSTRAINT namespace_is_not_a_system_one CHECK ((namespace !~~ 'kube-%'::text)),
+    CONSTRAINT pod_security_is_baseline_or_restricted CHECK ((pod_security = ANY (ARRAY['baseline'::text, 'restricted'::text]))),
+    CONSTRAINT quota_has_cpu_memory_pods_or_storage CHECK (
+CASE
+    WHEN (jsonb_typeof(quota) = 'object'::text) THEN ((quota - '{cpu,memory,pods,storage}'::text[]) = '{}'::jsonb)
+    ELSE (quota IS NULL)
+END)
+);
+
+COMMENT ON TABLE towline.tenants IS 'Owners of services. Each has one namespace to itself.';
+
+COMMENT ON COLUMN towline.tenants.namespace IS 'Left out: the id, or a legal name derived from it.';
+
+COMMENT ON COLUMN towline.tenants.max_tasks IS 'The most slots that the tenant''s tasks may take, in the whole pool. Null for no cap.';
+
+COMMENT ON COLUMN towline.tenants.pod_security IS 'The Pod Security level of its namespace. The pool''s holds if that is stricter.';
+
+COMMENT ON COLUMN towline.tenants.quota IS 'Such as {"cpu": 4000, "memory": 8192, "pods": 20, "storage": "50Gi"}, in millicores and MiB.';
+
+COMMENT ON COLUMN towline.tenants.isolated IS 'Its pods take traffic only from its own and the trusted namespaces, and at its TCP rules.';
+
+COMMENT ON COLUMN towline.tenants.labels IS 'For its namespace, if Towline made that.';
+
+CREATE FUNCTION towline.has_policy(tenant towline.tenants) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN ((tenant).isolated OR (num_nonnulls((tenant).pod_security, (tenant).quota, (tenant).labels) > 0));
+
 CREATE FUNCTION towline.head_of_line(service text) RETURNS text
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
@@ -1336,6 +1435,30 @@ begin
     return not towline.awaits_comparison()
        and not exists (select from towline.service_states where service_id = service and doubted_after is not null);
 end $$;
+
+CREATE FUNCTION towline.isolated_addresses(tenant text, addresses text[]) RETURNS SETOF text
+    LANGUAGE plpgsql STABLE
+    SET jit TO 'off'
+    AS $_$
+declare
+    closed text[] := array(select namespace from towline.applied_policies where is_isolated and tenant_id <> tenant);
+begin
+    if closed = '{}' then
+        return;
+    end if;
+    return query
+    with known as materialized (
+        select unnest(array[case when kind = 'Service' then name || '.' || namespace end]
+                      || array(select jsonb_path_query(data, '$.spec.clusterIPs[*]') #>> '{}')
+                      || array(select jsonb_path_query(data, '$.status.podIPs[*].ip') #>> '{}')) as address
+        from towline.resources where kind in ('Service', 'Pod') and namespace = any(closed))
+    select given from unnest(addresses) given
+    where substring(given from '\.([^.]+)\.(?:svc|pod)(?:\.|$)') = any(closed)
+       -- A Service's pods have names below its own.
+       or substring(given from '\.([^.]+\.[^.]+)$') in (select address from known)
+       -- The cluster's DNS answers for any address that is written with dashes before a namespace.
+       or coalesce(replace(substring(given from '^([0-9-]+)\.[^.]+\.pod(?:\.|$)'), '-', '.'), given) in (select address from known);
+end $_$;
 
 CREATE FUNCTION towline.keep_domains(service text) RETURNS void
     LANGUAGE plpgsql
@@ -1695,6 +1818,16 @@ begin
     where tenant_id = tenant and state in ('queued', 'running') and scope = 'tenant' and t.seq > after order by t.seq limit 1;
 end $$;
 
+CREATE FUNCTION towline.note_plain_text() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if to_jsonb(new) ->> tg_argv[0] !~ '^\s*-----BEGIN AGE ENCRYPTED FILE-----' then
+        new := jsonb_populate_record(new, '{"sealed": false, "secret": true}');
+    end if;
+    return new;
+end $$;
+
 CREATE FUNCTION towline.observe(held bigint, pool_policy text, observations jsonb) RETURNS jsonb
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -1723,6 +1856,18 @@ begin
         end if;
     end loop;
     return jsonb_build_object('outdated', outdated, 'repaired', repaired);
+end $$;
+
+CREATE FUNCTION towline.open_releases(tenant text) RETURNS TABLE(service_id text, spec jsonb)
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    return query
+    select s.service_id collate "default", r.spec from towline.service_states s,
+           lateral (select * from towline.releases r where r.service_id = s.service_id and r.number = s.release limit 1) r
+    where s.tenant_id = tenant and s.open order by s.service_id;
 end $$;
 
 CREATE FUNCTION towline.outline_with_names(spec jsonb) RETURNS jsonb
@@ -1818,6 +1963,23 @@ begin
         end loop;
     end loop;
     return freed;
+end $$;
+
+CREATE FUNCTION towline.policy_state(tenant text) RETURNS json
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+begin
+    return (select json_build_object(
+                'is_set', towline.has_policy(t), 'is_applied', a.namespace is not null, 'is_isolated', a.is_isolated is true,
+                'is_restricted', t.pod_security is not distinct from 'restricted',
+                'caps_cpu', t.quota ->> 'cpu' is not null, 'caps_memory', t.quota ->> 'memory' is not null,
+                'is_current', case when a.cluster_epoch is null then false
+                                   else a.cluster_epoch = (select cluster_epoch from towline.continuity) end)
+            from towline.tenants t left join towline.applied_policies a on a.namespace = t.namespace and a.tenant_id = t.id
+            where t.id = tenant);
 end $$;
 
 CREATE FUNCTION towline.postpone(task_id text, worker text, held integer, reason text, delay interval, costs boolean, waited bigint) RETURNS boolean
@@ -2023,7 +2185,7 @@ begin
 
     select json_build_object(
         'tenant', (
-            select jsonb_build_object('id', t.id, 'namespace', t.namespace)
+            select jsonb_strip_nulls(jsonb_build_object('id', t.id, 'namespace', t.namespace, 'pod_security', t.pod_security))
             from towline.tenants t where t.id = s.tenant_id),
         'service', towline.definition_parts(s.id, parts),
         'dependencies', array(
@@ -2032,7 +2194,8 @@ begin
               and (select tenant_id from towline.services where id = d.depends_on) = s.tenant_id
             order by d.depends_on),
         'certificates', array(
-            select jsonb_build_object('id', c.id, 'certificate', c.certificate, 'private_key', c.private_key)
+            select jsonb_strip_nulls(jsonb_build_object(
+                'id', c.id, 'certificate', c.certificate, 'private_key', c.private_key, 'sealed', nullif(c.sealed, false)))
             from towline.certificates c
             where 'network' = any(parts)
               and c.id = any(array(select certificate_id::text from towline.http_rules where service_id = s.id))
@@ -2108,7 +2271,7 @@ begin
         from towline.releases where service_id = service and number = state.stable;
     end if;
     return json_build_object(
-        'format', greatest(state.format, towline.definition_format(service)),
+        'format', coalesce(state.format, 1),
         'salt', (select salt from towline.pool),
         'defined_for', (select tenant_id from towline.services where id = service),
         'namespace', coalesce(state.namespace, towline.namespace_of(service)),
@@ -2130,6 +2293,19 @@ begin
                 limit 1) released
             where 'exports' = any(parts) and d.depends_on = service));
 end $$;
+
+CREATE FUNCTION towline.record_borrowed_claims() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $_$
+declare
+    name text := new.spec #>> '{identity,namespace}';
+    claims text[] := array(select jsonb_path_query(new.spec, '$.pod.spec.volumes[*].claim') #>> '{}');
+begin
+    perform towline.use_namespace(name, new.spec #>> '{identity,tenant_id}');
+    update towline.used_namespaces set borrowed_claims = array(select distinct unnest(borrowed_claims || claims))
+    where namespace = name and not borrowed_claims @> claims;
+    return null;
+end $_$;
 
 CREATE FUNCTION towline.record_namespace() RETURNS trigger
     LANGUAGE plpgsql
@@ -2188,6 +2364,18 @@ begin
     raise check_violation using message = message;
 end $$;
 
+CREATE FUNCTION towline.refuse_policed_namespace() RETURNS trigger
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+begin
+    if exists (select from towline.applied_policies where namespace = new.namespace and tenant_id <> new.id) then
+        perform towline.refuse(format(
+            'namespace %s has the policy of another tenant, until apply_tenant or delete_tenant has succeeded for that', new.namespace));
+    end if;
+    return null;
+end $$;
+
 CREATE FUNCTION towline.refuse_until_compared() RETURNS trigger
     LANGUAGE plpgsql
     AS $$
@@ -2220,7 +2408,7 @@ end $$;
 
 CREATE FUNCTION towline.release_outline(spec jsonb) RETURNS jsonb
     LANGUAGE sql IMMUTABLE
-    RETURN (spec || jsonb_build_object('plugin_configs', '{}'::jsonb, 'configs', '{}'::jsonb, 'version', NULL::unknown, 'network', ((spec -> 'network'::text) || '{"http_rules": [], "certificates": []}'::jsonb), 'pod', ((NULLIF((spec -> 'pod'::text), 'null'::jsonb) || '{"secret": null, "template": {}, "config_map": null}'::jsonb) || jsonb_build_object('spec', (((spec #> '{pod,spec}'::text[]) || '{"files": [], "configs": {}, "plugins": []}'::jsonb) || jsonb_build_object('main', ((spec #> '{pod,spec,main}'::text[]) || '{"env": {}, "args": [], "command": []}'::jsonb)))))));
+    RETURN ((spec - 'sealed'::text) || jsonb_build_object('plugin_configs', '{}'::jsonb, 'configs', '{}'::jsonb, 'version', NULL::unknown, 'network', ((spec -> 'network'::text) || '{"http_rules": [], "certificates": []}'::jsonb), 'pod', ((NULLIF((spec -> 'pod'::text), 'null'::jsonb) || '{"secret": null, "template": {}, "config_map": null}'::jsonb) || jsonb_build_object('spec', (((spec #> '{pod,spec}'::text[]) || '{"files": [], "configs": {}, "plugins": []}'::jsonb) || jsonb_build_object('main', ((spec #> '{pod,spec,main}'::text[]) || '{"env": {}, "args": [], "command": []}'::jsonb)))))));
 
 CREATE FUNCTION towline.release_vanished_orphans(held bigint) RETURNS SETOF text
     LANGUAGE plpgsql
@@ -2332,6 +2520,28 @@ begin
     if towline.awaits_comparison() then
         raise cannot_connect_now using message = 'it was restored, and has not been compared with the cluster yet';
     end if;
+end $$;
+
+CREATE FUNCTION towline.seal_secret(place text, owner text, item text, earlier text, later text) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+begin
+    case place
+    when 'env' then
+        update towline.env set value = later, sealed = true where service_id = owner and name = item and value = earlier;
+    when 'plugin_env' then
+        update towline.plugin_env set value = later, sealed = true where service_id = owner and plugin_id || '/' || name = item and value = earlier;
+    when 'config_files' then
+        update towline.config_files set content = later, sealed = true where service_id = owner and path = item and content = earlier;
+    when 'certificates' then
+        update towline.certificates set private_key = later, sealed = true where id = owner and private_key = earlier;
+    when 'tasks' then
+        update towline.tasks set password = later, body = body || '{"sealed": true}', format = greatest(format, 2)
+        where id = owner and password = earlier;
+    when 'inbox' then
+        update towline.inbox set body = body || jsonb_build_object('password', later, 'sealed', true) where seq = owner::bigint;
+    end case;
+    return found;
 end $$;
 
 CREATE FUNCTION towline.service_records(services text[]) RETURNS json
@@ -2491,6 +2701,28 @@ CREATE FUNCTION towline.store_status(seen towline.observed_status) RETURNS void
 begin
     perform towline.publish_status(seen, has_new_drift => false);
 end $$;
+
+CREATE FUNCTION towline.stored_secrets() RETURNS TABLE(place text, owner text, item text, tenant_id text, value text, sealed boolean)
+    LANGUAGE sql STABLE
+    AS $$
+    select 'env', e.service_id::text, e.name::text, s.tenant_id::text, e.value, e.sealed
+    from towline.env e join towline.services s on s.id = e.service_id where (e.secret or e.sealed) and e.from_secret is null
+    union all
+    select 'plugin_env', e.service_id, e.plugin_id || '/' || e.name, s.tenant_id, e.value, e.sealed
+    from towline.plugin_env e join towline.services s on s.id = e.service_id where (e.secret or e.sealed) and e.from_secret is null
+    union all
+    select 'config_files', f.service_id, f.path, s.tenant_id, f.content, f.sealed
+    from towline.config_files f join towline.services s on s.id = f.service_id where f.secret or f.sealed
+    union all
+    select 'certificates', c.id, 'private_key', c.tenant_id, c.private_key, c.sealed from towline.certificates c
+    union all
+    select 'tasks', t.id, 'password', t.body ->> 'tenant_id', t.password, t.body -> 'sealed' is not distinct from 'true'
+    from towline.tasks t where t.finished_at is null and t.password is not null
+    union all
+    select 'inbox', i.seq::text, 'password', coalesce(i.body ->> 'tenant_id', ''), i.body ->> 'password',
+           i.body -> 'sealed' is not distinct from 'true'
+    from towline.inbox i where i.type = 'apply_registry_auth_secret' and i.body ->> 'password' <> ''
+$$;
 
 CREATE FUNCTION towline.successor(task towline.tasks) RETURNS text
     LANGUAGE plpgsql STABLE
@@ -2680,6 +2912,17 @@ CREATE FUNCTION towline.zone(domain text) RETURNS text
     LANGUAGE sql IMMUTABLE
     RETURN regexp_replace(rtrim(lower(domain), '.'::text), '^[^.]*'::text, ''::text);
 
+CREATE TABLE towline.applied_policies (
+    namespace text NOT NULL,
+    tenant_id text NOT NULL COLLATE pg_catalog."C",
+    cluster_epoch bigint,
+    is_isolated boolean NOT NULL
+);
+
+COMMENT ON TABLE towline.applied_policies IS 'The namespaces that may have labels or objects of a tenant''s policy.';
+
+COMMENT ON COLUMN towline.applied_policies.cluster_epoch IS 'Of the cluster in which all of it was written. Null until then.';
+
 CREATE TABLE towline.autoscaling (
     service_id towline.id NOT NULL,
     min integer DEFAULT 1 NOT NULL,
@@ -2717,10 +2960,13 @@ CREATE TABLE towline.certificates (
     id towline.id NOT NULL,
     tenant_id towline.id NOT NULL,
     certificate text NOT NULL,
-    private_key text NOT NULL
+    private_key text NOT NULL,
+    sealed boolean DEFAULT false NOT NULL
 );
 
 COMMENT ON TABLE towline.certificates IS 'TLS certificate chains and their keys, as PEM text.';
+
+COMMENT ON COLUMN towline.certificates.sealed IS 'The private key is an armoured age file for the pool''s key.';
 
 CREATE TABLE towline.cluster_witnesses (
     worker_id text NOT NULL,
@@ -2735,10 +2981,23 @@ CREATE TABLE towline.config_files (
     content text NOT NULL,
     secret boolean DEFAULT false NOT NULL,
     executable boolean DEFAULT false NOT NULL,
-    CONSTRAINT config_files_content_check CHECK ((octet_length(content) <= 1000000))
+    expand boolean,
+    sealed boolean DEFAULT false NOT NULL,
+    mode text,
+    base64 boolean DEFAULT false NOT NULL,
+    CONSTRAINT config_files_content_check CHECK ((octet_length(content) <=
+CASE
+    WHEN sealed THEN 1400000
+    ELSE 1000000
+END)),
+    CONSTRAINT mode_is_octal CHECK ((mode ~ '^0?[0-7]{3}$'::text))
 );
 
 COMMENT ON TABLE towline.config_files IS 'Files mounted read-only into every container of the service.';
+
+COMMENT ON COLUMN towline.config_files.mode IS 'In octal, such as 0640. Null: 0644, or 0755 if it is executable.';
+
+COMMENT ON COLUMN towline.config_files.base64 IS 'The content is base64, and the file gets the bytes.';
 
 CREATE TABLE towline.dead_letters (
     id text NOT NULL,
@@ -2814,15 +3073,28 @@ CREATE TABLE towline.services (
     settle_seconds towline.seconds,
     fail_fast boolean,
     drift text,
+    cpu_request towline.millicores,
+    memory_request towline.mebibytes,
+    resources jsonb,
+    pull_policy text,
+    labels towline.text_map,
+    annotations towline.text_map,
+    service_account towline.object_name,
+    read_only_root boolean,
+    spread text,
     CONSTRAINT drift_is_off_report_or_repair CHECK ((drift = ANY (ARRAY['off'::text, 'report'::text, 'repair'::text]))),
     CONSTRAINT only_workloads_have_an_image CHECK (((kind = 'third_party'::text) = (image IS NULL))),
+    CONSTRAINT pull_policy_is_always_or_if_not_present CHECK ((pull_policy = ANY (ARRAY['always'::text, 'if_not_present'::text]))),
+    CONSTRAINT requests_are_at_most_the_limits CHECK ((((cpu_request)::integer <= (cpu)::integer) AND ((memory_request)::integer <= (memory)::integer))),
+    CONSTRAINT resources_are_an_object CHECK ((jsonb_typeof(resources) = 'object'::text)),
     CONSTRAINT services_fs_group_check CHECK ((fs_group >= 0)),
     CONSTRAINT services_kind_check CHECK ((kind = ANY (ARRAY['stateless'::text, 'stateful'::text, 'third_party'::text]))),
     CONSTRAINT services_name_check CHECK (((length(name) >= 1) AND (length(name) <= 253))),
     CONSTRAINT services_replicas_check CHECK (((replicas >= 0) AND (replicas <= 10000))),
     CONSTRAINT services_run_as_user_check CHECK ((run_as_user >= 0)),
     CONSTRAINT services_strategy_check CHECK ((strategy = ANY (ARRAY['rolling'::text, 'recreate'::text]))),
-    CONSTRAINT services_timeout_seconds_check CHECK (((timeout_seconds)::integer > 0))
+    CONSTRAINT services_timeout_seconds_check CHECK (((timeout_seconds)::integer > 0)),
+    CONSTRAINT spread_is_prefer_require_or_off CHECK ((spread = ANY (ARRAY['prefer'::text, 'require'::text, 'off'::text])))
 );
 
 COMMENT ON TABLE towline.services IS 'One row a service. Nothing changes in the cluster until a task says so.';
@@ -2831,9 +3103,9 @@ COMMENT ON COLUMN towline.services.name IS 'Names the workload and the Service. 
 
 COMMENT ON COLUMN towline.services.version IS 'A label for people and for task bodies; the image decides what runs.';
 
-COMMENT ON COLUMN towline.services.cpu IS 'Request and limit, in millicores.';
+COMMENT ON COLUMN towline.services.cpu IS 'The limit in millicores, and without cpu_request also the request.';
 
-COMMENT ON COLUMN towline.services.memory IS 'Request and limit, in MiB.';
+COMMENT ON COLUMN towline.services.memory IS 'The limit in MiB, and without memory_request also the request.';
 
 COMMENT ON COLUMN towline.services.timeout_seconds IS 'Deadline of a wait. Null: one that grows with probes and replicas.';
 
@@ -2846,6 +3118,16 @@ COMMENT ON COLUMN towline.services.settle_seconds IS 'How long pods that replace
 COMMENT ON COLUMN towline.services.fail_fast IS 'False: pods that crash get the whole deadline. Null: true.';
 
 COMMENT ON COLUMN towline.services.drift IS 'In place of the pool''s setting. It takes effect at once, without a task.';
+
+COMMENT ON COLUMN towline.services.resources IS 'Extended resources and ephemeral-storage, such as {"example.com/gpu": 1}.';
+
+COMMENT ON COLUMN towline.services.pull_policy IS 'Null: always for the tag latest or none, else if_not_present.';
+
+COMMENT ON COLUMN towline.services.labels IS 'For its pods; only those that the operator allows are passed on. So are annotations.';
+
+COMMENT ON COLUMN towline.services.service_account IS 'An account in the tenant''s namespace, whose token the pods get.';
+
+COMMENT ON COLUMN towline.services.spread IS 'Over nodes and zones. Null: prefer.';
 
 CREATE VIEW towline.domain_owners AS
  SELECT towline.zone(r.domain) AS zone,
@@ -2975,7 +3257,11 @@ CREATE TABLE towline.plugin_env (
     plugin_id towline.id NOT NULL,
     name towline.env_name NOT NULL,
     value text DEFAULT ''::text NOT NULL,
-    secret boolean DEFAULT false NOT NULL
+    secret boolean DEFAULT false NOT NULL,
+    expand boolean,
+    sealed boolean DEFAULT false NOT NULL,
+    from_secret towline.secret_key,
+    CONSTRAINT from_secret_takes_no_value CHECK (((from_secret IS NULL) OR ((value = ''::text) AND (NOT sealed))))
 );
 
 COMMENT ON TABLE towline.plugin_env IS 'Variables that a plugin gets on top of its service''s.';
@@ -3024,6 +3310,7 @@ END) STORED NOT NULL,
     is_inner boolean DEFAULT true NOT NULL,
     is_outer boolean DEFAULT false NOT NULL,
     alias text,
+    service_port towline.port,
     CONSTRAINT ports_alias_check CHECK ((alias ~ '^[A-Za-z_][A-Za-z0-9_]{0,99}$'::text)),
     CONSTRAINT ports_protocol_check CHECK ((protocol = ANY (ARRAY['tcp'::text, 'udp'::text, 'http'::text, 'https'::text, 'grpc'::text, 'mysql'::text])))
 );
@@ -3035,6 +3322,8 @@ COMMENT ON COLUMN towline.ports.is_inner IS 'Other services reach it, through th
 COMMENT ON COLUMN towline.ports.is_outer IS 'Its HTTP and TCP rules are served.';
 
 COMMENT ON COLUMN towline.ports.alias IS 'Dependants get <alias>_HOST and <alias>_PORT.';
+
+COMMENT ON COLUMN towline.ports.service_port IS 'The number under which the Service offers the port. Null: the same.';
 
 CREATE TABLE towline.probes (
     service_id towline.id NOT NULL,
@@ -3048,8 +3337,12 @@ CREATE TABLE towline.probes (
     timeout towline.seconds DEFAULT 1 NOT NULL,
     failure_threshold integer DEFAULT 3 NOT NULL,
     success_threshold integer DEFAULT 1 NOT NULL,
+    grpc boolean DEFAULT false NOT NULL,
+    https boolean DEFAULT false NOT NULL,
+    headers towline.text_map,
+    CONSTRAINT only_http_takes_https_and_headers CHECK (((http IS NOT NULL) OR ((NOT https) AND (headers IS NULL)))),
     CONSTRAINT only_readiness_counts_successes CHECK (((kind = 'readiness'::text) OR (success_threshold = 1))),
-    CONSTRAINT probe_is_one_of_http_tcp_command CHECK ((num_nonnulls(http, NULLIF(tcp, false), command) = 1)),
+    CONSTRAINT probe_is_one_of_http_tcp_command CHECK ((num_nonnulls(http, NULLIF(tcp, false), command, NULLIF(grpc, false)) = 1)),
     CONSTRAINT probes_command_check CHECK ((cardinality((command)::text[]) > 0)),
     CONSTRAINT probes_failure_threshold_check CHECK (((failure_threshold >= 1) AND (failure_threshold <= 10000))),
     CONSTRAINT probes_http_check CHECK ((http ~ '^/[!-~]*$'::text)),
@@ -3078,7 +3371,7 @@ CREATE TABLE towline.releases (
 )
 WITH (toast_tuple_target='8160');
 
-COMMENT ON TABLE towline.releases IS 'Every change to a service, whole. The spec holds secret values.';
+COMMENT ON TABLE towline.releases IS 'Every change to a service, whole. The spec holds secret values, sealed if the pool has a key.';
 
 COMMENT ON COLUMN towline.releases.restores IS 'For a rollback, the release that it brought back.';
 
@@ -3239,21 +3532,6 @@ COMMENT ON TABLE towline.tcp_rules IS 'TCP and UDP routes. A rule is served whil
 
 COMMENT ON COLUMN towline.tcp_rules.node_port IS 'Null: the cluster picks one.';
 
-CREATE TABLE towline.tenants (
-    id towline.id NOT NULL,
-    namespace text NOT NULL,
-    max_tasks integer,
-    CONSTRAINT max_tasks_is_1_to_10000 CHECK (((max_tasks >= 1) AND (max_tasks <= 10000))),
-    CONSTRAINT namespace_is_a_dns_label CHECK ((namespace ~ '^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$'::text)),
-    CONSTRAINT namespace_is_not_a_system_one CHECK ((namespace !~~ 'kube-%'::text))
-);
-
-COMMENT ON TABLE towline.tenants IS 'Owners of services. Each has one namespace to itself.';
-
-COMMENT ON COLUMN towline.tenants.namespace IS 'Left out: the id, or a legal name derived from it.';
-
-COMMENT ON COLUMN towline.tenants.max_tasks IS 'The most slots that the tenant''s tasks may take, in the whole pool. Null for no cap.';
-
 CREATE TABLE towline.tolerations (
     service_id towline.id NOT NULL,
     key towline.label_key NOT NULL,
@@ -3269,12 +3547,15 @@ CREATE TABLE towline.used_namespaces (
     tenant_id text NOT NULL COLLATE pg_catalog."C",
     has_pull_secret boolean DEFAULT false NOT NULL,
     is_being_cleared boolean DEFAULT false NOT NULL,
-    cleared_at timestamp with time zone
+    cleared_at timestamp with time zone,
+    borrowed_claims text[] DEFAULT '{}'::text[] NOT NULL
 );
 
 COMMENT ON TABLE towline.used_namespaces IS 'For whom Towline last wrote to each namespace. It outlives the tenant''s row.';
 
 COMMENT ON COLUMN towline.used_namespaces.is_being_cleared IS 'A delete_tenant has begun, and has not succeeded.';
+
+COMMENT ON COLUMN towline.used_namespaces.borrowed_claims IS 'Named by any release so far. While one exists, Towline keeps the namespace.';
 
 CREATE TABLE towline.volumes (
     service_id towline.id NOT NULL,
@@ -3283,17 +3564,22 @@ CREATE TABLE towline.volumes (
     type text DEFAULT 'persistent'::text NOT NULL,
     size text,
     storage_class text,
+    claim towline.object_name,
+    CONSTRAINT claim_is_taken_as_it_is CHECK (((claim IS NULL) OR ((type = ANY (ARRAY['persistent'::text, 'shared'::text])) AND (size IS NULL) AND (storage_class IS NULL)))),
     CONSTRAINT memory_has_no_storage_class CHECK (((type <> 'memory'::text) OR (storage_class IS NULL))),
+    CONSTRAINT scratch_has_no_storage_class CHECK (((type <> 'scratch'::text) OR (storage_class IS NULL))),
     CONSTRAINT volumes_size_check CHECK ((size ~ '^[1-9][0-9]{0,5}[KMGT]i$'::text)),
     CONSTRAINT volumes_storage_class_check CHECK ((storage_class ~ '^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$'::text)),
-    CONSTRAINT volumes_type_check CHECK ((type = ANY (ARRAY['persistent'::text, 'shared'::text, 'memory'::text])))
+    CONSTRAINT volumes_type_check CHECK ((type = ANY (ARRAY['persistent'::text, 'shared'::text, 'memory'::text, 'scratch'::text])))
 );
 
 COMMENT ON TABLE towline.volumes IS 'Storage. Deleting a row keeps the claim; only service_gc deletes data.';
 
-COMMENT ON COLUMN towline.volumes.type IS 'persistent: a ReadWriteOnce claim, one a replica if stateful. shared: one ReadWriteMany claim. memory: a tmpfs.';
+COMMENT ON COLUMN towline.volumes.type IS 'persistent: a ReadWriteOnce claim, one a replica if stateful. shared: one ReadWriteMany claim. memory: a tmpfs. scratch: a folder on the node.';
 
 COMMENT ON COLUMN towline.volumes.size IS 'Such as 512Mi or 10Gi. Null: 1Gi for a claim, no limit for memory.';
+
+COMMENT ON COLUMN towline.volumes.claim IS 'A claim that exists in the tenant''s namespace. Towline never changes or deletes it.';
 
 CREATE TABLE towline.wake_ups (
     worker_id text NOT NULL,
@@ -3320,6 +3606,9 @@ COMMENT ON TABLE towline.workers IS 'Workers that were seen lately, and what eac
 COMMENT ON COLUMN towline.workers.stalls IS 'What the worker has found to be stuck: a kind, a colon, and the cause.';
 
 COMMENT ON COLUMN towline.workers.clock_ms IS 'For how long it has seen the cluster. Deadlines are measured by this clock.';
+
+ALTER TABLE ONLY towline.applied_policies
+    ADD CONSTRAINT applied_policies_pkey PRIMARY KEY (namespace);
 
 ALTER TABLE ONLY towline.autoscaling
     ADD CONSTRAINT autoscaling_pkey PRIMARY KEY (service_id);
@@ -3350,6 +3639,9 @@ ALTER TABLE ONLY towline.domain_locks
 
 ALTER TABLE ONLY towline.drifts
     ADD CONSTRAINT drifts_pkey PRIMARY KEY (service_id);
+
+ALTER DOMAIN towline.env_name
+    ADD CONSTRAINT env_name_is_an_identifier CHECK ((VALUE ~ '^[ -<>-~]{1,200}$'::text)) NOT VALID;
 
 ALTER TABLE ONLY towline.env
     ADD CONSTRAINT env_pkey PRIMARY KEY (service_id, name);
@@ -3436,7 +3728,7 @@ ALTER TABLE ONLY towline.tcp_rules
     ADD CONSTRAINT tcp_rules_pkey PRIMARY KEY (service_id, port, protocol);
 
 ALTER TABLE ONLY towline.tcp_rules
-    ADD CONSTRAINT tcp_rules_service_id_node_port_key UNIQUE (service_id, node_port);
+    ADD CONSTRAINT tcp_rules_service_id_node_port_key UNIQUE (service_id, node_port, protocol);
 
 ALTER TABLE ONLY towline.tenants
     ADD CONSTRAINT tenants_namespace_key UNIQUE (namespace);
@@ -3455,6 +3747,8 @@ ALTER TABLE ONLY towline.volumes
 
 ALTER TABLE ONLY towline.workers
     ADD CONSTRAINT workers_pkey PRIMARY KEY (id);
+
+CREATE INDEX applied_policies_tenant_id_idx ON towline.applied_policies USING btree (tenant_id);
 
 CREATE INDEX certificates_tenant_id_idx ON towline.certificates USING btree (tenant_id);
 
@@ -3546,7 +3840,19 @@ CREATE TRIGGER check_tenant BEFORE INSERT OR UPDATE ON towline.tenants FOR EACH 
 
 CREATE TRIGGER describe_older_type BEFORE INSERT OR UPDATE OF yields ON towline.tasks FOR EACH ROW WHEN ((new.yields IS NULL)) EXECUTE FUNCTION towline.describe_older_type();
 
+CREATE TRIGGER note_plain_text BEFORE UPDATE OF private_key ON towline.certificates FOR EACH ROW WHEN ((old.sealed AND new.sealed)) EXECUTE FUNCTION towline.note_plain_text('private_key');
+
+CREATE TRIGGER note_plain_text BEFORE UPDATE OF content ON towline.config_files FOR EACH ROW WHEN ((old.sealed AND new.sealed)) EXECUTE FUNCTION towline.note_plain_text('content');
+
+CREATE TRIGGER note_plain_text BEFORE UPDATE OF value ON towline.env FOR EACH ROW WHEN ((old.sealed AND new.sealed)) EXECUTE FUNCTION towline.note_plain_text('value');
+
+CREATE TRIGGER note_plain_text BEFORE UPDATE OF value ON towline.plugin_env FOR EACH ROW WHEN ((old.sealed AND new.sealed)) EXECUTE FUNCTION towline.note_plain_text('value');
+
+CREATE TRIGGER record_borrowed_claims AFTER INSERT ON towline.releases FOR EACH ROW WHEN ((new.spec @? '$."pod"."spec"."volumes"[*]."claim"'::jsonpath)) EXECUTE FUNCTION towline.record_borrowed_claims();
+
 CREATE TRIGGER record_namespace AFTER UPDATE OF namespace ON towline.service_states FOR EACH ROW WHEN (((new.namespace IS NOT NULL) AND (old.collected OR (new.namespace IS DISTINCT FROM old.namespace)))) EXECUTE FUNCTION towline.record_namespace();
+
+CREATE TRIGGER refuse_policed_namespace AFTER INSERT OR UPDATE OF namespace ON towline.tenants FOR EACH ROW EXECUTE FUNCTION towline.refuse_policed_namespace();
 
 CREATE TRIGGER refuse_until_compared BEFORE INSERT OR UPDATE OF domain ON towline.http_rules FOR EACH STATEMENT EXECUTE FUNCTION towline.refuse_until_compared();
 
@@ -3631,6 +3937,8 @@ ALTER TABLE ONLY towline.volumes
 REVOKE ALL ON FUNCTION towline.carry_out_cancellation() FROM PUBLIC;
 
 REVOKE ALL ON FUNCTION towline.check_tenant() FROM PUBLIC;
+
+REVOKE ALL ON FUNCTION towline.refuse_policed_namespace() FROM PUBLIC;
 
 REVOKE ALL ON FUNCTION towline.wake_up() FROM PUBLIC;
 

@@ -213,7 +213,7 @@ begin
         from towline.releases where service_id = service and number = state.stable;
     end if;
     return json_build_object(
-        'format', greatest(state.format, towline.definition_format(service)),
+        'format', coalesce(state.format, 1),
         'salt', (select salt from towline.pool),
         'defined_for', (select tenant_id from towline.services where id = service),
         'namespace', coalesce(state.namespace, towline.namespace_of(service)),

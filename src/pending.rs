@@ -1,27 +1,46 @@
-//! Says where a service's definition in SQL differs from what is released.
+//! What a service's release says beyond its image, and where its definition in SQL differs from that.
 
 use crate::{
-    db::{self, Db, snapshot::Reading},
-    model::report::ServiceDetail,
-    render::{RenderSettings, compose},
+    db::{
+        self, Db,
+        snapshot::{Reading, Snapshot},
+    },
+    model::{report::ServiceDetail, setting::Setting},
+    render::{RenderSettings, compare},
 };
 
 pub async fn pending(db: &Db, pool: &str, service: &str) -> db::Result<Vec<String>> {
-    let snapshot = match db.snapshot(service, Reading::Everything).await {
-        Ok(snapshot) => snapshot,
-        Err(error) if error.is_outage() => return Err(error),
-        // One service's rows must not take the report on all the others with them.
-        Err(error) => return Ok(vec![error.to_string()]),
-    };
-    let Some(released) = snapshot.state().release().filter(|_| snapshot.state().open) else { return Ok(Vec::new()) };
-    let style = RenderSettings { pool: pool.to_owned(), ..RenderSettings::default() };
-    let parts = snapshot
-        .definition()
-        .and_then(|definition| compose::differences(&definition, released, &style, &snapshot.salt));
-    Ok(parts.unwrap_or_else(|obstacle| vec![obstacle.message]))
+    Ok(differences(db, pool, &read(db, service).await?))
 }
 
 pub async fn service_detail(db: &Db, pool: &str, service: &str) -> db::Result<Option<ServiceDetail>> {
     let Some(detail) = db.service(service).await? else { return Ok(None) };
-    Ok(Some(ServiceDetail { pending: pending(db, pool, service).await?, ..detail }))
+    let snapshot = read(db, service).await?;
+    let mut settings =
+        Vec::from_iter(snapshot.iter().filter_map(|it| it.state().release()).flat_map(Setting::of_release));
+    if let Some(Ok(policy)) = db.policy(detail.service.tenant_id.as_deref().unwrap_or_default()).await? {
+        settings.extend(Setting::of_policy(&policy));
+    }
+    Ok(Some(ServiceDetail { pending: differences(db, pool, &snapshot), settings, ..detail }))
+}
+
+/// One service's rows must not take the report on all the others with them, so only an outage is an error.
+async fn read(db: &Db, service: &str) -> db::Result<Result<Snapshot, String>> {
+    match db.snapshot(service, Reading::Everything).await {
+        Err(error) if error.is_outage() => Err(error),
+        result => Ok(result.map_err(|error| error.to_string())),
+    }
+}
+
+fn differences(db: &Db, pool: &str, snapshot: &Result<Snapshot, String>) -> Vec<String> {
+    let snapshot = match snapshot {
+        Ok(snapshot) => snapshot,
+        Err(reason) => return vec![reason.clone()],
+    };
+    let Some(released) = snapshot.state().release().filter(|_| snapshot.state().open) else { return Vec::new() };
+    let style = RenderSettings { pool: pool.to_owned(), keys: db.keys().clone(), ..RenderSettings::default() };
+    let parts = snapshot
+        .definition()
+        .and_then(|definition| compare::differences(&definition, released, &style, &snapshot.salt));
+    parts.unwrap_or_else(|obstacle| vec![obstacle.message])
 }

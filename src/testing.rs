@@ -22,6 +22,12 @@ pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed, failure_persistence: None, ..config }
 }
 
+/// A line of a key file.
+#[expect(deprecated, reason = "it is the kind that `age-keygen` makes")]
+pub fn new_key() -> String {
+    age::secrecy::ExposeSecret::expose_secret(&age::x25519::Identity::generate().to_string()).to_owned()
+}
+
 pub fn style() -> RenderSettings {
     RenderSettings { pool: "towline".into(), ..RenderSettings::default() }
 }
@@ -29,7 +35,8 @@ pub fn style() -> RenderSettings {
 /// The services of a one-document file, as SQL would hand them over.
 pub fn definitions(yaml: &str) -> Vec<Definition> {
     let document = file::read(yaml.as_bytes()).unwrap().remove(0);
-    let tenant = StoredTenant { namespace: document.tenant.id.parse().unwrap(), id: document.tenant.id };
+    let pod_security = document.tenant.pod_security.flatten();
+    let tenant = StoredTenant { namespace: document.tenant.id.parse().unwrap(), id: document.tenant.id, pod_security };
     let define = |service: &Service| Definition {
         tenant: tenant.clone(),
         service: service.clone(),

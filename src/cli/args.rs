@@ -124,6 +124,9 @@ pub enum Command {
     /// Print the objects of a service's definition, with secrets masked
     #[command(after_help = examples!("towline render web"))]
     Render { service: Id },
+    /// Seal standard input for a tenant, or every secret that the database holds
+    #[command(after_help = examples!("towline seal --tenant acme < password.txt", "towline seal --all", "towline seal --public-key"))]
+    Seal(Seal),
     /// Look at, replay or drop messages that could not be tasks
     #[command(subcommand, after_help = examples!("towline dead list", "towline dead replay --id 7f3a", "towline dead purge"))]
     Dead(Dead),
@@ -191,6 +194,20 @@ pub struct Converge {
     pub dry_run: bool,
     #[command(flatten)]
     pub wait: Wait,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("what").required(true).args(["tenant", "all", "public_key"])))]
+pub struct Seal {
+    /// Print standard input as a value that opens only for this tenant
+    #[arg(long, value_name = "ID")]
+    pub tenant: Option<Id>,
+    /// Seal all of the database's secrets under the first key, those of old releases too
+    #[arg(long)]
+    pub all: bool,
+    /// Print the public key, which is all that it takes to seal
+    #[arg(long)]
+    pub public_key: bool,
 }
 
 #[derive(Args)]

@@ -94,7 +94,10 @@ impl Session {
     async fn preview(&self, db: &Db, cluster: &Cluster, service: &str) -> anyhow::Result<Option<Preview>> {
         let snapshot = db.snapshot(service, Reading::Release).await?;
         let Some(release) = snapshot.state().release() else { return Ok(None) };
-        let mut preview = preview_converge(cluster, &self.settings.style(), &snapshot).await?;
+        if snapshot.state().open {
+            release.require_open(db.keys()).map_err(|refusal| anyhow::anyhow!("{service}: {}", refusal.message))?;
+        }
+        let mut preview = preview_converge(cluster, &self.settings.style()?, &snapshot).await?;
         mask_live_objects(&mut preview, release);
         Ok(Some(preview))
     }

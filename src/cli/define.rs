@@ -1,6 +1,6 @@
 //! The commands that change definitions: `define`, `deploy`, `scale` and `delete`.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, anyhow};
 
@@ -13,34 +13,40 @@ use crate::{
     db::definitions::DefineError,
     model::{
         file::{self, Document},
+        keyring::{Keyring, Opener},
         name::Id,
-        task::{Group, HorizontalScaling, Lifecycle, Task},
+        task::{Group, HorizontalScaling, Lifecycle, Task, TenantTarget},
         text, writers,
     },
+    render::fallbacks,
 };
 
 fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
     file::read(&read_input(path, file::MAX_BYTES)?).with_context(|| path.display().to_string())
 }
 
-fn warn_of_risks(documents: &[Document]) {
-    for document in documents {
-        for fault in document.certificates.iter().filter_map(|certificate| certificate.check().err()) {
-            output::warn(format_args!("warning: {fault}, so a task that needs it will fail"));
-        }
-        for service in &document.services {
-            if let Some(risk) = writers::of_definition(service) {
-                output::warn(format_args!("warning: service {}: {risk}", service.id));
-            }
-        }
+fn risks(document: &Document, keys: &Keyring) -> Vec<String> {
+    let opener = Opener::Keys { keys, tenant: &document.tenant.id };
+    let certificates = document.certificates.iter().filter_map(|certificate| certificate.opened(opener).ok());
+    let faults = certificates.filter_map(|certificate| certificate.check().err());
+    let mut risks = Vec::from_iter(faults.map(|fault| format!("{fault}, so a task that needs it will fail")));
+    for service in &document.services {
+        let own = writers::of_definition(service).into_iter().chain(fallbacks::note(service, opener));
+        risks.extend(own.map(|risk| format!("service {}: {risk}", service.id)));
     }
+    risks
 }
 
 impl Session {
-    async fn write(&self, path: &Path, documents: &[Document]) -> anyhow::Result<Vec<Id>> {
-        match self.settings.checked_db().await?.define(documents).await {
+    async fn write(&self, path: &Path, documents: &mut [Document]) -> anyhow::Result<Vec<Id>> {
+        let db = self.settings.checked_db().await?;
+        let risks = Vec::from_iter(documents.iter().flat_map(|document| risks(document, db.keys())));
+        for document in documents.iter_mut() {
+            document.seal(db.keys()).with_context(|| path.display().to_string())?;
+        }
+        match db.define(documents).await {
             Ok(()) => {
-                warn_of_risks(documents);
+                risks.iter().for_each(|risk| output::warn(format_args!("warning: {risk}")));
                 Ok(documents.iter().flat_map(|document| &document.services).map(|service| service.id.clone()).collect())
             }
             Err(DefineError::File(mistake)) => Err(anyhow!(mistake).context(path.display().to_string())),
@@ -49,8 +55,8 @@ impl Session {
     }
 
     pub(super) async fn define(&self, path: &Path) -> Verdict {
-        let documents = read(path)?;
-        let services = self.write(path, &documents).await?;
+        let mut documents = read(path)?;
+        let services = self.write(path, &mut documents).await?;
         let certificates = Vec::from_iter(documents.iter().flat_map(|document| &document.certificates));
         let names = services
             .iter()
@@ -62,15 +68,22 @@ impl Session {
     }
 
     pub(super) async fn deploy(&self, path: &Path) -> Verdict {
-        let documents = read(path)?;
+        let mut documents = read(path)?;
         let outlet = self.outlet().await?;
-        let services = self.write(path, &documents).await?.into_iter().map(Lifecycle::of).collect();
-        self.submit(
-            outlet,
-            Task::GroupUpgrade(Group { tenant_id: None, services: Some(services) }),
-            Wait { wait: true },
-        )
-        .await
+        let has_pool_policy = self.settings.style()?.pod_security.is_some();
+        let services = self.write(path, &mut documents).await?.into_iter().map(Lifecycle::of).collect();
+
+        let db = self.settings.checked_db().await?;
+        let mut tasks = Vec::new();
+        for tenant_id in BTreeSet::from_iter(documents.into_iter().map(|document| document.tenant.id)) {
+            let state = db.policy_state(&tenant_id).await?;
+            if has_pool_policy || state.is_set || state.is_applied {
+                tasks.push(Task::ApplyTenant(TenantTarget { tenant_id }));
+            }
+        }
+        // They are sent together, so that the upgrades can end the wait of a task that holds up the tenant's own.
+        tasks.push(Task::GroupUpgrade(Group { tenant_id: None, services: Some(services) }));
+        self.submit_all(outlet, &tasks, Wait { wait: true }).await
     }
 
     pub(super) async fn scale(&self, OneService { service, wait }: OneService, replicas: i32) -> Verdict {

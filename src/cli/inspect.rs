@@ -71,7 +71,7 @@ fn task_table(tasks: &[TaskSummary]) -> String {
 }
 
 /// Named values, without those that are absent.
-fn facts<const N: usize>(facts: [(&str, Option<String>); N]) -> String {
+fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
     table(
         ["", ""],
         facts.into_iter().filter_map(|(name, value)| Some([name.into(), value.filter(|it| !it.is_empty())?])),
@@ -184,7 +184,7 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
     let neighbours = |all: &[crate::model::report::Neighbour]| {
         Some(text::list(all.iter().map(|it| format!("{} ({})", it.service_id, it.status))))
     };
-    let mut text = facts([
+    let own = [
         ("service", Some(service.service_id.clone())),
         ("tenant", service.tenant_id.clone()),
         ("status", Some(format!("{}, ready {}/{}", service.status, service.ready_replicas, service.replicas))),
@@ -200,7 +200,9 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
             last.map(|task| format!("{} {}: {} (task {})", task.r#type, task.state, task.headline(), task.id)),
         ),
         ("pending", differs(&detail.pending)),
-    ]);
+    ];
+    let settings = detail.settings.iter().map(|setting| (&*setting.name, Some(setting.value.clone())));
+    let mut text = facts(own.into_iter().chain(settings));
     if !pods.is_empty() {
         let age = |time: Time| text::duration(time.seconds_until(Time::now()));
         let rows = pods.iter().map(|pod| {

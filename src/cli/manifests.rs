@@ -5,19 +5,30 @@ use serde_json::Value;
 
 use super::{Session, Verdict, output};
 use crate::{
+    cluster::Cluster,
     db::snapshot::{Reading, Snapshot},
-    executor::preview::{Difference, Preview, preview, shown},
-    model::{outcome::Outcome, release::Release, secret, writers},
+    executor::{
+        borrowed::Borrowed,
+        budgets,
+        preview::{Difference, Preview, preview, shown},
+    },
+    model::{
+        outcome::Outcome,
+        release::Release,
+        secret::{self, Secret},
+        writers,
+    },
     render::{self, compose::Draft},
 };
 
 impl Session {
-    /// The release that an upgrade would make now.
-    async fn next_release(&self, service: &str) -> anyhow::Result<(Snapshot, Release)> {
+    /// The release that an upgrade would make now. Without a cluster, its pod takes nothing from its namespace.
+    async fn next_release(&self, service: &str, cluster: Option<&Cluster>) -> anyhow::Result<(Snapshot, Release)> {
         let refused = |outcome: Outcome| anyhow!(outcome.message);
         let snapshot = self.settings.checked_db().await?.snapshot(service, Reading::Everything).await?;
-        let (definition, style, resolver) =
-            (snapshot.definition().map_err(refused)?, self.settings.style(), self.settings.dns());
+        let definition = snapshot.definition().map_err(refused)?;
+        let style = self.settings.style()?;
+        let resolver = self.settings.dns();
         let dns = if resolver.is_on() {
             resolver.resolve(&self.settings.cluster().await?).await?.map_err(refused)?
         } else {
@@ -25,6 +36,20 @@ impl Session {
         };
         let mut draft = Draft::new(&definition, snapshot.state().release(), &style, &snapshot.salt);
         draft.take_all(&Default::default(), dns).map_err(refused)?;
+        let obstacle = match (cluster, draft.pods_that_want_a_budget()) {
+            (Some(cluster), Some(labels)) => {
+                budgets::obstacle(cluster, &style.pool, &definition.tenant.namespace, &labels).await?
+            }
+            _ => None,
+        };
+        draft.take_budget(obstacle.as_deref());
+        let running = snapshot.state().release().filter(|_| snapshot.state().open).and_then(Release::revision);
+        if let (Some(cluster), Some(spec)) =
+            (cluster, draft.release.pod_spec().filter(|_| running != draft.release.revision()))
+        {
+            let surroundings = Borrowed { cluster, namespace: &definition.tenant.namespace, spec }.check(None).await?;
+            draft.take_surroundings(&surroundings.map_err(refused)?).map_err(refused)?;
+        }
         let Draft { release, mut notes, .. } = draft;
         notes.extend(writers::of_release(&release));
         notes.iter().for_each(|note| output::warn(format_args!("note: {note}")));
@@ -32,18 +57,18 @@ impl Session {
     }
 
     pub(super) async fn render(&self, service: &str) -> Verdict {
-        let (_, release) = self.next_release(service).await?;
+        let (_, release) = self.next_release(service, None).await?;
         let objects = Vec::from_iter(
-            render::objects(&release, true, &self.settings.style()).into_iter().map(|object| shown(object.json, None)),
+            render::objects(&release, true, &self.settings.style()?).into_iter().map(|object| shown(object.json, None)),
         );
         self.out.show(&objects, || Vec::from_iter(objects.iter().map(yaml)).join("---\n"));
         Ok(true)
     }
 
     pub(super) async fn diff(&self, service: &str) -> Verdict {
-        let (snapshot, release) = self.next_release(service).await?;
-        let mut preview =
-            preview(&self.settings.cluster().await?, &self.settings.style(), &release, snapshot.state()).await?;
+        let cluster = self.settings.cluster().await?;
+        let (snapshot, release) = self.next_release(service, Some(&cluster)).await?;
+        let mut preview = preview(&cluster, &self.settings.style()?, &release, snapshot.state()).await?;
         mask_live_objects(&mut preview, &release);
         self.out.show(&preview, || in_full(&preview));
         Ok(preview.refusals.is_empty())
@@ -52,8 +77,9 @@ impl Session {
 
 /// A value that is being made secret still stands in the live object as plain text.
 pub(super) fn mask_live_objects(preview: &mut Preview, release: &Release) {
+    let secrets = release.secrets();
     for before in preview.changes.iter_mut().filter_map(|change| change.before.as_mut()) {
-        mask(before, release, false);
+        mask(before, &secrets, false);
     }
 }
 
@@ -66,13 +92,17 @@ pub(super) fn in_full(preview: &Preview) -> String {
 }
 
 /// Masks a release's secrets in the fields that hold users' text.
-fn mask(json: &mut Value, release: &Release, is_users: bool) {
+fn mask(json: &mut Value, secrets: &[Secret], is_users: bool) {
     match json {
-        Value::String(text) if is_users => *text = secret::scrub(text, release.secrets()),
-        Value::Array(items) => items.iter_mut().for_each(|item| mask(item, release, is_users)),
+        Value::String(text) if is_users => *text = secret::scrub(text, secrets),
+        Value::Array(items) => items.iter_mut().for_each(|item| mask(item, secrets, is_users)),
         Value::Object(fields) => {
             fields.iter_mut().for_each(|(name, value)| {
-                mask(value, release, is_users || matches!(&**name, "value" | "args" | "command" | "data"))
+                mask(
+                    value,
+                    secrets,
+                    is_users || matches!(&**name, "value" | "args" | "command" | "data" | "binaryData"),
+                )
             });
         }
         _ => {}

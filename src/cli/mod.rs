@@ -12,6 +12,7 @@ mod manifests;
 mod output;
 mod ready;
 mod schemas;
+mod seal;
 mod settings;
 mod submit;
 mod worker;
@@ -97,6 +98,7 @@ impl Session {
             Command::History { service } => self.history(&service).await,
             Command::Diff { service } => self.diff(&service).await,
             Command::Render { service } => self.render(&service).await,
+            Command::Seal(seal) => self.seal(seal).await,
             Command::Dead(command) => self.dead(command).await,
             Command::Doctor => self.doctor().await,
             Command::Ready { http_addr } => ready::ask_worker(http_addr, self.out).await,

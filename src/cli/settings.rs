@@ -19,10 +19,12 @@ use crate::{
     db::Db,
     executor::dns::Resolver,
     model::{
+        file,
+        keyring::Keyring,
         kind::{Key, Kind},
         name::{Id, is_dns_label},
     },
-    render::RenderSettings,
+    render::{self, RenderSettings},
 };
 
 /// A setting is missing or can't be used. The command exits with status 2.
@@ -54,6 +56,9 @@ pub struct Settings {
     /// PEM certificates to trust for the broker, besides the system's
     #[arg(long, env = "TOWLINE_AMQP_CA_FILE", global = true, value_name = "FILE", hide_short_help = true)]
     amqp_ca_file: Option<PathBuf>,
+    /// Holds age keys, one a line. The first seals secrets, and all open them
+    #[arg(long, env = "TOWLINE_SECRET_KEY_FILE", global = true, value_name = "FILE", hide_short_help = true)]
+    secret_key_file: Option<String>,
     #[command(flatten)]
     rendering: Rendering,
 }
@@ -78,6 +83,32 @@ struct Rendering {
     /// The annotation that makes the ingress controller redirect to HTTPS; ingress-nginx needs none
     #[arg(long, env = "TOWLINE_REDIRECT_ANNOTATION", global = true, value_name = "KEY=VALUE", value_parser = pair, hide_short_help = true)]
     redirect_annotation: Option<(String, String)>,
+    /// The least Pod Security level of every tenant: baseline or restricted
+    #[arg(long, env = "TOWLINE_POD_SECURITY", global = true, value_name = "LEVEL", hide_short_help = true)]
+    pod_security: Option<String>,
+    /// The labels and annotations that services may give their pods: keys, or prefixes that end in *
+    #[arg(
+        long,
+        env = "TOWLINE_POD_METADATA",
+        global = true,
+        value_delimiter = ',',
+        value_name = "KEYS",
+        hide_short_help = true
+    )]
+    pod_metadata: Vec<String>,
+    /// Holds a part of a pod template, as YAML or JSON, that every pod gets
+    #[arg(long, env = "TOWLINE_POD_PATCH_FILE", global = true, value_name = "FILE", hide_short_help = true)]
+    pod_patch_file: Option<String>,
+    /// The namespaces that may reach isolated tenants, such as the ingress controller's
+    #[arg(
+        long,
+        env = "TOWLINE_TRUSTED_NAMESPACES",
+        global = true,
+        value_delimiter = ',',
+        value_name = "NAMES",
+        hide_short_help = true
+    )]
+    trusted_namespaces: Vec<String>,
     /// A DNS Service that pods use as their name server
     #[arg(long, env = "TOWLINE_POD_DNS", global = true, value_name = "NAMESPACE/NAME", value_parser = service_key, hide_short_help = true)]
     pod_dns: Option<Key>,
@@ -102,7 +133,11 @@ impl Settings {
             options = options.password(&password);
         }
         let name = options.get_application_name().unwrap_or("towline").to_owned();
-        Ok(Db::new(options.application_name(&name), connections))
+        Ok(Db::new(options.application_name(&name), connections, self.keys()?))
+    }
+
+    pub fn keys(&self) -> Result<Keyring, Usage> {
+        parse_file("TOWLINE_SECRET_KEY_FILE", &self.secret_key_file, Keyring::parse)
     }
 
     /// The database, once it is known to answer and to be this pool's.
@@ -131,19 +166,50 @@ impl Settings {
             .context("can't use the cluster of KUBECONFIG")
     }
 
-    pub fn style(&self) -> RenderSettings {
+    pub fn style(&self) -> Result<RenderSettings, Usage> {
         let rendering = &self.rendering;
-        RenderSettings {
-            pool: self.pool.to_string(),
-            ingress_class: rendering.ingress_class.clone().filter(|class| !class.is_empty()),
-            allowed_annotations: rendering.ingress_annotations.iter().map(|key| key.trim().to_owned()).collect(),
-            redirect_annotation: rendering.redirect_annotation.clone(),
+        let pod_security = given(&rendering.pod_security).map(str::parse).transpose();
+        let trusted_namespaces = entries(&rendering.trusted_namespaces);
+        if let Some(name) = trusted_namespaces.iter().find(|name| !is_dns_label(name)) {
+            return Err(Usage(format!("TOWLINE_TRUSTED_NAMESPACES: {name:?} is not the name of a namespace")));
         }
+        Ok(RenderSettings {
+            pool: self.pool.to_string(),
+            ingress_class: given(&rendering.ingress_class).map(str::to_owned),
+            allowed_annotations: entries(&rendering.ingress_annotations),
+            redirect_annotation: rendering.redirect_annotation.clone(),
+            pod_security: pod_security
+                .map_err(|_| Usage("TOWLINE_POD_SECURITY must be baseline or restricted".into()))?,
+            allowed_pod_metadata: entries(&rendering.pod_metadata),
+            pod_patch: parse_file("TOWLINE_POD_PATCH_FILE", &rendering.pod_patch_file, render::patch::read)?,
+            trusted_namespaces,
+            keys: self.keys()?,
+        })
     }
 
     pub fn dns(&self) -> Resolver {
         Resolver::new(self.rendering.pod_dns.clone(), self.rendering.cluster_domain.clone())
     }
+}
+
+/// Compose files and charts set a variable to nothing where it is not wanted.
+fn given(setting: &Option<String>) -> Option<&str> {
+    setting.as_deref().filter(|text| !text.is_empty())
+}
+
+fn entries(list: &[String]) -> Vec<String> {
+    list.iter().map(|entry| entry.trim().to_owned()).filter(|entry| !entry.is_empty()).collect()
+}
+
+fn parse_file<T: Default>(
+    setting: &str,
+    path: &Option<String>,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<T, Usage> {
+    let Some(path) = given(path) else { return Ok(T::default()) };
+    let bytes = std::fs::read(path).map_err(|error| Usage(format!("{setting}: can't read {path}: {error}")))?;
+    let text = file::decode(&bytes).map_err(|error| error.to_string());
+    text.and_then(|text| parse(&text)).map_err(|reason| Usage(format!("{setting}: {path}: {reason}")))
 }
 
 /// No message quotes the URL, or any part that might be its password.

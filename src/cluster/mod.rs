@@ -25,7 +25,7 @@ pub use self::{
     watch::{Change, Query},
 };
 use crate::{
-    model::kind::{ApiType, Key},
+    model::kind::{ApiType, Key, LogSource},
     telemetry::metrics::METRICS,
 };
 
@@ -44,6 +44,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Clone)]
 pub struct Cluster {
     client: kube::Client,
+    /// The namespace of this process, if it runs in a pod.
+    pub home: Option<String>,
 }
 
 impl Cluster {
@@ -57,7 +59,8 @@ impl Cluster {
         };
         config.default_retry = false;
         config.connect_timeout = Some(PING_DEADLINE);
-        Ok(Self { client: config.try_into()? })
+        let home = kube::Config::incluster().ok().map(|pod| pod.default_namespace);
+        Ok(Self { client: config.try_into()?, home })
     }
 
     /// Whether the API server can serve, which includes its reaching etcd.
@@ -87,16 +90,20 @@ impl Cluster {
         }
     }
 
-    /// The last lines of a container's log. `path` has a query already.
-    pub async fn log_tail(&self, path: &str) -> Result<Vec<String>> {
+    /// The last lines of a container's log. There are none if its node has dropped that run.
+    pub async fn log_tail(&self, log: &LogSource) -> Result<Vec<String>> {
         const MOST_BYTES: usize = 64 * 1024;
-        let request = request(Method::GET, &format!("{path}&tailLines=10&limitBytes={MOST_BYTES}"), None)?;
+        let request = request(Method::GET, &format!("{}&tailLines=10&limitBytes={MOST_BYTES}", log.path()), None)?;
         let read = async {
             let mut bytes = Vec::new();
             let mut log = std::pin::pin!(self.client.request_stream(request).await?);
             log.read_to_end(&mut bytes).await.map_err(kube::Error::ReadEvents).map(|_| bytes)
         };
         let bytes = counted("GET".into(), Duration::from_secs(2), read).await?;
+        // The kubelet says so in the body of a success.
+        if bytes.starts_with(b"unable to retrieve container logs for ") {
+            return Ok(Vec::new());
+        }
         let mut lines = Vec::from_iter(String::from_utf8_lossy(&bytes).lines().map(str::to_owned));
         // A line that is cut may end in half a secret, which masking would miss.
         lines.truncate(lines.len() - usize::from(bytes.len() >= MOST_BYTES));
@@ -110,7 +117,12 @@ impl Cluster {
 
     /// Server-side apply. It takes fields from other managers, so the object must carry preconditions.
     pub async fn apply(&self, key: &Key, object: &Value, dry_run: bool) -> Result<Value> {
-        let path = format!("{}?{WRITE_OPTIONS}&force=true{}", key.path(), if dry_run { "&dryRun=All" } else { "" });
+        self.apply_at(&key.path(), object, dry_run).await
+    }
+
+    /// The same for an object that is no service's.
+    pub async fn apply_at(&self, path: &str, object: &Value, dry_run: bool) -> Result<Value> {
+        let path = format!("{path}?{WRITE_OPTIONS}&force=true{}", if dry_run { "&dryRun=All" } else { "" });
         self.call(request(Method::PATCH, &path, Some(("application/apply-patch+yaml", object)))?).await
     }
 

@@ -29,11 +29,22 @@ pub struct Query {
     pub api: ApiType,
     pub namespace: Option<String>,
     pub selector: String,
+    /// Only the objects of this name.
+    pub name: Option<&'static str>,
 }
 
 impl Query {
     pub fn new(kind: Kind, namespace: Option<&str>, selector: &str) -> Self {
-        Self { api: kind.api(), namespace: namespace.map(str::to_owned), selector: kind.selector(selector) }
+        Self::of(kind.api(), namespace, kind.selector(selector))
+    }
+
+    /// For a kind that makes up no service.
+    pub fn of(api: ApiType, namespace: Option<&str>, selector: String) -> Self {
+        Self { api, namespace: namespace.map(str::to_owned), selector, name: None }
+    }
+
+    fn field_selector(&self) -> Option<String> {
+        self.name.map(|name| format!("metadata.name={name}"))
     }
 
     fn collection(&self) -> kube::core::Request {
@@ -49,7 +60,8 @@ impl Query {
     }
 
     fn watch_request(&self, version: &str) -> Result<Request<Vec<u8>>> {
-        let params = WatchParams::default().labels(&self.selector).timeout(WATCH_SECONDS);
+        let mut params = WatchParams::default().labels(&self.selector).timeout(WATCH_SECONDS);
+        params.field_selector = self.field_selector();
         if self.api.holds_config() {
             Ok(self.collection().watch_metadata(&params, version)?)
         } else {
@@ -115,6 +127,7 @@ impl Cluster {
             items: Option<Vec<&'a RawValue>>,
         }
         let mut params = ListParams::default().labels(&query.selector).limit(PAGE_SIZE);
+        params.field_selector = query.field_selector();
         loop {
             let text = self.text(query.list_request(&params)?, 4 * CALL_DEADLINE).await?;
             let page: Page = serde_json::from_str(&text)?;

@@ -22,7 +22,7 @@ pub(super) fn program(clean_up: CleanUp) -> Program {
     let mut steps = vec![Step::Survey(clean_up)];
     steps.extend(stop::removal());
     if is_tenant {
-        steps.extend([Step::DeleteNamespaces, Step::AwaitNamespaces]);
+        steps.extend([Step::RemovePolicy, Step::DeleteNamespaces, Step::AwaitNamespaces]);
     }
     steps.push(Step::ReleaseNames);
 

@@ -6,6 +6,7 @@ pub mod change;
 pub mod clean_up;
 mod config;
 pub mod format_1;
+pub mod policy;
 mod port_move;
 mod routes;
 mod scale;

@@ -46,7 +46,9 @@ pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
     }
 
     let mut moves = Vec::from_iter(others.iter().flat_map(|other| moves(&other.network, &to.network)));
-    moves.retain(|it| !listens(to, it.old));
+    // A Service's port that keeps its number leads to the new one at once, whichever pods there are.
+    let strands_old_pods = |it: &Move| it.old.offered() == it.new.offered() && !listens(from, it.new);
+    moves.retain(|it| !listens(to, it.old) || strands_old_pods(it));
     let kept_ports = others.iter().flat_map(|other| dropped_ports(&other.network, &to.network)).collect();
     let unpinned = Bridge { kept_ports, ..Bridge::default() };
     let pinned_to = |release: &Release| Bridge {
@@ -59,7 +61,7 @@ pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
 
     let mut steps = vec![
         Step::AwaitVacancy(Part::ALL.to_vec()),
-        Step::Apply(vec![Part::Volume, Part::Config, Part::Plugins, Part::Autoscaler]),
+        Step::Apply(vec![Part::Volume, Part::Config, Part::Plugins, Part::Autoscaler, Part::Budget]),
     ];
     if moves.is_empty() {
         steps.push(Step::Bridge(unpinned));
@@ -102,9 +104,11 @@ fn has_gap_between_pods(to: &Release, view: &View) -> bool {
     recreates || (to.identity.kind == ServiceKind::Stateful && plan::count(to, view) < 2)
 }
 
-/// A port moves with a rule that leads to it, or if it is the only one that goes and one comes.
+/// A port moves with a rule that leads to it or with its number on the Service, or if it is the only
+/// one that goes and one comes.
 fn moves<'a>(from: &'a Network, to: &'a Network) -> Vec<Move<'a>> {
     let mut moves = Vec::from_iter(moved_http_rules(from, to).chain(moved_tcp_rules(from, to)));
+    moves.extend(open_ports(to).filter_map(|new| between(offer(from, new)?, new)));
     let gone = Vec::from_iter(open_ports(from).filter(|port| !offers(to, port)));
     let come = Vec::from_iter(open_ports(to).filter(|port| !offers(from, port)));
     if let ([old], [new]) = (&gone[..], &come[..]) {
@@ -130,7 +134,7 @@ fn moved_tcp_rules<'a>(from: &'a Network, to: &'a Network) -> impl Iterator<Item
 }
 
 fn between<'a>(old: &'a Port, new: &'a Port) -> Option<Move<'a>> {
-    if old.port == new.port { None } else { Some(Move { old, new }) }
+    if old.port == new.port && old.offered() == new.offered() { None } else { Some(Move { old, new }) }
 }
 
 /// Leads each port of a move to the one of them on which that release's pods listen.
@@ -141,7 +145,7 @@ fn redirects(release: &Release, moves: &[Move]) -> Vec<Redirect> {
         let (heard, unheard): (Vec<&Port>, Vec<&Port>) = merging.chain([new]).partition(|it| listens(release, it));
         let Some(target) = heard.first() else { continue };
         for port in unheard {
-            let redirect = Redirect { port: port.port, transport: port.transport(), target: target.port };
+            let redirect = Redirect { port: port.offered(), transport: port.transport(), target: target.port };
             if !redirects.contains(&redirect) {
                 redirects.push(redirect);
             }
@@ -154,8 +158,13 @@ fn open_ports(network: &Network) -> impl Iterator<Item = &Port> {
     network.ports.iter().filter(|port| port.inner || port.outer)
 }
 
+/// The network's own port under the same number on the Service.
+fn offer<'a>(network: &'a Network, port: &Port) -> Option<&'a Port> {
+    open_ports(network).find(|own| own.offered() == port.offered() && own.transport() == port.transport())
+}
+
 fn offers(network: &Network, port: &Port) -> bool {
-    open_ports(network).any(|offered| offered.port == port.port && offered.transport() == port.transport())
+    offer(network, port).is_some()
 }
 
 fn dropped_ports(from: &Network, to: &Network) -> Vec<Port> {

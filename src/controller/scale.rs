@@ -8,11 +8,22 @@ use crate::{
 
 pub(super) fn count(transition: &Transition) -> Vec<Step> {
     let from = transition.from.unwrap_or(transition.to).replicas;
-    let mut steps = vec![Step::AwaitVacancy(vec![Part::Workload]), Step::Scale { from }];
+    let mut steps = vec![Step::AwaitVacancy(vec![Part::Workload])];
+    steps.extend(budget(transition));
+    steps.push(Step::Scale { from });
     if transition.await_ready {
         steps.push(Step::AwaitCount);
     }
     steps
+}
+
+/// The disruption budget goes with the count. A task that was cut short may have left the two apart.
+pub(super) fn budget(Transition { from, to, view, .. }: &Transition) -> Vec<Step> {
+    let exists = view.iter().any(|object| object.key.kind == Kind::PodDisruptionBudget);
+    if exists == to.has_budget && from.is_none_or(|from| from.has_budget == to.has_budget) {
+        return Vec::new();
+    }
+    vec![Step::Apply(vec![Part::Budget]), Step::Prune(vec![Part::Budget])]
 }
 
 pub(super) fn autoscaling(transition: &Transition) -> Vec<Step> {

@@ -1,6 +1,6 @@
 //! Goes back after a change has failed. The outcome then tells of both.
 
-use super::{Commit, Decision, Record, Transition, stop};
+use super::{Commit, Decision, Record, Transition, policy, stop};
 use crate::{
     model::{
         labels::Part,
@@ -96,7 +96,7 @@ fn stay(outcome: Outcome, why: &str, Failure { program, .. }: &Failure) -> Decis
 
 fn go_back(outcome: Outcome, target: Option<Numbered>, await_ready: bool, failure: &Failure) -> Decision {
     let Recovery { was_open, reach, .. } = *failure.recovery;
-    let steps = match &target {
+    let mut steps = match &target {
         Some(target) if was_open => {
             let transition = Transition {
                 from: Some(failure.failed),
@@ -113,6 +113,7 @@ fn go_back(outcome: Outcome, target: Option<Numbered>, await_ready: bool, failur
         None if was_open => return stay(outcome, "the release before is no longer kept", failure),
         _ => back_to_closed(target.is_some()),
     };
+    steps.extend(policy::on_the_way_back(failure.program));
     let number = target.as_ref().map(|target| target.number);
     let had_good_pods = was_open && replaces_pods(reach) && failure.previous.as_ref().is_some_and(|it| it.good);
     let is_pinned = failure.program.steps.iter().chain(&steps).any(Step::is_pinned);

@@ -1,6 +1,6 @@
 //! Takes an open service to another pod template, and perhaps to other routes and counts too.
 
-use super::{Transition, config, port_move};
+use super::{Transition, config, port_move, scale};
 use crate::{
     model::{
         definition::{ServiceKind, Strategy},
@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The parts whose stale objects can go at once.
-pub(super) const SERVING: &[Part] = &[Part::Network, Part::Autoscaler, Part::Workload];
+pub(super) const SERVING: &[Part] = &[Part::Network, Part::Autoscaler, Part::Budget, Part::Workload];
 /// The parts that old pods read for as long as they run.
 pub(super) const CONFIG: &[Part] = &[Part::Config, Part::Plugins];
 
@@ -29,6 +29,7 @@ pub(super) fn everything(transition: &Transition) -> Vec<Step> {
 
 pub(super) fn pods(transition: &Transition) -> Vec<Step> {
     let mut steps = vec![Step::AwaitVacancy(Part::POD.to_vec())];
+    steps.extend(scale::budget(transition));
     steps.extend(apply(Part::POD, transition));
     steps.extend(config::wake_plugins(transition));
     steps.extend(see_through(transition));

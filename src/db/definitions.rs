@@ -112,13 +112,15 @@ async fn write(db: &mut PgConnection, documents: &[Document]) -> std::result::Re
         write_tenant(db, &document.tenant).await.map_err(|error| blame(error, document, "tenant".into()))?;
         for (at, certificate) in document.certificates.iter().enumerate() {
             let upsert = sqlx::query!(
-                "insert into towline.certificates (id, tenant_id, certificate, private_key)
-                 values ($1::text, $2::text, $3, $4) on conflict (id) do update
-                 set tenant_id = excluded.tenant_id, certificate = excluded.certificate, private_key = excluded.private_key",
+                "insert into towline.certificates (id, tenant_id, certificate, private_key, sealed)
+                 values ($1::text, $2::text, $3, $4, $5) on conflict (id) do update
+                 set tenant_id = excluded.tenant_id, certificate = excluded.certificate, private_key = excluded.private_key,
+                     sealed = excluded.sealed",
                 &*certificate.id,
                 &*document.tenant.id,
                 certificate.certificate,
-                certificate.private_key.expose()
+                certificate.private_key.expose(),
+                certificate.sealed
             );
             upsert.execute(&mut *db).await.map_err(|error| blame(error, document, format!("certificates[{at}]")))?;
         }
@@ -159,17 +161,22 @@ fn blame(error: sqlx::Error, document: &Document, place: String) -> DefineError 
     document.locate(Mistake::new(place + field, reason)).into()
 }
 
-/// A tenant that is named without a namespace or a cap keeps the one that it has.
+/// A tenant keeps whatever the file leaves out.
 async fn write_tenant(db: &mut PgConnection, tenant: &Tenant) -> sqlx::Result<()> {
     let upsert = sqlx::query!(
-        "insert into towline.tenants as t (id, namespace, max_tasks)
-         values ($1::text, coalesce($2, (select namespace from towline.tenants where id = $1)), $4)
-         on conflict (id) do update
-         set namespace = excluded.namespace, max_tasks = case when $3 then $4 else t.max_tasks end",
-        &*tenant.id,
-        tenant.namespace.as_deref(),
-        tenant.max_tasks.is_some(),
-        tenant.max_tasks.flatten().map(|count| count.get() as i32)
+        "insert into towline.tenants as t (id, namespace, max_tasks, pod_security, quota, isolated, labels)
+         select id, coalesce(namespace, (select namespace from towline.tenants where id = x.id)), max_tasks, pod_security,
+                nullif(jsonb_strip_nulls(quota), '{}'), coalesce(isolated, false), nullif(labels, '{}')
+         from jsonb_to_record($1::jsonb) x (
+             id text, namespace text, max_tasks int, pod_security text, quota jsonb, isolated bool, labels jsonb)
+         on conflict (id) do update set
+             namespace = excluded.namespace,
+             max_tasks = case when $1 ? 'max_tasks' then excluded.max_tasks else t.max_tasks end,
+             pod_security = case when $1 ? 'pod_security' then excluded.pod_security else t.pod_security end,
+             quota = case when $1 ? 'quota' then excluded.quota else t.quota end,
+             isolated = case when $1 ? 'isolated' then excluded.isolated else t.isolated end,
+             labels = case when $1 ? 'labels' then excluded.labels else t.labels end",
+        json(tenant)
     );
     upsert.execute(db).await.map(drop)
 }
@@ -200,21 +207,28 @@ async fn write_service(db: &mut PgConnection, tenant: &Tenant, service: &Service
         "insert into towline.services
              (id, tenant_id, name, kind, image, version, command, args, replicas, cpu, memory, strategy,
               timeout_seconds, grace_seconds, min_ready_seconds, run_as_user, fs_group, expand,
-              settle_seconds, fail_fast, drift)
+              settle_seconds, fail_fast, drift, cpu_request, memory_request, resources, pull_policy, labels, annotations,
+              service_account, read_only_root, spread)
          select id, $2::text, name, kind, image, version, command, args, replicas, cpu, memory, strategy,
                 timeout_seconds, grace_seconds, min_ready_seconds, run_as_user, fs_group, expand,
-                settle_seconds, fail_fast, drift
+                settle_seconds, fail_fast, drift, cpu_request, memory_request, nullif(resources, '{}'), pull_policy,
+                nullif(labels, '{}'), nullif(annotations, '{}'), service_account, nullif(read_only_root, false), spread
          from jsonb_to_record($1::jsonb) x (
              id text, name text, kind text, image text, version text, command text[], args text[], replicas int,
              cpu int, memory int, strategy text, timeout_seconds int, grace_seconds int, min_ready_seconds int,
-             run_as_user int, fs_group int, expand bool, settle_seconds int, fail_fast bool, drift text)
+             run_as_user int, fs_group int, expand bool, settle_seconds int, fail_fast bool, drift text,
+             cpu_request int, memory_request int, resources jsonb, pull_policy text, labels jsonb, annotations jsonb,
+             service_account text, read_only_root bool, spread text)
          on conflict (id) do update set
              (tenant_id, name, kind, image, version, command, args, replicas, cpu, memory, strategy, timeout_seconds,
-              grace_seconds, min_ready_seconds, run_as_user, fs_group, expand, settle_seconds, fail_fast, drift) = row(
+              grace_seconds, min_ready_seconds, run_as_user, fs_group, expand, settle_seconds, fail_fast, drift, cpu_request,
+              memory_request, resources, pull_policy, labels, annotations, service_account, read_only_root, spread) = row(
               excluded.tenant_id, excluded.name, excluded.kind, excluded.image, excluded.version, excluded.command, excluded.args,
               excluded.replicas, excluded.cpu, excluded.memory, excluded.strategy, excluded.timeout_seconds,
               excluded.grace_seconds, excluded.min_ready_seconds, excluded.run_as_user, excluded.fs_group, excluded.expand,
-              excluded.settle_seconds, excluded.fail_fast, excluded.drift)",
+              excluded.settle_seconds, excluded.fail_fast, excluded.drift, excluded.cpu_request, excluded.memory_request,
+              excluded.resources, excluded.pull_policy, excluded.labels, excluded.annotations, excluded.service_account,
+              excluded.read_only_root, excluded.spread)",
         json(service),
         &*tenant.id
     );
@@ -232,16 +246,19 @@ async fn write_parts(db: &mut PgConnection, service: &Service) -> sqlx::Result<(
     let insert = sqlx::query!(
         r#"with s as (select $1::text as id, $2::jsonb as d),
            a as (insert into towline.dependencies select id, x from s, jsonb_array_elements_text(d -> 'depends_on') x),
-           b as (insert into towline.ports (service_id, port, protocol, is_inner, is_outer, alias) select id, x.* from s,
-                 jsonb_to_recordset(d -> 'ports') x (port int, protocol text, "inner" bool, "outer" bool, alias text)),
-           c as (insert into towline.env select id, x.* from s, jsonb_to_recordset(d -> 'env') x (name text, value text, scope text, secret bool)),
+           b as (insert into towline.ports (service_id, port, protocol, is_inner, is_outer, alias, service_port) select id, x.* from s,
+                 jsonb_to_recordset(d -> 'ports') x (port int, protocol text, "inner" bool, "outer" bool, alias text, service_port int)),
+           c as (insert into towline.env select id, x.* from s, jsonb_to_recordset(d -> 'env')
+                 x (name text, value text, scope text, secret bool, expand bool, sealed bool, from_secret jsonb)),
            d as (insert into towline.config_files select id, x.* from s,
-                 jsonb_to_recordset(d -> 'config_files') x (path text, content text, secret bool, executable bool)),
+                 jsonb_to_recordset(d -> 'config_files')
+                 x (path text, content text, secret bool, executable bool, expand bool, sealed bool, mode text, base64 bool)),
            e as (insert into towline.volumes select id, x.* from s,
-                 jsonb_to_recordset(d -> 'volumes') x (name text, path text, type text, size text, storage_class text)),
-           f as (insert into towline.probes select id, p.key, x.* from s, jsonb_each(jsonb_strip_nulls(d -> 'probes')) p,
+                 jsonb_to_recordset(d -> 'volumes') x (name text, path text, type text, size text, storage_class text, claim text)),
+           f as (insert into towline.probes select id, p.key, x.*, nullif(p.value -> 'headers', '{}')
+                 from s, jsonb_each(jsonb_strip_nulls(d -> 'probes')) p,
                  jsonb_to_record(p.value) x (http text, tcp bool, command text[], port int, initial_delay int, period int,
-                                             timeout int, failure_threshold int, success_threshold int)),
+                                             timeout int, failure_threshold int, success_threshold int, grpc bool, https bool)),
            g as (insert into towline.node_selectors select id, x.* from s, jsonb_each_text(d -> 'node_selector') x),
            h as (insert into towline.tolerations select id, x.* from s, jsonb_to_recordset(d -> 'tolerations') x (key text, value text, effect text)),
            i as (insert into towline.autoscaling select id, x.* from s,
@@ -253,7 +270,7 @@ async fn write_parts(db: &mut PgConnection, service: &Service) -> sqlx::Result<(
                  select s.id, p.ordinality, x.* from s, jsonb_array_elements(d -> 'plugins') with ordinality p,
                  jsonb_to_record(p.value) x (id text, kind text, image text, command text[], args text[], cpu int, memory int, config jsonb)),
            m as (insert into towline.plugin_env select id, p ->> 'id', x.* from s, jsonb_array_elements(d -> 'plugins') p,
-                 jsonb_to_recordset(p -> 'env') x (name text, value text, secret bool))
+                 jsonb_to_recordset(p -> 'env') x (name text, value text, secret bool, expand bool, sealed bool, from_secret jsonb))
            insert into towline.endpoints select id, x.* from s, jsonb_to_recordset(d -> 'endpoints') x (address text, port int)"#,
         &*service.id,
         json(&service)

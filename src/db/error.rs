@@ -83,3 +83,9 @@ impl From<serde_json::Error> for Error {
         ))
     }
 }
+
+impl From<age::EncryptError> for Error {
+    fn from(error: age::EncryptError) -> Self {
+        Self::Failed(format!("a secret can't be sealed: {error}"))
+    }
+}

@@ -8,6 +8,7 @@ use sqlx::PgConnection;
 
 use super::{Db, Error, Result, groups::Expansion, inbox, ledger::Ticket, parsed};
 use crate::model::{
+    keyring::Keyring,
     message::Message,
     name::Id,
     order::{Node, Order},
@@ -73,6 +74,7 @@ struct Row {
     scope: Scope,
     precedence: Option<Precedence>,
     yields: bool,
+    format: u16,
     service_id: Option<Id>,
     tenant_id: Option<Id>,
     group_id: Option<String>,
@@ -93,7 +95,7 @@ pub fn new_id() -> String {
 }
 
 impl Row {
-    fn new(Arrival { message, origin, .. }: &Arrival, id: String) -> Self {
+    fn new(Arrival { message, origin, .. }: &Arrival, id: String, keys: &Keyring) -> Result<Self> {
         let envelope = message.envelope.clone();
         let rejected = Self {
             id,
@@ -101,6 +103,7 @@ impl Row {
             scope: Scope::Service,
             precedence: None,
             yields: false,
+            format: 1,
             service_id: envelope.service_id,
             tenant_id: None,
             group_id: None,
@@ -114,10 +117,10 @@ impl Row {
             message: message.task.as_ref().err().cloned(),
             origin: origin.clone(),
         };
-        match &message.task {
-            Ok(task) => rejected.queued(task),
+        Ok(match &message.task {
+            Ok(task) => rejected.queued(task.to_sealed(keys)?.as_ref().unwrap_or(task)),
             Err(_) => rejected,
-        }
+        })
     }
 
     fn queued(self, task: &Task) -> Self {
@@ -128,6 +131,7 @@ impl Row {
             scope: task.scope(),
             precedence: task.kind().precedence(),
             yields: task.yields(),
+            format: task.format(),
             service_id: service.cloned(),
             tenant_id: tenant.cloned(),
             body,
@@ -164,7 +168,7 @@ impl Db {
                 transaction.rollback().await?;
                 return Ok(None);
             }
-            let recorded = record(&mut transaction, arrivals, expansions).await?;
+            let recorded = record(&mut transaction, arrivals, expansions, &self.keys).await?;
             transaction.commit().await?;
             Ok(Some(recorded))
         })
@@ -224,7 +228,12 @@ async fn digests(db: &mut PgConnection, ids: &[&str]) -> Result<HashMap<String, 
     Ok(known.into_iter().map(|task| (task.id, task.digest)).collect())
 }
 
-async fn record(db: &mut PgConnection, arrivals: &[Arrival], expansions: Vec<Option<Expansion>>) -> Result<Recorded> {
+async fn record(
+    db: &mut PgConnection,
+    arrivals: &[Arrival],
+    expansions: Vec<Option<Expansion>>,
+    keys: &Keyring,
+) -> Result<Recorded> {
     let given: Vec<&str> = arrivals.iter().filter_map(|arrival| arrival.message.envelope.id.as_deref()).collect();
     let mut digests = digests(db, &given).await?;
     let mut additions = Additions::default();
@@ -234,7 +243,7 @@ async fn record(db: &mut PgConnection, arrivals: &[Arrival], expansions: Vec<Opt
         let Message { envelope, task } = &arrival.message;
         refused.extend(task.as_ref().err().map(|reason| (position, reason.clone())));
         let Some(id) = envelope.id.clone().or_else(|| task.is_ok().then(new_id)) else { continue };
-        let mut row = Row::new(arrival, id);
+        let mut row = Row::new(arrival, id, keys)?;
         match digests.get(&row.id) {
             Some(digest) if task.is_ok() && *digest != row.digest => {
                 refused.push((position, format!("the id {:?} belongs to a task with other content", row.id)))

@@ -12,10 +12,12 @@ mod lookout;
 pub mod mirror;
 pub mod namespaces;
 pub mod outbox;
+pub mod policies;
 mod pool;
 pub mod recovery;
 pub mod reports;
 pub mod schema;
+pub mod sealing;
 pub mod services;
 pub mod snapshot;
 pub mod stalls;
@@ -33,6 +35,7 @@ use self::{
     lookout::Lookout,
     pool::{Pool, Server, Session, TimeLimits},
 };
+use crate::model::keyring::Keyring;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
 /// A statement that waits for a lock keeps a connection from other tenants' tasks. Towline's own
@@ -52,30 +55,40 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Db {
     pool: Arc<Pool>,
     lookout: Option<Arc<Lookout>>,
+    /// Every secret is sealed with these as it is stored, and a release is opened as it is read.
+    keys: Keyring,
 }
 
 impl Db {
     /// It connects when it is first used.
-    pub fn new(options: PgConnectOptions, connections: usize) -> Self {
+    pub fn new(options: PgConnectOptions, connections: usize, keys: Keyring) -> Self {
         let server = Arc::new(Server::new(options.disable_statement_logging()));
-        Self { pool: Arc::new(Pool::new(server, connections, ORDINARY)), lookout: None }
+        Self { pool: Arc::new(Pool::new(server, connections, ORDINARY)), lookout: None, keys }
+    }
+
+    pub fn keys(&self) -> &Keyring {
+        &self.keys
     }
 
     /// The same database, with connections that this one's load can't use up.
     pub fn apart(&self, connections: usize) -> Self {
-        Self { pool: Arc::new(self.new_pool(connections, ORDINARY)), lookout: None }
+        Self { pool: Arc::new(self.new_pool(connections, ORDINARY)), lookout: None, keys: self.keys.clone() }
     }
 
     /// Like [`Db::apart`], for statements that take milliseconds.
     pub fn quick(&self, connections: usize) -> Self {
-        Self { pool: Arc::new(self.new_pool(connections, QUICK)), lookout: None }
+        Self { pool: Arc::new(self.new_pool(connections, QUICK)), lookout: None, keys: self.keys.clone() }
     }
 
     /// Like [`Db::apart`], for statements that soon give up on a lock. One more connection finds
     /// out who holds it.
     pub fn for_tasks(&self, connections: usize) -> Self {
         let lookout = Lookout::new(self.new_pool(1, QUICK));
-        Self { pool: Arc::new(self.new_pool(connections, FOR_TASKS)), lookout: Some(Arc::new(lookout)) }
+        Self {
+            pool: Arc::new(self.new_pool(connections, FOR_TASKS)),
+            lookout: Some(Arc::new(lookout)),
+            keys: self.keys.clone(),
+        }
     }
 
     fn new_pool(&self, connections: usize, limits: TimeLimits) -> Pool {

@@ -32,6 +32,13 @@ impl Db {
         self.run(async |db| recorded.fetch_one(db).await).await
     }
 
+    /// The claims that releases in a namespace have named, and that Towline didn't make.
+    pub async fn borrowed_claims(&self, namespace: &str) -> Result<Vec<String>> {
+        let claims =
+            sqlx::query_scalar!("select borrowed_claims from towline.used_namespaces where namespace = $1", namespace);
+        Ok(self.run(async |db| claims.fetch_optional(db).await).await?.unwrap_or_default())
+    }
+
     /// By service. One of which nothing is recorded is left out.
     pub async fn placements(&self, services: &[&str]) -> Result<HashMap<String, Placement>> {
         let placements = sqlx::query!(
@@ -53,6 +60,12 @@ impl Db {
         );
         let rows = self.run(async |db| recorded.fetch_all(db).await).await?;
         Ok(rows.into_iter().map(|row| (row.tenant_id, row.namespace)).collect())
+    }
+
+    /// So that deleting the tenant finds the namespace.
+    pub async fn use_namespace(&self, tenant: &str, namespace: &str) -> Result<()> {
+        let record = sqlx::query!("select from towline.use_namespace($1, $2)", namespace, tenant);
+        self.run(async |db| record.execute(db).await).await.map(drop)
     }
 
     /// No other tenant can have a namespace while it holds this one's credentials.

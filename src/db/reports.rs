@@ -98,7 +98,7 @@ impl Db {
         )
     }
 
-    /// `pending` is left empty: it takes a rendering to know.
+    /// `pending` and `settings` are left empty: they take the whole release.
     pub async fn service(&self, id: &str) -> Result<Option<ServiceDetail>> {
         let filter = ServiceFilter { id: Some(id.to_owned()), limit: 1, ..ServiceFilter::default() };
         let Some(service) = self.services(&filter).await?.pop() else { return Ok(None) };
@@ -109,11 +109,13 @@ impl Db {
                        select jsonb_build_object(
                            'name', name, 'node', data #> '{spec,nodeName}', 'ip', data #> '{status,podIP}',
                            'created_at', data #> '{metadata,creationTimestamp}',
-                           'restarts', (select coalesce(sum(n::integer), 0) from jsonb_path_query(data, '$.status.containerStatuses[*].restartCount') n),
+                           'restarts', (select coalesce(sum(n::integer), 0) from jsonb_path_query(data, 'lax $.status.*[*].restartCount') n),
                            'state', case
                                when data -> 'metadata' ? 'deletionTimestamp' then 'Terminating'
                                when data @? '$.status.conditions[*] ? (@.type == "Ready" && @.status == "True")' then 'Ready'
-                               else coalesce(jsonb_path_query_first(data, '$.status.containerStatuses[*].state.*.reason') #>> '{}',
+                               else coalesce(jsonb_path_query_first(data, '$.status.initContainerStatuses[*].state.*.reason
+                                                                                 ? (@ != "Completed" && @ != "PodInitializing")') #>> '{}',
+                                             jsonb_path_query_first(data, '$.status.containerStatuses[*].state.*.reason') #>> '{}',
                                              nullif(data #>> '{status,phase}', 'Running'), 'NotReady') end)
                        from towline.resources where service_id = $1 and kind = 'Pod' and namespace = towline.namespace_of($1)
                        order by name),
@@ -125,7 +127,8 @@ impl Db {
                        from towline.resources where service_id = $1 and kind = 'Ingress' and namespace = towline.namespace_of($1)
                        union all
                        select jsonb_build_object(
-                           'from', concat(data #>> '{spec,type}', ' ', data #>> '{spec,ports,0,nodePort}', '/', data #>> '{spec,ports,0,protocol}'),
+                           'from', concat(data #>> '{spec,type}', ' ', data #>> '{spec,ports,0,nodePort}', '/', data #>> '{spec,ports,0,protocol}',
+                                          '+' || (data #>> '{spec,ports,1,protocol}')),
                            'port', data #> '{spec,ports,0,port}')
                        from towline.resources where service_id = $1 and kind = 'Service' and data #> '{spec,ports,0}' ? 'nodePort'
                          and namespace = towline.namespace_of($1)

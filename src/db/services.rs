@@ -1,12 +1,15 @@
 //! What tasks record about a service, and read of its past: its state and releases.
 
-use serde::{Deserialize, Serialize};
+use futures::TryStreamExt;
+use serde::Serialize;
 use sqlx::types::Json;
 
-use super::{Db, Result, ledger::LeaseId, parsed};
+use super::{Db, Error, Result, ledger::LeaseId};
 use crate::model::{
+    digest,
     name::Id,
-    release::{Numbered, Release, Write},
+    release::{Numbered, PodSpec, Release, Write},
+    secret::Secret,
 };
 
 /// A change to a service's recorded state.
@@ -36,7 +39,7 @@ pub enum Wanted {
 }
 
 /// A release without its content.
-#[derive(Debug, Deserialize)]
+#[derive(Debug)]
 pub struct Historic {
     pub number: i32,
     pub good: bool,
@@ -55,6 +58,16 @@ impl Db {
         change: &StateChange<'_>,
         keep: u16,
     ) -> Result<Option<i32>> {
+        let sealed = change.append.map(|release| release.to_sealed(&self.keys)).transpose()?.flatten();
+        let change = match &sealed {
+            Some(sealed) => &StateChange {
+                append: Some(sealed),
+                format: Some(sealed.format()),
+                domains: change.domains.clone(),
+                ..*change
+            },
+            None => change,
+        };
         let decide = sqlx::query_scalar!(
             "select towline.decide($1, $2, $3, $4, $5, $6)",
             lease.id,
@@ -103,21 +116,38 @@ impl Db {
             matches!(wanted, Wanted::GoodUpTo(_))
         );
         let json = self.run(async |db| release.fetch_optional(db).await).await?;
-        Ok(json.as_deref().map(serde_json::from_str).transpose()?)
+        let mut found: Option<Numbered> = json.as_deref().map(serde_json::from_str).transpose()?;
+        found.iter_mut().for_each(|numbered| self.open(&mut numbered.release));
+        Ok(found)
+    }
+
+    /// One that can't be opened stays sealed. That fails only a task which would write its objects.
+    pub(super) fn open(&self, release: &mut Release) {
+        _ = release.open(&self.keys);
     }
 
     /// Newest first.
     pub async fn history(&self, service: &str) -> Result<Vec<Historic>> {
-        let releases = sqlx::query_scalar!(
-            "select coalesce(jsonb_agg(release order by number desc), '[]') from (
-                 select number, good, restores,
-                        spec #> '{pod,spec}' is not distinct from (
-                            select spec #> '{pod,spec}' from towline.releases where service_id = $1 order by number desc limit 1
-                        ) as has_current_pod
-                 from towline.releases where service_id = $1) release",
+        let releases = sqlx::query!(
+            "select number, good, restores, (spec #> '{pod,spec}')::text as spec, spec #>> '{pod,secret,name}' as secret_name
+             from towline.releases where service_id = $1 order by number desc",
             service
         );
-        parsed(self.run(async |db| releases.fetch_one(db).await).await?)
+        self.run(async |db| {
+            let mut rows = releases.fetch(db);
+            let mut newest = None;
+            let mut history = Vec::new();
+            while let Some(row) = rows.try_next().await? {
+                // The Secret's name stands for the secrets, which one release may have sealed and another not.
+                let mut spec: Option<PodSpec> = row.spec.as_deref().map(serde_json::from_str).transpose()?;
+                spec.iter_mut().flat_map(PodSpec::secrets_mut).for_each(|secret| *secret = Secret::default());
+                let pod = digest::of_json(&(spec, row.secret_name), 32);
+                let has_current_pod = *newest.get_or_insert(pod.clone()) == pod;
+                history.push(Historic { number: row.number, good: row.good, restores: row.restores, has_current_pod });
+            }
+            Ok::<_, Error>(history)
+        })
+        .await
     }
 
     pub async fn has_certificate(&self, id: &Id) -> Result<bool> {

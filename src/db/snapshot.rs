@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Db, Error, Result};
+use super::{Db, Error, Result, policies::PolicyState};
 use crate::model::{
     definition::{Definition, Mistake, from_stored},
     format,
@@ -58,6 +58,7 @@ pub struct Snapshot {
     pub stable: Option<Numbered>,
     /// The cluster has objects of it, and SQL has forgotten their release.
     pub is_orphan: bool,
+    pub policy: PolicyState,
     /// The tenant in the service's row, if it has one.
     defined_for: Option<String>,
     /// A mistake is kept as a value, because it concerns only the tasks that ask for the definition.
@@ -152,21 +153,29 @@ impl Db {
     pub async fn snapshot(&self, service: &str, reading: Reading) -> Result<Snapshot> {
         let snapshot = sqlx::query!(
             r#"select towline.read_service($1, $2, $3, $4)::text as "json!",
-                      (select release is null and doubted_after is not null from towline.service_states where service_id = $1) as is_orphan"#,
+                      case when towline.newest_format() > $5 then towline.definition_format($1) end as definition_format,
+                      (select release is null and doubted_after is not null from towline.service_states where service_id = $1) as is_orphan,
+                      towline.policy_state((select tenant_id from towline.services where id = $1)) as policy"#,
             service,
             reading.definition_parts() as Option<&[&str]>,
             reading != Reading::Outline,
-            MAX_DEFINITION_BYTES
+            MAX_DEFINITION_BYTES,
+            i32::from(format::NEWEST)
         );
         let row = self.run(async |db| snapshot.fetch_one(db).await).await?;
         let is_orphan = row.is_orphan == Some(true);
         let Stored { format, salt, namespace, dependants, defined_for, definition, fault, state, stable } =
             serde_json::from_str(&row.json)?;
+        let format = format.max(row.definition_format.and_then(|format| format.try_into().ok()).unwrap_or(1));
         if format > format::NEWEST {
             return Err(Error::Newer(format));
         }
-        let state = serde_json::from_str(state.get())?;
-        let stable = serde_json::from_str(stable.get())?;
+        let mut state: Option<ServiceState> = serde_json::from_str(state.get())?;
+        let mut stable: Option<Numbered> = serde_json::from_str(stable.get())?;
+        for numbered in state.iter_mut().flat_map(|state| &mut state.current).chain(&mut stable) {
+            self.open(&mut numbered.release);
+        }
+        let policy = row.policy.map(serde_json::from_value).transpose()?.unwrap_or_default();
         let definition = match fault {
             Some(mistake) => Some(Err(mistake)),
             None => definition.map(read_definition),
@@ -178,6 +187,7 @@ impl Db {
             dependants,
             stable,
             is_orphan,
+            policy,
             defined_for,
             definition,
             state,

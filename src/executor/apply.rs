@@ -4,7 +4,7 @@
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
-use super::{Attempt, Halt, Result};
+use super::{Attempt, Halt, Result, policy};
 use crate::{
     model::{
         json::merged,
@@ -123,8 +123,18 @@ pub async fn read_own(attempt: &Attempt<'_>, key: &Key) -> Result<Option<Value>>
     Err(Outcome::failed(Code::NotOurs, message).into())
 }
 
-/// A create, not an apply, so that a namespace which exists never gets our labels.
+/// For a namespace that a write has found missing. If it had a policy, someone has deleted it, and
+/// it must not come back without.
 pub async fn create_namespace(attempt: &Attempt<'_>, name: &str, tenant: &str) -> Result {
+    ensure_namespace(attempt, name, tenant).await?;
+    if attempt.context.db.policy_state(tenant).await?.is_applied {
+        Box::pin(policy::apply(attempt)).await?;
+    }
+    Ok(())
+}
+
+/// A create, not an apply, so that a namespace which exists never gets our labels.
+pub async fn ensure_namespace(attempt: &Attempt<'_>, name: &str, tenant: &str) -> Result {
     let namespace = render::namespace(name, &attempt.context.settings.pool, tenant);
     match attempt.write(attempt.context.cluster.create(&ApiType::of::<Namespace>().path(None), &namespace)).await? {
         Err(error) if error.is_conflict() => Ok(()),

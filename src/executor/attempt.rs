@@ -18,6 +18,7 @@ use crate::{
         labels,
         name::Id,
         outcome::{Code, Outcome},
+        quota,
         release::Release,
         secret::{self, Secret},
         text,
@@ -83,7 +84,8 @@ impl<'a> Attempt<'a> {
         } else if message.contains("provided port is already allocated") {
             Outcome::failed(Code::NodePortTaken, message).into()
         } else {
-            Outcome::failed(Code::ClusterRefused, message).into()
+            let shortfall = quota::shortfall(&message, 1).map(|lack| format!("the quota is short by {lack}"));
+            Outcome::failed(Code::ClusterRefused, message).noting(shortfall).into()
         }
     }
 
@@ -112,7 +114,13 @@ impl<'a> Attempt<'a> {
 
     /// From now on, [`Attempt::presentable`] hides this release's secrets too.
     pub(super) fn mask(&self, release: Option<&Release>) {
-        self.secrets().extend(release.into_iter().flat_map(Release::secrets).cloned());
+        self.secrets().extend(release.into_iter().flat_map(Release::secrets));
+    }
+
+    pub(super) fn mask_also(&self, more: Vec<Secret>) {
+        let mut secrets = self.secrets();
+        secrets.retain(|known| !more.contains(known));
+        secrets.extend(more);
     }
 
     /// Frees their memory. Nothing from a pod may be shown until they are masked again.

@@ -96,6 +96,9 @@ pub async fn commit(attempt: &Attempt<'_>, program: &Program, commit: Commit, ca
         }
         Commit::State(goal, record) => {
             let release = goal.as_ref().map(|goal| &goal.release);
+            if let Some(goal) = goal.as_ref().filter(|goal| goal.open || record.is_new) {
+                goal.release.require_open(db.keys())?;
+            }
             attempt.mask(release);
             let change = StateChange {
                 open: goal.as_ref().is_some_and(|goal| goal.open),

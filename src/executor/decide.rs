@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Attempt, Halt, Result, imports, read};
+use super::{Attempt, Halt, Result, borrowed::Borrowed, budgets, imports, read};
 use crate::{
     controller::Decision,
     db::{services::Wanted, snapshot::Snapshot},
     handlers::{self, Facts, Input, Need, Undecided},
-    model::task::Task,
+    model::{kind::Kind, task::Task},
     rollout::verdict,
     store::{Owner, View},
 };
@@ -64,6 +64,22 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, service: &str, f
         }
         Need::Namespace(tenant) => facts.namespace = Some(db.namespace(&tenant).await?),
         Need::Certificate(id) => facts.has_certificate = Some(db.has_certificate(&id).await?),
+        Need::Surroundings { namespace, spec } => {
+            let borrowed = Borrowed { cluster: &attempt.context.cluster, namespace: &namespace, spec: &spec };
+            let found = Box::pin(borrowed.check(attempt.context.store.accounts.pull_secrets(&namespace))).await;
+            facts.surroundings = Some(attempt.or_blame(found, "read what the pod takes from its namespace").await?);
+        }
+        Need::BudgetObstacle { .. } if attempt.context.store.is_denied(Kind::PodDisruptionBudget) => {
+            facts.budget_obstacle = Some(Some(budgets::NOT_ALLOWED.into()));
+        }
+        Need::BudgetObstacle { namespace, pod_labels } => {
+            let context = attempt.context;
+            let found = budgets::obstacle(&context.cluster, &context.settings.pool, &namespace, &pod_labels).await;
+            facts.budget_obstacle = Some(attempt.or_blame(found, "list the disruption budgets").await?);
+        }
+        Need::IsolatedAddresses { tenant, addresses } => {
+            facts.isolated_addresses = Some(db.isolated_addresses(&tenant, &addresses).await?);
+        }
         Need::Members => facts.members = Some(db.members(task_id).await?),
         Need::Prerequisites => facts.unmet_prerequisites = Some(db.unmet_prerequisites(task_id).await?),
     }

@@ -4,6 +4,7 @@ use super::{Attempt, Result};
 use crate::{
     controller::{Commit, Decision},
     model::{
+        keyring::Opener,
         name::Id,
         release::{Identity, Release},
     },
@@ -13,7 +14,8 @@ use crate::{
 /// What the service's dependencies export now, and those `sources` that it once had.
 pub async fn exports(attempt: &Attempt<'_>, service: &Identity, sources: &[Id]) -> Result<Exports> {
     let sources = Vec::from_iter(sources.iter().map(|id| &**id));
-    Ok(attempt.context.db.exports(service, &sources, Exported::of).await?)
+    let opener = Opener::Keys { keys: &attempt.context.settings.keys, tenant: &service.tenant_id };
+    Ok(attempt.context.db.exports(service, &sources, |json, salt| Exported::of(json, salt, opener)).await?)
 }
 
 /// Adds a note to a way back that brings outdated variables in place of the `failed` release's pods.

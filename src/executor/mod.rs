@@ -7,6 +7,8 @@
 mod apply;
 mod attempt;
 mod begin;
+pub mod borrowed;
+pub mod budgets;
 pub mod clock;
 mod decide;
 pub mod dns;
@@ -14,6 +16,7 @@ mod imports;
 mod inspect;
 pub mod interrupts;
 pub mod lease;
+mod policy;
 pub mod preview;
 mod read;
 mod registry;

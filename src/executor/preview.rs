@@ -72,7 +72,10 @@ async fn live_view(cluster: &Cluster, settings: &RenderSettings, identity: &Iden
     let mut view = View::default();
     for &kind in Kind::ALL {
         let query = Query::new(kind, Some(&identity.namespace), &selector);
-        cluster.list(&query, |json| view.0.push(Arc::new(Object::project(kind, &json)))).await?;
+        match cluster.list(&query, |json| view.0.push(Arc::new(Object::project(kind, &json)))).await {
+            Err(error) if !(kind.is_optional() && error.is_forbidden()) => return Err(error),
+            _ => {}
+        }
     }
     Ok(view)
 }

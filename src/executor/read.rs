@@ -1,6 +1,9 @@
 //! Asks the API server what the store can't tell.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::Value;
@@ -10,7 +13,7 @@ use crate::{
     cluster::Query,
     db::snapshot::Reading,
     model::{
-        kind::{ApiType, Kind},
+        kind::{ApiType, Key, Kind},
         labels,
         name::Id,
     },
@@ -74,7 +77,8 @@ async fn list_all_kinds<T>(
         let query = Query::new(kind, namespace, selector);
         attempt.context.cluster.list(&query, |json| kept.push(keep(kind, &json))).await.map(|_| kept)
     };
-    let lists = futures::future::try_join_all(Kind::ALL.iter().copied().map(list)).await;
+    let kinds = Kind::ALL.iter().copied().filter(|&kind| !attempt.context.store.is_denied(kind));
+    let lists = futures::future::try_join_all(kinds.map(list)).await;
     Ok(attempt.or_blame(lists, "list objects").await?.into_iter().flatten().collect())
 }
 
@@ -95,19 +99,33 @@ async fn created_namespaces(attempt: &Attempt<'_>, tenant: Option<&Id>) -> Resul
     if tenant.is_none() {
         return Ok(Vec::new());
     }
-    let query = Query { api: ApiType::of::<Namespace>(), namespace: None, selector: attempt.selector(tenant) };
+    let query = Query::of(ApiType::of::<Namespace>(), None, attempt.selector(tenant));
     names_and_uids(attempt, &query).await
 }
 
-async fn occupied(attempt: &Attempt<'_>, namespaces: Vec<String>) -> Result<Vec<String>> {
+async fn occupied(attempt: &Attempt<'_>, namespaces: Vec<String>) -> Result<BTreeMap<String, String>> {
     let anyones = format!("{}={}", labels::MANAGED_BY, labels::MANAGER);
-    let mut occupied = Vec::new();
+    let mut occupied = BTreeMap::new();
     for namespace in namespaces {
         if !list_all_kinds(attempt, Some(&namespace), &anyones, |_, _| ()).await?.is_empty() {
-            occupied.push(namespace);
+            occupied.insert(namespace, "another pool or tenant has objects in it".into());
+        } else if let Some(claim) = borrowed_claim(attempt, &namespace).await? {
+            occupied.insert(namespace, format!("it holds claim {claim}, which is not Towline's to delete"));
         }
     }
     Ok(occupied)
+}
+
+/// One that a service has mounted, and that is still there.
+async fn borrowed_claim(attempt: &Attempt<'_>, namespace: &str) -> Result<Option<String>> {
+    for name in attempt.context.db.borrowed_claims(namespace).await? {
+        let key = Key { kind: Kind::PersistentVolumeClaim, namespace: namespace.into(), name };
+        let claim = attempt.context.cluster.get::<Value>(&key.path()).await;
+        if attempt.or_blame(claim, format!("read {key}")).await?.is_some() {
+            return Ok(Some(key.name));
+        }
+    }
+    Ok(None)
 }
 
 async fn survey(attempt: &Attempt<'_>, clean_up: &CleanUp) -> Result<Survey> {

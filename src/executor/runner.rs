@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    Attempt, Halt, Result, begin, exhausted, imports,
+    Attempt, Halt, Result, begin,
+    borrowed::Borrowed,
+    exhausted, imports,
     interrupts::{self, Intent},
     read,
     view::Overlay,
@@ -16,8 +18,8 @@ use crate::{
         undo::{self, Failure},
     },
     db::services::Wanted,
-    model::{outcome::Outcome, task::Task, text},
-    rollout::{self, Action, Course, Effect, Findings, Goal, Program, Report, Run, Seen, Setback, Wait},
+    model::{kind::LogSource, outcome::Outcome, task::Task, text},
+    rollout::{self, Action, Course, Effect, Findings, Goal, Program, Report, Run, Seen, Setback, Step, Wait},
     store::{Owner, View},
 };
 
@@ -194,9 +196,15 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
+    /// Masks what parking has dropped, and the values that the pods borrow from others' Secrets.
     async fn mask_again(&self) -> Result {
-        if self.waiter.is_parked() && self.goal.is_some() {
-            self.read_goal().await?;
+        let whole = if self.waiter.is_parked() && self.goal.is_some() { self.read_goal().await? } else { None };
+        if let Some(Goal { release, open: true, .. }) = whole.as_ref().or(self.goal.as_ref())
+            && let Some(spec) = release.pod_spec()
+        {
+            let borrowed =
+                Borrowed { cluster: &self.attempt.context.cluster, namespace: &release.identity.namespace, spec };
+            self.attempt.mask_also(self.attempt.or_blame(borrowed.secrets().await, "read the pod's Secrets").await?);
         }
         Ok(())
     }
@@ -210,11 +218,16 @@ impl<'a> Runner<'a> {
     }
 
     /// The pod's status could carry these lines too, but then the mirror would copy any secret in them.
-    async fn quote_log(&self, mut outcome: Outcome, log: Option<String>) -> Result<Outcome> {
+    async fn quote_log(&self, mut outcome: Outcome, log: Option<LogSource>) -> Result<Outcome> {
         self.mask_again().await?;
         outcome.message = self.attempt.presentable(&outcome.message);
-        let Some(path) = log else { return Ok(outcome) };
-        let lines = self.attempt.context.cluster.log_tail(&path).await.unwrap_or_default();
+        let Some(log) = log else { return Ok(outcome) };
+        let cluster = &self.attempt.context.cluster;
+        let mut lines = cluster.log_tail(&log).await.unwrap_or_default();
+        if lines.is_empty() {
+            // The container may have crashed or restarted once more since the store saw it.
+            lines = cluster.log_tail(&LogSource { previous: !log.previous, ..log }).await.unwrap_or_default();
+        }
         if !lines.is_empty() {
             let lines = Vec::from_iter(lines.iter().map(|line| text::clip(&self.attempt.presentable(line), 300)));
             outcome.message += &format!("{}\n{}", text::LOG_FOLLOWS, lines.join("\n"));
@@ -242,6 +255,13 @@ impl<'a> Runner<'a> {
             ),
             None => (None, None),
         };
+        if let Some(refusal) =
+            previous.iter().chain(&last_good).find_map(|it| it.release.require_open(context.db.keys()).err())
+        {
+            self.run.findings.is_stable = !self.program.steps.iter().any(Step::is_pinned);
+            let note = format!("it was not rolled back, because {}", refusal.message);
+            return Ok(Some(self.program.cut_short(outcome.noting([note]))));
+        }
         let failed = &goal.release;
         let settings = &context.settings;
         let failure = Failure { program: &self.program, recovery, failed, previous, last_good, view: &view, settings };

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Namespace};
 use serde_json::json;
 
-use super::{Attempt, Halt, Result, apply, read, registry, view::Overlay};
+use super::{Attempt, Result, apply, policy, read, registry, view::Overlay};
 use crate::{
     cluster::Query,
     model::{
@@ -60,11 +60,23 @@ impl<'a> Writer<'a> {
                 self.delete(format!("namespace {name}"), &path, &uid, false).await
             }
             Action::EditCredentials(edit) => registry::edit(attempt, edit).await,
+            // These are rare, and without a box their state would be a part of every task's.
+            Action::ApplyPolicy => {
+                Box::pin(policy::apply(attempt)).await?.into_iter().for_each(|remark| self.run.remark(remark));
+                Ok(())
+            }
+            Action::Admit { namespace, ports } => Box::pin(policy::admit(attempt, &namespace, &ports)).await,
+            Action::RemovePolicy => Box::pin(policy::remove(attempt)).await,
         }
     }
 
     fn goal(&self) -> Result<&'a Goal> {
-        self.goal.ok_or_else(|| Halt::End(Outcome::failed(Code::Internal, "a step wrote without a release")))
+        let goal = self.goal.ok_or_else(|| Outcome::failed(Code::Internal, "a step wrote without a release"))?;
+        // A worker that lacks a key may have taken the task over.
+        if goal.open {
+            goal.release.require_open(self.attempt.context.db.keys())?;
+        }
+        Ok(goal)
     }
 
     fn live(&self, key: &Key) -> Option<Object> {
@@ -103,7 +115,7 @@ impl<'a> Writer<'a> {
         let api = ApiType::of::<ReplicaSet>();
         let selector = self.attempt.selector(selection.tenant.as_ref());
         for namespace in &selection.namespaces {
-            let query = Query { api: api.clone(), namespace: Some(namespace.clone()), selector: selector.clone() };
+            let query = Query::of(api.clone(), Some(namespace), selector.clone());
             for (name, uid) in read::names_and_uids(self.attempt, &query).await? {
                 let path = format!("{}/{name}", api.path(Some(namespace)));
                 self.delete(format!("ReplicaSet {name}"), &path, &uid, false).await?;

@@ -16,7 +16,8 @@ pub fn decide(input: &Input, body: &ApplyRule) -> Result {
     }
     let mut draft = input.draft(&definition);
     draft.take_network()?;
-    draft.notes.extend(input.outdated_dependants(&definition.service));
+    input.require_own_endpoints(&draft.release)?;
+    draft.notes.extend(input.outdated_dependants(&definition));
 
     let was_open = input.service.state().open;
     let mut release = draft.release;

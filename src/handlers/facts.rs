@@ -1,13 +1,14 @@
 //! What a handler can ask for, beyond its service's snapshot and view.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Result, Undecided};
 use crate::{
     db::{ledger::Member, services::Historic},
     model::{
         name::Id,
-        release::{Identity, Numbered, PodDns},
+        outcome::Outcome,
+        release::{Identity, Numbered, PodDns, PodSpec, Surroundings},
     },
     render::imports::Exports,
     rollout::Selection,
@@ -25,7 +26,7 @@ pub enum Need {
     },
     /// What that service's dependencies export now, and those `sources` that it once had.
     Exports {
-        of: Identity,
+        of: Box<Identity>,
         sources: Vec<Id>,
     },
     /// Whether a live list shows any of these objects.
@@ -34,6 +35,21 @@ pub enum Need {
     LabelledTenants,
     Namespace(Id),
     Certificate(Id),
+    /// Whether the namespace has all that such a pod borrows, and what it is like.
+    Surroundings {
+        namespace: String,
+        spec: Box<PodSpec>,
+    },
+    /// Why such pods can't have a disruption budget, if they can't.
+    BudgetObstacle {
+        namespace: String,
+        pod_labels: BTreeMap<String, String>,
+    },
+    /// Which of a tenant's addresses are in another's isolated namespace.
+    IsolatedAddresses {
+        tenant: Id,
+        addresses: Vec<String>,
+    },
     Members,
     Prerequisites,
 }
@@ -41,6 +57,9 @@ pub enum Need {
 /// The answer to each [`Need`] that has been met. A handler has each kind of need only once.
 #[derive(Debug, Default)]
 pub struct Facts {
+    pub budget_obstacle: Option<Option<String>>,
+    pub surroundings: Option<std::result::Result<Surroundings, Outcome>>,
+    pub isolated_addresses: Option<Vec<String>>,
     pub pod_dns: Option<Option<PodDns>>,
     pub history: Option<Vec<Historic>>,
     pub release: Option<Option<Numbered>>,

@@ -12,6 +12,9 @@ pub fn decide(input: &Input, body: &HorizontalScaling) -> Result {
     let definition = input.definition()?;
     let mut draft = input.draft(&definition);
     draft.take_replicas();
+    if draft.release.autoscale.is_none() {
+        input.take_budget(&mut draft)?;
+    }
     let replicas = draft.release.replicas;
     draft.notes.extend(overruled("replicas", body.replicas, Some(replicas.into())));
 

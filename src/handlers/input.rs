@@ -13,7 +13,9 @@ use crate::{
     },
     db::snapshot::Snapshot,
     model::{
-        definition::{Definition, Service},
+        definition::{Definition, Mistake},
+        keyring::Opener,
+        name::Id,
         outcome::{Code, Outcome},
         release::Release,
         text,
@@ -67,6 +69,29 @@ impl<'a> Input<'a> {
         Ok(base.ok_or_else(|| Outcome::skipped("a third-party service has no pods"))?)
     }
 
+    /// The guard of a tenant's own tasks. Returns its namespace.
+    pub(super) fn require_tenant(&self, tenant: &Id) -> Result<&'a str> {
+        let namespace = Need::Namespace(tenant.clone()).met_by(&self.facts.namespace)?.as_deref();
+        Ok(namespace.ok_or_else(|| Outcome::failed(Code::TenantNotFound, format!("no tenant has the id {tenant}")))?)
+    }
+
+    /// The guard of tasks that take a third-party service's endpoints.
+    pub(super) fn require_own_endpoints(&self, release: &Release) -> Result<()> {
+        let addresses = Vec::from_iter(release.network.endpoints.iter().map(|endpoint| endpoint.address.to_string()));
+        if addresses.is_empty() {
+            return Ok(());
+        }
+        let need = Need::IsolatedAddresses { tenant: release.identity.tenant_id.clone(), addresses };
+        match &need.met_by(&self.facts.isolated_addresses)?[..] {
+            [] => Ok(()),
+            refused => {
+                let reason =
+                    format!("these are in the namespace of another tenant, which is isolated: {}", text::list(refused));
+                Err(Outcome::from(Mistake::new("endpoints", reason)).into())
+            }
+        }
+    }
+
     pub(super) fn definition(&self) -> Result<Arc<Definition>> {
         Ok(self.service.definition()?)
     }
@@ -74,6 +99,16 @@ impl<'a> Input<'a> {
     /// The next release of a task that takes a part of the definition, so far the same as its base.
     pub(super) fn draft<'d>(&'d self, definition: &'d Definition) -> Draft<'d> {
         Draft::new(definition, self.base(), self.settings, &self.service.salt)
+    }
+
+    pub(super) fn take_budget(&self, draft: &mut Draft) -> Result<()> {
+        let namespace = draft.release.identity.namespace.to_string();
+        let obstacle = match draft.pods_that_want_a_budget() {
+            Some(pod_labels) => Need::BudgetObstacle { namespace, pod_labels }.met_by(&self.facts.budget_obstacle)?,
+            None => &None,
+        };
+        draft.take_budget(obstacle.as_deref());
+        Ok(())
     }
 
     pub(super) fn change(&self, mut proposal: Proposal) -> Result {
@@ -96,11 +131,12 @@ impl<'a> Input<'a> {
     }
 
     /// A note on the running dependants that don't have what the service now exports.
-    pub(super) fn outdated_dependants(&self, service: &Service) -> Option<String> {
+    pub(super) fn outdated_dependants(&self, definition: &Definition) -> Option<String> {
         if self.service.dependants.is_empty() {
             return None;
         }
-        let exports = Some(variables::exports(service).ok()?).filter(|exports| !exports.is_empty());
+        let opener = Opener::Keys { keys: &self.settings.keys, tenant: &definition.tenant.id };
+        let exports = Some(variables::exports(&definition.service, opener).ok()?).filter(|exports| !exports.is_empty());
         let digest = exports.map(|exports| variables::exports_digest(&exports, &self.service.salt));
         let dependants = self.service.dependants.iter();
         let outdated = Vec::from_iter(dependants.filter(|(_, imported)| **imported != digest).map(|(id, _)| id));

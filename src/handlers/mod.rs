@@ -6,11 +6,13 @@
 mod apply_plugin_config;
 mod apply_registry_auth_secret;
 mod apply_rule;
+mod apply_tenant;
 mod converge;
 mod facts;
 mod group;
 mod horizontal_scaling;
 mod input;
+mod new_pods;
 mod refreshhpa;
 mod restart;
 mod risks;
@@ -29,7 +31,7 @@ pub use self::{
     input::Input,
 };
 use crate::{
-    controller::{Decision, clean_up},
+    controller::{Decision, clean_up, policy},
     db::snapshot::Reading,
     model::{
         outcome::Outcome,
@@ -65,7 +67,7 @@ pub fn decide(task: &Task, input: &Input) -> Result {
     if input.is_member {
         group::check_prerequisites(input)?;
     }
-    match task {
+    let decision = match task {
         Task::Start(body) => start::decide(input, body),
         Task::Stop(body) => stop::decide(input, body),
         Task::Restart(body) => restart::decide(input, body),
@@ -85,7 +87,9 @@ pub fn decide(task: &Task, input: &Input) -> Result {
         Task::ServiceGc(body) => service_gc::decide(input, body),
         Task::DeleteTenant(body) => Ok(clean_up::of_tenant(body.tenant_id.clone())),
         Task::Converge(_) => converge::decide(input),
-    }
+        Task::ApplyTenant(body) => apply_tenant::decide(input, body),
+    }?;
+    Ok(policy::around(decision, input.service.policy, &input.situation()))
 }
 
 /// How much of its service a task reads to decide.
@@ -103,6 +107,7 @@ pub fn reading(task: &Task) -> Reading {
         | Task::GroupUpgrade(_)
         | Task::GroupConverge(_)
         | Task::ApplyRegistryAuthSecret(_)
+        | Task::ApplyTenant(_)
         | Task::DeleteTenant(_) => Reading::Outline,
     }
 }

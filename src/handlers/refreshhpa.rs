@@ -12,6 +12,7 @@ pub fn decide(input: &Input) -> Result {
     let definition = input.definition()?;
     let mut draft = input.draft(&definition);
     draft.take_autoscale()?;
+    input.take_budget(&mut draft)?;
     let await_ready = !plan::has_count(&draft.release, input.view);
     let done = match draft.release.autoscale {
         Some(rule) => format!("autoscaling between {} and {}", rule.min, rule.max),

@@ -14,7 +14,7 @@ pub fn notes(input: &Input, proposal: &Proposal) -> Result<Vec<String>> {
     let release = &proposal.release;
     let mut notes = Vec::new();
     if let Some(number) = restored_release(input, proposal) {
-        let need = Need::Exports { of: release.identity.clone(), sources: imports::sources(release) };
+        let need = Need::Exports { of: Box::new(release.identity.clone()), sources: imports::sources(release) };
         notes.extend(imports::outdated(release, number, need.met_by(&input.facts.exports)?));
     }
     let replaces_pods = input.service.state().release().and_then(Release::revision) != release.revision();

@@ -26,6 +26,9 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
     };
     let latest = input.service.state().release().unwrap_or(base);
     let mut release = latest.with_pod_of(&target.release);
+    if release.revision() != base.revision() {
+        input.bring_up_to_date(&mut release)?;
+    }
     let mut notes = Vec::new();
     // Routes follow the pods, so those of a candidate that never came up were never served.
     if latest.network.ports != base.network.ports {

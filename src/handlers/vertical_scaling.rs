@@ -1,4 +1,4 @@
-//! `vertical_scaling`: takes the main container's CPU and memory, and nothing else.
+//! `vertical_scaling`: takes the main container's CPU and memory with their requests, and nothing else.
 
 use super::{Input, Result, input::propose, overruled};
 use crate::{model::task::VerticalScaling, rollout::Reach};
@@ -15,6 +15,9 @@ pub fn decide(input: &Input, body: &VerticalScaling) -> Result {
 
     // With nothing to resize, it must replace no pod, also where people have edited the template.
     let reach = if draft.release.pod == base.pod { Reach::Count } else { Reach::Pods };
+    if reach == Reach::Pods {
+        input.bring_up_to_date(&mut draft.release)?;
+    }
     input.change(propose(draft.release, reach, "resized", draft.notes))
 }
 

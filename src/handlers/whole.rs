@@ -14,7 +14,7 @@ use crate::{
         task::Lifecycle,
         text,
     },
-    render::compose::{self, Draft},
+    render::{compare, compose::Draft},
     rollout::{Course, Program, Reach, Step, plan},
     store::Owner,
 };
@@ -36,13 +36,20 @@ pub fn release(input: &Input, body: &Lifecycle, pods: Pods) -> Result {
     if pods == Pods::Replace {
         draft.restart(input.task_id)?;
     }
+    input.take_budget(&mut draft)?;
+    input.require_own_endpoints(&draft.release)?;
+    if makes_pods(input, &draft.release)
+        && let Some(surroundings) = input.require_startable(&draft.release)?
+    {
+        draft.take_surroundings(surroundings)?;
+    }
     let Draft { release, mut notes, .. } = draft;
     if release.is_third_party() && (release.network.endpoints.is_empty() || !release.network.has_open_port()) {
         let message = "a third-party service needs an endpoint, and a port that is inner or outer";
         return Err(Outcome::failed(Code::InvalidDefinition, message).into());
     }
     notes.extend(overruled("version", body.deploy_version.as_deref(), service.version.as_deref()));
-    notes.extend(input.outdated_dependants(service));
+    notes.extend(input.outdated_dependants(&definition));
 
     let starts_pods = !state.open || state.release().and_then(Release::revision) != release.revision();
     if starts_pods && let Some(wait) = await_dependencies(input, service, &release)? {
@@ -53,6 +60,13 @@ pub fn release(input: &Input, body: &Lifecycle, pods: Pods) -> Result {
     input.change(Proposal { source: Source::Definition, ..propose(release, Reach::Everything, done, notes) })
 }
 
+/// Whether no pod that serves would be replaced only for what the namespace is like.
+fn makes_pods(input: &Input, release: &Release) -> bool {
+    let state = input.service.state();
+    let is_down = plan::ready_pods(release, input.view) == 0 && !input.situation().latest_is_ready();
+    !state.open || state.release().and_then(Release::revision) != release.revision() || is_down
+}
+
 /// What the task will have done, if it succeeds.
 fn summary(input: &Input, release: &Release, pods: Pods) -> String {
     let state = input.service.state();
@@ -60,7 +74,7 @@ fn summary(input: &Input, release: &Release, pods: Pods) -> String {
     if latest.revision() != release.revision() {
         return if pods == Pods::Replace { "restarted" } else { "upgraded" }.into();
     }
-    let mut summary = match compose::changed_parts(latest, release) {
+    let mut summary = match compare::changed_parts(latest, release) {
         _ if latest == release => "put back as it is released".to_owned(),
         parts if parts.is_empty() => "changed its settings".to_owned(),
         parts => format!("changed its {}", text::list(parts)),
@@ -68,7 +82,8 @@ fn summary(input: &Input, release: &Release, pods: Pods) -> String {
     if plan::has_own_template(release, input.view, &state.writes) {
         summary += "; no pod was replaced";
         if latest.version != release.version {
-            summary += ", because the image has the same name: a new tag or a restart replaces them";
+            summary +=
+                ", because the image has the same name: a new tag, a restart or `pull_policy: always` replaces them";
         }
     }
     summary

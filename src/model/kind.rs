@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Deref};
 
-use k8s_openapi::api::{apps, autoscaling, core, discovery, networking};
+use k8s_openapi::api::{apps, autoscaling, core, discovery, networking, policy};
 use kube::core::{ApiResource, DynamicObject, Resource};
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::VariantArray)]
 pub enum Kind {
     HorizontalPodAutoscaler,
+    PodDisruptionBudget,
     Ingress,
     EndpointSlice,
     Service,
@@ -55,6 +56,7 @@ impl Kind {
     pub fn api(self) -> ApiType {
         match self {
             Self::HorizontalPodAutoscaler => ApiType::of::<autoscaling::v2::HorizontalPodAutoscaler>(),
+            Self::PodDisruptionBudget => ApiType::of::<policy::v1::PodDisruptionBudget>(),
             Self::Ingress => ApiType::of::<networking::v1::Ingress>(),
             Self::EndpointSlice => ApiType::of::<discovery::v1::EndpointSlice>(),
             Self::Service => ApiType::of::<core::v1::Service>(),
@@ -65,6 +67,11 @@ impl Kind {
             Self::Secret => ApiType::of::<core::v1::Secret>(),
             Self::PersistentVolumeClaim => ApiType::of::<core::v1::PersistentVolumeClaim>(),
         }
+    }
+
+    /// Whether a worker goes on without it, if its account lacks the rights. Roles for schema 7 do.
+    pub fn is_optional(self) -> bool {
+        self == Self::PodDisruptionBudget
     }
 
     pub fn is_workload(self) -> bool {
@@ -103,5 +110,21 @@ impl Key {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:?} {}", self.kind, self.name)
+    }
+}
+
+/// The log of one run of a container.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogSource {
+    pub pod: Key,
+    pub container: String,
+    /// The run before its last restart.
+    pub previous: bool,
+}
+
+impl LogSource {
+    /// It has a query already.
+    pub fn path(&self) -> String {
+        format!("{}/log?container={}&previous={}", self.pod.path(), self.container, self.previous)
     }
 }

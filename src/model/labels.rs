@@ -11,6 +11,9 @@ pub const SERVICE: &str = "towline/service-id";
 pub const PART: &str = "towline/part";
 /// On a pod: the template that it was made from.
 pub const REVISION: &str = "towline/revision";
+/// The API server gives this to every namespace, and lets nobody change it.
+pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const SLICE_MANAGER: &str = "endpointslice.kubernetes.io/managed-by";
 
 /// On a third-party service's EndpointSlice or ExternalName Service: how to probe it.
@@ -34,12 +37,13 @@ pub enum Part {
     Plugins,
     Network,
     Autoscaler,
+    Budget,
     Workload,
 }
 
 impl Part {
     pub const ALL: &[Part] =
-        &[Self::Volume, Self::Config, Self::Plugins, Self::Network, Self::Autoscaler, Self::Workload];
+        &[Self::Volume, Self::Config, Self::Plugins, Self::Network, Self::Autoscaler, Self::Budget, Self::Workload];
     /// What a pod template stands on.
     pub const POD: &[Part] = &[Self::Volume, Self::Config, Self::Plugins, Self::Workload];
 }
@@ -55,4 +59,17 @@ pub fn of_tenant(pool: &str, tenant: &str) -> String {
 
 pub fn of_service(pool: &str, service: &str) -> String {
     format!("{},{SERVICE}={service}", of_pool(pool))
+}
+
+/// Whether Towline or Kubernetes goes by that label or annotation, so that no definition may set it.
+pub fn is_reserved(key: &str) -> bool {
+    const PREFIXES: [&str; 5] = [
+        "towline/",
+        "pod-security.kubernetes.io/",
+        "statefulset.kubernetes.io/",
+        "apps.kubernetes.io/",
+        "kubectl.kubernetes.io/",
+    ];
+    const KEYS: [&str; 4] = [MANAGED_BY, NAMESPACE_NAME, "pod-template-hash", "controller-revision-hash"];
+    KEYS.contains(&key) || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
 }

@@ -94,8 +94,74 @@ validated!(
 validated!(
     /// The name of an environment variable.
     EnvName,
-    |name| require(is_variable(&name, 200, "_.-"), name, "a variable name: use letters, digits, '_', '.' and '-', and begin with a letter or '_'")
+    |name| {
+        let valid = (1..=200).contains(&name.len()) && name.chars().all(|c| matches!(c, ' '..='~') && c != '=');
+        require(valid, name, "a variable name: use 1 to 200 printable ASCII characters, other than '='")
+    }
 );
+
+/// Whether every cluster takes this as a variable's name, and as a part of a key in a Secret.
+pub fn is_identifier(name: &str) -> bool {
+    is_variable(name, 200, "_.-")
+}
+
+validated!(
+    /// The key of a value in a Secret.
+    DataKey,
+    |key| {
+        let valid = (1..=253).contains(&key.len()) && key.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+        require(valid && key != "." && !key.starts_with(".."), key, "a key of a Secret: use letters, digits, '_', '.' and '-'")
+    }
+);
+
+validated!(
+    /// The name of an HTTP header.
+    HeaderName,
+    |name| {
+        let valid = (1..=200).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+        require(valid, name, "a header's name: use letters, digits and '-'")
+    }
+);
+
+validated!(
+    /// The value of an HTTP header.
+    HeaderValue,
+    |value| {
+        let valid = value.len() <= 4096 && value.chars().all(|c| matches!(c, ' '..='~'));
+        if valid { Ok(value) } else { Err("a header's value has up to 4,096 printable ASCII characters".into()) }
+    }
+);
+
+validated!(
+    /// `ephemeral-storage`, or an extended resource such as `example.com/gpu`.
+    ResourceName,
+    |name| {
+        let is_ours = |domain: &str| !domain.ends_with("kubernetes.io") && !domain.starts_with("requests.") && domain.len() <= 244;
+        let is_extended = name.parse::<LabelKey>().is_ok() && name.split_once('/').is_some_and(|(domain, _)| is_ours(domain));
+        require(is_extended || name == EPHEMERAL_STORAGE, name, "ephemeral-storage, or an extended resource such as example.com/gpu")
+    }
+);
+
+pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
+
+validated!(
+    /// A file's permissions in octal, such as `0640`.
+    Mode,
+    |mode| {
+        let digits = mode.strip_prefix("0o").unwrap_or(&mode);
+        let has_digits = (3..=4).contains(&digits.len()) && digits.chars().all(|c| c.is_ascii_digit());
+        match u32::from_str_radix(digits, 8).ok().filter(|bits| has_digits && *bits <= 0o777) {
+            Some(bits) => Ok(format!("{bits:04o}")),
+            None => require(false, mode, "a mode in octal, such as 0640"),
+        }
+    }
+);
+
+impl Mode {
+    pub fn bits(&self) -> u32 {
+        u32::from_str_radix(self, 8).unwrap_or_default()
+    }
+}
 
 validated!(
     /// The prefix of the `_HOST` and `_PORT` variables that dependants get.
@@ -108,6 +174,17 @@ validated!(
     Image,
     |image| require((1..=512).contains(&image.len()) && image.chars().all(|c| c.is_ascii_graphic()), image, "an image reference")
 );
+
+impl Image {
+    /// Whether its tag is `latest`, as it is without a tag or a digest.
+    pub fn is_latest(&self) -> bool {
+        let (name, digest) = self.split_once('@').map_or((&**self, None), |(name, digest)| (name, Some(digest)));
+        match name.rsplit('/').next().and_then(|last| last.split_once(':')) {
+            Some((_, tag)) => tag == "latest",
+            None => digest.is_none(),
+        }
+    }
+}
 
 validated!(
     /// An absolute path inside a container.
@@ -176,6 +253,19 @@ mod tests {
         assert_eq!(legal("7c1e", 63), format!("s7c1e-{}", digest::hex("7c1e", 8)));
         assert_eq!(legal("商店", 63), format!("s-{}", digest::hex("商店", 8)));
         assert_ne!(legal("a_b", 63), legal("a-b", 63));
+    }
+
+    #[test]
+    fn an_image_is_latest_by_the_rule_of_kubernetes() {
+        let is_latest = |image: &str| image.parse::<Image>().unwrap().is_latest();
+        assert_eq!(["a", "r.test:5000/a", "a:latest", "a:latest@sha256:00"].map(is_latest), [true; 4]);
+        assert_eq!(["a:1", "r.test:5000/a:1", "a@sha256:00"].map(is_latest), [false; 3]);
+    }
+
+    #[test]
+    fn a_mode_is_octal_however_it_is_written() {
+        assert_eq!(["640", "0640", "0o640"].map(|mode| mode.parse::<Mode>().unwrap().bits()), [0o640; 3]);
+        assert!(["4755", "384", "64", "+64", "rw-"].iter().all(|mode| mode.parse::<Mode>().is_err()));
     }
 
     #[test]

@@ -53,6 +53,7 @@ pub enum Code {
     TenantNotFound,
     CertificateNotFound,
     ReleaseNotFound,
+    SecretSealed,
     InvalidDefinition,
     InvalidCertificate,
     ImmutableChange,

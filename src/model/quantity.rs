@@ -123,7 +123,7 @@ impl<'de> Deserialize<'de> for Cpu {
 }
 
 /// MiB.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub struct Memory(#[schemars(with = "Amount")] pub Bounded<1, 16_777_216>);
 
 impl<'de> Deserialize<'de> for Memory {
@@ -142,6 +142,37 @@ impl<'de> Deserialize<'de> for Memory {
             ));
         }
         amount.count(MIB).map(Self).map_err(D::Error::custom)
+    }
+}
+
+/// An amount of any other resource, as Kubernetes writes it: a number, perhaps with a unit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Quantity(#[schemars(with = "Amount")] String);
+
+impl Quantity {
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+
+    pub fn value(&self) -> f64 {
+        parse(&self.0).unwrap_or_default()
+    }
+}
+
+impl<'de> Deserialize<'de> for Quantity {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let text = match Amount::deserialize(input)? {
+            Amount::Whole(number) => number.to_string(),
+            Amount::Fraction(number) => number.to_string(),
+            // Kubernetes knows the thousand only in lower case.
+            Amount::Text(text) => text.strip_suffix('K').map_or(text.clone(), |number| format!("{number}k")),
+        };
+        let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '.') && !text.ends_with("ki");
+        if is_plain && parse(&text).is_some_and(|value| (1.0..1e18).contains(&value)) {
+            Ok(Self(text))
+        } else {
+            Err(D::Error::custom("expected a quantity of at least 1, such as 2 or 10Gi"))
+        }
     }
 }
 

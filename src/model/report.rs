@@ -154,6 +154,9 @@ pub struct ServiceDetail {
     /// The parts in which SQL differs from what is released.
     #[serde(default)]
     pub pending: Vec<String>,
+    /// Of its release, and of its tenant as SQL has that.
+    #[serde(default)]
+    pub settings: Vec<super::setting::Setting>,
     pub pods: Vec<PodSummary>,
     pub routes: Vec<RouteSummary>,
     pub releases: Vec<ReleaseSummary>,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,11 @@ pub struct Secret(String);
 impl Secret {
     pub fn expose(&self) -> &str {
         &self.0
+    }
+
+    /// The bytes that it stands for as base64, which may be wrapped into lines.
+    pub fn decoded(&self) -> Option<Vec<u8>> {
+        STANDARD.decode(String::from_iter(self.0.split_ascii_whitespace())).ok()
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::Value;
 use strum::{Display, EnumDiscriminants, EnumString, IntoStaticStr, VariantNames};
 
-use super::{name::Id, secret::Secret};
+use super::{format, keyring::Keyring, name::Id, secret::Secret};
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema, EnumDiscriminants)]
 #[serde(tag = "type", content = "body", rename_all = "snake_case")]
@@ -37,6 +37,8 @@ pub enum Task {
     Converge(Target),
     /// A `tenant_id` alone stands for all of that tenant's services that have a release, open or closed.
     GroupConverge(Group),
+    /// Gives a tenant's namespace its labels, quota and isolation.
+    ApplyTenant(TenantTarget),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -117,6 +119,8 @@ pub struct RegistryAuth {
     pub username: Option<String>,
     #[serde(default, deserialize_with = "quiet_text")]
     pub password: Option<Secret>,
+    /// The password is an armoured age file for the pool's key.
+    pub sealed: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -175,6 +179,7 @@ impl TaskType {
             | Self::GroupUpgrade
             | Self::GroupConverge
             | Self::ApplyRegistryAuthSecret
+            | Self::ApplyTenant
             | Self::Converge => None,
         }
     }
@@ -210,6 +215,7 @@ impl Task {
             TaskType::ApplyRegistryAuthSecret => Self::ApplyRegistryAuthSecret(typed(body)?),
             TaskType::ServiceGc => Self::ServiceGc(typed(body)?),
             TaskType::DeleteTenant => Self::DeleteTenant(typed(body)?),
+            TaskType::ApplyTenant => Self::ApplyTenant(typed(body)?),
             TaskType::Converge => Self::Converge(typed(body)?),
             TaskType::GroupConverge => Self::GroupConverge(typed(body)?),
         };
@@ -265,6 +271,22 @@ impl Task {
         (body, password)
     }
 
+    /// The task as it is stored under these keys. `None` if that is as it is.
+    pub fn to_sealed(&self, keys: &Keyring) -> Result<Option<Self>, age::EncryptError> {
+        let Self::ApplyRegistryAuthSecret(auth) = self else { return Ok(None) };
+        let Some(password) = auth.password.as_ref().filter(|_| auth.sealed != Some(true)) else { return Ok(None) };
+        let with = |password| RegistryAuth { password: Some(password), sealed: Some(true), ..auth.clone() };
+        Ok(keys.seal(&auth.tenant_id, password)?.map(with).map(Self::ApplyRegistryAuthSecret))
+    }
+
+    /// The lowest format whose workers understand all of the body.
+    pub fn format(&self) -> u16 {
+        match self {
+            Self::ApplyRegistryAuthSecret(RegistryAuth { sealed: Some(true), .. }) => format::PROGRAMS,
+            _ => 1,
+        }
+    }
+
     /// The service and the tenant that the body names.
     pub fn ids(&self) -> (Option<&Id>, Option<&Id>) {
         match self {
@@ -282,13 +304,13 @@ impl Task {
                 (None, b.tenant_id.as_ref())
             }
             Self::ApplyRegistryAuthSecret(b) => (None, Some(&b.tenant_id)),
-            Self::DeleteTenant(b) => (None, Some(&b.tenant_id)),
+            Self::DeleteTenant(b) | Self::ApplyTenant(b) => (None, Some(&b.tenant_id)),
         }
     }
 
     pub fn scope(&self) -> Scope {
         match self {
-            Self::ApplyRegistryAuthSecret(_) | Self::DeleteTenant(_) => Scope::Tenant,
+            Self::ApplyRegistryAuthSecret(_) | Self::DeleteTenant(_) | Self::ApplyTenant(_) => Scope::Tenant,
             _ if self.ids().0.is_some() => Scope::Service,
             _ => Scope::Group,
         }

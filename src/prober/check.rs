@@ -46,11 +46,8 @@ impl Streak {
 pub struct Checker(reqwest::Client);
 
 impl Checker {
-    /// A redirect or a proxy would lead to an address that nobody has checked.
     pub fn new() -> reqwest::Result<Self> {
-        let builder =
-            reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy().pool_max_idle_per_host(0);
-        builder.user_agent("towline-probe").tls_certs_only([]).build().map(Self)
+        client().build().map(Self)
     }
 
     pub async fn keep_checking(
@@ -89,14 +86,37 @@ impl Checker {
         let Some(path) = &probe.http else {
             return TcpStream::connect(target).await.map(drop).map_err(|error| error.to_string());
         };
-        let host =
-            if address.parse::<std::net::IpAddr>().is_ok() { target.to_string() } else { format!("{address}:{port}") };
-        let response = self.0.get(format!("http://{target}{path}")).header(http::header::HOST, host).send().await;
+        let is_name = address.parse::<std::net::IpAddr>().is_err();
+        let host = if is_name { format!("{address}:{port}") } else { target.to_string() };
+        let mut request = match (probe.https, is_name) {
+            // A server that has several names needs this one in the handshake.
+            (true, true) => {
+                let client = client().resolve(address, target).build().map_err(|error| text::causes(&error))?;
+                client.get(format!("https://{host}{path}"))
+            }
+            (true, false) => self.0.get(format!("https://{target}{path}")),
+            (false, _) => self.0.get(format!("http://{target}{path}")),
+        };
+        if !probe.headers.keys().any(|name| name.eq_ignore_ascii_case("host")) {
+            request = request.header(http::header::HOST, host);
+        }
+        for (name, value) in &probe.headers {
+            request = request.header(&**name, &**value);
+        }
+        let response = request.send().await;
         match response.map_err(|error| text::causes(&error.without_url()))?.status() {
             status if status.is_success() || status.is_redirection() => Ok(()),
             status => Err(format!("HTTP {status}")),
         }
     }
+}
+
+/// A redirect or a proxy would lead to an address that nobody has checked. Like the kubelet, it
+/// trusts any certificate, since it only asks whether the endpoint is up.
+fn client() -> reqwest::ClientBuilder {
+    let builder =
+        reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy().pool_max_idle_per_host(0);
+    builder.user_agent("towline-probe").tls_certs_only([]).tls_danger_accept_invalid_certs(true)
 }
 
 /// The time between checks, and the timeout of each. An endpoint that hangs has failed often enough

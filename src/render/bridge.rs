@@ -39,8 +39,9 @@ pub fn objects(release: &Release, bridge: &Bridge, settings: &RenderSettings) ->
     let network = |release| super::objects(release, true, settings).into_iter().filter(|it| it.part == Part::Network);
     let mut widened = release.clone();
     // A port that the release has closed is still among its own.
-    let is_kept =
-        |port: &Port| bridge.kept_ports.iter().any(|it| it.port == port.port && it.transport() == port.transport());
+    let is_kept = |port: &Port| {
+        bridge.kept_ports.iter().any(|it| it.offered() == port.offered() && it.transport() == port.transport())
+    };
     widened.network.ports.retain(|port| !is_kept(port));
     widened.network.ports.extend(bridge.kept_ports.iter().cloned());
 

@@ -5,26 +5,23 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{
-    RenderSettings, template,
-    variables::{self, Values, Variables},
+    RenderSettings, fallbacks,
+    template::{self, Plan},
     volumes,
 };
 use crate::model::{
-    definition::{Definition, EnvScope, Mistake, Service, ServiceKind, from_stored},
-    name::Id,
+    definition::{Definition, Mistake, Service, ServiceKind, Transport},
+    keyring::Opener,
     outcome::{Code, Outcome},
     plugin_config::PluginConfig,
     ports::{ListedPort, lowest_tcp_port},
     quantity::PositiveSeconds,
     release::{
-        Autoscale, Certificate, Container, File, HttpRule, Identity, Network, PodDns, PodSpec, Port, Probe, Probes,
-        Release, TcpRule,
+        Autoscale, Certificate, HouseRules, HttpRule, Identity, Network, PodDns, PodSpec, Port, Probe, Release,
+        Surroundings, TcpRule,
     },
     text,
 };
-
-/// How long a pod with nothing to probe must stay up.
-const UNPROBED_READY_SECONDS: u32 = 5;
 
 impl From<Mistake> for Outcome {
     fn from(mistake: Mistake) -> Self {
@@ -36,15 +33,19 @@ pub struct Draft<'a> {
     pub release: Release,
     /// What the outcome should mention.
     pub notes: Vec<String>,
-    definition: &'a Definition,
+    pub(super) definition: &'a Definition,
+    pub(super) opener: Opener<'a>,
+    pub(super) house_rules: HouseRules,
     style: &'a RenderSettings,
-    salt: &'a str,
+    pub(super) salt: &'a str,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(definition: &'a Definition, last: Option<&Release>, style: &'a RenderSettings, salt: &'a str) -> Self {
         let release = last.cloned().unwrap_or_else(|| Release::empty(identity(definition)));
-        Self { release, notes: Vec::new(), definition, style, salt }
+        let opener = Opener::Keys { keys: &style.keys, tenant: &definition.tenant.id };
+        let house_rules = style.house_rules(&definition.service.labels, &definition.service.annotations);
+        Self { release, notes: Vec::new(), definition, opener, house_rules, style, salt }
     }
 
     pub fn take_all(&mut self, configs: &BTreeMap<String, String>, dns: Option<PodDns>) -> Result<(), Outcome> {
@@ -52,14 +53,22 @@ impl<'a> Draft<'a> {
         service.check()?;
         self.take_network()?;
         self.notes.extend(self.release.configs.merge(configs));
-        self.release.version = service.version.clone();
+        self.notes.extend(fallbacks::note(service, self.opener));
+        let has_new_version = std::mem::replace(&mut self.release.version, service.version.clone()) != service.version;
+        // Every secret is taken anew, so it doesn't matter if those of the last release can't be opened.
+        let has_blanks =
+            self.release.sealed.take().is_some() && self.release.pod.as_ref().is_some_and(|pod| pod.secret.is_some());
         self.release.timeout_seconds = service.timeout_seconds;
         self.release.settle_seconds = service.settle_seconds;
         self.release.fail_fast = service.fail_fast;
         if service.kind != ServiceKind::ThirdParty {
             let spec = self.pod_spec(dns)?;
             self.note_dropped_volumes(&spec);
-            self.set_pod(spec, None)?;
+            if has_blanks || (has_new_version && spec.follows_version()) {
+                self.render(self.plan(spec))?;
+            } else {
+                self.set_pod(spec)?;
+            }
             self.release.plugin_configs =
                 service.plugins.iter().map(|plugin| (plugin.id.clone(), PluginConfig::default())).collect();
             self.take_plugin_configs()?;
@@ -73,6 +82,18 @@ impl<'a> Draft<'a> {
         self.release.replicas = self.definition.service.replicas.get();
     }
 
+    /// Their labels, if the service has, or may get, two replicas.
+    pub fn pods_that_want_a_budget(&self) -> Option<BTreeMap<String, String>> {
+        let most = self.release.autoscale.map_or(self.release.replicas, |rule| rule.max.get());
+        let pod = self.release.pod.as_ref().filter(|_| most >= 2)?;
+        BTreeMap::deserialize(&pod.template["metadata"]["labels"]).ok()
+    }
+
+    pub fn take_budget(&mut self, obstacle: Option<&str>) {
+        self.release.has_budget = obstacle.is_none() && self.pods_that_want_a_budget().is_some();
+        self.notes.extend(obstacle.map(|reason| format!("Towline gives it no disruption budget, because {reason}")));
+    }
+
     pub fn take_autoscale(&mut self) -> Result<(), Outcome> {
         self.definition.service.check_autoscale()?;
         self.release.autoscale = self.definition.service.autoscale.map(Autoscale::from);
@@ -83,7 +104,7 @@ impl<'a> Draft<'a> {
         if rule.cpu_percent.is_some() && cpu_request.is_none() {
             self.notes.push(note("cpu"));
         }
-        if rule.memory_percent.is_some() && spec.main.memory.is_none() {
+        if rule.memory_percent.is_some() && spec.main.memory.or(spec.main.memory_request).is_none() {
             self.notes.push(note("memory"));
         }
         Ok(())
@@ -91,11 +112,15 @@ impl<'a> Draft<'a> {
 
     pub fn take_resources(&mut self) -> Result<(), Outcome> {
         let Some(mut spec) = self.release.pod_spec().cloned() else { return Ok(()) };
-        spec.main.cpu = self.definition.service.cpu;
-        spec.main.memory = self.definition.service.memory;
+        let service = &self.definition.service;
+        service.check_requests()?;
+        spec.main.cpu = service.cpu;
+        spec.main.memory = service.memory;
+        spec.main.cpu_request = service.cpu_request;
+        spec.main.memory_request = service.memory_request;
         spec.configs.clear_cpu();
         self.release.configs.clear_cpu();
-        self.set_pod(spec, None)
+        self.set_pod(spec)
     }
 
     /// A plugin that is defined and not yet released waits for the next upgrade.
@@ -117,7 +142,7 @@ impl<'a> Draft<'a> {
         service.check_network()?;
         let ports: Vec<Port> = stored(&service.ports);
         let mut http_rules: Vec<HttpRule> = stored(&service.http_rules);
-        let mut tcp_rules: Vec<TcpRule> = stored(&service.tcp_rules);
+        let mut tcp_rules = paired_tcp_rules(service);
         http_rules.retain(|rule| rule.target(&ports).is_some_and(|port| port.outer));
         tcp_rules.retain(|rule| rule.target(&ports).is_some_and(|port| port.outer));
         let defined = service.http_rules.len() + service.tcp_rules.len();
@@ -126,6 +151,7 @@ impl<'a> Draft<'a> {
             self.notes.push(format!("not served, because the port is not outer: {}", text::count(idle, "rule")));
         }
 
+        self.note_new_addresses(&tcp_rules, &ports);
         let certificates = self.certificates(&http_rules)?;
         self.notes.extend(super::refused_annotations(&http_rules, self.style));
 
@@ -147,8 +173,12 @@ impl<'a> Draft<'a> {
             let certificate = self.definition.certificates.iter().find(|certificate| certificate.id == *id);
             let missing = || Outcome::failed(Code::CertificateNotFound, format!("the tenant has no certificate {id}"));
             let certificate = certificate.ok_or_else(missing)?;
-            certificate.check().map_err(|reason| Outcome::failed(Code::InvalidCertificate, reason))?;
-            certificates.insert(id, Certificate::from(certificate.clone()));
+            let invalid = |reason| Outcome::failed(Code::InvalidCertificate, reason);
+            let opened = certificate.opened(self.opener).map_err(invalid)?;
+            if !matches!(self.opener, Opener::Blind) {
+                opened.check().map_err(invalid)?;
+            }
+            certificates.insert(id, Certificate::from(opened));
         }
         Ok(certificates.into_values().collect())
     }
@@ -156,22 +186,47 @@ impl<'a> Draft<'a> {
     /// Makes the pod a new revision, even if its spec is the same.
     pub fn restart(&mut self, task_id: &str) -> Result<(), Outcome> {
         let Some(spec) = self.release.pod_spec().cloned() else { return Ok(()) };
-        self.set_pod(spec, Some(task_id))
+        self.render(Plan { restart: Some(task_id.to_owned()), ..self.plan(spec) })
     }
 
-    fn set_pod(&mut self, spec: PodSpec, restart: Option<&str>) -> Result<(), Outcome> {
-        let last = self.release.pod.as_ref();
-        // The frozen template stays while the spec does, even if this version would render it differently.
-        if restart.is_none() && last.is_some_and(|pod| pod.spec == spec) {
+    /// For a task that makes pods anyway.
+    pub fn take_surroundings(&mut self, surroundings: &Surroundings) -> Result<(), Outcome> {
+        let Some(pod) = self.release.pod.as_ref().filter(|pod| pod.surroundings != *surroundings) else {
             return Ok(());
-        }
-        let restart = match restart {
-            Some(task_id) => Some(task_id.to_owned()),
-            None => last.and_then(|pod| pod.restart.clone()),
         };
-        let pod = template::render(spec, restart, &self.release.identity, &self.style.pool, self.salt)?;
-        self.release.pod = Some(pod);
+        self.render(Plan { surroundings: surroundings.clone(), ..self.plan(pod.spec.clone()) })
+    }
+
+    /// The frozen template stays while the spec does, even if this version would render it differently.
+    fn set_pod(&mut self, spec: PodSpec) -> Result<(), Outcome> {
+        if self.release.pod_spec() == Some(&spec) { Ok(()) } else { self.render(self.plan(spec)) }
+    }
+
+    /// The last pod, with another spec.
+    fn plan(&self, spec: PodSpec) -> Plan {
+        let last = self.release.pod.as_ref();
+        let restart = last.and_then(|pod| pod.restart.clone());
+        Plan { spec, restart, surroundings: last.map(|pod| pod.surroundings.clone()).unwrap_or_default() }
+    }
+
+    fn render(&mut self, plan: Plan) -> Result<(), Outcome> {
+        self.release.pod = Some(template::render(plan, &self.release, &self.style.pool, self.salt)?);
         Ok(())
+    }
+
+    /// A pair has the Service of its TCP rule. So a UDP rule that joins or leaves one gets another.
+    fn note_new_addresses(&mut self, rules: &[TcpRule], ports: &[Port]) {
+        let last = &self.release.network;
+        let is_udp = |rule: &TcpRule, ports| rule.target(ports).is_some_and(|port| port.transport() == Transport::Udp);
+        for rule in rules.iter().filter(|rule| is_udp(rule, ports)) {
+            let before = last.tcp_rules.iter().find(|before| before.port == rule.port && is_udp(before, &last.ports));
+            let keeps_node_port = |before: &TcpRule| before.node_port.is_some() && before.node_port == rule.node_port;
+            if before.is_some_and(|before| before.joins_tcp != rule.joins_tcp && !keeps_node_port(before)) {
+                let reason =
+                    if rule.joins_tcp { "it now shares that of TCP" } else { "it no longer shares that of TCP" };
+                self.notes.push(format!("UDP port {} has a new outside address, because {reason}", rule.port));
+            }
+        }
     }
 
     fn check_identity(&self) -> Result<(), Outcome> {
@@ -198,136 +253,22 @@ impl<'a> Draft<'a> {
             }
         }
     }
-
-    fn pod_spec(&mut self, dns: Option<PodDns>) -> Result<PodSpec, Mistake> {
-        let service = &self.definition.service;
-        let (imported, imports) = self.imports()?;
-        let own = service.env.iter().filter(|variable| variable.scope != EnvScope::Outer);
-        let mut variables = Variables::new(imported, service.expand).with(own)?;
-
-        let words = |variables: &mut Variables, words: &[String]| {
-            words.iter().map(|word| variables.argument(word)).collect::<Result<_, _>>()
-        };
-        let mut plugins = Vec::new();
-        for plugin in &service.plugins {
-            let mut variables = variables.clone().with(&plugin.env)?;
-            let command = words(&mut variables, &plugin.command)?;
-            let args = words(&mut variables, &plugin.args)?;
-            let env = variables.values().clone();
-            let container =
-                Container { image: plugin.image.clone(), command, args, env, cpu: plugin.cpu, memory: plugin.memory };
-            plugins.push((plugin.id.clone(), plugin.kind, container));
-        }
-        let main = Container {
-            image: service.image.clone().ok_or_else(|| Mistake::new("image", "a workload needs an image"))?,
-            command: words(&mut variables, &service.command)?,
-            args: words(&mut variables, &service.args)?,
-            env: variables.values().clone(),
-            cpu: service.cpu,
-            memory: service.memory,
-        };
-        let mut files = Vec::new();
-        for file in &service.config_files {
-            let content = variables.text(file.content.expose(), file.secret)?;
-            files.push(File { path: file.path.clone(), content, executable: file.executable });
-        }
-
-        let mut probes = Probes::from(service.probes.clone());
-        probes.readiness = probes.readiness.or_else(|| tcp_probe(&service.ports, PositiveSeconds::of::<1>()));
-        let unprobed = if probes.readiness.is_none() { UNPROBED_READY_SECONDS } else { 0 };
-        Ok(PodSpec {
-            main,
-            plugins,
-            ports: service.ports.iter().map(|port| (port.port, port.transport())).collect(),
-            probes,
-            files,
-            volumes: stored(&service.volumes),
-            strategy: service.strategy,
-            grace_seconds: service.grace_seconds.get(),
-            min_ready_seconds: service.min_ready_seconds.map_or(unprobed, |seconds| seconds.get()),
-            run_as_user: service.run_as_user,
-            fs_group: service.fs_group,
-            node_selector: service.node_selector.clone(),
-            tolerations: stored(&service.tolerations),
-            dns,
-            configs: self.release.configs.for_pod(),
-            imports,
-        })
-    }
-
-    /// What the dependencies export, and a digest for each that exports anything.
-    fn imports(&mut self) -> Result<(Values, BTreeMap<Id, String>), Mistake> {
-        #[derive(Deserialize)]
-        struct Named {
-            id: Id,
-        }
-        let mut values = Values::new();
-        let mut digests = BTreeMap::new();
-        for json in &self.definition.dependencies {
-            let Named { id } = from_stored(json)?;
-            let blame = |mistake: Mistake| mistake.under(format_args!("depends_on[{id}]"));
-            let dependency: Service = from_stored(json).map_err(blame)?;
-            let exports = variables::exports(&dependency).map_err(blame)?;
-            if !exports.is_empty() {
-                digests.insert(dependency.id.clone(), variables::exports_digest(&exports, self.salt));
-            }
-            for (name, value) in exports {
-                let earlier = values.insert(name.clone(), value.clone());
-                if earlier.is_some_and(|earlier| earlier != value) {
-                    self.notes.push(format!("several dependencies export {name}; {} wins", dependency.id));
-                }
-            }
-        }
-        Ok((values, digests))
-    }
 }
 
-/// The parts in which a definition differs from a release, or why it can't be released.
-pub fn differences(
-    definition: &Definition,
-    released: &Release,
-    style: &RenderSettings,
-    salt: &str,
-) -> Result<Vec<String>, Outcome> {
-    let mut draft = Draft::new(definition, Some(released), style, salt);
-    draft.take_all(&BTreeMap::new(), released.pod_spec().and_then(|spec| spec.dns.clone()))?;
-    let mut parts = changed_parts(released, &draft.release);
-    if parts.is_empty() && draft.release != *released {
-        parts.push("other settings".into());
+/// The two rules of a port that is served over TCP and UDP get the same node port, if either names one.
+fn paired_tcp_rules(service: &Service) -> Vec<TcpRule> {
+    let mut rules = Vec::new();
+    for defined in &service.tcp_rules {
+        let mut rule = TcpRule::from(defined.clone());
+        if let Some(partner) = service.tcp_rules.iter().find(|other| defined.pairs_with(other, &service.ports))
+            && [defined, partner].iter().all(|rule| rule.target(&service.ports).is_some_and(|port| port.outer))
+        {
+            rule.node_port = rule.node_port.or(partner.node_port);
+            rule.joins_tcp = defined.target(&service.ports).is_some_and(|port| port.transport() == Transport::Udp);
+        }
+        rules.push(rule);
     }
-    Ok(parts)
-}
-
-/// The parts that have a name of their own for users, in alphabetical order.
-pub fn changed_parts<'a>(old: &'a Release, new: &'a Release) -> Vec<String> {
-    let specs = [old.pod_spec(), new.pod_spec()];
-    let routes = |it: &'a Network| (&it.http_rules, &it.tcp_rules, &it.certificates);
-    // A plugin inherits the service's variables, so comparing them would blame it for every change of `env`.
-    let plugins = |spec: &'a PodSpec| {
-        Vec::from_iter(spec.plugins.iter().map(|(id, kind, it)| (id, kind, &it.image, &it.command, &it.args)))
-    };
-    let parts = [
-        ("autoscaling", old.autoscale != new.autoscale),
-        ("command", differ(specs, |spec| (&spec.main.command, &spec.main.args))),
-        ("config files", differ(specs, |spec| &spec.files)),
-        ("cpu or memory", differ(specs, |spec| (spec.main.cpu, spec.main.memory))),
-        ("endpoints", old.network.endpoints != new.network.endpoints),
-        ("env", differ(specs, |spec| &spec.main.env)),
-        ("image", differ(specs, |spec| &spec.main.image)),
-        ("plugin configs", old.plugin_configs != new.plugin_configs),
-        ("plugins", differ(specs, plugins)),
-        ("ports", old.network.ports != new.network.ports),
-        ("replicas", old.replicas != new.replicas),
-        ("routes", routes(&old.network) != routes(&new.network)),
-        ("version", old.version != new.version),
-        ("volumes", differ(specs, |spec| &spec.volumes)),
-    ];
-    parts.into_iter().filter(|(_, changed)| *changed).map(|(part, _)| part.to_owned()).collect()
-}
-
-/// Whether two pods differ in a part. A pod differs in every part from no pod.
-fn differ<'a, T: PartialEq>([old, new]: [Option<&'a PodSpec>; 2], part: impl Fn(&'a PodSpec) -> T) -> bool {
-    old.map(&part) != new.map(&part)
+    rules
 }
 
 fn identity(Definition { tenant, service, .. }: &Definition) -> Identity {
@@ -341,10 +282,10 @@ fn identity(Definition { tenant, service, .. }: &Definition) -> Identity {
 }
 
 /// A list of a definition's, in the types of a release.
-fn stored<T: Clone, S: From<T>>(items: &[T]) -> Vec<S> {
+pub(super) fn stored<T: Clone, S: From<T>>(items: &[T]) -> Vec<S> {
     items.iter().cloned().map(S::from).collect()
 }
 
-fn tcp_probe(ports: &[impl ListedPort], period: PositiveSeconds) -> Option<Probe> {
+pub(super) fn tcp_probe(ports: &[impl ListedPort], period: PositiveSeconds) -> Option<Probe> {
     lowest_tcp_port(ports).map(|_| Probe { tcp: true, period, ..Probe::default() })
 }

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use super::variables;
 use crate::model::{
     definition::{Service, from_stored},
+    keyring::Opener,
     name::Id,
     release::Release,
     text,
@@ -28,9 +29,9 @@ pub type Exports = BTreeMap<String, Exported>;
 
 impl Exported {
     /// `stored` is `None` if the database could not hand the service over.
-    pub fn of(stored: Option<&RawValue>, salt: &str) -> Self {
+    pub fn of(stored: Option<&RawValue>, salt: &str, opener: Opener) -> Self {
         let service = stored.and_then(|json| from_stored::<Service>(json).ok());
-        match service.and_then(|service| variables::exports(&service).ok()) {
+        match service.and_then(|service| variables::exports(&service, opener).ok()) {
             None => Self::Unreadable,
             Some(exports) if exports.is_empty() => Self::Nothing,
             Some(exports) => Self::Digest(variables::exports_digest(&exports, salt)),
@@ -94,7 +95,7 @@ mod tests {
     /// What a rollback would say of a release that imported `hunter2`, once these services are defined.
     fn note(services: &str) -> Option<String> {
         let file = format!("services: [{{id: web, image: a, depends_on: [db]}}, {}]", db("hunter2"));
-        let exported = |service: &Service| Exported::of(Some(&to_raw_value(service).unwrap()), "salt");
+        let exported = |service: &Service| Exported::of(Some(&to_raw_value(service).unwrap()), "salt", Opener::Blind);
         let defined = definitions(&format!("services: [{services}]"));
         let now = defined.iter().map(|it| (it.service.id.to_string(), exported(&it.service))).collect();
         outdated(&release(&definitions(&file)[0]), 3, &now)
@@ -122,7 +123,7 @@ mod tests {
 
     #[test]
     fn rows_that_cannot_be_read_are_no_error() {
-        assert_eq!(Exported::of(Some(&to_raw_value(&[1]).unwrap()), "salt"), Exported::Unreadable);
-        assert_eq!(Exported::of(None, "salt"), Exported::Unreadable);
+        assert_eq!(Exported::of(Some(&to_raw_value(&[1]).unwrap()), "salt", Opener::Blind), Exported::Unreadable);
+        assert_eq!(Exported::of(None, "salt", Opener::Blind), Exported::Unreadable);
     }
 }

@@ -4,13 +4,23 @@
 //! not even by an empty list, or a new version of Towline would rewrite objects and replace pods.
 
 pub mod bridge;
+mod budget;
+pub mod compare;
 pub mod compose;
+mod config;
 mod expand;
+pub mod fallbacks;
 mod fields;
 pub mod imports;
+pub mod patch;
 mod placement;
+mod pod_spec;
+pub mod policy;
+mod probes;
 pub mod pull_secret;
 mod routes;
+mod rules;
+mod security;
 mod services;
 mod template;
 #[cfg(test)]
@@ -27,6 +37,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::model::{
+    definition::PodSecurity,
+    keyring::Keyring,
     kind::{Key, Kind},
     labels::{self, Part},
     name,
@@ -45,6 +57,22 @@ pub struct RenderSettings {
     pub allowed_annotations: Vec<String>,
     /// What makes the ingress controller redirect to HTTPS.
     pub redirect_annotation: Option<(String, String)>,
+    /// The least level of every tenant.
+    pub pod_security: Option<PodSecurity>,
+    /// The keys of a pod's labels and annotations, or prefixes that end in `*`.
+    pub allowed_pod_metadata: Vec<String>,
+    pub pod_patch: Option<Value>,
+    /// These may reach isolated tenants.
+    pub trusted_namespaces: Vec<String>,
+    pub keys: Keyring,
+}
+
+/// Whether a key is in a list of keys, and of prefixes that end in `*`.
+fn is_allowed(key: &str, allowed: &[String]) -> bool {
+    allowed.iter().any(|entry| match entry.strip_suffix('*') {
+        Some(prefix) => key.starts_with(prefix),
+        None => entry == key,
+    })
 }
 
 /// One object, as it is sent to the API server.
@@ -64,6 +92,7 @@ pub fn objects(release: &Release, open: bool, style: &RenderSettings) -> Vec<Man
     if open {
         objects.extend(renderer.routes());
         objects.extend(renderer.workload());
+        objects.extend(renderer.budget());
     }
     objects.sort_by_key(|object| object.part);
     objects
@@ -113,8 +142,12 @@ impl Renderer<'_> {
         Manifest { key, part, json: fields::to_json(&object) }
     }
 
-    /// A workload's selector can never change, so it holds only what never does.
     fn selector(&self) -> BTreeMap<String, String> {
-        fields::string_map([(labels::POOL, &*self.style.pool), (labels::SERVICE, &self.release.identity.service_id)])
+        selector(&self.style.pool, &self.release.identity)
     }
+}
+
+/// A workload's selector can never change, so it holds only what never does.
+fn selector(pool: &str, identity: &Identity) -> BTreeMap<String, String> {
+    fields::string_map([(labels::POOL, pool), (labels::SERVICE, &identity.service_id)])
 }

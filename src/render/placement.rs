@@ -1,16 +1,19 @@
 //! Where a pod runs, and how it resolves names.
 
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::LabelSelector};
 
-use super::fields::non_empty;
+use super::{fields::non_empty, selector};
 use crate::model::{
     configs::Configs,
-    definition::TaintEffect,
-    release::{Identity, PodDns, PodSpec, Toleration},
+    definition::{Spread, TaintEffect},
+    labels,
+    release::{Identity, PodDns, PodSpec, Surroundings, Toleration},
 };
 
+const HOST: &str = "kubernetes.io/hostname";
+
 /// A pod's spec with only the fields for scheduling and name resolution set.
-pub fn pod_spec(spec: &PodSpec, identity: &Identity) -> core::PodSpec {
+pub fn pod_spec(spec: &PodSpec, identity: &Identity, surroundings: &Surroundings, pool: &str) -> core::PodSpec {
     let node_selector = spec.node_selector.iter().map(|(key, value)| (key.to_string(), value.to_string()));
     let host_aliases = spec.configs.host_aliases().into_iter().map(|(ip, names)| core::HostAlias {
         ip: ip.into(),
@@ -28,7 +31,47 @@ pub fn pod_spec(spec: &PodSpec, identity: &Identity) -> core::PodSpec {
         pod.dns_policy = Some("None".into());
         pod.dns_config = Some(dns_config(dns, identity));
     }
+    let own_pods = LabelSelector { match_labels: Some(selector(pool, identity)), ..Default::default() };
+    spread(&mut pod, spec.options.spread.unwrap_or_default(), own_pods, surroundings.has_zones);
     pod
+}
+
+/// The scheduler passes over a node that lacks the label of any constraint, even of a preferred one.
+/// So zones are a constraint only where they are known to exist, and otherwise a wish to be apart.
+fn spread(pod: &mut core::PodSpec, spread: Spread, own_pods: LabelSelector, has_zones: bool) {
+    let when_unsatisfiable = match spread {
+        Spread::Off => return,
+        Spread::Prefer => "ScheduleAnyway",
+        Spread::Require => "DoNotSchedule",
+    };
+    let constraint = |topology_key: &str| core::TopologySpreadConstraint {
+        topology_key: topology_key.into(),
+        max_skew: 1,
+        when_unsatisfiable: when_unsatisfiable.into(),
+        label_selector: Some(own_pods.clone()),
+        // Old pods are about to go, so the new ones must be even by themselves.
+        match_label_keys: Some(vec![labels::REVISION.into()]),
+        // A node that is being drained would otherwise count as an empty one that must be filled first.
+        node_taints_policy: Some("Honor".into()),
+        ..Default::default()
+    };
+    if spread == Spread::Require && has_zones {
+        pod.topology_spread_constraints = Some(vec![constraint(HOST), constraint(labels::ZONE)]);
+        return;
+    }
+    pod.topology_spread_constraints = Some(vec![constraint(HOST)]);
+    let pod_affinity_term = core::PodAffinityTerm {
+        topology_key: labels::ZONE.into(),
+        label_selector: Some(own_pods),
+        ..Default::default()
+    };
+    pod.affinity.get_or_insert_default().pod_anti_affinity = Some(core::PodAntiAffinity {
+        preferred_during_scheduling_ignored_during_execution: Some(vec![core::WeightedPodAffinityTerm {
+            weight: 100,
+            pod_affinity_term,
+        }]),
+        ..Default::default()
+    });
 }
 
 fn toleration(toleration: &Toleration) -> core::Toleration {
@@ -54,7 +97,7 @@ fn node_affinity(configs: &Configs) -> Option<core::Affinity> {
         vec![core::NodeSelectorRequirement { key: key.into(), operator: "In".into(), values: Some(vec![value.into()]) }]
     };
     let term = core::NodeSelectorTerm {
-        match_expressions: configs.get("selecthost").map(|host| equals("kubernetes.io/hostname", host)),
+        match_expressions: configs.get("selecthost").map(|host| equals(HOST, host)),
         match_fields: configs.selected_node().map(|node| equals("metadata.name", node)),
     };
     if term == core::NodeSelectorTerm::default() {

@@ -10,6 +10,7 @@ use k8s_openapi::{
 use super::{
     Manifest, RenderSettings, Renderer,
     fields::{bytes, int, non_empty},
+    is_allowed,
 };
 use crate::model::{
     kind::Kind,
@@ -22,20 +23,10 @@ use crate::model::{
 /// ingress-nginx redirects whenever there is a certificate, unless it is told not to.
 const NGINX_REDIRECT: &str = "nginx.ingress.kubernetes.io/ssl-redirect";
 
-impl RenderSettings {
-    fn allows(&self, annotation: &str) -> bool {
-        let matches = |allowed: &String| match allowed.strip_suffix('*') {
-            Some(prefix) => annotation.starts_with(prefix),
-            None => allowed == annotation,
-        };
-        self.allowed_annotations.iter().any(matches)
-    }
-}
-
 /// A note on the annotations that are left out.
 pub fn refused_annotations(rules: &[HttpRule], style: &RenderSettings) -> Option<String> {
     let keys = rules.iter().flat_map(|rule| rule.annotations.keys());
-    let refused: BTreeSet<_> = keys.filter(|key| !style.allows(key)).collect();
+    let refused: BTreeSet<_> = keys.filter(|key| !is_allowed(key, &style.allowed_annotations)).collect();
     if refused.is_empty() {
         return None;
     }
@@ -102,7 +93,7 @@ impl Renderer<'_> {
     }
 
     fn annotations(&self, rule: &HttpRule) -> BTreeMap<String, String> {
-        let allowed = rule.annotations.iter().filter(|(key, _)| self.style.allows(key));
+        let allowed = rule.annotations.iter().filter(|(key, _)| is_allowed(key, &self.style.allowed_annotations));
         let mut annotations: BTreeMap<_, _> = allowed.map(|(key, value)| (key.to_string(), value.clone())).collect();
         if rule.certificate.is_some() {
             annotations.insert(NGINX_REDIRECT.into(), rule.redirect_https.to_string());

@@ -28,11 +28,11 @@ fn port_name(port: PortNumber, transport: Transport) -> String {
 }
 
 /// The target is a number, not a container's port name, so that a port can open without new pods.
-pub(super) fn service_port(port: PortNumber, transport: Transport) -> core::ServicePort {
+pub(super) fn service_port(offered: PortNumber, target: PortNumber, transport: Transport) -> core::ServicePort {
     core::ServicePort {
-        name: Some(port_name(port, transport)),
-        port: int(port.get()),
-        target_port: Some(numbered_port(port)),
+        name: Some(port_name(offered, transport)),
+        port: int(offered.get()),
+        target_port: Some(numbered_port(target)),
         protocol: Some(protocol(transport)),
         ..Default::default()
     }
@@ -50,7 +50,9 @@ impl Renderer<'_> {
             objects.extend(self.cluster_ip_service(&name, &ports, open));
         }
         if open {
-            objects.extend(network.tcp_rules.iter().flat_map(|rule| self.tcp_rule_service(rule)));
+            objects.extend(
+                network.tcp_rules.iter().filter(|rule| !rule.joins_tcp).flat_map(|rule| self.tcp_rule_service(rule)),
+            );
         }
         objects
     }
@@ -62,7 +64,7 @@ impl Renderer<'_> {
 
     /// The number under which a Service offers a port. A DNS alias can't translate it.
     pub(super) fn offered_port(&self, port: &Port) -> PortNumber {
-        self.domain().map_or(port.port, |domain| domain.port_for(port.port, &self.release.network.ports))
+        self.domain().map_or(port.offered(), |domain| domain.port_for(port.port, &self.release.network.ports))
     }
 
     fn domain(&self) -> Option<&Endpoint> {
@@ -74,7 +76,8 @@ impl Renderer<'_> {
         let mut offered = BTreeMap::new();
         for port in ports {
             let number = self.offered_port(port);
-            offered.insert(port_name(number, port.transport()), service_port(number, port.transport()));
+            let target = if self.domain().is_some() { number } else { port.port };
+            offered.insert(port_name(number, port.transport()), service_port(number, target, port.transport()));
         }
         let spec = core::ServiceSpec {
             type_: Some("ClusterIP".into()),
@@ -86,7 +89,10 @@ impl Renderer<'_> {
 
     fn tcp_rule_service(&self, rule: &TcpRule) -> Vec<Manifest> {
         let identity = &self.release.identity;
-        let Some(port) = rule.target(&self.release.network.ports) else { return Vec::new() };
+        let network = &self.release.network;
+        let Some(port) = rule.target(&network.ports) else { return Vec::new() };
+        let joined = network.tcp_rules.iter().filter(|other| other.joins_tcp && other.port == rule.port);
+        let ports = Vec::from_iter([port].into_iter().chain(joined.filter_map(|other| other.target(&network.ports))));
         // The Service is named after its node port, so that leading that to another port is one change in place.
         let name = match rule.node_port {
             Some(node_port) => identity.name_for(&format!("node-{node_port}"), ""),
@@ -96,13 +102,16 @@ impl Renderer<'_> {
             Exposure::NodePort => "NodePort",
             Exposure::LoadBalancer => "LoadBalancer",
         };
-        let exposed = core::ServicePort {
+        let exposed = ports.iter().map(|port| core::ServicePort {
             node_port: rule.node_port.map(|number| int(number.get())),
-            ..service_port(port.port, port.transport())
+            ..service_port(port.offered(), port.port, port.transport())
+        });
+        let spec = core::ServiceSpec {
+            type_: Some(service_type.into()),
+            ports: Some(exposed.collect()),
+            ..Default::default()
         };
-        let spec =
-            core::ServiceSpec { type_: Some(service_type.into()), ports: Some(vec![exposed]), ..Default::default() };
-        self.service(&name, spec, &[port], true)
+        self.service(&name, spec, &ports, true)
     }
 
     /// Leads a Service to the pods, to a domain, or to addresses in slices that follow it.
@@ -143,7 +152,7 @@ impl Renderer<'_> {
         let first = endpoints.first()?;
         let family = address_family(first);
         let ports = ports.iter().map(|port| discovery::EndpointPort {
-            name: Some(port_name(port.port, port.transport())),
+            name: Some(port_name(port.offered(), port.transport())),
             port: Some(int(first.port_for(port.port, &network.ports).get())),
             protocol: Some(protocol(port.transport())),
             ..Default::default()

@@ -96,3 +96,35 @@ services:
     ports: [{port: 80, outer: true, alias: API}]
     endpoints: [{address: api.example.com, port: 8080}]
     http_rules: [{domain: api.test}]
+
+  - id: options
+    image: registry.test/app
+    version: "7"
+    cpu: 500
+    cpu_request: 50
+    memory_request: 32
+    resources: {example.com/gpu: 1, ephemeral-storage: 1Gi}
+    labels: {team: a, towline/pool: other}
+    annotations: {example.com/note: any text}
+    service_account: reader
+    read_only_root: true
+    spread: require
+    run_as_user: 1000
+    fs_group: 1000
+    ports:
+      - {port: 5353, service_port: 53, outer: true}
+      - {port: 5353, service_port: 53, protocol: udp, outer: true}
+    tcp_rules: [{port: 5353, protocol: tcp}, {port: 5353, protocol: udp, node_port: 30053}]
+    http_rules: [{domain: options.test}]
+    env:
+      - {name: "Logging:Level", value: hunter2, secret: true}
+      - {name: TOKEN, from_secret: {name: vault, key: token}}
+      - {name: URL, value: "https://u:${TOKEN}@hunter2", secret: true}
+      - {name: KEPT, value: "${env:TOKEN}", expand: false}
+    config_files:
+      - {path: /etc/logo, content: "AAEC\n/w==", base64: true}
+      - {path: /etc/key, content: aHVudGVyMg==, base64: true, secret: true, mode: 0440}
+    volumes: [{name: tmp, path: /tmp, type: scratch, size: 1Gi}, {name: media, path: /media, type: shared, claim: media}]
+    probes:
+      readiness: {grpc: true}
+      liveness: {http: /up, https: true, headers: {Host: options.test}}

@@ -169,11 +169,58 @@ fn a_namespace_has_only_its_name_and_the_labels_of_its_tenant() {
 fn differences_are_named_in_alphabetical_order() {
     let define = |fields: &str| definitions(&format!("services: [{{id: a, {fields}}}]")).remove(0);
     let released = release(&define("image: a"));
-    let differences = |fields| compose::differences(&define(fields), &released, &style(), "salt").unwrap();
+    let differences = |fields| compare::differences(&define(fields), &released, &style(), "salt").unwrap();
     assert!(differences("image: a").is_empty());
     assert_eq!(
         differences("image: b, replicas: 2, args: [x], cpu: 1"),
         ["command", "cpu or memory", "image", "replicas"]
     );
     assert_eq!(differences("image: a, grace_seconds: 1"), ["other settings"]);
+}
+
+#[test]
+fn a_new_version_replaces_pods_only_where_the_image_is_always_pulled() {
+    let style = style();
+    let is_replaced = |fields: &str| {
+        let version = |version| definitions(&format!("services: [{{id: a, version: {version}, {fields}}}]")).remove(0);
+        let (first, second) = (release(&version("a")), version("b"));
+        let mut draft = Draft::new(&second, Some(&first), &style, "salt");
+        draft.take_all(&BTreeMap::new(), None).unwrap();
+        assert_eq!(draft.release.revision(), release(&second).revision(), "the pod depends on its history");
+        draft.release.revision() != first.revision()
+    };
+    let cases =
+        ["image: 'a:1'", "image: 'a:1', pull_policy: always", "image: a", "image: a, pull_policy: if_not_present"];
+    assert_eq!(cases.map(is_replaced), [false, true, true, false]);
+}
+
+#[test]
+fn the_operator_adds_to_a_pod_and_no_setting_frees_towlines_own_labels() {
+    let patch =
+        "spec: {runtimeClassName: sandbox, tolerations: [{key: sandbox}], containers: [{name: main, tty: true}]}";
+    let style =
+        RenderSettings { pod_patch: patch::read(patch).unwrap(), allowed_pod_metadata: vec!["*".into()], ..style() };
+    let file = "services: [{id: a, image: a, tolerations: [{key: own}], labels: {team: a, towline/service-id: b, towline/x: y}}]";
+    let definition = &definitions(file)[0];
+    let mut draft = Draft::new(definition, None, &style, "salt");
+    draft.take_all(&BTreeMap::new(), None).unwrap();
+    assert!(draft.notes[0].ends_with("towline/service-id, towline/x"), "{:?}", draft.notes);
+    let template = &draft.release.pod.as_ref().unwrap().template;
+    let labels = &template["metadata"]["labels"];
+    assert_eq!(json!([labels["team"], labels["towline/service-id"], labels["towline/x"]]), json!(["a", "a", null]));
+    let spec = &template["spec"];
+    assert_eq!(
+        json!([spec["runtimeClassName"], spec["tolerations"][0]["key"], spec["tolerations"][1]["key"]]),
+        json!(["sandbox", "own", "sandbox"])
+    );
+    assert_eq!(json!([spec["containers"][0]["image"], spec["containers"][0]["tty"]]), json!(["a", true]));
+    // A command that lacks these settings sees no difference.
+    assert_eq!(compare::differences(definition, &draft.release, &crate::testing::style(), "salt").unwrap(), [""; 0]);
+}
+
+#[test]
+fn what_schema_7_released_is_unchanged_by_an_upgrade_to_the_same_definition() {
+    let stored: Release = serde_json::from_str(include_str!("../model/release/golden/format-1/stateful.json")).unwrap();
+    let definition = &definitions(include_str!("shapes.yaml"))[1];
+    assert_eq!(compare::differences(definition, &stored, &style(), "salt").unwrap(), [""; 0]);
 }

@@ -9,6 +9,7 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     Manifest,
@@ -65,6 +66,20 @@ pub fn surging(workload: &Manifest, count: u32) -> Manifest {
             max_unavailable: Some(IntOrString::Int(0)),
             max_surge: Some(IntOrString::String("100%".into())),
         });
+    }
+    variant
+}
+
+/// A rule's Service that keeps this node port. Kubernetes would choose a new one for a port that is
+/// added, such as UDP beside TCP, or that gets another number.
+pub fn with_node_port(service: &Manifest, node_port: u32) -> Manifest {
+    let mut variant = service.clone();
+    if let Some(Value::Array(ports)) = variant.json.pointer_mut("/spec/ports")
+        && ports.iter().all(|port| port["port"] == ports[0]["port"])
+    {
+        for port in ports.iter_mut().filter(|port| port["nodePort"].is_null()) {
+            port["nodePort"] = node_port.into();
+        }
     }
     variant
 }

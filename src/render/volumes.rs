@@ -57,8 +57,9 @@ impl<'a> Claim<'a> {
     }
 }
 
+/// The volumes whose claims are Towline's.
 pub fn claimed(spec: &PodSpec) -> impl Iterator<Item = &Volume> {
-    spec.volumes.iter().filter(|volume| volume.kind != VolumeKind::Memory)
+    spec.volumes.iter().filter(|volume| volume.kind.is_lasting() && volume.claim.is_none())
 }
 
 pub fn claims(release: &Release) -> impl Iterator<Item = Claim<'_>> {
@@ -77,16 +78,18 @@ pub(super) fn pod_volumes(spec: &PodSpec, identity: &Identity) -> Vec<core::Volu
 /// A claim that each replica has its own of is left out, because the StatefulSet adds it to the pod.
 fn pod_volume(volume: &Volume, identity: &Identity) -> Option<core::Volume> {
     let name = volume_name(volume, identity);
-    if volume.kind == VolumeKind::Memory {
+    if !volume.kind.is_lasting() {
         let size_limit = volume.size.as_ref().map(|size| Quantity(size.to_string()));
-        let source = core::EmptyDirVolumeSource { medium: Some("Memory".into()), size_limit };
+        let medium = (volume.kind == VolumeKind::Memory).then(|| "Memory".into());
+        let source = core::EmptyDirVolumeSource { medium, size_limit };
         return Some(core::Volume { name, empty_dir: Some(source), ..Default::default() });
     }
-    let claim = Claim::new(volume, identity);
-    if claim.per_replica {
-        return None;
-    }
-    let source = core::PersistentVolumeClaimVolumeSource { claim_name: claim.name, ..Default::default() };
+    let claim_name = match (&volume.claim, Claim::new(volume, identity)) {
+        (Some(borrowed), _) => borrowed.to_string(),
+        (None, own) if own.per_replica => return None,
+        (None, own) => own.name,
+    };
+    let source = core::PersistentVolumeClaimVolumeSource { claim_name, ..Default::default() };
     Some(core::Volume { name, persistent_volume_claim: Some(source), ..Default::default() })
 }
 

@@ -1,6 +1,7 @@
 //! The workload, its config and its autoscaler.
 
 use k8s_openapi::{
+    ByteString,
     api::{apps::v1 as apps, autoscaling::v2 as autoscaling, core::v1 as core},
     apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
 };
@@ -18,6 +19,7 @@ use crate::model::{
     labels::Part,
     quantity::Count,
     release::{Autoscale, Bundle, Pod},
+    secret::Secret,
 };
 
 /// Releases are the history. Kubernetes needs only the revision that it is leaving.
@@ -49,13 +51,17 @@ impl Renderer<'_> {
     }
 
     fn config_map(&self, bundle: &Bundle) -> Manifest {
-        let data = bundle.data.iter().map(|(key, value)| (key.clone(), value.expose().to_owned()));
-        let config_map = core::ConfigMap { data: non_empty(data.collect()), ..Default::default() };
+        let (binary, text): (Vec<_>, Vec<_>) = bundle.data.iter().partition(|(key, _)| key.starts_with(Bundle::BINARY));
+        let config_map = core::ConfigMap {
+            data: non_empty(text.into_iter().map(|(key, value)| (key.clone(), value.expose().to_owned())).collect()),
+            binary_data: non_empty(binary.into_iter().map(|(key, value)| (key.clone(), content(key, value))).collect()),
+            ..Default::default()
+        };
         self.manifest(Kind::ConfigMap, Part::Config, bundle.name.clone(), config_map)
     }
 
     fn secret(&self, bundle: &Bundle) -> Manifest {
-        let data = bundle.data.iter().map(|(key, value)| (key.clone(), bytes(value.expose())));
+        let data = bundle.data.iter().map(|(key, value)| (key.clone(), content(key, value)));
         let secret = core::Secret { data: non_empty(data.collect()), ..Default::default() };
         self.manifest(Kind::Secret, Part::Config, bundle.name.clone(), secret)
     }
@@ -110,7 +116,7 @@ impl Renderer<'_> {
         manifest
     }
 
-    fn label_selector(&self) -> LabelSelector {
+    pub(super) fn label_selector(&self) -> LabelSelector {
         LabelSelector { match_labels: Some(self.selector()), ..Default::default() }
     }
 
@@ -119,7 +125,7 @@ impl Renderer<'_> {
     }
 
     fn headless_service(&self, pod: &Pod) -> Manifest {
-        let ports = pod.spec.ports.iter().map(|&(port, transport)| service_port(port, transport));
+        let ports = pod.spec.ports.iter().map(|&(port, transport)| service_port(port, port, transport));
         let spec = core::ServiceSpec {
             cluster_ip: Some("None".into()),
             // Members must find each other in DNS before they are ready.
@@ -150,6 +156,15 @@ impl Renderer<'_> {
         };
         let autoscaler = autoscaling::HorizontalPodAutoscaler { spec: Some(spec), ..Default::default() };
         self.manifest(Kind::HorizontalPodAutoscaler, Part::Autoscaler, workload.name.clone(), autoscaler)
+    }
+}
+
+fn content(key: &str, value: &Secret) -> ByteString {
+    // It was checked to be base64 before it was released.
+    if key.starts_with(Bundle::BINARY) {
+        ByteString(value.decoded().unwrap_or_default())
+    } else {
+        bytes(value.expose())
     }
 }
 

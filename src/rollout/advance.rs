@@ -145,6 +145,9 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
             Transition::Next
         }
         (Step::EditCredentials(edit), None, _) => write(vec![Action::EditCredentials(edit.clone())]),
+        (Step::ApplyPolicy, None, _) => write(vec![Action::ApplyPolicy]),
+        (Step::RemovePolicy, None, _) => write(vec![Action::RemovePolicy]),
+        (Step::Admit { also }, None, goal) => write(plan::admission(goal, also, seen.owner)),
 
         // Removal.
         (Step::SelectUnwanted, None, goal) => {

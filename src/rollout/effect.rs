@@ -1,13 +1,18 @@
 //! What [`advance`](super::advance) asks of the executor, and what the executor answers.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
     CleanUp, CredentialEdit, Inquiry, Selection, Survey,
     verdict::{Pending, Warning},
 };
 use crate::{
-    model::{kind::Key, outcome::Outcome},
+    model::{
+        definition::Transport,
+        kind::{Key, LogSource},
+        outcome::Outcome,
+        quantity::PortNumber,
+    },
     render::Manifest,
     store::{Object, Owner},
 };
@@ -24,10 +29,10 @@ pub enum Effect {
     Sleep(Duration),
     /// Store the program with this cursor, and report [`Report::Done`].
     Checkpoint(usize),
-    /// Report this as [`Report::Failed`], with the end of the log at that path.
+    /// Report this as [`Report::Failed`], with the end of that log.
     Fail {
         outcome: Outcome,
-        log: Option<String>,
+        log: Option<LogSource>,
     },
     /// Go on with the program that leads back.
     GoBack(Setback),
@@ -70,6 +75,14 @@ pub enum Action {
         uid: String,
     },
     EditCredentials(CredentialEdit),
+    /// Makes the namespace of the task's tenant what its row says now.
+    ApplyPolicy,
+    /// Opens just these ports of the task's service to anyone.
+    Admit {
+        namespace: String,
+        ports: Vec<(PortNumber, Transport)>,
+    },
+    RemovePolicy,
 }
 
 /// Something that the store can't tell.
@@ -94,7 +107,8 @@ pub enum Report {
     Dependencies(Vec<String>),
     Survey(Survey),
     Objects(Vec<Arc<Object>>),
-    Occupied(Vec<String>),
+    /// The namespaces that must stay, each with the reason.
+    Occupied(BTreeMap<String, String>),
     Namespaces(Vec<String>),
 }
 

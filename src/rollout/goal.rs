@@ -2,8 +2,10 @@
 
 use crate::{
     model::{
+        definition::Transport,
         kind::Key,
         labels::Part,
+        quantity::PortNumber,
         release::{Numbered, Release},
     },
     render::{self, Manifest, RenderSettings},
@@ -52,6 +54,11 @@ impl Goal {
             return Vec::new();
         }
         self.release.network.http_rules.iter().map(|rule| rule.domain.to_string()).collect()
+    }
+
+    /// The ports of its pods that anyone may reach.
+    pub fn exposed_ports(&self) -> Vec<(PortNumber, Transport)> {
+        if self.open && self.release.pod.is_some() { self.release.network.exposed_ports() } else { Vec::new() }
     }
 
     /// Keeps only what a wait needs, because nothing bounds how many tasks are parked.

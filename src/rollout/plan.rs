@@ -7,14 +7,16 @@ use serde_json::Value;
 use super::{Action, Goal, volumes};
 use crate::{
     model::{
+        definition::Transport,
         digest,
         kind::{Key, Kind},
         labels::Part,
+        quantity::PortNumber,
         release::{Release, Write},
     },
     render::{Manifest, variants},
     store::{
-        Detail, Object, View,
+        Detail, Object, Owner, View,
         managers::{Likeness, likeness},
         object::node_port,
         pod::Pod,
@@ -131,6 +133,12 @@ pub fn surge(goal: &Goal, view: &View, writes: &[Write]) -> Vec<Action> {
     apply_these(goal, [variants::surging(manifest, count(&goal.release, view))].iter(), view, writes)
 }
 
+pub fn admission(goal: Option<&Goal>, also: &[(PortNumber, Transport)], owner: Option<&Owner>) -> Vec<Action> {
+    let mut ports = goal.map(Goal::exposed_ports).unwrap_or_default();
+    ports.extend(Vec::from_iter(also.iter().filter(|port| !ports.contains(port))));
+    Vec::from_iter(owner.map(|owner| Action::Admit { namespace: owner.namespace.clone(), ports }))
+}
+
 pub fn nudges(view: &View, round: u8) -> Vec<Action> {
     let is_running = |object: &Object| !object.terminating && matches!(&object.detail, Detail::Pod(pod) if !pod.ended);
     view.iter().filter(|object| is_running(object)).map(|pod| Action::Nudge { pod: pod.clone(), round }).collect()
@@ -211,9 +219,18 @@ pub fn respecting(manifest: &Manifest, release: &Release, live: Option<&Object>)
     if manifest.key.kind.is_workload() {
         return variants::with_partition(variants::with_count(manifest, replicas(release, live))).json;
     }
-    let Some(Detail::Endpoints(known)) = live.map(|live| &live.detail) else { return manifest.json.clone() };
-    let healthy = known.addresses.iter().filter(|(_, is_healthy)| *is_healthy);
-    variants::with_ready(manifest, &HashSet::from_iter(healthy.map(|(address, _)| &**address))).json
+    match live.map(|live| &live.detail) {
+        Some(Detail::Endpoints(known)) => {
+            let healthy = known.addresses.iter().filter(|(_, is_healthy)| *is_healthy);
+            variants::with_ready(manifest, &HashSet::from_iter(healthy.map(|(address, _)| &**address))).json
+        }
+        Some(Detail::NodePort(port))
+            if matches!(manifest.json["spec"]["type"].as_str(), Some("NodePort" | "LoadBalancer")) =>
+        {
+            variants::with_node_port(manifest, *port).json
+        }
+        _ => manifest.json.clone(),
+    }
 }
 
 #[cfg(test)]

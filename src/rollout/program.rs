@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{
+        definition::Transport,
         format,
         labels::Part,
         name::Id,
         outcome::{Code, Outcome},
+        quantity::PortNumber,
         text,
     },
     render::{bridge::Bridge, pull_secret::Credential},
@@ -123,6 +125,15 @@ pub enum Step {
     Prune(Vec<Part>),
     /// Frees the domains that the service no longer serves.
     ReleaseDomains,
+
+    /// Writes the tenant's policy, as SQL has it at that moment.
+    ApplyPolicy,
+    /// In an isolated namespace, opens the ports of the goal's TCP rules and these, and closes all others.
+    Admit {
+        also: Vec<(PortNumber, Transport)>,
+    },
+    /// Deletes the objects of the tenant's policy.
+    RemovePolicy,
 
     /// Begins a removal of all but what a closed service keeps.
     SelectUnwanted,

@@ -3,7 +3,7 @@
 //! The store is a good first guess at what there is to remove. Only a live list says that all is gone.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -179,14 +179,14 @@ impl Removal {
     }
 
     /// Decides on each namespace that Towline created. Returns the deletions, and a remark on each.
-    pub fn decide_on_namespaces(&mut self, occupied: &[String]) -> (Vec<Action>, Vec<String>) {
+    pub fn decide_on_namespaces(&mut self, occupied: &BTreeMap<String, String>) -> (Vec<Action>, Vec<String>) {
         let mut actions = Vec::new();
         let mut remarks = Vec::new();
         for (name, uid) in std::mem::take(&mut self.survey.created) {
             if name == "default" || name.parse::<name::Namespace>().is_err() {
                 remarks.push(format!("namespace {name} stays, because it is a system namespace"));
-            } else if occupied.contains(&name) {
-                remarks.push(format!("namespace {name} stays, because another pool or tenant has objects in it"));
+            } else if let Some(reason) = occupied.get(&name) {
+                remarks.push(format!("namespace {name} stays, because {reason}"));
             } else {
                 remarks.push(format!("deleted namespace {name}"));
                 self.survey.created.push((name.clone(), uid.clone()));

@@ -8,7 +8,7 @@ pub use super::diagnosis::Warning;
 use super::{Goal, Inquiry, Read, diagnosis, leaving, plan};
 use crate::{
     model::{
-        kind::Kind,
+        kind::{Kind, LogSource},
         labels::Part,
         outcome::Code,
         release::{Release, Write},
@@ -38,8 +38,8 @@ pub struct Pending {
     pub ends_at: Option<Duration>,
     /// What to read now and then, because it may say more than the store.
     pub read: Option<Read>,
-    /// The API path of a crashed container's log, which a bad end quotes.
-    pub log: Option<String>,
+    /// A crashed container's log, which a bad end quotes.
+    pub log: Option<LogSource>,
     /// Every change passes through this, so it is reported only if it lasts.
     pub is_routine: bool,
 }

@@ -33,12 +33,21 @@ const SINGLE: &str = "kind: stateful, replicas: 1";
 const SINGLE_PORT: &str = "kind: stateful, replicas: 1, ports: [{port: 9090, outer: true}]";
 const RECREATED: &str = "kind: stateful, strategy: recreate, autoscale: {max: 5, cpu_percent: 50}";
 const RECREATED_BADLY: &str = "kind: stateful, strategy: recreate, autoscale: {max: 5, cpu_percent: 50}, image: crash";
+const BEHIND_80: [&str; 2] = [
+    "ports: [{port: 8080, service_port: 80, outer: true}]",
+    "image: b, ports: [{port: 9090, service_port: 80, outer: true}]",
+];
+const EXPOSED: [&str; 2] = [
+    "tcp_rules: [{port: 8080, node_port: 30080}]",
+    "image: b, ports: [{port: 9090, outer: true}], tcp_rules: [{port: 9090, node_port: 30080}]",
+];
 const PLUGINS: [&str; 2] = ["plugins: [{id: p, image: a}]", "plugins: [{id: p, image: a, config: 1}]"];
 
 pub const SCENARIOS: &[Scenario] = &[
     on_closed("start", "volumes: [{name: v, path: /v}]", "start", Succeeded),
     on_closed("bad start", "image: crash", "start", Failed),
     on_closed("start before a dependency", "depends_on: [db], timeout_seconds: 9", "start", TimedOut),
+    on_closed("tenant", "", "apply_tenant", Succeeded),
     on_closed("credentials", "", "apply_registry_auth_secret", Succeeded),
     on_open("upgrade", ["", NEW_POD], UPGRADE, Succeeded),
     on_open("upgrade that crashes", ["", "image: crash"], UPGRADE, Failed),
@@ -49,11 +58,15 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("port move that crashes", ["", BAD_PORT], UPGRADE, Failed),
     on_open("stateful port move", [STATEFUL, STATEFUL_PORT], UPGRADE, Succeeded),
     on_open("port move of a single member", [SINGLE, SINGLE_PORT], UPGRADE, Succeeded),
+    on_open("port move behind a Service port", BEHIND_80, UPGRADE, Succeeded),
+    on_open("new Service port", ["", BEHIND_80[0]], UPGRADE, Succeeded),
+    on_open("port move with a TCP rule", EXPOSED, UPGRADE, Succeeded),
     on_open("new port", ["", TWO_PORTS], UPGRADE, Succeeded),
     on_open("recreate", [RECREATED, RECREATED], "restart", Succeeded),
     on_open("recreate that crashes", [RECREATED, RECREATED_BADLY], UPGRADE, Failed),
     on_open("resize", ["", "memory: 64"], "vertical_scaling", Succeeded),
     on_open("scale", ["", "replicas: 4"], "horizontal_scaling", Succeeded),
+    on_open("scale to one", ["", "replicas: 1"], "horizontal_scaling", Succeeded),
     on_open("shrink", ["kind: stateful, replicas: 4", SINGLE], "horizontal_scaling", Succeeded),
     on_open("converge", ["", ""], "converge", Skipped),
     on_open("autoscale", ["", "autoscale: {min: 3, max: 4, cpu_percent: 50}"], "refreshhpa", Succeeded),

@@ -10,7 +10,7 @@ use crate::{
         Commit, Decision,
         undo::{self, Failure},
     },
-    db::snapshot::Snapshot,
+    db::{policies::PolicyState, snapshot::Snapshot},
     handlers::{self, Facts, Input, Need, Undecided},
     model::{
         definition::Definition,
@@ -81,6 +81,8 @@ pub struct Sim {
     stable: Option<i32>,
     stored_program: Option<Value>,
     waited: Duration,
+    /// The ports that anyone may reach, in the tenant's isolated namespace.
+    admitted: Vec<u32>,
 
     // These are about the last task.
     pub effects: Vec<EffectKind>,
@@ -128,6 +130,7 @@ impl Sim {
         let count = release.autoscale.map_or(release.replicas, |rule| rule.min.get().max(2)) as usize;
         assert_eq!(settled.pods, [((release.revision().unwrap().to_owned(), true), count)].into());
         assert_eq!(self.stable, None);
+        assert!(release.network.exposed_ports().iter().all(|(port, _)| self.admitted.contains(&port.get())));
     }
 
     pub fn run(&mut self, kind: &str, faults: &[(usize, Fault)]) -> Outcome {
@@ -248,6 +251,13 @@ impl Sim {
     fn decide(&self, task: &Task, settings: &RenderSettings) -> Decision {
         let mut service = Snapshot::of(self.definition.clone().unwrap(), self.state.clone());
         service.stable = self.stable.and_then(|number| self.release(number));
+        service.policy = PolicyState {
+            is_set: true,
+            is_applied: true,
+            is_current: self.state.open,
+            is_isolated: true,
+            ..Default::default()
+        };
         let view = self.cluster.view();
         let mut facts = Facts { pod_dns: Some(None), namespace: Some(Some(NAMESPACE.into())), ..Facts::default() };
         loop {
@@ -261,6 +271,8 @@ impl Sim {
                     facts.unready_dependencies = Some(candidates);
                 }
                 Err(Undecided::Needs(Need::Exports { .. })) => facts.exports = Some(Default::default()),
+                Err(Undecided::Needs(Need::Surroundings { .. })) => facts.surroundings = Some(Ok(Default::default())),
+                Err(Undecided::Needs(Need::BudgetObstacle { .. })) => facts.budget_obstacle = Some(None),
                 Err(other) => panic!("{other:?}"),
             }
         }
@@ -362,7 +374,10 @@ impl Sim {
                 Action::Grow { .. }
                 | Action::Nudge { .. }
                 | Action::DeleteReplicaSets(_)
-                | Action::EditCredentials(_) => {}
+                | Action::EditCredentials(_)
+                | Action::ApplyPolicy
+                | Action::RemovePolicy => {}
+                Action::Admit { ports, .. } => self.admitted = ports.iter().map(|(port, _)| port.get()).collect(),
             }
         }
     }
@@ -380,7 +395,7 @@ impl Sim {
             Read::Objects(selection) => {
                 Report::Objects(self.cluster.view().0.into_iter().filter(|it| selection.includes(it)).collect())
             }
-            Read::Occupied(_) => Report::Occupied(Vec::new()),
+            Read::Occupied(_) => Report::Occupied(Default::default()),
             Read::Namespaces(_) => Report::Namespaces(created().into_iter().map(|(_, uid)| uid).collect()),
         }
     }

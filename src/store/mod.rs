@@ -3,6 +3,7 @@
 //! It lags behind the cluster, and each kind lags differently. [`Store::reached`] says how far a
 //! kind has come, so that an object's absence can be told from its not having arrived yet.
 
+pub mod accounts;
 pub mod life;
 pub mod managers;
 pub mod object;
@@ -23,6 +24,9 @@ use crate::model::{
     kind::{Key, Kind},
     release::Write,
 };
+
+/// The version that a kind has reached which can't be watched. No write is waited for then.
+const DENIED: u64 = u64::MAX;
 
 /// Whose an object is. Its labels alone don't say, because backup tools copy them to other namespaces.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -89,6 +93,7 @@ struct Index {
 #[derive(Default)]
 pub struct Store {
     pub trust: trust::Trust,
+    pub accounts: accounts::DefaultAccounts,
     index: Mutex<Index>,
     progress: signal::Sender<()>,
     endpoints_changed: signal::Sender<()>,
@@ -118,6 +123,11 @@ impl Store {
     /// The resource version up to which a kind is complete.
     pub fn reached(&self, kind: Kind) -> u64 {
         self.index().reached.get(&kind).copied().unwrap_or(0)
+    }
+
+    /// Whether the kind is an optional one that this worker may not watch. It then counts as empty for good.
+    pub fn is_denied(&self, kind: Kind) -> bool {
+        self.reached(kind) == DENIED
     }
 
     /// Whether the cluster has the object as it was before that write, though it has come further than that.

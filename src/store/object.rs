@@ -121,7 +121,7 @@ impl Object {
             Kind::EndpointSlice => Detail::Endpoints(Box::new(endpoint_slice(&metadata, parts::endpoints(json)))),
             Kind::Service => service(&metadata, parts::spec(json)),
             Kind::Ingress => lingering_domain(&metadata, json).map_or(Detail::None, Detail::LingeringDomain),
-            Kind::HorizontalPodAutoscaler | Kind::ConfigMap | Kind::Secret => Detail::None,
+            Kind::HorizontalPodAutoscaler | Kind::PodDisruptionBudget | Kind::ConfigMap | Kind::Secret => Detail::None,
         };
         let is_applied = kind.is_kept_as_applied();
         let edits = if is_applied { managers::edits(json) } else { None };

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::{sync::watch as signal, task::JoinSet};
 
 use super::{
-    Object, Store,
+    DENIED, Object, Store,
     object::{
         parts::{resource_version, uid},
         version_of,
@@ -22,6 +22,8 @@ use crate::{
 };
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
+/// Between two tries at a kind that the account may not watch.
+const DENIAL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Is told all that a watch sees.
 pub trait Follower: Send + Sync {
@@ -53,13 +55,20 @@ impl Watches {
             let query = Query::new(kind, None, &labels::of_pool(&self.pool));
             tasks.spawn(async move { watches.follow(query, Some(kind)).await });
         }
-        tokio::select! { _ = tasks.join_next() => {}, () = self.ping() => {} }
+        tokio::select! { _ = tasks.join_next() => {}, () = self.ping() => {}, () = self.store.accounts.follow(self) => {} }
     }
 
     /// Believes nothing that was seen so far: every watch lists anew, and every task begins another attempt.
     pub fn start_over(&self) {
         self.health.expect_new_lists();
         self.store.trust.announce_replacement();
+    }
+
+    /// An API server that is starting forbids everything for a moment, so a refusal counts only while all else works.
+    pub(super) fn is_denial(&self, error: &cluster::Error) -> bool {
+        let missing = self.health.missing();
+        let mut required = Kind::ALL.iter().filter(|kind| !kind.is_optional());
+        error.is_forbidden() && !missing.has(&Need::Cluster) && !required.any(|&kind| missing.has(&Need::Watch(kind)))
     }
 
     /// A watch that hears nothing can't tell a quiet cluster from a dead one.
@@ -115,6 +124,11 @@ impl Watches {
             };
             match result {
                 Ok(()) => backoff.reset(),
+                Err(error) if kind.is_some_and(Kind::is_optional) && self.is_denial(&error) => {
+                    version = None;
+                    session.do_without();
+                    tokio::time::sleep(DENIAL_INTERVAL).await;
+                }
                 Err(error) => {
                     // After an outage, etcd may be from a snapshot whose versions have already caught up.
                     if error.is_expired() || self.health.missing().has(&Need::Cluster) {
@@ -182,6 +196,16 @@ impl Session<'_> {
             follower.listed(&self.query.api);
         }
         Ok(version)
+    }
+
+    fn do_without(&self) {
+        let store = &self.watches.store;
+        if let Some(kind) = self.kind.filter(|&kind| !store.is_denied(kind)) {
+            tracing::warn!("this account may not watch {}, so the worker does without them", self.query.api.plural);
+            store.uids(kind).iter().for_each(|uid| store.set(uid, None));
+            store.reach(kind, DENIED);
+        }
+        self.report(Ok(()));
     }
 
     fn apply(&self, mut object: Value) {

@@ -74,6 +74,8 @@ pub struct Feed {
     pub cache: Arc<Cache>,
     /// Services whose status or drift may have changed.
     pub statuses: Lanes<String>,
+    /// The pool seals its secrets, so the database must not get one by way of a container.
+    pub hides_last_words: bool,
 }
 
 impl Feed {
@@ -111,6 +113,8 @@ impl Follower for Feed {
             let mut object = object.clone();
             object["metadata"].as_object_mut().map(|metadata| metadata.remove("annotations"));
             Record::of(&object)
+        } else if self.hides_last_words && api.kind == "Pod" {
+            Record::of(&without_last_words(object.clone()))
         } else {
             Record::of(object)
         };
@@ -127,6 +131,22 @@ impl Follower for Feed {
     }
 }
 
+/// A container writes its own termination message, and the runtime quotes a command that it can't run, with its variables.
+fn without_last_words(mut pod: Value) -> Value {
+    for list in ["/status/containerStatuses", "/status/initContainerStatuses"] {
+        for container in pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            for place in ["/state/waiting", "/state/terminated", "/lastState/waiting", "/lastState/terminated"] {
+                let Some(state) = container.pointer_mut(place).and_then(Value::as_object_mut) else { continue };
+                let is_about_image = state.get("reason").and_then(Value::as_str).is_some_and(|it| it.contains("Image"));
+                if !is_about_image {
+                    state.remove("message");
+                }
+            }
+        }
+    }
+    pod
+}
+
 /// Feeds the cache for as long as the future lives.
 pub async fn follow(watches: &Watches, feed: Arc<Feed>, further: &[KindName]) {
     struct Unfollow<'a>(&'a Watches);
@@ -139,7 +159,7 @@ pub async fn follow(watches: &Watches, feed: Arc<Feed>, further: &[KindName]) {
     let _unfollow = Unfollow(watches);
     let unwatched = further.iter().filter(|KindName(name)| Kind::ALL.iter().all(|kind| kind.api().kind != name.kind));
     let own_watch = async |kind| {
-        let query = Query { api: discover(watches, kind).await, namespace: None, selector: String::new() };
+        let query = Query::of(discover(watches, kind).await, None, String::new());
         watches.follow(query, None).await
     };
     futures::future::join_all(unwatched.map(own_watch)).await;

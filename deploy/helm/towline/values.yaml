@@ -16,7 +16,8 @@ drift: report
 # the API and the dashboard are on.
 existingSecret: towline
 
-# An existing Secret that is mounted at /etc/towline, for certificates and password files.
+# An existing Secret that is mounted at /etc/towline, for certificates, password files and the files of
+# TOWLINE_SECRET_KEY_FILE and TOWLINE_POD_PATCH_FILE.
 filesSecret: ""
 
 # Further settings, such as TOWLINE_INGRESS_CLASS: nginx

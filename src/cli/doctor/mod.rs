@@ -1,27 +1,18 @@
 //! `towline doctor`: checks all that a pool needs, and gives the remedy for each fault.
 
+mod permissions;
 mod recovery;
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::{
-    apps::v1::ReplicaSet,
-    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
-    core::v1::{Event, Namespace},
-};
 use serde::Serialize;
-use serde_json::json;
 
 use super::{Session, Verdict};
 use crate::{
     broker::{self, Queue},
     cluster::Cluster,
     db::{self, Db},
-    model::{
-        kind::{ApiType, Kind},
-        report::lack_of_workers,
-        text,
-    },
+    model::{report::lack_of_workers, text},
     stalls::Stall,
 };
 
@@ -99,7 +90,7 @@ impl Session {
         checks.add(
             "permissions",
             "give the workers' account the ClusterRole of the Helm chart",
-            permissions(&cluster).await.map(|()| ((), "this account has all that a worker needs".into())),
+            permissions::check(&cluster).await.map(|finding| ((), finding)),
         );
         Some(cluster)
     }
@@ -213,44 +204,4 @@ async fn stalls_in_database(db: &Db, kind: Stall) -> db::Result<Vec<String>> {
             ids => vec![format!("these should be runnable, and are not: {}", text::list(ids))],
         },
     })
-}
-
-async fn permissions(cluster: &Cluster) -> anyhow::Result<()> {
-    const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
-    let mut needs: Vec<(ApiType, Option<&str>, &[&str])> = Vec::new();
-    for &kind in Kind::ALL {
-        let verbs = if kind == Kind::Pod { &["list", "watch", "patch", "delete"] } else { MANAGE };
-        needs.push((kind.api(), None, verbs));
-    }
-    needs.push((ApiType::of::<Namespace>(), None, &["list", "create", "delete"]));
-    needs.push((ApiType::of::<ReplicaSet>(), None, &["list", "delete"]));
-    needs.push((ApiType::of::<Event>(), None, &["list"]));
-    needs.push((Kind::Pod.api(), Some("log"), &["get"]));
-
-    let mut denied = Vec::new();
-    for (api, subresource, verbs) in needs {
-        for verb in verbs {
-            if !is_allowed(cluster, verb, &api, subresource).await? {
-                let suffix = subresource.map(|name| format!("/{name}")).unwrap_or_default();
-                denied.push(format!("{verb} {}{suffix}", api.plural));
-            }
-        }
-    }
-    anyhow::ensure!(denied.is_empty(), "this account may not {}", text::list(denied));
-    Ok(())
-}
-
-async fn is_allowed(cluster: &Cluster, verb: &str, api: &ApiType, subresource: Option<&str>) -> anyhow::Result<bool> {
-    let attributes = ResourceAttributes {
-        verb: Some(verb.to_owned()),
-        group: Some(api.group.clone()),
-        resource: Some(api.plural.clone()),
-        subresource: subresource.map(str::to_owned),
-        ..Default::default()
-    };
-    let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
-    let question = SelfSubjectAccessReview { spec, ..Default::default() };
-    let answer = cluster.create(&ApiType::of::<SelfSubjectAccessReview>().path(None), &json!(question)).await?;
-    let answer: SelfSubjectAccessReview = serde_json::from_value(answer)?;
-    Ok(answer.status.is_some_and(|status| status.allowed))
 }

@@ -13,7 +13,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 pub use self::settings::WorkerSettings;
-use super::settings::Settings;
+use super::settings::{Settings, Usage};
 use crate::{
     consumer::{Consumer, Limits},
     continuity::Continuity,
@@ -38,6 +38,10 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     // Each probe of a third-party endpoint that hangs holds a socket.
     _ = rlimit::increase_nofile_limit(65536);
     let (db, broker, cluster) = (settings.db(1)?, settings.broker()?, settings.cluster().await?);
+    let style = settings.style()?;
+    if !style.keys.opens_its_own() {
+        return Err(Usage("TOWLINE_SECRET_KEY_FILE: a worker's first key must be a private one".into()).into());
+    }
     let (id, pool) = (worker_id(), settings.pool.to_string());
     let (health, store, outbox) = (Arc::<Health>::default(), Arc::<Store>::default(), Arc::<Notify>::default());
     let watches = Watches {
@@ -63,7 +67,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         cluster: cluster.clone(),
         store: store.clone(),
         health: health.clone(),
-        settings: settings.style(),
+        settings: style,
         dns: settings.dns(),
         kept_releases: worker.kept_releases,
         max_attempts: worker.max_attempts,

@@ -107,7 +107,7 @@ pub fn pager(filters: &[(&str, &Option<String>)], on_first: bool, last: Option<&
     }
 }
 
-pub fn facts(facts: impl IntoIterator<Item = (&'static str, Option<Markup>)>) -> Markup {
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<Markup>)>) -> Markup {
     html! { dl.facts { @for (name, value) in facts { @if let Some(value) = value { div { dt { (name) } dd { (value) } } } } } }
 }
 

@@ -75,6 +75,10 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
                 ("Image", plain(service.image.as_ref())),
                 ("Routes", (!detail.routes.is_empty()).then(|| html! { @for route in &detail.routes { div { (route.from) " → " (route.port) } } })),
             ]))
+            @if !detail.settings.is_empty() {
+                h2 { "Settings" }
+                (facts(detail.settings.iter().map(|setting| (&*setting.name, plain(Some(&setting.value))))))
+            }
             h2 { "Pods" }
             (table(&["Pod", "State", "Restarts", "Node", "Address", "Created"], detail.pods.iter().map(pod_row), "No pods."))
             h2 { "Dependencies" }

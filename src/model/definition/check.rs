@@ -3,7 +3,7 @@
 use std::{collections::HashSet, fmt::Display, hash::Hash};
 
 use super::*;
-use crate::model::ports::lowest_tcp_port;
+use crate::model::{name::EPHEMERAL_STORAGE, ports::lowest_tcp_port};
 
 /// What one ConfigMap or Secret can hold, less room for the keys.
 pub const MAX_CONFIG_BYTES: usize = 1_000_000;
@@ -11,6 +11,8 @@ pub const MAX_CONFIG_BYTES: usize = 1_000_000;
 const MAX_ENDPOINTS: usize = 1000;
 const MAX_PORTS: usize = 100;
 const MAX_PLUGINS: usize = 20;
+const MAX_HEADERS: usize = 20;
+const MAX_METADATA_BYTES: usize = 65536;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, thiserror::Error)]
 #[error("{field}: {reason}")]
@@ -55,6 +57,15 @@ fn unique<'a, T, K: Eq + Hash>(field: &str, items: &'a [T], what: &str, key: imp
     }
 }
 
+fn check_env(field: &str, env: &[EnvVar]) -> Checked {
+    unique(field, env, "name", |variable| Some(&variable.name))?;
+    for (at, variable) in env.iter().enumerate().filter(|(_, variable)| variable.from_secret.is_some()) {
+        let has_value = variable.sealed || !variable.value.expose().is_empty();
+        ensure(!has_value, format_args!("{field}[{at}].from_secret"), "give either this or a `value`")?;
+    }
+    Ok(())
+}
+
 impl Service {
     pub fn check(&self) -> Checked {
         ensure((1..=253).contains(&self.name().chars().count()), "name", "use 1 to 253 characters")?;
@@ -68,6 +79,7 @@ impl Service {
     pub fn check_network(&self) -> Checked {
         ensure(self.ports.len() <= MAX_PORTS, "ports", format_args!("the limit is {MAX_PORTS}"))?;
         unique("ports", &self.ports, "port", |port| Some((port.port, port.transport())))?;
+        unique("ports", &self.ports, "port on the Service", |port| Some((port.offered(), port.transport())))?;
         unique("ports", &self.ports, "alias", |port| port.alias.as_ref())?;
         for (at, rule) in self.http_rules.iter().enumerate() {
             ensure(
@@ -76,7 +88,7 @@ impl Service {
                 "it must be a TCP port under `ports`",
             )?;
             let bytes: usize = rule.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
-            ensure(bytes <= 65536, format_args!("http_rules[{at}].annotations"), "the limit is 64 KiB")?;
+            ensure(bytes <= MAX_METADATA_BYTES, format_args!("http_rules[{at}].annotations"), "the limit is 64 KiB")?;
         }
         unique("http_rules", &self.http_rules, "domain and path", |rule| Some((&rule.domain, &rule.path)))?;
         for (at, rule) in self.tcp_rules.iter().enumerate() {
@@ -88,8 +100,13 @@ impl Service {
         }
         let transport = |rule: &TcpRule| rule.target(&self.ports).map(Port::transport);
         unique("tcp_rules", &self.tcp_rules, "port", |rule| Some((rule.port, transport(rule))))?;
-        // Each rule is a Service, and two Services can't share a node port, whatever the protocol.
-        unique("tcp_rules", &self.tcp_rules, "node port", |rule| rule.node_port)?;
+        // Two Services can't share a node port, whatever the protocol, and only a pair of rules is one Service.
+        let node_port = |rule: &TcpRule| match self.tcp_rules.iter().find(|other| rule.pairs_with(other, &self.ports)) {
+            Some(_) if transport(rule) == Some(Transport::Udp) => None,
+            Some(partner) => rule.node_port.or(partner.node_port),
+            None => rule.node_port,
+        };
+        unique("tcp_rules", &self.tcp_rules, "node port", node_port)?;
         self.check_endpoints()
     }
 
@@ -106,10 +123,15 @@ impl Service {
                 "tcp_rules",
                 "Kubernetes can't lead a node port to a domain name; list IP addresses",
             )?;
+            ensure(
+                self.ports.iter().all(|port| port.offered() == port.port),
+                "ports",
+                "a domain name can't be given a `service_port`, because it is only an alias in DNS",
+            )?;
         }
         for (kind, probe) in self.probes.each() {
             ensure(
-                kind == "readiness" && probe.command.is_none(),
+                kind == "readiness" && probe.command.is_none() && !probe.grpc,
                 format_args!("probes.{kind}"),
                 "a third-party service takes only a readiness probe, with `http` or `tcp`",
             )?;
@@ -119,7 +141,7 @@ impl Service {
     }
 
     fn check_pod(&self) -> Checked {
-        unique("env", &self.env, "name", |variable| Some(&variable.name))?;
+        check_env("env", &self.env)?;
         if self.kind == ServiceKind::ThirdParty {
             let used = [
                 ("image", self.image.is_some()),
@@ -127,6 +149,10 @@ impl Service {
                 ("volumes", !self.volumes.is_empty()),
                 ("plugins", !self.plugins.is_empty()),
                 ("autoscale", self.autoscale.is_some()),
+                ("resources", !self.resources.is_empty()),
+                ("labels", !self.labels.is_empty()),
+                ("annotations", !self.annotations.is_empty()),
+                ("service_account", self.service_account.is_some()),
             ];
             return used
                 .into_iter()
@@ -136,10 +162,15 @@ impl Service {
         unique("tolerations", &self.tolerations, "key, value and effect", Some)?;
         self.probes.each().try_for_each(|(kind, probe)| self.check_probe(kind, probe))?;
         self.check_mounts()?;
+        self.check_volumes()?;
+        self.check_files()?;
+        self.check_requests()?;
+        self.check_resources()?;
+        self.check_metadata()?;
         ensure(self.plugins.len() <= MAX_PLUGINS, "plugins", format_args!("the limit is {MAX_PLUGINS}"))?;
         unique("plugins", &self.plugins, "id", |plugin| Some(&plugin.id))?;
         for (at, plugin) in self.plugins.iter().enumerate() {
-            unique(&format!("plugins[{at}].env"), &plugin.env, "name", |variable| Some(&variable.name))?;
+            check_env(&format!("plugins[{at}].env"), &plugin.env)?;
             let inner = plugin.env.iter().all(|variable| variable.scope == EnvScope::Inner);
             ensure(
                 inner,
@@ -151,18 +182,87 @@ impl Service {
         Mistake::check_plugin_config_size(configs.map(|config| config.text().len()).sum())?;
         let variables =
             self.env.iter().chain(self.plugins.iter().flat_map(|plugin| self.env.iter().chain(&plugin.env)));
-        let texts = variables.map(|variable| &variable.value).chain(self.config_files.iter().map(|file| &file.content));
-        Mistake::check_env_and_file_size(texts.map(|text| text.expose().len()).sum())
+        // What is sealed is counted once it has been opened.
+        let values = variables.filter(|variable| !variable.sealed).map(|variable| &variable.value);
+        let contents = self.config_files.iter().filter(|file| !file.sealed).map(|file| &file.content);
+        Mistake::check_env_and_file_size(values.chain(contents).map(|text| text.expose().len()).sum())
+    }
+
+    pub fn check_user(&self, level: Option<PodSecurity>) -> Checked {
+        let is_root = self.kind != ServiceKind::ThirdParty && self.run_as_user.is_some_and(|user| user.get() == 0);
+        let reason = "under `pod_security: restricted` no pod may run as root: give another user, such as 65532";
+        ensure(!is_root || level != Some(PodSecurity::Restricted), "run_as_user", reason)
+    }
+
+    pub fn check_requests(&self) -> Checked {
+        ensure(
+            self.cpu.is_none_or(|limit| self.cpu_request <= Some(limit)),
+            "cpu_request",
+            "it is above `cpu`, the limit",
+        )?;
+        let fits = self.memory.is_none_or(|limit| self.memory_request <= Some(limit));
+        ensure(fits, "memory_request", "it is above `memory`, the limit")
+    }
+
+    fn check_resources(&self) -> Checked {
+        for (name, amount) in &self.resources {
+            if **name == *EPHEMERAL_STORAGE {
+                let reason = format_args!("{name} needs a unit and at least 1Mi, such as 512Mi or 10Gi");
+                ensure(amount.value() >= 1024.0 * 1024.0, "resources", reason)?;
+            }
+            ensure(amount.value().fract() == 0.0, "resources", format_args!("{name} must be a whole number"))?;
+        }
+        Ok(())
+    }
+
+    fn check_metadata(&self) -> Checked {
+        let labels: usize = self.labels.iter().map(|(key, value)| key.len() + value.len()).sum();
+        let annotations: usize = self.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
+        ensure(labels <= MAX_METADATA_BYTES, "labels", "the limit is 64 KiB")?;
+        ensure(annotations <= MAX_METADATA_BYTES, "annotations", "the limit is 64 KiB")
+    }
+
+    fn check_files(&self) -> Checked {
+        for (at, file) in self.config_files.iter().enumerate() {
+            let field = |name| format!("config_files[{at}].{name}");
+            ensure(file.mode.is_none() || !file.executable, field("mode"), "give either this or `executable`")?;
+            if file.base64 {
+                ensure(file.expand != Some(true), field("expand"), "nothing is expanded in base64")?;
+                ensure(file.sealed || file.content.decoded().is_some(), field("content"), "it is not base64")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_volumes(&self) -> Checked {
+        for (at, volume) in self.volumes.iter().enumerate() {
+            let field = |name| format!("volumes[{at}].{name}");
+            let reason = if volume.kind == VolumeKind::Memory {
+                "a memory volume has none"
+            } else {
+                "a scratch volume has none"
+            };
+            ensure(volume.kind.is_lasting() || volume.storage_class.is_none(), field("storage_class"), reason)?;
+            if volume.claim.is_some() {
+                ensure(volume.kind.is_lasting(), field("claim"), reason)?;
+                let is_bare = volume.size.is_none() && volume.storage_class.is_none();
+                ensure(is_bare, field("claim"), "it is taken as it is, with no `size` or `storage_class`")?;
+            }
+        }
+        unique("volumes", &self.volumes, "claim", |volume| volume.claim.as_ref())
     }
 
     fn check_probe(&self, kind: &str, probe: &Probe) -> Checked {
         let field = format!("probes.{kind}");
-        let ways = [probe.http.is_some(), probe.tcp, probe.command.is_some()];
+        let ways = [probe.http.is_some(), probe.tcp, probe.grpc, probe.command.is_some()];
         ensure(
             ways.iter().filter(|&&used| used).count() == 1,
             &field,
-            "give exactly one of `http`, `tcp: true` and `command`",
+            "give exactly one of `http`, `tcp: true`, `grpc: true` and `command`",
         )?;
+        let is_plain = !probe.https && probe.headers.is_empty();
+        ensure(probe.http.is_some() || is_plain, &field, "`https` and `headers` go with `http`, which gives the path")?;
+        ensure(probe.headers.len() <= MAX_HEADERS, &field, format_args!("the limit is {MAX_HEADERS} headers"))?;
         match &probe.command {
             Some(command) => ensure(!command.is_empty(), &field, "the command is empty")?,
             None => ensure(
@@ -198,10 +298,7 @@ impl Service {
                 return Err(Mistake::new(field, format!("nothing can be mounted inside {parent}")));
             }
         }
-        let classed =
-            self.volumes.iter().position(|volume| volume.kind == VolumeKind::Memory && volume.storage_class.is_some());
-        classed
-            .map_or(Ok(()), |at| Err(Mistake::new(format!("volumes[{at}].storage_class"), "a memory volume has none")))
+        Ok(())
     }
 
     pub fn check_autoscale(&self) -> Checked {

@@ -3,6 +3,7 @@
 mod check;
 mod network;
 mod pod;
+mod tenant;
 
 use std::collections::BTreeMap;
 
@@ -12,29 +13,13 @@ pub use pod::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
+pub use tenant::*;
 
 use super::{
-    name::{Id, Image, LabelKey, LabelValue, Namespace},
-    quantity::{Count, Cpu, Memory, PositiveSeconds, Replicas, Seconds, UnixId},
+    name::{Id, Image, LabelKey, LabelValue, ObjectName, ResourceName},
+    quantity::{Count, Cpu, Memory, PositiveSeconds, Quantity, Replicas, Seconds, UnixId},
     text,
 };
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Tenant {
-    pub id: Id,
-    /// By default, the id.
-    pub namespace: Option<Namespace>,
-    /// The most slots that its tasks may take in the whole pool. Left out, it stays as it is; null removes it.
-    #[serde(default, deserialize_with = "even_if_null", skip_serializing_if = "Option::is_none")]
-    pub max_tasks: Option<Option<Count>>,
-}
-
-impl Default for Tenant {
-    fn default() -> Self {
-        Self { id: Id::default_tenant(), namespace: None, max_tasks: None }
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -80,8 +65,29 @@ pub struct Service {
     pub args: Vec<String>,
     #[serde(default = "Replicas::of::<1>")]
     pub replicas: Replicas,
+    /// The limit, and without `cpu_request` also the request.
     pub cpu: Option<Cpu>,
+    /// The limit, and without `memory_request` also the request.
     pub memory: Option<Memory>,
+    pub cpu_request: Option<Cpu>,
+    pub memory_request: Option<Memory>,
+    /// Extended resources and `ephemeral-storage`. Each is both request and limit.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub resources: BTreeMap<ResourceName, Quantity>,
+    /// By default `always` for an image with the tag `latest` or none, and else `if_not_present`.
+    pub pull_policy: Option<PullPolicy>,
+    /// For the pods. Only those that the operator allows are passed on.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub labels: BTreeMap<LabelKey, LabelValue>,
+    /// For the pods. Only those that the operator allows are passed on.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub annotations: BTreeMap<LabelKey, String>,
+    /// An account in the tenant's namespace, whose token the pods get.
+    pub service_account: Option<ObjectName>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub read_only_root: bool,
+    /// Over nodes and zones. By default `prefer`.
+    pub spread: Option<Spread>,
     #[serde(default, deserialize_with = "null_as_default")]
     pub strategy: Strategy,
     /// The deadline of a wait. By default, it grows with the probes and the replicas.
@@ -155,12 +161,6 @@ pub struct Definition {
     pub certificates: Vec<Certificate>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct StoredTenant {
-    pub id: Id,
-    pub namespace: Namespace,
-}
-
 /// Reads JSON from SQL. The error names the field.
 pub fn from_stored<T: for<'de> Deserialize<'de>>(json: &RawValue) -> Result<T, Mistake> {
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json.get())).map_err(|error| {
@@ -178,9 +178,4 @@ fn yes() -> bool {
 /// For a key that is written with nothing after it.
 fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(input: D) -> Result<T, D::Error> {
     Option::deserialize(input).map(Option::unwrap_or_default)
-}
-
-/// For a key whose null means something else than its absence.
-fn even_if_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Option<Option<T>>, D::Error> {
-    Option::deserialize(input).map(Some)
 }

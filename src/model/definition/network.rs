@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{null_as_default, yes};
 use crate::model::{
     address::{Address, Domain},
+    keyring::Opener,
     name::{Alias, Id, LabelKey, require, validated},
     ports::{self, ListedPort},
     quantity::PortNumber,
@@ -32,9 +33,15 @@ pub struct Port {
     #[serde(default, deserialize_with = "null_as_default")]
     pub outer: bool,
     pub alias: Option<Alias>,
+    /// The number under which the Service offers the port. By default, the same.
+    pub service_port: Option<PortNumber>,
 }
 
 impl Port {
+    pub fn offered(&self) -> PortNumber {
+        self.service_port.unwrap_or(self.port)
+    }
+
     pub fn transport(&self) -> Transport {
         self.protocol.transport()
     }
@@ -71,7 +78,9 @@ impl Protocol {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Transport {
@@ -132,6 +141,14 @@ impl TcpRule {
     pub fn target<'a>(&self, ports: &'a [Port]) -> Option<&'a Port> {
         ports::tcp_target(ports, self.port, self.protocol)
     }
+
+    /// Whether the two serve one port over TCP and UDP, and can have one outside address.
+    pub fn pairs_with(&self, other: &Self, ports: &[Port]) -> bool {
+        let (Some(own), Some(others)) = (self.target(ports), other.target(ports)) else { return false };
+        let is_one_port = own.port == others.port && own.offered() == others.offered();
+        let can_share = self.node_port.zip(other.node_port).is_none_or(|(own, others)| own == others);
+        is_one_port && own.transport() != others.transport() && self.exposure == other.exposure && can_share
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -164,11 +181,24 @@ pub struct Certificate {
     pub id: Id,
     pub certificate: String,
     pub private_key: Secret,
+    /// The private key is an armoured age file for the pool's key.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub sealed: bool,
 }
 
 impl Certificate {
-    /// Checks that both halves parse and belong together. It doesn't check names or dates.
+    pub fn opened(&self, opener: Opener) -> Result<Self, String> {
+        let private_key = opener.read(&self.private_key, self.sealed);
+        let private_key =
+            private_key.map_err(|cause| format!("the key of certificate {} can't be opened: {cause}", self.id))?;
+        Ok(Self { private_key, sealed: false, ..self.clone() })
+    }
+
+    /// Checks that both halves parse and belong together. It doesn't check names or dates, or a sealed key.
     pub fn check(&self) -> Result<(), String> {
+        if self.sealed {
+            return Ok(());
+        }
         let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(self.certificate.as_bytes()).collect();
         let chain = chain.ok().filter(|chain| !chain.is_empty());
         let key = PrivateKeyDer::from_pem_slice(self.private_key.expose().as_bytes()).ok();

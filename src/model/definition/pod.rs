@@ -1,11 +1,16 @@
 //! The parts of a definition that end up in a pod.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::null_as_default;
 use crate::model::{
-    name::{EnvName, Id, Image, LabelKey, LabelValue, MountPath, ObjectName, require, validated},
+    name::{
+        DataKey, EnvName, HeaderName, HeaderValue, Id, Image, LabelKey, LabelValue, Mode, MountPath, ObjectName,
+        require, validated,
+    },
     plugin_config::PluginConfig,
     quantity::{Count, Cpu, Memory, PortNumber, PositiveSeconds, Seconds, Size},
     secret::Secret,
@@ -23,6 +28,39 @@ pub struct EnvVar {
     pub scope: EnvScope,
     #[serde(default, deserialize_with = "null_as_default")]
     pub secret: bool,
+    /// In place of the service's.
+    pub expand: Option<bool>,
+    /// The value is an armoured age file for the pool's key, and so a secret.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub sealed: bool,
+    /// In place of a value.
+    pub from_secret: Option<SecretKey>,
+}
+
+/// A value in a Secret of the tenant's namespace that Towline didn't make.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretKey {
+    pub name: ObjectName,
+    pub key: DataKey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum PullPolicy {
+    Always,
+    IfNotPresent,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Spread {
+    #[default]
+    Prefer,
+    Require,
+    Off,
 }
 
 /// Who gets a variable: the service itself, its dependants, or both.
@@ -45,6 +83,17 @@ pub struct ConfigFile {
     pub secret: bool,
     #[serde(default, deserialize_with = "null_as_default")]
     pub executable: bool,
+    /// In place of `executable`. By default 0644.
+    #[schemars(extend("type" = ["string", "integer", "null"]), with = "Option<String>")]
+    pub mode: Option<Mode>,
+    /// The content is base64, and the file gets the bytes. Nothing is expanded in it.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub base64: bool,
+    /// In place of the service's.
+    pub expand: Option<bool>,
+    /// The content is an armoured age file for the pool's key, and so a secret.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub sealed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,9 +103,11 @@ pub struct Volume {
     pub path: MountPath,
     #[serde(default, deserialize_with = "null_as_default", rename = "type")]
     pub kind: VolumeKind,
-    /// By default 1Gi for a claim, and no limit for memory.
+    /// By default 1Gi for a claim, and no limit for `memory` and `scratch`.
     pub size: Option<Size>,
     pub storage_class: Option<ObjectName>,
+    /// A claim that exists in the tenant's namespace. Towline never changes or deletes it.
+    pub claim: Option<ObjectName>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +117,14 @@ pub enum VolumeKind {
     Persistent,
     Shared,
     Memory,
+    Scratch,
+}
+
+impl VolumeKind {
+    /// Whether it outlives its pod, in a claim.
+    pub fn is_lasting(self) -> bool {
+        matches!(self, Self::Persistent | Self::Shared)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -89,12 +148,18 @@ validated!(
     |path| require(path.starts_with('/') && path.chars().all(|c| c.is_ascii_graphic()), path, "a path that begins with / and has no spaces")
 );
 
-/// Has exactly one of `http`, `tcp` and `command`. Times are in seconds.
+/// Has exactly one of `http`, `tcp`, `grpc` and `command`. Times are in seconds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Probe {
     pub http: Option<RequestPath>,
+    /// The request for `http` goes over TLS. The certificate is not checked.
+    pub https: bool,
+    #[serde(deserialize_with = "null_as_default")]
+    pub headers: BTreeMap<HeaderName, HeaderValue>,
     pub tcp: bool,
+    /// Asks the standard gRPC health service.
+    pub grpc: bool,
     pub command: Option<Vec<String>>,
     /// By default, the lowest TCP port of the service.
     pub port: Option<PortNumber>,
@@ -109,7 +174,10 @@ impl Default for Probe {
     fn default() -> Self {
         Self {
             http: None,
+            https: false,
+            headers: BTreeMap::new(),
             tcp: false,
+            grpc: false,
             command: None,
             port: None,
             initial_delay: Seconds::of::<0>(),

@@ -1,6 +1,7 @@
 //! Reads definition files: YAML or JSON, with any number of documents.
 
 mod outline;
+mod sealing;
 #[cfg(test)]
 mod tests;
 
@@ -78,6 +79,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, FileError> {
         let Contents { tenant, certificates, services } = parse(source).map_err(|mistake| outline.locate(mistake))?;
         let tenant = tenant.or_else(|| Some(documents.last()?.tenant.clone())).unwrap_or_else(Tenant::default);
         let document = Document { tenant, certificates, services, outline };
+        document.tenant.check().map_err(|mistake| document.locate(mistake.under("tenant")))?;
         for (at, service) in document.services.iter().enumerate() {
             let once = if ids.insert(service.id.clone()) {
                 Ok(())
@@ -85,6 +87,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, FileError> {
                 Err(Mistake::new("id", format!("{} is defined twice", service.id)))
             };
             once.and_then(|()| service.check())
+                .and_then(|()| service.check_user(document.tenant.pod_security.flatten()))
                 .map_err(|mistake| document.locate(mistake.under(format_args!("services[{at}]"))))?;
         }
         documents.push(document);

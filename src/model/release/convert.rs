@@ -3,13 +3,13 @@
 //! Each conversion names every field of its input, so that a new one is a compile error until it
 //! is carried over.
 
-use super::{Autoscale, Certificate, Endpoint, HttpRule, Port, Probe, Probes, TcpRule, Toleration, Volume};
+use super::{Autoscale, Certificate, Endpoint, HttpRule, Port, Probe, Probes, SecretKey, TcpRule, Toleration, Volume};
 use crate::model::definition;
 
 impl From<definition::Port> for Port {
     fn from(input: definition::Port) -> Self {
-        let definition::Port { port, protocol, inner, outer, alias } = input;
-        Self { port, protocol, inner, outer, alias }
+        let definition::Port { port, protocol, inner, outer, alias, service_port } = input;
+        Self { port, protocol, inner, outer, alias, service_port: service_port.filter(|offered| *offered != port) }
     }
 }
 
@@ -23,13 +23,13 @@ impl From<definition::HttpRule> for HttpRule {
 impl From<definition::TcpRule> for TcpRule {
     fn from(input: definition::TcpRule) -> Self {
         let definition::TcpRule { port, protocol, exposure, node_port } = input;
-        Self { port, protocol, exposure, node_port }
+        Self { port, protocol, exposure, node_port, joins_tcp: false }
     }
 }
 
 impl From<definition::Certificate> for Certificate {
     fn from(input: definition::Certificate) -> Self {
-        let definition::Certificate { id, certificate, private_key } = input;
+        let definition::Certificate { id, certificate, private_key, sealed: _ } = input;
         Self { id, certificate, private_key }
     }
 }
@@ -45,7 +45,10 @@ impl From<definition::Probe> for Probe {
     fn from(input: definition::Probe) -> Self {
         let definition::Probe {
             http,
+            https,
+            headers,
             tcp,
+            grpc,
             command,
             port,
             initial_delay,
@@ -54,7 +57,20 @@ impl From<definition::Probe> for Probe {
             failure_threshold,
             success_threshold,
         } = input;
-        Self { http, tcp, command, port, initial_delay, period, timeout, failure_threshold, success_threshold }
+        Self {
+            http,
+            https,
+            headers,
+            tcp,
+            grpc,
+            command,
+            port,
+            initial_delay,
+            period,
+            timeout,
+            failure_threshold,
+            success_threshold,
+        }
     }
 }
 
@@ -77,8 +93,8 @@ impl From<definition::Probes> for Probes {
 
 impl From<definition::Volume> for Volume {
     fn from(input: definition::Volume) -> Self {
-        let definition::Volume { name, path, kind, size, storage_class } = input;
-        Self { name, path, kind, size, storage_class }
+        let definition::Volume { name, path, kind, size, storage_class, claim } = input;
+        Self { name, path, kind, size, storage_class, claim }
     }
 }
 
@@ -93,5 +109,12 @@ impl From<definition::Autoscale> for Autoscale {
     fn from(input: definition::Autoscale) -> Self {
         let definition::Autoscale { min, max, cpu_percent, memory_percent } = input;
         Self { min, max, cpu_percent, memory_percent }
+    }
+}
+
+impl From<definition::SecretKey> for SecretKey {
+    fn from(input: definition::SecretKey) -> Self {
+        let definition::SecretKey { name, key } = input;
+        Self { name, key }
     }
 }

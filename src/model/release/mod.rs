@@ -6,9 +6,11 @@
 //! shared with definitions.
 
 mod convert;
+mod formats;
 mod network;
 mod outline;
 mod pod;
+mod secrets;
 #[cfg(test)]
 mod tests;
 
@@ -21,7 +23,6 @@ use serde::{Deserialize, Serialize};
 use super::{
     configs::Configs,
     definition::ServiceKind,
-    format,
     kind::Key,
     name::{self, Id, Namespace},
     plugin_config::PluginConfig,
@@ -47,6 +48,12 @@ pub struct Release {
     pub settle_seconds: Option<Seconds>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fail_fast: Option<bool>,
+    /// Its pods have a disruption budget.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_budget: bool,
+    /// If this is set, every secret of the release is blank, and sealed in here.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sealed: Option<Secret>,
 }
 
 /// What can't change until `service_gc`.
@@ -100,16 +107,9 @@ impl Release {
             timeout_seconds: None,
             settle_seconds: None,
             fail_fast: None,
+            has_budget: false,
+            sealed: None,
         }
-    }
-
-    /// The lowest stored format that holds everything in this release.
-    ///
-    /// A new field is written only when it is set (`#[serde(default, skip_serializing_if = ...)]`),
-    /// and only then does this method return the new format. So a release that doesn't use the
-    /// field is stored as before, and older workers still understand all of it.
-    pub fn format(&self) -> u16 {
-        if self.settle_seconds.is_some() || self.fail_fast.is_some() { format::PROGRAMS } else { 1 }
     }
 
     pub fn is_third_party(&self) -> bool {
@@ -127,7 +127,9 @@ impl Release {
     /// This release, with the pod and config of another.
     pub fn with_pod_of(&self, other: &Release) -> Self {
         let Release { pod, plugin_configs, configs, version, .. } = other.clone();
-        Self { pod, plugin_configs, configs, version, ..self.clone() }
+        // Where either could not be opened, the mixture has blanks too, and must not pass for whole.
+        let sealed = self.sealed.clone().or(other.sealed.clone());
+        Self { pod, plugin_configs, configs, version, sealed, ..self.clone() }
     }
 
     /// How long to wait for that many pods: two minutes for images, and each pod's turn.
@@ -151,10 +153,11 @@ impl Release {
         let grace = self.pod_spec().map_or(0, PodSpec::termination_seconds);
         self.deadline(1).max(Duration::from_secs(u64::from(grace) + 15))
     }
+}
 
-    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        self.pod.iter().flat_map(|pod| &pod.secret).flat_map(|bundle| bundle.data.values())
-    }
+/// A field that is left out while it has its default leaves older releases stored as they were.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// A release, as the ledger holds it.

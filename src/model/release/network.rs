@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Probe;
+use super::{Probe, is_default};
 use crate::model::{
     address::{Address, Domain},
     definition::{Exposure, Protocol, RoutePath, Transport},
@@ -27,6 +27,12 @@ pub struct Network {
 }
 
 impl Network {
+    /// The pods' ports that TCP and UDP rules lead to.
+    pub fn exposed_ports(&self) -> Vec<(PortNumber, Transport)> {
+        let targets = self.tcp_rules.iter().filter_map(|rule| rule.target(&self.ports));
+        targets.map(|port| (port.port, port.transport())).collect()
+    }
+
     pub fn has_open_port(&self) -> bool {
         self.ports.iter().any(|port| port.inner || port.outer)
     }
@@ -41,9 +47,16 @@ pub struct Port {
     /// Its rules are served.
     pub outer: bool,
     pub alias: Option<Alias>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service_port: Option<PortNumber>,
 }
 
 impl Port {
+    /// The number under which a Service offers it.
+    pub fn offered(&self) -> PortNumber {
+        self.service_port.unwrap_or(self.port)
+    }
+
     pub fn transport(&self) -> Transport {
         self.protocol.transport()
     }
@@ -84,6 +97,9 @@ pub struct TcpRule {
     pub exposure: Exposure,
     /// Without one, the cluster picks.
     pub node_port: Option<PortNumber>,
+    /// This rule for UDP has no Service of its own, and shares that of the same port's rule for TCP.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub joins_tcp: bool,
 }
 
 impl TcpRule {

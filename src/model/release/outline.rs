@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::{Bundle, Certificate, Container, HttpRule, Network, Pod, PodSpec, Probe, Probes, Release};
+use super::{
+    Bundle, Certificate, Container, HouseRules, HttpRule, Network, Options, Pod, PodSpec, Probe, Probes, Release,
+};
 use crate::model::{configs::Configs, plugin_config::PluginConfig, secret::Secret};
 
 impl Release {
@@ -29,6 +31,8 @@ impl Release {
             timeout_seconds: self.timeout_seconds,
             settle_seconds: self.settle_seconds,
             fail_fast: self.fail_fast,
+            has_budget: self.has_budget,
+            sealed: None,
         }
     }
 }
@@ -41,6 +45,7 @@ fn pod(whole: &Pod) -> Pod {
         secret: whole.secret.as_ref().map(bundle),
         revision: whole.revision.clone(),
         restart: whole.restart.clone(),
+        surroundings: whole.surroundings.clone(),
     }
 }
 
@@ -70,6 +75,8 @@ fn pod_spec(whole: &PodSpec) -> PodSpec {
         dns: whole.dns.clone(),
         configs: whole.configs.for_outline(),
         imports: whole.imports.clone(),
+        options: Options { labels: BTreeMap::new(), annotations: BTreeMap::new(), ..whole.options.clone() },
+        house_rules: HouseRules { is_restricted: whole.house_rules.is_restricted, ..HouseRules::default() },
     }
 }
 
@@ -81,13 +88,18 @@ fn container(whole: &Container) -> Container {
         env: BTreeMap::new(),
         cpu: whole.cpu,
         memory: whole.memory,
+        cpu_request: whole.cpu_request,
+        memory_request: whole.memory_request,
     }
 }
 
 fn probe(whole: &Probe) -> Probe {
     Probe {
         http: whole.http.clone(),
+        https: whole.https,
+        headers: BTreeMap::new(),
         tcp: whole.tcp,
+        grpc: whole.grpc,
         command: whole.command.as_ref().map(|_| Vec::new()),
         port: whole.port,
         initial_delay: whole.initial_delay,

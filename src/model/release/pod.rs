@@ -1,15 +1,18 @@
 //! The parts of a release that describe its pods.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::is_default;
 use crate::model::{
     configs::Configs,
-    definition::{PluginKind, RequestPath, Strategy, TaintEffect, Transport, VolumeKind},
-    name::{Id, Image, LabelKey, LabelValue, MountPath, ObjectName},
-    quantity::{Count, Cpu, Memory, PortNumber, PositiveSeconds, Seconds, Size, UnixId},
+    definition::{PluginKind, PullPolicy, RequestPath, Spread, Strategy, TaintEffect, Transport, VolumeKind},
+    name::{
+        DataKey, HeaderName, HeaderValue, Id, Image, LabelKey, LabelValue, Mode, MountPath, ObjectName, ResourceName,
+    },
+    quantity::{Count, Cpu, Memory, PortNumber, PositiveSeconds, Quantity, Seconds, Size, UnixId},
     secret::Secret,
 };
 
@@ -24,14 +27,31 @@ pub struct Pod {
     pub revision: String,
     /// The restart that made this revision.
     pub restart: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub surroundings: Surroundings,
+}
+
+/// What the cluster was like when pods were last to be made. It shapes the template, but a change
+/// to it is no reason to replace pods.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Surroundings {
+    /// Those of the service account. Kubernetes adds them only to a pod that names none.
+    pub pull_secrets: Vec<String>,
+    /// Some node is in a zone. It is asked only for a service that must be spread.
+    pub has_zones: bool,
 }
 
 /// The name and data of a ConfigMap or Secret. The name changes with the data, so that old pods
-/// keep theirs while new ones start.
+/// keep theirs while new ones start. A value whose key begins with [`Bundle::BINARY`] is base64.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bundle {
     pub name: String,
     pub data: BTreeMap<String, Secret>,
+}
+
+impl Bundle {
+    pub const BINARY: &str = "binary.";
 }
 
 /// A definition's pod, with dependencies, variables and defaults resolved.
@@ -55,12 +75,77 @@ pub struct PodSpec {
     pub configs: Configs,
     /// For each dependency, a digest of what it exported.
     pub imports: BTreeMap<Id, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: Options,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub house_rules: HouseRules,
+}
+
+/// What most pods do without.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub resources: BTreeMap<ResourceName, Quantity>,
+    pub pull_policy: Option<PullPolicy>,
+    /// All that the definition gave, also those that the [`HouseRules`] leave out.
+    pub labels: BTreeMap<LabelKey, LabelValue>,
+    pub annotations: BTreeMap<LabelKey, String>,
+    pub service_account: Option<ObjectName>,
+    pub read_only_root: bool,
+    pub spread: Option<Spread>,
+    /// Its tenant's Pod Security level is `restricted`.
+    pub is_restricted: bool,
+}
+
+/// What the operator's settings made of a pod. They are kept apart, so that a command which lacks
+/// those settings can still compare a definition with a release.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HouseRules {
+    pub is_restricted: bool,
+    /// The keys of labels and annotations that are not allowed.
+    pub left_out: BTreeSet<LabelKey>,
+    /// A part of a pod template.
+    pub patch: Option<Value>,
 }
 
 /// A pod keeps serving this long after it is told to go, while proxies learn that it is going.
 const DRAIN_SECONDS: u32 = 3;
 
 impl PodSpec {
+    pub fn containers(&self) -> impl Iterator<Item = &Container> {
+        [&self.main].into_iter().chain(self.plugins.iter().map(|(_, _, plugin)| plugin))
+    }
+
+    pub fn pull_policy(&self, container: &Container) -> PullPolicy {
+        let by_image = if container.image.is_latest() { PullPolicy::Always } else { PullPolicy::IfNotPresent };
+        self.options.pull_policy.unwrap_or(by_image)
+    }
+
+    /// Whether a new `version` may stand for new content under the image's old name.
+    pub fn follows_version(&self) -> bool {
+        self.pull_policy(&self.main) == PullPolicy::Always
+    }
+
+    pub fn must_be_restricted(&self) -> bool {
+        self.options.is_restricted || self.house_rules.is_restricted
+    }
+
+    /// Whether it is made to pass the Pod Security level `restricted`.
+    pub fn is_restricted(&self) -> bool {
+        self.must_be_restricted() || self.run_as_user.is_some_and(|user| user.get() != 0)
+    }
+
+    /// The values that it takes from Secrets which Towline didn't make.
+    pub fn borrowed_values(&self) -> BTreeSet<&SecretKey> {
+        let parts = self.containers().flat_map(|container| container.env.values()).flat_map(EnvValue::parts);
+        let borrowed = parts.filter_map(|part| match part {
+            EnvValue::Borrowed(key) => Some(key),
+            _ => None,
+        });
+        borrowed.collect()
+    }
+
     pub fn drain_seconds(&self) -> u32 {
         if self.ports.is_empty() { 0 } else { DRAIN_SECONDS }
     }
@@ -87,9 +172,48 @@ pub struct Container {
     /// In Kubernetes' own syntax, where `$(NAME)` stands for a secret.
     pub command: Vec<String>,
     pub args: Vec<String>,
-    pub env: BTreeMap<String, Text>,
+    pub env: BTreeMap<String, EnvValue>,
     pub cpu: Option<Cpu>,
     pub memory: Option<Memory>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cpu_request: Option<Cpu>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub memory_request: Option<Memory>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EnvValue {
+    Plain(String),
+    Secret(Secret),
+    /// Only the kubelet reads it.
+    Borrowed(SecretKey),
+    /// Values of the other kinds, of which some are borrowed, one after the other.
+    Joined(Vec<EnvValue>),
+}
+
+impl EnvValue {
+    pub fn parts(&self) -> &[EnvValue] {
+        match self {
+            Self::Joined(parts) => parts,
+            single => std::slice::from_ref(single),
+        }
+    }
+
+    /// `None` if any of it is borrowed.
+    pub fn text(&self) -> Option<Text> {
+        match self {
+            Self::Plain(text) => Some(Text::Plain(text.clone())),
+            Self::Secret(secret) => Some(Text::Secret(secret.clone())),
+            Self::Borrowed(_) | Self::Joined(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SecretKey {
+    pub name: ObjectName,
+    pub key: DataKey,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,10 +224,6 @@ pub enum Text {
 }
 
 impl Text {
-    pub fn new(text: impl Into<String>, secret: bool) -> Self {
-        if secret { Self::Secret(text.into().into()) } else { Self::Plain(text.into()) }
-    }
-
     pub fn expose(&self) -> &str {
         match self {
             Self::Plain(text) => text,
@@ -121,6 +241,10 @@ pub struct File {
     pub path: MountPath,
     pub content: Text,
     pub executable: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: Option<Mode>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base64: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +261,8 @@ pub struct Volume {
     pub kind: VolumeKind,
     pub size: Option<Size>,
     pub storage_class: Option<ObjectName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub claim: Option<ObjectName>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -146,14 +272,20 @@ pub struct Probes {
     pub startup: Option<Probe>,
 }
 
-/// Has exactly one of `http`, `tcp` and `command`. Times are in seconds.
+/// Has exactly one of `http`, `tcp`, `grpc` and `command`. Times are in seconds.
 ///
 /// A third-party service's probe is also stored in the cluster, in the annotation that the prober reads.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Probe {
     pub http: Option<RequestPath>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub https: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub headers: BTreeMap<HeaderName, HeaderValue>,
     pub tcp: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub grpc: bool,
     pub command: Option<Vec<String>>,
     /// Without one, the lowest TCP port of the service is probed.
     pub port: Option<PortNumber>,

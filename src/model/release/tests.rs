@@ -10,7 +10,8 @@ const FORMAT_1: [&str; 4] = [
     include_str!("golden/format-1/third-party-domain.json"),
 ];
 
-const FORMAT_2: [&str; 1] = [include_str!("golden/format-2/stateful.json")];
+const FORMAT_2: [&str; 2] =
+    [include_str!("golden/format-2/stateful.json"), include_str!("golden/format-2/options.json")];
 
 #[test]
 fn a_release_of_any_format_is_written_back_as_it_was_read() {
@@ -71,4 +72,14 @@ fn an_outline_holds_nothing_that_can_be_large_or_secret() {
         assert!(whole.contains(text), "the release lacks {what}");
         assert!(!outline.contains(text), "the outline holds {what}");
     }
+}
+
+#[test]
+fn the_order_in_which_secrets_are_sealed_never_changes() {
+    let order = |text| {
+        let secrets = serde_json::from_str::<Release>(text).unwrap().take_secrets();
+        Vec::from_iter(secrets.iter().map(|secret| secret.expose())).join("|")
+    };
+    assert_eq!(order(FORMAT_1[0]), "|hunter2||hunter2||another|hunter2||hunter2|hunter2|another|the key");
+    assert_eq!(order(FORMAT_2[1]), "hunter2|https://u:|@hunter2|aHVudGVyMg==|aHVudGVyMg==|hunter2|https://u:|@hunter2");
 }

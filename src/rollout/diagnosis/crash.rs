@@ -2,7 +2,7 @@
 
 use super::{Event, events::failed_probes, mentions, quoting};
 use crate::{
-    model::outcome::Code,
+    model::{kind::LogSource, outcome::Code},
     rollout::verdict::Pending,
     store::{
         Object,
@@ -29,7 +29,7 @@ pub(super) fn diagnose(object: &Object, pod: &Pod, crash: &Crash, events: &[Even
     } else {
         (Code::CrashLoop, format!("exited with code {exit_code}{said}{}", since_restart(pod, events)))
     };
-    let log = format!("{}/log?container={container}&previous={}", object.key.path(), crash.running);
+    let log = LogSource { pod: object.key.clone(), container: container.to_string(), previous: crash.running };
     let pending = Pending { log: Some(log), ..Pending::new(code, format!("{subject} {what}")) };
     if crash.looping { pending.hopeless_after(2) } else { pending }
 }

@@ -102,6 +102,10 @@ fn of_claim(claim: &Object, schedulers_reason: Option<&str>, warning: Option<&Wa
 
 fn of_config(name: &str, Obstacle { container, message, .. }: &Obstacle) -> Pending {
     let text = format!("container {container} of pod {name} can't be created{}", quoting(Some(message)));
+    if mentions(message, &["image will run as root", "image has non-numeric user"]) {
+        let remedy = "under `pod_security: restricted`, give the service a `run_as_user` that is not 0";
+        return Pending::new(Code::MissingConfig, format!("{text}; {remedy}")).hopeless_after(0);
+    }
     let pending = Pending::new(Code::MissingConfig, text);
     let is_missing = mentions(message, &["secret \"", "configmap \""]) && message.ends_with("not found");
     if is_missing || mentions(message, MISCONFIGURED) { pending.hopeless_after(15) } else { pending }

@@ -1,10 +1,8 @@
 //! Says why the API server creates no pod for a workload, and whether it is going to.
 
-use std::collections::BTreeMap;
-
 use super::{Inquiry, Warning, events, mentions, own_pods, quoting};
 use crate::{
-    model::{outcome::Code, quantity},
+    model::{outcome::Code, quota, text},
     rollout::{Read, verdict::Pending},
     store::{Object, View, object::Workload},
 };
@@ -27,11 +25,16 @@ pub(super) fn diagnose(
     warning: Option<&Warning>,
 ) -> Option<Pending> {
     let reason = reason(object, workload, view, warning)?;
-    let message = format!("the cluster won't create pods{}", quoting(Some(reason)));
+    let mut message = format!("the cluster won't create pods{}", quoting(Some(reason)));
+    // In a rollout each old pod makes room for the next new one, so only one needs room of its own.
+    let absent = (workload.wanted as usize).saturating_sub(view.pods().count()).max(1);
+    if let Some(lack) = quota::shortfall(reason, absent) {
+        message += &format!("; for {} more, the quota is short by {lack}", text::count(absent, "pod"));
+    }
     let pending = Pending::new(Code::PodsForbidden, message).inspecting(object);
     if reason.contains("exceeded quota") {
         let pending = pending.hopeless_after(14);
-        if never_fits(reason) {
+        if quota::never_fits(reason) {
             return Some(pending);
         }
         return Some(Pending {
@@ -70,18 +73,4 @@ fn is_of_old_pods(failure: &str, workload: &Workload, view: &View) -> bool {
 pub fn frees_room(view: &View) -> bool {
     let staying = view.workload().filter(|(object, _)| !object.terminating).map_or(0, |(_, workload)| workload.wanted);
     view.pods().count() > staying as usize || view.pods().any(|(object, _)| object.terminating)
-}
-
-/// Whether one pod asks for more than the whole quota. The reason ends in
-/// `requested: cpu=2,pods=1, used: cpu=1,pods=1, limited: cpu=1,pods=1`.
-fn never_fits(reason: &str) -> bool {
-    let limits = amounts(reason, "limited: ");
-    amounts(reason, "requested: ").iter().any(|(name, wanted)| limits.get(name).is_some_and(|limit| wanted > limit))
-}
-
-fn amounts<'a>(reason: &'a str, heading: &str) -> BTreeMap<&'a str, f64> {
-    let list = reason.split_once(heading).and_then(|(_, rest)| rest.split(' ').next()).unwrap_or_default();
-    let amount =
-        |entry: &'a str| entry.split_once('=').and_then(|(name, amount)| Some((name, quantity::parse(amount)?)));
-    list.split(',').filter_map(amount).collect()
 }

@@ -24,6 +24,14 @@ rules:
   # For what Kubernetes' garbage collector overlooks.
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, delete]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, create, delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *manage}
+  # For a tenant's quota, isolation and Pod Security level.
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: &keep [get, list, create, patch, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *keep}
+  - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
+  # A pod gets its account's pull secrets, and must be spread over zones only where nodes have any.
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
   # For diagnosis.
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}

@@ -1,0 +1,127 @@
+//! A tenant's policy, and the record of where it has been applied.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Db, Result, parsed};
+use crate::model::{
+    definition::{Mistake, Policy, from_stored},
+    name::Id,
+    release::Network,
+};
+
+/// How things stand with a tenant's policy.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub struct PolicyState {
+    /// The tenant's row has any.
+    pub is_set: bool,
+    /// Its namespace may have labels or objects of one.
+    pub is_applied: bool,
+    /// All of one was written to the cluster that the pool has now.
+    pub is_current: bool,
+    /// The one that was applied isolates the tenant.
+    pub is_isolated: bool,
+    /// Its row has `pod_security: restricted`.
+    pub is_restricted: bool,
+    /// Its row has a quota on CPU.
+    pub caps_cpu: bool,
+    pub caps_memory: bool,
+}
+
+/// What a tenant's policy has to know of one of its open services.
+#[derive(Debug, Deserialize)]
+pub struct OpenService {
+    pub id: Id,
+    /// Only with its ports and TCP rules.
+    pub network: Network,
+    pub has_pods: bool,
+    pub is_restricted: bool,
+}
+
+impl Db {
+    /// `None` if there is no such tenant.
+    pub async fn policy(&self, tenant: &str) -> Result<Option<std::result::Result<Policy, Mistake>>> {
+        let row = sqlx::query_scalar!(
+            r#"select json_build_object('id', id, 'namespace', namespace, 'pod_security', pod_security, 'quota', quota,
+                                        'isolated', isolated, 'labels', labels)::text as "json!"
+               from towline.tenants where id = $1::text"#,
+            tenant
+        );
+        let Some(json) = self.run(async |db| row.fetch_optional(db).await).await? else { return Ok(None) };
+        let policy = from_stored::<Policy>(&RawValue::from_string(json)?);
+        Ok(Some(policy.and_then(|policy| policy.check().map(|()| policy)).map_err(|mistake| mistake.under("tenant"))))
+    }
+
+    pub async fn policy_state(&self, tenant: &str) -> Result<PolicyState> {
+        let state = sqlx::query_scalar!("select towline.policy_state($1)", tenant);
+        Ok(parsed::<Option<_>>(self.run(async |db| state.fetch_one(db).await).await?)?.unwrap_or_default())
+    }
+
+    pub async fn open_services(&self, tenant: &str) -> Result<Vec<OpenService>> {
+        let services = sqlx::query_scalar!(
+            r#"select coalesce(jsonb_agg(jsonb_build_object(
+                   'id', service_id, 'has_pods', spec -> 'pod' <> 'null',
+                   'network', spec -> 'network' || '{"http_rules": [], "certificates": [], "endpoints": []}',
+                   'is_restricted', spec #> '{pod,template,spec,securityContext,runAsNonRoot}' is not distinct from 'true')), '[]')
+               from towline.open_releases($1)"#,
+            tenant
+        );
+        parsed(self.run(async |db| services.fetch_one(db).await).await?)
+    }
+
+    /// Comes before the first write, so the record errs on the side of their being there. Returns the cluster's epoch.
+    pub async fn begin_policy(&self, policy: &Policy) -> Result<i64> {
+        let begin = sqlx::query_scalar!(
+            r#"insert into towline.applied_policies as a select $1, $2, null, $3 from towline.use_namespace($1, $2)
+               on conflict (namespace) do update set tenant_id = $2, cluster_epoch = null, is_isolated = a.is_isolated or $3
+               returning (select cluster_epoch from towline.continuity) as "epoch!""#,
+            &*policy.namespace,
+            &*policy.id,
+            policy.isolated
+        );
+        self.run(async |db| begin.fetch_one(db).await).await
+    }
+
+    pub async fn finish_policy(&self, policy: &Policy, epoch: i64) -> Result<()> {
+        let finish = sqlx::query!(
+            "update towline.applied_policies set cluster_epoch = $2, is_isolated = $3 where namespace = $1",
+            &*policy.namespace,
+            epoch,
+            policy.isolated
+        );
+        self.run(async |db| finish.execute(db).await).await.map(drop)
+    }
+
+    /// The namespaces in which a policy of that tenant's may have objects.
+    pub async fn policed_namespaces(&self, tenant: &str) -> Result<Vec<String>> {
+        let namespaces =
+            sqlx::query_scalar!("select namespace from towline.applied_policies where tenant_id = $1", tenant);
+        self.run(async |db| namespaces.fetch_all(db).await).await
+    }
+
+    /// Those of them that the tenant has left, with all of its services.
+    pub async fn abandoned_namespaces(&self, tenant: &str) -> Result<Vec<String>> {
+        let namespaces = sqlx::query_scalar!(
+            "select namespace from towline.applied_policies a where tenant_id = $1
+             and not exists (select from towline.tenants t where t.namespace = a.namespace)
+             and not exists (select from towline.service_states s where s.tenant_id = $1 and s.namespace = a.namespace)",
+            tenant
+        );
+        self.run(async |db| namespaces.fetch_all(db).await).await
+    }
+
+    pub async fn forget_policy(&self, namespace: &str) -> Result<()> {
+        let forget = sqlx::query!("delete from towline.applied_policies where namespace = $1", namespace);
+        self.run(async |db| forget.execute(db).await).await.map(drop)
+    }
+
+    /// Those of a tenant's addresses that are known to lead into another's isolated namespace.
+    pub async fn isolated_addresses(&self, tenant: &str, addresses: &[String]) -> Result<Vec<String>> {
+        let isolated = sqlx::query_scalar!(
+            r#"select address as "address!" from towline.isolated_addresses($1, $2) address"#,
+            tenant,
+            addresses
+        );
+        self.run(async |db| isolated.fetch_all(db).await).await
+    }
+}

@@ -1,0 +1,123 @@
+//! Seals, under the first key, all that the database holds. Workers and platforms may go on meanwhile.
+
+use futures::TryStreamExt;
+use serde::Serialize;
+use sqlx::types::Json;
+
+use super::{Db, Result};
+use crate::model::{
+    format,
+    keyring::{Opener, Unopened},
+    release::Release,
+    secret::Secret,
+};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Sealed {
+    pub values: usize,
+    pub releases: usize,
+    /// What stays as it is, and why.
+    pub left: Vec<String>,
+}
+
+impl Db {
+    pub fn seals(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    pub async fn seal_all(&self) -> Result<Sealed> {
+        let mut sealed = Sealed::default();
+        self.seal_values(&mut sealed).await?;
+        self.seal_releases(&mut sealed).await?;
+        Ok(sealed)
+    }
+
+    /// Each row is written by a statement of its own, so that none is locked for long.
+    async fn seal_values(&self, sealed: &mut Sealed) -> Result<()> {
+        let mut reader = self.connect_for_long().await?;
+        let secrets = sqlx::query!(
+            r#"select place as "place!", owner as "owner!", item as "item!", tenant_id as "tenant_id!", value as "value!",
+                      sealed as "sealed!" from towline.stored_secrets()"#
+        );
+        let mut rows = secrets.fetch(&mut reader);
+        while let Some(row) = rows.try_next().await? {
+            let stored = Secret::from(row.value);
+            if row.sealed && self.keys.has_sealed(&row.tenant_id, &stored) {
+                continue;
+            }
+            let place = format!("{} of {} in towline.{}", row.item, row.owner, row.place);
+            let opener = Opener::Keys { keys: &self.keys, tenant: &row.tenant_id };
+            let plain = match opener.read(&stored, row.sealed) {
+                Ok(plain) => plain,
+                Err(cause) => {
+                    sealed.left.push(format!("{place}: {cause}"));
+                    continue;
+                }
+            };
+            let Some(value) = self.keys.seal(&row.tenant_id, &plain)? else { continue };
+            let write = sqlx::query_scalar!(
+                r#"select towline.seal_secret($1, $2, $3, $4, $5) as "found!""#,
+                row.place,
+                row.owner,
+                row.item,
+                stored.expose(),
+                value.expose()
+            );
+            if self.run(async |db| write.fetch_one(db).await).await? {
+                sealed.values += 1;
+            } else {
+                sealed.left.push(format!("{place}: it changed meanwhile, so run this again"));
+            }
+        }
+        Ok(())
+    }
+
+    async fn seal_releases(&self, sealed: &mut Sealed) -> Result<()> {
+        let mut reader = self.connect_for_long().await?;
+        let releases = sqlx::query!(
+            r#"select r.service_id, r.number, r.task_id, r.spec::text as "spec!", s.format
+               from towline.releases r join towline.service_states s using (service_id)"#
+        );
+        let mut rows = releases.fetch(&mut reader);
+        while let Some(row) = rows.try_next().await? {
+            let place = format!("release {} of {}", row.number, row.service_id);
+            // Writing it back would drop the fields that this version doesn't know.
+            if row.format > i32::from(format::NEWEST) {
+                sealed.left.push(format!("{place}: it takes a newer Towline"));
+                continue;
+            }
+            let release = match self.resealed(serde_json::from_str(&row.spec)?)? {
+                Ok(Some(release)) => release,
+                Ok(None) => continue,
+                Err(cause) => {
+                    sealed.left.push(format!("{place}: {cause}"));
+                    continue;
+                }
+            };
+            // The state is locked before the release, as a task does it.
+            let write = sqlx::query!(
+                "with state as (update towline.service_states set format = greatest(format, $5) where service_id = $1 returning service_id)
+                 update towline.releases set spec = $4 where service_id = (select service_id from state) and number = $2 and task_id = $3",
+                row.service_id,
+                row.number,
+                row.task_id,
+                Json(&release) as _,
+                i32::from(release.format())
+            );
+            self.run(async |db| write.execute(db).await).await?;
+            sealed.releases += 1;
+        }
+        Ok(())
+    }
+
+    /// `None` if it has no secret, or is sealed under the first key already.
+    fn resealed(&self, mut release: Release) -> Result<std::result::Result<Option<Release>, Unopened>> {
+        if release.sealed.as_ref().is_some_and(|sealed| self.keys.has_sealed(&release.identity.tenant_id, sealed)) {
+            return Ok(Ok(None));
+        }
+        match release.open(&self.keys) {
+            Ok(()) => Ok(Ok(release.to_sealed(&self.keys)?)),
+            Err(cause) => Ok(Err(cause)),
+        }
+    }
+}

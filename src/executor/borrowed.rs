@@ -1,0 +1,143 @@
+//! Looks at what a pod takes from its namespace without Towline's having made it: an account, Secrets and claims.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::{self as core, Node, ServiceAccount};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    cluster::{Cluster, Result},
+    model::{
+        definition::Spread,
+        kind::{ApiType, Key, Kind},
+        labels,
+        outcome::{Code, Outcome},
+        release::{PodSpec, Surroundings},
+        secret::Secret,
+    },
+    store::accounts,
+};
+
+/// What one pod borrows.
+pub struct Borrowed<'a> {
+    pub cluster: &'a Cluster,
+    pub namespace: &'a str,
+    pub spec: &'a PodSpec,
+}
+
+impl Borrowed<'_> {
+    /// Refuses a pod that lacks any of it, before a serving one makes way. `of_default_account` saves
+    /// a request, where the store knows those pull secrets.
+    pub async fn check(
+        &self,
+        of_default_account: Option<Vec<String>>,
+    ) -> Result<std::result::Result<Surroundings, Outcome>> {
+        if self.cluster.home.as_deref() == Some(self.namespace) && self.borrows_anything() {
+            let message = format!(
+                "namespace {} holds the workers' keys and account, so no service in it may have `from_secret`, `claim` or `service_account`",
+                self.namespace
+            );
+            return Ok(Err(Outcome::failed(Code::InvalidDefinition, message)));
+        }
+        if let Some(refusal) = self.missing_value().await?.or(self.missing_claim().await?) {
+            return Ok(Err(refusal));
+        }
+        let account = self.spec.options.service_account.as_deref().unwrap_or(accounts::DEFAULT);
+        let pull_secrets = match of_default_account.filter(|_| account == accounts::DEFAULT) {
+            Some(known) => Some(known),
+            None => self.pull_secrets(account).await?,
+        };
+        let Some(pull_secrets) = pull_secrets else {
+            let message = format!("namespace {} has no service account {account}", self.namespace);
+            return Ok(Err(Outcome::failed(Code::MissingConfig, message)));
+        };
+        let has_zones = self.spec.options.spread == Some(Spread::Require) && self.has_zones().await?;
+        Ok(Ok(Surroundings { pull_secrets, has_zones }))
+    }
+
+    /// The values, to keep them out of messages.
+    pub async fn secrets(&self) -> Result<Vec<Secret>> {
+        let mut secrets = Vec::new();
+        for (name, keys) in self.keys_by_secret() {
+            let Some(secret) = self.get(Kind::Secret, name).await? else { continue };
+            let data = core::Secret::deserialize(&secret)?.data.unwrap_or_default();
+            secrets.extend(
+                keys.into_iter().filter_map(|key| data.get(key)).map(|value| String::from_utf8_lossy(&value.0).into()),
+            );
+        }
+        Ok(secrets)
+    }
+
+    fn borrows_anything(&self) -> bool {
+        let has_claim = self.spec.volumes.iter().any(|volume| volume.claim.is_some());
+        has_claim || self.spec.options.service_account.is_some() || !self.keys_by_secret().is_empty()
+    }
+
+    /// `None` if there is no such account.
+    async fn pull_secrets(&self, account: &str) -> Result<Option<Vec<String>>> {
+        let path = format!("{}/{account}", ApiType::of::<ServiceAccount>().path(Some(self.namespace)));
+        match self.cluster.get(&path).await {
+            Ok(Some(account)) => Ok(Some(accounts::pull_secrets(&account))),
+            // Kubernetes makes the default one a moment after the namespace.
+            Ok(None) => Ok((account == accounts::DEFAULT).then(Vec::new)),
+            // A role for schema 7 may not read accounts.
+            Err(error) if error.is_forbidden() => Ok(Some(Vec::new())),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn has_zones(&self) -> Result<bool> {
+        let path = format!("{}?limit=1&labelSelector={}", ApiType::of::<Node>().path(None), labels::ZONE);
+        let nodes: Option<Value> = self.cluster.get(&path).await?;
+        Ok(nodes.is_some_and(|nodes| nodes["items"][0].is_object()))
+    }
+
+    fn keys_by_secret(&self) -> BTreeMap<&str, BTreeSet<&str>> {
+        let mut keys = BTreeMap::<_, BTreeSet<_>>::new();
+        for borrowed in self.spec.borrowed_values() {
+            keys.entry(&*borrowed.name).or_default().insert(&*borrowed.key);
+        }
+        keys
+    }
+
+    async fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
+        self.cluster.get(&Key { kind, namespace: self.namespace.into(), name: name.into() }.path()).await
+    }
+
+    async fn missing_value(&self) -> Result<Option<Outcome>> {
+        for (name, keys) in self.keys_by_secret() {
+            let (code, message) = match self.get(Kind::Secret, name).await? {
+                None => (Code::MissingConfig, format!("namespace {} has no Secret {name}", self.namespace)),
+                Some(secret) if is_towlines(&secret) => {
+                    (Code::InvalidDefinition, format!("Secret {name} is Towline's own, so `from_secret` can't name it"))
+                }
+                Some(secret) => match keys.iter().find(|key| secret["data"][**key].is_null()) {
+                    Some(key) => (Code::MissingConfig, format!("Secret {name} has no key {key}")),
+                    None => continue,
+                },
+            };
+            return Ok(Some(Outcome::failed(code, message)));
+        }
+        Ok(None)
+    }
+
+    async fn missing_claim(&self) -> Result<Option<Outcome>> {
+        for name in self.spec.volumes.iter().filter_map(|volume| volume.claim.as_ref()) {
+            let (code, message) = match self.get(Kind::PersistentVolumeClaim, name).await? {
+                None => (Code::VolumeUnavailable, format!("namespace {} has no claim {name}", self.namespace)),
+                Some(claim) if is_towlines(&claim) => {
+                    (Code::InvalidDefinition, format!("claim {name} is Towline's own, so `claim` can't name it"))
+                }
+                Some(_) => continue,
+            };
+            return Ok(Some(Outcome::failed(code, message)));
+        }
+        Ok(None)
+    }
+}
+
+/// Towline deletes its own objects when their service is done with them, and its pull secret is not for pods to read.
+fn is_towlines(object: &Value) -> bool {
+    object["metadata"]["labels"][labels::MANAGED_BY] == labels::MANAGER
+}

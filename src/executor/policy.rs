@@ -1,0 +1,222 @@
+//! Writes a tenant's policy: its namespace's labels, its quota, and its isolation.
+//!
+//! None of these objects is watched, so each is read before it is written.
+
+use std::time::Duration;
+
+use k8s_openapi::api::{
+    core::v1::{Namespace, ResourceQuota},
+    networking::v1::NetworkPolicy,
+};
+use serde_json::{Value, json};
+
+use super::{Attempt, Halt, Result, apply, read};
+use crate::{
+    cluster::Query,
+    db::policies::OpenService,
+    model::{
+        definition::{PodSecurity, Policy, Transport},
+        json::merged,
+        kind::ApiType,
+        labels,
+        outcome::{Code, Outcome},
+        quantity::PortNumber,
+        text,
+    },
+    render::{
+        self,
+        policy::{self, PolicyObject, Scope},
+    },
+};
+
+/// Several first starts of one tenant may write the same object at once.
+const MAX_CONFLICTS: usize = 5;
+const QUOTA_LOOKS: u32 = 100;
+const QUOTA_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Returns what the outcome should mention.
+pub async fn apply(attempt: &Attempt<'_>) -> Result<Vec<String>> {
+    let db = &attempt.context.db;
+    let settings = &attempt.context.settings;
+    let tenant = attempt.task.tenant_id.as_deref().unwrap_or_default();
+    let Some(policy) = db.policy(tenant).await? else { return Ok(Vec::new()) };
+    let policy = policy.map_err(Outcome::from)?;
+    remove_from(attempt, db.abandoned_namespaces(tenant).await?).await?;
+    let namespace = &*policy.namespace;
+    let is_empty = policy.is_empty() && settings.pod_security.is_none();
+    if is_empty && !db.policy_state(tenant).await?.is_applied {
+        db.use_namespace(tenant, namespace).await?;
+        apply::ensure_namespace(attempt, namespace, tenant).await?;
+        return Ok(Vec::new());
+    }
+
+    let epoch = db.begin_policy(&policy).await?;
+    apply::ensure_namespace(attempt, namespace, tenant).await?;
+    let mut remarks = Vec::from_iter(label_namespace(attempt, &policy).await?);
+    // A service commits its release before it opens its ports. So all that this list shows is in the SQL that is read next.
+    let scope = Scope { tenant, namespace, settings };
+    let existing = list(attempt, &scope).await?;
+    let services = db.open_services(tenant).await?;
+
+    let mut wanted = scope.quota(&policy.quota);
+    if policy.isolated {
+        let with_pods = services.iter().filter(|service| service.has_pods);
+        wanted.extend(with_pods.filter_map(|service| scope.opening(&service.id, &service.network.exposed_ports())));
+        wanted.push(scope.isolation());
+    }
+    for object in &wanted {
+        put(attempt, namespace, object).await?;
+    }
+    for live in existing.iter().filter(|live| !wanted.iter().any(|it| it.api == live.api && it.name == live.name)) {
+        delete(attempt, namespace, live).await?;
+    }
+    if wanted.iter().any(|object| object.api == ApiType::of::<ResourceQuota>()) {
+        await_quota(attempt, &scope).await?;
+    }
+
+    if is_empty {
+        db.forget_policy(namespace).await?
+    } else {
+        db.finish_policy(&policy, epoch).await?
+    }
+    remarks.extend(remark_on_pods(attempt, &policy, &services));
+    if policy.isolated && settings.trusted_namespaces.is_empty() {
+        remarks.push("TOWLINE_TRUSTED_NAMESPACES is empty, so no ingress controller may reach the tenant".into());
+    }
+    Ok(remarks)
+}
+
+/// Lets anyone reach just these ports of the task's service, in an isolated namespace.
+pub async fn admit(attempt: &Attempt<'_>, namespace: &str, ports: &[(PortNumber, Transport)]) -> Result {
+    let tenant = attempt.task.tenant_id.as_deref().unwrap_or_default();
+    let service = attempt.task.service_id.as_deref().unwrap_or_default();
+    let scope = Scope { tenant, namespace, settings: &attempt.context.settings };
+    if let Some(opening) = scope.opening(service, ports) {
+        return put(attempt, namespace, &opening).await;
+    }
+    let api = ApiType::of::<NetworkPolicy>();
+    let name = scope.opening_name(service);
+    match own_uid(attempt, namespace, &api, &name).await? {
+        Some(uid) => delete(attempt, namespace, &Live { api, name, uid }).await,
+        None => Ok(()),
+    }
+}
+
+/// A namespace that Towline didn't make stays, and must not keep a tenant's quota.
+pub async fn remove(attempt: &Attempt<'_>) -> Result {
+    let tenant = attempt.task.tenant_id.as_deref().unwrap_or_default();
+    remove_from(attempt, attempt.context.db.policed_namespaces(tenant).await?).await
+}
+
+async fn remove_from(attempt: &Attempt<'_>, namespaces: Vec<String>) -> Result {
+    let db = &attempt.context.db;
+    let tenant = attempt.task.tenant_id.as_deref().unwrap_or_default();
+    for namespace in namespaces {
+        for live in list(attempt, &Scope { tenant, namespace: &namespace, settings: &attempt.context.settings }).await?
+        {
+            delete(attempt, &namespace, &live).await?;
+        }
+        db.forget_policy(&namespace).await?;
+    }
+    Ok(())
+}
+
+struct Live {
+    api: ApiType,
+    name: String,
+    uid: String,
+}
+
+/// The pool's objects in the namespace. The isolation comes before the openings, which it would close.
+async fn list(attempt: &Attempt<'_>, scope: &Scope<'_>) -> Result<Vec<Live>> {
+    let mut found = Vec::new();
+    for api in policy::kinds() {
+        let query = Query::of(api.clone(), Some(scope.namespace), labels::of_pool(&scope.settings.pool));
+        let listed = read::names_and_uids(attempt, &query).await?;
+        found.extend(listed.into_iter().map(|(name, uid)| Live { api: api.clone(), name, uid }));
+    }
+    found.sort_by_key(|live| live.name != scope.name());
+    Ok(found)
+}
+
+fn path(api: &ApiType, namespace: &str, name: &str) -> String {
+    format!("{}/{name}", api.path(Some(namespace)))
+}
+
+/// Fails if an object of that name belongs to anyone else.
+async fn own_uid(attempt: &Attempt<'_>, namespace: &str, api: &ApiType, name: &str) -> Result<Option<String>> {
+    let answer = attempt.context.cluster.get::<Value>(&path(api, namespace, name)).await;
+    let Some(live) = attempt.or_blame(answer, format!("read {} {name}", api.kind)).await? else { return Ok(None) };
+    if let Some(owner) = apply::stranger(&live, &attempt.context.settings.pool, None) {
+        let message = format!("{} {name} in namespace {namespace} {owner}, and Towline takes nothing over", api.kind);
+        return Err(Outcome::failed(Code::NotOurs, message).into());
+    }
+    Ok(live["metadata"]["uid"].as_str().map(str::to_owned))
+}
+
+async fn put(attempt: &Attempt<'_>, namespace: &str, PolicyObject { api, name, json }: &PolicyObject) -> Result {
+    let path = path(api, namespace, name);
+    for _ in 0..MAX_CONFLICTS {
+        let guarded = match own_uid(attempt, namespace, api, name).await? {
+            Some(uid) => merged(json.clone(), json!({"metadata": {"uid": uid}})),
+            None => apply::guarded(json.clone(), None),
+        };
+        match attempt.write(attempt.context.cluster.apply_at(&path, &guarded, false)).await? {
+            Err(error) if error.is_conflict() => {}
+            // The task's first object makes the namespace again, and with it the whole policy.
+            Err(error) if error.is_not_found() => return Ok(()),
+            result => return attempt.or_blame(result, format!("apply {} {name}", api.kind)).await.map(drop),
+        }
+    }
+    Err(Halt::Retry(format!("could not apply {} {name}: it kept changing", api.kind)))
+}
+
+async fn delete(attempt: &Attempt<'_>, namespace: &str, Live { api, name, uid }: &Live) -> Result {
+    let result = attempt.write(attempt.context.cluster.delete(&path(api, namespace, name), uid, false)).await?;
+    attempt.or_blame(result, format!("delete {} {name}", api.kind)).await
+}
+
+/// Returns a remark if the namespace is not Towline's to label.
+async fn label_namespace(attempt: &Attempt<'_>, policy: &Policy) -> Result<Option<String>> {
+    let context = attempt.context;
+    let name = &*policy.namespace;
+    let wanted = policy::namespace_labels(policy, &context.settings);
+    let query = Query::of(ApiType::of::<Namespace>(), None, labels::of_tenant(&context.settings.pool, &policy.id));
+    let created = read::names_and_uids(attempt, &query).await?;
+    let Some((_, uid)) = created.iter().find(|(created, _)| created == name) else {
+        let labels = text::list(wanted.iter().map(|(key, value)| format!("{key}={value}")));
+        return Ok((!wanted.is_empty())
+            .then(|| format!("Towline didn't make namespace {name}, and leaves these labels to its owner: {labels}")));
+    };
+    let namespace = render::namespace(name, &context.settings.pool, &policy.id);
+    let namespace = merged(namespace, json!({"metadata": {"uid": uid, "labels": wanted}}));
+    let path = format!("{}/{name}", query.api.path(None));
+    let result = attempt.write(context.cluster.apply_at(&path, &namespace, false)).await?;
+    attempt.or_blame(result, format!("label namespace {name}")).await.map(|_| None)
+}
+
+/// The API server enforces a quota only once its controller has copied it into the status.
+async fn await_quota(attempt: &Attempt<'_>, scope: &Scope<'_>) -> Result {
+    let path = path(&ApiType::of::<ResourceQuota>(), scope.namespace, &scope.name());
+    for _ in 0..QUOTA_LOOKS {
+        let quota = attempt.or_blame(attempt.context.cluster.get::<Value>(&path).await, "read the quota").await?;
+        if quota.is_some_and(|quota| quota["status"]["hard"] == quota["spec"]["hard"]) {
+            return Ok(());
+        }
+        tokio::time::sleep(QUOTA_INTERVAL).await;
+    }
+    Err(Halt::Retry("the cluster's controller has not put the quota into force".into()))
+}
+
+fn remark_on_pods(attempt: &Attempt<'_>, policy: &Policy, services: &[OpenService]) -> Option<String> {
+    let is_restricted = policy::pod_security(policy, &attempt.context.settings) == Some(PodSecurity::Restricted);
+    let laggards =
+        Vec::from_iter(services.iter().filter(|it| is_restricted && it.has_pods && !it.is_restricted).map(|it| &it.id));
+    if laggards.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "these keep their pods, but get no new one under `restricted` until they are upgraded: {}",
+        text::list(laggards)
+    ))
+}

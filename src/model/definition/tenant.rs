@@ -1,0 +1,136 @@
+//! A tenant, and what it may do in its namespace.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{Mistake, null_as_default};
+use crate::model::{
+    labels,
+    name::{Id, LabelKey, LabelValue, Namespace},
+    quantity::{Bounded, Count, Cpu, Memory, Size},
+};
+
+pub type Labels = BTreeMap<LabelKey, LabelValue>;
+
+/// A key that is left out stays as it is, and null removes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tenant {
+    pub id: Id,
+    /// By default, the id.
+    pub namespace: Option<Namespace>,
+    /// The most slots that its tasks may take in the whole pool.
+    #[serde(default, deserialize_with = "even_if_null", skip_serializing_if = "Option::is_none")]
+    pub max_tasks: Option<Option<Count>>,
+    /// The pool's level holds where that is stricter.
+    #[serde(default, deserialize_with = "even_if_null", skip_serializing_if = "Option::is_none")]
+    pub pod_security: Option<Option<PodSecurity>>,
+    #[serde(default, deserialize_with = "even_if_null", skip_serializing_if = "Option::is_none")]
+    pub quota: Option<Option<Quota>>,
+    /// Its pods take traffic only from its own and the trusted namespaces, and at the ports of its TCP rules.
+    #[serde(default, deserialize_with = "even_if_null", skip_serializing_if = "Option::is_none")]
+    pub isolated: Option<Option<bool>>,
+    /// For its namespace, if Towline made that.
+    #[serde(default, deserialize_with = "even_if_null", skip_serializing_if = "Option::is_none")]
+    pub labels: Option<Option<Labels>>,
+}
+
+impl Default for Tenant {
+    fn default() -> Self {
+        Self {
+            id: Id::default_tenant(),
+            namespace: None,
+            max_tasks: None,
+            pod_security: None,
+            quota: None,
+            isolated: None,
+            labels: None,
+        }
+    }
+}
+
+impl Tenant {
+    pub fn check(&self) -> Result<(), Mistake> {
+        self.labels.iter().flatten().try_for_each(check_labels)
+    }
+}
+
+/// The looser one comes first.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum PodSecurity {
+    Baseline,
+    Restricted,
+}
+
+/// The most that all of a tenant's pods and claims may have together.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Quota {
+    /// Of the containers' limits.
+    pub cpu: Option<Cpu>,
+    /// Of the containers' limits.
+    pub memory: Option<Memory>,
+    pub pods: Option<Bounded<0, 1_000_000>>,
+    pub storage: Option<Size>,
+}
+
+/// What a service's definition needs of its tenant.
+#[derive(Clone, Debug, Deserialize)]
+pub struct StoredTenant {
+    pub id: Id,
+    pub namespace: Namespace,
+    pub pod_security: Option<PodSecurity>,
+}
+
+/// All that a tenant's row says of its namespace.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Policy {
+    pub id: Id,
+    pub namespace: Namespace,
+    pub pod_security: Option<PodSecurity>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub quota: Quota,
+    pub isolated: bool,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub labels: Labels,
+}
+
+impl Policy {
+    pub fn check(&self) -> Result<(), Mistake> {
+        check_labels(&self.labels)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pod_security.is_none() && self.quota == Quota::default() && !self.isolated && self.labels.is_empty()
+    }
+}
+
+/// Such a label could loosen the namespace's own rules, or pass it off as another's.
+fn check_labels(given: &Labels) -> Result<(), Mistake> {
+    match given.keys().find(|key| labels::is_reserved(key)) {
+        Some(key) => Err(Mistake::new("labels", format!("{key} is Towline's or Kubernetes' own"))),
+        None => Ok(()),
+    }
+}
+
+/// For a key whose null means something else than its absence.
+fn even_if_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Option<Option<T>>, D::Error> {
+    Option::deserialize(input).map(Some)
+}

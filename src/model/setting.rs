@@ -1,0 +1,117 @@
+//! A release's and a tenant's settings in words, for `status` and the dashboard. None shows a value that could be secret.
+
+use std::fmt::Display;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    definition::{Policy, Quota, VolumeKind},
+    release::{PodSpec, Probe, Release, Volume},
+    text,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Setting {
+    pub name: String,
+    pub value: String,
+}
+
+impl Setting {
+    pub fn of_release(release: &Release) -> Vec<Self> {
+        let Some(spec) = release.pod_spec() else { return Vec::new() };
+        let options = &spec.options;
+        let main = &spec.main;
+        let ports = release.network.ports.iter().filter(|port| port.service_port.is_some());
+        let allowed = options.labels.iter().filter(|(key, _)| !spec.house_rules.left_out.contains(key));
+        let probes = [
+            ("readiness", &spec.probes.readiness),
+            ("liveness", &spec.probes.liveness),
+            ("startup", &spec.probes.startup),
+        ];
+        settings([
+            ("cpu", range(main.cpu_request.map(|it| it.0), main.cpu.map(|it| it.0), "m")),
+            ("memory", range(main.memory_request.map(|it| it.0), main.memory.map(|it| it.0), "Mi")),
+            (
+                "resources",
+                text::list(options.resources.iter().map(|(name, amount)| format!("{} {name}", amount.text()))),
+            ),
+            ("pull policy", options.pull_policy.map(|policy| policy.to_string()).unwrap_or_default()),
+            ("security", security(spec)),
+            ("account", options.service_account.as_deref().unwrap_or_default().to_owned()),
+            ("spread", options.spread.map(|spread| spread.to_string()).unwrap_or_default()),
+            ("drain", if release.has_budget { "one pod at a time" } else { "" }.to_owned()),
+            ("ports", text::list(ports.map(|port| format!("{} to {}", port.offered(), port.port)))),
+            (
+                "probes",
+                text::list(probes.iter().filter_map(|(kind, it)| Some(format!("{kind} by {}", way(it.as_ref()?))))),
+            ),
+            ("volumes", text::list(spec.volumes.iter().map(volume))),
+            ("from secrets", text::list(spec.borrowed_values().iter().map(|it| format!("{}/{}", it.name, it.key)))),
+            ("labels", text::list(allowed.map(|(key, value)| format!("{key}={value}")))),
+            (
+                "annotations",
+                text::list(options.annotations.keys().filter(|key| !spec.house_rules.left_out.contains(key))),
+            ),
+        ])
+    }
+
+    pub fn of_policy(policy: &Policy) -> Vec<Self> {
+        let Quota { cpu, memory, pods, storage } = &policy.quota;
+        let quota = [
+            cpu.map(|cpu| format!("{}m of CPU", cpu.0)),
+            memory.map(|memory| format!("{}Mi of memory", memory.0)),
+            pods.map(|pods| text::count(pods, "pod")),
+            storage.as_ref().map(|size| format!("{size} of storage")),
+        ];
+        let rules = [policy.pod_security.map(|level| level.to_string()), policy.isolated.then(|| "isolated".into())];
+        settings([
+            ("tenant is", text::list(rules.iter().flatten())),
+            ("tenant's quota", text::list(quota.iter().flatten())),
+        ])
+    }
+}
+
+fn settings<const N: usize>(all: [(&str, String); N]) -> Vec<Setting> {
+    let set = all.into_iter().filter(|(_, value)| !value.is_empty());
+    set.map(|(name, value)| Setting { name: name.into(), value }).collect()
+}
+
+fn range(request: Option<impl Display>, limit: Option<impl Display>, unit: &str) -> String {
+    match (request, limit) {
+        (Some(request), Some(limit)) => format!("{request}{unit} to {limit}{unit}"),
+        (Some(request), None) => format!("at least {request}{unit}"),
+        (None, Some(limit)) => format!("{limit}{unit}"),
+        (None, None) => String::new(),
+    }
+}
+
+fn security(spec: &PodSpec) -> String {
+    let traits = [
+        spec.run_as_user.map(|user| format!("user {user}")),
+        spec.must_be_restricted().then(|| "restricted".into()),
+        spec.options.read_only_root.then(|| "read-only root".into()),
+    ];
+    text::list(traits.iter().flatten())
+}
+
+fn way(probe: &Probe) -> &'static str {
+    match probe {
+        Probe { https: true, .. } => "HTTPS",
+        Probe { http: Some(_), .. } => "HTTP",
+        Probe { grpc: true, .. } => "gRPC",
+        Probe { tcp: true, .. } => "TCP",
+        _ => "command",
+    }
+}
+
+fn volume(volume: &Volume) -> String {
+    let kind = match (&volume.claim, volume.kind) {
+        (Some(claim), _) => &format!("claim {claim}"),
+        (None, VolumeKind::Persistent) => "persistent",
+        (None, VolumeKind::Shared) => "shared",
+        (None, VolumeKind::Memory) => "memory",
+        (None, VolumeKind::Scratch) => "scratch",
+    };
+    format!("{} ({kind})", volume.path)
+}

@@ -1,0 +1,183 @@
+//! A pod's variables and files, and the ConfigMap and Secret that hold them.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1 as core;
+
+use super::{fields::int, variables::escape};
+use crate::model::{
+    definition::Mistake,
+    digest,
+    name::{self, Id},
+    release::{Bundle, Container, EnvValue, File, Identity, PodSpec},
+    secret::Secret,
+};
+
+const PLAIN_FILES_VOLUME: &str = "files";
+const SECRET_FILES_VOLUME: &str = "secret-files";
+
+pub(super) struct Config<'a> {
+    spec: &'a PodSpec,
+    pub config_map: Option<Bundle>,
+    pub secret: Option<Bundle>,
+}
+
+/// A variable as a container declares it.
+struct Declaration<'a> {
+    name: String,
+    source: Source<'a>,
+}
+
+enum Source<'a> {
+    /// In Kubernetes' syntax.
+    Literal(String),
+    /// A value of the pod's own Secret.
+    Own {
+        key: String,
+        value: &'a Secret,
+    },
+    Borrowed {
+        secret: &'a str,
+        key: &'a str,
+    },
+}
+
+impl<'a> Config<'a> {
+    pub fn new(spec: &'a PodSpec, identity: &Identity, salt: &str) -> Result<Self, Mistake> {
+        let mut plain = BTreeMap::new();
+        let mut secret = BTreeMap::new();
+        for file in &spec.files {
+            let data = if file.content.is_secret() { &mut secret } else { &mut plain };
+            data.insert(file_key(file), file.content.expose().into());
+        }
+        let plugins = spec.plugins.iter().map(|(id, _, container)| (Some(id), container));
+        for (plugin, container) in plugins.chain([(None, &spec.main)]) {
+            for declaration in declarations(spec, plugin, container) {
+                if let Source::Own { key, value } = declaration.source {
+                    secret.insert(key, value.clone());
+                }
+            }
+        }
+        let config_map = bundle("config", plain, identity, salt)?;
+        Ok(Self { spec, config_map, secret: bundle("secret", secret, identity, salt)? })
+    }
+
+    pub fn env(&self, plugin: Option<&Id>, container: &Container) -> Vec<core::EnvVar> {
+        let from_secret = |name: String, secret: &str, key: String| {
+            let selector = core::SecretKeySelector { name: secret.into(), key, ..Default::default() };
+            let source = core::EnvVarSource { secret_key_ref: Some(selector), ..Default::default() };
+            core::EnvVar { name, value_from: Some(source), ..Default::default() }
+        };
+        let variable = |Declaration { name, source }| match source {
+            Source::Literal(text) => core::EnvVar { name, value: Some(text), ..Default::default() },
+            Source::Own { key, .. } => from_secret(name, name_of(&self.secret), key),
+            Source::Borrowed { secret, key } => from_secret(name, secret, key.into()),
+        };
+        declarations(self.spec, plugin, container).into_iter().map(variable).collect()
+    }
+
+    pub fn volumes(&self) -> Vec<core::Volume> {
+        let files = &self.spec.files;
+        let plain = Vec::from_iter(files.iter().filter(|file| !file.content.is_secret()).map(file_item));
+        let secret = Vec::from_iter(files.iter().filter(|file| file.content.is_secret()).map(file_item));
+        let mut volumes = Vec::new();
+        if !plain.is_empty() {
+            volumes.push(config_map_volume(PLAIN_FILES_VOLUME.into(), name_of(&self.config_map).into(), plain));
+        }
+        if !secret.is_empty() {
+            let source = core::SecretVolumeSource {
+                secret_name: Some(name_of(&self.secret).into()),
+                items: Some(secret),
+                ..Default::default()
+            };
+            volumes.push(core::Volume { name: SECRET_FILES_VOLUME.into(), secret: Some(source), ..Default::default() });
+        }
+        volumes
+    }
+
+    pub fn mounts(&self) -> impl Iterator<Item = core::VolumeMount> {
+        self.spec.files.iter().map(|file| core::VolumeMount {
+            name: if file.content.is_secret() { SECRET_FILES_VOLUME } else { PLAIN_FILES_VOLUME }.into(),
+            mount_path: file.path.to_string(),
+            sub_path: Some(file_key(file)),
+            read_only: Some(true),
+            ..Default::default()
+        })
+    }
+}
+
+/// It is empty if there is no such bundle, and then nothing refers to it.
+fn name_of(bundle: &Option<Bundle>) -> &str {
+    bundle.as_ref().map_or("", |bundle| &bundle.name)
+}
+
+fn bundle(
+    role: &str,
+    data: BTreeMap<String, Secret>,
+    identity: &Identity,
+    salt: &str,
+) -> Result<Option<Bundle>, Mistake> {
+    if data.is_empty() {
+        return Ok(None);
+    }
+    Mistake::check_env_and_file_size(data.iter().map(|(key, value)| key.len() + value.expose().len()).sum())?;
+    let name = identity.name_for(role, &digest::of_json(&(salt, &data), 32));
+    Ok(Some(Bundle { name, data }))
+}
+
+fn declarations<'a>(spec: &PodSpec, plugin: Option<&Id>, container: &'a Container) -> Vec<Declaration<'a>> {
+    let mut declarations = Vec::new();
+    for (name, value) in &container.env {
+        // A plugin shares the main container's key where it shares the value.
+        let owner = plugin.filter(|_| spec.main.env.get(name) != Some(value));
+        declare(&mut declarations, owner, name.clone(), value);
+    }
+    declarations
+}
+
+/// The kubelet joins a value's parts, from variables that are declared before it.
+fn declare<'a>(declarations: &mut Vec<Declaration<'a>>, plugin: Option<&Id>, name: String, value: &'a EnvValue) {
+    let source = match value {
+        EnvValue::Plain(text) => Source::Literal(escape(text)),
+        EnvValue::Secret(value) => Source::Own { key: env_key(plugin, &name), value },
+        EnvValue::Borrowed(borrowed) => Source::Borrowed { secret: &borrowed.name, key: &borrowed.key },
+        EnvValue::Joined(parts) => {
+            let mut formula = String::new();
+            for (at, part) in parts.iter().enumerate() {
+                if let EnvValue::Plain(text) = part {
+                    formula += &escape(text);
+                    continue;
+                }
+                let part_name = format!("TOWLINE_PART_{}_{at}", digest::hex(&name, 12));
+                formula += &format!("$({part_name})");
+                declare(declarations, plugin, part_name, part);
+            }
+            Source::Literal(formula)
+        }
+    };
+    declarations.push(Declaration { name, source });
+}
+
+/// A digest begins with a digit here, so that it can't be the same as an identifier.
+fn env_key(plugin: Option<&Id>, name: &str) -> String {
+    let name = if name::is_identifier(name) { name.to_owned() } else { format!("0{}", digest::hex(name, 24)) };
+    match plugin {
+        Some(plugin) => format!("plugin.{}.{name}", digest::hex(&**plugin, 12)),
+        None => format!("env.{name}"),
+    }
+}
+
+fn file_key(file: &File) -> String {
+    format!("{}{}", if file.base64 { Bundle::BINARY } else { "file." }, digest::hex(&*file.path, 12))
+}
+
+fn file_item(file: &File) -> core::KeyToPath {
+    let usual = if file.executable { 0o755 } else { 0o644 };
+    let mode = file.mode.as_ref().map_or(usual, |mode| mode.bits());
+    core::KeyToPath { key: file_key(file), path: file_key(file), mode: Some(int(mode)) }
+}
+
+pub(super) fn config_map_volume(name: String, config_map: String, items: Vec<core::KeyToPath>) -> core::Volume {
+    let source = core::ConfigMapVolumeSource { name: config_map, items: Some(items), ..Default::default() };
+    core::Volume { name, config_map: Some(source), ..Default::default() }
+}

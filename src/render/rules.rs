@@ -1,0 +1,43 @@
+//! What the operator demands of every new pod, whichever release it is from.
+
+use std::collections::BTreeMap;
+
+use super::{
+    RenderSettings, is_allowed,
+    template::{self, Plan},
+};
+use crate::model::{
+    definition::{Labels, Mistake, PodSecurity},
+    labels,
+    name::LabelKey,
+    release::{HouseRules, Release},
+};
+
+impl RenderSettings {
+    pub(super) fn house_rules(&self, labels: &Labels, annotations: &BTreeMap<LabelKey, String>) -> HouseRules {
+        let keys = labels.keys().chain(annotations.keys());
+        let refused = keys.filter(|key| labels::is_reserved(key) || !is_allowed(key, &self.allowed_pod_metadata));
+        HouseRules {
+            is_restricted: self.pod_security == Some(PodSecurity::Restricted),
+            left_out: refused.cloned().collect(),
+            patch: self.pod_patch.clone(),
+        }
+    }
+
+    /// Renders a release's pod again, if the rules have changed since it was made.
+    pub fn impose(&self, release: &mut Release, is_tenant_restricted: bool, salt: &str) -> Result<(), Mistake> {
+        let Some(pod) = &release.pod else { return Ok(()) };
+        let mut spec = pod.spec.clone();
+        spec.house_rules = self.house_rules(&spec.options.labels, &spec.options.annotations);
+        spec.options.is_restricted = is_tenant_restricted;
+        if spec == pod.spec {
+            return Ok(());
+        }
+        if spec.must_be_restricted() && spec.run_as_user.is_some_and(|user| user.get() == 0) {
+            return Err(Mistake::new("run_as_user", "that release runs as root, which `restricted` no longer allows"));
+        }
+        let plan = Plan { spec, restart: pod.restart.clone(), surroundings: pod.surroundings.clone() };
+        release.pod = Some(template::render(plan, release, &self.pool, salt)?);
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! The pull secrets of each namespace's default service account, so that a start need not ask for them.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use k8s_openapi::api::core::v1::ServiceAccount;
+use serde_json::Value;
+
+use super::watch::Watches;
+use crate::{
+    cluster::{self, Change, Cluster, Query},
+    health::{Backoff, Missing},
+    model::kind::ApiType,
+};
+
+pub const DEFAULT: &str = "default";
+/// Between two tries, if the account may not watch them.
+const DENIAL_INTERVAL: Duration = Duration::from_secs(60);
+
+/// By namespace, and only for the few accounts that have any.
+type PullSecrets = HashMap<String, Vec<String>>;
+
+/// `None` while the watch is broken.
+#[derive(Default)]
+pub struct DefaultAccounts(Mutex<Option<PullSecrets>>);
+
+/// The names of an account's pull secrets.
+pub fn pull_secrets(account: &Value) -> Vec<String> {
+    let references = account["imagePullSecrets"].as_array().into_iter().flatten();
+    references.filter_map(|reference| reference["name"].as_str()).map(str::to_owned).collect()
+}
+
+fn note(all: &mut PullSecrets, account: &Value, names: Vec<String>) {
+    let namespace = account["metadata"]["namespace"].as_str().unwrap_or_default();
+    if names.is_empty() {
+        all.remove(namespace);
+    } else {
+        all.insert(namespace.to_owned(), names);
+    }
+}
+
+impl DefaultAccounts {
+    /// `None` if that isn't known just now.
+    pub fn pull_secrets(&self, namespace: &str) -> Option<Vec<String>> {
+        self.known().as_ref().map(|all| all.get(namespace).cloned().unwrap_or_default())
+    }
+
+    fn known(&self) -> MutexGuard<'_, Option<PullSecrets>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs for ever. The worker is ready without it.
+    pub(super) async fn follow(&self, watches: &Watches) {
+        let query = Query { name: Some(DEFAULT), ..Query::of(ApiType::of::<ServiceAccount>(), None, String::new()) };
+        let mut backoff = Backoff::default();
+        loop {
+            watches.health.until(Missing::store_is_ready).await;
+            let result = tokio::select! {
+                result = self.list_and_watch(&watches.cluster, &query, &mut backoff) => result,
+                () = watches.health.until(|missing| !missing.store_is_ready()) => Ok(()),
+            };
+            if result.is_err_and(|error| watches.is_denial(&error)) {
+                *self.known() = Some(PullSecrets::new());
+                tokio::time::sleep(DENIAL_INTERVAL).await;
+            } else {
+                *self.known() = None;
+                backoff.sleep().await;
+            }
+        }
+    }
+
+    async fn list_and_watch(&self, cluster: &Cluster, query: &Query, backoff: &mut Backoff) -> cluster::Result<()> {
+        let mut listed = PullSecrets::new();
+        let mut version = cluster.list(query, |account| note(&mut listed, &account, pull_secrets(&account))).await?;
+        *self.known() = Some(listed);
+        loop {
+            let mut watch = cluster.watch(query, &version).await?;
+            while let Some(change) = watch.next().await? {
+                let (Change::Applied(account) | Change::Deleted(account) | Change::Bookmark(account)) = &change;
+                account["metadata"]["resourceVersion"].as_str().unwrap_or_default().clone_into(&mut version);
+                match (&change, &mut *self.known()) {
+                    (Change::Applied(_), Some(all)) => note(all, account, pull_secrets(account)),
+                    (Change::Deleted(_), Some(all)) => note(all, account, Vec::new()),
+                    _ => {}
+                }
+            }
+            backoff.reset();
+        }
+    }
+}
