@@ -93,18 +93,23 @@ fn any_service(id: usize, random: &mut fastrand::Rng) -> Value {
         json!(["/a", "/a/b", "/b c/é", "/c/", "/d/..e", "/f.conf", "/g/h"]),
     );
     let ports = json!([1, 53, 8080, 65535]);
-    let (port, kind) =
-        (pick(ports.clone()), pick(json!(["stateless", "stateless", "stateful", "stateful", "third_party"])));
+    let (port, kind) = (pick(ports), pick(json!(["stateless", "stateless", "stateful", "stateful", "third_party"])));
+    let udp_port = pick(json!([port, port, 53, 65535]));
     let mut service = json!({
         "id": format!("{}{id}", text(&pick(json!(["s", "9", "A_", long])))),
         "name": pick(json!([null, null, format!("Имя {id}"), format!("{long}{id}"), format!("{long}{long}{id}")])),
         "kind": kind,
-        "ports": [{"port": port, "protocol": pick(json!(["tcp", "http", "grpc"])), "inner": pick(json!([true, false])), "outer": true},
-                  {"port": pick(ports), "protocol": "udp", "outer": pick(json!([true, false])), "alias": "U"}],
-        "env": [{"name": pick(json!(["A", "a.b-c", "_"])), "value": pick(words.clone())}, {"name": "S", "value": pick(words.clone()), "secret": true}],
+        "ports": [{"port": port, "protocol": pick(json!(["tcp", "http", "grpc"])), "inner": pick(json!([true, false])), "outer": true,
+                   "service_port": pick(json!([null, null, null, 80]))},
+                  {"port": udp_port, "protocol": "udp", "outer": pick(json!([true, false])), "alias": "U"}],
+        "env": [{"name": pick(json!(["A", "a.b-c", "_", "1"])), "value": pick(words.clone()), "expand": pick(json!([null, true, false]))},
+                {"name": pick(json!(["A:B", " ", "$(S)", "..", "9"])), "value": "${F}/${S}", "secret": pick(json!([true, false]))},
+                {"name": "F", "from_secret": {"name": "lent", "key": "k.e-y"}}, {"name": "S", "value": pick(words.clone()), "secret": true}],
         "http_rules": [{"domain": format!("{}d{id}.test", text(&pick(json!(["", "*.", "Bücher.", "a.b."])))), "path": pick(json!(["/", "/a.b/~c", "/a/", "/%20"]))}],
-        "tcp_rules": pick(json!([[], [{"port": port}], [{"port": port, "type": "load_balancer"}]])),
-        "probes": {"readiness": pick(json!([null, {"tcp": true}, {"http": "/a?b=c", "success_threshold": 2, "timeout": 9}]))},
+        "tcp_rules": pick(json!([[], [{"port": port}], [{"port": port, "type": "load_balancer"}],
+                                 [{"port": port}, {"port": udp_port, "protocol": "udp"}]])),
+        "probes": {"readiness": pick(json!([null, {"tcp": true}, {"http": "/a?b=c", "success_threshold": 2, "timeout": 9},
+                                           {"http": "/", "https": true, "headers": {"Host": "a", "X-1": ""}}, {"grpc": true}]))},
     });
     let more = match kind == "third_party" {
         true => {
@@ -119,11 +124,24 @@ fn any_service(id: usize, random: &mut fastrand::Rng) -> Value {
             "strategy": pick(json!(["rolling", "recreate"])),
             "grace_seconds": pick(json!([0, 86400])),
             "min_ready_seconds": pick(json!([null, 0, 86400])),
-            "run_as_user": pick(json!([null, 0, 2_147_483_647])),
+            "run_as_user": pick(json!([null, null, 0, 1, 2_147_483_647])),
+            "cpu_request": pick(json!([null, 1])),
+            "memory_request": pick(json!([null, 1])),
+            "resources": pick(json!([null, {"ephemeral-storage": "1.5G"}, {"a.test/B_c": 1, "b.test/c": "2K"}])),
+            "pull_policy": pick(json!([null, "always", "if_not_present"])),
+            "version": pick(words.clone()),
+            "labels": pick(json!([null, {"a.test/B": "", "towline/pool": "x", "pod-template-hash": "x"}])),
+            "annotations": {"a.test/B": pick(words.clone())},
+            "service_account": pick(json!([null, "default", "lent"])),
+            "read_only_root": pick(json!([true, false])),
+            "spread": pick(json!([null, "prefer", "require", "off"])),
             "node_selector": pick(json!([{}, {"a.test/B_c": ""}])),
             "tolerations": pick(json!([[], [{"key": "a"}, {"key": "a", "value": "", "effect": "NoExecute"}]])),
-            "config_files": [{"path": pick(paths.clone()), "content": pick(words.clone()), "executable": pick(json!([true, false]))}],
-            "volumes": [{"name": pick(json!(["v", "V_9", long])), "path": pick(paths), "type": pick(json!(["persistent", "shared", "memory"])), "size": pick(json!([null, "1.5G", "1Ki"]))}],
+            "config_files": [{"path": pick(paths.clone()), "content": pick(words.clone()), "executable": pick(json!([true, false]))},
+                             {"path": "/bytes", "content": pick(json!(["", "AP8=\n"])), "base64": true, "secret": pick(json!([true, false])),
+                              "mode": pick(json!([null, "000", "0777"])), "expand": pick(json!([null, false]))}],
+            "volumes": [{"name": pick(json!(["v", "V_9", long])), "path": pick(paths), "type": pick(json!(["persistent", "shared", "memory", "scratch"])), "size": pick(json!([null, "1.5G", "1Ki"]))},
+                        {"name": "lent", "path": "/lent", "claim": "lent"}],
             "autoscale": pick(json!([null, {"max": 1, "memory_percent": 10000}])),
             "plugins": pick(json!([[], [{"id": long, "image": "a", "kind": "init", "config": [1, null]}, {"id": "P_1", "image": "a", "env": [{"name": "S", "value": "${S}!"}]}]])),
         }),
@@ -132,29 +150,63 @@ fn any_service(id: usize, random: &mut fastrand::Rng) -> Value {
     service
 }
 
-#[tokio::test]
-async fn whatever_define_accepts_passes_a_server_side_dry_run() {
-    let world = World::new().await;
-    world.create_namespace(json!({})).await;
-    let seed = std::env::var("PROPTEST_RNG_SEED").map_or(1, |seed| seed.parse().unwrap());
+/// Has the API server admit a pod of the workload that `diff` shows. A workload itself gets only a warning.
+async fn admit_pod(world: &World, changes: &Value) {
+    let mut specs = changes.as_array().unwrap().iter().map(|change| &change["after"]["spec"]);
+    let Some(spec) = specs.find(|spec| spec["template"].is_object()) else { return };
+    let mut pod = spec["template"].clone();
+    pod["metadata"]["name"] = "probe".into();
+    for claim in spec["volumeClaimTemplates"].as_array().into_iter().flatten() {
+        let volume = json!({"name": name(claim), "persistentVolumeClaim": {"claimName": name(claim)}});
+        pod["spec"]["volumes"].as_array_mut().unwrap().push(volume);
+    }
+    let (status, answer) = api(reqwest::Method::POST, &format!("{}?dryRun=All", world.path("pods")), Some(pod)).await;
+    assert_eq!(status, 201, "{answer}");
+}
+
+async fn passes_dry_runs(level: &str, seed_offset: u64) {
+    let mut world = World::new().await;
+    world.env.insert("TOWLINE_POD_METADATA".into(), "*".into());
+    world.create_namespace(json!({"pod-security.kubernetes.io/enforce": level})).await;
+    world.kubectl("create serviceaccount lent").await;
+    world.kubectl("create secret generic lent --from-literal k.e-y=a").await;
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    world.create("persistentvolumeclaims", json!({"metadata": {"name": "lent"}, "spec": claim})).await;
+    until_true("the account is there", async || world.kubectl("get serviceaccounts").await.contains("default")).await;
+    // Every secret is sealed on its way.
+    let key = age::secrecy::ExposeSecret::expose_secret(&age::pq::Identity::generate().to_string()).to_owned();
+    world.env.insert("TOWLINE_SECRET_KEY_FILE".into(), world.write_file("keys", &key));
+
+    let seed = std::env::var("PROPTEST_RNG_SEED").map_or(1, |seed| seed.parse().unwrap()) + seed_offset;
     let (mut random, mut accepted) = (fastrand::Rng::with_seed(seed), 0);
-    for id in 0..60 {
+    for id in 0..40 {
         let service = any_service(id, &mut random);
-        let defined =
-            world.define_file(&json!({"tenant": {"id": world.name}, "services": [service]}).to_string()).await;
+        let file = json!({"tenant": {"id": world.name, "pod_security": level}, "services": [service]});
+        let defined = world.define_file(&file.to_string()).await;
         if defined.code != 0 {
             assert_has(&defined.exits(1), "line 1: services[0].");
             continue;
         }
-        let diff = world.cli(&format!("diff {}", text(&service["id"]))).await;
+        let diff = world.cli(&format!("diff {} --json", text(&service["id"]))).await;
         assert!(
-            diff.code == 0 && diff.stdout.contains("# create Service") && !diff.stdout.contains("not checked"),
+            diff.code == 0 && diff.stdout.contains("Service") && !diff.stdout.contains("not checked"),
             "{service}\n{diff:?}"
         );
+        admit_pod(&world, &serde_json::from_str::<Value>(&diff.stdout).unwrap()["changes"]).await;
         accepted += 1;
     }
-    assert!(accepted >= 30, "only {accepted} were accepted");
+    assert!(accepted >= 15, "only {accepted} were accepted");
     assert!(world.inventory("").await.is_empty());
+}
+
+#[tokio::test]
+async fn whatever_define_accepts_passes_a_server_side_dry_run() {
+    passes_dry_runs("baseline", 0).await;
+}
+
+#[tokio::test]
+async fn and_so_it_does_under_restricted() {
+    passes_dry_runs("restricted", 1000).await;
 }
 
 #[tokio::test]

@@ -221,6 +221,22 @@ impl World {
         format!("tenant: {{id: NAME}}\nservices: [{}]\n", services.replace('\n', "\n ")).replace("NAME", &self.name)
     }
 
+    /// The same, with these fields for the tenant.
+    pub fn file_of(&self, tenant: &str, services: &str) -> String {
+        self.file(services).replacen('}', &format!(", {tenant}}}"), 1)
+    }
+
+    pub async fn deploy(&self, file: &str) -> Printed {
+        self.cli_with("deploy -f -", &[], file.as_bytes()).await
+    }
+
+    /// Returns the path of a new file in its folder.
+    pub fn write_file(&self, name: &str, content: &str) -> String {
+        let path = self.folder.join(name);
+        std::fs::write(&path, content).unwrap();
+        path.display().to_string()
+    }
+
     pub async fn define(&self, services: &str) {
         self.define_file(&self.file(services)).await.ok();
     }
