@@ -113,6 +113,7 @@ cases! {
     rule: "apply_rule", true, "update towline.http_rules set path = '/b' where service_id = 'ID'", "succeeded";
     plugin_config: "apply_plugin_config", true, "update towline.plugins set config = '1' where service_id = 'ID'", "succeeded";
     registry: "apply_registry_auth_secret", false, "", "succeeded";
+    policy: "apply_tenant", true, r#"update towline.tenants set isolated = true, quota = '{"cpu": 1000}'"#, "succeeded";
     gc: "service_gc", true, "", "succeeded";
     delete_tenant: "delete_tenant", true, "", "succeeded";
     scale: "horizontal_scaling", true, "update towline.services set replicas = 1 where id = 'ID'", "succeeded";

@@ -136,7 +136,9 @@ async fn an_expired_watch_lists_again_and_finds_what_was_deleted() {
     proxy.expire("services");
     proxy.set(Meddling::None);
     until_equal(&mirrored, ["Deployment"]).await;
-    assert_eq!(proxy.requests(), ["GET /api/v1/services"]);
+    // The default accounts are listed whenever the store has become ready again, on their own time.
+    let lists = Vec::from_iter(proxy.requests().into_iter().filter(|request| !request.ends_with("/serviceaccounts")));
+    assert_eq!(lists, ["GET /api/v1/services"]);
     world.run("rolling_upgrade", "web").await.is("succeeded");
     assert_eq!(world.inventory("web").await, ["deployments", "services"]);
 }

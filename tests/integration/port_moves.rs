@@ -51,6 +51,18 @@ async fn so_does_that_of_a_stateful_service() {
 }
 
 #[tokio::test]
+async fn so_does_an_app_behind_a_service_port_that_stays() {
+    let behind_80 = |port| {
+        listening_on(port, "image: localhost/web:1, settle_seconds: 0").replace("outer:", "service_port: 80, outer:")
+    };
+    let (world, host) = serving(&behind_80(8080)).await;
+    world.define(&behind_80(9090)).await;
+    let upgrade = async { _ = world.run("rolling_upgrade", "web").await.is("succeeded") };
+    assert_all_served(&under_traffic(INGRESS, Some(&host), upgrade).await);
+    until_page(&world.service_url("web").await, None, "v2").await;
+}
+
+#[tokio::test]
 async fn a_move_that_fails_or_is_cancelled_never_leaves_the_old_pods() {
     let (world, host) = serving(&listening_on(8080, "image: localhost/web:1")).await;
     let pods = world.pod_uids("web").await;

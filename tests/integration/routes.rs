@@ -172,5 +172,5 @@ async fn a_plugin_sees_its_new_config_in_the_same_pod() {
     assert!(world.object("pods", "web").await["metadata"]["annotations"]["towline/plugin-config"].is_string());
     until_equal(config, "ready\nshared{\"level\":\"debug\"}").await;
     assert_eq!((world.pod_uids("web").await, world.inventory("web").await), (pods, inventory));
-    assert_eq!(world.object("pods", "web").await["status"]["containerStatuses"][1]["restartCount"], 0);
+    assert_eq!(world.object("pods", "web").await["status"]["initContainerStatuses"][1]["restartCount"], 0);
 }

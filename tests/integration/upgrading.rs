@@ -94,6 +94,13 @@ async fn what_the_release_started_runs_on_untouched() {
 
     world.program = CURRENT_PROGRAM.into();
     world.worker(&[]).await;
+    assert!(!world.cli("status").await.ok().contains("SQL differs"));
+    // It may get a second replica.
+    world
+        .run("rolling_upgrade", "web")
+        .await
+        .is("succeeded")
+        .says("changed its disruption budget; no pod was replaced");
     for service in ["db", "far", "web"] {
         world.run("rolling_upgrade", service).await.is("skipped");
         until_equal(async || world.status(service).await, "running").await;

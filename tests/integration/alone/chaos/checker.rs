@@ -33,7 +33,7 @@ impl Model {
                 *self = Self::default();
                 return &["succeeded"];
             }
-            "apply_registry_auth_secret" => return &["succeeded"],
+            "apply_registry_auth_secret" | "apply_tenant" => return &["succeeded"],
             "stop" => {
                 self.open = false;
                 return if was_open { &["succeeded"] } else { &["succeeded", "skipped"] };

@@ -10,7 +10,7 @@ const WITH_PODS: usize = 2;
 const OF_SMALL_TENANT: usize = 2;
 
 /// Each type, and how often it is drawn.
-const KINDS: [(&str, usize); 18] = [
+const KINDS: [(&str, usize); 19] = [
     ("start", 8),
     ("rolling_upgrade", 10),
     ("restart", 4),
@@ -28,6 +28,7 @@ const KINDS: [(&str, usize); 18] = [
     ("group_upgrade", 1),
     ("group_converge", 1),
     ("apply_registry_auth_secret", 1),
+    ("apply_tenant", 1),
     ("delete_tenant", 1),
 ];
 
@@ -53,7 +54,7 @@ pub async fn define(world: &World, services: usize) {
     let split = services - OF_SMALL_TENANT;
     let large = world.file(&list(0..split)).replacen(&world.name, &format!("{}-large", world.name), 1);
     world.define_file(&large).await.ok();
-    world.define(&list(split..services)).await;
+    world.define_file(&world.file_of("isolated: true", &list(split..services))).await.ok();
     // Towline then leaves the namespace standing, which spares each `delete_tenant` many seconds.
     world.create_namespace(json!({})).await;
     world.listen(Some("#")).await;
@@ -81,7 +82,9 @@ fn draw(services: usize, random: &mut Rng) -> Published {
     let has_pods = random.usize(..services * 2) == 0;
     let service = if has_pods { random.usize(..WITH_PODS) } else { random.usize(WITH_PODS..services) };
     let services = match kind {
-        "apply_registry_auth_secret" | "delete_tenant" => Vec::from_iter(services - OF_SMALL_TENANT..services),
+        "apply_registry_auth_secret" | "apply_tenant" | "delete_tenant" => {
+            Vec::from_iter(services - OF_SMALL_TENANT..services)
+        }
         _ if kind.starts_with("group") && service + 1 < services => vec![service, service + 1],
         _ => vec![service],
     };
@@ -93,7 +96,7 @@ fn body(world: &World, task: &Published) -> Value {
     let configs = sets_hostname.then(|| json!({"hostname": task.hostname}));
     let of = |service: &usize| json!({"service_id": format!("s{service}"), "configs": configs});
     match task.kind {
-        "apply_registry_auth_secret" | "delete_tenant" => {
+        "apply_registry_auth_secret" | "apply_tenant" | "delete_tenant" => {
             json!({"tenant_id": world.name, "domain": "r.test", "username": "u", "password": task.hostname})
         }
         kind if kind.starts_with("group") => json!({"services": Vec::from_iter(task.services.iter().map(of))}),
