@@ -73,7 +73,7 @@ impl ApiProxy {
         self.set(Meddling::None);
     }
 
-    /// The next watch of that collection asks for a version that the server no longer has.
+    /// The next watch of that collection is told that its version has expired.
     pub fn expire(&self, plural: &str) {
         self.shared.expire.lock().unwrap().insert(plural.to_owned());
     }
@@ -102,7 +102,7 @@ async fn pass(State((shared, client)): State<(Arc<Shared>, reqwest::Client)>, re
 
 async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request) -> Response {
     let (parts, body) = request.into_parts();
-    let (mut target, mut meddling) = (parts.uri.to_string(), shared.meddling.subscribe());
+    let (target, mut meddling) = (parts.uri.to_string(), shared.meddling.subscribe());
     let (line, is_watch) = (format!("{} {}", parts.method, parts.uri.path()), target.contains("watch=true"));
     let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
     let earlier_writes = shared.requests.lock().unwrap().iter().filter(|request| is_write(request)).count();
@@ -113,7 +113,10 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
     if is_watch {
         _ = meddling.wait_for(|now| *now != Meddling::StallWatches).await;
         if shared.expire.lock().unwrap().remove(line.rsplit('/').next().unwrap()) {
-            target = format!("{}resourceVersion=1", target.split("resourceVersion=").next().unwrap());
+            // A young server still has every version, so no real one would expire for certain.
+            let status =
+                json!({"kind": "Status", "status": "Failure", "code": 410, "reason": "Expired", "message": "too old"});
+            return format!("{}\n", json!({"type": "ERROR", "object": status})).into_response();
         }
     }
     let plan = if is_write(&line) { *meddling.borrow_and_update() } else { Meddling::None };
