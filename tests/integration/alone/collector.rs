@@ -13,7 +13,7 @@ async fn a_stop_ends_without_the_garbage_collector() {
     stack(&["pause", "controller-manager"]).await;
     let during = std::panic::AssertUnwindSafe(async {
         world.kubectl("delete deployment orphan").await;
-        until_equal(async || world.status("orphan").await, "stopping").await;
+        until_equal(async || world.status("orphan").await, "some_abnormal").await;
         each("stop").await;
         assert_eq!(world.inventory("").await, ["services"; 3]);
         assert!(world.objects("replicasets", "").await.is_empty());
