@@ -16,7 +16,7 @@ use crate::{
 #[derive(Debug, PartialEq)]
 pub enum Shrinking {
     Done,
-    Await(Pending),
+    Await(Box<Pending>),
     LowerTo(u32),
 }
 
@@ -32,7 +32,7 @@ pub fn shrink(target: u32, lowered_to: Option<u32>, view: &View) -> Shrinking {
         let message =
             format!("members leave one at a time: waiting for {}", leaving::describe(surplus.iter().copied()));
         let left = surplus.len() + workload.wanted.saturating_sub(target) as usize;
-        return Shrinking::Await(Pending { left, ..Pending::new(Code::StillTerminating, message) });
+        return Shrinking::Await(Box::new(Pending { left, ..Pending::new(Code::StillTerminating, message) }));
     }
     if workload.wanted > target { Shrinking::LowerTo(workload.wanted - 1) } else { Shrinking::Done }
 }

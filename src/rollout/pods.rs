@@ -35,7 +35,7 @@ impl<'a> Look<'a> {
         }
         let view = self.seen.view;
         match (members::shrink(plan::count(self.release(), view), self.run.lowered_to, view), view.workload()) {
-            (Shrinking::Await(pending), _) => self.wait(pending, Duration::ZERO),
+            (Shrinking::Await(pending), _) => self.wait(*pending, Duration::ZERO),
             (Shrinking::LowerTo(to), Some((workload, _))) => {
                 self.run.lowered_to = Some(to);
                 Transition::Do(Effect::Write(vec![Action::LowerCount { workload: workload.key.clone(), to }]))
