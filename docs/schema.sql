@@ -121,6 +121,7 @@ CREATE TABLE towline.tasks (
     precedence text,
     yields boolean,
     parked_at_ms bigint,
+    is_aside boolean DEFAULT false NOT NULL,
     CONSTRAINT finished_means_an_outcome CHECK (((finished_at IS NULL) = (state = ANY (ARRAY['queued'::text, 'running'::text])))),
     CONSTRAINT tasks_scope_check CHECK ((scope = ANY (ARRAY['service'::text, 'tenant'::text, 'group'::text]))),
     CONSTRAINT tasks_state_check CHECK ((state = ANY (ARRAY['queued'::text, 'running'::text, 'succeeded'::text, 'skipped'::text, 'failed'::text, 'timed_out'::text, 'superseded'::text, 'cancelled'::text, 'rejected'::text])))
@@ -153,6 +154,8 @@ COMMENT ON COLUMN towline.tasks.precedence IS 'When it ends the waiting of the t
 COMMENT ON COLUMN towline.tasks.yields IS 'Whether a task behind it can end its waiting.';
 
 COMMENT ON COLUMN towline.tasks.parked_at_ms IS 'While it waits without a slot: its worker''s clock when waited_ms was saved.';
+
+COMMENT ON COLUMN towline.tasks.is_aside IS 'It has left its line, so no task waits for it.';
 
 CREATE FUNCTION towline.announce(task towline.tasks, beginning boolean DEFAULT false) RETURNS void
     LANGUAGE plpgsql
@@ -292,6 +295,55 @@ begin
     return previous;
 end $$;
 
+CREATE FUNCTION towline.begin_job(task_id text, worker text, held integer, program jsonb, written jsonb) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    task towline.tasks;
+    plan constant jsonb := program #> '{course,job}';
+    why constant text := plan ->> 'cause';
+begin
+    perform towline.lock_order(alone => false);
+    task := towline.lock_held(begin_job.task_id, worker, held);
+    if task.id is null then
+        return null;
+    end if;
+    update towline.tasks set
+        decision = program, format = greatest(format, (program ->> 'format')::integer), waited_ms = 0,
+        release = (plan ->> 'release')::integer, yields = why = 'start', is_aside = why = 'run'
+    where id = task.id;
+    insert into towline.runs (id, service_id, tenant_id, task_id, cause, name, template, is_jobs_own)
+    values (plan #>> '{started,uid}', task.service_id, task.tenant_id, task.id, why, plan #>> '{key,name}',
+            plan ->> 'template', (plan ->> 'is_jobs_own')::boolean)
+    on conflict do nothing;
+    if why = 'run' then
+        return towline.promote(towline.make_way(task));
+    end if;
+    update towline.service_states set prepared_template = null, writes = coalesce(written, writes) where service_id = task.service_id;
+    return '[]';
+end $$;
+
+CREATE FUNCTION towline.begin_scheduled_run(run jsonb) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    state towline.service_states;
+begin
+    select * into state from towline.service_states where service_id = run ->> 'service_id' and namespace = run ->> 'namespace';
+    if not found then
+        return false;
+    end if;
+    insert into towline.runs (id, service_id, tenant_id, cause, name, started_at, is_jobs_own)
+    values (run ->> 'id', state.service_id, state.tenant_id, 'schedule', run ->> 'name',
+            coalesce((run ->> 'started_at')::timestamptz, now()), true)
+    on conflict do nothing;
+    return true;
+end $$;
+
 CREATE FUNCTION towline.behind_gates(start text) RETURNS text
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
@@ -331,7 +383,7 @@ begin
         obstacle := nullif(towline.head_of_line(task.service_id), task.id);
     elsif task.scope = 'tenant' then
         obstacle := (select id from towline.tasks
-                     where tenant_id = task.tenant_id and finished_at is null and seq < task.seq order by seq limit 1);
+                     where tenant_id = task.tenant_id and finished_at is null and not is_aside and seq < task.seq order by seq limit 1);
     else
         -- In the group's index the unfinished members come last.
         obstacle := (select id from (select id, finished_at from towline.tasks where group_id = task.id
@@ -594,6 +646,18 @@ begin
         'queued_seconds', extract(epoch from task.started_at - task.created_at));
 end $$;
 
+CREATE FUNCTION towline.close_runs(present text[]) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    perform towline.end_run(id, '{"state": "cancelled", "message": "its Job was removed before its end was seen"}')
+    from (select id from towline.runs r where finished_at is null and id not in (select unnest(present))
+          and (select finished_at is null from towline.tasks where id = r.task_id) is not true offset 0) gone;
+    return found;
+end $$;
+
 CREATE FUNCTION towline.conclude(task_id text, outcome jsonb) RETURNS jsonb
     LANGUAGE plpgsql
     AS $$
@@ -796,7 +860,8 @@ declare
 begin
     if exists (select from towline.services s where id = service
                and (num_nonnulls(settle_seconds, fail_fast, cpu_request, memory_request, resources, pull_policy, labels,
-                                 annotations, service_account, read_only_root, spread) > 0
+                                 annotations, service_account, read_only_root, spread, release_command,
+                                 release_timeout_seconds, schedule, time_zone, overlap, retries) > 0
                     or (select towline.has_policy(t) from towline.tenants t where t.id = s.tenant_id)))
         or exists (select from towline.ports where service_id = any(exporters) and service_port is not null)
         or exists (select from towline.env where service_id = any(exporters)
@@ -809,6 +874,7 @@ begin
         or exists (select from towline.tcp_rules where service_id = service and node_port is not null group by node_port having count(*) > 1)
         or exists (select from towline.certificates
                    where id = any(array(select certificate_id::text from towline.http_rules where service_id = service)) and sealed)
+        or exists (select from towline.services where id = any(exporters) and kind = 'job')
     then
         return 2;
     end if;
@@ -908,7 +974,9 @@ return (select jsonb_build_object(
     || case when pod then jsonb_strip_nulls(jsonb_build_object(
                 'settle_seconds', s.settle_seconds, 'fail_fast', s.fail_fast, 'resources', s.resources,
                 'pull_policy', s.pull_policy, 'labels', s.labels, 'annotations', s.annotations,
-                'service_account', s.service_account, 'read_only_root', s.read_only_root, 'spread', s.spread))
+                'service_account', s.service_account, 'read_only_root', s.read_only_root, 'spread', s.spread,
+                'release_command', s.release_command, 'release_timeout_seconds', s.release_timeout_seconds,
+                'schedule', s.schedule, 'time_zone', s.time_zone, 'overlap', s.overlap, 'retries', s.retries))
             else '{}' end
 from towline.services s where s.id = service);
 end $$;
@@ -948,6 +1016,48 @@ begin
     return new;
 end $$;
 
+CREATE TABLE towline.runs (
+    id text NOT NULL COLLATE pg_catalog."C",
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    tenant_id text COLLATE pg_catalog."C",
+    task_id text COLLATE pg_catalog."C",
+    cause text NOT NULL,
+    name text NOT NULL,
+    state text DEFAULT 'running'::text NOT NULL,
+    exit_code integer,
+    message text,
+    output text DEFAULT ''::text NOT NULL,
+    started_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+    finished_at timestamp with time zone,
+    template text,
+    is_jobs_own boolean NOT NULL,
+    shown_until text,
+    CONSTRAINT cause_is_known CHECK ((cause = ANY (ARRAY['release_command'::text, 'run'::text, 'start'::text, 'schedule'::text]))),
+    CONSTRAINT finished_means_an_end CHECK (((finished_at IS NULL) = (state = 'running'::text)))
+);
+
+COMMENT ON TABLE towline.runs IS 'Every release command, `run` and run of a job, until the retention has passed. Read it freely.';
+
+COMMENT ON COLUMN towline.runs.id IS 'The uid of its Job.';
+
+COMMENT ON COLUMN towline.runs.task_id IS 'Null for a scheduled run.';
+
+COMMENT ON COLUMN towline.runs.name IS 'Of its Job.';
+
+COMMENT ON COLUMN towline.runs.state IS 'running, succeeded, failed, timed_out, cancelled or superseded.';
+
+COMMENT ON COLUMN towline.runs.output IS 'Its last lines, with secrets masked.';
+
+COMMENT ON COLUMN towline.runs.template IS 'The digest of the pod that it was run for.';
+
+COMMENT ON COLUMN towline.runs.is_jobs_own IS 'It ran the command of a service of the kind job, and so decides that service''s status.';
+
+COMMENT ON COLUMN towline.runs.shown_until IS 'The time of the last line that was passed on, to the nanosecond.';
+
+CREATE FUNCTION towline.describe_run(run towline.runs) RETURNS jsonb
+    LANGUAGE sql STABLE
+    RETURN jsonb_build_object('id', (run).id, 'name', (run).name, 'service_id', (run).service_id, 'task_id', (run).task_id, 'cause', (run).cause, 'state', (run).state, 'exit_code', (run).exit_code, 'message', (run).message, 'output', (run).output, 'started_at', towline.rfc3339((run).started_at), 'finished_at', towline.rfc3339((run).finished_at));
+
 CREATE FUNCTION towline.dispute_cluster(worker text, epoch bigint, uid text, version bigint) RETURNS text[]
     LANGUAGE plpgsql
     AS $$
@@ -975,6 +1085,67 @@ CREATE FUNCTION towline.drift_policy(service text, pool_policy text) RETURNS tex
     AS $$
 begin
     return coalesce((select drift from towline.services where id = service), pool_policy);
+end $$;
+
+CREATE FUNCTION towline.end_job(task_id text, worker text, held integer, program jsonb, ending jsonb) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    task towline.tasks := towline.lock_held(task_id, worker, held);
+begin
+    if task.id is null then
+        return false;
+    end if;
+    update towline.tasks set decision = program, waited_ms = 0 where id = task.id;
+    perform towline.end_run(program #>> '{course,job,started,uid}', ending);
+    -- The task may have superseded a rollout that was about to go back, and now puts nothing in its place.
+    if program #>> '{course,job,cause}' = 'release_command' and ending ->> 'state' in ('failed', 'timed_out')
+        and (select stable is not null from towline.service_states where service_id = task.service_id)
+    then
+        perform towline.enqueue('converge', jsonb_build_object('service_id', task.service_id));
+    end if;
+    return true;
+end $$;
+
+CREATE FUNCTION towline.end_run(run_id text, ending jsonb) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    run towline.runs;
+begin
+    update towline.runs set
+        state = ending ->> 'state', exit_code = (ending ->> 'exit_code')::integer, message = ending ->> 'message',
+        output = coalesce(ending ->> 'output', output),
+        finished_at = greatest(started_at, coalesce((ending ->> 'finished_at')::timestamptz, clock_timestamp()))
+    where id = run_id and (finished_at is null) is true returning * into run;
+    if not found then
+        return;
+    end if;
+
+    if run.cause = 'release_command' and run.state = 'succeeded' then
+        update towline.service_states set prepared_template = run.template where service_id = run.service_id and not collected;
+    end if;
+    -- Runs that ended while no worker ran are recorded in any order, so they take turns here, and the latest counts.
+    if run.is_jobs_own and run.state in ('succeeded', 'failed', 'timed_out') then
+        perform from towline.service_states where service_id = run.service_id for no key update;
+        update towline.service_states set last_run_failed = run.state <> 'succeeded'
+        where service_id = run.service_id and not collected and last_run_failed = (run.state = 'succeeded')
+          and not exists (select from towline.runs later where later.service_id = run.service_id and later.started_at > run.started_at
+                          and later.is_jobs_own and later.state in ('succeeded', 'failed', 'timed_out'));
+    end if;
+    if run.task_id is null then
+        insert into towline.outbox (routing_key, payload) values (
+            concat_ws('.', 'scheduled_run', run.state, run.service_id),
+            jsonb_build_object(
+                'type', 'scheduled_run', 'run_id', run.id, 'service_id', run.service_id, 'tenant_id', run.tenant_id,
+                'state', run.state, 'message', run.message, 'exit_code', run.exit_code, 'output', run.output,
+                'started_at', towline.rfc3339(run.started_at), 'finished_at', towline.rfc3339(run.finished_at),
+                'time', towline.rfc3339(clock_timestamp())));
+    end if;
 end $$;
 
 CREATE FUNCTION towline.end_task(task_id text, outcome jsonb) RETURNS text[]
@@ -1096,6 +1267,24 @@ declare
 begin
     delete from towline.domain_locks
     where name = any(array(select name from towline.domain_locks limit batch for update skip locked));
+    get diagnostics deleted = row_count;
+    return deleted = batch;
+end $$;
+
+CREATE FUNCTION towline.expire_runs(before timestamp with time zone) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    batch constant integer := 2000;
+    deleted integer;
+begin
+    -- A task that has not ended must still find what it has run.
+    delete from towline.runs where id = any(array(
+        select id from towline.runs r where finished_at < before
+           and (select finished_at is null from towline.tasks where id = r.task_id) is not true
+        limit batch for update skip locked));
     get diagnostics deleted = row_count;
     return deleted = batch;
 end $$;
@@ -1258,6 +1447,15 @@ begin
     return true;
 end $$;
 
+CREATE FUNCTION towline.forget_runs() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$
+begin
+    new.prepared_template := null;
+    new.last_run_failed := false;
+    return new;
+end $$;
+
 CREATE FUNCTION towline.format_needed(task towline.tasks) RETURNS integer
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
@@ -1267,6 +1465,12 @@ declare
     state towline.service_states;
     maker text;
 begin
+    -- A worker of schema 7 would neither spare a Job's config in a stop, nor end the Job in a clean-up.
+    if exists (select from towline.runs where finished_at is null
+               and case when task.scope = 'tenant' then tenant_id = task.tenant_id else service_id = task.service_id end)
+    then
+        task.format := greatest(task.format, 2);
+    end if;
     if task.scope = 'tenant' then
         return greatest(task.format, (select max(format) from towline.service_states where tenant_id = task.tenant_id));
     end if;
@@ -1294,7 +1498,7 @@ begin
     return array(
         with stretch as materialized (
             select id, seq, coalesce(service_id, '.' || id) as line from towline.tasks
-            where tenant_id = tenant and finished_at is null and seq > after and seq <= last order by seq)
+            where tenant_id = tenant and finished_at is null and not is_aside and seq > after and seq <= last order by seq)
         select distinct on (line) id from stretch order by line, seq);
 end $$;
 
@@ -1372,7 +1576,7 @@ CREATE FUNCTION towline.head_of_line(service text) RETURNS text
     SET jit TO 'off'
     AS $$
 begin
-    return (select id from towline.tasks where service_id = service and finished_at is null order by seq limit 1);
+    return (select id from towline.tasks where service_id = service and finished_at is null and not is_aside order by seq limit 1);
 end $$;
 
 CREATE FUNCTION towline.interrupter(task towline.tasks) RETURNS text
@@ -1904,7 +2108,7 @@ begin
     ids := '{}';
     for line in 1 .. most loop
         select * into task from towline.tasks
-        where finished_at is null and service_id > last_service order by service_id, seq limit 1;
+        where finished_at is null and not is_aside and service_id > last_service order by service_id, seq limit 1;
         last_service := coalesce(task.service_id, '');
         exit when not found;
         if task.state = 'queued' and task.runnable_at is null and towline.blocking_task_or_gate(task) is null then
@@ -2294,6 +2498,18 @@ begin
             where 'exports' = any(parts) and d.depends_on = service));
 end $$;
 
+CREATE FUNCTION towline.reconsider(task_id text, worker text, held integer) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    task towline.tasks := towline.lock_held(task_id, worker, held);
+begin
+    update towline.tasks set decision = null, waited_ms = 0, yields = type <> 'run' where id = task.id;
+    return task.id is not null;
+end $$;
+
 CREATE FUNCTION towline.record_borrowed_claims() RETURNS trigger
     LANGUAGE plpgsql
     AS $_$
@@ -2306,6 +2522,23 @@ begin
     where namespace = name and not borrowed_claims @> claims;
     return null;
 end $_$;
+
+CREATE FUNCTION towline.record_home(task_id text, worker text, held integer, tenant text, place text) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    task towline.tasks := towline.lock_held(task_id, worker, held);
+begin
+    if task.id is null then
+        return false;
+    end if;
+    insert into towline.service_states (service_id, open) values (task.service_id, false) on conflict do nothing;
+    update towline.service_states set tenant_id = tenant, namespace = place, collected = false
+    where service_id = task.service_id and release is null;
+    return true;
+end $$;
 
 CREATE FUNCTION towline.record_namespace() RETURNS trigger
     LANGUAGE plpgsql
@@ -2568,6 +2801,7 @@ begin
                 select from (select state, finished_at from towline.tasks where service_id = wanted.id
                              order by created_at desc limit 10) latest
                 where state in ('failed', 'timed_out') and finished_at > o.updated_at - interval '2 s') else false end,
+            'last_run_failed', coalesce(s.last_run_failed, false),
             'has_drift_row', (select true from towline.drifts where service_id = wanted.id) is not null)), '[]')
         from unnest(services) wanted (id)
         left join lateral (select xmin::text as stamp, * from towline.service_states where service_id = wanted.id limit 1) s on true
@@ -2584,6 +2818,24 @@ begin
         return array[task.service_id];
     end if;
     return array(select service_id from towline.service_states where tenant_id = task.tenant_id);
+end $$;
+
+CREATE FUNCTION towline.show_output(task_id text, worker text, held integer, news text, tail text, until text) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    task towline.tasks := towline.lock_held(task_id, worker, held);
+begin
+    if task.id is null then
+        return;
+    end if;
+    perform towline.skip_flush();
+    update towline.runs set output = tail, shown_until = until where id = task.decision #>> '{course,job,started,uid}';
+    -- The task's own message stays, because it says more than any one line.
+    task.message := news;
+    perform towline.announce(task);
 end $$;
 
 CREATE FUNCTION towline.skip_flush() RETURNS text
@@ -3082,13 +3334,22 @@ CREATE TABLE towline.services (
     service_account towline.object_name,
     read_only_root boolean,
     spread text,
+    release_command towline.words,
+    release_timeout_seconds towline.seconds,
+    schedule text,
+    time_zone text,
+    overlap text,
+    retries integer,
     CONSTRAINT drift_is_off_report_or_repair CHECK ((drift = ANY (ARRAY['off'::text, 'report'::text, 'repair'::text]))),
     CONSTRAINT only_workloads_have_an_image CHECK (((kind = 'third_party'::text) = (image IS NULL))),
+    CONSTRAINT overlap_is_forbid_allow_or_replace CHECK ((overlap = ANY (ARRAY['forbid'::text, 'allow'::text, 'replace'::text]))),
     CONSTRAINT pull_policy_is_always_or_if_not_present CHECK ((pull_policy = ANY (ARRAY['always'::text, 'if_not_present'::text]))),
+    CONSTRAINT release_timeout_is_positive CHECK (((release_timeout_seconds)::integer > 0)),
     CONSTRAINT requests_are_at_most_the_limits CHECK ((((cpu_request)::integer <= (cpu)::integer) AND ((memory_request)::integer <= (memory)::integer))),
     CONSTRAINT resources_are_an_object CHECK ((jsonb_typeof(resources) = 'object'::text)),
+    CONSTRAINT retries_are_0_to_100 CHECK (((retries >= 0) AND (retries <= 100))),
     CONSTRAINT services_fs_group_check CHECK ((fs_group >= 0)),
-    CONSTRAINT services_kind_check CHECK ((kind = ANY (ARRAY['stateless'::text, 'stateful'::text, 'third_party'::text]))),
+    CONSTRAINT services_kind_check CHECK ((kind = ANY (ARRAY['stateless'::text, 'stateful'::text, 'third_party'::text, 'job'::text]))),
     CONSTRAINT services_name_check CHECK (((length(name) >= 1) AND (length(name) <= 253))),
     CONSTRAINT services_replicas_check CHECK (((replicas >= 0) AND (replicas <= 10000))),
     CONSTRAINT services_run_as_user_check CHECK ((run_as_user >= 0)),
@@ -3128,6 +3389,12 @@ COMMENT ON COLUMN towline.services.labels IS 'For its pods; only those that the 
 COMMENT ON COLUMN towline.services.service_account IS 'An account in the tenant''s namespace, whose token the pods get.';
 
 COMMENT ON COLUMN towline.services.spread IS 'Over nodes and zones. Null: prefer.';
+
+COMMENT ON COLUMN towline.services.release_command IS 'Runs once for each new pod, before any serving one is replaced.';
+
+COMMENT ON COLUMN towline.services.schedule IS 'Of a job: five cron fields. Null: it runs at each start.';
+
+COMMENT ON COLUMN towline.services.time_zone IS 'Of the schedule, such as Europe/Berlin. Null: UTC.';
 
 CREATE VIEW towline.domain_owners AS
  SELECT towline.zone(r.domain) AS zone,
@@ -3418,6 +3685,8 @@ CREATE TABLE towline.service_states (
     format integer DEFAULT 1 NOT NULL,
     stable integer,
     doubted_after text,
+    prepared_template text,
+    last_run_failed boolean DEFAULT false NOT NULL,
     CONSTRAINT doubted_after_names_a_disaster CHECK ((doubted_after = ANY (ARRAY['restore'::text, 'replacement'::text])))
 );
 
@@ -3436,6 +3705,8 @@ COMMENT ON COLUMN towline.service_states.format IS 'The newest format among the 
 COMMENT ON COLUMN towline.service_states.stable IS 'While `release` is a candidate, whose pods have not been seen up: the release that it is to replace. Otherwise null.';
 
 COMMENT ON COLUMN towline.service_states.doubted_after IS 'Set until the cluster is seen to have what this row says. Without a release, the row stands for objects that SQL did not know.';
+
+COMMENT ON COLUMN towline.service_states.prepared_template IS 'The digest of the pod for which its last release command ran, if that succeeded.';
 
 CREATE VIEW towline.service_status AS
  SELECT (s.id)::text AS service_id,
@@ -3706,6 +3977,9 @@ ALTER TABLE ONLY towline.rescue
 ALTER TABLE ONLY towline.resources
     ADD CONSTRAINT resources_pkey PRIMARY KEY (cluster_id, kind, namespace, name);
 
+ALTER TABLE ONLY towline.runs
+    ADD CONSTRAINT runs_pkey PRIMARY KEY (id);
+
 ALTER TABLE ONLY towline.served_domains
     ADD CONSTRAINT served_domains_pkey PRIMARY KEY (domain, service_id);
 
@@ -3770,11 +4044,17 @@ CREATE INDEX http_rules_service_id_idx ON towline.http_rules USING btree (servic
 
 CREATE INDEX http_rules_zone_first_label_idx ON towline.http_rules USING btree (towline.zone(domain), towline.first_label(domain));
 
-CREATE UNIQUE INDEX one_running_task_a_service ON towline.tasks USING btree (service_id) WHERE (state = 'running'::text);
+CREATE UNIQUE INDEX one_running_task_a_service ON towline.tasks USING btree (service_id) WHERE ((state = 'running'::text) AND (NOT is_aside));
 
 CREATE INDEX resources_service_id_idx ON towline.resources USING btree (service_id);
 
 CREATE UNIQUE INDEX route_is_unique ON towline.http_rules USING btree (rtrim(lower(domain), '.'::text), path);
+
+CREATE INDEX runs_finished_at_idx ON towline.runs USING btree (finished_at);
+
+CREATE INDEX runs_service_id_started_at_idx ON towline.runs USING btree (service_id, started_at);
+
+CREATE INDEX runs_task_id_idx ON towline.runs USING btree (task_id) WHERE (task_id IS NOT NULL);
 
 CREATE INDEX served_domains_service_id_idx ON towline.served_domains USING btree (service_id);
 
@@ -3839,6 +4119,8 @@ CREATE TRIGGER check_service BEFORE INSERT OR UPDATE ON towline.services FOR EAC
 CREATE TRIGGER check_tenant BEFORE INSERT OR UPDATE ON towline.tenants FOR EACH ROW EXECUTE FUNCTION towline.check_tenant();
 
 CREATE TRIGGER describe_older_type BEFORE INSERT OR UPDATE OF yields ON towline.tasks FOR EACH ROW WHEN ((new.yields IS NULL)) EXECUTE FUNCTION towline.describe_older_type();
+
+CREATE TRIGGER forget_runs BEFORE UPDATE OF collected ON towline.service_states FOR EACH ROW WHEN (new.collected) EXECUTE FUNCTION towline.forget_runs();
 
 CREATE TRIGGER note_plain_text BEFORE UPDATE OF private_key ON towline.certificates FOR EACH ROW WHEN ((old.sealed AND new.sealed)) EXECUTE FUNCTION towline.note_plain_text('private_key');
 
