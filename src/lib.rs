@@ -8,6 +8,7 @@ mod cli;
 mod http;
 
 mod consumer;
+mod keeper;
 mod pending;
 
 mod executor;
@@ -20,6 +21,7 @@ mod rollout;
 
 mod continuity;
 mod prober;
+mod runs;
 mod sync;
 
 mod leader;

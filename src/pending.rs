@@ -5,7 +5,10 @@ use crate::{
         self, Db,
         snapshot::{Reading, Snapshot},
     },
-    model::{report::ServiceDetail, setting::Setting},
+    model::{
+        report::{ScheduleSummary, ServiceDetail, Time},
+        setting::Setting,
+    },
     render::{RenderSettings, compare},
 };
 
@@ -21,7 +24,10 @@ pub async fn service_detail(db: &Db, pool: &str, service: &str) -> db::Result<Op
     if let Some(Ok(policy)) = db.policy(detail.service.tenant_id.as_deref().unwrap_or_default()).await? {
         settings.extend(Setting::of_policy(&policy));
     }
-    Ok(Some(ServiceDetail { pending: differences(db, pool, &snapshot), settings, ..detail }))
+    let open = snapshot.iter().map(Snapshot::state).find(|state| state.open);
+    let timetable = open.and_then(|state| state.release()?.timetable());
+    let schedule = timetable.map(|timetable| ScheduleSummary::new(timetable, Time::now()));
+    Ok(Some(ServiceDetail { pending: differences(db, pool, &snapshot), settings, schedule, ..detail }))
 }
 
 /// One service's rows must not take the report on all the others with them, so only an outage is an error.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use super::{schemas::Schema, settings::Settings, worker::WorkerSettings};
-use crate::model::{name::Id, outcome::State};
+use crate::model::{name::Id, outcome::State, quantity::PositiveSeconds};
 
 /// Carries out a platform's service tasks on Kubernetes, and reports their true outcome.
 #[derive(Parser)]
@@ -82,6 +82,12 @@ pub enum Command {
         #[arg(value_parser = clap::value_parser!(i32).range(0..=10000))]
         replicas: i32,
     },
+    /// Run a command beside a service, with its stable release
+    #[command(after_help = examples!("towline run web --wait -- rake db:seed", "towline run nightly-report --wait"))]
+    Run(Run),
+    /// Print the logs of all of a service's pods, or of one run
+    #[command(after_help = examples!("towline logs web -f", "towline logs web --previous", "towline logs 7f3a"))]
+    Logs(Logs),
     /// Publish the tasks of a JSON file: one, an array, or one a line
     #[command(after_help = examples!("towline send task.json --wait", r#"echo '{"type": "refreshhpa", "body": {"service_id": "web"}}' | towline send -"#))]
     Send {
@@ -179,6 +185,37 @@ pub struct Whole {
 }
 
 #[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub target: OneService,
+    /// End it after this long, such as 90s or 2h. By default an hour, or a job's own timeout
+    #[arg(long, value_name = "SPAN", value_parser = timeout)]
+    pub timeout: Option<PositiveSeconds>,
+    /// The program and its arguments. Without it, a job runs its own
+    #[arg(last = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    /// The id of a service, of a run, or of the task that has run it
+    #[arg(value_name = "SERVICE|RUN")]
+    pub target: String,
+    /// Go on with new lines and new pods. For a run, until it ends
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Print what the containers wrote before their last restart
+    #[arg(long, conflicts_with = "follow")]
+    pub previous: bool,
+    /// Print this plugin's log, and not the main container's
+    #[arg(long, value_name = "ID")]
+    pub plugin: Option<Id>,
+    /// Begin with at most this many lines of each pod
+    #[arg(long, value_name = "LINES")]
+    pub tail: Option<u32>,
+}
+
+#[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true).args(["service", "tenant", "all"])))]
 pub struct Converge {
     /// The service's id
@@ -261,6 +298,11 @@ fn state() -> impl clap::builder::TypedValueParser<Value = State> {
     use clap::builder::{PossibleValuesParser, TypedValueParser};
     PossibleValuesParser::new(<State as strum::VariantArray>::VARIANTS.iter().map(<&str>::from))
         .try_map(|name| name.parse())
+}
+
+fn timeout(text: &str) -> Result<PositiveSeconds, String> {
+    let seconds = super::settings::duration(text)?.as_secs();
+    serde_json::from_value(seconds.into()).map_err(|_| "write a span from 1s to 24h".into())
 }
 
 fn moment(text: &str) -> Result<jiff::Timestamp, String> {

@@ -9,7 +9,7 @@ use std::{
 use console::{Color, style};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::{Session, output};
+use super::{Session, output, printed::Printer};
 use crate::{
     db::Db,
     model::{
@@ -27,7 +27,8 @@ const MOST_LINES: usize = 24;
 
 impl Session {
     pub(super) async fn follow(&self, db: &Db, id: &str) -> anyhow::Result<State> {
-        let mut display = Display::new(self.out.json);
+        let mut display = Display::new(self.out.json, self.is_running_a_command);
+        let mut printer = Printer::default();
         let (mut explained, mut reason) = (Instant::now(), None);
         let detail = loop {
             let found = match db.task(id).await {
@@ -41,7 +42,11 @@ impl Session {
                 };
                 explained = Instant::now();
             }
-            let detail = found.ok().flatten();
+            let mut detail = found.ok().flatten();
+            if let Some(detail) = detail.as_mut().filter(|_| !self.out.json) {
+                // The last lines come before the outcome, so they are never missed.
+                display.print(&printer.news(db, detail).await);
+            }
             display.update(detail.as_ref(), reason.as_deref());
             let members = detail.as_ref().map_or(0, |detail| detail.members.len() as u32);
             match detail {
@@ -90,7 +95,7 @@ enum Display {
         screen: MultiProgress,
         lines: HashMap<String, ProgressBar>,
     },
-    /// Remembers what it last said about each task. With `--json`, it speaks on standard error.
+    /// Remembers what it last said about each task. It may have to speak on standard error.
     Plain {
         said: HashMap<String, String>,
         aside: bool,
@@ -98,14 +103,22 @@ enum Display {
 }
 
 impl Display {
-    fn new(json: bool) -> Self {
+    fn new(json: bool, leaves_stdout_to_a_job: bool) -> Self {
         match !json
             && std::io::stdout().is_terminal()
             && std::io::stderr().is_terminal()
             && !MultiProgress::new().is_hidden()
         {
             true => Self::Live { screen: MultiProgress::new(), lines: HashMap::new() },
-            false => Self::Plain { said: HashMap::new(), aside: json },
+            false => Self::Plain { said: HashMap::new(), aside: json || leaves_stdout_to_a_job },
+        }
+    }
+
+    fn print(&self, lines: &[String]) {
+        let print = || lines.iter().for_each(|line| output::print(text::inert(line)));
+        match self {
+            Self::Live { screen, .. } if !lines.is_empty() => screen.suspend(print),
+            _ => print(),
         }
     }
 

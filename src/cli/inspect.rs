@@ -18,8 +18,8 @@ use crate::{
     },
     model::{
         json::merged,
-        report::{ServiceDetail, ServiceSummary, TaskDetail, TaskSummary, Time, Worker, lack_of_workers},
-        text,
+        report::{RunSummary, ServiceDetail, ServiceSummary, TaskDetail, TaskSummary, Time, Worker, lack_of_workers},
+        run, text,
     },
     pending::{pending, service_detail},
 };
@@ -191,6 +191,8 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
         ("drift", service.drift.clone()),
         ("release", service.release.map(|number| number.to_string())),
         ("image", service.image.clone()),
+        ("schedule", detail.schedule.as_ref().map(|schedule| schedule.in_words())),
+        ("next run", detail.schedule.as_ref().and_then(|schedule| schedule.next_run_in_words())),
         ("routes", Some(text::list(routes.iter().map(|route| format!("{} -> {}", route.from, route.port))))),
         ("needs", neighbours(&detail.dependencies)),
         ("needed by", neighbours(&detail.dependants)),
@@ -215,6 +217,22 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
             ]
         });
         text += &format!("\n{}", table(["POD", "STATE", "RESTARTS", "NODE", "AGE"], rows));
+    }
+    text + &describe_runs(&detail.runs)
+}
+
+/// A table of them, newest first, and the last lines of the newest.
+fn describe_runs(runs: &[RunSummary]) -> String {
+    let Some(newest) = runs.first() else { return String::new() };
+    let row = |run: &RunSummary| {
+        let message = text::clip(run.headline(), 100);
+        [run.id.clone(), run.cause.to_string(), run.state.to_string(), run.started_at.to_string(), run.took(), message]
+    };
+    let mut text =
+        format!("\n{}", table(["RUN", "CAUSE", "STATE", "STARTED", "TOOK", "MESSAGE"], runs.iter().map(row)));
+    if !newest.output.is_empty() {
+        let heading = format!("`towline logs {}` has the output of the newest", newest.id);
+        text += &format!("\n{}", run::with_last_lines(&heading, &newest.output).replace('\n', "\n    | "));
     }
     text
 }

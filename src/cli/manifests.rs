@@ -15,10 +15,15 @@ use crate::{
     model::{
         outcome::Outcome,
         release::Release,
+        run::Cause,
         secret::{self, Secret},
         writers,
     },
-    render::{self, compose::Draft},
+    render::{
+        self,
+        compose::Draft,
+        job::{self, OneOff},
+    },
 };
 
 impl Session {
@@ -50,17 +55,30 @@ impl Session {
             let surroundings = Borrowed { cluster, namespace: &definition.tenant.namespace, spec }.check(None).await?;
             draft.take_surroundings(&surroundings.map_err(refused)?).map_err(refused)?;
         }
+        let command = draft.release_command().map_err(|mistake| refused(mistake.into()))?;
         let Draft { release, mut notes, .. } = draft;
+        let digest = |release| job::template_digest(release, &snapshot.salt);
+        if snapshot.state().release().and_then(digest) != digest(&release) {
+            notes.extend(
+                command.map(|_| "the pod is new, so the release command runs first, unless it has for this pod".into()),
+            );
+            notes.extend(release.runs_at_start().then(|| "the pod is new, so the job runs; `render` shows it".into()));
+        }
         notes.extend(writers::of_release(&release));
         notes.iter().for_each(|note| output::warn(format_args!("note: {note}")));
         Ok((snapshot, release))
     }
 
     pub(super) async fn render(&self, service: &str) -> Verdict {
-        let (_, release) = self.next_release(service, None).await?;
-        let objects = Vec::from_iter(
-            render::objects(&release, true, &self.settings.style()?).into_iter().map(|object| shown(object.json, None)),
-        );
+        let (snapshot, release) = self.next_release(service, None).await?;
+        let style = self.settings.style()?;
+        let mut objects = render::objects(&release, true, &style);
+        if release.runs_at_start() {
+            let run = OneOff { task_id: "", cause: Cause::Start, command: None, timeout: release.job_timeout() };
+            let made = job::one_off(&release, run, &style, &snapshot.salt).map_err(|mistake| anyhow!("{mistake}"))?;
+            objects.extend(made.into_iter().flat_map(|made| made.config.into_iter().chain([made.job])));
+        }
+        let objects = Vec::from_iter(objects.into_iter().map(|object| shown(object.json, None)));
         self.out.show(&objects, || Vec::from_iter(objects.iter().map(yaml)).join("---\n"));
         Ok(true)
     }

@@ -8,8 +8,10 @@ mod doctor;
 mod drift;
 mod follow;
 mod inspect;
+mod logs;
 mod manifests;
 mod output;
+mod printed;
 mod ready;
 mod schemas;
 mod seal;
@@ -38,6 +40,8 @@ type Verdict = anyhow::Result<bool>;
 struct Session {
     settings: Settings,
     out: Output,
+    /// Standard output is kept for what a job prints.
+    is_running_a_command: bool,
 }
 
 /// Runs the `towline` command with this process's arguments and environment.
@@ -66,7 +70,8 @@ fn start(Cli { command, json, settings }: Cli) -> Verdict {
     }
     // One thread is plenty for work that mostly waits, and costs the least CPU and memory.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let verdict = runtime.block_on(Session { settings, out: Output { json } }.run(command));
+    let is_running_a_command = matches!(command, Command::Run(_));
+    let verdict = runtime.block_on(Session { settings, out: Output { json }, is_running_a_command }.run(command));
     runtime.shutdown_background();
     exporter.into_iter().for_each(Exporter::close);
     verdict
@@ -87,6 +92,8 @@ impl Session {
             Command::Rollback { target, to } => self.rollback(target, to).await,
             Command::Converge(converge) => self.converge(converge).await,
             Command::Scale { target, replicas } => self.scale(target, replicas).await,
+            Command::Run(run) => self.run_command(run).await,
+            Command::Logs(logs) => self.logs(&logs).await,
             Command::Send { file, raw, wait } => self.send(&file, raw, wait).await,
             Command::Status { service: None } => self.statuses().await,
             Command::Status { service: Some(service) } => self.status(&service).await,

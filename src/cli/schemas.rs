@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     http::openapi,
     model::{
-        event::{StatusEvent, TaskEvent},
+        event::{RunEvent, StatusEvent, TaskEvent},
         file::Contents,
         json::merged,
         task::Task,
@@ -18,6 +18,7 @@ pub enum Schema {
     Task,
     Event,
     StatusEvent,
+    RunEvent,
     Definition,
     Asyncapi,
     Openapi,
@@ -29,6 +30,7 @@ impl Schema {
             Self::Task => task(),
             Self::Event => of::<TaskEvent>(SchemaSettings::draft07().for_serialize()),
             Self::StatusEvent => of::<StatusEvent>(SchemaSettings::draft07().for_serialize()),
+            Self::RunEvent => of::<RunEvent>(SchemaSettings::draft07().for_serialize()),
             Self::Definition => of::<Contents>(SchemaSettings::draft07()),
             Self::Asyncapi => asyncapi(),
             Self::Openapi => openapi::document(),
@@ -84,6 +86,12 @@ fn asyncapi() -> Value {
                 "bindings": exchange,
                 "messages": {"event": {"payload": {"$ref": "./status-event.json"}}},
             },
+            "runEvents": {
+                "address": "scheduled_run.{state}.{service}",
+                "parameters": {"state": {}, "service": {}},
+                "bindings": exchange,
+                "messages": {"event": {"payload": {"$ref": "./run-event.json"}}},
+            },
             "dead": {
                 "address": "{pool}.dead",
                 "parameters": pool,
@@ -95,6 +103,7 @@ fn asyncapi() -> Value {
             "takeTask": merged(operation("receive", "tasks", "Publish through the default exchange, persistent, with confirms and mandatory."), reply),
             "reportTask": operation("send", "taskEvents", "Progress and outcomes. An outcome is delivered at least once."),
             "reportStatus": operation("send", "statusEvents", "A service's status or drift has changed, with or without a task."),
+            "reportRun": operation("send", "runEvents", "A scheduled run has ended."),
             "bury": operation("send", "dead", "A message that can't be a task, whole."),
         },
     })

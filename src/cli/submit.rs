@@ -7,17 +7,19 @@ use serde_json::{json, value::RawValue};
 
 use super::{
     Session, Verdict,
-    args::{OneService, OneTask, Wait, Whole},
+    args::{self, OneService, OneTask, Wait, Whole},
     inspect::find_task,
     output::read_input,
+    settings::Usage,
 };
 use crate::{
     broker::{Link, Queue, Route, json_properties},
     db::intake::new_id,
     model::{
+        definition::check_command,
         file,
         message::Message,
-        task::{Lifecycle, Rollback, Task},
+        task::{Lifecycle, Rollback, Run, Task},
     },
 };
 
@@ -102,6 +104,12 @@ impl Session {
             wait,
         )
         .await
+    }
+
+    pub(super) async fn run_command(&self, args::Run { target, timeout, command }: args::Run) -> Verdict {
+        check_command("the command", &command).map_err(|mistake| Usage(mistake.to_string()))?;
+        let body = Run { service_id: target.service, tenant_id: None, command, timeout_seconds: timeout };
+        self.submit(self.outlet().await?, Task::Run(body), target.wait).await
     }
 
     pub(super) async fn send(&self, path: &Path, raw: bool, wait: Wait) -> Verdict {

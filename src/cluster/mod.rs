@@ -2,11 +2,11 @@
 
 mod error;
 mod identity;
+mod logs;
 mod watch;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use futures::AsyncReadExt;
 use http::{Method, Request, header};
 use kube::{
     config::{KubeConfigOptions, Kubeconfig},
@@ -22,10 +22,11 @@ use serde_json::{Map, Value, json, value::RawValue};
 pub use self::{
     error::Error,
     identity::Identity,
+    logs::LogStart,
     watch::{Change, Query},
 };
 use crate::{
-    model::kind::{ApiType, Key, LogSource},
+    model::kind::{ApiType, Key},
     telemetry::metrics::METRICS,
 };
 
@@ -88,26 +89,6 @@ impl Cluster {
             Err(error) if error.is_not_found() => Ok(None),
             result => result,
         }
-    }
-
-    /// The last lines of a container's log. There are none if its node has dropped that run.
-    pub async fn log_tail(&self, log: &LogSource) -> Result<Vec<String>> {
-        const MOST_BYTES: usize = 64 * 1024;
-        let request = request(Method::GET, &format!("{}&tailLines=10&limitBytes={MOST_BYTES}", log.path()), None)?;
-        let read = async {
-            let mut bytes = Vec::new();
-            let mut log = std::pin::pin!(self.client.request_stream(request).await?);
-            log.read_to_end(&mut bytes).await.map_err(kube::Error::ReadEvents).map(|_| bytes)
-        };
-        let bytes = counted("GET".into(), Duration::from_secs(2), read).await?;
-        // The kubelet says so in the body of a success.
-        if bytes.starts_with(b"unable to retrieve container logs for ") {
-            return Ok(Vec::new());
-        }
-        let mut lines = Vec::from_iter(String::from_utf8_lossy(&bytes).lines().map(str::to_owned));
-        // A line that is cut may end in half a secret, which masking would miss.
-        lines.truncate(lines.len() - usize::from(bytes.len() >= MOST_BYTES));
-        Ok(lines)
     }
 
     pub async fn create(&self, collection: &str, object: &Value) -> Result<Value> {

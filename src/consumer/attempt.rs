@@ -77,7 +77,8 @@ impl Consumer {
         }
         self.context.outbox.notify_one();
 
-        let attempt = Attempt::new(&self.context, &task, &lease, &slot);
+        let issue = |tickets| self.issue(tickets);
+        let attempt = Attempt::new(&self.context, &task, &lease, &slot, &issue);
         let work = async {
             let began = Instant::now();
             let ending = if self.must_run_alone(&attempt) {

@@ -6,6 +6,7 @@ pub mod change;
 pub mod clean_up;
 mod config;
 pub mod format_1;
+pub mod job;
 pub mod policy;
 mod port_move;
 mod routes;
@@ -42,6 +43,8 @@ pub enum Commit {
     Nothing,
     /// Nothing yet. This is what the task would release now.
     Postponed(Box<Release>),
+    /// Only where the service's objects are, because a Job is to be made there, of this release.
+    Home(Box<Release>),
     /// The service's new state. Without a goal it has no release.
     State(Option<Box<Goal>>, Record),
     /// The releases of the service, or of the tenant's services, are forgotten.
@@ -69,7 +72,7 @@ impl Decision {
     /// What the task would release.
     pub fn release(&self) -> Option<&Release> {
         match self {
-            Self::Run(_, Commit::Postponed(release)) => Some(release),
+            Self::Run(_, Commit::Postponed(release) | Commit::Home(release)) => Some(release),
             Self::Run(_, Commit::State(Some(goal), _)) => Some(&goal.release),
             _ => None,
         }

@@ -20,10 +20,11 @@ pub fn around(mut decision: Decision, policy: PolicyState, situation: &Situation
     let Decision::Run(program, commit) = &mut decision else { return decision };
     let goal = match commit {
         Commit::State(goal, _) => goal.as_deref(),
-        Commit::Forget => None,
+        Commit::Forget | Commit::Home(_) => None,
         Commit::Nothing | Commit::Postponed(_) => return decision,
     };
-    if policy.is_isolated {
+    let is_job = program.job().is_some();
+    if policy.is_isolated && !is_job {
         if goal.is_some_and(|goal| !goal.exposed_ports().is_empty()) {
             // The old ports serve until the change is through.
             let serving =
@@ -34,9 +35,9 @@ pub fn around(mut decision: Decision, policy: PolicyState, situation: &Situation
         // No release tells of a port that was left open by a task which was cut short.
         program.steps.push(Step::Admit { also: Vec::new() });
     }
-    let opens = goal.is_some_and(|goal| goal.open);
+    let makes_pods = is_job || goal.is_some_and(|goal| goal.open);
     let is_first_start = !state.open && (policy.is_set || settings.pod_security.is_some());
-    if opens && !policy.is_current && (policy.is_applied || is_first_start) {
+    if makes_pods && !policy.is_current && (policy.is_applied || is_first_start) {
         program.steps.insert(0, Step::ApplyPolicy);
     }
     decision

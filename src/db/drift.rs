@@ -27,6 +27,8 @@ pub struct ServiceRecord<Status> {
     pub status_seconds: f64,
     /// A task has failed or timed out while that status stood.
     pub was_given_up: bool,
+    /// It is a job, and its last run has failed.
+    pub last_run_failed: bool,
     /// Drift, or a repair, is on record.
     pub has_drift_row: bool,
 }

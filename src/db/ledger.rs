@@ -285,7 +285,8 @@ impl Db {
     /// Deletes a batch of what ended longer ago than `retention`. True if there may be more.
     pub async fn expire(&self, retention: Duration) -> Result<bool> {
         let expire = sqlx::query_scalar!(
-            r#"select towline.expire(now() - make_interval(secs => $1)) or towline.expire_domain_locks() as "more!""#,
+            r#"select towline.expire(before) or towline.expire_runs(before) or towline.expire_domain_locks() as "more!"
+               from (select now() - make_interval(secs => $1)) moment (before)"#,
             retention.as_secs_f64()
         );
         self.run(async |db| expire.fetch_one(db).await).await

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{Db, Result, parsed};
-use crate::model::{outcome::State, report::*};
+use crate::model::{outcome::State, report::*, run::OUTPUT_FOLLOWS};
 
 #[derive(Clone, Debug, Default)]
 pub struct TaskFilter {
@@ -62,12 +62,14 @@ impl Db {
                  'behind', case when state = 'queued' and runnable_at is null then
                      (select towline.describe(b) from towline.tasks b where b.id = (select towline.blocker(t))) end,
                  'members', array(select towline.describe(m) from towline.tasks m where m.group_id = t.id order by seq),
+                 'runs', array(select towline.describe_run(r) from towline.runs r where r.task_id = t.id order by r.started_at),
                  'timeline', array(
                      select jsonb_build_object('time', towline.rfc3339(time), 'state', state, 'attempt', attempt,
                                                'worker_id', worker_id, 'message', message)
-                     from towline.task_events e where e.task_id = t.id order by e.id))
+                     from towline.task_events e where e.task_id = t.id and not starts_with(e.message, $2) order by e.id))
              from towline.tasks t where id = $1",
-            id
+            id,
+            OUTPUT_FOLLOWS
         )
     }
 
@@ -98,7 +100,7 @@ impl Db {
         )
     }
 
-    /// `pending` and `settings` are left empty: they take the whole release.
+    /// `pending`, `settings` and `schedule` are left empty: they take the whole release.
     pub async fn service(&self, id: &str) -> Result<Option<ServiceDetail>> {
         let filter = ServiceFilter { id: Some(id.to_owned()), limit: 1, ..ServiceFilter::default() };
         let Some(service) = self.services(&filter).await?.pop() else { return Ok(None) };
@@ -139,6 +141,9 @@ impl Db {
                            'image', spec #> '{pod,spec,main,image}', 'version', spec -> 'version', 'replicas', spec -> 'replicas',
                            'created_at', towline.rfc3339(created_at))
                        from towline.releases where service_id = $1 order by number desc),
+                   'runs', array(
+                       select towline.describe_run(r) from towline.runs r
+                       where service_id = $1 and tenant_id = $2::jsonb ->> 'tenant_id' order by started_at desc limit 10),
                    'dependencies', array(
                        select jsonb_build_object('service_id', depends_on, 'status', coalesce(status, 'undeploy'))
                        from towline.dependencies d left join towline.observed_status o on o.service_id = depends_on
@@ -149,6 +154,15 @@ impl Db {
                        where depends_on = $1 order by d.service_id))"#,
             id,
             super::json(&service)
+        )
+    }
+
+    /// The run with that id, or else the last one of the task with that id.
+    pub async fn job_run(&self, id: &str) -> Result<Option<RunSummary>> {
+        report!(
+            self,
+            "select towline.describe_run(r) from towline.runs r where id = $1 or task_id = $1 order by started_at desc limit 1",
+            id
         )
     }
 

@@ -67,6 +67,27 @@ pub async fn apply(
     Err(Halt::Retry(format!("could not apply {key}: it kept changing")))
 }
 
+/// Makes an object that is never changed, or adopts the one that an earlier attempt has made.
+pub async fn create(attempt: &Attempt<'_>, key: &Key, json: Value) -> Result<Object> {
+    let json = guarded(json, None);
+    for _ in 0..MAX_CONFLICTS {
+        match attempt.write(attempt.context.cluster.apply(key, &json, false)).await? {
+            Ok(answer) => return Ok(Object::project(key.kind, &answer)),
+            Err(error) if error.is_conflict() => match read_live(attempt, key).await? {
+                Some(live) if live.terminating => return Err(Halt::Retry(format!("{key} is being deleted"))),
+                Some(live) => return Ok(live),
+                None => {}
+            },
+            Err(error) if error.is_not_found() => {
+                let tenant = json["metadata"]["labels"][labels::TENANT].as_str().unwrap_or_default();
+                create_namespace(attempt, &key.namespace, tenant).await?;
+            }
+            Err(error) => return Err(attempt.blame(error, format!("create {key}")).await),
+        }
+    }
+    Err(Halt::Retry(format!("could not create {key}: it kept changing")))
+}
+
 /// Patches a workload's count to what `wanted` makes of it, and returns the workload as it is afterwards.
 pub async fn set_count(
     attempt: &Attempt<'_>,

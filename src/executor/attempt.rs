@@ -10,7 +10,7 @@ use crate::{
     cluster,
     db::{
         self,
-        ledger::Claimed,
+        ledger::{Claimed, Ticket},
         snapshot::{Reading, Snapshot},
     },
     health::Need,
@@ -25,17 +25,27 @@ use crate::{
     },
 };
 
+type IssueTickets<'a> = &'a (dyn Fn(Vec<Ticket>) + Sync);
+
 pub struct Attempt<'a> {
     pub context: &'a Context,
     pub task: &'a Claimed,
     pub lease: &'a Lease,
     pub slot: &'a Slot,
+    /// For tasks that have become runnable before this one ends.
+    pub(super) issue: IssueTickets<'a>,
     secrets: Mutex<Vec<Secret>>,
 }
 
 impl<'a> Attempt<'a> {
-    pub fn new(context: &'a Context, task: &'a Claimed, lease: &'a Lease, slot: &'a Slot) -> Self {
-        Self { context, task, lease, slot, secrets: Mutex::default() }
+    pub fn new(
+        context: &'a Context,
+        task: &'a Claimed,
+        lease: &'a Lease,
+        slot: &'a Slot,
+        issue: IssueTickets<'a>,
+    ) -> Self {
+        Self { context, task, lease, slot, issue, secrets: Mutex::default() }
     }
 
     pub(super) fn is_last(&self) -> bool {

@@ -15,6 +15,7 @@ use crate::{
     db::{self, services::StateChange, snapshot::Reading},
     handlers,
     model::{
+        kind::Kind,
         outcome::{Code, Outcome},
         task::{Scope, Task},
     },
@@ -40,12 +41,17 @@ pub async fn begin<'a>(attempt: &'a Attempt<'a>) -> Result<Beginning<'a>> {
         return Err(cancelled.into());
     }
 
+    if let Some(stored) = claimed.decision.as_ref().filter(|stored| stored["course"]["job"].is_object()) {
+        return follow_job(attempt, task, Program::deserialize(stored).map_err(db::Error::from)?).await;
+    }
+
     let reading = if claimed.decision.is_some() { reading_to_go_on(&task) } else { handlers::reading(&task) };
     let service = attempt.snapshot(reading).await?;
     let state = service.state();
     attempt.mask(state.release());
     let owner = service.home().map(|namespace| Owner::new(namespace, &service.id));
-    let mut overlay = Overlay::caught_up(attempt, owner.as_ref(), &state.writes).await?;
+    let written = Vec::from_iter(state.writes.iter().map(|write| (write.key.kind, write.version)));
+    let mut overlay = Overlay::caught_up(attempt, owner.as_ref(), &written).await?;
     let view = overlay.view(&attempt.context.store, owner.as_ref());
     let settings = &attempt.context.settings;
 
@@ -66,6 +72,16 @@ pub async fn begin<'a>(attempt: &'a Attempt<'a>) -> Result<Beginning<'a>> {
     };
     let run = Run::new(&program, state.writes.clone(), attempt.lease.waited());
     Ok(Beginning::Run(Box::new(Runner::new(attempt, task, program, goal, owner, overlay, run))))
+}
+
+/// A Job that has begun needs nothing of its service, which by now may have changed or gone.
+async fn follow_job<'a>(attempt: &'a Attempt<'a>, task: Task, program: Program) -> Result<Beginning<'a>> {
+    let plan = program.job();
+    let owner = plan.zip(attempt.task.service_id.as_ref()).map(|(plan, id)| Owner::new(&plan.key.namespace, id));
+    let created = plan.and_then(|plan| plan.started.as_ref()).map(|job| (Kind::Job, job.version));
+    let overlay = Overlay::caught_up(attempt, owner.as_ref(), created.as_slice()).await?;
+    let run = Run::new(&program, Vec::new(), attempt.lease.waited());
+    Ok(Beginning::Run(Box::new(Runner::new(attempt, task, program, None, owner, overlay, run))))
 }
 
 /// A task that has decided takes nothing more from the definition.
@@ -90,6 +106,11 @@ pub async fn commit(attempt: &Attempt<'_>, program: &Program, commit: Commit, ca
     let lease_id = &attempt.task.lease_id;
     match commit {
         Commit::Nothing | Commit::Postponed(_) => Ok(None),
+        Commit::Home(release) => {
+            attempt.mask(Some(&release));
+            attempt.lease.fence().await?;
+            if db.record_home(lease_id, &release.identity).await? { Ok(None) } else { Err(Halt::LeaseLost) }
+        }
         Commit::Forget => {
             attempt.lease.fence().await?;
             if db.forget(lease_id, program).await? { Ok(None) } else { Err(Halt::LeaseLost) }

@@ -9,7 +9,10 @@ use crate::{
     controller::Decision,
     db::{services::Wanted, snapshot::Snapshot},
     handlers::{self, Facts, Input, Need, Undecided},
-    model::{kind::Kind, task::Task},
+    model::{
+        kind::Kind,
+        task::{Task, TaskType},
+    },
     rollout::verdict,
     store::{Owner, View},
 };
@@ -79,6 +82,12 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, service: &str, f
         }
         Need::IsolatedAddresses { tenant, addresses } => {
             facts.isolated_addresses = Some(db.isolated_addresses(&tenant, &addresses).await?);
+        }
+        Need::Preparation => facts.preparation = Some(db.preparation(service, task_id).await?),
+        Need::UpgradeBehind => {
+            let interrupts = db.interrupts(&attempt.task.lease_id).await?.ok_or(Halt::LeaseLost)?;
+            let upgrade = interrupts.contenders.iter().find(|it| it.r#type.parse() == Ok(TaskType::RollingUpgrade));
+            facts.upgrade_behind = Some(upgrade.map(|it| format!("{} {}", it.r#type, it.id)));
         }
         Need::Members => facts.members = Some(db.members(task_id).await?),
         Need::Prerequisites => facts.unmet_prerequisites = Some(db.unmet_prerequisites(task_id).await?),

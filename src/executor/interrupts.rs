@@ -17,6 +17,7 @@ use crate::{
         release::Release,
         task::{Precedence, Task},
     },
+    render::job::template_digest,
     store::Owner,
 };
 
@@ -25,6 +26,10 @@ use crate::{
 pub enum Intent<'a> {
     /// Nothing, or nothing yet.
     Unknown,
+    /// Whatever follows from its Job. A rollback must wait for that release, or it would go back too far.
+    AfterJob,
+    /// The job whose pod has this digest, once it has run. Only an upgrade to another pod ends that.
+    OwnJob(Option<&'a str>),
     /// The service's latest release.
     Recorded,
     /// Whatever this task would compose now. It waits for its dependencies.
@@ -64,12 +69,12 @@ pub(super) async fn judge(
     if let Some(successor) = &interrupts.successor {
         return Ok(Some(superseded(successor)));
     }
-    if interrupts.contenders.is_empty() {
+    if interrupts.contenders.is_empty() || matches!(intent, Intent::AfterJob) {
         return Ok(None);
     }
     let postponed = match intent {
         Intent::Postponed(task) => Some(recompose(attempt, task).await?),
-        Intent::Unknown | Intent::Recorded => None,
+        Intent::Unknown | Intent::AfterJob | Intent::OwnJob(_) | Intent::Recorded => None,
     };
     for contender in &interrupts.contenders {
         // One that can't be judged now is judged again with the next renewal.
@@ -109,6 +114,11 @@ async fn takes_over(
 
     let decision = would_decide(attempt, &contender.id, &task, &service).await?;
     let Some(release) = decision.release() else { return Ok(false) };
+    if let Intent::OwnJob(template) = intent
+        && (!must_differ || template_digest(release, &service.salt).as_deref() == template)
+    {
+        return Ok(false);
+    }
     if must_differ && service.state().release() == Some(release) {
         return Ok(false);
     }

@@ -15,6 +15,7 @@ pub mod dns;
 mod imports;
 mod inspect;
 pub mod interrupts;
+mod job;
 pub mod lease;
 mod policy;
 pub mod preview;

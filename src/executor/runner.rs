@@ -7,6 +7,7 @@ use super::{
     borrowed::Borrowed,
     exhausted, imports,
     interrupts::{self, Intent},
+    job::Follower,
     read,
     view::Overlay,
     wait::{Waiter, Woken},
@@ -18,8 +19,10 @@ use crate::{
         undo::{self, Failure},
     },
     db::services::Wanted,
-    model::{kind::LogSource, outcome::Outcome, task::Task, text},
-    rollout::{self, Action, Course, Effect, Findings, Goal, Program, Report, Run, Seen, Setback, Step, Wait},
+    model::{kind::LogSource, outcome::Outcome, run::Cause, task::Task, text},
+    rollout::{
+        self, Action, Course, Effect, Findings, Goal, JobEffect, Program, Report, Run, Seen, Setback, Step, Wait,
+    },
     store::{Owner, View},
 };
 
@@ -33,6 +36,7 @@ pub struct Runner<'a> {
     overlay: Overlay,
     run: Run,
     waiter: Waiter<'a>,
+    job: Follower<'a>,
     interruption: Option<Outcome>,
 }
 
@@ -46,7 +50,9 @@ impl<'a> Runner<'a> {
         overlay: Overlay,
         run: Run,
     ) -> Self {
-        Self { attempt, task, program, goal, owner, overlay, run, waiter: Waiter::new(attempt), interruption: None }
+        let waiter = Waiter::new(attempt);
+        let job = Follower::new(attempt);
+        Self { attempt, task, program, goal, owner, overlay, run, waiter, job, interruption: None }
     }
 
     pub async fn run(mut self) -> (Result<Outcome>, Findings) {
@@ -83,12 +89,17 @@ impl<'a> Runner<'a> {
                 }
                 Effect::Checkpoint(cursor) => self.checkpoint(cursor).await,
                 Effect::Fail { outcome, log } => self.quote_log(outcome, log).await.map(Report::Failed),
+                Effect::Job(effect) => Box::pin(self.job.perform(effect, &mut self.program, &self.run)).await,
                 Effect::GoBack(setback) => match self.go_back(setback).await? {
                     Some(outcome) => return Ok(outcome),
                     None => continue,
                 },
                 Effect::Reconsider => {
-                    return Err(Halt::Later { reason: "its dependencies are ready".into(), delay: Duration::ZERO });
+                    let reason = match self.program.job() {
+                        Some(_) => self.job.reconsider(&self.program).await?,
+                        None => "its dependencies are ready".into(),
+                    };
+                    return Err(Halt::Later { reason, delay: Duration::ZERO });
                 }
                 Effect::End(outcome) => return Ok(outcome),
             };
@@ -130,6 +141,8 @@ impl<'a> Runner<'a> {
     fn intent(&self) -> Intent<'_> {
         match &self.program.course {
             Course::Preparing => Intent::Postponed(&self.task),
+            Course::Job(plan) if plan.cause == Cause::Start => Intent::OwnJob(plan.template.as_deref()),
+            Course::Job(_) => Intent::AfterJob,
             Course::Forward { recovery: None, .. } => Intent::Unknown,
             Course::Forward { .. } | Course::Back { .. } => Intent::Recorded,
         }
@@ -197,7 +210,8 @@ impl<'a> Runner<'a> {
     }
 
     /// Masks what parking has dropped, and the values that the pods borrow from others' Secrets.
-    async fn mask_again(&self) -> Result {
+    async fn mask_again(&mut self) -> Result {
+        Box::pin(self.job.mask(&self.program)).await?;
         let whole = if self.waiter.is_parked() && self.goal.is_some() { self.read_goal().await? } else { None };
         if let Some(Goal { release, open: true, .. }) = whole.as_ref().or(self.goal.as_ref())
             && let Some(spec) = release.pod_spec()
@@ -218,10 +232,10 @@ impl<'a> Runner<'a> {
     }
 
     /// The pod's status could carry these lines too, but then the mirror would copy any secret in them.
-    async fn quote_log(&self, mut outcome: Outcome, log: Option<LogSource>) -> Result<Outcome> {
+    async fn quote_log(&mut self, mut outcome: Outcome, log: Option<LogSource>) -> Result<Outcome> {
         self.mask_again().await?;
         outcome.message = self.attempt.presentable(&outcome.message);
-        let Some(log) = log else { return Ok(outcome) };
+        let Some(log) = log.filter(|_| !self.job.lacks_secrets) else { return Ok(outcome) };
         let cluster = &self.attempt.context.cluster;
         let mut lines = cluster.log_tail(&log).await.unwrap_or_default();
         if lines.is_empty() {
@@ -286,6 +300,7 @@ impl<'a> Runner<'a> {
 fn needs_slot(effect: &Effect) -> bool {
     match effect {
         Effect::Proceed | Effect::Write(_) | Effect::Sleep(_) | Effect::Checkpoint(_) | Effect::GoBack(_) => true,
+        Effect::Job(effect) => !matches!(effect, JobEffect::PassOnOutput(_)),
         Effect::Wait(_) | Effect::Read(_) | Effect::Fail { .. } | Effect::Reconsider | Effect::End(_) => false,
     }
 }

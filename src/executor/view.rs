@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Attempt, Result, read};
 use crate::{
-    model::release::Write,
+    model::kind::Kind,
     rollout::Selection,
     store::{Object, Owner, Store, View},
 };
@@ -19,11 +19,11 @@ pub struct Overlay(Vec<Arc<Object>>);
 impl Overlay {
     /// Waits until the store shows all that was last written, perhaps by another worker. If it is
     /// slow to, the objects are listed live.
-    pub async fn caught_up(attempt: &Attempt<'_>, owner: Option<&Owner>, writes: &[Write]) -> Result<Self> {
+    pub async fn caught_up(attempt: &Attempt<'_>, owner: Option<&Owner>, written: &[(Kind, u64)]) -> Result<Self> {
         let Some(owner) = owner else { return Ok(Self::default()) };
         let store = &attempt.context.store;
         let mut progress = store.listen_to_all();
-        let shown = progress.wait_for(|()| writes.iter().all(|write| store.reached(write.key.kind) >= write.version));
+        let shown = progress.wait_for(|()| written.iter().all(|&(kind, version)| store.reached(kind) >= version));
         if tokio::time::timeout(CATCH_UP, shown).await.is_ok() {
             return Ok(Self::default());
         }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Namespace};
 use serde_json::json;
 
-use super::{Attempt, Result, apply, policy, read, registry, view::Overlay};
+use super::{Attempt, Result, apply, job, policy, read, registry, view::Overlay};
 use crate::{
     cluster::Query,
     model::{
@@ -13,7 +13,7 @@ use crate::{
         labels,
         outcome::{Code, Outcome},
     },
-    render::Manifest,
+    render::{Manifest, job::JobObjects},
     rollout::{Action, Goal, Run, Selection, plan},
     store::{Object, View},
 };
@@ -52,12 +52,25 @@ impl<'a> Writer<'a> {
                 attempt.or_blame(result, format!("grow {} to {size}", claim.key)).await.map(drop)
             }
             Action::Nudge { pod, round } => self.nudge(&pod, round).await,
-            Action::Delete(object) => self.delete_object(&object, object.key.kind.is_workload()).await,
+            Action::Delete(object) => self.delete_object(&object, object.key.kind.owns_pods()).await,
             Action::Abandon(object) => self.delete_object(&object, false).await,
             Action::DeleteReplicaSets(selection) => self.delete_replica_sets(&selection).await,
             Action::DeleteNamespace { name, uid } => {
                 let path = format!("{}/{name}", ApiType::of::<Namespace>().path(None));
                 self.delete(format!("namespace {name}"), &path, &uid, false).await
+            }
+            Action::CreateJob(objects) => Box::pin(self.create_job(*objects)).await,
+            Action::ResumeJob(object) => {
+                match job::resume(attempt, &object).await? {
+                    Some(resumed) => self.overlay.add(resumed),
+                    None => self.run.note_gone(&object.uid),
+                }
+                Ok(())
+            }
+            Action::DeleteJob(object) => {
+                self.delete(&object.key, &object.key.path(), &object.uid, false).await?;
+                self.run.note_gone(&object.uid);
+                Ok(())
             }
             Action::EditCredentials(edit) => registry::edit(attempt, edit).await,
             // These are rare, and without a box their state would be a part of every task's.
@@ -91,6 +104,20 @@ impl<'a> Writer<'a> {
             self.run.record_write(plan::write_of_apply(&answer, manifest));
             self.overlay.add(answer);
         }
+        Ok(())
+    }
+
+    async fn create_job(&mut self, JobObjects { claims, job, config }: JobObjects) -> Result {
+        job::require_rights(self.attempt)?;
+        for claim in claims.iter().filter(|claim| self.view.get(&claim.key).is_none()) {
+            let answer = apply::create(self.attempt, &claim.key, claim.json.clone()).await?;
+            self.run.record_write(plan::write_of_apply(&answer, claim));
+        }
+        let job = apply::create(self.attempt, &job.key, job.json).await?;
+        for manifest in config {
+            apply::create(self.attempt, &manifest.key, job::owned_by(&job, manifest.json)).await?;
+        }
+        self.overlay.add(job);
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Result, Undecided};
 use crate::{
-    db::{ledger::Member, services::Historic},
+    db::{ledger::Member, runs::Preparation, services::Historic},
     model::{
         name::Id,
         outcome::Outcome,
@@ -50,6 +50,10 @@ pub enum Need {
         tenant: Id,
         addresses: Vec<String>,
     },
+    /// What has been run for the service, and by this task.
+    Preparation,
+    /// The type and id of an upgrade that stands behind this task.
+    UpgradeBehind,
     Members,
     Prerequisites,
 }
@@ -69,6 +73,8 @@ pub struct Facts {
     pub labelled_tenants: Option<BTreeSet<String>>,
     pub namespace: Option<Option<String>>,
     pub has_certificate: Option<bool>,
+    pub preparation: Option<Preparation>,
+    pub upgrade_behind: Option<Option<String>>,
     pub members: Option<Vec<Member>>,
     pub unmet_prerequisites: Option<Vec<Member>>,
 }

@@ -8,7 +8,7 @@ use crate::{
 };
 
 pub fn decide(input: &Input, body: &HorizontalScaling) -> Result {
-    input.require_pods()?;
+    input.require_replicas()?;
     let definition = input.definition()?;
     let mut draft = input.draft(&definition);
     draft.take_replicas();

@@ -69,6 +69,11 @@ impl<'a> Input<'a> {
         Ok(base.ok_or_else(|| Outcome::skipped("a third-party service has no pods"))?)
     }
 
+    /// The guard of tasks that change the number of pods.
+    pub(super) fn require_replicas(&self) -> Result<()> {
+        if self.require_pods()?.is_job() { Err(Outcome::skipped("a job has no replicas").into()) } else { Ok(()) }
+    }
+
     /// The guard of a tenant's own tasks. Returns its namespace.
     pub(super) fn require_tenant(&self, tenant: &Id) -> Result<&'a str> {
         let namespace = Need::Namespace(tenant.clone()).met_by(&self.facts.namespace)?.as_deref();

@@ -13,11 +13,13 @@ mod group;
 mod horizontal_scaling;
 mod input;
 mod new_pods;
+mod prelude;
 mod refreshhpa;
 mod restart;
 mod risks;
 mod rollback;
 mod rolling_upgrade;
+mod run;
 mod service_gc;
 mod start;
 mod stop;
@@ -31,7 +33,7 @@ pub use self::{
     input::Input,
 };
 use crate::{
-    controller::{Decision, clean_up, policy},
+    controller::{Decision, clean_up, job, policy},
     db::snapshot::Reading,
     model::{
         outcome::Outcome,
@@ -88,15 +90,17 @@ pub fn decide(task: &Task, input: &Input) -> Result {
         Task::DeleteTenant(body) => Ok(clean_up::of_tenant(body.tenant_id.clone())),
         Task::Converge(_) => converge::decide(input),
         Task::ApplyTenant(body) => apply_tenant::decide(input, body),
+        Task::Run(body) => run::decide(input, body),
     }?;
-    Ok(policy::around(decision, input.service.policy, &input.situation()))
+    let situation = input.situation();
+    Ok(policy::around(job::after_records(decision, &situation), input.service.policy, &situation))
 }
 
 /// How much of its service a task reads to decide.
 pub fn reading(task: &Task) -> Reading {
     match task {
         Task::Stop(_) | Task::ServiceGc(_) => Reading::Outline,
-        Task::Rollback(_) | Task::Converge(_) => Reading::Release,
+        Task::Rollback(_) | Task::Converge(_) | Task::Run(_) => Reading::Release,
         Task::HorizontalScaling(_) | Task::VerticalScaling(_) | Task::Refreshhpa(_) => Reading::Scale,
         Task::ApplyPluginConfig(_) => Reading::PluginConfigs,
         Task::ApplyRule(_) => Reading::Network,

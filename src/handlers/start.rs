@@ -1,4 +1,5 @@
 //! `start`: a closed service starts. An open one is left alone if it is ready, and else upgraded.
+//! A job without a schedule runs at each start.
 
 use super::{
     Input, Result, ignored_configs,
@@ -15,7 +16,11 @@ const RUNNING: &str = "the service is already running";
 
 pub fn decide(input: &Input, body: &Lifecycle) -> Result {
     let situation = input.situation();
-    let ready = situation.state.current.as_ref().filter(|_| situation.latest_is_ready());
+    let ready = situation
+        .state
+        .current
+        .as_ref()
+        .filter(|latest| situation.latest_is_ready() && !latest.release.runs_at_start());
     match (ready, situation.candidate()) {
         (Some(latest), Candidate::None) => {
             let skipped =
@@ -26,7 +31,7 @@ pub fn decide(input: &Input, body: &Lifecycle) -> Result {
             let notes = Vec::from_iter(ignored_configs(body));
             input.change(propose(latest.release.clone(), Reach::Nothing, RUNNING, notes))
         }
-        _ => whole::release(input, body, Pods::ReplaceIfChanged),
+        _ => whole::release(input, body, Pods::Start),
     }
 }
 

@@ -14,7 +14,7 @@ pub fn decide(input: &Input, body: &VerticalScaling) -> Result {
     draft.notes.extend(overruled("memory", meant(body.container_memory, memory), memory));
 
     // With nothing to resize, it must replace no pod, also where people have edited the template.
-    let reach = if draft.release.pod == base.pod { Reach::Count } else { Reach::Pods };
+    let reach = if draft.release.pod == base.pod && !base.is_job() { Reach::Count } else { Reach::Pods };
     if reach == Reach::Pods {
         input.bring_up_to_date(&mut draft.release)?;
     }

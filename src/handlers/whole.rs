@@ -1,16 +1,23 @@
 //! What start, restart and upgrade share: they take the whole definition.
 
-use super::{Input, Need, Result, input::propose, overruled};
+use super::{
+    Input, Need, Result,
+    input::propose,
+    overruled,
+    prelude::{self, Prelude},
+};
 use crate::{
     controller::{
         Commit, Decision,
         change::{Proposal, Source},
+        job,
     },
     model::{
         configs::Awaited,
         definition::Service,
-        outcome::{Code, Outcome},
+        outcome::{Code, Outcome, State},
         release::Release,
+        run,
         task::Lifecycle,
         text,
     },
@@ -22,6 +29,8 @@ use crate::{
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pods {
     ReplaceIfChanged,
+    /// The same, and a job without a schedule runs in any case.
+    Start,
     Replace,
 }
 
@@ -43,6 +52,7 @@ pub fn release(input: &Input, body: &Lifecycle, pods: Pods) -> Result {
     {
         draft.take_surroundings(surroundings)?;
     }
+    let prelude = prelude::find(input, service, &draft.release, draft.release_command().map_err(Outcome::from)?, pods)?;
     let Draft { release, mut notes, .. } = draft;
     if release.is_third_party() && (release.network.endpoints.is_empty() || !release.network.has_open_port()) {
         let message = "a third-party service needs an endpoint, and a port that is inner or outer";
@@ -52,25 +62,59 @@ pub fn release(input: &Input, body: &Lifecycle, pods: Pods) -> Result {
     notes.extend(input.outdated_dependants(&definition));
 
     let starts_pods = !state.open || state.release().and_then(Release::revision) != release.revision();
-    if starts_pods && let Some(wait) = await_dependencies(input, service, &release)? {
+    if (starts_pods || matches!(prelude, Prelude::Due(_)))
+        && let Some(wait) = await_dependencies(input, service, &release)?
+    {
         let program = Program::new(vec![wait], Course::Preparing, Vec::new());
         return Ok(Decision::run(program, Commit::Postponed(Box::new(release))));
     }
     let done = summary(input, &release, pods);
-    input.change(Proposal { source: Source::Definition, ..propose(release, Reach::Everything, done, notes) })
+    let proposal = Proposal { source: Source::Definition, ..propose(release, Reach::Everything, done, notes) };
+    after_prelude(input, prelude, proposal)
+}
+
+fn after_prelude(input: &Input, prelude: Prelude, mut proposal: Proposal) -> Result {
+    match prelude {
+        Prelude::None => input.change(proposal),
+        Prelude::Due(run) => {
+            let release = proposal.release.clone();
+            match input.change(proposal)? {
+                // No Job runs for a release that would then be refused.
+                Decision::End(refusal, _) if !refusal.state.is_good() => Err(refusal.into()),
+                _ => Ok(job::decide(release, None, run, &input.service.salt, &input.situation())?),
+            }
+        }
+        Prelude::Done(own) if proposal.release.is_job() => {
+            let success = Outcome::succeeded(run::with_last_lines(&own.message, &own.output));
+            match input.change(Proposal { success: success.clone(), ..proposal })? {
+                Decision::End(Outcome { state: State::Skipped, release, .. }, findings) => {
+                    Ok(Decision::End(Outcome { release, ..success }, findings))
+                }
+                decision => Ok(decision),
+            }
+        }
+        Prelude::Done(own) => {
+            proposal.notes.insert(0, own.message.clone());
+            input.change(proposal)
+        }
+    }
 }
 
 /// Whether no pod that serves would be replaced only for what the namespace is like.
 fn makes_pods(input: &Input, release: &Release) -> bool {
     let state = input.service.state();
     let is_down = plan::ready_pods(release, input.view) == 0 && !input.situation().latest_is_ready();
-    !state.open || state.release().and_then(Release::revision) != release.revision() || is_down
+    !state.open || state.release().and_then(Release::revision) != release.revision() || is_down || release.is_job()
 }
 
 /// What the task will have done, if it succeeds.
 fn summary(input: &Input, release: &Release, pods: Pods) -> String {
     let state = input.service.state();
-    let Some(latest) = state.release().filter(|_| state.open) else { return "started".into() };
+    let Some(latest) = state.release().filter(|_| state.open) else {
+        return release
+            .timetable()
+            .map_or("started".into(), |it| format!("scheduled for {}, {}", it.schedule, it.time_zone));
+    };
     if latest.revision() != release.revision() {
         return if pods == Pods::Replace { "restarted" } else { "upgraded" }.into();
     }

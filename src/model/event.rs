@@ -49,3 +49,22 @@ pub struct StatusEvent {
     drift: Option<String>,
     time: Time,
 }
+
+/// A scheduled run has ended. Its routing key is `scheduled_run.<state>.<service>`.
+#[derive(Serialize, JsonSchema)]
+pub struct RunEvent {
+    #[schemars(extend("const" = "scheduled_run"))]
+    r#type: String,
+    /// Its id in `towline.runs`.
+    run_id: String,
+    service_id: String,
+    tenant_id: Option<String>,
+    state: State,
+    message: String,
+    exit_code: Option<i32>,
+    /// Its last lines.
+    output: String,
+    started_at: Time,
+    finished_at: Time,
+    time: Time,
+}

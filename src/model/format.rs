@@ -3,7 +3,7 @@
 //! Each stored thing has the lowest format that holds all that it uses, so that an older worker goes
 //! on serving whatever it fully understands, and nothing else.
 
-/// Programs of steps, in place of the four decisions of format 1; sealed secrets; and every
+/// Programs of steps, in place of the four decisions of format 1; sealed secrets; jobs; and every
 /// field of a release that `release/formats.rs` lists.
 pub const PROGRAMS: u16 = 2;
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Deref};
 
-use k8s_openapi::api::{apps, autoscaling, core, discovery, networking, policy};
+use k8s_openapi::api::{apps, autoscaling, batch, core, discovery, networking, policy};
 use kube::core::{ApiResource, DynamicObject, Resource};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,8 @@ pub enum Kind {
     Service,
     Deployment,
     StatefulSet,
+    CronJob,
+    Job,
     Pod,
     ConfigMap,
     Secret,
@@ -62,6 +64,8 @@ impl Kind {
             Self::Service => ApiType::of::<core::v1::Service>(),
             Self::Deployment => ApiType::of::<apps::v1::Deployment>(),
             Self::StatefulSet => ApiType::of::<apps::v1::StatefulSet>(),
+            Self::CronJob => ApiType::of::<batch::v1::CronJob>(),
+            Self::Job => ApiType::of::<batch::v1::Job>(),
             Self::Pod => ApiType::of::<core::v1::Pod>(),
             Self::ConfigMap => ApiType::of::<core::v1::ConfigMap>(),
             Self::Secret => ApiType::of::<core::v1::Secret>(),
@@ -71,16 +75,21 @@ impl Kind {
 
     /// Whether a worker goes on without it, if its account lacks the rights. Roles for schema 7 do.
     pub fn is_optional(self) -> bool {
-        self == Self::PodDisruptionBudget
+        matches!(self, Self::PodDisruptionBudget | Self::CronJob | Self::Job)
     }
 
     pub fn is_workload(self) -> bool {
         matches!(self, Self::Deployment | Self::StatefulSet)
     }
 
-    /// Whether Towline undoes edits of such objects. Pods are their workload's, and a claim is only ever made or grown.
+    pub fn owns_pods(self) -> bool {
+        self.is_workload() || matches!(self, Self::CronJob | Self::Job)
+    }
+
+    /// Whether a release lists such objects, and Towline undoes edits of them. Pods are their workload's, a Job
+    /// runs once, and a claim is only ever made or grown.
     pub fn is_kept_as_applied(self) -> bool {
-        !matches!(self, Self::Pod | Self::PersistentVolumeClaim)
+        !matches!(self, Self::Pod | Self::Job | Self::PersistentVolumeClaim)
     }
 
     /// Narrows a selector to what Towline wrote: Kubernetes copies a Service's labels onto the

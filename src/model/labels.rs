@@ -8,6 +8,10 @@ pub const MANAGER: &str = "towline";
 pub const POOL: &str = "towline/pool";
 pub const TENANT: &str = "towline/tenant-id";
 pub const SERVICE: &str = "towline/service-id";
+/// On a job's pod, in place of [`SERVICE`]. So no Service, workload or budget selects it.
+pub const JOB_OF: &str = "towline/job-of";
+/// Kubernetes gives a Job's pods this label, with the Job's uid.
+pub const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
 pub const PART: &str = "towline/part";
 /// On a pod: the template that it was made from.
 pub const REVISION: &str = "towline/revision";
@@ -26,6 +30,13 @@ pub const EMPTIED_FROM: &str = "towline/emptied-from";
 /// On a pod. Any change to it makes the kubelet refresh the plugins' config.
 pub const PLUGIN_CONFIG: &str = "towline/plugin-config";
 
+/// On a Job that a task has made: that task's id.
+pub const TASK: &str = "towline/task";
+/// Beside [`TASK`]: why there is that Job.
+pub const CAUSE: &str = "towline/cause";
+/// On such a Job, until it is let go. One that someone suspends later is never let go again.
+pub const HELD: &str = "towline/held";
+
 /// The share of a service that an object belongs to. A task touches only the parts that it takes.
 /// They are applied in this order, so that what can be refused goes before what replaces pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, EnumString, IntoStaticStr)]
@@ -39,9 +50,12 @@ pub enum Part {
     Autoscaler,
     Budget,
     Workload,
+    /// A task's Job, with its pods and its own config. It is in no release.
+    Job,
 }
 
 impl Part {
+    /// Those of a release.
     pub const ALL: &[Part] =
         &[Self::Volume, Self::Config, Self::Plugins, Self::Network, Self::Autoscaler, Self::Budget, Self::Workload];
     /// What a pod template stands on.
@@ -61,10 +75,16 @@ pub fn of_service(pool: &str, service: &str) -> String {
     format!("{},{SERVICE}={service}", of_pool(pool))
 }
 
+/// Selects the pods of a service's jobs.
+pub fn of_jobs(pool: &str, service: &str) -> String {
+    format!("{},{JOB_OF}={service}", of_pool(pool))
+}
+
 /// Whether Towline or Kubernetes goes by that label or annotation, so that no definition may set it.
 pub fn is_reserved(key: &str) -> bool {
-    const PREFIXES: [&str; 5] = [
+    const PREFIXES: [&str; 6] = [
         "towline/",
+        "batch.kubernetes.io/",
         "pod-security.kubernetes.io/",
         "statefulset.kubernetes.io/",
         "apps.kubernetes.io/",

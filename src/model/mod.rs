@@ -22,6 +22,8 @@ pub mod quota;
 pub mod recovery;
 pub mod release;
 pub mod report;
+pub mod run;
+pub mod schedule;
 pub mod secret;
 pub mod setting;
 pub mod task;

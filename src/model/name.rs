@@ -2,6 +2,9 @@
 
 use super::{digest, text};
 
+/// The name of the container that runs a service's own image.
+pub const MAIN_CONTAINER: &str = "main";
+
 /// Declares a string type that can only hold what `$check` lets through, as `$check` spells it.
 macro_rules! validated {
     ($(#[$doc:meta])* $name:ident, $check:expr) => {

@@ -73,6 +73,8 @@ pub enum Code {
     NoHealthyEndpoint,
     NotReady,
     StillTerminating,
+    ReleaseCommandFailed,
+    JobFailed,
     DependencyNotReady,
     DependencyFailed,
     MembersFailed,

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::outcome::State;
+use super::{definition::Overlap, outcome::State, release::Timetable, run::Cause, schedule};
 
 /// RFC 3339.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -79,6 +79,8 @@ pub struct TaskDetail {
     /// For a task in a backoff, when it goes on.
     pub due_at: Option<Time>,
     pub members: Vec<TaskSummary>,
+    /// The jobs that it has run, oldest first.
+    pub runs: Vec<RunSummary>,
 }
 
 impl TaskDetail {
@@ -162,6 +164,64 @@ pub struct ServiceDetail {
     pub releases: Vec<ReleaseSummary>,
     pub dependencies: Vec<Neighbour>,
     pub dependants: Vec<Neighbour>,
+    /// Of a job that has been started with one.
+    #[serde(default)]
+    pub schedule: Option<ScheduleSummary>,
+    /// Its last ten, newest first.
+    pub runs: Vec<RunSummary>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ScheduleSummary {
+    pub schedule: String,
+    pub time_zone: String,
+    pub overlap: Overlap,
+    pub next_run: Option<Time>,
+}
+
+impl ScheduleSummary {
+    pub fn new(timetable: &Timetable, now: Time) -> Self {
+        let Timetable { schedule, time_zone, overlap } = timetable.clone();
+        let next_run = schedule::next_run(&schedule, &time_zone, now.0).map(Time);
+        Self { schedule, time_zone, overlap, next_run }
+    }
+
+    pub fn in_words(&self) -> String {
+        format!("{} in {}, overlap: {}", self.schedule, self.time_zone, self.overlap)
+    }
+
+    pub fn next_run_in_words(&self) -> Option<String> {
+        self.next_run.map(|time| format!("{time}, in {}", super::text::duration(Time::now().seconds_until(time))))
+    }
+}
+
+/// A row of `towline.runs`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RunSummary {
+    pub id: String,
+    /// Of its Job.
+    pub name: String,
+    pub service_id: String,
+    /// Absent for a scheduled run.
+    pub task_id: Option<String>,
+    pub cause: Cause,
+    pub state: State,
+    pub exit_code: Option<i32>,
+    pub message: Option<String>,
+    /// Its last lines.
+    pub output: String,
+    pub started_at: Time,
+    pub finished_at: Option<Time>,
+}
+
+impl RunSummary {
+    pub fn took(&self) -> String {
+        super::text::duration(self.started_at.seconds_until(self.finished_at.unwrap_or_else(Time::now)))
+    }
+
+    pub fn headline(&self) -> &str {
+        super::text::headline(self.message.as_deref().unwrap_or_default())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

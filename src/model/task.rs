@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::Value;
 use strum::{Display, EnumDiscriminants, EnumString, IntoStaticStr, VariantNames};
 
-use super::{format, keyring::Keyring, name::Id, secret::Secret};
+use super::{definition::check_command, format, keyring::Keyring, name::Id, quantity::PositiveSeconds, secret::Secret};
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema, EnumDiscriminants)]
 #[serde(tag = "type", content = "body", rename_all = "snake_case")]
@@ -39,6 +39,20 @@ pub enum Task {
     GroupConverge(Group),
     /// Gives a tenant's namespace its labels, quota and isolation.
     ApplyTenant(TenantTarget),
+    /// Runs a command beside a service, with its stable release. Once that has begun, the service's line goes on.
+    Run(Run),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Run {
+    pub service_id: Id,
+    pub tenant_id: Option<Id>,
+    /// The program and its arguments. Without it, a job runs its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Option<Vec<String>>")]
+    pub command: Vec<String>,
+    /// By default 3600, or for a job its own.
+    pub timeout_seconds: Option<PositiveSeconds>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -180,6 +194,7 @@ impl TaskType {
             | Self::GroupConverge
             | Self::ApplyRegistryAuthSecret
             | Self::ApplyTenant
+            | Self::Run
             | Self::Converge => None,
         }
     }
@@ -218,7 +233,11 @@ impl Task {
             TaskType::ApplyTenant => Self::ApplyTenant(typed(body)?),
             TaskType::Converge => Self::Converge(typed(body)?),
             TaskType::GroupConverge => Self::GroupConverge(typed(body)?),
+            TaskType::Run => Self::Run(typed(body)?),
         };
+        if let Self::Run(run) = &task {
+            check_command("body.command", &run.command).map_err(|mistake| mistake.to_string())?;
+        }
         match task.missing() {
             Some(fields) => Err(format!("body: missing {fields}")),
             None => Ok(task),
@@ -229,9 +248,10 @@ impl Task {
         Self::from_body(kind.parse().map_err(|_| "unknown type")?, body)
     }
 
-    /// Whether a task behind it can end its waiting. Only `cancel` cuts a removal short.
+    /// Whether a task behind it can end its waiting. Only `cancel` cuts a removal or a `run` short.
     pub fn yields(&self) -> bool {
-        self.scope() == Scope::Service && self.kind().precedence() != Some(Precedence::Always)
+        let is_removal = self.kind().precedence() == Some(Precedence::Always);
+        self.scope() == Scope::Service && !is_removal && self.kind() != TaskType::Run
     }
 
     fn missing(&self) -> Option<&'static str> {
@@ -299,6 +319,7 @@ impl Task {
             Self::HorizontalScaling(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
             Self::VerticalScaling(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
             Self::Rollback(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
+            Self::Run(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
             Self::ApplyRule(b) => (b.service_id.as_ref(), b.tenant_id.as_ref()),
             Self::GroupStart(b) | Self::GroupStop(b) | Self::GroupUpgrade(b) | Self::GroupConverge(b) => {
                 (None, b.tenant_id.as_ref())

@@ -78,7 +78,9 @@ pub fn changed_parts<'a>(old: &'a Release, new: &'a Release) -> Vec<String> {
         ("pull policy", differ(specs, |spec| spec.options.pull_policy)),
         ("replicas", old.replicas != new.replicas),
         ("resources", differ(specs, |spec| &spec.options.resources)),
+        ("retries", old.job.as_ref().map(|job| job.retries) != new.job.as_ref().map(|job| job.retries)),
         ("routes", routes(&old.network) != routes(&new.network)),
+        ("schedule", old.timetable() != new.timetable()),
         (
             "security",
             differ(specs, |spec| {

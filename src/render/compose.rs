@@ -17,8 +17,8 @@ use crate::model::{
     ports::{ListedPort, lowest_tcp_port},
     quantity::PositiveSeconds,
     release::{
-        Autoscale, Certificate, HouseRules, HttpRule, Identity, Network, PodDns, PodSpec, Port, Probe, Release,
-        Surroundings, TcpRule,
+        Autoscale, Certificate, HouseRules, HttpRule, Identity, Job, Network, PodDns, PodSpec, Port, Probe, Release,
+        Surroundings, TcpRule, Timetable,
     },
     text,
 };
@@ -61,6 +61,7 @@ impl<'a> Draft<'a> {
         self.release.timeout_seconds = service.timeout_seconds;
         self.release.settle_seconds = service.settle_seconds;
         self.release.fail_fast = service.fail_fast;
+        self.release.job = job(service);
         if service.kind != ServiceKind::ThirdParty {
             let spec = self.pod_spec(dns)?;
             self.note_dropped_volumes(&spec);
@@ -79,7 +80,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn take_replicas(&mut self) {
-        self.release.replicas = self.definition.service.replicas.get();
+        self.release.replicas = if self.release.is_job() { 0 } else { self.definition.service.replicas.get() };
     }
 
     /// Their labels, if the service has, or may get, two replicas.
@@ -269,6 +270,16 @@ fn paired_tcp_rules(service: &Service) -> Vec<TcpRule> {
         rules.push(rule);
     }
     rules
+}
+
+fn job(service: &Service) -> Option<Job> {
+    let timetable = service.schedule.as_ref().map(|schedule| Timetable {
+        schedule: schedule.to_string(),
+        time_zone: service.time_zone.as_deref().unwrap_or("UTC").to_owned(),
+        overlap: service.overlap.unwrap_or_default(),
+    });
+    let retries = service.retries.map_or(0, |retries| retries.get());
+    (service.kind == ServiceKind::Job).then_some(Job { timetable, retries })
 }
 
 fn identity(Definition { tenant, service, .. }: &Definition) -> Identity {

@@ -27,7 +27,7 @@ pub fn note(service: &Service, opener: Opener) -> Option<String> {
         }
     }
     places.extend(service.env.iter().filter(is_suspect_variable).map(|variable| format!("variable {}", variable.name)));
-    if service.command.iter().chain(&service.args).any(|word| has_fallback(word)) {
+    if service.command.iter().chain(&service.args).chain(&service.release_command).any(|word| has_fallback(word)) {
         places.push("its command line".into());
     }
     for plugin in &service.plugins {

@@ -12,6 +12,7 @@ mod expand;
 pub mod fallbacks;
 mod fields;
 pub mod imports;
+pub mod job;
 pub mod patch;
 mod placement;
 mod pod_spec;
@@ -22,7 +23,7 @@ mod routes;
 mod rules;
 mod security;
 mod services;
-mod template;
+pub mod template;
 #[cfg(test)]
 mod tests;
 pub mod variables;

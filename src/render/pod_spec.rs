@@ -71,6 +71,16 @@ impl Draft<'_> {
         Ok(spec)
     }
 
+    /// In Kubernetes' syntax, with the variables of the pod that was taken. `None` if there is none.
+    pub fn release_command(&self) -> Result<Option<Vec<String>>, Mistake> {
+        let service = &self.definition.service;
+        let Some(spec) = self.release.pod_spec().filter(|_| !service.release_command.is_empty()) else {
+            return Ok(None);
+        };
+        let mut variables = Variables::new(spec.main.env.clone(), service.expand, self.opener);
+        arguments(&service.release_command, &mut variables).map(Some)
+    }
+
     fn options(&self) -> Options {
         let service = &self.definition.service;
         Options {

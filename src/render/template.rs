@@ -18,12 +18,11 @@ use crate::model::{
     definition::{Mistake, PLUGIN_CONFIG_FOLDER, PluginKind, PullPolicy},
     digest,
     labels::{self, Part},
-    name::{self, Id},
+    name::{self, Id, MAIN_CONTAINER},
     quantity::Memory,
     release::{Container, Identity, Pod, PodSpec, Release, Surroundings},
 };
 
-pub(super) const MAIN_CONTAINER: &str = "main";
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 const RESTARTED_BY: &str = "towline/restarted-by";
 const VERSION: &str = "towline/version-digest";
@@ -35,13 +34,30 @@ pub struct Plan {
     pub surroundings: Surroundings,
 }
 
+/// What a pod is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role<'a> {
+    Serving,
+    Scheduled,
+    /// For a task's Job of that name, which has config objects of its own.
+    OneOff(&'a str),
+}
+
 /// Of the release that the pod is for, it takes the identity and the version.
 pub fn render(plan: Plan, release: &Release, pool: &str, salt: &str) -> Result<Pod, Mistake> {
+    render_as(if release.is_job() { Role::Scheduled } else { Role::Serving }, plan, release, pool, salt)
+}
+
+pub(super) fn render_as(role: Role, plan: Plan, release: &Release, pool: &str, salt: &str) -> Result<Pod, Mistake> {
     let identity = &release.identity;
-    let config = Config::new(&plan.spec, identity, salt)?;
-    let renderer = PodRenderer { spec: &plan.spec, identity, config: &config, surroundings: &plan.surroundings, pool };
+    let config = match role {
+        Role::OneOff(job) => Config::new(&plan.spec, identity, &format!("{salt}/{job}"))?,
+        Role::Serving | Role::Scheduled => Config::new(&plan.spec, identity, salt)?,
+    };
+    let surroundings = &plan.surroundings;
+    let renderer = PodRenderer { role, spec: &plan.spec, identity, config: &config, surroundings, pool };
     let mut template =
-        core::PodTemplateSpec { metadata: Some(metadata(&plan, release, pool)), spec: Some(renderer.pod()) };
+        core::PodTemplateSpec { metadata: Some(metadata(role, &plan, release, pool)), spec: Some(renderer.pod()) };
     if let Some(operators) = &plan.spec.house_rules.patch {
         patch::apply(operators, &mut template);
     }
@@ -55,11 +71,16 @@ pub fn render(plan: Plan, release: &Release, pool: &str, salt: &str) -> Result<P
     Ok(Pod { spec, template: to_json(&template), config_map, secret, revision, restart, surroundings })
 }
 
-fn metadata(Plan { spec, restart, .. }: &Plan, release: &Release, pool: &str) -> ObjectMeta {
+fn metadata(role: Role, Plan { spec, restart, .. }: &Plan, release: &Release, pool: &str) -> ObjectMeta {
     let left_out = &spec.house_rules.left_out;
     let own_labels = spec.options.labels.iter().filter(|(key, _)| !left_out.contains(key));
     let mut labels = BTreeMap::from_iter(own_labels.map(|(key, value)| (key.to_string(), value.to_string())));
-    labels.extend(service_labels(pool, &release.identity, Part::Workload));
+    let part = if matches!(role, Role::OneOff(_)) { Part::Job } else { Part::Workload };
+    labels.extend(service_labels(pool, &release.identity, part));
+    if role != Role::Serving {
+        labels.remove(labels::SERVICE);
+        labels.insert(labels::JOB_OF.into(), release.identity.service_id.to_string());
+    }
 
     let own_annotations = spec.options.annotations.iter().filter(|(key, _)| !left_out.contains(key));
     let mut annotations = BTreeMap::from_iter(own_annotations.map(|(key, value)| (key.to_string(), value.clone())));
@@ -73,8 +94,8 @@ fn metadata(Plan { spec, restart, .. }: &Plan, release: &Release, pool: &str) ->
     ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..Default::default() }
 }
 
-pub fn plugin_config_map(identity: &Identity) -> String {
-    identity.name_for("plugins", "")
+pub(super) fn plugin_config_map(role: Role, identity: &Identity) -> String {
+    identity.name_for("plugins", if let Role::OneOff(job) = role { job } else { "" })
 }
 
 pub fn plugin_config_key(plugin: &Id) -> String {
@@ -93,6 +114,7 @@ pub fn cpu_range(spec: &PodSpec) -> (Option<u32>, Option<u32>) {
 }
 
 struct PodRenderer<'a> {
+    role: Role<'a>,
     spec: &'a PodSpec,
     identity: &'a Identity,
     config: &'a Config<'a>,
@@ -124,6 +146,7 @@ impl PodRenderer<'_> {
         core::PodSpec {
             containers: vec![self.main_container()],
             init_containers: non_empty(init_containers),
+            restart_policy: (self.role != Role::Serving).then(|| "Never".into()),
             volumes: non_empty(volumes),
             image_pull_secrets: Some(self.pull_secrets()),
             termination_grace_period_seconds: Some(spec.termination_seconds().into()),
@@ -220,7 +243,7 @@ impl PodRenderer<'_> {
 
     fn plugin_volume(&self, id: &Id) -> core::Volume {
         let item = core::KeyToPath { key: plugin_config_key(id), path: "config.json".into(), ..Default::default() };
-        config_map_volume(plugin_name(id), plugin_config_map(self.identity), vec![item])
+        config_map_volume(plugin_name(id), plugin_config_map(self.role, self.identity), vec![item])
     }
 
     /// The mounts are sorted by path, so that a folder is mounted before what lies in it.
@@ -237,7 +260,7 @@ impl PodRenderer<'_> {
 }
 
 /// The name of a plugin's container, and of the volume with its config.
-fn plugin_name(id: &Id) -> String {
+pub fn plugin_name(id: &Id) -> String {
     name::legal(&format!("plugin-{id}"), 63)
 }
 

@@ -11,12 +11,13 @@ use super::{
     Manifest, Renderer,
     fields::{bytes, int, non_empty},
     services::service_port,
-    template,
+    template::{self, Role},
 };
 use crate::model::{
     definition::{ServiceKind, Strategy},
     kind::{Key, Kind},
     labels::Part,
+    name::MAIN_CONTAINER,
     quantity::Count,
     release::{Autoscale, Bundle, Pod},
     secret::Secret,
@@ -30,11 +31,10 @@ const LONGEST_SCALING_PERIOD: u32 = 1800;
 impl Renderer<'_> {
     pub(super) fn workload(&self) -> Vec<Manifest> {
         let Some(pod) = &self.release.pod else { return Vec::new() };
-        let mut objects = Vec::new();
-        objects.extend(pod.config_map.as_ref().map(|bundle| self.config_map(bundle)));
-        objects.extend(pod.secret.as_ref().map(|bundle| self.secret(bundle)));
-        objects.extend(self.plugin_configs());
-
+        if self.release.is_job() {
+            return self.job(pod);
+        }
+        let mut objects = self.config(Role::Serving, pod);
         let mut workload = if self.release.identity.kind == ServiceKind::Stateful {
             objects.push(self.headless_service(pod));
             self.stateful_set(pod)
@@ -50,31 +50,41 @@ impl Renderer<'_> {
         objects
     }
 
-    fn config_map(&self, bundle: &Bundle) -> Manifest {
+    pub(super) fn config(&self, role: Role, pod: &Pod) -> Vec<Manifest> {
+        let [config, plugins] =
+            if matches!(role, Role::OneOff(_)) { [Part::Job; 2] } else { [Part::Config, Part::Plugins] };
+        let mut objects = Vec::new();
+        objects.extend(pod.config_map.as_ref().map(|bundle| self.config_map(config, bundle)));
+        objects.extend(pod.secret.as_ref().map(|bundle| self.secret(config, bundle)));
+        objects.extend(self.plugin_configs(plugins, role));
+        objects
+    }
+
+    fn config_map(&self, part: Part, bundle: &Bundle) -> Manifest {
         let (binary, text): (Vec<_>, Vec<_>) = bundle.data.iter().partition(|(key, _)| key.starts_with(Bundle::BINARY));
         let config_map = core::ConfigMap {
             data: non_empty(text.into_iter().map(|(key, value)| (key.clone(), value.expose().to_owned())).collect()),
             binary_data: non_empty(binary.into_iter().map(|(key, value)| (key.clone(), content(key, value))).collect()),
             ..Default::default()
         };
-        self.manifest(Kind::ConfigMap, Part::Config, bundle.name.clone(), config_map)
+        self.manifest(Kind::ConfigMap, part, bundle.name.clone(), config_map)
     }
 
-    fn secret(&self, bundle: &Bundle) -> Manifest {
+    fn secret(&self, part: Part, bundle: &Bundle) -> Manifest {
         let data = bundle.data.iter().map(|(key, value)| (key.clone(), content(key, value)));
         let secret = core::Secret { data: non_empty(data.collect()), ..Default::default() };
-        self.manifest(Kind::Secret, Part::Config, bundle.name.clone(), secret)
+        self.manifest(Kind::Secret, part, bundle.name.clone(), secret)
     }
 
-    fn plugin_configs(&self) -> Option<Manifest> {
+    fn plugin_configs(&self, part: Part, role: Role) -> Option<Manifest> {
         let configs = &self.release.plugin_configs;
         if configs.is_empty() {
             return None;
         }
         let data = configs.iter().map(|(id, config)| (template::plugin_config_key(id), config.text().to_owned()));
         let config_map = core::ConfigMap { data: Some(data.collect()), ..Default::default() };
-        let name = template::plugin_config_map(&self.release.identity);
-        Some(self.manifest(Kind::ConfigMap, Part::Plugins, name, config_map))
+        let name = template::plugin_config_map(role, &self.release.identity);
+        Some(self.manifest(Kind::ConfigMap, part, name, config_map))
     }
 
     /// The Deployment, still without its pod template.
@@ -204,7 +214,7 @@ fn one_member_at_a_time(pod: &Pod) -> autoscaling::HorizontalPodAutoscalerBehavi
 fn utilization(resource: &str, percent: Count) -> autoscaling::MetricSpec {
     let source = autoscaling::ContainerResourceMetricSource {
         name: resource.into(),
-        container: template::MAIN_CONTAINER.into(),
+        container: MAIN_CONTAINER.into(),
         target: autoscaling::MetricTarget {
             type_: "Utilization".into(),
             average_utilization: Some(int(percent.get())),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{
     Action, Course, Effect, Goal, Program, Read, Report, Run, Selection, Setback, Step, Wait,
     crashes::Crashes,
-    plan,
+    job, plan,
     pods::Look,
     program::no_release,
     removal::{Leftovers, Removal},
@@ -19,6 +19,7 @@ use crate::{
     model::{
         outcome::{Code, Outcome},
         release::Write,
+        run::Cause,
     },
     render::{RenderSettings, bridge},
     store::{Owner, View},
@@ -86,6 +87,9 @@ pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &
 }
 
 fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Report>, seen: &Seen) -> Transition {
+    if let Some(transition) = program.job().and_then(|plan| job::transition(plan, step, run, report.as_ref(), seen)) {
+        return transition;
+    }
     let view = seen.view;
     let own = |pending: Option<Pending>, deadline| until(pending, seen.owner.cloned(), deadline);
     match (step, report, seen.goal) {
@@ -148,6 +152,19 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
         (Step::ApplyPolicy, None, _) => write(vec![Action::ApplyPolicy]),
         (Step::RemovePolicy, None, _) => write(vec![Action::RemovePolicy]),
         (Step::Admit { also }, None, goal) => write(plan::admission(goal, also, seen.owner)),
+
+        (Step::AwaitRecords, None, _) => job::await_records(run, seen),
+        (
+            Step::AwaitEarlierJobs
+            | Step::CreateJob { .. }
+            | Step::RecordStart
+            | Step::AwaitJob
+            | Step::RecordEnd
+            | Step::DeleteJob
+            | Step::AwaitJobGone,
+            None,
+            _,
+        ) => Transition::Do(Effect::End(Outcome::failed(Code::Internal, "a step lacks its Job"))),
 
         // Removal.
         (Step::SelectUnwanted, None, goal) => {
@@ -242,8 +259,12 @@ fn keep_waiting(
     on: Option<Owner>,
     deadline: Duration,
 ) -> Effect {
-    let pending = run.waiting.hindsight.review(pending, seen.view);
-    match (run.waiting.judge(&pending, seen.waited, deadline), seen.interruption) {
+    // What has befallen the service's own pods says nothing of a Job's.
+    let view = if program.job().is_some() { &View::default() } else { seen.view };
+    let pending = run.waiting.hindsight.review(pending, view);
+    // A Job that has begun is ended and recorded first.
+    let interruption = seen.interruption.filter(|_| !matches!(step, Step::AwaitJob | Step::AwaitJobGone));
+    match (run.waiting.judge(&pending, seen.waited, deadline), interruption) {
         (Judgement::Hopeless, _) => {
             Effect::Fail { outcome: Outcome::failed(pending.code, pending.message), log: pending.log }
         }
@@ -254,7 +275,7 @@ fn keep_waiting(
         (_, Some(interruption)) => Effect::End(program.cut_short(interruption.clone())),
         (Judgement::Read(read), None) => Effect::Read(read),
         (Judgement::GoOn { look_again_in, is_stalled }, None) => {
-            let waits_for_others = matches!(step, Step::AwaitDependencies { .. });
+            let waits_for_others = matches!(step, Step::AwaitDependencies { .. }) || program.job().is_some();
             Effect::Wait(Wait { pending, on, look_again_in, needs_slot: !is_stalled && !waits_for_others })
         }
     }
@@ -278,6 +299,11 @@ fn fail(program: &Program, step: &Step, run: &Run, outcome: Outcome) -> Effect {
 fn conclude(program: &Program, run: &Run) -> Effect {
     let outcome = match &program.course {
         Course::Preparing => return Effect::Reconsider,
+        // The recorded outcome has the notes already.
+        Course::Job(plan) => {
+            let last = plan.outcome.clone().filter(|outcome| plan.cause == Cause::Run || !outcome.state.is_good());
+            return last.map_or(Effect::Reconsider, |outcome| Effect::End(outcome.noting(&run.remarks)));
+        }
         Course::Forward { success, .. } => match &run.shortcoming {
             Some(shortcoming) => shortcoming.clone().noting(["the change is in force"]),
             None => success.clone().noting(&run.remarks),

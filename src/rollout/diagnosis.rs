@@ -23,6 +23,7 @@ use crate::{
     model::{kind::Kind, outcome::Code, release::Release, text},
     store::{
         Object, View,
+        job::Job,
         object::Workload,
         pod::{Pod, Stage},
     },
@@ -50,13 +51,28 @@ pub fn diagnose(release: &Release, view: &View, warning: Option<&Warning>) -> Op
 
     let mut causes = Vec::new();
     for (object, pod) in pods.iter().filter(|(_, pod)| !pod.ready) {
-        causes.push((rank(pod), pod::diagnose(object, pod, release, view, warning)));
+        causes.push((rank(pod), pod::diagnose(object, pod, Some(release), view, warning)));
     }
     if pods.len() < workload.wanted as usize {
         causes.push(of_absent_pods(object, workload, view, warning));
     }
     let worst = causes.into_iter().min_by_key(|(rank, cause)| (cause.patience.is_none(), cause.patience, *rank));
     worst.map(|(_, cause)| cause)
+}
+
+/// Why a Job's command is not running.
+pub fn of_job(object: &Object, job: &Job, view: &View, warning: Option<&Warning>) -> Pending {
+    if let Some((object, pod)) = view.pod_of_job(&object.uid).filter(|(_, pod)| !pod.pod.ended) {
+        return pod::diagnose(object, &pod.pod, None, view, warning);
+    }
+    if let Some(refusal) = events::about(object, warning).first().filter(|event| event.reason == "FailedCreate") {
+        return refusal::explain(&refusal.message, object, 1, view, warning);
+    }
+    let pending = match job.failed_pods {
+        0 => Pending { is_routine: true, ..Pending::new(Code::NotReady, "waiting for Kubernetes") },
+        failed => Pending::new(Code::JobFailed, format!("{} failed", text::count(failed, "pod"))),
+    };
+    pending.inspecting(object)
 }
 
 /// How a pod's container last ended, whatever has become of it since.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    CleanUp, CredentialEdit, Inquiry, Selection, Survey,
+    CleanUp, CredentialEdit, Inquiry, Selection, StartedJob, Survey,
     verdict::{Pending, Warning},
 };
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
         outcome::Outcome,
         quantity::PortNumber,
     },
-    render::Manifest,
+    render::{Manifest, job::JobObjects},
     store::{Object, Owner},
 };
 
@@ -34,11 +34,24 @@ pub enum Effect {
         outcome: Outcome,
         log: Option<LogSource>,
     },
+    Job(JobEffect),
     /// Go on with the program that leads back.
     GoBack(Setback),
     /// Put the task back at the head of its line, to decide anew.
     Reconsider,
     End(Outcome),
+}
+
+/// What is stored or read of the program's Job.
+#[derive(Debug)]
+pub enum JobEffect {
+    /// Store the program with this, and the next cursor. Report [`Report::Done`].
+    RecordStart(StartedJob),
+    /// Pass on what this pod has printed since, and report [`Report::Output`].
+    PassOnOutput(Key),
+    /// Find out how the Job has ended, unless it is cut short for this reason. Store the program with that outcome,
+    /// and the next cursor. Report [`Report::Done`].
+    RecordEnd(Option<Outcome>),
 }
 
 /// One write to the cluster.
@@ -74,6 +87,10 @@ pub enum Action {
         name: String,
         uid: String,
     },
+    /// Makes those of them that aren't there yet.
+    CreateJob(Box<JobObjects>),
+    ResumeJob(Arc<Object>),
+    DeleteJob(Arc<Object>),
     EditCredentials(CredentialEdit),
     /// Makes the namespace of the task's tenant what its row says now.
     ApplyPolicy,
@@ -105,6 +122,9 @@ pub enum Report {
     Failed(Outcome),
     Warning(Option<Warning>),
     Dependencies(Vec<String>),
+    Output {
+        is_news: bool,
+    },
     Survey(Survey),
     Objects(Vec<Arc<Object>>),
     /// The namespaces that must stay, each with the reason.

@@ -2,7 +2,7 @@
 
 use crate::{
     model::text,
-    store::{Detail, Object},
+    store::{Detail, Object, pod::Pod},
 };
 
 /// More would bury the message's other parts.
@@ -20,11 +20,13 @@ pub fn describe<'a>(objects: impl IntoIterator<Item = &'a Object>) -> String {
 }
 
 fn describe_one(object: &Object) -> String {
+    let of_pod = |pod: &Pod| match &pod.life.node {
+        Some(node) => format!("{} on node {node}", object.key.name),
+        None => object.key.name.clone(),
+    };
     let mut words = match &object.detail {
-        Detail::Pod(pod) => match &pod.life.node {
-            Some(node) => format!("{} on node {node}", object.key.name),
-            None => object.key.name.clone(),
-        },
+        Detail::Pod(pod) => of_pod(pod),
+        Detail::JobPod(of_job) => of_pod(&of_job.pod),
         _ => object.key.to_string(),
     };
     if !object.holders.is_empty() {

@@ -9,6 +9,7 @@ mod crashes;
 mod diagnosis;
 mod effect;
 mod goal;
+mod job;
 mod leaving;
 pub mod losses;
 mod members;
@@ -26,9 +27,12 @@ mod waiting;
 pub use self::{
     advance::{Seen, advance, has_work},
     diagnosis::{Event, Inquiry, frees_room},
-    effect::{Action, Effect, Read, Report, Setback, Wait},
+    effect::{Action, Effect, JobEffect, Read, Report, Setback, Wait},
     goal::Goal,
-    program::{CleanUp, Course, CredentialChange, CredentialEdit, Program, Reach, Recovery, Step, Tier},
+    job::{earlier_jobs, has_unrecorded_runs, obstacle_to_job},
+    program::{
+        CleanUp, Course, CredentialChange, CredentialEdit, JobPlan, Program, Reach, Recovery, StartedJob, Step, Tier,
+    },
     removal::{Selection, Survey},
     run::{Findings, Run},
 };

@@ -9,14 +9,16 @@ use crate::{
     model::{
         definition::Transport,
         digest,
-        kind::{Key, Kind},
+        kind::Key,
         labels::Part,
         quantity::PortNumber,
         release::{Release, Write},
+        run::Cause,
     },
     render::{Manifest, variants},
     store::{
         Detail, Object, Owner, View,
+        job::Job,
         managers::{Likeness, likeness},
         object::node_port,
         pod::Pod,
@@ -66,10 +68,10 @@ fn is_in_place(manifest: &Manifest, release: &Release, view: &View, writes: &[Wr
     is_untouched(live, write) && has_count && write.sent == sent(manifest)
 }
 
-/// The objects of these parts that the goal doesn't have. It never names a claim or a pod.
+/// The objects of these parts that the goal doesn't have. It never names a claim, a pod or a Job.
 pub fn stale(goal: &Goal, parts: &[Part], view: &View) -> Vec<Arc<Object>> {
     let is_stale = |object: &Object| {
-        let is_removable = !matches!(object.key.kind, Kind::Pod | Kind::PersistentVolumeClaim) && !object.terminating;
+        let is_removable = object.key.kind.is_kept_as_applied() && !object.terminating;
         is_removable && object.part.is_some_and(|part| parts.contains(&part)) && !goal.wants(&object.key)
     };
     let mut stale = Vec::from_iter(view.iter().filter(|object| is_stale(object)).cloned());
@@ -80,7 +82,9 @@ pub fn stale(goal: &Goal, parts: &[Part], view: &View) -> Vec<Arc<Object>> {
 /// The stale objects, less any config while there are old pods that may read it.
 pub fn prunable(goal: &Goal, parts: &[Part], view: &View) -> Vec<Arc<Object>> {
     let mut stale = stale(goal, parts, view);
-    if old_pods(&goal.release, view) > 0 {
+    // An old run's secrets are needed until it is recorded, to mask its output.
+    let is_old_run = |job: &Job| job.cause == Cause::Schedule && Some(&*job.revision) != goal.release.revision();
+    if old_pods(&goal.release, view) > 0 || view.jobs().any(|(_, job)| is_old_run(job)) {
         stale.retain(|object| !matches!(object.part, Some(Part::Config | Part::Plugins)));
     }
     stale
@@ -236,7 +240,10 @@ pub fn respecting(manifest: &Manifest, release: &Release, live: Option<&Object>)
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{definitions, release, style, view};
+    use crate::{
+        model::kind::Kind,
+        testing::{definitions, release, style, view},
+    };
 
     /// The goal of a one-service file, its objects as if applied, and the record of that.
     fn applied(fields: &str) -> (Goal, Vec<Object>, Vec<Write>) {

@@ -144,7 +144,7 @@ impl<'a> Look<'a> {
     fn await_pods(mut self, pending: Option<Pending>, proves_the_release: bool) -> Transition {
         let deadline = self.deadline();
         match pending {
-            None if self.release().is_third_party() => {}
+            None if self.release().is_third_party() || self.release().is_job() => {}
             None => {
                 let ready = self.seen.view.pods().filter(|(_, pod)| pod.ready).count();
                 self.run.remark(format!("{} ready", text::count(ready, "pod")));
@@ -163,7 +163,7 @@ impl<'a> Look<'a> {
     }
 
     fn mark_good(&mut self) {
-        if plan::ready_pods(self.release(), self.seen.view) > 0 {
+        if self.release().is_job() || plan::ready_pods(self.release(), self.seen.view) > 0 {
             self.run.findings.ready_release = Some(self.goal.number);
         }
     }

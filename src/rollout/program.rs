@@ -11,13 +11,15 @@ use crate::{
     model::{
         definition::Transport,
         format,
+        kind::Key,
         labels::Part,
         name::Id,
         outcome::{Code, Outcome},
         quantity::PortNumber,
+        run::Cause,
         text,
     },
-    render::{bridge::Bridge, pull_secret::Credential},
+    render::{bridge::Bridge, job::JobObjects, pull_secret::Credential},
     store::Owner,
 };
 
@@ -42,9 +44,35 @@ pub enum Course {
     Forward { success: Outcome, recovery: Option<Recovery> },
     /// Back from a change that failed: to the release `to`, or without one to a closed service.
     Back { failure: Outcome, to: Option<i32> },
+    /// To the end of one Job. A `run` ends with it, and so does any task whose Job fails. Otherwise the task then
+    /// decides anew. Such a program is first stored by [`Step::RecordStart`].
+    Job(Box<JobPlan>),
     /// To the moment at which the task can decide. Such a program is never stored.
     #[serde(skip)]
     Preparing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobPlan {
+    pub key: Key,
+    pub cause: Cause,
+    /// The release that a `run` takes.
+    pub release: Option<i32>,
+    /// The digest of the pod that it comes before, or is.
+    pub template: Option<String>,
+    /// It runs the command of a service of the kind `job`, and so decides that service's status.
+    pub is_jobs_own: bool,
+    pub timeout: Duration,
+    pub removal_deadline: Duration,
+    /// The only Job that this program ever lets go.
+    pub started: Option<StartedJob>,
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StartedJob {
+    pub uid: String,
+    pub version: u64,
 }
 
 /// What it takes to compose the way back from a change.
@@ -126,6 +154,24 @@ pub enum Step {
     /// Frees the domains that the service no longer serves.
     ReleaseDomains,
 
+    /// Waits until no earlier task's release command or job is at work.
+    AwaitEarlierJobs,
+    /// Makes the Job, suspended, and then its config. They hold secrets, and no attempt begins here once it is stored.
+    CreateJob {
+        #[serde(skip)]
+        objects: Option<Box<JobObjects>>,
+    },
+    /// Stores the program with the Job's uid. From here on, a Job that is missing is never made again.
+    RecordStart,
+    /// Lets the Job go, and passes on its output until it ends.
+    AwaitJob,
+    /// Stores the program with the Job's outcome.
+    RecordEnd,
+    DeleteJob,
+    AwaitJobGone,
+    /// Gives the leader time to record the scheduled runs that have ended, before they can be removed.
+    AwaitRecords,
+
     /// Writes the tenant's policy, as SQL has it at that moment.
     ApplyPolicy,
     /// In an isolated namespace, opens the ports of the goal's TCP rules and these, and closes all others.
@@ -204,6 +250,26 @@ impl Program {
         Self::new(steps, Course::Forward { success, recovery: None }, notes)
     }
 
+    pub fn job(&self) -> Option<&JobPlan> {
+        match &self.course {
+            Course::Job(plan) => Some(plan),
+            _ => None,
+        }
+    }
+
+    /// Takes note of what a step has learned of the Job. An attempt then begins at `cursor`.
+    pub fn record_job(&mut self, cursor: usize, learn: impl FnOnce(&mut JobPlan)) {
+        if let Course::Job(plan) = &mut self.course {
+            learn(plan);
+        }
+        self.cursor = cursor;
+        for step in &mut self.steps {
+            if let Step::CreateJob { objects } = step {
+                *objects = None;
+            }
+        }
+    }
+
     /// The way back, if a failure of the step at `cursor` takes it.
     pub fn recovery_at(&self, cursor: usize) -> Option<&Recovery> {
         let Course::Forward { recovery, .. } = &self.course else { return None };
@@ -217,6 +283,7 @@ impl Program {
     pub fn cut_short(&self, reason: Outcome) -> Outcome {
         let outcome = match &self.course {
             Course::Forward { .. } | Course::Preparing => reason,
+            Course::Job(plan) => reason.noting(plan.outcome.as_ref().map(|outcome| text::headline(&outcome.message))),
             Course::Back { failure, .. } => {
                 failure.clone().noting([format!("going back did not finish: {}", text::headline(&reason.message))])
             }
@@ -246,7 +313,7 @@ mod tests {
     use super::*;
 
     /// A new format gets a file of its own. These never change.
-    const GOLDEN: [&str; 1] = [include_str!("golden/format-2.json")];
+    const GOLDEN: [&str; 2] = [include_str!("golden/format-2.json"), include_str!("golden/format-2-jobs.json")];
 
     #[test]
     fn every_stored_step_keeps_its_form() {

@@ -12,6 +12,7 @@ use super::{Action, Goal, Read, Seen, Tier, leaving, verdict::Pending};
 use crate::{
     model::{
         kind::{Key, Kind},
+        labels::Part,
         name::{self, Id},
         outcome::Code,
         text,
@@ -29,7 +30,8 @@ pub struct Selection {
     pub tenant: Option<Id>,
     pub namespaces: BTreeSet<String>,
     spared: Vec<Key>,
-    spares_claims: bool,
+    /// Claims, and the Jobs of tasks, outlast a stop.
+    is_stop: bool,
 }
 
 impl Selection {
@@ -46,13 +48,14 @@ impl Selection {
             tenant: None,
             namespaces: owner.iter().map(|owner| owner.namespace.clone()).collect(),
             spared: closed.iter().flat_map(|goal| goal.keys()).map(|(key, _)| key.clone()).collect(),
-            spares_claims: true,
+            is_stop: true,
         }
     }
 
     pub fn includes(&self, object: &Object) -> bool {
-        let is_spared_claim = self.spares_claims && object.key.kind == Kind::PersistentVolumeClaim;
-        self.namespaces.contains(&object.key.namespace) && !is_spared_claim && !self.spared.contains(&object.key)
+        let is_lasting = object.key.kind == Kind::PersistentVolumeClaim || object.part == Some(Part::Job);
+        let is_spared = (self.is_stop && is_lasting) || self.spared.contains(&object.key);
+        self.namespaces.contains(&object.key.namespace) && !is_spared
     }
 }
 
@@ -92,7 +95,7 @@ fn tier_of(object: &Object) -> Tier {
 }
 
 fn is_running(object: &Object) -> bool {
-    object.key.kind.is_workload() || object.key.kind == Kind::Pod
+    object.key.kind.owns_pods() || object.key.kind == Kind::Pod
 }
 
 impl Removal {
@@ -130,7 +133,7 @@ impl Removal {
 
     /// The wait for the collector, which began at `began`, unless it is over.
     pub fn await_collector(&mut self, began: Duration, seen: &Seen) -> Option<(Owner, Pending)> {
-        let has_workload = self.objects.iter().any(|object| object.key.kind.is_workload());
+        let has_workload = self.objects.iter().any(|object| object.key.kind.owns_pods());
         let ends_at = if has_workload { began + COLLECTOR_PATIENCE } else { began };
         self.collector_was_late = seen.waited >= ends_at;
         if self.collector_was_late {
@@ -145,7 +148,7 @@ impl Removal {
     pub fn sweep(&self) -> Vec<Action> {
         let running = || self.objects.iter().filter(|object| is_running(object));
         let overlooked = || running().filter(|_| self.collector_was_late).cloned();
-        let mut actions = Vec::from_iter(overlooked().filter(|it| it.key.kind.is_workload()).map(Action::Abandon));
+        let mut actions = Vec::from_iter(overlooked().filter(|it| it.key.kind.owns_pods()).map(Action::Abandon));
         if running().next().is_some() {
             actions.push(Action::DeleteReplicaSets(self.selection.clone()));
         }

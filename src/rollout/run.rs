@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde::Serialize;
 
-use super::{Program, crashes::Crashes, removal::Removal, settling::Settling, waiting::Waiting};
+use super::{Program, crashes::Crashes, job::JobRun, removal::Removal, settling::Settling, waiting::Waiting};
 use crate::model::{kind::Key, outcome::Outcome, release::Write};
 
 /// What a task found out about its service, to be stored with its outcome.
@@ -44,6 +44,7 @@ pub struct Run {
     pub(super) lowered_to: Option<u32>,
     /// `None` until a pod crashes.
     pub(super) crashes: Option<Crashes>,
+    pub(super) job: JobRun,
     pub(super) settling: Settling,
     pub(super) waiting: Waiting,
     pub(super) removal: Removal,
@@ -71,6 +72,11 @@ impl Run {
 
     pub fn record_deletion(&mut self, key: &Key, uid: &str) {
         self.writes_without(key);
+        self.deleted.insert(uid.to_owned());
+    }
+
+    /// For an object that is in no release. The record of writes stays untouched, because a `run` is not in line.
+    pub fn note_gone(&mut self, uid: &str) {
         self.deleted.insert(uid.to_owned());
     }
 

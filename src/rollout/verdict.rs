@@ -85,7 +85,7 @@ pub fn is_ready(release: &Release, view: &View, writes: &[Write]) -> bool {
 /// Whether a release's pods have replaced those before. Once they have, a pod that restarts or is
 /// being added says nothing against it.
 pub fn has_taken_over(release: &Release, view: &View, writes: &[Write]) -> bool {
-    let Some((_, workload)) = live_workload(view) else { return false };
+    let Some((_, workload)) = live_workload(view) else { return release.is_job() && is_ready(release, view, writes) };
     if workload.wanted == 0 {
         // It may only have been emptied, to be recreated.
         return plan::count(release, view) == 0 && is_ready(release, view, writes);
@@ -105,6 +105,9 @@ pub fn has_settled(release: &Release, view: &View, now: Timestamp) -> bool {
 pub fn readiness(release: &Release, view: &View, writes: &[Write], warning: Option<&Warning>) -> Option<Pending> {
     if release.is_third_party() {
         return endpoints(view, writes);
+    }
+    if release.is_job() {
+        return job_anchor(view, writes);
     }
     let pending = uptake(release, view, writes).or_else(|| count(release, view, warning));
     if !serves(pending.as_ref()) {
@@ -206,6 +209,13 @@ fn shortfall(release: &Release, workload: &Workload, wanted: usize, view: &View,
     let ready = ready_pods(workload, view).min(wanted);
     let old_pods = view.pods().filter(|(_, pod)| pod.revision != workload.revision).count();
     Pending { message: format!("ready {ready}/{wanted}: {}", cause.message), left: wanted - ready + old_pods, ..cause }
+}
+
+/// A job has no pods to wait for.
+fn job_anchor(view: &View, writes: &[Write]) -> Option<Pending> {
+    let Some(anchor) = view.job_anchor().filter(|anchor| !anchor.terminating) else { return Some(no_workload()) };
+    let is_shown = plan::last_write(writes, &anchor.key).is_some_and(|write| plan::shows(anchor, write));
+    (!is_shown).then(unseen)
 }
 
 fn endpoints(view: &View, writes: &[Write]) -> Option<Pending> {

@@ -20,10 +20,12 @@ use crate::{
 
 #[derive(Clone, Default)]
 pub struct Cluster {
-    objects: BTreeMap<Key, Value>,
+    pub(super) objects: BTreeMap<Key, Value>,
     version: u64,
     ticks: i64,
     pub has_namespace: bool,
+    /// How many pods the tasks' Jobs have started.
+    pub executions: usize,
     /// After every change, each route must lead only to ready pods that listen, and to at least one.
     pub checks_traffic: bool,
 }
@@ -123,8 +125,11 @@ impl Cluster {
         self.objects.iter().filter(move |(key, _)| key.kind == kind)
     }
 
+    /// Those that a workload's selector finds.
     fn pods(&self, test: impl Fn(&Value) -> bool) -> Vec<Key> {
-        self.of_kind(Kind::Pod).filter(|(_, pod)| test(pod)).map(|(key, _)| key.clone()).collect()
+        let selected =
+            self.of_kind(Kind::Pod).filter(|(_, pod)| pod["metadata"]["labels"][labels::SERVICE].is_string());
+        selected.filter(|(_, pod)| test(pod)).map(|(key, _)| key.clone()).collect()
     }
 
     pub fn tick(&mut self) {
@@ -135,6 +140,7 @@ impl Cluster {
             let pod = self.objects.get_mut(&key).unwrap();
             pod["status"] = status(pod, now);
         }
+        self.tick_jobs();
         let workload = self.objects.iter().find(|(key, _)| key.kind.is_workload());
         if let Some((key, workload)) = workload.map(|(key, json)| (key.clone(), json.clone())) {
             self.reconcile(&key, &workload);

@@ -2,6 +2,7 @@
 //! ledger, and disturbs them at every effect.
 
 mod cluster;
+mod jobs;
 mod scenarios;
 mod worker;
 
@@ -67,6 +68,7 @@ fn assert_as_if_undisturbed(scenario: &Scenario, mut sim: Sim, outcome: &Outcome
     assert_eq!(outcome.rolled_back_to, calm_outcome.rolled_back_to);
     assert_eq!(sim.cluster.settled(), calm.cluster.settled());
     assert_eq!(sim.history(), calm.history());
+    assert_eq!((sim.cluster.executions, sim.left_a_job), (calm.cluster.executions, false));
 }
 
 #[test]
@@ -78,6 +80,24 @@ fn each_scenario_ends_as_expected_and_together_they_take_every_step() {
         taken.extend(sim.steps_taken);
     }
     assert_eq!(taken, <Step as strum::VariantNames>::VARIANTS.iter().copied().collect());
+}
+
+#[test]
+fn a_release_command_runs_once_for_a_new_pod_and_for_nothing_else() {
+    let mut sim = Sim::default();
+    let mut executions = |task, fields: &str| {
+        sim.define(&format!("release_command: [migrate], {fields}"));
+        assert!(sim.run(task, &[]).state.is_good(), "{task}");
+        std::mem::take(&mut sim.cluster.executions)
+    };
+    assert_eq!(executions("start", ""), 1);
+    for task in ["rolling_upgrade", "restart", "horizontal_scaling", "converge", "stop", "start"] {
+        assert_eq!(executions(task, "replicas: 3"), 0, "{task}");
+    }
+    assert_eq!(executions("rolling_upgrade", "strategy: recreate, min_ready_seconds: 1"), 0);
+    assert_eq!(executions("rolling_upgrade", "image: b"), 1);
+    assert_eq!(executions("rolling_upgrade", "image: b, env: [{name: A}]"), 1);
+    assert_eq!(executions("vertical_scaling", "image: b, env: [{name: A}], memory: 64"), 0);
 }
 
 #[test]
@@ -156,7 +176,7 @@ proptest! {
         faults.push((effect, if is_cut { Fault::Cut } else { Fault::Refuse }));
         let scenario = &SCENARIOS[scenario];
         let (mut sim, _) = run(scenario, &faults);
-        sim.define(scenario.before.unwrap_or(""));
+        sim.define(scenario.healthy_fields());
         sim.cluster.checks_traffic = false;
         let outcome = sim.run("rolling_upgrade", &[]);
         prop_assert!(outcome.state.is_good(), "{}", outcome.message);

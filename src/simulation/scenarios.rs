@@ -42,6 +42,8 @@ const EXPOSED: [&str; 2] = [
     "image: b, ports: [{port: 9090, outer: true}], tcp_rules: [{port: 9090, node_port: 30080}]",
 ];
 const PLUGINS: [&str; 2] = ["plugins: [{id: p, image: a}]", "plugins: [{id: p, image: a, config: 1}]"];
+const JOB: &str = "kind: job, replicas: 1, ports: [], http_rules: []";
+const SCHEDULED: &str = "kind: job, replicas: 1, ports: [], http_rules: [], schedule: '@daily'";
 
 pub const SCENARIOS: &[Scenario] = &[
     on_closed("start", "volumes: [{name: v, path: /v}]", "start", Succeeded),
@@ -72,6 +74,13 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("autoscale", ["", "autoscale: {min: 3, max: 4, cpu_percent: 50}"], "refreshhpa", Succeeded),
     on_open("rule to another port", [TWO_PORTS, SECOND_PORT], "apply_rule", Succeeded),
     on_open("plugin config", PLUGINS, "apply_plugin_config", Succeeded),
+    on_closed("start with a release command", "release_command: [a]", "start", Succeeded),
+    on_open("release command", ["", "image: b, release_command: [a]"], UPGRADE, Succeeded),
+    on_open("release command that fails", ["", "image: b, release_command: ['false']"], UPGRADE, Failed),
+    on_open("run", ["", ""], "run", Succeeded),
+    on_closed("job", JOB, "start", Succeeded),
+    on_closed("schedule", SCHEDULED, "start", Succeeded),
+    on_open("end of a schedule", [SCHEDULED, SCHEDULED], "stop", Succeeded),
     on_open("stop", [STATEFUL, ""], "stop", Succeeded),
     on_open("gc", ["volumes: [{name: v, path: /v}]", ""], "service_gc", Succeeded),
     on_open("delete tenant", ["", ""], "delete_tenant", Succeeded),
@@ -86,8 +95,14 @@ impl Scenario {
             let removes = matches!(self.task, "stop" | "service_gc" | "delete_tenant");
             sim.cluster.checks_traffic = !removes && ![RECREATED, SINGLE].contains(&fields);
         }
+        sim.cluster.end_a_scheduled_run();
         sim.define(self.after);
         sim
+    }
+
+    /// Those of a definition that works, and has the service's kind.
+    pub fn healthy_fields(&self) -> &'static str {
+        self.before.unwrap_or(if self.after.starts_with(JOB) { self.after } else { "" })
     }
 
     pub fn starts_good(&self) -> bool {

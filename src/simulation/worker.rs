@@ -10,7 +10,11 @@ use crate::{
         Commit, Decision,
         undo::{self, Failure},
     },
-    db::{policies::PolicyState, snapshot::Snapshot},
+    db::{
+        policies::PolicyState,
+        runs::{OwnRun, Preparation},
+        snapshot::Snapshot,
+    },
     handlers::{self, Facts, Input, Need, Undecided},
     model::{
         definition::Definition,
@@ -18,11 +22,15 @@ use crate::{
         kind::Kind,
         outcome::{Code, Outcome},
         release::{Numbered, ServiceState},
+        run::Cause,
         task::Task,
     },
     render::{self, RenderSettings},
-    rollout::{self, Action, Effect, Findings, Goal, Program, Read, Report, Run, Seen, Setback, Survey, plan},
-    store::{Owner, View},
+    rollout::{
+        self, Action, Effect, Findings, Goal, JobEffect, Program, Read, Report, Run, Seen, Setback, Survey, plan,
+    },
+    runs::ending,
+    store::{Object, Owner, View},
     testing::{definitions, style},
 };
 
@@ -52,9 +60,13 @@ pub enum EffectKind {
 impl EffectKind {
     fn of(effect: &Effect) -> Self {
         match effect {
+            // Its outcome is stored by then, so a refusal changes nothing.
+            Effect::Write(actions) if matches!(actions[..], [Action::DeleteJob(_)]) => Self::Call,
             Effect::Write(actions) => Self::Writes(actions.len()),
             Effect::Wait(_) => Self::Wait,
-            Effect::Read(_) | Effect::Sleep(_) | Effect::Checkpoint(_) | Effect::Fail { .. } => Self::Call,
+            Effect::Read(_) | Effect::Sleep(_) | Effect::Checkpoint(_) | Effect::Fail { .. } | Effect::Job(_) => {
+                Self::Call
+            }
             Effect::Proceed | Effect::GoBack(_) | Effect::Reconsider | Effect::End(_) => Self::Other,
         }
     }
@@ -83,11 +95,14 @@ pub struct Sim {
     waited: Duration,
     /// The ports that anyone may reach, in the tenant's isolated namespace.
     admitted: Vec<u32>,
+    preparation: Preparation,
 
     // These are about the last task.
     pub effects: Vec<EffectKind>,
     pub steps_taken: BTreeSet<&'static str>,
     pub had_no_way_back: bool,
+    /// The leader had to remove it.
+    pub left_a_job: bool,
 }
 
 impl Sim {
@@ -128,14 +143,16 @@ impl Sim {
             assert_eq!(settled.objects.get(key), Some(json), "{key}");
         }
         let count = release.autoscale.map_or(release.replicas, |rule| rule.min.get().max(2)) as usize;
-        assert_eq!(settled.pods, [((release.revision().unwrap().to_owned(), true), count)].into());
+        let pods = (count > 0).then(|| ((release.revision().unwrap().to_owned(), true), count));
+        assert_eq!(settled.pods, pods.into_iter().collect());
         assert_eq!(self.stable, None);
         assert!(release.network.exposed_ports().iter().all(|(port, _)| self.admitted.contains(&port.get())));
     }
 
     pub fn run(&mut self, kind: &str, faults: &[(usize, Fault)]) -> Outcome {
         let configs = json!({"startup_sequence": "true"});
-        let body = json!({"service_id": "web", "tenant_id": "default", "action": "delete", "configs": configs});
+        let body = json!({"service_id": "web", "tenant_id": "default", "action": "delete", "configs": configs,
+                          "command": ["a"]});
         let task = Task::from_stored(kind, body).unwrap();
         self.effects.clear();
         self.steps_taken.clear();
@@ -231,13 +248,41 @@ impl Sim {
                         None
                     }
                 },
-                (Effect::Reconsider, _) => return None,
+                (Effect::Job(effect), _) => Some(self.follow_job(effect, &mut program, &run)),
+                (Effect::Reconsider, _) => {
+                    self.stored_program = None;
+                    return None;
+                }
                 (Effect::End(outcome), _) => return Some((outcome, run.findings)),
             };
             if matches!(fault, Some(Fault::Repeat)) {
                 report = None;
             }
         }
+    }
+
+    fn follow_job(&mut self, effect: JobEffect, program: &mut Program, run: &Run) -> Report {
+        match effect {
+            JobEffect::PassOnOutput(_) => return Report::Output { is_news: false },
+            JobEffect::RecordStart(started) => program.record_job(run.cursor + 1, |plan| plan.started = Some(started)),
+            JobEffect::RecordEnd(cut) => program.record_job(run.cursor + 1, |plan| {
+                let view = self.cluster.view();
+                let job = self.cluster.get(&plan.key);
+                let pod = view.pod_of_job(&plan.started.as_ref().unwrap().uid);
+                let (outcome, _) = ending::judge(plan.cause, job.as_ref().and_then(Object::job), pod, cut);
+                if outcome.state.is_good() {
+                    let own = OwnRun { template: plan.template.clone(), message: "ran".into(), output: String::new() };
+                    self.preparation.own_runs.push(own);
+                    if plan.cause == Cause::ReleaseCommand {
+                        self.preparation.template.clone_from(&plan.template);
+                    }
+                }
+                plan.outcome = Some(outcome);
+            }),
+        }
+        self.waited = Duration::ZERO;
+        self.stored_program = Some(json!(program));
+        Report::Done
     }
 
     fn release(&self, number: i32) -> Option<Numbered> {
@@ -273,6 +318,7 @@ impl Sim {
                 Err(Undecided::Needs(Need::Exports { .. })) => facts.exports = Some(Default::default()),
                 Err(Undecided::Needs(Need::Surroundings { .. })) => facts.surroundings = Some(Ok(Default::default())),
                 Err(Undecided::Needs(Need::BudgetObstacle { .. })) => facts.budget_obstacle = Some(None),
+                Err(Undecided::Needs(Need::Preparation)) => facts.preparation = Some(self.preparation.clone()),
                 Err(other) => panic!("{other:?}"),
             }
         }
@@ -295,7 +341,7 @@ impl Sim {
 
     fn commit(&mut self, program: Program, commit: Commit) -> Program {
         match commit {
-            Commit::Nothing | Commit::Postponed(_) => return program,
+            Commit::Nothing | Commit::Postponed(_) | Commit::Home(_) => return program,
             Commit::Forget => {
                 self.state = ServiceState::default();
                 self.releases.clear();
@@ -335,6 +381,8 @@ impl Sim {
     }
 
     fn finish(&mut self, findings: Findings) {
+        self.left_a_job = self.cluster.delete_jobs();
+        self.preparation.own_runs.clear();
         self.stored_program = None;
         if let Some(writes) = findings.writes {
             self.state.writes = writes;
@@ -371,6 +419,15 @@ impl Sim {
                 }
                 Action::Abandon(object) => self.cluster.delete(&object.key, false),
                 Action::DeleteNamespace { .. } => self.cluster.has_namespace = false,
+                Action::CreateJob(objects) => {
+                    for manifest in objects.claims.into_iter().chain([objects.job]).chain(objects.config) {
+                        if self.cluster.get(&manifest.key).is_none() {
+                            self.cluster.apply(&manifest.key, manifest.json);
+                        }
+                    }
+                }
+                Action::ResumeJob(job) => self.cluster.resume(&job.key),
+                Action::DeleteJob(_) => _ = self.cluster.delete_jobs(),
                 Action::Grow { .. }
                 | Action::Nudge { .. }
                 | Action::DeleteReplicaSets(_)

@@ -37,6 +37,6 @@ impl Life {
     }
 }
 
-fn timestamp(time: &Time) -> Option<Timestamp> {
+pub(super) fn timestamp(time: &Time) -> Option<Timestamp> {
     Timestamp::from_second(time.0.as_second()).ok()
 }

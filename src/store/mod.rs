@@ -4,6 +4,7 @@
 //! kind has come, so that an object's absence can be told from its not having arrived yet.
 
 pub mod accounts;
+pub mod job;
 pub mod life;
 pub mod managers;
 pub mod object;
@@ -22,6 +23,7 @@ use tokio::sync::watch as signal;
 pub use self::object::{Detail, Object};
 use crate::model::{
     kind::{Key, Kind},
+    labels::Part,
     release::Write,
 };
 
@@ -69,6 +71,30 @@ impl View {
         })
     }
 
+    pub fn jobs(&self) -> impl Iterator<Item = (&Arc<Object>, &job::Job)> {
+        self.iter().filter_map(|object| Some((object, object.job()?)))
+    }
+
+    /// The last pod that the Job with that uid has made.
+    pub fn pod_of_job(&self, uid: &str) -> Option<(&Object, &job::JobPod)> {
+        self.job_pods().filter(|(_, pod)| pod.job_uid == uid).max_by_key(|(_, pod)| pod.created_at)
+    }
+
+    pub fn job_pods(&self) -> impl Iterator<Item = (&Object, &job::JobPod)> {
+        self.iter().filter_map(|object| match &object.detail {
+            Detail::JobPod(pod) => Some((&**object, &**pod)),
+            _ => None,
+        })
+    }
+
+    /// What a service of the kind `job` has in place of a workload: its CronJob, or else its receipt.
+    pub fn job_anchor(&self) -> Option<&Arc<Object>> {
+        let is_anchor = |object: &&Arc<Object>| {
+            object.part == Some(Part::Workload) && matches!(object.key.kind, Kind::CronJob | Kind::ConfigMap)
+        };
+        self.iter().filter(is_anchor).min_by_key(|object| object.terminating)
+    }
+
     pub fn endpoints(&self) -> impl Iterator<Item = (&Object, &object::Endpoints)> {
         self.iter().filter_map(|object| match &object.detail {
             Detail::Endpoints(endpoints) => Some((&**object, &**endpoints)),
@@ -97,6 +123,7 @@ pub struct Store {
     index: Mutex<Index>,
     progress: signal::Sender<()>,
     endpoints_changed: signal::Sender<()>,
+    jobs_changed: signal::Sender<()>,
 }
 
 impl Store {
@@ -118,6 +145,10 @@ impl Store {
         let index = self.index();
         let objects = index.third_party.iter().filter_map(|service| index.services.get(service)).flat_map(View::iter);
         View(objects.filter(|object| matches!(object.detail, Detail::Endpoints(_))).cloned().collect())
+    }
+
+    pub fn jobs(&self) -> Vec<Arc<Object>> {
+        self.index().services.values().flat_map(View::jobs).map(|(object, _)| object.clone()).collect()
     }
 
     /// The resource version up to which a kind is complete.
@@ -157,6 +188,10 @@ impl Store {
 
     pub fn listen_to_endpoints(&self) -> signal::Receiver<()> {
         self.endpoints_changed.subscribe()
+    }
+
+    pub fn listen_to_jobs(&self) -> signal::Receiver<()> {
+        self.jobs_changed.subscribe()
     }
 
     fn index(&self) -> MutexGuard<'_, Index> {
@@ -199,6 +234,9 @@ impl Store {
     fn reach(&self, kind: Kind, version: u64) {
         self.index().reached.insert(kind, version);
         self.progress.send_replace(());
+        if kind == Kind::Job {
+            self.jobs_changed.send_replace(());
+        }
     }
 
     fn uids(&self, kind: Kind) -> HashSet<String> {

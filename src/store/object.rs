@@ -19,6 +19,7 @@ use serde_json::Value;
 use self::parts::{annotation, count, label, non_empty};
 use super::{
     Owner,
+    job::{Job, JobPod},
     life::Life,
     managers::{self, Edits},
     pod::Pod,
@@ -53,6 +54,9 @@ pub enum Detail {
     None,
     Workload(Box<Workload>),
     Pod(Box<Pod>),
+    Job(Box<Job>),
+    /// It is not one of the service's own pods.
+    JobPod(Box<JobPod>),
     Claim(Box<Claim>),
     Endpoints(Box<Endpoints>),
     /// Of a Service for a TCP or UDP rule.
@@ -113,22 +117,31 @@ impl Object {
     /// It never fails: a part that doesn't fit its type is logged, and counts as empty.
     pub fn project(kind: Kind, json: &Value) -> Self {
         let metadata = parts::metadata(json);
+        let job_of = label(&metadata, labels::JOB_OF);
         let detail = match kind {
             Kind::Deployment => Detail::Workload(Box::new(deployment(&metadata, json))),
             Kind::StatefulSet => Detail::Workload(Box::new(stateful_set(&metadata, json))),
+            Kind::Job => Detail::Job(Box::new(job(&metadata, json))),
+            Kind::Pod if job_of.is_some() => {
+                Detail::JobPod(Box::new(JobPod::project(&metadata, &parts::status(json), pod(&metadata, json))))
+            }
             Kind::Pod => Detail::Pod(Box::new(pod(&metadata, json))),
             Kind::PersistentVolumeClaim => Detail::Claim(Box::new(claim(parts::spec(json), parts::status(json)))),
             Kind::EndpointSlice => Detail::Endpoints(Box::new(endpoint_slice(&metadata, parts::endpoints(json)))),
             Kind::Service => service(&metadata, parts::spec(json)),
             Kind::Ingress => lingering_domain(&metadata, json).map_or(Detail::None, Detail::LingeringDomain),
-            Kind::HorizontalPodAutoscaler | Kind::PodDisruptionBudget | Kind::ConfigMap | Kind::Secret => Detail::None,
+            Kind::HorizontalPodAutoscaler
+            | Kind::PodDisruptionBudget
+            | Kind::CronJob
+            | Kind::ConfigMap
+            | Kind::Secret => Detail::None,
         };
         let is_applied = kind.is_kept_as_applied();
         let edits = if is_applied { managers::edits(json) } else { None };
         Self {
             imprint: if is_applied { managers::imprint(kind, json, edits.is_some()) } else { Imprint::default() },
             edits: edits.map(Box::new),
-            service: label(&metadata, labels::SERVICE).map(str::to_owned),
+            service: label(&metadata, labels::SERVICE).or(job_of).map(str::to_owned),
             part: label(&metadata, labels::PART).and_then(|part| part.parse().ok()),
             terminating: metadata.deletion_timestamp.is_some(),
             holders: metadata.finalizers.filter(|_| metadata.deletion_timestamp.is_some()).unwrap_or_default().into(),
@@ -148,6 +161,13 @@ impl Object {
         self.service.as_deref().map(|service| Owner::new(&self.key.namespace, service))
     }
 
+    pub fn job(&self) -> Option<&Job> {
+        match &self.detail {
+            Detail::Job(job) => Some(job),
+            _ => None,
+        }
+    }
+
     /// The count in a workload's spec.
     pub fn replicas(&self) -> Option<u32> {
         match &self.detail {
@@ -163,7 +183,7 @@ fn fingerprint(kind: Kind, json: &Value) -> String {
     let labels = &json["metadata"]["labels"];
     let annotations = &json["metadata"]["annotations"];
     match kind {
-        Kind::Pod | Kind::PersistentVolumeClaim => String::new(),
+        Kind::Pod | Kind::Job | Kind::PersistentVolumeClaim => String::new(),
         // Their data is not watched, but no controller touches them either.
         Kind::ConfigMap | Kind::Secret => version_of(json).to_string(),
         Kind::EndpointSlice => {
@@ -219,11 +239,17 @@ fn stateful_set(metadata: &ObjectMeta, json: &Value) -> Workload {
     }
 }
 
-/// The start of a Deployment's or StatefulSet's spec. Their own types would copy the whole pod spec.
+fn job(metadata: &ObjectMeta, json: &Value) -> Job {
+    let spec: WorkloadSpec = parts::spec(json);
+    Job::project(metadata, spec.revision(), count(spec.backoff_limit), &parts::status(json))
+}
+
+/// The start of a Deployment's, StatefulSet's or Job's spec. Their own types would copy the whole pod spec.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct WorkloadSpec {
     replicas: Option<i32>,
+    backoff_limit: Option<i32>,
     paused: bool,
     update_strategy: StatefulSetUpdateStrategy,
     template: Template,

@@ -43,28 +43,33 @@ pub struct Status {
 /// `released` says whether the service has been on the cluster since it was last collected. For
 /// a third-party service, the counts are of endpoints.
 pub fn status(view: &View, released: bool) -> Status {
-    status_of_endpoints(view).unwrap_or_else(|| status_of_pods(view, released))
+    status_of_endpoints(view).or_else(|| status_of_job(view)).unwrap_or_else(|| status_of_pods(view, released))
 }
 
 /// What an open service's status depends on, besides its objects.
 #[derive(Clone, Copy, Debug)]
 pub struct Circumstances {
-    /// The release's count, or its autoscaler's lower bound. `None` for a third-party service.
+    /// The release's count, or its autoscaler's lower bound. `None` for a third-party service or a job.
     pub least_replicas: Option<u32>,
     pub previous: Status,
     /// It has no unfinished task, and the view shows all that the last one wrote.
     pub is_idle: bool,
     /// It has been on its way up for too long, or the task that waited for it has given up.
     pub is_overdue: bool,
+    /// It is a job, and its last run has failed.
+    pub last_run_failed: bool,
 }
 
 /// Like [`status`], but measured against the release, and not against whatever the cluster asks for.
 pub fn status_when_open(view: &View, circumstances: &Circumstances) -> Status {
-    let Circumstances { least_replicas, previous, is_idle, is_overdue } = *circumstances;
+    let Circumstances { least_replicas, previous, is_idle, is_overdue, last_run_failed } = *circumstances;
     let seen = status(view, true);
     let workload = view.workload().filter(|(object, _)| !object.terminating).map(|(_, workload)| workload);
     let least = least_replicas.unwrap_or(0);
-    let is_missing = if least_replicas.is_some() { workload.is_none() } else { view.endpoints().next().is_none() };
+    let is_missing = match least_replicas {
+        Some(_) => workload.is_none(),
+        None => view.endpoints().next().is_none() && view.job_anchor().is_none(),
+    };
     let is_scaled_down = workload.is_some_and(|workload| workload.wanted < least && !workload.is_autoscaled);
     let trouble = troubled(seen.ready_replicas);
 
@@ -76,6 +81,9 @@ pub fn status_when_open(view: &View, circumstances: &Circumstances) -> Status {
             _ => Phase::Starting,
         };
         return Status { status, replicas: least as usize, ..seen };
+    }
+    if last_run_failed && seen.status == Phase::Running {
+        return Status { status: Phase::Abnormal, ..seen };
     }
     let has_unready_pod = view.pods().any(|(object, pod)| !object.terminating && !pod.ready);
     let is_incomplete = seen.status.is_on_its_way_up() && (has_unready_pod || seen.ready_replicas < seen.replicas);
@@ -109,6 +117,11 @@ fn status_of_endpoints(view: &View) -> Option<Status> {
         Phase::Starting
     };
     Some(Status { status, replicas: endpoints.len(), ready_replicas: healthy })
+}
+
+fn status_of_job(view: &View) -> Option<Status> {
+    let status = if view.job_anchor()?.terminating { Phase::Stopping } else { Phase::Running };
+    Some(Status { status, ..Status::default() })
 }
 
 fn status_of_pods(view: &View, released: bool) -> Status {
@@ -195,8 +208,10 @@ mod tests {
             let view = view(objects);
             let previous = Status { status: before, ..Status::default() };
             let judge = |(is_idle, is_overdue)| {
-                status_when_open(&view, &Circumstances { least_replicas: Some(2), previous, is_idle, is_overdue })
-                    .status
+                let last_run_failed = false;
+                let circumstances =
+                    Circumstances { least_replicas: Some(2), previous, is_idle, is_overdue, last_run_failed };
+                status_when_open(&view, &circumstances).status
             };
             assert_eq!([(false, true), (true, false), (true, true)].map(judge), expected, "{view:?}");
         }

@@ -34,6 +34,8 @@ pub trait Follower: Send + Sync {
     fn deleted(&self, api: &ApiType, object: &Value);
     /// Whether the watch is connected.
     fn alive(&self, api: &ApiType, alive: bool);
+    /// All that it is told of an optional kind, because those who mirror one have all of the cluster's.
+    fn touched(&self, object: &Value);
 }
 
 #[derive(Clone)]
@@ -178,7 +180,7 @@ impl Session<'_> {
     async fn list(&self) -> cluster::Result<String> {
         let store = &self.watches.store;
         let mut missing = self.kind.map_or_else(HashSet::new, |kind| store.uids(kind));
-        if let Some(follower) = self.follower {
+        if let Some(follower) = self.mirror() {
             follower.listing(&self.query.api);
         }
         let each = |object: Value| {
@@ -192,7 +194,7 @@ impl Session<'_> {
         if let Some(kind) = self.kind {
             store.reach(kind, version.parse().unwrap_or(0));
         }
-        if let Some(follower) = self.follower {
+        if let Some(follower) = self.mirror() {
             follower.listed(&self.query.api);
         }
         Ok(version)
@@ -212,7 +214,8 @@ impl Session<'_> {
         if let Some(kind) = self.kind {
             self.watches.store.set(uid(&object), Some(Object::project(kind, &object)));
         }
-        if let Some(follower) = self.follower {
+        self.touch(&object);
+        if let Some(follower) = self.mirror() {
             // This bookkeeping is half of an object, and only the store has a use for it.
             if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
                 metadata.remove("managedFields");
@@ -223,13 +226,25 @@ impl Session<'_> {
 
     fn delete(&self, object: &Value) {
         self.watches.store.set(uid(object), None);
-        if let Some(follower) = self.follower {
+        self.touch(object);
+        if let Some(follower) = self.mirror() {
             follower.deleted(&self.query.api, object);
         }
     }
 
+    /// The follower, if it hears all of this watch.
+    fn mirror(&self) -> Option<&dyn Follower> {
+        self.follower.filter(|_| !self.kind.is_some_and(Kind::is_optional))
+    }
+
+    fn touch(&self, object: &Value) {
+        if let (Some(follower), None) = (self.follower, self.mirror()) {
+            follower.touched(object);
+        }
+    }
+
     fn tell_follower(&self, is_alive: bool) {
-        if let Some(follower) = self.follower {
+        if let Some(follower) = self.mirror() {
             follower.alive(&self.query.api, is_alive);
         }
     }

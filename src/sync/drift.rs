@@ -23,7 +23,7 @@ use crate::{
 pub struct Expected {
     pub open: bool,
     keys: Vec<Key>,
-    /// `None` for a service without pods.
+    /// `None` for a service without pods of its own.
     pub pods: Option<ExpectedPods>,
     /// How long its pods may take to come up.
     pub deadline: Duration,
@@ -47,7 +47,7 @@ impl Expected {
             None => release.replicas..=release.replicas,
         };
         let deadline = release.deadline(*replicas.start());
-        let pods = release.pod.as_ref().map(|pod| ExpectedPods {
+        let pods = release.pod.as_ref().filter(|_| !release.is_job()).map(|pod| ExpectedPods {
             replicas,
             image: pod.spec.main.image.to_string(),
             revision: pod.revision.clone(),
@@ -154,7 +154,7 @@ fn describe_count(key: &Key, workload: &Workload, pods: &ExpectedPods) -> Option
 
 /// Old config is left out: it serves nothing, and stays after a failed change for as long as old pods may read it.
 fn strays(expected: &Expected, view: &View) -> Vec<Difference> {
-    let serves = |kind| !matches!(kind, Kind::Pod | Kind::PersistentVolumeClaim | Kind::ConfigMap | Kind::Secret);
+    let serves = |kind: Kind| kind.is_kept_as_applied() && !kind.api().holds_config();
     let serving = view.iter().filter(|object| serves(object.key.kind) && object.part.is_some() && !object.terminating);
     let mut keys = Vec::from_iter(serving.map(|object| &object.key).filter(|key| !expected.keys.contains(key)));
     keys.sort();

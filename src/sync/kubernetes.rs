@@ -51,7 +51,7 @@ impl KindName {
     /// Records are stored by the kind's name alone, so two groups can't share one.
     pub fn check(further: &[Self]) -> Result<(), String> {
         let mut versions: HashMap<_, _> =
-            Kind::ALL.iter().map(|kind| kind.api().0).map(|api| (api.kind, api.api_version)).collect();
+            shared_kinds().map(|kind| kind.api().0).map(|api| (api.kind, api.api_version)).collect();
         for Self(name) in further {
             let kind = &name.kind;
             let api_version = name.api_version();
@@ -65,6 +65,11 @@ impl KindName {
     }
 }
 
+/// Those for which it listens in.
+fn shared_kinds() -> impl Iterator<Item = Kind> {
+    Kind::ALL.iter().copied().filter(|kind| !kind.is_optional())
+}
+
 pub fn kinds(further: &[KindName]) -> impl Iterator<Item = String> {
     let further = further.iter().map(|KindName(name)| name.kind.clone());
     DEFAULT_KINDS.iter().map(|kind| kind.api().0.kind).chain(further)
@@ -76,14 +81,6 @@ pub struct Feed {
     pub statuses: Lanes<String>,
     /// The pool seals its secrets, so the database must not get one by way of a container.
     pub hides_last_words: bool,
-}
-
-impl Feed {
-    fn touch_status(&self, object: &Value) {
-        if let Some(service) = object["metadata"]["labels"][labels::SERVICE].as_str() {
-            self.statuses.mark(service.to_owned(), Action::Update);
-        }
-    }
 }
 
 /// Stands for every service: a listing deletes objects without saying whose they were.
@@ -104,7 +101,7 @@ impl Follower for Feed {
     }
 
     fn applied(&self, api: &ApiType, object: &Value) {
-        self.touch_status(object);
+        self.touched(object);
         if !self.cache.follows(&api.kind) {
             return;
         }
@@ -122,12 +119,18 @@ impl Follower for Feed {
     }
 
     fn deleted(&self, api: &ApiType, object: &Value) {
-        self.touch_status(object);
+        self.touched(object);
         self.cache.remove(&api.kind, &name(object));
     }
 
     fn alive(&self, api: &ApiType, alive: bool) {
         self.cache.set_alive(&api.kind, alive);
+    }
+
+    fn touched(&self, object: &Value) {
+        if let Some(service) = object["metadata"]["labels"][labels::SERVICE].as_str() {
+            self.statuses.mark(service.to_owned(), Action::Update);
+        }
     }
 }
 
@@ -157,7 +160,7 @@ pub async fn follow(watches: &Watches, feed: Arc<Feed>, further: &[KindName]) {
     }
     watches.follower.send_replace(Some(feed));
     let _unfollow = Unfollow(watches);
-    let unwatched = further.iter().filter(|KindName(name)| Kind::ALL.iter().all(|kind| kind.api().kind != name.kind));
+    let unwatched = further.iter().filter(|KindName(name)| shared_kinds().all(|kind| kind.api().kind != name.kind));
     let own_watch = async |kind| {
         let query = Query::of(discover(watches, kind).await, None, String::new());
         watches.follow(query, None).await

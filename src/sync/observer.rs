@@ -144,6 +144,7 @@ fn judge_status(
         previous,
         is_idle,
         is_overdue: previous.status.is_on_its_way_up() && (record.was_given_up || age >= expected.deadline),
+        last_run_failed: record.last_run_failed,
     };
     let status = status_when_open(view, &circumstances);
     let time_left = if status == previous { expected.deadline.saturating_sub(age) } else { expected.deadline };
@@ -169,6 +170,7 @@ mod tests {
             status: None,
             status_seconds: 0.0,
             was_given_up: false,
+            last_run_failed: false,
             has_drift_row: true,
         }
     }

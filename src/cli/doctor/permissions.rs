@@ -42,12 +42,13 @@ fn required() -> Vec<Right> {
 }
 
 /// A worker serves without these, and lacks only what they are for.
-fn optional() -> [(&'static str, Vec<Right>); 4] {
+fn optional() -> [(&'static str, Vec<Right>); 5] {
     let mut of_policies =
         Vec::from(policy::kinds().map(|api| right(api, &["get", "list", "create", "patch", "delete"])));
     of_policies.push(right(ApiType::of::<Namespace>(), &["patch"]));
     [
         ("disruption budgets", vec![right(Kind::PodDisruptionBudget.api(), MANAGE)]),
+        ("jobs", vec![right(Kind::Job.api(), MANAGE), right(Kind::CronJob.api(), MANAGE)]),
         ("service accounts' pull secrets", vec![right(ApiType::of::<ServiceAccount>(), &["get", "list", "watch"])]),
         ("tenants' policies", of_policies),
         ("`spread: require`", vec![right(ApiType::of::<Node>(), &["list"])]),

@@ -21,6 +21,7 @@ use crate::{
     executor::Context,
     health::{Backoff, Health, Need},
     http::{self, Site},
+    keeper::Keeper,
     leader::Candidate,
     prober::{self, Prober},
     store::{Store, watch::Watches},
@@ -77,12 +78,14 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     let consumer = Consumer::new(id.clone(), context, broker, limits, draining.clone());
     let candidate = Candidate { db: &db.quick(1), health: &health, worker_id: &id };
     let continuity = Continuity { db: candidate.db, patient_db: &mirror.db, watches: &watches, worker_id: &id };
+    let keeper = Keeper { db: &mirror.db, cluster: &cluster, store: &store, health: &health, outbox: &mirror.outbox };
+    let lead_mirror = async |term| _ = tokio::join!(mirror.run(term), keeper.run());
     let work = async {
         if draining.run_until_cancelled(migrate(&db, &pool, &health)).await.transpose()?.is_some() {
             let roles = async {
                 tokio::join!(
                     continuity.run(),
-                    candidate.serve("mirror", |term| mirror.run(term)),
+                    candidate.serve("mirror", &lead_mirror),
                     candidate.serve("prober", |term| prober::run(&mirror.db, &store, &cluster, &prober, term))
                 )
             };

@@ -13,6 +13,8 @@ function patch(shown, fresh) {
     shown.parentNode?.replaceChild(fresh, shown);
     return;
   }
+  // What the reader has folded or unfolded stays so.
+  if (shown instanceof HTMLDetailsElement) fresh.toggleAttribute("open", shown.open);
   for (const name of shown.getAttributeNames()) {
     if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
   }

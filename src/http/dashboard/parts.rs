@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use crate::model::{
-    report::{TaskSummary, Time},
+    report::{RunSummary, TaskSummary, Time},
     text,
 };
 
@@ -72,6 +72,23 @@ pub fn task_table(tasks: &[TaskSummary]) -> Markup {
         }
     };
     table(&["Task", "Of", "State", "Message", "Took", "Received"], tasks.iter().map(row), "No tasks.")
+}
+
+/// The first one's output is unfolded.
+pub fn run_table(runs: &[RunSummary]) -> Markup {
+    let row = |(at, run): (usize, &RunSummary)| {
+        html! {
+            td { @if let Some(task) = &run.task_id { a href=(href("tasks", task)) { (run.cause) } } @else { (run.cause) } }
+            td { (state_badge(run.state)) }
+            td.wide {
+                (text::clip(run.headline(), 220))
+                @if !run.output.is_empty() { details open[at == 0] { summary { "Output" } pre { (run.output) } } }
+            }
+            td.number { (run.took()) }
+            td.number { (ago(run.started_at)) }
+        }
+    };
+    table(&["Cause", "State", "Message", "Took", "Started"], runs.iter().enumerate().map(row), "No runs.")
 }
 
 /// A filter form: a text field, and one choice among words.

@@ -8,7 +8,7 @@ use maud::{Markup, html};
 
 use super::{
     charts, page,
-    parts::{ago, badge, facts, filters, href, pager, plain, service_link, table, task_link, task_table},
+    parts::{ago, badge, facts, filters, href, pager, plain, run_table, service_link, table, task_link, task_table},
 };
 use crate::{
     db::reports::TaskFilter,
@@ -73,12 +73,15 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
                 ("Ready", Some(html! { (service.ready_replicas) "/" (service.replicas) })),
                 ("Release", plain(service.release)),
                 ("Image", plain(service.image.as_ref())),
+                ("Schedule", plain(detail.schedule.as_ref().map(|schedule| schedule.in_words()))),
+                ("Next run", plain(detail.schedule.as_ref().and_then(|schedule| schedule.next_run_in_words()))),
                 ("Routes", (!detail.routes.is_empty()).then(|| html! { @for route in &detail.routes { div { (route.from) " → " (route.port) } } })),
             ]))
             @if !detail.settings.is_empty() {
                 h2 { "Settings" }
                 (facts(detail.settings.iter().map(|setting| (&*setting.name, plain(Some(&setting.value))))))
             }
+            @if !detail.runs.is_empty() || service.kind.as_deref() == Some("job") { h2 { "Runs" } (run_table(&detail.runs)) }
             h2 { "Pods" }
             (table(&["Pod", "State", "Restarts", "Node", "Address", "Created"], detail.pods.iter().map(pod_row), "No pods."))
             h2 { "Dependencies" }

@@ -9,7 +9,7 @@ use strum::VariantArray;
 
 use super::{
     page,
-    parts::{ago, facts, filters, href, pager, plain, service_link, state_badge, table, task_table, tone},
+    parts::{ago, facts, filters, href, pager, plain, run_table, service_link, state_badge, table, task_table, tone},
 };
 use crate::{
     http::{
@@ -83,6 +83,7 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
                 ("Retry of", link(&task.retry_of)),
             ]))
             @if !detail.members.is_empty() { h2 { "Members" } (task_table(&detail.members)) }
+            @if !detail.runs.is_empty() { h2 { "Runs" } (run_table(&detail.runs)) }
             h2 { "Timeline" }
             (table(&["After", "State", "Message", "Attempt", "Worker"], detail.timeline.iter().map(entry), "No worker has taken it up yet."))
             h2 { "Body" }

@@ -42,9 +42,9 @@ impl Mistake {
     }
 }
 
-type Checked = Result<(), Mistake>;
+pub(super) type Checked = Result<(), Mistake>;
 
-fn ensure(holds: bool, field: impl Display, reason: impl Display) -> Checked {
+pub(super) fn ensure(holds: bool, field: impl Display, reason: impl Display) -> Checked {
     if holds { Ok(()) } else { Err(Mistake::new(field, reason)) }
 }
 
@@ -71,12 +71,14 @@ impl Service {
         ensure((1..=253).contains(&self.name().chars().count()), "name", "use 1 to 253 characters")?;
         ensure(!self.depends_on.contains(&self.id), "depends_on", "a service can't depend on itself")?;
         unique("depends_on", &self.depends_on, "id", Some)?;
+        self.check_job()?;
         self.check_network()?;
         self.check_pod()?;
         self.check_autoscale()
     }
 
     pub fn check_network(&self) -> Checked {
+        ensure(self.kind != ServiceKind::Job || self.ports.is_empty(), "ports", "a job gets no traffic")?;
         ensure(self.ports.len() <= MAX_PORTS, "ports", format_args!("the limit is {MAX_PORTS}"))?;
         unique("ports", &self.ports, "port", |port| Some((port.port, port.transport())))?;
         unique("ports", &self.ports, "port on the Service", |port| Some((port.offered(), port.transport())))?;

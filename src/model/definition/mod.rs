@@ -1,6 +1,7 @@
 //! A service as users define it. The same types are read from files and from SQL.
 
 mod check;
+mod job;
 mod network;
 mod pod;
 mod tenant;
@@ -8,6 +9,7 @@ mod tenant;
 use std::collections::BTreeMap;
 
 pub use check::{MAX_CONFIG_BYTES, Mistake};
+pub use job::{Overlap, check_command};
 pub use network::*;
 pub use pod::*;
 use schemars::JsonSchema;
@@ -17,7 +19,8 @@ pub use tenant::*;
 
 use super::{
     name::{Id, Image, LabelKey, LabelValue, ObjectName, ResourceName},
-    quantity::{Count, Cpu, Memory, PositiveSeconds, Quantity, Replicas, Seconds, UnixId},
+    quantity::{Count, Cpu, Memory, PositiveSeconds, Quantity, Replicas, Retries, Seconds, UnixId},
+    schedule::{Schedule, TimeZone},
     text,
 };
 
@@ -29,6 +32,8 @@ pub enum ServiceKind {
     Stateless,
     Stateful,
     ThirdParty,
+    /// It runs to its end: at each start, or by a schedule.
+    Job,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -90,7 +95,20 @@ pub struct Service {
     pub spread: Option<Spread>,
     #[serde(default, deserialize_with = "null_as_default")]
     pub strategy: Strategy,
-    /// The deadline of a wait. By default, it grows with the probes and the replicas.
+    /// Runs once for each new pod, before any serving one is replaced, in place of `command` and `args`.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub release_command: Vec<String>,
+    /// By default 600.
+    pub release_timeout_seconds: Option<PositiveSeconds>,
+    /// For a job.
+    pub schedule: Option<Schedule>,
+    /// Of the schedule. By default UTC.
+    pub time_zone: Option<TimeZone>,
+    /// What is done when a run is due while the last goes on. By default `forbid`.
+    pub overlap: Option<Overlap>,
+    /// How often a job is tried again after a failure. By default 0.
+    pub retries: Option<Retries>,
+    /// The deadline of a wait, or of a job's run. By default, it grows with the probes and the replicas.
     pub timeout_seconds: Option<PositiveSeconds>,
     /// How long pods that replace good ones must stay up with no restart. By default 10.
     pub settle_seconds: Option<Seconds>,

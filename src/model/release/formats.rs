@@ -11,6 +11,7 @@ impl Release {
     pub fn format(&self) -> u16 {
         let has_settings = self.settle_seconds.is_some() || self.fail_fast.is_some() || self.has_budget;
         let is_of_1 = !has_settings
+            && !self.is_job()
             && self.sealed.is_none()
             && self.pod.iter().all(pod_is_of_1)
             && network_is_of_1(&self.network);

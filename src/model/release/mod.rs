@@ -22,11 +22,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     configs::Configs,
-    definition::ServiceKind,
+    definition::{Overlap, ServiceKind},
     kind::Key,
     name::{self, Id, Namespace},
     plugin_config::PluginConfig,
     quantity::{Count, PositiveSeconds, Seconds},
+    run,
     secret::Secret,
 };
 
@@ -51,6 +52,9 @@ pub struct Release {
     /// Its pods have a disruption budget.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_budget: bool,
+    /// For a service of the kind `job`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub job: Option<Job>,
     /// If this is set, every secret of the release is blank, and sealed in here.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sealed: Option<Secret>,
@@ -79,8 +83,22 @@ impl Identity {
 }
 
 pub fn object_name(name: &str, kind: ServiceKind) -> String {
-    // A StatefulSet's revision label is its name and 11 characters more, and may have 63.
-    name::legal(name, if kind == ServiceKind::Stateful { 52 } else { 63 })
+    // A StatefulSet's revision label, and a CronJob's Job, is its name and 11 characters more, and may have 63.
+    name::legal(name, if matches!(kind, ServiceKind::Stateful | ServiceKind::Job) { 52 } else { 63 })
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub timetable: Option<Timetable>,
+    pub retries: u32,
+}
+
+/// Its texts were checked when it was released, by the time zones of that version.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timetable {
+    pub schedule: String,
+    pub time_zone: String,
+    pub overlap: Overlap,
 }
 
 /// Targets are percentages of what the main container requests.
@@ -108,12 +126,31 @@ impl Release {
             settle_seconds: None,
             fail_fast: None,
             has_budget: false,
+            job: None,
             sealed: None,
         }
     }
 
     pub fn is_third_party(&self) -> bool {
         self.identity.kind == ServiceKind::ThirdParty
+    }
+
+    pub fn is_job(&self) -> bool {
+        self.identity.kind == ServiceKind::Job
+    }
+
+    /// It is a job without a schedule.
+    pub fn runs_at_start(&self) -> bool {
+        self.is_job() && self.timetable().is_none()
+    }
+
+    pub fn timetable(&self) -> Option<&Timetable> {
+        self.job.as_ref()?.timetable.as_ref()
+    }
+
+    /// How long one run of a job may take.
+    pub fn job_timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout_seconds.map_or(run::DEFAULT_TIMEOUT_SECONDS, |own| own.get()).into())
     }
 
     pub fn revision(&self) -> Option<&str> {
@@ -140,6 +177,9 @@ impl Release {
 
     /// How long pods that replace good ones must stay up.
     pub fn settling_time(&self) -> Duration {
+        if self.is_job() {
+            return Duration::ZERO;
+        }
         Duration::from_secs(self.settle_seconds.map_or(DEFAULT_SETTLE_SECONDS, |own| own.get()).into())
     }
 

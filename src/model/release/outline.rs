@@ -32,6 +32,7 @@ impl Release {
             settle_seconds: self.settle_seconds,
             fail_fast: self.fail_fast,
             has_budget: self.has_budget,
+            job: self.job.clone(),
             sealed: None,
         }
     }

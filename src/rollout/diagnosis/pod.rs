@@ -21,17 +21,18 @@ const MISCONFIGURED: &[&str] = &[
     "unable to find group",
 ];
 
+/// A Job's pod has no release.
 pub(super) fn diagnose(
     object: &Object,
     pod: &Pod,
-    release: &Release,
+    release: Option<&Release>,
     view: &View,
     warning: Option<&Warning>,
 ) -> Pending {
     let name = &object.key.name;
     let events = events::about(object, warning);
     // A container that runs has read its config already.
-    if let Some(missing) = missing_config(release, view).filter(|_| pod.stage.is_before_start()) {
+    if let Some(missing) = release.and_then(|it| missing_config(it, view)).filter(|_| pod.stage.is_before_start()) {
         let message = format!("pod {name} needs {missing}, which is gone; an upgrade restores it");
         return Pending::new(Code::MissingConfig, message).hopeless_after(8);
     }
@@ -74,14 +75,20 @@ fn of_node(name: &str, events: &[Event]) -> Option<Pending> {
     Some(Pending::new(Code::NotReady, message))
 }
 
-fn unschedulable(name: &str, reason: &str, release: &Release, view: &View, warning: Option<&Warning>) -> Pending {
+fn unschedulable(
+    name: &str,
+    reason: &str,
+    release: Option<&Release>,
+    view: &View,
+    warning: Option<&Warning>,
+) -> Pending {
     if let Some(claim) = unbound_claim(view)
         && mentions(reason, &["persistentvolumeclaim", "persistent volume", "volumebinding", "free storage"])
     {
         return of_claim(claim, Some(reason), warning);
     }
     let mut message = format!("pod {name} can't be scheduled{}", quoting(Some(reason)));
-    if let Some(node) = release.pod_spec().and_then(|spec| spec.configs.selected_node()) {
+    if let Some(node) = release.and_then(Release::pod_spec).and_then(|spec| spec.configs.selected_node()) {
         message += &format!(
             " (selectnode allows only node {node}, which must exist, have room, not be cordoned, and have no taint \
              that the service doesn't tolerate)"

@@ -25,9 +25,13 @@ pub(super) fn diagnose(
     warning: Option<&Warning>,
 ) -> Option<Pending> {
     let reason = reason(object, workload, view, warning)?;
-    let mut message = format!("the cluster won't create pods{}", quoting(Some(reason)));
     // In a rollout each old pod makes room for the next new one, so only one needs room of its own.
     let absent = (workload.wanted as usize).saturating_sub(view.pods().count()).max(1);
+    Some(explain(reason, object, absent, view, warning))
+}
+
+pub(super) fn explain(reason: &str, object: &Object, absent: usize, view: &View, warning: Option<&Warning>) -> Pending {
+    let mut message = format!("the cluster won't create pods{}", quoting(Some(reason)));
     if let Some(lack) = quota::shortfall(reason, absent) {
         message += &format!("; for {} more, the quota is short by {lack}", text::count(absent, "pod"));
     }
@@ -35,17 +39,17 @@ pub(super) fn diagnose(
     if reason.contains("exceeded quota") {
         let pending = pending.hopeless_after(14);
         if quota::never_fits(reason) {
-            return Some(pending);
+            return pending;
         }
-        return Some(Pending {
+        return Pending {
             is_healing: frees_room(view) || warning.is_some_and(|warning| warning.room_is_coming),
             read: Some(Read::Warning(Inquiry { is_about_quota: true, ..Inquiry::about(object) })),
             ..pending
-        });
+        };
     }
     let is_final = reason.contains("denied the request")
         || (mentions(reason, &["forbidden", "denied", "is invalid"]) && !mentions(reason, PASSING));
-    Some(if is_final { pending.hopeless_after(4) } else { pending })
+    if is_final { pending.hopeless_after(4) } else { pending }
 }
 
 fn reason<'a>(object: &Object, workload: &'a Workload, view: &View, warning: Option<&'a Warning>) -> Option<&'a str> {

@@ -25,6 +25,7 @@ rules:
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, delete]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, create, delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *manage}
+  - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: *manage}
   # For a tenant's quota, isolation and Pod Security level.
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: &keep [get, list, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *keep}

@@ -1,0 +1,151 @@
+//! `logs`: what the pods of a service or a run print.
+
+mod tap;
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::{Context, bail};
+use futures::{StreamExt, stream::FuturesUnordered};
+use serde_json::Value;
+
+use self::tap::{Tap, show};
+use super::{Session, Verdict, args::Logs, inspect::find_task, output};
+use crate::{
+    cluster::{Cluster, Query},
+    db::Db,
+    model::{kind::Kind, labels, report::RunSummary},
+};
+
+/// Between two looks for new pods and containers.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The pods to read.
+struct Source {
+    namespace: String,
+    selectors: Vec<String>,
+    /// Following ends with this run.
+    run: Option<String>,
+}
+
+impl Source {
+    async fn pods(&self, cluster: &Cluster) -> anyhow::Result<Vec<Value>> {
+        let mut pods = Vec::new();
+        for selector in &self.selectors {
+            cluster.list(&Query::new(Kind::Pod, Some(&self.namespace), selector), |pod| pods.push(pod)).await?;
+        }
+        Ok(pods)
+    }
+}
+
+impl Session {
+    pub(super) async fn logs(&self, options: &Logs) -> Verdict {
+        let db = self.settings.checked_db().await?;
+        let pool = &self.settings.pool;
+        let source = match namespace_of(&db, &options.target).await? {
+            Some(namespace) => {
+                let selectors = vec![labels::of_service(pool, &options.target), labels::of_jobs(pool, &options.target)];
+                Source { namespace, selectors, run: None }
+            }
+            None => {
+                let run = find_run(&db, options).await?;
+                if run.state.is_final() {
+                    self.show_stored(&run, options.tail);
+                    return Ok(true);
+                }
+                let namespace = namespace_of(&db, &run.service_id).await?.context("the run's service is gone")?;
+                Source { namespace, selectors: vec![format!("{}={}", labels::JOB_UID, run.id)], run: Some(run.id) }
+            }
+        };
+        let cluster = self.settings.cluster().await?;
+        if options.follow {
+            self.follow_logs(&db, &cluster, &source, options).await
+        } else {
+            self.print_logs(&cluster, &source, options).await
+        }
+    }
+
+    /// A run's pod goes when it ends, and only its last lines are kept.
+    fn show_stored(&self, run: &RunSummary, tail: Option<u32>) {
+        let skipped = tail.map_or(0, |tail| run.output.lines().count().saturating_sub(tail as usize));
+        run.output.lines().skip(skipped).for_each(|line| show(self.out, &run.name, None, line));
+    }
+
+    async fn print_logs(&self, cluster: &Cluster, source: &Source, options: &Logs) -> Verdict {
+        let (mut has_any, mut all_well) = (false, true);
+        for pod in source.pods(cluster).await? {
+            if let Some(tap) = Tap::new(&pod, options) {
+                has_any = true;
+                all_well &= tap.drain(cluster, self.out, None).await.is_well;
+            }
+        }
+        if !has_any {
+            let wanted = if options.previous { "been restarted" } else { "started" };
+            output::warn(format_args!("{} has no such container that has {wanted}", options.target));
+        }
+        Ok(all_well)
+    }
+
+    async fn follow_logs(&self, db: &Db, cluster: &Cluster, source: &Source, options: &Logs) -> Verdict {
+        // By pod: how far its last stream came, or `None` while one is open.
+        let mut places = HashMap::new();
+        let mut streams = FuturesUnordered::new();
+        let mut looks = tokio::time::interval(LOOK_INTERVAL);
+        let mut pods = source.pods(cluster).await?;
+        loop {
+            for tap in pods.iter().filter_map(|pod| Tap::new(pod, options)) {
+                let earlier = match places.get(&tap.uid) {
+                    Some(Some(place)) if tap.has_more_after(place) => places.remove(&tap.uid).flatten(),
+                    Some(_) => continue,
+                    None => None,
+                };
+                places.insert(tap.uid.clone(), None);
+                streams.push(async move { (tap.uid.clone(), tap.drain(cluster, self.out, earlier).await) });
+            }
+            let look = async {
+                looks.tick().await;
+                (source.pods(cluster).await, ended_run(db, source).await)
+            };
+            let mut look = std::pin::pin!(look);
+            let (listed, ended) = loop {
+                tokio::select! {
+                    Some((uid, place)) = streams.next() => drop(places.insert(uid, Some(place))),
+                    found = &mut look => break found,
+                }
+            };
+            if let Some(run) = ended.filter(|_| streams.is_empty()) {
+                if places.is_empty() {
+                    self.show_stored(&run, options.tail);
+                }
+                return Ok(true);
+            }
+            // Following goes on through an outage.
+            pods = listed.unwrap_or_default();
+        }
+    }
+}
+
+async fn namespace_of(db: &Db, service: &str) -> anyhow::Result<Option<String>> {
+    Ok(db.placements(&[service]).await?.remove(service).map(|placement| placement.namespace))
+}
+
+async fn ended_run(db: &Db, source: &Source) -> Option<RunSummary> {
+    db.job_run(source.run.as_ref()?).await.ok()?.filter(|run| run.state.is_final())
+}
+
+/// Whoever follows a task waits for its job to begin.
+async fn find_run(db: &Db, options: &Logs) -> anyhow::Result<RunSummary> {
+    let id = &options.target;
+    if let Some(run) = db.job_run(id).await? {
+        return Ok(run);
+    }
+    loop {
+        let Ok(mut detail) = find_task(db, id).await else { bail!("no service, run or task has the id {id}") };
+        if let Some(run) = detail.runs.pop() {
+            return Ok(run);
+        }
+        if detail.task.state.is_final() || !options.follow {
+            bail!("task {id} has run no job: it is {}", detail.task.state);
+        }
+        tokio::time::sleep(LOOK_INTERVAL / 4).await;
+    }
+}

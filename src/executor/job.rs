@@ -1,0 +1,156 @@
+//! A task's side of its Job: lets it go, passes on its output, and records its beginning and its end.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde_json::{Value, json};
+
+use super::{Attempt, Halt, Result};
+use crate::{
+    db,
+    model::{
+        kind::{Key, Kind},
+        labels,
+        name::MAIN_CONTAINER,
+        outcome::{Code, Outcome},
+        text,
+    },
+    rollout::{JobEffect, Program, Report, Run, StartedJob},
+    runs::{Output, Reader},
+    store::Object,
+};
+
+/// A worker that could make a Job and not watch it would call it lost.
+pub fn require_rights(attempt: &Attempt<'_>) -> Result {
+    if attempt.context.store.is_denied(Kind::Job) {
+        let message = "the workers' account may not watch Jobs; the Helm chart's ClusterRole has the rights";
+        return Err(Outcome::failed(Code::ClusterRefused, message).into());
+    }
+    Ok(())
+}
+
+/// Kubernetes deletes such an object with its Job, whoever deletes that.
+pub fn owned_by(job: &Object, mut object: Value) -> Value {
+    let api = Kind::Job.api().0;
+    let (name, uid) = (job.key.name.clone(), job.uid.clone());
+    let owner = OwnerReference { api_version: api.api_version, kind: api.kind, name, uid, ..Default::default() };
+    object["metadata"]["ownerReferences"] = json!([owner]);
+    object
+}
+
+/// Returns the Job as it is afterwards, or `None` if it is gone.
+pub async fn resume(attempt: &Attempt<'_>, job: &Object) -> Result<Option<Object>> {
+    let patch = json!({"metadata": {"uid": job.uid, "annotations": {labels::HELD: null}}, "spec": {"suspend": false}});
+    match attempt.write(attempt.context.cluster.patch(&job.key, &patch)).await? {
+        Ok(answer) => Ok(Some(Object::project(Kind::Job, &answer))),
+        Err(error) if error.is_not_found() => Ok(None),
+        Err(error) => Err(attempt.blame(error, format!("start {}", job.key)).await),
+    }
+}
+
+pub struct Follower<'a> {
+    attempt: &'a Attempt<'a>,
+    /// `None` until it is first needed.
+    reader: Option<Box<Reader>>,
+    /// One of its pod's Secrets is gone, so no log may be quoted.
+    pub lacks_secrets: bool,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(attempt: &'a Attempt<'a>) -> Self {
+        Self { attempt, reader: None, lacks_secrets: false }
+    }
+
+    pub async fn perform(&mut self, effect: JobEffect, program: &mut Program, run: &Run) -> Result<Report> {
+        match effect {
+            JobEffect::RecordStart(started) => self.record_start(started, program, run).await?,
+            JobEffect::PassOnOutput(pod) => return Ok(Report::Output { is_news: self.pass_on(&pod, program).await? }),
+            JobEffect::RecordEnd(cut) => self.record_end(cut, program, run.cursor + 1).await?,
+        }
+        Ok(Report::Done)
+    }
+
+    /// Has the attempt hide what the Job's pod gets from Secrets.
+    pub async fn mask(&mut self, program: &Program) -> Result {
+        let attempt = self.attempt;
+        let Some(reader) = self.reader(program).await? else { return Ok(()) };
+        let secrets = reader.secrets(&attempt.context.cluster).await.map(|secrets| secrets.map(<[_]>::to_vec));
+        let secrets = attempt.or_blame(secrets, "read the job's Secrets").await?;
+        self.lacks_secrets = secrets.is_none();
+        attempt.mask_also(secrets.unwrap_or_default());
+        Ok(())
+    }
+
+    /// Forgets the program, and says why the task goes back to the head of its line.
+    pub async fn reconsider(&self, program: &Program) -> Result<String> {
+        let Attempt { context, task, lease, .. } = self.attempt;
+        if !context.db.reconsider(&task.lease_id).await? {
+            return Err(Halt::LeaseLost);
+        }
+        lease.reset_waited();
+        let outcome = program.job().and_then(|plan| plan.outcome.as_ref());
+        Ok(outcome
+            .map_or("it decides anew, before any Job of its own has begun", |outcome| text::headline(&outcome.message))
+            .into())
+    }
+
+    /// It goes on from the last line that any attempt has passed on. `None` before the Job is recorded.
+    async fn reader(&mut self, program: &Program) -> Result<Option<&mut Reader>> {
+        let Some((plan, job)) = program.job().and_then(|plan| Some((plan, plan.started.as_ref()?))) else {
+            return Ok(None);
+        };
+        if self.reader.is_none() {
+            let stored = self.attempt.context.db.open_run(&job.uid).await?;
+            let output: Option<Output> = stored.map(serde_json::from_value).transpose().map_err(db::Error::from)?;
+            self.reader = Some(Box::new(Reader::new(plan.key.clone(), job.uid.clone(), output.unwrap_or_default())));
+        }
+        Ok(self.reader.as_deref_mut())
+    }
+
+    async fn record_start(&self, started: StartedJob, program: &mut Program, run: &Run) -> Result {
+        let attempt = self.attempt;
+        program.record_job(run.cursor + 1, |plan| plan.started = Some(started));
+        attempt.lease.fence().await?;
+        attempt.lease.reset_waited();
+        let writes = run.findings.writes.as_deref();
+        let tickets = attempt.context.db.begin_job(&attempt.task.lease_id, program, writes).await?;
+        (attempt.issue)(tickets.ok_or(Halt::LeaseLost)?);
+        Ok(())
+    }
+
+    /// Output is a courtesy: a Job goes on without it. True if there was any.
+    async fn pass_on(&mut self, pod: &Key, program: &Program) -> Result<bool> {
+        let attempt = self.attempt;
+        let Some(reader) = self.reader(program).await? else { return Ok(false) };
+        let news = reader.news(&attempt.context.cluster, pod, MAIN_CONTAINER).await.unwrap_or_default();
+        show(attempt, &news, &reader.output).await;
+        Ok(!news.is_empty())
+    }
+
+    async fn record_end(&mut self, cut: Option<Outcome>, program: &mut Program, cursor: usize) -> Result {
+        let attempt = self.attempt;
+        let (Some(plan), Some(reader)) = (program.job(), self.reader(program).await?) else {
+            return Err(Outcome::failed(Code::Internal, "a step lacks its Job").into());
+        };
+        let concluded = reader.conclude(&attempt.context.cluster, plan.cause, cut).await;
+        let (mut ending, news) = attempt.or_blame(concluded, format!("read {}", plan.key)).await?;
+        show(attempt, &news, &reader.output).await;
+
+        ending.message = Outcome::succeeded(ending.message).noting(&program.notes).message;
+        // The task's outcome may come of the program as it is, so that must not run ahead of the record.
+        let mut ended = program.clone();
+        ended.record_job(cursor, |plan| plan.outcome = Some(ending.outcome()));
+        if !attempt.context.db.end_job(&attempt.task.lease_id, &ended, &ending).await? {
+            return Err(Halt::LeaseLost);
+        }
+        *program = ended;
+        attempt.lease.reset_waited();
+        Ok(())
+    }
+}
+
+async fn show(attempt: &Attempt<'_>, news: &str, output: &Output) {
+    if !news.is_empty() {
+        let context = attempt.context;
+        _ = context.db.show_output(&attempt.task.lease_id, news, &output.tail, output.shown_until).await;
+        context.outbox.notify_one();
+    }
+}

@@ -1,0 +1,64 @@
+//! What runs to its end before a release is made: a release command, or a job that has no schedule.
+//!
+//! The task decides twice. First it only runs the Job, so a failure has changed nothing. Then it finds that Job on record.
+
+use std::time::Duration;
+
+use super::{Input, Need, Result, whole::Pods};
+use crate::{
+    db::runs::OwnRun,
+    model::{
+        definition::Service,
+        outcome::Outcome,
+        release::Release,
+        run::{Cause, DEFAULT_RELEASE_TIMEOUT_SECONDS},
+    },
+    render::job::{OneOff, template_digest},
+};
+
+pub enum Prelude<'a> {
+    None,
+    Due(OneOff<'a>),
+    Done(&'a OwnRun),
+}
+
+/// `command` is the release command, if the service has one.
+pub fn find<'a>(
+    input: &Input<'a>,
+    service: &Service,
+    release: &Release,
+    command: Option<Vec<String>>,
+    pods: Pods,
+) -> Result<Prelude<'a>> {
+    let is_own_job = release.runs_at_start();
+    if command.is_none() && !is_own_job {
+        return Ok(Prelude::None);
+    }
+    let preparation = Need::Preparation.met_by(&input.facts.preparation)?;
+    let digest = |release: &Release| template_digest(release, &input.service.salt);
+    let template = digest(release);
+    if let Some(own) = preparation.own_runs.iter().find(|own| own.template == template) {
+        return Ok(Prelude::Done(own));
+    }
+    // The definition has changed while the Job ran. An upgrade that came with that change is the one to ship it.
+    if let Some(own) = preparation.own_runs.last()
+        && let Some(upgrade) = Need::UpgradeBehind.met_by(&input.facts.upgrade_behind)?
+    {
+        return Err(Outcome::superseded(format!("went no further, because {upgrade} stands behind it"))
+            .noting([&own.message])
+            .into());
+    }
+
+    let state = input.service.state();
+    let mut released = state.release().into_iter().chain(input.base());
+    let has_same_pod = |it: &Release| digest(it) == template || it.revision() == release.revision();
+    let (cause, timeout, is_due) = if is_own_job {
+        let is_unchanged = released.any(|it| has_same_pod(it) && it.job == release.job);
+        (Cause::Start, release.job_timeout(), !(state.open && is_unchanged && pods == Pods::ReplaceIfChanged))
+    } else {
+        let seconds = service.release_timeout_seconds.map_or(DEFAULT_RELEASE_TIMEOUT_SECONDS, |own| own.get());
+        let is_new = preparation.template != template && !released.any(has_same_pod);
+        (Cause::ReleaseCommand, Duration::from_secs(seconds.into()), is_new)
+    };
+    Ok(if is_due { Prelude::Due(OneOff { task_id: input.task_id, cause, command, timeout }) } else { Prelude::None })
+}

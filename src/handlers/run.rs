@@ -1,0 +1,48 @@
+//! `run`: a command beside the service, with its stable release. It takes nothing from SQL, and a stopped service will do.
+
+use std::time::Duration;
+
+use super::{Input, Result};
+use crate::{
+    controller::job,
+    model::{
+        outcome::{Code, Outcome},
+        run::{Cause, DEFAULT_TIMEOUT_SECONDS},
+        task::Run,
+    },
+    render::{job::OneOff, variables::escape},
+};
+
+/// They hold no slot, so nothing else bounds them.
+const MOST_AT_ONCE: usize = 50;
+
+pub fn decide(input: &Input, body: &Run) -> Result {
+    if !input.service.exists() {
+        return Err(input.service.not_found().into());
+    }
+    let situation = input.situation();
+    let stable = if situation.candidate().is_unproven() { situation.stable } else { situation.base() };
+    let Some(stable) = stable.filter(|stable| stable.release.pod.is_some()) else {
+        let message = "the service has no release with a pod to run it in; a start makes one";
+        return Err(Outcome::failed(Code::ReleaseNotFound, message).into());
+    };
+    if body.command.is_empty() && !stable.release.is_job() {
+        return Err(
+            Outcome::rejected(Code::BadMessage, "body: missing `command`, which only a job does without").into()
+        );
+    }
+    if input.view.jobs().filter(|(_, job)| job.cause == Cause::Run && job.end.is_none()).count() >= MOST_AT_ONCE {
+        let message = format!("the service has {MOST_AT_ONCE} runs under way, which is the limit");
+        return Err(Outcome::failed(Code::JobFailed, message).into());
+    }
+
+    let mut release = stable.release.clone();
+    input.bring_up_to_date(&mut release)?;
+    let command = (!body.command.is_empty()).then(|| body.command.iter().map(|word| escape(word)).collect());
+    let timeout = match body.timeout_seconds {
+        None if command.is_none() => release.job_timeout(),
+        seconds => Duration::from_secs(seconds.map_or(DEFAULT_TIMEOUT_SECONDS, |own| own.get()).into()),
+    };
+    let run = OneOff { task_id: input.task_id, cause: Cause::Run, command, timeout };
+    Ok(job::decide(release, Some(stable.number), run, &input.service.salt, &situation)?)
+}

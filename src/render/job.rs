@@ -1,0 +1,161 @@
+//! The Job that a task makes, and the objects of a service of the kind `job`.
+
+use std::time::Duration;
+
+use k8s_openapi::{
+    api::{batch::v1 as batch, core::v1 as core},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+
+use super::{
+    Manifest, RenderSettings, Renderer,
+    fields::{int, string_map},
+    service_labels,
+    template::{self, Plan, Role},
+    volumes,
+};
+use crate::model::{
+    definition::{Mistake, Overlap, Spread, Strategy, VolumeKind},
+    digest,
+    kind::Kind,
+    labels::{self, Part},
+    name,
+    release::{Pod, PodSpec, Probes, Release, Timetable},
+    run::Cause,
+};
+
+/// Kubernetes deletes the pod at its own deadline, and the log with it. So a task's deadline comes this much earlier.
+const DEADLINE_MARGIN: Duration = Duration::from_secs(10);
+/// The leader deletes each scheduled Job that it has recorded. While none runs, so many of each result are kept.
+const UNRECORDED_RUNS: i32 = 100;
+/// A run that can't begin within this many seconds of its time is left out.
+const LATEST_START: i64 = 300;
+
+/// One run, on behalf of one task.
+pub struct OneOff<'a> {
+    pub task_id: &'a str,
+    pub cause: Cause,
+    /// In Kubernetes' syntax. `None` for the release's own.
+    pub command: Option<Vec<String>>,
+    pub timeout: Duration,
+}
+
+/// In the order in which to make them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobObjects {
+    pub claims: Vec<Manifest>,
+    /// It is suspended.
+    pub job: Manifest,
+    /// Copies that are the Job's own, so no other task changes or prunes them.
+    pub config: Vec<Manifest>,
+}
+
+/// Stands for what a release's pods run. Unlike their revision, a restart leaves it as it is.
+pub fn template_digest(release: &Release, salt: &str) -> Option<String> {
+    // These two shape only the workload.
+    let spec = PodSpec { strategy: Strategy::default(), min_ready_seconds: 0, ..release.pod_spec()?.clone() };
+    Some(digest::of_json(&(salt, &spec, release.version.as_ref().filter(|_| spec.follows_version())), 16))
+}
+
+/// `None` for a release without a pod.
+pub fn one_off(
+    release: &Release,
+    run: OneOff,
+    settings: &RenderSettings,
+    salt: &str,
+) -> Result<Option<JobObjects>, Mistake> {
+    let Some(released) = &release.pod else { return Ok(None) };
+    let identity = &release.identity;
+    // A Job's template can't change, so a task that decides on another takes another name.
+    let key = digest::of_json(&(&identity.service_id, run.task_id, &released.revision, &run.command), 16);
+    let name = name::derived(&identity.name, &key[..8], &key, 58);
+    let retries = release.job.as_ref().filter(|_| run.command.is_none()).map_or(0, |job| job.retries);
+
+    let spec = one_off_spec(release, &released.spec, run.command);
+    let plan = Plan { spec, restart: None, surroundings: released.surroundings.clone() };
+    let pod = template::render_as(Role::OneOff(&name), plan, release, &settings.pool, salt)?;
+    let renderer = Renderer { release, style: settings };
+    let mounted = Vec::from_iter(volumes::claims(release).filter(|claim| pod.spec.volumes.contains(claim.volume)));
+    let mut claims = renderer.claims();
+    // A `run` is not in its service's line, so it makes nothing that the service shares.
+    claims.retain(|manifest| run.cause != Cause::Run && mounted.iter().any(|claim| claim.name == manifest.key.name));
+
+    let annotations =
+        string_map([(labels::TASK, run.task_id), (labels::CAUSE, &run.cause.to_string()), (labels::HELD, "true")]);
+    let job = batch::Job {
+        metadata: ObjectMeta { annotations: Some(annotations), ..Default::default() },
+        spec: Some(batch::JobSpec { suspend: Some(true), ..job_spec(retries, run.timeout + DEADLINE_MARGIN) }),
+        ..Default::default()
+    };
+    let mut job = renderer.manifest(Kind::Job, Part::Job, name.clone(), job);
+    job.json["spec"]["template"] = pod.template.clone();
+    Ok(Some(JobObjects { claims, job, config: renderer.config(Role::OneOff(&name), &pod) }))
+}
+
+fn one_off_spec(release: &Release, released: &PodSpec, command: Option<Vec<String>>) -> PodSpec {
+    let mut spec = PodSpec { ports: Vec::new(), probes: Probes::default(), ..released.clone() };
+    spec.options.spread = Some(Spread::Off);
+    if let Some(command) = command {
+        spec.main.command = command;
+        spec.main.args = Vec::new();
+    }
+    // Such a volume has one writer, which is the serving pod.
+    if !release.is_job() {
+        spec.volumes.retain(|volume| volume.kind != VolumeKind::Persistent);
+    }
+    spec
+}
+
+fn job_spec(retries: u32, timeout: Duration) -> batch::JobSpec {
+    batch::JobSpec {
+        backoff_limit: Some(int(retries)),
+        active_deadline_seconds: timeout.as_secs().try_into().ok(),
+        // A second try must not overlap a pod that is still leaving. Without retries, the default is better: it
+        // counts such a pod as failed, even if its program answers SIGTERM with 0.
+        pod_replacement_policy: (retries > 0).then(|| "Failed".into()),
+        ..Default::default()
+    }
+}
+
+impl Renderer<'_> {
+    pub(super) fn job(&self, pod: &Pod) -> Vec<Manifest> {
+        match self.release.timetable() {
+            Some(timetable) => [self.config(Role::Scheduled, pod), vec![self.cron_job(timetable, pod)]].concat(),
+            None => vec![self.receipt(pod)],
+        }
+    }
+
+    /// A job without a schedule is released only once it has succeeded. This shows that to its dependants.
+    fn receipt(&self, pod: &Pod) -> Manifest {
+        let receipt = core::ConfigMap { data: Some(string_map([("revision", &*pod.revision)])), ..Default::default() };
+        self.manifest(Kind::ConfigMap, Part::Workload, self.release.identity.name_for("done", ""), receipt)
+    }
+
+    fn cron_job(&self, timetable: &Timetable, pod: &Pod) -> Manifest {
+        let identity = &self.release.identity;
+        let retries = self.release.job.as_ref().map_or(0, |job| job.retries);
+        let labels = service_labels(&self.style.pool, identity, Part::Workload);
+        let concurrency_policy = match timetable.overlap {
+            Overlap::Forbid => "Forbid",
+            Overlap::Allow => "Allow",
+            Overlap::Replace => "Replace",
+        };
+        let spec = batch::CronJobSpec {
+            schedule: timetable.schedule.clone(),
+            time_zone: Some(timetable.time_zone.clone()),
+            concurrency_policy: Some(concurrency_policy.into()),
+            starting_deadline_seconds: Some(LATEST_START),
+            successful_jobs_history_limit: Some(UNRECORDED_RUNS),
+            failed_jobs_history_limit: Some(UNRECORDED_RUNS),
+            suspend: Some(false),
+            job_template: batch::JobTemplateSpec {
+                metadata: Some(ObjectMeta { labels: Some(labels), ..Default::default() }),
+                spec: Some(job_spec(retries, self.release.job_timeout())),
+            },
+        };
+        let cron_job = batch::CronJob { spec: Some(spec), ..Default::default() };
+        let mut manifest = self.manifest(Kind::CronJob, Part::Workload, identity.object_name(), cron_job);
+        manifest.json["spec"]["jobTemplate"]["spec"]["template"] = pod.template.clone();
+        manifest
+    }
+}

@@ -1,0 +1,188 @@
+//! The steps that take one Job from its making to its removal.
+//!
+//! It is made suspended, and let go only once its uid is stored. So whatever a worker that has lost
+//! its lease still creates never runs, and a Job that has vanished is never taken for one that is yet to be made.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Action, Effect, JobEffect, JobPlan, Report, Run, Seen, StartedJob, Step,
+    advance::Transition,
+    diagnosis, leaving,
+    verdict::{Pending, Warning},
+};
+use crate::{
+    model::{
+        labels::Part,
+        outcome::{Code, Outcome, State},
+        run::Cause,
+    },
+    runs::ending,
+    store::{
+        Object, View,
+        job::{Job, Main},
+    },
+};
+
+/// Between two reads of the log. It grows by itself while the job is silent.
+const OUTPUT_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_SILENT_INTERVAL: Duration = Duration::from_secs(5);
+/// After this many messages with output, the rest come at [`CHATTY_INTERVAL`].
+const PROMPT_MESSAGES: u32 = 300;
+const CHATTY_INTERVAL: Duration = Duration::from_secs(15);
+/// Long enough for another worker to become the leader.
+const RECORD_PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Debug, Default)]
+pub(super) struct JobRun {
+    /// Why the Job is to be ended.
+    cut: Option<Outcome>,
+    read_output_at: Duration,
+    silent_reads: u32,
+    messages: u32,
+}
+
+impl JobRun {
+    /// The Jobs of one service share one rate.
+    fn note_output(&mut self, is_news: bool, now: Duration, jobs: u32) {
+        self.messages += u32::from(is_news);
+        self.silent_reads = if is_news { 0 } else { self.silent_reads + 1 };
+        let interval = (OUTPUT_INTERVAL * self.silent_reads.max(1)).min(LONGEST_SILENT_INTERVAL);
+        self.read_output_at = now + jobs * if self.messages < PROMPT_MESSAGES { interval } else { CHATTY_INTERVAL };
+    }
+}
+
+/// `None` for a step or a report that is not particular to a Job.
+pub(super) fn transition(
+    plan: &JobPlan,
+    step: &Step,
+    run: &mut Run,
+    report: Option<&Report>,
+    seen: &Seen,
+) -> Option<Transition> {
+    let wait = |pending, deadline| Transition::Await { pending, on: seen.owner.cloned(), deadline };
+    let write = |action| Transition::Do(Effect::Write(vec![action]));
+    Some(match (step, report) {
+        (Step::AwaitJob, Some(Report::Done)) => Transition::Stay,
+        (Step::AwaitJob, Some(Report::Output { is_news })) => {
+            let others =
+                seen.view.jobs().filter(|(it, job)| it.key != plan.key && job.task.is_some() && job.end.is_none());
+            run.job.note_output(*is_news, seen.waited, 1 + others.count() as u32);
+            Transition::Stay
+        }
+        (Step::AwaitJob, Some(Report::Failed(reason))) => {
+            run.job.cut = Some(reason.clone());
+            Transition::Next
+        }
+        // The outcome is stored, and the leader removes what is left.
+        (Step::DeleteJob | Step::AwaitJobGone, Some(Report::Failed(failure))) => {
+            run.remark(&failure.message);
+            Transition::Next
+        }
+        (_, Some(_)) => return None,
+
+        (Step::AwaitEarlierJobs, None) => {
+            earlier_jobs(seen.view).map_or(Transition::Next, |pending| wait(pending, plan.timeout))
+        }
+        (Step::CreateJob { objects: Some(objects) }, None) => write(Action::CreateJob(objects.clone())),
+        (Step::RecordStart, None) => match seen.view.get(&plan.key) {
+            Some(job) => {
+                let started = StartedJob { uid: job.uid.clone(), version: job.version };
+                Transition::Do(Effect::Job(JobEffect::RecordStart(started)))
+            }
+            None => Transition::Do(Effect::Reconsider),
+        },
+        (Step::AwaitJob, None) => await_job(plan, run, seen),
+        (Step::RecordEnd, None) => Transition::Do(Effect::Job(JobEffect::RecordEnd(run.job.cut.clone()))),
+        (Step::DeleteJob, None) => match own_job(plan, run, seen.view) {
+            Some((job, _)) => write(Action::DeleteJob(job.clone())),
+            None => Transition::Next,
+        },
+        (Step::AwaitJobGone, None) => {
+            active_pod(plan, seen.view).map_or(Transition::Next, |pending| wait(pending, plan.removal_deadline))
+        }
+        _ => return None,
+    })
+}
+
+fn own_job<'a>(plan: &JobPlan, run: &Run, view: &'a View) -> Option<(&'a Arc<Object>, &'a Job)> {
+    let uid = &plan.started.as_ref()?.uid;
+    view.jobs().find(|(object, _)| object.uid == *uid && !object.terminating && !run.deleted.contains(uid))
+}
+
+fn await_job(plan: &JobPlan, run: &mut Run, seen: &Seen) -> Transition {
+    let Some((object, job)) = own_job(plan, run, seen.view) else { return Transition::Next };
+    let pod = seen.view.pod_of_job(&object.uid);
+    let loss = pod.filter(|(_, pod)| job.retries == 0 && pod.is_active()).and_then(|(object, pod)| {
+        // A program may answer SIGTERM with 0, which Kubernetes could then take for a success.
+        ending::loss(plan.cause, object, pod).filter(|_| job.end.as_ref().is_none_or(|end| !end.is_overdue))
+    });
+    let interruption =
+        seen.interruption.filter(|reason| reason.state == State::Cancelled || plan.cause == Cause::Start);
+    let interruption = interruption.map(|reason| ending::interrupted(plan.cause, reason));
+    run.job.cut = loss.or(interruption);
+    if job.end.is_some() || run.job.cut.is_some() {
+        return Transition::Next;
+    }
+    if job.is_held {
+        return Transition::Do(Effect::Write(vec![Action::ResumeJob(object.clone())]));
+    }
+
+    let pending = match running_pod(object, seen.view) {
+        Some(pod) if seen.waited >= run.job.read_output_at => {
+            return Transition::Do(Effect::Job(JobEffect::PassOnOutput(pod.key.clone())));
+        }
+        Some(pod) => Pending {
+            ends_at: Some(run.job.read_output_at),
+            ..Pending::new(plan.cause.code(), format!("{} runs in pod {}", plan.cause.subject(), pod.key.name))
+        },
+        None => obstacle(object, job, seen.view, run.waiting.warning.as_ref()),
+    };
+    Transition::Await { pending, on: seen.owner.cloned(), deadline: plan.timeout }
+}
+
+fn running_pod<'a>(job: &Object, view: &'a View) -> Option<&'a Object> {
+    view.pod_of_job(&job.uid).filter(|(_, pod)| pod.main != Main::Waiting && !pod.pod.ended).map(|(object, _)| object)
+}
+
+fn obstacle(object: &Object, job: &Job, view: &View, warning: Option<&Warning>) -> Pending {
+    let cause = diagnosis::of_job(object, job, view, warning);
+    Pending { message: format!("{} is not running: {}", job.cause.subject(), cause.message), ..cause }
+}
+
+/// `None` while its command runs: nothing that befalls a sidecar is a reason to end that midway.
+pub fn obstacle_to_job(object: &Object, job: &Job, view: &View) -> Option<Pending> {
+    running_pod(object, view).is_none().then(|| obstacle(object, job, view, None))
+}
+
+/// A task can end before its Job does, as when it runs out of attempts. The leader deletes that Job once it is recorded.
+pub fn earlier_jobs(view: &View) -> Option<Pending> {
+    let is_of_a_run = |uid: &str| view.jobs().any(|(object, job)| object.uid == uid && job.cause == Cause::Run);
+    let jobs = view.jobs().filter(|(object, job)| {
+        matches!(job.cause, Cause::ReleaseCommand | Cause::Start) && !job.is_held && !object.terminating
+    });
+    let pods = view
+        .job_pods()
+        .filter(|(object, pod)| object.part == Some(Part::Job) && pod.is_active() && !is_of_a_run(&pod.job_uid));
+    let obstacle = jobs.map(|(object, _)| &**object).chain(pods.map(|(object, _)| object)).next()?;
+    Some(Pending::new(Code::StillTerminating, format!("waiting for {}, of an earlier task, to end", obstacle.key)))
+}
+
+fn active_pod(plan: &JobPlan, view: &View) -> Option<Pending> {
+    let (object, _) = view.pod_of_job(&plan.started.as_ref()?.uid).filter(|(_, pod)| pod.is_active())?;
+    Some(Pending::new(Code::StillTerminating, format!("waiting for {} to go", leaving::describe([object]))))
+}
+
+pub(super) fn await_records(run: &Run, seen: &Seen) -> Transition {
+    let until = run.waiting.began() + RECORD_PATIENCE;
+    if seen.waited >= until || !has_unrecorded_runs(seen.view) {
+        return Transition::Next;
+    }
+    let pending = Pending::new(Code::NotReady, "waiting for its last runs to be recorded");
+    Transition::Idle { pending, until }
+}
+
+/// The leader deletes a scheduled Job once it has recorded it.
+pub fn has_unrecorded_runs(view: &View) -> bool {
+    view.jobs().any(|(object, job)| job.cause == Cause::Schedule && job.end.is_some() && !object.terminating)
+}

@@ -1,0 +1,46 @@
+//! Reads the values that a pod gets from Secrets, to keep them out of whatever it prints. They come from the
+//! cluster, so that takes neither the release nor its key.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1 as core;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    cluster::{Cluster, Result},
+    model::{
+        kind::{Key, Kind},
+        secret::Secret,
+    },
+};
+
+/// `None` if one of them is gone, so that nothing of the pod's may be shown.
+pub async fn of_pod(cluster: &Cluster, namespace: &str, spec: &Value) -> Result<Option<Vec<Secret>>> {
+    let mut values = Vec::new();
+    for (name, keys) in references(core::PodSpec::deserialize(spec)?) {
+        let path = Key { kind: Kind::Secret, namespace: namespace.into(), name }.path();
+        let Some(secret) = cluster.get::<core::Secret>(&path).await? else { return Ok(None) };
+        let used = secret.data.into_iter().flatten().filter(|(key, _)| keys.contains(key));
+        values.extend(used.map(|(_, value)| Secret::from(String::from_utf8_lossy(&value.0))));
+    }
+    Ok(Some(values))
+}
+
+/// The keys that are used of each Secret, in the two ways in which Towline's pods use any.
+fn references(spec: core::PodSpec) -> BTreeMap<String, BTreeSet<String>> {
+    let mut references = BTreeMap::<_, BTreeSet<_>>::new();
+    let containers = spec.containers.into_iter().chain(spec.init_containers.into_iter().flatten());
+    let variables = containers.flat_map(|container| container.env).flatten();
+    for selector in variables.filter_map(|variable| variable.value_from?.secret_key_ref) {
+        if selector.optional != Some(true) {
+            references.entry(selector.name).or_default().insert(selector.key);
+        }
+    }
+    for volume in spec.volumes.into_iter().flatten().filter_map(|volume| volume.secret) {
+        if let (Some(name), Some(items)) = (volume.secret_name, volume.items) {
+            references.entry(name).or_default().extend(items.into_iter().map(|item| item.key));
+        }
+    }
+    references
+}
