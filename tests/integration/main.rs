@@ -22,6 +22,7 @@ mod fairness;
 mod groups;
 mod intake;
 mod interruptions;
+mod jobs;
 mod ledger;
 mod lifecycle;
 mod locks;

@@ -5,7 +5,7 @@ use crate::support::*;
 /// Debian's, which has Debian's pika and jsonschema.
 const PYTHON: &str = "/usr/bin/python3";
 
-async fn conforms(world: &World, schema: &str, instance: &Value) -> bool {
+pub async fn conforms(world: &World, schema: &str, instance: &Value) -> bool {
     let file = world.folder.join("instance.json");
     std::fs::write(&file, instance.to_string()).unwrap();
     let mut check = tokio::process::Command::new(PYTHON);

@@ -213,6 +213,7 @@ async fn the_released_role_still_serves_and_the_charts_has_every_right() {
     until_equal(async || world.cli("doctor").await.code, 0).await;
     assert_has(&world.cli("doctor").await.ok(), "needs the Helm chart's ClusterRole for disruption budgets");
     world.cli("diff web").await.ok();
+    assert_has(&world.cli("run web --wait -- true").await.exits(1), "the Helm chart's ClusterRole has the rights");
 
     act_under(&mut world, repository_file("deploy/helm/towline")).await;
     let has_budget = async || {
@@ -222,6 +223,7 @@ async fn the_released_role_still_serves_and_the_charts_has_every_right() {
     let other =
         format!("tenant: {{id: {}-other, pod_security: baseline, isolated: true, quota: {{cpu: 1}}}}", world.name);
     world.deploy(&format!("{other}\nservices: [{{id: other, {IDLE}, spread: require}}]")).await.ok();
+    until_equal(async || world.cli("run web --wait -- echo ran").await.stdout, "ran\n").await;
     assert_has(&world.cli("doctor").await.ok(), "has all that a worker needs");
     world.kubectl(&format!("delete -f {}", world.folder.join("rbac.yaml").display())).await;
 }

@@ -10,7 +10,7 @@ pub const API_SERVER: &str = "https://10.244.0.1:6443";
 pub const NODE_IP: &str = "10.244.0.1";
 pub const INGRESS: &str = "http://127.0.0.1";
 
-const KINDS: [(&str, &str); 15] = [
+const KINDS: [(&str, &str); 17] = [
     ("configmaps", "api/v1"),
     ("deployments", "apis/apps/v1"),
     ("endpointslices", "apis/discovery.k8s.io/v1"),
@@ -26,6 +26,8 @@ const KINDS: [(&str, &str); 15] = [
     ("limitranges", "api/v1"),
     ("networkpolicies", "apis/networking.k8s.io/v1"),
     ("poddisruptionbudgets", "apis/policy/v1"),
+    ("jobs", "apis/batch/v1"),
+    ("cronjobs", "apis/batch/v1"),
 ];
 
 pub fn admin_token() -> String {

@@ -2,6 +2,8 @@ pub mod api_proxy;
 mod broker;
 pub mod browser;
 mod cluster;
+mod following;
+pub mod journal;
 pub mod registry;
 pub mod storage;
 pub mod tcp_proxy;
@@ -18,6 +20,7 @@ use std::{
 
 pub use broker::*;
 pub use cluster::*;
+pub use following::Following;
 pub use serde_json::{Value, json};
 pub use traffic::*;
 pub use worker::Worker;
