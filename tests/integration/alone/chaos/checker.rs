@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::StreamExt;
 
 use super::load::Published;
-use crate::support::*;
+use crate::support::{journal::Journal, *};
 
 /// What a service should be like after its tasks so far.
 #[derive(Default)]
@@ -34,6 +34,9 @@ impl Model {
                 return &["succeeded"];
             }
             "apply_registry_auth_secret" | "apply_tenant" => return &["succeeded"],
+            // A clean-up behind it ends its Job.
+            "run" if self.released && text(&row["message"]).contains("was lost") => return &["failed"],
+            "run" => return if self.released { &["succeeded"] } else { &["failed"] },
             "stop" => {
                 self.open = false;
                 return if was_open { &["succeeded"] } else { &["succeeded", "skipped"] };
@@ -81,6 +84,7 @@ async fn ledger(world: &World) -> Value {
     let rows = "select jsonb_object_agg(coalesce(group_id || '/' || service_id, id), jsonb_build_object(
                     'id', id, 'type', type, 'service', service_id, 'state', state, 'code', code, 'message', message,
                     'release', release,
+                    'runs', array(select state from towline.runs where task_id = t.id),
                     'began', extract(epoch from started_at), 'ended', extract(epoch from finished_at),
                     'outcomes', (select count(*) from towline.task_events
                                  where task_id = t.id and state not in ('queued', 'running'))))
@@ -89,7 +93,7 @@ async fn ledger(world: &World) -> Value {
 }
 
 /// Every broken promise.
-pub async fn check(world: &World, tasks: &[Published], services: usize) -> Vec<String> {
+pub async fn check(world: &World, journal: &Journal, tasks: &[Published], services: usize) -> Vec<String> {
     let rows = ledger(world).await;
     let announced = announced(world).await;
     let mut faults = Vec::new();
@@ -101,6 +105,8 @@ pub async fn check(world: &World, tasks: &[Published], services: usize) -> Vec<S
         }
     }
 
+    faults.extend(wrong_executions(world, journal, tasks, &rows).await);
+
     for service in 0..services {
         let id = format!("s{service}");
         let mut model = Model::default();
@@ -110,7 +116,8 @@ pub async fn check(world: &World, tasks: &[Published], services: usize) -> Vec<S
             if row["began"].as_f64() < Some(free_since) {
                 faults.push(format!("{} ran out of order", task.id));
             }
-            free_since = row["ended"].as_f64().unwrap_or(f64::MAX);
+            // A `run` leaves the line once it has begun.
+            free_since = row[if task.kind == "run" { "began" } else { "ended" }].as_f64().unwrap_or(f64::MAX);
             let allowed = model.apply(&text(&row["type"]), &task.hostname, row);
             if !allowed.contains(&&*text(&row["state"])) {
                 faults.push(format!("{} should be one of {allowed:?}: {row}", task.id));
@@ -122,6 +129,28 @@ pub async fn check(world: &World, tasks: &[Published], services: usize) -> Vec<S
         let differences = differences(world, &id, &model).await;
         faults.extend(differences.into_iter().map(|difference| format!("{id}: {difference}")));
     }
+    faults
+}
+
+/// Compares what the jobs have written with what is on record.
+async fn wrong_executions(world: &World, journal: &Journal, tasks: &[Published], rows: &Value) -> Vec<String> {
+    let mut faults = Vec::new();
+    for task in tasks.iter().filter(|task| task.kind == "run") {
+        let row = &rows[&task.id];
+        let jobs = row["runs"].as_array().unwrap().len();
+        let executions = journal.count(&task.hostname);
+        if jobs > 1 || executions > jobs || (row["state"] == "succeeded" && executions != 1) {
+            faults.push(format!("{} was executed {executions} times: {row}", task.id));
+        }
+    }
+    let written = journal.count("migration");
+    let recorded = world.column("select state from towline.runs where cause = 'release_command'").await;
+    if recorded != vec!["succeeded"; written] {
+        faults.push(format!("release commands were executed {written} times, and these are on record: {recorded:?}"));
+    }
+    let repeated = "select task_id from towline.runs group by task_id, template having count(*) > 1";
+    faults.extend(world.column(repeated).await.iter().map(|task| format!("{task} has run the same Job twice")));
+    until_equal(async || world.objects("jobs", "").await.len(), 0).await;
     faults
 }
 

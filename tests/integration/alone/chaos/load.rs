@@ -2,15 +2,17 @@
 
 use fastrand::Rng;
 
-use crate::support::*;
+use crate::support::{journal::Journal, *};
 
 /// So many of the services have pods. The others have objects only, which keeps a long run short.
 const WITH_PODS: usize = 2;
+/// This one has a release command.
+const MIGRATING: usize = 1;
 /// So many, at the end, belong to a second tenant. Only that one gets tasks of a tenant's own.
 const OF_SMALL_TENANT: usize = 2;
 
 /// Each type, and how often it is drawn.
-const KINDS: [(&str, usize); 19] = [
+const KINDS: [(&str, usize); 20] = [
     ("start", 8),
     ("rolling_upgrade", 10),
     ("restart", 4),
@@ -23,6 +25,7 @@ const KINDS: [(&str, usize); 19] = [
     ("refreshhpa", 2),
     ("rollback", 3),
     ("converge", 2),
+    ("run", 2),
     ("group_start", 1),
     ("group_stop", 1),
     ("group_upgrade", 1),
@@ -37,18 +40,22 @@ pub struct Published {
     pub kind: &'static str,
     /// Those whose lines it stands in.
     pub services: Vec<usize>,
-    /// Upgrades and restarts set the pod's host name, which shows which of them came last.
+    /// Upgrades and restarts set the pod's host name, which shows which of them came last. A `run` writes it to
+    /// the journal.
     pub hostname: String,
 }
 
-pub async fn define(world: &World, services: usize) {
+pub async fn define(world: &World, journal: &Journal, services: usize) {
     let service = |at: usize| {
         let parts = "config_files: [{path: /a, content: a}], env: [{name: A, secret: true}], memory: 32,
                      settle_seconds: 2, plugins: [{id: p, image: localhost/pause:1, config: 0}]";
         let autoscale = if at == 0 { "{max: 2, memory_percent: 90}" } else { "null" };
         let replicas = usize::from(at < WITH_PODS);
         let rules = format!("[{{domain: s{at}.NAME.test}}]");
-        format!("{{id: s{at}, {WEB}, replicas: {replicas}, autoscale: {autoscale}, {parts}, http_rules: {rules}}}")
+        let migration = if at == MIGRATING { journal.command("note migration") } else { Value::Null };
+        let own =
+            format!("replicas: {replicas}, autoscale: {autoscale}, http_rules: {rules}, release_command: {migration}");
+        format!("{{id: s{at}, {WEB}, {own}, {parts}}}")
     };
     let list = |range: std::ops::Range<usize>| Vec::from_iter(range.map(service)).join(",");
     let split = services - OF_SMALL_TENANT;
@@ -91,7 +98,7 @@ fn draw(services: usize, random: &mut Rng) -> Published {
     Published { id: String::new(), kind, services, hostname: format!("h{}", random.u32(..)) }
 }
 
-fn body(world: &World, task: &Published) -> Value {
+fn body(world: &World, journal: &Journal, task: &Published) -> Value {
     let sets_hostname = matches!(task.kind, "rolling_upgrade" | "restart" | "group_upgrade");
     let configs = sets_hostname.then(|| json!({"hostname": task.hostname}));
     let of = |service: &usize| json!({"service_id": format!("s{service}"), "configs": configs});
@@ -100,13 +107,23 @@ fn body(world: &World, task: &Published) -> Value {
             json!({"tenant_id": world.name, "domain": "r.test", "username": "u", "password": task.hostname})
         }
         kind if kind.starts_with("group") => json!({"services": Vec::from_iter(task.services.iter().map(of))}),
+        "run" => {
+            let command = journal.command(&format!("note {}", task.hostname));
+            json!({"service_id": format!("s{}", task.services[0]), "command": command})
+        }
         _ => of(&task.services[0]),
     }
 }
 
-pub async fn publish(world: &World, count: usize, services: usize, random: &mut Rng) -> Vec<Published> {
+pub async fn publish(
+    world: &World,
+    journal: &Journal,
+    count: usize,
+    services: usize,
+    random: &mut Rng,
+) -> Vec<Published> {
     let mut tasks = Vec::from_iter((0..count).map(|_| draw(services, random)));
-    let ids = world.send_all(Vec::from_iter(tasks.iter().map(|task| (task.kind, body(world, task))))).await;
+    let ids = world.send_all(Vec::from_iter(tasks.iter().map(|task| (task.kind, body(world, journal, task))))).await;
     for (task, id) in tasks.iter_mut().zip(ids) {
         task.id = id;
     }

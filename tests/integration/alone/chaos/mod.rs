@@ -14,7 +14,7 @@ use self::{
     checker::check,
     load::{Published, change_definitions, define, publish},
 };
-use crate::support::*;
+use crate::support::{journal::Journal, *};
 
 const WORKERS: usize = 3;
 const FAULTS: [&str; 7] = ["kill", "freeze", "rabbitmq", "term", "postgres", "kill", "apiserver"];
@@ -62,7 +62,8 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
     let (seed, count, faults) =
         (setting("CHAOS_SEED", 1), setting("CHAOS_TASKS", 350), setting("CHAOS_FAULTS", FAULTS.len()));
     let (world, mut random, services) = (World::alone().await, Rng::with_seed(seed as u64), (count / 100).max(20));
-    define(&world, services).await;
+    let journal = Journal::new().await;
+    define(&world, &journal, services).await;
     let mut workers = futures::future::join_all((0..WORKERS).map(|_| world.worker(&[]))).await;
     let mut tasks = Vec::new();
     for round in 0..faults {
@@ -71,7 +72,9 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
         let publishing = async {
             let share = count * (round + 1) / faults - tasks.len();
             for batch in 0..5 {
-                tasks.extend(publish(&world, share * (batch + 1) / 5 - share * batch / 5, services, &mut random).await);
+                tasks.extend(
+                    publish(&world, &journal, share * (batch + 1) / 5 - share * batch / 5, services, &mut random).await,
+                );
                 change_definitions(&world, services, &mut random).await;
                 tokio::time::sleep(Duration::from_millis(150)).await;
             }
@@ -79,13 +82,14 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
         tokio::join!(publishing, strike(&world, fault, worker, &mut timing));
     }
     settle(&world, &tasks).await;
-    assert_eq!(check(&world, &tasks, services).await, [""; 0]);
+    assert_eq!(check(&world, &journal, &tasks, services).await, [""; 0]);
     assert_eq!(world.queue("dead").await, Some((0, 0)));
     let tally = "select jsonb_object_agg(state, count) from (select state, count(*) from towline.tasks group by 1) t";
     let takeovers = world.value("select count(*) from towline.task_events where message like 'taken over%'").await;
     println!(
-        "seed {seed}: {} tasks on {services} services, {faults} faults, {takeovers} takeovers: {}",
+        "seed {seed}: {} tasks on {services} services, {faults} faults, {takeovers} takeovers, {} jobs: {}",
         tasks.len(),
+        journal.lines().len(),
         world.value(tally).await
     );
 }
@@ -93,7 +97,8 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
 #[tokio::test]
 async fn the_checker_notices_broken_order() {
     let world = World::alone().await;
-    define(&world, 8).await;
+    let journal = Journal::new().await;
+    define(&world, &journal, 8).await;
     world
         .sql(
             "create or replace function towline.head_of_line(service text) returns text language sql
@@ -101,8 +106,8 @@ async fn the_checker_notices_broken_order() {
                        order by state desc, seq desc limit 1)",
         )
         .await;
-    let tasks = publish(&world, 16, 8, &mut Rng::with_seed(1)).await;
+    let tasks = publish(&world, &journal, 16, 8, &mut Rng::with_seed(1)).await;
     world.worker(&[]).await;
     settle(&world, &tasks).await;
-    assert_has(&check(&world, &tasks, 8).await.join("\n"), "ran out of order");
+    assert_has(&check(&world, &journal, &tasks, 8).await.join("\n"), "ran out of order");
 }
