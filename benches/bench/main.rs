@@ -5,6 +5,7 @@
 mod fairness;
 mod floods;
 mod growth;
+mod jobs;
 mod latency;
 mod ledger;
 mod measure;
@@ -27,6 +28,7 @@ async fn main() {
             "floods" => floods::run().await,
             "fairness" => fairness::run().await,
             "growth" => growth::run().await,
+            "jobs" => jobs::run().await,
             "pool" => scale::workers().await,
             "promises" => promises::run().await,
             "scale" => scale::services().await,
