@@ -146,6 +146,10 @@ fn running_pod<'a>(job: &Object, view: &'a View) -> Option<&'a Object> {
 }
 
 fn obstacle(object: &Object, job: &Job, view: &View, warning: Option<&Warning>) -> Pending {
+    // A Job's status follows that of its pod a moment later.
+    if let Some((pod, _)) = view.pod_of_job(&object.uid).filter(|(_, pod)| pod.pod.ended && job.failed_pods == 0) {
+        return Pending::new(job.cause.code(), format!("{} has ended in pod {}", job.cause.subject(), pod.key.name));
+    }
     let cause = diagnosis::of_job(object, job, view, warning);
     Pending { message: format!("{} is not running: {}", job.cause.subject(), cause.message), ..cause }
 }
