@@ -15,6 +15,7 @@ use crate::{
     model::{
         outcome::State,
         report::{TaskDetail, TaskSummary, lack_of_workers},
+        run::GAP,
         text,
     },
 };
@@ -115,7 +116,12 @@ impl Display {
     }
 
     fn print(&self, lines: &[String]) {
-        let print = || lines.iter().for_each(|line| output::print(text::inert(line)));
+        let print = || {
+            for line in lines {
+                // Standard output may go to a file, where nobody would see that it is incomplete.
+                if line == GAP { output::warn(line) } else { output::print(text::inert_output(line)) }
+            }
+        };
         match self {
             Self::Live { screen, .. } if !lines.is_empty() => screen.suspend(print),
             _ => print(),

@@ -11,6 +11,8 @@ use super::{
 
 /// The first line of a progress message that carries a job's output.
 pub const OUTPUT_FOLLOWS: &str = "the job prints:";
+/// The line that stands for those which are not passed on.
+pub const GAP: &str = "[some output is left out here]";
 /// Of a `run`, and of a service of the kind `job`.
 pub const DEFAULT_TIMEOUT_SECONDS: u32 = 3600;
 pub const DEFAULT_RELEASE_TIMEOUT_SECONDS: u32 = 600;

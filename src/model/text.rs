@@ -25,6 +25,11 @@ pub fn inert(text: &str) -> String {
     safe
 }
 
+/// The same for what a program prints, whose tabs may separate columns, and so stay.
+pub fn inert_output(text: &str) -> String {
+    Vec::from_iter(text.split('\t').map(inert)).join("\t")
+}
+
 /// "a, b, c", or for a long list its start and a count of the rest.
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     let mut items = items.into_iter();

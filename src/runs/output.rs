@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::model::{
+    run::GAP,
     secret::{self, Secret},
     text,
 };
@@ -12,7 +13,6 @@ use crate::model::{
 pub const MOST_LINES: usize = 200;
 const MOST_BYTES: usize = 16 * 1024;
 const LINE_CHARACTERS: usize = 1000;
-const GAP: &str = "[some output is left out here]";
 
 #[derive(Debug, Default, Deserialize)]
 pub struct Output {
@@ -36,7 +36,7 @@ impl Output {
 
         // Masking comes first, because half a secret would be missed.
         let whole = secret::scrub(&Vec::from_iter(new.iter().map(|(_, text)| *text)).join("\n"), secrets);
-        let fit = whole.split('\n').map(|line| text::clip(&text::inert(line), LINE_CHARACTERS) + "\n");
+        let fit = whole.split('\n').map(|line| text::clip(&text::inert_output(line), LINE_CHARACTERS) + "\n");
         let all = String::from_iter(fit);
         let follows_gap = may_lack_earlier && new.len() == lines.len();
         let news = end_of(&if follows_gap { format!("{GAP}\n{all}") } else { all });

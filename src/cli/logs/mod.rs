@@ -2,7 +2,10 @@
 
 mod tap;
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use anyhow::{Context, bail};
 use futures::{StreamExt, stream::FuturesUnordered};
@@ -91,8 +94,14 @@ impl Session {
         let mut streams = FuturesUnordered::new();
         let mut looks = tokio::time::interval(LOOK_INTERVAL);
         let mut pods = source.pods(cluster).await?;
+        let first_containers: HashSet<String> =
+            pods.iter().filter_map(|pod| Tap::new(pod, options)).map(|tap| tap.container).collect();
         loop {
-            for tap in pods.iter().filter_map(|pod| Tap::new(pod, options)) {
+            for mut tap in pods.iter().filter_map(|pod| Tap::new(pod, options)) {
+                // All that a later container prints is new.
+                if !first_containers.contains(&tap.container) {
+                    tap.tail = None;
+                }
                 let earlier = match places.get(&tap.uid) {
                     Some(Some(place)) if tap.has_more_after(place) => places.remove(&tap.uid).flatten(),
                     Some(_) => continue,

@@ -32,7 +32,9 @@ pub struct Tap<'a> {
     log: LogSource,
     spec: Value,
     /// The runtime's id, which is another after each restart.
-    container: String,
+    pub container: String,
+    /// How many of the lines so far to begin with, if not all.
+    pub tail: Option<u32>,
     is_running: bool,
     options: &'a Logs,
 }
@@ -61,6 +63,7 @@ impl<'a> Tap<'a> {
             log: LogSource { pod: key, container: name, previous: options.previous },
             spec: pod["spec"].clone(),
             container: container["containerID"].as_str()?.to_owned(),
+            tail: options.tail,
             is_running: status["state"]["running"].is_object(),
             options,
         })
@@ -87,7 +90,7 @@ impl<'a> Tap<'a> {
         let secrets = secrets::of_pod(cluster, &pod.namespace, &self.spec).await.context("can't read its Secrets")?;
         let secrets = secrets.context("its log is left out, because a Secret whose values it may hold is gone")?;
         let known = *shown_until;
-        let start = match (known, self.options.tail) {
+        let start = match (known, self.tail) {
             (Some(time), _) => LogStart::Since(time),
             (None, Some(count)) => LogStart::LastLines(count),
             (None, None) => LogStart::Beginning,
@@ -116,7 +119,7 @@ pub fn show(out: Output, pod: &str, time: Option<Timestamp>, line: &str) {
     let line = if out.json {
         json!({"pod": pod, "time": time, "line": line}).to_string()
     } else {
-        text::inert(&format!("{pod} | {line}"))
+        text::inert_output(&format!("{pod} | {line}"))
     };
     // Nobody reads any more, as after `| head`, and following would never end.
     if writeln!(std::io::stdout(), "{line}").is_err() {

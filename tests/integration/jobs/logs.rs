@@ -19,7 +19,7 @@ async fn logs_follows_all_pods_of_a_service_or_one_run() {
     assert_has(&world.cli("logs web --previous").await.exits(0), "no such container that has been restarted");
     assert_has(&world.cli("logs nothing").await.exits(1), "no service, run or task has the id nothing");
 
-    let mut following = Following::new(&world, ["logs", "web", "-f"]);
+    let mut following = Following::new(&world, ["logs", "web", "-f", "--tail", "1"]);
     let mut two_lines = async || {
         let mut lines = [following.line().await, following.line().await];
         lines.sort();
@@ -29,10 +29,11 @@ async fn logs_follows_all_pods_of_a_service_or_one_run() {
     journal.open("first");
     assert_eq!(two_lines().await, *of_each("later"));
 
-    // A pod that comes later is followed too.
-    let run = world.send_run("web", journal.command("echo begun; hold run; echo ended")).await;
+    // A pod that comes later is followed too, from its first line.
+    let run = world.send_run("web", journal.command(r"printf 'a\tb\nbegun\n'; hold run; echo ended")).await;
+    assert!(following.line().await.ends_with(" | a\tb"));
     assert!(following.line().await.ends_with(" | begun"));
-    let mut of_run = Following::new(&world, ["logs", &run, "-f"]);
+    let mut of_run = Following::new(&world, ["logs", &run, "-f", "--tail", "1"]);
     assert!(of_run.line().await.ends_with(" | begun"));
     journal.open("run");
     assert!(of_run.line().await.ends_with(" | ended"));
