@@ -86,7 +86,7 @@ pub enum Command {
     #[command(after_help = examples!("towline run web --wait -- rake db:seed", "towline run nightly-report --wait"))]
     Run(Run),
     /// Print the logs of all of a service's pods, or of one run
-    #[command(after_help = examples!("towline logs web -f", "towline logs web --previous", "towline logs 7f3a"))]
+    #[command(after_help = examples!("towline logs web -f", "towline logs web --previous", "towline logs RUN_ID"))]
     Logs(Logs),
     /// Publish the tasks of a JSON file: one, an array, or one a line
     #[command(after_help = examples!("towline send task.json --wait", r#"echo '{"type": "refreshhpa", "body": {"service_id": "web"}}' | towline send -"#))]

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
 
@@ -52,6 +52,10 @@ impl Session {
             None => {
                 let run = find_run(&db, options).await?;
                 if run.state.is_final() {
+                    ensure!(
+                        options.plugin.is_none() && !options.previous,
+                        "the run has ended, and only the last lines of its command are kept"
+                    );
                     self.show_stored(&run, options.tail);
                     return Ok(true);
                 }
@@ -63,7 +67,7 @@ impl Session {
         if options.follow {
             self.follow_logs(&db, &cluster, &source, options).await
         } else {
-            self.print_logs(&cluster, &source, options).await
+            self.print_logs(&db, &cluster, &source, options).await
         }
     }
 
@@ -73,7 +77,7 @@ impl Session {
         run.output.lines().skip(skipped).for_each(|line| show(self.out, &run.name, None, line));
     }
 
-    async fn print_logs(&self, cluster: &Cluster, source: &Source, options: &Logs) -> Verdict {
+    async fn print_logs(&self, db: &Db, cluster: &Cluster, source: &Source, options: &Logs) -> Verdict {
         let (mut has_any, mut all_well) = (false, true);
         for pod in source.pods(cluster).await? {
             if let Some(tap) = Tap::new(&pod, options) {
@@ -82,10 +86,25 @@ impl Session {
             }
         }
         if !has_any {
-            let wanted = if options.previous { "been restarted" } else { "started" };
-            output::warn(format_args!("{} has no such container that has {wanted}", options.target));
+            self.print_without_pods(db, options).await?;
         }
         Ok(all_well)
+    }
+
+    async fn print_without_pods(&self, db: &Db, options: &Logs) -> anyhow::Result<()> {
+        let target = &options.target;
+        let runs = db.service(target).await?.map(|detail| detail.runs).unwrap_or_default();
+        match runs.iter().find(|run| run.state.is_final()) {
+            Some(run) if options.plugin.is_none() && !options.previous => {
+                output::warn(format_args!("nothing of {target} runs now; this is what is kept of its last run"));
+                self.show_stored(run, options.tail);
+            }
+            _ => {
+                let wanted = if options.previous { "been restarted" } else { "started" };
+                output::warn(format_args!("{target} has no such container that has {wanted}"));
+            }
+        }
+        Ok(())
     }
 
     async fn follow_logs(&self, db: &Db, cluster: &Cluster, source: &Source, options: &Logs) -> Verdict {
@@ -152,6 +171,10 @@ async fn find_run(db: &Db, options: &Logs) -> anyhow::Result<RunSummary> {
         if let Some(run) = detail.runs.pop() {
             return Ok(run);
         }
+        ensure!(
+            detail.members.is_empty(),
+            "task {id} is a group: name a service, or a member from `towline task {id}`"
+        );
         if detail.task.state.is_final() || !options.follow {
             bail!("task {id} has run no job: it is {}", detail.task.state);
         }

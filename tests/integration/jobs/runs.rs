@@ -57,6 +57,8 @@ async fn the_command_line_streams_a_run_and_exits_as_it_ends() {
     );
     assert_has(&world.cli("run web --wait -- nonesuch").await.exits(1), "could not be started");
     assert_eq!(world.cli("run web --wait -- echo $(PASSWORD)").await.ok(), "$(PASSWORD)\n");
+    world.until_jobs_are_gone().await;
+    assert_has(&world.cli("logs web").await.exits(0), " | $(PASSWORD)\n");
     let too_many = world.cli("run web --wait -- seq 1000").await;
     assert!(too_many.stdout.ends_with("\n1000\n") && too_many.stdout.lines().all(|line| line.parse::<u32>().is_ok()));
     assert_has(&too_many.stderr, "[some output is left out here]");
