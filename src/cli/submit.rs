@@ -124,6 +124,12 @@ impl Session {
 
     pub(super) async fn cancel(&self, OneTask { id, wait }: OneTask) -> Verdict {
         let db = self.settings.checked_db().await?;
+        let id = match db.job_run(&id).await? {
+            Some(run) => run.task_id.with_context(|| {
+                format!("a scheduled run has no task to cancel: delete its Job {}, or stop the service", run.name)
+            })?,
+            None => id,
+        };
         find_task(&db, &id).await?;
         let reached = db.cancel(&id).await?;
         let task = find_task(&db, &id).await?.task;

@@ -76,7 +76,8 @@ async fn only_cancel_and_its_deadline_end_it() {
     world.define(&migrating(&journal, 1, "hold $V")).await;
     let task = world.send("start", "web").await;
     journal.until_written("v1").await;
-    world.cli(&format!("cancel {task}")).await.ok();
+    let run = text(&world.value("select id from towline.runs").await);
+    world.cli(&format!("cancel {run}")).await.ok();
     world.outcome(&task).await.is("cancelled").says("the release command was ended before it finished");
 
     world.define(&migrating(&journal, 2, "echo slow; hold $V")).await;
