@@ -71,7 +71,8 @@ pub(super) fn transition(
             Transition::Stay
         }
         (Step::AwaitJob, Some(Report::Failed(reason))) => {
-            run.job.cut = Some(reason.clone());
+            let ended = (reason.state == State::TimedOut).then_some("it was ended");
+            run.job.cut = Some(reason.clone().noting(ended));
             Transition::Next
         }
         // The outcome is stored, and the leader removes what is left.

@@ -85,8 +85,11 @@ pub fn loss(cause: Cause, object: &Object, pod: &JobPod) -> Option<Outcome> {
 
 /// For a Job whose task is cancelled or superseded.
 pub fn interrupted(cause: Cause, reason: &Outcome) -> Outcome {
-    let why = if reason.state == State::Cancelled { "cancelled" } else { &reason.message };
-    Outcome { message: format!("{why}; {} was ended before it finished", cause.subject()), ..reason.clone() }
+    let ended = format!("{} was ended before it finished", cause.subject());
+    match reason.state {
+        State::Cancelled => Outcome { message: ended, ..reason.clone() },
+        _ => reason.clone().noting([ended]),
+    }
 }
 
 #[cfg(test)]

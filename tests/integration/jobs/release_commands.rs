@@ -82,7 +82,13 @@ async fn only_cancel_and_its_deadline_end_it() {
 
     world.define(&migrating(&journal, 2, "echo slow; hold $V")).await;
     world.sql("update towline.services set release_timeout_seconds = 10").await;
-    world.run("start", "web").await.is("timed_out/release_command_failed").says("gave up after 10 s").says("slow");
+    world
+        .run("start", "web")
+        .await
+        .is("timed_out/release_command_failed")
+        .says("gave up after 10 s")
+        .says("; it was ended")
+        .says("slow");
     world.until_jobs_are_gone().await;
     assert_eq!(world.runs().await, ["release_command cancelled", "release_command timed_out"]);
     assert_eq!(world.inventory("web").await, [""; 0]);
