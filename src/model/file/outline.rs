@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use serde_saphyr::granit_parser::{Event, Parser};
+use serde_saphyr::granit_parser::{Event, Parser, ScanError};
 
 use super::FileError;
 use crate::model::definition::Mistake;
@@ -55,6 +55,17 @@ impl Open {
     }
 }
 
+/// Schedules and wildcard domains begin with signs that have a meaning in YAML.
+fn syntax_error(text: &str, error: &ScanError) -> FileError {
+    let place = error.marker();
+    let sign = text.lines().nth(place.line().saturating_sub(1)).and_then(|line| line.chars().nth(place.col()));
+    let reason = match sign {
+        Some(sign @ ('*' | '@')) => format!("{}; text that begins with `{sign}` needs quotes", error.info()),
+        _ => error.info(),
+    };
+    FileError { line: place.line(), reason }
+}
+
 /// The text and outline of each document that has any keys.
 pub fn split(text: &str) -> Result<Vec<(&str, Outline)>, FileError> {
     let mut documents = Vec::new();
@@ -64,7 +75,7 @@ pub fn split(text: &str) -> Result<Vec<(&str, Outline)>, FileError> {
     let mut weight = 0_usize;
 
     for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|error| FileError { line: error.marker().line(), reason: error.info() })?;
+        let (event, span) = event.map_err(|error| syntax_error(text, &error))?;
         let line = span.start.line();
         let refuse = |reason: &str| Err(FileError { line, reason: reason.into() });
         let mut enter = |scalar: Option<&str>| {

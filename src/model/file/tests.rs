@@ -86,6 +86,14 @@ fn a_mistake_names_its_line_and_field() {
 }
 
 #[test]
+fn text_that_needs_quotes_is_told_so() {
+    for schedule in ["*/5 * * * *", "* * * * *", "@daily"] {
+        let message = error(&format!("services:\n  - id: a\n    schedule: {schedule}\n"));
+        assert!(message.starts_with("line 3: ") && message.ends_with("needs quotes"), "{message}");
+    }
+}
+
+#[test]
 fn a_mistake_beside_a_secret_does_not_show_it() {
     let message = error("services:\n- {id: a, image: a, env: [{name: A, value: hunter2, secret: maybe}]}\n");
     assert_eq!(message, "line 2: services[0].env[0].secret: expected true or false");
