@@ -1002,7 +1002,7 @@ CREATE FUNCTION towline.describe_session(session integer) RETURNS text
 
 CREATE FUNCTION towline.describe_lasting(session integer) RETURNS text
     LANGUAGE sql STABLE
-    RETURN CASE WHEN (NOT (EXISTS (SELECT FROM pg_stat_activity WHERE ((pg_stat_activity.pid = describe_lasting.session) AND (pg_stat_activity.xact_start > (now() - '00:00:05'::interval)))))) THEN towline.describe_session(session) ELSE NULL::text END;
+    RETURN CASE WHEN ((session = 0) OR (EXISTS (SELECT FROM pg_stat_activity WHERE ((pg_stat_activity.pid = describe_lasting.session) AND ((pg_stat_activity.state IS NULL) OR (pg_stat_activity.xact_start <= (now() - '00:00:05'::interval))))))) THEN towline.describe_session(session) ELSE NULL::text END;
 
 CREATE FUNCTION towline.describe_older_type() RETURNS trigger
     LANGUAGE plpgsql

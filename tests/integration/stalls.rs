@@ -181,3 +181,15 @@ async fn a_backlog_under_a_tenants_cap_hides_no_other_stall() {
         .await;
     until_named(&world, &worker, TURN, "and no worker that knows it has taken it").await;
 }
+
+/// A lock is found first and its holder afterwards, by when a short transaction may be over.
+#[tokio::test]
+async fn a_holder_that_has_just_committed_or_gone_is_no_stall() {
+    let world = World::new().await;
+    let young = world.begin("select 1").await;
+    let idle = world.begin("commit").await;
+    for pid in [young.pid, idle.pid, i32::MAX] {
+        assert_eq!(world.value(&format!("select towline.describe_lasting({pid})")).await, Value::Null);
+    }
+    assert_eq!(world.value("select towline.describe_lasting(0)").await, "a prepared transaction");
+}
