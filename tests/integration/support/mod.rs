@@ -93,8 +93,12 @@ pub async fn stack(args: &[&str]) {
     run(repository_file("scripts/stack"), args).await;
 }
 
+/// It is below those that the kernel hands out, so nothing takes it while its server is down.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+    static NEXT: AtomicU16 = AtomicU16::new(20_000);
+    let mut candidates = std::iter::repeat_with(|| NEXT.fetch_add(1, Relaxed));
+    candidates.find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }
 
 /// Serves on a free port of that address, until the test ends.
