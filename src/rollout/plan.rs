@@ -112,7 +112,7 @@ pub fn write_of_count(live: &Object, manifest: &Manifest, from: u32, writes: &[W
     };
     let fingerprint = earlier.map(|write| write.fingerprint.clone()).unwrap_or_default();
     let imprint = earlier.and_then(|write| write.imprint);
-    Write { key: live.key.clone(), uid: live.uid.clone(), version: live.version, sent, fingerprint, imprint }
+    Write { sent, fingerprint, imprint, ..write_of_apply(live, manifest) }
 }
 
 pub fn write_of_apply(answer: &Object, manifest: &Manifest) -> Write {
@@ -120,6 +120,7 @@ pub fn write_of_apply(answer: &Object, manifest: &Manifest) -> Write {
         key: answer.key.clone(),
         uid: answer.uid.clone(),
         version: answer.version,
+        generation: answer.generation,
         sent: sent(manifest),
         fingerprint: answer.fingerprint.clone(),
         imprint: Some(answer.imprint),

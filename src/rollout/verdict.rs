@@ -276,6 +276,7 @@ mod tests {
             key: objects[0].key.clone(),
             uid: String::new(),
             version: written_version,
+            generation: 0,
             sent: String::new(),
             fingerprint: String::new(),
             imprint: None,

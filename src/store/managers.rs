@@ -221,8 +221,8 @@ mod tests {
     }
 
     fn write(answer: &Object) -> Write {
-        let Object { key, uid, version, fingerprint, imprint, .. } = answer.clone();
-        Write { key, uid, version, sent: String::new(), fingerprint, imprint: Some(imprint) }
+        let Object { key, uid, version, generation, fingerprint, imprint, .. } = answer.clone();
+        Write { key, uid, version, generation, sent: String::new(), fingerprint, imprint: Some(imprint) }
     }
 
     #[test]

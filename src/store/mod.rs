@@ -167,7 +167,10 @@ impl Store {
         let has_passed = index.reached.get(&write.key.kind).is_some_and(|reached| *reached >= write.version);
         let view = index.owners.get(&write.uid).and_then(|owner| index.services.get(owner));
         let live = view.and_then(|view| view.get(&write.key));
-        has_passed && live.is_some_and(|live| live.uid == write.uid && live.version < write.version)
+        // A controller that writes the status of a restored object gives it a new version, but no new generation.
+        let is_older = |live: &Object| live.version < write.version || live.generation < write.generation;
+        // Once the loss is on record, every write has the version 0.
+        has_passed && write.version > 0 && live.is_some_and(|live| live.uid == write.uid && is_older(live))
     }
 
     /// Fires when one of the service's objects changes.

@@ -37,6 +37,8 @@ pub struct Object {
     pub key: Key,
     pub uid: String,
     pub version: u64,
+    /// It counts the changes of its spec. Some kinds leave it at 0.
+    pub generation: i64,
     pub service: Option<String>,
     pub part: Option<Part>,
     pub terminating: bool,
@@ -152,6 +154,7 @@ impl Object {
             },
             uid: metadata.uid.unwrap_or_default(),
             version: version_of(json),
+            generation: metadata.generation.unwrap_or_default(),
             fingerprint: fingerprint(kind, json),
             detail,
         }

@@ -191,8 +191,8 @@ mod tests {
             let manifests = render::objects(&release, true, &style());
             let objects = Vec::from_iter(manifests.iter().map(|it| Object::project(it.key.kind, &it.json)));
             let write = |object: &Object| {
-                let Object { key, uid, version, fingerprint, .. } = object.clone();
-                Write { key, uid, version, sent: String::new(), fingerprint, imprint: None }
+                let Object { key, uid, version, generation, fingerprint, .. } = object.clone();
+                Write { key, uid, version, generation, sent: String::new(), fingerprint, imprint: None }
             };
             Self { release, writes: objects.iter().map(write).collect(), objects }
         }

@@ -216,6 +216,9 @@ pub struct Write {
     pub key: Key,
     pub uid: String,
     pub version: u64,
+    /// Of its spec, or 0 where that isn't known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub generation: i64,
     /// Of the manifest that was sent.
     pub sent: String,
     /// Of the object that came back.

@@ -123,6 +123,9 @@ async fn a_snapshot_is_noticed_whether_or_not_its_versions_are_lower() {
     world.exit_of(&worker).await;
     plane.go_back_to_snapshot().await;
     plane.start(1000).await;
+    // A write of a status, as any controller may make first, gives an old spec a new version.
+    let status = r#"{"status":{"collisionCount":1}}"#;
+    plane.kubectl(&format!("patch deployment web calm -n {} --subresource status -p {status}", world.name)).await;
     let worker = world.worker(&[REPAIR]).await;
     worker.until_logged("Deployment web in namespace").await;
     until_in_doubt(&world, &["old", "web"]).await;
