@@ -122,6 +122,12 @@ impl<'a> Attempt<'a> {
         text::clip(&text::inert(&secret::scrub(message, self.secrets().iter())), 4000)
     }
 
+    /// The last lines of a log, likewise, and short enough to quote.
+    pub(super) fn quotable(&self, lines: &[String]) -> String {
+        let masked = secret::scrub_from_midway(&lines.join("\n"), &self.secrets());
+        Vec::from_iter(masked.split('\n').map(|line| text::clip(&text::inert(line), 300))).join("\n")
+    }
+
     /// From now on, [`Attempt::presentable`] hides this release's secrets too.
     pub(super) fn mask(&self, release: Option<&Release>) {
         self.secrets().extend(release.into_iter().flat_map(Release::secrets));

@@ -243,8 +243,7 @@ impl<'a> Runner<'a> {
             lines = cluster.log_tail(&LogSource { previous: !log.previous, ..log }).await.unwrap_or_default();
         }
         if !lines.is_empty() {
-            let lines = Vec::from_iter(lines.iter().map(|line| text::clip(&self.attempt.presentable(line), 300)));
-            outcome.message += &format!("{}\n{}", text::LOG_FOLLOWS, lines.join("\n"));
+            outcome.message += &format!("{}\n{}", text::LOG_FOLLOWS, self.attempt.quotable(&lines));
         }
         Ok(outcome)
     }

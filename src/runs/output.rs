@@ -35,10 +35,12 @@ impl Output {
         self.shown_until = Some(newest);
 
         // Masking comes first, because half a secret would be missed.
-        let whole = secret::scrub(&Vec::from_iter(new.iter().map(|(_, text)| *text)).join("\n"), secrets);
+        let raw = Vec::from_iter(new.iter().map(|(_, text)| *text)).join("\n");
+        let is_all_new = new.len() == lines.len();
+        let whole = if is_all_new { secret::scrub_from_midway(&raw, secrets) } else { secret::scrub(&raw, secrets) };
         let fit = whole.split('\n').map(|line| text::clip(&text::inert_output(line), LINE_CHARACTERS) + "\n");
         let all = String::from_iter(fit);
-        let follows_gap = may_lack_earlier && new.len() == lines.len();
+        let follows_gap = may_lack_earlier && is_all_new;
         let news = end_of(&if follows_gap { format!("{GAP}\n{all}") } else { all });
         self.add(&news);
         news
@@ -82,7 +84,7 @@ mod tests {
         assert_eq!(output.take(&dated(1, &["tick", "", "pw hunter2"]), false, &secrets), "tick\n\npw [secret]\n");
         assert_eq!(output.take(&dated(3, &["pw hunter2", "tick", "\u{1b}c"]), true, &secrets), "tick\n\\u{1b}c\n");
         assert_eq!(output.take(&dated(5, &["\u{1b}c"]), false, &secrets), "");
-        assert_eq!(output.take(&dated(9, &["late"]), true, &secrets), format!("{GAP}\nlate\n"));
+        assert_eq!(output.take(&dated(9, &["ter2 late"]), true, &secrets), format!("{GAP}\n[secret] late\n"));
         assert_eq!(output.tail.lines().count(), 7);
     }
 

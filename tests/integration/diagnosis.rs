@@ -26,6 +26,19 @@ async fn a_crash_loop_shows_its_exit_code_and_log_but_no_secret() {
     assert!(!(text(&recorded) + &world.logs()).contains("hunter2"));
 }
 
+/// The runtime stores a line in parts of 16 KiB, and the last ten of this log begin within the secret.
+#[tokio::test]
+async fn a_read_that_begins_within_a_long_line_shows_no_rest_of_a_secret() {
+    let world = World::with(
+        r#"{id: app, image: localhost/pause:1, ports: [{port: 1}], env: [{name: PW, value: hunter2, secret: true}],
+            command: [sh, -c, 'printf "%16382s$PW is it\n" x; seq 9; exit 3']}"#,
+    )
+    .await;
+    let rest = "| [secret] is it\n";
+    assert_has(&world.cli("start app --wait").await.exits(1), rest);
+    until_true("`logs` has it", async || world.cli("logs app --tail 10").await.stdout.contains(rest)).await;
+}
+
 #[tokio::test]
 async fn a_resize_that_runs_out_of_memory_is_rolled_back() {
     let hungry = "trap exit TERM; x=$(head -c 30000000 /dev/zero | tr '\\\\0' x); httpd -f -p 8080 & wait";

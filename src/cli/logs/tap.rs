@@ -96,6 +96,7 @@ impl<'a> Tap<'a> {
             (None, None) => LogStart::Beginning,
         };
         let mut stream = std::pin::pin!(cluster.log_stream(&self.log, start, self.options.follow).await?);
+        let mut may_be_midway = !matches!(start, LogStart::Beginning);
         loop {
             let line = match next_line(&mut stream).await {
                 Ok(Some(line)) => line,
@@ -109,8 +110,14 @@ impl<'a> Tap<'a> {
             };
             if time > known {
                 *shown_until = time.max(*shown_until);
-                show(out, &pod.name, time, &text::clip(&secret::scrub(words, &secrets), SHOWN_LINE_CHARACTERS));
+                let masked = if may_be_midway {
+                    secret::scrub_from_midway(words, &secrets)
+                } else {
+                    secret::scrub(words, &secrets)
+                };
+                show(out, &pod.name, time, &text::clip(&masked, SHOWN_LINE_CHARACTERS));
             }
+            may_be_midway = false;
         }
     }
 }
