@@ -146,9 +146,12 @@ END
 }
 
 start_ingress() {
+  set_up_gateway
   echo 'http: {middlewares: {to-https: {redirectScheme: {scheme: https}}}}' >middlewares.yaml
   # Traefik gives a router to one kind of entry point, so the secure one turns TLS on for all.
   keep ingress traefik --providers.kubernetesingress --providers.kubernetesingress.allowexternalnameservices \
+    --providers.kubernetesgateway --providers.kubernetesgateway.throttleduration=200ms \
+    --serverstransport.insecureskipverify \
     --providers.file.filename=middlewares.yaml --providers.providersthrottleduration=200ms \
     --entrypoints.web.address=:80 --entrypoints.websecure.address=:443 --entrypoints.websecure.http.tls \
     --global.checknewversion=false --global.sendanonymoususage=false
