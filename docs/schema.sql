@@ -861,7 +861,7 @@ begin
     if exists (select from towline.services s where id = service
                and (num_nonnulls(settle_seconds, fail_fast, cpu_request, memory_request, resources, pull_policy, labels,
                                  annotations, service_account, read_only_root, spread, release_command,
-                                 release_timeout_seconds, schedule, time_zone, overlap, retries) > 0
+                                 release_timeout_seconds, schedule, time_zone, overlap, retries, canary) > 0
                     or (select towline.has_policy(t) from towline.tenants t where t.id = s.tenant_id)))
         or exists (select from towline.ports where service_id = any(exporters) and service_port is not null)
         or exists (select from towline.env where service_id = any(exporters)
@@ -872,6 +872,7 @@ begin
         or exists (select from towline.volumes where service_id = service and (type = 'scratch' or claim is not null))
         or exists (select from towline.probes where service_id = service and (grpc or https or headers is not null))
         or exists (select from towline.tcp_rules where service_id = service and node_port is not null group by node_port having count(*) > 1)
+        or exists (select from towline.http_rules where service_id = service and issuer is not null)
         or exists (select from towline.certificates
                    where id = any(array(select certificate_id::text from towline.http_rules where service_id = service)) and sealed)
         or exists (select from towline.services where id = any(exporters) and kind = 'job')
@@ -965,6 +966,7 @@ return (select jsonb_build_object(
     'http_rules', case when network then array(
         select jsonb_build_object('domain', domain, 'path', path, 'port', port, 'certificate', certificate_id,
                                   'redirect_https', redirect_https, 'annotations', annotations)
+               || jsonb_strip_nulls(jsonb_build_object('issuer', issuer))
         from towline.http_rules where service_id = s.id order by domain, path) end,
     'tcp_rules', case when network then array(
         select jsonb_build_object('port', port, 'protocol', protocol, 'type', type, 'node_port', node_port)
@@ -976,7 +978,8 @@ return (select jsonb_build_object(
                 'pull_policy', s.pull_policy, 'labels', s.labels, 'annotations', s.annotations,
                 'service_account', s.service_account, 'read_only_root', s.read_only_root, 'spread', s.spread,
                 'release_command', s.release_command, 'release_timeout_seconds', s.release_timeout_seconds,
-                'schedule', s.schedule, 'time_zone', s.time_zone, 'overlap', s.overlap, 'retries', s.retries))
+                'schedule', s.schedule, 'time_zone', s.time_zone, 'overlap', s.overlap, 'retries', s.retries,
+                'canary', s.canary))
             else '{}' end
 from towline.services s where s.id = service);
 end $$;
@@ -1076,6 +1079,44 @@ begin
         perform towline.replace_cluster(epoch, uid, version);
     end if;
     return witnesses;
+end $$;
+
+CREATE FUNCTION towline.domain_neighbours(service text, tenant text, domains text[], in_unicode text[]) RETURNS jsonb
+    LANGUAGE plpgsql STABLE
+    SET jit TO 'off'
+    AS $$
+-- Two things. For each domain, the tenant's other services that have a certificate for it. And the domains that
+-- overlap another tenant's on a Gateway, where a wildcard stands for any number of labels.
+declare
+    wanted record;
+    sharers jsonb := '{}';
+    contested text[] := '{}';
+    zones text[];
+begin
+    for wanted in select distinct * from unnest(domains, in_unicode) spellings (ascii, unicode) order by 1 loop
+        sharers := sharers || jsonb_build_object(wanted.ascii, array(
+            select distinct r.service_id from unnest(array[wanted.ascii, wanted.unicode]) spelling, towline.http_rules r
+            where towline.zone(r.domain) = towline.zone(spelling) and towline.first_label(r.domain) = towline.first_label(spelling)
+              and r.service_id <> service and num_nonnulls(r.certificate_id, r.issuer) > 0
+              and (select tenant_id from towline.services where id = r.service_id) = tenant
+            order by 1));
+
+        zones := array(select substr(wanted.ascii, place) from generate_series(1, length(wanted.ascii)) place
+                       where substr(wanted.ascii, place, 1) = '.');
+        if exists (select from towline.served_domains where towline.zone(domain) = any(zones)
+                   and towline.first_label(domain) = '*' and tenant_id <> tenant)
+        then
+            contested := contested || wanted.ascii;
+        elsif starts_with(wanted.ascii, '*.') then
+            -- No index helps here, and only wildcards come this way.
+            if exists (select from towline.served_domains
+                       where right(domain, length(wanted.ascii) - 1) = substr(wanted.ascii, 2) and tenant_id <> tenant)
+            then
+                contested := contested || wanted.ascii;
+            end if;
+        end if;
+    end loop;
+    return jsonb_build_array(sharers, contested);
 end $$;
 
 CREATE FUNCTION towline.drift_policy(service text, pool_policy text) RETURNS text
@@ -3284,16 +3325,21 @@ CREATE TABLE towline.http_rules (
     certificate_id towline.id,
     redirect_https boolean DEFAULT false NOT NULL,
     annotations jsonb DEFAULT '{}'::jsonb NOT NULL,
+    issuer text,
     CONSTRAINT annotations_are_an_object_of_strings CHECK (((jsonb_typeof(annotations) = 'object'::text) AND (NOT (annotations @? 'strict $.*?(@.type() != "string")'::jsonpath)))),
     CONSTRAINT http_rules_domain_check CHECK (towline.is_domain(regexp_replace(domain, '^\*\.'::text, ''::text))),
-    CONSTRAINT http_rules_path_check CHECK (((path ~ '^/[A-Za-z0-9._~%:@+,=/-]*$'::text) AND (path !~* '//|%2f|/\.\.?(/|$)'::text) AND (length(path) <= 1024)))
+    CONSTRAINT http_rules_path_check CHECK (((path ~ '^/[A-Za-z0-9._~%:@+,=/-]*$'::text) AND (path !~* '//|%2f|/\.\.?(/|$)'::text) AND (length(path) <= 1024))),
+    CONSTRAINT issuer_is_a_kubernetes_name CHECK (((issuer ~ '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$'::text) AND (length(issuer) <= 253))),
+    CONSTRAINT rule_has_a_certificate_or_an_issuer CHECK (((certificate_id IS NULL) OR (issuer IS NULL)))
 );
 
-COMMENT ON TABLE towline.http_rules IS 'Ingress routes. A rule is served while its port is outer.';
+COMMENT ON TABLE towline.http_rules IS 'Ingresses, or routes on a Gateway. A rule is served while its port is outer.';
 
 COMMENT ON COLUMN towline.http_rules.redirect_https IS 'Has an effect only with a certificate.';
 
 COMMENT ON COLUMN towline.http_rules.annotations IS 'For the Ingress; only those that the operator allows are passed on.';
+
+COMMENT ON COLUMN towline.http_rules.issuer IS 'A ClusterIssuer of cert-manager''s that TOWLINE_ISSUERS lists.';
 
 CREATE TABLE towline.served_domains (
     domain text NOT NULL,
@@ -3340,6 +3386,8 @@ CREATE TABLE towline.services (
     time_zone text,
     overlap text,
     retries integer,
+    canary jsonb,
+    CONSTRAINT canary_is_a_list_of_steps CHECK (((jsonb_typeof(canary) = 'array'::text) AND (NOT (canary @? 'strict $[*]?(@.type() != "object")'::jsonpath)))),
     CONSTRAINT drift_is_off_report_or_repair CHECK ((drift = ANY (ARRAY['off'::text, 'report'::text, 'repair'::text]))),
     CONSTRAINT only_workloads_have_an_image CHECK (((kind = 'third_party'::text) = (image IS NULL))),
     CONSTRAINT overlap_is_forbid_allow_or_replace CHECK ((overlap = ANY (ARRAY['forbid'::text, 'allow'::text, 'replace'::text]))),
@@ -3395,6 +3443,8 @@ COMMENT ON COLUMN towline.services.release_command IS 'Runs once for each new po
 COMMENT ON COLUMN towline.services.schedule IS 'Of a job: five cron fields. Null: it runs at each start.';
 
 COMMENT ON COLUMN towline.services.time_zone IS 'Of the schedule, such as Europe/Berlin. Null: UTC.';
+
+COMMENT ON COLUMN towline.services.canary IS 'The steps of an upgrade, such as [{"weight": 10, "seconds": 60}].';
 
 CREATE VIEW towline.domain_owners AS
  SELECT towline.zone(r.domain) AS zone,
@@ -3742,10 +3792,11 @@ CREATE VIEW towline.sightings AS
     (data #>> '{spec,template,metadata,labels,towline/revision}'::text[]) AS revision,
         CASE
             WHEN (kind = 'Ingress'::text) THEN (data #>> '{spec,rules,0,host}'::text[])
+            WHEN (kind = ANY (ARRAY['HTTPRoute'::text, 'GRPCRoute'::text])) THEN (data #>> '{spec,hostnames,0}'::text[])
             ELSE NULL::text
         END AS domain
    FROM towline.resources
-  WHERE ((kind = ANY (ARRAY['Deployment'::text, 'StatefulSet'::text, 'Service'::text, 'Ingress'::text, 'PersistentVolumeClaim'::text])) AND (service_id ~ '^[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?$'::text) AND ((data #> '{metadata,labels}'::text[]) ? 'towline/tenant-id'::text) AND ((data #> '{metadata,deletionTimestamp}'::text[]) IS NULL));
+  WHERE ((kind = ANY (ARRAY['Deployment'::text, 'StatefulSet'::text, 'Service'::text, 'Ingress'::text, 'HTTPRoute'::text, 'GRPCRoute'::text, 'PersistentVolumeClaim'::text])) AND (service_id ~ '^[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?$'::text) AND ((data #> '{metadata,labels}'::text[]) ? 'towline/tenant-id'::text) AND ((data #> '{metadata,deletionTimestamp}'::text[]) IS NULL));
 
 COMMENT ON VIEW towline.sightings IS 'The mirror''s objects that say where a service is, and whose.';
 
@@ -4045,6 +4096,8 @@ CREATE INDEX http_rules_service_id_idx ON towline.http_rules USING btree (servic
 CREATE INDEX http_rules_zone_first_label_idx ON towline.http_rules USING btree (towline.zone(domain), towline.first_label(domain));
 
 CREATE UNIQUE INDEX one_running_task_a_service ON towline.tasks USING btree (service_id) WHERE ((state = 'running'::text) AND (NOT is_aside));
+
+CREATE INDEX releases_service_id_number_idx ON towline.releases USING btree (service_id, number) WHERE ((spec #> '{network,certificates}'::text[]) <> '[]'::jsonb);
 
 CREATE INDEX resources_service_id_idx ON towline.resources USING btree (service_id);
 

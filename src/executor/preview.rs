@@ -73,7 +73,7 @@ async fn live_view(cluster: &Cluster, settings: &RenderSettings, identity: &Iden
     for &kind in Kind::ALL {
         let query = Query::new(kind, Some(&identity.namespace), &selector);
         match cluster.list(&query, |json| view.0.push(Arc::new(Object::project(kind, &json)))).await {
-            Err(error) if !(kind.is_optional() && error.is_forbidden()) => return Err(error),
+            Err(error) if !(kind.is_optional() && (error.is_forbidden() || error.is_not_found())) => return Err(error),
             _ => {}
         }
     }

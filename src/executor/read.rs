@@ -75,7 +75,11 @@ async fn list_all_kinds<T>(
     let list = async |kind: Kind| {
         let mut kept = Vec::new();
         let query = Query::new(kind, namespace, selector);
-        attempt.context.cluster.list(&query, |json| kept.push(keep(kind, &json))).await.map(|_| kept)
+        match attempt.context.cluster.list(&query, |json| kept.push(keep(kind, &json))).await {
+            // Its definition has just been removed from the cluster.
+            Err(error) if error.is_not_found() && kind.is_optional() => Ok(kept),
+            result => result.map(|_| kept),
+        }
     };
     let kinds = Kind::ALL.iter().copied().filter(|&kind| !attempt.context.store.is_denied(kind));
     let lists = futures::future::try_join_all(kinds.map(list)).await;

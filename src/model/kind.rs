@@ -3,7 +3,7 @@
 use std::{fmt, ops::Deref};
 
 use k8s_openapi::api::{apps, autoscaling, batch, core, discovery, networking, policy};
-use kube::core::{ApiResource, DynamicObject, Resource};
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Resource};
 use serde::{Deserialize, Serialize};
 
 /// Listed in the order of removal: traffic stops first, and data goes last.
@@ -12,6 +12,10 @@ pub enum Kind {
     HorizontalPodAutoscaler,
     PodDisruptionBudget,
     Ingress,
+    HTTPRoute,
+    GRPCRoute,
+    ListenerSet,
+    Gateway,
     EndpointSlice,
     Service,
     Deployment,
@@ -41,6 +45,10 @@ impl ApiType {
         Self(ApiResource::erase::<R>(&()))
     }
 
+    fn of_gateway_api(kind: &str, plural: &str) -> Self {
+        Self(ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(super::gateway::GROUP, "v1", kind), plural))
+    }
+
     /// The path of the collection, in one namespace or in all.
     pub fn path(&self, namespace: Option<&str>) -> String {
         DynamicObject::url_path(self, namespace)
@@ -60,6 +68,10 @@ impl Kind {
             Self::HorizontalPodAutoscaler => ApiType::of::<autoscaling::v2::HorizontalPodAutoscaler>(),
             Self::PodDisruptionBudget => ApiType::of::<policy::v1::PodDisruptionBudget>(),
             Self::Ingress => ApiType::of::<networking::v1::Ingress>(),
+            Self::HTTPRoute => ApiType::of_gateway_api("HTTPRoute", "httproutes"),
+            Self::GRPCRoute => ApiType::of_gateway_api("GRPCRoute", "grpcroutes"),
+            Self::ListenerSet => ApiType::of_gateway_api("ListenerSet", "listenersets"),
+            Self::Gateway => ApiType::of_gateway_api("Gateway", "gateways"),
             Self::EndpointSlice => ApiType::of::<discovery::v1::EndpointSlice>(),
             Self::Service => ApiType::of::<core::v1::Service>(),
             Self::Deployment => ApiType::of::<apps::v1::Deployment>(),
@@ -73,9 +85,18 @@ impl Kind {
         }
     }
 
-    /// Whether a worker goes on without it, if its account lacks the rights. Roles for schema 7 do.
+    /// Whether a worker goes on without it, if the cluster lacks it or the account lacks the rights. Roles for
+    /// schema 7 do.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::PodDisruptionBudget | Self::CronJob | Self::Job)
+        matches!(self, Self::PodDisruptionBudget | Self::CronJob | Self::Job) || self.is_of_gateway_api()
+    }
+
+    pub fn is_of_gateway_api(self) -> bool {
+        self.is_gateway_route() || matches!(self, Self::ListenerSet | Self::Gateway)
+    }
+
+    pub fn is_gateway_route(self) -> bool {
+        matches!(self, Self::HTTPRoute | Self::GRPCRoute)
     }
 
     pub fn is_workload(self) -> bool {

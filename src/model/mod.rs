@@ -1,12 +1,14 @@
 //! Tasks, definitions, releases and outcomes: types and rules, with no I/O.
 
 pub mod address;
+pub mod certificate;
 pub mod configs;
 pub mod definition;
 pub mod digest;
 pub mod event;
 pub mod file;
 pub mod format;
+pub mod gateway;
 pub mod json;
 pub mod keyring;
 pub mod kind;

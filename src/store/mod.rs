@@ -9,6 +9,7 @@ pub mod life;
 pub mod managers;
 pub mod object;
 pub mod pod;
+pub mod route;
 pub mod status;
 pub mod trust;
 pub mod watch;
@@ -156,7 +157,7 @@ impl Store {
         self.index().reached.get(&kind).copied().unwrap_or(0)
     }
 
-    /// Whether the kind is an optional one that this worker may not watch. It then counts as empty for good.
+    /// Whether the kind is an optional one that the cluster lacks, or this worker may not watch. It then counts as empty.
     pub fn is_denied(&self, kind: Kind) -> bool {
         self.reached(kind) == DENIED
     }

@@ -23,6 +23,7 @@ use super::{
     life::Life,
     managers::{self, Edits},
     pod::Pod,
+    route::Route,
 };
 use crate::model::{
     digest,
@@ -65,6 +66,7 @@ pub enum Detail {
     NodePort(u32),
     /// Of an Ingress with a finalizer, which may go on serving this domain after it is deleted.
     LingeringDomain(String),
+    Route(Box<Route>),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -132,7 +134,13 @@ impl Object {
             Kind::EndpointSlice => Detail::Endpoints(Box::new(endpoint_slice(&metadata, parts::endpoints(json)))),
             Kind::Service => service(&metadata, parts::spec(json)),
             Kind::Ingress => lingering_domain(&metadata, json).map_or(Detail::None, Detail::LingeringDomain),
-            Kind::HorizontalPodAutoscaler
+            Kind::HTTPRoute | Kind::GRPCRoute => {
+                let generation = metadata.generation.unwrap_or_default();
+                Detail::Route(Box::new(Route::project(json, generation, has_finalizer(&metadata))))
+            }
+            Kind::ListenerSet
+            | Kind::Gateway
+            | Kind::HorizontalPodAutoscaler
             | Kind::PodDisruptionBudget
             | Kind::CronJob
             | Kind::ConfigMap
@@ -198,7 +206,8 @@ fn fingerprint(kind: Kind, json: &Value) -> String {
             let spec = Vec::from_iter(
                 json["spec"].as_object().into_iter().flatten().filter(|(field, _)| *field != "replicas"),
             );
-            let annotations = if kind == Kind::Ingress { annotations } else { &annotations[labels::PROBE] };
+            let is_routing = kind == Kind::Ingress || kind.is_of_gateway_api();
+            let annotations = if is_routing { annotations } else { &annotations[labels::PROBE] };
             digest::of_json(&(labels, annotations, spec), 16)
         }
     }
@@ -315,6 +324,11 @@ fn endpoint_slice(metadata: &ObjectMeta, listed: Vec<Endpoint>) -> Endpoints {
 }
 
 impl Endpoints {
+    /// Whether any of them is.
+    pub fn is_healthy(&self) -> bool {
+        self.addresses.iter().any(|(_, is_healthy)| *is_healthy)
+    }
+
     fn without_addresses(metadata: &ObjectMeta) -> Self {
         Self {
             probe: annotation(metadata, labels::PROBE).and_then(|probe| serde_json::from_str(probe).ok()),
@@ -324,8 +338,12 @@ impl Endpoints {
     }
 }
 
+fn has_finalizer(metadata: &ObjectMeta) -> bool {
+    metadata.finalizers.as_ref().is_some_and(|finalizers| !finalizers.is_empty())
+}
+
 fn lingering_domain(metadata: &ObjectMeta, ingress: &Value) -> Option<String> {
-    if metadata.finalizers.as_ref().is_none_or(Vec::is_empty) {
+    if !has_finalizer(metadata) {
         return None;
     }
     let spec: IngressSpec = parts::spec(ingress);

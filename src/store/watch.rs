@@ -22,7 +22,7 @@ use crate::{
 };
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
-/// Between two tries at a kind that the account may not watch.
+/// Between two tries at a kind that the cluster lacks, or the account may not watch.
 const DENIAL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Is told all that a watch sees.
@@ -34,7 +34,9 @@ pub trait Follower: Send + Sync {
     fn deleted(&self, api: &ApiType, object: &Value);
     /// Whether the watch is connected.
     fn alive(&self, api: &ApiType, alive: bool);
-    /// All that it is told of an optional kind, because those who mirror one have all of the cluster's.
+    /// Whether it is to hear all of the store's watch of that kind.
+    fn shares(&self, kind: Kind) -> bool;
+    /// All that it is told of a kind that it doesn't share.
     fn touched(&self, object: &Value);
 }
 
@@ -70,7 +72,18 @@ impl Watches {
     pub(super) fn is_denial(&self, error: &cluster::Error) -> bool {
         let missing = self.health.missing();
         let mut required = Kind::ALL.iter().filter(|kind| !kind.is_optional());
-        error.is_forbidden() && !missing.has(&Need::Cluster) && !required.any(|&kind| missing.has(&Need::Watch(kind)))
+        let is_refused = error.is_forbidden() && !required.any(|&kind| missing.has(&Need::Watch(kind)));
+        (is_refused || error.is_not_found()) && !missing.has(&Need::Cluster)
+    }
+
+    /// Waits until a list is answered with anything but a denial.
+    async fn until_served(&self, query: &Query) {
+        loop {
+            tokio::time::sleep(DENIAL_INTERVAL).await;
+            if !self.cluster.list(query, drop).await.is_err_and(|error| self.is_denial(&error)) {
+                return;
+            }
+        }
     }
 
     /// A watch that hears nothing can't tell a quiet cluster from a dead one.
@@ -89,6 +102,7 @@ impl Watches {
         let mut replacements = self.store.trust.listen_to_replacements();
         let mut version = None;
         let mut is_in_doubt = true;
+        let mut was_denied = false;
         let mut backoff = Backoff::default();
         let mut follower: Option<Arc<dyn Follower>> = None;
         loop {
@@ -102,6 +116,9 @@ impl Watches {
             follower = latest;
             let session = Session { watches: self, query: &query, kind, follower: follower.as_deref() };
             let run = async {
+                if std::mem::take(&mut was_denied) {
+                    self.until_served(&query).await;
+                }
                 // Another cluster would take up the watch without complaint, and then stay silent.
                 if is_in_doubt {
                     self.store.trust.confirmation().await;
@@ -128,8 +145,8 @@ impl Watches {
                 Ok(()) => backoff.reset(),
                 Err(error) if kind.is_some_and(Kind::is_optional) && self.is_denial(&error) => {
                     version = None;
-                    session.do_without();
-                    tokio::time::sleep(DENIAL_INTERVAL).await;
+                    was_denied = true;
+                    session.do_without(&error);
                 }
                 Err(error) => {
                     // After an outage, etcd may be from a snapshot whose versions have already caught up.
@@ -200,12 +217,19 @@ impl Session<'_> {
         Ok(version)
     }
 
-    fn do_without(&self) {
+    fn do_without(&self, error: &cluster::Error) {
         let store = &self.watches.store;
         if let Some(kind) = self.kind.filter(|&kind| !store.is_denied(kind)) {
-            tracing::warn!("this account may not watch {}, so the worker does without them", self.query.api.plural);
+            // Most pools don't use the Gateway API, and `doctor` tells those that do what is missing.
+            if error.is_forbidden() && !kind.is_of_gateway_api() {
+                tracing::warn!("this account may not watch {}, so the worker does without them", self.query.api.plural);
+            }
             store.uids(kind).iter().for_each(|uid| store.set(uid, None));
             store.reach(kind, DENIED);
+        }
+        if let Some(follower) = self.mirror() {
+            follower.listing(&self.query.api);
+            follower.listed(&self.query.api);
         }
         self.report(Ok(()));
     }
@@ -234,7 +258,7 @@ impl Session<'_> {
 
     /// The follower, if it hears all of this watch.
     fn mirror(&self) -> Option<&dyn Follower> {
-        self.follower.filter(|_| !self.kind.is_some_and(Kind::is_optional))
+        self.follower.filter(|follower| self.kind.is_none_or(|kind| follower.shares(kind)))
     }
 
     fn touch(&self, object: &Value) {

@@ -20,12 +20,14 @@ use crate::{
     store::watch::{Follower, Watches},
 };
 
-const DEFAULT_KINDS: [Kind; 7] = [
+const DEFAULT_KINDS: [Kind; 9] = [
     Kind::Deployment,
     Kind::StatefulSet,
     Kind::Pod,
     Kind::Service,
     Kind::Ingress,
+    Kind::HTTPRoute,
+    Kind::GRPCRoute,
     Kind::HorizontalPodAutoscaler,
     Kind::PersistentVolumeClaim,
 ];
@@ -51,7 +53,7 @@ impl KindName {
     /// Records are stored by the kind's name alone, so two groups can't share one.
     pub fn check(further: &[Self]) -> Result<(), String> {
         let mut versions: HashMap<_, _> =
-            shared_kinds().map(|kind| kind.api().0).map(|api| (api.kind, api.api_version)).collect();
+            shared_kinds(further).map(|kind| kind.api().0).map(|api| (api.kind, api.api_version)).collect();
         for Self(name) in further {
             let kind = &name.kind;
             let api_version = name.api_version();
@@ -65,9 +67,10 @@ impl KindName {
     }
 }
 
-/// Those for which it listens in.
-fn shared_kinds() -> impl Iterator<Item = Kind> {
-    Kind::ALL.iter().copied().filter(|kind| !kind.is_optional())
+/// Those for which it listens in. Whoever names an optional kind gets all of the cluster's, from a watch of its own.
+pub fn shared_kinds(further: &[KindName]) -> impl Iterator<Item = Kind> {
+    let is_named = |kind: Kind| further.iter().any(|KindName(name)| name.kind == kind.api().kind);
+    Kind::ALL.iter().copied().filter(move |&kind| !kind.is_optional() || (kind.is_gateway_route() && !is_named(kind)))
 }
 
 pub fn kinds(further: &[KindName]) -> impl Iterator<Item = String> {
@@ -77,6 +80,7 @@ pub fn kinds(further: &[KindName]) -> impl Iterator<Item = String> {
 
 pub struct Feed {
     pub cache: Arc<Cache>,
+    pub shared_kinds: Vec<Kind>,
     /// Services whose status or drift may have changed.
     pub statuses: Lanes<String>,
     /// The pool seals its secrets, so the database must not get one by way of a container.
@@ -127,6 +131,10 @@ impl Follower for Feed {
         self.cache.set_alive(&api.kind, alive);
     }
 
+    fn shares(&self, kind: Kind) -> bool {
+        self.shared_kinds.contains(&kind)
+    }
+
     fn touched(&self, object: &Value) {
         if let Some(service) = object["metadata"]["labels"][labels::SERVICE].as_str() {
             self.statuses.mark(service.to_owned(), Action::Update);
@@ -160,7 +168,8 @@ pub async fn follow(watches: &Watches, feed: Arc<Feed>, further: &[KindName]) {
     }
     watches.follower.send_replace(Some(feed));
     let _unfollow = Unfollow(watches);
-    let unwatched = further.iter().filter(|KindName(name)| shared_kinds().all(|kind| kind.api().kind != name.kind));
+    let unwatched =
+        further.iter().filter(|KindName(name)| shared_kinds(further).all(|kind| kind.api().kind != name.kind));
     let own_watch = async |kind| {
         let query = Query::of(discover(watches, kind).await, None, String::new());
         watches.follow(query, None).await

@@ -63,7 +63,12 @@ impl Mirror {
         let kinds =
             kubernetes::kinds(&self.further_kinds).chain(self.zookeeper.as_ref().map(|_| zookeeper::KIND.to_owned()));
         let cache = Arc::new(Cache::new(kinds, sinks.into_iter().flatten().collect(), self.timing.heartbeat));
-        let feed = Arc::new(Feed { cache: cache.clone(), statuses: Lanes::new(1), hides_last_words: self.db.seals() });
+        let feed = Arc::new(Feed {
+            cache: cache.clone(),
+            shared_kinds: kubernetes::shared_kinds(&self.further_kinds).collect(),
+            statuses: Lanes::new(1),
+            hides_last_words: self.db.seals(),
+        });
         let writer = |index, lanes| Writer {
             cache: &cache,
             index,
