@@ -59,6 +59,8 @@ pub enum Code {
     ImmutableChange,
     DomainTaken,
     NodePortTaken,
+    GatewayUnavailable,
+    RouteRefused,
     NotOurs,
     ClusterRefused,
     DnsUnavailable,

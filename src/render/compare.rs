@@ -53,7 +53,7 @@ fn without_secrets(mut release: Release) -> Release {
 /// The parts that have a name of their own for users, in alphabetical order.
 pub fn changed_parts<'a>(old: &'a Release, new: &'a Release) -> Vec<String> {
     let specs = [old.pod_spec(), new.pod_spec()];
-    let routes = |it: &'a Network| (&it.http_rules, &it.tcp_rules, &it.certificates);
+    let routes = |it: &'a Network| (&it.http_rules, &it.tcp_rules, &it.certificates, it.has_backends, &it.gateway);
     // A plugin inherits the service's variables, so comparing them would blame it for every change of `env`.
     let plugins = |spec: &'a PodSpec| {
         Vec::from_iter(spec.plugins.iter().map(|(id, kind, it)| (id, kind, &it.image, &it.command, &it.args)))

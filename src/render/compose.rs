@@ -10,7 +10,7 @@ use super::{
     volumes,
 };
 use crate::model::{
-    definition::{Definition, Mistake, Service, ServiceKind, Transport},
+    definition::{Definition, Exposure, Mistake, Protocol, Service, ServiceKind, Transport},
     keyring::Opener,
     outcome::{Code, Outcome},
     plugin_config::PluginConfig,
@@ -36,7 +36,7 @@ pub struct Draft<'a> {
     pub(super) definition: &'a Definition,
     pub(super) opener: Opener<'a>,
     pub(super) house_rules: HouseRules,
-    style: &'a RenderSettings,
+    pub(super) style: &'a RenderSettings,
     pub(super) salt: &'a str,
 }
 
@@ -153,6 +153,7 @@ impl<'a> Draft<'a> {
         }
 
         self.note_new_addresses(&tcp_rules, &ports);
+        self.note_new_load_balancers(&tcp_rules);
         let certificates = self.certificates(&http_rules)?;
         self.notes.extend(super::refused_annotations(&http_rules, self.style));
 
@@ -163,7 +164,12 @@ impl<'a> Draft<'a> {
             None
         };
         let endpoints = stored(&service.endpoints);
-        self.release.network = Network { ports, http_rules, tcp_rules, certificates, endpoints, probe };
+        // It takes the cluster to say which Gateway it is now, so until `take_entrance` it is the last one.
+        let gateway = self.release.network.gateway.take().filter(|_| !http_rules.is_empty());
+        let mut network =
+            Network { ports, http_rules, tcp_rules, certificates, endpoints, probe, has_backends: false, gateway };
+        network.has_backends = network.has_rule_to(Protocol::Grpc) || network.has_rule_to(Protocol::Https);
+        self.release.network = network;
         Ok(())
     }
 
@@ -227,6 +233,15 @@ impl<'a> Draft<'a> {
                     if rule.joins_tcp { "it now shares that of TCP" } else { "it no longer shares that of TCP" };
                 self.notes.push(format!("UDP port {} has a new outside address, because {reason}", rule.port));
             }
+        }
+    }
+
+    fn note_new_load_balancers(&mut self, rules: &[TcpRule]) {
+        let last = &self.release.network.tcp_rules;
+        let is_new = |rule: &&TcpRule| rule.exposure == Exposure::LoadBalancer && !last.contains(rule);
+        for rule in rules.iter().filter(is_new).filter(|rule| !rule.joins_tcp) {
+            self.notes
+                .push(format!("port {} has an outside address once the cluster gives it a load balancer", rule.port));
         }
     }
 

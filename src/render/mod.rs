@@ -5,12 +5,15 @@
 
 pub mod bridge;
 mod budget;
+mod certificates;
 pub mod compare;
 pub mod compose;
 mod config;
+pub mod entrance;
 mod expand;
 pub mod fallbacks;
 mod fields;
+mod gateway;
 pub mod imports;
 pub mod job;
 pub mod patch;
@@ -39,6 +42,7 @@ use serde_json::Value;
 
 use crate::model::{
     definition::PodSecurity,
+    gateway::Tls,
     keyring::Keyring,
     kind::{Key, Kind},
     labels::{self, Part},
@@ -47,7 +51,7 @@ use crate::model::{
 };
 
 pub use pull_secret::pull_secret;
-pub use routes::refused_annotations;
+pub use routes::{issued_secret_name, refused_annotations};
 
 /// The operator's choices that shape objects.
 #[derive(Clone, Debug, Default)]
@@ -58,6 +62,11 @@ pub struct RenderSettings {
     pub allowed_annotations: Vec<String>,
     /// What makes the ingress controller redirect to HTTPS.
     pub redirect_annotation: Option<(String, String)>,
+    /// The Gateway that rules become routes on, in place of Ingresses.
+    pub gateway: Option<Key>,
+    pub gateway_tls: Tls,
+    /// The ClusterIssuers that rules may name.
+    pub issuers: Vec<String>,
     /// The least level of every tenant.
     pub pod_security: Option<PodSecurity>,
     /// The keys of a pod's labels and annotations, or prefixes that end in `*`.

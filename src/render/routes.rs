@@ -13,15 +13,23 @@ use super::{
     is_allowed,
 };
 use crate::model::{
+    definition::Protocol,
     kind::Kind,
     labels::Part,
     name::Id,
-    release::{Certificate, HttpRule, Port},
+    release::{Certificate, HttpRule, Identity, Port},
     text,
 };
 
 /// ingress-nginx redirects whenever there is a certificate, unless it is told not to.
 const NGINX_REDIRECT: &str = "nginx.ingress.kubernetes.io/ssl-redirect";
+const NGINX_PROTOCOL: &str = "nginx.ingress.kubernetes.io/backend-protocol";
+pub(super) const ISSUER: &str = "cert-manager.io/cluster-issuer";
+
+/// The Secret that cert-manager makes for a domain. It is the same behind an Ingress and a Gateway.
+pub fn issued_secret_name(identity: &Identity, domain: &str) -> String {
+    identity.name_for("issued", domain)
+}
 
 /// A note on the annotations that are left out.
 pub fn refused_annotations(rules: &[HttpRule], style: &RenderSettings) -> Option<String> {
@@ -36,9 +44,27 @@ pub fn refused_annotations(rules: &[HttpRule], style: &RenderSettings) -> Option
 impl Renderer<'_> {
     pub(super) fn routes(&self) -> Vec<Manifest> {
         let network = &self.release.network;
-        let secrets = network.certificates.iter().map(|certificate| self.tls_secret(certificate));
-        let ingresses = network.http_rules.iter().filter_map(|rule| self.ingress(rule));
-        secrets.chain(ingresses).collect()
+        let mut objects = Vec::from_iter(network.certificates.iter().map(|certificate| self.tls_secret(certificate)));
+        match &network.gateway {
+            Some(gateway) => objects.extend(self.on_gateway(gateway)),
+            None => objects.extend(network.http_rules.iter().filter_map(|rule| self.ingress(rule))),
+        }
+        objects
+    }
+
+    /// The name of the Secret with a rule's certificate, if it has one.
+    pub(super) fn secret_of(&self, rule: &HttpRule) -> Option<String> {
+        let issued = rule.issuer.as_ref().map(|_| issued_secret_name(&self.release.identity, &rule.domain));
+        issued.or_else(|| rule.certificate.as_ref().map(|id| self.tls_secret_name(id)))
+    }
+
+    pub(super) fn route_name(&self, role: &str, rule: &HttpRule) -> String {
+        self.release.identity.name_for(role, &format!("{}{}", rule.domain, rule.path))
+    }
+
+    pub(super) fn allowed_annotations(&self, rule: &HttpRule) -> BTreeMap<String, String> {
+        let allowed = rule.annotations.iter().filter(|(key, _)| is_allowed(key, &self.style.allowed_annotations));
+        allowed.map(|(key, value)| (key.to_string(), value.clone())).collect()
     }
 
     fn tls_secret_name(&self, certificate: &Id) -> String {
@@ -62,12 +88,11 @@ impl Renderer<'_> {
             path_type: "Prefix".into(),
             backend: self.backend(port),
         };
-        let tls = rule.certificate.as_ref().map(|id| networking::IngressTLS {
-            hosts: Some(vec![rule.domain.to_string()]),
-            secret_name: Some(self.tls_secret_name(id)),
-        });
+        let tls = self
+            .secret_of(rule)
+            .map(|name| networking::IngressTLS { hosts: Some(vec![rule.domain.to_string()]), secret_name: Some(name) });
         let ingress = networking::Ingress {
-            metadata: ObjectMeta { annotations: non_empty(self.annotations(rule)), ..Default::default() },
+            metadata: ObjectMeta { annotations: non_empty(self.annotations(rule, port)), ..Default::default() },
             spec: Some(networking::IngressSpec {
                 ingress_class_name: self.style.ingress_class.clone(),
                 tls: tls.map(|tls| vec![tls]),
@@ -79,27 +104,33 @@ impl Renderer<'_> {
             }),
             ..Default::default()
         };
-        let name = self.release.identity.name_for("http", &format!("{}{}", rule.domain, rule.path));
-        Some(self.manifest(Kind::Ingress, Part::Network, name, ingress))
+        Some(self.manifest(Kind::Ingress, Part::Network, self.route_name("http", rule), ingress))
     }
 
     fn backend(&self, port: &Port) -> networking::IngressBackend {
         let number = int(self.offered_port(port).get());
         let service = networking::IngressServiceBackend {
-            name: self.service_name(port),
+            name: self.backend_name(port),
             port: Some(networking::ServiceBackendPort { number: Some(number), ..Default::default() }),
         };
         networking::IngressBackend { service: Some(service), ..Default::default() }
     }
 
-    fn annotations(&self, rule: &HttpRule) -> BTreeMap<String, String> {
-        let allowed = rule.annotations.iter().filter(|(key, _)| is_allowed(key, &self.style.allowed_annotations));
-        let mut annotations: BTreeMap<_, _> = allowed.map(|(key, value)| (key.to_string(), value.clone())).collect();
-        if rule.certificate.is_some() {
+    fn annotations(&self, rule: &HttpRule, port: &Port) -> BTreeMap<String, String> {
+        let mut annotations = self.allowed_annotations(rule);
+        if rule.is_secured() {
             annotations.insert(NGINX_REDIRECT.into(), rule.redirect_https.to_string());
-            if rule.redirect_https {
-                annotations.extend(self.style.redirect_annotation.clone());
-            }
+        }
+        if rule.redirects() {
+            annotations.extend(self.style.redirect_annotation.clone());
+        }
+        if let Some(issuer) = &rule.issuer {
+            annotations.insert(ISSUER.into(), issuer.to_string());
+        }
+        if self.backend_protocol(port).is_some() {
+            // A rule's own may say more, such as GRPCS.
+            let protocol = if port.protocol == Protocol::Grpc { "GRPC" } else { "HTTPS" };
+            annotations.entry(NGINX_PROTOCOL.into()).or_insert(protocol.into());
         }
         annotations
     }

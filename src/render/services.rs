@@ -12,7 +12,7 @@ use super::{
     fields::{int, numbered_port, protocol, string_map, to_json},
 };
 use crate::model::{
-    definition::{Exposure, Transport},
+    definition::{Exposure, Protocol, Transport},
     kind::Kind,
     labels::{self, Part},
     ports::lowest_tcp_port,
@@ -22,6 +22,14 @@ use crate::model::{
 
 /// Ties an EndpointSlice to its Service.
 const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
+/// Traefik's Ingress provider reads this, for a whole Service, and not a port's `appProtocol`.
+const TRAEFIK_SCHEME: &str = "traefik.ingress.kubernetes.io/service.serversscheme";
+
+/// How a proxy is told to speak something else than plain HTTP/1 to a port.
+pub(super) struct BackendProtocol {
+    pub app_protocol: &'static str,
+    scheme: &'static str,
+}
 
 fn port_name(port: PortNumber, transport: Transport) -> String {
     format!("{transport}-{port}")
@@ -47,9 +55,10 @@ impl Renderer<'_> {
         }
         let mut objects = Vec::new();
         for (name, ports) in by_name {
-            objects.extend(self.cluster_ip_service(&name, &ports, open));
+            objects.extend(self.service(&name, self.cluster_ip_spec(&ports), &ports, open));
         }
         if open {
+            objects.extend(self.backend_services());
             objects.extend(
                 network.tcp_rules.iter().filter(|rule| !rule.joins_tcp).flat_map(|rule| self.tcp_rule_service(rule)),
             );
@@ -62,6 +71,45 @@ impl Renderer<'_> {
         if port.inner { self.release.identity.object_name() } else { self.release.identity.name_for("outer", "") }
     }
 
+    pub(super) fn backend_protocol(&self, port: &Port) -> Option<BackendProtocol> {
+        match port.protocol {
+            _ if !self.release.network.has_backends => None,
+            Protocol::Grpc => Some(BackendProtocol { app_protocol: "kubernetes.io/h2c", scheme: "h2c" }),
+            Protocol::Https => Some(BackendProtocol { app_protocol: "https", scheme: "https" }),
+            Protocol::Tcp | Protocol::Udp | Protocol::Http | Protocol::Mysql => None,
+        }
+    }
+
+    /// The Service through which a rule leads to a port.
+    pub(super) fn backend_name(&self, port: &Port) -> String {
+        match self.backend_protocol(port) {
+            Some(protocol) => self.release.identity.name_for(protocol.scheme, ""),
+            None => self.service_name(port),
+        }
+    }
+
+    /// Each protocol has a Service of its own, because an annotation holds for all of a Service's ports.
+    fn backend_services(&self) -> Vec<Manifest> {
+        let mut objects = Vec::new();
+        for protocol in [Protocol::Grpc, Protocol::Https] {
+            let outer = self.release.network.ports.iter().filter(|port| port.outer);
+            let ports = Vec::from_iter(outer.filter(|port| port.protocol == protocol));
+            let Some(first) = ports.first() else { continue };
+            let Some(BackendProtocol { app_protocol, scheme }) = self.backend_protocol(first) else { continue };
+            let mut spec = self.cluster_ip_spec(&ports);
+            for port in spec.ports.iter_mut().flatten() {
+                port.app_protocol = Some(app_protocol.into());
+            }
+            for mut manifest in self.service(&self.backend_name(first), spec, &ports, true) {
+                if manifest.key.kind == Kind::Service {
+                    manifest.json["metadata"]["annotations"][TRAEFIK_SCHEME] = scheme.into();
+                }
+                objects.push(manifest);
+            }
+        }
+        objects
+    }
+
     /// The number under which a Service offers a port. A DNS alias can't translate it.
     pub(super) fn offered_port(&self, port: &Port) -> PortNumber {
         self.domain().map_or(port.offered(), |domain| domain.port_for(port.port, &self.release.network.ports))
@@ -71,7 +119,7 @@ impl Renderer<'_> {
         self.release.network.endpoints.first().filter(|endpoint| endpoint.address.ip().is_none())
     }
 
-    fn cluster_ip_service(&self, name: &str, ports: &[&Port], open: bool) -> Vec<Manifest> {
+    fn cluster_ip_spec(&self, ports: &[&Port]) -> core::ServiceSpec {
         // A domain's own port may equal another of the service's, and a Service can list it only once.
         let mut offered = BTreeMap::new();
         for port in ports {
@@ -79,12 +127,11 @@ impl Renderer<'_> {
             let target = if self.domain().is_some() { number } else { port.port };
             offered.insert(port_name(number, port.transport()), service_port(number, target, port.transport()));
         }
-        let spec = core::ServiceSpec {
+        core::ServiceSpec {
             type_: Some("ClusterIP".into()),
             ports: Some(offered.into_values().collect()),
             ..Default::default()
-        };
-        self.service(name, spec, ports, open)
+        }
     }
 
     fn tcp_rule_service(&self, rule: &TcpRule) -> Vec<Manifest> {

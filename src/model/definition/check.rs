@@ -89,6 +89,8 @@ impl Service {
                 format_args!("http_rules[{at}].port"),
                 "it must be a TCP port under `ports`",
             )?;
+            let has_both = rule.certificate.is_some() && rule.issuer.is_some();
+            ensure(!has_both, format_args!("http_rules[{at}].issuer"), "give either this or a `certificate`")?;
             let bytes: usize = rule.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
             ensure(bytes <= MAX_METADATA_BYTES, format_args!("http_rules[{at}].annotations"), "the limit is 64 KiB")?;
         }

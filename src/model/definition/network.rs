@@ -14,7 +14,7 @@ use super::{null_as_default, yes};
 use crate::model::{
     address::{Address, Domain},
     keyring::Opener,
-    name::{Alias, Id, LabelKey, require, validated},
+    name::{Alias, Id, LabelKey, ObjectName, require, validated},
     ports::{self, ListedPort},
     quantity::PortNumber,
     secret::Secret,
@@ -111,7 +111,9 @@ pub struct HttpRule {
     /// By default, the lowest TCP port of the service.
     pub port: Option<PortNumber>,
     pub certificate: Option<Id>,
-    /// Has an effect only with a certificate.
+    /// A ClusterIssuer of cert-manager's that the operator allows, in place of `certificate`.
+    pub issuer: Option<ObjectName>,
+    /// Has an effect only with a certificate or an issuer.
     #[serde(default, deserialize_with = "null_as_default")]
     pub redirect_https: bool,
     /// Only those that the operator allows are passed on.

@@ -15,8 +15,8 @@ impl From<definition::Port> for Port {
 
 impl From<definition::HttpRule> for HttpRule {
     fn from(input: definition::HttpRule) -> Self {
-        let definition::HttpRule { domain, path, port, certificate, redirect_https, annotations } = input;
-        Self { domain, path, port, certificate, redirect_https, annotations }
+        let definition::HttpRule { domain, path, port, certificate, issuer, redirect_https, annotations } = input;
+        Self { domain, path, port, certificate, issuer, redirect_https, annotations }
     }
 }
 

@@ -43,5 +43,8 @@ fn probe_is_of_1(probe: &Probe) -> bool {
 fn network_is_of_1(network: &Network) -> bool {
     network.ports.iter().all(|port| port.service_port.is_none())
         && network.tcp_rules.iter().all(|rule| !rule.joins_tcp)
+        && network.http_rules.iter().all(|rule| rule.issuer.is_none())
+        && !network.has_backends
+        && network.gateway.is_none()
         && network.probe.iter().all(probe_is_of_1)
 }

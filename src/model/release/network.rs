@@ -8,7 +8,8 @@ use super::{Probe, is_default};
 use crate::model::{
     address::{Address, Domain},
     definition::{Exposure, Protocol, RoutePath, Transport},
-    name::{Alias, Id, LabelKey},
+    gateway::Tls,
+    name::{Alias, Id, LabelKey, ObjectName},
     ports::{self, ListedPort},
     quantity::PortNumber,
     secret::Secret,
@@ -24,9 +25,54 @@ pub struct Network {
     pub endpoints: Vec<Endpoint>,
     /// For the endpoints.
     pub probe: Option<Probe>,
+    /// Rules lead to `grpc` and `https` ports through Services of their own, which name the protocol.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_backends: bool,
+    /// Without one, the HTTP rules are Ingresses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gateway: Option<Box<Gateway>>,
+}
+
+/// The operator's Gateway, as it was when the rules were taken.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gateway {
+    pub namespace: String,
+    pub name: String,
+    pub class: String,
+    /// The ports for listeners of the service's own.
+    pub http_port: u16,
+    pub https_port: u16,
+    pub tls: Tls,
+    pub domains: BTreeMap<Domain, Attachment>,
+}
+
+/// Where the routes of one domain can attach.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    /// The names of the Gateway's listeners for plain HTTP that take the domain.
+    pub http_listeners: Vec<String>,
+    /// The tenant's other services that have a certificate for it. Only the oldest listener for a name counts.
+    pub sharers: Vec<Id>,
 }
 
 impl Network {
+    /// The first rule that brings a certificate for the domain. A domain is served with only one.
+    pub fn securing(&self, domain: &str) -> Option<&HttpRule> {
+        self.http_rules.iter().find(|rule| *rule.domain == *domain && rule.is_secured())
+    }
+
+    pub fn certificate(&self, id: &Id) -> Option<&Certificate> {
+        self.certificates.iter().find(|certificate| certificate.id == *id)
+    }
+
+    pub fn protocol_behind(&self, rule: &HttpRule) -> Option<Protocol> {
+        rule.target(&self.ports).map(|port| port.protocol)
+    }
+
+    pub fn has_rule_to(&self, protocol: Protocol) -> bool {
+        self.http_rules.iter().any(|rule| self.protocol_behind(rule) == Some(protocol))
+    }
+
     /// The pods' ports that TCP and UDP rules lead to.
     pub fn exposed_ports(&self) -> Vec<(PortNumber, Transport)> {
         let targets = self.tcp_rules.iter().filter_map(|rule| rule.target(&self.ports));
@@ -78,12 +124,22 @@ pub struct HttpRule {
     pub path: RoutePath,
     pub port: Option<PortNumber>,
     pub certificate: Option<Id>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub issuer: Option<ObjectName>,
     pub redirect_https: bool,
     /// All that the definition gave. The operator's list of allowed ones applies when they are rendered.
     pub annotations: BTreeMap<LabelKey, String>,
 }
 
 impl HttpRule {
+    pub fn is_secured(&self) -> bool {
+        self.certificate.is_some() || self.issuer.is_some()
+    }
+
+    pub fn redirects(&self) -> bool {
+        self.redirect_https && self.is_secured()
+    }
+
     pub fn target<'a>(&self, ports: &'a [Port]) -> Option<&'a Port> {
         ports::http_target(ports, self.port)
     }

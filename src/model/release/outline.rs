@@ -119,6 +119,8 @@ fn network(whole: &Network) -> Network {
         certificates: whole.certificates.iter().map(certificate).collect(),
         endpoints: whole.endpoints.clone(),
         probe: whole.probe.as_ref().map(probe),
+        has_backends: whole.has_backends,
+        gateway: whole.gateway.clone(),
     }
 }
 
@@ -128,6 +130,7 @@ fn http_rule(whole: &HttpRule) -> HttpRule {
         path: whole.path.clone(),
         port: whole.port,
         certificate: whole.certificate.clone(),
+        issuer: whole.issuer.clone(),
         redirect_https: whole.redirect_https,
         annotations: BTreeMap::new(),
     }
