@@ -1,15 +1,19 @@
 //! `render` and `diff`: a service's definition as objects, before any task releases it.
 
 use anyhow::anyhow;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Session, Verdict, output};
 use crate::{
     cluster::Cluster,
-    db::snapshot::{Reading, Snapshot},
+    db::{
+        Db,
+        snapshot::{Reading, Snapshot},
+    },
     executor::{
         borrowed::Borrowed,
-        budgets,
+        budgets, entrance,
         preview::{Difference, Preview, preview, shown},
     },
     model::{
@@ -20,8 +24,9 @@ use crate::{
         writers,
     },
     render::{
-        self,
+        self, RenderSettings,
         compose::Draft,
+        entrance::Entrance,
         job::{self, OneOff},
     },
 };
@@ -30,7 +35,8 @@ impl Session {
     /// The release that an upgrade would make now. Without a cluster, its pod takes nothing from its namespace.
     async fn next_release(&self, service: &str, cluster: Option<&Cluster>) -> anyhow::Result<(Snapshot, Release)> {
         let refused = |outcome: Outcome| anyhow!(outcome.message);
-        let snapshot = self.settings.checked_db().await?.snapshot(service, Reading::Everything).await?;
+        let db = self.settings.checked_db().await?;
+        let snapshot = db.snapshot(service, Reading::Everything).await?;
         let definition = snapshot.definition().map_err(refused)?;
         let style = self.settings.style()?;
         let resolver = self.settings.dns();
@@ -41,6 +47,9 @@ impl Session {
         };
         let mut draft = Draft::new(&definition, snapshot.state().release(), &style, &snapshot.salt);
         draft.take_all(&Default::default(), dns).map_err(refused)?;
+        let serving = snapshot.state().release().filter(|_| snapshot.state().open);
+        draft.judge_certificates(serving.map(|it| &it.network), Timestamp::now()).map_err(refused)?;
+        self.take_entrance(&mut draft, cluster, &db, &style).await?;
         let obstacle = match (cluster, draft.pods_that_want_a_budget()) {
             (Some(cluster), Some(labels)) => {
                 budgets::obstacle(cluster, &style.pool, &definition.tenant.namespace, &labels).await?
@@ -48,7 +57,7 @@ impl Session {
             _ => None,
         };
         draft.take_budget(obstacle.as_deref());
-        let running = snapshot.state().release().filter(|_| snapshot.state().open).and_then(Release::revision);
+        let running = serving.and_then(Release::revision);
         if let (Some(cluster), Some(spec)) =
             (cluster, draft.release.pod_spec().filter(|_| running != draft.release.revision()))
         {
@@ -67,6 +76,27 @@ impl Session {
         notes.extend(writers::of_release(&release));
         notes.iter().for_each(|note| output::warn(format_args!("note: {note}")));
         Ok((snapshot, release))
+    }
+
+    /// Routes can't be rendered without reading their Gateway, but Ingresses can.
+    async fn take_entrance(
+        &self,
+        draft: &mut Draft<'_>,
+        cluster: Option<&Cluster>,
+        db: &Db,
+        style: &RenderSettings,
+    ) -> anyhow::Result<()> {
+        if draft.release.network.http_rules.is_empty() {
+            return Ok(());
+        }
+        let mut found = Entrance::default();
+        if cluster.is_some() || style.gateway.is_some() {
+            let cluster = self.settings.cluster().await?;
+            found =
+                entrance::in_cluster(&cluster, style, &draft.release, true).await?.map_err(|it| anyhow!(it.message))?;
+            entrance::add_neighbours(&mut found, db, &draft.release).await?;
+        }
+        draft.take_entrance(&found).map_err(|outcome| anyhow!(outcome.message))
     }
 
     pub(super) async fn render(&self, service: &str) -> Verdict {

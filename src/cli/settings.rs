@@ -20,9 +20,10 @@ use crate::{
     executor::dns::Resolver,
     model::{
         file,
+        gateway::Tls,
         keyring::Keyring,
         kind::{Key, Kind},
-        name::{Id, is_dns_label},
+        name::{Id, is_dns_label, is_dns_name},
     },
     render::{self, RenderSettings},
 };
@@ -83,6 +84,22 @@ struct Rendering {
     /// The annotation that makes the ingress controller redirect to HTTPS; ingress-nginx needs none
     #[arg(long, env = "TOWLINE_REDIRECT_ANNOTATION", global = true, value_name = "KEY=VALUE", value_parser = pair, hide_short_help = true)]
     redirect_annotation: Option<(String, String)>,
+    /// A Gateway that rules become routes on, in place of Ingresses
+    #[arg(long, env = "TOWLINE_GATEWAY", global = true, value_name = "NAMESPACE/NAME", hide_short_help = true)]
+    gateway: Option<String>,
+    /// What serves a rule's own certificate there: listener_set, the default, or gateway
+    #[arg(long, env = "TOWLINE_GATEWAY_TLS", global = true, value_name = "WAY", hide_short_help = true)]
+    gateway_tls: Option<String>,
+    /// The ClusterIssuers of cert-manager that rules may name
+    #[arg(
+        long,
+        env = "TOWLINE_ISSUERS",
+        global = true,
+        value_delimiter = ',',
+        value_name = "NAMES",
+        hide_short_help = true
+    )]
+    issuers: Vec<String>,
     /// The least Pod Security level of every tenant: baseline or restricted
     #[arg(long, env = "TOWLINE_POD_SECURITY", global = true, value_name = "LEVEL", hide_short_help = true)]
     pod_security: Option<String>,
@@ -178,6 +195,11 @@ impl Settings {
             ingress_class: given(&rendering.ingress_class).map(str::to_owned),
             allowed_annotations: entries(&rendering.ingress_annotations),
             redirect_annotation: rendering.redirect_annotation.clone(),
+            gateway: given(&rendering.gateway).filter(|text| *text != "off").map(gateway_key).transpose()?,
+            gateway_tls: given(&rendering.gateway_tls)
+                .map_or(Ok(Tls::default()), str::parse)
+                .map_err(|_| Usage("TOWLINE_GATEWAY_TLS must be listener_set or gateway".into()))?,
+            issuers: entries(&rendering.issuers),
             pod_security: pod_security
                 .map_err(|_| Usage("TOWLINE_POD_SECURITY must be baseline or restricted".into()))?,
             allowed_pod_metadata: entries(&rendering.pod_metadata),
@@ -259,4 +281,13 @@ fn service_key(text: &str) -> Result<Key, &'static str> {
         .filter(|(namespace, name)| is_dns_label(namespace) && is_dns_label(name))
         .ok_or("write it as NAMESPACE/NAME")?;
     Ok(Key { kind: Kind::Service, namespace: namespace.into(), name: name.into() })
+}
+
+fn gateway_key(text: &str) -> Result<Key, Usage> {
+    match text.split_once('/') {
+        Some((namespace, name)) if is_dns_label(namespace) && is_dns_name(name) => {
+            Ok(Key { kind: Kind::Gateway, namespace: namespace.into(), name: name.into() })
+        }
+        _ => Err(Usage("TOWLINE_GATEWAY: write it as NAMESPACE/NAME".into())),
+    }
 }

@@ -4,7 +4,7 @@
 //! port, the Service is pinned to the pods of one release, and offers both ports. It changes sides
 //! in one write, once the new pods are ready and while the old ones are still there.
 
-use super::{Transition, config, upgrade};
+use super::{Transition, config, routes, upgrade};
 use crate::{
     model::{
         definition::{ServiceKind, Strategy},
@@ -15,11 +15,6 @@ use crate::{
     rollout::{Step, plan},
     store::View,
 };
-
-/// For the Service's endpoints to have a new port, before a route leads there.
-const ENDPOINT_SECONDS: u64 = 1;
-/// For the ingress controller to follow a route, before its old port goes.
-const ROUTE_SECONDS: u64 = 3;
 
 /// A port whose traffic goes to another one from now on.
 #[derive(Clone, Copy)]
@@ -75,27 +70,23 @@ pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
     steps.push(Step::Apply(vec![Part::Workload]));
     steps.extend(config::wake_plugins(transition));
     steps.extend(upgrade::await_pods(transition));
-    steps.extend([Step::Apply(vec![Part::Network]), Step::Prune(upgrade::SERVING.to_vec())]);
+    steps.push(Step::Apply(vec![Part::Network]));
+    if routes::changes_way(transition) {
+        steps.extend(routes::await_in_force(transition));
+    } else {
+        steps.extend(routes::await_acceptance(transition));
+    }
+    steps.push(Step::Prune(upgrade::SERVING.to_vec()));
     steps.extend([Step::ReleaseDomains, Step::MarkStable, Step::Prune(upgrade::CONFIG.to_vec())]);
     Some(steps)
 }
 
-/// The steps before the network is applied, if a rule moves to a port that the Services don't offer
-/// yet, or from one that they will stop offering.
-pub(super) fn on_the_same_pods(Transition { from, to, view, .. }: &Transition) -> Vec<Step> {
-    let Some(from) = from.filter(|from| plan::ready_pods(from, view) > 0) else { return Vec::new() };
+/// Whether a rule moves to a port that the Services don't offer yet, or from one that they will stop offering.
+pub(super) fn has_gap_on_the_same_pods(Transition { from, to, view, .. }: &Transition) -> bool {
+    let Some(from) = from.filter(|from| plan::ready_pods(from, view) > 0) else { return false };
     let has_gap = |it: Move| !offers(&to.network, it.old) || !offers(&from.network, it.new);
     let goes_down_anyway = has_gap_between_pods(to, view) && from.revision() != to.revision();
-    if goes_down_anyway || !moved_http_rules(&from.network, &to.network).any(has_gap) {
-        return Vec::new();
-    }
-    let both_ports = Bridge { kept_ports: dropped_ports(&from.network, &to.network), ..Bridge::default() };
-    vec![
-        Step::Bridge(both_ports.clone()),
-        Step::Pause { seconds: ENDPOINT_SECONDS },
-        Step::Bridge(Bridge { has_routes: true, ..both_ports }),
-        Step::Pause { seconds: ROUTE_SECONDS },
-    ]
+    !goes_down_anyway && moved_http_rules(&from.network, &to.network).any(has_gap)
 }
 
 /// Whether the old pods are gone before the first new one starts, as a StatefulSet's only member is.
@@ -167,7 +158,7 @@ fn offers(network: &Network, port: &Port) -> bool {
     offer(network, port).is_some()
 }
 
-fn dropped_ports(from: &Network, to: &Network) -> Vec<Port> {
+pub(super) fn dropped_ports(from: &Network, to: &Network) -> Vec<Port> {
     open_ports(from).filter(|port| !offers(to, port)).cloned().collect()
 }
 

@@ -1,14 +1,65 @@
 //! Changes ports, rules, certificates and endpoints. For a third-party service that is all there is.
 
 use super::{Transition, port_move};
-use crate::{model::labels::Part, rollout::Step};
+use crate::{
+    model::{kind::Kind, labels::Part},
+    render::bridge::Bridge,
+    rollout::Step,
+};
+
+/// For the Service's endpoints to have a new port, before a route leads there.
+pub(super) const ENDPOINT_SECONDS: u64 = 1;
+/// For a controller to follow a route, before what the route led to goes. Traefik says that it has
+/// accepted one before it loads it, and loads at most every 2 s.
+pub(super) const ROUTE_SECONDS: u64 = 3;
 
 pub(super) fn steps(transition: &Transition) -> Vec<Step> {
     let mut steps = vec![Step::AwaitVacancy(vec![Part::Network])];
-    steps.extend(port_move::on_the_same_pods(transition));
-    steps.extend([Step::Apply(vec![Part::Network]), Step::Prune(vec![Part::Network]), Step::ReleaseDomains]);
+    steps.extend(handover(transition));
+    steps.push(Step::Apply(vec![Part::Network]));
+    steps.extend(await_acceptance(transition));
+    steps.extend([Step::Prune(vec![Part::Network]), Step::ReleaseDomains]);
     if transition.await_ready {
         steps.push(Step::AwaitReady);
     }
     steps
+}
+
+/// The steps before the network is applied, where traffic is to take another way to the same pods. The
+/// new way is in force before the old one goes.
+pub(super) fn handover(transition: &Transition) -> Vec<Step> {
+    let Some(from) = transition.from else { return Vec::new() };
+    if !changes_way(transition) && !port_move::has_gap_on_the_same_pods(transition) {
+        return Vec::new();
+    }
+    let both_ports =
+        Bridge { kept_ports: port_move::dropped_ports(&from.network, &transition.to.network), ..Bridge::default() };
+    let mut steps = vec![
+        Step::Bridge(both_ports.clone()),
+        Step::Pause { seconds: ENDPOINT_SECONDS },
+        Step::Bridge(Bridge { has_routes: true, ..both_ports }),
+    ];
+    steps.extend(await_in_force(transition));
+    steps
+}
+
+/// Whether rules that serve move between Ingresses and a Gateway, or to other Services.
+pub(super) fn changes_way(Transition { from, to, view, .. }: &Transition) -> bool {
+    let is_left =
+        |kind: Kind| if to.network.gateway.is_some() { kind == Kind::Ingress } else { kind.is_gateway_route() };
+    let leaves_routes = view.iter().any(|object| is_left(object.key.kind) && !object.terminating);
+    let changes_services = from.is_some_and(|from| {
+        from.network.has_backends != to.network.has_backends && !from.network.http_rules.is_empty()
+    });
+    let serves = to.is_third_party() || view.pods().any(|(_, pod)| pod.ready);
+    (leaves_routes || changes_services) && serves && !to.network.http_rules.is_empty()
+}
+
+/// An Ingress has no status that says so.
+pub(super) fn await_acceptance(transition: &Transition) -> Option<Step> {
+    transition.to.network.gateway.as_ref().map(|_| Step::AwaitRoutes)
+}
+
+pub(super) fn await_in_force(transition: &Transition) -> Vec<Step> {
+    await_acceptance(transition).into_iter().chain([Step::Pause { seconds: ROUTE_SECONDS }]).collect()
 }

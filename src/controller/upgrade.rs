@@ -1,6 +1,6 @@
 //! Takes an open service to another pod template, and perhaps to other routes and counts too.
 
-use super::{Transition, config, port_move, scale};
+use super::{Transition, config, port_move, routes, scale};
 use crate::{
     model::{
         definition::{ServiceKind, Strategy},
@@ -19,8 +19,9 @@ pub(super) fn everything(transition: &Transition) -> Vec<Step> {
         return steps;
     }
     let mut steps = vec![Step::AwaitVacancy(Part::ALL.to_vec())];
-    steps.extend(port_move::on_the_same_pods(transition));
+    steps.extend(routes::handover(transition));
     steps.extend(apply(Part::ALL, transition));
+    steps.extend(routes::await_acceptance(transition));
     steps.extend([Step::Prune(SERVING.to_vec()), Step::ReleaseDomains]);
     steps.extend(config::wake_plugins(transition));
     steps.extend(see_through(transition));
@@ -47,11 +48,12 @@ pub(super) fn apply(parts: &[Part], Transition { to, view, .. }: &Transition) ->
 }
 
 pub(super) fn see_through(transition: &Transition) -> Vec<Step> {
-    if transition.await_ready {
-        [await_pods(transition), vec![Step::MarkStable, Step::Prune(CONFIG.to_vec())]].concat()
-    } else {
-        vec![Step::MarkStable]
-    }
+    if transition.await_ready { [await_pods(transition), conclude(transition)].concat() } else { conclude(transition) }
+}
+
+/// Old config can go only where the new pods were awaited.
+pub(super) fn conclude(transition: &Transition) -> Vec<Step> {
+    if transition.await_ready { vec![Step::MarkStable, Step::Prune(CONFIG.to_vec())] } else { vec![Step::MarkStable] }
 }
 
 pub(super) fn await_pods(transition: &Transition) -> Vec<Step> {

@@ -268,8 +268,9 @@ async fn write_parts(db: &mut PgConnection, service: &Service) -> sqlx::Result<(
            h as (insert into towline.tolerations select id, x.* from s, jsonb_to_recordset(d -> 'tolerations') x (key text, value text, effect text)),
            i as (insert into towline.autoscaling select id, x.* from s,
                  jsonb_to_record(nullif(d -> 'autoscale', 'null')) x (min int, max int, cpu_percent int, memory_percent int) where x.max is not null),
-           j as (insert into towline.http_rules (service_id, domain, path, port, certificate_id, redirect_https, annotations) select id, x.* from s,
-                 jsonb_to_recordset(d -> 'http_rules') x (domain text, path text, port int, certificate text, redirect_https bool, annotations jsonb)),
+           j as (insert into towline.http_rules (service_id, domain, path, port, certificate_id, issuer, redirect_https, annotations)
+                 select id, x.* from s, jsonb_to_recordset(d -> 'http_rules')
+                 x (domain text, path text, port int, certificate text, issuer text, redirect_https bool, annotations jsonb)),
            k as (insert into towline.tcp_rules select id, x.* from s, jsonb_to_recordset(d -> 'tcp_rules') x (port int, protocol text, type text, node_port int)),
            l as (insert into towline.plugins (service_id, position, id, kind, image, command, args, cpu, memory, config)
                  select s.id, p.ordinality, x.* from s, jsonb_array_elements(d -> 'plugins') with ordinality p,

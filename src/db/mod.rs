@@ -16,6 +16,7 @@ pub mod policies;
 mod pool;
 pub mod recovery;
 pub mod reports;
+mod routes;
 pub mod runs;
 pub mod schema;
 pub mod sealing;

@@ -129,6 +129,16 @@ impl Db {
                        from towline.resources where service_id = $1 and kind = 'Ingress' and namespace = towline.namespace_of($1)
                        union all
                        select jsonb_build_object(
+                           'from', concat(case when data @? '$.spec.parentRefs[*] ? (@.sectionName == "https")'
+                                               then 'https://' else 'http://' end, data #>> '{spec,hostnames,0}',
+                                          data #>> '{spec,rules,0,matches,0,path,value}',
+                                          '/' || (data #>> '{spec,rules,0,matches,0,method,service}'),
+                                          '/' || (data #>> '{spec,rules,0,matches,0,method,method}')),
+                           'port', data #> '{spec,rules,0,backendRefs,0,port}')
+                       from towline.resources where service_id = $1 and kind in ('HTTPRoute', 'GRPCRoute')
+                         and data #> '{spec,rules,0,backendRefs,0}' ? 'port' and namespace = towline.namespace_of($1)
+                       union all
+                       select jsonb_build_object(
                            'from', concat(data #>> '{spec,type}', ' ', data #>> '{spec,ports,0,nodePort}', '/', data #>> '{spec,ports,0,protocol}',
                                           '+' || (data #>> '{spec,ports,1,protocol}')),
                            'port', data #> '{spec,ports,0,port}')

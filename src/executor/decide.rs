@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Attempt, Halt, Result, borrowed::Borrowed, budgets, imports, read};
+use super::{Attempt, Halt, Result, borrowed::Borrowed, budgets, entrance, imports, read};
 use crate::{
     controller::Decision,
     db::{services::Wanted, snapshot::Snapshot},
@@ -83,6 +83,7 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, service: &str, f
         Need::IsolatedAddresses { tenant, addresses } => {
             facts.isolated_addresses = Some(db.isolated_addresses(&tenant, &addresses).await?);
         }
+        Need::Entrance { of, is_new } => facts.entrance = Some(Box::pin(entrance::find(attempt, &of, is_new)).await?),
         Need::Preparation => facts.preparation = Some(db.preparation(service, task_id).await?),
         Need::UpgradeBehind => {
             let interrupts = db.interrupts(&attempt.task.lease_id).await?.ok_or(Halt::LeaseLost)?;

@@ -12,6 +12,7 @@ pub mod budgets;
 pub mod clock;
 mod decide;
 pub mod dns;
+pub mod entrance;
 mod imports;
 mod inspect;
 pub mod interrupts;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Namespace};
 use serde_json::json;
 
-use super::{Attempt, Result, apply, job, policy, read, registry, view::Overlay};
+use super::{Attempt, Result, apply, entrance, job, policy, read, registry, view::Overlay};
 use crate::{
     cluster::Query,
     model::{
@@ -97,6 +97,7 @@ impl<'a> Writer<'a> {
     }
 
     async fn apply(&mut self, manifest: &Manifest, count: apply::Count) -> Result {
+        Box::pin(entrance::require_kind(self.attempt, manifest.key.kind)).await?;
         let live = self.live(&manifest.key);
         let last_write = plan::last_write(self.run.writes(), &manifest.key);
         let answer = apply::apply(self.attempt, &self.goal()?.release, manifest, count, live, last_write).await?;

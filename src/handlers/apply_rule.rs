@@ -20,12 +20,15 @@ pub fn decide(input: &Input, body: &ApplyRule) -> Result {
     draft.notes.extend(input.outdated_dependants(&definition));
 
     let was_open = input.service.state().open;
-    let mut release = draft.release;
-    let open = if release.is_third_party() {
-        release.network.has_open_port() && (was_open || action == "port-open")
+    let open = if draft.release.is_third_party() {
+        draft.release.network.has_open_port() && (was_open || action == "port-open")
     } else {
         was_open
     };
+    if open {
+        input.take_entrance(&mut draft)?;
+    }
+    let mut release = draft.release;
     if open && !was_open {
         release.timeout_seconds = definition.service.timeout_seconds;
     }

@@ -8,9 +8,9 @@ use crate::{
     model::{
         name::Id,
         outcome::Outcome,
-        release::{Identity, Numbered, PodDns, PodSpec, Surroundings},
+        release::{Identity, Numbered, PodDns, PodSpec, Release, Surroundings},
     },
-    render::imports::Exports,
+    render::{entrance::Entrance, imports::Exports},
     rollout::Selection,
 };
 
@@ -50,6 +50,11 @@ pub enum Need {
         tenant: Id,
         addresses: Vec<String>,
     },
+    /// What bears on the HTTP rules of this outline. `is_new` says that they are not in force yet.
+    Entrance {
+        of: Box<Release>,
+        is_new: bool,
+    },
     /// What has been run for the service, and by this task.
     Preparation,
     /// The type and id of an upgrade that stands behind this task.
@@ -64,6 +69,7 @@ pub struct Facts {
     pub budget_obstacle: Option<Option<String>>,
     pub surroundings: Option<std::result::Result<Surroundings, Outcome>>,
     pub isolated_addresses: Option<Vec<String>>,
+    pub entrance: Option<std::result::Result<Entrance, Outcome>>,
     pub pod_dns: Option<Option<PodDns>>,
     pub history: Option<Vec<Historic>>,
     pub release: Option<Option<Numbered>>,

@@ -106,6 +106,18 @@ impl<'a> Input<'a> {
         Draft::new(definition, self.base(), self.settings, &self.service.salt)
     }
 
+    /// For a draft that has taken the network, and whose rules are to be served.
+    pub(super) fn take_entrance(&self, draft: &mut Draft) -> Result<()> {
+        if draft.release.network.http_rules.is_empty() {
+            return Ok(());
+        }
+        let serving = self.base().filter(|_| self.service.state().open).map(|base| &base.network);
+        draft.judge_certificates(serving, self.now)?;
+        let is_new = serving.is_none_or(|serving| serving.http_rules != draft.release.network.http_rules);
+        let need = Need::Entrance { of: Box::new(draft.release.outline()), is_new };
+        Ok(draft.take_entrance(need.met_by(&self.facts.entrance)?.as_ref().map_err(Outcome::clone)?)?)
+    }
+
     pub(super) fn take_budget(&self, draft: &mut Draft) -> Result<()> {
         let namespace = draft.release.identity.namespace.to_string();
         let obstacle = match draft.pods_that_want_a_budget() {

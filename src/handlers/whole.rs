@@ -45,6 +45,7 @@ pub fn release(input: &Input, body: &Lifecycle, pods: Pods) -> Result {
     if pods == Pods::Replace {
         draft.restart(input.task_id)?;
     }
+    input.take_entrance(&mut draft)?;
     input.take_budget(&mut draft)?;
     input.require_own_endpoints(&draft.release)?;
     if makes_pods(input, &draft.release)

@@ -12,6 +12,7 @@ use super::{
     pods::Look,
     program::no_release,
     removal::{Leftovers, Removal},
+    routes,
     verdict::{self, Pending},
     waiting::Judgement,
 };
@@ -213,6 +214,7 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
         (Step::AwaitReady, None, Some(goal)) => Look { program, goal, run, seen }.await_ready(),
         (Step::AwaitCount, None, Some(goal)) => Look { program, goal, run, seen }.await_count(),
         (Step::Settle, None, Some(goal)) => Look { program, goal, run, seen }.settle(),
+        (Step::AwaitRoutes, None, Some(goal)) => routes::transition(program, goal, run, seen),
         (Step::Prune(parts), None, Some(goal)) => {
             let stale = plan::prunable(goal, parts, view).into_iter();
             write(stale.filter(|object| !run.deleted.contains(&object.uid)).map(Action::Delete).collect())
@@ -228,6 +230,7 @@ pub fn has_work(steps: &[Step], goal: &Goal, view: &View, writes: &[Write]) -> b
         Step::Scale { .. } => !plan::has_count(&goal.release, view),
         Step::AwaitReady => !verdict::is_ready(&goal.release, view, writes),
         Step::AwaitCount => !verdict::serves(verdict::count(&goal.release, view, None).as_ref()),
+        Step::AwaitRoutes => routes::have_work(goal, view, writes),
         Step::AwaitVacancy(_) | Step::MarkStable | Step::ReleaseDomains => false,
         _ => true,
     })

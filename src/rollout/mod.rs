@@ -18,6 +18,7 @@ mod pods;
 mod program;
 pub mod reclaim;
 mod removal;
+mod routes;
 mod run;
 mod settling;
 pub mod verdict;

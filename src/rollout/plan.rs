@@ -153,8 +153,10 @@ pub fn nudges(view: &View, round: u8) -> Vec<Action> {
 pub fn served_domains(goal: Option<&Goal>, view: &View) -> Vec<String> {
     let mut served = goal.map(Goal::domains).unwrap_or_default();
     for object in view.iter() {
-        if let Detail::LingeringDomain(domain) = &object.detail {
-            served.push(domain.clone());
+        match &object.detail {
+            Detail::LingeringDomain(domain) => served.push(domain.clone()),
+            Detail::Route(route) if route.lingers => served.push(route.domain.clone()),
+            _ => {}
         }
     }
     served

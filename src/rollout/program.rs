@@ -147,6 +147,8 @@ pub enum Step {
     AwaitCount,
     /// Waits until the release's pods have been up for its settling time, with no restart.
     Settle,
+    /// Waits until the Gateway's controller has accepted the routes as they are now.
+    AwaitRoutes,
     /// Ends the release's time as a candidate. No later failure goes back.
     MarkStable,
     /// Deletes the objects of these parts that the release no longer has.

@@ -44,6 +44,8 @@ pub struct Run {
     pub(super) lowered_to: Option<u32>,
     /// `None` until a pod crashes.
     pub(super) crashes: Option<Crashes>,
+    /// It has waited in vain for a word on its routes, and need not do so again.
+    pub(super) has_met_silence: bool,
     pub(super) job: JobRun,
     pub(super) settling: Settling,
     pub(super) waiting: Waiting,

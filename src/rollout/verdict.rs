@@ -221,7 +221,7 @@ fn job_anchor(view: &View, writes: &[Write]) -> Option<Pending> {
 fn endpoints(view: &View, writes: &[Write]) -> Option<Pending> {
     let is_shown = |object: &Object| plan::last_write(writes, &object.key).is_some_and(|it| plan::shows(object, it));
     let sets = Vec::from_iter(view.endpoints().filter(|(object, _)| is_shown(object)).map(|(_, set)| set));
-    if sets.iter().any(|set| set.addresses.iter().any(|(_, is_healthy)| *is_healthy)) {
+    if sets.iter().any(|set| set.is_healthy()) {
         return None;
     }
     let reason = sets.iter().find_map(|set| set.health.as_deref()).unwrap_or("the first probes are under way");
@@ -247,7 +247,7 @@ pub fn emptiness(goal: &Goal, view: &View) -> Option<Pending> {
 
 /// Whether another service can be depended on.
 pub fn is_up(view: &View) -> bool {
-    let has_healthy_endpoint = view.endpoints().any(|(_, set)| set.addresses.iter().any(|(_, healthy)| *healthy));
+    let has_healthy_endpoint = view.endpoints().any(|(_, set)| set.is_healthy());
     has_healthy_endpoint || status(view, true).status == Phase::Running
 }
 

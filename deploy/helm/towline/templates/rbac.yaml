@@ -26,6 +26,11 @@ rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [list, create, delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *manage}
   - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: *manage}
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gateways, grpcroutes, httproutes, listenersets]
+    verbs: *manage
+  # To say where the ingress controller can't do what a rule asks.
+  - {apiGroups: [networking.k8s.io], resources: [ingressclasses], verbs: [list]}
   # For a tenant's quota, isolation and Pod Security level.
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: &keep [get, list, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *keep}

@@ -1,0 +1,48 @@
+//! What other services' rules mean for a service's own, and the certificates that are being served.
+
+use std::collections::BTreeMap;
+
+use super::{Db, Result, parsed};
+use crate::model::{address::Domain, name::Id, release::Identity};
+
+/// A certificate in the latest release of an open service.
+pub struct ServedCertificate {
+    pub id: String,
+    pub chain: String,
+    pub services: Vec<String>,
+}
+
+impl Db {
+    /// For each domain, the tenant's other services that have a certificate for it. And the domains that overlap
+    /// another tenant's, if a wildcard stands for any number of labels.
+    pub async fn domain_neighbours(
+        &self,
+        service: &Identity,
+        domains: &[&Domain],
+    ) -> Result<(BTreeMap<Domain, Vec<Id>>, Vec<String>)> {
+        let ascii = Vec::from_iter(domains.iter().map(|domain| domain.to_string()));
+        // A rule's row may have either spelling.
+        let unicode = Vec::from_iter(ascii.iter().map(|domain| idna::domain_to_unicode(domain).0));
+        let find = sqlx::query_scalar!(
+            "select towline.domain_neighbours($1, $2, $3, $4)",
+            &*service.service_id,
+            &*service.tenant_id,
+            &ascii,
+            &unicode
+        );
+        parsed(self.run(async |db| find.fetch_one(db).await).await?)
+    }
+
+    pub async fn served_certificates(&self) -> Result<Vec<ServedCertificate>> {
+        let served = sqlx::query_as!(
+            ServedCertificate,
+            r#"select c ->> 'id' as "id!", c ->> 'certificate' as "chain!",
+                      array_agg(r.service_id::text order by r.service_id) as "services!"
+               from towline.releases r
+               join towline.service_states s on s.service_id = r.service_id and s.release = r.number and s.open,
+               jsonb_array_elements(r.spec #> '{network,certificates}') c
+               where r.spec #> '{network,certificates}' <> '[]' group by 1, 2"#
+        );
+        self.run(async |db| served.fetch_all(db).await).await
+    }
+}

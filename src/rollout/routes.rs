@@ -1,0 +1,106 @@
+//! The wait for a Gateway's controller to take up a service's routes.
+
+use std::time::Duration;
+
+use super::{Course, Goal, Program, Run, Seen, Step, advance::Transition, plan, verdict::Pending};
+use crate::{
+    model::{gateway::listener_holder, outcome::Code, release::Write},
+    store::{
+        Detail, View,
+        route::{Answer, Route},
+    },
+};
+
+/// Some controllers serve a route and never say so.
+const SILENCE: Duration = Duration::from_secs(10);
+/// A controller may judge a route before it has seen the Service, listener or Secret that came with it.
+const REFUSAL_SECONDS: u64 = 5;
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// The worst that can be said of a goal's routes, from the best to the worst. Each names a domain.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    InForce,
+    Silent(String),
+    /// This is the whole sentence.
+    Refused(String),
+    Outdated(String),
+}
+
+pub fn have_work(goal: &Goal, view: &View, writes: &[Write]) -> bool {
+    matches!(standing(goal, view, writes), Standing::Refused(_) | Standing::Outdated(_))
+}
+
+/// For [`Step::AwaitRoutes`].
+pub(super) fn transition(program: &Program, goal: &Goal, run: &mut Run, seen: &Seen) -> Transition {
+    let began = run.waiting.began();
+    let deadline = began + DEADLINE.min(goal.release.deadline(1)).max(SILENCE);
+    // Nothing about the routes may keep good pods from coming back.
+    let is_way_back = matches!(program.course, Course::Back { .. });
+    let is_awaited_again = program.steps.iter().skip(run.cursor + 1).any(|step| *step == Step::AwaitRoutes);
+    let pending = match standing(goal, seen.view, run.writes()) {
+        Standing::InForce => return Transition::Next,
+        Standing::Silent(domain) if run.has_met_silence || seen.waited >= began + SILENCE => {
+            run.has_met_silence = true;
+            if !is_awaited_again {
+                run.remark(format!("no controller has said that it serves the route for {domain}"));
+            }
+            return Transition::Next;
+        }
+        Standing::Silent(domain) => Pending { ends_at: Some(began + SILENCE), ..unanswered(&domain) },
+        Standing::Refused(_) if is_way_back => return Transition::Next,
+        Standing::Refused(words) => Pending::new(Code::RouteRefused, words).hopeless_after(REFUSAL_SECONDS),
+        Standing::Outdated(_) if is_way_back && seen.waited >= deadline => return Transition::Next,
+        Standing::Outdated(domain) => unanswered(&domain),
+    };
+    Transition::Await { pending, on: seen.owner.cloned(), deadline }
+}
+
+fn unanswered(domain: &str) -> Pending {
+    let message = format!("waiting for the Gateway's controller to take up the route for {domain}");
+    Pending { is_routine: true, ..Pending::new(Code::GatewayUnavailable, message) }
+}
+
+fn standing(goal: &Goal, view: &View, writes: &[Write]) -> Standing {
+    let mut worst = Standing::InForce;
+    for (key, _) in goal.keys().filter(|(key, _)| key.kind.is_gateway_route()) {
+        let is_shown = |live| plan::last_write(writes, key).is_none_or(|write| plan::shows(live, write));
+        let of_route = match view.get(key).filter(|live| is_shown(live)).map(|live| &live.detail) {
+            Some(Detail::Route(route)) => judge(route, goal, view),
+            _ => Standing::Outdated(key.to_string()),
+        };
+        worst = worst.max(of_route);
+    }
+    worst
+}
+
+/// It must be accepted by the operator's Gateway, if it names that, and likewise by a listener with its
+/// certificate. That may be another service's.
+fn judge(route: &Route, goal: &Goal, view: &View) -> Standing {
+    let release = &goal.release;
+    let Some(gateway) = &release.network.gateway else { return Standing::InForce };
+    let domain = &route.domain;
+    let (shared, holders): (Vec<_>, Vec<_>) = route
+        .parents
+        .iter()
+        .partition(|(parent, _)| parent.namespace == gateway.namespace && parent.name == gateway.name);
+    let own_holder = listener_holder(&release.identity.service_id, domain);
+    // A listener is refused until it has its Secret, and the outcome says that it waits for the issuer.
+    let is_issued = release.network.securing(domain).is_some_and(|rule| rule.issuer.is_some());
+    let needs_holder = holders.iter().any(|(parent, _)| parent.name == own_holder) && !is_issued;
+    let groups = [Some(shared), needs_holder.then_some(holders)];
+    let answers = groups.into_iter().flatten().filter_map(|group| group.into_iter().map(|(_, answer)| answer).max());
+
+    let has_endpoints = view.pods().any(|(_, pod)| pod.ready) || view.endpoints().any(|(_, set)| set.is_healthy());
+    let standings = answers.map(|answer| match answer {
+        Answer::Accepted => Standing::InForce,
+        // Some controllers count a Service without endpoints as missing.
+        Answer::Unresolved(_) if !has_endpoints => Standing::InForce,
+        Answer::Unresolved(reason) | Answer::Refused(reason) => {
+            Standing::Refused(format!("the Gateway's controller refuses the route for {domain}: {reason}"))
+        }
+        Answer::Outdated => Standing::Outdated(domain.clone()),
+        Answer::Silent => Standing::Silent(domain.clone()),
+    });
+    standings.max().unwrap_or(Standing::InForce)
+}
