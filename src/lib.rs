@@ -8,6 +8,7 @@ mod cli;
 mod http;
 
 mod consumer;
+mod expiry;
 mod keeper;
 mod pending;
 

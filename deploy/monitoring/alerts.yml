@@ -64,6 +64,13 @@ groups:
         annotations:
           summary: Services differ from their release.
           description: "`towline drift` says how, and a `converge` task puts them back."
+      - alert: TowlineCertificatesExpire
+        expr: max(towline_expiring_certificates) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Certificates that are being served expire within 14 days, or have expired.
+          description: "`towline doctor` names them."
       - alert: TowlineMirrorHasNoLeader
         expr: max(towline_leader{role="mirror"}) == 0
         for: 2m

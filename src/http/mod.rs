@@ -19,7 +19,7 @@ use axum::{
 use tokio_util::sync::CancellationToken;
 
 pub use self::access::Access;
-use crate::{db::Db, health::Health, telemetry::metrics::METRICS};
+use crate::{db::Db, expiry::CachedWarnings, health::Health, telemetry::metrics::METRICS};
 
 pub struct Site {
     pub db: Db,
@@ -27,6 +27,7 @@ pub struct Site {
     pub pool: String,
     pub access: Access,
     pub draining: CancellationToken,
+    pub expiries: CachedWarnings,
 }
 
 type Shared = State<Arc<Site>>;

@@ -40,6 +40,7 @@ pub struct Metrics {
     pub tasks_parked: Gauge,
     pub ready: Gauge,
     pub services_in_doubt: Gauge,
+    pub expiring_certificates: Gauge,
     pub store_ready: Gauge,
 }
 
@@ -88,6 +89,11 @@ impl Metrics {
                 r,
                 "services_in_doubt",
                 "On the mirror's leader: orphans, and services that differ since a restore or a new cluster",
+            ),
+            expiring_certificates: add(
+                r,
+                "expiring_certificates",
+                "On the mirror's leader: served certificates that expire within 14 days, or have expired",
             ),
             ready: add(r, "ready", "1 when /readyz passes"),
             store_ready: add(r, "store_ready", "1 when every watch has listed and is alive"),

@@ -2,6 +2,7 @@
 
 mod permissions;
 mod recovery;
+mod routes;
 
 use std::collections::BTreeSet;
 
@@ -92,6 +93,15 @@ impl Session {
             "give the workers' account the ClusterRole of the Helm chart",
             permissions::check(&cluster).await.map(|finding| ((), finding)),
         );
+        match self.settings.style() {
+            Ok(settings) => {
+                if let Some(key) = &settings.gateway {
+                    let finding = routes::check_gateway(&cluster, key, &settings).await.map(|finding| ((), finding));
+                    checks.add("gateway", "do as it says, or unset TOWLINE_GATEWAY; see docs/routes.md", finding);
+                }
+            }
+            Err(error) => _ = checks.add::<()>("settings", "correct the setting that is named", Err(error.into())),
+        }
         Some(cluster)
     }
 
@@ -152,6 +162,11 @@ impl Session {
                 mirror.await,
             );
         }
+        checks.add(
+            "certificates",
+            "store a new one, and send apply_rule with its certificate_id",
+            routes::check_certificates(&db).await.map(|finding| ((), finding)),
+        );
         recovery::check(&db, cluster, &self.settings.pool, checks).await;
     }
 }

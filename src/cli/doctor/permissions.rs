@@ -4,6 +4,7 @@ use k8s_openapi::api::{
     apps::v1::ReplicaSet,
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
     core::v1::{Event, Namespace, Node, ServiceAccount},
+    networking::v1::IngressClass,
 };
 use serde_json::json;
 
@@ -42,14 +43,17 @@ fn required() -> Vec<Right> {
 }
 
 /// A worker serves without these, and lacks only what they are for.
-fn optional() -> [(&'static str, Vec<Right>); 5] {
+fn optional() -> [(&'static str, Vec<Right>); 7] {
     let mut of_policies =
         Vec::from(policy::kinds().map(|api| right(api, &["get", "list", "create", "patch", "delete"])));
     of_policies.push(right(ApiType::of::<Namespace>(), &["patch"]));
+    let of_gateway = Kind::ALL.iter().filter(|kind| kind.is_of_gateway_api());
     [
         ("disruption budgets", vec![right(Kind::PodDisruptionBudget.api(), MANAGE)]),
         ("jobs", vec![right(Kind::Job.api(), MANAGE), right(Kind::CronJob.api(), MANAGE)]),
         ("service accounts' pull secrets", vec![right(ApiType::of::<ServiceAccount>(), &["get", "list", "watch"])]),
+        ("a Gateway", of_gateway.map(|kind| right(kind.api(), MANAGE)).collect()),
+        ("telling which ingress controller serves a rule", vec![right(ApiType::of::<IngressClass>(), &["list"])]),
         ("tenants' policies", of_policies),
         ("`spread: require`", vec![right(ApiType::of::<Node>(), &["list"])]),
     ]

@@ -19,6 +19,7 @@ use crate::{
     continuity::Continuity,
     db::Db,
     executor::Context,
+    expiry,
     health::{Backoff, Health, Need},
     http::{self, Site},
     keeper::Keeper,
@@ -60,7 +61,14 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         .await
         .with_context(|| format!("can't listen on TOWLINE_HTTP_ADDR, {}", worker.http_addr))?;
     tracing::info!(worker = id, pool, address = %listener.local_addr()?, "starting");
-    let site = Site { db: db.apart(2), health: health.clone(), pool: pool.clone(), access, draining: draining.clone() };
+    let site = Site {
+        db: db.apart(2),
+        health: health.clone(),
+        pool: pool.clone(),
+        access,
+        draining: draining.clone(),
+        expiries: Default::default(),
+    };
     tokio::spawn(axum::serve(listener, http::router(site)).into_future());
 
     let context = Context {
@@ -79,7 +87,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     let candidate = Candidate { db: &db.quick(1), health: &health, worker_id: &id };
     let continuity = Continuity { db: candidate.db, patient_db: &mirror.db, watches: &watches, worker_id: &id };
     let keeper = Keeper { db: &mirror.db, cluster: &cluster, store: &store, health: &health, outbox: &mirror.outbox };
-    let lead_mirror = async |term| _ = tokio::join!(mirror.run(term), keeper.run());
+    let lead_mirror = async |term| _ = tokio::join!(mirror.run(term), keeper.run(), expiry::keep_counting(&mirror.db));
     let work = async {
         if draining.run_until_cancelled(migrate(&db, &pool, &health)).await.transpose()?.is_some() {
             let roles = async {

@@ -22,6 +22,7 @@ pub async fn overview(State(site): Shared) -> Response {
             h1 { "Overview" }
             @for warning in lack_of_workers(&workers).into_iter().chain(overview.mirror.warning()) { p.notice.warn { (warning) } }
             @for warning in site.db.recovery().await?.warnings() { p.notice.warn { (warning) } }
+            @for warning in site.expiries.get(&site.db).await?.iter().take(10) { p.notice.warn { (warning) } }
             div.tiles {
                 (tile("/tasks?state=running", "tasks running", overview.backlog.running, "busy"))
                 (tile("/tasks?state=queued", "tasks queued", overview.backlog.runnable + overview.backlog.waiting, ""))
