@@ -19,6 +19,7 @@ mod diagnosis;
 mod drains;
 mod drift;
 mod fairness;
+mod gateway;
 mod groups;
 mod intake;
 mod interruptions;

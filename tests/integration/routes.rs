@@ -1,31 +1,6 @@
 //! Routes, with real traffic through the ingress controller, and plugins.
 
-use crate::support::*;
-
-/// A certificate for a domain, signed by the stack's CA, and its key.
-async fn certificate(world: &World, domain: &str) -> (String, String) {
-    let paths =
-        [world.folder.join("crt"), world.folder.join("key"), stack_file("tls/ca.crt"), stack_file("tls/ca.key")];
-    let [crt, key, ca, ca_key] = paths.map(|path| path.display().to_string());
-    let args = format!(
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=shop -out {crt} -keyout {key} -CA {ca} -CAkey {ca_key} \
-         -addext basicConstraints=CA:false -addext subjectAltName=DNS:{domain}"
-    );
-    run("openssl", &Vec::from_iter(args.split_whitespace())).await;
-    [crt, key].map(|path| std::fs::read_to_string(path).unwrap()).into()
-}
-
-async fn store(world: &World, certificate: &str, key: &str) {
-    let file = json!({"tenant": {"id": world.name}, "certificates": [{"id": "cert", "certificate": certificate, "private_key": key}]});
-    world.define_file(&file.to_string()).await.ok();
-}
-
-/// The certificate that the ingress presents, once it is trusted and the page is served.
-async fn presented(domain: &str) -> Option<Vec<u8>> {
-    let client = trusting_the_stack().tls_info(true).resolve(domain, "127.0.0.1:443".parse().unwrap()).build().unwrap();
-    let response = client.get(format!("https://{domain}")).send().await.ok()?.error_for_status().ok()?;
-    response.extensions().get::<reqwest::tls::TlsInfo>()?.peer_certificate().map(<[u8]>::to_vec)
-}
+use crate::support::{tls::*, *};
 
 async fn until_gone(host: &str) {
     until_equal(async || get(INGRESS, Some(host)).await.0, 404).await;
@@ -59,17 +34,21 @@ async fn https_serves_the_stored_certificate_and_a_bad_one_changes_nothing() {
     let world = World::with("").await;
     let domain = format!("{}.test", world.name);
     let ((first, first_key), (second, second_key)) =
-        (certificate(&world, &domain).await, certificate(&world, &domain).await);
+        (certificate(&world, &domain, 90).await, certificate(&world, &domain, 90).await);
     store(&world, &first, &first_key).await;
     let rules =
         "{domain: NAME.test, certificate: cert, redirect_https: true}, {domain: plain.NAME.test, redirect_https: true}";
     world.define(&format!("{{id: web, {WEB}, http_rules: [{rules}]}}")).await;
-    world.run("start", "web").await.is("succeeded");
+    world.run("start", "web").await.is("succeeded").says(&format!("the rule has no certificate: plain.{domain}"));
     let old = until("HTTPS answers", async || presented(&domain).await).await;
     assert_eq!(get(INGRESS, Some(&domain)).await.0, 302);
     until_page(INGRESS, Some(&format!("plain.{domain}")), "v1").await;
 
+    let (expired, expired_key) = certificate(&world, &domain, -1).await;
+    let (foreign, foreign_key) = certificate(&world, &format!("*.{domain}"), 90).await;
     for (certificate, key, reason) in [
+        (&*expired, &*expired_key, "certificate cert expired at"),
+        (&foreign, &foreign_key, &format!("doesn't cover {domain}, but only *.{domain}")),
         ("junk", &*first_key, "does not parse"),
         (&second, &first_key, "does not match"),
         (&first, "junk", "private key"),
@@ -82,6 +61,103 @@ async fn https_serves_the_stored_certificate_and_a_bad_one_changes_nothing() {
     world.run_with("apply_rule", json!({"certificate_id": "cert"})).await.is("succeeded").says("1 of 1");
     until_true("the new certificate is served", async || presented(&domain).await.is_some_and(|new| new != old)).await;
     world.run_with("apply_rule", json!({"certificate_id": "ghost"})).await.is("failed/certificate_not_found");
+}
+
+#[tokio::test]
+async fn a_certificate_that_replaces_no_good_one_is_warned_of_and_shown_until_it_is_renewed() {
+    let world = World::new().await;
+    let domain = format!("{}.test", world.name);
+    let (expired, key) = certificate(&world, &domain, -1).await;
+    store(&world, &expired, &key).await;
+    world
+        .define(&format!("{{id: web, {WEB}, replicas: 0, http_rules: [{{domain: NAME.test, certificate: cert}}]}}"))
+        .await;
+    let first = world.worker(&[]).await;
+    let warning = "clients will refuse HTTPS, because certificate cert expired at";
+    world.run("start", "web").await.is("succeeded").says(warning);
+    world.sql("update towline.services set image = 'other'").await;
+    world.run("rolling_upgrade", "web").await.is("succeeded").says(warning);
+    assert_has(&world.cli("doctor").await.exits(1), "FAULT certificates certificate cert of web expired at");
+
+    let (brief, key) = certificate(&world, &domain, 13).await;
+    store(&world, &brief, &key).await;
+    world.run("apply_rule", "web").await.is("succeeded");
+    // A new leader looks at once.
+    first.signal("TERM").await;
+    let worker = world.worker(&[]).await;
+    until_equal(async || worker.metric("towline_expiring_certificates").await, 1.0).await;
+    assert_has(&get(&worker.url, None).await.1, "certificate cert of web expires at");
+
+    let (lasting, key) = certificate(&world, &domain, 15).await;
+    store(&world, &lasting, &key).await;
+    assert_has(&world.cli("doctor").await.exits(1), "certificate cert of web expires at");
+    world.run("apply_rule", "web").await.is("succeeded");
+    assert_has(&world.cli("doctor").await.stdout, "ok    certificates");
+}
+
+#[tokio::test]
+async fn an_outcome_says_what_the_ingress_controller_lacks_for_a_rule() {
+    let mut world = World::new().await;
+    world.env.insert("TOWLINE_ISSUERS".into(), "staging,live".into());
+    let mut worker = world.command(&[]);
+    worker.env_remove("TOWLINE_REDIRECT_ANNOTATION");
+    world.worker_of(worker).await.until_ready().await;
+    let web = |issuer: &str| {
+        format!(
+            "{{id: web, {WEB}, replicas: 0, http_rules: [{{domain: NAME.test, issuer: {issuer}, redirect_https: true}}]}}"
+        )
+    };
+    world.define(&web("mine")).await;
+    world
+        .run("start", "web")
+        .await
+        .is("failed/invalid_definition")
+        .says("TOWLINE_ISSUERS doesn't list the issuer mine");
+
+    world.define(&web("live")).await;
+    let started = world.run("start", "web").await.is("succeeded").says("the cluster has no cert-manager");
+    started.says("not redirected to HTTPS, because traefik.io/ingress-controller needs TOWLINE_REDIRECT_ANNOTATION");
+    let ingress = world.object("ingresses", "web").await;
+    assert_eq!(ingress["metadata"]["annotations"]["cert-manager.io/cluster-issuer"], "live");
+    world.create("secrets", json!({"metadata": {"name": ingress["spec"]["tls"][0]["secretName"]}})).await;
+    assert!(!world.run("apply_rule", "web").await.is("skipped").message.unwrap().contains("cert-manager"));
+
+    let outside = "kind: third_party, ports: [{port: 6443, outer: true}], http_rules: [{domain: out.NAME.test}]";
+    world.define(&format!("{{id: out, {outside}, endpoints: [{{address: api.NAME.test}}], timeout_seconds: 1}}")).await;
+    assert_has(&world.cli("diff out").await.exits(0), "as Traefik does only with `allowExternalNameServices`");
+    let misnamed = world.cli_with("diff web", &[("TOWLINE_INGRESS_CLASS", "nginx")], b"").await;
+    assert_has(&misnamed.stderr, "the cluster has no IngressClass nginx");
+}
+
+#[tokio::test]
+async fn grpc_and_https_ports_are_spoken_to_in_their_protocols_by_an_ingress_and_by_a_gateway() {
+    let world = World::new().await;
+    let service = "{id: etcd, image: localhost/etcd:1,
+        command: [etcd, --data-dir, /tmp/data, --auto-tls, --advertise-client-urls, 'http://a:1',
+                  --listen-client-urls, 'http://0.0.0.0:9000,https://0.0.0.0:9443'],
+        ports: [{port: 9000, protocol: grpc, outer: true}, {port: 9443, protocol: https, outer: true}],
+        http_rules: [{domain: rpc.NAME.test, port: 9000, path: /grpc.health.v1.Health}, {domain: NAME.test, port: 9443}]}";
+    world.define(service).await;
+    let check_health = async || {
+        let empty_message = world.write_file("message", "\0\0\0\0\0");
+        let line = format!(
+            "-s -m 5 --http2-prior-knowledge -o /dev/null -D - -H host:rpc.{}.test -H content-type:application/grpc \
+             -H te:trailers --data-binary @{empty_message} {INGRESS}/grpc.health.v1.Health/Check",
+            world.name
+        );
+        run("curl", &Vec::from_iter(line.split_whitespace())).await
+    };
+    for (env, task, route) in [(&[][..], "start", "ingresses"), (&GATEWAY[..], "apply_rule", "grpcroutes")] {
+        let worker = world.worker(env).await;
+        world.run(task, "etcd").await.is("succeeded").says("trusts the certificate of the `https` port");
+        assert!(!world.objects(route, "etcd").await.is_empty());
+        until_true("gRPC is answered", async || check_health().await.contains("grpc-status: 0")).await;
+        let version = async || get(&format!("{INGRESS}/version"), Some(&format!("{}.test", world.name))).await.1;
+        until_true("HTTPS is answered", async || version().await.contains("etcdserver")).await;
+        worker.signal("TERM").await;
+        world.exit_of(&worker).await;
+    }
+    assert!(world.objects("ingresses", "etcd").await.is_empty());
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! Each disaster of `docs/recovery.md`, mended with the commands of that page.
 
 mod cluster;
-mod control_plane;
+pub mod control_plane;
 mod database;
 mod edits;
 mod manual;

@@ -9,8 +9,10 @@ use super::*;
 pub const API_SERVER: &str = "https://10.244.0.1:6443";
 pub const NODE_IP: &str = "10.244.0.1";
 pub const INGRESS: &str = "http://127.0.0.1";
+/// The stack's Gateway. Traefik has no ListenerSets.
+pub const GATEWAY: [(&str, &str); 2] = [("TOWLINE_GATEWAY", "edge/public"), ("TOWLINE_GATEWAY_TLS", "gateway")];
 
-const KINDS: [(&str, &str); 17] = [
+const KINDS: [(&str, &str); 20] = [
     ("configmaps", "api/v1"),
     ("deployments", "apis/apps/v1"),
     ("endpointslices", "apis/discovery.k8s.io/v1"),
@@ -28,6 +30,9 @@ const KINDS: [(&str, &str); 17] = [
     ("poddisruptionbudgets", "apis/policy/v1"),
     ("jobs", "apis/batch/v1"),
     ("cronjobs", "apis/batch/v1"),
+    ("httproutes", "apis/gateway.networking.k8s.io/v1"),
+    ("grpcroutes", "apis/gateway.networking.k8s.io/v1"),
+    ("gateways", "apis/gateway.networking.k8s.io/v1"),
 ];
 
 pub fn admin_token() -> String {

@@ -7,6 +7,7 @@ pub mod journal;
 pub mod registry;
 pub mod storage;
 pub mod tcp_proxy;
+pub mod tls;
 mod traffic;
 pub mod webhook;
 mod worker;
@@ -121,9 +122,12 @@ pub fn http_client() -> reqwest::ClientBuilder {
 
 /// The status and body of a GET on a new connection; status 0 if there was no answer.
 pub async fn get(url: &str, host: Option<&str>) -> (u16, String) {
-    let request = http_client().build().unwrap().get(url).timeout(Duration::from_secs(5));
-    let request = host.into_iter().fold(request, |request, host| request.header("host", host));
-    match request.send().await {
+    let request = http_client().build().unwrap().get(url);
+    answer_to(host.into_iter().fold(request, |request, host| request.header("host", host))).await
+}
+
+pub async fn answer_to(request: reqwest::RequestBuilder) -> (u16, String) {
+    match request.timeout(Duration::from_secs(5)).send().await {
         Ok(response) => (response.status().as_u16(), response.text().await.unwrap_or_default().trim().to_owned()),
         Err(error) => (0, format!("{error:?}")),
     }

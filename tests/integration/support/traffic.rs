@@ -6,12 +6,19 @@ use super::*;
 
 /// Sends requests on new connections while `work` runs, and returns the answers.
 pub async fn under_traffic(url: &str, host: Option<&str>, work: impl Future<Output = ()>) -> Vec<(u16, String)> {
+    under_requests(async || get(url, host).await, work).await
+}
+
+pub async fn under_requests(
+    request: impl AsyncFn() -> (u16, String),
+    work: impl Future<Output = ()>,
+) -> Vec<(u16, String)> {
     let done = AtomicBool::new(false);
     let traffic = async {
         let (mut answers, mut pace) = (Vec::new(), tokio::time::interval(std::time::Duration::from_millis(25)));
         while !done.load(Relaxed) && answers.len() < 10_000 {
             pace.tick().await;
-            answers.push(get(url, host).await);
+            answers.push(request().await);
         }
         answers
     };

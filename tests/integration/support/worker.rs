@@ -21,8 +21,13 @@ impl World {
     }
 
     pub async fn unready_worker(&self, env: &[(&str, &str)]) -> Worker {
+        self.worker_of(self.command(env)).await
+    }
+
+    /// It may not be ready yet.
+    pub async fn worker_of(&self, mut towline: std::process::Command) -> Worker {
         let log = self.folder.join(format!("worker-{}.log", self.counter.fetch_add(1, Relaxed)));
-        let child = self.command(env).arg("worker").stderr(std::fs::File::create(&log).unwrap()).spawn().unwrap();
+        let child = towline.arg("worker").stderr(std::fs::File::create(&log).unwrap()).spawn().unwrap();
         let pid = child.id();
         self.workers.lock().unwrap().push(child);
         let first_line =

@@ -1,0 +1,177 @@
+//! Rules as routes on a Gateway, with real traffic through Traefik.
+
+use crate::{
+    recovery::control_plane::ControlPlane,
+    support::{tls::*, *},
+};
+
+async fn replace_worker(world: &World, old: Worker, env: &[(&str, &str)]) -> Worker {
+    old.signal("TERM").await;
+    world.exit_of(&old).await;
+    world.worker(env).await
+}
+
+async fn counts(world: &World) -> [usize; 3] {
+    let count = async |plural| world.objects(plural, "web").await.len();
+    [count("ingresses").await, count("httproutes").await, count("gateways").await]
+}
+
+#[tokio::test]
+async fn a_service_moves_to_the_gateway_and_back_and_loses_no_request() {
+    let world = World::new().await;
+    let domain = renew(&world).await;
+    let plain = format!("plain.{domain}");
+    let rules = "{domain: NAME.test, certificate: cert, redirect_https: true}, {domain: plain.NAME.test}";
+    world.define(&format!("{{id: web, {WEB}, http_rules: [{rules}]}}")).await;
+    let worker = world.worker(&[]).await;
+    world.run("start", "web").await.is("succeeded");
+    until_page(INGRESS, Some(&plain), "v1").await;
+    until_equal(async || get_securely(&domain, "/").await.0, 200).await;
+    let pods = world.pod_uids("").await;
+
+    let moves = async {
+        let worker = replace_worker(&world, worker, &GATEWAY).await;
+        world.run("horizontal_scaling", "web").await.is("skipped");
+        assert_eq!(counts(&world).await, [2, 0, 0]);
+        let moved = world.run("apply_rule", "web").await.is("succeeded");
+        assert_eq!((counts(&world).await, moved.message.unwrap()), ([0, 3, 1], "ports and routes applied".into()));
+        until_equal(async || get(INGRESS, Some(&domain)).await.0, 301).await;
+        world.run("rolling_upgrade", "web").await.is("skipped");
+
+        let mirrored = "select domain from towline.sightings where kind = 'HTTPRoute' order by 1";
+        until_equal(async || world.column(mirrored).await, [&*plain, &*domain, &*domain]).await;
+        let status = world.cli("status web").await.ok();
+        assert_has(&status, &format!("http://{plain}/ -> 8080, https://{domain}/ -> 8080"));
+        assert!(!status.contains("SQL differs"), "{status}");
+        assert_has(&world.cli_with("doctor", &GATEWAY, b"").await.stdout, "ok    gateway      edge/public is there");
+
+        replace_worker(&world, worker, &[]).await;
+        world.run("rolling_upgrade", "web").await.is("succeeded").says("changed its routes");
+        assert_eq!(counts(&world).await, [2, 0, 0]);
+        until_equal(async || get(INGRESS, Some(&domain)).await.0, 302).await;
+    };
+    let over_https =
+        async { assert_all_served(&under_requests(async || get_securely(&domain, "/").await, moves).await) };
+    assert_all_served(&under_traffic(INGRESS, Some(&plain), over_https).await);
+    assert_eq!(world.pod_uids("").await, pods);
+}
+
+#[tokio::test]
+async fn a_tenants_services_share_a_domain_and_no_other_tenant_gets_a_part_of_it() {
+    let world = World::new().await;
+    let domain = renew(&world).await;
+    let api = "image: localhost/web:2, ports: [{port: 8080, outer: true}],
+               config_files: [{path: /www/api/index.html, content: api}]";
+    let web_rules = "{domain: NAME.test, certificate: cert}, {domain: '*.all.NAME.test'}";
+    world
+        .define(&format!(
+            "{{id: web, {WEB}, http_rules: [{web_rules}]}}, {{id: api, {api}, http_rules: [{{domain: NAME.test, path: /api}}]}}"
+        ))
+        .await;
+    world.worker(&GATEWAY).await;
+    world.run_with("group_start", json!({"tenant_id": world.name})).await.is("succeeded");
+    until_equal(async || get_securely(&domain, "/api/").await.1, "api").await;
+    until_equal(async || get_securely(&domain, "/").await.1, "v1").await;
+    until_page(&format!("{INGRESS}/api/"), Some(&domain), "api").await;
+    until_page(INGRESS, Some(&format!("a.b.all.{domain}")), "v1").await;
+
+    let rival = |domain: &str| {
+        let service = format!("{{id: rival, {WEB}, replicas: 0, http_rules: [{{domain: '{domain}'}}]}}");
+        format!("tenant: {{id: {}-rival}}\nservices: [{service}]", world.name)
+    };
+    world.define_file(&rival(&format!("a.b.all.{domain}"))).await.ok();
+    world.run("start", "rival").await.is("failed/domain_taken").says("any number of labels");
+    world.define_file(&rival(&format!("*.{domain}"))).await.ok();
+    world.run("start", "rival").await.is("failed/domain_taken").says("any number of labels");
+    world.define_file(&rival(&format!("rival.{domain}"))).await.ok();
+    world.run("start", "rival").await.is("succeeded");
+
+    world.run("stop", "web").await.is("succeeded");
+    assert_eq!(counts(&world).await, [0, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_gateway_that_is_missing_or_refuses_fails_only_what_needs_it_and_the_ingress_stays() {
+    let world = World::new().await;
+    world.define(&format!("{{id: web, {WEB}, http_rules: [{{domain: NAME.test}}]}}, {{id: inner, {IDLE}}}")).await;
+    let worker = world.worker(&[]).await;
+    world.run("start", "web").await.is("succeeded");
+    let domain = format!("{}.test", world.name);
+    until_page(INGRESS, Some(&domain), "v1").await;
+
+    let setting = format!("{}/own", world.name);
+    let env = [("TOWLINE_GATEWAY", &*setting)];
+    replace_worker(&world, worker, &env).await;
+    let missing = format!("there is no Gateway {setting}");
+    world.run("apply_rule", "web").await.is("failed/gateway_unavailable").says(&missing);
+    assert_has(&world.cli_with("doctor", &env, b"").await.exits(1), &missing);
+    world.run("start", "inner").await.is("succeeded");
+    world.run("converge", "web").await.is("skipped");
+
+    let listener = json!({"name": "web", "protocol": "HTTP", "port": 80, "hostname": format!("other.{domain}"),
+                          "allowedRoutes": {"namespaces": {"from": "Same"}}});
+    let gateway = json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "Gateway", "metadata": {"name": "own"},
+                         "spec": {"gatewayClassName": "traefik", "listeners": [listener]}});
+    world.create("gateways", gateway).await;
+    let refusal = async {
+        let refused = world.run("apply_rule", "web").await.is("failed/route_refused");
+        assert_eq!(refused.says("NoMatchingListenerHostname").rolled_back_to, Some(1));
+    };
+    assert_all_served(&under_traffic(INGRESS, Some(&domain), refusal).await);
+    assert_eq!(counts(&world).await, [1, 0, 0]);
+}
+
+/// The cluster has no controller, so this checks objects, and what a silent controller costs.
+#[tokio::test]
+async fn missing_definitions_fail_only_what_needs_them_until_they_are_installed() {
+    let mut world = World::new().await;
+    let plane = ControlPlane::new(&world).await;
+    let settings =
+        [("KUBECONFIG", &*plane.kubeconfig), ("TOWLINE_GATEWAY", "default/public"), ("TOWLINE_ISSUERS", "live")];
+    world.env.extend(settings.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    let rules = "http_rules: [{domain: NAME.test, issuer: live, redirect_https: true}]";
+    world.define(&format!("{{id: web, {WEB}, replicas: 0, {rules}}}, {{id: inner, {IDLE}}}")).await;
+    world.worker(&[]).await;
+    let remedy = "the cluster has no HTTPRoute: install the standard CRDs of the Gateway API";
+    world.run("start", "web").await.is("failed/gateway_unavailable").says(remedy);
+    assert_has(&world.cli("doctor").await.exits(1), remedy);
+    for task in ["start", "stop", "service_gc"] {
+        world.run(task, "inner").await.is("succeeded");
+    }
+    until_true("the mirror is current", async || world.cli("doctor").await.stdout.contains("ok    mirror")).await;
+
+    let definitions = stack_file("gateway-definitions.yaml").display().to_string();
+    plane.kubectl(&format!("apply -f {definitions}")).await;
+    plane.kubectl(&format!("wait --for condition=Established -f {definitions}")).await;
+    let set_up = async |from: &str| {
+        let gateway = format!(
+            "{{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {{name: public, namespace: default}},
+              spec: {{gatewayClassName: any, allowedListeners: {{namespaces: {{from: {from}}}}}, listeners: [
+                {{name: web, protocol: HTTP, port: 8000}}, {{name: else, protocol: HTTP, port: 8000, hostname: a.example}},
+                {{name: secure, protocol: HTTPS, port: 8443}}]}}}}"
+        );
+        plane.kubectl(&format!("apply -f {}", world.write_file("gateway.yaml", &format!("---\n{gateway}")))).await;
+    };
+    set_up("None").await;
+    world.run("start", "web").await.is("failed/gateway_unavailable").says("set its `allowedListeners`");
+    set_up("All").await;
+    world.run("start", "web").await.is("succeeded").says("no controller has said that it serves the route");
+
+    let specs = async |plural: &str| {
+        let list: Value =
+            serde_json::from_str(&plane.kubectl(&format!("get {plural} -n {} -o json", world.name)).await).unwrap();
+        list["items"].as_array().unwrap().clone()
+    };
+    let set = specs("listenersets").await.remove(0);
+    assert_eq!(set["metadata"]["annotations"]["cert-manager.io/cluster-issuer"], "live");
+    assert_eq!(
+        [&set["spec"]["parentRef"]["name"], &set["spec"]["listeners"][0]["port"]],
+        [&json!("public"), &json!(8443)]
+    );
+    let parents = Vec::from_iter(specs("httproutes").await.into_iter().flat_map(|route| {
+        let parents = route["spec"]["parentRefs"].as_array().unwrap().clone();
+        parents.into_iter().map(|parent| format!("{} {}", text(&parent["name"]), text(&parent["sectionName"])))
+    }));
+    assert_eq!(parents, [format!("{} https", name(&set)), "public web".into()]);
+    until_equal(async || world.value("select count(*) from towline.resources where kind = 'HTTPRoute'").await, 2).await;
+}
