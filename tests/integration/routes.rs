@@ -44,7 +44,7 @@ async fn https_serves_the_stored_certificate_and_a_bad_one_changes_nothing() {
     assert_eq!(get(INGRESS, Some(&domain)).await.0, 302);
     until_page(INGRESS, Some(&format!("plain.{domain}")), "v1").await;
 
-    let (expired, expired_key) = certificate(&world, &domain, -1).await;
+    let (expired, expired_key) = certificate(&world, &domain, 0).await;
     let (foreign, foreign_key) = certificate(&world, &format!("*.{domain}"), 90).await;
     for (certificate, key, reason) in [
         (&*expired, &*expired_key, "certificate cert expired at"),
@@ -67,7 +67,7 @@ async fn https_serves_the_stored_certificate_and_a_bad_one_changes_nothing() {
 async fn a_certificate_that_replaces_no_good_one_is_warned_of_and_shown_until_it_is_renewed() {
     let world = World::new().await;
     let domain = format!("{}.test", world.name);
-    let (expired, key) = certificate(&world, &domain, -1).await;
+    let (expired, key) = certificate(&world, &domain, 0).await;
     store(&world, &expired, &key).await;
     world
         .define(&format!("{{id: web, {WEB}, replicas: 0, http_rules: [{{domain: NAME.test, certificate: cert}}]}}"))

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// A certificate for a domain, signed by the stack's CA, and its key. With -1 `days` it has expired.
+/// A certificate for a domain, signed by the stack's CA, and its key. With 0 `days` it has just expired.
 pub async fn certificate(world: &World, domain: &str, days: i32) -> (String, String) {
     let [request, crt, key] = ["csr", "crt", "key"].map(|name| world.folder.join(name).display().to_string());
     let [ca, ca_key] = ["tls/ca.crt", "tls/ca.key"].map(|name| stack_file(name).display().to_string());
