@@ -2122,7 +2122,13 @@ CREATE FUNCTION towline.outline_with_names(spec jsonb) RETURNS jsonb
 declare
     outline jsonb := towline.release_outline(spec);
     bundle text;
+    side jsonb;
 begin
+    if spec ? 'canary' then
+        side := towline.outline_with_names(spec - 'canary' || (spec -> 'canary'));
+        outline := outline || jsonb_build_object('canary', spec -> 'canary' || jsonb_build_object(
+            'pod', side -> 'pod', 'plugin_configs', side -> 'plugin_configs', 'configs', side -> 'configs', 'version', null));
+    end if;
     foreach bundle in array '{config_map,secret}'::text[] loop
         if spec #> array['pod', bundle, 'name'] is not null then
             outline := jsonb_set(outline, array['pod', bundle], spec #> array['pod', bundle] || '{"data": {}}');
@@ -2682,7 +2688,7 @@ end $$;
 
 CREATE FUNCTION towline.release_outline(spec jsonb) RETURNS jsonb
     LANGUAGE sql IMMUTABLE
-    RETURN ((spec - 'sealed'::text) || jsonb_build_object('plugin_configs', '{}'::jsonb, 'configs', '{}'::jsonb, 'version', NULL::unknown, 'network', ((spec -> 'network'::text) || '{"http_rules": [], "certificates": []}'::jsonb), 'pod', ((NULLIF((spec -> 'pod'::text), 'null'::jsonb) || '{"secret": null, "template": {}, "config_map": null}'::jsonb) || jsonb_build_object('spec', (((spec #> '{pod,spec}'::text[]) || '{"files": [], "configs": {}, "plugins": []}'::jsonb) || jsonb_build_object('main', ((spec #> '{pod,spec,main}'::text[]) || '{"env": {}, "args": [], "command": []}'::jsonb)))))));
+    RETURN ((spec - '{sealed,canary}'::text[]) || jsonb_build_object('plugin_configs', '{}'::jsonb, 'configs', '{}'::jsonb, 'version', NULL::unknown, 'network', ((spec -> 'network'::text) || '{"http_rules": [], "certificates": []}'::jsonb), 'pod', ((NULLIF((spec -> 'pod'::text), 'null'::jsonb) || '{"secret": null, "template": {}, "config_map": null}'::jsonb) || jsonb_build_object('spec', (((spec #> '{pod,spec}'::text[]) || '{"files": [], "configs": {}, "plugins": []}'::jsonb) || jsonb_build_object('main', ((spec #> '{pod,spec,main}'::text[]) || '{"env": {}, "args": [], "command": []}'::jsonb)))))));
 
 CREATE FUNCTION towline.release_vanished_orphans(held bigint) RETURNS SETOF text
     LANGUAGE plpgsql
@@ -3232,6 +3238,109 @@ CREATE TABLE towline.autoscaling (
 
 COMMENT ON TABLE towline.autoscaling IS 'Autoscaling rules. Targets are percentages of the main container''s request.';
 
+CREATE TABLE towline.releases (
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    number integer NOT NULL,
+    task_id text NOT NULL,
+    cause text NOT NULL,
+    restores integer,
+    revision text,
+    good boolean DEFAULT false NOT NULL,
+    spec jsonb NOT NULL,
+    created_at timestamp with time zone DEFAULT now() NOT NULL
+)
+WITH (toast_tuple_target='8160');
+
+COMMENT ON TABLE towline.releases IS 'Every change to a service, whole. The spec holds secret values, sealed if the pool has a key.';
+
+COMMENT ON COLUMN towline.releases.restores IS 'For a rollback, the release that it brought back.';
+
+COMMENT ON COLUMN towline.releases.good IS 'Its pod template was seen ready.';
+
+CREATE TABLE towline.resources (
+    cluster_id text NOT NULL,
+    kind text NOT NULL,
+    namespace text NOT NULL,
+    name text NOT NULL,
+    data jsonb NOT NULL,
+    digest bigint DEFAULT 0 NOT NULL,
+    service_id text GENERATED ALWAYS AS ((data #>> '{metadata,labels,towline/service-id}'::text[])) STORED COLLATE pg_catalog."C",
+    updated_at timestamp with time zone DEFAULT now() NOT NULL
+)
+WITH (fillfactor='70', toast_tuple_target='8160');
+
+COMMENT ON TABLE towline.resources IS 'The pool''s objects as the cluster has them. The namespace is empty where there is none.';
+
+COMMENT ON COLUMN towline.resources.digest IS 'Lets a new leader find what differs without reading the data.';
+
+COMMENT ON COLUMN towline.resources.updated_at IS 'When the object was last reported, changed or not.';
+
+CREATE TABLE towline.service_states (
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    tenant_id text COLLATE pg_catalog."C",
+    namespace text,
+    open boolean NOT NULL,
+    release integer,
+    last_release integer DEFAULT 0 NOT NULL,
+    collected boolean DEFAULT false NOT NULL,
+    writes jsonb DEFAULT '[]'::jsonb NOT NULL,
+    cleared_at timestamp with time zone DEFAULT now() NOT NULL,
+    format integer DEFAULT 1 NOT NULL,
+    stable integer,
+    doubted_after text,
+    prepared_template text,
+    last_run_failed boolean DEFAULT false NOT NULL,
+    CONSTRAINT doubted_after_names_a_disaster CHECK ((doubted_after = ANY (ARRAY['restore'::text, 'replacement'::text])))
+);
+
+COMMENT ON TABLE towline.service_states IS 'Whether a service is open, and which release it has.';
+
+COMMENT ON COLUMN towline.service_states.namespace IS 'Where its objects are. Null once a clean-up task has removed them all.';
+
+COMMENT ON COLUMN towline.service_states.collected IS 'Removed by service_gc or delete_tenant, and not started since.';
+
+COMMENT ON COLUMN towline.service_states.writes IS 'The uid, version and fingerprint that each object had when last written.';
+
+COMMENT ON COLUMN towline.service_states.cleared_at IS 'While the namespace is null: since when it has had no object.';
+
+COMMENT ON COLUMN towline.service_states.format IS 'The newest format among the service''s releases.';
+
+COMMENT ON COLUMN towline.service_states.stable IS 'While `release` is a candidate, whose pods have not been seen up: the release that it is to replace. Otherwise null.';
+
+COMMENT ON COLUMN towline.service_states.doubted_after IS 'Set until the cluster is seen to have what this row says. Without a release, the row stands for objects that SQL did not know.';
+
+COMMENT ON COLUMN towline.service_states.prepared_template IS 'The digest of the pod for which its last release command ran, if that succeeded.';
+
+CREATE VIEW towline.canaries AS
+ SELECT d.service_id,
+    jsonb_build_object('release', (r.canary -> 'release'::text), 'stable_release', (r.canary -> 'stable_release'::text), 'image', (r.canary #> '{pod,spec,main,image}'::text[]), 'weight', pods.weight, 'replicas', pods.wanted, 'ready_replicas', pods.ready, 'share',
+        CASE
+            WHEN (r.is_exact OR (pods.weight = ANY (ARRAY[0, 100]))) THEN pods.weight
+            ELSE (round(((100.0 * (pods.ready)::numeric) / (GREATEST((pods.ready + COALESCE(o.ready_replicas, 0)), (1)::bigint))::numeric)))::integer
+        END, 'status',
+        CASE
+            WHEN (pods.ready >= pods.wanted) THEN 'running'::text
+            WHEN pods.has_crashed THEN 'abnormal'::text
+            ELSE 'starting'::text
+        END) AS canary
+   FROM ((towline.resources d
+     JOIN towline.service_states s ON (((s.service_id = d.service_id) AND s.open AND (s.namespace = d.namespace))))
+     LEFT JOIN towline.observed_status o ON ((o.service_id = d.service_id))),
+    LATERAL ( SELECT (releases.spec -> 'canary'::text) AS canary,
+            ((releases.spec -> 'network'::text) ? 'gateway'::text) AS is_exact
+           FROM towline.releases
+          WHERE ((releases.service_id = s.service_id) AND (releases.number = s.release) AND (releases.spec ? 'canary'::text) AND ((d.data #>> '{metadata,labels,towline/part}'::text[]) = 'canary'::text))
+         LIMIT 1) r,
+    LATERAL ( SELECT ((r.canary ->> 'weight'::text))::integer AS weight,
+            ((r.canary ->> 'replicas'::text))::integer AS wanted,
+            count(*) FILTER (WHERE (resources.data @? '$."status"."conditions"[*]?(@."type" == "Ready" && @."status" == "True")'::jsonpath)) AS ready,
+            bool_or((resources.data @? '$."status".*[*]?(@."restartCount" > 0)'::jsonpath)) AS has_crashed
+           FROM towline.resources
+          WHERE ((resources.service_id = d.service_id) AND (resources.kind = 'Pod'::text) AND (resources.namespace = d.namespace) AND ((resources.data #>> '{metadata,labels,towline/part}'::text[]) = 'canary'::text) AND (NOT ((resources.data -> 'metadata'::text) ? 'deletionTimestamp'::text)) AND ((resources.data #>> '{metadata,labels,towline/revision}'::text[]) = (r.canary #>> '{pod,revision}'::text[])))) pods
+  WHERE ((d.kind = 'Deployment'::text) AND ((d.data #>> '{metadata,labels,towline/part}'::text[]) = 'canary'::text));
+
+COMMENT ON VIEW towline.canaries IS 'For towline.service_status.';
+
 CREATE TABLE towline.cancellations (
     id bigint NOT NULL,
     task_id text NOT NULL,
@@ -3675,25 +3784,6 @@ COMMENT ON COLUMN towline.probes.http IS 'The path to GET.';
 
 COMMENT ON COLUMN towline.probes.port IS 'Null: the lowest TCP port of the service.';
 
-CREATE TABLE towline.releases (
-    service_id text NOT NULL COLLATE pg_catalog."C",
-    number integer NOT NULL,
-    task_id text NOT NULL,
-    cause text NOT NULL,
-    restores integer,
-    revision text,
-    good boolean DEFAULT false NOT NULL,
-    spec jsonb NOT NULL,
-    created_at timestamp with time zone DEFAULT now() NOT NULL
-)
-WITH (toast_tuple_target='8160');
-
-COMMENT ON TABLE towline.releases IS 'Every change to a service, whole. The spec holds secret values, sealed if the pool has a key.';
-
-COMMENT ON COLUMN towline.releases.restores IS 'For a rollback, the release that it brought back.';
-
-COMMENT ON COLUMN towline.releases.good IS 'Its pod template was seen ready.';
-
 CREATE TABLE towline.rescue (
     only_row boolean DEFAULT true NOT NULL,
     due_at timestamp with time zone DEFAULT now() NOT NULL,
@@ -3704,67 +3794,17 @@ CREATE TABLE towline.rescue (
 
 COMMENT ON TABLE towline.rescue IS 'When the pool next looks for overlooked tasks, and where in the lines it goes on.';
 
-CREATE TABLE towline.resources (
-    cluster_id text NOT NULL,
-    kind text NOT NULL,
-    namespace text NOT NULL,
-    name text NOT NULL,
-    data jsonb NOT NULL,
-    digest bigint DEFAULT 0 NOT NULL,
-    service_id text GENERATED ALWAYS AS ((data #>> '{metadata,labels,towline/service-id}'::text[])) STORED COLLATE pg_catalog."C",
-    updated_at timestamp with time zone DEFAULT now() NOT NULL
-)
-WITH (fillfactor='70', toast_tuple_target='8160');
-
-COMMENT ON TABLE towline.resources IS 'The pool''s objects as the cluster has them. The namespace is empty where there is none.';
-
-COMMENT ON COLUMN towline.resources.digest IS 'Lets a new leader find what differs without reading the data.';
-
-COMMENT ON COLUMN towline.resources.updated_at IS 'When the object was last reported, changed or not.';
-
-CREATE TABLE towline.service_states (
-    service_id text NOT NULL COLLATE pg_catalog."C",
-    tenant_id text COLLATE pg_catalog."C",
-    namespace text,
-    open boolean NOT NULL,
-    release integer,
-    last_release integer DEFAULT 0 NOT NULL,
-    collected boolean DEFAULT false NOT NULL,
-    writes jsonb DEFAULT '[]'::jsonb NOT NULL,
-    cleared_at timestamp with time zone DEFAULT now() NOT NULL,
-    format integer DEFAULT 1 NOT NULL,
-    stable integer,
-    doubted_after text,
-    prepared_template text,
-    last_run_failed boolean DEFAULT false NOT NULL,
-    CONSTRAINT doubted_after_names_a_disaster CHECK ((doubted_after = ANY (ARRAY['restore'::text, 'replacement'::text])))
-);
-
-COMMENT ON TABLE towline.service_states IS 'Whether a service is open, and which release it has.';
-
-COMMENT ON COLUMN towline.service_states.namespace IS 'Where its objects are. Null once a clean-up task has removed them all.';
-
-COMMENT ON COLUMN towline.service_states.collected IS 'Removed by service_gc or delete_tenant, and not started since.';
-
-COMMENT ON COLUMN towline.service_states.writes IS 'The uid, version and fingerprint that each object had when last written.';
-
-COMMENT ON COLUMN towline.service_states.cleared_at IS 'While the namespace is null: since when it has had no object.';
-
-COMMENT ON COLUMN towline.service_states.format IS 'The newest format among the service''s releases.';
-
-COMMENT ON COLUMN towline.service_states.stable IS 'While `release` is a candidate, whose pods have not been seen up: the release that it is to replace. Otherwise null.';
-
-COMMENT ON COLUMN towline.service_states.doubted_after IS 'Set until the cluster is seen to have what this row says. Without a release, the row stands for objects that SQL did not know.';
-
-COMMENT ON COLUMN towline.service_states.prepared_template IS 'The digest of the pod for which its last release command ran, if that succeeded.';
-
 CREATE VIEW towline.service_status AS
  SELECT (s.id)::text AS service_id,
     COALESCE(o.status, 'undeploy'::text) AS status,
     COALESCE(o.replicas, 0) AS replicas,
     COALESCE(o.ready_replicas, 0) AS ready_replicas,
     o.updated_at,
-    d.drift
+    d.drift,
+    ( SELECT c.canary
+           FROM towline.canaries c
+          WHERE (c.service_id = (s.id)::text)
+         LIMIT 1) AS canary
    FROM ((towline.services s
      LEFT JOIN towline.observed_status o ON ((o.service_id = (s.id)::text)))
      LEFT JOIN towline.drifts d ON ((d.service_id = (s.id)::text)))
@@ -3774,7 +3814,11 @@ UNION ALL
     o.replicas,
     o.ready_replicas,
     o.updated_at,
-    d.drift
+    d.drift,
+    ( SELECT c.canary
+           FROM towline.canaries c
+          WHERE (c.service_id = o.service_id)
+         LIMIT 1) AS canary
    FROM (towline.observed_status o
      LEFT JOIN towline.drifts d ON ((d.service_id = o.service_id)))
   WHERE ((o.status <> 'undeploy'::text) AND (NOT (EXISTS ( SELECT
@@ -3782,6 +3826,8 @@ UNION ALL
           WHERE ((services.id)::text = o.service_id)))));
 
 COMMENT ON VIEW towline.service_status IS 'The status of every service that is defined, or still has objects.';
+
+COMMENT ON COLUMN towline.service_status.canary IS 'Null, or its release, stable_release, image, weight, share, status, replicas and ready_replicas.';
 
 CREATE VIEW towline.sightings AS
  SELECT service_id,

@@ -209,31 +209,32 @@ async fn write_service(db: &mut PgConnection, tenant: &Tenant, service: &Service
               timeout_seconds, grace_seconds, min_ready_seconds, run_as_user, fs_group, expand,
               settle_seconds, fail_fast, drift, cpu_request, memory_request, resources, pull_policy, labels, annotations,
               service_account, read_only_root, spread, release_command, release_timeout_seconds, schedule, time_zone,
-              overlap, retries)
+              overlap, retries, canary)
          select id, $2::text, name, kind, image, version, command, args, replicas, cpu, memory, strategy,
                 timeout_seconds, grace_seconds, min_ready_seconds, run_as_user, fs_group, expand,
                 settle_seconds, fail_fast, drift, cpu_request, memory_request, nullif(resources, '{}'), pull_policy,
                 nullif(labels, '{}'), nullif(annotations, '{}'), service_account, nullif(read_only_root, false), spread,
-                nullif(release_command, '{}'), release_timeout_seconds, schedule, time_zone, overlap, retries
+                nullif(release_command, '{}'), release_timeout_seconds, schedule, time_zone, overlap, retries,
+                nullif(canary, '[]')
          from jsonb_to_record($1::jsonb) x (
              id text, name text, kind text, image text, version text, command text[], args text[], replicas int,
              cpu int, memory int, strategy text, timeout_seconds int, grace_seconds int, min_ready_seconds int,
              run_as_user int, fs_group int, expand bool, settle_seconds int, fail_fast bool, drift text,
              cpu_request int, memory_request int, resources jsonb, pull_policy text, labels jsonb, annotations jsonb,
              service_account text, read_only_root bool, spread text, release_command text[], release_timeout_seconds int,
-             schedule text, time_zone text, overlap text, retries int)
+             schedule text, time_zone text, overlap text, retries int, canary jsonb)
          on conflict (id) do update set
              (tenant_id, name, kind, image, version, command, args, replicas, cpu, memory, strategy, timeout_seconds,
               grace_seconds, min_ready_seconds, run_as_user, fs_group, expand, settle_seconds, fail_fast, drift, cpu_request,
               memory_request, resources, pull_policy, labels, annotations, service_account, read_only_root, spread,
-              release_command, release_timeout_seconds, schedule, time_zone, overlap, retries) = row(
+              release_command, release_timeout_seconds, schedule, time_zone, overlap, retries, canary) = row(
               excluded.tenant_id, excluded.name, excluded.kind, excluded.image, excluded.version, excluded.command, excluded.args,
               excluded.replicas, excluded.cpu, excluded.memory, excluded.strategy, excluded.timeout_seconds,
               excluded.grace_seconds, excluded.min_ready_seconds, excluded.run_as_user, excluded.fs_group, excluded.expand,
               excluded.settle_seconds, excluded.fail_fast, excluded.drift, excluded.cpu_request, excluded.memory_request,
               excluded.resources, excluded.pull_policy, excluded.labels, excluded.annotations, excluded.service_account,
               excluded.read_only_root, excluded.spread, excluded.release_command, excluded.release_timeout_seconds,
-              excluded.schedule, excluded.time_zone, excluded.overlap, excluded.retries)",
+              excluded.schedule, excluded.time_zone, excluded.overlap, excluded.retries, excluded.canary)",
         json(service),
         &*tenant.id
     );

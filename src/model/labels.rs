@@ -50,14 +50,24 @@ pub enum Part {
     Autoscaler,
     Budget,
     Workload,
+    /// The Deployment of a canary, and its pods. They have the service's label too, so that they can join its Services.
+    Canary,
     /// A task's Job, with its pods and its own config. It is in no release.
     Job,
 }
 
 impl Part {
     /// Those of a release.
-    pub const ALL: &[Part] =
-        &[Self::Volume, Self::Config, Self::Plugins, Self::Network, Self::Autoscaler, Self::Budget, Self::Workload];
+    pub const ALL: &[Part] = &[
+        Self::Volume,
+        Self::Config,
+        Self::Plugins,
+        Self::Network,
+        Self::Autoscaler,
+        Self::Budget,
+        Self::Workload,
+        Self::Canary,
+    ];
     /// What a pod template stands on.
     pub const POD: &[Part] = &[Self::Volume, Self::Config, Self::Plugins, Self::Workload];
 }

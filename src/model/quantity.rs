@@ -32,6 +32,7 @@ pub type Seconds = Bounded<0, 86400>;
 pub type PositiveSeconds = Bounded<1, 86400>;
 pub type Replicas = Bounded<0, 10000>;
 pub type Count = Bounded<1, 10000>;
+pub type Weight = Bounded<0, 100>;
 pub type Retries = Bounded<0, 100>;
 pub type UnixId = Bounded<0, { i32::MAX as u32 }>;
 

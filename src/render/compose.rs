@@ -51,6 +51,7 @@ impl<'a> Draft<'a> {
     pub fn take_all(&mut self, configs: &BTreeMap<String, String>, dns: Option<PodDns>) -> Result<(), Outcome> {
         let service = &self.definition.service;
         service.check()?;
+        self.release.canary = None;
         self.take_network()?;
         self.notes.extend(self.release.configs.merge(configs));
         self.notes.extend(fallbacks::note(service, self.opener));
@@ -134,6 +135,11 @@ impl<'a> Draft<'a> {
         }
         let bytes = self.release.plugin_configs.values().map(|config| config.text().len()).sum();
         Mistake::check_plugin_config_size(bytes)?;
+        for (id, config) in self.release.canary.iter_mut().flat_map(|canary| &mut canary.plugin_configs) {
+            if let Some(plugin) = self.definition.service.plugins.iter().find(|plugin| plugin.id == *id) {
+                *config = plugin.config.clone().unwrap_or_default();
+            }
+        }
         Ok(())
     }
 

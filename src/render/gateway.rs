@@ -111,7 +111,13 @@ impl Renderer<'_> {
             port: self.offered_port(port).get(),
             weight,
         };
-        vec![backend(self.backend_name(port), 100)]
+        let weight = self.canary_weight.unwrap_or(0);
+        let mut backends = vec![backend(self.backend_name(port), 100_u32.saturating_sub(weight))];
+        // A controller may refuse a whole route for a Service without endpoints, whatever its weight.
+        if weight > 0 {
+            backends.push(backend(self.release.identity.canary_name(), weight));
+        }
+        backends
     }
 
     fn redirect(&self, gateway: &Gateway, rule: &HttpRule) -> Option<Manifest> {

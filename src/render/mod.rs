@@ -5,6 +5,7 @@
 
 pub mod bridge;
 mod budget;
+pub mod canary;
 mod certificates;
 pub mod compare;
 pub mod compose;
@@ -96,13 +97,19 @@ pub struct Manifest {
 /// The objects of a release, in the order in which to apply them. A closed service keeps only
 /// its volumes and its cluster IPs.
 pub fn objects(release: &Release, open: bool, style: &RenderSettings) -> Vec<Manifest> {
-    let renderer = Renderer { release, style };
+    let canary_weight = release.canary.as_ref().filter(|_| open).map(|canary| canary.weight);
+    let renderer = Renderer { release, style, canary_weight };
     let mut objects = renderer.claims();
     objects.extend(renderer.services(open));
     if open {
         objects.extend(renderer.routes());
         objects.extend(renderer.workload());
         objects.extend(renderer.budget());
+        for object in renderer.canary_workload() {
+            if objects.iter().all(|shared| shared.key != object.key) {
+                objects.push(object);
+            }
+        }
     }
     objects.sort_by_key(|object| object.part);
     objects
@@ -134,6 +141,8 @@ fn service_labels(pool: &str, identity: &Identity, part: Part) -> BTreeMap<Strin
 struct Renderer<'a> {
     release: &'a Release,
     style: &'a RenderSettings,
+    /// `None` if there are no pods of a canary to tell from the stable ones.
+    canary_weight: Option<u32>,
 }
 
 impl Renderer<'_> {

@@ -59,6 +59,7 @@ impl Renderer<'_> {
         }
         if open {
             objects.extend(self.backend_services());
+            objects.extend(self.canary_service());
             objects.extend(
                 network.tcp_rules.iter().filter(|rule| !rule.joins_tcp).flat_map(|rule| self.tcp_rule_service(rule)),
             );
@@ -119,7 +120,7 @@ impl Renderer<'_> {
         self.release.network.endpoints.first().filter(|endpoint| endpoint.address.ip().is_none())
     }
 
-    fn cluster_ip_spec(&self, ports: &[&Port]) -> core::ServiceSpec {
+    pub(super) fn cluster_ip_spec(&self, ports: &[&Port]) -> core::ServiceSpec {
         // A domain's own port may equal another of the service's, and a Service can list it only once.
         let mut offered = BTreeMap::new();
         for port in ports {
@@ -166,7 +167,7 @@ impl Renderer<'_> {
         let mut metadata = ObjectMeta::default();
         let mut slices = Vec::new();
         if !self.release.is_third_party() {
-            spec.selector = Some(self.selector());
+            spec.selector = Some(self.serving_selector());
         } else if let Some(domain) = self.domain() {
             // A DNS alias has no cluster IP to keep, and it would lead on for as long as it exists.
             if !open {

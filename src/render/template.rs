@@ -38,6 +38,8 @@ pub struct Plan {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role<'a> {
     Serving,
+    /// Its template is made from a serving one, so this role only names its config.
+    Canary,
     Scheduled,
     /// For a task's Job of that name, which has config objects of its own.
     OneOff(&'a str),
@@ -52,7 +54,7 @@ pub(super) fn render_as(role: Role, plan: Plan, release: &Release, pool: &str, s
     let identity = &release.identity;
     let config = match role {
         Role::OneOff(job) => Config::new(&plan.spec, identity, &format!("{salt}/{job}"))?,
-        Role::Serving | Role::Scheduled => Config::new(&plan.spec, identity, salt)?,
+        Role::Serving | Role::Canary | Role::Scheduled => Config::new(&plan.spec, identity, salt)?,
     };
     let surroundings = &plan.surroundings;
     let renderer = PodRenderer { role, spec: &plan.spec, identity, config: &config, surroundings, pool };
@@ -95,7 +97,11 @@ fn metadata(role: Role, Plan { spec, restart, .. }: &Plan, release: &Release, po
 }
 
 pub(super) fn plugin_config_map(role: Role, identity: &Identity) -> String {
-    identity.name_for("plugins", if let Role::OneOff(job) = role { job } else { "" })
+    match role {
+        Role::Serving | Role::Scheduled => identity.name_for("plugins", ""),
+        Role::Canary => identity.name_for("plugins", "canary"),
+        Role::OneOff(job) => identity.name_for("plugins", job),
+    }
 }
 
 pub fn plugin_config_key(plugin: &Id) -> String {

@@ -1,5 +1,7 @@
 //! The workload, its config and its autoscaler.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::{
     ByteString,
     api::{apps::v1 as apps, autoscaling::v2 as autoscaling, core::v1 as core},
@@ -39,7 +41,7 @@ impl Renderer<'_> {
             objects.push(self.headless_service(pod));
             self.stateful_set(pod)
         } else {
-            self.deployment(pod)
+            self.deployment(pod, Part::Workload, self.release.identity.object_name(), self.selector())
         };
         // The frozen template goes in as JSON, because the types would drop a field that they don't know.
         workload.json["spec"]["template"] = pod.template.clone();
@@ -88,10 +90,16 @@ impl Renderer<'_> {
     }
 
     /// The Deployment, still without its pod template.
-    fn deployment(&self, pod: &Pod) -> Manifest {
+    pub(super) fn deployment(
+        &self,
+        pod: &Pod,
+        part: Part,
+        name: String,
+        selector: BTreeMap<String, String>,
+    ) -> Manifest {
         let spec = apps::DeploymentSpec {
             replicas: Some(int(self.release.replicas)),
-            selector: self.label_selector(),
+            selector: LabelSelector { match_labels: Some(selector), ..Default::default() },
             min_ready_seconds: Some(int(pod.spec.min_ready_seconds)),
             revision_history_limit: Some(KEPT_REVISIONS),
             strategy: Some(deployment_strategy(pod.spec.strategy)),
@@ -100,7 +108,7 @@ impl Renderer<'_> {
             ..Default::default()
         };
         let deployment = apps::Deployment { spec: Some(spec), ..Default::default() };
-        self.manifest(Kind::Deployment, Part::Workload, self.release.identity.object_name(), deployment)
+        self.manifest(Kind::Deployment, part, name, deployment)
     }
 
     /// The StatefulSet, still without its pod template.

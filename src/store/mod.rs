@@ -4,6 +4,7 @@
 //! kind has come, so that an object's absence can be told from its not having arrived yet.
 
 pub mod accounts;
+pub mod canary;
 pub mod job;
 pub mod life;
 pub mod managers;
@@ -57,17 +58,18 @@ impl View {
         self.iter().find(|object| object.key == *key)
     }
 
+    /// The stable one, and not a canary's.
     pub fn workload(&self) -> Option<(&Object, &object::Workload)> {
         self.iter().find_map(|object| match &object.detail {
-            Detail::Workload(workload) => Some((&**object, &**workload)),
+            Detail::Workload(workload) if !object.is_canary() => Some((&**object, &**workload)),
             _ => None,
         })
     }
 
-    /// Without those that have ended for good, such as evicted ones.
+    /// Without a canary's, and those that have ended for good, such as evicted ones.
     pub fn pods(&self) -> impl Iterator<Item = (&Object, &pod::Pod)> {
         self.iter().filter_map(|object| match &object.detail {
-            Detail::Pod(pod) if !pod.ended => Some((&**object, &**pod)),
+            Detail::Pod(pod) if !pod.ended && !object.is_canary() => Some((&**object, &**pod)),
             _ => None,
         })
     }

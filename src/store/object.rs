@@ -172,6 +172,10 @@ impl Object {
         self.service.as_deref().map(|service| Owner::new(&self.key.namespace, service))
     }
 
+    pub fn is_canary(&self) -> bool {
+        self.part == Some(Part::Canary)
+    }
+
     pub fn job(&self) -> Option<&Job> {
         match &self.detail {
             Detail::Job(job) => Some(job),

@@ -72,6 +72,7 @@ impl Service {
         ensure(!self.depends_on.contains(&self.id), "depends_on", "a service can't depend on itself")?;
         unique("depends_on", &self.depends_on, "id", Some)?;
         self.check_job()?;
+        self.check_canary_steps()?;
         self.check_network()?;
         self.check_pod()?;
         self.check_autoscale()

@@ -1,5 +1,6 @@
 //! A service as users define it. The same types are read from files and from SQL.
 
+mod canary;
 mod check;
 mod job;
 mod network;
@@ -8,6 +9,7 @@ mod tenant;
 
 use std::collections::BTreeMap;
 
+pub use canary::CanaryStep;
 pub use check::{MAX_CONFIG_BYTES, Mistake};
 pub use job::{Overlap, check_command};
 pub use network::*;
@@ -95,6 +97,9 @@ pub struct Service {
     pub spread: Option<Spread>,
     #[serde(default, deserialize_with = "null_as_default")]
     pub strategy: Strategy,
+    /// The steps that a `rolling_upgrade` takes new pods through, before they replace the stable ones.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub canary: Vec<CanaryStep>,
     /// Runs once for each new pod, before any serving one is replaced, in place of `command` and `args`.
     #[serde(default, deserialize_with = "null_as_default")]
     pub release_command: Vec<String>,

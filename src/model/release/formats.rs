@@ -12,6 +12,7 @@ impl Release {
         let has_settings = self.settle_seconds.is_some() || self.fail_fast.is_some() || self.has_budget;
         let is_of_1 = !has_settings
             && !self.is_job()
+            && self.canary.is_none()
             && self.sealed.is_none()
             && self.pod.iter().all(pod_is_of_1)
             && network_is_of_1(&self.network);

@@ -5,6 +5,7 @@
 //! field may be added with a default, but never renamed. Only plain enums and validated scalars are
 //! shared with definitions.
 
+mod canary;
 mod convert;
 mod formats;
 mod network;
@@ -16,6 +17,7 @@ mod tests;
 
 use std::{collections::BTreeMap, time::Duration};
 
+pub use canary::Canary;
 pub use network::*;
 pub use pod::*;
 use serde::{Deserialize, Serialize};
@@ -55,6 +57,8 @@ pub struct Release {
     /// For a service of the kind `job`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub job: Option<Job>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub canary: Option<Box<Canary>>,
     /// If this is set, every secret of the release is blank, and sealed in here.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sealed: Option<Secret>,
@@ -127,6 +131,7 @@ impl Release {
             fail_fast: None,
             has_budget: false,
             job: None,
+            canary: None,
             sealed: None,
         }
     }

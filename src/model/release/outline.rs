@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::{
-    Bundle, Certificate, Container, HouseRules, HttpRule, Network, Options, Pod, PodSpec, Probe, Probes, Release,
+    Bundle, Canary, Certificate, Container, HouseRules, HttpRule, Network, Options, Pod, PodSpec, Probe, Probes,
+    Release,
 };
-use crate::model::{configs::Configs, plugin_config::PluginConfig, secret::Secret};
+use crate::model::{configs::Configs, name::Id, plugin_config::PluginConfig, secret::Secret};
 
 impl Release {
     /// A copy without anything that can be large or secret, for a waiting task to keep in place of
@@ -25,7 +26,7 @@ impl Release {
             replicas: self.replicas,
             autoscale: self.autoscale,
             network: network(&self.network),
-            plugin_configs: self.plugin_configs.keys().map(|id| (id.clone(), PluginConfig::default())).collect(),
+            plugin_configs: plugin_configs(&self.plugin_configs),
             configs: Configs::default(),
             version: None,
             timeout_seconds: self.timeout_seconds,
@@ -33,9 +34,30 @@ impl Release {
             fail_fast: self.fail_fast,
             has_budget: self.has_budget,
             job: self.job.clone(),
+            canary: self.canary.as_deref().map(canary).map(Box::new),
             sealed: None,
         }
     }
+}
+
+fn canary(whole: &Canary) -> Canary {
+    Canary {
+        pod: pod(&whole.pod),
+        plugin_configs: plugin_configs(&whole.plugin_configs),
+        configs: Configs::default(),
+        version: None,
+        timeout_seconds: whole.timeout_seconds,
+        settle_seconds: whole.settle_seconds,
+        fail_fast: whole.fail_fast,
+        weight: whole.weight,
+        replicas: whole.replicas,
+        release: whole.release,
+        stable_release: whole.stable_release,
+    }
+}
+
+fn plugin_configs(whole: &BTreeMap<Id, PluginConfig>) -> BTreeMap<Id, PluginConfig> {
+    whole.keys().map(|id| (id.clone(), PluginConfig::default())).collect()
 }
 
 fn pod(whole: &Pod) -> Pod {

@@ -4,7 +4,7 @@
 //! order is a part of the stored format. The rest of the release stays readable to SQL, and to
 //! commands that have no key.
 
-use super::{Bundle, EnvValue, PodSpec, Release, Text};
+use super::{Bundle, EnvValue, Pod, PodSpec, Release, Text};
 use crate::model::{
     keyring::{Keyring, Unopened},
     outcome::{Code, Outcome},
@@ -14,7 +14,8 @@ use crate::model::{
 impl Release {
     /// All that a container of the release could print.
     pub fn secrets(&self) -> Vec<Secret> {
-        let data = self.pod.iter().flat_map(|pod| &pod.secret).flat_map(|bundle| &bundle.data);
+        let pods = self.pod.iter().chain(self.canary.as_ref().map(|canary| &canary.pod));
+        let data = pods.flat_map(|pod| &pod.secret).flat_map(|bundle| &bundle.data);
         let mut secrets = Vec::new();
         for (key, value) in data {
             secrets.push(value.clone());
@@ -26,12 +27,9 @@ impl Release {
     }
 
     fn secrets_mut(&mut self) -> Vec<&mut Secret> {
-        let mut secrets = Vec::new();
-        if let Some(pod) = &mut self.pod {
-            secrets.extend(pod.spec.secrets_mut());
-            secrets.extend(pod.secret.iter_mut().flat_map(|bundle| bundle.data.values_mut()));
-        }
+        let mut secrets = Vec::from_iter(self.pod.iter_mut().flat_map(Pod::secrets_mut));
         secrets.extend(self.network.certificates.iter_mut().map(|certificate| &mut certificate.private_key));
+        secrets.extend(self.canary.iter_mut().flat_map(|canary| canary.pod.secrets_mut()));
         secrets
     }
 
@@ -76,6 +74,14 @@ impl Release {
         let cause = keys.open(&self.identity.tenant_id, sealed).err().unwrap_or(Unopened::Damaged);
         let remedy = "give the workers that key, or define the secrets anew and upgrade the service";
         Err(Outcome::failed(Code::SecretSealed, format!("the release can't be opened: {cause}; {remedy}")))
+    }
+}
+
+impl Pod {
+    fn secrets_mut(&mut self) -> Vec<&mut Secret> {
+        let mut secrets = self.spec.secrets_mut();
+        secrets.extend(self.secret.iter_mut().flat_map(|bundle| bundle.data.values_mut()));
+        secrets
     }
 }
 

@@ -1,0 +1,125 @@
+//! A second pod in a release, which runs beside the stable one and gets a share of the traffic.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Identity, Pod, Release};
+use crate::model::{
+    configs::Configs,
+    name::{self, Id},
+    plugin_config::PluginConfig,
+    quantity::{PositiveSeconds, Seconds},
+    text,
+};
+
+/// Where the share follows the pod counts, a canary has at most this many pods for each stable one.
+const MOST_PODS_EACH: u32 = 3;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Canary {
+    // These take the place of the release's own when the canary is promoted.
+    pub pod: Pod,
+    pub plugin_configs: BTreeMap<Id, PluginConfig>,
+    pub configs: Configs,
+    pub version: Option<String>,
+    pub timeout_seconds: Option<PositiveSeconds>,
+    pub settle_seconds: Option<Seconds>,
+    pub fail_fast: Option<bool>,
+
+    /// In percent.
+    pub weight: u32,
+    pub replicas: u32,
+    /// The release that brought this pod, and the last one without a canary.
+    pub release: i32,
+    pub stable_release: i32,
+}
+
+impl Identity {
+    /// The name of a canary's Deployment and Service.
+    pub fn canary_name(&self) -> String {
+        name::legal(&format!("{}-canary", self.object_name()), 63)
+    }
+}
+
+impl Release {
+    pub fn canary_revision(&self) -> Option<&str> {
+        self.canary.as_ref().map(|canary| &*canary.pod.revision)
+    }
+
+    pub fn without_canary(&self) -> Self {
+        Self { canary: None, ..self.clone() }
+    }
+
+    /// This release with the canary's pod as its only one.
+    pub fn promoted(&self) -> Option<Self> {
+        let Canary { pod, plugin_configs, configs, version, timeout_seconds, settle_seconds, fail_fast, .. } =
+            *self.canary.clone()?;
+        let pod = Some(pod);
+        Some(Self {
+            pod,
+            plugin_configs,
+            configs,
+            version,
+            timeout_seconds,
+            settle_seconds,
+            fail_fast,
+            ..self.without_canary()
+        })
+    }
+
+    /// The canary as a release of its own, by which its pods can be judged like any others.
+    pub fn canary_side(&self) -> Option<Self> {
+        Some(Self { replicas: self.canary.as_ref()?.replicas, autoscale: None, ..self.promoted()? })
+    }
+
+    /// Gives the canary the pods that its weight takes, beside that many stable ones.
+    pub fn size_canary(&mut self, stable: u32) {
+        if let Some(canary) = &mut self.canary {
+            canary.replicas = replicas(stable, canary.weight, self.network.gateway.is_some());
+        }
+    }
+
+    /// What the canary gets, beside that many stable pods, as the rest of a sentence.
+    pub fn describe_share(&self, stable: u32) -> String {
+        let Some(canary) = &self.canary else { return "has no traffic".into() };
+        let pods = text::count(canary.replicas, "pod");
+        match canary.weight {
+            0 => format!("has {pods}, reached only through the Service {}", self.identity.canary_name()),
+            weight if self.network.gateway.is_some() => {
+                format!("has {pods}, and {weight}% of the requests to HTTP rules")
+            }
+            100 => format!("has {pods}, and 100% of the traffic"),
+            _ => {
+                let all = (canary.replicas + stable).max(1);
+                let share = (100 * canary.replicas + all / 2) / all;
+                format!("has {} of {all} pods, and so about {share}% of the traffic", canary.replicas)
+            }
+        }
+    }
+}
+
+/// With exact weights, its pods have as much to do as the stable ones had alone.
+fn replicas(stable: u32, weight: u32, has_exact_weights: bool) -> u32 {
+    if stable == 0 {
+        return 0;
+    }
+    if has_exact_weights || weight >= 100 {
+        return (stable * weight).div_ceil(100).max(1);
+    }
+    let rest = 100 - weight;
+    ((stable * weight + rest / 2) / rest).clamp(1, MOST_PODS_EACH * stable)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_canary_has_the_pods_for_its_share() {
+        let weights = [0, 10, 25, 50, 90, 100];
+        assert_eq!(weights.map(|weight| replicas(9, weight, true)), [1, 1, 3, 5, 9, 9]);
+        assert_eq!(weights.map(|weight| replicas(9, weight, false)), [1, 1, 3, 9, 27, 9]);
+        assert_eq!(replicas(0, 50, true), 0);
+    }
+}
