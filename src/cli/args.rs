@@ -5,7 +5,11 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use super::{schemas::Schema, settings::Settings, worker::WorkerSettings};
-use crate::model::{name::Id, outcome::State, quantity::PositiveSeconds};
+use crate::model::{
+    name::Id,
+    outcome::State,
+    quantity::{PositiveSeconds, Weight},
+};
 
 /// Carries out a platform's service tasks on Kubernetes, and reports their true outcome.
 #[derive(Parser)]
@@ -71,6 +75,21 @@ pub enum Command {
         #[arg(long, visible_alias = "release", value_name = "RELEASE")]
         to: Option<i32>,
     },
+    /// Put the definition's pod beside the stable one, or change its share of the traffic
+    #[command(after_help = examples!("towline canary web --weight 10 --wait"))]
+    Canary {
+        #[command(flatten)]
+        target: OneService,
+        /// From 0 to 100. At 0 it is reached only through its own Service
+        #[arg(long, value_name = "PERCENT", value_parser = weight)]
+        weight: Weight,
+    },
+    /// Make the canary's pod the stable one
+    #[command(after_help = examples!("towline promote web --wait"))]
+    Promote(OneService),
+    /// Take the canary out of traffic, and remove it
+    #[command(after_help = examples!("towline abort web --wait"))]
+    Abort(OneService),
     /// Put services back as they were released, in dependency order. Stopped ones stay stopped
     #[command(after_help = examples!("towline converge web --wait", "towline converge --tenant acme --dry-run", "towline converge --all --wait"))]
     Converge(Converge),
@@ -298,6 +317,10 @@ fn state() -> impl clap::builder::TypedValueParser<Value = State> {
     use clap::builder::{PossibleValuesParser, TypedValueParser};
     PossibleValuesParser::new(<State as strum::VariantArray>::VARIANTS.iter().map(<&str>::from))
         .try_map(|name| name.parse())
+}
+
+fn weight(text: &str) -> Result<Weight, String> {
+    text.trim_end_matches('%').parse::<i64>().map_err(|_| "expected a whole number")?.try_into()
 }
 
 fn timeout(text: &str) -> Result<PositiveSeconds, String> {

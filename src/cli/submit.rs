@@ -19,7 +19,8 @@ use crate::{
         definition::check_command,
         file,
         message::Message,
-        task::{Lifecycle, Rollback, Run, Task},
+        quantity::Weight,
+        task::{Abort, Canary, Lifecycle, Rollback, Run, Target, Task},
     },
 };
 
@@ -104,6 +105,20 @@ impl Session {
             wait,
         )
         .await
+    }
+
+    pub(super) async fn canary(&self, OneService { service, wait }: OneService, weight: Weight) -> Verdict {
+        let body = Canary { service_id: service, tenant_id: None, weight };
+        self.submit(self.outlet().await?, Task::Canary(body), wait).await
+    }
+
+    pub(super) async fn promote(&self, OneService { service, wait }: OneService) -> Verdict {
+        self.submit(self.outlet().await?, Task::Promote(Target { service_id: service, tenant_id: None }), wait).await
+    }
+
+    pub(super) async fn abort(&self, OneService { service, wait }: OneService) -> Verdict {
+        let body = Abort { service_id: service, tenant_id: None, release: None, reason: None };
+        self.submit(self.outlet().await?, Task::Abort(body), wait).await
     }
 
     pub(super) async fn run_command(&self, args::Run { target, timeout, command }: args::Run) -> Verdict {

@@ -20,6 +20,8 @@ pub struct Proposal {
     pub reach: Reach,
     /// Whether success means that the service is ready, and not only that the objects are in place.
     pub await_ready: bool,
+    /// If it fails, the canary goes too.
+    pub aborts_canary: bool,
     pub success: Outcome,
     /// For any outcome.
     pub notes: Vec<String>,
@@ -44,7 +46,9 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     let candidate = situation.candidate();
     if candidate.is_unproven() {
         // It may have changed any part of the service, so whatever follows it applies all.
-        proposal.reach = Reach::Everything;
+        if proposal.reach != Reach::Promotion {
+            proposal.reach = Reach::Everything;
+        }
         proposal.await_ready = true;
         if proposal.success.state == State::Skipped {
             proposal.success = Outcome::succeeded("recorded");
@@ -60,7 +64,7 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     let record = record(&proposal, &steps, situation);
     // Putting the latest release back in place leaves nothing to go back to.
     let has_way_back = record.is_new || candidate != Candidate::None || !proposal.restores_all();
-    let Proposal { release, open, reach, await_ready, success, mut notes, .. } = proposal;
+    let Proposal { release, open, reach, await_ready, aborts_canary, success, mut notes, .. } = proposal;
     let goal = Goal::new(release, open, situation.settings);
 
     let Situation { state, view, .. } = *situation;
@@ -78,7 +82,8 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     }
 
     let previous = situation.base().map(|base| base.number);
-    let recovery = has_way_back.then_some(Recovery { was_open: state.open, previous, reach, await_ready });
+    let recovery =
+        has_way_back.then_some(Recovery { was_open: state.open, previous, reach, await_ready, aborts_canary });
     let losses = Losses::of(&steps, &goal, situation);
     let success = success.noting(losses.made_anew);
     notes.splice(0..0, losses.volumes);
@@ -144,11 +149,11 @@ fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
         starts: !situation.state.open,
         await_ready: proposal.await_ready,
         settles: replaces_good_pods(proposal, situation) && !proposal.release.settling_time().is_zero(),
-        wakes_plugins: latest.is_some_and(|latest| latest.plugin_configs != proposal.release.plugin_configs),
+        wakes_plugins: latest.is_some_and(|latest| has_other_plugin_configs(latest, &proposal.release)),
     };
     let steps = super::steps(proposal.reach, &transition);
     let Some(latest) = latest.filter(|_| situation.candidate() == Candidate::Finished) else { return steps };
-    if proposal.reach == Reach::Everything {
+    if matches!(proposal.reach, Reach::Everything | Reach::Promotion) {
         return steps;
     }
     // The remainder applies the network, which must not come before a bridge of the task's own.
@@ -159,6 +164,12 @@ fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
     };
     steps.push(Step::MarkStable);
     steps
+}
+
+fn has_other_plugin_configs(old: &Release, new: &Release) -> bool {
+    let canaries = old.canary.as_ref().zip(new.canary.as_ref());
+    old.plugin_configs != new.plugin_configs
+        || canaries.is_some_and(|(old, new)| old.plugin_configs != new.plugin_configs)
 }
 
 /// The release that traffic is to be moved away from.

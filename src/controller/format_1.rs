@@ -41,7 +41,8 @@ impl Decision {
             Self::Change(change) => {
                 let steps = change.steps(situation);
                 let Change { was_open, previous, await_ready, .. } = change;
-                let recovery = Recovery { was_open, previous, reach: change.reach(), await_ready };
+                let recovery =
+                    Recovery { was_open, previous, reach: change.reach(), await_ready, aborts_canary: false };
                 Program::new(steps, Course::Forward { success: change.success, recovery: Some(recovery) }, change.notes)
             }
             Self::Undo { change, failure, to } if change.open => {

@@ -2,6 +2,7 @@
 //!
 //! A change is undone by the same list of steps, with the two releases the other way round.
 
+pub mod canary;
 pub mod change;
 pub mod clean_up;
 mod config;
@@ -20,11 +21,12 @@ use jiff::Timestamp;
 
 use crate::{
     model::{
-        outcome::Outcome,
+        kind::{Key, Kind},
+        outcome::{Outcome, State},
         release::{Numbered, Release, ServiceState},
     },
     render::RenderSettings,
-    rollout::{Findings, Goal, Program, Reach, Step, plan, verdict},
+    rollout::{Course, Findings, Goal, Program, Reach, Sequel, Step, plan, verdict},
     store::View,
 };
 
@@ -67,6 +69,37 @@ pub struct Record {
 impl Decision {
     pub fn run(program: Program, commit: Commit) -> Self {
         Self::Run(Box::new(program), commit)
+    }
+
+    /// Makes this only the first part of the task's work.
+    pub fn before_own_change(self) -> Self {
+        match self {
+            Self::Run(program, commit) => Self::run(program.followed_by(Sequel::OwnChange), commit),
+            end => end,
+        }
+    }
+
+    /// Has the outcome tell of the task's program before this one too.
+    pub fn after(self, earlier: &Program) -> Self {
+        let mut notes = earlier.notes.clone();
+        if let (Some(Sequel::OwnChange), Course::Forward { success, .. }) = (&earlier.sequel, &earlier.course) {
+            notes.push(success.message.clone());
+        }
+        match self {
+            Self::Run(mut program, commit) => {
+                program.notes.retain(|note| !notes.contains(note));
+                program.notes.splice(0..0, notes);
+                Self::Run(program, commit)
+            }
+            Self::End(mut outcome, mut findings) => {
+                if outcome.state == State::Skipped {
+                    outcome.state = State::Succeeded;
+                }
+                findings.is_stable |= earlier.steps.contains(&Step::MarkStable);
+                notes.retain(|note| !outcome.message.contains(note));
+                Self::End(outcome.noting(notes), findings)
+            }
+        }
     }
 
     /// What the task would release.
@@ -119,8 +152,27 @@ impl<'a> Situation<'a> {
         self.state.open && self.state.release().is_some_and(is_ready)
     }
 
+    /// Whether the latest release only brings a canary or another weight, and no task has seen that through.
+    pub fn has_unfinished_canary(&self) -> bool {
+        let (Some(stable), Some(latest)) = (self.stable, self.state.release()) else { return false };
+        latest.canary.is_some()
+            && latest.canary != stable.release.canary
+            && latest.revision() == stable.release.revision()
+    }
+
+    /// Whether the cluster has a canary's pods, or its Service, which is the last of it to go.
+    pub fn shows_canary(&self) -> bool {
+        let name = self.state.release().map(|latest| latest.identity.canary_name());
+        let is_its_service = |key: &Key| key.kind == Kind::Service && Some(&key.name) == name.as_ref();
+        self.view.has_canary() || self.view.iter().any(|object| is_its_service(&object.key) && !object.terminating)
+    }
+
+    /// It is about the stable side alone.
     pub fn candidate(&self) -> Candidate {
         let (Some(stable), Some(latest)) = (self.stable, self.state.release()) else { return Candidate::None };
+        if self.has_unfinished_canary() {
+            return Candidate::None;
+        }
         if !verdict::has_taken_over(latest, self.view, &self.state.writes) {
             return Candidate::Unfinished;
         }
@@ -167,5 +219,8 @@ fn steps(reach: Reach, transition: &Transition) -> Vec<Step> {
         Reach::Routes => routes::steps(transition),
         Reach::PluginConfigs => config::steps(transition),
         Reach::Nothing => Vec::new(),
+        // The way there is not made of a transition, so this is only ever the way back.
+        Reach::Canary => canary::removal(transition),
+        Reach::Promotion => canary::promotion(transition),
     }
 }

@@ -1,6 +1,6 @@
 //! Changes how many pods there are. It never touches their template, even where people have edited it.
 
-use super::Transition;
+use super::{Transition, canary};
 use crate::{
     model::{kind::Kind, labels::Part},
     rollout::{Step, plan},
@@ -11,9 +11,13 @@ pub(super) fn count(transition: &Transition) -> Vec<Step> {
     let mut steps = vec![Step::AwaitVacancy(vec![Part::Workload])];
     steps.extend(budget(transition));
     steps.push(Step::Scale { from });
+    if transition.to.canary.is_some() {
+        steps.push(Step::Apply(vec![Part::Canary]));
+    }
     if transition.await_ready {
         steps.push(Step::AwaitCount);
     }
+    steps.extend(canary::await_standing(transition));
     steps
 }
 

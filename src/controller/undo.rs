@@ -29,11 +29,18 @@ pub struct Failure<'a> {
 
 pub fn decide(setback: Setback, failure: &Failure) -> Decision {
     match setback {
+        Setback::Refused(outcome) | Setback::Unhealthy(outcome) if failure.recovery.reach == Reach::Canary => {
+            go_back(outcome, failure.previous.clone(), true, failure)
+        }
         Setback::Refused(outcome) => after_refusal(outcome, failure),
         Setback::Unhealthy(outcome) => match last_good_pods(failure) {
             Ok(target) => go_back(outcome, Some(target), true, failure),
             // The pods before were never all ready, but they are the ones that serve.
             Err(_) if failure.program.steps.iter().any(Step::is_pinned) => {
+                go_back(outcome, failure.previous.clone(), false, failure)
+            }
+            // They were never all ready, but a canary is no reason to leave worse ones in their place.
+            Err(_) if failure.recovery.reach == Reach::Promotion => {
                 go_back(outcome, failure.previous.clone(), false, failure)
             }
             Err(why) => stay(outcome, why, failure),
@@ -81,7 +88,7 @@ fn last_good_pods(failure: &Failure) -> Result<Numbered, &'static str> {
 }
 
 fn replaces_pods(reach: Reach) -> bool {
-    matches!(reach, Reach::Everything | Reach::Pods)
+    matches!(reach, Reach::Everything | Reach::Pods | Reach::Promotion)
 }
 
 fn with_pod_of(previous: &Numbered, good: &Numbered) -> Numbered {
@@ -94,8 +101,13 @@ fn stay(outcome: Outcome, why: &str, Failure { program, .. }: &Failure) -> Decis
     Decision::End(outcome.noting([why]).noting(&program.notes), findings)
 }
 
-fn go_back(outcome: Outcome, target: Option<Numbered>, await_ready: bool, failure: &Failure) -> Decision {
-    let Recovery { was_open, reach, .. } = *failure.recovery;
+fn go_back(mut outcome: Outcome, mut target: Option<Numbered>, await_ready: bool, failure: &Failure) -> Decision {
+    let Recovery { was_open, reach, aborts_canary, .. } = *failure.recovery;
+    let stable = target.as_ref().map(|target| target.number);
+    if let Some(target) = target.as_mut().filter(|_| aborts_canary) {
+        target.number = target.release.canary.take().map_or(target.number, |canary| canary.stable_release);
+        outcome = outcome.noting(["the canary is aborted"]);
+    }
     let mut steps = match &target {
         Some(target) if was_open => {
             let transition = Transition {
@@ -120,7 +132,7 @@ fn go_back(outcome: Outcome, target: Option<Numbered>, await_ready: bool, failur
     let record = Record {
         is_new: target.as_ref().is_some_and(|target| target.release != *failure.failed),
         restores: number,
-        stable: number.filter(|_| had_good_pods || is_pinned),
+        stable: stable.filter(|_| had_good_pods || is_pinned),
         latest_is_ready: false,
     };
     let course = Course::Back { failure: outcome, to: number.filter(|_| was_open) };

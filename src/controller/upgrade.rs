@@ -1,6 +1,6 @@
 //! Takes an open service to another pod template, and perhaps to other routes and counts too.
 
-use super::{Transition, config, port_move, routes, scale};
+use super::{Transition, canary, config, port_move, routes, scale};
 use crate::{
     model::{
         definition::{ServiceKind, Strategy},
@@ -25,6 +25,7 @@ pub(super) fn everything(transition: &Transition) -> Vec<Step> {
     steps.extend([Step::Prune(SERVING.to_vec()), Step::ReleaseDomains]);
     steps.extend(config::wake_plugins(transition));
     steps.extend(see_through(transition));
+    steps.extend(canary::await_standing(transition));
     steps
 }
 

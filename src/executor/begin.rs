@@ -19,7 +19,7 @@ use crate::{
         outcome::{Code, Outcome},
         task::{Scope, Task},
     },
-    rollout::{Findings, Goal, Program, Run},
+    rollout::{Findings, Goal, Program, Run, Step},
     store::Owner,
 };
 
@@ -28,7 +28,8 @@ pub enum Beginning<'a> {
     End(Outcome, Findings),
 }
 
-pub async fn begin<'a>(attempt: &'a Attempt<'a>) -> Result<Beginning<'a>> {
+/// `earlier` is the task's program that has just succeeded, and has a sequel.
+pub async fn begin<'a>(attempt: &'a Attempt<'a>, earlier: Option<&Program>) -> Result<Beginning<'a>> {
     let claimed = attempt.task;
     let task = claimed
         .task()
@@ -41,12 +42,17 @@ pub async fn begin<'a>(attempt: &'a Attempt<'a>) -> Result<Beginning<'a>> {
         return Err(cancelled.into());
     }
 
-    if let Some(stored) = claimed.decision.as_ref().filter(|stored| stored["course"]["job"].is_object()) {
+    let stored = claimed.decision.as_ref().filter(|_| earlier.is_none());
+    if let Some(stored) = stored.filter(|stored| stored["course"]["job"].is_object()) {
         return follow_job(attempt, task, Program::deserialize(stored).map_err(db::Error::from)?).await;
     }
 
-    let reading = if claimed.decision.is_some() { reading_to_go_on(&task) } else { handlers::reading(&task) };
-    let service = attempt.snapshot(reading).await?;
+    let reading = if stored.is_some() { reading_to_go_on(&task) } else { handlers::reading(&task) };
+    let mut service = attempt.snapshot(reading).await?;
+    // SQL learns of that with the next program, or with the outcome.
+    if earlier.is_some_and(|earlier| earlier.steps.contains(&Step::MarkStable)) {
+        service.stable = None;
+    }
     let state = service.state();
     attempt.mask(state.release());
     let owner = service.home().map(|namespace| Owner::new(namespace, &service.id));
@@ -55,14 +61,20 @@ pub async fn begin<'a>(attempt: &'a Attempt<'a>) -> Result<Beginning<'a>> {
     let view = overlay.view(&attempt.context.store, owner.as_ref());
     let settings = &attempt.context.settings;
 
-    let (program, goal) = if let Some(stored) = &claimed.decision {
+    let (program, goal) = if let Some(stored) = stored {
         let situation =
             Situation { state, stable: service.stable.as_ref(), view: &view, settings, now: Timestamp::now() };
         let goal = state.current.clone().map(|latest| Goal::recorded(latest, state.open, settings));
         (read_program(stored, &situation).map_err(db::Error::from)?, goal)
     } else {
         let is_member = claimed.group_id.is_some();
-        match decide::decide(attempt, &claimed.lease_id.id, &task, is_member, &service, &view).await? {
+        let sequel = earlier.and_then(|earlier| earlier.sequel.as_ref());
+        let mut decision =
+            decide::decide(attempt, &claimed.lease_id.id, &task, is_member, sequel, &service, &view).await?;
+        if let Some(earlier) = earlier {
+            decision = decision.after(earlier);
+        }
+        match decision {
             Decision::End(outcome, findings) => return Ok(Beginning::End(outcome, findings)),
             Decision::Run(program, to_commit) => {
                 let goal = commit(attempt, &program, to_commit, &claimed.r#type).await?;

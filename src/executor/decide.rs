@@ -13,7 +13,7 @@ use crate::{
         kind::Kind,
         task::{Task, TaskType},
     },
-    rollout::verdict,
+    rollout::{Sequel, verdict},
     store::{Owner, View},
 };
 
@@ -26,13 +26,14 @@ pub async fn decide(
     task_id: &str,
     task: &Task,
     is_member: bool,
+    sequel: Option<&Sequel>,
     service: &Snapshot,
     view: &View,
 ) -> Result<Decision> {
     let mut facts = Facts::default();
     loop {
         let settings = &attempt.context.settings;
-        let input = Input { task_id, is_member, service, view, settings, now: Timestamp::now(), facts: &facts };
+        let input = Input { task_id, is_member, sequel, service, view, settings, now: Timestamp::now(), facts: &facts };
         match handlers::decide(task, &input) {
             Ok(decision) => return Ok(decision),
             Err(Undecided::Ends(outcome)) => return Ok(outcome.into()),

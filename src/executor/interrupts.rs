@@ -119,7 +119,10 @@ async fn takes_over(
     {
         return Ok(false);
     }
-    if must_differ && service.state().release() == Some(release) {
+    // An upgrade to the pod that is on its way as a canary already would only take the same steps again.
+    let has_same_canary =
+        |latest: &Release| latest.canary.is_some() && latest.canary_revision() == release.canary_revision();
+    if must_differ && service.state().release().is_some_and(|latest| latest == release || has_same_canary(latest)) {
         return Ok(false);
     }
     let prerequisites = db.unmet_prerequisites(&contender.id).await?;
@@ -128,5 +131,5 @@ async fn takes_over(
 
 async fn would_decide(attempt: &Attempt<'_>, id: &str, task: &Task, service: &Snapshot) -> Result<Decision> {
     let view = attempt.context.store.view(&Owner::new(service.home().unwrap_or_default(), &service.id));
-    decide(attempt, id, task, false, service, &view).await
+    decide(attempt, id, task, false, None, service, &view).await
 }

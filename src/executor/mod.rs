@@ -33,7 +33,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::Notify;
 
 pub use self::attempt::Attempt;
-use self::{begin::Beginning, interrupts::Intent};
+use self::{begin::Beginning, interrupts::Intent, runner::Ending};
 use crate::{
     cluster::Cluster,
     db::{self, Db},
@@ -111,7 +111,7 @@ impl From<db::Error> for Halt {
 
 /// Runs a task as far as this attempt gets. The findings are to be stored with an outcome.
 pub async fn run(attempt: &Attempt<'_>) -> (Result<Outcome>, Findings) {
-    let (mut result, findings) = run_program(attempt).await;
+    let (mut result, findings) = run_programs(attempt).await;
     let rebuilds = matches!(attempt.task.r#type.parse(), Ok(TaskType::Converge | TaskType::GroupConverge));
     if rebuilds && let Ok(outcome) | Err(Halt::End(outcome)) = &mut result {
         *outcome = outcome.clone().noting(registry::lost_credentials(attempt).await);
@@ -119,15 +119,21 @@ pub async fn run(attempt: &Attempt<'_>) -> (Result<Outcome>, Findings) {
     (result, findings)
 }
 
-async fn run_program(attempt: &Attempt<'_>) -> (Result<Outcome>, Findings) {
-    match begin::begin(attempt).await {
-        Ok(Beginning::Run(runner)) => runner.run().await,
-        Ok(Beginning::End(outcome, findings)) => (Ok(outcome), findings),
-        Err(halt) if halt.postpones() => {
-            let interruption = interrupts::ask(attempt, Intent::Unknown).await;
-            (interruption.and_then(|outcome| outcome.ok_or(halt)), Findings::default())
+async fn run_programs(attempt: &Attempt<'_>) -> (Result<Outcome>, Findings) {
+    let mut earlier = None;
+    loop {
+        match begin::begin(attempt, earlier.as_deref()).await {
+            Ok(Beginning::Run(runner)) => match runner.run().await {
+                Ending::Task(result, findings) => return (result, findings),
+                Ending::Part(program) => earlier = Some(program),
+            },
+            Ok(Beginning::End(outcome, findings)) => return (Ok(outcome), findings),
+            Err(halt) if halt.postpones() => {
+                let interruption = interrupts::ask(attempt, Intent::Unknown).await;
+                return (interruption.and_then(|outcome| outcome.ok_or(halt)), Findings::default());
+            }
+            Err(halt) => return (Err(halt), Findings::default()),
         }
-        Err(halt) => (Err(halt), Findings::default()),
     }
 }
 

@@ -40,6 +40,13 @@ pub struct Runner<'a> {
     interruption: Option<Outcome>,
 }
 
+/// How a program has ended.
+pub enum Ending {
+    Task(Result<Outcome>, Findings),
+    /// It has succeeded, and has a sequel.
+    Part(Box<Program>),
+}
+
 impl<'a> Runner<'a> {
     pub fn new(
         attempt: &'a Attempt<'a>,
@@ -55,19 +62,22 @@ impl<'a> Runner<'a> {
         Self { attempt, task, program, goal, owner, overlay, run, waiter, job, interruption: None }
     }
 
-    pub async fn run(mut self) -> (Result<Outcome>, Findings) {
+    pub async fn run(mut self) -> Ending {
         let result = match self.run_steps().await {
+            Ok(None) => return Ending::Part(Box::new(self.program)),
+            Ok(Some(outcome)) => Ok(outcome),
             Err(halt) if halt.postpones() => match interrupts::ask(self.attempt, self.intent()).await {
                 Ok(Some(interruption)) => Ok(self.program.cut_short(interruption)),
                 Ok(None) => Err(halt),
                 Err(other) => Err(other),
             },
-            result => result,
+            Err(halt) => Err(halt),
         };
-        (result, self.run.findings)
+        Ending::Task(result, self.run.findings)
     }
 
-    async fn run_steps(&mut self) -> Result<Outcome> {
+    /// `None` if the task goes on with a sequel.
+    async fn run_steps(&mut self) -> Result<Option<Outcome>> {
         let mut report = None;
         loop {
             self.attempt.lease.check()?;
@@ -91,7 +101,7 @@ impl<'a> Runner<'a> {
                 Effect::Fail { outcome, log } => self.quote_log(outcome, log).await.map(Report::Failed),
                 Effect::Job(effect) => Box::pin(self.job.perform(effect, &mut self.program, &self.run)).await,
                 Effect::GoBack(setback) => match self.go_back(setback).await? {
-                    Some(outcome) => return Ok(outcome),
+                    Some(outcome) => return Ok(Some(outcome)),
                     None => continue,
                 },
                 Effect::Reconsider => {
@@ -101,7 +111,8 @@ impl<'a> Runner<'a> {
                     };
                     return Err(Halt::Later { reason, delay: Duration::ZERO });
                 }
-                Effect::End(outcome) => return Ok(outcome),
+                Effect::GoOn => return Ok(None),
+                Effect::End(outcome) => return Ok(Some(outcome)),
             };
             report = Some(self.or_failure(answer)?);
         }
@@ -159,7 +170,7 @@ impl<'a> Runner<'a> {
     }
 
     async fn checkpoint(&mut self, cursor: usize) -> Result<Report> {
-        self.program.cursor = cursor;
+        self.program.move_cursor(cursor, self.attempt.lease.waited());
         let db = &self.attempt.context.db;
         let is_held = db.checkpoint(&self.attempt.task.lease_id, &self.program, self.run.writes()).await?;
         if is_held { Ok(Report::Done) } else { Err(Halt::LeaseLost) }
@@ -213,9 +224,8 @@ impl<'a> Runner<'a> {
     async fn mask_again(&mut self) -> Result {
         Box::pin(self.job.mask(&self.program)).await?;
         let whole = if self.waiter.is_parked() && self.goal.is_some() { self.read_goal().await? } else { None };
-        if let Some(Goal { release, open: true, .. }) = whole.as_ref().or(self.goal.as_ref())
-            && let Some(spec) = release.pod_spec()
-        {
+        let Some(Goal { release, open: true, .. }) = whole.as_ref().or(self.goal.as_ref()) else { return Ok(()) };
+        for spec in release.pod_spec().into_iter().chain(release.canary.as_ref().map(|canary| &canary.pod.spec)) {
             let borrowed =
                 Borrowed { cluster: &self.attempt.context.cluster, namespace: &release.identity.namespace, spec };
             self.attempt.mask_also(self.attempt.or_blame(borrowed.secrets().await, "read the pod's Secrets").await?);
@@ -298,7 +308,12 @@ impl<'a> Runner<'a> {
 /// A parked task waits, reads and ends without waking. For anything else it needs its whole release too.
 fn needs_slot(effect: &Effect) -> bool {
     match effect {
-        Effect::Proceed | Effect::Write(_) | Effect::Sleep(_) | Effect::Checkpoint(_) | Effect::GoBack(_) => true,
+        Effect::Proceed
+        | Effect::Write(_)
+        | Effect::Sleep(_)
+        | Effect::Checkpoint(_)
+        | Effect::GoBack(_)
+        | Effect::GoOn => true,
         Effect::Job(effect) => !matches!(effect, JobEffect::PassOnOutput(_)),
         Effect::Wait(_) | Effect::Read(_) | Effect::Fail { .. } | Effect::Reconsider | Effect::End(_) => false,
     }

@@ -14,6 +14,7 @@ pub fn decide(input: &Input, body: &HorizontalScaling) -> Result {
     draft.take_replicas();
     if draft.release.autoscale.is_none() {
         input.take_budget(&mut draft)?;
+        draft.release.size_canary(draft.release.replicas);
     }
     let replicas = draft.release.replicas;
     draft.notes.extend(overruled("replicas", body.replicas, Some(replicas.into())));

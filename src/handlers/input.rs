@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Facts, Need, Result, risks};
+use super::{Facts, Need, Result, canary, risks};
 use crate::{
     controller::{
         Decision, Situation,
@@ -21,7 +21,7 @@ use crate::{
         text,
     },
     render::{RenderSettings, compose::Draft, variables},
-    rollout::{Goal, Reach, Selection},
+    rollout::{Goal, Reach, Selection, Sequel},
     store::{Owner, View},
 };
 
@@ -29,6 +29,8 @@ pub struct Input<'a> {
     pub task_id: &'a str,
     /// The task is a member of a group.
     pub is_member: bool,
+    /// What the task's program before has left for it to do.
+    pub sequel: Option<&'a Sequel>,
     /// Empty for a task that has no service.
     pub service: &'a Snapshot,
     pub view: &'a View,
@@ -130,7 +132,22 @@ impl<'a> Input<'a> {
 
     pub(super) fn change(&self, mut proposal: Proposal) -> Result {
         proposal.notes.extend(risks::notes(self, &proposal)?);
-        Ok(change::decide(proposal, &self.situation()))
+        let situation = self.situation();
+        let resumes_promotion = situation.candidate().is_unproven()
+            && self.view.has_canary()
+            && situation
+                .state
+                .release()
+                .is_some_and(|latest| latest.canary.is_none() && latest.revision() == proposal.release.revision());
+        if resumes_promotion && proposal.source == Source::Definition {
+            proposal.reach = Reach::Promotion;
+        }
+        let first = canary::make_way(self, &proposal);
+        match change::decide(proposal, &situation) {
+            // No canary is aborted for a change that is then refused.
+            Decision::End(refusal, _) if !refusal.state.is_good() => Err(refusal.into()),
+            decision => Ok(first.unwrap_or(decision)),
+        }
     }
 
     /// Closes the service, unless it is closed and a live list shows nothing left.
@@ -167,5 +184,14 @@ impl<'a> Input<'a> {
 /// Proposes a release that builds on the base to an open service, and to wait until it is ready.
 pub(super) fn propose(release: Release, reach: Reach, success: impl Into<String>, notes: Vec<String>) -> Proposal {
     let success = Outcome::succeeded(success);
-    Proposal { release, source: Source::Base, open: true, reach, await_ready: true, success, notes }
+    Proposal {
+        release,
+        source: Source::Base,
+        open: true,
+        reach,
+        await_ready: true,
+        aborts_canary: false,
+        success,
+        notes,
+    }
 }

@@ -3,10 +3,12 @@
 //! A handler that needs more than its service's snapshot and view names that [`Need`], and is
 //! called again once the answer is among its [`Facts`].
 
+mod abort;
 mod apply_plugin_config;
 mod apply_registry_auth_secret;
 mod apply_rule;
 mod apply_tenant;
+mod canary;
 mod converge;
 mod facts;
 mod group;
@@ -14,6 +16,7 @@ mod horizontal_scaling;
 mod input;
 mod new_pods;
 mod prelude;
+mod promote;
 mod refreshhpa;
 mod restart;
 mod risks;
@@ -91,6 +94,9 @@ pub fn decide(task: &Task, input: &Input) -> Result {
         Task::Converge(_) => converge::decide(input),
         Task::ApplyTenant(body) => apply_tenant::decide(input, body),
         Task::Run(body) => run::decide(input, body),
+        Task::Canary(body) => canary::decide(input, body),
+        Task::Promote(_) => promote::decide(input),
+        Task::Abort(body) => abort::decide(input, body),
     }?;
     let situation = input.situation();
     Ok(policy::around(job::after_records(decision, &situation), input.service.policy, &situation))
@@ -100,11 +106,11 @@ pub fn decide(task: &Task, input: &Input) -> Result {
 pub fn reading(task: &Task) -> Reading {
     match task {
         Task::Stop(_) | Task::ServiceGc(_) => Reading::Outline,
-        Task::Rollback(_) | Task::Converge(_) | Task::Run(_) => Reading::Release,
+        Task::Rollback(_) | Task::Converge(_) | Task::Run(_) | Task::Promote(_) | Task::Abort(_) => Reading::Release,
         Task::HorizontalScaling(_) | Task::VerticalScaling(_) | Task::Refreshhpa(_) => Reading::Scale,
         Task::ApplyPluginConfig(_) => Reading::PluginConfigs,
         Task::ApplyRule(_) => Reading::Network,
-        Task::Start(_) | Task::Restart(_) | Task::RollingUpgrade(_) => Reading::Everything,
+        Task::Start(_) | Task::Restart(_) | Task::RollingUpgrade(_) | Task::Canary(_) => Reading::Everything,
         // These have no service.
         Task::GroupStart(_)
         | Task::GroupStop(_)

@@ -57,7 +57,8 @@ pub fn find<'a>(
         (Cause::Start, release.job_timeout(), !(state.open && is_unchanged && pods == Pods::ReplaceIfChanged))
     } else {
         let seconds = service.release_timeout_seconds.map_or(DEFAULT_RELEASE_TIMEOUT_SECONDS, |own| own.get());
-        let is_new = preparation.template != template && !released.any(has_same_pod);
+        let is_canarys = state.release().and_then(Release::canary_revision) == release.revision();
+        let is_new = preparation.template != template && !released.any(has_same_pod) && !is_canarys;
         (Cause::ReleaseCommand, Duration::from_secs(seconds.into()), is_new)
     };
     Ok(if is_due { Prelude::Due(OneOff { task_id: input.task_id, cause, command, timeout }) } else { Prelude::None })

@@ -3,7 +3,10 @@
 
 use super::{Input, Need, Result, input::propose};
 use crate::{
-    controller::change::{Proposal, Source},
+    controller::{
+        canary,
+        change::{Proposal, Source},
+    },
     db::services::Historic,
     model::{
         outcome::{Code, Outcome},
@@ -14,6 +17,16 @@ use crate::{
 
 pub fn decide(input: &Input, body: &Rollback) -> Result {
     let base = input.require_pods()?;
+    let situation = input.situation();
+    // The latest change is then an upgrade that has got no further than its canary.
+    if let Some(latest) = situation.base().filter(|_| situation.has_unfinished_canary() && body.release.is_none()) {
+        let rolled_back_to = base.canary.as_ref().map(|canary| canary.stable_release);
+        return Ok(canary::abort(
+            latest,
+            Outcome { rolled_back_to, ..Outcome::succeeded("aborted the canary") },
+            &situation,
+        ));
+    }
     let number = match body.release {
         Some(number) => number,
         None => default_target(Need::History.met_by(&input.facts.history)?)?,

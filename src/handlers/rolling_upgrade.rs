@@ -1,11 +1,14 @@
 //! `rolling_upgrade`: releases the whole definition, and starts the service if it is closed.
 
 use super::{
-    Input, Result,
+    Input, Result, canary,
     whole::{self, Pods},
 };
-use crate::model::task::Lifecycle;
+use crate::{model::task::Lifecycle, rollout::Sequel};
 
 pub fn decide(input: &Input, body: &Lifecycle) -> Result {
-    whole::release(input, body, Pods::ReplaceIfChanged)
+    match input.sequel {
+        Some(Sequel::CanarySteps(steps)) => canary::go_on(input, body, steps),
+        Some(Sequel::OwnChange) | None => whole::release(input, body, Pods::ReplaceIfChanged),
+    }
 }

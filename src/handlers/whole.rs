@@ -1,7 +1,7 @@
-//! What start, restart and upgrade share: they take the whole definition.
+//! What start, restart, upgrade and canary share: they take the whole definition.
 
 use super::{
-    Input, Need, Result,
+    Input, Need, Result, canary,
     input::propose,
     overruled,
     prelude::{self, Prelude},
@@ -9,6 +9,7 @@ use super::{
 use crate::{
     controller::{
         Commit, Decision,
+        canary::Then,
         change::{Proposal, Source},
         job,
     },
@@ -16,6 +17,7 @@ use crate::{
         configs::Awaited,
         definition::Service,
         outcome::{Code, Outcome, State},
+        quantity::Weight,
         release::Release,
         run,
         task::Lifecycle,
@@ -32,35 +34,61 @@ pub enum Pods {
     /// The same, and a job without a schedule runs in any case.
     Start,
     Replace,
+    /// They run beside the stable ones, as a canary of this weight.
+    Beside(Weight),
+}
+
+/// The whole definition as a release.
+pub struct Composed {
+    pub release: Release,
+    pub notes: Vec<String>,
+    release_command: Option<Vec<String>>,
+}
+
+pub fn compose(input: &Input, body: &Lifecycle, pods: Pods) -> Result<Composed> {
+    let definition = input.definition()?;
+    let latest = input.service.state().release();
+    let dns = Need::PodDns.met_by(&input.facts.pod_dns)?;
+    // It builds on the latest release, so that the `configs` of a task that it superseded stay. A canary's pod is
+    // the later one, and its template must stay while its spec does.
+    let promoted = latest.filter(|_| input.service.state().open).and_then(Release::promoted);
+    let mut draft = Draft::new(&definition, promoted.as_ref().or(latest), input.settings, &input.service.salt);
+    draft.take_all(&body.configs, dns.clone())?;
+    if let Some(stable) = latest.filter(|_| promoted.is_some())
+        && (stable.pod_spec(), &stable.version) == (draft.release.pod_spec(), &draft.release.version)
+    {
+        draft.release.pod.clone_from(&stable.pod);
+    }
+    if pods == Pods::Replace {
+        draft.restart(input.task_id)?;
+    }
+    if !matches!(pods, Pods::Beside(_)) {
+        input.take_entrance(&mut draft)?;
+        input.take_budget(&mut draft)?;
+        input.require_own_endpoints(&draft.release)?;
+    }
+    if makes_pods(input, &draft.release)
+        && let Some(surroundings) = input.require_startable(&draft.release)?
+    {
+        draft.take_surroundings(surroundings)?;
+    }
+    let release_command = draft.release_command().map_err(Outcome::from)?;
+    let Draft { release, mut notes, .. } = draft;
+    if release.is_third_party() && (release.network.endpoints.is_empty() || !release.network.has_open_port()) {
+        let message = "a third-party service needs an endpoint, and a port that is inner or outer";
+        return Err(Outcome::failed(Code::InvalidDefinition, message).into());
+    }
+    notes.extend(overruled("version", body.deploy_version.as_deref(), definition.service.version.as_deref()));
+    notes.extend(input.outdated_dependants(&definition));
+    Ok(Composed { release, notes, release_command })
 }
 
 pub fn release(input: &Input, body: &Lifecycle, pods: Pods) -> Result {
     let definition = input.definition()?;
     let service = &definition.service;
     let state = input.service.state();
-    let dns = Need::PodDns.met_by(&input.facts.pod_dns)?;
-    // It builds on the latest release, so that the `configs` of a task that it superseded stay.
-    let mut draft = Draft::new(&definition, state.release(), input.settings, &input.service.salt);
-    draft.take_all(&body.configs, dns.clone())?;
-    if pods == Pods::Replace {
-        draft.restart(input.task_id)?;
-    }
-    input.take_entrance(&mut draft)?;
-    input.take_budget(&mut draft)?;
-    input.require_own_endpoints(&draft.release)?;
-    if makes_pods(input, &draft.release)
-        && let Some(surroundings) = input.require_startable(&draft.release)?
-    {
-        draft.take_surroundings(surroundings)?;
-    }
-    let prelude = prelude::find(input, service, &draft.release, draft.release_command().map_err(Outcome::from)?, pods)?;
-    let Draft { release, mut notes, .. } = draft;
-    if release.is_third_party() && (release.network.endpoints.is_empty() || !release.network.has_open_port()) {
-        let message = "a third-party service needs an endpoint, and a port that is inner or outer";
-        return Err(Outcome::failed(Code::InvalidDefinition, message).into());
-    }
-    notes.extend(overruled("version", body.deploy_version.as_deref(), service.version.as_deref()));
-    notes.extend(input.outdated_dependants(&definition));
+    let Composed { release, notes, release_command } = compose(input, body, pods)?;
+    let prelude = prelude::find(input, service, &release, release_command, pods)?;
 
     let starts_pods = !state.open || state.release().and_then(Release::revision) != release.revision();
     if (starts_pods || matches!(prelude, Prelude::Due(_)))
@@ -71,23 +99,26 @@ pub fn release(input: &Input, body: &Lifecycle, pods: Pods) -> Result {
     }
     let done = summary(input, &release, pods);
     let proposal = Proposal { source: Source::Definition, ..propose(release, Reach::Everything, done, notes) };
-    after_prelude(input, prelude, proposal)
+    let ship = |proposal| match pods {
+        Pods::Beside(weight) => canary::propose_beside(input, proposal, weight.get(), Then::End),
+        Pods::ReplaceIfChanged if !service.canary.is_empty() => canary::upgrade(input, proposal, &service.canary),
+        _ => input.change(proposal),
+    };
+    after_prelude(input, prelude, proposal, ship)
 }
 
-fn after_prelude(input: &Input, prelude: Prelude, mut proposal: Proposal) -> Result {
+fn after_prelude(input: &Input, prelude: Prelude, mut proposal: Proposal, ship: impl Fn(Proposal) -> Result) -> Result {
     match prelude {
-        Prelude::None => input.change(proposal),
+        Prelude::None => ship(proposal),
         Prelude::Due(run) => {
             let release = proposal.release.clone();
-            match input.change(proposal)? {
-                // No Job runs for a release that would then be refused.
-                Decision::End(refusal, _) if !refusal.state.is_good() => Err(refusal.into()),
-                _ => Ok(job::decide(release, None, run, &input.service.salt, &input.situation())?),
-            }
+            // No Job runs for a release that would then be refused.
+            ship(proposal)?;
+            Ok(job::decide(release, None, run, &input.service.salt, &input.situation())?)
         }
         Prelude::Done(own) if proposal.release.is_job() => {
             let success = Outcome::succeeded(run::with_last_lines(&own.message, &own.output));
-            match input.change(Proposal { success: success.clone(), ..proposal })? {
+            match ship(Proposal { success: success.clone(), ..proposal })? {
                 Decision::End(Outcome { state: State::Skipped, release, .. }, findings) => {
                     Ok(Decision::End(Outcome { release, ..success }, findings))
                 }
@@ -96,7 +127,7 @@ fn after_prelude(input: &Input, prelude: Prelude, mut proposal: Proposal) -> Res
         }
         Prelude::Done(own) => {
             proposal.notes.insert(0, own.message.clone());
-            input.change(proposal)
+            ship(proposal)
         }
     }
 }
@@ -105,7 +136,10 @@ fn after_prelude(input: &Input, prelude: Prelude, mut proposal: Proposal) -> Res
 fn makes_pods(input: &Input, release: &Release) -> bool {
     let state = input.service.state();
     let is_down = plan::ready_pods(release, input.view) == 0 && !input.situation().latest_is_ready();
-    !state.open || state.release().and_then(Release::revision) != release.revision() || is_down || release.is_job()
+    let canary = state.release().filter(|_| state.open).and_then(Release::canary_revision);
+    let is_canarys = canary.is_some() && canary == release.revision();
+    let is_new = state.release().and_then(Release::revision) != release.revision();
+    !is_canarys && (!state.open || is_new || is_down || release.is_job())
 }
 
 /// What the task will have done, if it succeeds.

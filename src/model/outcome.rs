@@ -61,6 +61,7 @@ pub enum Code {
     NodePortTaken,
     GatewayUnavailable,
     RouteRefused,
+    CanaryRefused,
     NotOurs,
     ClusterRefused,
     DnsUnavailable,

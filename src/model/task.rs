@@ -7,7 +7,14 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::Value;
 use strum::{Display, EnumDiscriminants, EnumString, IntoStaticStr, VariantNames};
 
-use super::{definition::check_command, format, keyring::Keyring, name::Id, quantity::PositiveSeconds, secret::Secret};
+use super::{
+    definition::check_command,
+    format,
+    keyring::Keyring,
+    name::Id,
+    quantity::{PositiveSeconds, Weight},
+    secret::Secret,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema, EnumDiscriminants)]
 #[serde(tag = "type", content = "body", rename_all = "snake_case")]
@@ -41,6 +48,30 @@ pub enum Task {
     ApplyTenant(TenantTarget),
     /// Runs a command beside a service, with its stable release. Once that has begun, the service's line goes on.
     Run(Run),
+    /// Puts the definition's pod beside the stable one, and gives it a share of the traffic.
+    Canary(Canary),
+    /// Makes the canary's pod the stable one.
+    Promote(Target),
+    /// Takes the canary out of traffic, and removes it.
+    Abort(Abort),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Canary {
+    pub service_id: Id,
+    pub tenant_id: Option<Id>,
+    /// In percent.
+    pub weight: Weight,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Abort {
+    pub service_id: Id,
+    pub tenant_id: Option<Id>,
+    /// If given, only the canary of this release is aborted.
+    pub release: Option<i32>,
+    /// For the outcome.
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -180,7 +211,7 @@ impl TaskType {
         match self {
             Self::Stop | Self::ServiceGc | Self::DeleteTenant => Some(Precedence::Always),
             Self::Rollback => Some(Precedence::IfValid),
-            Self::RollingUpgrade => Some(Precedence::IfDifferent),
+            Self::RollingUpgrade | Self::Abort => Some(Precedence::IfDifferent),
             Self::Start
             | Self::Restart
             | Self::HorizontalScaling
@@ -195,6 +226,8 @@ impl TaskType {
             | Self::ApplyRegistryAuthSecret
             | Self::ApplyTenant
             | Self::Run
+            | Self::Canary
+            | Self::Promote
             | Self::Converge => None,
         }
     }
@@ -234,6 +267,9 @@ impl Task {
             TaskType::Converge => Self::Converge(typed(body)?),
             TaskType::GroupConverge => Self::GroupConverge(typed(body)?),
             TaskType::Run => Self::Run(typed(body)?),
+            TaskType::Canary => Self::Canary(typed(body)?),
+            TaskType::Promote => Self::Promote(typed(body)?),
+            TaskType::Abort => Self::Abort(typed(body)?),
         };
         if let Self::Run(run) = &task {
             check_command("body.command", &run.command).map_err(|mistake| mistake.to_string())?;
@@ -313,13 +349,17 @@ impl Task {
             Self::Start(b) | Self::Stop(b) | Self::Restart(b) | Self::RollingUpgrade(b) => {
                 (Some(&b.service_id), b.tenant_id.as_ref())
             }
-            Self::ApplyPluginConfig(b) | Self::Refreshhpa(b) | Self::ServiceGc(b) | Self::Converge(b) => {
-                (Some(&b.service_id), b.tenant_id.as_ref())
-            }
+            Self::ApplyPluginConfig(b)
+            | Self::Refreshhpa(b)
+            | Self::ServiceGc(b)
+            | Self::Converge(b)
+            | Self::Promote(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
             Self::HorizontalScaling(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
             Self::VerticalScaling(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
             Self::Rollback(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
             Self::Run(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
+            Self::Canary(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
+            Self::Abort(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
             Self::ApplyRule(b) => (b.service_id.as_ref(), b.tenant_id.as_ref()),
             Self::GroupStart(b) | Self::GroupStop(b) | Self::GroupUpgrade(b) | Self::GroupConverge(b) => {
                 (None, b.tenant_id.as_ref())

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::{
-    Action, Course, Effect, Goal, Program, Read, Report, Run, Selection, Setback, Step, Wait,
+    Action, Course, Effect, Goal, Program, Read, Report, Run, Selection, Setback, Step, Wait, canary,
     crashes::Crashes,
     job, plan,
     pods::Look,
@@ -22,7 +22,7 @@ use crate::{
         release::Write,
         run::Cause,
     },
-    render::{RenderSettings, bridge},
+    render::{self, RenderSettings, bridge},
     store::{Owner, View},
 };
 
@@ -64,6 +64,9 @@ pub(super) enum Transition {
 
 /// Names the next effect. `report` is the answer to the one before, if that asked for one.
 pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &Seen) -> Effect {
+    if run.cursor == program.cursor {
+        run.recall(program, seen.goal);
+    }
     let Some(step) = program.steps.get(run.cursor) else { return conclude(program, run) };
     match transition(program, step, run, report, seen) {
         Transition::Next => run.go_to(run.cursor + 1, seen.waited),
@@ -214,7 +217,14 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
         (Step::AwaitReady, None, Some(goal)) => Look { program, goal, run, seen }.await_ready(),
         (Step::AwaitCount, None, Some(goal)) => Look { program, goal, run, seen }.await_count(),
         (Step::Settle, None, Some(goal)) => Look { program, goal, run, seen }.settle(),
-        (Step::AwaitRoutes, None, Some(goal)) => routes::transition(program, goal, run, seen),
+        (Step::AwaitRoutes | Step::AwaitShift, None, Some(goal)) => routes::transition(program, step, goal, run, seen),
+        (Step::Shift { weight }, None, Some(goal)) => {
+            let manifests = render::canary::network_at(*weight, &goal.release, seen.settings);
+            write(plan::apply_these(goal, manifests.iter(), view, run.writes()))
+        }
+        (Step::AwaitCanary, None, Some(goal)) => canary::await_up(goal, run, seen),
+        (Step::Hold { seconds }, None, Some(goal)) => canary::hold(program, *seconds, goal, run, seen),
+        (Step::AwaitCanaryGone, None, Some(goal)) => canary::await_gone(goal, run, seen),
         (Step::Prune(parts), None, Some(goal)) => {
             let stale = plan::prunable(goal, parts, view).into_iter();
             write(stale.filter(|object| !run.deleted.contains(&object.uid)).map(Action::Delete).collect())
@@ -230,6 +240,7 @@ pub fn has_work(steps: &[Step], goal: &Goal, view: &View, writes: &[Write]) -> b
         Step::Scale { .. } => !plan::has_count(&goal.release, view),
         Step::AwaitReady => !verdict::is_ready(&goal.release, view, writes),
         Step::AwaitCount => !verdict::serves(verdict::count(&goal.release, view, None).as_ref()),
+        Step::AwaitCanary => !canary::is_up(&goal.release, view, writes),
         Step::AwaitRoutes => routes::have_work(goal, view, writes),
         Step::AwaitVacancy(_) | Step::MarkStable | Step::ReleaseDomains => false,
         _ => true,
@@ -262,8 +273,12 @@ fn keep_waiting(
     on: Option<Owner>,
     deadline: Duration,
 ) -> Effect {
-    // What has befallen the service's own pods says nothing of a Job's.
-    let view = if program.job().is_some() { &View::default() } else { seen.view };
+    // What has befallen the stable pods says nothing of a Job's, or a canary's.
+    let view = match step {
+        Step::AwaitCanary | Step::Hold { .. } => &seen.view.canary_side(),
+        _ if program.job().is_some() => &View::default(),
+        _ => seen.view,
+    };
     let pending = run.waiting.hindsight.review(pending, view);
     // A Job that has begun is ended and recorded first.
     let interruption = seen.interruption.filter(|_| !matches!(step, Step::AwaitJob | Step::AwaitJobGone));
@@ -289,9 +304,12 @@ fn fail(program: &Program, step: &Step, run: &Run, outcome: Outcome) -> Effect {
         return Effect::End(program.cut_short(outcome));
     }
     match step {
-        Step::AwaitReady | Step::AwaitCount | Step::AwaitSurge | Step::Settle => {
-            Effect::GoBack(Setback::Unhealthy(outcome))
-        }
+        Step::AwaitReady
+        | Step::AwaitCount
+        | Step::AwaitSurge
+        | Step::Settle
+        | Step::AwaitCanary
+        | Step::Hold { .. } => Effect::GoBack(Setback::Unhealthy(outcome)),
         Step::Shrink { .. } if outcome.code == Some(Code::StillTerminating) => {
             Effect::GoBack(Setback::Unhealthy(outcome))
         }
@@ -307,6 +325,7 @@ fn conclude(program: &Program, run: &Run) -> Effect {
             let last = plan.outcome.clone().filter(|outcome| plan.cause == Cause::Run || !outcome.state.is_good());
             return last.map_or(Effect::Reconsider, |outcome| Effect::End(outcome.noting(&run.remarks)));
         }
+        Course::Forward { .. } if program.sequel.is_some() => return Effect::GoOn,
         Course::Forward { success, .. } => match &run.shortcoming {
             Some(shortcoming) => shortcoming.clone().noting(["the change is in force"]),
             None => success.clone().noting(&run.remarks),

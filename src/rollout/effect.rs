@@ -39,6 +39,8 @@ pub enum Effect {
     GoBack(Setback),
     /// Put the task back at the head of its line, to decide anew.
     Reconsider,
+    /// The program has succeeded, and has a sequel to decide on.
+    GoOn,
     End(Outcome),
 }
 

@@ -46,7 +46,7 @@ impl Goal {
     }
 
     pub fn workload(&self) -> Option<&Manifest> {
-        self.manifests.iter().find(|manifest| manifest.key.kind.is_workload())
+        self.manifests.iter().find(|manifest| manifest.key.kind.is_workload() && manifest.part == Part::Workload)
     }
 
     pub fn domains(&self) -> Vec<String> {

@@ -5,6 +5,7 @@
 //! calls it again with a [`Report`].
 
 mod advance;
+mod canary;
 mod crashes;
 mod diagnosis;
 mod effect;
@@ -27,12 +28,14 @@ mod waiting;
 
 pub use self::{
     advance::{Seen, advance, has_work},
+    canary::is_up as canary_is_up,
     diagnosis::{Event, Inquiry, frees_room},
     effect::{Action, Effect, JobEffect, Read, Report, Setback, Wait},
     goal::Goal,
     job::{earlier_jobs, has_unrecorded_runs, obstacle_to_job},
     program::{
-        CleanUp, Course, CredentialChange, CredentialEdit, JobPlan, Program, Reach, Recovery, StartedJob, Step, Tier,
+        CleanUp, Course, CredentialChange, CredentialEdit, JobPlan, Program, Reach, Recovery, Sequel, StartedJob, Step,
+        Tier,
     },
     removal::{Selection, Survey},
     run::{Findings, Run},

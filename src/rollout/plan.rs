@@ -64,7 +64,7 @@ fn is_in_place(manifest: &Manifest, release: &Release, view: &View, writes: &[Wr
         return true;
     }
     let Some(write) = last_write(writes, &manifest.key) else { return false };
-    let has_count = live.replicas().is_none_or(|count| count == replicas(release, Some(live)));
+    let has_count = live.replicas().is_none_or(|count| count == replicas_of(manifest, release, Some(live)));
     is_untouched(live, write) && has_count && write.sent == sent(manifest)
 }
 
@@ -84,7 +84,9 @@ pub fn prunable(goal: &Goal, parts: &[Part], view: &View) -> Vec<Arc<Object>> {
     let mut stale = stale(goal, parts, view);
     // An old run's secrets are needed until it is recorded, to mask its output.
     let is_old_run = |job: &Job| job.cause == Cause::Schedule && Some(&*job.revision) != goal.release.revision();
-    if old_pods(&goal.release, view) > 0 || view.jobs().any(|(_, job)| is_old_run(job)) {
+    let has_old_canary =
+        view.canary_side().pods().any(|(_, pod)| Some(&*pod.revision) != goal.release.canary_revision());
+    if old_pods(&goal.release, view) > 0 || has_old_canary || view.jobs().any(|(_, job)| is_old_run(job)) {
         stale.retain(|object| !matches!(object.part, Some(Part::Config | Part::Plugins)));
     }
     stale
@@ -221,10 +223,18 @@ pub fn replicas(release: &Release, live: Option<&Object>) -> u32 {
     chosen.min(rule.max.get()).max(rule.min.get())
 }
 
+/// The count for one of a release's workloads.
+fn replicas_of(workload: &Manifest, release: &Release, live: Option<&Object>) -> u32 {
+    match &release.canary {
+        Some(canary) if workload.part == Part::Canary => canary.replicas,
+        _ => replicas(release, live),
+    }
+}
+
 /// The manifest, with what others are in charge of taken from the live object.
 pub fn respecting(manifest: &Manifest, release: &Release, live: Option<&Object>) -> Value {
     if manifest.key.kind.is_workload() {
-        return variants::with_partition(variants::with_count(manifest, replicas(release, live))).json;
+        return variants::with_partition(variants::with_count(manifest, replicas_of(manifest, release, live))).json;
     }
     match live.map(|live| &live.detail) {
         Some(Detail::Endpoints(known)) => {

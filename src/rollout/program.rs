@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{
-        definition::Transport,
+        definition::{CanaryStep, Transport},
         format,
         kind::Key,
         labels::Part,
@@ -34,6 +34,22 @@ pub struct Program {
     pub course: Course,
     /// What any outcome should mention.
     pub notes: Vec<String>,
+    /// With one, the task decides again when these steps have succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sequel: Option<Sequel>,
+    /// How long the task had waited at the last checkpoint, if a [`Step::Hold`] counts from there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_since: Option<Duration>,
+}
+
+/// What a task goes on with, after a program that is only a part of its work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sequel {
+    /// Its own change, for which this program has made way.
+    OwnChange,
+    /// The canary's further steps, and then its promotion.
+    CanarySteps(Vec<CanaryStep>),
 }
 
 /// Where a program leads.
@@ -83,6 +99,9 @@ pub struct Recovery {
     pub previous: Option<i32>,
     pub reach: Reach,
     pub await_ready: bool,
+    /// The way back also removes the canary that the release before had.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub aborts_canary: bool,
 }
 
 /// How much of a service a change touches.
@@ -99,6 +118,10 @@ pub enum Reach {
     PluginConfigs,
     /// The release is only recorded.
     Nothing,
+    /// The canary and its weight.
+    Canary,
+    /// Everything, beginning with the stable pods, while a canary keeps its share.
+    Promotion,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -155,6 +178,19 @@ pub enum Step {
     Prune(Vec<Part>),
     /// Frees the domains that the service no longer serves.
     ReleaseDomains,
+
+    /// Writes the Services and routes as they are with a canary of that weight, which is no higher than the one in force.
+    Shift {
+        weight: u32,
+    },
+    /// Like [`Step::AwaitRoutes`], but a route that is refused carries no traffic either.
+    AwaitShift,
+    AwaitCanary,
+    /// Lets the canary serve for this long after the last checkpoint, and fails if it does.
+    Hold {
+        seconds: u64,
+    },
+    AwaitCanaryGone,
 
     /// Waits until no earlier task's release command or job is at work.
     AwaitEarlierJobs,
@@ -244,12 +280,24 @@ pub enum CredentialChange {
 
 impl Program {
     pub fn new(steps: Vec<Step>, course: Course, notes: Vec<String>) -> Self {
-        Self { format: format::PROGRAMS, steps, cursor: 0, course, notes }
+        Self { format: format::PROGRAMS, steps, cursor: 0, course, notes, sequel: None, held_since: None }
     }
 
     /// A program that has no way back.
     pub fn one_way(steps: Vec<Step>, success: Outcome, notes: Vec<String>) -> Self {
         Self::new(steps, Course::Forward { success, recovery: None }, notes)
+    }
+
+    /// The checkpoint stores its writes, which otherwise only an outcome would.
+    pub fn followed_by(mut self, sequel: Sequel) -> Self {
+        self.steps.push(Step::Checkpoint);
+        Self { sequel: Some(sequel), ..self }
+    }
+
+    /// For [`Effect::Checkpoint`](super::Effect::Checkpoint).
+    pub fn move_cursor(&mut self, cursor: usize, waited: Duration) {
+        self.cursor = cursor;
+        self.held_since = matches!(self.steps.get(cursor), Some(Step::Hold { .. })).then_some(waited);
     }
 
     pub fn job(&self) -> Option<&JobPlan> {
@@ -315,7 +363,11 @@ mod tests {
     use super::*;
 
     /// A new format gets a file of its own. These never change.
-    const GOLDEN: [&str; 2] = [include_str!("golden/format-2.json"), include_str!("golden/format-2-jobs.json")];
+    const GOLDEN: [&str; 3] = [
+        include_str!("golden/format-2.json"),
+        include_str!("golden/format-2-canaries.json"),
+        include_str!("golden/format-2-jobs.json"),
+    ];
 
     #[test]
     fn every_stored_step_keeps_its_form() {
@@ -327,7 +379,17 @@ mod tests {
             covered.extend(programs.iter().flat_map(|program| &program.steps).map(<&str>::from));
         }
         assert_eq!(covered, Step::VARIANTS.iter().copied().collect());
-        let reaches = ["everything", "pods", "count", "autoscaling", "routes", "plugin_configs", "nothing"];
+        let reaches = [
+            "everything",
+            "pods",
+            "count",
+            "autoscaling",
+            "routes",
+            "plugin_configs",
+            "nothing",
+            "canary",
+            "promotion",
+        ];
         assert_eq!(json!(Reach::VARIANTS), json!(reaches));
     }
 

@@ -31,8 +31,8 @@ pub fn have_work(goal: &Goal, view: &View, writes: &[Write]) -> bool {
     matches!(standing(goal, view, writes), Standing::Refused(_) | Standing::Outdated(_))
 }
 
-/// For [`Step::AwaitRoutes`].
-pub(super) fn transition(program: &Program, goal: &Goal, run: &mut Run, seen: &Seen) -> Transition {
+/// For [`Step::AwaitRoutes`] and [`Step::AwaitShift`].
+pub(super) fn transition(program: &Program, step: &Step, goal: &Goal, run: &mut Run, seen: &Seen) -> Transition {
     let began = run.waiting.began();
     let deadline = began + DEADLINE.min(goal.release.deadline(1)).max(SILENCE);
     // Nothing about the routes may keep good pods from coming back.
@@ -48,9 +48,12 @@ pub(super) fn transition(program: &Program, goal: &Goal, run: &mut Run, seen: &S
             return Transition::Next;
         }
         Standing::Silent(domain) => Pending { ends_at: Some(began + SILENCE), ..unanswered(&domain) },
-        Standing::Refused(_) if is_way_back => return Transition::Next,
+        Standing::Refused(_) if is_way_back || *step == Step::AwaitShift => return Transition::Next,
         Standing::Refused(words) => Pending::new(Code::RouteRefused, words).hopeless_after(REFUSAL_SECONDS),
-        Standing::Outdated(_) if is_way_back && seen.waited >= deadline => return Transition::Next,
+        // A canary's pods must stay for as long as a route may still lead to them.
+        Standing::Outdated(_) if is_way_back && seen.waited >= deadline && *step != Step::AwaitShift => {
+            return Transition::Next;
+        }
         Standing::Outdated(domain) => unanswered(&domain),
     };
     Transition::Await { pending, on: seen.owner.cloned(), deadline }

@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde::Serialize;
 
-use super::{Program, crashes::Crashes, job::JobRun, removal::Removal, settling::Settling, waiting::Waiting};
+use super::{
+    Goal, Program, Step, crashes::Crashes, job::JobRun, removal::Removal, settling::Settling, waiting::Waiting,
+};
 use crate::model::{kind::Key, outcome::Outcome, release::Write};
 
 /// What a task found out about its service, to be stored with its outcome.
@@ -56,6 +58,15 @@ impl Run {
     /// `waited` is how much of the deadline earlier attempts have used.
     pub fn new(program: &Program, earlier_writes: Vec<Write>, waited: Duration) -> Self {
         Self { cursor: program.cursor, earlier_writes, waiting: Waiting::new(waited), ..Self::default() }
+    }
+
+    /// A checkpoint stores no findings, so an attempt that begins after the release became stable tells them from the steps.
+    pub(super) fn recall(&mut self, program: &Program, goal: Option<&Goal>) {
+        let passed = program.steps.get(..program.cursor).unwrap_or_default();
+        if passed.contains(&Step::MarkStable) {
+            self.findings.is_stable = true;
+            self.findings.ready_release = goal.filter(|_| passed.contains(&Step::AwaitReady)).map(|goal| goal.number);
+        }
     }
 
     /// Starts on the way back. Of what was found on the way there, only the writes still hold.

@@ -66,7 +66,7 @@ impl Hindsight {
 
     fn note_losses(&mut self, workload: &Workload, view: &View) {
         let pods = view.iter().filter_map(|object| match &object.detail {
-            Detail::Pod(pod) => Some((object, pod)),
+            Detail::Pod(pod) if !object.is_canary() => Some((object, pod)),
             _ => None,
         });
         let pods = Vec::from_iter(pods);

@@ -1,0 +1,28 @@
+//! `abort`: takes the canary out of traffic, and removes it. It takes nothing from SQL.
+
+use super::{Input, Result};
+use crate::{
+    controller::canary,
+    model::{outcome::Outcome, task::Abort, text},
+};
+
+pub fn decide(input: &Input, body: &Abort) -> Result {
+    input.require_open()?;
+    let situation = input.situation();
+    let none = || Outcome::skipped("the service has no canary");
+    let base = situation.base().ok_or_else(none)?;
+    let mut done = match (&base.release.canary, body.release) {
+        (Some(canary), Some(named)) if canary.release != named => {
+            return Err(
+                Outcome::skipped(format!("the canary is of release {}, and not of {named}", canary.release)).into()
+            );
+        }
+        (Some(canary), _) => format!("aborted the canary of release {}", canary.release),
+        (None, _) if situation.shows_canary() => "removed what was left of a canary".into(),
+        (None, _) => return Err(none().into()),
+    };
+    if let Some(reason) = &body.reason {
+        done += &format!(", because {}", text::clip(text::headline(reason), 300));
+    }
+    Ok(canary::abort(base, Outcome::succeeded(done), &situation))
+}

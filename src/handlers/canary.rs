@@ -1,0 +1,168 @@
+//! `canary`: puts the definition's pod beside the stable one, and takes nothing else of it. An upgrade with canary
+//! steps comes this way too.
+
+use super::{
+    Input, Result, Undecided,
+    input::propose,
+    whole::{self, Pods},
+};
+use crate::{
+    controller::{
+        Candidate, Decision, Situation,
+        canary::{self, Then},
+        change::{self, Proposal, Source},
+    },
+    model::{
+        definition::CanaryStep,
+        outcome::{Code, Outcome},
+        release::{Canary, Numbered, Release},
+        task::{self, Lifecycle},
+        text, writers,
+    },
+    render::volumes::claims,
+    rollout::{Reach, plan},
+};
+
+pub fn decide(input: &Input, body: &task::Canary) -> Result {
+    input.require_open()?;
+    let fit = input.definition()?.service.check_fit_for_canary();
+    fit.map_err(|mistake| refusal(&format!("it can't have a canary: {}", mistake.reason)))?;
+    whole::release(input, &Lifecycle::of(body.service_id.clone()), Pods::Beside(body.weight))
+}
+
+fn refusal(reason: &str) -> Outcome {
+    Outcome::failed(Code::CanaryRefused, reason)
+}
+
+/// Puts the pod of a proposal beside the stable one.
+pub(super) fn propose_beside(input: &Input, proposal: Proposal, weight: u32, then: Then) -> Result {
+    let situation = input.situation();
+    let base = situation.base().ok_or_else(|| input.service.not_found())?;
+    let Proposal { release: candidate, mut notes, .. } = proposal;
+    if candidate.revision() == base.release.revision() {
+        return Err(Outcome::skipped("the definition has the stable pod, so there is nothing to try").into());
+    }
+    check_fit(&candidate, &base.release, input)?;
+    if situation.candidate() != Candidate::None {
+        let in_order =
+            propose(base.release.clone(), Reach::Everything, "an earlier change was put in order first", Vec::new());
+        if let Decision::Run(program, commit) = input.change(in_order)? {
+            return Ok(Decision::Run(program, commit).before_own_change());
+        }
+    }
+    notes.extend(writers::of_release(&candidate));
+
+    let standing = base.release.canary.as_ref();
+    let same = standing.filter(|canary| Some(&*canary.pod.revision) == candidate.revision());
+    let Release { pod, plugin_configs, configs, version, timeout_seconds, settle_seconds, fail_fast, .. } = candidate;
+    let canary = Canary {
+        pod: pod.ok_or_else(|| refusal("the definition has no pod"))?,
+        plugin_configs,
+        configs,
+        version,
+        timeout_seconds,
+        settle_seconds,
+        fail_fast,
+        weight,
+        replicas: 0,
+        release: same.map_or(base.number + 1, |canary| canary.release),
+        stable_release: standing.map_or(base.number, |canary| canary.stable_release),
+    };
+    Ok(with_canary(input, base, canary, then, notes))
+}
+
+fn with_canary(input: &Input, base: &Numbered, canary: Canary, then: Then, notes: Vec<String>) -> Decision {
+    let mut release = Release { canary: Some(Box::new(canary)), ..base.release.clone() };
+    release.size_canary(plan::count(&release, input.view));
+    canary::decide(base, release, then, notes, &input.situation())
+}
+
+/// The two sides share their Services' ports and their claims.
+fn check_fit(candidate: &Release, stable: &Release, input: &Input) -> std::result::Result<(), Outcome> {
+    let remedy = "release that by an upgrade without canary steps";
+    if plan::count(stable, input.view) == 0 {
+        return Err(refusal("the service has no replicas, so there is no traffic to share"));
+    }
+    let listens = |release: &Release, port| release.pod_spec().is_some_and(|spec| spec.ports.contains(&port));
+    let open =
+        stable.network.ports.iter().filter(|port| port.inner || port.outer).map(|port| (port.port, port.transport()));
+    let dropped =
+        Vec::from_iter(open.filter(|&port| listens(stable, port) && !listens(candidate, port)).map(|(port, _)| port));
+    if !dropped.is_empty() {
+        return Err(refusal(&format!(
+            "a canary must have the stable ports, and lacks {}: {remedy}",
+            text::list(dropped)
+        )));
+    }
+    let same_claims = claims(candidate).map(|claim| claim.name).eq(claims(stable).map(|claim| claim.name));
+    if !same_claims {
+        return Err(refusal(&format!("a canary must have the stable persistent and shared volumes: {remedy}")));
+    }
+    Ok(())
+}
+
+/// The first of an upgrade's steps, unless it has no serving pods to replace.
+pub(super) fn upgrade(input: &Input, mut proposal: Proposal, steps: &[CanaryStep]) -> Result {
+    let state = input.service.state();
+    let replaces = |release: Option<&Release>| release.is_some_and(|it| it.revision() != proposal.release.revision());
+    if !state.open || !replaces(input.base()) || !replaces(state.release()) {
+        return input.change(proposal);
+    }
+    // A canary that has served a weight already goes on from there.
+    let standing = input.base().and_then(|base| base.canary.as_ref());
+    let reached =
+        standing.filter(|canary| Some(&*canary.pod.revision) == proposal.release.revision()).map_or(0, |it| it.weight);
+    let next = steps.iter().position(|step| step.weight.get() >= reached).unwrap_or(steps.len().saturating_sub(1));
+    match steps[next..].split_first() {
+        Some((step, further)) if input.view.pods().any(|(_, pod)| pod.ready) => {
+            propose_beside(input, proposal, step.weight.get(), hold(step, further))
+        }
+        _ => {
+            proposal.notes.push("the canary steps were left out, because no pod was serving".into());
+            input.change(proposal)
+        }
+    }
+}
+
+fn hold(step: &CanaryStep, further: &[CanaryStep]) -> Then {
+    Then::Hold(step.seconds.get().into(), further.to_vec())
+}
+
+/// The next of an upgrade's steps, or else the promotion. The canary stays the same, whatever SQL has by now.
+pub(super) fn go_on(input: &Input, body: &Lifecycle, steps: &[CanaryStep]) -> Result {
+    let lost = || Outcome::failed(Code::Internal, "the canary that this task made is gone from the database");
+    let latest = input.service.state().current.as_ref().ok_or_else(lost)?;
+    let (canary, promoted) = latest.release.canary.as_deref().zip(latest.release.promoted()).ok_or_else(lost)?;
+    if let Some((step, further)) = steps.split_first() {
+        let canary = Canary { weight: step.weight.get(), ..canary.clone() };
+        return Ok(with_canary(input, latest, canary, hold(step, further), Vec::new()));
+    }
+    let (release, notes) = match whole::compose(input, body, Pods::ReplaceIfChanged) {
+        Ok(composed) if composed.release.revision() == promoted.revision() => (composed.release, composed.notes),
+        Ok(_) | Err(Undecided::Ends(_)) => (
+            promoted,
+            vec!["the definition has changed since this task began, so only the canary's pod was released".into()],
+        ),
+        Err(need) => return Err(need),
+    };
+    let proposal = propose(release, Reach::Promotion, "upgraded, by way of a canary", notes);
+    // The task's own canary is no candidate that someone has left behind.
+    let situation = Situation { stable: None, ..input.situation() };
+    Ok(change::decide(Proposal { source: Source::Definition, aborts_canary: true, ..proposal }, &situation))
+}
+
+/// The abort that must come before a change, if any. Only what leaves the stable pods alone leaves a canary standing.
+pub(super) fn make_way(input: &Input, proposal: &Proposal) -> Option<Decision> {
+    let situation = input.situation();
+    let base = situation.base().filter(|_| situation.state.open && proposal.reach != Reach::Promotion)?;
+    let must_go = match &base.release.canary {
+        Some(_) => {
+            let keeps_pods = proposal.source == Source::Base && proposal.release.revision() == base.release.revision();
+            !keeps_pods || situation.has_unfinished_canary()
+        }
+        None => situation.shows_canary(),
+    };
+    must_go.then(|| {
+        canary::abort(base, Outcome::succeeded("the canary was aborted first"), &situation).before_own_change()
+    })
+}

@@ -1,0 +1,94 @@
+//! The steps that wait for a canary's pods.
+
+use std::time::Duration;
+
+use super::{
+    Goal, Program, Run, Seen,
+    advance::Transition,
+    diagnosis, leaving,
+    verdict::{self, Pending},
+};
+use crate::{
+    model::{
+        outcome::Code,
+        release::{Release, Write},
+        text,
+    },
+    store::{
+        View,
+        canary::{Ailment, ailment},
+    },
+};
+
+/// How long a canary that has been up may be short of ready pods.
+const UNREADY_SECONDS: u64 = 3;
+
+/// Whether all of its pods are ready. A release without a canary has nothing to wait for.
+pub fn is_up(release: &Release, view: &View, writes: &[Write]) -> bool {
+    release.canary_side().is_none_or(|side| verdict::is_ready(&side, &view.canary_side(), writes))
+}
+
+pub(super) fn await_up(goal: &Goal, run: &Run, seen: &Seen) -> Transition {
+    let Some(release) = goal.release.canary_side() else { return Transition::Next };
+    let side = seen.view.canary_side();
+    let is_current = side.workload().is_some_and(|(_, workload)| Some(&*workload.revision) == release.revision());
+    let pending = match ailment(&side, release.fails_fast()) {
+        Some(crash @ Ailment::Crashed(..)) if is_current => failure(&crash, run),
+        _ => match verdict::readiness(&release, &side, run.writes(), run.waiting.warning.as_ref()) {
+            Some(pending) if !verdict::serves(Some(&pending)) => {
+                // Only a service that doesn't fail fast comes here with a crash.
+                let patience = pending.patience.filter(|_| !pending.is_crash());
+                Pending { message: format!("canary: {}", pending.message), patience, ..pending }
+            }
+            _ => return Transition::Next,
+        },
+    };
+    Transition::Await { pending, on: seen.owner.cloned(), deadline: release.deadline(release.replicas) }
+}
+
+pub(super) fn hold(program: &Program, seconds: u64, goal: &Goal, run: &Run, seen: &Seen) -> Transition {
+    let Some(canary) = &goal.release.canary else { return Transition::Next };
+    let until = program.held_since.unwrap_or_default() + Duration::from_secs(seconds);
+    let side = seen.view.canary_side();
+    if let Some(ailment) = ailment(&side, canary.fail_fast != Some(false)) {
+        // Its patience ends the wait long before this.
+        let deadline = until.max(seen.waited) + Duration::from_secs(60);
+        return Transition::Await { pending: failure(&ailment, run), on: seen.owner.cloned(), deadline };
+    }
+    if seen.waited >= until {
+        return Transition::Next;
+    }
+    let message = format!("the canary must serve at {}% for {seconds} s", canary.weight);
+    Transition::Idle { pending: Pending::new(Code::NotReady, message), until }
+}
+
+fn failure(ailment: &Ailment, run: &Run) -> Pending {
+    let pending = match ailment {
+        Ailment::Crashed(object, pod) => diagnosis::of_last_crash(object, pod, run.waiting.warning.as_ref())
+            .unwrap_or_else(|| Pending::new(Code::CrashLoop, ailment.words()))
+            .hopeless_after(0),
+        Ailment::Unready(_) => Pending::new(Code::ProbeFailing, ailment.words()).hopeless_after(UNREADY_SECONDS),
+        Ailment::NoReadyPod => Pending::new(Code::NotReady, ailment.words()).hopeless_after(UNREADY_SECONDS),
+    };
+    Pending { message: format!("the canary has failed: {}", pending.message), ..pending }
+}
+
+pub(super) fn await_gone(goal: &Goal, run: &mut Run, seen: &Seen) -> Transition {
+    let left = Vec::from_iter(seen.view.iter().filter(|object| object.is_canary()).map(|object| &**object));
+    if left.is_empty() {
+        return Transition::Next;
+    }
+    let deadline = run.waiting.began() + goal.release.removal_deadline();
+    let count = left.len();
+    let objects = leaving::describe(left);
+    // A pod on a dead node can linger for hours, and no Service leads to one that is being deleted.
+    if seen.waited >= deadline && !seen.view.has_canary() {
+        run.remark(format!("{} of the canary's will go later: {objects}", text::count(count, "object")));
+        return Transition::Next;
+    }
+    let pending = Pending {
+        left: count,
+        ..Pending::new(Code::StillTerminating, format!("waiting for the canary to go: {objects}"))
+    };
+    Transition::Await { pending, on: seen.owner.cloned(), deadline }
+}
