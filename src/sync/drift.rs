@@ -25,6 +25,7 @@ pub struct Expected {
     keys: Vec<Key>,
     /// `None` for a service without pods of its own.
     pub pods: Option<ExpectedPods>,
+    pub canary: Option<Box<ExpectedCanary>>,
     /// How long its pods may take to come up.
     pub deadline: Duration,
 }
@@ -37,7 +38,18 @@ pub struct ExpectedPods {
     revision: String,
 }
 
+#[derive(Debug)]
+pub struct ExpectedCanary {
+    pub release: i32,
+    pub fails_fast: bool,
+    pods: ExpectedPods,
+}
+
 impl Expected {
+    fn pods_of(&self, workload: &Object) -> Option<&ExpectedPods> {
+        if workload.is_canary() { self.canary.as_ref().map(|canary| &canary.pods) } else { self.pods.as_ref() }
+    }
+
     /// An outline of the release will do.
     pub fn of(release: &Release, open: bool) -> Self {
         // No setting changes which objects there are.
@@ -52,7 +64,15 @@ impl Expected {
             image: pod.spec.main.image.to_string(),
             revision: pod.revision.clone(),
         });
-        Self { open, keys: objects.into_iter().map(|object| object.key).collect(), pods, deadline }
+        let canary = release.canary.as_ref().filter(|_| open).map(|canary| {
+            let pods = ExpectedPods {
+                replicas: canary.replicas..=canary.replicas,
+                image: canary.pod.spec.main.image.to_string(),
+                revision: canary.pod.revision.clone(),
+            };
+            Box::new(ExpectedCanary { release: canary.release, fails_fast: canary.fail_fast != Some(false), pods })
+        });
+        Self { open, keys: objects.into_iter().map(|object| object.key).collect(), pods, canary, deadline }
     }
 }
 
@@ -122,7 +142,7 @@ fn compare(live: &Object, write: Option<&Write>, expected: &Expected, is_candida
     if is_edited {
         differences.push(Difference::new(key, "edited", describe_edit(live, expected)));
     }
-    if let (Detail::Workload(workload), Some(pods)) = (&live.detail, &expected.pods) {
+    if let (Detail::Workload(workload), Some(pods)) = (&live.detail, expected.pods_of(live)) {
         if !is_edited && !is_candidate && workload.revision != pods.revision {
             differences.push(Difference::new(key, "edited", format!("{key} has the pods of another release")));
         }
@@ -135,7 +155,7 @@ fn describe_edit(live: &Object, expected: &Expected) -> String {
     let mut words = format!("{} was edited", live.key);
     let Some(edits) = live.edits.as_ref().filter(|edits| !edits.fields.is_empty()) else { return words };
     words += &format!(" by {} ({})", text::list(&edits.managers), text::list(&edits.fields));
-    if let (Some(image), Some(pods)) = (&edits.image, &expected.pods)
+    if let (Some(image), Some(pods)) = (&edits.image, expected.pods_of(live))
         && *image != pods.image
     {
         words += &format!(": image is {image}, released {}", pods.image);

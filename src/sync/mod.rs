@@ -10,6 +10,7 @@
 mod audit;
 mod bcs;
 mod cache;
+mod canaries;
 mod drift;
 mod freshness;
 mod kubernetes;

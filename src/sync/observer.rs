@@ -7,9 +7,13 @@ use std::{
 
 use serde::Serialize;
 
-use super::drift::{self, Drift, Expected};
+use super::{
+    canaries::{Canaries, Verdict},
+    drift::{self, Drift, Expected},
+};
 use crate::{
     db::drift::{Outline, ServiceRecord},
+    model::task::Abort,
     store::{
         View,
         status::{Circumstances, Status, status, status_when_open},
@@ -54,6 +58,7 @@ pub struct Observer {
     suspicions: HashMap<String, Suspicion>,
     /// When to look at a service again, though nothing may have happened to it.
     reminders: HashMap<String, Instant>,
+    pub canaries: Canaries,
 }
 
 impl Observer {
@@ -110,6 +115,21 @@ impl Observer {
         };
         let is_news = status != record.status.unwrap_or_default() || drift.is_some() || record.has_drift_row;
         is_news.then_some(Observation { service_id: service, stamp: record.stamp.as_deref(), status, is_judged, drift })
+    }
+
+    /// The task that ends a failing canary, if that is due. It must follow [`Observer::observe`], which clears the reminder.
+    pub fn abort_for(&mut self, record: &Record, view: &View, is_current: bool, now: Instant) -> Option<Abort> {
+        self.known(record)?;
+        let expected = self.releases.get(&record.service_id)?.expected.as_ref()?;
+        match self.canaries.judge(record, expected, is_current && record.writes.is_some(), view, now) {
+            Verdict::Well => None,
+            Verdict::Abort(abort) => Some(abort),
+            Verdict::LookAgainAt(moment) => {
+                let reminder = self.reminders.entry(record.service_id.clone()).or_insert(moment);
+                *reminder = moment.min(*reminder);
+                None
+            }
+        }
     }
 
     /// Whether the service has differed for long enough. If not, it is looked at again when it will have.

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     db,
     health::{Backoff, Missing},
+    model::task::{Abort, Task},
     store::Owner,
     telemetry::metrics::METRICS,
 };
@@ -88,8 +89,16 @@ impl Mirror {
         self.learn_releases(observer, &records).await?;
         // A store that is half filled, or cut off, would call everything missing.
         self.watches.health.until(Missing::store_is_ready).await;
-        let observations =
-            Vec::from_iter(records.iter().filter_map(|record| self.observe(&mut observer.borrow_mut(), record)));
+        let mut observations = Vec::new();
+        for record in &records {
+            let (observation, abort) = self.observe(&mut observer.borrow_mut(), record);
+            observations.extend(observation);
+            if let Some(abort) = abort {
+                self.queue_abort(abort)
+                    .await
+                    .inspect_err(|_| observer.borrow_mut().canaries.forget(&record.service_id))?;
+            }
+        }
         if observations.is_empty() {
             return Ok(());
         }
@@ -99,6 +108,16 @@ impl Mirror {
         for service in observed.repaired {
             METRICS.drift_repairs.inc();
             tracing::info!(service, "it has drifted from its release, so a converge is queued");
+        }
+        Ok(())
+    }
+
+    async fn queue_abort(&self, abort: Abort) -> db::Result<()> {
+        // After a restore or on a new cluster, nothing is changed unasked.
+        if self.db.is_trusted(&abort.service_id).await? {
+            let reason = abort.reason.as_deref().unwrap_or_default();
+            tracing::warn!(service = &*abort.service_id, "an abort of its canary is queued, because {reason}");
+            self.db.enqueue(&Task::Abort(abort), None, None).await?;
         }
         Ok(())
     }
@@ -117,12 +136,13 @@ impl Mirror {
         Ok(())
     }
 
-    fn observe<'a>(&self, observer: &mut Observer, record: &'a Record) -> Option<Observation<'a>> {
+    fn observe<'a>(&self, observer: &mut Observer, record: &'a Record) -> (Option<Observation<'a>>, Option<Abort>) {
         let store = &self.watches.store;
         // A write that the store has yet to show brings an event of its own, and with that another look.
         let is_current = record.writes.iter().flatten().all(|write| store.reached(write.key.kind) >= write.version);
         let owner = record.namespace.as_ref().map(|namespace| Owner::new(namespace, &record.service_id));
         let view = owner.map(|owner| store.view(&owner)).unwrap_or_default();
-        observer.observe(record, &view, is_current, Instant::now())
+        let now = Instant::now();
+        (observer.observe(record, &view, is_current, now), observer.abort_for(record, &view, is_current, now))
     }
 }
