@@ -44,6 +44,9 @@ fn differences(db: &Db, pool: &str, snapshot: &Result<Snapshot, String>) -> Vec<
         Err(reason) => return vec![reason.clone()],
     };
     let Some(released) = snapshot.state().release().filter(|_| snapshot.state().open) else { return Vec::new() };
+    // What a canary has is released.
+    let promoted = released.promoted();
+    let released = promoted.as_ref().unwrap_or(released);
     let style = RenderSettings { pool: pool.to_owned(), keys: db.keys().clone(), ..RenderSettings::default() };
     let parts = snapshot
         .definition()

@@ -104,7 +104,8 @@ impl Session {
         let row = |(it, pending): (&ServiceSummary, &Vec<String>)| {
             let ready = format!("{}/{}", it.ready_replicas, it.replicas);
             let drift = it.drift.as_ref().map(|drift| format!("drift: {}", text::clip(drift, 100)));
-            let note = doing(it).or(drift).or(differs(pending)).unwrap_or_default();
+            let canary = it.canary.as_ref().map(|canary| canary.in_words());
+            let note = doing(it).or(canary).or(drift).or(differs(pending)).unwrap_or_default();
             [
                 it.service_id.clone(),
                 or_dash(it.tenant_id.as_ref()),
@@ -205,6 +206,20 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
     ];
     let settings = detail.settings.iter().map(|setting| (&*setting.name, Some(setting.value.clone())));
     let mut text = facts(own.into_iter().chain(settings));
+    if service.canary.is_some() {
+        let rows = service.sides().into_iter().map(|side| {
+            [
+                side.name.into(),
+                side.release.to_string(),
+                side.image.into(),
+                format!("{}%", side.weight),
+                format!("{}%", side.share),
+                side.status.into(),
+                side.ready,
+            ]
+        });
+        text += &format!("\n{}", table(["SIDE", "RELEASE", "IMAGE", "WEIGHT", "SHARE", "STATUS", "READY"], rows));
+    }
     if !pods.is_empty() {
         let age = |time: Time| text::duration(time.seconds_until(Time::now()));
         let rows = pods.iter().map(|pod| {

@@ -83,7 +83,7 @@ impl Db {
                    'task', (select towline.describe(t) from towline.tasks t where id = (select towline.head_of_line(page.service_id))))
                    order by service_id), '[]')
                from (select o.service_id, coalesce(d.tenant_id, s.tenant_id) as tenant_id, d.kind, o.status, o.replicas,
-                            o.ready_replicas, o.drift, coalesce(s.open, false) as open, s.release
+                            o.ready_replicas, o.drift, o.canary, coalesce(s.open, false) as open, s.release
                      from towline.service_status o
                      left join towline.services d on d.id = o.service_id
                      left join towline.service_states s on s.service_id = o.service_id
@@ -149,7 +149,7 @@ impl Db {
                        select jsonb_build_object(
                            'number', number, 'cause', cause, 'task_id', task_id, 'restores', restores, 'good', good,
                            'image', spec #> '{pod,spec,main,image}', 'version', spec -> 'version', 'replicas', spec -> 'replicas',
-                           'created_at', towline.rfc3339(created_at))
+                           'canary_weight', spec #> '{canary,weight}', 'created_at', towline.rfc3339(created_at))
                        from towline.releases where service_id = $1 order by number desc),
                    'runs', array(
                        select towline.describe_run(r) from towline.runs r

@@ -147,6 +147,67 @@ pub struct ServiceSummary {
     pub image: Option<String>,
     /// The unfinished task at the head of its line.
     pub task: Option<TaskSummary>,
+    /// With one, the status, the counts and the image above are those of the stable side.
+    pub canary: Option<CanarySummary>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CanarySummary {
+    pub release: i32,
+    pub stable_release: i32,
+    pub image: String,
+    /// In percent, as it was asked for.
+    pub weight: i32,
+    /// In percent. Without a Gateway it follows the counts of ready pods.
+    pub share: i32,
+    /// `starting`, `running` or `abnormal`.
+    pub status: String,
+    pub replicas: i32,
+    pub ready_replicas: i32,
+}
+
+/// The stable pods of a service that has a canary, or the canary's.
+pub struct Side<'a> {
+    pub name: &'static str,
+    pub release: i32,
+    pub image: &'a str,
+    pub weight: i32,
+    pub share: i32,
+    pub status: &'a str,
+    pub ready: String,
+}
+
+impl ServiceSummary {
+    /// Empty without a canary.
+    pub fn sides(&self) -> Vec<Side<'_>> {
+        let Some(canary) = &self.canary else { return Vec::new() };
+        vec![
+            Side {
+                name: "stable",
+                release: canary.stable_release,
+                image: self.image.as_deref().unwrap_or_default(),
+                weight: 100 - canary.weight,
+                share: 100 - canary.share,
+                status: &self.status,
+                ready: format!("{}/{}", self.ready_replicas, self.replicas),
+            },
+            Side {
+                name: "canary",
+                release: canary.release,
+                image: &canary.image,
+                weight: canary.weight,
+                share: canary.share,
+                status: &canary.status,
+                ready: format!("{}/{}", canary.ready_replicas, canary.replicas),
+            },
+        ]
+    }
+}
+
+impl CanarySummary {
+    pub fn in_words(&self) -> String {
+        format!("canary of release {} at {}%: {}", self.release, self.weight, self.status)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -259,12 +320,15 @@ pub struct ReleaseSummary {
     pub image: Option<String>,
     pub version: Option<String>,
     pub replicas: i32,
+    /// If it has a canary beside that image.
+    pub canary_weight: Option<i32>,
     pub created_at: Time,
 }
 
 impl ReleaseSummary {
     pub fn origin(&self) -> String {
-        self.restores.map_or(self.cause.clone(), |number| format!("{} to {number}", self.cause))
+        let origin = self.restores.map_or(self.cause.clone(), |number| format!("{} to {number}", self.cause));
+        self.canary_weight.map_or(origin.clone(), |weight| format!("{origin}, with a canary at {weight}%"))
     }
 }
 

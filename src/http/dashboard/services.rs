@@ -17,7 +17,7 @@ use crate::{
         params::{Failure, ServiceParams, storable},
     },
     model::{
-        report::{PodSummary, ReleaseSummary, ServiceSummary},
+        report::{PodSummary, ReleaseSummary, ServiceSummary, Side},
         text,
     },
     pending::service_detail,
@@ -45,7 +45,11 @@ fn service_row(service: &ServiceSummary) -> Markup {
     html! {
         td { (service_link(&service.service_id)) }
         td { (service.tenant_id.as_deref().unwrap_or_default()) }
-        td { (badge(&service.status)) @if let Some(drift) = &service.drift { " " span title=(drift) { (badge("drift")) } } }
+        td {
+            (badge(&service.status))
+            @if let Some(canary) = &service.canary { " " span title=(canary.in_words()) { (badge("canary")) } }
+            @if let Some(drift) = &service.drift { " " span title=(drift) { (badge("drift")) } }
+        }
         td { (service.ready_replicas) "/" (service.replicas) }
         td { @if let Some(release) = service.release { (release) } }
         td { @if let Some(image) = &service.image { code { (text::clip(image, 48)) } } }
@@ -77,6 +81,10 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
                 ("Next run", plain(detail.schedule.as_ref().and_then(|schedule| schedule.next_run_in_words()))),
                 ("Routes", (!detail.routes.is_empty()).then(|| html! { @for route in &detail.routes { div { (route.from) " → " (route.port) } } })),
             ]))
+            @if service.canary.is_some() {
+                h2 { "Canary" }
+                (table(&SIDE_HEADINGS, service.sides().iter().map(side_row), ""))
+            }
             @if !detail.settings.is_empty() {
                 h2 { "Settings" }
                 (facts(detail.settings.iter().map(|setting| (&*setting.name, plain(Some(&setting.value))))))
@@ -94,6 +102,20 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
         })
     };
     page(&site, "/services", &id, content).await
+}
+
+const SIDE_HEADINGS: [&str; 7] = ["Side", "Release", "Image", "Weight", "Share", "Status", "Ready"];
+
+fn side_row(side: &Side) -> Markup {
+    html! {
+        td { (side.name) }
+        td { (side.release) }
+        td { code { (text::clip(side.image, 48)) } }
+        td { (side.weight) "%" }
+        td { (side.share) "%" }
+        td { (badge(side.status)) }
+        td.wide { (side.ready) }
+    }
 }
 
 fn pod_row(pod: &PodSummary) -> Markup {
