@@ -19,6 +19,7 @@ async fn time(what: &str, work: impl Future) {
 
 pub async fn run() {
     tokio::join!(takeover("KILL"), takeover("STOP"), diagnosis(), changes());
+    failing_canary().await;
 }
 
 async fn takeover(signal: &str) {
@@ -54,6 +55,27 @@ async fn diagnosis() {
             world.run("start", "pull").await.is("failed/image_pull")
         }),
     );
+}
+
+/// It ends with the first hundred requests in a row that the stable side answers.
+async fn failing_canary() {
+    let world = World::new().await;
+    let web = |fields: &str| {
+        format!("{{id: web, ports: [{{port: 8080, outer: true}}], http_rules: [{{domain: NAME.test}}], {fields}}}")
+    };
+    world.define(&web("image: localhost/web:1")).await;
+    world.worker(&GATEWAY).await;
+    world.run("start", "web").await.is("succeeded");
+    let script = "httpd -p 8080 -h /www; until [ -e /tmp/die ]; do sleep 0.1; done; exit 1";
+    world.define(&web(&format!("image: localhost/web:2, command: [sh, -c, '{script}']"))).await;
+    world.run_with("canary", json!({"service_id": "web", "weight": 50})).await.is("succeeded");
+    world.kubectl("exec deploy/web-canary -- touch /tmp/die").await;
+    let domain = format!("{}.test", world.name);
+    let is_out = async || {
+        let answers = futures::future::join_all((0..100).map(|_| get(INGRESS, Some(&domain)))).await;
+        answers.iter().all(|(_, body)| body == "v1")
+    };
+    time("a canary that has crashed is out of traffic", until_true("it is out", is_out)).await;
 }
 
 async fn changes() {

@@ -53,6 +53,10 @@ fn revision(pod: &Value) -> &Value {
     &pod["metadata"]["labels"][labels::REVISION]
 }
 
+fn part(object: &Value) -> &Value {
+    &object["metadata"]["labels"][labels::PART]
+}
+
 fn is_leaving(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
@@ -141,11 +145,27 @@ impl Cluster {
             pod["status"] = status(pod, now);
         }
         self.tick_jobs();
-        let workload = self.objects.iter().find(|(key, _)| key.kind.is_workload());
-        if let Some((key, workload)) = workload.map(|(key, json)| (key.clone(), json.clone())) {
-            self.reconcile(&key, &workload);
+        for (key, object) in self.objects.clone() {
+            if key.kind.is_workload() {
+                self.reconcile(&key, &object);
+            } else if key.kind == Kind::HTTPRoute {
+                self.accept(&key, &object);
+            }
         }
         self.check_traffic();
+    }
+
+    /// Only now does traffic follow the route.
+    fn accept(&mut self, key: &Key, route: &Value) {
+        let accepted =
+            json!({"type": "Accepted", "status": "True", "observedGeneration": route["metadata"]["generation"]});
+        let parents = json!([{"parentRef": route["spec"]["parentRefs"][0], "conditions": [accepted]}]);
+        self.objects.get_mut(key).unwrap()["status"] =
+            json!({"parents": parents, "inForce": route["spec"]["rules"][0]["backendRefs"]});
+    }
+
+    fn own_pods(&self, workload: &Value, test: impl Fn(&Value) -> bool) -> Vec<Key> {
+        self.pods(|pod| part(pod) == part(workload) && test(pod))
     }
 
     fn reconcile(&mut self, key: &Key, workload: &Value) {
@@ -155,27 +175,28 @@ impl Cluster {
         let partition = spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64();
         let is_held = partition > Some(0) || spec["minReadySeconds"].as_u64() > Some(86400);
 
-        let new = self.pods(is_new);
+        let new = self.own_pods(workload, is_new);
         for _ in new.len()..wanted - partition.unwrap_or(0) as usize {
             let name = self.name_for_a_pod(key.kind, wanted);
             let pod = merged(spec["template"].clone(), json!({"metadata": {"name": name, "namespace": key.namespace}}));
             self.apply(&Key { kind: Kind::Pod, namespace: key.namespace.clone(), name }, pod);
         }
-        let available = if is_held { 0 } else { self.pods(|pod| is_new(pod) && is_ready(pod)).len().min(wanted) };
-        let old = self.pods(|pod| !is_new(pod) && (available >= wanted || !is_ready(pod)));
+        let available =
+            if is_held { 0 } else { self.own_pods(workload, |pod| is_new(pod) && is_ready(pod)).len().min(wanted) };
+        let old = self.own_pods(workload, |pod| !is_new(pod) && (available >= wanted || !is_ready(pod)));
         let surplus = new.iter().skip(wanted);
         assert!(key.kind != Kind::StatefulSet || wanted == 0 || surplus.len() < 2, "members leave together");
         for pod in surplus.chain(&old) {
             self.delete(pod, true);
         }
 
-        if is_leaving(workload) && self.pods(|_| true).is_empty() {
+        if is_leaving(workload) && self.own_pods(workload, |_| true).is_empty() {
             return self.delete(key, false);
         }
         let status = json!({
             "observedGeneration": workload["metadata"]["generation"],
-            "replicas": self.pods(|pod| !is_leaving(pod)).len(),
-            "updatedReplicas": self.pods(|pod| is_new(pod) && !is_leaving(pod)).len(),
+            "replicas": self.own_pods(workload, |pod| !is_leaving(pod)).len(),
+            "updatedReplicas": self.own_pods(workload, |pod| is_new(pod) && !is_leaving(pod)).len(),
             "availableReplicas": available,
         });
         self.objects.get_mut(key).unwrap()["status"] = status;
@@ -192,13 +213,24 @@ impl Cluster {
         if !self.checks_traffic {
             return;
         }
+        let mut backends = Vec::new();
         for (_, ingress) in self.of_kind(Kind::Ingress) {
             let backend = &ingress["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"];
-            let (_, service) = self.of_kind(Kind::Service).find(|(key, _)| backend["name"] == key.name).unwrap();
-            let offered = items(&service["spec"]["ports"]).find(|port| port["port"] == backend["port"]["number"]);
+            backends.push((&backend["name"], &backend["port"]["number"]));
+        }
+        for (_, route) in self.of_kind(Kind::HTTPRoute) {
+            let weighted = items(&route["status"]["inForce"]).filter(|backend| backend["weight"] != 0);
+            backends.extend(weighted.map(|backend| (&backend["name"], &backend["port"])));
+        }
+        assert!(!backends.is_empty(), "no route is in force");
+        for (name, number) in backends {
+            let (_, service) = self.of_kind(Kind::Service).find(|(key, _)| *name == key.name).unwrap();
+            let offered = items(&service["spec"]["ports"]).find(|port| port["port"] == *number);
             let target = &offered.expect("a route leads to a port that is not offered")["targetPort"];
-            let pinned = &service["spec"]["selector"][labels::REVISION];
-            let behind = self.pods(|pod| is_ready(pod) && (pinned.is_null() || pinned == revision(pod)));
+            let selector = service["spec"]["selector"].as_object().unwrap().iter();
+            let is_selected =
+                |pod: &Value| selector.clone().all(|(key, value)| pod["metadata"]["labels"][key] == *value);
+            let behind = self.pods(|pod| is_ready(pod) && is_selected(pod));
             assert!(!behind.is_empty(), "no pod is behind a route");
             for pod in behind {
                 let mut ports = items(&self.objects[&pod]["spec"]["containers"][0]["ports"]);

@@ -2,6 +2,7 @@
 //! ledger, and disturbs them at every effect.
 
 mod cluster;
+mod faults;
 mod jobs;
 mod scenarios;
 mod worker;
@@ -14,8 +15,9 @@ use std::{
 use proptest::prelude::*;
 
 use self::{
+    faults::Fault,
     scenarios::{SCENARIOS, Scenario},
-    worker::{Fault, Sim},
+    worker::Sim,
 };
 use crate::{
     model::outcome::{Code, Outcome, State},
@@ -119,7 +121,11 @@ fn a_refused_write_fails_the_task_and_a_change_is_then_undone() {
     at_every_effect(Fault::Refuse, |scenario, mut sim, outcome| {
         assert!(!outcome.state.is_good());
         if outcome.rolled_back_to.is_some() {
-            assert_eq!(sim.cluster.settled().without_claims(), before(scenario).cluster.settled().without_claims());
+            let mut expected = before(scenario);
+            if !sim.has_canary() {
+                expected.run("abort", &[]);
+            }
+            assert_eq!(sim.cluster.settled().without_claims(), expected.cluster.settled().without_claims());
         } else if outcome.message.contains("was removed") {
             assert!(sim.cluster.settled().is_closed());
         } else {

@@ -11,17 +11,23 @@ pub struct Scenario {
     pub after: &'static str,
     pub task: &'static str,
     pub expected: State,
+    /// The weight of a canary of the image `b` that stands before the task. A `canary` task asks for 50.
+    canary: Option<u32>,
+    /// Whether the settings name a Gateway, before the task and for it.
+    gateway: [bool; 2],
 }
 
 const fn on_open(name: &'static str, fields: [&'static str; 2], task: &'static str, expected: State) -> Scenario {
-    Scenario { name, before: Some(fields[0]), after: fields[1], task, expected }
+    Scenario { name, before: Some(fields[0]), after: fields[1], task, expected, canary: None, gateway: [false; 2] }
 }
 
 const fn on_closed(name: &'static str, after: &'static str, task: &'static str, expected: State) -> Scenario {
-    Scenario { name, before: None, after, task, expected }
+    Scenario { name, before: None, after, task, expected, canary: None, gateway: [false; 2] }
 }
 
 const UPGRADE: &str = "rolling_upgrade";
+const STEPS: &str = "image: b, replicas: 3, canary: [{weight: 10, seconds: 2}, {weight: 100, seconds: 2}]";
+const FLAKY_STEPS: &str = "image: flaky, canary: [{weight: 10, seconds: 1}, {weight: 50, seconds: 9}]";
 const NEW_POD: &str = "image: b, env: [{name: A, value: b, secret: true}], replicas: 3";
 const NEW_PORT: &str = "image: b, ports: [{port: 9090, outer: true}]";
 const BAD_PORT: &str = "image: crash, ports: [{port: 9090, outer: true}]";
@@ -78,6 +84,21 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("release command", ["", "image: b, release_command: [a]"], UPGRADE, Succeeded),
     on_open("release command that fails", ["", "image: b, release_command: ['false']"], UPGRADE, Failed),
     on_open("run", ["", ""], "run", Succeeded),
+    on_closed("start on a Gateway", "", "start", Succeeded).on_gateway(),
+    Scenario { gateway: [false, true], ..on_open("move to a Gateway", ["", ""], "apply_rule", Succeeded) },
+    Scenario { gateway: [true, false], ..on_open("move from a Gateway", ["", "image: b"], UPGRADE, Succeeded) },
+    on_open("canary", ["", "image: b, env: [{name: A, secret: true}]"], "canary", Succeeded).on_gateway(),
+    on_open("canary without a Gateway", ["", "image: b"], "canary", Succeeded),
+    on_open("canary that crashes", ["", "image: crash"], "canary", Failed).on_gateway(),
+    on_open("higher weight", ["", "image: b"], "canary", Succeeded).on_gateway().beside_canary(10),
+    on_open("lower weight", ["", "image: b"], "canary", Succeeded).beside_canary(100),
+    on_open("second candidate", ["", "image: c"], "canary", Succeeded).on_gateway().beside_canary(100),
+    on_open("scale beside a canary", ["", "replicas: 4"], "horizontal_scaling", Succeeded).beside_canary(50),
+    on_open("upgrade beside a canary", ["", "image: c"], UPGRADE, Succeeded).beside_canary(100),
+    on_open("promote", ["", ""], "promote", Succeeded).on_gateway().beside_canary(100),
+    on_open("abort", ["", ""], "abort", Succeeded).on_gateway().beside_canary(100),
+    on_open("canary steps", ["", STEPS], UPGRADE, Succeeded).on_gateway(),
+    on_open("canary steps that crash late", ["", FLAKY_STEPS], UPGRADE, Failed),
     on_closed("job", JOB, "start", Succeeded),
     on_closed("schedule", SCHEDULED, "start", Succeeded),
     on_open("end of a schedule", [SCHEDULED, SCHEDULED], "stop", Succeeded),
@@ -87,14 +108,30 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 impl Scenario {
+    const fn on_gateway(self) -> Self {
+        Self { gateway: [true; 2], ..self }
+    }
+
+    const fn beside_canary(self, weight: u32) -> Self {
+        Self { canary: Some(weight), ..self }
+    }
+
     pub fn prepare(&self) -> Sim {
         let mut sim = Sim::default();
+        sim.has_gateway = self.gateway[0];
         if let Some(fields) = self.before {
             sim.define(fields);
             assert_eq!(sim.run("start", &[]).state, Succeeded);
             let removes = matches!(self.task, "stop" | "service_gc" | "delete_tenant");
             sim.cluster.checks_traffic = !removes && ![RECREATED, SINGLE].contains(&fields);
         }
+        if let Some(weight) = self.canary {
+            sim.weight = weight;
+            sim.define("image: b");
+            assert_eq!(sim.run("canary", &[]).state, Succeeded);
+        }
+        sim.weight = 50;
+        sim.has_gateway = self.gateway[1];
         sim.cluster.end_a_scheduled_run();
         sim.define(self.after);
         sim

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, content};
+use super::{
+    cluster::{Cluster, content},
+    faults::{EffectKind, Fault},
+};
 use crate::{
     controller::{
         Commit, Decision,
@@ -19,15 +22,15 @@ use crate::{
     model::{
         definition::Definition,
         json::merged,
-        kind::Kind,
+        kind::{Key, Kind},
         outcome::{Code, Outcome},
         release::{Numbered, ServiceState},
         run::Cause,
         task::Task,
     },
-    render::{self, RenderSettings},
+    render::{self, RenderSettings, entrance::Entrance},
     rollout::{
-        self, Action, Effect, Findings, Goal, JobEffect, Program, Read, Report, Run, Seen, Setback, Survey, plan,
+        self, Action, Effect, Findings, Goal, JobEffect, Program, Read, Report, Run, Seen, Setback, Step, Survey, plan,
     },
     runs::ending,
     store::{Object, Owner, View},
@@ -36,57 +39,12 @@ use crate::{
 
 const NAMESPACE: &str = "default";
 
-#[derive(Clone, Copy, Debug)]
-pub enum Fault {
-    /// The effect comes about, and its answer is lost.
-    Repeat,
-    /// The worker dies, after that many of the effect's writes. Another begins at the stored cursor.
-    Die { writes_first: usize },
-    /// The cluster refuses the last of the effect's writes.
-    Refuse,
-    /// The task is cancelled in this wait.
-    Cut,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum EffectKind {
-    Writes(usize),
-    Wait,
-    /// It has an answer, and is no write.
-    Call,
-    Other,
-}
-
-impl EffectKind {
-    fn of(effect: &Effect) -> Self {
-        match effect {
-            // Its outcome is stored by then, so a refusal changes nothing.
-            Effect::Write(actions) if matches!(actions[..], [Action::DeleteJob(_)]) => Self::Call,
-            Effect::Write(actions) => Self::Writes(actions.len()),
-            Effect::Wait(_) => Self::Wait,
-            Effect::Read(_) | Effect::Sleep(_) | Effect::Checkpoint(_) | Effect::Fail { .. } | Effect::Job(_) => {
-                Self::Call
-            }
-            Effect::Proceed | Effect::GoBack(_) | Effect::Reconsider | Effect::End(_) => Self::Other,
-        }
-    }
-}
-
-impl Fault {
-    pub fn can_strike(self, effect: EffectKind) -> bool {
-        match (self, effect) {
-            (Self::Die { writes_first }, EffectKind::Writes(count)) => writes_first <= count,
-            (Self::Die { writes_first }, _) => writes_first == 0,
-            (Self::Repeat, EffectKind::Writes(_) | EffectKind::Call) => true,
-            (Self::Refuse, EffectKind::Writes(_)) | (Self::Cut, EffectKind::Wait) => true,
-            _ => false,
-        }
-    }
-}
-
 #[derive(Clone, Default)]
 pub struct Sim {
     pub cluster: Cluster,
+    pub has_gateway: bool,
+    /// For a `canary` task.
+    pub weight: u32,
     definition: Option<Definition>,
     state: ServiceState,
     releases: Vec<Numbered>,
@@ -115,6 +73,15 @@ impl Sim {
         self.definition = Some(definitions(&json!({"services": [service]}).to_string()).remove(0));
     }
 
+    fn settings(&self) -> RenderSettings {
+        let gateway = Key { kind: Kind::Gateway, namespace: "edge".into(), name: "public".into() };
+        RenderSettings { gateway: self.has_gateway.then_some(gateway), ..style() }
+    }
+
+    pub fn has_canary(&self) -> bool {
+        self.state.release().is_some_and(|release| release.canary.is_some())
+    }
+
     pub fn is_open(&self) -> bool {
         self.state.open
     }
@@ -134,17 +101,22 @@ impl Sim {
             expected.insert(manifest.key, content(&json));
         }
         expected.retain(|key, _| key.kind != Kind::PersistentVolumeClaim);
-        // Config that old pods were still reading is left for the next upgrade.
+        // Config that old pods were still reading is left for the next upgrade, and so is the end of a move to a Gateway.
         let is_spare_config = |key: &&_| !expected.contains_key(*key);
         assert!(
-            settled.objects.keys().filter(is_spare_config).all(|it| matches!(it.kind, Kind::ConfigMap | Kind::Secret))
+            settled
+                .objects
+                .keys()
+                .filter(is_spare_config)
+                .all(|it| matches!(it.kind, Kind::ConfigMap | Kind::Secret | Kind::Ingress))
         );
         for (key, json) in &expected {
             assert_eq!(settled.objects.get(key), Some(json), "{key}");
         }
         let count = release.autoscale.map_or(release.replicas, |rule| rule.min.get().max(2)) as usize;
         let pods = (count > 0).then(|| ((release.revision().unwrap().to_owned(), true), count));
-        assert_eq!(settled.pods, pods.into_iter().collect());
+        let of_canary = release.canary.as_ref().map(|it| ((it.pod.revision.clone(), true), it.replicas as usize));
+        assert_eq!(settled.pods, pods.into_iter().chain(of_canary).collect());
         assert_eq!(self.stable, None);
         assert!(release.network.exposed_ports().iter().all(|(port, _)| self.admitted.contains(&port.get())));
     }
@@ -152,25 +124,31 @@ impl Sim {
     pub fn run(&mut self, kind: &str, faults: &[(usize, Fault)]) -> Outcome {
         let configs = json!({"startup_sequence": "true"});
         let body = json!({"service_id": "web", "tenant_id": "default", "action": "delete", "configs": configs,
-                          "command": ["a"]});
+                          "command": ["a"], "weight": self.weight});
         let task = Task::from_stored(kind, body).unwrap();
         self.effects.clear();
         self.steps_taken.clear();
         self.waited = Duration::ZERO;
+        let mut earlier = None;
         loop {
-            if let Some((outcome, findings)) = self.attempt(&task, faults) {
+            if let Some((outcome, findings)) = self.attempt(&task, &mut earlier, faults) {
                 self.finish(findings);
                 return outcome;
             }
         }
     }
 
-    /// `None` if the worker died.
-    fn attempt(&mut self, task: &Task, faults: &[(usize, Fault)]) -> Option<(Outcome, Findings)> {
-        let settings = style();
-        let mut program: Program = match &self.stored_program {
-            Some(stored) => serde_json::from_value(stored.clone()).unwrap(),
-            None => match self.decide(task, &settings) {
+    /// `None` if the worker died, or has left a program in `earlier` whose sequel is next.
+    fn attempt(
+        &mut self,
+        task: &Task,
+        earlier: &mut Option<Program>,
+        faults: &[(usize, Fault)],
+    ) -> Option<(Outcome, Findings)> {
+        let settings = self.settings();
+        let mut program: Program = match (&self.stored_program, earlier.take()) {
+            (Some(stored), None) => serde_json::from_value(stored.clone()).unwrap(),
+            (_, earlier) => match self.decide(task, earlier.as_ref(), &settings) {
                 Decision::End(outcome, findings) => return Some((outcome, findings)),
                 Decision::Run(program, commit) => self.commit(*program, commit),
             },
@@ -231,7 +209,7 @@ impl Sim {
                 }
                 (Effect::Sleep(_), _) => Some(Report::Done),
                 (Effect::Checkpoint(cursor), _) => {
-                    program.cursor = cursor;
+                    program.move_cursor(cursor, self.waited);
                     self.stored_program = Some(json!(program));
                     self.state.writes = run.writes().to_vec();
                     Some(Report::Done)
@@ -251,6 +229,10 @@ impl Sim {
                 (Effect::Job(effect), _) => Some(self.follow_job(effect, &mut program, &run)),
                 (Effect::Reconsider, _) => {
                     self.stored_program = None;
+                    return None;
+                }
+                (Effect::GoOn, _) => {
+                    *earlier = Some(program);
                     return None;
                 }
                 (Effect::End(outcome), _) => return Some((outcome, run.findings)),
@@ -293,9 +275,11 @@ impl Sim {
         self.state.current.clone().map(|latest| Goal::recorded(latest, self.state.open, &style()))
     }
 
-    fn decide(&self, task: &Task, settings: &RenderSettings) -> Decision {
+    fn decide(&self, task: &Task, earlier: Option<&Program>, settings: &RenderSettings) -> Decision {
         let mut service = Snapshot::of(self.definition.clone().unwrap(), self.state.clone());
-        service.stable = self.stable.and_then(|number| self.release(number));
+        let is_stable = earlier.is_some_and(|earlier| earlier.steps.contains(&Step::MarkStable));
+        service.stable = self.stable.filter(|_| !is_stable).and_then(|number| self.release(number));
+        let sequel = earlier.and_then(|earlier| earlier.sequel.as_ref());
         service.policy = PolicyState {
             is_set: true,
             is_applied: true,
@@ -305,13 +289,24 @@ impl Sim {
         };
         let view = self.cluster.view();
         let mut facts = Facts { pod_dns: Some(None), namespace: Some(Some(NAMESPACE.into())), ..Facts::default() };
-        loop {
+        let decision = loop {
             let now = self.cluster.now();
-            let input =
-                Input { task_id: "t", is_member: false, service: &service, view: &view, settings, now, facts: &facts };
+            let input = Input {
+                task_id: "t",
+                is_member: false,
+                sequel,
+                service: &service,
+                view: &view,
+                settings,
+                now,
+                facts: &facts,
+            };
             match handlers::decide(task, &input) {
-                Ok(decision) => return decision,
-                Err(Undecided::Ends(outcome)) => return outcome.into(),
+                Ok(decision) => break decision,
+                Err(Undecided::Ends(outcome)) => break outcome.into(),
+                Err(Undecided::Needs(Need::Entrance { .. })) => {
+                    facts.entrance = Some(Ok(Entrance { gateway: Some(Default::default()), ..Entrance::default() }));
+                }
                 Err(Undecided::Needs(Need::Dependencies { candidates, .. })) => {
                     facts.unready_dependencies = Some(candidates);
                 }
@@ -321,7 +316,8 @@ impl Sim {
                 Err(Undecided::Needs(Need::Preparation)) => facts.preparation = Some(self.preparation.clone()),
                 Err(other) => panic!("{other:?}"),
             }
-        }
+        };
+        earlier.into_iter().fold(decision, Decision::after)
     }
 
     fn way_back(&self, setback: Setback, program: &Program, run: &Run) -> Decision {

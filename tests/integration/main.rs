@@ -8,6 +8,7 @@
 mod alone;
 mod bad_input;
 mod bad_rows;
+mod canaries;
 mod candidates;
 mod cleanup;
 mod columns;

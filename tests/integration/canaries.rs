@@ -1,0 +1,293 @@
+//! Canaries, with real traffic through Traefik.
+
+use crate::support::{api_proxy::*, journal::Journal, tls::*, *};
+
+/// It answers `$V`, and exits with 7 once it has the file `/tmp/die`.
+const COMMAND: &str = "command: [sh, -c, 'trap exit TERM; echo $V >/www/index.html; httpd -p 8080 -h /www;
+                                          until [ -e /tmp/die ]; do sleep 0.2; done; exit 7']";
+
+/// Defines the service `web`, which answers with that version.
+async fn define(world: &World, version: &str, more: &str) {
+    let fields = format!("{WEB}, {COMMAND}, env: [{{name: V, value: {version}, secret: true}}], {more}");
+    let rules = if more.contains("http_rules") { "" } else { "http_rules: [{domain: NAME.test}]," };
+    let settling = if more.contains("settle_seconds") { "" } else { "settle_seconds: 0," };
+    world.define(&format!("{{id: web, {rules} {settling} {fields}}}")).await;
+}
+
+/// Starts `v1`, and returns its domain.
+async fn start(world: &World, more: &str) -> String {
+    define(world, "v1", more).await;
+    world.run("start", "web").await.is("succeeded");
+    let domain = format!("{}.test", world.name);
+    until_page(INGRESS, Some(&domain), "v1").await;
+    domain
+}
+
+async fn canary(world: &World, weight: u32) -> Task {
+    world.run_with("canary", json!({"service_id": "web", "weight": weight})).await
+}
+
+/// The percentage of 200 requests that this version answers. Traefik takes turns, so it errs by little.
+async fn share(domain: &str, version: &str) -> usize {
+    let mut answers = Vec::new();
+    for _ in 0..200 {
+        answers.push(get(INGRESS, Some(domain)).await);
+    }
+    assert_all_served(&answers);
+    answers.iter().filter(|(_, body)| body == version).count() / 2
+}
+
+/// The other requests of the test take turns too, so this allows for three standard deviations.
+async fn assert_share(domain: &str, version: &str, percent: usize) {
+    let found = share(domain, version).await;
+    let error = 3.0 * (percent as f64 * (100 - percent) as f64 / 200.0).sqrt();
+    assert!(found.abs_diff(percent) as f64 <= error, "{version} got {found}%, and not {percent}%");
+}
+
+/// The name and count of each Deployment.
+async fn deployments(world: &World) -> Vec<String> {
+    let all = world.objects("deployments", "web").await;
+    all.iter().map(|it| format!("{} {}", name(it), it["spec"]["replicas"])).collect()
+}
+
+async fn assert_no_canary_is_left(world: &World) {
+    assert_eq!(world.objects("deployments", "web").await.len(), 1);
+    let service = world.object("services", "web").await;
+    assert!(service["spec"]["selector"]["towline/part"].is_null());
+    world.run("converge", "web").await.is("skipped");
+    assert_eq!(world.value("select canary from towline.service_status").await, Value::Null);
+}
+
+#[tokio::test]
+async fn on_a_gateway_the_weights_are_exact_through_scaling_a_renewal_a_second_candidate_and_promotion() {
+    let world = World::new().await;
+    let worker = world.worker(&GATEWAY).await;
+    renew(&world).await;
+    let rules = "http_rules: [{domain: NAME.test, certificate: cert}]";
+    let domain = start(&world, rules).await;
+    let stable_pods = world.pod_uids("web").await;
+
+    let release = async {
+        define(&world, "v2", rules).await;
+        canary(&world, 10).await.is("succeeded").says("release 2 has 1 pod, and 10% of the requests");
+        assert_share(&domain, "v2", 10).await;
+        for _ in 0..10 {
+            assert_eq!(get(&world.service_url("web").await, None).await.1, "v1");
+        }
+        canary(&world, 10).await.is("skipped");
+        canary(&world, 50).await.is("succeeded");
+        assert_share(&domain, "v2", 50).await;
+
+        world.cli("scale web 3 --wait").await.ok();
+        assert_eq!(deployments(&world).await, ["web 3", "web-canary 2"]);
+        let old = presented(&domain).await.unwrap();
+        renew(&world).await;
+        world.run_with("apply_rule", json!({"certificate_id": "cert"})).await.is("succeeded");
+        until_true("the new certificate is served", async || presented(&domain).await.unwrap() != old).await;
+        assert_share(&domain, "v2", 50).await;
+
+        let shown = json!({"release": 2, "stable_release": 1, "image": "localhost/web:1", "weight": 50, "share": 50,
+                           "status": "running", "replicas": 2, "ready_replicas": 2});
+        until_equal(async || world.value("select canary from towline.service_status").await, shown).await;
+        let status = world.cli("status web").await.ok().split_whitespace().collect::<Vec<_>>().join(" ");
+        assert_has(
+            &status,
+            "stable 1 localhost/web:1 50% 50% running 3/3 canary 2 localhost/web:1 50% 50% running 2/2",
+        );
+        assert!(!status.contains("drift") && !status.contains("SQL differs"), "{status}");
+        assert_has(&get(&format!("{}/services/web", worker.url), None).await.1, "<td>canary</td><td>2</td>");
+
+        define(&world, "v3", &format!("{rules}, replicas: 3")).await;
+        canary(&world, 100).await.is("succeeded");
+        assert_share(&domain, "v3", 100).await;
+        assert_eq!(deployments(&world).await, ["web 3", "web-canary 3"]);
+        assert!(world.pod_uids("web").await.is_superset(&stable_pods));
+
+        assert_has(&world.cli("promote web --wait").await.ok(), "promoted the canary of release 6");
+        assert_share(&domain, "v3", 100).await;
+    };
+    let answers = under_traffic(INGRESS, Some(&domain), release).await;
+    assert_all_served(&answers);
+    assert!(answers.iter().rev().take(100).all(|(_, body)| body == "v3"));
+    assert_no_canary_is_left(&world).await;
+    world.run("rolling_upgrade", "web").await.is("skipped");
+    for task in ["promote", "abort"] {
+        world.run(task, "web").await.is("skipped").says("has no canary");
+    }
+}
+
+#[tokio::test]
+async fn without_a_gateway_the_share_follows_the_pods_and_an_abort_or_an_upgrade_ends_it() {
+    let world = World::new().await;
+    world.worker(&[]).await;
+    let plugin = |config: u8| format!("replicas: 2, plugins: [{{id: p, image: localhost/pause:1, config: {config}}}]");
+    let domain = start(&world, &plugin(1)).await;
+    let stable_pods = world.pod_uids("web").await;
+
+    let release = async {
+        define(&world, "v2", &plugin(2)).await;
+        let outcome = world.cli("canary web --weight 0 --wait").await.ok();
+        assert_has(&outcome, "reached only through the Service web-canary");
+        until_page(&world.service_url("web-canary").await, None, "v2").await;
+        assert_share(&domain, "v2", 0).await;
+        let config = "-c plugin-p -- cat /etc/towline/plugin/config.json";
+        assert_eq!(world.kubectl(&format!("exec deploy/web-canary {config}")).await, "2");
+        let stable_pod = world.kubectl("get pods -l towline/part=workload -o jsonpath={.items[0].metadata.name}").await;
+        assert_eq!(world.kubectl(&format!("exec {stable_pod} {config}")).await, "1");
+
+        canary(&world, 10).await.is("succeeded").says("1 of 3 pods, and so about 33% of the traffic");
+        assert_share(&domain, "v2", 33).await;
+        assert_has(&world.cli("abort web --wait").await.ok(), "aborted the canary of release 2");
+        assert_share(&domain, "v2", 0).await;
+        assert_no_canary_is_left(&world).await;
+        assert_eq!(world.pod_uids("web").await, stable_pods);
+        assert_eq!(world.objects("secrets", "web").await.len(), 1);
+
+        canary(&world, 100).await.is("succeeded");
+        assert_share(&domain, "v2", 100).await;
+        define(&world, "v1", &plugin(1)).await;
+        world.run("rolling_upgrade", "web").await.is("succeeded").says("the canary was aborted first");
+        assert_share(&domain, "v1", 100).await;
+    };
+    assert_all_served(&under_traffic(INGRESS, Some(&domain), release).await);
+    assert_eq!(world.pod_uids("web").await, stable_pods);
+}
+
+#[tokio::test]
+async fn a_canary_that_crashes_or_whose_task_is_cancelled_is_aborted_unasked() {
+    let world = World::new().await;
+    world.worker(&GATEWAY).await;
+    let autoscale = "autoscale: {max: 3, cpu_percent: 50}, cpu: 100";
+    let domain = start(&world, autoscale).await;
+    define(&world, "v2", autoscale).await;
+    canary(&world, 50).await.is("succeeded");
+    assert_eq!(world.object("horizontalpodautoscalers", "web").await["spec"]["scaleTargetRef"]["name"], "web");
+    world.kubectl("scale deployment web --replicas 2").await;
+
+    let aborts = async |count: usize| {
+        let ids = "select id from towline.tasks where type = 'abort' order by seq";
+        let id = until("an abort is queued", async || world.column(ids).await.get(count - 1).map(text)).await;
+        world.outcome(&id).await.is("succeeded")
+    };
+    world.kubectl("exec deploy/web-canary -- touch /tmp/die").await;
+    aborts(1).await.says("aborted the canary of release 2, because pod web-canary-").says("with code 7");
+    assert_share(&domain, "v1", 100).await;
+    assert_eq!(deployments(&world).await, ["web 2"]);
+
+    // Its pod never gets ready, so it must never get a request.
+    define(&world, "v3", &format!("{autoscale}, probes: {{readiness: {{tcp: true, port: 1}}}}")).await;
+    let cut_short = async {
+        let stuck = world.send_with("canary", json!({"service_id": "web", "weight": 50})).await;
+        world.progress(&stuck, "canary: ready 0/1").await;
+        world.cli(&format!("cancel {stuck} --wait")).await.ok();
+        aborts(2).await.says("its task was cut short");
+    };
+    assert_all_served(&under_traffic(INGRESS, Some(&domain), cut_short).await);
+    assert_no_canary_is_left(&world).await;
+}
+
+#[tokio::test]
+async fn a_promotion_that_fails_leaves_the_canary_serving() {
+    let world = World::new().await;
+    world.worker(&GATEWAY).await;
+    let domain = start(&world, "").await;
+    // Only a pod of the canary's gets ready.
+    let probe = "probes: {readiness: {command: [grep, -q, canary, /etc/hostname], period: 1}}";
+    define(&world, "v2", &format!("{probe}, timeout_seconds: 20")).await;
+    canary(&world, 100).await.is("succeeded");
+    let promotion = async {
+        assert_eq!(world.run("promote", "web").await.is("timed_out/probe_failing").rolled_back_to, Some(2));
+    };
+    let answers = under_traffic(INGRESS, Some(&domain), promotion).await;
+    assert!(answers.iter().all(|answer| *answer == (200, "v2".into())), "{answers:?}");
+    assert_eq!(deployments(&world).await, ["web 1", "web-canary 1"]);
+    world.run("stop", "web").await.is("succeeded");
+    assert_eq!(world.inventory("web").await, ["services"]);
+}
+
+#[tokio::test]
+async fn an_upgrade_takes_its_steps_though_its_worker_is_killed_at_every_write() {
+    let (world, journal) = (World::new().await, Journal::new().await);
+    let proxy = ApiProxy::new(&world).await;
+    let env = [&proxy.env()[..], &GATEWAY].concat();
+    let mut worker = world.worker(&env).await;
+    let domain = start(&world, "").await;
+    let steps = "canary: [{weight: 10, seconds: 1}, {weight: 100, seconds: 1}]";
+    define(&world, "v2", &format!("{steps}, replicas: 2, release_command: {}", journal.command("note migrated"))).await;
+
+    proxy.set(Meddling::HoldAfter(0));
+    let task = world.send("rolling_upgrade", "web").await;
+    let mut kills = 0;
+    let upgrade = async {
+        // Each attempt begins at the last checkpoint, and gets one write further than the one before.
+        let checkpoint = "select concat(decision -> 'steps', decision -> 'cursor', decision -> 'sequel')
+                          from towline.tasks where type = 'rolling_upgrade'";
+        let (mut last, mut writes) = (Value::Null, 0);
+        while tokio::select! { () = proxy.until_holding() => true, _ = world.outcome(&task) => false } {
+            worker.signal("KILL").await;
+            world.exit_of(&worker).await;
+            // Spares the test the wait for the lease, and the task the cost of so many deaths.
+            world.sql("update towline.tasks set lease_until = now(), lapses = '{}' where state = 'running'").await;
+            let reached = world.value(checkpoint).await;
+            writes = if reached == last { writes + 1 } else { 0 };
+            last = reached;
+            proxy.drop_held();
+            proxy.set(Meddling::HoldAfter(writes));
+            worker = world.worker(&env).await;
+            kills += 1;
+        }
+        world.outcome(&task).await.is("succeeded").says("upgraded, by way of a canary");
+    };
+    assert_all_served(&under_traffic(INGRESS, Some(&domain), upgrade).await);
+    assert!(kills >= 15, "only {kills} kills");
+    assert_eq!((journal.count("migrated"), deployments(&world).await), (1, vec!["web 2".to_owned()]));
+    let weights = world.column("select spec #> '{canary,weight}' from towline.releases order by number").await;
+    assert_eq!(json!(weights), json!([null, 10, 100, null]));
+    assert_share(&domain, "v2", 100).await;
+    assert_no_canary_is_left(&world).await;
+}
+
+#[tokio::test]
+async fn a_waiting_step_holds_no_slot_and_ends_with_a_crash_or_an_abort() {
+    let world = World::new().await;
+    world.define(&format!("{{id: other, {IDLE}}}")).await;
+    world.worker(&[("TOWLINE_MAX_TASKS", "1")]).await;
+    let domain = start(&world, "").await;
+    define(&world, "version-2", "canary: [{weight: 50, seconds: 3600}]").await;
+    let upgrade = world.send("rolling_upgrade", "web").await;
+    world.progress(&upgrade, "must serve at 50% for 3600 s").await;
+    world.run("start", "other").await.is("succeeded");
+    world.run("service_gc", "other").await.is("succeeded");
+    world.sql("delete from towline.services where id = 'other'").await;
+    world.kubectl("exec deploy/web-canary -- touch /tmp/die").await;
+    let failed =
+        world.outcome(&upgrade).await.is("failed/crash_loop").says("with code 7").says("the canary is aborted");
+    assert_eq!(failed.rolled_back_to, Some(1));
+    assert_no_canary_is_left(&world).await;
+
+    let aborting = async {
+        let upgrade = world.send("rolling_upgrade", "web").await;
+        world.progress(&upgrade, "must serve at 50%").await;
+        world.run("abort", "web").await.is("succeeded");
+        world.outcome(&upgrade).await.is("superseded");
+    };
+    assert_all_served(&under_traffic(INGRESS, Some(&domain), aborting).await);
+    assert_share(&domain, "v1", 100).await;
+}
+
+#[tokio::test]
+async fn what_can_have_no_canary_is_refused_with_the_reason() {
+    let world = World::with(&format!("{{id: web, {WEB}, replicas: 0}}, {{id: db, {IDLE}, kind: stateful}}")).await;
+    let canary_of = async |service| world.run_with("canary", json!({"service_id": service, "weight": 10})).await;
+    canary_of("web").await.is("skipped").says("closed");
+    world.run_with("group_start", json!({"tenant_id": world.name})).await.is("succeeded");
+    canary_of("db").await.is("failed/canary_refused").says("each member has its own name and data");
+    canary_of("web").await.is("skipped").says("the definition has the stable pod");
+    world.sql("update towline.services set image = 'other'").await;
+    canary_of("web").await.is("failed/canary_refused").says("no replicas");
+    world.sql("update towline.services set strategy = 'recreate'").await;
+    canary_of("web").await.is("failed/canary_refused").says("may never run side by side");
+    canary(&world, 101).await.is("rejected/bad_message").says("body.weight: 101 is not between 0 and 100");
+    let steps = "kind: stateful, canary: [{weight: 10, seconds: 1}]";
+    assert_has(&world.define_file(&world.file(&format!("{{id: db, {IDLE}, {steps}}}"))).await.exits(1), "canary");
+}
