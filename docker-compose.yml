@@ -20,6 +20,7 @@ services:
       KUBECONFIG: /kube/config
       TOWLINE_DRIFT: ${TOWLINE_DRIFT:-report}
       TOWLINE_HTTP_TOKEN: ${TOWLINE_HTTP_TOKEN:-towline}
+      TOWLINE_REDIRECT_ANNOTATION: traefik.ingress.kubernetes.io/router.middlewares=kube-system-to-https@kubernetescrd
       # k3s enforces network policies, and its ingress controller runs there.
       TOWLINE_TRUSTED_NAMESPACES: kube-system
     volumes:
@@ -81,6 +82,7 @@ services:
       # The node's password, without which a new container can't register under the same name.
       - k3s-node:/etc/rancher/node
       - kubeconfig:/kube
+      - ./deploy/compose/to-https.yaml:/var/lib/rancher/k3s/server/manifests/to-https.yaml:ro
     ports: ["127.0.0.1:6443:6443", "127.0.0.1:8080:80", "127.0.0.1:8443:443"]
     healthcheck:
       # k3s writes a kubeconfig for 127.0.0.1. It is healthy once the workers have one for its name.
