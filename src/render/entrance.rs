@@ -123,6 +123,12 @@ impl Draft<'_> {
                     format!("{} is not /, /package.Service or /package.Service/Method, as gRPC needs", rule.path);
                 return Err(Mistake::new("http_rules", reason).into());
             }
+            let is_escape =
+                |rest: &str| rest.get(..2).is_some_and(|digits| digits.chars().all(|c| c.is_ascii_hexdigit()));
+            if !rule.path.split('%').skip(1).all(is_escape) {
+                let reason = format!("on a Gateway, each % in the path {} needs two hexadecimal digits", rule.path);
+                return Err(Mistake::new("http_rules", reason).into());
+            }
             let plain = spec.listeners.iter().filter(|listener| {
                 listener.protocol == "HTTP" && listener.hostname.as_ref().is_none_or(|name| meet(name, &rule.domain))
             });
@@ -130,6 +136,7 @@ impl Draft<'_> {
             let attachment = Attachment {
                 http_listeners: plain.map(|listener| listener.name.clone()).take(MOST_PARENTS).collect(),
                 sharers: sharers.take(MOST_PARENTS).cloned().collect(),
+                awaits_issuer: entrance.unissued.contains(&rule.domain),
             };
             domains.insert(rule.domain.clone(), attachment);
         }

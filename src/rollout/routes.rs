@@ -88,11 +88,12 @@ fn judge(route: &Route, goal: &Goal, view: &View) -> Standing {
         .iter()
         .partition(|(parent, _)| parent.namespace == gateway.namespace && parent.name == gateway.name);
     let own_holder = listener_holder(&release.identity.service_id, domain);
+    let needs_holder = holders.iter().any(|(parent, _)| parent.name == own_holder);
     // A listener is refused until it has its Secret, and the outcome says that it waits for the issuer.
-    let is_issued = release.network.securing(domain).is_some_and(|rule| rule.issuer.is_some());
-    let needs_holder = holders.iter().any(|(parent, _)| parent.name == own_holder) && !is_issued;
-    let groups = [Some(shared), needs_holder.then_some(holders)];
-    let answers = groups.into_iter().flatten().filter_map(|group| group.into_iter().map(|(_, answer)| answer).max());
+    let awaits_issuer = gateway.domains.iter().any(|(name, attachment)| **name == **domain && attachment.awaits_issuer);
+    let is_excused = |answer: &&Answer| awaits_issuer && matches!(answer, Answer::Refused(_) | Answer::Unresolved(_));
+    let [of_shared, of_holders] = [shared, holders].map(|group| group.into_iter().map(|(_, answer)| answer).max());
+    let answers = of_shared.into_iter().chain(of_holders.filter(|answer| needs_holder && !is_excused(answer)));
 
     let has_endpoints = view.pods().any(|(_, pod)| pod.ready) || view.endpoints().any(|(_, set)| set.is_healthy());
     let standings = answers.map(|answer| match answer {

@@ -53,6 +53,8 @@ pub struct Attachment {
     pub http_listeners: Vec<String>,
     /// The tenant's other services that have a certificate for it. Only the oldest listener for a name counts.
     pub sharers: Vec<Id>,
+    /// Its issuer had made no certificate yet.
+    pub awaits_issuer: bool,
 }
 
 impl Network {
