@@ -46,6 +46,7 @@ pub struct Historic {
     pub restores: Option<i32>,
     /// Its pod's spec is that of the newest release.
     pub has_current_pod: bool,
+    pub has_canary: bool,
 }
 
 impl Db {
@@ -129,8 +130,9 @@ impl Db {
     /// Newest first.
     pub async fn history(&self, service: &str) -> Result<Vec<Historic>> {
         let releases = sqlx::query!(
-            "select number, good, restores, (spec #> '{pod,spec}')::text as spec, spec #>> '{pod,secret,name}' as secret_name
-             from towline.releases where service_id = $1 order by number desc",
+            r#"select number, good, restores, (spec #> '{pod,spec}')::text as spec, spec #>> '{pod,secret,name}' as secret_name,
+                      spec ? 'canary' as "has_canary!"
+               from towline.releases where service_id = $1 order by number desc"#,
             service
         );
         self.run(async |db| {
@@ -143,7 +145,13 @@ impl Db {
                 spec.iter_mut().flat_map(PodSpec::secrets_mut).for_each(|secret| *secret = Secret::default());
                 let pod = digest::of_json(&(spec, row.secret_name), 32);
                 let has_current_pod = *newest.get_or_insert(pod.clone()) == pod;
-                history.push(Historic { number: row.number, good: row.good, restores: row.restores, has_current_pod });
+                history.push(Historic {
+                    number: row.number,
+                    good: row.good,
+                    restores: row.restores,
+                    has_current_pod,
+                    has_canary: row.has_canary,
+                });
             }
             Ok::<_, Error>(history)
         })

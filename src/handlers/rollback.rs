@@ -29,7 +29,14 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
     }
     let number = match body.release {
         Some(number) => number,
-        None => default_target(Need::History.met_by(&input.facts.history)?)?,
+        None => {
+            let history = Need::History.met_by(&input.facts.history)?;
+            // This task may itself have aborted the canary, to make way.
+            if base.canary.is_none() && input.sequel.is_none() {
+                require_no_aborted_canary(history)?;
+            }
+            default_target(history)?
+        }
     };
     let found = Need::Release(number).met_by(&input.facts.release)?;
     let Some(target) = found.as_ref().filter(|found| found.release.pod.is_some()) else {
@@ -64,4 +71,14 @@ fn default_target(history: &[Historic]) -> std::result::Result<i32, Outcome> {
     }
     let target = earlier.iter().find(|release| release.good && !release.has_current_pod).map(|release| release.number);
     target.ok_or_else(|| Outcome::failed(Code::ReleaseNotFound, "there is no earlier good release whose pod differs"))
+}
+
+/// Whoever rolls back after a canary has failed means that canary, and not the stable pods.
+fn require_no_aborted_canary(history: &[Historic]) -> std::result::Result<(), Outcome> {
+    if history.iter().take_while(|release| release.has_current_pod).any(|release| release.has_canary) {
+        return Err(Outcome::skipped(
+            "the latest change was a canary, which is aborted; name a release to go elsewhere",
+        ));
+    }
+    Ok(())
 }
