@@ -5,7 +5,7 @@
 
 use super::{
     Candidate, Commit, Decision, Record, Situation, Transition,
-    routes::{self, ENDPOINT_SECONDS, ROUTE_SECONDS},
+    routes::{ENDPOINT_SECONDS, ROUTE_SECONDS},
     upgrade,
 };
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
         release::{Numbered, Release},
     },
     rollout::{self, Course, Goal, Program, Reach, Recovery, Sequel, Step, plan},
+    store::{View, canary::ailment},
 };
 
 /// What follows once a weight is in force.
@@ -103,11 +104,8 @@ pub fn abort(base: &Numbered, success: Outcome, situation: &Situation) -> Decisi
         settles: false,
         wakes_plugins: situation.state.release().is_some_and(|latest| latest.plugin_configs != release.plugin_configs),
     };
-    let mut steps = removal(&transition);
     // A promotion that was cut short has left some of the canary's pods on the stable side.
-    if candidate == Candidate::Unfinished {
-        steps.extend(upgrade::everything(&transition));
-    }
+    let steps = if candidate == Candidate::Unfinished { promotion(&transition) } else { removal(&release) };
     let record = Record {
         is_new: situation.state.release() != Some(&release),
         restores: (candidate == Candidate::Unfinished).then_some(base.number),
@@ -118,24 +116,29 @@ pub fn abort(base: &Numbered, success: Outcome, situation: &Situation) -> Decisi
     Decision::run(Program::one_way(steps, success, Vec::new()), Commit::State(Some(Box::new(goal)), record))
 }
 
-/// The canary keeps its share until the stable side has proven its new pods. The same steps lead back.
+/// Changes the stable pods, forth or back. A sound canary keeps its share until they are proven, because its own
+/// may be the only good ones.
 pub(super) fn promotion(transition: &Transition) -> Vec<Step> {
-    let mut steps = upgrade::pods(transition);
-    if transition.to.canary.is_none() {
-        steps.push(Step::Checkpoint);
-        steps.extend(routes::handover(transition));
-        steps.extend(removal(transition));
-        steps.push(Step::Apply(vec![Part::Autoscaler, Part::Budget]));
-        steps.extend(routes::await_acceptance(transition));
-        steps.extend([Step::Prune(upgrade::SERVING.to_vec()), Step::ReleaseDomains]);
+    let pods = upgrade::pods(transition);
+    if transition.to.canary.is_some() {
+        pods
+    } else if is_worse_than_stable(transition.to, transition.view) {
+        [removal(transition.to), pods].concat()
+    } else {
+        [pods, vec![Step::Checkpoint], removal(transition.to)].concat()
     }
-    steps
 }
 
-pub(super) fn removal(transition: &Transition) -> Vec<Step> {
-    let mut steps = lower_to(0, transition.to);
+/// Whether the canary is failing, while the stable side has a pod to take its requests.
+pub(super) fn is_worse_than_stable(release: &Release, view: &View) -> bool {
+    ailment(&view.canary_side(), release.fails_fast()).is_some() && view.pods().any(|(_, pod)| pod.ready)
+}
+
+/// It prunes no route, because the task that it has superseded may not have seen the new ones in force.
+pub(super) fn removal(release: &Release) -> Vec<Step> {
+    let mut steps = lower_to(0, release);
     steps.extend([Step::Prune(vec![Part::Canary]), Step::AwaitCanaryGone, Step::Checkpoint]);
-    steps.extend([Step::Apply(vec![Part::Network]), Step::Prune([&[Part::Network], upgrade::CONFIG].concat())]);
+    steps.extend([Step::Apply(vec![Part::Network]), Step::Prune(upgrade::CONFIG.to_vec()), Step::DeleteCanaryService]);
     steps
 }
 

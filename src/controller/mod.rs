@@ -71,10 +71,10 @@ impl Decision {
         Self::Run(Box::new(program), commit)
     }
 
-    /// Makes this only the first part of the task's work.
-    pub fn before_own_change(self) -> Self {
+    /// Makes this only a part of the task's work.
+    pub fn followed_by(self, sequel: Sequel) -> Self {
         match self {
-            Self::Run(program, commit) => Self::run(program.followed_by(Sequel::OwnChange), commit),
+            Self::Run(program, commit) => Self::run(program.followed_by(sequel), commit),
             end => end,
         }
     }
@@ -82,7 +82,9 @@ impl Decision {
     /// Has the outcome tell of the task's program before this one too.
     pub fn after(self, earlier: &Program) -> Self {
         let mut notes = earlier.notes.clone();
-        if let (Some(Sequel::OwnChange), Course::Forward { success, .. }) = (&earlier.sequel, &earlier.course) {
+        if let (Some(Sequel::OwnChange | Sequel::RestOfUpgrade), Course::Forward { success, .. }) =
+            (&earlier.sequel, &earlier.course)
+        {
             notes.push(success.message.clone());
         }
         match self {
@@ -167,6 +169,12 @@ impl<'a> Situation<'a> {
         self.view.has_canary() || self.view.iter().any(|object| is_its_service(&object.key) && !object.terminating)
     }
 
+    /// Whether the latest release was to make a canary's pod the stable one, and that canary has not gone.
+    pub fn has_unfinished_promotion(&self) -> bool {
+        let (Some(stable), Some(latest)) = (self.stable, self.state.release()) else { return false };
+        stable.release.canary.is_some() && latest.revision() != stable.release.revision() && self.shows_canary()
+    }
+
     /// It is about the stable side alone.
     pub fn candidate(&self) -> Candidate {
         let (Some(stable), Some(latest)) = (self.stable, self.state.release()) else { return Candidate::None };
@@ -220,7 +228,7 @@ fn steps(reach: Reach, transition: &Transition) -> Vec<Step> {
         Reach::PluginConfigs => config::steps(transition),
         Reach::Nothing => Vec::new(),
         // The way there is not made of a transition, so this is only ever the way back.
-        Reach::Canary => canary::removal(transition),
+        Reach::Canary => canary::removal(transition.to),
         Reach::Promotion => canary::promotion(transition),
     }
 }

@@ -1,6 +1,6 @@
 //! Goes back after a change has failed. The outcome then tells of both.
 
-use super::{Commit, Decision, Record, Transition, policy, stop};
+use super::{Commit, Decision, Record, Transition, canary, policy, stop};
 use crate::{
     model::{
         labels::Part,
@@ -104,7 +104,8 @@ fn stay(outcome: Outcome, why: &str, Failure { program, .. }: &Failure) -> Decis
 fn go_back(mut outcome: Outcome, mut target: Option<Numbered>, await_ready: bool, failure: &Failure) -> Decision {
     let Recovery { was_open, reach, aborts_canary, .. } = *failure.recovery;
     let stable = target.as_ref().map(|target| target.number);
-    if let Some(target) = target.as_mut().filter(|_| aborts_canary) {
+    let has_failed_too = reach == Reach::Promotion && canary::is_worse_than_stable(failure.failed, failure.view);
+    if let Some(target) = target.as_mut().filter(|_| aborts_canary || has_failed_too) {
         target.number = target.release.canary.take().map_or(target.number, |canary| canary.stable_release);
         outcome = outcome.noting(["the canary is aborted"]);
     }

@@ -15,7 +15,7 @@ use crate::{
     model::{
         outcome::Outcome,
         release::Release,
-        task::{Precedence, Task},
+        task::{Precedence, Task, TaskType},
     },
     render::job::template_digest,
     store::Owner,
@@ -102,7 +102,8 @@ async fn takes_over(
 ) -> Result<bool> {
     let Ok(task) = Task::from_stored(&contender.r#type, contender.body.clone()) else { return Ok(false) };
     let must_differ = task.kind().precedence() == Some(Precedence::IfDifferent);
-    if must_differ && matches!(intent, Intent::Unknown) {
+    // A task that has no way back may be removing the canary already.
+    if (must_differ || task.kind() == TaskType::Abort) && matches!(intent, Intent::Unknown) {
         return Ok(false);
     }
     let db = &attempt.context.db;

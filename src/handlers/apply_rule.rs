@@ -5,7 +5,7 @@ use super::{Input, Result, input::propose};
 use crate::{
     controller::change::Proposal,
     model::{definition::ServiceKind, task::ApplyRule},
-    rollout::Reach,
+    rollout::{Reach, plan},
 };
 
 pub fn decide(input: &Input, body: &ApplyRule) -> Result {
@@ -27,6 +27,13 @@ pub fn decide(input: &Input, body: &ApplyRule) -> Result {
     };
     if open {
         input.take_entrance(&mut draft)?;
+    }
+    let changes_split =
+        input.base().is_some_and(|base| base.network.gateway.is_some() != draft.release.network.gateway.is_some());
+    if open && changes_split && draft.release.canary.is_some() {
+        draft
+            .notes
+            .push(format!("the canary now {}", draft.release.describe_share(plan::count(&draft.release, input.view))));
     }
     let mut release = draft.release;
     if open && !was_open {

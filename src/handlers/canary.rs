@@ -2,9 +2,10 @@
 //! steps comes this way too.
 
 use super::{
-    Input, Result, Undecided,
+    Input, Result,
     input::propose,
-    whole::{self, Pods},
+    promote,
+    whole::{self, Composed, Pods},
 };
 use crate::{
     controller::{
@@ -20,8 +21,10 @@ use crate::{
         text, writers,
     },
     render::volumes::claims,
-    rollout::{Reach, plan},
+    rollout::{Reach, Sequel, plan},
 };
+
+const UPGRADED: &str = "upgraded";
 
 pub fn decide(input: &Input, body: &task::Canary) -> Result {
     input.require_open()?;
@@ -47,7 +50,7 @@ pub(super) fn propose_beside(input: &Input, proposal: Proposal, weight: u32, the
         let in_order =
             propose(base.release.clone(), Reach::Everything, "an earlier change was put in order first", Vec::new());
         if let Decision::Run(program, commit) = input.change(in_order)? {
-            return Ok(Decision::Run(program, commit).before_own_change());
+            return Ok(Decision::Run(program, commit).followed_by(Sequel::OwnChange));
         }
     }
     notes.extend(writers::of_release(&candidate));
@@ -129,7 +132,7 @@ fn hold(step: &CanaryStep, further: &[CanaryStep]) -> Then {
 }
 
 /// The next of an upgrade's steps, or else the promotion. The canary stays the same, whatever SQL has by now.
-pub(super) fn go_on(input: &Input, body: &Lifecycle, steps: &[CanaryStep]) -> Result {
+pub(super) fn go_on(input: &Input, steps: &[CanaryStep]) -> Result {
     let lost = || Outcome::failed(Code::Internal, "the canary that this task made is gone from the database");
     let latest = input.service.state().current.as_ref().ok_or_else(lost)?;
     let (canary, promoted) = latest.release.canary.as_deref().zip(latest.release.promoted()).ok_or_else(lost)?;
@@ -137,24 +140,48 @@ pub(super) fn go_on(input: &Input, body: &Lifecycle, steps: &[CanaryStep]) -> Re
         let canary = Canary { weight: step.weight.get(), ..canary.clone() };
         return Ok(with_canary(input, latest, canary, hold(step, further), Vec::new()));
     }
-    let (release, notes) = match whole::compose(input, body, Pods::ReplaceIfChanged) {
-        Ok(composed) if composed.release.revision() == promoted.revision() => (composed.release, composed.notes),
-        Ok(_) | Err(Undecided::Ends(_)) => (
-            promoted,
-            vec!["the definition has changed since this task began, so only the canary's pod was released".into()],
-        ),
-        Err(need) => return Err(need),
-    };
-    let proposal = propose(release, Reach::Promotion, "upgraded, by way of a canary", notes);
+    let proposal = propose(promoted, Reach::Promotion, "its canary was promoted", Vec::new());
     // The task's own canary is no candidate that someone has left behind.
     let situation = Situation { stable: None, ..input.situation() };
-    Ok(change::decide(Proposal { source: Source::Definition, aborts_canary: true, ..proposal }, &situation))
+    let promotion =
+        change::decide(Proposal { source: Source::Definition, aborts_canary: true, ..proposal }, &situation);
+    Ok(promotion.followed_by(Sequel::RestOfUpgrade))
 }
 
-/// The abort that must come before a change, if any. Only what leaves the stable pods alone leaves a canary standing.
+/// Releases what an upgrade has beside its pod. That is a change of its own, with its own way back.
+pub(super) fn finish_upgrade(input: &Input, body: &Lifecycle) -> Result {
+    let promoted = input.base().ok_or_else(|| input.service.not_found())?;
+    let proposal = match whole::compose(input, body, Pods::ReplaceIfChanged) {
+        Ok(Composed { release, notes, .. }) if release.revision() == promoted.revision() => {
+            Proposal { source: Source::Definition, ..propose(release, Reach::Everything, UPGRADED, notes) }
+        }
+        Ok(_) => {
+            let note = "the definition has another pod by now, so only the canary's was released";
+            propose(promoted.clone(), Reach::Nothing, UPGRADED, vec![note.into()])
+        }
+        Err(undecided) => return Err(undecided),
+    };
+    let notes = proposal.notes.clone();
+    Ok(match input.change(proposal)? {
+        Decision::End(Outcome { release, .. }, findings) => {
+            Decision::End(Outcome { release, ..Outcome::succeeded(UPGRADED).noting(notes) }, findings)
+        }
+        decision => decision,
+    })
+}
+
+/// What must come before a change, if anything. Only what leaves the stable pods alone leaves a canary standing.
 pub(super) fn make_way(input: &Input, proposal: &Proposal) -> Option<Decision> {
     let situation = input.situation();
     let base = situation.base().filter(|_| situation.state.open && proposal.reach != Reach::Promotion)?;
+    // No abort can store a release whose key is lost. The change replaces it, and the leader removes what is left.
+    if base.release.sealed.is_some() && proposal.release.sealed.is_none() {
+        return None;
+    }
+    let wants_latest_pod = situation.state.release()?.revision() == proposal.release.revision();
+    if situation.has_unfinished_promotion() && wants_latest_pod && proposal.source == Source::Definition {
+        return Some(promote::resume(&situation, "a promotion was finished first")?.followed_by(Sequel::OwnChange));
+    }
     let must_go = match &base.release.canary {
         Some(_) => {
             let keeps_pods = proposal.source == Source::Base && proposal.release.revision() == base.release.revision();
@@ -162,7 +189,6 @@ pub(super) fn make_way(input: &Input, proposal: &Proposal) -> Option<Decision> {
         }
         None => situation.shows_canary(),
     };
-    must_go.then(|| {
-        canary::abort(base, Outcome::succeeded("the canary was aborted first"), &situation).before_own_change()
-    })
+    let success = Outcome::succeeded("the canary was aborted first");
+    must_go.then(|| canary::abort(base, success, &situation).followed_by(Sequel::OwnChange))
 }

@@ -132,18 +132,8 @@ impl<'a> Input<'a> {
 
     pub(super) fn change(&self, mut proposal: Proposal) -> Result {
         proposal.notes.extend(risks::notes(self, &proposal)?);
-        let situation = self.situation();
-        let resumes_promotion = situation.candidate().is_unproven()
-            && self.view.has_canary()
-            && situation
-                .state
-                .release()
-                .is_some_and(|latest| latest.canary.is_none() && latest.revision() == proposal.release.revision());
-        if resumes_promotion && proposal.source == Source::Definition {
-            proposal.reach = Reach::Promotion;
-        }
         let first = canary::make_way(self, &proposal);
-        match change::decide(proposal, &situation) {
+        match change::decide(proposal, &self.situation()) {
             // No canary is aborted for a change that is then refused.
             Decision::End(refusal, _) if !refusal.state.is_good() => Err(refusal.into()),
             decision => Ok(first.unwrap_or(decision)),

@@ -2,13 +2,19 @@
 
 use super::{Input, Result, input::propose};
 use crate::{
-    controller::change::{Proposal, Source},
+    controller::{
+        Decision, Situation,
+        change::{self, Proposal, Source},
+    },
     model::outcome::Outcome,
     rollout::Reach,
 };
 
 pub fn decide(input: &Input) -> Result {
     input.require_open()?;
+    if let Some(decision) = resume(&input.situation(), "finished the promotion") {
+        return Ok(decision);
+    }
     let none = || Outcome::skipped("the service has no canary");
     let base = input.base().ok_or_else(none)?;
     let (canary, mut release) = base.canary.as_ref().zip(base.promoted()).ok_or_else(none)?;
@@ -17,4 +23,11 @@ pub fn decide(input: &Input) -> Result {
         propose(release, Reach::Promotion, format!("promoted the canary of release {}", canary.release), Vec::new());
     // Its pod came from the definition, and so it replaces even a candidate that was left behind.
     input.change(Proposal { source: Source::Definition, ..proposal })
+}
+
+/// Goes on with a promotion that was cut short, if there is one.
+pub(super) fn resume(situation: &Situation, success: &str) -> Option<Decision> {
+    let latest = situation.state.release().filter(|_| situation.has_unfinished_promotion())?;
+    let proposal = propose(latest.clone(), Reach::Promotion, success, Vec::new());
+    Some(change::decide(Proposal { source: Source::Definition, ..proposal }, situation))
 }

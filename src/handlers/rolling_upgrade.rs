@@ -8,7 +8,8 @@ use crate::{model::task::Lifecycle, rollout::Sequel};
 
 pub fn decide(input: &Input, body: &Lifecycle) -> Result {
     match input.sequel {
-        Some(Sequel::CanarySteps(steps)) => canary::go_on(input, body, steps),
+        Some(Sequel::CanarySteps(steps)) => canary::go_on(input, steps),
+        Some(Sequel::RestOfUpgrade) => canary::finish_upgrade(input, body),
         Some(Sequel::OwnChange) | None => whole::release(input, body, Pods::ReplaceIfChanged),
     }
 }

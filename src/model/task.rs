@@ -210,8 +210,8 @@ impl TaskType {
     pub fn precedence(self) -> Option<Precedence> {
         match self {
             Self::Stop | Self::ServiceGc | Self::DeleteTenant => Some(Precedence::Always),
-            Self::Rollback => Some(Precedence::IfValid),
-            Self::RollingUpgrade | Self::Abort => Some(Precedence::IfDifferent),
+            Self::Rollback | Self::Abort => Some(Precedence::IfValid),
+            Self::RollingUpgrade => Some(Precedence::IfDifferent),
             Self::Start
             | Self::Restart
             | Self::HorizontalScaling

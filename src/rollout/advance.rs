@@ -94,6 +94,9 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
     if let Some(transition) = program.job().and_then(|plan| job::transition(plan, step, run, report.as_ref(), seen)) {
         return transition;
     }
+    if let Some(transition) = canary::failure_in_promotion(program, step, run, seen).filter(|_| report.is_none()) {
+        return transition;
+    }
     let view = seen.view;
     let own = |pending: Option<Pending>, deadline| until(pending, seen.owner.cloned(), deadline);
     match (step, report, seen.goal) {
@@ -224,6 +227,7 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
         }
         (Step::AwaitCanary, None, Some(goal)) => canary::await_up(goal, run, seen),
         (Step::Hold { seconds }, None, Some(goal)) => canary::hold(program, *seconds, goal, run, seen),
+        (Step::DeleteCanaryService, None, Some(goal)) => write(canary::deletion_of_service(goal, run, view)),
         (Step::AwaitCanaryGone, None, Some(goal)) => canary::await_gone(goal, run, seen),
         (Step::Prune(parts), None, Some(goal)) => {
             let stale = plan::prunable(goal, parts, view).into_iter();

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use super::{
-    Goal, Program, Run, Seen,
+    Action, Goal, Program, Reach, Run, Seen, Step,
     advance::Transition,
     diagnosis, leaving,
     verdict::{self, Pending},
 };
 use crate::{
     model::{
+        kind::{Key, Kind},
         outcome::Code,
         release::{Release, Write},
         text,
@@ -49,17 +50,37 @@ pub(super) fn await_up(goal: &Goal, run: &Run, seen: &Seen) -> Transition {
 pub(super) fn hold(program: &Program, seconds: u64, goal: &Goal, run: &Run, seen: &Seen) -> Transition {
     let Some(canary) = &goal.release.canary else { return Transition::Next };
     let until = program.held_since.unwrap_or_default() + Duration::from_secs(seconds);
-    let side = seen.view.canary_side();
-    if let Some(ailment) = ailment(&side, canary.fail_fast != Some(false)) {
-        // Its patience ends the wait long before this.
-        let deadline = until.max(seen.waited) + Duration::from_secs(60);
-        return Transition::Await { pending: failure(&ailment, run), on: seen.owner.cloned(), deadline };
+    if let Some(transition) = await_failure(canary.fail_fast != Some(false), run, seen) {
+        return transition;
     }
     if seen.waited >= until {
         return Transition::Next;
     }
     let message = format!("the canary must serve at {}% for {seconds} s", canary.weight);
     Transition::Idle { pending: Pending::new(Code::NotReady, message), until }
+}
+
+/// A canary has its share for as long as the stable side gets its pod, so its failure is that of the promotion.
+pub(super) fn failure_in_promotion(program: &Program, step: &Step, run: &Run, seen: &Seen) -> Option<Transition> {
+    let is_promotion = program.recovery_at(run.cursor)?.reach == Reach::Promotion;
+    if !is_promotion || !matches!(step, Step::AwaitReady | Step::Settle) || !seen.view.has_canary() {
+        return None;
+    }
+    await_failure(seen.goal?.release.fails_fast(), run, seen)
+}
+
+/// `None` if the canary is sound.
+fn await_failure(fails_fast: bool, run: &Run, seen: &Seen) -> Option<Transition> {
+    let pending = failure(&ailment(&seen.view.canary_side(), fails_fast)?, run);
+    // Its patience ends the wait long before this.
+    Some(Transition::Await { pending, on: seen.owner.cloned(), deadline: seen.waited + Duration::from_secs(60) })
+}
+
+pub(super) fn deletion_of_service(goal: &Goal, run: &Run, view: &View) -> Vec<Action> {
+    let identity = &goal.release.identity;
+    let key = Key { kind: Kind::Service, namespace: identity.namespace.to_string(), name: identity.canary_name() };
+    let live = view.get(&key).filter(|live| !live.terminating && !run.deleted.contains(&live.uid));
+    live.cloned().map(Action::Delete).into_iter().collect()
 }
 
 fn failure(ailment: &Ailment, run: &Run) -> Pending {

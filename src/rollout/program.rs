@@ -50,6 +50,8 @@ pub enum Sequel {
     OwnChange,
     /// The canary's further steps, and then its promotion.
     CanarySteps(Vec<CanaryStep>),
+    /// All of the definition but its pod, which has been promoted.
+    RestOfUpgrade,
 }
 
 /// Where a program leads.
@@ -120,7 +122,7 @@ pub enum Reach {
     Nothing,
     /// The canary and its weight.
     Canary,
-    /// Everything, beginning with the stable pods, while a canary keeps its share.
+    /// The stable pods, and the canary whose pod they get.
     Promotion,
 }
 
@@ -191,6 +193,7 @@ pub enum Step {
         seconds: u64,
     },
     AwaitCanaryGone,
+    DeleteCanaryService,
 
     /// Waits until no earlier task's release command or job is at work.
     AwaitEarlierJobs,

@@ -27,32 +27,38 @@ pub enum Verdict {
 
 #[derive(Default)]
 pub struct Canaries {
-    /// For each service whose canary ails: that canary's release, and when an abort is next due.
-    due: HashMap<String, (Option<i32>, Instant)>,
+    /// Since when each service's canary has been in trouble.
+    troubled: HashMap<String, Instant>,
+    /// The release of the canary for which an abort was queued, and when. It outlasts the task, which may fail.
+    queued: HashMap<String, (Option<i32>, Instant)>,
 }
 
 impl Canaries {
     /// The service `is_idle` if it has no unfinished task, and the view shows all that the last one wrote.
     pub fn judge(&mut self, record: &Record, expected: &Expected, is_idle: bool, view: &View, now: Instant) -> Verdict {
-        let release = expected.canary.as_ref().map(|canary| canary.release);
-        let (Some((reason, patience)), Ok(service_id)) =
-            (trouble(record, expected, is_idle, view), record.service_id.parse())
+        let service = &record.service_id;
+        let (Some((reason, patience)), Ok(service_id)) = (trouble(record, expected, is_idle, view), service.parse())
         else {
-            self.due.remove(&record.service_id);
+            self.troubled.remove(service);
+            if is_idle {
+                self.queued.remove(service);
+            }
             return Verdict::Well;
         };
-        let known = self.due.get(&record.service_id).filter(|(of, _)| *of == release);
-        let due = known.map_or(now + patience, |(_, due)| *due);
-        self.due.insert(record.service_id.clone(), (release, if now < due { due } else { now + REPEAT }));
+        let release = expected.canary.as_ref().map(|canary| canary.release);
+        let since = *self.troubled.entry(service.clone()).or_insert(now);
+        let earlier = self.queued.get(service).filter(|(of, _)| *of == release);
+        let due = earlier.map_or(since + patience, |(_, queued_at)| *queued_at + REPEAT);
         if now < due {
             return Verdict::LookAgainAt(due);
         }
+        self.queued.insert(service.clone(), (release, now));
         Verdict::Abort(Abort { service_id, tenant_id: None, release, reason: Some(reason) })
     }
 
     /// For an abort that could not be queued.
     pub fn forget(&mut self, service: &str) {
-        self.due.remove(service);
+        self.queued.remove(service);
     }
 }
 
@@ -68,6 +74,9 @@ fn trouble(record: &Record, expected: &Expected, is_idle: bool, view: &View) -> 
     }
     if record.is_candidate && expected.canary.is_some() {
         return Some(("its task was cut short".into(), Duration::ZERO));
+    }
+    if expected.canary.is_none() && expected.has_taken_over(view) {
+        return Some(("the stable side has taken over".into(), Duration::ZERO));
     }
     let side = view.canary_side();
     match ailment(&side, expected.canary.as_ref().is_none_or(|canary| canary.fails_fast))? {

@@ -46,6 +46,12 @@ pub struct ExpectedCanary {
 }
 
 impl Expected {
+    /// Whether the stable side has only the release's pods, and all of them are ready.
+    pub fn has_taken_over(&self, view: &View) -> bool {
+        let Some(pods) = &self.pods else { return false };
+        view.pods().next().is_some() && view.pods().all(|(_, pod)| pod.revision == pods.revision && pod.ready)
+    }
+
     fn pods_of(&self, workload: &Object) -> Option<&ExpectedPods> {
         if workload.is_canary() { self.canary.as_ref().map(|canary| &canary.pods) } else { self.pods.as_ref() }
     }

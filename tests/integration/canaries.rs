@@ -206,6 +206,31 @@ async fn a_promotion_that_fails_leaves_the_canary_serving() {
 }
 
 #[tokio::test]
+async fn a_promotion_ends_with_its_canarys_crash_and_one_that_is_cancelled_leaves_no_canary() {
+    let world = World::new().await;
+    world.worker(&GATEWAY).await;
+    let domain = start(&world, "").await;
+    define(&world, "v2", "settle_seconds: 600").await;
+    canary(&world, 100).await.is("succeeded");
+    let promotion = world.send("promote", "web").await;
+    world.progress(&promotion, "must stay up").await;
+    world.kubectl("exec deploy/web-canary -- touch /tmp/die").await;
+    world.outcome(&promotion).await.is("failed/crash_loop").says("the canary has failed").says("the canary is aborted");
+    assert_share(&domain, "v1", 100).await;
+
+    canary(&world, 50).await.is("succeeded");
+    let cut_short = async {
+        let promotion = world.send("promote", "web").await;
+        world.progress(&promotion, "must stay up").await;
+        world.cli(&format!("cancel {promotion} --wait")).await.ok();
+        until_equal(async || world.objects("services", "web").await.len(), 1).await;
+    };
+    assert_all_served(&under_traffic(INGRESS, Some(&domain), cut_short).await);
+    assert_eq!(deployments(&world).await, ["web 1"]);
+    assert_share(&domain, "v2", 100).await;
+}
+
+#[tokio::test]
 async fn an_upgrade_takes_its_steps_though_its_worker_is_killed_at_every_write() {
     let (world, journal) = (World::new().await, Journal::new().await);
     let proxy = ApiProxy::new(&world).await;
@@ -236,13 +261,13 @@ async fn an_upgrade_takes_its_steps_though_its_worker_is_killed_at_every_write()
             worker = world.worker(&env).await;
             kills += 1;
         }
-        world.outcome(&task).await.is("succeeded").says("upgraded, by way of a canary");
+        world.outcome(&task).await.is("succeeded").says("its canary was promoted");
     };
     assert_all_served(&under_traffic(INGRESS, Some(&domain), upgrade).await);
     assert!(kills >= 15, "only {kills} kills");
     assert_eq!((journal.count("migrated"), deployments(&world).await), (1, vec!["web 2".to_owned()]));
     let weights = world.column("select spec #> '{canary,weight}' from towline.releases order by number").await;
-    assert_eq!(json!(weights), json!([null, 10, 100, null]));
+    assert_eq!(json!(weights), json!([null, 10, 100, null, null]));
     assert_share(&domain, "v2", 100).await;
     assert_no_canary_is_left(&world).await;
 }
@@ -264,6 +289,8 @@ async fn a_waiting_step_holds_no_slot_and_ends_with_a_crash_or_an_abort() {
         world.outcome(&upgrade).await.is("failed/crash_loop").says("with code 7").says("the canary is aborted");
     assert_eq!(failed.rolled_back_to, Some(1));
     assert_no_canary_is_left(&world).await;
+
+    world.run("rollback", "web").await.is("skipped").says("the latest change was a canary");
 
     let aborting = async {
         let upgrade = world.send("rolling_upgrade", "web").await;
