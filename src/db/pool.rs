@@ -34,19 +34,28 @@ impl Server {
 
     /// The server enforces the limits, or a statement that was given up would run on and keep its
     /// connection. Where it can, it also ends a statement whose client has gone.
+    ///
+    /// The database may be a platform's own, so nothing is left to its defaults. Only its search path stays, behind
+    /// the catalog, because the platform's triggers on Towline's tables may need it.
     pub async fn connect(&self, limits: TimeLimits) -> Result<Session> {
-        let set_limits = sqlx::query!(
-            r#"select pg_backend_pid() as "pid!",
-                      set_config('statement_timeout', $1, false) as statement,
-                      set_config('lock_timeout', $2, false) as lock,
-                      case when current_setting('server_version_num')::integer >= 140000 and version() like '%linux%'
-                           then set_config('client_connection_check_interval', '1s', false) end as client"#,
+        let set_up = sqlx::query_scalar!(
+            r#"select pg_backend_pid() as "pid!" from (
+                   select count(set_config(name, value, false)) from (values
+                       ('statement_timeout', $1), ('lock_timeout', $2), ('idle_in_transaction_session_timeout', $1),
+                       ('idle_session_timeout', '0'), ('transaction_timeout', '0'),
+                       ('client_connection_check_interval', case when version() like '%linux%' then '1s' else '0' end),
+                       ('default_transaction_isolation', 'read committed'),
+                       ('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on')),
+                       ('search_path', concat_ws(', ', 'pg_catalog', nullif(current_setting('search_path'), ''))),
+                       ('standard_conforming_strings', 'on'), ('array_nulls', 'on')) settings (name, value)
+                   where current_setting(name, true) is not null) made
+               where count > 0"#,
             (limits.statement - ANSWER_TIME).as_millis().to_string(),
             limits.lock.unwrap_or_default().as_millis().to_string()
         );
         let connect = async {
             let mut connection = self.options.connect().await?;
-            let pid = set_limits.fetch_one(&mut connection).await?.pid;
+            let pid = set_up.fetch_one(&mut connection).await?;
             Ok(Session { connection, pid, last_used: Instant::now() })
         };
         within(CONNECT_DEADLINE, connect).await
