@@ -3575,6 +3575,8 @@ CREATE TABLE towline.endpoints (
     CONSTRAINT endpoints_address_check CHECK ((towline.is_domain(address) OR (address ~ '^[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*$'::text)))
 );
 
+ALTER TABLE ONLY towline.endpoints REPLICA IDENTITY FULL;
+
 COMMENT ON TABLE towline.endpoints IS 'Where a third-party service lives: IP addresses, or one domain name.';
 
 COMMENT ON COLUMN towline.endpoints.port IS 'Stands in for the service''s lowest port. Null: the same number.';
@@ -3663,11 +3665,14 @@ CREATE TABLE towline.outbox (
     correlation_id text,
     traceparent text,
     created_at timestamp with time zone DEFAULT now() NOT NULL,
-    claimed_until timestamp with time zone DEFAULT '-infinity'::timestamp with time zone NOT NULL
+    claimed_until timestamp with time zone DEFAULT '-infinity'::timestamp with time zone NOT NULL,
+    refusals smallint DEFAULT 0 NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='5000');
 
 COMMENT ON TABLE towline.outbox IS 'Events that the broker has not yet confirmed.';
+
+COMMENT ON COLUMN towline.outbox.refusals IS 'How often a subscriber''s queue has refused the event.';
 
 ALTER TABLE towline.outbox ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
     SEQUENCE NAME towline.outbox_id_seq
@@ -3908,6 +3913,8 @@ CREATE TABLE towline.tolerations (
     CONSTRAINT tolerations_effect_check CHECK ((effect = ANY (ARRAY['NoSchedule'::text, 'PreferNoSchedule'::text, 'NoExecute'::text])))
 );
 
+ALTER TABLE ONLY towline.tolerations REPLICA IDENTITY FULL;
+
 COMMENT ON TABLE towline.tolerations IS 'Node taints that the service tolerates. A null value or effect matches any.';
 
 CREATE TABLE towline.used_namespaces (
@@ -3954,6 +3961,8 @@ CREATE TABLE towline.wake_ups (
     task_id text NOT NULL COLLATE pg_catalog."C"
 )
 WITH (autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='1000');
+
+ALTER TABLE ONLY towline.wake_ups REPLICA IDENTITY FULL;
 
 COMMENT ON TABLE towline.wake_ups IS 'Parked tasks that have a new interrupt, until their worker has heard of it.';
 
@@ -4142,6 +4151,10 @@ CREATE INDEX http_rules_service_id_idx ON towline.http_rules USING btree (servic
 CREATE INDEX http_rules_zone_first_label_idx ON towline.http_rules USING btree (towline.zone(domain), towline.first_label(domain));
 
 CREATE UNIQUE INDEX one_running_task_a_service ON towline.tasks USING btree (service_id) WHERE ((state = 'running'::text) AND (NOT is_aside));
+
+CREATE UNIQUE INDEX ports_as_published ON towline.ports USING btree (service_id, port, protocol);
+
+ALTER TABLE ONLY towline.ports REPLICA IDENTITY USING INDEX ports_as_published;
 
 CREATE INDEX releases_service_id_number_idx ON towline.releases USING btree (service_id, number) WHERE ((spec #> '{network,certificates}'::text[]) <> '[]'::jsonb);
 

@@ -5,16 +5,20 @@ use std::time::Duration;
 
 use super::Consumer;
 use crate::{
-    broker::{Route, json_properties},
+    broker::{self, Route, json_properties},
     db::outbox::Outgoing,
     health::Need,
-    telemetry::traces,
+    model::text,
+    telemetry::{metrics::METRICS, traces},
 };
 
 /// For the events of other workers that died, and of the command line.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Under load, this turns many small batches into a few large ones.
 const PAUSE: Duration = Duration::from_millis(50);
+/// The broker refuses an event if any one queue does, and all others get it again with each try. A queue that is
+/// only electing a leader takes it on the second or third.
+const MOST_REFUSALS: i16 = 3;
 
 impl Consumer {
     pub(super) async fn run_relay(&self) {
@@ -35,7 +39,7 @@ impl Consumer {
             .await;
     }
 
-    /// Relays one batch, and returns how many events were confirmed.
+    /// Relays one batch, and returns how many events are done with.
     async fn relay(&self) -> usize {
         let Some(link) = self.publisher.link() else { return 0 };
         let mut sent = Vec::new();
@@ -48,13 +52,35 @@ impl Consumer {
             }
             let route = if is_reply { Route::Reply(&routing_key) } else { Route::Event(&routing_key) };
             match self.publisher.checked(link.send(route, payload.as_bytes(), properties).await) {
-                Ok(event) => {
-                    sent.push(async move { self.publisher.checked(event.confirmed().await).ok().map(|()| id) })
-                }
+                Ok(event) => sent.push(async move { (id, self.publisher.checked(event.confirmed().await)) }),
                 Err(_) => break,
             }
         }
-        let confirmed: Vec<i64> = futures::future::join_all(sent).await.into_iter().flatten().collect();
-        if confirmed.is_empty() || self.quick_db.mark_sent(&confirmed).await.is_err() { 0 } else { confirmed.len() }
+        let (mut done, mut refused) = (Vec::new(), Vec::new());
+        for (id, answer) in futures::future::join_all(sent).await {
+            match answer {
+                Ok(()) => done.push(id),
+                Err(broker::Error::Refused) => refused.push(id),
+                Err(_) => {}
+            }
+        }
+        done.extend(self.give_up_on(&refused).await);
+        if done.is_empty() || self.quick_db.mark_sent(&done).await.is_err() { 0 } else { done.len() }
+    }
+
+    /// Returns those of the refused events that are not to be sent again.
+    async fn give_up_on(&self, refused: &[i64]) -> Vec<i64> {
+        if refused.is_empty() {
+            return Vec::new();
+        }
+        let given_up = self.quick_db.note_refusals(refused, MOST_REFUSALS).await.unwrap_or_default();
+        if !given_up.is_empty() {
+            METRICS.refused_events.inc_by(given_up.len() as u64);
+            let events = text::count(given_up.len(), "event");
+            tracing::warn!(
+                "a subscriber's queue keeps refusing {events}, perhaps because it is full, and won't get them"
+            );
+        }
+        given_up
     }
 }

@@ -44,6 +44,17 @@ impl Db {
         self.run(async |db| delete.execute(db).await).await.map(drop)
     }
 
+    /// Returns those that have now been refused at least that often.
+    pub async fn note_refusals(&self, ids: &[i64], most: i16) -> Result<Vec<i64>> {
+        let note = sqlx::query_scalar!(
+            r#"with noted as (update towline.outbox set refusals = refusals + 1 where id = any($1) returning id, refusals)
+               select id as "id!" from noted where refusals >= $2"#,
+            ids,
+            most
+        );
+        self.run(async |db| note.fetch_all(db).await).await
+    }
+
     pub async fn index_dead_letters(&self, letters: &[Letter<'_>]) -> Result<()> {
         let insert = sqlx::query!(
             "insert into towline.dead_letters (id, task_id, reason, bytes)
