@@ -22,6 +22,10 @@ impl Error {
         self.code() == Some(404)
     }
 
+    pub fn is_unauthorized(&self) -> bool {
+        self.code() == Some(401)
+    }
+
     pub fn is_forbidden(&self) -> bool {
         self.code() == Some(403)
     }

@@ -19,7 +19,8 @@ pub struct Identity {
 impl Cluster {
     /// `None` if this account may not ask.
     pub async fn identity(&self) -> Result<Option<Identity>> {
-        let list = self.client.request::<List<Namespace>>(request(Method::GET, PATH, None)?);
+        let client = self.connection.client();
+        let list = client.request::<List<Namespace>>(request(Method::GET, PATH, None)?);
         let list = match counted("PING".into(), PING_DEADLINE, list).await {
             Err(error) if error.is_forbidden() => return Ok(None),
             result => result?,

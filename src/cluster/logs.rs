@@ -53,7 +53,7 @@ impl Cluster {
             LogStart::Since(time) => format!("&sinceTime={time:.0}"),
         };
         let request = request(Method::GET, &format!("{}&timestamps=true&follow={follow}{start}", log.path()), None)?;
-        counted("GET".into(), CALL_DEADLINE, self.client.request_stream(request)).await
+        counted("GET".into(), CALL_DEADLINE, self.connection.client().request_stream(request)).await
     }
 
     /// There are no lines if the node has dropped that run.
@@ -61,7 +61,8 @@ impl Cluster {
         let request = request(Method::GET, &format!("{path}&limitBytes={MOST_BYTES}"), None)?;
         let read = async {
             let mut bytes = Vec::new();
-            let mut log = std::pin::pin!(self.client.request_stream(request).await?);
+            let client = self.connection.client();
+            let mut log = std::pin::pin!(client.request_stream(request).await?);
             log.read_to_end(&mut bytes).await.map_err(kube::Error::ReadEvents).map(|_| bytes)
         };
         let bytes = counted("GET".into(), deadline, read).await?;

@@ -1,15 +1,15 @@
 //! Calls to the Kubernetes API. Every call has a deadline, and none is retried here.
 
+mod connection;
 mod error;
 mod identity;
 mod logs;
 mod watch;
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use http::{Method, Request, header};
 use kube::{
-    config::{KubeConfigOptions, Kubeconfig},
     core::{
         GroupVersionKind,
         params::{DeleteParams, Preconditions},
@@ -19,6 +19,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json, value::RawValue};
 
+use self::connection::Connection;
 pub use self::{
     error::Error,
     identity::Identity,
@@ -44,7 +45,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone)]
 pub struct Cluster {
-    client: kube::Client,
+    connection: Arc<Connection>,
     /// The namespace of this process, if it runs in a pod.
     pub home: Option<String>,
 }
@@ -52,21 +53,17 @@ pub struct Cluster {
 impl Cluster {
     /// Reads the configuration. It doesn't contact the cluster.
     pub async fn new(kubeconfig: Option<&str>) -> anyhow::Result<Self> {
-        let mut config = match kubeconfig {
-            Some(paths) => {
-                kube::Config::from_custom_kubeconfig(read_kubeconfigs(paths)?, &KubeConfigOptions::default()).await?
-            }
-            None => kube::Config::infer().await?,
-        };
-        config.default_retry = false;
-        config.connect_timeout = Some(PING_DEADLINE);
         let home = kube::Config::incluster().ok().map(|pod| pod.default_namespace);
-        Ok(Self { client: config.try_into()?, home })
+        Ok(Self { connection: Arc::new(Connection::new(kubeconfig).await?), home })
     }
 
-    /// Whether the API server can serve, which includes its reaching etcd.
+    /// Whether the API server can serve, which includes its reaching etcd. Credentials that it refuses are read again.
     pub async fn ping(&self) -> Result<()> {
-        self.text(request(Method::GET, "/readyz", None)?, PING_DEADLINE).await.map(drop)
+        let answer = self.text(request(Method::GET, "/readyz", None)?, PING_DEADLINE).await;
+        if answer.as_ref().is_err_and(Error::is_unauthorized) {
+            self.connection.renew_credentials();
+        }
+        answer.map(drop)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
@@ -79,7 +76,7 @@ impl Cluster {
     /// Where the API serves a kind. `None` if it doesn't, as when a CRD is not installed.
     pub async fn discover(&self, kind: &GroupVersionKind) -> Result<Option<ApiType>> {
         let discover = async {
-            match kube::discovery::pinned_kind(&self.client, kind).await {
+            match kube::discovery::pinned_kind(&self.connection.client(), kind).await {
                 Ok((resource, _)) => Ok(Some(ApiType(resource))),
                 Err(kube::Error::Discovery(DiscoveryError::MissingKind(_))) => Ok(None),
                 Err(error) => Err(error),
@@ -130,7 +127,7 @@ impl Cluster {
 
     async fn text(&self, request: Request<Vec<u8>>, deadline: Duration) -> Result<String> {
         let verb = if request.uri().path() == "/readyz" { "PING".into() } else { request.method().to_string() };
-        counted(verb, deadline, self.client.request_text(request)).await
+        counted(verb, deadline, self.connection.client().request_text(request)).await
     }
 }
 
@@ -171,14 +168,4 @@ fn without_managed_fields(json: &str) -> Result<Map<String, Value>> {
     let mut object = parse(fields)?;
     object.insert("metadata".into(), parse(metadata)?.into());
     Ok(object)
-}
-
-fn read_kubeconfigs(paths: &str) -> anyhow::Result<Kubeconfig> {
-    let read = |path: PathBuf| match Kubeconfig::read_from(&path) {
-        // A parser's message may quote a token.
-        Err(kube::config::KubeconfigError::Parse(_)) => anyhow::bail!("{} is not a valid kubeconfig", path.display()),
-        result => Ok(result?),
-    };
-    let mut paths = std::env::split_paths(paths).filter(|path| !path.as_os_str().is_empty());
-    paths.try_fold(Kubeconfig::default(), |merged, path| Ok(merged.merge(read(path)?)?))
 }

@@ -160,7 +160,7 @@ impl Cluster {
 
     pub async fn watch<'a>(&self, query: &'a Query, version: &str) -> Result<Watch<'a>> {
         let request = query.watch_request(version)?;
-        let lines = counted("WATCH".into(), CALL_DEADLINE, self.client.request_stream(request)).await?;
+        let lines = counted("WATCH".into(), CALL_DEADLINE, self.connection.client().request_stream(request)).await?;
         Ok(Watch { query, lines: Box::pin(lines) })
     }
 }
