@@ -64,7 +64,7 @@ fn start(Cli { command, json, settings }: Cli) -> Verdict {
     let _ = rustls::crypto::ring::default_provider().install_default();
     let mut exporter = None;
     if let Command::Worker(worker) = &command {
-        exporter = worker.otlp_endpoint.as_deref().filter(|url| !url.is_empty()).map(Exporter::new).transpose()?;
+        exporter = worker.traces_url().map(Exporter::new).transpose()?;
         telemetry::start_logging(worker.log_format, &worker.log, exporter.as_ref())
             .map_err(|error| Usage(format!("TOWLINE_LOG: {error}")))?;
     }

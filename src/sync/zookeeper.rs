@@ -9,7 +9,7 @@ use zookeeper_client::{Client, Error};
 use super::cache::{Cache, Name, Record, RecordKey, Unknown};
 use crate::{
     health::{Health, Need},
-    model::text,
+    model::{secret::Secret, text},
 };
 
 pub const KIND: &str = "deployment";
@@ -24,6 +24,8 @@ pub struct Tree {
     pub servers: String,
     pub root: String,
     pub interval: Duration,
+    /// `user:password`, for nodes with a digest ACL.
+    pub digest: Option<Secret>,
 }
 
 /// The transaction that last changed each node which has been read.
@@ -48,7 +50,7 @@ impl Tree {
             let pass = async {
                 let client = match session.take() {
                     Some(client) => client,
-                    None => bounded(Client::connect(&self.servers)).await?,
+                    None => bounded(self.connect()).await?,
                 };
                 let unknown = self.read_all(&client, cache, &mut versions).await?;
                 session = Some(client);
@@ -56,6 +58,9 @@ impl Tree {
             };
             let result = pass.await.map_err(|error: Error| match error {
                 Error::NoNode => format!("TOWLINE_ZOOKEEPER names the root {}, which doesn't exist", self.root),
+                Error::NoAuth => {
+                    "ZooKeeper doesn't let this worker read the tree: check TOWLINE_ZOOKEEPER_AUTH_FILE".into()
+                }
                 error => format!("can't read the tree at TOWLINE_ZOOKEEPER: {error}"),
             });
             cache.set_alive(KIND, result.is_ok());
@@ -75,6 +80,14 @@ impl Tree {
             });
             health.report(Need::Mirror("ZooKeeper".into()), problem);
         }
+    }
+
+    async fn connect(&self) -> Result<Client, Error> {
+        let mut connector = Client::connector();
+        if let Some(digest) = &self.digest {
+            connector = connector.with_auth("digest", digest.expose().as_bytes());
+        }
+        connector.connect(&self.servers).await
     }
 
     async fn read_all(&self, client: &Client, cache: &Cache, versions: &mut Versions) -> Result<Unknown, Error> {

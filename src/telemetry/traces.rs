@@ -17,12 +17,15 @@ pub const HEADER: &str = "traceparent";
 pub struct Exporter(SdkTracerProvider);
 
 impl Exporter {
-    /// `collector` is the base URL of an OTLP/HTTP receiver.
-    pub fn new(collector: &str) -> anyhow::Result<Self> {
-        let endpoint = format!("{}/v1/traces", collector.trim_end_matches('/'));
+    /// `endpoint` is the URL at which an OTLP/HTTP receiver takes traces.
+    pub fn new(endpoint: String) -> anyhow::Result<Self> {
         let exporter =
             SpanExporter::builder().with_http().with_endpoint(endpoint).with_timeout(Duration::from_secs(5)).build()?;
-        let resource = Resource::builder().with_service_name("towline").build();
+        // The SDK reads the name from OTEL_SERVICE_NAME or OTEL_RESOURCE_ATTRIBUTES, or else calls it unknown.
+        let mut resource = Resource::builder().build();
+        if resource.get(&"service.name".into()).is_none_or(|name| name.as_str().starts_with("unknown_service")) {
+            resource = Resource::builder().with_service_name("towline").build();
+        }
         Ok(Self(SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build()))
     }
 

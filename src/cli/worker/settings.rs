@@ -47,7 +47,10 @@ pub struct WorkerSettings {
     pub log: String,
     /// Export traces to this OTLP/HTTP collector
     #[arg(long, env = "OTEL_EXPORTER_OTLP_ENDPOINT", value_name = "URL")]
-    pub otlp_endpoint: Option<String>,
+    otlp_endpoint: Option<String>,
+    /// The whole URL for traces, in place of that
+    #[arg(long, env = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", value_name = "URL")]
+    otlp_traces_endpoint: Option<String>,
     #[command(flatten)]
     pub(super) mirror: MirrorSettings,
 }
@@ -85,6 +88,9 @@ pub(super) struct MirrorSettings {
     /// Also mirror this ZooKeeper tree
     #[arg(long, env = "TOWLINE_ZOOKEEPER", value_name = "HOST:PORT[,…]/ROOT")]
     zookeeper: Option<String>,
+    /// Holds user:password, for digest authentication there
+    #[arg(long, env = "TOWLINE_ZOOKEEPER_AUTH_FILE", value_name = "FILE")]
+    zookeeper_auth_file: Option<PathBuf>,
     /// How often that tree is read
     #[arg(long, env = "TOWLINE_ZOOKEEPER_INTERVAL", default_value = "10s", value_parser = positive, value_name = "SPAN")]
     zookeeper_interval: Duration,
@@ -99,6 +105,12 @@ fn drift_policy(text: &str) -> Result<DriftPolicy, &'static str> {
 }
 
 impl WorkerSettings {
+    pub fn traces_url(&self) -> Option<String> {
+        let [whole, base] =
+            [&self.otlp_traces_endpoint, &self.otlp_endpoint].map(|url| url.clone().filter(|url| !url.is_empty()));
+        whole.or(base.map(|base| format!("{}/v1/traces", base.trim_end_matches('/'))))
+    }
+
     pub(super) fn access(&self) -> Result<Access, Usage> {
         let token =
             read_secret("TOWLINE_HTTP_TOKEN_FILE", self.http_token_file.as_deref())?.or(self.http_token.clone());
@@ -149,7 +161,12 @@ impl MirrorSettings {
             .split_once('/')
             .filter(|(servers, _)| !servers.is_empty())
             .ok_or(Usage("write TOWLINE_ZOOKEEPER as host:port[,host:port]/root".into()))?;
+        let digest = read_secret("TOWLINE_ZOOKEEPER_AUTH_FILE", self.zookeeper_auth_file.as_deref())?;
+        if digest.as_ref().is_some_and(|digest| !digest.contains(':')) {
+            return Err(Usage("TOWLINE_ZOOKEEPER_AUTH_FILE must hold user:password".into()));
+        }
         Ok(Some(Tree {
+            digest: digest.map(Into::into),
             servers: servers.into(),
             root: format!("/{}", root.trim_matches('/')),
             interval: self.zookeeper_interval,
