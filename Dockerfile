@@ -1,6 +1,6 @@
 # The builder needs Rust and a C compiler. The runtime needs a glibc that is at least as new.
-ARG BUILDER=rust:1.95-bookworm
-ARG RUNTIME=gcr.io/distroless/cc-debian12
+ARG BUILDER=rust:1.95-trixie
+ARG RUNTIME=gcr.io/distroless/cc-debian13
 
 FROM ${BUILDER} AS build
 WORKDIR /towline
