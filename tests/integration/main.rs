@@ -47,6 +47,7 @@ mod schema;
 mod sealing;
 mod stalls;
 mod support;
+mod surroundings;
 mod tenants;
 mod third_party;
 mod upgrading;
