@@ -30,9 +30,12 @@ impl World {
         let child = towline.arg("worker").stderr(std::fs::File::create(&log).unwrap()).spawn().unwrap();
         let pid = child.id();
         self.workers.lock().unwrap().push(child);
-        let first_line =
-            async || serde_json::from_str::<Value>(std::fs::read_to_string(&log).ok()?.lines().next()?).ok();
-        let started = until("the worker starts", first_line).await;
+        let announcement = async || {
+            let text = std::fs::read_to_string(&log).ok()?;
+            let mut lines = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            lines.find(|line| line["message"] == "starting")
+        };
+        let started = until("the worker starts", announcement).await;
         Worker { id: text(&started["worker"]), url: format!("http://{}", text(&started["address"])), pid, log }
     }
 
