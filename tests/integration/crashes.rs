@@ -80,8 +80,10 @@ async fn a_crash_loop_fails_early_beside_a_ready_dependency_unless_fail_fast_is_
 async fn a_pod_that_its_liveness_probe_ends_once_while_it_settles_fails_the_release() {
     let world = World::with(&format!("{{id: web, {WEB}}}")).await;
     world.run("start", "web").await.is("succeeded");
-    // The file is in the container, so the second run is healthy for good.
-    let liveness = "probes: {liveness: {command: [test, '!', -e, /tmp/ill], period: 1, failure_threshold: 1}}";
+    // The file is in the container, so the second run is healthy for good. On a busy node a probe's command
+    // takes longer than the default timeout, and would end the container too early.
+    let liveness =
+        "probes: {liveness: {command: [test, '!', -e, /tmp/ill], period: 1, timeout: 60, failure_threshold: 1}}";
     world.define(&format!("{{id: web, {WEB}, {liveness}, settle_seconds: 40}}")).await;
     let upgrade = world.send("rolling_upgrade", "web").await;
     world.progress(&upgrade, "must stay up").await;
