@@ -34,6 +34,7 @@ mod cluster;
 mod db;
 
 mod health;
+mod hosts;
 mod stalls;
 mod telemetry;
 

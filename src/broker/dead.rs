@@ -1,14 +1,23 @@
 //! The dead queue, which keeps whole every message that could not be a task.
 
-use lapin::{BasicProperties, message::Delivery, options::BasicGetOptions, types::FieldTable};
+use lapin::{
+    BasicProperties,
+    message::Delivery,
+    options::BasicGetOptions,
+    types::{AMQPValue, FieldTable},
+};
 
-use super::{Link, Queue, Result, Route, Sent, bounded, with_headers};
+use super::{Link, Queue, Result, Route, Sent, bounded, header, with_headers};
 
 pub const REASON: &str = "x-towline-reason";
 /// Ties a letter to its row in `towline.dead_letters`.
 pub const LETTER_ID: &str = "x-towline-letter";
 /// Marks a letter that is given another chance.
 pub const REPLAY: &str = "x-towline-replay";
+
+/// The broker's own headers.
+const DELIVERY_COUNT: &str = "x-delivery-count";
+const DEATH_REASON: &str = "x-first-death-reason";
 
 /// All properties must fit in one frame, together with the headers that are added.
 const MAX_HEADER_BYTES: usize = 32 * 1024;
@@ -17,7 +26,7 @@ const MAX_HEADER_BYTES: usize = 32 * 1024;
 /// that isn't ours, and further recipients.
 fn kept(original: &BasicProperties) -> BasicProperties {
     let mut headers = original.headers().as_ref().map(|headers| headers.inner().clone()).unwrap_or_default();
-    headers.retain(|name, _| !matches!(name.as_str(), "CC" | "BCC" | "x-delivery-count" | REASON | LETTER_ID | REPLAY));
+    headers.retain(|name, _| !matches!(name.as_str(), "CC" | "BCC" | DELIVERY_COUNT | REASON | LETTER_ID | REPLAY));
     if format!("{headers:?}").len() > MAX_HEADER_BYTES {
         headers.clear();
     }
@@ -37,6 +46,18 @@ fn kept(original: &BasicProperties) -> BasicProperties {
         .fold(bare, |properties, (value, set)| set(properties, value))
 }
 
+/// Why a letter is dead, in Towline's words or the broker's.
+pub fn reason(letter: &Delivery) -> Option<String> {
+    let given_up = || Some(format!("the broker gave up on it: {}", header(&letter.properties, DEATH_REASON)?));
+    header(&letter.properties, REASON).or_else(given_up)
+}
+
+/// Whether it has been read and put back before. That counts against a delivery limit, which a policy may have set.
+pub fn is_worn(letter: &Delivery) -> bool {
+    let count = letter.properties.headers().as_ref().and_then(|headers| headers.inner().get(DELIVERY_COUNT));
+    count.and_then(AMQPValue::as_long_long_int).is_some_and(|count| count > 0)
+}
+
 impl Link {
     pub async fn bury(&self, message: &Delivery, letter_id: &str, reason: &str) -> Result<Sent> {
         let properties = with_headers(kept(&message.properties), [(REASON, reason), (LETTER_ID, letter_id)]);
@@ -51,8 +72,24 @@ impl Link {
 
     /// Sends a letter to the task queue again, and only then removes it.
     pub async fn replay(&self, letter: &Delivery) -> Result<()> {
-        let properties = with_headers(kept(&letter.properties), [(REPLAY, "true")]);
-        self.send(Route::Queue(Queue::Tasks), &letter.data, properties).await?.confirmed().await?;
+        // One that the broker gave up on has had no outcome, and keeps its id.
+        let has_outcome = [REASON, REPLAY].iter().any(|name| header(&letter.properties, name).is_some());
+        let properties = with_headers(kept(&letter.properties), has_outcome.then_some((REPLAY, "true")));
+        self.move_letter(letter, Queue::Tasks, properties).await
+    }
+
+    /// Swaps a letter for a copy at the end of the dead queue, which has had no deliveries.
+    pub async fn renew(&self, letter: &Delivery) -> Result<()> {
+        let mut properties = kept(&letter.properties);
+        for name in [REASON, LETTER_ID, REPLAY] {
+            let value = header(&letter.properties, name);
+            properties = with_headers(properties, value.as_deref().map(|value| (name, value)));
+        }
+        self.move_letter(letter, Queue::Dead, properties).await
+    }
+
+    async fn move_letter(&self, letter: &Delivery, queue: Queue, properties: BasicProperties) -> Result<()> {
+        self.send(Route::Queue(queue), &letter.data, properties).await?.confirmed().await?;
         bounded(letter.ack(Default::default())).await.map(drop)
     }
 

@@ -4,31 +4,32 @@
 
 pub mod dead;
 pub mod publisher;
+mod queues;
+mod rights;
 pub mod sieve;
 pub mod valve;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use futures::TryFutureExt;
 use lapin::{
     BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer, DefaultConnectionBuilder,
-    ExchangeKind, PublisherConfirm,
-    options::{
-        BasicConsumeOptions, BasicPublishOptions, BasicQosOptions, ConfirmSelectOptions, ExchangeDeclareOptions,
-        QueueDeclareOptions,
-    },
+    PublisherConfirm,
+    options::{BasicConsumeOptions, BasicPublishOptions, BasicQosOptions, ConfirmSelectOptions, QueueDeclareOptions},
     tcp::OwnedTLSConfig,
     types::{AMQPValue, FieldTable, ShortString},
     uri::AMQPUri,
 };
 
-use crate::model::text;
+pub use self::queues::Queue;
+use crate::{hosts::Hosts, model::text};
 
 const DEADLINE: Duration = Duration::from_secs(10);
-/// The broker replaces a silent active consumer after three of these; by default, after 180 s.
-const HEARTBEAT_SECONDS: u16 = 3;
-/// By default a message is dropped after 20 deliveries. With no limit at all, a requeued message
-/// goes to the back of the queue.
-const DELIVERY_LIMIT: i32 = i32::MAX;
+/// The broker replaces a silent active consumer after three of these; by default, after 180 s. Below 5 s, RabbitMQ
+/// expects false alarms.
+const HEARTBEAT_SECONDS: u16 = 5;
+/// The exchange's name, after the pool's.
+const EVENTS: &str = "events";
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -42,6 +43,20 @@ pub enum Error {
     Refused,
     #[error("the broker ended the subscription")]
     Unsubscribed,
+    #[error("the user of AMQP_URL has no {right} permission for {resource}")]
+    Forbidden { right: &'static str, resource: String },
+    #[error("this worker can't publish, and its /readyz says why")]
+    CantPublish,
+}
+
+impl Error {
+    /// Its text, without the words that every outage begins with.
+    fn into_cause(self) -> String {
+        match self {
+            Self::Unavailable(cause) => cause,
+            other => other.to_string(),
+        }
+    }
 }
 
 impl From<lapin::Error> for Error {
@@ -55,69 +70,59 @@ pub async fn bounded<T>(call: impl Future<Output = lapin::Result<T>>) -> Result<
     Ok(tokio::time::timeout(DEADLINE, call).await.map_err(silent)??)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
-#[strum(serialize_all = "lowercase")]
-pub enum Queue {
-    /// What publishers send. One consumer is active at a time, which fixes the order.
-    Tasks,
-    /// Tickets, for competing consumers.
-    Work,
-    Dead,
-}
-
-impl Queue {
-    pub const ALL: [Queue; 3] = [Self::Tasks, Self::Work, Self::Dead];
-}
-
 #[derive(Clone)]
 pub struct Broker {
-    uri: AMQPUri,
+    hosts: Arc<Hosts<AMQPUri>>,
     /// PEM certificates to trust besides the system's.
     ca: Option<String>,
     pool: String,
 }
 
+/// Fills in Towline's defaults, where the URL names none of its own.
+pub fn with_defaults(mut uri: AMQPUri) -> AMQPUri {
+    if uri.vhost.is_empty() {
+        uri.vhost = "/".into();
+    }
+    uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+    uri.query.connection_timeout.get_or_insert(5000);
+    uri
+}
+
 impl Broker {
-    pub fn new(mut uri: AMQPUri, ca: Option<String>, pool: &str) -> Self {
-        uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
-        uri.query.connection_timeout.get_or_insert(5000);
-        Self { uri, ca, pool: pool.to_owned() }
+    pub fn new(hosts: Hosts<AMQPUri>, ca: Option<String>, pool: &str) -> Self {
+        Self { hosts: Arc::new(hosts), ca, pool: pool.to_owned() }
     }
 
     pub async fn open(&self, purpose: &str) -> Result<Link> {
+        self.at_any_host(|uri| self.open_at(uri.clone(), purpose)).await
+    }
+
+    /// Opens a link, and declares whatever of the pool's queues and exchange is missing.
+    pub async fn open_declared(&self, purpose: &str) -> Result<Link> {
+        self.at_any_host(|uri| self.open_declared_at(uri.clone(), purpose)).await
+    }
+
+    async fn at_any_host<'a, F>(&'a self, open: impl Fn(&'a AMQPUri) -> F) -> Result<Link>
+    where
+        F: Future<Output = Result<Link>>,
+    {
+        self.hosts.connect(|uri| open(uri).map_err(Error::into_cause)).await.map_err(Error::Unavailable)
+    }
+
+    async fn open_at(&self, uri: AMQPUri, purpose: &str) -> Result<Link> {
         let properties =
             ConnectionProperties::default().with_connection_name(format!("towline {} {purpose}", self.pool).into());
         let tls = OwnedTLSConfig { cert_chain: self.ca.clone(), ..OwnedTLSConfig::default() };
-        let builder = DefaultConnectionBuilder::new()?
-            .with_uri(self.uri.clone())
-            .with_properties(properties)
-            .with_tls_config(tls);
+        let builder = DefaultConnectionBuilder::new()?.with_uri(uri).with_properties(properties).with_tls_config(tls);
         let connection = bounded(builder.connect()).await?;
         let channel = bounded(connection.create_channel()).await?;
         bounded(channel.confirm_select(ConfirmSelectOptions::default())).await?;
         Ok(Link { connection, channel, pool: self.pool.clone() })
     }
 
-    /// Opens a link, and declares whatever of the pool's queues and exchange is missing.
-    pub async fn open_declared(&self, purpose: &str) -> Result<Link> {
-        let link = self.open(purpose).await?;
-        for queue in Queue::ALL {
-            let mut arguments = FieldTable::default();
-            arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
-            arguments.insert("x-delivery-limit".into(), AMQPValue::LongInt(DELIVERY_LIMIT));
-            if queue == Queue::Tasks {
-                arguments.insert("x-single-active-consumer".into(), AMQPValue::Boolean(true));
-            }
-            bounded(link.channel.queue_declare(link.name(queue), QueueDeclareOptions::durable(), arguments)).await?;
-        }
-        let durable = ExchangeDeclareOptions { durable: true, ..ExchangeDeclareOptions::default() };
-        bounded(link.channel.exchange_declare(
-            link.name("events"),
-            ExchangeKind::Topic,
-            durable,
-            FieldTable::default(),
-        ))
-        .await?;
+    async fn open_declared_at(&self, uri: AMQPUri, purpose: &str) -> Result<Link> {
+        let link = self.open_at(uri, purpose).await?;
+        link.declare().await?;
         Ok(link)
     }
 }
@@ -201,7 +206,7 @@ impl Link {
     pub async fn send(&self, route: Route<'_>, payload: &[u8], properties: BasicProperties) -> Result<Sent> {
         let (exchange, key) = match route {
             Route::Queue(queue) => ("".into(), self.name(queue)),
-            Route::Event(key) => (self.name("events"), short(key)?),
+            Route::Event(key) => (self.name(EVENTS), short(key)?),
             Route::Reply(queue) => ("".into(), short(queue)?),
         };
         let options =
@@ -209,6 +214,13 @@ impl Link {
         bounded(self.channel.basic_publish(exchange, key, options, payload, properties.with_delivery_mode(2)))
             .await
             .map(Sent)
+    }
+
+    /// Makes a request on a channel of its own, because the broker closes the channel of one that it refuses.
+    async fn aside(&self, request: impl AsyncFnOnce(&Channel) -> Result<()>) -> Result<()> {
+        let channel = bounded(self.connection.create_channel()).await?;
+        request(&channel).await?;
+        bounded(channel.close(200, "done".into())).await
     }
 
     /// Gives back all that isn't acknowledged, in order.

@@ -20,20 +20,6 @@ impl Publisher {
         self.link.borrow().clone().filter(|link| link.is_open() && !link.is_blocked())
     }
 
-    /// The link, once it is up. It waits out an alarm, but not an outage.
-    pub async fn ready_link(&self) -> Result<Arc<Link>> {
-        let mut backoff = Backoff::default();
-        let mut tries = 0;
-        while tries < 5 {
-            match self.link() {
-                Some(link) => return Ok(link),
-                None => tries += u32::from(self.link.borrow().is_none()),
-            }
-            backoff.sleep().await;
-        }
-        Err(Error::Unavailable("there is no connection to publish on".into()))
-    }
-
     /// Passes a result through, and after a failure has the link made anew, with its queues.
     pub fn checked<T>(&self, result: Result<T>) -> Result<T> {
         if matches!(result, Err(Error::Unavailable(_) | Error::Unroutable)) {
@@ -45,7 +31,7 @@ impl Publisher {
     pub async fn run(&self, broker: &Broker, health: &Health) {
         let mut backoff = Backoff::default();
         loop {
-            match broker.open_declared("publisher").await {
+            match open(broker).await {
                 Ok(link) => {
                     backoff.reset();
                     self.keep(Arc::new(link), health).await;
@@ -70,4 +56,13 @@ impl Publisher {
         self.link.send_replace(None);
         link.close().await;
     }
+}
+
+async fn open(broker: &Broker) -> Result<Link> {
+    let link = broker.open_declared("publisher").await?;
+    if let Err(forbidden) = link.check_writing().await {
+        link.close().await;
+        return Err(forbidden);
+    }
+    Ok(link)
 }

@@ -11,7 +11,7 @@ use amq_protocol::frame::parse_frame;
 use futures::{AsyncRead, AsyncReadExt, io::BufReader};
 use lapin::{
     tcp::{AMQPUriTcpExt, TLSConfig},
-    uri::AMQPScheme,
+    uri::{AMQPScheme, AMQPUri},
 };
 use tokio::{
     io::{AsyncWrite, AsyncWriteExt, BufWriter},
@@ -37,19 +37,23 @@ const BUFFER_BYTES: usize = 64 * 1024;
 impl Broker {
     /// Like [`Broker::open_declared`], through the relay.
     pub async fn open_sieved(&self, purpose: &str, valve: Arc<Valve>) -> Result<Link> {
+        self.at_any_host(|uri| self.open_sieved_at(uri, purpose, valve.clone())).await
+    }
+
+    async fn open_sieved_at(&self, uri: &AMQPUri, purpose: &str, valve: Arc<Valve>) -> Result<Link> {
         let port =
-            tokio::time::timeout(DEADLINE, self.start_relay(valve)).await.unwrap_or_else(|late| Err(late.into()));
-        let mut relayed = self.clone();
-        relayed.uri.authority.port = port.map_err(|error| Error::Unavailable(error.to_string()))?;
-        (relayed.uri.scheme, relayed.uri.authority.host) = (AMQPScheme::AMQP, Ipv4Addr::LOCALHOST.to_string());
-        relayed.open_declared(purpose).await
+            tokio::time::timeout(DEADLINE, self.start_relay(uri, valve)).await.unwrap_or_else(|late| Err(late.into()));
+        let mut relayed = uri.clone();
+        relayed.authority.port = port.map_err(|error| Error::Unavailable(error.to_string()))?;
+        (relayed.scheme, relayed.authority.host) = (AMQPScheme::AMQP, Ipv4Addr::LOCALHOST.to_string());
+        self.open_declared_at(relayed, purpose).await
     }
 
     /// Relays one connection from a loopback port, which it returns.
-    async fn start_relay(&self, valve: Arc<Valve>) -> io::Result<u16> {
+    async fn start_relay(&self, uri: &AMQPUri, valve: Arc<Valve>) -> io::Result<u16> {
         let runtime = lapin::runtime::default_runtime().map_err(io::Error::other)?;
         let tls = TLSConfig { cert_chain: self.ca.as_deref(), ..TLSConfig::default() };
-        let (from_broker, to_broker) = self.uri.connect_with_config_async(tls, &runtime).await?.split();
+        let (from_broker, to_broker) = uri.connect_with_config_async(tls, &runtime).await?.split();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let port = listener.local_addr()?.port();
         tokio::spawn(async move {

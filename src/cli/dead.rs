@@ -20,14 +20,24 @@ struct Letter {
     service_id: Option<String>,
     bytes: usize,
     reason: Option<String>,
+    #[serde(skip)]
+    is_worn: bool,
 }
 
 impl Letter {
-    fn of(Delivery { data, properties, .. }: &Delivery) -> Self {
+    fn of(letter: &Delivery) -> Self {
+        let Delivery { data, properties, .. } = letter;
         let envelope = Message::decode(data, properties.message_id().as_ref().map(|id| id.as_str())).envelope;
         let (r#type, service_id) =
             (envelope.kind.map(|it| it.to_string()), envelope.service_id.map(|it| it.to_string()));
-        Self { id: envelope.id, r#type, service_id, bytes: data.len(), reason: header(properties, dead::REASON) }
+        Self {
+            id: envelope.id,
+            r#type,
+            service_id,
+            bytes: data.len(),
+            reason: dead::reason(letter),
+            is_worn: dead::is_worn(letter),
+        }
     }
 }
 
@@ -35,17 +45,33 @@ impl Session {
     pub(super) async fn dead(&self, command: Dead) -> Verdict {
         let link = self.settings.broker()?.open("dead letters").await?;
         let (waiting, _) = link.inspect(Queue::Dead).await?;
+        let mut put_back = Vec::new();
         let result = match command {
-            Dead::List { limit } => self.list_letters(&link, waiting.min(limit)).await,
-            Dead::Replay { id } => self.replay_letters(&link, waiting, id.as_deref()).await,
+            Dead::List { limit } => self.list_letters(&link, waiting.min(limit), &mut put_back).await,
+            Dead::Replay { id } => self.replay_letters(&link, waiting, id.as_deref(), &mut put_back).await,
             Dead::Purge => self.purge_letters(&link).await,
         };
         link.close().await;
+        if put_back.iter().any(|letter| letter.is_worn) {
+            self.renew_letters().await?;
+        }
         result.map(|()| true)
     }
 
-    async fn list_letters(&self, link: &Link, count: u32) -> anyhow::Result<()> {
-        let mut letters = Vec::new();
+    /// Under a policy with a delivery limit, the broker would drop the letters for being looked at. All go round, which
+    /// keeps their order.
+    async fn renew_letters(&self) -> anyhow::Result<()> {
+        let link = self.settings.broker()?.open("dead letters").await?;
+        let (waiting, _) = link.inspect(Queue::Dead).await?;
+        for _ in 0..waiting {
+            let Some(letter) = link.next_letter().await? else { break };
+            link.renew(&letter).await?;
+        }
+        link.close().await;
+        Ok(())
+    }
+
+    async fn list_letters(&self, link: &Link, count: u32, letters: &mut Vec<Letter>) -> anyhow::Result<()> {
         for _ in 0..count {
             letters.extend(link.next_letter().await?.as_ref().map(Letter::of));
         }
@@ -63,14 +89,23 @@ impl Session {
     }
 
     /// It takes no more than were there at the start, since those that are still bad come back.
-    async fn replay_letters(&self, link: &Link, count: u32, only: Option<&str>) -> anyhow::Result<()> {
+    async fn replay_letters(
+        &self,
+        link: &Link,
+        count: u32,
+        only: Option<&str>,
+        put_back: &mut Vec<Letter>,
+    ) -> anyhow::Result<()> {
         let (db, mut replayed) = (self.settings.checked_db().await?, 0);
         for _ in 0..count {
             let Some(letter) = link.next_letter().await? else { break };
-            if only.is_none() || Letter::of(&letter).id.as_deref() == only {
+            let summary = Letter::of(&letter);
+            if only.is_none() || summary.id.as_deref() == only {
                 link.replay(&letter).await?;
                 db.unindex_dead_letters(Some(&header(&letter.properties, dead::LETTER_ID).unwrap_or_default())).await?;
                 replayed += 1;
+            } else {
+                put_back.push(summary);
             }
         }
         anyhow::ensure!(replayed > 0 || only.is_none(), "no dead letter has that id");

@@ -17,6 +17,7 @@ mod schemas;
 mod seal;
 mod settings;
 mod submit;
+mod urls;
 mod worker;
 
 use std::process::ExitCode;

@@ -1,6 +1,6 @@
 //! The settings that all commands share, and the connections made from them.
 //!
-//! URLs are taken as plain text and parsed here, because the parser's own errors would print them.
+//! URLs are taken as plain text and parsed later, because the parser's own errors would print them.
 
 use std::{
     path::{Path, PathBuf},
@@ -11,10 +11,10 @@ use anyhow::Context;
 use clap::Args;
 use lapin::uri::AMQPUri;
 use sqlx::{ConnectOptions, postgres::PgConnectOptions};
-use url::Url;
 
+use super::urls::hosts;
 use crate::{
-    broker::Broker,
+    broker::{self, Broker},
     cluster::Cluster,
     db::Db,
     executor::dns::Resolver,
@@ -143,14 +143,18 @@ struct Rendering {
 
 impl Settings {
     pub fn db(&self, connections: usize) -> anyhow::Result<Db> {
-        let url = url("DATABASE_URL", self.database_url.as_deref(), &["postgres", "postgresql"])?;
-        let mut options =
-            PgConnectOptions::from_url(&url).map_err(|error| Usage(format!("DATABASE_URL can't be used: {error}")))?;
-        if let Some(password) = read_secret("TOWLINE_DATABASE_PASSWORD_FILE", self.database_password_file.as_deref())? {
-            options = options.password(&password);
-        }
-        let name = options.get_application_name().unwrap_or("towline").to_owned();
-        Ok(Db::new(options.application_name(&name), connections, self.keys()?))
+        let password = read_secret("TOWLINE_DATABASE_PASSWORD_FILE", self.database_password_file.as_deref())?;
+        let hosts = hosts("DATABASE_URL", self.database_url.as_deref(), &["postgres", "postgresql"], |url| {
+            let mut options = PgConnectOptions::from_url(url)
+                .map_err(|error| Usage(format!("DATABASE_URL can't be used: {error}")))?;
+            if let Some(password) = &password {
+                options = options.password(password);
+            }
+            let name = options.get_application_name().unwrap_or("towline").to_owned();
+            // PgBouncer refuses a client that sends `extra_float_digits`.
+            Ok(options.application_name(&name).extra_float_digits(None).disable_statement_logging())
+        })?;
+        Ok(Db::new(hosts, connections, self.keys()?))
     }
 
     pub fn keys(&self) -> Result<Keyring, Usage> {
@@ -165,16 +169,18 @@ impl Settings {
     }
 
     pub fn broker(&self) -> anyhow::Result<Broker> {
-        let url = url("AMQP_URL", self.amqp_url.as_deref(), &["amqp", "amqps"])?;
-        let mut uri: AMQPUri =
-            url.as_str().parse().map_err(|_| Usage("AMQP_URL has a host or an option that can't be used".into()))?;
-        if uri.vhost.is_empty() {
-            uri.vhost = "/".into();
-        }
-        if let Some(password) = read_secret("TOWLINE_AMQP_PASSWORD_FILE", self.amqp_password_file.as_deref())? {
-            uri.authority.userinfo.password = password;
-        }
-        Ok(Broker::new(uri, read_secret("TOWLINE_AMQP_CA_FILE", self.amqp_ca_file.as_deref())?, &self.pool))
+        let password = read_secret("TOWLINE_AMQP_PASSWORD_FILE", self.amqp_password_file.as_deref())?;
+        let hosts = hosts("AMQP_URL", self.amqp_url.as_deref(), &["amqp", "amqps"], |url| {
+            let mut uri: AMQPUri = url
+                .as_str()
+                .parse()
+                .map_err(|_| Usage("AMQP_URL has a host or an option that can't be used".into()))?;
+            if let Some(password) = &password {
+                uri.authority.userinfo.password = password.clone();
+            }
+            Ok(broker::with_defaults(uri))
+        })?;
+        Ok(Broker::new(hosts, read_secret("TOWLINE_AMQP_CA_FILE", self.amqp_ca_file.as_deref())?, &self.pool))
     }
 
     pub async fn cluster(&self) -> anyhow::Result<Cluster> {
@@ -232,22 +238,6 @@ fn parse_file<T: Default>(
     let bytes = std::fs::read(path).map_err(|error| Usage(format!("{setting}: can't read {path}: {error}")))?;
     let text = file::decode(&bytes).map_err(|error| error.to_string());
     text.and_then(|text| parse(&text)).map_err(|reason| Usage(format!("{setting}: {path}: {reason}")))
-}
-
-/// No message quotes the URL, or any part that might be its password.
-pub fn url(setting: &str, text: Option<&str>, schemes: &[&str]) -> Result<Url, Usage> {
-    let text =
-        text.map(str::trim).filter(|text| !text.is_empty()).ok_or_else(|| Usage(format!("{setting} is not set")))?;
-    let hint = "characters such as / ? # @ in a password must be percent-encoded";
-    let url = Url::parse(text).map_err(|error| Usage(format!("{setting} is not a URL ({error}); {hint}")))?;
-    if !schemes.contains(&url.scheme()) {
-        return Err(Usage(format!("{setting} must begin with {}://", schemes[0])));
-    }
-    // The password was cut short there, and its rest would show up in errors as a name.
-    if url.path().contains('@') || url.fragment().is_some() || url.query_pairs().any(|(name, _)| name.contains('@')) {
-        return Err(Usage(format!("{setting} is not a URL; {hint}")));
-    }
-    Ok(url)
 }
 
 /// A file's text, without the line ending that editors and `echo` add.

@@ -9,6 +9,7 @@ mod watch;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use http::{Method, Request, header};
+use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::{
     core::{
         GroupVersionKind,
@@ -64,6 +65,13 @@ impl Cluster {
             self.connection.renew_credentials();
         }
         answer.map(drop)
+    }
+
+    /// The 34 of Kubernetes 1.34.
+    pub async fn minor_version(&self) -> Result<u32> {
+        let version: Info = self.call(request(Method::GET, "/version", None)?).await?;
+        // Managed clusters add a plus sign.
+        Ok(serde_json::from_str(version.minor.trim_end_matches('+'))?)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {

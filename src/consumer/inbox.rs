@@ -10,8 +10,10 @@ use crate::{
     health::Need,
 };
 
-/// For notifications that never arrive, as behind a pooler in transaction mode.
+/// For notifications that never arrive.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Behind a pooler there are none at all.
+const POOLED_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A listener can't tell a quiet connection from a dead one, so it is replaced after this much quiet.
 const LISTENER_LIFE: Duration = Duration::from_secs(60);
 
@@ -34,10 +36,14 @@ impl Consumer {
         let listen = async {
             loop {
                 match db.listen_to_inbox().await {
-                    Ok(mut listener) => {
+                    Ok(Some(mut listener)) => {
                         while let Ok(Ok(Some(_))) = tokio::time::timeout(LISTENER_LIFE, listener.try_recv()).await {
                             mail.notify_one();
                         }
+                    }
+                    Ok(None) => {
+                        tokio::time::sleep(POOLED_POLL_INTERVAL).await;
+                        mail.notify_one();
                     }
                     Err(_) => tokio::time::sleep(POLL_INTERVAL).await,
                 }

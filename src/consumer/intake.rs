@@ -1,19 +1,28 @@
 //! Reads `<pool>.tasks` into the ledger, in order. Every worker subscribes; the broker feeds one.
 
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
 use lapin::message::Delivery;
 
-use super::{Consumer, recorder::Recorder, subscription::Subscription};
+use super::{Consumer, burial::Unburied, recorder::Recorder, subscription::Subscription};
 use crate::{
     broker::{self, dead, sieve},
     db::{
         self,
-        intake::{Arrival, Origin, new_id},
-        outbox::Letter,
+        intake::{Arrival, Origin, Recorded},
     },
     health::{Backoff, Need},
     model::message::Message,
-    telemetry::{metrics::METRICS, traces},
+    telemetry::traces,
 };
+
+/// Between tries to bury bad messages, while no other message arrives.
+const BURIAL_INTERVAL: Duration = Duration::from_millis(500);
+/// Workers that have lost the database too, and hold no message, have unsubscribed by then.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -21,7 +30,7 @@ enum Error {
     Broker(#[from] broker::Error),
     #[error(transparent)]
     Database(#[from] db::Error),
-    #[error("another worker may have these messages by now")]
+    #[error("these messages are for another worker")]
     Deposed,
 }
 
@@ -61,58 +70,68 @@ impl Consumer {
         recorder: &mut Recorder<'_>,
         backoff: &mut Backoff,
     ) -> Result<(), Error> {
+        let mut unburied = Unburied::default();
         loop {
             let mut batch = tokio::select! {
                 biased;
                 () = self.draining.cancelled() => return Ok(()),
+                batch = subscription.next_batch(), if !unburied.is_full() => batch?,
                 () = self.health().until(|missing| missing.has(&Need::Database)) => return Ok(()),
-                batch = subscription.next_batch() => batch?,
+                () = tokio::time::sleep(BURIAL_INTERVAL), if !unburied.is_empty() => {
+                    subscription.check_open()?;
+                    subscription.acknowledge_each(&self.bury(&mut unburied).await).await?;
+                    continue;
+                }
             };
-            let mut arrivals: Vec<Arrival> = batch.iter().map(arrival).collect();
-            while !arrivals.is_empty() {
-                let recorded = recorder.record_some(&mut arrivals, subscription).await?.ok_or(Error::Deposed)?;
-                let bury = self.bury(&recorded.refused, &batch, &arrivals);
-                recorder.watch("put bad messages into the dead queue", bury).await?;
-                arrivals.drain(..recorded.taken);
-                subscription.acknowledge(batch.drain(..recorded.taken).collect()).await?;
+            let mut arrivals = Vec::from_iter(batch.iter().map(arrival));
+            while !batch.is_empty() {
+                let Recorded { taken, refused, .. } =
+                    self.record(&batch, &mut arrivals, subscription, recorder).await?;
+                let mut reasons: HashMap<usize, String> = refused.into_iter().collect();
+                let mut tasks = Vec::new();
+                for (position, (delivery, arrival)) in batch.drain(..taken).zip(arrivals.drain(..taken)).enumerate() {
+                    match reasons.remove(&position) {
+                        Some(reason) => unburied.add(delivery, arrival.message.envelope.id, reason),
+                        None => tasks.push(delivery),
+                    }
+                }
+                if unburied.is_empty() {
+                    subscription.acknowledge_up_to(&tasks).await?;
+                } else {
+                    subscription.acknowledge_each(&tasks).await?;
+                    let buried = recorder.watch("put bad messages into the dead queue", self.bury(&mut unburied)).await;
+                    subscription.acknowledge_each(&buried).await?;
+                }
+                subscription.make_room(taken);
             }
             backoff.reset();
         }
     }
 
-    /// Sends the messages at those positions to the dead queue.
-    async fn bury<'a>(
+    /// Records some of the batch, and keeps it while that fails: the broker counts each delivery, and a policy may
+    /// limit them. Only a worker that has lost the database gives way, since another may still have it.
+    async fn record(
         &self,
-        refused: &'a [(usize, String)],
         batch: &[Delivery],
-        arrivals: &'a [Arrival],
-    ) -> Result<(), Error> {
-        if refused.is_empty() {
-            return Ok(());
+        arrivals: &mut Vec<Arrival>,
+        subscription: &Subscription,
+        recorder: &mut Recorder<'_>,
+    ) -> Result<Recorded, Error> {
+        let began = Instant::now();
+        let mut backoff = Backoff::default();
+        loop {
+            match recorder.record_some(arrivals, subscription).await {
+                Ok(recorded) => return recorded.ok_or(Error::Deposed),
+                Err(error) => recorder.note_failure(&error),
+            }
+            subscription.check_open()?;
+            if began.elapsed() > HANDOVER_PATIENCE && self.health().missing().has(&Need::Database) {
+                return Err(Error::Deposed);
+            }
+            self.draining.run_until_cancelled(backoff.sleep()).await.ok_or(Error::Deposed)?;
+            // The recorder may have blamed a message for what turned out to be no fault of its own.
+            *arrivals = batch.iter().map(arrival).collect();
         }
-        let publisher = &self.publisher;
-        let link = publisher.ready_link().await?;
-        let letter = |(position, reason): &'a (usize, String)| {
-            let task_id = arrivals[*position].message.envelope.id.as_deref();
-            Letter { id: new_id(), task_id, reason, bytes: batch[*position].data.len() }
-        };
-        let letters = Vec::from_iter(refused.iter().map(letter));
-        // They go out together, because on a busy worker each wait costs a round of all its tasks.
-        let send = async |((position, _), letter): (&(usize, String), &Letter<'_>)| {
-            link.bury(&batch[*position], &letter.id, letter.reason).await?.confirmed().await
-        };
-        for confirm in futures::future::join_all(refused.iter().zip(&letters).map(send)).await {
-            publisher.checked(confirm)?;
-        }
-        for letter in &letters {
-            tracing::warn!(task = letter.task_id, "a message went to the dead queue: {}", letter.reason);
-            METRICS.dead_letters.inc();
-        }
-        // The letters are safe, and failing now would only send them a second time.
-        if let Err(error) = self.context.db.index_dead_letters(&letters).await {
-            tracing::error!("{} are missing from the index of dead letters: {error}", letters.len());
-        }
-        Ok(())
     }
 }
 

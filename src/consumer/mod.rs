@@ -7,6 +7,7 @@
 
 mod alone;
 mod attempt;
+mod burial;
 mod claims;
 mod gate;
 mod heartbeat;

@@ -45,15 +45,24 @@ impl Subscription {
         Ok(batch)
     }
 
-    /// The deliveries must be the oldest that are not yet acknowledged.
-    pub async fn acknowledge(&self, mut deliveries: Vec<Delivery>) -> broker::Result<()> {
-        let count = deliveries.len();
-        let Some(last) = deliveries.pop() else { return Ok(()) };
-        if !broker::bounded(last.ack(BasicAckOptions { multiple: true })).await? {
-            return Err(broker::Error::Unsubscribed);
-        }
+    /// Acknowledges the last of the deliveries, and with it every message before that.
+    pub async fn acknowledge_up_to(&self, deliveries: &[Delivery]) -> broker::Result<()> {
+        let Some(last) = deliveries.last() else { return Ok(()) };
+        acknowledge(last, BasicAckOptions { multiple: true }).await
+    }
+
+    pub async fn acknowledge_each(&self, deliveries: &[Delivery]) -> broker::Result<()> {
+        let acknowledgements = deliveries.iter().map(|delivery| acknowledge(delivery, BasicAckOptions::default()));
+        futures::future::join_all(acknowledgements).await.into_iter().collect()
+    }
+
+    /// Lets more messages in, in the place of so many of the oldest.
+    pub fn make_room(&self, count: usize) {
         self.valve.release(count);
-        Ok(())
+    }
+
+    pub fn check_open(&self) -> broker::Result<()> {
+        if self.link.is_open() { Ok(()) } else { Err(broker::Error::Unsubscribed) }
     }
 
     /// Gives back all that isn't acknowledged. The connection goes before the consumer: one that is
@@ -62,6 +71,11 @@ impl Subscription {
         self.valve.abandon();
         self.link.close().await;
     }
+}
+
+async fn acknowledge(delivery: &Delivery, options: BasicAckOptions) -> broker::Result<()> {
+    let is_sent = broker::bounded(delivery.ack(options)).await?;
+    if is_sent { Ok(()) } else { Err(broker::Error::Unsubscribed) }
 }
 
 impl Drop for Subscription {

@@ -7,7 +7,7 @@ use crate::{broker::Queue, health::Need, stalls::Stall, telemetry::metrics::METR
 
 const INTERVAL: Duration = Duration::from_secs(2);
 /// Longer than a batch may take, and than the broker takes to replace a silent consumer.
-const QUEUE_PATIENCE: Duration = Duration::from_secs(11);
+const QUEUE_PATIENCE: Duration = Duration::from_secs(17);
 
 impl Consumer {
     pub(super) async fn run_watchdog(&self) {

@@ -22,18 +22,17 @@ pub enum DefineError {
 impl Db {
     /// Replaces the definitions of the documents' services, all or none.
     pub async fn define(&self, documents: &[Document]) -> std::result::Result<(), DefineError> {
-        let mut connection = self.connect_for_long().await?;
-        let write = async {
-            let begin = "begin; set local idle_in_transaction_session_timeout = '30s'";
-            let mut transaction = connection.begin_with(begin).await?;
+        let settings = "set local idle_in_transaction_session_timeout = '30s'";
+        let db = self.for_long();
+        let written = db.transact(settings, async |mut transaction| {
             lock_tenants(&mut transaction, documents).await?;
             match write(&mut transaction, documents).await {
                 Err(DefineError::Database(error)) => Err(error),
                 Err(refusal) => Ok(Err(refusal)),
                 Ok(()) => Ok(Ok(transaction.commit().await?)),
             }
-        };
-        super::within(super::LONG.statement, write).await?
+        });
+        written.await?
     }
 
     /// False if there is no such service.

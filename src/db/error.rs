@@ -35,6 +35,14 @@ impl Error {
         matches!(self, Self::Unavailable(_) | Self::NotMigrated | Self::Incompatible(_))
     }
 
+    /// Its text, without the words that every outage begins with.
+    pub(super) fn into_cause(self) -> String {
+        match self {
+            Self::Unavailable(cause) => cause,
+            other => other.to_string(),
+        }
+    }
+
     pub fn is_domain_taken(&self) -> bool {
         matches!(self, Self::Refused { sqlstate, .. } if sqlstate == "23P01")
     }

@@ -19,13 +19,10 @@ use crate::model::{
 pub const BATCH_MESSAGES: usize = 500;
 /// A batch ends with the message that takes it past this.
 pub const BATCH_BYTES: usize = 2 * 1024 * 1024;
-/// As [`BEGIN`] has it.
+/// As [`SETTINGS`] has it.
 pub const BATCH_SECONDS: u32 = 10;
 
-/// The idle timeout frees the order lock of a worker that freezes while it holds it.
-const BEGIN: &str = "begin isolation level read committed; set local statement_timeout = '10s';
-                     set local idle_in_transaction_session_timeout = '5s';
-                     set local enable_seqscan = off; set local jit = off";
+const SETTINGS: &str = "set local statement_timeout = '10s'; set local enable_seqscan = off; set local jit = off";
 
 /// A message, and where it came from.
 #[derive(Clone, Debug)]
@@ -162,7 +159,7 @@ impl Db {
         // Groups are expanded before the lock is taken, because no task can end while it is held.
         let expansions = self.expand_batch(arrivals).await?;
         let arrivals = &arrivals[..expansions.len()];
-        self.transact(BEGIN, async |mut transaction| {
+        self.transact(SETTINGS, async |mut transaction| {
             let last_subscription = begin_batch(&mut transaction, source.subscription()).await?;
             if !source.is_active(&last_subscription).await || !inbox::take_rows(&mut transaction, arrivals).await? {
                 transaction.rollback().await?;

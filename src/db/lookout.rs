@@ -58,6 +58,6 @@ impl Lookout {
                where holder is not null"#,
             pid
         );
-        self.pool.run(async |session| Ok(holder.fetch_optional(&mut session.connection).await?)).await.ok()?
+        self.pool.run(async |db, _| Ok(holder.fetch_optional(db).await?)).await.ok()?
     }
 }

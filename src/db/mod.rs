@@ -21,6 +21,7 @@ pub mod runs;
 pub mod schema;
 pub mod sealing;
 pub mod services;
+mod session;
 pub mod snapshot;
 pub mod stalls;
 pub mod workers;
@@ -28,28 +29,31 @@ pub mod workers;
 use std::{sync::Arc, time::Duration};
 
 use sqlx::{
-    ConnectOptions, Connection, PgConnection, PgTransaction,
+    AssertSqlSafe, Connection, PgConnection, PgTransaction,
     postgres::{PgConnectOptions, PgListener, PgPoolOptions},
 };
 
 pub use self::error::Error;
 use self::{
     lookout::Lookout,
-    pool::{Pool, Server, Session, TimeLimits},
+    pool::{Pool, Server},
+    session::TimeLimits,
 };
-use crate::model::keyring::Keyring;
+use crate::{hosts::Hosts, model::keyring::Keyring};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
 /// A statement that waits for a lock keeps a connection from other tenants' tasks. Towline's own
 /// locks last a few milliseconds, so a longer wait is for someone else's.
 const TASK_LOCK_PATIENCE: Duration = Duration::from_millis(100);
 
-const ORDINARY: TimeLimits = TimeLimits { statement: Duration::from_secs(30), lock: None };
+const ORDINARY: TimeLimits =
+    TimeLimits { statement: Duration::from_secs(30), lock: None, pause: Duration::from_secs(5) };
 /// For statements that take milliseconds, so that a silent connection is soon given up.
-const QUICK: TimeLimits = TimeLimits { statement: Duration::from_secs(4), lock: None };
+const QUICK: TimeLimits = TimeLimits { statement: Duration::from_secs(4), ..ORDINARY };
 const FOR_TASKS: TimeLimits = TimeLimits { lock: Some(TASK_LOCK_PATIENCE), ..ORDINARY };
-/// For a migration, and for writing a file of definitions.
-const LONG: TimeLimits = TimeLimits { statement: Duration::from_secs(600), lock: None };
+/// For a migration, for writing a file of definitions, and for reading all that is to be sealed.
+const LONG: TimeLimits =
+    TimeLimits { statement: Duration::from_secs(600), lock: None, pause: Duration::from_secs(600) };
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -63,8 +67,8 @@ pub struct Db {
 
 impl Db {
     /// It connects when it is first used.
-    pub fn new(options: PgConnectOptions, connections: usize, keys: Keyring) -> Self {
-        let server = Arc::new(Server::new(options.disable_statement_logging()));
+    pub fn new(hosts: Hosts<PgConnectOptions>, connections: usize, keys: Keyring) -> Self {
+        let server = Arc::new(Server::new(hosts));
         Self { pool: Arc::new(Pool::new(server, connections, ORDINARY)), lookout: None, keys }
     }
 
@@ -97,23 +101,26 @@ impl Db {
         Pool::new(self.pool.server().clone(), connections, limits)
     }
 
-    pub async fn ping(&self) -> Result<()> {
-        self.run(async |db| db.ping().await).await
+    /// Like [`Db::apart`], for work that may take minutes.
+    fn for_long(&self) -> Self {
+        Self { pool: Arc::new(self.new_pool(1, LONG)), lookout: None, keys: self.keys.clone() }
     }
 
-    /// A connection outside the pool, for work that may take minutes.
-    async fn connect_for_long(&self) -> Result<PgConnection> {
-        Ok(self.pool.server().connect(LONG).await?.connection)
+    /// Whether the database, once it has answered, is known to be behind a pooler such as PgBouncer.
+    pub fn is_pooled(&self) -> bool {
+        self.pool.server().direct_host().is_none()
     }
 
-    /// Yields when `towline.enqueue()` has committed.
-    pub async fn listen_to_inbox(&self) -> Result<PgListener> {
+    /// Yields when `towline.enqueue()` has committed. There is none behind a pooler, where the notifications would
+    /// go to whoever has the server's session next.
+    pub async fn listen_to_inbox(&self) -> Result<Option<PgListener>> {
+        let Some(host) = self.pool.server().direct_host() else { return Ok(None) };
         let listen = async {
-            let source = PgPoolOptions::new().max_connections(1).connect_lazy_with(self.pool.server().options.clone());
+            let source = PgPoolOptions::new().max_connections(1).connect_lazy_with(host.clone());
             let mut listener = PgListener::connect_with(&source).await?;
             listener.eager_reconnect(false);
             listener.listen("towline_inbox").await?;
-            Ok(listener)
+            Ok(Some(listener))
         };
         within(2 * CONNECT_DEADLINE, listen).await
     }
@@ -122,29 +129,30 @@ impl Db {
         &self,
         work: impl AsyncFnOnce(&mut PgConnection) -> std::result::Result<T, E>,
     ) -> Result<T> {
-        let watched = async |session: &mut Session| {
-            let work = async { work(&mut session.connection).await.map_err(Into::into) };
+        let watched = async |db: &mut PgConnection, pid: i32| {
+            let work = async { work(db).await.map_err(Into::into) };
             match &self.lookout {
-                Some(lookout) => lookout.watch(session.pid, work).await,
+                Some(lookout) => lookout.watch(pid, work).await,
                 None => work.await,
             }
         };
         self.pool.run(watched).await
     }
 
-    /// Runs `begin`, which may hold further statements, and then the work, which must commit.
+    /// Runs the work, which must commit, in a transaction that begins with these `set local` statements.
     async fn transact<T>(
         &self,
-        begin: &'static str,
+        settings: &'static str,
         work: impl AsyncFnOnce(PgTransaction<'_>) -> Result<T>,
     ) -> Result<T> {
         self.run(async |db| {
-            let result = async { work(db.begin_with(begin).await?).await }.await;
-            // The pool keeps such a connection, and sqlx would send the rollback only with its next use.
-            if matches!(result, Err(Error::Locked(_))) {
-                db.ping().await?;
-            }
-            result
+            let transaction = if db.is_in_transaction() {
+                sqlx::raw_sql(settings).execute(&mut *db).await?;
+                db.begin().await?
+            } else {
+                db.begin_with(AssertSqlSafe(format!("begin; {settings}"))).await?
+            };
+            work(transaction).await
         })
         .await
     }

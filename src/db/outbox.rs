@@ -16,10 +16,10 @@ pub struct Outgoing {
 
 /// What the index says of a message in the dead queue.
 #[derive(Debug, serde::Serialize)]
-pub struct Letter<'a> {
+pub struct Letter {
     pub id: String,
-    pub task_id: Option<&'a str>,
-    pub reason: &'a str,
+    pub task_id: Option<String>,
+    pub reason: String,
     pub bytes: usize,
 }
 
@@ -55,7 +55,7 @@ impl Db {
         self.run(async |db| note.fetch_all(db).await).await
     }
 
-    pub async fn index_dead_letters(&self, letters: &[Letter<'_>]) -> Result<()> {
+    pub async fn index_dead_letters(&self, letters: &[Letter]) -> Result<()> {
         let insert = sqlx::query!(
             "insert into towline.dead_letters (id, task_id, reason, bytes)
              select id, task_id, reason, bytes from jsonb_populate_recordset(null::towline.dead_letters, $1), towline.skip_flush()",

@@ -11,54 +11,47 @@ use std::{
 
 use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleError, RecycleResult};
 use scopeguard::ScopeGuard;
-use sqlx::{ConnectOptions, Connection, PgConnection, postgres::PgConnectOptions};
+use sqlx::{PgConnection, postgres::PgConnectOptions};
 
-use super::{CONNECT_DEADLINE, Error, Result, within};
+use super::{
+    CONNECT_DEADLINE, Error, Result,
+    session::{Session, TimeLimits, Way},
+    within,
+};
+use crate::hosts::Hosts;
 
 /// Shorter than the time after which a firewall may forget a quiet connection.
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
-/// The server ends a statement this long before the worker would stop waiting for it.
-const ANSWER_TIME: Duration = Duration::from_secs(1);
 
 /// What all of a process's pools share.
 pub struct Server {
-    pub options: PgConnectOptions,
+    hosts: Hosts<PgConnectOptions>,
+    /// That of the last connection that was made.
+    way: Mutex<Option<Way>>,
     /// Connections that have been idle since before this are probably dead.
     last_outage: Mutex<Option<Instant>>,
 }
 
 impl Server {
-    pub fn new(options: PgConnectOptions) -> Self {
-        Self { options, last_outage: Mutex::default() }
+    pub fn new(hosts: Hosts<PgConnectOptions>) -> Self {
+        Self { hosts, way: Mutex::default(), last_outage: Mutex::default() }
     }
 
-    /// The server enforces the limits, or a statement that was given up would run on and keep its
-    /// connection. Where it can, it also ends a statement whose client has gone.
-    ///
-    /// The database may be a platform's own, so nothing is left to its defaults. Only its search path stays, behind
-    /// the catalog, because the platform's triggers on Towline's tables may need it.
-    pub async fn connect(&self, limits: TimeLimits) -> Result<Session> {
-        let set_up = sqlx::query_scalar!(
-            r#"select pg_backend_pid() as "pid!" from (
-                   select count(set_config(name, value, false)) from (values
-                       ('statement_timeout', $1), ('lock_timeout', $2), ('idle_in_transaction_session_timeout', $1),
-                       ('idle_session_timeout', '0'), ('transaction_timeout', '0'),
-                       ('client_connection_check_interval', case when version() like '%linux%' then '1s' else '0' end),
-                       ('default_transaction_isolation', 'read committed'),
-                       ('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on')),
-                       ('search_path', concat_ws(', ', 'pg_catalog', nullif(current_setting('search_path'), ''))),
-                       ('standard_conforming_strings', 'on'), ('array_nulls', 'on')) settings (name, value)
-                   where current_setting(name, true) is not null) made
-               where count > 0"#,
-            (limits.statement - ANSWER_TIME).as_millis().to_string(),
-            limits.lock.unwrap_or_default().as_millis().to_string()
-        );
-        let connect = async {
-            let mut connection = self.options.connect().await?;
-            let pid = set_up.fetch_one(&mut connection).await?;
-            Ok(Session { connection, pid, last_used: Instant::now() })
+    /// Of several hosts it takes the writable one. One alone may be a standby, on which commands can still read.
+    async fn connect(&self, limits: TimeLimits) -> Result<Session> {
+        let open = |options| async move {
+            let session = Session::open(options, limits, self.hosts.are_several());
+            within(CONNECT_DEADLINE, session).await.map_err(Error::into_cause)
         };
-        within(CONNECT_DEADLINE, connect).await
+        let session = self.hosts.connect(open).await.map_err(Error::Unavailable)?;
+        *self.way.lock().unwrap_or_else(PoisonError::into_inner) = Some(session.way);
+        Ok(session)
+    }
+
+    /// `None` unless the last connection has reached the server itself, and no pooler.
+    pub fn direct_host(&self) -> Option<&PgConnectOptions> {
+        let way = *self.way.lock().unwrap_or_else(PoisonError::into_inner);
+        (way == Some(Way::Direct)).then(|| self.hosts.current())
     }
 
     fn is_stale(&self, session: &Session) -> bool {
@@ -69,20 +62,6 @@ impl Server {
     fn last_outage(&self) -> MutexGuard<'_, Option<Instant>> {
         self.last_outage.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct TimeLimits {
-    pub statement: Duration,
-    /// `None` lets a statement wait for a lock as long as it may run.
-    pub lock: Option<Duration>,
-}
-
-pub struct Session {
-    pub connection: PgConnection,
-    /// The server's process, by which other sessions know this one.
-    pub pid: i32,
-    last_used: Instant,
 }
 
 struct Connector {
@@ -120,7 +99,7 @@ impl Pool {
 
     /// It waits for its turn without a limit, because each one before it has one. A connection
     /// whose work is dropped or fails is closed, which also ends its transaction.
-    pub async fn run<T>(&self, work: impl AsyncFnOnce(&mut Session) -> Result<T>) -> Result<T> {
+    pub async fn run<T>(&self, work: impl AsyncFnOnce(&mut PgConnection, i32) -> Result<T>) -> Result<T> {
         self.close_stale();
         let session = self.0.get().await.map_err(|error| match error {
             PoolError::Backend(error) => error,
@@ -128,15 +107,10 @@ impl Pool {
         })?;
         // Left to itself, deadpool would take a dropped session back in the middle of its work.
         let mut session = scopeguard::guard(session, |session| drop(Object::take(session)));
-        let result = within(self.0.manager().limits.statement, work(&mut session)).await;
+        let result = within(self.0.manager().limits.statement, session.run(work)).await;
         match &result {
-            Ok(_) | Err(Error::Locked(_)) => {
-                // Or each connection would keep the memory of the largest row that it has seen.
-                session.connection.shrink_buffers();
-                session.last_used = Instant::now();
-                // Without its guard, a dropped session goes back to the pool.
-                drop(ScopeGuard::into_inner(session));
-            }
+            // Without its guard, a dropped session goes back to the pool.
+            Ok(_) | Err(Error::Locked(_)) => drop(ScopeGuard::into_inner(session)),
             Err(Error::Unavailable(_)) => *self.server().last_outage() = Some(Instant::now()),
             Err(_) => {}
         }
@@ -155,7 +129,7 @@ impl Pool {
     fn close_stale(&self) {
         let stale = self.0.retain(|session, _| !self.server().is_stale(session)).removed;
         for session in stale {
-            tokio::spawn(tokio::time::timeout(CONNECT_DEADLINE, session.connection.close()));
+            tokio::spawn(tokio::time::timeout(CONNECT_DEADLINE, session.close()));
         }
     }
 }

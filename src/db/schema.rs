@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sqlx::{
-    Connection, PgConnection,
+    PgConnection, PgTransaction,
     migrate::{MigrateError, Migrator},
 };
 
@@ -11,6 +11,9 @@ use super::{Db, Error, Result, within};
 
 /// Lets the workers get on between two tries of a migration that can't have its locks.
 const LOCKED_PAUSE: Duration = Duration::from_secs(3);
+
+/// The oldest PostgreSQL that can take the migrations.
+const OLDEST_SERVER: i32 = 14;
 
 fn migrator() -> Migrator {
     let mut migrator = sqlx::migrate!();
@@ -43,26 +46,42 @@ impl Db {
     /// Brings the schema up to date and ties the database to its pool. Any number of workers may
     /// do so at once. A current schema needs no right to create anything.
     pub async fn migrate(&self, pool: &str) -> Result<()> {
-        let mut connection = self.connect_for_long().await?;
+        let db = self.for_long();
+        let settings = "set local idle_in_transaction_session_timeout = '10s'";
         let migration = async {
             loop {
-                match check(&mut connection, pool).await {
-                    Err(Error::NotMigrated) => {}
+                match db.check_schema(pool).await {
+                    Err(Error::NotMigrated) => db.check_server().await?,
                     result => return result.map(drop),
-                }
-                match apply(&mut connection, pool).await {
-                    Ok(()) => return check(&mut connection, pool).await.map(drop),
+                };
+                match db.transact(settings, async |transaction| apply(transaction, pool).await).await {
+                    Ok(()) => return db.check_schema(pool).await.map(drop),
                     Err(Error::Locked(_)) => {
                         tracing::warn!("the migration waits for an open transaction that has used Towline's tables")
                     }
                     Err(error) => return Err(error),
                 }
-                // This sends the rollback, which frees the locks that it did get.
-                connection.ping().await?;
                 tokio::time::sleep(LOCKED_PAUSE).await;
             }
         };
         within(super::LONG.statement, migration).await
+    }
+
+    /// The server's major version, if Towline can use that and the database's encoding.
+    pub async fn check_server(&self) -> Result<i32> {
+        let read = sqlx::query!(
+            r#"select current_setting('server_version_num')::int / 10000 as "version!",
+                      current_setting('server_encoding') as "encoding!""#
+        );
+        let server = self.run(async |db| read.fetch_one(db).await).await?;
+        let fault = match (server.version, &*server.encoding) {
+            (version @ OLDEST_SERVER.., "UTF8") => return Ok(version),
+            (version, "UTF8") => {
+                format!("the server is PostgreSQL {version}, and Towline needs {OLDEST_SERVER} or later")
+            }
+            (_, encoding) => format!("the database's encoding is {encoding}, and Towline needs UTF8"),
+        };
+        Err(Error::Incompatible(fault))
     }
 
     /// The database's schema version, if this build can serve it for that pool.
@@ -86,17 +105,10 @@ async fn check(connection: &mut PgConnection, pool: &str) -> Result<i64> {
 }
 
 /// One transaction holds the lock, because a session's lock would outlive a frozen worker.
-async fn apply(connection: &mut PgConnection, pool: &str) -> Result<()> {
-    let mut transaction = connection.begin().await?;
-    let encoding = sqlx::query_scalar!(
-        r#"select current_setting('server_encoding') as "encoding!"
-           from set_config('idle_in_transaction_session_timeout', '10s', true), pg_advisory_xact_lock(hashtext('towline.migrate'), 0)"#
-    )
-    .fetch_one(&mut *transaction)
-    .await?;
-    if encoding != "UTF8" {
-        return Err(Error::Incompatible(format!("the database's encoding is {encoding}, and Towline needs UTF8")));
-    }
+async fn apply(mut transaction: PgTransaction<'_>, pool: &str) -> Result<()> {
+    sqlx::query!("select from pg_advisory_xact_lock(hashtext('towline.migrate'), 0)")
+        .execute(&mut *transaction)
+        .await?;
     // `if not exists` would need the right to create schemas even when this one is there.
     sqlx::query!("do $$ begin if to_regnamespace('towline') is null then create schema towline; end if; end $$")
         .execute(&mut *transaction)

@@ -2,7 +2,7 @@
 
 use futures::TryStreamExt;
 use serde::Serialize;
-use sqlx::types::Json;
+use sqlx::{PgConnection, types::Json};
 
 use super::{Db, Result};
 use crate::model::{
@@ -27,19 +27,19 @@ impl Db {
 
     pub async fn seal_all(&self) -> Result<Sealed> {
         let mut sealed = Sealed::default();
-        self.seal_values(&mut sealed).await?;
-        self.seal_releases(&mut sealed).await?;
+        let reader = self.for_long();
+        reader.run(async |reader| self.seal_values(reader, &mut sealed).await).await?;
+        reader.run(async |reader| self.seal_releases(reader, &mut sealed).await).await?;
         Ok(sealed)
     }
 
     /// Each row is written by a statement of its own, so that none is locked for long.
-    async fn seal_values(&self, sealed: &mut Sealed) -> Result<()> {
-        let mut reader = self.connect_for_long().await?;
+    async fn seal_values(&self, reader: &mut PgConnection, sealed: &mut Sealed) -> Result<()> {
         let secrets = sqlx::query!(
             r#"select place as "place!", owner as "owner!", item as "item!", tenant_id as "tenant_id!", value as "value!",
                       sealed as "sealed!" from towline.stored_secrets()"#
         );
-        let mut rows = secrets.fetch(&mut reader);
+        let mut rows = secrets.fetch(reader);
         while let Some(row) = rows.try_next().await? {
             let stored = Secret::from(row.value);
             if row.sealed && self.keys.has_sealed(&row.tenant_id, &stored) {
@@ -72,13 +72,12 @@ impl Db {
         Ok(())
     }
 
-    async fn seal_releases(&self, sealed: &mut Sealed) -> Result<()> {
-        let mut reader = self.connect_for_long().await?;
+    async fn seal_releases(&self, reader: &mut PgConnection, sealed: &mut Sealed) -> Result<()> {
         let releases = sqlx::query!(
             r#"select r.service_id, r.number, r.task_id, r.spec::text as "spec!", s.format
                from towline.releases r join towline.service_states s using (service_id)"#
         );
-        let mut rows = releases.fetch(&mut reader);
+        let mut rows = releases.fetch(reader);
         while let Some(row) = rows.try_next().await? {
             let place = format!("release {} of {}", row.number, row.service_id);
             // Writing it back would drop the fields that this version doesn't know.

@@ -29,7 +29,7 @@ impl Db {
     pub async fn lock_holders(&self) -> Result<Vec<String>> {
         let holders = sqlx::query_scalar!(r#"select towline.lock_holders() as "holders!""#);
         let db = self.lookout.as_ref().map_or(&*self.pool, |lookout| &lookout.pool);
-        db.run(async |session| Ok(holders.fetch_one(&mut session.connection).await?)).await
+        db.run(async |db, _| Ok(holders.fetch_one(db).await?)).await
     }
 
     /// Looks at the next `lines` lines, unless any worker has done so within `pause`.

@@ -17,6 +17,9 @@ use crate::{
     stalls::Stall,
 };
 
+/// The oldest minor version that the tests have passed on.
+const OLDEST_KUBERNETES: u32 = 31;
+
 #[derive(Serialize)]
 struct Check {
     name: &'static str,
@@ -78,6 +81,12 @@ impl Session {
             "check TOWLINE_POOL and run `towline migrate`; first delete a queue that a publisher declared otherwise",
             queues.await,
         );
+        let rights = async {
+            link.check_reading().await?;
+            link.check_writing().await?;
+            Ok(((), "its user may read and write all that a worker needs".into()))
+        };
+        checks.add("broker user", "give it the permissions of docs/installing.md#rabbitmq", rights.await);
         link.close().await;
     }
 
@@ -88,6 +97,13 @@ impl Session {
             Ok((cluster, "it answers".into()))
         };
         let cluster = checks.add("cluster", "check KUBECONFIG, and that the API server runs", reach.await)?;
+        let version = async {
+            let minor = cluster.minor_version().await?;
+            let finding = format!("Kubernetes 1.{minor}");
+            anyhow::ensure!(minor >= OLDEST_KUBERNETES, "{finding}, and Towline needs 1.{OLDEST_KUBERNETES} or later");
+            Ok(((), finding))
+        };
+        checks.add("version", "upgrade the cluster", version.await);
         checks.add(
             "permissions",
             "give the workers' account the ClusterRole of the Helm chart",
@@ -108,8 +124,9 @@ impl Session {
     async fn check_database(&self, cluster: Option<&Cluster>, checks: &mut Checks) {
         let reach = async {
             let db = self.settings.db(1)?;
-            db.ping().await?;
-            Ok((db, "it answers".into()))
+            let version = db.check_server().await?;
+            let way = if db.is_pooled() { ", through a pooler" } else { "" };
+            Ok((db, format!("it answers, as PostgreSQL {version}{way}")))
         };
         let Some(db) = checks.add::<Db>(
             "database",

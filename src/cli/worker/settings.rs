@@ -7,7 +7,10 @@ use clap::{Args, value_parser};
 use tokio::sync::Notify;
 
 use crate::{
-    cli::settings::{Usage, duration, read_secret, url},
+    cli::{
+        settings::{Usage, duration, read_secret},
+        urls::url,
+    },
     db::Db,
     http::Access,
     model::{definition::DriftPolicy, name::Id},

@@ -1,0 +1,73 @@
+//! Declares the pool's queues and its exchange.
+
+use lapin::{
+    Channel, ExchangeKind,
+    options::{ExchangeDeclareOptions, QueueDeclareOptions},
+    types::{AMQPValue, FieldTable},
+};
+
+use super::{EVENTS, Link, Result, bounded};
+
+/// By default a message is dropped after 20 deliveries. With no limit at all, a requeued message
+/// goes to the back of the queue.
+const DELIVERY_LIMIT: i32 = i32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Queue {
+    /// What publishers send. One consumer is active at a time, which fixes the order.
+    Tasks,
+    /// Tickets, for competing consumers.
+    Work,
+    Dead,
+}
+
+impl Queue {
+    pub const ALL: [Queue; 3] = [Self::Tasks, Self::Work, Self::Dead];
+
+    fn arguments(self) -> FieldTable {
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
+        arguments.insert("x-delivery-limit".into(), AMQPValue::LongInt(DELIVERY_LIMIT));
+        if self == Self::Tasks {
+            arguments.insert("x-single-active-consumer".into(), AMQPValue::Boolean(true));
+        }
+        arguments
+    }
+}
+
+impl Link {
+    /// Declares whatever is missing. It fails if something is there that was declared otherwise.
+    pub(super) async fn declare(&self) -> Result<()> {
+        self.declare_queue(&self.channel, Queue::Dead, Queue::Dead.arguments()).await?;
+        self.declare_queue(&self.channel, Queue::Work, Queue::Work.arguments()).await?;
+        // A queue's arguments can't be changed, and the first release declared this one without dead-lettering.
+        let guarded = self.with_dead_lettering(Queue::Tasks.arguments());
+        if self.aside(async |channel| self.declare_queue(channel, Queue::Tasks, guarded).await).await.is_err() {
+            self.declare_queue(&self.channel, Queue::Tasks, Queue::Tasks.arguments()).await?;
+        }
+        let durable = ExchangeDeclareOptions { durable: true, ..ExchangeDeclareOptions::default() };
+        bounded(self.channel.exchange_declare(self.name(EVENTS), ExchangeKind::Topic, durable, FieldTable::default()))
+            .await
+    }
+
+    /// A policy can set a lower delivery limit, or an expiry. What the broker then gives up on goes to the dead queue.
+    fn with_dead_lettering(&self, mut arguments: FieldTable) -> FieldTable {
+        let dead = self.name(Queue::Dead);
+        let more = [
+            ("x-dead-letter-exchange", ""),
+            ("x-dead-letter-routing-key", dead.as_str()),
+            // The broker takes the first of these only together with the second.
+            ("x-dead-letter-strategy", "at-least-once"),
+            ("x-overflow", "reject-publish"),
+        ];
+        for (name, value) in more {
+            arguments.insert(name.into(), AMQPValue::LongString(value.into()));
+        }
+        arguments
+    }
+
+    async fn declare_queue(&self, channel: &Channel, queue: Queue, arguments: FieldTable) -> Result<()> {
+        bounded(channel.queue_declare(self.name(queue), QueueDeclareOptions::durable(), arguments)).await.map(drop)
+    }
+}
