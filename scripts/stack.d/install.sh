@@ -2,11 +2,12 @@
 # Installs the stack's programs, all but a few system tools under the stack's own folder.
 
 micromamba_release=2.3.3-0
-kubernetes_programs=(kubernetes-{server,node,client}"=1.34.3" etcd=3.4.16 coredns=1.8.4 traefik=3.7.1 kubernetes-helm=4.2.0)
-service_programs=(rabbitmq-server=4.2.5 postgresql=18.6)
+kubernetes_version=${TOWLINE_STACK_KUBERNETES:-1.34.3}
+kubernetes_programs=(kubernetes-{server,node,client}"=$kubernetes_version" etcd=3.4.16 coredns=1.8.4 traefik=3.7.1 kubernetes-helm=4.2.0)
+service_programs=("rabbitmq-server=${TOWLINE_STACK_RABBITMQ:-4.2.5}" "postgresql=${TOWLINE_STACK_POSTGRES:-18.6}")
 python_programs=(python=3.12 pyrage=1.2.5)
 tool_programs=(cargo-deny=0.19.0 deno=2.8.0 docker-compose=5.5.1 kubernetes-helm=4.2.0 mypy=2.3.0 ruff=0.16.9)
-system_packages=(ca-certificates conntrack curl iproute2 libseccomp2 nftables openssl procps socat zookeeper)
+system_packages=(ca-certificates conntrack curl iproute2 libc-ares2 libevent-2.1-7 libseccomp2 nftables openssl procps socat zookeeper)
 # Unpacked, not installed: they conflict with packages that people have, such as Docker's containerd.
 unpacked_packages=(containerd runc containernetworking-plugins busybox-static)
 
@@ -59,6 +60,8 @@ install_programs() {
   make_home
   "$parts/../need" "${system_packages[@]}"
   unpack node "${unpacked_packages[@]}"
+  # Some tests start these, and installing them would start servers too.
+  unpack neighbours pgbouncer prometheus
   conda_install kubernetes "${kubernetes_programs[@]}"
   conda_install services "${service_programs[@]}"
   conda_install python "${python_programs[@]}"

@@ -2,7 +2,7 @@
 # A Kubernetes with two nodes, DNS, an ingress controller, a default storage class and a few images.
 
 start_control_plane() {
-  local token
+  local token gates=()
   token=$(openssl rand -hex 16)
   openssl genrsa -out accounts.key 2048
   install -m 600 /dev/stdin tokens.csv <<<"$token,admin,admin,system:masters"
@@ -16,12 +16,13 @@ users: [{name: admin, user: {token: "$token"}}]
 END
   keep etcd etcd --data-dir etcd --listen-peer-urls http://127.0.0.1:2380 \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
+  # This one needs a newer etcd, and an older Kubernetes doesn't know it.
+  if kube-apiserver --help | grep SizeBasedListCostEstimate >/dev/null; then gates=(--feature-gates SizeBasedListCostEstimate=false); fi
   keep apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$node_ip" \
     --tls-cert-file tls/server.crt --tls-private-key-file tls/server.key \
     --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 \
     --service-account-issuer https://kubernetes.default.svc --service-account-key-file accounts.key \
-    --service-account-signing-key-file accounts.key --kubelet-preferred-address-types InternalIP \
-    --feature-gates SizeBasedListCostEstimate=false # it needs a newer etcd
+    --service-account-signing-key-file accounts.key --kubelet-preferred-address-types InternalIP "${gates[@]}"
   await kubectl get --raw /readyz
   # At its default of 20 requests a second, the controller manager would be what benchmarks measure.
   keep controller-manager kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \

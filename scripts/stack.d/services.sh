@@ -18,8 +18,8 @@ start_postgres() {
   install -d -o nobody postgres
   "${as_nobody[@]}" initdb -D postgres -U postgres -A trust -E UTF8 --no-locale >/dev/null
   install -o nobody -m 600 tls/server.{crt,key} postgres
-  # Only `postgres` is trusted, so that there are passwords to get wrong.
-  printf 'host all postgres all trust\nhost all all all scram-sha-256\n' >postgres/pg_hba.conf
+  # Only these two are trusted, so that there are passwords to get wrong.
+  printf 'host all postgres,owner all trust\nhost all all all scram-sha-256\n' >postgres/pg_hba.conf
   keep postgres "${as_nobody[@]}" postgres -D "$run/postgres" -k '' -h '*' -c max_connections=400 -c ssl=on
 }
 

@@ -4,4 +4,4 @@ description: A pool of workers that carries out a platform's service tasks on Ku
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.33.0-0"
+kubeVersion: ">=1.31.0-0"
