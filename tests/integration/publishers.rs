@@ -30,7 +30,7 @@ async fn the_examples_work_and_real_events_match_their_schemas() {
     world.sql("create role NAME").await;
     let [tenant, role, as_role] = ["-vtenant=", "-vrole=", "-cset role "].map(|flag| format!("{flag}{}", world.name));
     let task =
-        run("psql", &[&world.env["DATABASE_URL"], "-qAtX", &tenant, &role, "-f", &grants, &as_role, "-f", &sql]).await;
+        run("psql", &[&superuser_url(&world.name), "-qAtX", &tenant, &role, "-f", &grants, &as_role, "-f", &sql]).await;
     world.outcome(task.trim()).await.is("succeeded");
     assert!(conforms(&world, "status-event", &body(&world.event("status.running.hello").await)).await);
 }

@@ -1,10 +1,5 @@
 use crate::support::*;
 
-async fn rabbitmqctl(args: &[&str]) {
-    let home = format!("HOME={}", stack_file("rabbitmq").display());
-    run("env", &[&[&*home, "RABBITMQ_NODENAME=rabbit@localhost", "rabbitmqctl"], args].concat()).await;
-}
-
 #[tokio::test]
 async fn a_memory_alarm_delays_events_and_no_task() {
     let world = World::alone().await;

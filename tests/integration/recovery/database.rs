@@ -135,7 +135,7 @@ async fn a_restore_under_a_running_worker_mends_the_mirror_and_reverts_nothing()
     // Not in one transaction, so the worker meets a database that is half there.
     let server = format!("--maintenance-db={}", stack_setting("DATABASE_URL"));
     run("dropdb", &[&server, "--force", &world.name]).await;
-    run("createdb", &[&server, &world.name]).await;
+    run("createdb", &[&server, "--owner", database_owner(), &world.name]).await;
     let dump = world.folder.join("towline.sql").display().to_string();
     run("psql", &[&world.env["DATABASE_URL"], "-q", "-vON_ERROR_STOP=1", "-f", &dump]).await;
 

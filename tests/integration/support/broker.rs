@@ -10,19 +10,24 @@ use lapin::{
 
 use super::*;
 
-async fn connect() -> lapin::Result<(Connection, Channel)> {
-    let connection = Connection::connect(&stack_setting("AMQP_URL"), ConnectionProperties::default()).await?;
+async fn connect(url: &str) -> lapin::Result<(Connection, Channel)> {
+    let connection = Connection::connect(url, ConnectionProperties::default()).await?;
     let channel = connection.create_channel().await?;
     channel.confirm_select(Default::default()).await?;
     Ok((connection, channel))
 }
 
 pub(super) async fn delete_queues(pool: &str) {
-    let Ok((connection, channel)) = connect().await else { return };
+    let Ok((connection, channel)) = connect(&stack_setting("AMQP_URL")).await else { return };
     for queue in ["tasks", "work", "dead", "listener"] {
         _ = channel.queue_delete(format!("{pool}.{queue}").into(), Default::default()).await;
     }
     _ = connection.close(200, "".into()).await;
+}
+
+pub async fn rabbitmqctl(args: &[&str]) -> String {
+    let home = format!("HOME={}", stack_file("rabbitmq").display());
+    run("env", &[&[&*home, "RABBITMQ_NODENAME=rabbit@localhost", "rabbitmqctl"], args].concat()).await
 }
 
 pub fn header(delivery: &Delivery, name: &str) -> String {
@@ -38,7 +43,7 @@ impl World {
     pub async fn channel(&self) -> Channel {
         let mut link = self.broker.lock().await;
         if link.as_ref().is_none_or(|(_, channel)| !channel.status().connected()) {
-            *link = Some(until("the broker answers", async || connect().await.ok()).await);
+            *link = Some(until("the broker answers", async || connect(&self.broker_url).await.ok()).await);
         }
         link.as_ref().unwrap().1.clone()
     }

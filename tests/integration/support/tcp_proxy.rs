@@ -118,7 +118,7 @@ impl Lines {
         let (database, broker, cluster) =
             (TcpProxy::to(5432).await, TcpProxy::to(5672).await, TcpProxy::to(6443).await);
         let settings = [
-            ("DATABASE_URL", format!("postgres://postgres@127.0.0.1:{}/{}", database.port, world.name)),
+            ("DATABASE_URL", world.database_at(database.port)),
             ("AMQP_URL", format!("amqp://guest:guest@127.0.0.1:{}/%2f", broker.port)),
             ("KUBECONFIG", world.kubeconfig(&format!("https://127.0.0.1:{}", cluster.port), None)),
         ];
@@ -134,7 +134,7 @@ impl World {
     /// A `DATABASE_URL` by which a round trip takes 50 ms, for as long as the proxy lives.
     pub async fn distant_database(&self) -> (TcpProxy, String) {
         let proxy = TcpProxy::with_latency(5432, Duration::from_millis(50)).await;
-        let url = format!("postgres://postgres@127.0.0.1:{}/{}", proxy.port, self.name);
+        let url = self.database_at(proxy.port);
         (proxy, url)
     }
 

@@ -34,6 +34,8 @@ pub struct World {
     pub env: BTreeMap<String, String>,
     /// The `towline` that commands and new workers run.
     pub program: PathBuf,
+    /// Where the test itself publishes and listens.
+    pub broker_url: String,
     pub(super) broker: tokio::sync::Mutex<Option<(lapin::Connection, lapin::Channel)>>,
     pub(super) counter: AtomicUsize,
     pub(super) workers: Mutex<Vec<std::process::Child>>,
@@ -114,6 +116,19 @@ impl OpenTransaction {
     }
 }
 
+/// The role that owns each test's database, and that Towline connects as.
+pub fn database_owner() -> &'static str {
+    if std::env::var("TOWLINE_TEST_PLAIN_OWNER").is_ok() { "owner" } else { "postgres" }
+}
+
+pub fn superuser_url(database: &str) -> String {
+    format!("postgres://postgres@127.0.0.1:5432/{database}")
+}
+
+pub fn connections(url: &str) -> PgPool {
+    PgPoolOptions::new().max_connections(4).acquire_timeout(PATIENCE).connect_lazy(url).unwrap()
+}
+
 async fn administer(statement: String) -> sqlx::Result<()> {
     let mut admin = PgConnection::connect(&stack_setting("DATABASE_URL")).await?;
     sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut admin).await.map(drop)
@@ -156,11 +171,14 @@ impl World {
 
     async fn set_up(turn: Option<Box<dyn Send + Sync>>) -> Self {
         let name = format!("t{:08x}", fastrand::u32(..));
-        administer(format!("create database {name}")).await.unwrap();
-        let url = format!("postgres://postgres@127.0.0.1:5432/{name}");
+        let owner = database_owner();
+        // It may be there already.
+        _ = administer(format!("create role {owner} login")).await;
+        administer(format!("create database {name} owner {owner}")).await.unwrap();
+        let url = format!("postgres://{owner}@127.0.0.1:5432/{name}");
         let folder = std::env::temp_dir().join(format!("towline-{name}"));
         std::fs::create_dir(&folder).unwrap();
-        let db = PgPoolOptions::new().max_connections(4).acquire_timeout(PATIENCE).connect_lazy(&url).unwrap();
+        let db = connections(&superuser_url(&name));
         let env = [
             ("DATABASE_URL", &*url),
             ("TOWLINE_POOL", &name),
@@ -174,6 +192,7 @@ impl World {
             folder,
             env,
             program: CURRENT_PROGRAM.into(),
+            broker_url: stack_setting("AMQP_URL"),
             broker: Default::default(),
             counter: 0.into(),
             workers: Mutex::default(),
@@ -184,6 +203,11 @@ impl World {
     async fn migrated(self) -> Self {
         self.cli("migrate").await.ok();
         self
+    }
+
+    /// A `DATABASE_URL` that leads through something on that port.
+    pub fn database_at(&self, port: u16) -> String {
+        format!("postgres://{}@127.0.0.1:{port}/{}", database_owner(), self.name)
     }
 
     pub fn command(&self, env: &[(&str, &str)]) -> std::process::Command {
@@ -256,7 +280,7 @@ impl World {
 
     /// Runs statements in a transaction that stays open, as a platform's might.
     pub async fn begin(&self, statements: &str) -> OpenTransaction {
-        let mut connection = PgConnection::connect(&self.env["DATABASE_URL"]).await.unwrap();
+        let mut connection = PgConnection::connect(&self.database_at(5432)).await.unwrap();
         let pid = sqlx::query_scalar("select pg_backend_pid()").fetch_one(&mut connection).await.unwrap();
         let statements = format!("begin; {}", statements.replace("NAME", &self.name));
         sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await.unwrap();

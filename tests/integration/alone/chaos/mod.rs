@@ -4,6 +4,7 @@
 //! `CHAOS_SEED`, `CHAOS_TASKS` and `CHAOS_FAULTS` make other and longer runs.
 
 mod checker;
+mod failover;
 mod load;
 
 use std::time::Duration;

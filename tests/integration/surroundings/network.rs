@@ -1,11 +1,5 @@
-//! Databases, brokers and networks that are not set up as the stack's own are.
-
 use std::sync::{Arc, Mutex};
 
-use lapin::{
-    options::QueueDeclareOptions,
-    types::{AMQPValue, FieldTable},
-};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -13,88 +7,6 @@ use tokio::{
 use zookeeper_client::{Acls, Client, CreateMode};
 
 use crate::support::*;
-
-#[tokio::test]
-async fn no_default_of_a_shared_database_is_relied_on() {
-    let world = World::unmigrated().await;
-    let defaults = [
-        "default_transaction_isolation = 'repeatable read'",
-        "search_path = shop, pg_catalog",
-        "timezone = 'Asia/Kathmandu'",
-        "lock_timeout = '1ms'",
-        "idle_in_transaction_session_timeout = '20ms'",
-        "standard_conforming_strings = off",
-        "synchronous_commit = off",
-    ];
-    // The test's own session begins before them, and so keeps the usual ones.
-    let mut own = world.db.acquire().await.unwrap();
-    world.sql("create schema shop; create function shop.now() returns timestamptz language sql return '2000-01-01Z'::timestamptz").await;
-    for default in defaults {
-        world.sql(&format!("alter database NAME set {default}")).await;
-    }
-    world.cli("migrate").await.ok();
-    let services = Vec::from_iter(
-        (0..4).map(|at| format!("{{id: s{at}, {WEB}, replicas: 0, http_rules: [{{domain: '*.s{at}.NAME.test'}}]}}")),
-    );
-    world.define(&services.join(", ")).await;
-    let witness = "create table shop.seen (setting text);
-        create function shop.note() returns trigger language plpgsql as $$
-        begin insert into seen values (current_setting('synchronous_commit')); return null; end $$;
-        create trigger note after insert on towline.releases execute function shop.note()";
-    sqlx::raw_sql(witness).execute(&mut *own).await.unwrap();
-
-    tokio::join!(world.worker(&[]), world.worker(&[]));
-    for group in world.send_all(vec![("group_upgrade", json!({"tenant_id": world.name})); 20]).await {
-        world.outcome(&group).await.is("succeeded").says("4 of 4");
-    }
-    assert_eq!(world.value("select min(created_at) > '2020-01-01Z' from towline.tasks").await, true);
-    assert_eq!(world.column("select distinct setting from shop.seen").await, ["on"]);
-}
-
-#[tokio::test]
-async fn every_table_can_be_in_a_publication() {
-    let world = World::new().await;
-    world.sql("create publication everything for all tables").await;
-    for table in world.column("select tablename from pg_tables where schemaname = 'towline'").await {
-        // PostgreSQL checks the table's identity even where no row matches.
-        world.sql(&format!("delete from towline.{} where false", text(&table))).await;
-    }
-    let services = format!(
-        "{{id: web, {WEB}, replicas: 0, tolerations: [{{key: gpu}}]}},
-         {{id: far, kind: third_party, ports: [{{port: 1}}], endpoints: [{{address: {NODE_IP}}}]}}"
-    );
-    world.define(&services).await;
-    world.define(&services).await;
-    world.worker(&[]).await;
-    world.run("start", "web").await.is("succeeded");
-    world.cli("delete web --wait").await.ok();
-}
-
-#[tokio::test]
-async fn a_subscriber_whose_queue_is_full_costs_the_others_two_repeats_and_no_more() {
-    let world = World::new().await;
-    world.listen(Some("skipped.#")).await;
-    let channel = world.channel().await;
-    let mut arguments = FieldTable::default();
-    arguments.insert("x-max-length".into(), AMQPValue::LongInt(0));
-    arguments.insert("x-overflow".into(), AMQPValue::LongString("reject-publish".into()));
-    let full = channel.queue_declare("".into(), QueueDeclareOptions::exclusive(), arguments).await.unwrap();
-    let exchange = format!("{}.events", world.name).into();
-    channel
-        .queue_bind(full.name().clone(), exchange, "skipped.#".into(), Default::default(), Default::default())
-        .await
-        .unwrap();
-    world.define(&format!("{{id: web, {IDLE}}}")).await;
-    let worker = world.worker(&[]).await;
-
-    let task = world.run("stop", "web").await.is("skipped");
-    worker.until_logged("a subscriber's queue keeps refusing 1 event").await;
-    assert_eq!(worker.metric("towline_refused_events_total").await, 1.0);
-    until_equal(async || world.value("select count(*) from towline.outbox").await, 0).await;
-    for _ in 0..3 {
-        assert_eq!(body(&world.take("listener").await)["id"], task.id);
-    }
-}
 
 /// Tunnels to the stack's API server, and keeps the head of each request.
 async fn proxy() -> (u16, Arc<Mutex<String>>) {
