@@ -21,14 +21,11 @@ impl Db {
         domains: &[&Domain],
     ) -> Result<(BTreeMap<Domain, Vec<Id>>, Vec<String>)> {
         let ascii = Vec::from_iter(domains.iter().map(|domain| domain.to_string()));
-        // A rule's row may have either spelling.
-        let unicode = Vec::from_iter(ascii.iter().map(|domain| idna::domain_to_unicode(domain).0));
         let find = sqlx::query_scalar!(
-            "select towline.domain_neighbours($1, $2, $3, $4)",
+            "select towline.domain_neighbours($1, $2, $3)",
             &*service.service_id,
             &*service.tenant_id,
-            &ascii,
-            &unicode
+            &ascii
         );
         parsed(self.run(async |db| find.fetch_one(db).await).await?)
     }
