@@ -1,0 +1,128 @@
+create view towline.constraint_sentences (name, key, sentence) as values
+    ('id_is_1_to_63_letters_digits_dashes_underscores', null, 'an id is 1 to 63 letters, digits, - and _, with a letter or digit at each end'),
+    ('env_name_is_an_identifier', null, 'a variable''s name is 1 to 200 printable ASCII characters, without ='),
+    ('image_has_no_spaces', null, 'an image is at most 512 ASCII characters, without spaces'),
+    ('key_is_a_label_key', null, 'write a label''s key, such as example.com/name'),
+    ('value_is_a_label_value', null, 'a label''s value is at most 63 letters, digits, -, _ and ., with a letter or digit at each end'),
+    ('memory_is_1_to_16777216', null, 'memory is from 1 to 16777216 MiB'),
+    ('cpu_is_1_to_1000000', null, 'CPU is from 1 to 1000000 millicores'),
+    ('path_is_absolute_and_plain', null, 'write an absolute path, without .. or a colon'),
+    ('name_is_a_kubernetes_name', null, 'a name in Kubernetes is at most 253 small letters, digits, - and .'),
+    ('port_is_1_to_65535', null, 'a port is from 1 to 65535'),
+    ('seconds_are_0_to_86400', null, 'a time is from 0 to 86400 seconds'),
+    ('from_secret_has_a_name_and_a_key', null, 'give a Secret''s `name` and `key`'),
+    ('map_is_an_object_of_strings', null, 'write an object whose values are all strings'),
+    ('words_are_a_list_without_nulls', null, 'write a list of strings'),
+
+    ('tenants_pkey', 'id', 'there is a tenant with this id already'),
+    ('tenants_namespace_key', 'namespace', 'it belongs to another tenant'),
+    ('namespace_is_a_dns_label', 'namespace', 'a namespace is 1 to 63 small letters, digits and -'),
+    ('namespace_is_not_a_system_one', 'namespace', 'a namespace that begins with kube- is the cluster''s own'),
+    ('max_tasks_is_1_to_10000', 'max_tasks', 'the cap is from 1 to 10000'),
+    ('pod_security_is_baseline_or_restricted', 'pod_security', 'write baseline or restricted'),
+    ('quota_has_cpu_memory_pods_or_storage', 'quota', 'a quota has only cpu, memory, pods and storage'),
+
+    ('certificates_pkey', 'id', 'there is a certificate with this id already'),
+    ('certificates_tenant_id_fkey', 'tenant_id', 'it names a tenant that is not defined'),
+
+    ('services_pkey', 'id', 'there is a service with this id already'),
+    ('services_tenant_id_fkey', 'tenant_id', 'it names a tenant that is not defined'),
+    ('name_is_unique_in_its_tenant', 'name', 'another service of the tenant has this name'),
+    ('services_name_check', 'name', 'use 1 to 253 characters'),
+    ('services_kind_check', 'kind', 'write stateless, stateful, third_party or job'),
+    ('only_workloads_have_an_image', 'image', 'a workload needs an image, and a third-party service has none'),
+    ('services_replicas_check', 'replicas', 'the count is from 0 to 10000'),
+    ('services_strategy_check', 'strategy', 'write rolling or recreate'),
+    ('services_timeout_seconds_check', 'timeout_seconds', 'give at least 1 second'),
+    ('release_timeout_is_positive', 'release_timeout_seconds', 'give at least 1 second'),
+    ('services_run_as_user_check', 'run_as_user', 'a user''s number is not negative'),
+    ('services_fs_group_check', 'fs_group', 'a group''s number is not negative'),
+    ('requests_are_at_most_the_limits', null, '`cpu_request` or `memory_request` is above its limit'),
+    ('resources_are_an_object', 'resources', 'write an object of quantities'),
+    ('drift_is_off_report_or_repair', 'drift', 'write off, report or repair'),
+    ('pull_policy_is_always_or_if_not_present', 'pull_policy', 'write always or if_not_present'),
+    ('spread_is_prefer_require_or_off', 'spread', 'write prefer, require or off'),
+    ('overlap_is_forbid_allow_or_replace', 'overlap', 'write forbid, allow or replace'),
+    ('retries_are_0_to_100', 'retries', 'the count is from 0 to 100'),
+    ('canary_is_a_list_of_steps', 'canary', 'write a list of steps, each with `weight` and `seconds`'),
+
+    ('dependencies_pkey', null, 'the service depends on that one already'),
+    ('dependencies_depends_on_fkey', null, 'it names a service that is neither in this file nor defined'),
+    ('no_service_depends_on_itself', null, 'a service can''t depend on itself'),
+
+    ('ports_pkey', 'port', 'the service has this port already'),
+    ('ports_as_published', 'port', 'the service has this port already'),
+    ('ports_protocol_check', 'protocol', 'write tcp, udp, http, https, grpc or mysql'),
+    ('ports_alias_check', 'alias', 'an alias is up to 100 letters, digits and _, and does not begin with a digit'),
+    ('ports_service_id_alias_key', 'alias', 'another port of the service has this alias'),
+
+    ('env_pkey', 'name', 'the service has a variable of this name already'),
+    ('env_scope_check', 'scope', 'write inner, outer or both'),
+    ('from_secret_takes_no_value', 'from_secret', 'give either this or a `value`'),
+
+    ('config_files_pkey', 'path', 'the service has a file at this path already'),
+    ('config_files_content_check', 'content', 'the limit is 1000000 bytes'),
+    ('mode_is_octal', 'mode', 'write a mode in octal, such as 0640'),
+
+    ('volumes_pkey', 'name', 'the service has a volume of this name already'),
+    ('volumes_service_id_path_key', 'path', 'the service has a volume at this path already'),
+    ('volumes_type_check', 'type', 'write persistent, shared, memory or scratch'),
+    ('volumes_size_check', 'size', 'write a size with a unit, such as 512Mi or 10Gi'),
+    ('volumes_storage_class_check', 'storage_class', 'a name in Kubernetes is at most 253 small letters, digits, - and .'),
+    ('memory_has_no_storage_class', 'storage_class', 'a memory volume has none'),
+    ('scratch_has_no_storage_class', 'storage_class', 'a scratch volume has none'),
+    ('claim_is_taken_as_it_is', 'claim', 'it is taken as it is, with no `size` or `storage_class`, by a persistent or shared volume'),
+
+    ('probes_pkey', null, 'the service has a probe of this kind already'),
+    ('probes_kind_check', null, 'a probe is for readiness, liveness or startup'),
+    ('probe_is_one_of_http_tcp_command', null, 'give exactly one of `http`, `tcp: true`, `grpc: true` and `command`'),
+    ('only_http_takes_https_and_headers', null, '`https` and `headers` go with `http`, which gives the path'),
+    ('only_readiness_counts_successes', 'success_threshold', 'only a readiness probe takes one'),
+    ('probes_http_check', 'http', 'write a path that begins with / and has no spaces'),
+    ('probes_command_check', 'command', 'the command is empty'),
+    ('probes_period_check', 'period', 'give at least 1 second'),
+    ('probes_timeout_check', 'timeout', 'give at least 1 second'),
+    ('probes_failure_threshold_check', 'failure_threshold', 'the count is from 1 to 10000'),
+    ('probes_success_threshold_check', 'success_threshold', 'the count is from 1 to 10000'),
+
+    ('node_selectors_pkey', null, 'the service selects by this label already'),
+    ('tolerations_service_id_key_coalesce_coalesce1_idx', null, 'the service has this toleration already'),
+    ('tolerations_effect_check', 'effect', 'write NoSchedule, PreferNoSchedule or NoExecute'),
+
+    ('autoscaling_pkey', null, 'the service has an autoscaling rule already'),
+    ('autoscaling_min_check', 'min', 'the count is at least 1'),
+    ('autoscaling_max_check', 'max', 'the count is at most 10000'),
+    ('min_is_at_most_max', null, '`min` is above `max`'),
+    ('autoscaling_needs_a_target', null, 'give `cpu_percent` or `memory_percent`'),
+    ('autoscaling_cpu_percent_check', 'cpu_percent', 'a target is from 1 to 10000 percent'),
+    ('autoscaling_memory_percent_check', 'memory_percent', 'a target is from 1 to 10000 percent'),
+
+    ('http_rules_pkey', null, 'this service or another has a rule for the same domain and path'),
+    ('route_is_unique', null, 'this service or another has a rule for the same domain and path'),
+    ('http_rules_domain_check', 'domain', 'write a domain name, such as shop.example.com or *.example.com'),
+    ('http_rules_path_check', 'path', 'write a plain URL path, such as /api'),
+    ('http_rules_certificate_id_fkey', 'certificate', 'it names a certificate that is neither in this file nor defined'),
+    ('issuer_is_a_kubernetes_name', 'issuer', 'a name in Kubernetes is at most 253 small letters, digits, - and .'),
+    ('rule_has_a_certificate_or_an_issuer', 'issuer', 'give either this or a `certificate`'),
+    ('annotations_are_an_object_of_strings', 'annotations', 'write an object whose values are all strings'),
+    ('rule_names_a_port_of_its_service', 'port', 'it must be under the service''s `ports`, and for an HTTP rule not be UDP'),
+
+    ('tcp_rules_pkey', 'port', 'the service has a rule for this port already'),
+    ('tcp_rules_service_id_node_port_key', 'node_port', 'another rule of the service has this node port'),
+    ('tcp_rules_protocol_check', 'protocol', 'write tcp or udp'),
+    ('tcp_rules_type_check', 'type', 'write node_port or load_balancer'),
+
+    ('plugins_pkey', 'id', 'the service has a plugin with this id already'),
+    ('plugins_kind_check', 'kind', 'write sidecar or init'),
+    ('plugin_env_pkey', 'name', 'the plugin has a variable of this name already'),
+    ('plugin_env_service_id_plugin_id_fkey', 'plugin_id', 'it names a plugin that the service does not have'),
+
+    ('endpoints_service_id_address_coalesce_idx', null, 'the service has this endpoint already'),
+    ('endpoints_address_check', 'address', 'write an IP address or a domain name, without a port')
+union all
+select part || '_service_id_fkey', 'service_id', 'it names a service that is not defined'
+from unnest('{dependencies,ports,env,config_files,volumes,probes,node_selectors,tolerations,autoscaling,http_rules,tcp_rules,plugins,endpoints}'::text[]) part;
+
+comment on view towline.constraint_sentences is
+    'For each constraint of the definition tables: what to tell whoever has broken it, and about which key of a file.';
+grant select on towline.constraint_sentences to public;
