@@ -8,11 +8,11 @@ async fn a_mistake_names_its_line_and_field_and_writes_nothing() {
     let good = "tenant: {id: a}\nservices:\n  - {id: good, image: a}\n  - id: bad\n    image: a\n";
     let mistakes = [
         ("    replica: 2\n", "line 6: services[1].replica: unknown key; did you mean `replicas`?"),
-        ("    depends_on: [ghost]\n", "line 6: services[1].depends_on: it names a service that is neither"),
+        ("    depends_on: [ghost]\n", "line 6: services[1].depends_on[0]: it names a service that is neither"),
         ("    name: good\n", "line 6: services[1].name: another service"),
         (
             "    ports: [{port: 1}]\n    http_rules: [{domain: a.test, certificate: ghost}]\n",
-            "line 7: services[1].http_rules: a rule names a certificate",
+            "line 7: services[1].http_rules[0].certificate: it names a certificate",
         ),
     ];
     for (line, message) in mistakes {
