@@ -14,6 +14,7 @@ use super::{Consumer, claims::Claim};
 use crate::{
     db::{
         self,
+        inbox::Sender,
         ledger::{Claimed, Postponement, Ticket},
     },
     executor::{self, Attempt, Halt, exhausted},
@@ -177,7 +178,7 @@ impl Consumer {
             let converge = Task::Converge(Target { service_id: service_id.clone(), tenant_id: None });
             // A restore loses leases too, and then the record is older than the cluster.
             if self.persist(task, || self.context.db.is_trusted(&service_id)).await == Some(true) {
-                self.persist(task, || self.context.db.enqueue(&converge, None, None)).await;
+                self.persist(task, || self.context.db.enqueue(&converge, Sender::default())).await;
             }
         }
         self.context.outbox.notify_one();

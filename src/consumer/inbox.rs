@@ -68,6 +68,11 @@ impl Consumer {
             let mut arrivals = recorder.watch("read a batch", self.context.db.read_inbox()).await?;
             while !arrivals.is_empty() {
                 let Some(recorded) = recorder.record_some(&mut arrivals, &Inbox).await? else { return Ok(()) };
+                // No dead letter speaks for these, and one whose id was taken has no row either.
+                for (position, reason) in &recorded.refused {
+                    let task = arrivals[*position].message.envelope.id.as_deref();
+                    tracing::warn!(task, "a task from the inbox was refused: {reason}");
+                }
                 arrivals.drain(..recorded.taken);
             }
         }

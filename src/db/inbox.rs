@@ -14,6 +14,14 @@ use crate::model::{
 const VOID: &str = "it was queued before the database was restored, so it may have run since; \
                     queue it again if it is still wanted";
 
+/// Who queues a task, and why. Towline's own tasks have none of this.
+#[derive(Clone, Copy, Default)]
+pub struct Sender<'a> {
+    pub user: Option<&'a str>,
+    pub retry_of: Option<&'a str>,
+    pub event_id: Option<&'a str>,
+}
+
 impl Db {
     pub async fn has_inbox_rows(&self) -> Result<bool> {
         let oldest = sqlx::query_scalar!("select min(seq) from towline.inbox");
@@ -24,7 +32,8 @@ impl Db {
     pub async fn read_inbox(&self) -> Result<Vec<Arrival>> {
         let read = sqlx::query!(
             r#"select seq as "seq!", id as "id!", retry_of, bytes as "bytes!", message as "message!", fault,
-                      (select is_void from towline.inbox where seq = batch.seq)
+                      (select is_void from towline.inbox where seq = batch.seq),
+                      (select left(username, 1024) from towline.inbox where seq = batch.seq) as username
                from towline.require_comparison(), towline.read_inbox($1, $2, $3) batch"#,
             BATCH_MESSAGES as i32,
             BATCH_BYTES as i64,
@@ -33,6 +42,7 @@ impl Db {
         let mut arrivals = Vec::new();
         for row in self.run(async |db| read.fetch_all(db).await).await? {
             let mut message = Message::decode(row.message.as_bytes(), Some(&row.id)).limited(row.bytes as usize);
+            message.envelope.user = row.username;
             if let Some(fault) = row.fault {
                 message.task = Err(fault);
             }
@@ -46,24 +56,21 @@ impl Db {
     }
 
     /// Queues a task through the inbox, and returns its id.
-    pub async fn enqueue(&self, task: &Task, retry_of: Option<&str>, event_id: Option<&str>) -> Result<String> {
-        self.run(async |db| enqueue(db, task, retry_of, event_id).await).await
+    pub async fn enqueue(&self, task: &Task, sender: Sender<'_>) -> Result<String> {
+        self.run(async |db| enqueue(db, task, sender).await).await
     }
 }
 
-pub(super) async fn enqueue(
-    db: &mut PgConnection,
-    task: &Task,
-    retry_of: Option<&str>,
-    event_id: Option<&str>,
-) -> sqlx::Result<String> {
-    let (kind, mut body) = (task.kind().to_string(), task.body());
-    body["event_id"] = event_id.into();
+pub(super) async fn enqueue(db: &mut PgConnection, task: &Task, sender: Sender<'_>) -> sqlx::Result<String> {
+    let mut body = task.body();
+    body["event_id"] = sender.event_id.into();
     let insert = sqlx::query_scalar!(
-        "insert into towline.inbox (type, body, retry_of) select $1, $2, $3 from pg_notify('towline_inbox', '') returning id",
-        kind,
+        "insert into towline.inbox (type, body, retry_of, username)
+         select $1, $2, $3, $4 from pg_notify('towline_inbox', '') returning id",
+        task.kind().to_string(),
         body,
-        retry_of
+        sender.retry_of,
+        sender.user
     );
     insert.fetch_one(db).await
 }

@@ -5,7 +5,7 @@ pub mod drift;
 mod error;
 mod exports;
 pub mod groups;
-mod inbox;
+pub mod inbox;
 pub mod intake;
 pub mod ledger;
 mod lookout;

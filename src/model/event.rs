@@ -17,6 +17,8 @@ pub struct TaskEvent {
     group_id: Option<String>,
     /// As the task's body had it.
     event_id: Option<String>,
+    /// Who sent the task, as it says.
+    user: Option<String>,
     state: State,
     /// Why the task didn't succeed.
     code: Option<String>,

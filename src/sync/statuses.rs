@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     db,
+    db::inbox::Sender,
     health::{Backoff, Missing},
     model::task::{Abort, Task},
     store::Owner,
@@ -117,7 +118,7 @@ impl Mirror {
         if self.db.is_trusted(&abort.service_id).await? {
             let reason = abort.reason.as_deref().unwrap_or_default();
             tracing::warn!(service = &*abort.service_id, "an abort of its canary is queued, because {reason}");
-            self.db.enqueue(&Task::Abort(abort), None, None).await?;
+            self.db.enqueue(&Task::Abort(abort), Sender::default()).await?;
         }
         Ok(())
     }
