@@ -119,7 +119,7 @@ impl<'a> Recorder<'a> {
         self.general_refusal = None;
         self.portion = (2 * self.portion).min(BATCH_MESSAGES);
         self.consumer.issue(std::mem::take(&mut recorded.tickets));
-        if !recorded.refused.is_empty() {
+        if recorded.has_outcomes {
             self.consumer.context.outbox.notify_one();
         }
         recorded

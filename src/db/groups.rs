@@ -67,6 +67,14 @@ impl Db {
         parsed(self.run(async |db| released.fetch_one(db).await).await?)
     }
 
+    pub async fn open_service_ids(&self, tenant: &str) -> Result<Vec<Id>> {
+        let open = sqlx::query_scalar!(
+            "select to_jsonb(array(select service_id from towline.service_states where tenant_id = $1 and open order by 1))",
+            tenant
+        );
+        parsed(self.run(async |db| open.fetch_one(db).await).await?)
+    }
+
     /// Pairs of one of the tenant's services and one that it depends on.
     pub async fn dependencies_of(&self, tenant: &str) -> Result<Vec<(String, String)>> {
         let pairs = sqlx::query!(
@@ -131,9 +139,11 @@ fn expansion(
 
 fn member(group: &Task, body: Lifecycle) -> Task {
     let body = Lifecycle { tenant_id: group.ids().1.cloned().or(body.tenant_id), ..body };
+    let guarded =
+        |body: Lifecycle, group: &Group| Lifecycle { if_version: body.if_version.or(group.if_version.clone()), ..body };
     match group {
-        Task::GroupStart(_) => Task::Start(body),
-        Task::GroupUpgrade(_) => Task::RollingUpgrade(body),
+        Task::GroupStart(group) => Task::Start(guarded(body, group)),
+        Task::GroupUpgrade(group) => Task::RollingUpgrade(guarded(body, group)),
         Task::GroupStop(_) => Task::Stop(body),
         Task::GroupConverge(_) => Task::Converge(Target { service_id: body.service_id, tenant_id: body.tenant_id }),
         // The only other group is that of a certificate's users.

@@ -13,7 +13,7 @@ use crate::model::{
     name::Id,
     order::{Node, Order},
     outcome::{Code, State},
-    task::{Precedence, Scope, Task},
+    task::{Precedence, Scope, Task, TaskType},
 };
 
 pub const BATCH_MESSAGES: usize = 500;
@@ -62,6 +62,8 @@ pub struct Recorded {
     pub tickets: Vec<Ticket>,
     /// The position of each arrival that is no task, and why.
     pub refused: Vec<(usize, String)>,
+    /// Some of them have their outcome already.
+    pub has_outcomes: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -235,6 +237,7 @@ async fn record(
     let mut digests = digests(db, &given).await?;
     let mut additions = Additions::default();
     let mut refused = Vec::new();
+    let mut cancels = Vec::new();
 
     for (position, (arrival, expansion)) in arrivals.iter().zip(expansions).enumerate() {
         let Message { envelope, task } = &arrival.message;
@@ -251,11 +254,29 @@ async fn record(
                 if let Some(Expansion { members, sequence }) = expansion {
                     additions.add_members(row.members(&members), &sequence);
                 }
+                if task.as_ref().is_ok_and(|task| task.kind() == TaskType::Cancel) {
+                    cancels.push(row.id.clone());
+                }
                 additions.rows.push(row);
             }
         }
     }
-    Ok(Recorded { taken: arrivals.len(), tickets: additions.insert(db).await?, refused })
+    let mut tickets = additions.insert(db).await?;
+    tickets.extend(carry_out(db, &cancels).await?);
+    let has_outcomes = !refused.is_empty() || !cancels.is_empty();
+    Ok(Recorded { taken: arrivals.len(), tickets, refused, has_outcomes })
+}
+
+/// Runs the `cancel` tasks with these ids.
+async fn carry_out(db: &mut PgConnection, cancels: &[String]) -> Result<Vec<Ticket>> {
+    if cancels.is_empty() {
+        return Ok(Vec::new());
+    }
+    let cancel = sqlx::query_scalar!(
+        "select to_jsonb(array(select jsonb_array_elements(towline.carry_out_cancel(id)) from unnest($1::text[]) id))",
+        cancels
+    );
+    parsed(cancel.fetch_one(db).await?)
 }
 
 /// What a batch adds to the ledger.

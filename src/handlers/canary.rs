@@ -151,12 +151,13 @@ pub(super) fn go_on(input: &Input, steps: &[CanaryStep]) -> Result {
 /// Releases what an upgrade has beside its pod. That is a change of its own, with its own way back.
 pub(super) fn finish_upgrade(input: &Input, body: &Lifecycle) -> Result {
     let promoted = input.base().ok_or_else(|| input.service.not_found())?;
+    let is_same_version = input.require_version(body.if_version.as_deref()).is_ok();
     let proposal = match whole::compose(input, body, Pods::ReplaceIfChanged) {
-        Ok(Composed { release, notes, .. }) if release.revision() == promoted.revision() => {
+        Ok(Composed { release, notes, .. }) if is_same_version && release.revision() == promoted.revision() => {
             Proposal { source: Source::Definition, ..propose(release, Reach::Everything, UPGRADED, notes) }
         }
         Ok(_) => {
-            let note = "the definition has another pod by now, so only the canary's was released";
+            let note = "the definition has another pod or version by now, so only the canary's was released";
             propose(promoted.clone(), Reach::Nothing, UPGRADED, vec![note.into()])
         }
         Err(undecided) => return Err(undecided),

@@ -76,6 +76,19 @@ impl<'a> Input<'a> {
         if self.require_pods()?.is_job() { Err(Outcome::skipped("a job has no replicas").into()) } else { Ok(()) }
     }
 
+    /// The guard of a task that has an `if_version`.
+    pub(super) fn require_version(&self, wanted: Option<&str>) -> Result<()> {
+        let Some(wanted) = wanted else { return Ok(()) };
+        let definition = self.definition()?;
+        let found = match definition.service.version.as_deref() {
+            Some(version) if version == wanted => return Ok(()),
+            Some(version) => text::clip(version, 80),
+            None => "none".into(),
+        };
+        let message = format!("the task is for version {}, but SQL has {found}", text::clip(wanted, 80));
+        Err(Outcome::failed(Code::VersionMismatch, message).into())
+    }
+
     /// The guard of a tenant's own tasks. Returns its namespace.
     pub(super) fn require_tenant(&self, tenant: &Id) -> Result<&'a str> {
         let namespace = Need::Namespace(tenant.clone()).met_by(&self.facts.namespace)?.as_deref();

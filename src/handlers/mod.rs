@@ -39,10 +39,11 @@ use crate::{
     controller::{Decision, clean_up, job, policy},
     db::snapshot::Reading,
     model::{
-        outcome::Outcome,
+        outcome::{Code, Outcome},
         task::{Lifecycle, Task},
         text,
     },
+    rollout::Sequel,
 };
 
 /// Why a handler comes to no decision.
@@ -72,6 +73,10 @@ pub fn decide(task: &Task, input: &Input) -> Result {
     if input.is_member {
         group::check_prerequisites(input)?;
     }
+    // Once an upgrade's canary stands, that goes on whatever SQL has by then.
+    if !matches!(input.sequel, Some(Sequel::CanarySteps(_) | Sequel::RestOfUpgrade)) {
+        input.require_version(task.required_version())?;
+    }
     let decision = match task {
         Task::Start(body) => start::decide(input, body),
         Task::Stop(body) => stop::decide(input, body),
@@ -97,6 +102,7 @@ pub fn decide(task: &Task, input: &Input) -> Result {
         Task::Canary(body) => canary::decide(input, body),
         Task::Promote(_) => promote::decide(input),
         Task::Abort(body) => abort::decide(input, body),
+        Task::Cancel(_) => Err(Outcome::failed(Code::Internal, "intake should have carried this task out").into()),
     }?;
     let situation = input.situation();
     Ok(policy::around(job::after_records(decision, &situation), input.service.policy, &situation))
@@ -107,6 +113,7 @@ pub fn reading(task: &Task) -> Reading {
     match task {
         Task::Stop(_) | Task::ServiceGc(_) => Reading::Outline,
         Task::Rollback(_) | Task::Converge(_) | Task::Run(_) | Task::Promote(_) | Task::Abort(_) => Reading::Release,
+        Task::Restart(Lifecycle { current: true, .. }) => Reading::Release,
         Task::HorizontalScaling(_) | Task::VerticalScaling(_) | Task::Refreshhpa(_) => Reading::Scale,
         Task::ApplyPluginConfig(_) => Reading::PluginConfigs,
         Task::ApplyRule(_) => Reading::Network,
@@ -118,6 +125,7 @@ pub fn reading(task: &Task) -> Reading {
         | Task::GroupConverge(_)
         | Task::ApplyRegistryAuthSecret(_)
         | Task::ApplyTenant(_)
+        | Task::Cancel(_)
         | Task::DeleteTenant(_) => Reading::Outline,
     }
 }

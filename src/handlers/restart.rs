@@ -1,12 +1,25 @@
-//! `restart`: an upgrade that replaces the pods even when nothing has changed.
+//! `restart`: an upgrade that replaces the pods even when nothing has changed. With `current` it only replaces them.
 
 use super::{
-    Input, Result,
+    Input, Result, ignored_configs,
+    input::propose,
     whole::{self, Pods},
 };
-use crate::model::task::Lifecycle;
+use crate::{
+    model::{outcome::Outcome, task::Lifecycle},
+    rollout::Reach,
+};
 
 pub fn decide(input: &Input, body: &Lifecycle) -> Result {
     input.require_open()?;
-    whole::release(input, body, Pods::Replace)
+    if !body.current {
+        return whole::release(input, body, Pods::Replace);
+    }
+    let mut release = input.require_pods()?.clone();
+    if release.is_job() {
+        return Err(Outcome::skipped("a job has no pods to replace").into());
+    }
+    input.bring_up_to_date(&mut release)?;
+    input.settings.restart(&mut release, input.task_id, &input.service.salt).map_err(Outcome::from)?;
+    input.change(propose(release, Reach::Pods, "restarted as it was released", Vec::from_iter(ignored_configs(body))))
 }

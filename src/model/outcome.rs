@@ -42,6 +42,36 @@ impl State {
     }
 }
 
+/// What a list of tasks can be narrowed to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StateFilter {
+    Exactly(State),
+    WentWrong,
+}
+
+impl StateFilter {
+    const WENT_WRONG: &str = "went_wrong";
+
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        [Self::WENT_WRONG].into_iter().chain(State::VARIANTS.iter().map(<&str>::from))
+    }
+
+    pub fn states(self) -> Vec<State> {
+        match self {
+            Self::Exactly(state) => vec![state],
+            Self::WentWrong => vec![State::Failed, State::TimedOut, State::Rejected],
+        }
+    }
+}
+
+impl std::str::FromStr for StateFilter {
+    type Err = strum::ParseError;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        if name == Self::WENT_WRONG { Ok(Self::WentWrong) } else { name.parse().map(Self::Exactly) }
+    }
+}
+
 /// Why a task did not succeed. Codes are added, and never renamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "snake_case")]
@@ -53,6 +83,9 @@ pub enum Code {
     TenantNotFound,
     CertificateNotFound,
     ReleaseNotFound,
+    TaskNotFound,
+    TaskLocked,
+    VersionMismatch,
     SecretSealed,
     InvalidDefinition,
     InvalidCertificate,

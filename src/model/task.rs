@@ -54,6 +54,15 @@ pub enum Task {
     Promote(Target),
     /// Takes the canary out of traffic, and removes it.
     Abort(Abort),
+    /// Cancels another task, without waiting in line.
+    Cancel(Cancel),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cancel {
+    pub task_id: String,
+    /// If given, it must be that task's tenant.
+    pub tenant_id: Option<Id>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,6 +71,8 @@ pub struct Canary {
     pub tenant_id: Option<Id>,
     /// In percent.
     pub weight: Weight,
+    /// The task fails before any write, unless SQL has this `version`.
+    pub if_version: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -99,6 +110,12 @@ pub struct Lifecycle {
     pub tenant_id: Option<Id>,
     /// Only compared with the version in SQL, which wins.
     pub deploy_version: Option<String>,
+    /// The task fails before any write, unless SQL has this `version`.
+    pub if_version: Option<String>,
+    /// Only for `restart`: it replaces the pods, and takes nothing from SQL.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(with = "Option<bool>")]
+    pub current: bool,
     /// Merged into those of the last release. An empty value removes a key.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "Option<BTreeMap<String, Option<String>>>")]
@@ -146,6 +163,8 @@ pub struct Rollback {
 pub struct Group {
     pub tenant_id: Option<Id>,
     pub services: Option<Vec<Lifecycle>>,
+    /// For each member that has none of its own.
+    pub if_version: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -228,6 +247,7 @@ impl TaskType {
             | Self::Run
             | Self::Canary
             | Self::Promote
+            | Self::Cancel
             | Self::Converge => None,
         }
     }
@@ -270,9 +290,13 @@ impl Task {
             TaskType::Canary => Self::Canary(typed(body)?),
             TaskType::Promote => Self::Promote(typed(body)?),
             TaskType::Abort => Self::Abort(typed(body)?),
+            TaskType::Cancel => Self::Cancel(typed(body)?),
         };
         if let Self::Run(run) = &task {
             check_command("body.command", &run.command).map_err(|mistake| mistake.to_string())?;
+        }
+        if let Self::Restart(Lifecycle { current: true, if_version: Some(_), .. }) = &task {
+            return Err("body.if_version: with `current`, a restart takes no version from SQL".into());
         }
         match task.missing() {
             Some(fields) => Err(format!("body: missing {fields}")),
@@ -339,7 +363,18 @@ impl Task {
     pub fn format(&self) -> u16 {
         match self {
             Self::ApplyRegistryAuthSecret(RegistryAuth { sealed: Some(true), .. }) => format::PROGRAMS,
+            Self::Restart(Lifecycle { current: true, .. }) => format::PROGRAMS,
+            _ if self.required_version().is_some() => format::PROGRAMS,
             _ => 1,
+        }
+    }
+
+    /// The `if_version` of a task that takes all of its service's definition.
+    pub fn required_version(&self) -> Option<&str> {
+        match self {
+            Self::Start(body) | Self::Restart(body) | Self::RollingUpgrade(body) => body.if_version.as_deref(),
+            Self::Canary(body) => body.if_version.as_deref(),
+            _ => None,
         }
     }
 
@@ -364,6 +399,7 @@ impl Task {
             Self::GroupStart(b) | Self::GroupStop(b) | Self::GroupUpgrade(b) | Self::GroupConverge(b) => {
                 (None, b.tenant_id.as_ref())
             }
+            Self::Cancel(b) => (None, b.tenant_id.as_ref()),
             Self::ApplyRegistryAuthSecret(b) => (None, Some(&b.tenant_id)),
             Self::DeleteTenant(b) | Self::ApplyTenant(b) => (None, Some(&b.tenant_id)),
         }
@@ -372,15 +408,30 @@ impl Task {
     pub fn scope(&self) -> Scope {
         match self {
             Self::ApplyRegistryAuthSecret(_) | Self::DeleteTenant(_) | Self::ApplyTenant(_) => Scope::Tenant,
+            // It has no service, and so stands in no line.
+            Self::Cancel(_) => Scope::Service,
             _ if self.ids().0.is_some() => Scope::Service,
             _ => Scope::Group,
         }
     }
 }
 
+impl Group {
+    pub fn of(services: impl IntoIterator<Item = Id>) -> Self {
+        Self { tenant_id: None, services: Some(services.into_iter().map(Lifecycle::of).collect()), if_version: None }
+    }
+}
+
 impl Lifecycle {
     pub fn of(service_id: Id) -> Self {
-        Self { service_id, tenant_id: None, deploy_version: None, configs: BTreeMap::new() }
+        Self {
+            service_id,
+            tenant_id: None,
+            deploy_version: None,
+            if_version: None,
+            current: false,
+            configs: BTreeMap::new(),
+        }
     }
 }
 

@@ -24,6 +24,15 @@ impl RenderSettings {
         }
     }
 
+    /// Renders a release's pod again, with a mark that has its pods replaced.
+    pub fn restart(&self, release: &mut Release, task_id: &str, salt: &str) -> Result<(), Mistake> {
+        let Some(pod) = &release.pod else { return Ok(()) };
+        let restart = Some(task_id.to_owned());
+        let plan = Plan { spec: pod.spec.clone(), restart, surroundings: pod.surroundings.clone() };
+        release.pod = Some(template::render(plan, release, &self.pool, salt)?);
+        Ok(())
+    }
+
     /// Renders a release's pod again, if the rules have changed since it was made.
     pub fn impose(&self, release: &mut Release, is_tenant_restricted: bool, salt: &str) -> Result<(), Mistake> {
         let Some(pod) = &release.pod else { return Ok(()) };
