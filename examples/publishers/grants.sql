@@ -1,11 +1,10 @@
--- Lets a platform's own role write definitions, queue tasks and read all:
--- psql "$DATABASE_URL" -v role=platform -f grants.sql
-grant usage on schema towline to :"role";
--- That includes secrets, and the tables that the definitions' triggers look into.
-grant select on all tables in schema towline to :"role";
-grant insert on towline.inbox to :"role";
-grant insert, update, delete on
-    towline.tenants, towline.certificates, towline.services, towline.dependencies, towline.ports, towline.env,
-    towline.config_files, towline.volumes, towline.probes, towline.node_selectors, towline.tolerations,
-    towline.autoscaling, towline.http_rules, towline.tcp_rules, towline.plugins, towline.plugin_env, towline.endpoints
-to :"role";
+-- Gives a role of yours one of two kinds of access. Run it as the owner of Towline's tables, after `towline migrate`.
+-- Every later migration renews the grants, and neither kind can read a secret.
+--
+--   psql "$DATABASE_URL" -v role=platform -f grants.sql                 it defines, enqueues, cancels and reads
+--   psql "$DATABASE_URL" -v role=reports -v access=read -f grants.sql   it only reads
+\if :{?access}
+\else
+    \set access write
+\endif
+select towline.grant_access(:'role', :'access') \gset

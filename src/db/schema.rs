@@ -119,6 +119,7 @@ async fn apply(mut transaction: PgTransaction<'_>, pool: &str) -> Result<()> {
         MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _) => cause.into(),
         other => Error::Incompatible(format!("the schema can't be migrated: {other}")),
     })?;
+    sqlx::query!("select from towline.renew_grants()").execute(&mut *transaction).await?;
     sqlx::query!("update towline.pool set name = $1 where name is null", pool).execute(&mut *transaction).await?;
     Ok(transaction.commit().await?)
 }
