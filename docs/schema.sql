@@ -3,6 +3,13 @@
 
 CREATE SCHEMA towline;
 
+CREATE TYPE towline.definition_row AS (
+	place text,
+	relation text,
+	fields jsonb,
+	implied jsonb
+);
+
 CREATE DOMAIN towline.env_name AS text COLLATE pg_catalog."C";
 
 CREATE DOMAIN towline.id AS text COLLATE pg_catalog."C"
@@ -122,6 +129,7 @@ CREATE TABLE towline.tasks (
     yields boolean,
     parked_at_ms bigint,
     is_aside boolean DEFAULT false NOT NULL,
+    gives_up_at timestamp with time zone,
     CONSTRAINT finished_means_an_outcome CHECK (((finished_at IS NULL) = (state = ANY (ARRAY['queued'::text, 'running'::text])))),
     CONSTRAINT tasks_scope_check CHECK ((scope = ANY (ARRAY['service'::text, 'tenant'::text, 'group'::text]))),
     CONSTRAINT tasks_state_check CHECK ((state = ANY (ARRAY['queued'::text, 'running'::text, 'succeeded'::text, 'skipped'::text, 'failed'::text, 'timed_out'::text, 'superseded'::text, 'cancelled'::text, 'rejected'::text])))
@@ -157,6 +165,8 @@ COMMENT ON COLUMN towline.tasks.parked_at_ms IS 'While it waits without a slot: 
 
 COMMENT ON COLUMN towline.tasks.is_aside IS 'It has left its line, so no task waits for it.';
 
+COMMENT ON COLUMN towline.tasks.gives_up_at IS 'The deadline of the wait that its latest progress was about.';
+
 CREATE FUNCTION towline.announce(task towline.tasks, beginning boolean DEFAULT false) RETURNS void
     LANGUAGE plpgsql
     AS $$
@@ -164,7 +174,7 @@ declare
     bad boolean := task.finished_at is not null and task.state not in ('succeeded', 'skipped');
     event jsonb := jsonb_build_object(
         'id', task.id, 'type', task.type, 'service_id', task.service_id, 'tenant_id', task.tenant_id,
-        'group_id', task.group_id, 'event_id', task.event_id, 'state', task.state, 'code', task.code,
+        'group_id', task.group_id, 'event_id', task.event_id, 'user', task.username, 'state', task.state, 'code', task.code,
         'message', task.message, 'release', task.release, 'rolled_back_to', task.rolled_back_to,
         'step', case when task.finished_at is null then 'appruntime' when bad then 'callback' else 'last' end,
         'status', case when beginning then 'starting' when task.finished_at is null then 'running'
@@ -172,6 +182,12 @@ declare
         'level', case when bad then 'error' else 'info' end,
         'time', towline.rfc3339(clock_timestamp()));
 begin
+    -- A group began with its first member, and not when a worker takes it up to sum them up.
+    if beginning and task.scope = 'group' then
+        if exists (select from towline.task_events where task_id = task.id) then
+            return;
+        end if;
+    end if;
     insert into towline.task_events (task_id, state, attempt, worker_id, message)
     values (task.id, task.state, task.lease, task.worker_id, task.message);
     insert into towline.outbox (routing_key, payload, correlation_id, traceparent)
@@ -180,6 +196,57 @@ begin
         insert into towline.outbox (routing_key, is_reply, payload, correlation_id, traceparent)
         values (task.reply_to, true, event, task.correlation_id, task.traceparent);
     end if;
+end $$;
+
+CREATE FUNCTION towline.announce_group() RETURNS trigger
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+declare
+    group_task towline.tasks;
+    announced_at timestamptz := (select time from towline.task_events where task_id = new.group_id order by id desc limit 1);
+begin
+    if announced_at is not null and new.finished_at is null or announced_at is null and new.lease = 0 then
+        return null;
+    end if;
+    -- Counting the members of a large group after each one would take as long as running them.
+    if announced_at > clock_timestamp() - interval '1 s' then
+        perform from towline.tasks where group_id = new.group_id offset 100 limit 1;
+        if found then
+            return null;
+        end if;
+    end if;
+
+    select * into group_task from towline.tasks
+    where id = new.group_id and (state = 'queued' and runnable_at is null) is true for no key update skip locked;
+    if not found or group_task.message = towline.progress_of(new.group_id) then
+        return null;
+    end if;
+    update towline.tasks set message = towline.progress_of(id), started_at = coalesce(started_at, new.started_at, clock_timestamp())
+    where id = new.group_id returning * into group_task;
+    group_task.state := 'running';
+    perform towline.announce(group_task, beginning => announced_at is null);
+    return null;
+end $$;
+
+CREATE FUNCTION towline.ascii_domain(domain text) RETURNS text
+    LANGUAGE plpgsql IMMUTABLE STRICT
+    AS $$
+-- `lower` knows only the letters of the database's locale, which may be ASCII alone.
+declare
+    capitals constant text := 'ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÐÑÒÓÔÕÖØÙÚÛÜÝÞΑΒΓΔΕΖΗΘΙΚΛΜΝΞΟΠΡΣΤΥΦΧΨΩАБВГДЕЁЖЗИЙКЛМНОПРСТУФХЦЧШЩЪЫЬЭЮЯ。';
+    smalls constant text := 'àáâãäåæçèéêëìíîïðñòóôõöøùúûüýþαβγδεζηθικλμνξοπρστυφχψωабвгдеёжзийклмнопрстуфхцчшщъыьэюя.';
+    folded text;
+begin
+    -- One that is too long is about to be refused.
+    if octet_length(domain) = length(domain) or length(domain) > 255 then
+        return rtrim(lower(domain), '.');
+    end if;
+    folded := rtrim(lower(translate(normalize(domain, nfkc), capitals, smalls)), '.');
+    return (select string_agg(towline.punycode(label), '.' order by place)
+            from string_to_table(folded, '.') with ordinality labels (label, place));
 end $$;
 
 CREATE FUNCTION towline.awaits_comparison() RETURNS boolean
@@ -359,6 +426,31 @@ begin
     return reached;
 end $$;
 
+CREATE FUNCTION towline.blame(wanted towline.definition_row, stored jsonb, code text, broken text, culprit text, said text) RETURNS jsonb
+    LANGUAGE plpgsql
+    AS $$
+-- Turns an error into a field and a sentence. It leaves out PostgreSQL's detail, which quotes the whole row.
+declare
+    known constant towline.constraint_sentences := (select s from towline.constraint_sentences s where name = broken);
+    key text := coalesce(known.key, towline.unfit_key(wanted.relation, stored));
+    reason text := coalesce(known.sentence, said);
+begin
+    case code
+    when '22023' then
+        return towline.mistake(culprit, said);
+    when '23502' then
+        key := culprit;
+        reason := case when wanted.relation = 'http_rules' and key = 'port' then 'list a TCP port under `ports`' else 'it is missing' end;
+    when '22003' then
+        reason := 'the number is out of range';
+    when '23P01' then
+        key := 'domain';
+    else
+        null;
+    end case;
+    return towline.mistake(concat_ws('.', wanted.place, case when not wanted.implied ? key then key end), reason);
+end $$;
+
 CREATE FUNCTION towline.blocker(task towline.tasks) RETURNS text
     LANGUAGE plpgsql STABLE
     AS $$
@@ -411,17 +503,56 @@ CREATE FUNCTION towline.cancel(task_id text) RETURNS integer
     AS $$
 declare
     reached integer;
+    is_in_inbox boolean;
 begin
-    if not has_table_privilege('towline.tasks', 'update') then
-        raise insufficient_privilege using message = 'permission denied for table tasks';
+    if not (has_table_privilege('towline.tasks', 'update') or has_table_privilege('towline.inbox', 'insert')) then
+        raise insufficient_privilege using message = 'permission denied to cancel tasks';
     end if;
-    select count(*) filter (where finished_at is null) into reached
-    from towline.tasks where id = cancel.task_id or group_id = cancel.task_id;
-    if reached > 0 then
+    -- One statement, so that a task which intake moves meanwhile is seen in one place or the other.
+    select count(*) filter (where finished_at is null),
+           count(*) = 0 and exists (select from towline.task_status where id = cancel.task_id)
+    into reached, is_in_inbox from towline.tasks where id = cancel.task_id or group_id = cancel.task_id;
+    if is_in_inbox then
+        perform towline.enqueue('cancel', jsonb_build_object('task_id', cancel.task_id));
+        return 1;
+    elsif reached > 0 then
         set constraints towline.carry_out_cancellation deferred;
         insert into towline.cancellations (task_id) values (cancel.task_id);
     end if;
     return reached;
+end $$;
+
+CREATE FUNCTION towline.cancel_now(target text) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+-- Returns tickets for the tasks that were behind it.
+declare
+    task record;
+    successor text;
+    candidates text[] := '{}';
+begin
+    -- All are locked at once, and in the order that `promote` takes. Otherwise workers would go on
+    -- claiming members, and each that ended would hold a connection while it waited for the group.
+    perform from towline.tasks where (id = target or group_id = target) and (finished_at is null) is true
+    order by seq for no key update;
+    for task in select id, state, scope, decision is not null as has_decided from towline.tasks
+                where (id = target or group_id = target) and (finished_at is null) is true order by seq desc
+    loop
+        if task.state = 'running' or task.scope = 'group' then
+            update towline.tasks set cancel_requested = true where id = task.id;
+            continue;
+        end if;
+        foreach successor in array towline.end_task(task.id, jsonb_build_object(
+            'state', 'cancelled', 'code', 'cancelled', 'message',
+            case when task.has_decided then 'cancelled midway; what it had changed stays'
+                 else 'cancelled before it changed anything' end))
+        loop
+            candidates := array_append(candidates, successor);
+        end loop;
+    end loop;
+    return towline.promote(candidates);
 end $$;
 
 CREATE FUNCTION towline.cancel_restored_tasks(held bigint, most integer) RETURNS boolean
@@ -444,37 +575,50 @@ begin
     return ids <> '{}';
 end $$;
 
+CREATE FUNCTION towline.carry_out_cancel(own_id text) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET lock_timeout TO '500ms'
+    AS $$
+-- Intake runs a `cancel` task as it records it, so that it needs neither a turn nor a slot. Returns tickets.
+declare
+    own constant towline.tasks := (select t from towline.tasks t where id = own_id);
+    wanted constant text := own.body ->> 'task_id';
+    target towline.task_status;
+    outcome text[];
+    tickets jsonb := '[]';
+begin
+    select * into target from towline.task_status where id = wanted and id <> own_id;
+    if not found then
+        outcome := array['failed', 'task_not_found', format('no task has the id %s', wanted)];
+    elsif own.tenant_id is not null and own.tenant_id is distinct from target.tenant_id then
+        outcome := array['rejected', 'wrong_tenant', format('task %s does not belong to tenant %s', wanted, own.tenant_id)];
+    elsif target.finished_at is not null then
+        outcome := array['skipped', null, format('task %s has already ended: it is %s', wanted, target.state)];
+    elsif not exists (select from towline.tasks where id = wanted) then
+        perform towline.enqueue('cancel', own.body, null::text, own.username);
+        outcome := array['succeeded', null, format('task %s is cancelled once it is taken from the inbox', wanted)];
+    else
+        begin
+            tickets := towline.cancel_now(wanted);
+            outcome := array['succeeded', null, format(
+                case when (select finished_at is null from towline.tasks where id = wanted)
+                     then 'task %s will end as soon as it would wait' else 'task %s is cancelled' end, wanted)];
+        exception when lock_not_available then
+            -- All of intake would wait with it.
+            outcome := array['failed', 'task_locked', format('an open transaction has locked task %s; try again', wanted)];
+        end;
+    end if;
+    return tickets || towline.conclude(own_id, jsonb_object(array['state', 'code', 'message'], outcome));
+end $$;
+
 CREATE FUNCTION towline.carry_out_cancellation() RETURNS trigger
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path TO 'pg_catalog', 'pg_temp'
-    SET enable_seqscan TO 'off'
-    SET jit TO 'off'
     AS $$
-declare
-    task record;
-    successor text;
-    candidates text[] := '{}';
 begin
-    -- All are locked at once, and in the order that `promote` takes. Otherwise workers would go on
-    -- claiming members, and each that ended would hold a connection while it waited for the group.
-    perform from towline.tasks where (id = new.task_id or group_id = new.task_id) and (finished_at is null) is true
-    order by seq for no key update;
-    for task in select id, state, scope, decision is not null as has_decided from towline.tasks
-                where (id = new.task_id or group_id = new.task_id) and (finished_at is null) is true order by seq desc
-    loop
-        if task.state = 'running' or task.scope = 'group' then
-            update towline.tasks set cancel_requested = true where id = task.id;
-            continue;
-        end if;
-        foreach successor in array towline.end_task(task.id, jsonb_build_object(
-            'state', 'cancelled', 'code', 'cancelled', 'message',
-            case when task.has_decided then 'cancelled midway; what it had changed stays'
-                 else 'cancelled before it changed anything' end))
-        loop
-            candidates := array_append(candidates, successor);
-        end loop;
-    end loop;
-    perform towline.promote(candidates);
+    perform towline.cancel_now(new.task_id);
     delete from towline.cancellations where id = new.id;
     return null;
 end $$;
@@ -646,6 +790,19 @@ begin
         'queued_seconds', extract(epoch from task.started_at - task.created_at));
 end $$;
 
+CREATE FUNCTION towline.clear_services(ids text[]) RETURNS void
+    LANGUAGE plpgsql
+    AS $_$
+-- Deletes the services' parts, and frees their names. Rules go with their ports, and variables with their plugin.
+declare
+    part text;
+begin
+    foreach part in array '{dependencies,ports,env,config_files,volumes,probes,node_selectors,tolerations,autoscaling,plugins,endpoints}'::text[] loop
+        execute format('delete from towline.%I where service_id = any($1)', part) using ids;
+    end loop;
+    update towline.services set name = gen_random_uuid() where id = any(ids);
+end $_$;
+
 CREATE FUNCTION towline.close_runs(present text[]) RETURNS boolean
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -656,6 +813,19 @@ begin
     from (select id from towline.runs r where finished_at is null and id not in (select unnest(present))
           and (select finished_at is null from towline.tasks where id = r.task_id) is not true offset 0) gone;
     return found;
+end $$;
+
+CREATE FUNCTION towline.columns_of(relation text) RETURNS TABLE(name text, key text, type text, category "char")
+    LANGUAGE plpgsql STABLE
+    AS $$
+begin
+    return query
+    select attname::text collate "default",
+           case attname when 'is_inner' then 'inner' when 'is_outer' then 'outer' when 'certificate_id' then 'certificate'
+                        else attname::text end collate "default",
+           typname::text collate "default", typcategory
+    from pg_catalog.pg_attribute join pg_catalog.pg_type t on t.oid = atttypid
+    where attrelid = ('towline.' || relation)::regclass and attnum > 0 and not attisdropped and attgenerated = '';
 end $$;
 
 CREATE FUNCTION towline.conclude(task_id text, outcome jsonb) RETURNS jsonb
@@ -785,6 +955,28 @@ COMMENT ON FUNCTION towline.declare_restore() IS 'Tells the workers of a restore
 CREATE FUNCTION towline.default_namespace(tenant text) RETURNS text
     LANGUAGE sql IMMUTABLE
     RETURN CASE WHEN (tenant ~ '^[a-z0-9-]+$'::text) THEN tenant ELSE ((rtrim("left"(translate(lower(tenant), '_'::text, '-'::text), 54), '-'::text) || '-'::text) || "left"(md5(tenant), 8)) END;
+
+CREATE FUNCTION towline.define(document jsonb) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+declare
+    mistake jsonb;
+begin
+    if document is null or document in ('null', '{}') then
+        perform towline.refuse_field('document', 'the document defines nothing');
+    elsif towline.has_number_out_of_range(document) then
+        perform towline.refuse_field('document', 'the document has a number that is out of range');
+    elsif octet_length(document::text) > 8 << 20 then
+        perform towline.refuse_field('document', 'the document is larger than the limit of 8 MiB');
+    end if;
+    mistake := towline.write_documents(jsonb_build_array(document));
+    if mistake is not null then
+        raise using errcode = mistake ->> 'code', message = format('%s: %s', mistake ->> 'field', mistake ->> 'reason'),
+                    column = mistake ->> 'field', constraint = mistake ->> 'constraint';
+    end if;
+end $$;
+
+COMMENT ON FUNCTION towline.define(document jsonb) IS 'Replaces the definitions of the services in one document of a definition file, all or none.';
 
 CREATE FUNCTION towline.definition(service text) RETURNS jsonb
     LANGUAGE plpgsql STABLE
@@ -991,13 +1183,27 @@ CREATE FUNCTION towline.depose_leaders() RETURNS void
     update towline.mirror_health set current_at = null;
 $$;
 
+CREATE FUNCTION towline.progress_of(group_task text) RETURNS text
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    return (select format('%s of %s %s ended', count(finished_at), count(*), case count(*) when 1 then 'service' else 'services' end)
+            from towline.tasks where group_id = group_task);
+end $$;
+
 CREATE FUNCTION towline.rfc3339(moment timestamp with time zone) RETURNS text
     LANGUAGE sql STABLE
     RETURN to_char((moment AT TIME ZONE 'UTC'::text), 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"'::text);
 
+CREATE FUNCTION towline.shown_state(scope text, state text, started_at timestamp with time zone) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN CASE WHEN ((scope = 'group'::text) AND (state = 'queued'::text) AND (started_at IS NOT NULL)) THEN 'running'::text ELSE state END;
+
 CREATE FUNCTION towline.describe(task towline.tasks) RETURNS jsonb
     LANGUAGE sql STABLE
-    RETURN jsonb_build_object('id', (task).id, 'type', (task).type, 'service_id', (task).service_id, 'tenant_id', (task).tenant_id, 'group_id', (task).group_id, 'retry_of', (task).retry_of, 'event_id', (task).event_id, 'user', (task).username, 'state', (task).state, 'code', (task).code, 'message', (task).message, 'release', (task).release, 'rolled_back_to', (task).rolled_back_to, 'created_at', towline.rfc3339((task).created_at), 'started_at', towline.rfc3339((task).started_at), 'finished_at', towline.rfc3339((task).finished_at));
+    RETURN jsonb_build_object('id', (task).id, 'type', (task).type, 'service_id', (task).service_id, 'tenant_id', (task).tenant_id, 'group_id', (task).group_id, 'retry_of', (task).retry_of, 'event_id', (task).event_id, 'user', (task).username, 'state', towline.shown_state((task).scope, (task).state, (task).started_at), 'code', (task).code, 'message', CASE WHEN (towline.shown_state((task).scope, (task).state, (task).started_at) = (task).state) THEN (task).message ELSE towline.progress_of((task).id) END, 'release', (task).release, 'rolled_back_to', (task).rolled_back_to, 'created_at', towline.rfc3339((task).created_at), 'started_at', towline.rfc3339((task).started_at), 'finished_at', towline.rfc3339((task).finished_at));
 
 CREATE FUNCTION towline.describe_session(session integer) RETURNS text
     LANGUAGE sql STABLE
@@ -1081,38 +1287,38 @@ begin
     return witnesses;
 end $$;
 
-CREATE FUNCTION towline.domain_neighbours(service text, tenant text, domains text[], in_unicode text[]) RETURNS jsonb
+CREATE FUNCTION towline.domain_neighbours(service text, tenant text, domains text[]) RETURNS jsonb
     LANGUAGE plpgsql STABLE
     SET jit TO 'off'
     AS $$
 -- Two things. For each domain, the tenant's other services that have a certificate for it. And the domains that
 -- overlap another tenant's on a Gateway, where a wildcard stands for any number of labels.
 declare
-    wanted record;
+    wanted text;
     sharers jsonb := '{}';
     contested text[] := '{}';
     zones text[];
 begin
-    for wanted in select distinct * from unnest(domains, in_unicode) spellings (ascii, unicode) order by 1 loop
-        sharers := sharers || jsonb_build_object(wanted.ascii, array(
-            select distinct r.service_id from unnest(array[wanted.ascii, wanted.unicode]) spelling, towline.http_rules r
-            where towline.zone(r.domain) = towline.zone(spelling) and towline.first_label(r.domain) = towline.first_label(spelling)
+    for wanted in select distinct unnest(domains) order by 1 loop
+        sharers := sharers || jsonb_build_object(wanted, array(
+            select distinct r.service_id from towline.http_rules r
+            where towline.zone(r.domain) = towline.zone(wanted) and towline.first_label(r.domain) = towline.first_label(wanted)
               and r.service_id <> service and num_nonnulls(r.certificate_id, r.issuer) > 0
               and (select tenant_id from towline.services where id = r.service_id) = tenant
             order by 1));
 
-        zones := array(select substr(wanted.ascii, place) from generate_series(1, length(wanted.ascii)) place
-                       where substr(wanted.ascii, place, 1) = '.');
+        zones := array(select substr(wanted, place) from generate_series(1, length(wanted)) place
+                       where substr(wanted, place, 1) = '.');
         if exists (select from towline.served_domains where towline.zone(domain) = any(zones)
                    and towline.first_label(domain) = '*' and tenant_id <> tenant)
         then
-            contested := contested || wanted.ascii;
-        elsif starts_with(wanted.ascii, '*.') then
+            contested := contested || wanted;
+        elsif starts_with(wanted, '*.') then
             -- No index helps here, and only wildcards come this way.
             if exists (select from towline.served_domains
-                       where right(domain, length(wanted.ascii) - 1) = substr(wanted.ascii, 2) and tenant_id <> tenant)
+                       where right(domain, length(wanted) - 1) = substr(wanted, 2) and tenant_id <> tenant)
             then
-                contested := contested || wanted.ascii;
+                contested := contested || wanted;
             end if;
         end if;
     end loop;
@@ -1215,6 +1421,34 @@ $$;
 
 COMMENT ON FUNCTION towline.enqueue(type text, body jsonb) IS 'Queues a task if and when the caller''s transaction commits, and returns its id.';
 
+CREATE FUNCTION towline.enqueue(type text, body jsonb, id text, username text DEFAULT NULL::text) RETURNS text
+    LANGUAGE plpgsql
+    AS $$
+declare
+    earlier record;
+begin
+    id := coalesce(nullif(id, ''), gen_random_uuid()::text);
+    if octet_length(id) > 255 or id ~ '[[:cntrl:]]' then
+        perform towline.refuse_field('id', 'id: use at most 255 bytes, and no control characters');
+    elsif octet_length(username) > 1024 then
+        perform towline.refuse_field('username', 'username: use at most 1024 bytes');
+    end if;
+    -- Intake compares the whole bodies, but by then nobody could be told.
+    select t.type, t.service_id into earlier from towline.task_status t where t.id = enqueue.id;
+    if found and (earlier.type <> type or earlier.service_id <> body ->> 'service_id') then
+        raise unique_violation using message = format('the id %s belongs to a task with other content', id);
+    end if;
+    insert into towline.inbox (id, type, body, username) values (enqueue.id, enqueue.type, enqueue.body, nullif(enqueue.username, ''));
+    perform pg_notify('towline_inbox', '');
+    return id;
+end $$;
+
+COMMENT ON FUNCTION towline.enqueue(type text, body jsonb, id text, username text) IS 'The same, with an id and a user. The same id again is the same task.';
+
+CREATE FUNCTION towline.enqueue(type text, body jsonb, username character) RETURNS text
+    LANGUAGE sql
+    RETURN towline.enqueue(type, body, NULL::text, (username)::text);
+
 CREATE FUNCTION towline.expand_groups(groups jsonb, most_members integer, most_dependencies integer, batch_size integer) RETURNS TABLE(members text[], dependencies json)
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
@@ -1295,7 +1529,7 @@ begin
     delete from towline.used_namespaces where namespace = any(array(
         select namespace from towline.used_namespaces where cleared_at < before for update skip locked));
     delete from towline.outbox where created_at < before and (is_reply or payload ->> 'step' = 'appruntime');
-    delete from towline.workers where seen_at < now() - interval '10 minutes';
+    delete from towline.workers where seen_at < now() - interval '1 day';
     return batch in (deleted_tasks, deleted_states);
 end $$;
 
@@ -1378,6 +1612,27 @@ begin
     end if;
 end $_$;
 
+CREATE FUNCTION towline.find_tasks(service text, tenant text, states text[], since timestamp with time zone, until timestamp with time zone, after text, most bigint) RETURNS SETOF text
+    LANGUAGE plpgsql STABLE
+    SET plan_cache_mode TO 'force_custom_plan'
+    SET jit TO 'off'
+    AS $$
+-- Their ids, newest first.
+declare
+    last towline.tasks;
+begin
+    select * into last from towline.tasks where id = after;
+    return query
+    select id collate "default" from towline.tasks
+    where (service is null or service_id = service) and (tenant is null or tenant_id = tenant)
+      and (states is null or case when states <@ '{queued,running}'
+                                  then finished_at is null and towline.shown_state(scope, state, started_at) = any(states)
+                                  else state = any(states) end)
+      and (since is null or created_at >= since) and (until is null or created_at <= until)
+      and (after is null or created_at <= last.created_at and (created_at, seq) < (last.created_at, last.seq))
+    order by created_at desc, seq desc limit most;
+end $$;
+
 CREATE FUNCTION towline.finish(task_id text, worker text, held integer, outcome jsonb, learned jsonb) RETURNS jsonb
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -1457,7 +1712,7 @@ end $$;
 
 CREATE FUNCTION towline.first_label(domain text) RETURNS text
     LANGUAGE sql IMMUTABLE
-    RETURN split_part(lower(domain), '.'::text, 1);
+    RETURN split_part(towline.ascii_domain(domain), '.'::text, 1);
 
 CREATE FUNCTION towline.forget(task_id text, worker text, held integer, decided jsonb) RETURNS boolean
     LANGUAGE plpgsql
@@ -1553,6 +1808,52 @@ begin
                  from towline.tasks where tenant_id = tenant and finished_at is null
                  order by case scope when 'service' then service_id when 'group' then '.' || id end, seq);
 end $$;
+
+CREATE FUNCTION towline.give_grants(role text, may_write boolean) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+declare
+    relation record;
+begin
+    execute format('grant usage on schema towline to %I', role);
+    for relation in
+        select relname as name, bool_or(is_secret) as has_secret,
+               string_agg(quote_ident(attname), ', ') filter (where not is_secret) as open_columns
+        from pg_catalog.pg_class c join pg_catalog.pg_attribute on attrelid = c.oid and attnum > 0 and not attisdropped,
+             lateral (select relname || '.' || attname = any(towline.secret_columns())) judged (is_secret)
+        where relnamespace = 'towline'::regnamespace and relkind in ('r', 'v') group by relname
+    loop
+        execute format('grant select %s on towline.%I to %I',
+                       case when relation.has_secret then format('(%s)', relation.open_columns) end, relation.name, role);
+    end loop;
+    if may_write then
+        execute format('grant insert on towline.inbox to %I', role);
+        execute format('grant insert, update, delete on
+            towline.tenants, towline.certificates, towline.services, towline.dependencies, towline.ports, towline.env,
+            towline.config_files, towline.volumes, towline.probes, towline.node_selectors, towline.tolerations,
+            towline.autoscaling, towline.http_rules, towline.tcp_rules, towline.plugins, towline.plugin_env, towline.endpoints
+            to %I', role);
+    end if;
+end $$;
+
+CREATE FUNCTION towline.grant_access(role text, access text) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if access is null or access not in ('write', 'read', 'none') then
+        perform towline.refuse_field('access', 'the access is write, read or none');
+    elsif role = (select pg_get_userbyid(relowner) from pg_catalog.pg_class where oid = 'towline.tasks'::regclass) then
+        perform towline.refuse_field('role', format('%s owns Towline''s tables, and needs all of its rights', role));
+    end if;
+    delete from towline.grantees g where g.role = grant_access.role;
+    execute format('revoke all on all tables in schema towline from %I', role);
+    if access <> 'none' then
+        insert into towline.grantees values (role, access = 'write');
+        perform towline.give_grants(role, access = 'write');
+    end if;
+end $$;
+
+COMMENT ON FUNCTION towline.grant_access(role text, access text) IS 'Replaces a role''s rights. read: all but secrets. write: also define, enqueue and cancel. none: nothing.';
 
 CREATE FUNCTION towline.grant_as_on_tasks(new_table regclass) RETURNS void
     LANGUAGE plpgsql
@@ -1705,6 +2006,17 @@ begin
        or coalesce(replace(substring(given from '^([0-9-]+)\.[^.]+\.pod(?:\.|$)'), '-', '.'), given) in (select address from known);
 end $_$;
 
+CREATE FUNCTION towline.items_at(field text, list jsonb) RETURNS TABLE(place text, item jsonb, number bigint)
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if jsonb_typeof(list) not in ('array', 'null') then
+        perform towline.refuse_field(field, 'expected a list');
+    end if;
+    return query select format('%s[%s]', field, ordinality - 1), value, ordinality
+                 from jsonb_array_elements(nullif(list, 'null')) with ordinality;
+end $$;
+
 CREATE FUNCTION towline.keep_domains(service text) RETURNS void
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -1803,25 +2115,6 @@ begin
     if not found then
         raise exception 'this worker no longer leads the mirror';
     end if;
-end $$;
-
-CREATE FUNCTION towline.list_tasks(service text, wanted text, since timestamp with time zone, until timestamp with time zone, after text, most bigint) RETURNS jsonb
-    LANGUAGE plpgsql STABLE
-    SET plan_cache_mode TO 'force_custom_plan'
-    SET jit TO 'off'
-    AS $$
-declare
-    last towline.tasks;
-begin
-    select * into last from towline.tasks where id = after;
-    return to_jsonb(array(
-        select towline.describe(t) from (
-            select t from towline.tasks t
-            where (service is null or service_id = service) and (wanted is null or state = wanted)
-              and (wanted is distinct from 'queued' or finished_at is null)
-              and (since is null or created_at >= since) and (until is null or created_at <= until)
-              and (after is null or created_at <= last.created_at and (created_at, seq) < (last.created_at, last.seq))
-            order by created_at desc, seq desc limit most) page));
 end $$;
 
 CREATE FUNCTION towline.lock_domain(wanted text) RETURNS void
@@ -2073,6 +2366,16 @@ begin
     return new;
 end $$;
 
+CREATE FUNCTION towline.object_at(place text, given jsonb) RETURNS jsonb
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if jsonb_typeof(given) not in ('object', 'null') then
+        perform towline.refuse_field(place, 'expected keys with values');
+    end if;
+    return coalesce(nullif(given, 'null'), '{}');
+end $$;
+
 CREATE FUNCTION towline.observe(held bigint, pool_policy text, observations jsonb) RETURNS jsonb
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -2175,6 +2478,36 @@ begin
     if seen < most then
         last_seq := 0;
     end if;
+end $$;
+
+CREATE FUNCTION towline.parts_of(parent text, service jsonb) RETURNS SETOF towline.definition_row
+    LANGUAGE plpgsql
+    AS $$
+declare
+    owner constant jsonb := jsonb_build_object('service_id', service -> 'id');
+    list text;
+    plugin record;
+begin
+    -- Ports come before the rules that lead to them.
+    foreach list in array '{ports,env,config_files,volumes,tolerations,http_rules,tcp_rules,endpoints}'::text[] loop
+        return query select place, list, item, owner from towline.items_at(parent || '.' || list, service -> list);
+    end loop;
+    return query select place, 'dependencies', '{}'::jsonb, owner || jsonb_build_object('depends_on', item)
+                 from towline.items_at(parent || '.depends_on', service -> 'depends_on');
+    return query select parent || '.node_selector.' || key, 'node_selectors', '{}'::jsonb,
+                        owner || jsonb_build_object('key', key, 'value', value)
+                 from jsonb_each(towline.object_at(parent || '.node_selector', service -> 'node_selector'));
+    return query select parent || '.probes.' || key, 'probes', value, owner || jsonb_build_object('kind', key)
+                 from jsonb_each(towline.object_at(parent || '.probes', service -> 'probes')) where value <> 'null';
+    return query select parent || '.autoscale', 'autoscaling', service -> 'autoscale', owner where service -> 'autoscale' <> 'null';
+    for plugin in select * from towline.items_at(parent || '.plugins', service -> 'plugins') loop
+        return query select plugin.place, 'plugins', towline.object_at(plugin.place, plugin.item) - 'env',
+                            owner || jsonb_build_object('position', plugin.number);
+        -- A plugin's variables are read as the service's are, and so may say that they are not exported.
+        return query select place, 'plugin_env', case when item ->> 'scope' = 'inner' then item - 'scope' else item end,
+                            owner || jsonb_build_object('plugin_id', plugin.item -> 'id')
+                     from towline.items_at(plugin.place || '.env', plugin.item -> 'env');
+    end loop;
 end $$;
 
 CREATE FUNCTION towline.pass_gates(task towline.tasks) RETURNS text[]
@@ -2399,6 +2732,74 @@ begin
                 'time', towline.rfc3339(clock_timestamp())));
     end if;
 end $$;
+
+CREATE FUNCTION towline.punycode(label text) RETURNS text
+    LANGUAGE plpgsql IMMUTABLE STRICT
+    AS $$
+-- One label in ASCII, as RFC 3492 has it. The numbers are that standard's.
+declare
+    digits constant text := 'abcdefghijklmnopqrstuvwxyz0123456789';
+    points constant integer[] := array(select ascii(letter) from regexp_split_to_table(label, '') letter);
+    plain constant text := regexp_replace(label, '[^[:ascii:]]', '', 'g');
+    encoded text := coalesce(nullif(plain, '') || '-', '');
+    placed integer := length(plain);
+    lowest_unplaced integer := 128;
+    bias integer := 72;
+    delta integer := 0;
+    wanted integer;
+    point integer;
+    rest integer;
+    threshold integer;
+begin
+    if plain = label then
+        return label;
+    end if;
+    for wanted in select distinct each_point from unnest(points) each_point where each_point >= 128 order by 1 loop
+        delta := delta + (wanted - lowest_unplaced) * (placed + 1);
+        foreach point in array points loop
+            delta := delta + (point < wanted)::integer;
+            continue when point <> wanted;
+
+            rest := delta;
+            for place in 1 .. 20 loop
+                threshold := least(greatest(36 * place - bias, 1), 26);
+                exit when rest < threshold;
+                encoded := encoded || substr(digits, 1 + threshold + (rest - threshold) % (36 - threshold), 1);
+                rest := (rest - threshold) / (36 - threshold);
+            end loop;
+            encoded := encoded || substr(digits, 1 + rest, 1);
+
+            delta := delta / case when placed = length(plain) then 700 else 2 end;
+            placed := placed + 1;
+            delta := delta + delta / placed;
+            bias := 0;
+            while delta > 455 loop
+                delta := delta / 35;
+                bias := bias + 36;
+            end loop;
+            bias := bias + 36 * delta / (delta + 38);
+            delta := 0;
+        end loop;
+        delta := delta + 1;
+        lowest_unplaced := wanted + 1;
+    end loop;
+    return 'xn--' || encoded;
+end $$;
+
+CREATE FUNCTION towline.quantity(field text, written text) RETURNS numeric
+    LANGUAGE plpgsql
+    AS $_$
+-- The value of a quantity such as 100m, 1.5G or 64Mi.
+declare
+    parts constant text[] := regexp_match(written, '^([0-9]{0,18}[.]?[0-9]{1,18}) *(m|k|[KMGTPE]i?|)$');
+    base constant numeric := case when parts[2] like '_i' then 1024 else 1000 end;
+begin
+    if parts is null then
+        perform towline.refuse_field(field, 'expected a number, or a quantity such as 100m or 64Mi');
+    end if;
+    return parts[1]::numeric * case parts[2] when '' then 1 when 'm' then 0.001
+                                             else base ^ strpos('KMGTPE', upper(left(parts[2], 1))) end;
+end $_$;
 
 CREATE FUNCTION towline.read_definition(service text, parts text[], most_bytes integer, OUT definition json, OUT fault json) RETURNS record
     LANGUAGE plpgsql STABLE
@@ -2644,6 +3045,13 @@ begin
     raise check_violation using message = message;
 end $$;
 
+CREATE FUNCTION towline.refuse_field(field text, reason text) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    raise invalid_parameter_value using message = reason, column = field;
+end $$;
+
 CREATE FUNCTION towline.refuse_policed_namespace() RETURNS trigger
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path TO 'pg_catalog', 'pg_temp'
@@ -2652,6 +3060,22 @@ begin
     if exists (select from towline.applied_policies where namespace = new.namespace and tenant_id <> new.id) then
         perform towline.refuse(format(
             'namespace %s has the policy of another tenant, until apply_tenant or delete_tenant has succeeded for that', new.namespace));
+    end if;
+    return null;
+end $$;
+
+CREATE FUNCTION towline.refuse_second_spelling() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$
+declare
+    spelling text;
+begin
+    select domain into spelling from towline.http_rules
+    where towline.zone(domain) = towline.zone(new.domain) and towline.first_label(domain) = towline.first_label(new.domain)
+      and path = new.path and domain <> new.domain;
+    if found then
+        raise unique_violation using constraint = 'route_is_unique',
+            message = format('there is a rule for this domain and path already, spelled %s', spelling);
     end if;
     return null;
 end $$;
@@ -2734,6 +3158,14 @@ begin
     return renewed;
 end $$;
 
+CREATE FUNCTION towline.renew_grants() RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+begin
+    delete from towline.grantees where role not in (select rolname from pg_catalog.pg_roles);
+    perform towline.give_grants(role, may_write) from towline.grantees;
+end $$;
+
 CREATE FUNCTION towline.replace_cluster(epoch bigint, uid text, version bigint) RETURNS void
     LANGUAGE plpgsql
     SET jit TO 'off'
@@ -2802,6 +3234,50 @@ begin
     end if;
 end $$;
 
+CREATE FUNCTION towline.root_blocker(task towline.tasks) RETURNS text
+    LANGUAGE plpgsql STABLE
+    AS $$
+-- The task at the far end of all that this one waits for, or null if it waits for none.
+declare
+    root text;
+begin
+    for hop in 1 .. 1000 loop
+        exit when task.state <> 'queued' or task.runnable_at is not null;
+        select * into task from towline.tasks where id = (select towline.blocker(task));
+        exit when not found;
+        root := task.id;
+    end loop;
+    return root;
+end $$;
+
+CREATE FUNCTION towline.rows_of(document jsonb) RETURNS SETOF towline.definition_row
+    LANGUAGE plpgsql
+    AS $_$
+declare
+    parts constant text[] := '{ports,env,config_files,volumes,tolerations,http_rules,tcp_rules,endpoints,
+                               depends_on,node_selector,probes,autoscale,plugins}';
+    tenant constant jsonb := coalesce(nullif(document -> 'tenant', 'null'), '{"id": "default"}');
+    owner constant jsonb := jsonb_build_object('tenant_id', tenant -> 'id');
+    service record;
+begin
+    perform towline.refuse_field(key, 'unknown key; the keys here are tenant, certificates and services')
+    from jsonb_object_keys(towline.object_at('document', document)) key
+    where key !~ '^(tenant|certificates|services|[$]schema|x-.*|[.].*)$';
+
+    -- Every other key of a tenant can be removed by a null.
+    return query select 'tenant', 'tenants', case when tenant -> 'namespace' = 'null' then tenant - 'namespace' else tenant end, '{}'::jsonb;
+    return query select place, 'certificates', item, owner from towline.items_at('certificates', document -> 'certificates');
+    for service in select *, row_number() over (partition by item ->> 'id' order by number) as mention
+                   from towline.items_at('services', document -> 'services') order by number
+    loop
+        if service.mention > 1 and service.item ->> 'id' is not null then
+            perform towline.refuse_field(service.place || '.id', format('%s is defined twice', service.item ->> 'id'));
+        end if;
+        return query select service.place, 'services', towline.object_at(service.place, service.item) - parts, owner;
+        return query select * from towline.parts_of(service.place, service.item);
+    end loop;
+end $_$;
+
 CREATE FUNCTION towline.seal_secret(place text, owner text, item text, earlier text, later text) RETURNS boolean
     LANGUAGE plpgsql
     AS $$
@@ -2823,6 +3299,10 @@ begin
     end case;
     return found;
 end $$;
+
+CREATE FUNCTION towline.secret_columns() RETURNS text[]
+    LANGUAGE sql IMMUTABLE
+    RETURN '{env.value,plugin_env.value,config_files.content,certificates.private_key,releases.spec,tasks.password,tasks.decision,inbox.body,pool.salt}'::text[];
 
 CREATE FUNCTION towline.service_records(services text[]) RETURNS json
     LANGUAGE plpgsql STABLE
@@ -3001,6 +3481,34 @@ begin
     perform towline.publish_status(seen, has_new_drift => false);
 end $$;
 
+CREATE FUNCTION towline.stored_row(wanted towline.definition_row) RETURNS jsonb
+    LANGUAGE plpgsql
+    AS $$
+declare
+    stored jsonb := wanted.implied;
+    field record;
+begin
+    for field in select wanted.place || '.' || left(given.key, 80) as place, given.value, known.*
+                 from jsonb_each(towline.object_at(wanted.place, wanted.fields)) given
+                 left join towline.columns_of(wanted.relation) known on known.key = given.key and not wanted.implied ? known.name
+    loop
+        if field.name is null then
+            perform towline.refuse_field(field.place, 'unknown key');
+        end if;
+        stored := stored || jsonb_build_object(
+            field.name, towline.stored_value(field.place, field.name, field.type, field.category, field.value));
+    end loop;
+
+    if wanted.relation = 'http_rules' and stored ->> 'port' is null then
+        stored := stored || jsonb_build_object('port', (
+            select min(port) from towline.ports where service_id = stored ->> 'service_id' and transport = 'tcp'));
+    elsif wanted.relation = 'tcp_rules' and stored ->> 'protocol' is null then
+        stored := stored || jsonb_build_object('protocol', (
+            select min(transport) from towline.ports where service_id = stored ->> 'service_id' and port::text = stored ->> 'port'));
+    end if;
+    return stored;
+end $$;
+
 CREATE FUNCTION towline.stored_secrets() RETURNS TABLE(place text, owner text, item text, tenant_id text, value text, sealed boolean)
     LANGUAGE sql STABLE
     AS $$
@@ -3022,6 +3530,51 @@ CREATE FUNCTION towline.stored_secrets() RETURNS TABLE(place text, owner text, i
            i.body -> 'sealed' is not distinct from 'true'
     from towline.inbox i where i.type = 'apply_registry_auth_secret' and i.body ->> 'password' <> ''
 $$;
+
+CREATE FUNCTION towline.stored_value(field text, name text, type text, category "char", given jsonb) RETURNS jsonb
+    LANGUAGE plpgsql
+    AS $_$
+-- A value of a file, as its column has it. Null stands for the column's default.
+declare
+    written constant text := given #>> '{}';
+    is_scalar constant boolean := jsonb_typeof(given) not in ('array', 'object');
+    is_whole constant boolean := is_scalar and written ~ '^-?[0-9]+$';
+    amount numeric;
+begin
+    if given = 'null' or name = 'config' then
+        return given;
+    elsif category = 'A' and (jsonb_typeof(given) <> 'array' or given @? 'strict $[*] ? (@.type() == "array" || @.type() == "object")') then
+        perform towline.refuse_field(field, 'expected a list of strings');
+    elsif category = 'B' and jsonb_typeof(given) <> 'boolean' then
+        perform towline.refuse_field(field, 'expected true or false');
+    elsif category = 'S' and not is_scalar then
+        perform towline.refuse_field(field, 'expected text');
+    elsif type = 'millicores' and not is_whole then
+        return ceil(towline.quantity(field, written) * 1000);
+    elsif type = 'mebibytes' and not is_whole then
+        amount := towline.quantity(field, written) / (1 << 20);
+        if amount < 1 then
+            perform towline.refuse_field(field, 'that is less than 1Mi: write whole MiB, or a quantity such as 512Mi or 1.5Gi');
+        end if;
+        return ceil(amount);
+    elsif category = 'N' and not is_whole then
+        perform towline.refuse_field(field, 'expected a whole number');
+    elsif name = 'size' and written ~ '[A-Za-z]$' and written !~ '^[1-9][0-9]{0,5}[KMGT]i$' then
+        amount := towline.quantity(field, written);
+        return coalesce((select to_jsonb(ceil(amount / 1024 ^ power) || unit)
+                         from unnest('{Ki,Mi,Gi,Ti}'::text[]) with ordinality units (unit, power)
+                         where amount / 1024 ^ power between 1 and 999999 order by power limit 1), given);
+    end if;
+
+    return case
+        -- An empty value must not count as the use of a field that older workers don't know.
+        when given in ('[]', '{}') or name = 'read_only_root' and given = 'false' then 'null'
+        when name = 'quota' then coalesce(nullif(jsonb_strip_nulls(given), '{}'), 'null')
+        when name = 'protocol' then to_jsonb(lower(written))
+        when name = 'mode' then to_jsonb(regexp_replace(written, '^0o', ''))
+        when type = 'mount_path' then to_jsonb(rtrim(written, '/'))
+        else given end;
+end $_$;
 
 CREATE FUNCTION towline.successor(task towline.tasks) RETURNS text
     LANGUAGE plpgsql STABLE
@@ -3111,6 +3664,45 @@ begin
     select t.id::text collate "default", t.type, towline.task_holder(t.id) from towline.tasks t where t.id = any(ids);
 end $$;
 
+CREATE FUNCTION towline.unfit_key(relation text, stored jsonb) RETURNS text
+    LANGUAGE plpgsql
+    AS $_$
+-- The key whose value its column's type refuses. PostgreSQL's error names only the type.
+declare
+    tried record;
+begin
+    for tried in select name, key from towline.columns_of(relation) where stored ? name loop
+        execute format('select jsonb_populate_record(null::towline.%I, $1)', relation) using jsonb_build_object(tried.name, stored -> tried.name);
+    end loop;
+    return null;
+exception when integrity_constraint_violation or data_exception then
+    return tried.key;
+end $_$;
+
+CREATE FUNCTION towline.unmended_failures() RETURNS SETOF towline.tasks
+    LANGUAGE plpgsql STABLE
+    SET jit TO 'off'
+    AS $$
+-- Of the last thousand failures, the latest for each service or tenant, unless a later task has made it good.
+begin
+    return query
+    with failures as materialized (
+             select id, seq, type, service_id, tenant_id, created_at from towline.tasks
+             where state in ('failed', 'timed_out') and scope <> 'group' and type <> 'cancel' order by created_at desc limit 1000),
+         latest as (select distinct on (service_id, tenant_id) * from failures order by service_id, tenant_id, seq desc)
+    select * from towline.tasks where id = any(array(
+        select id from latest failure
+        where (created_at > now() - interval '1 day' or exists (select from towline.services where id = failure.service_id))
+          and not exists (
+              select from towline.tasks later
+              where (later.service_id = failure.service_id
+                     or failure.service_id is null and later.service_id is null and later.tenant_id = failure.tenant_id)
+                and later.created_at >= failure.created_at and later.seq > failure.seq
+                and (later.type = failure.type and later.state in ('succeeded', 'skipped')
+                     or later.type in ('start', 'restart', 'rolling_upgrade', 'rollback', 'promote', 'stop', 'service_gc')
+                        and later.state = 'succeeded'))));
+end $$;
+
 CREATE FUNCTION towline.unmet_prerequisites(member text) RETURNS jsonb
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
@@ -3178,6 +3770,53 @@ begin
     return true;
 end $$;
 
+CREATE FUNCTION towline.write_documents(documents jsonb) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET jit TO 'off'
+    AS $_$
+-- Writes all of the documents and returns null, or else writes nothing and returns the first mistake.
+declare
+    step record;
+    document integer := 0;
+    wanted towline.definition_row;
+    stored jsonb;
+    pass integer := 0;
+    broken text;
+    culprit text;
+begin
+    -- Two files that name the same services in another order would deadlock, so a tenant's files take turns.
+    -- Tenants share a few thousand locks, because the server has room for only so many.
+    perform pg_advisory_xact_lock(hashtext('towline.define'), key)
+    from (select distinct hashtext(coalesce(value #>> '{tenant,id}', 'default')) & 2047 as key
+          from jsonb_array_elements(documents) order by 1) keys;
+
+    -- In passes, so that a service may refer to a later one, and a name or a route may move between two.
+    for step in
+        select d.number - 1 as document, (r.place, r.relation, r.fields, r.implied)::towline.definition_row as wanted,
+               case when r.relation in ('tenants', 'certificates') then 0 when r.relation = 'services' then 1 else 2 end as pass
+        from jsonb_array_elements(documents) with ordinality d (content, number), towline.rows_of(d.content) with ordinality r
+        order by 3, d.number, r.ordinality
+    loop
+        if step.pass > pass and step.pass = 1 then
+            perform towline.clear_services(array(select jsonb_path_query(documents, '$[*].services[*].id') #>> '{}'));
+        elsif step.pass > pass then
+            -- Now that all services exist, a bad reference can be pinned on the row that makes it.
+            set constraints towline.dependencies_depends_on_fkey, towline.check_dependency, towline.http_rules_certificate_id_fkey immediate;
+        end if;
+        pass := step.pass;
+        document := step.document;
+        wanted := step.wanted;
+        stored := towline.stored_row(wanted);
+        perform towline.write_row(wanted.relation, stored);
+    end loop;
+    set constraints towline.dependencies_depends_on_fkey, towline.check_dependency, towline.http_rules_certificate_id_fkey deferred;
+    return null;
+exception when integrity_constraint_violation or data_exception then
+    get stacked diagnostics broken = constraint_name, culprit = column_name;
+    return jsonb_build_object('document', document, 'code', sqlstate, 'constraint', broken)
+           || towline.blame(wanted, stored, sqlstate, broken, culprit, sqlerrm);
+end $_$;
+
 CREATE FUNCTION towline.write_resources(held bigint, cluster text, kinds text[], namespaces text[], names text[], data text[], digests bigint[]) RETURNS void
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -3197,6 +3836,30 @@ begin
     end loop;
 end $$;
 
+CREATE FUNCTION towline.write_row(relation text, stored jsonb) RETURNS void
+    LANGUAGE plpgsql
+    AS $_$
+declare
+    given constant text := format('jsonb_populate_record(null::towline.%I, $1) given', relation);
+    names text;
+    assignments text;
+    updated integer := 0;
+begin
+    -- `on conflict do update` would need the right to read the secrets that it writes.
+    if relation in ('tenants', 'certificates', 'services') then
+        select string_agg(format(case when stored ->> name is null then '%I = default' else '%I = given.%1$I' end, name), ', ')
+        into assignments from towline.columns_of(relation)
+        -- A tenant keeps whatever the file leaves out.
+        where relation <> 'tenants' or stored ? name or name = 'id';
+        execute format('update towline.%I kept set %s from %s where kept.id = given.id', relation, assignments, given) using stored;
+        get diagnostics updated = row_count;
+    end if;
+    if updated = 0 then
+        select string_agg(quote_ident(key), ', ') into names from jsonb_each(stored) where value <> 'null';
+        execute format('insert into towline.%I (%s) select %2$s from %s', relation, coalesce(names, 'id'), given) using stored;
+    end if;
+end $_$;
+
 CREATE FUNCTION towline.write_statuses(held bigint, statuses jsonb) RETURNS void
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -3209,7 +3872,7 @@ end $$;
 
 CREATE FUNCTION towline.zone(domain text) RETURNS text
     LANGUAGE sql IMMUTABLE
-    RETURN regexp_replace(rtrim(lower(domain), '.'::text), '^[^.]*'::text, ''::text);
+    RETURN regexp_replace(towline.ascii_domain(domain), '^[^.]*'::text, ''::text);
 
 CREATE TABLE towline.applied_policies (
     namespace text NOT NULL,
@@ -3344,7 +4007,7 @@ COMMENT ON VIEW towline.canaries IS 'For towline.service_status.';
 CREATE TABLE towline.cancellations (
     id bigint NOT NULL,
     task_id text NOT NULL,
-    CONSTRAINT cancelling_needs_the_right_to_update_tasks CHECK (has_table_privilege('towline.tasks'::text, 'update'::text))
+    CONSTRAINT cancelling_needs_the_right_to_queue_or_update_tasks CHECK ((has_table_privilege('towline.tasks'::text, 'update'::text) OR has_table_privilege('towline.inbox'::text, 'insert'::text)))
 );
 
 COMMENT ON TABLE towline.cancellations IS 'What towline.cancel() has asked for, until its transaction commits.';
@@ -3400,6 +4063,19 @@ COMMENT ON TABLE towline.config_files IS 'Files mounted read-only into every con
 COMMENT ON COLUMN towline.config_files.mode IS 'In octal, such as 0640. Null: 0644, or 0755 if it is executable.';
 
 COMMENT ON COLUMN towline.config_files.base64 IS 'The content is base64, and the file gets the bytes.';
+
+CREATE VIEW towline.constraint_sentences AS
+ SELECT "*VALUES*".column1 AS name,
+    "*VALUES*".column2 AS key,
+    "*VALUES*".column3 AS sentence
+   FROM (VALUES ('id_is_1_to_63_letters_digits_dashes_underscores'::text,NULL::text,'an id is 1 to 63 letters, digits, - and _, with a letter or digit at each end'::text), ('env_name_is_an_identifier'::text,NULL::text,'a variable''s name is 1 to 200 printable ASCII characters, without ='::text), ('image_has_no_spaces'::text,NULL::text,'an image is at most 512 ASCII characters, without spaces'::text), ('key_is_a_label_key'::text,NULL::text,'write a label''s key, such as example.com/name'::text), ('value_is_a_label_value'::text,NULL::text,'a label''s value is at most 63 letters, digits, -, _ and ., with a letter or digit at each end'::text), ('memory_is_1_to_16777216'::text,NULL::text,'memory is from 1 to 16777216 MiB'::text), ('cpu_is_1_to_1000000'::text,NULL::text,'CPU is from 1 to 1000000 millicores'::text), ('path_is_absolute_and_plain'::text,NULL::text,'write an absolute path, without .. or a colon'::text), ('name_is_a_kubernetes_name'::text,NULL::text,'a name in Kubernetes is at most 253 small letters, digits, - and .'::text), ('port_is_1_to_65535'::text,NULL::text,'a port is from 1 to 65535'::text), ('seconds_are_0_to_86400'::text,NULL::text,'a time is from 0 to 86400 seconds'::text), ('from_secret_has_a_name_and_a_key'::text,NULL::text,'give a Secret''s `name` and `key`'::text), ('map_is_an_object_of_strings'::text,NULL::text,'write an object whose values are all strings'::text), ('words_are_a_list_without_nulls'::text,NULL::text,'write a list of strings'::text), ('tenants_pkey'::text,'id'::text,'there is a tenant with this id already'::text), ('tenants_namespace_key'::text,'namespace'::text,'it belongs to another tenant'::text), ('namespace_is_a_dns_label'::text,'namespace'::text,'a namespace is 1 to 63 small letters, digits and -'::text), ('namespace_is_not_a_system_one'::text,'namespace'::text,'a namespace that begins with kube- is the cluster''s own'::text), ('max_tasks_is_1_to_10000'::text,'max_tasks'::text,'the cap is from 1 to 10000'::text), ('pod_security_is_baseline_or_restricted'::text,'pod_security'::text,'write baseline or restricted'::text), ('quota_has_cpu_memory_pods_or_storage'::text,'quota'::text,'a quota has only cpu, memory, pods and storage'::text), ('certificates_pkey'::text,'id'::text,'there is a certificate with this id already'::text), ('certificates_tenant_id_fkey'::text,'tenant_id'::text,'it names a tenant that is not defined'::text), ('services_pkey'::text,'id'::text,'there is a service with this id already'::text), ('services_tenant_id_fkey'::text,'tenant_id'::text,'it names a tenant that is not defined'::text), ('name_is_unique_in_its_tenant'::text,'name'::text,'another service of the tenant has this name'::text), ('services_name_check'::text,'name'::text,'use 1 to 253 characters'::text), ('services_kind_check'::text,'kind'::text,'write stateless, stateful, third_party or job'::text), ('only_workloads_have_an_image'::text,'image'::text,'a workload needs an image, and a third-party service has none'::text), ('services_replicas_check'::text,'replicas'::text,'the count is from 0 to 10000'::text), ('services_strategy_check'::text,'strategy'::text,'write rolling or recreate'::text), ('services_timeout_seconds_check'::text,'timeout_seconds'::text,'give at least 1 second'::text), ('release_timeout_is_positive'::text,'release_timeout_seconds'::text,'give at least 1 second'::text), ('services_run_as_user_check'::text,'run_as_user'::text,'a user''s number is not negative'::text), ('services_fs_group_check'::text,'fs_group'::text,'a group''s number is not negative'::text), ('requests_are_at_most_the_limits'::text,NULL::text,'`cpu_request` or `memory_request` is above its limit'::text), ('resources_are_an_object'::text,'resources'::text,'write an object of quantities'::text), ('drift_is_off_report_or_repair'::text,'drift'::text,'write off, report or repair'::text), ('pull_policy_is_always_or_if_not_present'::text,'pull_policy'::text,'write always or if_not_present'::text), ('spread_is_prefer_require_or_off'::text,'spread'::text,'write prefer, require or off'::text), ('overlap_is_forbid_allow_or_replace'::text,'overlap'::text,'write forbid, allow or replace'::text), ('retries_are_0_to_100'::text,'retries'::text,'the count is from 0 to 100'::text), ('canary_is_a_list_of_steps'::text,'canary'::text,'write a list of steps, each with `weight` and `seconds`'::text), ('dependencies_pkey'::text,NULL::text,'the service depends on that one already'::text), ('dependencies_depends_on_fkey'::text,NULL::text,'it names a service that is neither in this file nor defined'::text), ('no_service_depends_on_itself'::text,NULL::text,'a service can''t depend on itself'::text), ('ports_pkey'::text,'port'::text,'the service has this port already'::text), ('ports_as_published'::text,'port'::text,'the service has this port already'::text), ('ports_protocol_check'::text,'protocol'::text,'write tcp, udp, http, https, grpc or mysql'::text), ('ports_alias_check'::text,'alias'::text,'an alias is up to 100 letters, digits and _, and does not begin with a digit'::text), ('ports_service_id_alias_key'::text,'alias'::text,'another port of the service has this alias'::text), ('env_pkey'::text,'name'::text,'the service has a variable of this name already'::text), ('env_scope_check'::text,'scope'::text,'write inner, outer or both'::text), ('from_secret_takes_no_value'::text,'from_secret'::text,'give either this or a `value`'::text), ('config_files_pkey'::text,'path'::text,'the service has a file at this path already'::text), ('config_files_content_check'::text,'content'::text,'the limit is 1000000 bytes'::text), ('mode_is_octal'::text,'mode'::text,'write a mode in octal, such as 0640'::text), ('volumes_pkey'::text,'name'::text,'the service has a volume of this name already'::text), ('volumes_service_id_path_key'::text,'path'::text,'the service has a volume at this path already'::text), ('volumes_type_check'::text,'type'::text,'write persistent, shared, memory or scratch'::text), ('volumes_size_check'::text,'size'::text,'write a size with a unit, such as 512Mi or 10Gi'::text), ('volumes_storage_class_check'::text,'storage_class'::text,'a name in Kubernetes is at most 253 small letters, digits, - and .'::text), ('memory_has_no_storage_class'::text,'storage_class'::text,'a memory volume has none'::text), ('scratch_has_no_storage_class'::text,'storage_class'::text,'a scratch volume has none'::text), ('claim_is_taken_as_it_is'::text,'claim'::text,'it is taken as it is, with no `size` or `storage_class`, by a persistent or shared volume'::text), ('probes_pkey'::text,NULL::text,'the service has a probe of this kind already'::text), ('probes_kind_check'::text,NULL::text,'a probe is for readiness, liveness or startup'::text), ('probe_is_one_of_http_tcp_command'::text,NULL::text,'give exactly one of `http`, `tcp: true`, `grpc: true` and `command`'::text), ('only_http_takes_https_and_headers'::text,NULL::text,'`https` and `headers` go with `http`, which gives the path'::text), ('only_readiness_counts_successes'::text,'success_threshold'::text,'only a readiness probe takes one'::text), ('probes_http_check'::text,'http'::text,'write a path that begins with / and has no spaces'::text), ('probes_command_check'::text,'command'::text,'the command is empty'::text), ('probes_period_check'::text,'period'::text,'give at least 1 second'::text), ('probes_timeout_check'::text,'timeout'::text,'give at least 1 second'::text), ('probes_failure_threshold_check'::text,'failure_threshold'::text,'the count is from 1 to 10000'::text), ('probes_success_threshold_check'::text,'success_threshold'::text,'the count is from 1 to 10000'::text), ('node_selectors_pkey'::text,NULL::text,'the service selects by this label already'::text), ('tolerations_service_id_key_coalesce_coalesce1_idx'::text,NULL::text,'the service has this toleration already'::text), ('tolerations_effect_check'::text,'effect'::text,'write NoSchedule, PreferNoSchedule or NoExecute'::text), ('autoscaling_pkey'::text,NULL::text,'the service has an autoscaling rule already'::text), ('autoscaling_min_check'::text,'min'::text,'the count is at least 1'::text), ('autoscaling_max_check'::text,'max'::text,'the count is at most 10000'::text), ('min_is_at_most_max'::text,NULL::text,'`min` is above `max`'::text), ('autoscaling_needs_a_target'::text,NULL::text,'give `cpu_percent` or `memory_percent`'::text), ('autoscaling_cpu_percent_check'::text,'cpu_percent'::text,'a target is from 1 to 10000 percent'::text), ('autoscaling_memory_percent_check'::text,'memory_percent'::text,'a target is from 1 to 10000 percent'::text), ('http_rules_pkey'::text,NULL::text,'this service or another has a rule for the same domain and path'::text), ('route_is_unique'::text,NULL::text,'this service or another has a rule for the same domain and path'::text), ('http_rules_domain_check'::text,'domain'::text,'write a domain name, such as shop.example.com or *.example.com'::text), ('http_rules_path_check'::text,'path'::text,'write a plain URL path, such as /api'::text), ('http_rules_certificate_id_fkey'::text,'certificate'::text,'it names a certificate that is neither in this file nor defined'::text), ('issuer_is_a_kubernetes_name'::text,'issuer'::text,'a name in Kubernetes is at most 253 small letters, digits, - and .'::text), ('rule_has_a_certificate_or_an_issuer'::text,'issuer'::text,'give either this or a `certificate`'::text), ('annotations_are_an_object_of_strings'::text,'annotations'::text,'write an object whose values are all strings'::text), ('rule_names_a_port_of_its_service'::text,'port'::text,'it must be under the service''s `ports`, and for an HTTP rule not be UDP'::text), ('tcp_rules_pkey'::text,'port'::text,'the service has a rule for this port already'::text), ('tcp_rules_service_id_node_port_key'::text,'node_port'::text,'another rule of the service has this node port'::text), ('tcp_rules_protocol_check'::text,'protocol'::text,'write tcp or udp'::text), ('tcp_rules_type_check'::text,'type'::text,'write node_port or load_balancer'::text), ('plugins_pkey'::text,'id'::text,'the service has a plugin with this id already'::text), ('plugins_kind_check'::text,'kind'::text,'write sidecar or init'::text), ('plugin_env_pkey'::text,'name'::text,'the plugin has a variable of this name already'::text), ('plugin_env_service_id_plugin_id_fkey'::text,'plugin_id'::text,'it names a plugin that the service does not have'::text), ('endpoints_service_id_address_coalesce_idx'::text,NULL::text,'the service has this endpoint already'::text), ('endpoints_address_check'::text,'address'::text,'write an IP address or a domain name, without a port'::text)) "*VALUES*"
+UNION ALL
+ SELECT (part.part || '_service_id_fkey'::text) AS name,
+    'service_id'::text AS key,
+    'it names a service that is not defined'::text AS sentence
+   FROM unnest('{dependencies,ports,env,config_files,volumes,probes,node_selectors,tolerations,autoscaling,http_rules,tcp_rules,plugins,endpoints}'::text[]) part(part);
+
+COMMENT ON VIEW towline.constraint_sentences IS 'For each constraint of the definition tables: what to tell whoever has broken it, and about which key of a file.';
 
 CREATE TABLE towline.dead_letters (
     id text NOT NULL,
@@ -3600,6 +4276,13 @@ COMMENT ON COLUMN towline.gates.unmet IS 'How many tasks and gates it still wait
 
 COMMENT ON COLUMN towline.gates.culprit_id IS 'A task behind the gate that did not go well, and so holds back all that wait for it.';
 
+CREATE TABLE towline.grantees (
+    role text NOT NULL,
+    may_write boolean NOT NULL
+);
+
+COMMENT ON TABLE towline.grantees IS 'The roles of towline.grant_access(), whose grants every migration renews.';
+
 CREATE TABLE towline.inbox (
     seq bigint NOT NULL,
     id text DEFAULT gen_random_uuid() NOT NULL,
@@ -3607,7 +4290,9 @@ CREATE TABLE towline.inbox (
     body jsonb NOT NULL,
     retry_of text,
     stamp text DEFAULT towline.database_stamp(),
-    is_void boolean DEFAULT false NOT NULL
+    is_void boolean DEFAULT false NOT NULL,
+    username text,
+    created_at timestamp with time zone DEFAULT now() NOT NULL
 );
 
 COMMENT ON TABLE towline.inbox IS 'Tasks from towline.enqueue() that have no place in line yet.';
@@ -3789,6 +4474,22 @@ COMMENT ON COLUMN towline.probes.http IS 'The path to GET.';
 
 COMMENT ON COLUMN towline.probes.port IS 'Null: the lowest TCP port of the service.';
 
+CREATE VIEW towline.release_history AS
+ SELECT service_id,
+    number,
+    task_id,
+    cause,
+    restores,
+    good,
+    (spec #>> '{pod,spec,main,image}'::text[]) AS image,
+    (spec ->> 'version'::text) AS version,
+    ((spec ->> 'replicas'::text))::integer AS replicas,
+    ((spec #>> '{canary,weight}'::text[]))::integer AS canary_weight,
+    created_at
+   FROM towline.releases;
+
+COMMENT ON VIEW towline.release_history IS 'The releases that are kept, without their secrets.';
+
 CREATE TABLE towline.rescue (
     only_row boolean DEFAULT true NOT NULL,
     due_at timestamp with time zone DEFAULT now() NOT NULL,
@@ -3881,6 +4582,55 @@ CREATE TABLE towline.task_prerequisites (
 COMMENT ON TABLE towline.task_prerequisites IS 'The order among the members of a group.';
 
 COMMENT ON COLUMN towline.task_prerequisites.pending IS 'False once the prerequisite has ended.';
+
+CREATE VIEW towline.task_status AS
+ SELECT tasks.id,
+    tasks.type,
+    tasks.service_id,
+    tasks.tenant_id,
+    tasks.group_id,
+    tasks.retry_of,
+    tasks.event_id,
+    tasks.username,
+    towline.shown_state(tasks.scope, tasks.state, tasks.started_at) AS state,
+    tasks.code,
+        CASE
+            WHEN (towline.shown_state(tasks.scope, tasks.state, tasks.started_at) = tasks.state) THEN tasks.message
+            ELSE towline.progress_of(tasks.id)
+        END AS message,
+    tasks.release,
+    tasks.rolled_back_to,
+    tasks.created_at,
+    tasks.started_at,
+    tasks.finished_at
+   FROM towline.tasks
+UNION ALL
+ SELECT (i.id COLLATE "C") AS id,
+    i.type,
+    (i.body ->> ('service_id'::text COLLATE "C")) AS service_id,
+    (COALESCE((( SELECT s.tenant_id
+           FROM towline.services s
+          WHERE ((s.id)::text = (i.body ->> 'service_id'::text))))::text, (i.body ->> 'tenant_id'::text)) COLLATE "C") AS tenant_id,
+    NULL::text AS group_id,
+    i.retry_of,
+    (i.body ->> 'event_id'::text) AS event_id,
+    i.username,
+    'queued'::text AS state,
+    NULL::text AS code,
+    NULL::text AS message,
+    NULL::integer AS release,
+    NULL::integer AS rolled_back_to,
+    i.created_at,
+    NULL::timestamp with time zone AS started_at,
+    NULL::timestamp with time zone AS finished_at
+   FROM towline.inbox i
+  WHERE ((NOT (EXISTS ( SELECT
+           FROM towline.tasks t
+          WHERE (t.id = i.id)))) AND (NOT (EXISTS ( SELECT
+           FROM towline.inbox earlier
+          WHERE (((earlier.id COLLATE "C") = i.id) AND (earlier.seq < i.seq))))));
+
+COMMENT ON VIEW towline.task_status IS 'Every task, also one that is still in the inbox. A group is running while its members are.';
 
 ALTER TABLE towline.tasks ALTER COLUMN seq ADD GENERATED ALWAYS AS IDENTITY (
     SEQUENCE NAME towline.tasks_seq_seq
@@ -4029,6 +4779,9 @@ ALTER TABLE ONLY towline.gate_waits
 ALTER TABLE ONLY towline.gates
     ADD CONSTRAINT gates_pkey PRIMARY KEY (id);
 
+ALTER TABLE ONLY towline.grantees
+    ADD CONSTRAINT grantees_pkey PRIMARY KEY (role);
+
 ALTER TABLE ONLY towline.http_rules
     ADD CONSTRAINT http_rules_pkey PRIMARY KEY (domain, path);
 
@@ -4150,6 +4903,8 @@ CREATE INDEX http_rules_service_id_idx ON towline.http_rules USING btree (servic
 
 CREATE INDEX http_rules_zone_first_label_idx ON towline.http_rules USING btree (towline.zone(domain), towline.first_label(domain));
 
+CREATE INDEX inbox_by_id ON towline.inbox USING hash (id COLLATE "C");
+
 CREATE UNIQUE INDEX one_running_task_a_service ON towline.tasks USING btree (service_id) WHERE ((state = 'running'::text) AND (NOT is_aside));
 
 CREATE UNIQUE INDEX ports_as_published ON towline.ports USING btree (service_id, port, protocol);
@@ -4218,6 +4973,8 @@ CREATE INDEX used_namespaces_tenant_id_idx ON towline.used_namespaces USING btre
 
 CREATE INDEX wake_ups_worker_id_idx ON towline.wake_ups USING btree (worker_id);
 
+CREATE CONSTRAINT TRIGGER announce_group AFTER UPDATE OF state ON towline.tasks DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (((new.group_id IS NOT NULL) AND ((new.finished_at IS NOT NULL) OR ((old.lease = 0) AND (new.lease = 1))))) EXECUTE FUNCTION towline.announce_group();
+
 CREATE CONSTRAINT TRIGGER carry_out_cancellation AFTER INSERT ON towline.cancellations DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION towline.carry_out_cancellation();
 
 CREATE TRIGGER check_certificate BEFORE UPDATE ON towline.certificates FOR EACH ROW EXECUTE FUNCTION towline.check_certificate();
@@ -4247,6 +5004,8 @@ CREATE TRIGGER record_borrowed_claims AFTER INSERT ON towline.releases FOR EACH 
 CREATE TRIGGER record_namespace AFTER UPDATE OF namespace ON towline.service_states FOR EACH ROW WHEN (((new.namespace IS NOT NULL) AND (old.collected OR (new.namespace IS DISTINCT FROM old.namespace)))) EXECUTE FUNCTION towline.record_namespace();
 
 CREATE TRIGGER refuse_policed_namespace AFTER INSERT OR UPDATE OF namespace ON towline.tenants FOR EACH ROW EXECUTE FUNCTION towline.refuse_policed_namespace();
+
+CREATE TRIGGER refuse_second_spelling AFTER INSERT OR UPDATE OF domain, path ON towline.http_rules FOR EACH ROW EXECUTE FUNCTION towline.refuse_second_spelling();
 
 CREATE TRIGGER refuse_until_compared BEFORE INSERT OR UPDATE OF domain ON towline.http_rules FOR EACH STATEMENT EXECUTE FUNCTION towline.refuse_until_compared();
 
@@ -4328,6 +5087,8 @@ ALTER TABLE ONLY towline.tolerations
 ALTER TABLE ONLY towline.volumes
     ADD CONSTRAINT volumes_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
 
+REVOKE ALL ON FUNCTION towline.announce_group() FROM PUBLIC;
+
 REVOKE ALL ON FUNCTION towline.carry_out_cancellation() FROM PUBLIC;
 
 REVOKE ALL ON FUNCTION towline.check_tenant() FROM PUBLIC;
@@ -4337,3 +5098,5 @@ REVOKE ALL ON FUNCTION towline.refuse_policed_namespace() FROM PUBLIC;
 REVOKE ALL ON FUNCTION towline.wake_up() FROM PUBLIC;
 
 GRANT INSERT ON TABLE towline.cancellations TO PUBLIC;
+
+GRANT SELECT ON TABLE towline.constraint_sentences TO PUBLIC;

@@ -10,6 +10,7 @@ use crate::{
         setting::Setting,
     },
     render::{RenderSettings, compare},
+    store::pod,
 };
 
 pub async fn pending(db: &Db, pool: &str, service: &str) -> db::Result<Vec<String>> {
@@ -27,7 +28,8 @@ pub async fn service_detail(db: &Db, pool: &str, service: &str) -> db::Result<Op
     let open = snapshot.iter().map(Snapshot::state).find(|state| state.open);
     let timetable = open.and_then(|state| state.release()?.timetable());
     let schedule = timetable.map(|timetable| ScheduleSummary::new(timetable, Time::now()));
-    Ok(Some(ServiceDetail { pending: differences(db, pool, &snapshot), settings, schedule, ..detail }))
+    let pods = db.mirrored_pods(service).await?.into_iter().map(pod::summarise).collect();
+    Ok(Some(ServiceDetail { pods, pending: differences(db, pool, &snapshot), settings, schedule, ..detail }))
 }
 
 /// One service's rows must not take the report on all the others with them, so only an outage is an error.

@@ -206,18 +206,20 @@ impl Db {
         parsed(self.run(async |db| requeue.fetch_one(db).await).await?)
     }
 
-    pub async fn report_progress(&self, lease: &LeaseId, message: &str) -> Result<()> {
+    pub async fn report_progress(&self, lease: &LeaseId, message: &str, gives_up_in: Option<Duration>) -> Result<()> {
         // `is true` keeps the plan off the index of running tasks, which it would have to read whole.
         let report = sqlx::query!(
             "with changed as (
-                 update towline.tasks t set message = $4
+                 update towline.tasks t set message = $4, gives_up_at = now() + make_interval(secs => $5)
                  where id = $1 and (worker_id = $2 and lease = $3 and state = 'running') is true and message <> $4
                  returning t)
              select from changed, towline.announce(t), towline.skip_flush()",
             lease.id,
             lease.worker_id,
             lease.lease,
-            message
+            message,
+            // A wait that is as good as endless must not overflow the time.
+            gives_up_in.map(|span| span.as_secs_f64()).filter(|seconds| *seconds < 1e9)
         );
         self.run(async |db| report.execute(db).await).await.map(drop)
     }

@@ -108,12 +108,17 @@ impl<'a> Attempt<'a> {
 
     /// Progress is a courtesy: a task goes on without it.
     pub async fn report(&self, message: &str) {
+        self.report_wait(message, None).await;
+    }
+
+    /// The same for a wait, with how long it may still last.
+    pub(super) async fn report_wait(&self, message: &str, gives_up_in: Option<std::time::Duration>) {
         let message = self.presentable(message);
         tracing::info!("{message}");
         tokio::select! {
             biased;
             () = self.context.health.until(|missing| missing.has(&Need::Database)) => {}
-            _ = self.context.db.report_progress(&self.task.lease_id, &message) => self.context.outbox.notify_one(),
+            _ = self.context.db.report_progress(&self.task.lease_id, &message, gives_up_in) => self.context.outbox.notify_one(),
         }
     }
 

@@ -183,7 +183,7 @@ impl<'a> Runner<'a> {
         if self.waiter.is_to_report(&wait.pending) {
             // Without the secrets to mask, the message stays unsaid.
             if self.mask_again().await.is_ok() {
-                self.attempt.report(&wait.pending.message).await;
+                self.attempt.report_wait(&wait.pending.message, wait.gives_up_in).await;
             }
             if self.waiter.is_parked() {
                 self.attempt.forget_secrets();

@@ -28,6 +28,8 @@ pub mod run;
 pub mod schedule;
 pub mod secret;
 pub mod setting;
+pub mod span;
+pub mod stuck;
 pub mod task;
 pub mod text;
 pub mod writers;

@@ -70,46 +70,25 @@ impl TaskSummary {
 pub struct TaskDetail {
     #[serde(flatten)]
     pub task: TaskSummary,
+    /// Null for a bad message, which the dead queue has, and while the task is in the inbox.
     pub body: Value,
+    /// It was queued by SQL, and no worker has taken it in yet.
+    #[serde(default)]
+    pub is_in_inbox: bool,
     /// How often a worker has taken it up.
     pub attempts: i32,
     pub timeline: Vec<TimelineEntry>,
     /// For a queued task, one that it has to wait for.
     pub behind: Option<TaskSummary>,
+    /// For a task that waits for others, the one at the far end, which waits for none.
+    pub root: Option<TaskSummary>,
+    /// When the root, or else the task itself, gives up its present wait.
+    pub gives_up_at: Option<Time>,
     /// For a task in a backoff, when it goes on.
     pub due_at: Option<Time>,
     pub members: Vec<TaskSummary>,
     /// The jobs that it has run, oldest first.
     pub runs: Vec<RunSummary>,
-}
-
-impl TaskDetail {
-    /// Why a queued task isn't running, or a running one gets no further.
-    pub fn waiting_for(&self, workers: &[Worker]) -> Option<String> {
-        let ready = || workers.iter().filter(|worker| worker.missing.iter().all(|need| need.starts_with("broker")));
-        let subject = format!(": task {} ", self.task.id);
-        let mut stalls = workers.iter().flat_map(|worker| &worker.stalls);
-        if let Some((_, cause)) = stalls.find_map(|line| line.split_once(&subject))
-            && !self.task.state.is_final()
-        {
-            return Some(format!("stalled: it {cause}"));
-        }
-        (self.task.state == State::Queued).then(|| match (&self.behind, self.due_at) {
-            (Some(other), _) => format!(
-                "behind {} {} ({}), which is {}: {}",
-                other.r#type,
-                other.subject(),
-                other.id,
-                other.state,
-                other.headline()
-            )
-            .trim_end_matches([':', ' '])
-            .into(),
-            (_, Some(due)) => format!("paused until {due}"),
-            _ if ready().next().is_none() => lack_of_workers(workers).unwrap_or_default(),
-            _ => "waiting for a free slot".into(),
-        })
-    }
 }
 
 /// Says so if no worker is running, or none is ready.
@@ -220,7 +199,10 @@ pub struct ServiceDetail {
     /// Of its release, and of its tenant as SQL has that.
     #[serde(default)]
     pub settings: Vec<super::setting::Setting>,
+    #[serde(default)]
     pub pods: Vec<PodSummary>,
+    /// Of a third-party service, as they are released.
+    pub endpoints: Vec<EndpointSummary>,
     pub routes: Vec<RouteSummary>,
     pub releases: Vec<ReleaseSummary>,
     pub dependencies: Vec<Neighbour>,
@@ -303,6 +285,22 @@ pub struct PodSummary {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct EndpointSummary {
+    pub address: String,
+    pub port: Option<i32>,
+}
+
+impl std::fmt::Display for EndpointSummary {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.port {
+            Some(port) if self.address.contains(':') => write!(f, "[{}]:{port}", self.address),
+            Some(port) => write!(f, "{}:{port}", self.address),
+            None => f.write_str(&self.address),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RouteSummary {
     pub from: String,
     pub port: i32,
@@ -346,8 +344,39 @@ pub struct Worker {
     pub started_at: Time,
 }
 
+/// A worker that has gone silent without shutting down.
+#[derive(Clone, Debug, Deserialize)]
+pub struct LostWorker {
+    pub id: String,
+    pub version: String,
+    pub seen_at: Time,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TenantSummary {
+    pub id: String,
+    pub namespace: String,
+    pub services: i64,
+    /// Those that are `abnormal` or `some_abnormal`.
+    pub abnormal_services: i64,
+    pub unfinished_tasks: i64,
+    pub max_tasks: Option<i32>,
+}
+
+/// A part of a list.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub total: u32,
+    /// The list goes on past `total`, where the counting stopped.
+    #[serde(default)]
+    pub is_longer: bool,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DeadLetter {
+    /// As in the message's header `x-towline-letter`.
+    pub id: String,
     pub task_id: Option<String>,
     pub reason: String,
     pub bytes: i64,

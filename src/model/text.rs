@@ -10,6 +10,22 @@ pub fn clip(text: &str, limit: usize) -> String {
     }
 }
 
+/// The same, but the cut is in the middle, because long names differ at their ends.
+pub fn clip_middle(text: &str, limit: usize) -> String {
+    let excess = text.chars().count().saturating_sub(limit);
+    if excess == 0 {
+        return text.to_owned();
+    }
+    let head = String::from_iter(text.chars().take(limit / 3));
+    let tail = String::from_iter(text.chars().skip(limit / 3 + excess));
+    format!("{head}…{tail}")
+}
+
+/// Whether it is one of Unicode's invisible marks that reorder the text around them.
+pub fn sets_direction(c: char) -> bool {
+    matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Text that can't move a terminal's cursor, reorder a line or upset PostgreSQL. Newlines stay.
 pub fn inert(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
@@ -17,7 +33,7 @@ pub fn inert(text: &str) -> String {
         match c {
             '\n' => safe.push(c),
             '\t' => safe.push(' '),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => safe.extend(c.escape_unicode()),
+            _ if sets_direction(c) => safe.extend(c.escape_unicode()),
             _ if c.is_control() => safe.extend(c.escape_default()),
             _ => safe.push(c),
         }
@@ -96,5 +112,6 @@ mod tests {
     fn clipping_respects_characters() {
         assert_eq!(clip("ääää", 2), "ää…");
         assert_eq!(clip("ää", 2), "ää");
+        assert_eq!(clip_middle("äbcdefghï", 6), "äb…fghï");
     }
 }

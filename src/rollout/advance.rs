@@ -84,7 +84,13 @@ pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &
                 return Effect::End(program.cut_short(interruption.clone()));
             }
             let look_again_in = until - seen.waited;
-            return Effect::Wait(Wait { pending, on: seen.owner.cloned(), look_again_in, needs_slot: false });
+            return Effect::Wait(Wait {
+                pending,
+                on: seen.owner.cloned(),
+                look_again_in,
+                gives_up_in: None,
+                needs_slot: false,
+            });
         }
     }
     Effect::Proceed
@@ -298,7 +304,8 @@ fn keep_waiting(
         (Judgement::Read(read), None) => Effect::Read(read),
         (Judgement::GoOn { look_again_in, is_stalled }, None) => {
             let waits_for_others = matches!(step, Step::AwaitDependencies { .. }) || program.job().is_some();
-            Effect::Wait(Wait { pending, on, look_again_in, needs_slot: !is_stalled && !waits_for_others })
+            let gives_up_in = Some(deadline.saturating_sub(seen.waited));
+            Effect::Wait(Wait { pending, on, look_again_in, gives_up_in, needs_slot: !is_stalled && !waits_for_others })
         }
     }
 }

@@ -141,6 +141,8 @@ pub struct Wait {
     pub on: Option<Owner>,
     /// Until then, only such a change or an interruption makes a difference.
     pub look_again_in: Duration,
+    /// `None` for a wait that has no deadline.
+    pub gives_up_in: Option<Duration>,
     pub needs_slot: bool,
 }
 

@@ -1,6 +1,7 @@
 //! What a pod's status says about its health.
 
 mod stage;
+mod summary;
 
 use k8s_openapi::{
     api::core::v1::{ContainerState, ContainerStatus, PodCondition, PodStatus},
@@ -8,7 +9,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
-pub use self::stage::Stage;
+pub use self::{stage::Stage, summary::summarise};
 use super::{
     life::Life,
     object::parts::{label, non_empty},

@@ -1,63 +1,31 @@
 //! Read-only queries for people. None selects a secret.
 
-use jiff::Timestamp;
+mod lists;
 
-use super::{Db, Result, parsed};
-use crate::model::{outcome::State, report::*, run::OUTPUT_FOLLOWS};
+use k8s_openapi::api::core::v1 as core;
 
-#[derive(Clone, Debug, Default)]
-pub struct TaskFilter {
-    pub service: Option<String>,
-    pub state: Option<State>,
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-    /// The id of the last task on the page before.
-    pub after: Option<String>,
-    pub limit: u32,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct ServiceFilter {
-    pub id: Option<String>,
-    /// Part of a service's or its tenant's id.
-    pub search: Option<String>,
-    pub status: Option<String>,
-    pub only_drifted: bool,
-    /// The id of the last service on the page before.
-    pub after: Option<String>,
-    pub limit: u32,
-}
+pub use self::lists::{ServiceFilter, TaskFilter, TenantFilter};
+use super::{Db, Result};
+use crate::model::{report::*, run::OUTPUT_FOLLOWS};
 
 /// Runs a query for one JSON value, and reads that as whatever is wanted.
 macro_rules! report {
     ($db:expr, $($query:tt)*) => {{
         let query = sqlx::query_scalar!($($query)*);
-        parsed($db.run(async |db| query.fetch_optional(db).await).await?.flatten())
+        $crate::db::parsed($db.run(async |db| query.fetch_optional(db).await).await?.flatten())
     }};
 }
+use report;
 
 impl Db {
-    /// Newest first.
-    pub async fn tasks(&self, filter: &TaskFilter) -> Result<Vec<TaskSummary>> {
-        let [since, until] = [filter.since, filter.until].map(|time| time.map(|time| time.to_string()));
-        let state = filter.state.map(<&str>::from);
-        report!(
-            self,
-            "select towline.list_tasks($1, $2, $3::text::timestamptz, $4::text::timestamptz, $5, $6)",
-            filter.service,
-            state,
-            since,
-            until,
-            filter.after,
-            i64::from(filter.limit)
-        )
-    }
-
     pub async fn task(&self, id: &str) -> Result<Option<TaskDetail>> {
         report!(
             self,
-            "select towline.describe(t) || jsonb_build_object(
-                 'body', body, 'attempts', lease,
+            "select coalesce((select towline.describe(t) || jsonb_build_object(
+                 'body', case when code is distinct from 'bad_message' then body end, 'attempts', lease,
+                 'root', (select towline.describe(r) from towline.tasks r where r.id = root_id),
+                 'gives_up_at', (select towline.rfc3339(r.gives_up_at) from towline.tasks r
+                                 where r.id = coalesce(root_id, t.id) and r.state = 'running' and r.gives_up_at > now()),
                  'due_at', case when state = 'queued' and runnable_at > now() then towline.rfc3339(runnable_at) end,
                  'behind', case when state = 'queued' and runnable_at is null then
                      (select towline.describe(b) from towline.tasks b where b.id = (select towline.blocker(t))) end,
@@ -67,60 +35,26 @@ impl Db {
                      select jsonb_build_object('time', towline.rfc3339(time), 'state', state, 'attempt', attempt,
                                                'worker_id', worker_id, 'message', message)
                      from towline.task_events e where e.task_id = t.id and not starts_with(e.message, $2) order by e.id))
-             from towline.tasks t where id = $1",
+             from towline.tasks t, towline.root_blocker(t) root_id where id = $1),
+
+             (select to_jsonb(s) || jsonb_build_object(
+                 'user', username, 'created_at', towline.rfc3339(created_at), 'is_in_inbox', true, 'body', null, 'attempts', 0,
+                 'members', '[]'::jsonb, 'runs', '[]'::jsonb, 'timeline', '[]'::jsonb)
+             from towline.task_status s where id = $1))",
             id,
             OUTPUT_FOLLOWS
         )
     }
 
-    /// In the order of their ids.
-    pub async fn services(&self, filter: &ServiceFilter) -> Result<Vec<ServiceSummary>> {
-        report!(
-            self,
-            r#"select coalesce(jsonb_agg(to_jsonb(page) || jsonb_build_object(
-                   'image', (select spec #>> '{pod,spec,main,image}' from towline.releases r
-                             where r.service_id = page.service_id and number = page.release),
-                   'task', (select towline.describe(t) from towline.tasks t where id = (select towline.head_of_line(page.service_id))))
-                   order by service_id), '[]')
-               from (select o.service_id, coalesce(d.tenant_id, s.tenant_id) as tenant_id, d.kind, o.status, o.replicas,
-                            o.ready_replicas, o.drift, o.canary, coalesce(s.open, false) as open, s.release
-                     from towline.service_status o
-                     left join towline.services d on d.id = o.service_id
-                     left join towline.service_states s on s.service_id = o.service_id
-                     where o.service_id > coalesce($1, '') and ($2::text is null or o.service_id = $2) and ($3::text is null or o.status = $3)
-                       and ($4::text is null or strpos(lower(concat(o.service_id, ' ', coalesce(d.tenant_id, s.tenant_id))), lower($4)) > 0)
-                       and (not $6 or o.drift is not null)
-                     order by o.service_id limit $5) page"#,
-            filter.after,
-            filter.id,
-            filter.status,
-            filter.search,
-            i64::from(filter.limit),
-            filter.only_drifted
-        )
-    }
-
-    /// `pending`, `settings` and `schedule` are left empty: they take the whole release.
+    /// `pending`, `settings`, `schedule` and `pods` are left empty: they take more than SQL.
     pub async fn service(&self, id: &str) -> Result<Option<ServiceDetail>> {
         let filter = ServiceFilter { id: Some(id.to_owned()), limit: 1, ..ServiceFilter::default() };
-        let Some(service) = self.services(&filter).await?.pop() else { return Ok(None) };
+        let Some(service) = self.services(&filter).await?.items.pop() else { return Ok(None) };
         report!(
             self,
             r#"select $2::jsonb || jsonb_build_object(
-                   'pods', array(
-                       select jsonb_build_object(
-                           'name', name, 'node', data #> '{spec,nodeName}', 'ip', data #> '{status,podIP}',
-                           'created_at', data #> '{metadata,creationTimestamp}',
-                           'restarts', (select coalesce(sum(n::integer), 0) from jsonb_path_query(data, 'lax $.status.*[*].restartCount') n),
-                           'state', case
-                               when data -> 'metadata' ? 'deletionTimestamp' then 'Terminating'
-                               when data @? '$.status.conditions[*] ? (@.type == "Ready" && @.status == "True")' then 'Ready'
-                               else coalesce(jsonb_path_query_first(data, '$.status.initContainerStatuses[*].state.*.reason
-                                                                                 ? (@ != "Completed" && @ != "PodInitializing")') #>> '{}',
-                                             jsonb_path_query_first(data, '$.status.containerStatuses[*].state.*.reason') #>> '{}',
-                                             nullif(data #>> '{status,phase}', 'Running'), 'NotReady') end)
-                       from towline.resources where service_id = $1 and kind = 'Pod' and namespace = towline.namespace_of($1)
-                       order by name),
+                   'endpoints', coalesce((select spec #> '{network,endpoints}' from towline.releases
+                                          where service_id = $1 and number = ($2::jsonb ->> 'release')::integer), '[]'),
                    'routes', array(
                        select jsonb_build_object(
                            'from', concat(case when data -> 'spec' ? 'tls' then 'https://' else 'http://' end,
@@ -146,11 +80,8 @@ impl Db {
                          and namespace = towline.namespace_of($1)
                        order by 1),
                    'releases', array(
-                       select jsonb_build_object(
-                           'number', number, 'cause', cause, 'task_id', task_id, 'restores', restores, 'good', good,
-                           'image', spec #> '{pod,spec,main,image}', 'version', spec -> 'version', 'replicas', spec -> 'replicas',
-                           'canary_weight', spec #> '{canary,weight}', 'created_at', towline.rfc3339(created_at))
-                       from towline.releases where service_id = $1 order by number desc),
+                       select to_jsonb(r) || jsonb_build_object('created_at', towline.rfc3339(created_at))
+                       from towline.release_history r where service_id = $1 order by number desc),
                    'runs', array(
                        select towline.describe_run(r) from towline.runs r
                        where service_id = $1 and tenant_id = $2::jsonb ->> 'tenant_id' order by started_at desc limit 10),
@@ -164,6 +95,17 @@ impl Db {
                        where depends_on = $1 order by d.service_id))"#,
             id,
             super::json(&service)
+        )
+    }
+
+    /// In the order of their names, and of their spec only the node.
+    pub async fn mirrored_pods(&self, service: &str) -> Result<Vec<core::Pod>> {
+        report!(
+            self,
+            "select to_jsonb(array(
+                 select data || jsonb_build_object('spec', jsonb_build_object('nodeName', data #> '{spec,nodeName}'))
+                 from towline.resources where service_id = $1 and kind = 'Pod' and namespace = towline.namespace_of($1) order by name))",
+            service
         )
     }
 
@@ -187,13 +129,13 @@ impl Db {
         )
     }
 
-    /// Newest first.
-    pub async fn dead_letters(&self, limit: u32) -> Result<Vec<DeadLetter>> {
+    /// Those of the last day that are not among [`Db::workers`], the latest first.
+    pub async fn lost_workers(&self) -> Result<Vec<LostWorker>> {
         report!(
             self,
-            "select coalesce(jsonb_agg(to_jsonb(d) || jsonb_build_object('created_at', towline.rfc3339(created_at)) order by created_at desc), '[]')
-             from (select * from towline.dead_letters order by created_at desc limit $1) d",
-            i64::from(limit)
+            "select to_jsonb(array(
+                 select jsonb_build_object('id', id, 'version', version, 'seen_at', towline.rfc3339(seen_at))
+                 from towline.workers where seen_at <= now() - interval '6 s' order by seen_at desc limit 100))"
         )
     }
 

@@ -1,0 +1,21 @@
+//! Spans and moments, as people write them in flags, settings and URLs.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+/// Seconds, or a span such as `90s`, `2h` or `7d`.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let span = || {
+        text.parse::<jiff::Span>().ok()?.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+    };
+    let duration = text.parse().ok().map(Duration::from_secs).or_else(span);
+    duration.filter(|it| it.as_secs() <= 100 * 365 * 86400).ok_or("write seconds, or a span such as 90s, 2h or 7d")
+}
+
+/// An age such as `30m`, a date or time in UTC, or RFC 3339.
+pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+    let ago = || Timestamp::now().checked_sub(duration(text).ok()?).ok();
+    text.parse().ok().or_else(in_utc).or_else(ago).ok_or("write an age such as 30m or 2d, a date, or an RFC 3339 time")
+}
