@@ -7,8 +7,9 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 use super::{schemas::Schema, settings::Settings, worker::WorkerSettings};
 use crate::model::{
     name::Id,
-    outcome::State,
+    outcome::StateFilter,
     quantity::{PositiveSeconds, Weight},
+    span::{duration, moment},
 };
 
 /// Carries out a platform's service tasks on Kubernetes, and reports their true outcome.
@@ -40,8 +41,14 @@ pub enum Command {
     #[command(after_help = examples!("towline define -f shop.yaml"))]
     Define(DefinitionFile),
     /// Define a file's services, upgrade them in dependency order, and wait
-    #[command(after_help = examples!("towline deploy -f shop.yaml"))]
-    Deploy(DefinitionFile),
+    #[command(after_help = examples!("towline deploy -f shop.yaml", "towline deploy -f shop.yaml --prune"))]
+    Deploy {
+        #[command(flatten)]
+        file: DefinitionFile,
+        /// Then stop the other services of the file's tenants. Their rows and volumes stay
+        #[arg(long)]
+        prune: bool,
+    },
     /// Delete a service or a tenant: its rows, its objects and its volumes
     #[command(after_help = examples!("towline delete web --wait", "towline delete --tenant acme"))]
     Delete {
@@ -61,8 +68,14 @@ pub enum Command {
     #[command(after_help = examples!("towline stop web --wait"))]
     Stop(OneService),
     /// Upgrade a running service, and replace its pods even if nothing has changed
-    #[command(after_help = examples!("towline restart web --wait"))]
-    Restart(Whole),
+    #[command(after_help = examples!("towline restart web --wait", "towline restart web --current"))]
+    Restart {
+        #[command(flatten)]
+        whole: Whole,
+        /// Only replace the pods, and take nothing from SQL
+        #[arg(long, conflicts_with_all = ["configs", "if_version"])]
+        current: bool,
+    },
     /// Release a service's definition
     #[command(after_help = examples!("towline upgrade web --wait"))]
     Upgrade(Whole),
@@ -83,6 +96,9 @@ pub enum Command {
         /// From 0 to 100. At 0 it is reached only through its own Service
         #[arg(long, value_name = "PERCENT", value_parser = weight)]
         weight: Weight,
+        /// Fail, and change nothing, unless SQL has this version
+        #[arg(long, value_name = "VERSION")]
+        if_version: Option<String>,
     },
     /// Make the canary's pod the stable one
     #[command(after_help = examples!("towline promote web --wait"))]
@@ -129,7 +145,7 @@ pub enum Command {
         tenant: Option<Id>,
     },
     /// List tasks, newest first
-    #[command(after_help = examples!("towline tasks --service web", "towline tasks --state failed --since 2h"))]
+    #[command(after_help = examples!("towline tasks --service web", "towline tasks --state went_wrong --since 2h"))]
     Tasks(TaskQuery),
     /// Show a task: its outcome and timeline, or what it waits for
     #[command(after_help = examples!("towline task 7f3a", "towline task 7f3a --wait"))]
@@ -201,6 +217,9 @@ pub struct Whole {
     /// A key of the task's `configs`; an empty value removes it
     #[arg(long = "config", value_name = "KEY=VALUE", value_parser = super::settings::pair)]
     pub configs: Vec<(String, String)>,
+    /// Fail, and change nothing, unless SQL has this version
+    #[arg(long, value_name = "VERSION")]
+    pub if_version: Option<String>,
 }
 
 #[derive(Args)]
@@ -278,9 +297,12 @@ pub struct TaskQuery {
     /// Only this service's
     #[arg(long)]
     pub service: Option<Id>,
-    /// Only those in this state
+    /// Only this tenant's
+    #[arg(long, value_name = "ID")]
+    pub tenant: Option<Id>,
+    /// Only those in this state. went_wrong stands for failed, timed_out and rejected
     #[arg(long, value_parser = state())]
-    pub state: Option<State>,
+    pub state: Option<StateFilter>,
     /// Received since then: an age such as 30m or 2d, a date (UTC), or an RFC 3339 time
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     pub since: Option<jiff::Timestamp>,
@@ -313,10 +335,9 @@ pub enum Dead {
     Purge,
 }
 
-fn state() -> impl clap::builder::TypedValueParser<Value = State> {
+fn state() -> impl clap::builder::TypedValueParser<Value = StateFilter> {
     use clap::builder::{PossibleValuesParser, TypedValueParser};
-    PossibleValuesParser::new(<State as strum::VariantArray>::VARIANTS.iter().map(<&str>::from))
-        .try_map(|name| name.parse())
+    PossibleValuesParser::new(StateFilter::names()).try_map(|name| name.parse())
 }
 
 fn weight(text: &str) -> Result<Weight, String> {
@@ -324,16 +345,6 @@ fn weight(text: &str) -> Result<Weight, String> {
 }
 
 fn timeout(text: &str) -> Result<PositiveSeconds, String> {
-    let seconds = super::settings::duration(text)?.as_secs();
+    let seconds = duration(text)?.as_secs();
     serde_json::from_value(seconds.into()).map_err(|_| "write a span from 1s to 24h".into())
-}
-
-fn moment(text: &str) -> Result<jiff::Timestamp, String> {
-    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();
-    let ago = || jiff::Timestamp::now().checked_sub(super::settings::duration(text).ok()?).ok();
-    text.parse()
-        .ok()
-        .or_else(in_utc)
-        .or_else(ago)
-        .ok_or_else(|| "write an age such as 30m or 2d, a date, or an RFC 3339 time".into())
 }

@@ -113,7 +113,7 @@ fn in_brief(service: &str, preview: &Preview) -> String {
 }
 
 fn group(tenant: Id, services: Option<Vec<Lifecycle>>) -> Task {
-    Task::GroupConverge(Group { tenant_id: Some(tenant), services })
+    Task::GroupConverge(Group { tenant_id: Some(tenant), services, if_version: None })
 }
 
 /// Groups of at most `size`, of which none depends on a later one, except within a cycle.

@@ -8,6 +8,7 @@ use super::{
     Session, Verdict,
     args::{OneService, Wait},
     output::{self, read_input},
+    prune,
 };
 use crate::{
     db::definitions::DefineError,
@@ -15,7 +16,7 @@ use crate::{
         file::{self, Document},
         keyring::{Keyring, Opener},
         name::Id,
-        task::{Group, HorizontalScaling, Lifecycle, Task, TenantTarget},
+        task::{Group, HorizontalScaling, Task, TenantTarget},
         text, writers,
     },
     render::fallbacks,
@@ -67,23 +68,32 @@ impl Session {
         Ok(true)
     }
 
-    pub(super) async fn deploy(&self, path: &Path) -> Verdict {
+    pub(super) async fn deploy(&self, path: &Path, prune: bool) -> Verdict {
         let mut documents = read(path)?;
         let outlet = self.outlet().await?;
         let has_pool_policy = self.settings.style()?.pod_security.is_some();
-        let services = self.write(path, &mut documents).await?.into_iter().map(Lifecycle::of).collect();
+        let services = self.write(path, &mut documents).await?;
 
         let db = self.settings.checked_db().await?;
         let mut tasks = Vec::new();
-        for tenant_id in BTreeSet::from_iter(documents.into_iter().map(|document| document.tenant.id)) {
+        let tenants = BTreeSet::from_iter(documents.into_iter().map(|document| document.tenant.id));
+        for tenant_id in tenants.iter().cloned() {
             let state = db.policy_state(&tenant_id).await?;
             if has_pool_policy || state.is_set || state.is_applied {
                 tasks.push(Task::ApplyTenant(TenantTarget { tenant_id }));
             }
         }
         // They are sent together, so that the upgrades can end the wait of a task that holds up the tenant's own.
-        tasks.push(Task::GroupUpgrade(Group { tenant_id: None, services: Some(services) }));
-        self.submit_all(outlet, &tasks, Wait { wait: true }).await
+        tasks.push(Task::GroupUpgrade(Group::of(services.clone())));
+        let has_succeeded = self.submit_all(outlet, &tasks, Wait { wait: true }).await?;
+
+        let strays = prune::strays(&db, &tenants, &services).await?;
+        match (prune, has_succeeded) {
+            (true, true) => return self.prune(strays).await,
+            (true, false) => output::warn("nothing was pruned, because the deploy did not succeed"),
+            (false, _) => strays.mention(),
+        }
+        Ok(has_succeeded)
     }
 
     pub(super) async fn scale(&self, OneService { service, wait }: OneService, replicas: i32) -> Verdict {
@@ -107,8 +117,8 @@ impl Session {
     pub(super) async fn delete(&self, service: Option<Id>, tenant: Option<Id>, wait: Wait) -> Verdict {
         let db = self.settings.checked_db().await?;
         let queued = match (service, tenant) {
-            (Some(service), _) => db.delete_service(&service).await?,
-            (_, tenant) => db.delete_tenant(&tenant.context("name a service or a tenant")?).await?,
+            (Some(service), _) => db.delete_service(&service, self.sender()).await?,
+            (_, tenant) => db.delete_tenant(&tenant.context("name a service or a tenant")?, self.sender()).await?,
         };
         self.queued(&[queued.map_err(|refusal| anyhow!(refusal))?], wait).await
     }

@@ -13,9 +13,9 @@ impl Session {
             // A mistyped id must not pass for a tenant without drift.
             anyhow::ensure!(db.has_namespace_on_record(tenant).await?, "no tenant has the id {tenant}");
         }
-        let mut services =
-            db.services(&ServiceFilter { only_drifted: true, limit: u32::MAX, ..ServiceFilter::default() }).await?;
-        services.retain(|service| tenant.is_none() || service.tenant_id.as_deref() == tenant.as_deref());
+        let tenant = tenant.map(|id| id.to_string());
+        let filter = ServiceFilter { tenant, only_drifted: true, limit: u32::MAX, ..ServiceFilter::default() };
+        let services = db.services(&filter).await?.items;
         let is_stale = self.check_mirror(&db).await?;
         self.out.show(&services, || {
             if services.is_empty() {

@@ -94,7 +94,7 @@ impl Session {
 
     pub(super) async fn statuses(&self) -> Verdict {
         let db = self.settings.checked_db().await?;
-        let services = db.services(&ServiceFilter { limit: u32::MAX, ..ServiceFilter::default() }).await?;
+        let services = db.services(&ServiceFilter { limit: u32::MAX, ..ServiceFilter::default() }).await?.items;
         let differences = futures::stream::iter(&services).map(async |it| {
             if it.open { pending(&db, &self.settings.pool, &it.service_id).await } else { Ok(Vec::new()) }
         });
@@ -135,6 +135,7 @@ impl Session {
         let last = db
             .tasks(&TaskFilter { service: Some(id.into()), limit: 1, ..TaskFilter::default() })
             .await?
+            .items
             .pop()
             .filter(|task| task.state.is_final());
         self.out.show(&merged(json!(detail), json!({"stale": stale})), || describe_service(&detail, last.as_ref()));
@@ -161,9 +162,10 @@ impl Session {
         Ok(true)
     }
 
-    pub(super) async fn tasks(&self, TaskQuery { service, state, since, until, limit }: TaskQuery) -> Verdict {
-        let filter = TaskFilter { service: service.map(|id| id.to_string()), state, since, until, after: None, limit };
-        let tasks = self.settings.checked_db().await?.tasks(&filter).await?;
+    pub(super) async fn tasks(&self, TaskQuery { service, tenant, state, since, until, limit }: TaskQuery) -> Verdict {
+        let [service, tenant] = [service, tenant].map(|id| id.map(|id| id.to_string()));
+        let filter = TaskFilter { service, tenant, state, since, until, limit, ..TaskFilter::default() };
+        let tasks = self.settings.checked_db().await?.tasks(&filter).await?.items;
         self.out.show(&tasks, || task_table(&tasks));
         Ok(true)
     }
@@ -195,6 +197,7 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
         ("schedule", detail.schedule.as_ref().map(|schedule| schedule.in_words())),
         ("next run", detail.schedule.as_ref().and_then(|schedule| schedule.next_run_in_words())),
         ("routes", Some(text::list(routes.iter().map(|route| format!("{} -> {}", route.from, route.port))))),
+        ("endpoints", Some(text::list(&detail.endpoints))),
         ("needs", neighbours(&detail.dependencies)),
         ("needed by", neighbours(&detail.dependants)),
         ("doing", doing(service).zip(service.task.as_ref()).map(|(doing, task)| format!("{doing} (task {})", task.id))),
@@ -254,6 +257,7 @@ fn describe_runs(runs: &[RunSummary]) -> String {
 
 fn describe_task(detail: &TaskDetail, workers: &[Worker]) -> String {
     let task = &detail.task;
+    let remedy = detail.remedy(workers, Time::now());
     let mut text = facts([
         ("task", Some(task.id.clone())),
         ("type", Some(task.r#type.clone())),
@@ -262,6 +266,9 @@ fn describe_task(detail: &TaskDetail, workers: &[Worker]) -> String {
         ("state", Some(task.state.to_string())),
         ("code", task.code.clone()),
         ("waiting", detail.waiting_for(workers)),
+        ("root cause", remedy.as_ref().and_then(|remedy| remedy.root_cause.clone())),
+        ("gives up", remedy.as_ref().and_then(|remedy| remedy.gives_up.clone())),
+        ("remedy", remedy.map(|remedy| format!("`{}` {}", remedy.command, remedy.effect))),
         ("release", task.release.map(|number| number.to_string())),
         ("rolled back to", task.rolled_back_to.map(|number| number.to_string())),
         ("user", task.user.clone()),

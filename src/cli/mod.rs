@@ -12,6 +12,7 @@ mod logs;
 mod manifests;
 mod output;
 mod printed;
+mod prune;
 mod ready;
 mod schemas;
 mod seal;
@@ -30,7 +31,7 @@ use self::{
     settings::{Settings, Usage},
 };
 use crate::{
-    model::task::Task,
+    model::task::{Lifecycle, Task},
     telemetry::{self, traces::Exporter},
 };
 
@@ -43,6 +44,8 @@ struct Session {
     out: Output,
     /// Standard output is kept for what a job prints.
     is_running_a_command: bool,
+    /// Who runs the command, for the tasks that it queues.
+    user: Option<String>,
 }
 
 /// Runs the `towline` command with this process's arguments and environment.
@@ -72,7 +75,8 @@ fn start(Cli { command, json, settings }: Cli) -> Verdict {
     // One thread is plenty for work that mostly waits, and costs the least CPU and memory.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let is_running_a_command = matches!(command, Command::Run(_));
-    let verdict = runtime.block_on(Session { settings, out: Output { json }, is_running_a_command }.run(command));
+    let session = Session { settings, out: Output { json }, is_running_a_command, user: std::env::var("USER").ok() };
+    let verdict = runtime.block_on(session.run(command));
     runtime.shutdown_background();
     exporter.into_iter().for_each(Exporter::close);
     verdict
@@ -84,14 +88,16 @@ impl Session {
             Command::Worker(worker) => worker::run(&self.settings, &worker).await.map(|()| true),
             Command::Migrate => self.migrate().await,
             Command::Define(file) => self.define(&file.file).await,
-            Command::Deploy(file) => self.deploy(&file.file).await,
+            Command::Deploy { file, prune } => self.deploy(&file.file, prune).await,
             Command::Delete { service, tenant, wait } => self.delete(service, tenant, wait).await,
             Command::Start(whole) => self.release(Task::Start, whole).await,
-            Command::Restart(whole) => self.release(Task::Restart, whole).await,
+            Command::Restart { whole, current } => {
+                self.release(|body| Task::Restart(Lifecycle { current, ..body }), whole).await
+            }
             Command::Upgrade(whole) => self.release(Task::RollingUpgrade, whole).await,
-            Command::Stop(target) => self.release(Task::Stop, args::Whole { target, configs: Vec::new() }).await,
+            Command::Stop(target) => self.stop(target).await,
             Command::Rollback { target, to } => self.rollback(target, to).await,
-            Command::Canary { target, weight } => self.canary(target, weight).await,
+            Command::Canary { target, weight, if_version } => self.canary(target, weight, if_version).await,
             Command::Promote(target) => self.promote(target).await,
             Command::Abort(target) => self.abort(target).await,
             Command::Converge(converge) => self.converge(converge).await,

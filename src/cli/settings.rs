@@ -2,10 +2,7 @@
 //!
 //! URLs are taken as plain text and parsed later, because the parser's own errors would print them.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::Args;
@@ -254,15 +251,6 @@ pub fn read_secret(setting: &str, path: Option<&Path>) -> Result<Option<String>,
 
 pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
-}
-
-/// Seconds, or a span such as `90s`, `2h` or `7d`.
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let span = || {
-        text.parse::<jiff::Span>().ok()?.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
-    };
-    let duration = text.parse().ok().map(Duration::from_secs).or_else(span);
-    duration.filter(|it| it.as_secs() <= 100 * 365 * 86400).ok_or("write seconds, or a span such as 90s, 2h or 7d")
 }
 
 fn service_key(text: &str) -> Result<Key, &'static str> {

@@ -1,6 +1,6 @@
 //! The commands that queue tasks, or call them off.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, bail, ensure};
 use serde_json::{json, value::RawValue};
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     broker::{Link, Queue, Route, json_properties},
-    db::intake::new_id,
+    db::{inbox::Sender, intake::new_id},
     model::{
         definition::check_command,
         file,
@@ -39,8 +39,7 @@ impl Session {
     }
 
     pub(super) async fn submit_all(&self, outlet: Link, tasks: &[Task], wait: Wait) -> Verdict {
-        let user = std::env::var("USER").ok();
-        let message = |task: &Task| json!({"type": task.kind().to_string(), "user": user, "body": task.body()});
+        let message = |task: &Task| json!({"type": task.kind().to_string(), "user": self.user, "body": task.body()});
         let messages = tasks.iter().map(|task| (new_id(), message(task).to_string().into_bytes()));
         self.publish(outlet, messages.collect(), wait).await
     }
@@ -93,9 +92,18 @@ impl Session {
         Ok(all_well)
     }
 
-    pub(super) async fn release(&self, task: fn(Lifecycle) -> Task, Whole { target, configs }: Whole) -> Verdict {
-        let body = Lifecycle { configs: configs.into_iter().collect(), ..Lifecycle::of(target.service) };
+    pub(super) fn sender(&self) -> Sender<'_> {
+        Sender { user: self.user.as_deref(), ..Sender::default() }
+    }
+
+    pub(super) async fn release(&self, task: impl Fn(Lifecycle) -> Task, whole: Whole) -> Verdict {
+        let Whole { target, configs, if_version } = whole;
+        let body = Lifecycle { configs: configs.into_iter().collect(), if_version, ..Lifecycle::of(target.service) };
         self.submit(self.outlet().await?, task(body), target.wait).await
+    }
+
+    pub(super) async fn stop(&self, OneService { service, wait }: OneService) -> Verdict {
+        self.submit(self.outlet().await?, Task::Stop(Lifecycle::of(service)), wait).await
     }
 
     pub(super) async fn rollback(&self, OneService { service, wait }: OneService, release: Option<i32>) -> Verdict {
@@ -107,8 +115,13 @@ impl Session {
         .await
     }
 
-    pub(super) async fn canary(&self, OneService { service, wait }: OneService, weight: Weight) -> Verdict {
-        let body = Canary { service_id: service, tenant_id: None, weight };
+    pub(super) async fn canary(
+        &self,
+        OneService { service, wait }: OneService,
+        weight: Weight,
+        if_version: Option<String>,
+    ) -> Verdict {
+        let body = Canary { service_id: service, tenant_id: None, weight, if_version };
         self.submit(self.outlet().await?, Task::Canary(body), wait).await
     }
 
@@ -132,7 +145,8 @@ impl Session {
         ensure!(bytes.len() <= MAX_FILE_BYTES, "{} is larger than the limit of 64 MiB", path.display());
         let messages = match raw {
             true => vec![(Message::decode(&bytes, None).envelope.id.unwrap_or_else(new_id), bytes)],
-            false => messages(&bytes).with_context(|| format!("{}: nothing was sent", path.display()))?,
+            false => messages(&bytes, self.user.as_deref())
+                .with_context(|| format!("{}: nothing was sent", path.display()))?,
         };
         self.publish(self.outlet().await?, messages, wait).await
     }
@@ -173,12 +187,13 @@ impl Session {
             }
             None => bail!("task {id} held a password, which was erased when it ended; send it again"),
         };
-        self.queued(&[db.enqueue(&task, Some(&id), old.task.event_id.as_deref()).await?], wait).await
+        let sender = Sender { retry_of: Some(&id), event_id: old.task.event_id.as_deref(), ..self.sender() };
+        self.queued(&[db.enqueue(&task, sender).await?], wait).await
     }
 }
 
 /// The checked messages of a file, each with its id.
-fn messages(bytes: &[u8]) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
+fn messages(bytes: &[u8], user: Option<&str>) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
     let text = file::decode(bytes)?;
     let mut texts: Vec<&RawValue> =
         serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<_, _>>().context("it is not JSON")?;
@@ -189,9 +204,18 @@ fn messages(bytes: &[u8]) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
     }
     ensure!(!texts.is_empty(), "it holds no task");
     let check = |(at, text): (usize, &RawValue)| {
-        let Message { envelope, task } = Message::decode(text.get().as_bytes(), None);
+        let bytes = signed(text, user).unwrap_or_else(|| text.get().into()).into_bytes();
+        let Message { envelope, task } = Message::decode(&bytes, None);
         task.map_err(|reason| anyhow::anyhow!("task {}: {reason}", at + 1))?;
-        Ok((envelope.id.unwrap_or_else(new_id), text.get().as_bytes().to_vec()))
+        Ok((envelope.id.unwrap_or_else(new_id), bytes))
     };
     texts.into_iter().enumerate().map(check).collect()
+}
+
+/// The message with this user, unless it names one. `None` if there is no user, or the message is no object.
+fn signed(message: &RawValue, user: Option<&str>) -> Option<String> {
+    let user = serde_json::value::to_raw_value(user?).ok()?;
+    let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(message.get()).ok()?;
+    fields.entry("user".into()).or_insert(&user);
+    serde_json::to_string(&fields).ok()
 }

@@ -8,12 +8,12 @@ use tokio::sync::Notify;
 
 use crate::{
     cli::{
-        settings::{Usage, duration, read_secret},
+        settings::{Usage, read_secret},
         urls::url,
     },
     db::Db,
     http::Access,
-    model::{definition::DriftPolicy, name::Id},
+    model::{definition::DriftPolicy, name::Id, span::duration},
     store::watch::Watches,
     sync::{KindName, Mirror, Storage, Timing, Tree},
     telemetry::{self, LogFormat},
