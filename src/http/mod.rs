@@ -36,7 +36,8 @@ pub fn router(site: Site) -> Router {
     let site = Arc::new(site);
     let private = dashboard::routes()
         .nest("/api/v1", api::routes())
-        .layer(middleware::from_fn_with_state(site.clone(), access::guard));
+        .layer(middleware::from_fn_with_state(site.clone(), access::guard))
+        .layer(middleware::from_fn(api::errors_as_json));
     let public = Router::new()
         .route("/livez", get("ok\n"))
         .route("/readyz", get(readyz))

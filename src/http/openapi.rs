@@ -3,8 +3,10 @@
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings, schema_for};
 use serde_json::{Value, json};
 
-use super::params::{ServiceParams, TaskParams};
-use crate::model::report::{DeadLetter, Overview, ServiceDetail, ServiceSummary, TaskDetail, TaskSummary, Worker};
+use super::params::{LetterParams, ServiceParams, TaskParams, TenantParams};
+use crate::model::report::{
+    DeadLetter, Overview, ServiceDetail, ServiceSummary, TaskDetail, TaskSummary, TenantSummary, Worker,
+};
 
 pub fn document() -> Value {
     let settings =
@@ -17,8 +19,9 @@ pub fn document() -> Value {
         "/services/{id}": get::<ServiceDetail>(types, "A service's pods, routes, releases and dependencies", id()),
         "/tasks": get::<Vec<TaskSummary>>(types, "A page of tasks, newest first", query::<TaskParams>()),
         "/tasks/{id}": get::<TaskDetail>(types, "A task's timeline, its members, and what it waits for", id()),
+        "/tenants": get::<Vec<TenantSummary>>(types, "A page of tenants, by id", query::<TenantParams>()),
         "/workers": get::<Vec<Worker>>(types, "The live workers", json!([])),
-        "/dead-letters": get::<Vec<DeadLetter>>(types, "The newest 1000 dead letters", json!([])),
+        "/dead-letters": get::<Vec<DeadLetter>>(types, "Up to 1000 dead letters, newest first", query::<LetterParams>()),
     });
     json!({
         "openapi": "3.1.0",
@@ -33,7 +36,7 @@ pub fn document() -> Value {
 fn get<T: JsonSchema>(types: &mut SchemaGenerator, summary: &str, parameters: Value) -> Value {
     let responses = json!({
         "200": {"description": "OK", "content": {"application/json": {"schema": types.subschema_for::<T>()}}},
-        "default": {"description": "The body says what is wrong."},
+        "default": {"description": "A JSON object, whose `error` says what is wrong."},
     });
     json!({"get": {"summary": summary, "parameters": parameters, "responses": responses}})
 }

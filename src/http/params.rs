@@ -4,9 +4,12 @@ use axum::http::StatusCode;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::db::{
-    self,
-    reports::{ServiceFilter, TaskFilter},
+use crate::{
+    db::{
+        self,
+        reports::{ServiceFilter, TaskFilter, TenantFilter},
+    },
+    model::{outcome::StateFilter, span, text},
 };
 
 pub const PAGE: u32 = 50;
@@ -38,17 +41,31 @@ pub fn storable(text: &str) -> String {
     text.replace('\0', "\u{fffd}")
 }
 
-fn parsed<T: std::str::FromStr>(name: &str, text: &Option<String>) -> Result<Option<T>, Failure> {
-    given(text)
-        .map(|text| text.parse().map_err(|_| Failure(StatusCode::BAD_REQUEST, format!("{text:?} is no valid {name}"))))
-        .transpose()
+fn parsed<T, E: std::fmt::Display>(
+    name: &str,
+    text: &Option<String>,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<Option<T>, Failure> {
+    let Some(text) = given(text) else { return Ok(None) };
+    let refusal = |reason| Failure(StatusCode::BAD_REQUEST, format!("{text:?} is no valid {name}: {reason}"));
+    parse(&text).map(Some).map_err(refusal)
+}
+
+fn state(name: &str) -> Result<StateFilter, String> {
+    name.parse().map_err(|_| format!("write one of {}", text::list(StateFilter::names())))
+}
+
+fn page_size(limit: Option<u32>) -> u32 {
+    limit.unwrap_or(PAGE).min(LARGEST_PAGE)
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 pub struct TaskParams {
     pub service: Option<String>,
+    pub tenant: Option<String>,
+    /// A state, or `went_wrong` for `failed`, `timed_out` and `rejected`.
     pub state: Option<String>,
-    /// Only tasks received since then, in RFC 3339.
+    /// Only tasks received since then: an age such as 2h, a date in UTC, or an RFC 3339 time.
     pub since: Option<String>,
     pub until: Option<String>,
     /// The id of the last task on the page before.
@@ -61,19 +78,22 @@ impl TaskParams {
     pub fn filter(&self) -> Result<TaskFilter, Failure> {
         Ok(TaskFilter {
             service: given(&self.service),
-            state: parsed("state", &self.state)?,
-            since: parsed("time", &self.since)?,
-            until: parsed("time", &self.until)?,
+            tenant: given(&self.tenant),
+            state: parsed("state", &self.state, state)?,
+            since: parsed("time", &self.since, span::moment)?,
+            until: parsed("time", &self.until, span::moment)?,
             after: given(&self.after),
-            limit: self.limit.unwrap_or(PAGE).min(LARGEST_PAGE),
+            offset: 0,
+            limit: page_size(self.limit),
         })
     }
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 pub struct ServiceParams {
-    /// Part of a service's or its tenant's id.
+    /// Part of a service's or its tenant's id. The whole id of a tenant stands for no other tenant.
     pub search: Option<String>,
+    pub tenant: Option<String>,
     pub status: Option<String>,
     /// Only those that show drift.
     pub drifted: Option<bool>,
@@ -85,14 +105,37 @@ pub struct ServiceParams {
 
 impl ServiceParams {
     pub fn filter(&self) -> ServiceFilter {
-        let limit = self.limit.unwrap_or(PAGE).min(LARGEST_PAGE);
         ServiceFilter {
-            id: None,
+            tenant: given(&self.tenant),
             search: given(&self.search),
             status: given(&self.status),
             only_drifted: self.drifted == Some(true),
             after: given(&self.after),
-            limit,
+            limit: page_size(self.limit),
+            ..ServiceFilter::default()
         }
     }
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+pub struct TenantParams {
+    /// Part of a tenant's id.
+    pub search: Option<String>,
+    /// How many to pass over.
+    pub offset: Option<u32>,
+    /// 50 by default, and at most 1000.
+    pub limit: Option<u32>,
+}
+
+impl TenantParams {
+    pub fn filter(&self) -> TenantFilter {
+        let offset = self.offset.unwrap_or(0);
+        TenantFilter { id: None, search: given(&self.search), offset, limit: page_size(self.limit) }
+    }
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+pub struct LetterParams {
+    /// How many to pass over. The overview has the number of all.
+    pub offset: Option<u32>,
 }

@@ -8,30 +8,31 @@ use crate::model::{
     text,
 };
 
+/// Its places across are in percent, so that it fits any width and its labels keep their size.
 pub fn throughput(minutes: &[Minute]) -> Markup {
-    const LEFT: usize = 44;
-    const STEP: usize = 18;
     const TOP: f64 = 10.0;
     const HEIGHT: f64 = 130.0;
     let peak = minutes.iter().map(|minute| minute.done + minute.other).max().unwrap_or(0).max(4);
     let magnitude = 10_i64.pow(peak.ilog10());
     let ceiling = [2, 4, 6, 8, 10].into_iter().map(|factor| factor * magnitude).find(|&it| it >= peak).unwrap_or(peak);
     let y = |tasks: i64| TOP + HEIGHT * (1.0 - tasks as f64 / ceiling as f64);
-    let right = LEFT + STEP * minutes.len();
+    let across = |bars: f64| format!("{:.2}%", 100.0 * bars / minutes.len() as f64);
     let total: i64 = minutes.iter().map(|minute| minute.done + minute.other).sum();
     html! {
-        svg.chart viewBox={"0 0 " (right + 4) " 164"} role="img" aria-label={(text::count(total, "task")) " ended in the last hour"} {
+        svg.chart height="164" role="img" aria-label={(text::count(total, "task")) " ended in the last hour"} {
             @for tasks in [0, ceiling / 2, ceiling] {
-                line.grid x1=(LEFT) x2=(right) y1=(y(tasks)) y2=(y(tasks)) {}
-                text x=(LEFT - 8) y=(y(tasks) + 4.0) text-anchor="end" { (tasks) }
+                line.grid x1="0" x2="100%" y1=(y(tasks)) y2=(y(tasks)) {}
+                text x="-8" y=(y(tasks) + 4.0) text-anchor="end" { (tasks) }
             }
             @for (at, minute) in minutes.iter().enumerate() {
-                @let (x, ended, clock) = (LEFT + STEP * at + 2, minute.done + minute.other, minute.time.0.strftime("%H:%M").to_string());
+                @let x = across(at as f64 + 0.1);
+                @let ended = minute.done + minute.other;
+                @let clock = minute.time.0.strftime("%H:%M").to_string();
                 g {
                     title { (clock) " UTC: " (minute.done) " done, " (minute.other) " not" }
-                    rect.good x=(x) width=(STEP - 4) y=(y(minute.done)) height=(y(0) - y(minute.done)) {}
-                    rect.bad x=(x) width=(STEP - 4) y=(y(ended)) height=(y(minute.done) - y(ended)) {}
-                    @if at % 10 == 9 { text x=(x + STEP - 4) y="158" text-anchor="end" { (clock) } }
+                    rect.good x=(x) width=(across(0.8)) y=(y(minute.done)) height=(y(0) - y(minute.done)) {}
+                    rect.bad x=(x) width=(across(0.8)) y=(y(ended)) height=(y(minute.done) - y(ended)) {}
+                    @if at % 10 == 9 { text x=(across(at as f64 + 1.0)) y="158" text-anchor="end" { (clock) } }
                 }
             }
         }
@@ -42,28 +43,31 @@ pub fn throughput(minutes: &[Minute]) -> Markup {
 pub fn dependencies(detail: &ServiceDetail) -> Markup {
     const MOST: usize = 20;
     const ROW: usize = 56;
-    const WIDTH: usize = 220;
-    const GAP: usize = 90;
+    const GAP: usize = 60;
+    /// Of the names' font, in which all letters are as wide.
+    const LETTER: usize = 8;
     let own = [Neighbour { service_id: detail.service.service_id.clone(), status: detail.service.status.clone() }];
     let columns = [&detail.dependants[..], &own, &detail.dependencies].map(|column| &column[..column.len().min(MOST)]);
+    let longest = columns.iter().copied().flatten().map(|node| node.service_id.len()).max().unwrap_or(0);
+    let width = 46 + LETTER * longest.max(12);
     let rows = columns.iter().map(|column| column.len()).max().unwrap_or(1);
-    let x = |column: usize| 2 + (column - usize::from(detail.dependants.is_empty())) * (WIDTH + GAP);
+    let x = |column: usize| 2 + (column - usize::from(detail.dependants.is_empty())) * (width + GAP);
     let y = |column: usize, row: usize| (rows - columns[column].len()) * ROW / 2 + row * ROW + ROW / 2;
     let arrow = |column: usize, from: usize, to: usize| {
-        let (start, end) = (x(column) + WIDTH, x(column + 1));
+        let (start, end) = (x(column) + width, x(column + 1));
         html! { path.edge d=(format!("M{start} {from} C{0} {from} {0} {to} {end} {to} m-7 -4 l7 4 l-7 4", start + GAP / 2)) {} }
     };
     let hidden = detail.dependants.len().saturating_sub(MOST) + detail.dependencies.len().saturating_sub(MOST);
     html! {
-        div.scroll { svg.graph width=(x(2) + WIDTH + 2) height=(rows * ROW) aria-label="Dependency graph" {
+        div.scroll { svg.graph width=(x(if detail.dependencies.is_empty() { 1 } else { 2 }) + width + 2) height=(rows * ROW) aria-label="Dependency graph" {
             @for row in 0..columns[0].len() { (arrow(0, y(0, row), y(1, 0))) }
             @for row in 0..columns[2].len() { (arrow(1, y(1, 0), y(2, row))) }
             @for (column, nodes) in columns.iter().enumerate() { @for (row, node) in nodes.iter().enumerate() {
                 @let (x, y) = (x(column), y(column, row));
                 a.own[column == 1] href=(href("services", &node.service_id)) {
-                    rect.node x=(x) y=(y - 22) width=(WIDTH) height="44" rx="8" {}
+                    rect.node x=(x) y=(y - 22) width=(width) height="44" rx="8" {}
                     circle.(tone(&node.status)) cx=(x + 18) cy=(y) r="5" {}
-                    text.name x=(x + 34) y=(y - 3) { (text::clip(&node.service_id, 22)) }
+                    text.name x=(x + 34) y=(y - 3) { (node.service_id) }
                     text x=(x + 34) y=(y + 13) { (node.status) }
                 }
             } }

@@ -1,16 +1,27 @@
 // Keeps the page current: fetches it again, and changes only what differs, so that focus, typed
-// text and the scroll position stay.
+// text, a selection and the scroll position stay. It says "live" only while that works.
 
 const INTERVAL_MS = 1500;
+const PATIENCE_MS = 5000;
+
+/**
+ * Two nodes are the same thing at two times if this is equal. So a link never turns into another.
+ * @param {Node} node
+ */
+function identity(node) {
+  const key = node instanceof Element ? node.getAttribute("data-key") ?? node.getAttribute("href") : "";
+  return `${node.nodeName} ${key}`;
+}
 
 /**
  * @param {Node} shown
  * @param {Node} fresh
  */
 function patch(shown, fresh) {
-  if (shown.isEqualNode(fresh)) return;
-  if (!(shown instanceof Element && fresh instanceof Element) || shown.tagName !== fresh.tagName) {
-    shown.parentNode?.replaceChild(fresh, shown);
+  // A form holds what the reader is typing.
+  if (shown instanceof HTMLFormElement || shown.isEqualNode(fresh)) return;
+  if (!(shown instanceof Element && fresh instanceof Element)) {
+    shown.nodeValue = fresh.nodeValue;
     return;
   }
   // What the reader has folded or unfolded stays so.
@@ -19,38 +30,84 @@ function patch(shown, fresh) {
     if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) shown.setAttribute(name, value);
-
-  const children = [...fresh.childNodes];
-  while (shown.childNodes.length > children.length) shown.lastChild?.remove();
-  children.forEach((child, at) => {
-    const old = shown.childNodes[at];
-    if (old) patch(old, child);
-    else shown.append(child);
-  });
+  patchChildren(shown, fresh);
 }
 
-/** @returns {Promise<boolean>} whether the worker answered */
+/**
+ * @param {Element} shown
+ * @param {Element} fresh
+ */
+function patchChildren(shown, fresh) {
+  const unmatched = Map.groupBy([...shown.childNodes], identity);
+  const children = [...fresh.childNodes].map((child) => {
+    const old = unmatched.get(identity(child))?.shift();
+    if (old) patch(old, child);
+    return old ?? child;
+  });
+  for (const gone of [...unmatched.values()].flat()) gone.remove();
+
+  // A node that is moved loses its focus, so those that are in order stay where they are.
+  let next = shown.firstChild;
+  for (const child of children) {
+    if (child === next) next = child.nextSibling;
+    else shown.insertBefore(child, next);
+  }
+}
+
+/** @returns {Promise<string | undefined>} why the page could not be brought up to date */
 async function refresh() {
   try {
     // Without the credentials that the address bar's URL may hold, which fetch refuses.
     const url = location.origin + location.pathname + location.search;
-    const response = await fetch(url, { signal: AbortSignal.timeout(10_000) });
-    const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
+    const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const fresh = page.querySelector("main");
     const shown = document.querySelector("main");
-    if (!fresh || !shown) return false;
-    if (getSelection()?.isCollapsed !== false) patch(shown, fresh);
-    return true;
+    if (!fresh || !shown || response.status >= 500) {
+      return page.querySelector("#failure")?.textContent ?? `the worker answered with status ${response.status}`;
+    }
+    patch(shown, fresh);
   } catch {
-    return false;
+    return "the worker does not answer";
   }
 }
 
-const indicator = document.querySelector("#live");
-let live = true;
-while (indicator) {
-  const word = live ? "live" : "offline";
+/**
+ * @param {string} word
+ * @param {string} tone
+ * @param {string} warning
+ */
+function show(word, tone, warning) {
+  const indicator = document.querySelector("#live");
+  const outage = document.querySelector("#outage");
+  if (!indicator || !outage) return;
+  // Screen readers announce each change of these.
   if (indicator.textContent !== word) indicator.textContent = word;
-  indicator.className = live ? "key good" : "key bad";
+  if (outage.textContent !== warning) outage.textContent = warning;
+  indicator.className = `key ${tone}`;
+  outage.toggleAttribute("hidden", !warning);
+}
+
+// A page that Back brings out of the browser's cache is old, and has what was typed for the next one.
+addEventListener("pageshow", (event) => {
+  if (!event.persisted) return;
+  document.querySelector("form")?.reset();
+  show("paused", "idle", "");
+});
+
+let currentAt = new Date();
+if (!document.querySelector("#failure")) show("live", "good", "");
+while (true) {
   await new Promise((resolve) => setTimeout(resolve, INTERVAL_MS));
-  if (!document.hidden) live = await refresh();
+  if (document.hidden) {
+    show("paused", "idle", "");
+    continue;
+  }
+  const trouble = await refresh();
+  if (trouble) {
+    show("stale", "bad", `This page is as it was at ${currentAt.toLocaleTimeString()}, because ${trouble}`);
+  } else {
+    currentAt = new Date();
+    show("live", "good", "");
+  }
 }

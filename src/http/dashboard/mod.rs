@@ -2,10 +2,14 @@
 //! fetches the open page again and patches in what has changed.
 
 mod charts;
+mod lists;
 mod overview;
 mod parts;
+mod pool;
 mod services;
+mod table;
 mod tasks;
+mod tenants;
 
 use std::sync::Arc;
 
@@ -18,11 +22,13 @@ use axum::{
 use maud::{DOCTYPE, Markup, html};
 
 use super::{Shared, Site, params::Failure};
+use crate::model::text;
 
-const SECTIONS: [(&str, &str); 5] = [
+const SECTIONS: [(&str, &str); 6] = [
     ("/", "Overview"),
     ("/services", "Services"),
     ("/tasks", "Tasks"),
+    ("/tenants", "Tenants"),
     ("/workers", "Workers"),
     ("/dead-letters", "Dead letters"),
 ];
@@ -35,8 +41,10 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/services/{id}", get(services::detail))
         .route("/tasks", get(tasks::list))
         .route("/tasks/{id}", get(tasks::detail))
-        .route("/workers", get(overview::workers))
-        .route("/dead-letters", get(overview::dead_letters))
+        .route("/tenants", get(tenants::list))
+        .route("/tenants/{id}", get(tenants::detail))
+        .route("/workers", get(pool::workers))
+        .route("/dead-letters", get(pool::dead_letters))
         .route("/assets/style.css", asset("text/css", include_str!("style.css")))
         .route("/assets/live.js", asset("text/javascript", include_str!("live.js")))
         .route("/assets/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
@@ -50,10 +58,34 @@ async fn page(
     title: &str,
     content: impl Future<Output = Result<Markup, Failure>>,
 ) -> Response {
-    let (status, content) = match content.await {
-        Ok(content) => (StatusCode::OK, content),
-        Err(Failure(status, reason)) => (status, html! { h1 { (title) } p.notice.bad { (reason) } }),
+    match content.await {
+        Ok(content) => frame(site, section, title, StatusCode::OK, content),
+        Err(Failure(status, reason)) => {
+            frame(site, section, title, status, html! { h1 { (title) } (failure(&reason)) })
+        }
+    }
+}
+
+/// The same for a list, whose filters stay when it can't be shown.
+async fn list_page(
+    site: &Site,
+    section: &str,
+    title: &str,
+    filters: Markup,
+    list: impl Future<Output = Result<Markup, Failure>>,
+) -> Response {
+    let (status, list) = match list.await {
+        Ok(list) => (StatusCode::OK, list),
+        Err(Failure(status, reason)) => (status, failure(&reason)),
     };
+    frame(site, section, title, status, html! { h1 { (title) } (filters) (list) })
+}
+
+fn failure(reason: &str) -> Markup {
+    html! { p #failure .notice.bad { (reason) } }
+}
+
+fn frame(site: &Site, section: &str, title: &str, status: StatusCode, content: Markup) -> Response {
     let document = html! {
         (DOCTYPE)
         html lang="en" {
@@ -75,9 +107,10 @@ async fn page(
                     span.pool { "pool " b { (site.pool) } }
                     span #live role="status" {}
                 }
+                p #outage .notice.bad role="alert" hidden {}
                 main #content tabindex="-1" { (content) }
             }
         }
     };
-    (status, Html(document.into_string())).into_response()
+    (status, Html(document.into_string().replace(text::sets_direction, "\u{fffd}"))).into_response()
 }

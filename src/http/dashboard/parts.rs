@@ -2,20 +2,28 @@
 
 use maud::{Markup, html};
 
-use crate::model::{
-    report::{RunSummary, TaskSummary, Time},
-    text,
+use super::table::{
+    Column::{Detail, Lead, Number, Wide},
+    Row, table,
+};
+use crate::{
+    db,
+    http::Site,
+    model::{
+        outcome::State,
+        report::{RunSummary, ServiceSummary, TaskSummary, Time},
+        text,
+    },
 };
 
 /// The colour of a state or status. The word is always shown too.
 pub fn tone(word: &str) -> &'static str {
     match word {
         "succeeded" | "running" | "Ready" | "ready" | "good" => "good",
-        "starting" | "upgrade" | "stopping" | "Pending" | "ContainerCreating" | "PodInitializing" | "Terminating" => {
-            "busy"
-        }
+        "starting" | "upgrade" | "stopping" | "canary" => "busy",
+        "Pending" | "ContainerCreating" | "PodInitializing" | "Terminating" => "busy",
         "some_abnormal" | "drift" | "superseded" | "cancelled" | "NotReady" => "warn",
-        "queued" | "skipped" | "closed" | "undeploy" => "idle",
+        "queued" | "skipped" | "closed" | "undeploy" | "Completed" => "idle",
         _ => "bad",
     }
 }
@@ -25,9 +33,9 @@ pub fn badge(word: &str) -> Markup {
 }
 
 /// A running task is under way, whereas a running service is well.
-pub fn state_badge(state: crate::model::outcome::State) -> Markup {
+pub fn state_badge(state: State) -> Markup {
     let word: &str = state.into();
-    html! { span.badge.(if word == "running" { "busy" } else { tone(word) }) { (word) } }
+    html! { span.badge.(if state == State::Running { "busy" } else { tone(word) }) { (word) } }
 }
 
 pub fn href(section: &str, id: &str) -> String {
@@ -35,8 +43,8 @@ pub fn href(section: &str, id: &str) -> String {
     format!("/{section}/{}", id.replace('+', "%20"))
 }
 
-pub fn service_link(id: &str) -> Markup {
-    html! { a href=(href("services", id)) { (id) } }
+pub fn link(section: &str, id: &str) -> Markup {
+    html! { a href=(href(section, id)) title=(id) { (text::clip_middle(id, 40)) } }
 }
 
 pub fn task_link(task: &TaskSummary) -> Markup {
@@ -45,89 +53,114 @@ pub fn task_link(task: &TaskSummary) -> Markup {
 
 pub fn ago(time: Time) -> Markup {
     let seconds = time.seconds_until(Time::now());
-    html! { time datetime=(time.0) title=(time) { @if seconds < 100.0 { (seconds.round()) " s" } @else { (text::duration(seconds)) } " ago" } }
+    let age = if seconds < 100.0 { format!("{seconds:.0} s") } else { text::duration(seconds) };
+    html! { time datetime=(time.0) title=(time) { (age) " ago" } }
 }
 
-pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Markup>, empty: &str) -> Markup {
-    let rows = Vec::from_iter(rows);
-    html! {
-        @if rows.is_empty() { p.empty { (empty) } } @else {
-            div.scroll { table {
-                thead { tr { @for heading in headings { th scope="col" { (heading) } } } }
-                tbody { @for row in rows { tr { (row) } } }
-            } }
-        }
-    }
+/// Short enough for a table, with its tag and the start of its digest.
+pub fn image(reference: Option<&str>) -> Markup {
+    let Some(reference) = reference else { return Markup::default() };
+    let short = match reference.split_once('@') {
+        Some((name, digest)) => format!("{}@{}", text::clip_middle(name, 36), text::clip(digest, 15)),
+        None => text::clip_middle(reference, 42),
+    };
+    html! { code title=(reference) { (short) } }
+}
+
+pub fn cell(value: impl maud::Render) -> Markup {
+    html! { (value) }
+}
+
+pub fn optional(value: Option<impl maud::Render>) -> Markup {
+    value.map(cell).unwrap_or_default()
+}
+
+/// For a page that shows statuses.
+pub async fn mirror_warning(site: &Site) -> db::Result<Markup> {
+    let warning = site.db.mirror_health().await?.warning();
+    Ok(html! { @if let Some(warning) = warning { p.notice.warn data-key="mirror" { (warning) } } })
 }
 
 pub fn task_table(tasks: &[TaskSummary]) -> Markup {
-    let row = |task: &TaskSummary| {
-        html! {
-            td { (task_link(task)) }
-            td { @if let Some(service) = &task.service_id { (service_link(service)) } @else { (task.subject()) } }
-            td { (state_badge(task.state)) }
-            td.wide { (text::clip(task.headline(), 220)) }
-            td.number { (task.took()) }
-            td.number { (ago(task.created_at)) }
-        }
+    let row = |task: &TaskSummary| Row {
+        key: task.id.clone(),
+        cells: [
+            task_link(task),
+            match (&task.service_id, &task.tenant_id) {
+                (Some(service), _) => link("services", service),
+                (None, tenant) => optional(tenant.as_ref().map(|tenant| link("tenants", tenant))),
+            },
+            state_badge(task.state),
+            cell(text::clip(task.headline(), 220)),
+            cell(task.took()),
+            ago(task.created_at),
+        ],
     };
-    table(&["Task", "Of", "State", "Message", "Took", "Received"], tasks.iter().map(row), "No tasks.")
+    let columns = [Lead("Task"), Lead("Of"), Lead("State"), Wide("Message"), Number("Took"), Number("Received")];
+    table(columns, tasks.iter().map(row), "No tasks.")
+}
+
+pub fn service_table(services: &[ServiceSummary]) -> Markup {
+    let row = |service: &ServiceSummary| Row {
+        key: service.service_id.clone(),
+        cells: [
+            link("services", &service.service_id),
+            optional(service.tenant_id.as_ref().map(|tenant| link("tenants", tenant))),
+            html! {
+                (badge(&service.status))
+                @if let Some(canary) = &service.canary { " " span title=(canary.in_words()) { (badge("canary")) } }
+                @if service.drift.is_some() { " " (badge("drift")) }
+            },
+            cell(format!("{}/{}", service.ready_replicas, service.replicas)),
+            optional(service.release),
+            image(service.image.as_deref()),
+            match (&service.task, &service.drift) {
+                (Some(task), _) => html! { (task_link(task)) " " (text::clip(task.headline(), 160)) },
+                (None, Some(drift)) => cell(text::clip(drift, 160)),
+                (None, None) => optional(service.canary.as_ref().map(|canary| canary.in_words())),
+            },
+        ],
+    };
+    let columns = [
+        Lead("Service"),
+        Detail("Tenant"),
+        Lead("Status"),
+        Detail("Ready"),
+        Detail("Release"),
+        Detail("Image"),
+        Wide("Note"),
+    ];
+    table(columns, services.iter().map(row), "No services.")
 }
 
 /// The first one's output is unfolded.
 pub fn run_table(runs: &[RunSummary]) -> Markup {
-    let row = |(at, run): (usize, &RunSummary)| {
-        html! {
-            td { @if let Some(task) = &run.task_id { a href=(href("tasks", task)) { (run.cause) } } @else { (run.cause) } }
-            td { (state_badge(run.state)) }
-            td.wide {
+    let row = |(at, run): (usize, &RunSummary)| Row {
+        key: run.id.clone(),
+        cells: [
+            html! { @if let Some(task) = &run.task_id { a href=(href("tasks", task)) { (run.cause) } } @else { (run.cause) } },
+            state_badge(run.state),
+            html! {
                 (text::clip(run.headline(), 220))
                 @if !run.output.is_empty() { details open[at == 0] { summary { "Output" } pre { (run.output) } } }
-            }
-            td.number { (run.took()) }
-            td.number { (ago(run.started_at)) }
-        }
+            },
+            cell(run.took()),
+            ago(run.started_at),
+        ],
     };
-    table(&["Cause", "State", "Message", "Took", "Started"], runs.iter().enumerate().map(row), "No runs.")
+    let columns = [Lead("Cause"), Lead("State"), Wide("Message"), Number("Took"), Number("Started")];
+    table(columns, runs.iter().enumerate().map(row), "No runs.")
 }
 
-/// A filter form: a text field, and one choice among words.
-pub fn filters(text: (&str, &str, &Option<String>), choice: (&str, &str, &Option<String>), words: &[&str]) -> Markup {
-    html! {
-        form role="search" {
-            label { (text.1) input type="search" name=(text.0) value=[text.2]; }
-            label { (choice.1) select name=(choice.0) {
-                option value="" { "any" }
-                @for word in words { option selected[choice.2.as_deref() == Some(word)] { (word) } }
-            } }
-            button { "Filter" }
-        }
-    }
-}
-
-/// Links to the first page, and to the one that follows `last`.
-pub fn pager(filters: &[(&str, &Option<String>)], on_first: bool, last: Option<&str>) -> Markup {
-    let link = |after: Option<&str>| {
-        let kept = filters.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?)));
-        format!(
-            "?{}",
-            url::form_urlencoded::Serializer::new(String::new())
-                .extend_pairs(kept.chain(after.map(|id| ("after", id))))
-                .finish()
-        )
-    };
-    html! {
-        nav.pager aria-label="Pages" {
-            @if !on_first { a href=(link(None)) { "« First" } }
-            @if last.is_some() { a href=(link(last)) rel="next" { "Next ›" } }
-        }
-    }
+/// A heading, with a link to the whole list that the page shows a part of.
+pub fn heading(title: &str, all: Option<&str>) -> Markup {
+    html! { h2 data-key=(title) { (title) @if let Some(all) = all { a.legend href=(all) { "All of them" } } } }
 }
 
 pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<Markup>)>) -> Markup {
-    html! { dl.facts { @for (name, value) in facts { @if let Some(value) = value { div { dt { (name) } dd { (value) } } } } } }
-}
-
-pub fn plain(value: Option<impl maud::Render>) -> Option<Markup> {
-    value.map(|value| html! { (value) })
+    html! {
+        dl.facts { @for (name, value) in facts {
+            @if let Some(value) = value { div data-key=(name) { dt { (name) } dd { (value) } } }
+        } }
+    }
 }

@@ -1,60 +1,56 @@
 //! The list of services, and one service.
 
 use axum::{
-    extract::{Path, Query, State},
+    extract::{Path, Query, RawQuery, State},
     response::Response,
 };
 use maud::{Markup, html};
 
 use super::{
-    charts, page,
-    parts::{ago, badge, facts, filters, href, pager, plain, run_table, service_link, table, task_link, task_table},
+    charts, list_page,
+    lists::{Pager, choice, filters, text_field},
+    page,
+    parts::{
+        ago, badge, cell, facts, heading, href, image, link, mirror_warning, optional, run_table, service_table,
+        task_link, task_table,
+    },
+    table::{
+        Column::{Detail, Lead, Number},
+        Row, table,
+    },
 };
 use crate::{
-    db::reports::TaskFilter,
+    db::reports::{ServiceFilter, TaskFilter},
     http::{
         Shared,
         params::{Failure, ServiceParams, storable},
     },
     model::{
-        report::{PodSummary, ReleaseSummary, ServiceSummary, Side},
+        report::{PodSummary, ReleaseSummary, ServiceDetail, Side},
         text,
     },
     pending::service_detail,
     store::status::Phase,
 };
 
-pub async fn list(State(site): Shared, Query(params): Query<ServiceParams>) -> Response {
-    let content = async {
-        let filter = params.filter();
-        let services = site.db.services(&filter).await?;
-        let last =
-            services.last().filter(|_| services.len() == filter.limit as usize).map(|service| &*service.service_id);
-        let drifted = filter.only_drifted.then(|| "true".to_owned());
-        Ok(html! {
-            h1 { "Services" @if filter.only_drifted { " with drift" } }
-            (filters(("search", "Service or tenant", &filter.search), ("status", "Status", &filter.status), Phase::NAMES))
-            (table(&["Service", "Tenant", "Status", "Ready", "Release", "Image", "Doing"], services.iter().map(service_row), "No services."))
-            (pager(&[("search", &filter.search), ("status", &filter.status), ("drifted", &drifted)], filter.after.is_none(), last))
-        })
+pub async fn list(State(site): Shared, Query(params): Query<ServiceParams>, RawQuery(query): RawQuery) -> Response {
+    let filter = params.filter();
+    let form = filters(html! {
+        (text_field("search", "Search", &filter.search, None))
+        (text_field("tenant", "Tenant", &filter.tenant, None))
+        (choice("status", "Status", &filter.status, Phase::NAMES.iter().copied()))
+        label.tick { input type="checkbox" name="drifted" value="true" checked[filter.only_drifted]; "With drift" }
+    });
+    let list = async {
+        let read = |offset| {
+            let (db, filter) = (&site.db, ServiceFilter { offset, ..filter.clone() });
+            async move { db.services(&filter).await }
+        };
+        let (services, pages) = Pager::new(query, filter.limit).read(read).await?;
+        Ok(html! { (mirror_warning(&site).await?) (service_table(&services)) (pages) })
     };
-    page(&site, "/services", "Services", content).await
-}
-
-fn service_row(service: &ServiceSummary) -> Markup {
-    html! {
-        td { (service_link(&service.service_id)) }
-        td { (service.tenant_id.as_deref().unwrap_or_default()) }
-        td {
-            (badge(&service.status))
-            @if let Some(canary) = &service.canary { " " span title=(canary.in_words()) { (badge("canary")) } }
-            @if let Some(drift) = &service.drift { " " span title=(drift) { (badge("drift")) } }
-        }
-        td { (service.ready_replicas) "/" (service.replicas) }
-        td { @if let Some(release) = service.release { (release) } }
-        td { @if let Some(image) = &service.image { code { (text::clip(image, 48)) } } }
-        td.wide { @if let Some(task) = &service.task { (task_link(task)) " " (text::clip(task.headline(), 160)) } }
-    }
+    list_page(&site, "/services", if filter.only_drifted { "Services with drift" } else { "Services" }, form, list)
+        .await
 }
 
 pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
@@ -65,78 +61,112 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
         let service = &detail.service;
         Ok(html! {
             h1 { (id) " " (badge(&service.status)) }
-            div {
-                @if let Some(warning) = site.db.mirror_health().await?.warning() { p.notice.warn { (warning) } }
+            div data-key="notices" {
+                (mirror_warning(&site).await?)
                 @if let Some(task) = &service.task { p.notice.busy { (task_link(task)) " is " (task.state) ". " (task.headline()) } }
                 @if let Some(drift) = &service.drift { p.notice.warn { "Drift: " (drift) } }
                 @if !detail.pending.is_empty() { p.notice.warn { "SQL differs from what runs: " (detail.pending.join(", ")) } }
             }
-            (facts([
-                ("Tenant", plain(service.tenant_id.as_ref())),
-                ("Kind", plain(service.kind.as_ref())),
-                ("Ready", Some(html! { (service.ready_replicas) "/" (service.replicas) })),
-                ("Release", plain(service.release)),
-                ("Image", plain(service.image.as_ref())),
-                ("Schedule", plain(detail.schedule.as_ref().map(|schedule| schedule.in_words()))),
-                ("Next run", plain(detail.schedule.as_ref().and_then(|schedule| schedule.next_run_in_words()))),
-                ("Routes", (!detail.routes.is_empty()).then(|| html! { @for route in &detail.routes { div { (route.from) " → " (route.port) } } })),
-            ]))
-            @if service.canary.is_some() {
-                h2 { "Canary" }
-                (table(&SIDE_HEADINGS, service.sides().iter().map(side_row), ""))
-            }
+            (main_facts(&detail))
+            @if service.canary.is_some() { (heading("Canary", None)) (side_table(&service.sides())) }
             @if !detail.settings.is_empty() {
-                h2 { "Settings" }
-                (facts(detail.settings.iter().map(|setting| (&*setting.name, plain(Some(&setting.value))))))
+                (heading("Settings", None))
+                (facts(detail.settings.iter().map(|setting| (&*setting.name, Some(cell(&setting.value))))))
             }
-            @if !detail.runs.is_empty() || service.kind.as_deref() == Some("job") { h2 { "Runs" } (run_table(&detail.runs)) }
-            h2 { "Pods" }
-            (table(&["Pod", "State", "Restarts", "Node", "Address", "Created"], detail.pods.iter().map(pod_row), "No pods."))
-            h2 { "Dependencies" }
-            @if detail.dependants.is_empty() && detail.dependencies.is_empty() { p.empty { "It needs no service, and none needs it." } }
-            @else { div.card { (charts::dependencies(&detail)) } }
-            h2 { "Tasks" a.legend href={"/tasks?service=" (id)} { "All of them" } }
-            (task_table(&tasks))
-            h2 { "Releases" }
-            (table(&["Release", "Made by", "Image", "Version", "Replicas", "Pods", "Made"], detail.releases.iter().map(release_row), "No releases."))
+            @if !detail.runs.is_empty() || service.kind.as_deref() == Some("job") { (heading("Runs", None)) (run_table(&detail.runs)) }
+            @if service.kind.as_deref() != Some("third_party") { (heading("Pods", None)) (pod_table(&detail.pods)) }
+            @if !detail.dependants.is_empty() || !detail.dependencies.is_empty() {
+                (heading("Dependencies", None))
+                div.card data-key="graph" { (charts::dependencies(&detail)) }
+            }
+            (heading("Tasks", Some(&format!("/tasks?service={id}"))))
+            (task_table(&tasks.items))
+            (heading("Releases", None))
+            (release_table(&detail.releases))
         })
     };
     page(&site, "/services", &id, content).await
 }
 
-const SIDE_HEADINGS: [&str; 7] = ["Side", "Release", "Image", "Weight", "Share", "Status", "Ready"];
-
-fn side_row(side: &Side) -> Markup {
-    html! {
-        td { (side.name) }
-        td { (side.release) }
-        td { code { (text::clip(side.image, 48)) } }
-        td { (side.weight) "%" }
-        td { (side.share) "%" }
-        td { (badge(side.status)) }
-        td.wide { (side.ready) }
-    }
+fn main_facts(ServiceDetail { service, schedule, routes, endpoints, .. }: &ServiceDetail) -> Markup {
+    let lines = |lines: Vec<String>| (!lines.is_empty()).then(|| html! { @for line in lines { div { (line) } } });
+    let is_job = service.kind.as_deref() == Some("job");
+    facts([
+        ("Tenant", service.tenant_id.as_ref().map(|tenant| link("tenants", tenant))),
+        ("Kind", service.kind.as_ref().map(cell)),
+        ("Ready", (!is_job).then(|| cell(format!("{}/{}", service.ready_replicas, service.replicas)))),
+        ("Release", service.release.map(cell)),
+        ("Image", service.image.as_ref().map(cell)),
+        ("Schedule", schedule.as_ref().map(|schedule| cell(schedule.in_words()))),
+        ("Next run", schedule.as_ref().and_then(|schedule| schedule.next_run_in_words()).map(cell)),
+        ("Routes", lines(routes.iter().map(|route| format!("{} → {}", route.from, route.port)).collect())),
+        ("Endpoints", lines(endpoints.iter().map(ToString::to_string).collect())),
+    ])
 }
 
-fn pod_row(pod: &PodSummary) -> Markup {
-    html! {
-        td { code { (pod.name) } }
-        td { (badge(&pod.state)) }
-        td { (pod.restarts) }
-        td { (pod.node.as_deref().unwrap_or_default()) }
-        td.wide { (pod.ip.as_deref().unwrap_or_default()) }
-        td.number { (ago(pod.created_at)) }
-    }
+fn side_table(sides: &[Side]) -> Markup {
+    let row = |side: &Side| Row {
+        key: side.name.into(),
+        cells: [
+            cell(side.name),
+            badge(side.status),
+            cell(side.release),
+            image(Some(side.image)),
+            cell(format!("{}%", side.weight)),
+            cell(format!("{}%", side.share)),
+            cell(&side.ready),
+        ],
+    };
+    let columns = [
+        Lead("Side"),
+        Lead("Status"),
+        Detail("Release"),
+        Detail("Image"),
+        Detail("Weight"),
+        Detail("Share"),
+        Detail("Ready"),
+    ];
+    table(columns, sides.iter().map(row), "")
 }
 
-fn release_row(release: &ReleaseSummary) -> Markup {
-    html! {
-        td { (release.number) }
-        td { a href=(href("tasks", &release.task_id)) { (release.origin()) } }
-        td { @if let Some(image) = &release.image { code { (text::clip(image, 48)) } } }
-        td { (text::clip(release.version.as_deref().unwrap_or_default(), 32)) }
-        td { (release.replicas) }
-        td.wide { @if release.good { (badge("good")) } @else if release.image.is_some() { "not seen ready" } }
-        td.number { (ago(release.created_at)) }
-    }
+fn pod_table(pods: &[PodSummary]) -> Markup {
+    let row = |pod: &PodSummary| Row {
+        key: pod.name.clone(),
+        cells: [
+            html! { code { (pod.name) } },
+            badge(&pod.state),
+            cell(pod.restarts),
+            optional(pod.node.as_ref()),
+            optional(pod.ip.as_ref()),
+            ago(pod.created_at),
+        ],
+    };
+    let columns =
+        [Lead("Pod"), Lead("State"), Detail("Restarts"), Detail("Node"), Detail("Address"), Number("Created")];
+    table(columns, pods.iter().map(row), "No pods.")
+}
+
+fn release_table(releases: &[ReleaseSummary]) -> Markup {
+    let row = |release: &ReleaseSummary| Row {
+        key: release.number.to_string(),
+        cells: [
+            cell(release.number),
+            html! { a href=(href("tasks", &release.task_id)) { (release.origin()) } },
+            html! { @if release.good { (badge("good")) } @else if release.image.is_some() { "not seen ready" } },
+            image(release.image.as_deref()),
+            optional(release.version.as_ref().map(|version| text::clip_middle(version, 32))),
+            cell(release.replicas),
+            ago(release.created_at),
+        ],
+    };
+    let columns = [
+        Lead("Release"),
+        Lead("Made by"),
+        Lead("Pods"),
+        Detail("Image"),
+        Detail("Version"),
+        Detail("Replicas"),
+        Number("Made"),
+    ];
+    table(columns, releases.iter().map(row), "No releases.")
 }

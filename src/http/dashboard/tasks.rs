@@ -1,94 +1,142 @@
 //! The list of tasks, and one task.
 
 use axum::{
-    extract::{Path, Query, State},
+    extract::{Path, Query, RawQuery, State},
     response::Response,
 };
-use maud::html;
-use strum::VariantArray;
+use maud::{Markup, html};
 
 use super::{
+    list_page,
+    lists::{Pager, choice, filters, text_field},
     page,
-    parts::{ago, facts, filters, href, pager, plain, run_table, service_link, state_badge, table, task_table, tone},
+    parts::{ago, cell, facts, heading, href, link, optional, run_table, state_badge, task_table, tone},
+    table::{
+        Column::{Detail, Lead, Wide},
+        Row, table,
+    },
 };
 use crate::{
+    db::reports::TaskFilter,
     http::{
         Shared,
         params::{Failure, TaskParams, storable},
     },
-    model::{outcome, report::TimelineEntry, text},
+    model::{
+        outcome::StateFilter,
+        report::{TaskDetail, TaskSummary, Time, TimelineEntry, Worker},
+        text,
+    },
 };
 
-pub async fn list(State(site): Shared, Query(params): Query<TaskParams>) -> Response {
-    let content = async {
+pub async fn list(State(site): Shared, Query(params): Query<TaskParams>, RawQuery(query): RawQuery) -> Response {
+    let form = filters(html! {
+        (text_field("service", "Service", &params.service, None))
+        (text_field("tenant", "Tenant", &params.tenant, None))
+        (text_field("since", "Since", &params.since, Some("2h, or a date")))
+        (text_field("until", "Until", &params.until, None))
+        (choice("state", "State", &params.state, StateFilter::names()))
+    });
+    let list = async {
         let filter = params.filter()?;
-        let tasks = site.db.tasks(&filter).await?;
-        let last = tasks.last().filter(|_| tasks.len() == filter.limit as usize).map(|task| &*task.id);
-        let states = Vec::from_iter(outcome::State::VARIANTS.iter().map(<&str>::from));
-        let kept = [
-            ("service", &params.service),
-            ("state", &params.state),
-            ("since", &params.since),
-            ("until", &params.until),
-        ];
+        let read = |offset| {
+            let (db, filter) = (&site.db, TaskFilter { offset, ..filter.clone() });
+            async move { db.tasks(&filter).await }
+        };
+        let (tasks, pages) = Pager::new(query, filter.limit).read(read).await?;
         Ok(html! {
-            h1 { "Tasks" }
-            (filters(("service", "Service", &params.service), ("state", "State", &params.state), &states))
+            @if params.state.as_deref() == Some("failed") {
+                p.lead { "Tasks that timed out or were rejected are not among these. The state " code { "went_wrong" } " has all three." }
+            }
             (task_table(&tasks))
-            (pager(&kept, filter.after.is_none(), last))
+            (pages)
         })
     };
-    page(&site, "/tasks", "Tasks", content).await
+    list_page(&site, "/tasks", "Tasks", form, list).await
 }
 
 pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
     let content = async {
         let detail = site.db.task(&storable(&id)).await?.ok_or_else(|| Failure::not_found("task"))?;
-        let (task, workers) = (&detail.task, site.db.workers().await?);
-        let link = |id: &Option<String>| id.as_ref().map(|id| html! { a href=(href("tasks", id)) { (id) } });
-        let log = task.message.as_deref().and_then(|message| message.split_once('\n')).map(|(_, log)| log);
-        let entry = |entry: &TimelineEntry| {
-            html! {
-                td.number { "+" (text::duration(task.created_at.seconds_until(entry.time))) }
-                td { (state_badge(entry.state)) }
-                td.wide { (text::headline(&entry.message)) }
-                td { (entry.attempt) }
-                td { (entry.worker_id.as_deref().unwrap_or_default()) }
-            }
-        };
+        let task = &detail.task;
+        let workers = site.db.workers().await?;
         Ok(html! {
-            h1 { (task.r#type) " " @if let Some(service) = &task.service_id { (service_link(service)) " " } (state_badge(task.state)) }
-            div {
-                @if let Some(reason) = detail.waiting_for(&workers) {
-                    p.notice.warn { (reason) @if let Some(other) = &detail.behind { " " a href=(href("tasks", &other.id)) { "Open that task" } } }
-                }
-                @if task.message.is_some() {
-                    div.notice.(if task.state.is_final() { tone(task.state.into()) } else { "busy" }) {
-                        @if let Some(code) = &task.code { b { (code) } ": " }
-                        (task.headline())
-                        @if let Some(log) = log { pre aria-label="The container's last lines" { (log) } }
-                    }
-                }
-            }
+            h1 { (task.r#type) " " @if let Some(service) = &task.service_id { (link("services", service)) " " } (state_badge(task.state)) }
+            div data-key="notices" { (message(task)) (obstacle(&detail, &workers)) }
             (facts([
-                ("Id", plain(Some(&task.id))),
-                ("Tenant", plain(task.tenant_id.as_ref())),
-                ("User", plain(task.user.as_ref())),
-                ("Event id", plain(task.event_id.as_ref())),
+                ("Id", Some(cell(&task.id))),
+                ("Tenant", task.tenant_id.as_ref().map(|tenant| link("tenants", tenant))),
+                ("User", task.user.as_ref().map(cell)),
+                ("Event id", task.event_id.as_ref().map(cell)),
                 ("Received", Some(ago(task.created_at))),
-                ("Took", plain(Some(task.took()))),
-                ("Release", plain(task.release)),
-                ("Rolled back to", plain(task.rolled_back_to)),
-                ("Group", link(&task.group_id)),
-                ("Retry of", link(&task.retry_of)),
+                ("Took", Some(cell(task.took()))),
+                ("Release", task.release.map(cell)),
+                ("Rolled back to", task.rolled_back_to.map(cell)),
+                ("Group", task.group_id.as_ref().map(|id| link("tasks", id))),
+                ("Retry of", task.retry_of.as_ref().map(|id| link("tasks", id))),
             ]))
-            @if !detail.members.is_empty() { h2 { "Members" } (task_table(&detail.members)) }
-            @if !detail.runs.is_empty() { h2 { "Runs" } (run_table(&detail.runs)) }
-            h2 { "Timeline" }
-            (table(&["After", "State", "Message", "Attempt", "Worker"], detail.timeline.iter().map(entry), "No worker has taken it up yet."))
-            h2 { "Body" }
-            pre.card { (text::clip(&format!("{:#}", detail.body), 20_000)) }
+            @if !detail.members.is_empty() { (heading("Members", None)) (task_table(&detail.members)) }
+            @if !detail.runs.is_empty() { (heading("Runs", None)) (run_table(&detail.runs)) }
+            (heading("Timeline", None))
+            (timeline(&detail))
+            @if !detail.is_in_inbox { (heading("Body", None)) (body(&detail)) }
         })
     };
     page(&site, "/tasks", "Task", content).await
+}
+
+fn message(task: &TaskSummary) -> Markup {
+    let Some(message) = &task.message else { return Markup::default() };
+    html! {
+        div.notice.(if task.state.is_final() { tone(task.state.into()) } else { "busy" }) {
+            @if let Some(code) = &task.code { b { (code) } ": " }
+            (task.headline())
+            @if let Some((_, log)) = message.split_once('\n') { pre aria-label="The container's last lines" { (log) } }
+        }
+    }
+}
+
+/// What an unfinished task waits for, and what can be done about it.
+fn obstacle(detail: &TaskDetail, workers: &[Worker]) -> Markup {
+    let Some(remedy) = detail.remedy(workers, Time::now()) else { return Markup::default() };
+    let waiting = detail.waiting_for(workers);
+    let is_root_named = detail.root.as_ref().map(|it| &it.id) == detail.behind.as_ref().map(|it| &it.id);
+    let naming = |words: String, task: &Option<TaskSummary>| {
+        html! { (words) @if let Some(task) = task { " " a href=(href("tasks", &task.id)) { "Open that task" } } }
+    };
+    html! {
+        section #obstacle .notice.(if waiting.is_some() { "warn" } else { "idle" }) {
+            (facts([
+                ("Waiting", waiting.filter(|_| !is_root_named || detail.root.is_none()).map(|it| naming(it, &detail.behind))),
+                ("Root cause", remedy.root_cause.map(|cause| naming(cause, &detail.root))),
+                ("Gives up", remedy.gives_up.map(cell)),
+                ("Remedy", Some(html! { code { (remedy.command) } " " (remedy.effect) "." })),
+            ]))
+        }
+    }
+}
+
+fn timeline(TaskDetail { task, timeline, .. }: &TaskDetail) -> Markup {
+    let row = |(at, entry): (usize, &TimelineEntry)| Row {
+        key: at.to_string(),
+        cells: [
+            cell(format!("+{}", text::duration(task.created_at.seconds_until(entry.time)))),
+            state_badge(entry.state),
+            cell(text::headline(&entry.message)),
+            optional(Some(entry.attempt).filter(|attempt| *attempt > 0)),
+            optional(entry.worker_id.as_ref()),
+        ],
+    };
+    let columns = [Lead("After"), Lead("State"), Wide("Message"), Detail("Attempt"), Detail("Worker")];
+    table(columns, timeline.iter().enumerate().map(row), "No worker has taken it up yet.")
+}
+
+fn body(detail: &TaskDetail) -> Markup {
+    html! {
+        @if detail.body.is_null() {
+            p.empty { "It could not be read, so it is not on record. One that came through the broker is whole in the dead queue." }
+        } @else {
+            pre.card { (text::clip(&format!("{:#}", detail.body), 20_000)) }
+        }
+    }
 }
