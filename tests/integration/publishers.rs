@@ -27,6 +27,12 @@ async fn the_examples_work_and_real_events_match_their_schemas() {
     );
     assert!(conforms(&world, "event", &body(&world.event("succeeded.start.web").await)).await);
 
+    let deno =
+        [&*stack_setting("TOWLINE_DENO"), "run", "--cached-only", "--no-lock", "--allow-all", "publish.ts", "web"];
+    let folder = repository_file("examples/publishers").display().to_string();
+    let settings = ["-C", &folder, &format!("TOWLINE_POOL={}", world.name), "DENO_NO_UPDATE_CHECK=1"];
+    assert_has(&run("env", &[&settings[..], &deno].concat()).await, "skipped: the service is already running");
+
     world.sql("create role NAME").await;
     let [tenant, role, as_role] = ["-vtenant=", "-vrole=", "-cset role "].map(|flag| format!("{flag}{}", world.name));
     let task =
