@@ -54,7 +54,7 @@ async fn readings(world: &World) -> Vec<Value> {
 #[tokio::test]
 async fn a_column_that_a_worker_does_not_know_changes_nothing_for_it() {
     for program in [CURRENT_PROGRAM.into(), released_file("towline")] {
-        let mut world = World::new().await;
+        let mut world = World::upgraded().await;
         world.program = program;
         world.define_file(&file(&world)).await.ok();
         world.worker(&[]).await;
@@ -101,7 +101,7 @@ async fn add_a_field(world: &World) {
 #[tokio::test]
 async fn a_worker_leaves_a_service_that_uses_a_newer_field_to_a_newer_worker() {
     for program in [CURRENT_PROGRAM.into(), released_file("towline")] {
-        let mut world = World::new().await;
+        let mut world = World::upgraded().await;
         world.define(&format!("{{id: plain, {IDLE}}}, {{id: defined, {IDLE}}}, {{id: released, {IDLE}}}")).await;
         world.program = program;
         let worker = world.worker(&[]).await;

@@ -55,6 +55,11 @@ impl Browser {
         self.command("url", json!({"url": url})).await;
     }
 
+    pub async fn emulate_a_phone(&self) {
+        let screen = json!({"width": 390, "height": 844, "deviceScaleFactor": 1, "mobile": false});
+        self.command("goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": screen})).await;
+    }
+
     pub async fn script(&self, script: &str) -> Value {
         self.command("execute/sync", json!({"script": script, "args": []})).await
     }

@@ -156,6 +156,13 @@ impl World {
         world.migrated().await
     }
 
+    /// Set up by the released version, and then migrated by the current one. Both can serve it.
+    pub async fn upgraded() -> Self {
+        let mut world = Self::released().await;
+        world.program = CURRENT_PROGRAM.into();
+        world.migrated().await
+    }
+
     /// Another pool for the same test.
     pub async fn neighbour(&self) -> Self {
         Self::set_up(None).await.migrated().await

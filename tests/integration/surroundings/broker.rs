@@ -67,9 +67,7 @@ async fn limit_deliveries(world: &World) {
 
 #[tokio::test]
 async fn an_intake_that_fails_spends_no_deliveries_even_on_a_queue_that_the_release_declared() {
-    let mut world = World::released().await;
-    world.program = CURRENT_PROGRAM.into();
-    world.cli("migrate").await.ok();
+    let world = World::upgraded().await;
     world.define(&format!("{{id: web, {IDLE}}}")).await;
     limit_deliveries(&world).await;
     // A sequence counts the tries, because it isn't rolled back with them.
