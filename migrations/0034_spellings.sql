@@ -52,17 +52,28 @@ begin
 end $$;
 
 create function towline.ascii_domain(domain text) returns text language plpgsql immutable strict as $$
--- `lower` knows only the letters of the database's locale, which may be ASCII alone.
+-- `lower` knows only the letters of the database's locale, which may be ASCII alone. These are the Latin, Greek,
+-- Cyrillic and Armenian ones.
 declare
-    capitals constant text := 'ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÐÑÒÓÔÕÖØÙÚÛÜÝÞΑΒΓΔΕΖΗΘΙΚΛΜΝΞΟΠΡΣΤΥΦΧΨΩАБВГДЕЁЖЗИЙКЛМНОПРСТУФХЦЧШЩЪЫЬЭЮЯ。';
-    smalls constant text := 'àáâãäåæçèéêëìíîïðñòóôõöøùúûüýþαβγδεζηθικλμνξοπρστυφχψωабвгдеёжзийклмнопрстуфхцчшщъыьэюя.';
+    capitals constant text :=
+        'ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÐÑÒÓÔÕÖØÙÚÛÜÝÞĀĂĄĆĈĊČĎĐĒĔĖĘĚĜĞĠĢĤĦĨĪĬĮĴĶĹĻĽŁŃŅŇŊŌŎŐŒŔŖŘŚŜŞŠŢŤŦŨŪŬŮŰŲŴŶŸŹŻŽƠƢƤƦƧƩƬƮƯȘ'
+        'ȚΆΈΉΊΌΎΏΑΒΓΔΕΖΗΘΙΚΛΜΝΞΟΠΡΣΤΥΦΧΨΩΪΫЀЁЂЃЄЅІЇЈЉЊЋЌЍЎЏАБВГДЕЖЗИЙКЛМНОПРСТУФХЦЧШЩЪЫЬЭЮЯҐҒҔҖҘҚҜҞҠҢҤҦҨҪҬҮҰҲ'
+        'ҴҶҸҺҼҾӀӁӃӅӇӉӋӍӐӒӔӖӘӚӜӞӠӢӤӦӨԱԲԳԴԵԶԷԸԹԺԻԼԽԾԿՀՁՂՃՄՅՆՇՈՉՊՋՌՍՎՏՐՑՒՓՔՕՖẠẢẤẦẨẪẬẮẰẲẴẶẸẺẼẾỀỂỄỆỈỊỌỎỐỒỔỖỘỚỜỞỠỢỤ'
+        'ỦỨỪỬỮỰỲỴỶỸ。';
+    smalls constant text :=
+        'àáâãäåæçèéêëìíîïðñòóôõöøùúûüýþāăąćĉċčďđēĕėęěĝğġģĥħĩīĭįĵķĺļľłńņňŋōŏőœŕŗřśŝşšţťŧũūŭůűųŵŷÿźżžơƣƥʀƨʃƭʈưș'
+        'țάέήίόύώαβγδεζηθικλμνξοπρστυφχψωϊϋѐёђѓєѕіїјљњћќѝўџабвгдежзийклмнопрстуфхцчшщъыьэюяґғҕҗҙқҝҟҡңҥҧҩҫҭүұҳ'
+        'ҵҷҹһҽҿӏӂӄӆӈӊӌӎӑӓӕӗәӛӝӟӡӣӥӧөաբգդեզէըթժիլխծկհձղճմյնշոչպջռսվտրցւփքօֆạảấầẩẫậắằẳẵặẹẻẽếềểễệỉịọỏốồổỗộớờởỡợụ'
+        'ủứừửữựỳỵỷỹ.';
+    -- A soft hyphen, a zero-width space, a word joiner and a byte order mark.
+    ignored constant text := chr(173) || chr(8203) || chr(8288) || chr(65279);
     folded text;
 begin
     -- One that is too long is about to be refused.
     if octet_length(domain) = length(domain) or length(domain) > 255 then
         return rtrim(lower(domain), '.');
     end if;
-    folded := rtrim(lower(translate(normalize(domain, nfkc), capitals, smalls)), '.');
+    folded := rtrim(lower(translate(normalize(domain, nfkc), capitals || ignored, smalls)), '.');
     return (select string_agg(towline.punycode(label), '.' order by place)
             from string_to_table(folded, '.') with ordinality labels (label, place));
 end $$;

@@ -144,12 +144,17 @@ begin
         return coalesce((select to_jsonb(ceil(amount / 1024 ^ power) || unit)
                          from unnest('{Ki,Mi,Gi,Ti}'::text[]) with ordinality units (unit, power)
                          where amount / 1024 ^ power between 1 and 999999 order by power limit 1), given);
+    elsif name = 'quota' then
+        return (select coalesce(jsonb_object_agg(key, towline.stored_value(
+                           field || '.' || key, replace(key, 'storage', 'size'),
+                           case key when 'cpu' then 'millicores' when 'memory' then 'mebibytes' end,
+                           case key when 'storage' then 'S' else 'N' end::"char", value)), 'null')
+                from jsonb_each(towline.object_at(field, given)) where value <> 'null');
     end if;
 
     return case
         -- An empty value must not count as the use of a field that older workers don't know.
-        when given in ('[]', '{}') or name = 'read_only_root' and given = 'false' then 'null'
-        when name = 'quota' then coalesce(nullif(jsonb_strip_nulls(given), '{}'), 'null')
+        when given in ('[]', '{}') and name <> 'from_secret' or name = 'read_only_root' and given = 'false' then 'null'
         when name = 'protocol' then to_jsonb(lower(written))
         when name = 'mode' then to_jsonb(regexp_replace(written, '^0o', ''))
         when type = 'mount_path' then to_jsonb(rtrim(written, '/'))
@@ -240,7 +245,8 @@ begin
     when '22023' then
         return towline.mistake(culprit, said);
     when '23502' then
-        key := culprit;
+        -- A rule without a domain fails first at the lock on that name.
+        key := case when wanted.relation = 'http_rules' and culprit = 'name' then 'domain' else culprit end;
         reason := case when wanted.relation = 'http_rules' and key = 'port' then 'list a TCP port under `ports`' else 'it is missing' end;
     when '22003' then
         reason := 'the number is out of range';
@@ -264,10 +270,10 @@ declare
     culprit text;
 begin
     -- Two files that name the same services in another order would deadlock, so a tenant's files take turns.
-    -- Tenants share a few thousand locks, because the server has room for only so many.
+    -- The server has room for only so many locks.
     perform pg_advisory_xact_lock(hashtext('towline.define'), key)
-    from (select distinct hashtext(coalesce(value #>> '{tenant,id}', 'default')) & 2047 as key
-          from jsonb_array_elements(documents) order by 1) keys;
+    from (select distinct hashtext(coalesce(value #>> '{tenant,id}', 'default')) as key
+          from jsonb_array_elements(documents) order by 1 limit 1000) keys;
 
     -- In passes, so that a service may refer to a later one, and a name or a route may move between two.
     for step in

@@ -64,7 +64,7 @@ begin
 end $$;
 
 create function towline.carry_out_cancel(own_id text) returns jsonb language plpgsql
-set enable_seqscan = off set jit = off set lock_timeout = '500ms' as $$
+set enable_seqscan = off set jit = off set lock_timeout = '300ms' as $$
 -- Intake runs a `cancel` task as it records it, so that it needs neither a turn nor a slot. Returns tickets.
 declare
     own constant towline.tasks := (select t from towline.tasks t where id = own_id);
@@ -73,6 +73,10 @@ declare
     outcome text[];
     tickets jsonb := '[]';
 begin
+    -- No task can end while intake waits, so all that it cancels in one batch share that patience.
+    if clock_timestamp() > statement_timestamp() + interval '300 ms' then
+        set local lock_timeout = '1ms';
+    end if;
     select * into target from towline.task_status where id = wanted and id <> own_id;
     if not found then
         outcome := array['failed', 'task_not_found', format('no task has the id %s', wanted)];
@@ -90,7 +94,6 @@ begin
                 case when (select finished_at is null from towline.tasks where id = wanted)
                      then 'task %s will end as soon as it would wait' else 'task %s is cancelled' end, wanted)];
         exception when lock_not_available then
-            -- All of intake would wait with it.
             outcome := array['failed', 'task_locked', format('an open transaction has locked task %s; try again', wanted)];
         end;
     end if;

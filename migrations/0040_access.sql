@@ -7,9 +7,16 @@ create table towline.grantees (
 comment on table towline.grantees is 'The roles of towline.grant_access(), whose grants every migration renews.';
 do $$ begin perform towline.grant_as_on_tasks('towline.grantees'); end $$;
 
+create view towline.mirrored_objects as
+select cluster_id, kind, namespace, name, service_id, updated_at,
+       case when kind = 'Pod' then regexp_replace(data::text, '"message": "([^"\\]|\\.)*"', '"message": ""', 'g')::jsonb else data end as data
+from towline.resources;
+comment on view towline.mirrored_objects is 'The mirror without the messages of pods, in which a container may have quoted a secret.';
+do $$ begin perform towline.grant_as_on_tasks('towline.mirrored_objects'); end $$;
+
 create function towline.secret_columns() returns text[] language sql immutable
 return '{env.value, plugin_env.value, config_files.content, certificates.private_key, releases.spec,
-         tasks.password, tasks.decision, inbox.body, pool.salt}'::text[];
+         tasks.password, tasks.decision, inbox.body, pool.salt, resources.data}'::text[];
 
 create function towline.give_grants(role text, may_write boolean) returns void language plpgsql as $$
 declare
@@ -40,12 +47,16 @@ create function towline.grant_access(role text, access text) returns void langua
 begin
     if access is null or access not in ('write', 'read', 'none') then
         perform towline.refuse_field('access', 'the access is write, read or none');
+    elsif not exists (select from pg_catalog.pg_roles where rolname = role) then
+        perform towline.refuse_field('role', format('there is no role %s', role));
     elsif role = (select pg_get_userbyid(relowner) from pg_catalog.pg_class where oid = 'towline.tasks'::regclass) then
         perform towline.refuse_field('role', format('%s owns Towline''s tables, and needs all of its rights', role));
     end if;
     delete from towline.grantees g where g.role = grant_access.role;
     execute format('revoke all on all tables in schema towline from %I', role);
-    if access <> 'none' then
+    if access = 'none' then
+        execute format('revoke usage on schema towline from %I', role);
+    else
         insert into towline.grantees values (role, access = 'write');
         perform towline.give_grants(role, access = 'write');
     end if;

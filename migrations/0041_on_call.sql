@@ -17,7 +17,7 @@ begin
     return root;
 end $$;
 
-drop function towline.list_tasks;
+-- towline.list_tasks stays, for workers of schema 7.
 create function towline.find_tasks(service text, tenant text, states text[], since timestamptz, until timestamptz, after text, most bigint)
 returns setof text language plpgsql stable set plan_cache_mode = force_custom_plan set jit = off as $$
 -- Their ids, newest first.
@@ -37,15 +37,15 @@ begin
 end $$;
 
 create function towline.unmended_failures() returns setof towline.tasks language plpgsql stable set jit = off as $$
--- Of the last thousand failures, the latest for each service or tenant, unless a later task has made it good.
+-- Of the last thousand failures, the latest for each service or tenant that no later task has made good.
 begin
     return query
     with failures as materialized (
-             select id, seq, type, service_id, tenant_id, created_at from towline.tasks
-             where state in ('failed', 'timed_out') and scope <> 'group' and type <> 'cancel' order by created_at desc limit 1000),
-         latest as (select distinct on (service_id, tenant_id) * from failures order by service_id, tenant_id, seq desc)
+        select id, seq, type, service_id, tenant_id, created_at from towline.tasks
+        where state in ('failed', 'timed_out') and scope <> 'group' and type <> 'cancel' order by created_at desc limit 1000)
     select * from towline.tasks where id = any(array(
-        select id from latest failure
+        select distinct on (service_id, tenant_id) id
+        from (select distinct on (service_id, tenant_id, type) * from failures order by service_id, tenant_id, type, seq desc) failure
         where (created_at > now() - interval '1 day' or exists (select from towline.services where id = failure.service_id))
           and not exists (
               select from towline.tasks later
@@ -54,7 +54,8 @@ begin
                 and later.created_at >= failure.created_at and later.seq > failure.seq
                 and (later.type = failure.type and later.state in ('succeeded', 'skipped')
                      or later.type in ('start', 'restart', 'rolling_upgrade', 'rollback', 'promote', 'stop', 'service_gc')
-                        and later.state = 'succeeded'))));
+                        and later.state = 'succeeded'))
+        order by service_id, tenant_id, seq desc));
 end $$;
 
 -- A worker that has died stays on record for a day.

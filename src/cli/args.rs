@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand, builder::NonEmptyStringValueParser};
 
 use super::{schemas::Schema, settings::Settings, worker::WorkerSettings};
 use crate::model::{
@@ -97,7 +97,7 @@ pub enum Command {
         #[arg(long, value_name = "PERCENT", value_parser = weight)]
         weight: Weight,
         /// Fail, and change nothing, unless SQL has this version
-        #[arg(long, value_name = "VERSION")]
+        #[arg(long, value_name = "VERSION", value_parser = NonEmptyStringValueParser::new())]
         if_version: Option<String>,
     },
     /// Make the canary's pod the stable one
@@ -218,7 +218,7 @@ pub struct Whole {
     #[arg(long = "config", value_name = "KEY=VALUE", value_parser = super::settings::pair)]
     pub configs: Vec<(String, String)>,
     /// Fail, and change nothing, unless SQL has this version
-    #[arg(long, value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION", value_parser = NonEmptyStringValueParser::new())]
     pub if_version: Option<String>,
 }
 

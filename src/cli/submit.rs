@@ -20,6 +20,7 @@ use crate::{
         file,
         message::Message,
         quantity::Weight,
+        report::TaskDetail,
         task::{Abort, Canary, Lifecycle, Rollback, Run, Target, Task},
     },
 };
@@ -161,7 +162,7 @@ impl Session {
         };
         find_task(&db, &id).await?;
         let reached = db.cancel(&id).await?;
-        let task = find_task(&db, &id).await?.task;
+        let TaskDetail { task, is_in_inbox, .. } = find_task(&db, &id).await?;
         ensure!(reached > 0, "task {id} has already ended: it is {}", task.state);
         if wait.wait {
             return self.follow(&db, &id).await.map(|_| true);
@@ -169,6 +170,8 @@ impl Session {
         self.out.show(&task, || {
             if task.state.is_final() {
                 format!("{id} is cancelled")
+            } else if is_in_inbox {
+                format!("{id} is cancelled once a worker takes it from the inbox")
             } else {
                 format!("{id} will end as soon as it would wait")
             }

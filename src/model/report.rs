@@ -395,6 +395,8 @@ pub struct Backlog {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Overview {
     pub backlog: Backlog,
+    /// Those whose members are under way. The backlog counts them as waiting.
+    pub running_groups: i64,
     /// The number of services in each status.
     pub services: std::collections::BTreeMap<String, i64>,
     /// The number of services that show drift.

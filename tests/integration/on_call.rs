@@ -147,6 +147,17 @@ async fn a_failure_stays_in_view_with_its_true_facts_also_on_a_phone() {
         world.run("start", service).await.is("succeeded");
     }
     let failed = world.run("start", "web").await.is("failed/crash_loop").id;
+    // A later failure of another kind is made good, and must not take the first with it.
+    world
+        .run_with("rolling_upgrade", json!({"service_id": "web", "if_version": "a"}))
+        .await
+        .is("failed/version_mismatch");
+    world
+        .sql(
+            "insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, state, finished_at)
+             values ('good', 'rolling_upgrade', 'service', 'web', 'NAME', '{}', '', 'skipped', now())",
+        )
+        .await;
     world.send_all(vec![("refreshhpa", json!({"service_id": "web"})); 11]).await;
     world
         .publish(

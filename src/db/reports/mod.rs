@@ -165,6 +165,8 @@ impl Db {
             "select $1::jsonb || jsonb_build_object(
                  'services', (select coalesce(jsonb_object_agg(status, count), '{}')
                               from (select status, count(*) from towline.service_status group by status) counts),
+                 'running_groups', (select count(*) from towline.tasks where finished_at is null and service_id is null
+                                    and towline.shown_state(scope, state, started_at) <> state),
                  'drifted_services', (select count(drift) from towline.drifts),
                  'dead_letters', (select count(*) from towline.dead_letters),
                  'throughput', array(

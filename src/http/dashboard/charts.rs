@@ -43,13 +43,13 @@ pub fn throughput(minutes: &[Minute]) -> Markup {
 pub fn dependencies(detail: &ServiceDetail) -> Markup {
     const MOST: usize = 20;
     const ROW: usize = 56;
-    const GAP: usize = 60;
+    const GAP: usize = 44;
     /// Of the names' font, in which all letters are as wide.
     const LETTER: usize = 8;
     let own = [Neighbour { service_id: detail.service.service_id.clone(), status: detail.service.status.clone() }];
     let columns = [&detail.dependants[..], &own, &detail.dependencies].map(|column| &column[..column.len().min(MOST)]);
     let longest = columns.iter().copied().flatten().map(|node| node.service_id.len()).max().unwrap_or(0);
-    let width = 46 + LETTER * longest.max(12);
+    let width = 46 + LETTER * longest.max(11);
     let rows = columns.iter().map(|column| column.len()).max().unwrap_or(1);
     let x = |column: usize| 2 + (column - usize::from(detail.dependants.is_empty())) * (width + GAP);
     let y = |column: usize, row: usize| (rows - columns[column].len()) * ROW / 2 + row * ROW + ROW / 2;

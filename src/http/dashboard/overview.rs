@@ -89,10 +89,12 @@ fn tiles(overview: &Overview, workers: &[Worker]) -> Markup {
     let tile = |href: &str, name: &str, number: i64, tone: &str| {
         html! { a.tile href=(href) { b.(if number > 0 { tone } else { "" }) { (number) } span { (name) } } }
     };
+    let running = overview.backlog.running + overview.running_groups;
+    let queued = overview.backlog.runnable + overview.backlog.waiting - overview.running_groups;
     html! {
         div.tiles data-key="tiles" {
-            (tile("/tasks?state=running", "tasks running", overview.backlog.running, "busy"))
-            (tile("/tasks?state=queued", "tasks queued", overview.backlog.runnable + overview.backlog.waiting, ""))
+            (tile("/tasks?state=running", "tasks running", running, "busy"))
+            (tile("/tasks?state=queued", "tasks queued", queued.max(0), ""))
             @for (status, count) in &overview.services {
                 (tile(&format!("/services?status={status}"), &format!("services {status}"), *count, tone(status)))
             }

@@ -100,6 +100,11 @@ pub fn task_table(tasks: &[TaskSummary]) -> Markup {
     table(columns, tasks.iter().map(row), "No tasks.")
 }
 
+/// `None` for a job, which has no replicas.
+pub fn readiness(service: &ServiceSummary) -> Option<String> {
+    (service.kind.as_deref() != Some("job")).then(|| format!("{}/{}", service.ready_replicas, service.replicas))
+}
+
 pub fn service_table(services: &[ServiceSummary]) -> Markup {
     let row = |service: &ServiceSummary| Row {
         key: service.service_id.clone(),
@@ -111,11 +116,13 @@ pub fn service_table(services: &[ServiceSummary]) -> Markup {
                 @if let Some(canary) = &service.canary { " " span title=(canary.in_words()) { (badge("canary")) } }
                 @if service.drift.is_some() { " " (badge("drift")) }
             },
-            cell(format!("{}/{}", service.ready_replicas, service.replicas)),
+            optional(readiness(service)),
             optional(service.release),
             image(service.image.as_deref()),
             match (&service.task, &service.drift) {
-                (Some(task), _) => html! { (task_link(task)) " " (text::clip(task.headline(), 160)) },
+                (Some(task), _) => {
+                    html! { (task_link(task)) " is " (task.state) ". " (text::clip(task.headline(), 160)) }
+                }
                 (None, Some(drift)) => cell(text::clip(drift, 160)),
                 (None, None) => optional(service.canary.as_ref().map(|canary| canary.in_words())),
             },

@@ -11,8 +11,8 @@ use super::{
     lists::{Pager, choice, filters, text_field},
     page,
     parts::{
-        ago, badge, cell, facts, heading, href, image, link, mirror_warning, optional, run_table, service_table,
-        task_link, task_table,
+        ago, badge, cell, facts, heading, href, image, link, mirror_warning, optional, readiness, run_table,
+        service_table, task_link, task_table,
     },
     table::{
         Column::{Detail, Lead, Number},
@@ -90,11 +90,10 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
 
 fn main_facts(ServiceDetail { service, schedule, routes, endpoints, .. }: &ServiceDetail) -> Markup {
     let lines = |lines: Vec<String>| (!lines.is_empty()).then(|| html! { @for line in lines { div { (line) } } });
-    let is_job = service.kind.as_deref() == Some("job");
     facts([
         ("Tenant", service.tenant_id.as_ref().map(|tenant| link("tenants", tenant))),
         ("Kind", service.kind.as_ref().map(cell)),
-        ("Ready", (!is_job).then(|| cell(format!("{}/{}", service.ready_replicas, service.replicas)))),
+        ("Ready", readiness(service).map(cell)),
         ("Release", service.release.map(cell)),
         ("Image", service.image.as_ref().map(cell)),
         ("Schedule", schedule.as_ref().map(|schedule| cell(schedule.in_words()))),

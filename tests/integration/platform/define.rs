@@ -54,6 +54,8 @@ async fn a_mistake_names_its_field_shows_no_secret_and_writes_nothing() {
         (json!({"ports": [{"port": 1}, {"port": 1, "outer": "yes"}]}), "ports[1].outer: expected true or false"),
         (json!({"env": [{"value": "hunter2"}]}), "env[0].name: it is missing"),
         (json!({"env": [{"name": "A", "value": "hunter2", "scope": "all"}]}), "env[0].scope: write inner"),
+        (json!({"env": [{"name": "A", "from_secret": {}}]}), "env[0].from_secret: give a Secret"),
+        (json!({"ports": [{"port": 1}], "http_rules": [{}]}), "http_rules[0].domain: it is missing"),
         (json!({"probes": {"readiness": {}}}), "probes.readiness: give exactly one"),
         (json!({"depends_on": ["good", "ghost"]}), "depends_on[1]: it names a service that is neither"),
         (rule.clone(), "http_rules[0]: this service or another has a rule for the same domain and path"),
@@ -89,6 +91,17 @@ async fn it_leaves_the_callers_deferred_constraints_deferred() {
 }
 
 #[tokio::test]
+async fn an_open_define_holds_up_no_other_tenant_and_a_quota_is_stored_in_its_units() {
+    let world = World::new().await;
+    let _open = world.begin(r#"select towline.define('{"tenant": {"id": "t4061"}}')"#).await;
+    let quota = json!({"cpu": 0.5, "memory": "4Gi", "pods": 2, "storage": "1Gi"});
+    let document = json!({"tenant": {"id": "acme", "quota": quota}});
+    world.sql(&format!("set local lock_timeout = '10s'; select towline.define('{document}')")).await;
+    let stored = json!({"cpu": 500, "memory": 4096, "pods": 2, "storage": "1Gi"});
+    assert_eq!(world.column("select quota from towline.tenants").await, [stored]);
+}
+
+#[tokio::test]
 async fn every_constraint_of_a_table_that_platforms_write_has_a_sentence() {
     let world = World::new().await;
     world.sql("create role NAME; select towline.grant_access('NAME', 'write')").await;
@@ -109,8 +122,9 @@ async fn every_constraint_of_a_table_that_platforms_write_has_a_sentence() {
 async fn two_spellings_of_an_international_domain_are_one_domain() {
     let world = World::new().await;
     let mut random = fastrand::Rng::with_seed(1);
-    let scripts = ["abz-09äöüßéñÄÖÜ", "примерЁДЯ", "δοκιμήΩ", "例え商店テスト한국", "ｆｕｌｌｗｉｄｔｈ"]
-        .map(|it| Vec::from_iter(it.chars()));
+    let scripts =
+        ["abz-09äöüßéñÄÖÜ", "łódźŁŹŽťế\u{ad}", "примерЁДЯЇҐ", "δοκιμήΩΆ", "例え商店テスト한국", "ｆｕｌｌｗｉｄｔｈ"]
+            .map(|it| Vec::from_iter(it.chars()));
     for _ in 0..100 {
         let letters = random.choice(&scripts).unwrap();
         let label = String::from_iter((0..random.usize(1..12)).map(|_| letters[random.usize(..letters.len())]));

@@ -110,6 +110,9 @@ async fn neither_role_can_read_a_secret_and_the_reader_can_change_nothing() {
     worker.signal("TERM").await;
     world.exit_of(&worker).await;
     world.enqueue("apply_registry_auth_secret", credentials).await;
+    let last_words =
+        json!({"status": {"containerStatuses": [{"state": {"terminated": {"message": format!("\"{SECRET}")}}}]}});
+    world.sql(&format!("update towline.resources set data = data || '{last_words}' where kind = 'Pod'")).await;
 
     for access in ["write", "read"] {
         grant(&world, access).await;
