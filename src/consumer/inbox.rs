@@ -76,6 +76,7 @@ impl Consumer {
                 arrivals.drain(..recorded.taken);
             }
         }
+        recorder.note_idle();
         Ok(())
     }
 }

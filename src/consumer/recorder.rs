@@ -1,7 +1,7 @@
 //! Gets arrivals into the ledger, whichever way they came. A batch that fails is split, so that
 //! one message which can't be recorded is rejected alone, and holds up none behind it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Consumer;
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
         self,
         intake::{Arrival, BATCH_MESSAGES, BATCH_SECONDS, Recorded, Source},
     },
-    health::Backoff,
+    health::{Backoff, Need},
     model::text,
     stalls::Stall,
 };
@@ -30,22 +30,34 @@ pub(super) struct Recorder<'a> {
     /// The database refused even a rejection in these words, so they blame no message. Without
     /// this, the message that is being tried as the fault is mended would be rejected for it.
     general_refusal: Option<String>,
+    /// Since when it has met an outage that the worker's heartbeat has not.
+    cut_off_since: Option<Instant>,
 }
 
 impl<'a> Recorder<'a> {
     pub fn new(consumer: &'a Consumer, name: &'static str) -> Self {
-        Self { consumer, name, portion: BATCH_MESSAGES, general_refusal: None }
+        Self { consumer, name, portion: BATCH_MESSAGES, general_refusal: None, cut_off_since: None }
     }
 
-    /// Says why this intake gets nowhere. An outage is reported as that, and not as a stall.
-    pub fn note_failure(&self, error: &db::Error) {
+    /// Says why this intake gets nowhere. An outage is reported as that, and not as a stall, unless it meets only
+    /// new connections, as when the server has no room for more.
+    pub fn note_failure(&mut self, error: &db::Error) {
         let stalls = &self.consumer.stalls;
         match error {
-            _ if error.is_outage() => {}
+            _ if error.is_outage() && self.consumer.health().missing().has(&Need::Database) => {
+                self.cut_off_since = None
+            }
+            _ if error.is_outage() && self.cut_off_since.get_or_insert_with(Instant::now).elapsed() < STEP_PATIENCE => {
+            }
             db::Error::Locked(None) => stalls.note_vaguely(Stall::Intake, self.name, format_args!("is {error}")),
             db::Error::Locked(_) => stalls.note(Stall::Intake, self.name, format_args!("is {error}")),
             _ => stalls.note(Stall::Intake, self.name, format_args!("fails: {error}")),
         }
+    }
+
+    /// The database has answered that there is nothing to record.
+    pub fn note_idle(&mut self) {
+        self.cut_off_since = None;
     }
 
     /// Runs one step of this intake, and notes a stall for as long as that takes too long.
@@ -117,6 +129,7 @@ impl<'a> Recorder<'a> {
     fn pass_on(&mut self, mut recorded: Recorded) -> Recorded {
         self.consumer.stalls.clear(Stall::Intake, self.name);
         self.general_refusal = None;
+        self.cut_off_since = None;
         self.portion = (2 * self.portion).min(BATCH_MESSAGES);
         self.consumer.issue(std::mem::take(&mut recorded.tickets));
         if recorded.has_outcomes {

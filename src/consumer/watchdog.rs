@@ -6,8 +6,9 @@ use super::Consumer;
 use crate::{broker::Queue, health::Need, stalls::Stall, telemetry::metrics::METRICS};
 
 const INTERVAL: Duration = Duration::from_secs(2);
-/// Longer than a batch may take, and than the broker takes to replace a silent consumer.
-const QUEUE_PATIENCE: Duration = Duration::from_secs(17);
+/// Longer than a batch may take, and short enough that a stall shows within 15 s. The broker can take a little longer
+/// to replace a silent consumer, and that is a stall too.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(12);
 
 impl Consumer {
     pub(super) async fn run_watchdog(&self) {

@@ -128,3 +128,21 @@ async fn of_several_hosts_the_first_that_answers_is_used_and_then_the_next() {
     world.cli("status").await.ok();
     assert!(!worker.log().contains("target_session_attrs"));
 }
+
+#[tokio::test]
+async fn a_fault_that_looks_like_an_outage_and_meets_only_intake_is_a_stall() {
+    let world = World::new().await;
+    world.define(&format!("{{id: web, {IDLE}}}")).await;
+    let worker = world.worker(&[]).await;
+    world
+        .sql(
+            "create function public.refuse() returns trigger language plpgsql as $$ begin raise too_many_connections; end $$;
+             create trigger refuse before insert on towline.tasks execute function public.refuse()",
+        )
+        .await;
+    let task = world.send("start", "web").await;
+    worker.until_logged("too_many_connections").await;
+    until_true("it is a stall", async || world.cli("doctor").await.stdout.contains("FAULT intake")).await;
+    world.sql("drop trigger refuse on towline.tasks").await;
+    world.outcome(&task).await.is("succeeded");
+}
