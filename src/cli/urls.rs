@@ -16,6 +16,10 @@ pub fn url(setting: &str, text: Option<&str>, schemes: &[&str]) -> Result<Url, U
     if url.path().contains('@') || url.fragment().is_some() || url.query_pairs().any(|(name, _)| name.contains('@')) {
         return Err(Usage(format!("{setting} is not a URL; {hint}")));
     }
+    // An error about that option would quote the next URL, with its password.
+    if url.query_pairs().any(|(name, value)| name != "password" && value.contains("://")) {
+        return Err(Usage(format!("{setting} is not a URL; put commas between several")));
+    }
     Ok(url)
 }
 
@@ -85,7 +89,12 @@ mod tests {
 
     #[test]
     fn a_mistake_is_named_without_the_password() {
-        for text in ["amqp://u:hunter,2/x@one,two/v", "amqp://u:hunter2@one,two:x/v", "amqp://u:hunter2@one,/v"] {
+        for text in [
+            "amqp://u:hunter,2/x@one,two/v",
+            "amqp://u:hunter2@one,two:x/v",
+            "amqp://u:hunter2@one,/v",
+            "amqp://one?a=b amqp://u:hunter2@two",
+        ] {
             let error = read(text).unwrap_err();
             assert!(error.starts_with("URL is not a URL") && !error.contains("hunter"), "{error}");
         }

@@ -7,13 +7,10 @@ use std::{
 };
 
 use anyhow::anyhow;
-use kube::{
-    client::AuthError,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::sync::Mutex;
 
-use super::PING_DEADLINE;
+use super::{PING_DEADLINE, error::without_secrets};
 use crate::model::text;
 
 /// The least time between two runs of a credential plugin for credentials that are refused.
@@ -67,24 +64,8 @@ async fn connect(kubeconfig: Option<&str>) -> anyhow::Result<kube::Client> {
     config.default_retry = false;
     config.connect_timeout = Some(PING_DEADLINE);
     // kube runs a credential plugin, and blocks until it has ended.
-    let client = tokio::task::spawn_blocking(|| kube::Client::try_from(config).map_err(without_secrets));
-    client.await?
-}
-
-/// kube's own messages quote the proxy's URL with its password, and whatever a plugin has printed.
-fn without_secrets(error: kube::Error) -> anyhow::Error {
-    match error {
-        kube::Error::ProxyProtocolUnsupported { .. } | kube::Error::ProxyProtocolDisabled { .. } => {
-            anyhow!("the proxy in HTTPS_PROXY, or the kubeconfig's proxy-url, must begin with http:// or https://")
-        }
-        kube::Error::Auth(AuthError::AuthExecRun { cmd, out }) => {
-            anyhow!("the credential plugin {cmd} has failed, with {}", out.status)
-        }
-        kube::Error::Auth(AuthError::AuthExecParse(_)) => {
-            anyhow!("the credential plugin has printed no ExecCredential")
-        }
-        other => other.into(),
-    }
+    let client = tokio::task::spawn_blocking(|| kube::Client::try_from(config));
+    client.await?.map_err(|error| anyhow!(without_secrets(&error)))
 }
 
 fn read_kubeconfigs(paths: &str) -> anyhow::Result<Kubeconfig> {

@@ -1,5 +1,7 @@
 //! What went wrong with a call to the API server, and whether to try again.
 
+use kube::client::AuthError;
+
 use crate::model::text;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -59,11 +61,32 @@ impl Error {
     }
 }
 
+/// kube's own messages quote the proxy's URL with its password, and whatever a plugin has printed.
+pub(super) fn without_secrets(error: &kube::Error) -> String {
+    let plugins_error = match error {
+        kube::Error::ProxyProtocolUnsupported { .. } | kube::Error::ProxyProtocolDisabled { .. } => {
+            return "the proxy in HTTPS_PROXY, or the kubeconfig's proxy-url, must begin with http:// or https://"
+                .into();
+        }
+        kube::Error::Auth(cause) => Some(cause),
+        // A token that expires is renewed in the middle of a request.
+        kube::Error::Service(cause) => cause.downcast_ref(),
+        _ => None,
+    };
+    match plugins_error {
+        Some(AuthError::AuthExecRun { cmd, out }) => {
+            format!("the credential plugin {cmd} has failed, with {}", out.status)
+        }
+        Some(AuthError::AuthExecParse(_)) => "the credential plugin has printed no ExecCredential".into(),
+        _ => text::causes(error),
+    }
+}
+
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Status { code: status.code, message: text::clip(&status.message, 2000) },
-            other => Self::Unreachable(text::causes(&other)),
+            other => Self::Unreachable(without_secrets(&other)),
         }
     }
 }

@@ -49,10 +49,10 @@ pub struct WorkerSettings {
     #[arg(long, env = "TOWLINE_LOG", default_value = telemetry::DEFAULT_FILTER, value_name = "FILTER")]
     pub log: String,
     /// Export traces to this OTLP/HTTP collector
-    #[arg(long, env = "OTEL_EXPORTER_OTLP_ENDPOINT", value_name = "URL")]
+    #[arg(long, env = "OTEL_EXPORTER_OTLP_ENDPOINT", hide_env_values = true, value_name = "URL")]
     otlp_endpoint: Option<String>,
     /// The whole URL for traces, in place of that
-    #[arg(long, env = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", value_name = "URL")]
+    #[arg(long, env = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", hide_env_values = true, value_name = "URL")]
     otlp_traces_endpoint: Option<String>,
     #[command(flatten)]
     pub(super) mirror: MirrorSettings,
