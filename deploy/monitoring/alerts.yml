@@ -50,13 +50,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: More than a quarter of the tasks fail.
-          description: "`towline tasks --state failed` shows the causes."
+          description: "`towline tasks --state went_wrong` shows the causes."
       - alert: TowlineDeadLetters
         expr: sum(increase(towline_dead_letters_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: A publisher sends messages that can't be tasks.
           description: "`towline dead list` shows the reasons."
+      - alert: TowlineSubscriberLosesEvents
+        expr: sum(increase(towline_refused_events_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A subscriber's queue refuses events, and has lost some.
+          description: Find the queue on the events exchange that is full. SQL still has every outcome.
       - alert: TowlineServicesHaveDrifted
         expr: max(towline_drifted_services) > 0
         for: 15m

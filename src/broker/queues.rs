@@ -6,7 +6,7 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 
-use super::{EVENTS, Link, Result, bounded};
+use super::{EVENTS, Error, Link, Result, bounded};
 
 /// By default a message is dropped after 20 deliveries. With no limit at all, a requeued message
 /// goes to the back of the queue.
@@ -41,14 +41,23 @@ impl Link {
     pub(super) async fn declare(&self) -> Result<()> {
         self.declare_queue(&self.channel, Queue::Dead, Queue::Dead.arguments()).await?;
         self.declare_queue(&self.channel, Queue::Work, Queue::Work.arguments()).await?;
-        // A queue's arguments can't be changed, and the first release declared this one without dead-lettering.
-        let guarded = self.with_dead_lettering(Queue::Tasks.arguments());
-        if self.aside(async |channel| self.declare_queue(channel, Queue::Tasks, guarded).await).await.is_err() {
+        if !self.declare_with_dead_lettering().await? {
             self.declare_queue(&self.channel, Queue::Tasks, Queue::Tasks.arguments()).await?;
         }
         let durable = ExchangeDeclareOptions { durable: true, ..ExchangeDeclareOptions::default() };
         bounded(self.channel.exchange_declare(self.name(EVENTS), ExchangeKind::Topic, durable, FieldTable::default()))
             .await
+    }
+
+    /// Declares the task queue so, and returns false if the broker refuses that. A queue's arguments can't be changed,
+    /// and the first release declared this one without.
+    pub async fn declare_with_dead_lettering(&self) -> Result<bool> {
+        let guarded = self.with_dead_lettering(Queue::Tasks.arguments());
+        match self.aside(async |channel| self.declare_queue(channel, Queue::Tasks, guarded).await).await {
+            Ok(()) => Ok(true),
+            Err(Error::Unavailable(cause)) if cause.contains("soft error") => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     /// A policy can set a lower delivery limit, or an expiry. What the broker then gives up on goes to the dead queue.

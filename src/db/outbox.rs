@@ -44,10 +44,11 @@ impl Db {
         self.run(async |db| delete.execute(db).await).await.map(drop)
     }
 
-    /// Returns those that have now been refused at least that often.
+    /// Returns those that have now been refused at least that often. A reply is never among them, because
+    /// sending it again bothers nobody else.
     pub async fn note_refusals(&self, ids: &[i64], most: i16) -> Result<Vec<i64>> {
         let note = sqlx::query_scalar!(
-            r#"with noted as (update towline.outbox set refusals = refusals + 1 where id = any($1) returning id, refusals)
+            r#"with noted as (update towline.outbox set refusals = refusals + 1 where id = any($1) and not is_reply returning id, refusals)
                select id as "id!" from noted where refusals >= $2"#,
             ids,
             most

@@ -111,7 +111,7 @@ fn settings(limits: TimeLimits, way: Way) -> String {
              ('idle_in_transaction_session_timeout', '{pause}'), ('idle_session_timeout', '0'), ('transaction_timeout', '0'),
              ('client_connection_check_interval', case when version() like '%linux%' then '1s' else '0' end),
              ('default_transaction_isolation', 'read committed'),
-             ('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on')),
+             ('synchronous_commit', regexp_replace(current_setting('synchronous_commit'), '^(off|local)$', 'on')),
              ('search_path', concat_ws(', ', 'pg_catalog', nullif(current_setting('search_path'), ''))),
              ('standard_conforming_strings', 'on'), ('array_nulls', 'on')) settings (name, value)
          where current_setting(name, true) is not null"

@@ -74,6 +74,10 @@ impl Session {
             }
             // Declaring them again changes nothing, and fails if they are of another type.
             self.settings.broker()?.open_declared("doctor").await?.close().await;
+            if !link.declare_with_dead_lettering().await? {
+                let advice = "keep delivery limits and expiry off it, or see docs/installing.md#rabbitmq";
+                findings.push(format!("and the task queue has no dead-lettering: {advice}"));
+            }
             Ok(((), findings.join(", ")))
         };
         checks.add(

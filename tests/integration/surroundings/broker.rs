@@ -69,6 +69,7 @@ async fn limit_deliveries(world: &World) {
 async fn an_intake_that_fails_spends_no_deliveries_even_on_a_queue_that_the_release_declared() {
     let world = World::upgraded().await;
     world.define(&format!("{{id: web, {IDLE}}}")).await;
+    assert_has(&world.cli("doctor").await.stdout, "has no dead-lettering");
     limit_deliveries(&world).await;
     // A sequence counts the tries, because it isn't rolled back with them.
     world
