@@ -48,6 +48,8 @@ CREATE DOMAIN towline.secret_key AS jsonb
 CREATE DOMAIN towline.text_map AS jsonb
 	CONSTRAINT map_is_an_object_of_strings CHECK (((jsonb_typeof(VALUE) = 'object'::text) AND (NOT (VALUE @? 'strict $.*?(@.type() != "string")'::jsonpath))));
 
+CREATE DOMAIN towline.user_name AS text;
+
 CREATE DOMAIN towline.words AS text[]
 	CONSTRAINT words_are_a_list_without_nulls CHECK (((COALESCE(array_ndims(VALUE), 1) = 1) AND (array_position(VALUE, NULL::text) IS NULL)));
 
@@ -234,17 +236,28 @@ end $$;
 CREATE FUNCTION towline.ascii_domain(domain text) RETURNS text
     LANGUAGE plpgsql IMMUTABLE STRICT
     AS $$
--- `lower` knows only the letters of the database's locale, which may be ASCII alone.
+-- `lower` knows only the letters of the database's locale, which may be ASCII alone. These are the Latin, Greek,
+-- Cyrillic and Armenian ones.
 declare
-    capitals constant text := 'ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÐÑÒÓÔÕÖØÙÚÛÜÝÞΑΒΓΔΕΖΗΘΙΚΛΜΝΞΟΠΡΣΤΥΦΧΨΩАБВГДЕЁЖЗИЙКЛМНОПРСТУФХЦЧШЩЪЫЬЭЮЯ。';
-    smalls constant text := 'àáâãäåæçèéêëìíîïðñòóôõöøùúûüýþαβγδεζηθικλμνξοπρστυφχψωабвгдеёжзийклмнопрстуфхцчшщъыьэюя.';
+    capitals constant text :=
+        'ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÐÑÒÓÔÕÖØÙÚÛÜÝÞĀĂĄĆĈĊČĎĐĒĔĖĘĚĜĞĠĢĤĦĨĪĬĮĴĶĹĻĽŁŃŅŇŊŌŎŐŒŔŖŘŚŜŞŠŢŤŦŨŪŬŮŰŲŴŶŸŹŻŽƠƢƤƦƧƩƬƮƯȘ'
+        'ȚΆΈΉΊΌΎΏΑΒΓΔΕΖΗΘΙΚΛΜΝΞΟΠΡΣΤΥΦΧΨΩΪΫЀЁЂЃЄЅІЇЈЉЊЋЌЍЎЏАБВГДЕЖЗИЙКЛМНОПРСТУФХЦЧШЩЪЫЬЭЮЯҐҒҔҖҘҚҜҞҠҢҤҦҨҪҬҮҰҲ'
+        'ҴҶҸҺҼҾӀӁӃӅӇӉӋӍӐӒӔӖӘӚӜӞӠӢӤӦӨԱԲԳԴԵԶԷԸԹԺԻԼԽԾԿՀՁՂՃՄՅՆՇՈՉՊՋՌՍՎՏՐՑՒՓՔՕՖẠẢẤẦẨẪẬẮẰẲẴẶẸẺẼẾỀỂỄỆỈỊỌỎỐỒỔỖỘỚỜỞỠỢỤ'
+        'ỦỨỪỬỮỰỲỴỶỸ。';
+    smalls constant text :=
+        'àáâãäåæçèéêëìíîïðñòóôõöøùúûüýþāăąćĉċčďđēĕėęěĝğġģĥħĩīĭįĵķĺļľłńņňŋōŏőœŕŗřśŝşšţťŧũūŭůűųŵŷÿźżžơƣƥʀƨʃƭʈưș'
+        'țάέήίόύώαβγδεζηθικλμνξοπρστυφχψωϊϋѐёђѓєѕіїјљњћќѝўџабвгдежзийклмнопрстуфхцчшщъыьэюяґғҕҗҙқҝҟҡңҥҧҩҫҭүұҳ'
+        'ҵҷҹһҽҿӏӂӄӆӈӊӌӎӑӓӕӗәӛӝӟӡӣӥӧөաբգդեզէըթժիլխծկհձղճմյնշոչպջռսվտրցւփքօֆạảấầẩẫậắằẳẵặẹẻẽếềểễệỉịọỏốồổỗộớờởỡợụ'
+        'ủứừửữựỳỵỷỹ.';
+    -- A soft hyphen, a zero-width space, a word joiner and a byte order mark.
+    ignored constant text := chr(173) || chr(8203) || chr(8288) || chr(65279);
     folded text;
 begin
     -- One that is too long is about to be refused.
     if octet_length(domain) = length(domain) or length(domain) > 255 then
         return rtrim(lower(domain), '.');
     end if;
-    folded := rtrim(lower(translate(normalize(domain, nfkc), capitals, smalls)), '.');
+    folded := rtrim(lower(translate(normalize(domain, nfkc), capitals || ignored, smalls)), '.');
     return (select string_agg(towline.punycode(label), '.' order by place)
             from string_to_table(folded, '.') with ordinality labels (label, place));
 end $$;
@@ -439,7 +452,8 @@ begin
     when '22023' then
         return towline.mistake(culprit, said);
     when '23502' then
-        key := culprit;
+        -- A rule without a domain fails first at the lock on that name.
+        key := case when wanted.relation = 'http_rules' and culprit = 'name' then 'domain' else culprit end;
         reason := case when wanted.relation = 'http_rules' and key = 'port' then 'list a TCP port under `ports`' else 'it is missing' end;
     when '22003' then
         reason := 'the number is out of range';
@@ -579,7 +593,7 @@ CREATE FUNCTION towline.carry_out_cancel(own_id text) RETURNS jsonb
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
-    SET lock_timeout TO '500ms'
+    SET lock_timeout TO '300ms'
     AS $$
 -- Intake runs a `cancel` task as it records it, so that it needs neither a turn nor a slot. Returns tickets.
 declare
@@ -589,6 +603,10 @@ declare
     outcome text[];
     tickets jsonb := '[]';
 begin
+    -- No task can end while intake waits, so all that it cancels in one batch share that patience.
+    if clock_timestamp() > statement_timestamp() + interval '300 ms' then
+        set local lock_timeout = '1ms';
+    end if;
     select * into target from towline.task_status where id = wanted and id <> own_id;
     if not found then
         outcome := array['failed', 'task_not_found', format('no task has the id %s', wanted)];
@@ -606,7 +624,6 @@ begin
                 case when (select finished_at is null from towline.tasks where id = wanted)
                      then 'task %s will end as soon as it would wait' else 'task %s is cancelled' end, wanted)];
         exception when lock_not_available then
-            -- All of intake would wait with it.
             outcome := array['failed', 'task_locked', format('an open transaction has locked task %s; try again', wanted)];
         end;
     end if;
@@ -1423,6 +1440,8 @@ COMMENT ON FUNCTION towline.enqueue(type text, body jsonb) IS 'Queues a task if 
 
 CREATE FUNCTION towline.enqueue(type text, body jsonb, id text, username text DEFAULT NULL::text) RETURNS text
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
     AS $$
 declare
     earlier record;
@@ -1434,8 +1453,8 @@ begin
         perform towline.refuse_field('username', 'username: use at most 1024 bytes');
     end if;
     -- Intake compares the whole bodies, but by then nobody could be told.
-    select t.type, t.service_id into earlier from towline.task_status t where t.id = enqueue.id;
-    if found and (earlier.type <> type or earlier.service_id <> body ->> 'service_id') then
+    select t.type, t.service_id, t.tenant_id into earlier from towline.task_status t where t.id = enqueue.id;
+    if found and (earlier.type <> type or coalesce(earlier.service_id <> body ->> 'service_id', earlier.tenant_id <> body ->> 'tenant_id')) then
         raise unique_violation using message = format('the id %s belongs to a task with other content', id);
     end if;
     insert into towline.inbox (id, type, body, username) values (enqueue.id, enqueue.type, enqueue.body, nullif(enqueue.username, ''));
@@ -1445,7 +1464,7 @@ end $$;
 
 COMMENT ON FUNCTION towline.enqueue(type text, body jsonb, id text, username text) IS 'The same, with an id and a user. The same id again is the same task.';
 
-CREATE FUNCTION towline.enqueue(type text, body jsonb, username character) RETURNS text
+CREATE FUNCTION towline.enqueue(type text, body jsonb, username towline.user_name) RETURNS text
     LANGUAGE sql
     RETURN towline.enqueue(type, body, NULL::text, (username)::text);
 
@@ -1842,12 +1861,16 @@ CREATE FUNCTION towline.grant_access(role text, access text) RETURNS void
 begin
     if access is null or access not in ('write', 'read', 'none') then
         perform towline.refuse_field('access', 'the access is write, read or none');
+    elsif not exists (select from pg_catalog.pg_roles where rolname = role) then
+        perform towline.refuse_field('role', format('there is no role %s', role));
     elsif role = (select pg_get_userbyid(relowner) from pg_catalog.pg_class where oid = 'towline.tasks'::regclass) then
         perform towline.refuse_field('role', format('%s owns Towline''s tables, and needs all of its rights', role));
     end if;
     delete from towline.grantees g where g.role = grant_access.role;
     execute format('revoke all on all tables in schema towline from %I', role);
-    if access <> 'none' then
+    if access = 'none' then
+        execute format('revoke usage on schema towline from %I', role);
+    else
         insert into towline.grantees values (role, access = 'write');
         perform towline.give_grants(role, access = 'write');
     end if;
@@ -2115,6 +2138,25 @@ begin
     if not found then
         raise exception 'this worker no longer leads the mirror';
     end if;
+end $$;
+
+CREATE FUNCTION towline.list_tasks(service text, wanted text, since timestamp with time zone, until timestamp with time zone, after text, most bigint) RETURNS jsonb
+    LANGUAGE plpgsql STABLE
+    SET plan_cache_mode TO 'force_custom_plan'
+    SET jit TO 'off'
+    AS $$
+declare
+    last towline.tasks;
+begin
+    select * into last from towline.tasks where id = after;
+    return to_jsonb(array(
+        select towline.describe(t) from (
+            select t from towline.tasks t
+            where (service is null or service_id = service) and (wanted is null or state = wanted)
+              and (wanted is distinct from 'queued' or finished_at is null)
+              and (since is null or created_at >= since) and (until is null or created_at <= until)
+              and (after is null or created_at <= last.created_at and (created_at, seq) < (last.created_at, last.seq))
+            order by created_at desc, seq desc limit most) page));
 end $$;
 
 CREATE FUNCTION towline.lock_domain(wanted text) RETURNS void
@@ -3302,7 +3344,7 @@ end $$;
 
 CREATE FUNCTION towline.secret_columns() RETURNS text[]
     LANGUAGE sql IMMUTABLE
-    RETURN '{env.value,plugin_env.value,config_files.content,certificates.private_key,releases.spec,tasks.password,tasks.decision,inbox.body,pool.salt}'::text[];
+    RETURN '{env.value,plugin_env.value,config_files.content,certificates.private_key,releases.spec,tasks.password,tasks.decision,inbox.body,pool.salt,resources.data}'::text[];
 
 CREATE FUNCTION towline.service_records(services text[]) RETURNS json
     LANGUAGE plpgsql STABLE
@@ -3564,12 +3606,17 @@ begin
         return coalesce((select to_jsonb(ceil(amount / 1024 ^ power) || unit)
                          from unnest('{Ki,Mi,Gi,Ti}'::text[]) with ordinality units (unit, power)
                          where amount / 1024 ^ power between 1 and 999999 order by power limit 1), given);
+    elsif name = 'quota' then
+        return (select coalesce(jsonb_object_agg(key, towline.stored_value(
+                           field || '.' || key, replace(key, 'storage', 'size'),
+                           case key when 'cpu' then 'millicores' when 'memory' then 'mebibytes' end,
+                           case key when 'storage' then 'S' else 'N' end::"char", value)), 'null')
+                from jsonb_each(towline.object_at(field, given)) where value <> 'null');
     end if;
 
     return case
         -- An empty value must not count as the use of a field that older workers don't know.
-        when given in ('[]', '{}') or name = 'read_only_root' and given = 'false' then 'null'
-        when name = 'quota' then coalesce(nullif(jsonb_strip_nulls(given), '{}'), 'null')
+        when given in ('[]', '{}') and name <> 'from_secret' or name = 'read_only_root' and given = 'false' then 'null'
         when name = 'protocol' then to_jsonb(lower(written))
         when name = 'mode' then to_jsonb(regexp_replace(written, '^0o', ''))
         when type = 'mount_path' then to_jsonb(rtrim(written, '/'))
@@ -3683,15 +3730,15 @@ CREATE FUNCTION towline.unmended_failures() RETURNS SETOF towline.tasks
     LANGUAGE plpgsql STABLE
     SET jit TO 'off'
     AS $$
--- Of the last thousand failures, the latest for each service or tenant, unless a later task has made it good.
+-- Of the last thousand failures, the latest for each service or tenant that no later task has made good.
 begin
     return query
     with failures as materialized (
-             select id, seq, type, service_id, tenant_id, created_at from towline.tasks
-             where state in ('failed', 'timed_out') and scope <> 'group' and type <> 'cancel' order by created_at desc limit 1000),
-         latest as (select distinct on (service_id, tenant_id) * from failures order by service_id, tenant_id, seq desc)
+        select id, seq, type, service_id, tenant_id, created_at from towline.tasks
+        where state in ('failed', 'timed_out') and scope <> 'group' and type <> 'cancel' order by created_at desc limit 1000)
     select * from towline.tasks where id = any(array(
-        select id from latest failure
+        select distinct on (service_id, tenant_id) id
+        from (select distinct on (service_id, tenant_id, type) * from failures order by service_id, tenant_id, type, seq desc) failure
         where (created_at > now() - interval '1 day' or exists (select from towline.services where id = failure.service_id))
           and not exists (
               select from towline.tasks later
@@ -3700,7 +3747,8 @@ begin
                 and later.created_at >= failure.created_at and later.seq > failure.seq
                 and (later.type = failure.type and later.state in ('succeeded', 'skipped')
                      or later.type in ('start', 'restart', 'rolling_upgrade', 'rollback', 'promote', 'stop', 'service_gc')
-                        and later.state = 'succeeded'))));
+                        and later.state = 'succeeded'))
+        order by service_id, tenant_id, seq desc));
 end $$;
 
 CREATE FUNCTION towline.unmet_prerequisites(member text) RETURNS jsonb
@@ -3785,10 +3833,10 @@ declare
     culprit text;
 begin
     -- Two files that name the same services in another order would deadlock, so a tenant's files take turns.
-    -- Tenants share a few thousand locks, because the server has room for only so many.
+    -- The server has room for only so many locks.
     perform pg_advisory_xact_lock(hashtext('towline.define'), key)
-    from (select distinct hashtext(coalesce(value #>> '{tenant,id}', 'default')) & 2047 as key
-          from jsonb_array_elements(documents) order by 1) keys;
+    from (select distinct hashtext(coalesce(value #>> '{tenant,id}', 'default')) as key
+          from jsonb_array_elements(documents) order by 1 limit 1000) keys;
 
     -- In passes, so that a service may refer to a later one, and a name or a route may move between two.
     for step in
@@ -4333,6 +4381,21 @@ CREATE TABLE towline.mirror_health (
 );
 
 COMMENT ON TABLE towline.mirror_health IS 'When the leader last had a live view of the cluster, and had written all of it.';
+
+CREATE VIEW towline.mirrored_objects AS
+ SELECT cluster_id,
+    kind,
+    namespace,
+    name,
+    service_id,
+    updated_at,
+        CASE
+            WHEN (kind = 'Pod'::text) THEN (regexp_replace((data)::text, '"message": "([^"\\]|\\.)*"'::text, '"message": ""'::text, 'g'::text))::jsonb
+            ELSE data
+        END AS data
+   FROM towline.resources;
+
+COMMENT ON VIEW towline.mirrored_objects IS 'The mirror without the messages of pods, in which a container may have quoted a secret.';
 
 CREATE TABLE towline.node_selectors (
     service_id towline.id NOT NULL,
