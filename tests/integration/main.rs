@@ -54,3 +54,4 @@ mod tenants;
 mod third_party;
 mod upgrading;
 mod volumes;
+mod walkthrough;

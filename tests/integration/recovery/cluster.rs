@@ -1,6 +1,6 @@
 //! A cluster whose etcd is emptied, or goes back to a snapshot.
 
-use super::{control_plane::ControlPlane, manual::Manual, *};
+use super::{control_plane::ControlPlane, *};
 
 async fn with_own_cluster() -> (World, ControlPlane) {
     let mut world = World::new().await;
@@ -64,7 +64,7 @@ async fn an_empty_etcd_under_a_running_worker_is_rebuilt_by_the_manual() {
     assert_has(&world.cli("converge slow --wait").await.ok(), "registry credentials of tenant acme are gone for good");
     until_in_doubt(&world, &["api", "batch", "db"]).await;
 
-    let mut manual = Manual::section(&world, "A replaced cluster");
+    let mut manual = Manual::section(&world, "recovery", "A replaced cluster");
     let report = manual.step("doctor").await.exits(1);
     assert_has(fault(&report, "replacement"), "api, batch, db");
     assert_has(fault(&report, "credentials"), "acme");

@@ -1,6 +1,6 @@
 //! A database that is restored from an older dump, beside a cluster that has gone on.
 
-use super::{manual::Manual, *};
+use super::*;
 
 /// Every object of the pool, with the version of its spec.
 async fn objects(world: &World) -> Vec<Value> {
@@ -44,7 +44,7 @@ async fn an_older_dump_is_brought_together_with_the_cluster_by_the_manual() {
                values ('gc', 'service_gc', 'service', 'web', 'acme', '{"service_id": "web"}', '', now())"#,
         )
         .await;
-    let mut backup = Manual::section(&world, "Backup");
+    let mut backup = Manual::section(&world, "recovery", "Backup");
     backup.step("pg_dump").await.ok();
     backup.finish();
     world.sql("delete from towline.inbox; select towline.cancel('gc')").await;
@@ -60,7 +60,7 @@ async fn an_older_dump_is_brought_together_with_the_cluster_by_the_manual() {
     let before = objects(&world).await;
     let pods = world.pod_uids("").await;
 
-    let mut manual = Manual::section(&world, "A restored database");
+    let mut manual = Manual::section(&world, "recovery", "A restored database");
     worker.signal("TERM").await;
     world.exit_of(&worker).await;
     manual.step("drop schema").await.ok();
@@ -121,7 +121,7 @@ async fn a_restore_under_a_running_worker_mends_the_mirror_and_reverts_nothing()
     deploy(&world, &acme(&world, &format!("{}, {{id: gone, {IDLE}}}", plugin(1)))).await;
     let mirrored = "select name from towline.resources where kind = 'Deployment' order by 1";
     until_equal(async || world.column(mirrored).await, ["gone", "web"]).await;
-    Manual::section(&world, "Backup").step("pg_dump").await.ok();
+    Manual::section(&world, "recovery", "Backup").step("pg_dump").await.ok();
 
     world.cli("delete gone --wait").await.ok();
     let late = format!("{{id: late, {WEB}, replicas: 0, http_rules: [{{domain: NAME.test}}]}}");

@@ -1,6 +1,6 @@
 //! Objects that someone has edited or deleted.
 
-use super::{manual::Manual, *};
+use super::*;
 
 #[tokio::test]
 async fn drift_is_found_and_undone_by_the_manual() {
@@ -12,7 +12,7 @@ async fn drift_is_found_and_undone_by_the_manual() {
     let drifted = "select count(drift) from towline.service_status";
     until_equal(async || world.value(drifted).await, 2).await;
 
-    let mut manual = Manual::section(&world, "Drift");
+    let mut manual = Manual::section(&world, "recovery", "Drift");
     let report = manual.step("drift").await.exits(1);
     assert_has(&report, "Deployment api is missing");
     assert_has(&report, "image is edited, released released");

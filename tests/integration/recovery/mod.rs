@@ -4,9 +4,8 @@ mod cluster;
 pub mod control_plane;
 mod database;
 mod edits;
-mod manual;
 
-use crate::support::*;
+use crate::support::{manual::Manual, *};
 
 const REPAIR: (&str, &str) = ("TOWLINE_DRIFT", "repair");
 

@@ -4,6 +4,7 @@ pub mod browser;
 mod cluster;
 mod following;
 pub mod journal;
+pub mod manual;
 pub mod registry;
 pub mod storage;
 pub mod tcp_proxy;

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, path::Path};
 
-use crate::support::*;
+use super::*;
 
 pub struct Manual<'a> {
     world: &'a World,
@@ -10,12 +10,14 @@ pub struct Manual<'a> {
 }
 
 impl<'a> Manual<'a> {
-    pub fn section(world: &'a World, heading: &str) -> Self {
-        let page = std::fs::read_to_string(repository_file("docs/recovery.md")).unwrap();
+    pub fn section(world: &'a World, page: &str, heading: &str) -> Self {
+        let page = std::fs::read_to_string(repository_file(&format!("docs/{page}.md"))).unwrap();
         let section = page.split("\n## ").find(|section| section.starts_with(&format!("{heading}\n"))).unwrap();
         let script = |block: &str| {
-            let lines = block.split("```").next().unwrap().lines();
-            Vec::from_iter(lines.map(str::trim)).join("\n")
+            // A block within a list is indented, and its closing fence shows by how much.
+            let text = block.split("```").next().unwrap();
+            let indent = text.rsplit('\n').next().unwrap();
+            Vec::from_iter(text.lines().map(|line| line.strip_prefix(indent).unwrap_or(line))).join("\n")
         };
         Self { world, steps: section.split("```sh\n").skip(1).map(script).collect() }
     }
