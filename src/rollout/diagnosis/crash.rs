@@ -1,5 +1,7 @@
 //! Says why a container has ended: by itself, or at the hands of the kubelet, the kernel or the runtime.
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::{Event, events::failed_probes, mentions, quoting};
 use crate::{
     model::{kind::LogSource, outcome::Code},
@@ -22,10 +24,10 @@ pub(super) fn diagnose(object: &Object, pod: &Pod, crash: &Crash, events: &[Even
 
     let (code, what) = if crash.out_of_memory {
         (Code::OutOfMemory, format!("ran out of memory, and was killed with code {exit_code}{said}"))
-    } else if let Some(why) = killed(crash, events) {
+    } else if let Some(why) = killed(&crash.container, crash.started_at, events) {
         (Code::CrashLoop, format!("was killed with code {exit_code}, because {why}"))
     } else if crash.looping {
-        (Code::CrashLoop, format!("keeps exiting with code {exit_code}{said}"))
+        (Code::CrashLoop, format!("keeps exiting with code {exit_code}{said}{}", killed_earlier(crash, events)))
     } else {
         (Code::CrashLoop, format!("exited with code {exit_code}{said}{}", since_restart(pod, events)))
     };
@@ -44,20 +46,32 @@ fn is_the_nodes_fault(crash: &Crash) -> bool {
     }
 }
 
-/// Why the kubelet ended that run, if it did. A failing probe alone doesn't say so: a startup probe
+/// Why the kubelet ended the run that began then, if it did. A failing probe alone doesn't say so: a startup probe
 /// fails for as long as any container starts.
-fn killed(crash: &Crash, events: &[Event]) -> Option<String> {
-    let mut of_run = events.iter().filter(|event| event.concerns(&crash.container, crash.started_at));
+fn killed(container: &str, since: Option<Timestamp>, events: &[Event]) -> Option<String> {
+    let mut of_run = events.iter().filter(|event| event.concerns(container, since));
     of_run.find_map(|event| match &*event.reason {
         "FailedPostStartHook" => Some(format!("its postStart hook failed{}", quoting(Some(&event.message)))),
         "Killing" => {
             let probe = ["liveness probe", "startup probe"].into_iter().find(|probe| event.message.contains(probe))?;
-            let mut failures = failed_probes(events, &crash.container, crash.started_at);
+            let mut failures = failed_probes(events, container, since);
             let failure = failures.find(|failure| mentions(&failure.message, &[probe]));
             Some(format!("it failed its {probe}{}", quoting(failure.map(|failure| &*failure.message))))
         }
         _ => None,
     })
+}
+
+/// After some 25 events about a pod, the kubelet drops most of them. A run whose start has none may have been killed
+/// unannounced, as the one before it was.
+fn killed_earlier(crash: &Crash, events: &[Event]) -> String {
+    let has_start =
+        |since| events.iter().any(|event| event.reason == "Started" && event.concerns(&crash.container, since));
+    let is_unannounced = has_start(None) && !has_start(crash.started_at);
+    match killed(&crash.container, None, events) {
+        Some(why) if is_unannounced => format!("; an earlier run was killed, because {why}"),
+        _ => String::new(),
+    }
 }
 
 /// What keeps the pod from being ready, now that all its containers run again.
