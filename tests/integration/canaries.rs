@@ -95,7 +95,7 @@ async fn on_a_gateway_the_weights_are_exact_through_scaling_a_renewal_a_second_c
             "stable 1 localhost/web:1 50% 50% running 3/3 canary 2 localhost/web:1 50% 50% running 2/2",
         );
         assert!(!status.contains("drift") && !status.contains("SQL differs"), "{status}");
-        assert_has(&get(&format!("{}/services/web", worker.url), None).await.1, "<td>canary</td><td>2</td>");
+        assert_has(&get(&format!("{}/services/web", worker.url), None).await.1, r#"<tr data-key="canary">"#);
 
         define(&world, "v3", &format!("{rules}, replicas: 3")).await;
         canary(&world, 100).await.is("succeeded");

@@ -30,7 +30,7 @@ async fn a_service_starts_restarts_and_stops() {
     assert_eq!((text(&first["step"]), text(&first["status"])), ("appruntime".into(), "starting".into()));
     last["time"].take().as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     let expected = json!({"id": start.id, "type": "start", "service_id": "web", "tenant_id": world.name, "group_id": null, "event_id": "e1",
-        "state": "succeeded", "code": null, "message": start.message, "release": 1, "rolled_back_to": null,
+        "user": null, "state": "succeeded", "code": null, "message": start.message, "release": 1, "rolled_back_to": null,
         "step": "last", "status": "success", "level": "info", "time": null});
     assert_eq!(last, expected);
 

@@ -32,7 +32,7 @@ async fn an_uncommitted_rule_holds_up_only_its_own_domain() {
         world.outcome(start).await.is("succeeded");
     }
     world.sql(&add_rule("s1", "more.NAME.test")).await;
-    world.progress(&starts[0], &format!("which session {} (user postgres", open.pid)).await;
+    world.progress(&starts[0], &format!("which session {} (user {}", open.pid, database_owner())).await;
     open.commit().await;
     world.outcome(&starts[0]).await.is("succeeded").cost_no_attempt();
 }
@@ -106,7 +106,7 @@ async fn a_cancellation_holds_up_nothing_and_takes_effect_at_its_commit() {
 }
 
 #[tokio::test]
-async fn only_a_role_that_may_update_tasks_can_cancel() {
+async fn a_role_that_may_only_read_tasks_cannot_cancel() {
     let world = World::new().await;
     world
         .sql(

@@ -204,9 +204,11 @@ async fn a_domain_stays_its_tenants_for_as_long_as_it_is_served() {
             "insert into towline.http_rules (service_id, domain, port) values ('rival', '{domain}.NAME.test', 8080)"
         )
     };
-    assert_has(&world.try_sql(&route("xn--bcher-kva")).await.unwrap_err(), "belongs to another tenant");
-    // SQL can't tell that this is the same domain.
-    world.sql(&route("bücher")).await;
+    for spelling in ["xn--bcher-kva", "bücher"] {
+        assert_has(&world.try_sql(&route(spelling)).await.unwrap_err(), "belongs to another tenant");
+    }
+    // SQL doesn't know that a variation selector is no part of a domain.
+    world.sql(&route("bü\u{fe00}cher")).await;
     world.run("start", "rival").await.is("failed/domain_taken");
     assert!(world.inventory("rival").await.is_empty());
     world.run("apply_rule", "web").await.is("succeeded");
