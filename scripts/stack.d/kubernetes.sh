@@ -2,7 +2,7 @@
 # A Kubernetes with two nodes, DNS, an ingress controller, a default storage class and a few images.
 
 start_control_plane() {
-  local token gates=()
+  local token gate gates=()
   token=$(openssl rand -hex 16)
   openssl genrsa -out accounts.key 2048
   install -m 600 /dev/stdin tokens.csv <<<"$token,admin,admin,system:masters"
@@ -16,8 +16,10 @@ users: [{name: admin, user: {token: "$token"}}]
 END
   keep etcd etcd --data-dir etcd --listen-peer-urls http://127.0.0.1:2380 \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
-  # This one needs a newer etcd, and an older Kubernetes doesn't know it.
-  if kube-apiserver --help | grep SizeBasedListCostEstimate >/dev/null; then gates=(--feature-gates SizeBasedListCostEstimate=false); fi
+  # The first needs a newer etcd, and the second is on from 1.32. Each version knows only some gates.
+  for gate in SizeBasedListCostEstimate=false RelaxedEnvironmentVariableValidation=true; do
+    if kube-apiserver --help | grep "${gate%=*}" >/dev/null; then gates+=(--feature-gates "$gate"); fi
+  done
   keep apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$node_ip" \
     --tls-cert-file tls/server.crt --tls-private-key-file tls/server.key \
     --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 \

@@ -52,6 +52,10 @@ impl ControlPlane {
         until_true("etcd is up", async || get(&format!("{etcd}/health"), None).await.1.contains("true")).await;
         self.advance(bump).await;
 
+        // It needs a newer etcd, and an older Kubernetes doesn't know it.
+        let gate = "SizeBasedListCostEstimate";
+        let is_known = run("kube-apiserver", &["--help"]).await.contains(gate);
+        let gates = if is_known { format!("--feature-gates {gate}=false") } else { String::new() };
         let stack = stack_file("").display().to_string();
         self.spawn(&format!(
             "kube-apiserver --etcd-servers {etcd} --bind-address 127.0.0.1 --secure-port {}
@@ -60,7 +64,7 @@ impl ControlPlane {
              --token-auth-file {stack}tokens.csv --service-cluster-ip-range 10.97.0.0/16
              --service-account-issuer https://kubernetes.default.svc --service-account-key-file {stack}accounts.key
              --service-account-signing-key-file {stack}accounts.key --disable-admission-plugins ServiceAccount
-             --enable-priority-and-fairness=false --feature-gates SizeBasedListCostEstimate=false",
+             --enable-priority-and-fairness=false {gates}",
             self.port
         ));
         let ready = format!("https://127.0.0.1:{}/readyz", self.port);
