@@ -517,21 +517,20 @@ CREATE FUNCTION towline.cancel(task_id text) RETURNS integer
     AS $$
 declare
     reached integer;
-    is_in_inbox boolean;
+    known integer;
 begin
     if not (has_table_privilege('towline.tasks', 'update') or has_table_privilege('towline.inbox', 'insert')) then
         raise insufficient_privilege using message = 'permission denied to cancel tasks';
     end if;
-    -- One statement, so that a task which intake moves meanwhile is seen in one place or the other.
-    select count(*) filter (where finished_at is null),
-           count(*) = 0 and exists (select from towline.task_status where id = cancel.task_id)
-    into reached, is_in_inbox from towline.tasks where id = cancel.task_id or group_id = cancel.task_id;
-    if is_in_inbox then
-        perform towline.enqueue('cancel', jsonb_build_object('task_id', cancel.task_id));
-        return 1;
-    elsif reached > 0 then
+    select count(*) filter (where finished_at is null), count(*) into reached, known
+    from towline.tasks where id = cancel.task_id or group_id = cancel.task_id;
+    if reached > 0 then
         set constraints towline.carry_out_cancellation deferred;
         insert into towline.cancellations (task_id) values (cancel.task_id);
+    elsif known = 0 and has_table_privilege('towline.inbox', 'insert') and has_table_privilege('towline.task_status', 'select') then
+        -- The view also has a task that intake has moved out of the inbox just now.
+        select count(towline.enqueue('cancel', jsonb_build_object('task_id', id))) into reached
+        from towline.task_status where id = cancel.task_id;
     end if;
     return reached;
 end $$;

@@ -54,7 +54,8 @@ fn killed(container: &str, since: Option<Timestamp>, events: &[Event]) -> Option
         "FailedPostStartHook" => Some(format!("its postStart hook failed{}", quoting(Some(&event.message)))),
         "Killing" => {
             let probe = ["liveness probe", "startup probe"].into_iter().find(|probe| event.message.contains(probe))?;
-            let mut failures = failed_probes(events, container, since);
+            // The kubelet may have dropped the event of this run's failure, and then the last one is the best guide.
+            let mut failures = failed_probes(events, container, None);
             let failure = failures.find(|failure| mentions(&failure.message, &[probe]));
             Some(format!("it failed its {probe}{}", quoting(failure.map(|failure| &*failure.message))))
         }

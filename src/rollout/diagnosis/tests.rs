@@ -221,6 +221,11 @@ fn a_container_that_the_kubelet_kills_says_why() {
         assert_hopeless(of_pod(killed(), &events[..1]), Code::CrashLoop, "keeps exiting with code 137");
         let objects = vec![deployment(1, 0), pod_with("p", killed())];
         assert_hopeless(of_objects(objects, Some(&look_at("p", &events, EARLIER))), Code::CrashLoop, "keeps exiting");
+
+        // The events of the last run were dropped, even that of its start.
+        let dropped = look_at("p", &[events[0], events[1], ("Started", "Started container main")], EARLIER);
+        let diagnosis = of_objects(vec![deployment(1, 0), pod_with("p", killed())], Some(&dropped));
+        assert_hopeless(diagnosis, Code::CrashLoop, "an earlier run was killed, because it failed its");
     }
     let events = [("FailedPostStartHook", "PostStartHook failed"), ("Killing", "FailedPostStartHook")];
     assert_hopeless(of_pod(killed(), &events), Code::CrashLoop, "its postStart hook failed");
