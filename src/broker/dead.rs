@@ -4,7 +4,7 @@ use lapin::{
     BasicProperties,
     message::Delivery,
     options::BasicGetOptions,
-    types::{AMQPValue, FieldTable},
+    types::{AMQPValue, FieldTable, ShortString},
 };
 
 use super::{Link, Queue, Result, Route, Sent, bounded, header, with_headers};
@@ -24,13 +24,13 @@ const MAX_HEADER_BYTES: usize = 32 * 1024;
 
 /// The publisher's properties, less those that the broker would act on again: an expiry, a user
 /// that isn't ours, and further recipients.
-fn kept(original: &BasicProperties) -> BasicProperties {
+fn kept_properties(original: &BasicProperties) -> BasicProperties {
     let mut headers = original.headers().as_ref().map(|headers| headers.inner().clone()).unwrap_or_default();
     headers.retain(|name, _| !matches!(name.as_str(), "CC" | "BCC" | DELIVERY_COUNT | REASON | LETTER_ID | REPLAY));
     if format!("{headers:?}").len() > MAX_HEADER_BYTES {
         headers.clear();
     }
-    type Setter = fn(BasicProperties, lapin::types::ShortString) -> BasicProperties;
+    type Setter = fn(BasicProperties, ShortString) -> BasicProperties;
     let fields: [(_, Setter); 6] = [
         (original.message_id(), BasicProperties::with_message_id),
         (original.reply_to(), BasicProperties::with_reply_to),
@@ -39,11 +39,13 @@ fn kept(original: &BasicProperties) -> BasicProperties {
         (original.content_encoding(), BasicProperties::with_content_encoding),
         (original.app_id(), BasicProperties::with_app_id),
     ];
-    let bare = BasicProperties::default().with_headers(FieldTable::from(headers));
-    fields
-        .into_iter()
-        .filter_map(|(value, set)| Some((value.clone()?, set)))
-        .fold(bare, |properties, (value, set)| set(properties, value))
+    let mut properties = BasicProperties::default().with_headers(FieldTable::from(headers));
+    for (value, set) in fields {
+        if let Some(value) = value {
+            properties = set(properties, value.clone());
+        }
+    }
+    properties
 }
 
 /// Why a letter is dead, in Towline's words or the broker's.
@@ -60,7 +62,7 @@ pub fn is_worn(letter: &Delivery) -> bool {
 
 impl Link {
     pub async fn bury(&self, message: &Delivery, letter_id: &str, reason: &str) -> Result<Sent> {
-        let properties = with_headers(kept(&message.properties), [(REASON, reason), (LETTER_ID, letter_id)]);
+        let properties = with_headers(kept_properties(&message.properties), [(REASON, reason), (LETTER_ID, letter_id)]);
         self.send(Route::Queue(Queue::Dead), &message.data, properties).await
     }
 
@@ -74,16 +76,17 @@ impl Link {
     pub async fn replay(&self, letter: &Delivery) -> Result<()> {
         // One that the broker gave up on has had no outcome, and keeps its id.
         let has_outcome = [REASON, REPLAY].iter().any(|name| header(&letter.properties, name).is_some());
-        let properties = with_headers(kept(&letter.properties), has_outcome.then_some((REPLAY, "true")));
+        let properties = with_headers(kept_properties(&letter.properties), has_outcome.then_some((REPLAY, "true")));
         self.move_letter(letter, Queue::Tasks, properties).await
     }
 
     /// Swaps a letter for a copy at the end of the dead queue, which has had no deliveries.
     pub async fn renew(&self, letter: &Delivery) -> Result<()> {
-        let mut properties = kept(&letter.properties);
+        let mut properties = kept_properties(&letter.properties);
         for name in [REASON, LETTER_ID, REPLAY] {
-            let value = header(&letter.properties, name);
-            properties = with_headers(properties, value.as_deref().map(|value| (name, value)));
+            if let Some(value) = header(&letter.properties, name) {
+                properties = with_headers(properties, [(name, value.as_str())]);
+            }
         }
         self.move_letter(letter, Queue::Dead, properties).await
     }

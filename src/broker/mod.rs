@@ -30,6 +30,10 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const HEARTBEAT_SECONDS: u16 = 5;
 /// The exchange's name, after the pool's.
 const EVENTS: &str = "events";
+/// AMQP's delivery mode for a message that outlasts a restart of the broker.
+const PERSISTENT: u8 = 2;
+/// AMQP's reply code for closing without an error.
+const REPLY_SUCCESS: u16 = 200;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -172,7 +176,7 @@ impl Link {
         self.connection.status().blocked()
     }
 
-    /// Also a cheap way to hear from the broker that the channel is still there.
+    /// This is also a cheap way to hear from the broker that the channel is still there.
     pub async fn set_prefetch(&self, prefetch: u16) -> Result<()> {
         bounded(self.channel.basic_qos(prefetch, BasicQosOptions::default())).await
     }
@@ -211,21 +215,21 @@ impl Link {
         };
         let options =
             BasicPublishOptions { mandatory: matches!(route, Route::Queue(_)), ..BasicPublishOptions::default() };
-        bounded(self.channel.basic_publish(exchange, key, options, payload, properties.with_delivery_mode(2)))
-            .await
-            .map(Sent)
+        let properties = properties.with_delivery_mode(PERSISTENT);
+        let confirm = bounded(self.channel.basic_publish(exchange, key, options, payload, properties)).await?;
+        Ok(Sent(confirm))
     }
 
     /// Makes a request on a channel of its own, because the broker closes the channel of one that it refuses.
-    async fn aside(&self, request: impl AsyncFnOnce(&Channel) -> Result<()>) -> Result<()> {
+    async fn on_own_channel(&self, request: impl AsyncFnOnce(&Channel) -> Result<()>) -> Result<()> {
         let channel = bounded(self.connection.create_channel()).await?;
         request(&channel).await?;
-        bounded(channel.close(200, "done".into())).await
+        bounded(channel.close(REPLY_SUCCESS, "done".into())).await
     }
 
     /// Gives back all that isn't acknowledged, in order.
     pub async fn close(&self) {
-        _ = tokio::time::timeout(Duration::from_secs(2), self.connection.close(200, "done".into())).await;
+        _ = tokio::time::timeout(Duration::from_secs(2), self.connection.close(REPLY_SUCCESS, "done".into())).await;
     }
 }
 
@@ -243,7 +247,9 @@ pub fn with_headers<'a>(
     more: impl IntoIterator<Item = (&'a str, &'a str)>,
 ) -> BasicProperties {
     let mut headers = properties.headers().clone().unwrap_or_default();
-    more.into_iter().for_each(|(name, value)| _ = headers.insert(name.into(), AMQPValue::LongString(value.into())));
+    for (name, value) in more {
+        headers.insert(name.into(), AMQPValue::LongString(value.into()));
+    }
     properties.with_headers(headers)
 }
 

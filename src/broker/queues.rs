@@ -49,11 +49,11 @@ impl Link {
             .await
     }
 
-    /// Declares the task queue so, and returns false if the broker refuses that. A queue's arguments can't be changed,
-    /// and the first release declared this one without.
+    /// Declares the task queue with dead-lettering, and returns false if the broker refuses that. A queue's arguments
+    /// can't be changed, and the first release declared this one without it.
     pub async fn declare_with_dead_lettering(&self) -> Result<bool> {
-        let guarded = self.with_dead_lettering(Queue::Tasks.arguments());
-        match self.aside(async |channel| self.declare_queue(channel, Queue::Tasks, guarded).await).await {
+        let arguments = self.with_dead_lettering(Queue::Tasks.arguments());
+        match self.on_own_channel(async |channel| self.declare_queue(channel, Queue::Tasks, arguments).await).await {
             Ok(()) => Ok(true),
             Err(Error::Unavailable(cause)) if cause.contains("soft error") => Ok(false),
             Err(error) => Err(error),

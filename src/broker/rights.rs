@@ -12,18 +12,20 @@ impl Link {
     pub async fn check_writing(&self) -> Result<()> {
         let to_no_queue = async |channel: &Channel| {
             bounded(channel.confirm_select(Default::default())).await?;
-            let (exchange, key) = ("".into(), self.name("nowhere"));
-            let publish = channel.basic_publish(exchange, key, Default::default(), b"", BasicProperties::default());
-            bounded(bounded(publish).await?).await.map(drop)
+            let key = self.name("nowhere");
+            let publish = channel.basic_publish("".into(), key, Default::default(), b"", BasicProperties::default());
+            let confirm = bounded(publish).await?;
+            bounded(confirm).await.map(drop)
         };
         // An event would reach subscribers. Removing a binding that isn't there needs the same right.
         let unbind = async |channel: &Channel| {
-            let (events, key) = (self.name(EVENTS), self.name("nowhere"));
+            let events = self.name(EVENTS);
+            let key = self.name("nowhere");
             bounded(channel.exchange_unbind(events.clone(), events, key, Default::default(), FieldTable::default()))
                 .await
         };
-        allowed(self.aside(unbind).await, "write", self.name(EVENTS).as_str())?;
-        allowed(self.aside(to_no_queue).await, "write", "amq.default")
+        allowed(self.on_own_channel(unbind).await, "write", self.name(EVENTS).as_str())?;
+        allowed(self.on_own_channel(to_no_queue).await, "write", "amq.default")
     }
 
     pub async fn check_reading(&self) -> Result<()> {
@@ -36,13 +38,13 @@ impl Link {
                     .await
                     .map(drop)
             };
-            allowed(self.aside(consume).await, "read", self.name(queue).as_str())?;
+            allowed(self.on_own_channel(consume).await, "read", self.name(queue).as_str())?;
         }
         Ok(())
     }
 }
 
-/// Any other failure says nothing about the right.
+/// Fails only if the broker has refused that very right. Any other failure says nothing about it.
 fn allowed(answer: Result<()>, right: &'static str, resource: &str) -> Result<()> {
     match answer {
         Err(Error::Unavailable(cause)) if cause.contains(&format!("ACCESS_REFUSED - {right} access")) => {

@@ -30,6 +30,7 @@ const FRAME_END: u8 = 0xce;
 const PREAMBLE: usize = 7;
 /// A header frame's class, weight and body size, which come before its properties.
 const FIXED: usize = 12;
+/// The flags of a header frame whose only property is `type`.
 const ONLY_TYPE: u16 = 1 << 5;
 const HEARTBEAT: [u8; PREAMBLE + 1] = [8, 0, 0, 0, 0, 0, 0, FRAME_END];
 const BUFFER_BYTES: usize = 64 * 1024;
@@ -41,11 +42,13 @@ impl Broker {
     }
 
     async fn open_sieved_at(&self, uri: &AMQPUri, purpose: &str, valve: Arc<Valve>) -> Result<Link> {
-        let port =
-            tokio::time::timeout(DEADLINE, self.start_relay(uri, valve)).await.unwrap_or_else(|late| Err(late.into()));
+        let started = tokio::time::timeout(DEADLINE, self.start_relay(uri, valve)).await;
+        let started = started.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        let port = started.map_err(|error| Error::Unavailable(error.to_string()))?;
         let mut relayed = uri.clone();
-        relayed.authority.port = port.map_err(|error| Error::Unavailable(error.to_string()))?;
-        (relayed.scheme, relayed.authority.host) = (AMQPScheme::AMQP, Ipv4Addr::LOCALHOST.to_string());
+        relayed.scheme = AMQPScheme::AMQP;
+        relayed.authority.host = Ipv4Addr::LOCALHOST.to_string();
+        relayed.authority.port = port;
         self.open_declared_at(relayed, purpose).await
     }
 
@@ -60,8 +63,12 @@ impl Broker {
             let Ok(Ok((mut client, _))) = tokio::time::timeout(DEADLINE, listener.accept()).await else { return };
             drop(listener);
             _ = client.set_nodelay(true);
-            let ((mut from_client, to_client), mut to_broker) = (client.split(), to_broker.compat_write());
-            tokio::select! { _ = tokio::io::copy(&mut from_client, &mut to_broker) => {}, _ = sieve(from_broker, to_client, &valve) => {} }
+            let (mut from_client, to_client) = client.split();
+            let mut to_broker = to_broker.compat_write();
+            tokio::select! {
+                _ = tokio::io::copy(&mut from_client, &mut to_broker) => {}
+                _ = sieve(from_broker, to_client, &valve) => {}
+            }
         });
         Ok(port)
     }
@@ -116,10 +123,13 @@ fn message_size(header: &[u8]) -> u64 {
     body.saturating_add(header.len() as u64)
 }
 
+/// Swaps the properties of a header frame for the mark [`UNREADABLE`], if lapin could not parse them.
 fn mend_properties(frame: &mut Vec<u8>) {
     if frame.len() > PREAMBLE + FIXED && parse_frame(&frame[..]).is_err() {
         frame.truncate(PREAMBLE + FIXED);
-        frame.extend([&ONLY_TYPE.to_be_bytes()[..], &[UNREADABLE.len() as u8], UNREADABLE.as_bytes()].concat());
+        frame.extend(ONLY_TYPE.to_be_bytes());
+        frame.push(UNREADABLE.len() as u8);
+        frame.extend(UNREADABLE.as_bytes());
         let size = (frame.len() - PREAMBLE) as u32;
         frame[3..PREAMBLE].copy_from_slice(&size.to_be_bytes());
         frame.push(FRAME_END);

@@ -56,7 +56,7 @@ impl Valve {
         self.0.borrow().is_abandoned
     }
 
-    pub fn is_shut(&self) -> bool {
+    pub(super) fn is_shut(&self) -> bool {
         self.0.borrow().is_shut()
     }
 
