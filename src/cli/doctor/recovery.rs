@@ -2,46 +2,35 @@
 
 use anyhow::{anyhow, ensure};
 
-use super::Checks;
+use super::{Checks, unless_warned};
 use crate::{cluster::Cluster, db::Db, health::Need, model::text, render};
 
 pub(super) async fn check(db: &Db, cluster: Option<&Cluster>, pool: &str, checks: &mut Checks) {
     let recovery = match db.recovery().await {
         Ok(recovery) => recovery,
         Err(error) => {
-            checks.add::<()>("recovery", "remove the cause that is named", Err(error.into()));
+            checks.add_fault("recovery", "remove the cause that is named", error);
             return;
         }
     };
     let remedy = "give every worker, and this command, the same KUBECONFIG; a new cluster is taken up \
                   once no running worker has the old one";
     let identity = identity(db, cluster, recovery.cluster_uid.as_deref()).await;
-    checks.add("identity", remedy, identity.map(|()| ((), "all reach the same cluster".into())));
+    checks.add("identity", remedy, identity.map(|()| "all reach the same cluster"));
 
-    let mut add = |name, when_well: &str, remedy, warning: Option<String>| {
-        checks.add(name, remedy, warning.map_or(Ok(((), when_well.into())), |warning| Err(anyhow!(warning))));
-    };
-    add(
-        "replacement",
-        "no service waits to be rebuilt",
-        "run `towline converge --all`; see docs/recovery.md",
-        recovery.of_cluster(),
-    );
-    add(
-        "restore",
-        "no service is in doubt since a restore",
-        "for each, define and upgrade it to keep what runs, or `towline converge` it to go back; see docs/recovery.md",
-        recovery.of_database(),
-    );
-    add(
-        "orphans",
-        "SQL knows every service that has objects",
-        "adopt each by deploying its definition, or remove it, volumes too, with `towline delete`; see docs/recovery.md",
-        recovery.of_orphans(),
-    );
+    let remedy = "run `towline converge --all`; see docs/recovery.md";
+    checks.add("replacement", remedy, unless_warned(recovery.of_cluster(), "no service waits to be rebuilt"));
+
+    let remedy = "for each, define and upgrade it to keep what runs, or `towline converge` it to go back; \
+                  see docs/recovery.md";
+    checks.add("restore", remedy, unless_warned(recovery.of_database(), "no service is in doubt since a restore"));
+
+    let remedy = "adopt each by deploying its definition, or remove it, volumes too, with `towline delete`; \
+                  see docs/recovery.md";
+    checks.add("orphans", remedy, unless_warned(recovery.of_orphans(), "SQL knows every service that has objects"));
 
     if let Some(cluster) = cluster {
-        let credentials = credentials(db, cluster, pool).await.map(|()| ((), "no pull secret is missing".into()));
+        let credentials = credentials(db, cluster, pool).await.map(|()| "no pull secret is missing");
         checks.add("credentials", "send apply_registry_auth_secret again, to apply them or to delete all", credentials);
     }
 }

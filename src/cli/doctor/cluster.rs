@@ -1,0 +1,41 @@
+//! The doctor's checks of the cluster.
+
+use super::{Checks, permissions, routes};
+use crate::{cli::settings::Settings, cluster::Cluster};
+
+/// The oldest minor version that the tests have passed on.
+const OLDEST_KUBERNETES: u32 = 31;
+
+/// Returns the cluster, if it answers.
+pub(super) async fn check(settings: &Settings, checks: &mut Checks) -> Option<Cluster> {
+    let remedy = "check KUBECONFIG, and that the API server runs";
+    let cluster = checks.add_connection("cluster", remedy, connect(settings).await)?;
+    checks.add("version", "upgrade the cluster", version(&cluster).await);
+
+    let remedy = "give the workers' account the ClusterRole of the Helm chart";
+    checks.add("permissions", remedy, permissions::check(&cluster).await);
+
+    match settings.style() {
+        Ok(style) => {
+            if let Some(key) = &style.gateway {
+                let finding = routes::check_gateway(&cluster, key, &style).await;
+                checks.add("gateway", "do as it says, or unset TOWLINE_GATEWAY; see docs/routes.md", finding);
+            }
+        }
+        Err(error) => checks.add_fault("settings", "correct the setting that is named", error),
+    }
+    Some(cluster)
+}
+
+async fn connect(settings: &Settings) -> anyhow::Result<(Cluster, String)> {
+    let cluster = settings.cluster().await?;
+    cluster.ping().await?;
+    Ok((cluster, "it answers".into()))
+}
+
+async fn version(cluster: &Cluster) -> anyhow::Result<String> {
+    let minor = cluster.minor_version().await?;
+    let finding = format!("Kubernetes 1.{minor}");
+    anyhow::ensure!(minor >= OLDEST_KUBERNETES, "{finding}, and Towline needs 1.{OLDEST_KUBERNETES} or later");
+    Ok(finding)
+}

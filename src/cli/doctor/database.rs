@@ -1,0 +1,60 @@
+//! The doctor's checks of the database, and of what it shows of the pool.
+
+use super::{Checks, recovery, routes, stalls, unless_warned};
+use crate::{
+    cli::settings::Settings,
+    cluster::Cluster,
+    db::{self, Db},
+    model::{report::lack_of_workers, text},
+};
+
+pub(super) async fn check(settings: &Settings, cluster: Option<&Cluster>, checks: &mut Checks) {
+    let remedy = "check DATABASE_URL, and that PostgreSQL runs and lets this user in";
+    let Some(db) = checks.add_connection("database", remedy, connect(settings).await) else { return };
+
+    let schema = db.check_schema(&settings.pool).await;
+    let remedy = match schema {
+        Err(db::Error::Incompatible(_)) => "use the pool's own database, name and version",
+        _ => "run `towline migrate`",
+    };
+    let finding = schema.map(|version| format!("version {version}")).map_err(anyhow::Error::from);
+    if !checks.add("schema", remedy, finding) {
+        return;
+    }
+
+    // A locked table must not keep the doctor from saying so.
+    let db = db.quick(1);
+    stalls::check(&db, checks).await;
+
+    let remedy = "start `towline worker`; a running one says what it lacks at /readyz";
+    let has_workers = checks.add("workers", remedy, workers(&db).await);
+    if has_workers {
+        let remedy = "wait 15 s for a new leader; if it stays stale, read the leading worker's log";
+        checks.add("mirror", remedy, mirror(&db).await);
+    }
+
+    let remedy = "store a new one, and send apply_rule with its certificate_id";
+    checks.add("certificates", remedy, routes::check_certificates(&db).await);
+    recovery::check(&db, cluster, &settings.pool, checks).await;
+}
+
+async fn connect(settings: &Settings) -> anyhow::Result<(Db, String)> {
+    let db = settings.db(1)?;
+    let version = db.check_server().await?;
+    let way = if db.is_pooled() { ", through a pooler" } else { "" };
+    Ok((db, format!("it answers, as PostgreSQL {version}{way}")))
+}
+
+async fn workers(db: &Db) -> anyhow::Result<String> {
+    let workers = db.workers().await?;
+    if let Some(lack) = lack_of_workers(&workers) {
+        anyhow::bail!(lack);
+    }
+    let ready = workers.iter().filter(|worker| worker.missing.is_empty()).count();
+    let running: i32 = workers.iter().map(|worker| worker.running).sum();
+    Ok(format!("{ready} of {} ready, with {}", workers.len(), text::count(running, "running task")))
+}
+
+async fn mirror(db: &Db) -> anyhow::Result<&'static str> {
+    unless_warned(db.mirror_health().await?.warning(), "it is current")
+}
