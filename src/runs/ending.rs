@@ -27,7 +27,7 @@ pub fn judge(
     if let Some(cut) = cut.filter(|cut| end.is_none() || cut.state == State::Failed) {
         return (cut, None);
     }
-    let Some((job, end)) = job.zip(end) else {
+    let (Some(job), Some(end)) = (job, end) else {
         return (failed(format!("was lost: its Job was deleted, {UNKNOWN}")), None);
     };
     if end.succeeded {
@@ -47,7 +47,7 @@ pub fn judge(
             }
         },
     };
-    // Its own count of failed pods is still one short at this moment, but it gives up only when its tries are used up.
+    // The Job's count of failed pods is still one short at this moment, but it fails only when its tries are used up.
     let tries = (job.retries > 0).then(|| format!("it was tried {} times", job.retries + 1));
     (outcome.noting(tries), exit_code)
 }

@@ -5,4 +5,7 @@ mod output;
 mod reader;
 pub mod secrets;
 
-pub use self::{output::Output, reader::Reader};
+pub use self::{
+    output::{Output, dated_line},
+    reader::Reader,
+};

@@ -9,7 +9,7 @@ use crate::model::{
     text,
 };
 
-/// Of what is passed on at a time, and of what is kept.
+/// These limits hold both for what is passed on at a time, and for what is kept.
 pub const MOST_LINES: usize = 200;
 const MOST_BYTES: usize = 16 * 1024;
 const LINE_CHARACTERS: usize = 1000;
@@ -26,10 +26,7 @@ impl Output {
     /// Takes lines that each begin with their time, and returns those that are new, fit to show. `may_lack_earlier`
     /// says that the log has more lines before them.
     pub fn take(&mut self, lines: &[String], may_lack_earlier: bool, secrets: &[Secret]) -> String {
-        let dated = lines.iter().filter_map(|line| {
-            let (time, text) = line.split_once(' ')?;
-            Some((time.parse::<Timestamp>().ok()?, text))
-        });
+        let dated = lines.iter().filter_map(|line| dated_line(line));
         let new = Vec::from_iter(dated.filter(|(time, _)| Some(*time) > self.shown_until));
         let Some(newest) = new.iter().map(|(time, _)| *time).max() else { return String::new() };
         self.shown_until = Some(newest);
@@ -50,6 +47,12 @@ impl Output {
     pub fn add(&mut self, lines: &str) {
         self.tail = end_of(&format!("{}{lines}", self.tail));
     }
+}
+
+/// Splits a line of a container's log into the time that the kubelet has put before it, and its text.
+pub fn dated_line(line: &str) -> Option<(Timestamp, &str)> {
+    let (time, text) = line.split_once(' ')?;
+    Some((time.parse().ok()?, text))
 }
 
 /// As much as the limits allow, behind a mark if that isn't all.

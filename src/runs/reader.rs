@@ -76,6 +76,7 @@ impl Reader {
         let pod = pods.pod_of_job(&self.uid);
 
         let mut news = String::new();
+        // If the command never began, the log that matters is that of the init container which crashed.
         let source = pod.and_then(|(object, pod)| match (&pod.main, &pod.pod.last_crash) {
             (Main::Waiting, crash) => Some((&object.key, &*crash.as_ref()?.container)),
             _ => Some((&object.key, MAIN_CONTAINER)),

@@ -19,7 +19,7 @@ use crate::{
         secret, text,
     },
     render::template::plugin_name,
-    runs::secrets,
+    runs::{dated_line, secrets},
 };
 
 /// More of a line is read than is shown, so that no secret is cut before it is masked.
@@ -78,19 +78,22 @@ impl<'a> Tap<'a> {
         let mut place = earlier.unwrap_or_default();
         let result = self.copy(cluster, out, &mut place.shown_until).await;
         let complaint = result.err().map(|error| text::causes(&*error));
-        if let Some(complaint) = complaint.as_ref().filter(|_| complaint != place.complaint) {
+        if complaint != place.complaint
+            && let Some(complaint) = &complaint
+        {
             output::warn(format_args!("towline: pod {}: {complaint}", self.log.pod.name));
         }
         let is_well = complaint.is_none();
-        Place { finished: (is_well && !self.is_running).then(|| self.container.clone()), is_well, complaint, ..place }
+        let finished = (is_well && !self.is_running).then(|| self.container.clone());
+        Place { finished, is_well, complaint, ..place }
     }
 
     async fn copy(&self, cluster: &Cluster, out: Output, shown_until: &mut Option<Timestamp>) -> anyhow::Result<()> {
         let pod = &self.log.pod;
         let secrets = secrets::of_pod(cluster, &pod.namespace, &self.spec).await.context("can't read its Secrets")?;
         let secrets = secrets.context("its log is left out, because a Secret whose values it may hold is gone")?;
-        let known = *shown_until;
-        let start = match (known, self.tail) {
+        let shown_before = *shown_until;
+        let start = match (shown_before, self.tail) {
             (Some(time), _) => LogStart::Since(time),
             (None, Some(count)) => LogStart::LastLines(count),
             (None, None) => LogStart::Beginning,
@@ -102,20 +105,18 @@ impl<'a> Tap<'a> {
                 Ok(Some(line)) => line,
                 // The client hangs up on a log that is silent for long. The next look opens it again.
                 Err(_) if self.options.follow && self.is_running => return Ok(()),
-                end => return Ok(end.map(drop)?),
+                Ok(None) => return Ok(()),
+                Err(error) => return Err(error.into()),
             };
-            let Some((Ok(time), words)) = line.split_once(' ').map(|(time, words)| (time.parse().map(Some), words))
-            else {
-                continue;
-            };
-            if time > known {
-                *shown_until = time.max(*shown_until);
+            let Some((time, words)) = dated_line(&line) else { continue };
+            if shown_before.is_none_or(|shown| time > shown) {
+                *shown_until = Some(time).max(*shown_until);
                 let masked = if may_be_midway {
                     secret::scrub_from_midway(words, &secrets)
                 } else {
                     secret::scrub(words, &secrets)
                 };
-                show(out, &pod.name, time, &text::clip(&masked, SHOWN_LINE_CHARACTERS));
+                show(out, &pod.name, Some(time), &text::clip(&masked, SHOWN_LINE_CHARACTERS));
             }
             may_be_midway = false;
         }
