@@ -107,7 +107,11 @@ pub enum Command {
     #[command(after_help = examples!("towline abort web --wait"))]
     Abort(OneService),
     /// Put services back as they were released, in dependency order. Stopped ones stay stopped
-    #[command(after_help = examples!("towline converge web --wait", "towline converge --tenant acme --dry-run", "towline converge --all --wait"))]
+    #[command(after_help = examples!(
+        "towline converge web --wait",
+        "towline converge --tenant acme --dry-run",
+        "towline converge --all --wait"
+    ))]
     Converge(Converge),
     /// Set a service's replicas in SQL, and scale it
     #[command(after_help = examples!("towline scale web 5 --wait"))]
@@ -124,7 +128,10 @@ pub enum Command {
     #[command(after_help = examples!("towline logs web -f", "towline logs web --previous", "towline logs RUN_ID"))]
     Logs(Logs),
     /// Publish the tasks of a JSON file: one, an array, or one a line
-    #[command(after_help = examples!("towline send task.json --wait", r#"echo '{"type": "refreshhpa", "body": {"service_id": "web"}}' | towline send -"#))]
+    #[command(after_help = examples!(
+        "towline send task.json --wait",
+        r#"echo '{"type": "refreshhpa", "body": {"service_id": "web"}}' | towline send -"#
+    ))]
     Send {
         /// `-` for standard input
         file: PathBuf,
@@ -166,10 +173,18 @@ pub enum Command {
     #[command(after_help = examples!("towline render web"))]
     Render { service: Id },
     /// Seal standard input for a tenant, or every secret that the database holds
-    #[command(after_help = examples!("towline seal --tenant acme < password.txt", "towline seal --all", "towline seal --public-key"))]
+    #[command(after_help = examples!(
+        "towline seal --tenant acme < password.txt",
+        "towline seal --all",
+        "towline seal --public-key"
+    ))]
     Seal(Seal),
     /// Look at, replay or drop messages that could not be tasks
-    #[command(subcommand, after_help = examples!("towline dead list", "towline dead replay --id 7f3a", "towline dead purge"))]
+    #[command(subcommand, after_help = examples!(
+        "towline dead list",
+        "towline dead replay --id 7f3a",
+        "towline dead purge"
+    ))]
     Dead(Dead),
     /// Check the broker, database, cluster and workers, and say how to mend what is wrong
     #[command(after_help = examples!("towline doctor"))]
@@ -341,7 +356,8 @@ fn state() -> impl clap::builder::TypedValueParser<Value = StateFilter> {
 }
 
 fn weight(text: &str) -> Result<Weight, String> {
-    text.trim_end_matches('%').parse::<i64>().map_err(|_| "expected a whole number")?.try_into()
+    let percent: i64 = text.trim_end_matches('%').parse().map_err(|_| "expected a whole number")?;
+    percent.try_into()
 }
 
 fn timeout(text: &str) -> Result<PositiveSeconds, String> {

@@ -8,8 +8,8 @@ use futures::{StreamExt, TryStreamExt};
 use super::{
     Session, Verdict,
     args::{Converge, Wait},
-    manifests::{in_full, mask_live_objects, verb},
     output,
+    previews::{in_brief, in_full, mask_live_objects, shows_nothing},
 };
 use crate::{
     cluster::Cluster,
@@ -36,14 +36,14 @@ impl Session {
             let snapshot = db.snapshot(&service_id, Reading::Outline).await?;
             ensure!(snapshot.state().current.is_some(), "{}", no_release(&service_id));
             let task = Task::Converge(Target { service_id, tenant_id: None });
-            return self.submit(self.outlet().await?, task, wait).await;
+            return self.submit(task, wait).await;
         }
 
         let released = db.released_services(tenant.as_deref()).await?;
-        if let Some(tenant) = tenant.filter(|_| released.is_empty()) {
-            db.namespace(&tenant).await?.with_context(|| format!("no tenant has the id {tenant}"))?;
-        }
         if released.is_empty() {
+            if let Some(tenant) = tenant {
+                ensure!(db.namespace(&tenant).await?.is_some(), "no tenant has the id {tenant}");
+            }
             self.out.show(&serde_json::json!([]), || "no service has a release".into());
             return Ok(true);
         }
@@ -58,11 +58,11 @@ impl Session {
         let mut all_well = true;
         for (tenant, services) in too_large {
             let mut parts = in_parts(&tenant, &services, &db.dependencies_of(&tenant).await?, MAX_MEMBERS);
+            // Nothing orders the members of two groups, so each part but the last is awaited before the next is sent.
             groups.extend(parts.pop());
-            // Nothing else orders the members of two groups.
             for part in parts {
                 output::warn(format_args!("{tenant} has over {MAX_MEMBERS} services, so they go in parts"));
-                all_well &= self.submit(self.outlet().await?, part, Wait { wait: true }).await?;
+                all_well &= self.submit(part, Wait { wait: true }).await?;
             }
         }
         Ok(self.submit_all(self.outlet().await?, &groups, wait).await? && all_well)
@@ -80,7 +80,7 @@ impl Session {
         let previews = futures::stream::iter(released.values().flatten())
             .map(async |service| anyhow::Ok((service, self.preview(db, &cluster, service).await?.unwrap_or_default())));
         let mut previews: BTreeMap<&Id, Preview> = previews.buffered(PARALLEL_PREVIEWS).try_collect().await?;
-        previews.retain(|_, preview| !preview.changes.is_empty() || !preview.refusals.is_empty());
+        previews.retain(|_, preview| !shows_nothing(preview));
         self.out.show(&previews, || {
             if previews.is_empty() {
                 return "nothing would change".into();
@@ -105,11 +105,6 @@ impl Session {
 
 fn no_release(service: &str) -> String {
     format!("no service with the id {service} has a release, so there is nothing to put back")
-}
-
-fn in_brief(service: &str, preview: &Preview) -> String {
-    let changes = preview.changes.iter().map(|change| format!("{service}: {} {}\n", verb(change), change.key));
-    changes.chain(preview.refusals.iter().map(|refusal| format!("{service}: would be refused: {refusal}\n"))).collect()
 }
 
 fn group(tenant: Id, services: Option<Vec<Lifecycle>>) -> Task {

@@ -28,12 +28,10 @@ impl Letter {
     fn of(letter: &Delivery) -> Self {
         let Delivery { data, properties, .. } = letter;
         let envelope = Message::decode(data, properties.message_id().as_ref().map(|id| id.as_str())).envelope;
-        let (r#type, service_id) =
-            (envelope.kind.map(|it| it.to_string()), envelope.service_id.map(|it| it.to_string()));
         Self {
             id: envelope.id,
-            r#type,
-            service_id,
+            r#type: envelope.kind.map(|kind| kind.to_string()),
+            service_id: envelope.service_id.map(|id| id.to_string()),
             bytes: data.len(),
             reason: dead::reason(letter),
             is_worn: dead::is_worn(letter),
@@ -45,6 +43,7 @@ impl Session {
     pub(super) async fn dead(&self, command: Dead) -> Verdict {
         let link = self.settings.broker()?.open("dead letters").await?;
         let (waiting, _) = link.inspect(Queue::Dead).await?;
+        // These were read and not acknowledged, so closing the link returns them to the queue.
         let mut put_back = Vec::new();
         let result = match command {
             Dead::List { limit } => self.list_letters(&link, waiting.min(limit), &mut put_back).await,
@@ -96,13 +95,15 @@ impl Session {
         only: Option<&str>,
         put_back: &mut Vec<Letter>,
     ) -> anyhow::Result<()> {
-        let (db, mut replayed) = (self.settings.checked_db().await?, 0);
+        let db = self.settings.checked_db().await?;
+        let mut replayed = 0;
         for _ in 0..count {
             let Some(letter) = link.next_letter().await? else { break };
             let summary = Letter::of(&letter);
             if only.is_none() || summary.id.as_deref() == only {
                 link.replay(&letter).await?;
-                db.unindex_dead_letters(Some(&header(&letter.properties, dead::LETTER_ID).unwrap_or_default())).await?;
+                let letter_id = header(&letter.properties, dead::LETTER_ID).unwrap_or_default();
+                db.unindex_dead_letters(Some(&letter_id)).await?;
                 replayed += 1;
             } else {
                 put_back.push(summary);

@@ -7,8 +7,8 @@ use anyhow::{Context, anyhow};
 use super::{
     Session, Verdict,
     args::{OneService, Wait},
-    output::{self, read_input},
-    prune,
+    input::read_input,
+    output, prune,
 };
 use crate::{
     db::definitions::DefineError,
@@ -47,7 +47,9 @@ impl Session {
         }
         match db.define(documents).await {
             Ok(()) => {
-                risks.iter().for_each(|risk| output::warn(format_args!("warning: {risk}")));
+                for risk in risks {
+                    output::warn(format_args!("warning: {risk}"));
+                }
                 Ok(documents.iter().flat_map(|document| &document.services).map(|service| service.id.clone()).collect())
             }
             Err(DefineError::File(mistake)) => Err(anyhow!(mistake).context(path.display().to_string())),
@@ -58,12 +60,10 @@ impl Session {
     pub(super) async fn define(&self, path: &Path) -> Verdict {
         let mut documents = read(path)?;
         let services = self.write(path, &mut documents).await?;
-        let certificates = Vec::from_iter(documents.iter().flat_map(|document| &document.certificates));
-        let names = services
-            .iter()
-            .map(ToString::to_string)
-            .chain(certificates.iter().map(|it| format!("certificate {}", it.id)));
-        let summary = Some(text::list(names)).filter(|names| !names.is_empty()).unwrap_or_else(|| "no service".into());
+        let mut names = Vec::from_iter(services.iter().map(ToString::to_string));
+        let certificates = documents.iter().flat_map(|document| &document.certificates);
+        names.extend(certificates.map(|certificate| format!("certificate {}", certificate.id)));
+        let summary = if names.is_empty() { "no service".into() } else { text::list(names) };
         self.out.show(&serde_json::json!({"services": services}), || format!("defined {summary}"));
         Ok(true)
     }
@@ -98,28 +98,20 @@ impl Session {
 
     pub(super) async fn scale(&self, OneService { service, wait }: OneService, replicas: i32) -> Verdict {
         let outlet = self.outlet().await?;
-        anyhow::ensure!(
-            self.settings.checked_db().await?.set_replicas(&service, replicas).await?,
-            "no service has the id {service}"
-        );
-        self.submit(
-            outlet,
-            Task::HorizontalScaling(HorizontalScaling {
-                service_id: service,
-                tenant_id: None,
-                replicas: Some(replicas.into()),
-            }),
-            wait,
-        )
-        .await
+        let is_defined = self.settings.checked_db().await?.set_replicas(&service, replicas).await?;
+        anyhow::ensure!(is_defined, "no service has the id {service}");
+        let body = HorizontalScaling { service_id: service, tenant_id: None, replicas: Some(replicas.into()) };
+        self.submit_all(outlet, &[Task::HorizontalScaling(body)], wait).await
     }
 
     pub(super) async fn delete(&self, service: Option<Id>, tenant: Option<Id>, wait: Wait) -> Verdict {
         let db = self.settings.checked_db().await?;
         let queued = match (service, tenant) {
             (Some(service), _) => db.delete_service(&service, self.sender()).await?,
-            (_, tenant) => db.delete_tenant(&tenant.context("name a service or a tenant")?, self.sender()).await?,
+            (None, Some(tenant)) => db.delete_tenant(&tenant, self.sender()).await?,
+            (None, None) => anyhow::bail!("name a service or a tenant"),
         };
-        self.queued(&[queued.map_err(|refusal| anyhow!(refusal))?], wait).await
+        let task_id = queued.map_err(|refusal| anyhow!(refusal))?;
+        self.queued(&[task_id], wait).await
     }
 }

@@ -2,9 +2,11 @@
 
 use anyhow::anyhow;
 use jiff::Timestamp;
-use serde_json::Value;
 
-use super::{Session, Verdict, output};
+use super::{
+    Session, Verdict, output,
+    previews::{in_full, mask_live_objects, yaml},
+};
 use crate::{
     cluster::Cluster,
     db::{
@@ -14,15 +16,9 @@ use crate::{
     executor::{
         borrowed::Borrowed,
         budgets, entrance,
-        preview::{Difference, Preview, preview, shown},
+        preview::{preview, shown},
     },
-    model::{
-        outcome::Outcome,
-        release::Release,
-        run::Cause,
-        secret::{self, Secret},
-        writers,
-    },
+    model::{outcome::Outcome, release::Release, run::Cause, writers},
     render::{
         self, RenderSettings,
         compose::Draft,
@@ -31,10 +27,13 @@ use crate::{
     },
 };
 
+fn refused(outcome: Outcome) -> anyhow::Error {
+    anyhow!(outcome.message)
+}
+
 impl Session {
     /// The release that an upgrade would make now. Without a cluster, its pod takes nothing from its namespace.
     async fn next_release(&self, service: &str, cluster: Option<&Cluster>) -> anyhow::Result<(Snapshot, Release)> {
-        let refused = |outcome: Outcome| anyhow!(outcome.message);
         let db = self.settings.checked_db().await?;
         let snapshot = db.snapshot(service, Reading::Everything).await?;
         let definition = snapshot.definition().map_err(refused)?;
@@ -58,8 +57,9 @@ impl Session {
         };
         draft.take_budget(obstacle.as_deref());
         let running = serving.and_then(Release::revision);
-        if let (Some(cluster), Some(spec)) =
-            (cluster, draft.release.pod_spec().filter(|_| running != draft.release.revision()))
+        if let Some(cluster) = cluster
+            && let Some(spec) = draft.release.pod_spec()
+            && running != draft.release.revision()
         {
             let surroundings = Borrowed { cluster, namespace: &definition.tenant.namespace, spec }.check(None).await?;
             draft.take_surroundings(&surroundings.map_err(refused)?).map_err(refused)?;
@@ -68,13 +68,17 @@ impl Session {
         let Draft { release, mut notes, .. } = draft;
         let digest = |release| job::template_digest(release, &snapshot.salt);
         if snapshot.state().release().and_then(digest) != digest(&release) {
-            notes.extend(
-                command.map(|_| "the pod is new, so the release command runs first, unless it has for this pod".into()),
-            );
-            notes.extend(release.runs_at_start().then(|| "the pod is new, so the job runs; `render` shows it".into()));
+            if command.is_some() {
+                notes.push("the pod is new, so the release command runs first, unless it has for this pod".into());
+            }
+            if release.runs_at_start() {
+                notes.push("the pod is new, so the job runs; `render` shows it".into());
+            }
         }
         notes.extend(writers::of_release(&release));
-        notes.iter().for_each(|note| output::warn(format_args!("note: {note}")));
+        for note in notes {
+            output::warn(format_args!("note: {note}"));
+        }
         Ok((snapshot, release))
     }
 
@@ -92,11 +96,10 @@ impl Session {
         let mut found = Entrance::default();
         if cluster.is_some() || style.gateway.is_some() {
             let cluster = self.settings.cluster().await?;
-            found =
-                entrance::in_cluster(&cluster, style, &draft.release, true).await?.map_err(|it| anyhow!(it.message))?;
+            found = entrance::in_cluster(&cluster, style, &draft.release, true).await?.map_err(refused)?;
             entrance::add_neighbours(&mut found, db, &draft.release).await?;
         }
-        draft.take_entrance(&found).map_err(|outcome| anyhow!(outcome.message))
+        draft.take_entrance(&found).map_err(refused)
     }
 
     pub(super) async fn render(&self, service: &str) -> Verdict {
@@ -106,7 +109,10 @@ impl Session {
         if release.runs_at_start() {
             let run = OneOff { task_id: "", cause: Cause::Start, command: None, timeout: release.job_timeout() };
             let made = job::one_off(&release, run, &style, &snapshot.salt).map_err(|mistake| anyhow!("{mistake}"))?;
-            objects.extend(made.into_iter().flat_map(|made| made.config.into_iter().chain([made.job])));
+            if let Some(made) = made {
+                objects.extend(made.config);
+                objects.push(made.job);
+            }
         }
         let objects = Vec::from_iter(objects.into_iter().map(|object| shown(object.json, None)));
         self.out.show(&objects, || Vec::from_iter(objects.iter().map(yaml)).join("---\n"));
@@ -121,58 +127,4 @@ impl Session {
         self.out.show(&preview, || in_full(&preview));
         Ok(preview.refusals.is_empty())
     }
-}
-
-/// A value that is being made secret still stands in the live object as plain text.
-pub(super) fn mask_live_objects(preview: &mut Preview, release: &Release) {
-    let secrets = release.secrets();
-    for before in preview.changes.iter_mut().filter_map(|change| change.before.as_mut()) {
-        mask(before, &secrets, false);
-    }
-}
-
-pub(super) fn in_full(preview: &Preview) -> String {
-    if preview.changes.is_empty() && preview.refusals.is_empty() {
-        return "nothing would change".into();
-    }
-    let refusals = preview.refusals.iter().map(|it| format!("would be refused: {it}\n"));
-    preview.changes.iter().map(unified).chain(refusals).collect()
-}
-
-/// Masks a release's secrets in the fields that hold users' text.
-fn mask(json: &mut Value, secrets: &[Secret], is_users: bool) {
-    match json {
-        Value::String(text) if is_users => *text = secret::scrub(text, secrets),
-        Value::Array(items) => items.iter_mut().for_each(|item| mask(item, secrets, is_users)),
-        Value::Object(fields) => {
-            fields.iter_mut().for_each(|(name, value)| {
-                mask(
-                    value,
-                    secrets,
-                    is_users || matches!(&**name, "value" | "args" | "command" | "data" | "binaryData"),
-                )
-            });
-        }
-        _ => {}
-    }
-}
-
-fn yaml(object: &Value) -> String {
-    serde_saphyr::to_string(object).unwrap_or_else(|_| format!("{object:#}\n"))
-}
-
-pub(super) fn verb(difference: &Difference) -> &'static str {
-    match (&difference.before, &difference.after) {
-        (None, Some(_)) => "create",
-        (Some(_), None) => "delete",
-        _ => "change",
-    }
-}
-
-fn unified(difference: &Difference) -> String {
-    let Difference { key, before, after, note } = difference;
-    let verb = verb(difference);
-    let [before, after] = [before, after].map(|object| object.as_ref().map(yaml).unwrap_or_default());
-    let note = note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
-    format!("# {verb} {key}{note}\n{}\n", similar::TextDiff::from_lines(&before, &after).unified_diff())
 }

@@ -7,17 +7,20 @@ mod define;
 mod doctor;
 mod drift;
 mod follow;
-mod inspect;
+mod input;
 mod logs;
 mod manifests;
 mod output;
-mod printed;
+mod previews;
 mod prune;
 mod ready;
 mod schemas;
 mod seal;
+mod send;
 mod settings;
+mod status;
 mod submit;
+mod tasks;
 mod urls;
 mod worker;
 
@@ -43,7 +46,7 @@ struct Session {
     settings: Settings,
     out: Output,
     /// Standard output is kept for what a job prints.
-    is_running_a_command: bool,
+    leaves_stdout_to_a_job: bool,
     /// Who runs the command, for the tasks that it queues.
     user: Option<String>,
 }
@@ -74,11 +77,13 @@ fn start(Cli { command, json, settings }: Cli) -> Verdict {
     }
     // One thread is plenty for work that mostly waits, and costs the least CPU and memory.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let is_running_a_command = matches!(command, Command::Run(_));
-    let session = Session { settings, out: Output { json }, is_running_a_command, user: std::env::var("USER").ok() };
+    let leaves_stdout_to_a_job = matches!(command, Command::Run(_));
+    let session = Session { settings, out: Output { json }, leaves_stdout_to_a_job, user: std::env::var("USER").ok() };
     let verdict = runtime.block_on(session.run(command));
     runtime.shutdown_background();
-    exporter.into_iter().for_each(Exporter::close);
+    if let Some(exporter) = exporter {
+        exporter.close();
+    }
     verdict
 }
 
@@ -133,7 +138,9 @@ impl Session {
     }
 
     async fn migrate(&self) -> Verdict {
-        let (db, broker, pool) = (self.settings.db(1)?, self.settings.broker()?, &self.settings.pool);
+        let db = self.settings.db(1)?;
+        let broker = self.settings.broker()?;
+        let pool = &self.settings.pool;
         db.migrate(pool).await?;
         broker.open_declared("migrate").await?.close().await;
         let schema = crate::db::schema::version();

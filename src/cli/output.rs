@@ -1,12 +1,7 @@
 //! Printing. All text passes through [`text::inert`], so that no user or pod can steer the terminal.
 
-use std::{
-    fmt::Display,
-    io::{Read, Write},
-    path::Path,
-};
+use std::{fmt::Display, io::Write};
 
-use anyhow::Context;
 use console::measure_text_width;
 use serde::Serialize;
 
@@ -19,9 +14,10 @@ pub struct Output {
 
 impl Output {
     pub fn show(self, value: &impl Serialize, as_text: impl FnOnce() -> String) {
-        match self.json {
-            true => print(serde_json::to_string_pretty(value).unwrap_or_default()),
-            false => say(as_text()),
+        if self.json {
+            print(serde_json::to_string_pretty(value).unwrap_or_default());
+        } else {
+            say(as_text());
         }
     }
 }
@@ -39,35 +35,44 @@ pub fn warn(line: impl Display) {
     _ = writeln!(std::io::stderr(), "{}", text::inert(&line.to_string()));
 }
 
-/// Columns that line up, one row a line.
+/// Columns that line up, one row a line. If all headings are empty, they get no line.
 pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let cells = |row: [String; N]| row.map(|cell| text::inert(&cell).replace('\n', " "));
-    let rows = Vec::from_iter(
-        [headings.map(str::to_owned)].into_iter().filter(|it| !it.concat().is_empty()).chain(rows).map(cells),
-    );
+    let has_headings = headings.iter().any(|heading| !heading.is_empty());
+    let headings = has_headings.then(|| headings.map(str::to_owned));
+    let on_one_line = |cell: String| text::inert(&cell).replace('\n', " ");
+    let rows = Vec::from_iter(headings.into_iter().chain(rows).map(|row| row.map(on_one_line)));
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let padded = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell}{}  ", " ".repeat(width - measure_text_width(cell))));
-        padded.collect::<String>().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+
+    let mut table = String::new();
+    for row in &rows {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(widths) {
+            let padding = " ".repeat(width - measure_text_width(cell));
+            line += &format!("{cell}{padding}  ");
+        }
+        table += line.trim_end();
+        table.push('\n');
+    }
+    table
+}
+
+/// Named values, without those that are absent or empty.
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    let mut rows = Vec::new();
+    for (name, value) in facts {
+        if let Some(value) = value.filter(|value| !value.is_empty()) {
+            rows.push([name.to_owned(), value]);
+        }
+    }
+    table(["", ""], rows)
+}
+
+/// Sets off the lines of a log, which follow the first line of a message.
+pub fn indent_log(message: &str) -> String {
+    message.replace('\n', "\n    | ")
 }
 
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
-}
-
-/// Reads a file, or standard input for `-`. It stops one byte past `limit`, for the caller to refuse.
-pub fn read_input(path: &Path, limit: usize) -> anyhow::Result<Vec<u8>> {
-    let read = || {
-        let source: Box<dyn Read> =
-            if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-        let mut bytes = Vec::new();
-        source.take(limit as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
-    };
-    read().with_context(|| format!("can't read {}", path.display()))
 }

@@ -27,8 +27,15 @@ pub async fn strays(db: &Db, tenants: &BTreeSet<Id>, in_file: &[Id]) -> anyhow::
     for tenant in tenants {
         let dependencies = db.dependencies_of(tenant).await?;
         let needed = reached_from(&in_file, &dependencies);
-        for service in db.open_service_ids(tenant).await?.into_iter().filter(|id| !in_file.contains(&**id)) {
-            if needed.contains(&*service) { strays.needed.push(service) } else { strays.unused.push(service) }
+        for service in db.open_service_ids(tenant).await? {
+            if in_file.contains(&*service) {
+                continue;
+            }
+            if needed.contains(&*service) {
+                strays.needed.push(service);
+            } else {
+                strays.unused.push(service);
+            }
         }
     }
     Ok(strays)
@@ -59,6 +66,6 @@ impl Session {
         if unused.is_empty() {
             return Ok(true);
         }
-        self.submit(self.outlet().await?, Task::GroupStop(Group::of(unused)), Wait { wait: true }).await
+        self.submit(Task::GroupStop(Group::of(unused)), Wait { wait: true }).await
     }
 }

@@ -15,7 +15,7 @@ pub async fn ask_worker(mut address: SocketAddr, out: Output) -> Verdict {
     let response = client.get(format!("http://{address}/readyz")).send().await?;
     let ready = response.status().is_success();
     let answer = response.text().await?;
-    let missing = Vec::from_iter(answer.lines().filter(|_| !ready));
+    let missing = if ready { Vec::new() } else { answer.lines().collect() };
     out.show(&serde_json::json!({"ready": ready, "missing": missing}), || answer.clone());
     Ok(ready)
 }

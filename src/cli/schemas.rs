@@ -63,17 +63,39 @@ fn asyncapi() -> Value {
         |name: &str| json!({"amqp": {"is": "queue", "queue": {"name": format!("{{pool}}.{name}"), "durable": true}}});
     let exchange =
         json!({"amqp": {"is": "routingKey", "exchange": {"name": "{pool}.events", "type": "topic", "durable": true}}});
-    let header = |name: &str, description: &str| json!({"type": "object", "properties": {name: {"type": "string", "description": description}}});
+    let header = |name: &str, description: &str| {
+        let property = json!({"type": "string", "description": description});
+        json!({"type": "object", "properties": {name: property}})
+    };
     let trace = header("traceparent", "W3C trace context, carried from a task to its events.");
     let message = |file: &str| json!({"payload": {"$ref": format!("./{file}.json")}, "headers": trace});
-    let operation = |action: &str, channel: &str, summary: &str| json!({"action": action, "channel": {"$ref": format!("#/channels/{channel}")}, "summary": summary});
-    let reply = json!({"reply": {"address": {"location": "$message.header#/reply_to", "description": "The AMQP property. The outcome goes there too, with the task's correlation_id."}}});
+    let operation = |action: &str, channel: &str, summary: &str| {
+        let channel = json!({"$ref": format!("#/channels/{channel}")});
+        json!({"action": action, "channel": channel, "summary": summary})
+    };
+    let reply_address = json!({
+        "location": "$message.header#/reply_to",
+        "description": "The AMQP property. The outcome goes there too, with the task's correlation_id.",
+    });
+    let take_task = merged(
+        operation("receive", "tasks", "Publish through the default exchange, persistent, with confirms and mandatory."),
+        json!({"reply": {"address": reply_address}}),
+    );
     json!({
         "asyncapi": "3.0.0",
-        "info": {"title": "Towline", "version": "1", "description": "A pool of workers that carries out service tasks on Kubernetes."},
+        "info": {
+            "title": "Towline",
+            "version": "1",
+            "description": "A pool of workers that carries out service tasks on Kubernetes.",
+        },
         "defaultContentType": "application/json",
         "channels": {
-            "tasks": {"address": "{pool}.tasks", "parameters": pool, "bindings": queue("tasks"), "messages": {"task": message("task")}},
+            "tasks": {
+                "address": "{pool}.tasks",
+                "parameters": pool,
+                "bindings": queue("tasks"),
+                "messages": {"task": message("task")},
+            },
             "taskEvents": {
                 "address": "{state}.{type}.{service}",
                 "parameters": {"state": {}, "type": {}, "service": {"description": "`-` for a task without one."}},
@@ -100,7 +122,7 @@ fn asyncapi() -> Value {
             },
         },
         "operations": {
-            "takeTask": merged(operation("receive", "tasks", "Publish through the default exchange, persistent, with confirms and mandatory."), reply),
+            "takeTask": take_task,
             "reportTask": operation("send", "taskEvents", "Progress and outcomes. An outcome is delivered at least once."),
             "reportStatus": operation("send", "statusEvents", "A service's status or drift has changed, with or without a task."),
             "reportRun": operation("send", "runEvents", "A scheduled run has ended."),
@@ -120,10 +142,8 @@ mod tests {
     fn the_committed_copies_are_current() {
         for schema in Schema::value_variants() {
             let name = schema.to_possible_value().unwrap().get_name().to_owned();
-            let (path, text) = (
-                format!("{}/docs/schemas/{name}.json", env!("CARGO_MANIFEST_DIR")),
-                format!("{:#}\n", schema.document()),
-            );
+            let path = format!("{}/docs/schemas/{name}.json", env!("CARGO_MANIFEST_DIR"));
+            let text = format!("{:#}\n", schema.document());
             if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
                 std::fs::write(&path, &text).unwrap();
             }

@@ -2,7 +2,10 @@
 //!
 //! URLs are taken as plain text and parsed later, because the parser's own errors would print them.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use anyhow::Context;
 use clap::Args;
@@ -17,7 +20,6 @@ use crate::{
     executor::dns::Resolver,
     model::{
         file,
-        gateway::Tls,
         keyring::Keyring,
         kind::{Key, Kind},
         name::{Id, is_dns_label, is_dns_name},
@@ -181,30 +183,30 @@ impl Settings {
     }
 
     pub async fn cluster(&self) -> anyhow::Result<Cluster> {
-        Cluster::new(self.kubeconfig.as_deref().filter(|paths| !paths.is_empty()))
-            .await
-            .context("can't use the cluster of KUBECONFIG")
+        Cluster::new(given(&self.kubeconfig)).await.context("can't use the cluster of KUBECONFIG")
     }
 
     pub fn style(&self) -> Result<RenderSettings, Usage> {
         let rendering = &self.rendering;
-        let pod_security = given(&rendering.pod_security).map(str::parse).transpose();
         let trusted_namespaces = entries(&rendering.trusted_namespaces);
         if let Some(name) = trusted_namespaces.iter().find(|name| !is_dns_label(name)) {
             return Err(Usage(format!("TOWLINE_TRUSTED_NAMESPACES: {name:?} is not the name of a namespace")));
         }
+        let gateway = match given(&rendering.gateway) {
+            None | Some("off") => None,
+            Some(text) => Some(gateway_key(text)?),
+        };
+        let gateway_tls = parse_word(&rendering.gateway_tls, "TOWLINE_GATEWAY_TLS must be listener_set or gateway")?;
+        let pod_security = parse_word(&rendering.pod_security, "TOWLINE_POD_SECURITY must be baseline or restricted")?;
         Ok(RenderSettings {
             pool: self.pool.to_string(),
             ingress_class: given(&rendering.ingress_class).map(str::to_owned),
             allowed_annotations: entries(&rendering.ingress_annotations),
             redirect_annotation: rendering.redirect_annotation.clone(),
-            gateway: given(&rendering.gateway).filter(|text| *text != "off").map(gateway_key).transpose()?,
-            gateway_tls: given(&rendering.gateway_tls)
-                .map_or(Ok(Tls::default()), str::parse)
-                .map_err(|_| Usage("TOWLINE_GATEWAY_TLS must be listener_set or gateway".into()))?,
+            gateway,
+            gateway_tls: gateway_tls.unwrap_or_default(),
             issuers: entries(&rendering.issuers),
-            pod_security: pod_security
-                .map_err(|_| Usage("TOWLINE_POD_SECURITY must be baseline or restricted".into()))?,
+            pod_security,
             allowed_pod_metadata: entries(&rendering.pod_metadata),
             pod_patch: parse_file("TOWLINE_POD_PATCH_FILE", &rendering.pod_patch_file, render::patch::read)?,
             trusted_namespaces,
@@ -226,6 +228,11 @@ fn entries(list: &[String]) -> Vec<String> {
     list.iter().map(|entry| entry.trim().to_owned()).filter(|entry| !entry.is_empty()).collect()
 }
 
+fn parse_word<T: FromStr>(setting: &Option<String>, complaint: &str) -> Result<Option<T>, Usage> {
+    let Some(word) = given(setting) else { return Ok(None) };
+    word.parse().map(Some).map_err(|_| Usage(complaint.into()))
+}
+
 fn parse_file<T: Default>(
     setting: &str,
     path: &Option<String>,
@@ -237,16 +244,12 @@ fn parse_file<T: Default>(
     text.and_then(|text| parse(&text)).map_err(|reason| Usage(format!("{setting}: {path}: {reason}")))
 }
 
-/// A file's text, without the line ending that editors and `echo` add.
+/// A file's text, without the byte order mark and the line ending that editors and `echo` add.
 pub fn read_secret(setting: &str, path: Option<&Path>) -> Result<Option<String>, Usage> {
-    let read = |path: &Path| {
-        std::fs::read_to_string(path)
-            .map_err(|error| Usage(format!("{setting}: can't read {}: {error}", path.display())))
-    };
-    Ok(path
-        .map(read)
-        .transpose()?
-        .map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()))
+    let Some(path) = path else { return Ok(None) };
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| Usage(format!("{setting}: can't read {}: {error}", path.display())))?;
+    Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()))
 }
 
 pub fn pair(text: &str) -> Result<(String, String), &'static str> {
@@ -254,11 +257,12 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn service_key(text: &str) -> Result<Key, &'static str> {
-    let (namespace, name) = text
-        .split_once('/')
-        .filter(|(namespace, name)| is_dns_label(namespace) && is_dns_label(name))
-        .ok_or("write it as NAMESPACE/NAME")?;
-    Ok(Key { kind: Kind::Service, namespace: namespace.into(), name: name.into() })
+    match text.split_once('/') {
+        Some((namespace, name)) if is_dns_label(namespace) && is_dns_label(name) => {
+            Ok(Key { kind: Kind::Service, namespace: namespace.into(), name: name.into() })
+        }
+        _ => Err("write it as NAMESPACE/NAME"),
+    }
 }
 
 fn gateway_key(text: &str) -> Result<Key, Usage> {

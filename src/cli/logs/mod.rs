@@ -12,7 +12,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
 
 use self::tap::{Tap, show};
-use super::{Session, Verdict, args::Logs, inspect::find_task, output};
+use super::{Session, Verdict, args::Logs, output, tasks::find_task};
 use crate::{
     cluster::{Cluster, Query},
     db::Db,
@@ -53,7 +53,7 @@ impl Session {
                 let run = find_run(&db, options).await?;
                 if run.state.is_final() {
                     ensure!(
-                        options.plugin.is_none() && !options.previous,
+                        asks_for_what_is_kept(options),
                         "the run has ended, and only the last lines of its command are kept"
                     );
                     self.show_stored(&run, options.tail);
@@ -74,11 +74,14 @@ impl Session {
     /// A run's pod goes when it ends, and only its last lines are kept.
     fn show_stored(&self, run: &RunSummary, tail: Option<u32>) {
         let skipped = tail.map_or(0, |tail| run.output.lines().count().saturating_sub(tail as usize));
-        run.output.lines().skip(skipped).for_each(|line| show(self.out, &run.name, None, line));
+        for line in run.output.lines().skip(skipped) {
+            show(self.out, &run.name, None, line);
+        }
     }
 
     async fn print_logs(&self, db: &Db, cluster: &Cluster, source: &Source, options: &Logs) -> Verdict {
-        let (mut has_any, mut all_well) = (false, true);
+        let mut has_any = false;
+        let mut all_well = true;
         for pod in source.pods(cluster).await? {
             if let Some(tap) = Tap::new(&pod, options) {
                 has_any = true;
@@ -95,7 +98,7 @@ impl Session {
         let target = &options.target;
         let runs = db.service(target).await?.map(|detail| detail.runs).unwrap_or_default();
         match runs.iter().find(|run| run.state.is_final()) {
-            Some(run) if options.plugin.is_none() && !options.previous => {
+            Some(run) if asks_for_what_is_kept(options) => {
                 output::warn(format_args!("nothing of {target} runs now; this is what is kept of its last run"));
                 self.show_stored(run, options.tail);
             }
@@ -123,6 +126,7 @@ impl Session {
                 }
                 let earlier = match places.get(&tap.uid) {
                     Some(Some(place)) if tap.has_more_after(place) => places.remove(&tap.uid).flatten(),
+                    // Its stream is still open, or its container has been read to the end.
                     Some(_) => continue,
                     None => None,
                 };
@@ -140,7 +144,9 @@ impl Session {
                     found = &mut look => break found,
                 }
             };
-            if let Some(run) = ended.filter(|_| streams.is_empty()) {
+            if let Some(run) = ended
+                && streams.is_empty()
+            {
                 if places.is_empty() {
                     self.show_stored(&run, options.tail);
                 }
@@ -150,6 +156,11 @@ impl Session {
             pods = listed.unwrap_or_default();
         }
     }
+}
+
+/// Of a run that has ended, only the log of the main container's last start is kept.
+fn asks_for_what_is_kept(options: &Logs) -> bool {
+    options.plugin.is_none() && !options.previous
 }
 
 async fn namespace_of(db: &Db, service: &str) -> anyhow::Result<Option<String>> {
