@@ -24,10 +24,7 @@ pub struct Access {
 
 impl Access {
     pub fn new(address: SocketAddr, token: Option<Secret>) -> Self {
-        Self {
-            on_loopback: address.ip().is_loopback(),
-            token_digest: token.map(|token| digest::hex(token.expose(), 64)),
-        }
+        Self { on_loopback: address.ip().is_loopback(), token_digest: token.map(|token| digest_of(token.expose())) }
     }
 
     fn check(&self, headers: &HeaderMap) -> Result<(), (StatusCode, &'static str)> {
@@ -36,22 +33,19 @@ impl Access {
         if self.on_loopback && !text(header::HOST).is_some_and(is_local) {
             return Err((StatusCode::FORBIDDEN, "the Host header must be localhost or a loopback address\n"));
         }
-        match &self.token_digest {
-            None if self.on_loopback => Ok(()),
-            None => Err((
-                StatusCode::FORBIDDEN,
-                "beyond loopback, the API and the dashboard are off until TOWLINE_HTTP_TOKEN is set\n",
-            )),
-            Some(expected)
-                if text(header::AUTHORIZATION).and_then(token).is_some_and(|it| digest::hex(it, 64) == *expected) =>
-            {
-                Ok(())
-            }
-            Some(_) => {
-                Err((StatusCode::UNAUTHORIZED, "send the token as a Bearer token, or as the password of any user\n"))
-            }
+        let Some(expected) = &self.token_digest else {
+            let off = "beyond loopback, the API and the dashboard are off until TOWLINE_HTTP_TOKEN is set\n";
+            return if self.on_loopback { Ok(()) } else { Err((StatusCode::FORBIDDEN, off)) };
+        };
+        match text(header::AUTHORIZATION).and_then(token) {
+            Some(sent) if digest_of(&sent) == *expected => Ok(()),
+            _ => Err((StatusCode::UNAUTHORIZED, "send the token as a Bearer token, or as the password of any user\n")),
         }
     }
+}
+
+fn digest_of(token: &str) -> String {
+    digest::hex(token, 64)
 }
 
 fn is_local(host: &str) -> bool {
@@ -66,7 +60,11 @@ fn token(authorization: &str) -> Option<String> {
     let (scheme, credentials) = authorization.split_once(' ')?;
     match &*scheme.to_ascii_lowercase() {
         "bearer" => Some(credentials.to_owned()),
-        "basic" => Some(String::from_utf8(STANDARD.decode(credentials).ok()?).ok()?.split_once(':')?.1.to_owned()),
+        "basic" => {
+            let decoded = String::from_utf8(STANDARD.decode(credentials).ok()?).ok()?;
+            let (_user, password) = decoded.split_once(':')?;
+            Some(password.to_owned())
+        }
         _ => None,
     }
 }

@@ -14,27 +14,24 @@ use axum::{
 use serde_json::json;
 
 use super::{
-    Shared, Site, openapi,
-    params::{Failure, LARGEST_PAGE, LetterParams, ServiceParams, TaskParams, TenantParams, storable},
+    Shared, Site,
+    failure::Failure,
+    openapi,
+    params::{LARGEST_PAGE, LetterParams, ServiceParams, TaskParams, TenantParams, storable},
 };
-use crate::{model::report::Page, pending::service_detail};
+use crate::pending::service_detail;
 
-/// Of the plain text of an error that axum has made.
+/// The most that is read of the plain text of an error that axum has made.
 const MAX_REASON_BYTES: usize = 64 * 1024;
 
 pub fn routes() -> Router<Arc<Site>> {
     Router::new()
-        .route("/overview", get(async |State(site): Shared| respond(site.db.overview().await)))
-        .route(
-            "/services",
-            get(async |State(site): Shared, Query(params): Query<ServiceParams>| {
-                respond_with_items(site.db.services(&params.filter()).await)
-            }),
-        )
+        .route("/overview", get(overview))
+        .route("/services", get(services))
         .route("/services/{id}", get(service))
         .route("/tasks", get(tasks))
         .route("/tasks/{id}", get(task))
-        .route("/workers", get(async |State(site): Shared| respond(site.db.workers().await)))
+        .route("/workers", get(workers))
         .route("/tenants", get(tenants))
         .route("/dead-letters", get(dead_letters))
         .route("/openapi.json", get(async || Json(openapi::document())))
@@ -43,7 +40,7 @@ pub fn routes() -> Router<Arc<Site>> {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.0, Json(json!({"error": self.1}))).into_response()
+        (self.status, Json(json!({"error": self.reason}))).into_response()
     }
 }
 
@@ -66,15 +63,19 @@ pub async fn errors_as_json(request: Request, next: Next) -> Response {
     };
     head.headers.remove(header::CONTENT_TYPE);
     head.headers.remove(header::CONTENT_LENGTH);
-    (head.headers, Failure(head.status, reason)).into_response()
+    (head.headers, Failure { status: head.status, reason }).into_response()
 }
 
-fn respond_with_items<T>(result: crate::db::Result<Page<T>>) -> Result<Json<Vec<T>>, Failure> {
-    Ok(Json(result?.items))
+async fn overview(State(site): Shared) -> Result<impl IntoResponse, Failure> {
+    Ok(Json(site.db.overview().await?))
 }
 
-fn respond<T>(result: crate::db::Result<T>) -> Result<Json<T>, Failure> {
-    Ok(Json(result?))
+async fn workers(State(site): Shared) -> Result<impl IntoResponse, Failure> {
+    Ok(Json(site.db.workers().await?))
+}
+
+async fn services(State(site): Shared, Query(params): Query<ServiceParams>) -> Result<impl IntoResponse, Failure> {
+    Ok(Json(site.db.services(&params.filter()).await?.items))
 }
 
 async fn service(State(site): Shared, Path(id): Path<String>) -> Result<impl IntoResponse, Failure> {
@@ -82,7 +83,7 @@ async fn service(State(site): Shared, Path(id): Path<String>) -> Result<impl Int
 }
 
 async fn tasks(State(site): Shared, Query(params): Query<TaskParams>) -> Result<impl IntoResponse, Failure> {
-    respond_with_items(site.db.tasks(&params.filter()?).await)
+    Ok(Json(site.db.tasks(&params.filter()?).await?.items))
 }
 
 async fn task(State(site): Shared, Path(id): Path<String>) -> Result<impl IntoResponse, Failure> {
@@ -90,9 +91,9 @@ async fn task(State(site): Shared, Path(id): Path<String>) -> Result<impl IntoRe
 }
 
 async fn tenants(State(site): Shared, Query(params): Query<TenantParams>) -> Result<impl IntoResponse, Failure> {
-    respond_with_items(site.db.tenants(&params.filter()).await)
+    Ok(Json(site.db.tenants(&params.filter()).await?.items))
 }
 
 async fn dead_letters(State(site): Shared, Query(params): Query<LetterParams>) -> Result<impl IntoResponse, Failure> {
-    respond_with_items(site.db.dead_letters(params.offset.unwrap_or(0), LARGEST_PAGE).await)
+    Ok(Json(site.db.dead_letters(params.offset.unwrap_or(0), LARGEST_PAGE).await?.items))
 }

@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod dashboard;
+mod failure;
 pub mod openapi;
 mod params;
 

@@ -44,5 +44,14 @@ fn get<T: JsonSchema>(types: &mut SchemaGenerator, summary: &str, parameters: Va
 fn query<T: JsonSchema>() -> Value {
     let schema = schema_for!(T).to_value();
     let fields = schema["properties"].as_object().into_iter().flatten();
-    fields.map(|(name, field)| json!({"name": name, "in": "query", "description": field["description"].as_str().unwrap_or_default(), "schema": {"type": field["type"][0]}})).collect()
+    let parameter = |(name, field): (&String, &Value)| {
+        json!({
+            "name": name,
+            "in": "query",
+            "description": field["description"].as_str().unwrap_or_default(),
+            // Each is optional, so its list of types has its own first, and then null.
+            "schema": {"type": field["type"][0]},
+        })
+    };
+    fields.map(parameter).collect()
 }

@@ -1,42 +1,24 @@
-//! The query parameters and failures that the API and the dashboard share.
+//! The query parameters that the API and the dashboard share.
 
 use axum::http::StatusCode;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::failure::Failure;
 use crate::{
-    db::{
-        self,
-        reports::{ServiceFilter, TaskFilter, TenantFilter},
-    },
+    db::reports::{ServiceFilter, TaskFilter, TenantFilter},
     model::{outcome::StateFilter, span, text},
 };
 
 pub const PAGE: u32 = 50;
 pub const LARGEST_PAGE: u32 = 1000;
 
-pub struct Failure(pub StatusCode, pub String);
-
-impl Failure {
-    pub fn not_found(what: &str) -> Self {
-        Self(StatusCode::NOT_FOUND, format!("there is no such {what}"))
-    }
-}
-
-impl From<db::Error> for Failure {
-    fn from(error: db::Error) -> Self {
-        Self(
-            if error.is_outage() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INTERNAL_SERVER_ERROR },
-            error.to_string(),
-        )
-    }
-}
-
-/// Text as PostgreSQL can take it. A form sends an empty value for a field that is left alone.
-pub fn given(text: &Option<String>) -> Option<String> {
+/// A form sends an empty value for a field that is left alone.
+fn given(text: &Option<String>) -> Option<String> {
     text.as_deref().map(|text| storable(text.trim())).filter(|text| !text.is_empty())
 }
 
+/// Text as PostgreSQL can take it.
 pub fn storable(text: &str) -> String {
     text.replace('\0', "\u{fffd}")
 }
@@ -47,8 +29,10 @@ fn parsed<T, E: std::fmt::Display>(
     parse: impl Fn(&str) -> Result<T, E>,
 ) -> Result<Option<T>, Failure> {
     let Some(text) = given(text) else { return Ok(None) };
-    let refusal = |reason| Failure(StatusCode::BAD_REQUEST, format!("{text:?} is no valid {name}: {reason}"));
-    parse(&text).map(Some).map_err(refusal)
+    parse(&text).map(Some).map_err(|reason| Failure {
+        status: StatusCode::BAD_REQUEST,
+        reason: format!("{text:?} is no valid {name}: {reason}"),
+    })
 }
 
 fn state(name: &str) -> Result<StateFilter, String> {
@@ -59,7 +43,7 @@ fn page_size(limit: Option<u32>) -> u32 {
     limit.unwrap_or(PAGE).min(LARGEST_PAGE)
 }
 
-#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 pub struct TaskParams {
     pub service: Option<String>,
     pub tenant: Option<String>,
@@ -89,7 +73,7 @@ impl TaskParams {
     }
 }
 
-#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 pub struct ServiceParams {
     /// Part of a service's or its tenant's id. The whole id of a tenant stands for no other tenant.
     pub search: Option<String>,
@@ -117,7 +101,7 @@ impl ServiceParams {
     }
 }
 
-#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 pub struct TenantParams {
     /// Part of a tenant's id.
     pub search: Option<String>,
@@ -134,7 +118,7 @@ impl TenantParams {
     }
 }
 
-#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 pub struct LetterParams {
     /// How many to pass over. The overview has the number of all.
     pub offset: Option<u32>,

@@ -8,11 +8,12 @@ use crate::model::{
     text,
 };
 
-/// Its places across are in percent, so that it fits any width and its labels keep their size.
+/// Its horizontal positions are in percent, so that it fits any width and its labels keep their size.
 pub fn throughput(minutes: &[Minute]) -> Markup {
     const TOP: f64 = 10.0;
     const HEIGHT: f64 = 130.0;
     let peak = minutes.iter().map(|minute| minute.done + minute.other).max().unwrap_or(0).max(4);
+    // The axis ends at a round number whose half is round too.
     let magnitude = 10_i64.pow(peak.ilog10());
     let ceiling = [2, 4, 6, 8, 10].into_iter().map(|factor| factor * magnitude).find(|&it| it >= peak).unwrap_or(peak);
     let y = |tasks: i64| TOP + HEIGHT * (1.0 - tasks as f64 / ceiling as f64);
@@ -44,22 +45,27 @@ pub fn dependencies(detail: &ServiceDetail) -> Markup {
     const MOST: usize = 20;
     const ROW: usize = 56;
     const GAP: usize = 44;
-    /// Of the names' font, in which all letters are as wide.
+    /// The width of a letter in the names' font, which is monospaced.
     const LETTER: usize = 8;
     let own = [Neighbour { service_id: detail.service.service_id.clone(), status: detail.service.status.clone() }];
     let columns = [&detail.dependants[..], &own, &detail.dependencies].map(|column| &column[..column.len().min(MOST)]);
     let longest = columns.iter().copied().flatten().map(|node| node.service_id.len()).max().unwrap_or(0);
     let width = 46 + LETTER * longest.max(11);
     let rows = columns.iter().map(|column| column.len()).max().unwrap_or(1);
-    let x = |column: usize| 2 + (column - usize::from(detail.dependants.is_empty())) * (width + GAP);
+    let first_column = if detail.dependants.is_empty() { 1 } else { 0 };
+    let last_column = if detail.dependencies.is_empty() { 1 } else { 2 };
+    let x = |column: usize| 2 + (column - first_column) * (width + GAP);
     let y = |column: usize, row: usize| (rows - columns[column].len()) * ROW / 2 + row * ROW + ROW / 2;
     let arrow = |column: usize, from: usize, to: usize| {
-        let (start, end) = (x(column) + width, x(column + 1));
-        html! { path.edge d=(format!("M{start} {from} C{0} {from} {0} {to} {end} {to} m-7 -4 l7 4 l-7 4", start + GAP / 2)) {} }
+        let start = x(column) + width;
+        let bend = start + GAP / 2;
+        let end = x(column + 1);
+        let curve = format!("M{start} {from} C{bend} {from} {bend} {to} {end} {to}");
+        html! { path.edge d=(format!("{curve} m-7 -4 l7 4 l-7 4")) {} }
     };
     let hidden = detail.dependants.len().saturating_sub(MOST) + detail.dependencies.len().saturating_sub(MOST);
     html! {
-        div.scroll { svg.graph width=(x(if detail.dependencies.is_empty() { 1 } else { 2 }) + width + 2) height=(rows * ROW) aria-label="Dependency graph" {
+        div.scroll { svg.graph width=(x(last_column) + width + 2) height=(rows * ROW) aria-label="Dependency graph" {
             @for row in 0..columns[0].len() { (arrow(0, y(0, row), y(1, 0))) }
             @for row in 0..columns[2].len() { (arrow(1, y(1, 0), y(2, row))) }
             @for (column, nodes) in columns.iter().enumerate() { @for (row, node) in nodes.iter().enumerate() {

@@ -21,7 +21,7 @@ use axum::{
 };
 use maud::{DOCTYPE, Markup, html};
 
-use super::{Shared, Site, params::Failure};
+use super::{Shared, Site, failure::Failure};
 use crate::model::text;
 
 const SECTIONS: [(&str, &str); 6] = [
@@ -60,7 +60,7 @@ async fn page(
 ) -> Response {
     match content.await {
         Ok(content) => frame(site, section, title, StatusCode::OK, content),
-        Err(Failure(status, reason)) => {
+        Err(Failure { status, reason }) => {
             frame(site, section, title, status, html! { h1 { (title) } (failure(&reason)) })
         }
     }
@@ -76,7 +76,7 @@ async fn list_page(
 ) -> Response {
     let (status, list) = match list.await {
         Ok(list) => (StatusCode::OK, list),
-        Err(Failure(status, reason)) => (status, failure(&reason)),
+        Err(Failure { status, reason }) => (status, failure(&reason)),
     };
     frame(site, section, title, status, html! { h1 { (title) } (filters) (list) })
 }

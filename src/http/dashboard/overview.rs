@@ -19,9 +19,9 @@ use crate::{
     },
 };
 
-/// Of each kind of thing on this page.
+/// How many of each kind of thing this page shows.
 const SHOWN: u32 = 10;
-/// After this, only the page of workers has one that was lost.
+/// For this long a lost worker needs attention. After that, only the page of workers shows it.
 const NEWS_SECONDS: f64 = 3600.0;
 
 pub async fn overview(State(site): Shared) -> Response {

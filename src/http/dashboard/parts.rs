@@ -145,7 +145,10 @@ pub fn run_table(runs: &[RunSummary]) -> Markup {
     let row = |(at, run): (usize, &RunSummary)| Row {
         key: run.id.clone(),
         cells: [
-            html! { @if let Some(task) = &run.task_id { a href=(href("tasks", task)) { (run.cause) } } @else { (run.cause) } },
+            match &run.task_id {
+                Some(task) => html! { a href=(href("tasks", task)) { (run.cause) } },
+                None => html! { (run.cause) },
+            },
             state_badge(run.state),
             html! {
                 (text::clip(run.headline(), 220))

@@ -23,7 +23,8 @@ use crate::{
     db::reports::{ServiceFilter, TaskFilter},
     http::{
         Shared,
-        params::{Failure, ServiceParams, storable},
+        failure::Failure,
+        params::{ServiceParams, storable},
     },
     model::{
         report::{PodSummary, ReleaseSummary, ServiceDetail, Side},
@@ -43,14 +44,15 @@ pub async fn list(State(site): Shared, Query(params): Query<ServiceParams>, RawQ
     });
     let list = async {
         let read = |offset| {
-            let (db, filter) = (&site.db, ServiceFilter { offset, ..filter.clone() });
+            let db = &site.db;
+            let filter = ServiceFilter { offset, ..filter.clone() };
             async move { db.services(&filter).await }
         };
         let (services, pages) = Pager::new(query, filter.limit).read(read).await?;
         Ok(html! { (mirror_warning(&site).await?) (service_table(&services)) (pages) })
     };
-    list_page(&site, "/services", if filter.only_drifted { "Services with drift" } else { "Services" }, form, list)
-        .await
+    let title = if filter.only_drifted { "Services with drift" } else { "Services" };
+    list_page(&site, "/services", title, form, list).await
 }
 
 pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
@@ -63,9 +65,13 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
             h1 { (id) " " (badge(&service.status)) }
             div data-key="notices" {
                 (mirror_warning(&site).await?)
-                @if let Some(task) = &service.task { p.notice.busy { (task_link(task)) " is " (task.state) ". " (task.headline()) } }
+                @if let Some(task) = &service.task {
+                    p.notice.busy { (task_link(task)) " is " (task.state) ". " (task.headline()) }
+                }
                 @if let Some(drift) = &service.drift { p.notice.warn { "Drift: " (drift) } }
-                @if !detail.pending.is_empty() { p.notice.warn { "SQL differs from what runs: " (detail.pending.join(", ")) } }
+                @if !detail.pending.is_empty() {
+                    p.notice.warn { "SQL differs from what runs: " (detail.pending.join(", ")) }
+                }
             }
             (main_facts(&detail))
             @if service.canary.is_some() { (heading("Canary", None)) (side_table(&service.sides())) }
@@ -73,7 +79,10 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
                 (heading("Settings", None))
                 (facts(detail.settings.iter().map(|setting| (&*setting.name, Some(cell(&setting.value))))))
             }
-            @if !detail.runs.is_empty() || service.kind.as_deref() == Some("job") { (heading("Runs", None)) (run_table(&detail.runs)) }
+            @if !detail.runs.is_empty() || service.kind.as_deref() == Some("job") {
+                (heading("Runs", None))
+                (run_table(&detail.runs))
+            }
             @if service.kind.as_deref() != Some("third_party") { (heading("Pods", None)) (pod_table(&detail.pods)) }
             @if !detail.dependants.is_empty() || !detail.dependencies.is_empty() {
                 (heading("Dependencies", None))

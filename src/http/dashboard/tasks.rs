@@ -20,7 +20,8 @@ use crate::{
     db::reports::TaskFilter,
     http::{
         Shared,
-        params::{Failure, TaskParams, storable},
+        failure::Failure,
+        params::{TaskParams, storable},
     },
     model::{
         outcome::StateFilter,
@@ -40,7 +41,8 @@ pub async fn list(State(site): Shared, Query(params): Query<TaskParams>, RawQuer
     let list = async {
         let filter = params.filter()?;
         let read = |offset| {
-            let (db, filter) = (&site.db, TaskFilter { offset, ..filter.clone() });
+            let db = &site.db;
+            let filter = TaskFilter { offset, ..filter.clone() };
             async move { db.tasks(&filter).await }
         };
         let (tasks, pages) = Pager::new(query, filter.limit).read(read).await?;
@@ -61,7 +63,11 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
         let task = &detail.task;
         let workers = site.db.workers().await?;
         Ok(html! {
-            h1 { (task.r#type) " " @if let Some(service) = &task.service_id { (link("services", service)) " " } (state_badge(task.state)) }
+            h1 {
+                (task.r#type) " "
+                @if let Some(service) = &task.service_id { (link("services", service)) " " }
+                (state_badge(task.state))
+            }
             div data-key="notices" { (message(task)) (obstacle(&detail, &workers)) }
             (facts([
                 ("Id", Some(cell(&task.id))),
@@ -100,14 +106,20 @@ fn message(task: &TaskSummary) -> Markup {
 fn obstacle(detail: &TaskDetail, workers: &[Worker]) -> Markup {
     let Some(remedy) = detail.remedy(workers, Time::now()) else { return Markup::default() };
     let waiting = detail.waiting_for(workers);
-    let is_root_named = detail.root.as_ref().map(|it| &it.id) == detail.behind.as_ref().map(|it| &it.id);
+    let tone = if waiting.is_some() { "warn" } else { "idle" };
+    // A task that waits for the root itself would name that twice.
+    let waits_for_root = match (&detail.root, &detail.behind) {
+        (Some(root), Some(behind)) => root.id == behind.id,
+        _ => false,
+    };
+    let waiting = if waits_for_root { None } else { waiting };
     let naming = |words: String, task: &Option<TaskSummary>| {
         html! { (words) @if let Some(task) = task { " " a href=(href("tasks", &task.id)) { "Open that task" } } }
     };
     html! {
-        section #obstacle .notice.(if waiting.is_some() { "warn" } else { "idle" }) {
+        section #obstacle .notice.(tone) {
             (facts([
-                ("Waiting", waiting.filter(|_| !is_root_named || detail.root.is_none()).map(|it| naming(it, &detail.behind))),
+                ("Waiting", waiting.map(|words| naming(words, &detail.behind))),
                 ("Root cause", remedy.root_cause.map(|cause| naming(cause, &detail.root))),
                 ("Gives up", remedy.gives_up.map(cell)),
                 ("Remedy", Some(html! { code { (remedy.command) } " " (remedy.effect) "." })),
@@ -123,7 +135,7 @@ fn timeline(TaskDetail { task, timeline, .. }: &TaskDetail) -> Markup {
             cell(format!("+{}", text::duration(task.created_at.seconds_until(entry.time)))),
             state_badge(entry.state),
             cell(text::headline(&entry.message)),
-            optional(Some(entry.attempt).filter(|attempt| *attempt > 0)),
+            optional((entry.attempt > 0).then_some(entry.attempt)),
             optional(entry.worker_id.as_ref()),
         ],
     };

@@ -20,7 +20,8 @@ use crate::{
     db::reports::{ServiceFilter, TaskFilter, TenantFilter},
     http::{
         Shared,
-        params::{Failure, PAGE, TenantParams, storable},
+        failure::Failure,
+        params::{PAGE, TenantParams, storable},
     },
     model::{report::TenantSummary, setting::Setting},
 };
@@ -29,7 +30,8 @@ pub async fn list(State(site): Shared, Query(params): Query<TenantParams>, RawQu
     let filter = params.filter();
     let list = async {
         let read = |offset| {
-            let (db, filter) = (&site.db, TenantFilter { offset, ..filter.clone() });
+            let db = &site.db;
+            let filter = TenantFilter { offset, ..filter.clone() };
             async move { db.tenants(&filter).await }
         };
         let (tenants, pages) = Pager::new(query, filter.limit).read(read).await?;
@@ -57,12 +59,12 @@ fn row(tenant: &TenantSummary) -> Row<5> {
 pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
     let id = storable(&id);
     let content = async {
-        let own = || Some(id.clone());
-        let found = site.db.tenants(&TenantFilter { id: own(), limit: 1, ..TenantFilter::default() }).await?;
+        let tenant_id = || Some(id.clone());
+        let found = site.db.tenants(&TenantFilter { id: tenant_id(), limit: 1, ..TenantFilter::default() }).await?;
         let tenant = found.items.first().ok_or_else(|| Failure::not_found("tenant"))?;
         let services =
-            site.db.services(&ServiceFilter { tenant: own(), limit: PAGE, ..ServiceFilter::default() }).await?;
-        let tasks = site.db.tasks(&TaskFilter { tenant: own(), limit: 10, ..TaskFilter::default() }).await?;
+            site.db.services(&ServiceFilter { tenant: tenant_id(), limit: PAGE, ..ServiceFilter::default() }).await?;
+        let tasks = site.db.tasks(&TaskFilter { tenant: tenant_id(), limit: 10, ..TaskFilter::default() }).await?;
         let policy = site.db.policy(&id).await?.and_then(Result::ok);
         let settings = Vec::from_iter(policy.iter().flat_map(Setting::of_policy));
         let own_facts = [
