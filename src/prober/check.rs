@@ -24,20 +24,23 @@ pub enum Health {
 
 /// Turns single results into a verdict, by the probe's thresholds.
 #[derive(Default)]
-struct Streak(u32);
+struct Streak {
+    /// How many results in a row have gone against the present verdict.
+    length: u32,
+}
 
 impl Streak {
     fn judge(&mut self, before: &Health, result: Result<(), String>, probe: &Probe) -> Option<Health> {
         let agrees = result.is_ok() == (*before == Health::Healthy);
-        self.0 = if agrees { 0 } else { self.0 + 1 };
+        self.length = if agrees { 0 } else { self.length + 1 };
         let verdict = match result {
-            Ok(()) if self.0 >= probe.success_threshold.get() => Health::Healthy,
-            Err(reason) if self.0 >= probe.failure_threshold.get() || *before == Health::Unknown => {
+            Ok(()) if self.length >= probe.success_threshold.get() => Health::Healthy,
+            Err(reason) if self.length >= probe.failure_threshold.get() || *before == Health::Unknown => {
                 Health::Failing(reason)
             }
             _ => return None,
         };
-        self.0 = 0;
+        self.length = 0;
         Some(verdict)
     }
 }
@@ -68,7 +71,8 @@ impl Checker {
             result.unwrap_or_else(|_| Err(format!("no answer in {} s", timeout.as_secs())))
         };
         let ticks = futures::stream::poll_fn(|context| ticks.poll_tick(context).map(Some));
-        let (mut results, mut streak) = (ticks.map(check).buffered(MOST_AT_ONCE), Streak::default());
+        let mut results = ticks.map(check).buffered(MOST_AT_ONCE);
+        let mut streak = Streak::default();
         while let Some(result) = results.next().await {
             let verdict = streak.judge(&health.borrow(), result, &probe);
             if let Some(verdict) = verdict {
@@ -122,15 +126,18 @@ fn client() -> reqwest::ClientBuilder {
 /// The time between checks, and the timeout of each. An endpoint that hangs has failed often enough
 /// within period × threshold + 1 s, so a long timeout moves the checks closer together.
 fn pace(probe: &Probe) -> (Duration, Duration) {
-    let [period, timeout] = [probe.period.get(), probe.timeout.get()].map(|it| Duration::from_secs(it.into()));
-    let timeout = timeout.min(period);
-    (period - timeout.saturating_sub(Duration::from_secs(1)) / probe.failure_threshold.get(), timeout)
+    let period = Duration::from_secs(probe.period.get().into());
+    let timeout = Duration::from_secs(probe.timeout.get().into()).min(period);
+    let time_to_make_up = timeout.saturating_sub(Duration::from_secs(1));
+    (period - time_to_make_up / probe.failure_threshold.get(), timeout)
 }
 
 /// The address to connect to. It is checked here, after resolving, because a name can point
 /// anywhere, and an object can be edited after Towline wrote it.
 fn permitted(resolved: Vec<SocketAddr>) -> Result<SocketAddr, String> {
-    resolved.iter().try_for_each(|target| address::reachable(target.ip()).map(drop))?;
+    for target in &resolved {
+        address::reachable(target.ip())?;
+    }
     resolved.into_iter().min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the name has no address".into())
 }
 
@@ -157,7 +164,8 @@ mod tests {
     #[test]
     fn only_an_unbroken_run_changes_the_verdict() {
         let probe = Probe { success_threshold: Count::of::<2>(), ..Probe::default() };
-        let (mut streak, mut health) = (Streak::default(), Health::Unknown);
+        let mut streak = Streak::default();
+        let mut health = Health::Unknown;
         let mut step = |passes: char| {
             let result = if passes == '+' { Ok(()) } else { Err("down".into()) };
             health = streak.judge(&health, result, &probe).unwrap_or(health.clone());

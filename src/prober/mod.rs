@@ -6,7 +6,11 @@
 mod check;
 mod originals;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::StreamExt;
 use serde_json::{Value, json};
@@ -44,7 +48,8 @@ struct Probing {
 }
 
 pub async fn run(db: &Db, store: &Store, cluster: &Cluster, prober: &Prober, term: Term) {
-    let (mut changes, verdicts) = (store.listen_to_endpoints(), Arc::new(Notify::new()));
+    let mut changes = store.listen_to_endpoints();
+    let verdicts = Arc::new(Notify::new());
     let mut probing = HashMap::new();
     let mut originals = Originals::default();
     loop {
@@ -57,13 +62,13 @@ pub async fn run(db: &Db, store: &Store, cluster: &Cluster, prober: &Prober, ter
         );
         let writes = patches.iter().map(|(key, patch)| async {
             // A conflict means that the store is about to show a newer object.
-            !term.holds() || cluster.patch(key, patch).await.is_err()
+            term.holds() && cluster.patch(key, patch).await.is_ok()
         });
-        let failures: Vec<bool> = futures::stream::iter(writes).buffer_unordered(PARALLEL_WRITES).collect().await;
+        let written: Vec<bool> = futures::stream::iter(writes).buffer_unordered(PARALLEL_WRITES).collect().await;
         tokio::select! {
             _ = changes.changed() => {}
             () = verdicts.notified() => {}
-            () = tokio::time::sleep(RETRY), if !all_placed || failures.contains(&true) => {}
+            () = tokio::time::sleep(RETRY), if !all_placed || written.contains(&false) => {}
         }
         tokio::time::sleep(GATHER).await;
     }
@@ -85,58 +90,75 @@ impl Prober {
         verdicts: &Arc<Notify>,
     ) -> HashMap<Target, Probing> {
         let mut probing = HashMap::new();
-        for (target, healthy) in view.endpoints().flat_map(|(object, set)| targets(object, set)) {
-            probing.entry(target).or_insert_with_key(|target| {
-                old.remove(target).unwrap_or_else(|| {
-                    let (report, health) = watch::channel(if healthy { Health::Healthy } else { Health::Unknown });
-                    let task = self.0.clone().keep_checking(
-                        target.address.clone(),
-                        target.probe.clone(),
-                        report,
-                        verdicts.clone(),
-                    );
-                    Probing { health, _task: AbortOnDropHandle::new(tokio::spawn(task)) }
-                })
-            });
+        for (target, in_traffic) in view.endpoints().flat_map(|(object, set)| targets(object, set)) {
+            if let Entry::Vacant(entry) = probing.entry(target) {
+                let probe = old.remove(entry.key()).unwrap_or_else(|| self.start(entry.key(), in_traffic, verdicts));
+                entry.insert(probe);
+            }
         }
         probing
     }
+
+    fn start(&self, target: &Target, in_traffic: bool, verdicts: &Arc<Notify>) -> Probing {
+        let (report, health) = watch::channel(if in_traffic { Health::Healthy } else { Health::Unknown });
+        let task = self.0.clone().keep_checking(target.address.clone(), target.probe.clone(), report, verdicts.clone());
+        Probing { health, _task: AbortOnDropHandle::new(tokio::spawn(task)) }
+    }
 }
 
-fn targets<'a>(object: &'a Object, set: &'a Endpoints) -> impl Iterator<Item = (Target, bool)> + 'a {
-    let target = |(address, healthy): &(String, bool)| {
-        Some((
-            Target { service: object.service.clone(), address: address.clone(), probe: set.probe.clone()? },
-            *healthy,
-        ))
-    };
-    set.addresses.iter().filter_map(target)
+/// Each endpoint of an object that has a probe, and whether the object has it in traffic.
+fn targets(object: &Object, set: &Endpoints) -> Vec<(Target, bool)> {
+    let Some(probe) = &set.probe else { return Vec::new() };
+    let target =
+        |address: &str| Target { service: object.service.clone(), address: address.into(), probe: probe.clone() };
+    set.addresses.iter().map(|(address, in_traffic)| (target(address), *in_traffic)).collect()
+}
+
+/// An endpoint as its probe finds it, and as its object has it.
+struct Finding {
+    address: String,
+    health: Health,
+    in_traffic: bool,
+}
+
+impl Finding {
+    fn is_healthy(&self) -> bool {
+        self.health == Health::Healthy
+    }
 }
 
 /// What brings an object in line with the verdicts, if it isn't.
 fn patch(object: &Object, set: &Endpoints, probing: &HashMap<Target, Probing>) -> Option<Value> {
-    let found =
-        Vec::from_iter(targets(object, set).filter_map(|(target, shown)| {
-            Some((probing.get(&target)?.health.borrow().clone(), target.address, shown))
-        }));
-    let failure = found.iter().find_map(|(health, address, _)| {
-        if let Health::Failing(reason) = health { Some(format!("{address}: {reason}")) } else { None }
-    });
-    let success = || {
-        found
-            .iter()
-            .find(|(health, ..)| *health == Health::Healthy)
-            .map(|(_, address, _)| format!("{address}: {}", labels::HEALTHY))
-    };
-    let word = failure.or_else(success)?;
-    if set.health.as_ref() == Some(&word)
-        && found.iter().all(|(health, _, shown)| (*health == Health::Healthy) == *shown)
-    {
+    let mut findings = Vec::new();
+    for (target, in_traffic) in targets(object, set) {
+        if let Some(probe) = probing.get(&target) {
+            findings.push(Finding { address: target.address, health: probe.health.borrow().clone(), in_traffic });
+        }
+    }
+    let summary = summary(&findings)?;
+    let is_traffic_right = findings.iter().all(|finding| finding.is_healthy() == finding.in_traffic);
+    if is_traffic_right && set.health.as_ref() == Some(&summary) {
         return None;
     }
-    let mut patch = json!({"metadata": {"uid": object.uid, "resourceVersion": object.version.to_string(), "annotations": {labels::HEALTH: word}}});
+    let mut patch = json!({"metadata": {
+        "uid": object.uid,
+        "resourceVersion": object.version.to_string(),
+        "annotations": {labels::HEALTH: summary},
+    }});
     if object.key.kind == Kind::EndpointSlice {
-        patch["endpoints"] = found.iter().map(|(health, address, _)| json!({"addresses": [address], "conditions": {"ready": *health == Health::Healthy}})).collect();
+        let endpoint = |it: &Finding| json!({"addresses": [it.address], "conditions": {"ready": it.is_healthy()}});
+        patch["endpoints"] = findings.iter().map(endpoint).collect();
     }
     Some(patch)
+}
+
+/// Names the first endpoint that fails, or else the first healthy one. `None` while none has a verdict.
+fn summary(findings: &[Finding]) -> Option<String> {
+    for finding in findings {
+        if let Health::Failing(reason) = &finding.health {
+            return Some(format!("{}: {reason}", finding.address));
+        }
+    }
+    let healthy = findings.iter().find(|finding| finding.is_healthy())?;
+    Some(format!("{}: {}", healthy.address, labels::HEALTHY))
 }
