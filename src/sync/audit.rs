@@ -13,7 +13,6 @@ use super::{
     drift::{self, Expected},
     freshness::Freshness,
     kubernetes::Feed,
-    lanes::Action,
     observer::Record,
 };
 use crate::{
@@ -33,8 +32,8 @@ use crate::{
 
 /// Between two looks at the services that are in doubt, while there are any.
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
-/// Where thousands are in doubt, the looks take at most this share of the time.
-const LOOK_SHARE: u32 = 10;
+/// Where thousands are in doubt, the pause after a look is this many times as long as the look.
+const PAUSE_FACTOR: u32 = 10;
 /// Between two checks whether anything is due, which cost no statement.
 const IDLE_INTERVAL: Duration = Duration::from_secs(3);
 
@@ -51,7 +50,7 @@ struct Progress {
 
 impl Mirror {
     pub(super) async fn keep_auditing(&self, freshness: &Freshness, feed: &Feed, term: i64) {
-        let _no_longer_leading = scopeguard::guard((), |()| _ = METRICS.services_in_doubt.set(0));
+        scopeguard::defer! { METRICS.services_in_doubt.set(0); }
         let mut progress = Progress::default();
         loop {
             let spell = freshness.current().await;
@@ -59,7 +58,7 @@ impl Mirror {
             let result = self.audit(&mut progress, spell, feed, term).await;
             let is_idle = result.is_ok() && progress.in_doubt == 0;
             self.watches.health.report(Need::Mirror("comparison".into()), result);
-            let pause = if is_idle { IDLE_INTERVAL } else { LOOK_INTERVAL.max(began.elapsed() * LOOK_SHARE) };
+            let pause = if is_idle { IDLE_INTERVAL } else { LOOK_INTERVAL.max(began.elapsed() * PAUSE_FACTOR) };
             tokio::time::sleep(pause).await;
         }
     }
@@ -86,12 +85,12 @@ impl Mirror {
             return Ok(());
         }
         changed.extend(self.db.release_vanished_orphans(term).await?);
-        for service in changed {
-            feed.statuses.mark(service, Action::Update);
-        }
+        feed.look_again_at(changed);
 
-        let recovery = self.db.recovery().await?;
-        let recovery = if self.end_doubts(&recovery, term).await? { self.db.recovery().await? } else { recovery };
+        let mut recovery = self.db.recovery().await?;
+        if self.end_doubts(&recovery, term).await? {
+            recovery = self.db.recovery().await?;
+        }
         progress.report(&recovery);
         Ok(())
     }
@@ -166,7 +165,10 @@ impl Mirror {
     /// Whether the service has no task, and the store has it as released.
     fn shows(&self, record: &Record, release: &Release) -> bool {
         let store = &self.watches.store;
-        let Some(writes) = record.writes.as_ref().filter(|_| !record.is_candidate) else { return false };
+        let Some(writes) = &record.writes else { return false };
+        if record.is_candidate {
+            return false;
+        }
         let view = store.view(&Owner::new(&release.identity.namespace, &record.service_id));
         writes.iter().all(|write| store.reached(write.key.kind) >= write.version)
             && is_as_released(&Expected::of(release, record.open), writes, &view)
@@ -176,8 +178,8 @@ impl Mirror {
 /// This is stricter than having no drift: a write of Towline's own that SQL has forgotten is no edit.
 fn is_as_released(expected: &Expected, writes: &[Write], view: &View) -> bool {
     let is_as_written = |write: &Write| {
-        let live = view.get(&write.key).filter(|_| write.key.kind != Kind::PersistentVolumeClaim);
-        live.is_none_or(|live| likeness(live, Some(write)) == Likeness::Same)
+        write.key.kind == Kind::PersistentVolumeClaim
+            || view.get(&write.key).is_none_or(|live| likeness(live, Some(write)) == Likeness::Same)
     };
     drift::find(expected, false, writes, view).is_none() && writes.iter().all(is_as_written)
 }

@@ -79,7 +79,8 @@ impl Storage {
         query: Option<&str>,
         body: Option<String>,
     ) -> Result<Answer, String> {
-        let (first, mut failure) = (self.turn.load(Relaxed), String::new());
+        let first = self.turn.load(Relaxed);
+        let mut failure = String::new();
         for at in (first..first + self.servers.len()).map(|at| at % self.servers.len()) {
             let mut url = url(&self.servers[at], kind, route)?;
             url.set_query(query);
@@ -89,7 +90,8 @@ impl Storage {
             }
             match answer(request).await {
                 Ok(answer) => {
-                    self.turn.store(at + usize::from(!answer.result), Relaxed);
+                    // After an answer that reports a failure, the next call begins with another server.
+                    self.turn.store(if answer.result { at } else { at + 1 }, Relaxed);
                     return Ok(answer);
                 }
                 Err(error) => failure = text::causes(&error.without_url()),
@@ -130,6 +132,22 @@ async fn answer(request: reqwest::RequestBuilder) -> reqwest::Result<Answer> {
     Ok(Answer { server_time, ..response.json().await? })
 }
 
+/// `None` for a record that no path could address.
+fn read_listed(record: &Value, server_time: Option<Timestamp>) -> Option<Stored> {
+    let namespace = record["namespace"].as_str().unwrap_or_default();
+    let name = record["resourceName"].as_str()?;
+    let is_addressable = is_safe(name) && (namespace.is_empty() || is_safe(namespace));
+    if !is_addressable {
+        return None;
+    }
+    let updated = record["updateTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+    let age = match (server_time, updated) {
+        (Some(now), Some(updated)) => Duration::try_from(now.duration_since(updated)).unwrap_or_default(),
+        _ => Duration::ZERO,
+    };
+    Some(Stored { name: (namespace.into(), name.into()), digest: Record::of(&record["data"]).digest, age })
+}
+
 /// The server splits the decoded path, so escaping can't protect a slash, and an empty last
 /// segment would reach its batch route.
 fn is_safe(segment: &str) -> bool {
@@ -165,26 +183,10 @@ impl Sink for Storage {
         let mut stored = Vec::new();
         for offset in (0..).step_by(PAGE) {
             let query = format!("field=namespace,resourceName,updateTime,data&limit={PAGE}&offset={offset}");
-            let answer = self
-                .call(Method::GET, kind, &["cluster_resources", "clusters", &self.cluster_id, kind], Some(&query), None)
-                .await?
-                .checked()?;
+            let route = ["cluster_resources", "clusters", &self.cluster_id, kind];
+            let answer = self.call(Method::GET, kind, &route, Some(&query), None).await?.checked()?;
             let page = answer.data.as_array().ok_or("the server's list is no list")?;
-            stored.extend(page.iter().filter_map(|record| {
-                let (namespace, name) =
-                    (record["namespace"].as_str().unwrap_or_default(), record["resourceName"].as_str()?);
-                let updated = record["updateTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
-                let age = answer
-                    .server_time
-                    .zip(updated)
-                    .and_then(|(now, updated)| now.duration_since(updated).try_into().ok());
-                let addressable = is_safe(name) && (namespace.is_empty() || is_safe(namespace));
-                addressable.then(|| Stored {
-                    name: (namespace.into(), name.into()),
-                    digest: Record::of(&record["data"]).digest,
-                    age: age.unwrap_or_default(),
-                })
-            }));
+            stored.extend(page.iter().filter_map(|record| read_listed(record, answer.server_time)));
             if page.len() < PAGE {
                 break;
             }

@@ -97,13 +97,18 @@ impl Cache {
     }
 
     fn collection(&self, kind: &str) -> Option<(&Arc<str>, MutexGuard<'_, Collection>)> {
-        self.collections.get_key_value(kind).map(|(kind, it)| (kind, it.lock().unwrap_or_else(PoisonError::into_inner)))
+        let (kind, collection) = self.collections.get_key_value(kind)?;
+        Some((kind, collection.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    fn mark(&self, sink: usize, kind: &Arc<str>, name: Name, action: Action) {
+        self.sinks[sink].mark(RecordKey { kind: kind.clone(), name }, action);
     }
 
     fn announce(&self, kind: &Arc<str>, synced: &HashSet<usize>, name: &Name, action: Action) {
-        synced
-            .iter()
-            .for_each(|&sink| self.sinks[sink].mark(RecordKey { kind: kind.clone(), name: name.clone() }, action));
+        for &sink in synced {
+            self.mark(sink, kind, name.clone(), action);
+        }
     }
 
     /// The jitter spreads out what was listed together.
@@ -112,12 +117,16 @@ impl Cache {
     }
 
     pub fn get(&self, key: &RecordKey) -> Option<Record> {
-        self.collection(&key.kind)?.1.records.get(&key.name).map(|(record, _)| record.clone())
+        let (_, collection) = self.collection(&key.kind)?;
+        let (record, _) = collection.records.get(&key.name)?;
+        Some(record.clone())
     }
 
     pub fn put(&self, kind: &str, name: Name, record: Record) {
         let Some((kind, mut collection)) = self.collection(kind) else { return };
-        collection.unseen.as_mut().map(|unseen| unseen.remove(&name));
+        if let Some(unseen) = &mut collection.unseen {
+            unseen.remove(&name);
+        }
         let action = match collection.records.get(&name) {
             Some((old, _)) if old.digest == record.digest => return,
             Some(_) => Action::Update,
@@ -147,7 +156,8 @@ impl Cache {
             collection.records.remove(&name);
             self.announce(kind, &collection.synced, &name, Action::Delete);
         }
-        (collection.unknown, collection.listed) = (unknown, true);
+        collection.unknown = unknown;
+        collection.listed = true;
     }
 
     pub fn set_alive(&self, kind: &str, alive: bool) {
@@ -160,6 +170,11 @@ impl Cache {
         self.collection(kind).is_some_and(|(_, collection)| collection.is_healthy())
     }
 
+    /// Whether the sink has been compared with the kind, and the kind's source is healthy now.
+    pub fn is_mirrored(&self, sink: usize, kind: &str) -> bool {
+        self.is_synced(sink, kind) && self.is_healthy(kind)
+    }
+
     pub fn is_synced(&self, sink: usize, kind: &str) -> bool {
         self.collection(kind).is_some_and(|(_, collection)| collection.synced.contains(&sink))
     }
@@ -167,13 +182,12 @@ impl Cache {
     /// Marks where a sink differs, if the source is healthy. A record that the source doesn't
     /// have goes once it is `min_age` old. One that it has never goes, whatever any clock says.
     pub fn compare(&self, sink: usize, kind: &str, stored: Vec<Stored>, min_age: Duration) {
-        let mark =
-            |kind: &Arc<str>, name: Name, action| self.sinks[sink].mark(RecordKey { kind: kind.clone(), name }, action);
         let Some((kind, mut collection)) = self.collection(kind) else {
-            return stored
-                .into_iter()
-                .filter(|it| it.age >= min_age)
-                .for_each(|it| mark(&kind.into(), it.name, Action::Delete));
+            // No source follows this kind any more.
+            for old in stored.into_iter().filter(|record| record.age >= min_age) {
+                self.mark(sink, &kind.into(), old.name, Action::Delete);
+            }
+            return;
         };
         if !collection.is_healthy() {
             return;
@@ -181,14 +195,17 @@ impl Cache {
         let mut absent: HashSet<&Name> = collection.records.keys().collect();
         for Stored { name, digest, age } in stored {
             absent.remove(&name);
-            match collection.records.get(&name) {
-                Some((record, _)) if record.digest != digest => mark(kind, name, Action::Update),
-                Some(_) if age > self.heartbeat => mark(kind, name, Action::Heartbeat),
-                None if age >= min_age && !collection.unknown.covers(&name) => mark(kind, name, Action::Delete),
-                _ => {}
-            }
+            let action = match collection.records.get(&name) {
+                Some((record, _)) if record.digest != digest => Action::Update,
+                Some(_) if age > self.heartbeat => Action::Heartbeat,
+                None if age >= min_age && !collection.unknown.covers(&name) => Action::Delete,
+                _ => continue,
+            };
+            self.mark(sink, kind, name, action);
         }
-        absent.into_iter().for_each(|name| mark(kind, name.clone(), Action::Add));
+        for name in absent {
+            self.mark(sink, kind, name.clone(), Action::Add);
+        }
         collection.synced.insert(sink);
     }
 
@@ -197,9 +214,10 @@ impl Cache {
         loop {
             tokio::time::sleep(self.heartbeat / 30).await;
             let now = Instant::now();
-            for (kind, mut collection) in
-                self.kinds().filter_map(|kind| self.collection(kind)).filter(|(_, it)| it.is_healthy())
-            {
+            for (kind, mut collection) in self.kinds().filter_map(|kind| self.collection(kind)) {
+                if !collection.is_healthy() {
+                    continue;
+                }
                 let Collection { records, synced, .. } = &mut *collection;
                 for (name, (_, due)) in records.iter_mut().filter(|(_, (_, due))| *due <= now) {
                     *due = self.next_report();

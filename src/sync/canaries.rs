@@ -29,8 +29,14 @@ pub enum Verdict {
 pub struct Canaries {
     /// Since when each service's canary has been in trouble.
     troubled: HashMap<String, Instant>,
-    /// The release of the canary for which an abort was queued, and when. It outlasts the task, which may fail.
-    queued: HashMap<String, (Option<i32>, Instant)>,
+    /// The last abort of each service. It outlasts the task, which may fail.
+    queued: HashMap<String, QueuedAbort>,
+}
+
+struct QueuedAbort {
+    /// The release of the canary that it is to end.
+    release: Option<i32>,
+    at: Instant,
 }
 
 impl Canaries {
@@ -47,12 +53,14 @@ impl Canaries {
         };
         let release = expected.canary.as_ref().map(|canary| canary.release);
         let since = *self.troubled.entry(service.clone()).or_insert(now);
-        let earlier = self.queued.get(service).filter(|(of, _)| *of == release);
-        let due = earlier.map_or(since + patience, |(_, queued_at)| *queued_at + REPEAT);
+        let due = match self.queued.get(service) {
+            Some(earlier) if earlier.release == release => earlier.at + REPEAT,
+            _ => since + patience,
+        };
         if now < due {
             return Verdict::LookAgainAt(due);
         }
-        self.queued.insert(service.clone(), (release, now));
+        self.queued.insert(service.clone(), QueuedAbort { release, at: now });
         Verdict::Abort(Abort { service_id, tenant_id: None, release, reason: Some(reason) })
     }
 

@@ -4,16 +4,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::{
-    Mirror,
-    cache::RecordKey,
-    kubernetes::{self, Feed},
-    lanes::Lanes,
-};
+use super::{Mirror, POSTGRES_SINK, cache::RecordKey, kinds, kubernetes::Feed, lanes::Lanes};
 
 /// `towline status` calls the mirror stale after a few of these.
 const INTERVAL: Duration = Duration::from_secs(3);
-/// While it is not current.
+/// Between two looks while the mirror is not current.
 const RETRY: Duration = Duration::from_millis(250);
 
 /// While the mirror is current: since when its watches have been whole.
@@ -34,9 +29,8 @@ impl Mirror {
         }
         let mut whole_since: Option<Instant> = None;
         loop {
-            let cache = &feed.cache;
             let is_whole = self.watches.health.missing().store_is_ready()
-                && kubernetes::kinds(&[]).all(|kind| cache.is_synced(0, &kind) && cache.is_healthy(&kind));
+                && kinds::mirrored(&[]).all(|kind| feed.cache.is_mirrored(POSTGRES_SINK, &kind));
             // After a break, the cluster may be from a snapshot that only the next comparison can show.
             if whole_since.is_some() && !is_whole {
                 freshness.0.send_replace(None);
@@ -49,7 +43,7 @@ impl Mirror {
             let grace = whole_since.map(|since| since.elapsed().min(INTERVAL)).unwrap_or_default();
             let lags = [lanes.oldest(), feed.statuses.oldest()].into_iter().flatten().any(|age| age > grace);
             let is_current = is_whole && !lags;
-            freshness.0.send_replace(whole_since.filter(|_| is_current));
+            freshness.0.send_replace(if is_current { whole_since } else { None });
 
             if is_current && self.db.mark_mirror_current(term).await.is_ok() {
                 let broken = self.watches.health.until(|missing| !missing.store_is_ready());

@@ -1,13 +1,13 @@
 //! The source Kubernetes. It listens in on the store's watches, so mirroring costs the API server
 //! nothing more, and opens its own only for further kinds.
 
-use std::{collections::HashMap, str::FromStr, sync::Arc};
+use std::sync::Arc;
 
-use kube::core::{GroupVersion, GroupVersionKind};
 use serde_json::Value;
 
 use super::{
     cache::{Cache, Name, Record, Unknown},
+    kinds::{self, KindName},
     lanes::{Action, Lanes},
 };
 use crate::{
@@ -20,64 +20,6 @@ use crate::{
     store::watch::{Follower, Watches},
 };
 
-const DEFAULT_KINDS: [Kind; 9] = [
-    Kind::Deployment,
-    Kind::StatefulSet,
-    Kind::Pod,
-    Kind::Service,
-    Kind::Ingress,
-    Kind::HTTPRoute,
-    Kind::GRPCRoute,
-    Kind::HorizontalPodAutoscaler,
-    Kind::PersistentVolumeClaim,
-];
-
-/// Such as `Node` or `apps/v1/DaemonSet`.
-#[derive(Clone, Debug)]
-pub struct KindName(GroupVersionKind);
-
-impl FromStr for KindName {
-    type Err = &'static str;
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (api_version, kind) = text.rsplit_once('/').unwrap_or(("v1", text));
-        let valid = kind.starts_with(|c: char| c.is_ascii_uppercase())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "./-".contains(c));
-        match GroupVersion::from_str(api_version) {
-            Ok(group_version) if valid => Ok(Self(group_version.with_kind(kind))),
-            _ => Err("write a kind as Node or apps/v1/DaemonSet"),
-        }
-    }
-}
-
-impl KindName {
-    /// Records are stored by the kind's name alone, so two groups can't share one.
-    pub fn check(further: &[Self]) -> Result<(), String> {
-        let mut versions: HashMap<_, _> =
-            shared_kinds(further).map(|kind| kind.api().0).map(|api| (api.kind, api.api_version)).collect();
-        for Self(name) in further {
-            let kind = &name.kind;
-            let api_version = name.api_version();
-            if let Some(other) = versions.insert(kind.clone(), api_version.clone())
-                && other != api_version
-            {
-                return Err(format!("TOWLINE_MIRROR_KINDS: {api_version}/{kind} has the same name as {other}/{kind}"));
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Those for which it listens in. Whoever names an optional kind gets all of the cluster's, from a watch of its own.
-pub fn shared_kinds(further: &[KindName]) -> impl Iterator<Item = Kind> {
-    let is_named = |kind: Kind| further.iter().any(|KindName(name)| name.kind == kind.api().kind);
-    Kind::ALL.iter().copied().filter(move |&kind| !kind.is_optional() || (kind.is_gateway_route() && !is_named(kind)))
-}
-
-pub fn kinds(further: &[KindName]) -> impl Iterator<Item = String> {
-    let further = further.iter().map(|KindName(name)| name.kind.clone());
-    DEFAULT_KINDS.iter().map(|kind| kind.api().0.kind).chain(further)
-}
-
 pub struct Feed {
     pub cache: Arc<Cache>,
     pub shared_kinds: Vec<Kind>,
@@ -87,11 +29,21 @@ pub struct Feed {
     pub hides_last_words: bool,
 }
 
+impl Feed {
+    /// Has the status and the drift of these services judged anew.
+    pub fn look_again_at(&self, services: impl IntoIterator<Item = String>) {
+        for service in services {
+            self.statuses.mark(service, Action::Update);
+        }
+    }
+}
+
 /// Stands for every service: a listing deletes objects without saying whose they were.
 pub const ALL_SERVICES: &str = "";
 
 fn name(object: &Value) -> Name {
-    ["namespace", "name"].map(|field| object["metadata"][field].as_str().unwrap_or_default().into()).into()
+    let field = |field: &str| Arc::from(object["metadata"][field].as_str().unwrap_or_default());
+    (field("namespace"), field("name"))
 }
 
 impl Follower for Feed {
@@ -112,7 +64,9 @@ impl Follower for Feed {
         let record = if api.holds_config() {
             // Its data is never fetched, but `kubectl apply` copies that into an annotation.
             let mut object = object.clone();
-            object["metadata"].as_object_mut().map(|metadata| metadata.remove("annotations"));
+            if let Some(metadata) = object["metadata"].as_object_mut() {
+                metadata.remove("annotations");
+            }
             Record::of(&object)
         } else if self.hides_last_words && api.kind == "Pod" {
             Record::of(&without_last_words(object.clone()))
@@ -160,16 +114,10 @@ fn without_last_words(mut pod: Value) -> Value {
 
 /// Feeds the cache for as long as the future lives.
 pub async fn follow(watches: &Watches, feed: Arc<Feed>, further: &[KindName]) {
-    struct Unfollow<'a>(&'a Watches);
-    impl Drop for Unfollow<'_> {
-        fn drop(&mut self) {
-            self.0.follower.send_replace(None);
-        }
-    }
     watches.follower.send_replace(Some(feed));
-    let _unfollow = Unfollow(watches);
+    scopeguard::defer! { watches.follower.send_replace(None); }
     let unwatched =
-        further.iter().filter(|KindName(name)| shared_kinds(further).all(|kind| kind.api().kind != name.kind));
+        further.iter().filter(|KindName(name)| kinds::shared(further).all(|kind| kind.api().kind != name.kind));
     let own_watch = async |kind| {
         let query = Query::of(discover(watches, kind).await, None, String::new());
         watches.follow(query, None).await

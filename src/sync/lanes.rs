@@ -44,7 +44,7 @@ impl<K: Clone + Eq + Hash> Lane<K> {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Also for a key whose write has failed. It goes to the back, so it can't block the others.
+    /// A key whose write has failed is pushed again. It goes to the back, so it can't block the others.
     pub fn push(&self, dirty: Dirty<K>) {
         let mut queue = self.queue();
         if queue.members.insert(dirty.key.clone()) {
@@ -59,7 +59,9 @@ impl<K: Clone + Eq + Hash> Lane<K> {
             {
                 let queue = &mut *self.queue();
                 let taken = Vec::from_iter(queue.order.drain(..most.min(queue.order.len())));
-                taken.iter().for_each(|dirty| _ = queue.members.remove(&dirty.key));
+                for dirty in &taken {
+                    queue.members.remove(&dirty.key);
+                }
                 queue.in_flight = taken.iter().map(|dirty| dirty.since).min();
                 if !taken.is_empty() {
                     return taken;
@@ -85,11 +87,8 @@ impl<K: Clone + Eq + Hash> Lanes<K> {
     }
 
     pub fn mark(&self, key: K, action: Action) {
-        self.lanes[self.hasher.hash_one(&key) as usize % self.lanes.len()].push(Dirty {
-            key,
-            action,
-            since: Instant::now(),
-        });
+        let lane = &self.lanes[self.hasher.hash_one(&key) as usize % self.lanes.len()];
+        lane.push(Dirty { key, action, since: Instant::now() });
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Lane<K>> {

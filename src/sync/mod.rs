@@ -13,6 +13,7 @@ mod cache;
 mod canaries;
 mod drift;
 mod freshness;
+mod kinds;
 mod kubernetes;
 mod lanes;
 mod observer;
@@ -25,11 +26,15 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::Notify;
 
-pub use self::{bcs::Storage, kubernetes::KindName, zookeeper::Tree};
+pub use self::{bcs::Storage, kinds::KindName, zookeeper::Tree};
 use self::{cache::Cache, freshness::Freshness, kubernetes::Feed, lanes::Lanes, postgres::Postgres, sink::Writer};
 use crate::{db::Db, leader::Term, model::definition::DriftPolicy, store::watch::Watches};
 
-/// It takes whole batches, so more lanes would only make them smaller.
+/// The places of the sinks among those of the cache.
+const POSTGRES_SINK: usize = 0;
+const STORAGE_SINK: usize = 1;
+
+/// PostgreSQL takes whole batches, so more lanes would only make them smaller.
 const POSTGRES_LANES: usize = 1;
 const STORAGE_LANES: usize = 8;
 
@@ -58,15 +63,18 @@ impl Mirror {
     /// Mirrors for one term. Nothing outlives the future, so a deposed leader stops writing.
     pub async fn run(&self, term: Term) {
         let postgres = Postgres { db: &self.db, cluster_id: &self.cluster_id, term: term.number };
-        let (postgres_lanes, storage_lanes) =
-            (Arc::new(Lanes::new(POSTGRES_LANES)), Arc::new(Lanes::new(STORAGE_LANES)));
-        let sinks = [Some(postgres_lanes.clone()), self.storage.as_ref().map(|_| storage_lanes.clone())];
-        let kinds =
-            kubernetes::kinds(&self.further_kinds).chain(self.zookeeper.as_ref().map(|_| zookeeper::KIND.to_owned()));
-        let cache = Arc::new(Cache::new(kinds, sinks.into_iter().flatten().collect(), self.timing.heartbeat));
+        let postgres_lanes = Arc::new(Lanes::new(POSTGRES_LANES));
+        let storage_lanes = Arc::new(Lanes::new(STORAGE_LANES));
+        let mut sinks = vec![postgres_lanes.clone()];
+        if self.storage.is_some() {
+            sinks.push(storage_lanes.clone());
+        }
+        let zookeeper_kind = self.zookeeper.is_some().then(|| zookeeper::KIND.to_owned());
+        let all_kinds = kinds::mirrored(&self.further_kinds).chain(zookeeper_kind);
+        let cache = Arc::new(Cache::new(all_kinds, sinks, self.timing.heartbeat));
         let feed = Arc::new(Feed {
             cache: cache.clone(),
-            shared_kinds: kubernetes::shared_kinds(&self.further_kinds).collect(),
+            shared_kinds: kinds::shared(&self.further_kinds).collect(),
             statuses: Lanes::new(1),
             hides_last_words: self.db.seals(),
         });
@@ -81,7 +89,7 @@ impl Mirror {
 
         let to_storage = async {
             if let Some(storage) = &self.storage {
-                writer(1, &storage_lanes).run(storage).await;
+                writer(STORAGE_SINK, &storage_lanes).run(storage).await;
             }
         };
         let from_zookeeper = async {
@@ -90,7 +98,7 @@ impl Mirror {
             }
         };
         let freshness = Freshness::default();
-        let to_postgres = writer(0, &postgres_lanes);
+        let to_postgres = writer(POSTGRES_SINK, &postgres_lanes);
         tokio::join!(
             kubernetes::follow(&self.watches, feed.clone(), &self.further_kinds),
             from_zookeeper,

@@ -39,6 +39,14 @@ pub struct Observation<'a> {
     drift: Option<Drift>,
 }
 
+/// What one look shows of a service's drift.
+enum Finding {
+    /// It has a task, the store lags behind its writes, or its release can't be read.
+    Unknown,
+    NoDrift,
+    Differs(Drift),
+}
+
 struct Known {
     release: String,
     open: bool,
@@ -97,18 +105,21 @@ impl Observer {
         let expected = self.known(record).and_then(|known| known.expected.as_ref());
         let (status, overdue_in) = judge_status(record, expected, writes.is_some(), view);
         let finding = match (expected, writes) {
-            (Some(expected), Some(writes)) => Some(drift::find(expected, record.is_candidate, writes, view)),
-            _ if record.release.is_none() => Some(None),
-            _ => None,
+            (Some(expected), Some(writes)) => match drift::find(expected, record.is_candidate, writes, view) {
+                Some(drift) => Finding::Differs(drift),
+                None => Finding::NoDrift,
+            },
+            _ if record.release.is_none() => Finding::NoDrift,
+            _ => Finding::Unknown,
         };
         if let Some(wait) = overdue_in {
             self.reminders.insert(service.clone(), now + wait);
         }
 
         let (is_judged, drift) = match finding {
-            Some(Some(drift)) if self.confirm(record, now) => (true, Some(drift)),
-            Some(Some(_)) | None => (false, None),
-            Some(None) => {
+            Finding::Differs(drift) if self.confirm(record, now) => (true, Some(drift)),
+            Finding::Differs(_) | Finding::Unknown => (false, None),
+            Finding::NoDrift => {
                 self.suspicions.remove(service);
                 (true, None)
             }
@@ -119,6 +130,7 @@ impl Observer {
 
     /// The task that ends a failing canary, if that is due. It must follow [`Observer::observe`], which clears the reminder.
     pub fn abort_for(&mut self, record: &Record, view: &View, is_current: bool, now: Instant) -> Option<Abort> {
+        // The reference that `known` returns would keep `canaries` from being borrowed too.
         self.known(record)?;
         let expected = self.releases.get(&record.service_id)?.expected.as_ref()?;
         match self.canaries.judge(record, expected, is_current && record.writes.is_some(), view, now) {

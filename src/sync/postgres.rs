@@ -28,15 +28,12 @@ impl Sink for Postgres<'_> {
 
     async fn list(&self, kind: &str) -> Result<Vec<Stored>, String> {
         let rows = self.db.stored_resources(self.cluster_id, kind).await.map_err(|error| error.to_string())?;
-        let age = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
-        Ok(rows
-            .into_iter()
-            .map(|row| Stored {
-                name: (row.namespace.into(), row.name.into()),
-                digest: row.digest,
-                age: age(row.age_seconds),
-            })
-            .collect())
+        let stored = rows.into_iter().map(|row| Stored {
+            name: (row.namespace.into(), row.name.into()),
+            digest: row.digest,
+            age: Duration::try_from_secs_f64(row.age_seconds).unwrap_or_default(),
+        });
+        Ok(stored.collect())
     }
 
     async fn kinds(&self) -> Vec<String> {

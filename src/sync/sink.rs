@@ -47,7 +47,8 @@ impl Writer<'_> {
     }
 
     async fn drain<S: Sink>(&self, sink: &S, lane: &Lane<RecordKey>) {
-        let (mut backoff, mut most) = (Backoff::default(), S::BATCH);
+        let mut backoff = Backoff::default();
+        let mut most = S::BATCH;
         loop {
             METRICS.mirror_depth(S::NAME, self.lanes.depth());
             let batch = lane.take(most).await;
@@ -66,12 +67,13 @@ impl Writer<'_> {
                 }
             }
             self.health.report(Need::Mirror(S::NAME.into()), result.as_ref().copied());
-            // Small batches get past a record that the sink will never take.
-            most = if result.is_ok() { (most * 2).min(S::BATCH) } else { 1 };
             if result.is_err() {
+                // Small batches get past a record that the sink will never take.
+                most = 1;
                 backoff.sleep().await;
                 continue;
             }
+            most = (most * 2).min(S::BATCH);
             backoff.reset();
             if 2 * batch.len() < most {
                 tokio::time::sleep(S::PAUSE).await;
@@ -101,9 +103,9 @@ impl Writer<'_> {
             while self.lanes.oldest().is_some_and(|unwritten| unwritten > 4 * TICK) {
                 tokio::time::sleep(TICK).await;
             }
-            let ready = |kind: &str| self.cache.is_synced(self.index, kind) && self.cache.is_healthy(kind);
+            let ready = |kind: &str| self.cache.is_mirrored(self.index, kind);
             let mut kinds = Vec::from_iter(self.cache.kinds().filter(|kind| ready(kind)).map(|kind| kind.to_string()));
-            // Records of a kind that is no longer followed have no source to vouch for the sweep but all of them.
+            // A kind that is no longer followed has no source of its own, so it is swept only while all are healthy.
             if self.cache.kinds().all(|kind| ready(kind)) {
                 kinds.extend(sink.kinds().await.into_iter().filter(|kind| !self.cache.follows(kind)));
             }

@@ -13,8 +13,7 @@ use super::{
     observer::{Observation, Observer, Record},
 };
 use crate::{
-    db,
-    db::inbox::Sender,
+    db::{self, inbox::Sender},
     health::{Backoff, Missing},
     model::task::{Abort, Task},
     store::Owner,
@@ -37,7 +36,9 @@ impl Mirror {
             loop {
                 let batch = lane.take(BATCH).await;
                 if self.write_statuses(feed, &observer, &batch, term).await.is_err() {
-                    batch.into_iter().for_each(|dirty| lane.push(dirty));
+                    for dirty in batch {
+                        lane.push(dirty);
+                    }
                     backoff.sleep().await;
                     continue;
                 }
@@ -69,7 +70,7 @@ impl Mirror {
                 seen_ends = ends;
                 METRICS.drifted_services.set(prompts.drifted);
             }
-            services.into_iter().for_each(|service| feed.statuses.mark(service, Action::Update));
+            feed.look_again_at(services);
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
@@ -83,7 +84,7 @@ impl Mirror {
     ) -> db::Result<()> {
         if batch.iter().any(|dirty| dirty.key == ALL_SERVICES) {
             let all = self.db.services_with_status().await?.into_iter().chain(self.watches.store.service_ids());
-            all.for_each(|service| feed.statuses.mark(service, Action::Update));
+            feed.look_again_at(all);
         }
         let services = Vec::from_iter(batch.iter().map(|dirty| &*dirty.key).filter(|service| *service != ALL_SERVICES));
         let records = self.db.service_records(&services).await?;
@@ -94,10 +95,11 @@ impl Mirror {
         for record in &records {
             let (observation, abort) = self.observe(&mut observer.borrow_mut(), record);
             observations.extend(observation);
-            if let Some(abort) = abort {
-                self.queue_abort(abort)
-                    .await
-                    .inspect_err(|_| observer.borrow_mut().canaries.forget(&record.service_id))?;
+            if let Some(abort) = abort
+                && let Err(error) = self.queue_abort(abort).await
+            {
+                observer.borrow_mut().canaries.forget(&record.service_id);
+                return Err(error);
             }
         }
         if observations.is_empty() {
@@ -105,7 +107,7 @@ impl Mirror {
         }
         let observed = self.db.observe(term, self.drift, &observations).await?;
         self.outbox.notify_one();
-        observed.outdated.into_iter().for_each(|service| feed.statuses.mark(service, Action::Update));
+        feed.look_again_at(observed.outdated);
         for service in observed.repaired {
             METRICS.drift_repairs.inc();
             tracing::info!(service, "it has drifted from its release, so a converge is queued");
@@ -144,6 +146,8 @@ impl Mirror {
         let owner = record.namespace.as_ref().map(|namespace| Owner::new(namespace, &record.service_id));
         let view = owner.map(|owner| store.view(&owner)).unwrap_or_default();
         let now = Instant::now();
-        (observer.observe(record, &view, is_current, now), observer.abort_for(record, &view, is_current, now))
+        let observation = observer.observe(record, &view, is_current, now);
+        let abort = observer.abort_for(record, &view, is_current, now);
+        (observation, abort)
     }
 }

@@ -42,7 +42,8 @@ fn is_outage(error: &Error) -> bool {
 
 impl Tree {
     pub async fn poll(&self, cache: &Cache, health: &Health) {
-        let (mut session, mut versions) = (None, Versions::new());
+        let mut session = None;
+        let mut versions = Versions::new();
         let mut ticks = tokio::time::interval(self.interval);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
@@ -56,29 +57,27 @@ impl Tree {
                 session = Some(client);
                 Ok(unknown)
             };
-            let result = pass.await.map_err(|error: Error| match error {
-                Error::NoNode => format!("TOWLINE_ZOOKEEPER names the root {}, which doesn't exist", self.root),
-                Error::NoAuth => {
-                    "ZooKeeper doesn't let this worker read the tree: check TOWLINE_ZOOKEEPER_AUTH_FILE".into()
-                }
-                error => format!("can't read the tree at TOWLINE_ZOOKEEPER: {error}"),
-            });
+            let result = pass.await;
             cache.set_alive(KIND, result.is_ok());
-            let problem = result.and_then(|unknown| {
-                let paths = unknown
-                    .namespaces
-                    .iter()
-                    .map(ToString::to_string)
-                    .chain(unknown.names.iter().map(|(namespace, name)| format!("{namespace}/{name}")));
-                let unreadable = text::inert(&text::list(paths));
-                cache.end_listing(KIND, unknown);
-                if unreadable.is_empty() {
-                    Ok(())
-                } else {
-                    Err(format!("these can't be read, and are kept as they were: {unreadable}"))
+            let report = match result {
+                Ok(unknown) => {
+                    let report = require_all_read(&unknown);
+                    cache.end_listing(KIND, unknown);
+                    report
                 }
-            });
-            health.report(Need::Mirror("ZooKeeper".into()), problem);
+                Err(error) => Err(self.explain(error)),
+            };
+            health.report(Need::Mirror("ZooKeeper".into()), report);
+        }
+    }
+
+    fn explain(&self, error: Error) -> String {
+        match error {
+            Error::NoNode => format!("TOWLINE_ZOOKEEPER names the root {}, which doesn't exist", self.root),
+            Error::NoAuth => {
+                "ZooKeeper doesn't let this worker read the tree: check TOWLINE_ZOOKEEPER_AUTH_FILE".into()
+            }
+            error => format!("can't read the tree at TOWLINE_ZOOKEEPER: {error}"),
         }
     }
 
@@ -98,7 +97,8 @@ impl Tree {
             listed => listed?,
         };
         cache.begin_listing(KIND);
-        let (mut unknown, mut names) = (Unknown::default(), Vec::<Name>::new());
+        let mut unknown = Unknown::default();
+        let mut names = Vec::<Name>::new();
         for namespace in namespaces.into_iter().map(Arc::<str>::from) {
             match bounded(client.list_children(&format!("{top}/{namespace}"))).await {
                 Ok(children) => names.extend(children.into_iter().map(|name| (namespace.clone(), name.into()))),
@@ -129,6 +129,16 @@ impl Tree {
     }
 }
 
+fn require_all_read(unknown: &Unknown) -> Result<(), String> {
+    let namespaces = unknown.namespaces.iter().map(ToString::to_string);
+    let nodes = unknown.names.iter().map(|(namespace, name)| format!("{namespace}/{name}"));
+    let unreadable = text::inert(&text::list(namespaces.chain(nodes)));
+    if unreadable.is_empty() {
+        return Ok(());
+    }
+    Err(format!("these can't be read, and are kept as they were: {unreadable}"))
+}
+
 /// `None` for a node that holds no JSON object. An unchanged node isn't fetched again.
 async fn read_node(client: &Client, path: &str, cached: Option<(i64, Record)>) -> Result<Option<(i64, Record)>, Error> {
     if path.len() > LONGEST_PATH {
@@ -142,7 +152,7 @@ async fn read_node(client: &Client, path: &str, cached: Option<(i64, Record)>) -
     let (bytes, stat) = bounded(client.get_data(path)).await?;
     let Some(document) = serde_json::from_slice::<Value>(&bytes).ok().filter(Value::is_object) else { return Ok(None) };
     let mut record = Record::of(&document);
-    // As it is written, so that no number loses digits.
+    // The text is stored as it was written, so that no number loses digits.
     if let Some(text) = String::from_utf8(bytes).ok().filter(|text| is_storable(text)) {
         record.json = text.into();
     }
