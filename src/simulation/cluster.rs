@@ -240,11 +240,14 @@ impl Cluster {
     }
 
     pub fn settled(&mut self) -> Settled {
-        (0..5).for_each(|_| self.tick());
+        for _ in 0..5 {
+            self.tick();
+        }
         let mut settled = Settled { objects: BTreeMap::new(), pods: BTreeMap::new() };
         for (key, object) in &self.objects {
             if key.kind == Kind::Pod {
-                *settled.pods.entry((revision(object).as_str().unwrap().into(), is_ready(object))).or_default() += 1;
+                let revision = revision(object).as_str().unwrap().to_owned();
+                *settled.pods.entry((revision, is_ready(object))).or_default() += 1;
             } else {
                 settled.objects.insert(key.clone(), content(object));
             }

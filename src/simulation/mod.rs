@@ -25,24 +25,30 @@ use crate::{
     testing::seeded,
 };
 
-/// Each scenario before its task, and after an undisturbed run of it.
-static CALM: LazyLock<HashMap<&str, (Sim, Sim, Outcome)>> = LazyLock::new(|| {
+/// A scenario before its task, and after an undisturbed run of it.
+struct Calm {
+    before: Sim,
+    after: Sim,
+    outcome: Outcome,
+}
+
+static CALM: LazyLock<HashMap<&str, Calm>> = LazyLock::new(|| {
     let calm = |scenario: &Scenario| {
         let before = scenario.prepare();
         let mut after = before.clone();
         let outcome = after.run(scenario.task, &[]);
-        (scenario.name, (before, after, outcome))
+        (scenario.name, Calm { before, after, outcome })
     };
     SCENARIOS.iter().map(calm).collect()
 });
 
 fn before(scenario: &Scenario) -> Sim {
-    CALM[scenario.name].0.clone()
+    CALM[scenario.name].before.clone()
 }
 
 fn undisturbed(scenario: &Scenario) -> (Sim, Outcome) {
-    let (_, after, outcome) = &CALM[scenario.name];
-    (after.clone(), outcome.clone())
+    let calm = &CALM[scenario.name];
+    (calm.after.clone(), calm.outcome.clone())
 }
 
 /// Runs a scenario's task with these faults, each at the effect of that number.
@@ -70,7 +76,8 @@ fn assert_as_if_undisturbed(scenario: &Scenario, mut sim: Sim, outcome: &Outcome
     assert_eq!(outcome.rolled_back_to, calm_outcome.rolled_back_to);
     assert_eq!(sim.cluster.settled(), calm.cluster.settled());
     assert_eq!(sim.history(), calm.history());
-    assert_eq!((sim.cluster.executions, sim.left_a_job), (calm.cluster.executions, false));
+    assert_eq!(sim.cluster.executions, calm.cluster.executions);
+    assert!(!sim.left_a_job);
 }
 
 #[test]
@@ -150,7 +157,9 @@ fn after_a_cut_at_any_wait_a_small_task_leaves_good_pods_of_one_release() {
             // The next task comes at once, or when Kubernetes has got as far as it can.
             for ticks in [0, 9] {
                 let mut sim = sim.clone();
-                (0..ticks).for_each(|_| sim.cluster.tick());
+                for _ in 0..ticks {
+                    sim.cluster.tick();
+                }
                 sim.define("memory: 99");
                 let outcome = sim.run(task, &[]);
                 // A task that takes over pods which are still settling may see them die.

@@ -1,6 +1,9 @@
 //! The executor and the ledger in miniature, for one service.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
@@ -59,7 +62,7 @@ pub struct Sim {
     pub effects: Vec<EffectKind>,
     pub steps_taken: BTreeSet<&'static str>,
     pub had_no_way_back: bool,
-    /// The leader had to remove it.
+    /// The task has left a Job behind, which the leader had to remove.
     pub left_a_job: bool,
 }
 
@@ -95,21 +98,16 @@ impl Sim {
     pub fn assert_whole(&mut self) {
         let release = self.state.release().unwrap();
         let settled = self.cluster.settled().without_claims();
-        let mut expected = std::collections::BTreeMap::new();
+        let mut expected = BTreeMap::new();
         for manifest in render::objects(release, true, &style()) {
             let json = plan::respecting(&manifest, release, self.cluster.get(&manifest.key).as_ref());
             expected.insert(manifest.key, content(&json));
         }
         expected.retain(|key, _| key.kind != Kind::PersistentVolumeClaim);
         // Config that old pods were still reading is left for the next upgrade, and so is the end of a move to a Gateway.
-        let is_spare_config = |key: &&_| !expected.contains_key(*key);
-        assert!(
-            settled
-                .objects
-                .keys()
-                .filter(is_spare_config)
-                .all(|it| matches!(it.kind, Kind::ConfigMap | Kind::Secret | Kind::Ingress))
-        );
+        for spare in settled.objects.keys().filter(|key| !expected.contains_key(*key)) {
+            assert!(matches!(spare.kind, Kind::ConfigMap | Kind::Secret | Kind::Ingress), "{spare}");
+        }
         for (key, json) in &expected {
             assert_eq!(settled.objects.get(key), Some(json), "{key}");
         }
@@ -317,18 +315,21 @@ impl Sim {
                 Err(other) => panic!("{other:?}"),
             }
         };
-        earlier.into_iter().fold(decision, Decision::after)
+        match earlier {
+            Some(earlier) => decision.after(earlier),
+            None => decision,
+        }
     }
 
     fn way_back(&self, setback: Setback, program: &Program, run: &Run) -> Decision {
         let recovery = program.recovery_at(run.cursor).unwrap();
-        let is_candidate = |release: &&Numbered| release.good && Some(release.number) <= recovery.previous;
+        let is_good_and_earlier = |release: &&Numbered| release.good && Some(release.number) <= recovery.previous;
         let failure = Failure {
             program,
             recovery,
             failed: self.state.release().unwrap(),
             previous: recovery.previous.and_then(|number| self.release(number)),
-            last_good: self.releases.iter().rfind(is_candidate).cloned(),
+            last_good: self.releases.iter().rfind(is_good_and_earlier).cloned(),
             view: &self.cluster.view(),
             settings: &style(),
         };
