@@ -98,10 +98,14 @@ impl Continuity<'_> {
         memory.beat = Some((record.beats, record.beat_at));
         let seen = match self.watches.cluster.identity().await {
             Ok(seen) => seen,
-            Err(error) => return self.stand_by(memory, &error).await.map(|()| false),
+            Err(error) => {
+                self.stand_by(memory, &error).await?;
+                return Ok(false);
+            }
         };
         let Some(seen) = seen else {
-            if !std::mem::replace(&mut memory.has_warned_of_blindness, true) {
+            if !memory.has_warned_of_blindness {
+                memory.has_warned_of_blindness = true;
                 tracing::warn!("this account may not list namespaces, so a replaced cluster would go unnoticed");
             }
             self.agree(memory, record.cluster_epoch);
@@ -122,8 +126,9 @@ impl Continuity<'_> {
     }
 
     fn agree(&self, memory: &mut Memory, epoch: i64) {
-        // Another worker has noticed first.
-        if memory.epoch.replace(epoch).is_some_and(|earlier| earlier != epoch) {
+        let earlier = memory.epoch.replace(epoch);
+        // A new epoch without a dispute of this worker's means that another has noticed the change first.
+        if earlier.is_some_and(|earlier| earlier != epoch) {
             tracing::warn!("the pool's record of its cluster has changed, so this worker lists everything anew");
             self.watches.start_over();
         }
@@ -149,7 +154,7 @@ impl Continuity<'_> {
         if finding == Finding::Rewound {
             memory.rewound_in = Some(epoch);
         }
-        // Workers that stand by it have only missed that it went back.
+        // Once the versions have caught up, workers that stand by the cluster have only missed that they went back.
         let witnesses = if finding == Finding::CaughtUp {
             self.patient_db.replace_cluster(epoch).await?;
             Vec::new()

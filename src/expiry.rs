@@ -49,9 +49,14 @@ pub struct CachedWarnings(Mutex<Option<(Instant, Vec<String>)>>);
 impl CachedWarnings {
     pub async fn get(&self, db: &Db) -> db::Result<Vec<String>> {
         let mut cached = self.0.lock().await;
-        match &*cached {
-            Some((read_at, warnings)) if read_at.elapsed() < INTERVAL => Ok(warnings.clone()),
-            _ => Ok(cached.insert((Instant::now(), warnings(db).await?)).1.clone()),
+        if let Some((read_at, warnings)) = &*cached
+            && read_at.elapsed() < INTERVAL
+        {
+            return Ok(warnings.clone());
         }
+        let read_at = Instant::now();
+        let fresh = warnings(db).await?;
+        *cached = Some((read_at, fresh.clone()));
+        Ok(fresh)
     }
 }

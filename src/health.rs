@@ -60,13 +60,15 @@ impl Missing {
 
     /// One line for each need that makes the worker unready.
     pub fn lines(&self) -> Vec<String> {
-        let implied = |need: &Need| match need {
+        // A need is left out where the lack of another explains it. The mirror makes no worker unready.
+        let is_left_out = |need: &Need| match need {
             Need::Watch(_) => [Need::Cluster, Need::Identity, Need::Database].iter().any(|need| self.has(need)),
             Need::Identity => self.has(&Need::Cluster),
             Need::Publishing => self.has(&Need::Broker),
-            _ => matches!(need, Need::Mirror(_)),
+            Need::Mirror(_) => true,
+            Need::Database | Need::Broker | Need::Cluster => false,
         };
-        self.0.iter().filter(|(need, _)| !implied(need)).map(|(need, reason)| format!("{need}: {reason}")).collect()
+        self.0.iter().filter(|(need, _)| !is_left_out(need)).map(|(need, reason)| format!("{need}: {reason}")).collect()
     }
 }
 

@@ -48,8 +48,14 @@ type Announced = RefCell<HashMap<String, Scheduled>>;
 struct Scheduled {
     /// It is in its service's namespace, and no copy.
     is_at_home: bool,
-    /// What keeps its command from starting, if that can't heal, and since when.
-    trouble: Option<(Code, Instant)>,
+    trouble: Option<Trouble>,
+}
+
+/// What keeps a command from starting, and can't heal.
+#[derive(Clone, Copy)]
+struct Trouble {
+    code: Code,
+    since: Instant,
 }
 
 impl Keeper<'_> {
@@ -78,10 +84,13 @@ impl Keeper<'_> {
         let partings = if tasks.is_empty() { HashMap::new() } else { self.db.partings(&tasks).await? };
 
         let attend = async |(object, job): (&Object, &Job)| {
-            let result = match job.task.as_ref().map(|task| partings.get(task)) {
+            let result = match &job.task {
                 None => self.attend_scheduled(object, job, announced).await,
-                Some(Some(&parting)) => self.attend_abandoned(object, job, parting).await,
-                Some(None) => Ok(()),
+                Some(task) => match partings.get(task) {
+                    Some(&parting) => self.attend_abandoned(object, job, parting).await,
+                    // Its task still follows it.
+                    None => Ok(()),
+                },
             };
             if let Err(error) = result {
                 tracing::warn!(service = object.service, "{} is not recorded and removed yet: {error}", object.key);
@@ -99,25 +108,30 @@ impl Keeper<'_> {
                 Scheduled { is_at_home: self.db.begin_scheduled_run(&beginning(object, job)).await?, trouble: None }
             }
         };
+        // For a Job that has ended by itself, its own end outranks this cancellation.
         let cut = if job.end.is_some() || object.terminating {
             Some(Outcome::cancelled("the job was removed before it finished"))
         } else {
             self.failure_to_start(object, job, &mut scheduled.trouble)
         };
         announced.borrow_mut().insert(object.uid.clone(), scheduled);
-        match cut.filter(|_| scheduled.is_at_home) {
-            Some(cut) => self.conclude(object, job, cut).await,
-            None => Ok(()),
+        match cut {
+            Some(cut) if scheduled.is_at_home => self.conclude(object, job, cut).await,
+            _ => Ok(()),
         }
     }
 
-    /// Otherwise a missing image would hold back every later run until the deadline.
-    fn failure_to_start(&self, object: &Object, job: &Job, trouble: &mut Option<(Code, Instant)>) -> Option<Outcome> {
+    /// The reason to end a Job that can't start. Otherwise a missing image would hold back every later run until the
+    /// deadline.
+    fn failure_to_start(&self, object: &Object, job: &Job, trouble: &mut Option<Trouble>) -> Option<Outcome> {
         let earlier = trouble.take();
         let pending = rollout::obstacle_to_job(object, job, &self.store.view(&object.owner()?))?;
         let patience = pending.patience?;
-        let (_, since) =
-            trouble.insert(earlier.filter(|it| it.0 == pending.code).unwrap_or((pending.code, Instant::now())));
+        let since = match earlier {
+            Some(earlier) if earlier.code == pending.code => earlier.since,
+            _ => Instant::now(),
+        };
+        *trouble = Some(Trouble { code: pending.code, since });
         (since.elapsed() >= patience).then(|| Outcome::failed(pending.code, pending.message))
     }
 

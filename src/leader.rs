@@ -9,6 +9,7 @@ use crate::{db::Db, health::Health, telemetry::metrics::METRICS};
 /// With [`INTERVAL`], this puts a takeover at 12 s at the latest.
 const LEASE: Duration = Duration::from_secs(10);
 const INTERVAL: Duration = Duration::from_secs(2);
+/// A leader stops this long before its lease ends in SQL.
 const MARGIN: Duration = Duration::from_secs(2);
 
 /// One unbroken spell as the leader.
@@ -72,8 +73,11 @@ impl Candidate<'_> {
         }
     }
 
+    /// Takes or renews the lease. Returns the term's number, and until when this worker may act on it.
     async fn ask(&self, role: &str, term: Option<i64>) -> crate::db::Result<Option<(i64, Instant)>> {
-        let (until, able) = (Instant::now() + LEASE - MARGIN, self.health.missing().store_is_ready());
-        Ok(self.db.lead(role, self.worker_id, term, able, LEASE).await?.map(|number| (number, until)))
+        let until = Instant::now() + LEASE - MARGIN;
+        let is_able = self.health.missing().store_is_ready();
+        let number = self.db.lead(role, self.worker_id, term, is_able, LEASE).await?;
+        Ok(number.map(|number| (number, until)))
     }
 }

@@ -20,13 +20,15 @@ pub async fn pending(db: &Db, pool: &str, service: &str) -> db::Result<Vec<Strin
 pub async fn service_detail(db: &Db, pool: &str, service: &str) -> db::Result<Option<ServiceDetail>> {
     let Some(detail) = db.service(service).await? else { return Ok(None) };
     let snapshot = read(db, service).await?;
-    let mut settings =
-        Vec::from_iter(snapshot.iter().filter_map(|it| it.state().release()).flat_map(Setting::of_release));
+    let state = snapshot.as_ref().ok().map(Snapshot::state);
+    let mut settings = Vec::new();
+    if let Some(release) = state.and_then(|state| state.release()) {
+        settings.extend(Setting::of_release(release));
+    }
     if let Some(Ok(policy)) = db.policy(detail.service.tenant_id.as_deref().unwrap_or_default()).await? {
         settings.extend(Setting::of_policy(&policy));
     }
-    let open = snapshot.iter().map(Snapshot::state).find(|state| state.open);
-    let timetable = open.and_then(|state| state.release()?.timetable());
+    let timetable = state.filter(|state| state.open).and_then(|state| state.release()?.timetable());
     let schedule = timetable.map(|timetable| ScheduleSummary::new(timetable, Time::now()));
     let pods = db.mirrored_pods(service).await?.into_iter().map(pod::summarise).collect();
     Ok(Some(ServiceDetail { pods, pending: differences(db, pool, &snapshot), settings, schedule, ..detail }))
@@ -45,8 +47,11 @@ fn differences(db: &Db, pool: &str, snapshot: &Result<Snapshot, String>) -> Vec<
         Ok(snapshot) => snapshot,
         Err(reason) => return vec![reason.clone()],
     };
-    let Some(released) = snapshot.state().release().filter(|_| snapshot.state().open) else { return Vec::new() };
-    // What a canary has is released.
+    let released = match snapshot.state().release() {
+        Some(release) if snapshot.state().open => release,
+        _ => return Vec::new(),
+    };
+    // The pod of a canary counts as released, so SQL is compared with what a promotion would leave.
     let promoted = released.promoted();
     let released = promoted.as_ref().unwrap_or(released);
     let style = RenderSettings { pool: pool.to_owned(), keys: db.keys().clone(), ..RenderSettings::default() };

@@ -12,7 +12,7 @@ use std::{
 
 /// Longer than any of the loops that note a stall takes to come round again.
 const LIFE: Duration = Duration::from_secs(8);
-/// Of one kind, in a report. One lock can hold up thousands of tasks.
+/// How many stalls of one kind a report names. One lock can hold up thousands of tasks.
 const MOST_REPORTED: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray)]
@@ -79,7 +79,8 @@ impl Stalls {
         for &kind in Stall::ALL {
             let mut causes = standing.iter().filter(|((noted, _), _)| *noted == kind).map(|(_, noted)| &noted.cause);
             lines.extend(causes.by_ref().take(MOST_REPORTED).map(|cause| format!("{kind}: {cause}")));
-            if let more @ 1.. = causes.count() {
+            let more = causes.count();
+            if more > 0 {
                 lines.push(format!("{kind}: {more} more"));
             }
         }
