@@ -21,8 +21,8 @@ use crate::model::{
 
 /// The Services and routes of a release, as they are while its canary has that weight. At 0 they keep out
 /// even the pods of a canary that the release no longer has.
-pub fn network_at(weight: u32, release: &Release, style: &RenderSettings) -> Vec<Manifest> {
-    let renderer = Renderer { release, style, canary_weight: Some(weight) };
+pub fn network_at(weight: u32, release: &Release, settings: &RenderSettings) -> Vec<Manifest> {
+    let renderer = Renderer { release, settings, canary_weight: Some(weight) };
     [renderer.services(true), renderer.routes()].concat()
 }
 

@@ -15,11 +15,11 @@ use crate::model::{
 pub fn differences(
     definition: &Definition,
     released: &Release,
-    style: &RenderSettings,
+    settings: &RenderSettings,
     salt: &str,
 ) -> Result<Vec<String>, Outcome> {
     let next = |opener: Option<Opener<'static>>| {
-        let mut draft = Draft::new(definition, Some(released), style, salt);
+        let mut draft = Draft::new(definition, Some(released), settings, salt);
         draft.opener = opener.unwrap_or(draft.opener);
         draft.house_rules = released.pod_spec().map_or_else(HouseRules::default, |spec| spec.house_rules.clone());
         draft.take_all(&BTreeMap::new(), released.pod_spec().and_then(|spec| spec.dns.clone()))?;
@@ -27,7 +27,7 @@ pub fn differences(
     };
     match next(None) {
         Ok(next) if released.sealed.is_none() => Ok(all_changes(released, &next)),
-        Err(obstacle) if style.keys.opens_any() => Err(obstacle),
+        Err(obstacle) if settings.keys.opens_any() => Err(obstacle),
         _ => Ok(all_changes(&without_secrets(released.clone()), &without_secrets(next(Some(Opener::Blind))?))),
     }
 }

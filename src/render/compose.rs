@@ -36,16 +36,21 @@ pub struct Draft<'a> {
     pub(super) definition: &'a Definition,
     pub(super) opener: Opener<'a>,
     pub(super) house_rules: HouseRules,
-    pub(super) style: &'a RenderSettings,
+    pub(super) settings: &'a RenderSettings,
     pub(super) salt: &'a str,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(definition: &'a Definition, last: Option<&Release>, style: &'a RenderSettings, salt: &'a str) -> Self {
+    pub fn new(
+        definition: &'a Definition,
+        last: Option<&Release>,
+        settings: &'a RenderSettings,
+        salt: &'a str,
+    ) -> Self {
         let release = last.cloned().unwrap_or_else(|| Release::empty(identity(definition)));
-        let opener = Opener::Keys { keys: &style.keys, tenant: &definition.tenant.id };
-        let house_rules = style.house_rules(&definition.service.labels, &definition.service.annotations);
-        Self { release, notes: Vec::new(), definition, opener, house_rules, style, salt }
+        let opener = Opener::Keys { keys: &settings.keys, tenant: &definition.tenant.id };
+        let house_rules = settings.house_rules(&definition.service.labels, &definition.service.annotations);
+        Self { release, notes: Vec::new(), definition, opener, house_rules, settings, salt }
     }
 
     pub fn take_all(&mut self, configs: &BTreeMap<String, String>, dns: Option<PodDns>) -> Result<(), Outcome> {
@@ -161,7 +166,7 @@ impl<'a> Draft<'a> {
         self.note_new_addresses(&tcp_rules, &ports);
         self.note_new_load_balancers(&tcp_rules);
         let certificates = self.certificates(&http_rules)?;
-        self.notes.extend(super::refused_annotations(&http_rules, self.style));
+        self.notes.extend(super::refused_annotations(&http_rules, self.settings));
 
         let probe = if service.kind == ServiceKind::ThirdParty {
             let defined = service.probes.readiness.clone().map(Probe::from);
@@ -223,7 +228,7 @@ impl<'a> Draft<'a> {
     }
 
     fn render(&mut self, plan: Plan) -> Result<(), Outcome> {
-        self.release.pod = Some(template::render(plan, &self.release, &self.style.pool, self.salt)?);
+        self.release.pod = Some(template::render(plan, &self.release, &self.settings.pool, self.salt)?);
         Ok(())
     }
 

@@ -79,14 +79,14 @@ fn leads_to_domain(network: &Network) -> bool {
 impl Draft<'_> {
     pub fn take_entrance(&mut self, entrance: &Entrance) -> Result<(), Outcome> {
         self.check_issuers()?;
-        self.release.network.gateway = match self.style.gateway.as_ref().zip(entrance.gateway.as_ref()) {
+        self.release.network.gateway = match self.settings.gateway.as_ref().zip(entrance.gateway.as_ref()) {
             Some((key, spec)) => Some(Box::new(self.gateway(key, spec, entrance)?)),
             None => None,
         };
         let network = &self.release.network;
         self.notes.extend(match &network.gateway {
-            Some(gateway) => notes_on_gateway(network, gateway, self.style),
-            None => notes_on_ingress(network, entrance, self.style),
+            Some(gateway) => notes_on_gateway(network, gateway, self.settings),
+            None => notes_on_ingress(network, entrance, self.settings),
         });
         self.notes.extend(notes_on_rules(network, entrance));
         Ok(())
@@ -94,7 +94,7 @@ impl Draft<'_> {
 
     fn check_issuers(&self) -> Result<(), Mistake> {
         let mut issuers = self.release.network.http_rules.iter().filter_map(|rule| rule.issuer.as_ref());
-        match issuers.find(|issuer| !self.style.issuers.iter().any(|allowed| *allowed == ***issuer)) {
+        match issuers.find(|issuer| !self.settings.issuers.iter().any(|allowed| *allowed == ***issuer)) {
             Some(issuer) => {
                 Err(Mistake::new("http_rules", format!("TOWLINE_ISSUERS doesn't list the issuer {issuer}")))
             }
@@ -104,7 +104,7 @@ impl Draft<'_> {
 
     fn gateway(&self, key: &Key, spec: &ListenersSpec, entrance: &Entrance) -> Result<Gateway, Outcome> {
         let network = &self.release.network;
-        let tls = self.style.gateway_tls;
+        let tls = self.settings.gateway_tls;
         if let Some(domain) = entrance.contested.first() {
             let message = format!(
                 "domain {domain} overlaps another tenant's, because on a Gateway a wildcard stands for any number of labels"

@@ -166,7 +166,7 @@ impl Renderer<'_> {
         let metadata = ObjectMeta {
             name: Some(key.name.clone()),
             namespace: Some(key.namespace.clone()),
-            labels: Some(service_labels(&self.style.pool, identity, Part::Network)),
+            labels: Some(service_labels(&self.settings.pool, identity, Part::Network)),
             annotations: non_empty(annotations),
             ..Default::default()
         };

@@ -74,7 +74,7 @@ pub fn one_off(
     let spec = one_off_spec(release, &released.spec, run.command);
     let plan = Plan { spec, restart: None, surroundings: released.surroundings.clone() };
     let pod = template::render_as(Role::OneOff(&name), plan, release, &settings.pool, salt)?;
-    let renderer = Renderer { release, style: settings, canary_weight: None };
+    let renderer = Renderer { release, settings, canary_weight: None };
     let mounted = Vec::from_iter(volumes::claims(release).filter(|claim| pod.spec.volumes.contains(claim.volume)));
     let mut claims = renderer.claims();
     // A `run` is not in its service's line, so it makes nothing that the service shares.
@@ -134,7 +134,7 @@ impl Renderer<'_> {
     fn cron_job(&self, timetable: &Timetable, pod: &Pod) -> Manifest {
         let identity = &self.release.identity;
         let retries = self.release.job.as_ref().map_or(0, |job| job.retries);
-        let labels = service_labels(&self.style.pool, identity, Part::Workload);
+        let labels = service_labels(&self.settings.pool, identity, Part::Workload);
         let concurrency_policy = match timetable.overlap {
             Overlap::Forbid => "Forbid",
             Overlap::Allow => "Allow",

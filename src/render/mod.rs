@@ -96,9 +96,9 @@ pub struct Manifest {
 
 /// The objects of a release, in the order in which to apply them. A closed service keeps only
 /// its volumes and its cluster IPs.
-pub fn objects(release: &Release, open: bool, style: &RenderSettings) -> Vec<Manifest> {
+pub fn objects(release: &Release, open: bool, settings: &RenderSettings) -> Vec<Manifest> {
     let canary_weight = release.canary.as_ref().filter(|_| open).map(|canary| canary.weight);
-    let renderer = Renderer { release, style, canary_weight };
+    let renderer = Renderer { release, settings, canary_weight };
     let mut objects = renderer.claims();
     objects.extend(renderer.services(open));
     if open {
@@ -140,7 +140,7 @@ fn service_labels(pool: &str, identity: &Identity, part: Part) -> BTreeMap<Strin
 /// Renders the objects of one release. Each file of this module adds the methods for its kinds.
 struct Renderer<'a> {
     release: &'a Release,
-    style: &'a RenderSettings,
+    settings: &'a RenderSettings,
     /// `None` if there are no pods of a canary to tell from the stable ones.
     canary_weight: Option<u32>,
 }
@@ -157,12 +157,12 @@ impl Renderer<'_> {
         let metadata = object.metadata_mut();
         metadata.name = Some(key.name.clone());
         metadata.namespace = Some(key.namespace.clone());
-        metadata.labels.get_or_insert_default().extend(service_labels(&self.style.pool, identity, part));
+        metadata.labels.get_or_insert_default().extend(service_labels(&self.settings.pool, identity, part));
         Manifest { key, part, json: fields::to_json(&object) }
     }
 
     fn selector(&self) -> BTreeMap<String, String> {
-        selector(&self.style.pool, &self.release.identity)
+        selector(&self.settings.pool, &self.release.identity)
     }
 }
 

@@ -32,9 +32,9 @@ pub fn issued_secret_name(identity: &Identity, domain: &str) -> String {
 }
 
 /// A note on the annotations that are left out.
-pub fn refused_annotations(rules: &[HttpRule], style: &RenderSettings) -> Option<String> {
+pub fn refused_annotations(rules: &[HttpRule], settings: &RenderSettings) -> Option<String> {
     let keys = rules.iter().flat_map(|rule| rule.annotations.keys());
-    let refused: BTreeSet<_> = keys.filter(|key| !is_allowed(key, &style.allowed_annotations)).collect();
+    let refused: BTreeSet<_> = keys.filter(|key| !is_allowed(key, &settings.allowed_annotations)).collect();
     if refused.is_empty() {
         return None;
     }
@@ -63,7 +63,7 @@ impl Renderer<'_> {
     }
 
     pub(super) fn allowed_annotations(&self, rule: &HttpRule) -> BTreeMap<String, String> {
-        let allowed = rule.annotations.iter().filter(|(key, _)| is_allowed(key, &self.style.allowed_annotations));
+        let allowed = rule.annotations.iter().filter(|(key, _)| is_allowed(key, &self.settings.allowed_annotations));
         allowed.map(|(key, value)| (key.to_string(), value.clone())).collect()
     }
 
@@ -94,7 +94,7 @@ impl Renderer<'_> {
         let ingress = networking::Ingress {
             metadata: ObjectMeta { annotations: non_empty(self.annotations(rule, port)), ..Default::default() },
             spec: Some(networking::IngressSpec {
-                ingress_class_name: self.style.ingress_class.clone(),
+                ingress_class_name: self.settings.ingress_class.clone(),
                 tls: tls.map(|tls| vec![tls]),
                 rules: Some(vec![networking::IngressRule {
                     host: Some(rule.domain.to_string()),
@@ -122,7 +122,7 @@ impl Renderer<'_> {
             annotations.insert(NGINX_REDIRECT.into(), rule.redirect_https.to_string());
         }
         if rule.redirects() {
-            annotations.extend(self.style.redirect_annotation.clone());
+            annotations.extend(self.settings.redirect_annotation.clone());
         }
         if let Some(issuer) = &rule.issuer {
             annotations.insert(ISSUER.into(), issuer.to_string());

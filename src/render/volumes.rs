@@ -107,7 +107,7 @@ impl Renderer<'_> {
         let template = |claim: Claim| core::PersistentVolumeClaim {
             metadata: ObjectMeta {
                 name: Some(volume_name(claim.volume, identity)),
-                labels: Some(service_labels(&self.style.pool, identity, Part::Volume)),
+                labels: Some(service_labels(&self.settings.pool, identity, Part::Volume)),
                 ..Default::default()
             },
             ..claim.object()
