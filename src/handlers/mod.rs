@@ -12,6 +12,7 @@ mod canary;
 mod converge;
 mod facts;
 mod group;
+mod guards;
 mod horizontal_scaling;
 mod input;
 mod new_pods;

@@ -1,4 +1,4 @@
-//! A pod's variables and files, and the ConfigMap and Secret that hold them.
+//! Sorts a pod's variables and files into a ConfigMap's and a Secret's data, and has its template refer to those.
 
 use std::collections::BTreeMap;
 

@@ -3,6 +3,7 @@
 //! Digests of what is rendered here are stored. So the JSON of an existing release must not change,
 //! not even by an empty list, or a new version of Towline would rewrite objects and replace pods.
 
+mod autoscaler;
 pub mod bridge;
 mod budget;
 pub mod canary;
@@ -10,6 +11,7 @@ mod certificates;
 pub mod compare;
 pub mod compose;
 mod config;
+mod config_objects;
 pub mod entrance;
 mod expand;
 pub mod fallbacks;
@@ -17,6 +19,7 @@ mod fields;
 mod gateway;
 pub mod imports;
 pub mod job;
+mod network;
 pub mod patch;
 mod placement;
 mod pod_spec;

@@ -1,34 +1,28 @@
-//! The workload, its config and its autoscaler.
+//! The Deployment or StatefulSet that runs a release's pods.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    ByteString,
-    api::{apps::v1 as apps, autoscaling::v2 as autoscaling, core::v1 as core},
+    api::{apps::v1 as apps, core::v1 as core},
     apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
 };
 use serde_json::Value;
 
 use super::{
     Manifest, Renderer,
-    fields::{bytes, int, non_empty},
+    fields::{int, non_empty},
     services::service_port,
-    template::{self, Role},
+    template::Role,
 };
 use crate::model::{
     definition::{ServiceKind, Strategy},
-    kind::{Key, Kind},
+    kind::Kind,
     labels::Part,
-    name::MAIN_CONTAINER,
-    quantity::Count,
-    release::{Autoscale, Bundle, Pod},
-    secret::Secret,
+    release::Pod,
 };
 
 /// Releases are the history. Kubernetes needs only the revision that it is leaving.
 const KEPT_REVISIONS: i32 = 2;
-/// In seconds. Kubernetes refuses more.
-const LONGEST_SCALING_PERIOD: u32 = 1800;
 
 impl Renderer<'_> {
     pub(super) fn workload(&self) -> Vec<Manifest> {
@@ -50,43 +44,6 @@ impl Renderer<'_> {
         objects.push(workload);
         objects.extend(autoscaler);
         objects
-    }
-
-    pub(super) fn config(&self, role: Role, pod: &Pod) -> Vec<Manifest> {
-        let [config, plugins] =
-            if matches!(role, Role::OneOff(_)) { [Part::Job; 2] } else { [Part::Config, Part::Plugins] };
-        let mut objects = Vec::new();
-        objects.extend(pod.config_map.as_ref().map(|bundle| self.config_map(config, bundle)));
-        objects.extend(pod.secret.as_ref().map(|bundle| self.secret(config, bundle)));
-        objects.extend(self.plugin_configs(plugins, role));
-        objects
-    }
-
-    fn config_map(&self, part: Part, bundle: &Bundle) -> Manifest {
-        let (binary, text): (Vec<_>, Vec<_>) = bundle.data.iter().partition(|(key, _)| key.starts_with(Bundle::BINARY));
-        let config_map = core::ConfigMap {
-            data: non_empty(text.into_iter().map(|(key, value)| (key.clone(), value.expose().to_owned())).collect()),
-            binary_data: non_empty(binary.into_iter().map(|(key, value)| (key.clone(), content(key, value))).collect()),
-            ..Default::default()
-        };
-        self.manifest(Kind::ConfigMap, part, bundle.name.clone(), config_map)
-    }
-
-    fn secret(&self, part: Part, bundle: &Bundle) -> Manifest {
-        let data = bundle.data.iter().map(|(key, value)| (key.clone(), content(key, value)));
-        let secret = core::Secret { data: non_empty(data.collect()), ..Default::default() };
-        self.manifest(Kind::Secret, part, bundle.name.clone(), secret)
-    }
-
-    fn plugin_configs(&self, part: Part, role: Role) -> Option<Manifest> {
-        let configs = &self.release.plugin_configs;
-        if configs.is_empty() {
-            return None;
-        }
-        let data = configs.iter().map(|(id, config)| (template::plugin_config_key(id), config.text().to_owned()));
-        let config_map = core::ConfigMap { data: Some(data.collect()), ..Default::default() };
-        let name = template::plugin_config_map(role, &self.release.identity);
-        Some(self.manifest(Kind::ConfigMap, part, name, config_map))
     }
 
     /// The Deployment, still without its pod template.
@@ -155,35 +112,6 @@ impl Renderer<'_> {
         let service = core::Service { spec: Some(spec), ..Default::default() };
         self.manifest(Kind::Service, Part::Workload, self.headless_service_name(), service)
     }
-
-    fn autoscaler(&self, rule: Autoscale, workload: &Key, pod: &Pod) -> Manifest {
-        let mut metrics = Vec::new();
-        metrics.extend(rule.cpu_percent.map(|percent| utilization("cpu", percent)));
-        metrics.extend(rule.memory_percent.map(|percent| utilization("memory", percent)));
-        let api = workload.kind.api();
-        let spec = autoscaling::HorizontalPodAutoscalerSpec {
-            scale_target_ref: autoscaling::CrossVersionObjectReference {
-                api_version: Some(api.api_version.clone()),
-                kind: api.kind.clone(),
-                name: workload.name.clone(),
-            },
-            min_replicas: Some(int(rule.min.get())),
-            max_replicas: int(rule.max.get()),
-            metrics: non_empty(metrics),
-            behavior: (workload.kind == Kind::StatefulSet).then(|| one_member_at_a_time(pod)),
-        };
-        let autoscaler = autoscaling::HorizontalPodAutoscaler { spec: Some(spec), ..Default::default() };
-        self.manifest(Kind::HorizontalPodAutoscaler, Part::Autoscaler, workload.name.clone(), autoscaler)
-    }
-}
-
-fn content(key: &str, value: &Secret) -> ByteString {
-    // It was checked to be base64 before it was released.
-    if key.starts_with(Bundle::BINARY) {
-        ByteString(value.decoded().unwrap_or_default())
-    } else {
-        bytes(value.expose())
-    }
 }
 
 fn deployment_strategy(strategy: Strategy) -> apps::DeploymentStrategy {
@@ -207,31 +135,5 @@ fn drop_claim_template_kinds(stateful_set: &mut Value) {
     for template in templates.iter_mut().filter_map(Value::as_object_mut) {
         template.remove("apiVersion");
         template.remove("kind");
-    }
-}
-
-/// Lets an autoscaler remove the next member only when the last has had its time to go.
-fn one_member_at_a_time(pod: &Pod) -> autoscaling::HorizontalPodAutoscalerBehavior {
-    let period_seconds = int(pod.spec.termination_seconds().clamp(1, LONGEST_SCALING_PERIOD));
-    let policy = autoscaling::HPAScalingPolicy { type_: "Pods".into(), value: 1, period_seconds };
-    let scale_down = autoscaling::HPAScalingRules { policies: Some(vec![policy]), ..Default::default() };
-    autoscaling::HorizontalPodAutoscalerBehavior { scale_down: Some(scale_down), scale_up: None }
-}
-
-/// A target for the main container's use of a resource, as a share of what it requests.
-fn utilization(resource: &str, percent: Count) -> autoscaling::MetricSpec {
-    let source = autoscaling::ContainerResourceMetricSource {
-        name: resource.into(),
-        container: MAIN_CONTAINER.into(),
-        target: autoscaling::MetricTarget {
-            type_: "Utilization".into(),
-            average_utilization: Some(int(percent.get())),
-            ..Default::default()
-        },
-    };
-    autoscaling::MetricSpec {
-        type_: "ContainerResource".into(),
-        container_resource: Some(source),
-        ..Default::default()
     }
 }

@@ -12,6 +12,7 @@ mod network;
 mod outline;
 mod pod;
 mod secrets;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -21,11 +22,11 @@ pub use canary::Canary;
 pub use network::*;
 pub use pod::*;
 use serde::{Deserialize, Serialize};
+pub use state::{Imprint, Numbered, ServiceState, Write};
 
 use super::{
     configs::Configs,
     definition::{Overlap, ServiceKind},
-    kind::Key,
     name::{self, Id, Namespace},
     plugin_config::PluginConfig,
     quantity::{Count, PositiveSeconds, Seconds},
@@ -203,61 +204,4 @@ impl Release {
 /// A field that is left out while it has its default leaves older releases stored as they were.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-/// A release, as the ledger holds it.
-#[derive(Clone, Debug, Deserialize)]
-pub struct Numbered {
-    pub number: i32,
-    /// Its pod template was seen ready.
-    pub good: bool,
-    pub release: Release,
-}
-
-/// What an object was like just after Towline wrote it. The store is believed about the object
-/// only once it has caught up with this.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Write {
-    pub key: Key,
-    pub uid: String,
-    pub version: u64,
-    /// Of its spec, or 0 where that isn't known.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub generation: i64,
-    /// Of the manifest that was sent.
-    pub sent: String,
-    /// Of the object that came back.
-    pub fingerprint: String,
-    /// Of the same. Workers of schema 7 record none, and drop those that they find.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub imprint: Option<Imprint>,
-}
-
-/// Digests that tell an edit of an object from what others may do to it, which also changes its fingerprint.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Imprint {
-    /// Of the values, without others' metadata, the count, or the mark of `kubectl rollout restart`.
-    pub content: i64,
-    /// Of the list of fields that are Towline's.
-    pub fields: i64,
-    /// Of the time at which Towline last changed it by an apply.
-    pub applied: i64,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-pub struct ServiceState {
-    pub open: bool,
-    /// A `service_gc` or `delete_tenant` has begun to remove it, and it was not started since.
-    pub collected: bool,
-    pub tenant_id: Option<Id>,
-    /// `None` before its first release, and once a clean-up task has removed all of its objects.
-    pub namespace: Option<String>,
-    pub current: Option<Numbered>,
-    pub writes: Vec<Write>,
-}
-
-impl ServiceState {
-    pub fn release(&self) -> Option<&Release> {
-        self.current.as_ref().map(|current| &current.release)
-    }
 }
