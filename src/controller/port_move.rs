@@ -7,7 +7,7 @@
 use super::{Transition, config, routes, upgrade};
 use crate::{
     model::{
-        definition::{ServiceKind, Strategy},
+        definition::ServiceKind,
         labels::Part,
         release::{Network, Port, Release},
     },
@@ -42,8 +42,8 @@ pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
 
     let mut moves = Vec::from_iter(others.iter().flat_map(|other| moves(&other.network, &to.network)));
     // A Service's port that keeps its number leads to the new one at once, whichever pods there are.
-    let strands_old_pods = |it: &Move| it.old.offered() == it.new.offered() && !listens(from, it.new);
-    moves.retain(|it| !listens(to, it.old) || strands_old_pods(it));
+    let strands_old_pods = |it: &Move| it.old.offered() == it.new.offered() && !from.listens_on(it.new);
+    moves.retain(|it| !to.listens_on(it.old) || strands_old_pods(it));
     let kept_ports = others.iter().flat_map(|other| dropped_ports(&other.network, &to.network)).collect();
     let unpinned = Bridge { kept_ports, ..Bridge::default() };
     let pinned_to = |release: &Release| Bridge {
@@ -91,17 +91,16 @@ pub(super) fn has_gap_on_the_same_pods(Transition { from, to, view, .. }: &Trans
 
 /// Whether the old pods are gone before the first new one starts, as a StatefulSet's only member is.
 fn has_gap_between_pods(to: &Release, view: &View) -> bool {
-    let recreates = to.pod_spec().is_some_and(|spec| spec.strategy == Strategy::Recreate);
-    recreates || (to.identity.kind == ServiceKind::Stateful && plan::count(to, view) < 2)
+    to.recreates() || (to.identity.kind == ServiceKind::Stateful && plan::count(to, view) < 2)
 }
 
 /// A port moves with a rule that leads to it or with its number on the Service, or if it is the only
 /// one that goes and one comes.
 fn moves<'a>(from: &'a Network, to: &'a Network) -> Vec<Move<'a>> {
     let mut moves = Vec::from_iter(moved_http_rules(from, to).chain(moved_tcp_rules(from, to)));
-    moves.extend(open_ports(to).filter_map(|new| between(offer(from, new)?, new)));
-    let gone = Vec::from_iter(open_ports(from).filter(|port| !offers(to, port)));
-    let come = Vec::from_iter(open_ports(to).filter(|port| !offers(from, port)));
+    moves.extend(to.open_ports().filter_map(|new| between(offer(from, new)?, new)));
+    let gone = Vec::from_iter(from.open_ports().filter(|port| !offers(to, port)));
+    let come = Vec::from_iter(to.open_ports().filter(|port| !offers(from, port)));
     if let ([old], [new]) = (&gone[..], &come[..]) {
         moves.push(Move { old, new });
     }
@@ -133,7 +132,7 @@ fn redirects(release: &Release, moves: &[Move]) -> Vec<Redirect> {
     let mut redirects = Vec::new();
     for &Move { new, .. } in moves {
         let merging = moves.iter().filter(|it| it.new == new).map(|it| it.old);
-        let (heard, unheard): (Vec<&Port>, Vec<&Port>) = merging.chain([new]).partition(|it| listens(release, it));
+        let (heard, unheard): (Vec<&Port>, Vec<&Port>) = merging.chain([new]).partition(|it| release.listens_on(it));
         let Some(target) = heard.first() else { continue };
         for port in unheard {
             let redirect = Redirect { port: port.offered(), transport: port.transport(), target: target.port };
@@ -145,13 +144,9 @@ fn redirects(release: &Release, moves: &[Move]) -> Vec<Redirect> {
     redirects
 }
 
-fn open_ports(network: &Network) -> impl Iterator<Item = &Port> {
-    network.ports.iter().filter(|port| port.inner || port.outer)
-}
-
 /// The network's own port under the same number on the Service.
 fn offer<'a>(network: &'a Network, port: &Port) -> Option<&'a Port> {
-    open_ports(network).find(|own| own.offered() == port.offered() && own.transport() == port.transport())
+    network.open_ports().find(|own| own.offered() == port.offered() && own.transport() == port.transport())
 }
 
 fn offers(network: &Network, port: &Port) -> bool {
@@ -159,9 +154,5 @@ fn offers(network: &Network, port: &Port) -> bool {
 }
 
 pub(super) fn dropped_ports(from: &Network, to: &Network) -> Vec<Port> {
-    open_ports(from).filter(|port| !offers(to, port)).cloned().collect()
-}
-
-fn listens(release: &Release, port: &Port) -> bool {
-    release.pod_spec().is_some_and(|spec| spec.ports.contains(&(port.port, port.transport())))
+    from.open_ports().filter(|port| !offers(to, port)).cloned().collect()
 }

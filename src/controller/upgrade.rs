@@ -2,10 +2,7 @@
 
 use super::{Transition, canary, config, port_move, routes, scale};
 use crate::{
-    model::{
-        definition::{ServiceKind, Strategy},
-        labels::Part,
-    },
+    model::{definition::ServiceKind, labels::Part},
     rollout::{Step, plan},
 };
 
@@ -40,8 +37,7 @@ pub(super) fn pods(transition: &Transition) -> Vec<Step> {
 
 /// A StatefulSet has no Recreate strategy, so it is emptied first.
 pub(super) fn apply(parts: &[Part], Transition { to, view, .. }: &Transition) -> Vec<Step> {
-    let recreates = to.pod_spec().is_some_and(|spec| spec.strategy == Strategy::Recreate);
-    if to.identity.kind != ServiceKind::Stateful || !recreates || plan::old_pods(to, view) == 0 {
+    if to.identity.kind != ServiceKind::Stateful || !to.recreates() || plan::old_pods(to, view) == 0 {
         return vec![Step::Apply(parts.to_vec())];
     }
     let others = parts.iter().copied().filter(|part| *part != Part::Workload).collect();

@@ -86,11 +86,8 @@ fn check_fit(candidate: &Release, stable: &Release, input: &Input) -> std::resul
     if plan::count(stable, input.view) == 0 {
         return Err(refusal("the service has no replicas, so there is no traffic to share"));
     }
-    let listens = |release: &Release, port| release.pod_spec().is_some_and(|spec| spec.ports.contains(&port));
-    let open =
-        stable.network.ports.iter().filter(|port| port.inner || port.outer).map(|port| (port.port, port.transport()));
-    let dropped =
-        Vec::from_iter(open.filter(|&port| listens(stable, port) && !listens(candidate, port)).map(|(port, _)| port));
+    let served = stable.network.open_ports().filter(|port| stable.listens_on(port));
+    let dropped = Vec::from_iter(served.filter(|port| !candidate.listens_on(port)).map(|port| port.port));
     if !dropped.is_empty() {
         return Err(refusal(&format!(
             "a canary must have the stable ports, and lacks {}: {remedy}",

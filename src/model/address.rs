@@ -38,6 +38,10 @@ impl Address {
     pub fn ip(&self) -> Option<IpAddr> {
         self.parse().ok()
     }
+
+    pub fn is_domain(&self) -> bool {
+        self.ip().is_none()
+    }
 }
 
 /// Refuses addresses that would lead a probe to the worker itself, its node or a metadata service.

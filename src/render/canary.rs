@@ -44,7 +44,7 @@ impl Renderer<'_> {
     }
 
     pub(super) fn canary_service(&self) -> Option<Manifest> {
-        let ports = Vec::from_iter(self.release.network.ports.iter().filter(|port| port.inner || port.outer));
+        let ports = Vec::from_iter(self.release.network.open_ports());
         if self.release.canary.is_none() || ports.is_empty() {
             return None;
         }

@@ -73,7 +73,7 @@ pub fn obstacle_to_tls(key: &Key, gateway: &ListenersSpec, tls: Tls) -> Option<S
 }
 
 fn leads_to_domain(network: &Network) -> bool {
-    network.endpoints.iter().any(|endpoint| endpoint.address.ip().is_none())
+    network.endpoints.iter().any(|endpoint| endpoint.address.is_domain())
 }
 
 impl Draft<'_> {

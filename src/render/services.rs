@@ -50,7 +50,7 @@ impl Renderer<'_> {
     pub(super) fn services(&self, open: bool) -> Vec<Manifest> {
         let network = &self.release.network;
         let mut by_name = BTreeMap::<String, Vec<&Port>>::new();
-        for port in network.ports.iter().filter(|port| port.inner || port.outer) {
+        for port in network.open_ports() {
             by_name.entry(self.service_name(port)).or_default().push(port);
         }
         let mut objects = Vec::new();
@@ -117,7 +117,7 @@ impl Renderer<'_> {
     }
 
     fn domain(&self) -> Option<&Endpoint> {
-        self.release.network.endpoints.first().filter(|endpoint| endpoint.address.ip().is_none())
+        self.release.network.endpoints.first().filter(|endpoint| endpoint.address.is_domain())
     }
 
     pub(super) fn cluster_ip_spec(&self, ports: &[&Port]) -> core::ServiceSpec {

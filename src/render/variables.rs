@@ -202,7 +202,7 @@ pub fn exports(service: &Service, opener: Opener) -> Result<Values, Mistake> {
     let domain = service
         .endpoints
         .first()
-        .filter(|endpoint| service.kind == ServiceKind::ThirdParty && endpoint.address.ip().is_none());
+        .filter(|endpoint| service.kind == ServiceKind::ThirdParty && endpoint.address.is_domain());
     let mut addresses = Values::new();
     for port in service.ports.iter().filter(|port| port.inner) {
         let Some(alias) = &port.alias else { continue };

@@ -121,7 +121,7 @@ impl Service {
         }
         ensure(self.endpoints.len() <= MAX_ENDPOINTS, "endpoints", format_args!("the limit is {MAX_ENDPOINTS}"))?;
         unique("endpoints", &self.endpoints, "address and port", Some)?;
-        if self.endpoints.iter().any(|endpoint| endpoint.address.ip().is_none()) {
+        if self.endpoints.iter().any(|endpoint| endpoint.address.is_domain()) {
             ensure(self.endpoints.len() == 1, "endpoints", "a domain name must be the only endpoint")?;
             ensure(
                 self.tcp_rules.is_empty(),

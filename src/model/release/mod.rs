@@ -26,7 +26,7 @@ pub use state::{Imprint, Numbered, ServiceState, Write};
 
 use super::{
     configs::Configs,
-    definition::{Overlap, ServiceKind},
+    definition::{Overlap, ServiceKind, Strategy},
     name::{self, Id, Namespace},
     plugin_config::PluginConfig,
     quantity::{Count, PositiveSeconds, Seconds},
@@ -165,6 +165,15 @@ impl Release {
 
     pub fn pod_spec(&self) -> Option<&PodSpec> {
         self.pod.as_ref().map(|pod| &pod.spec)
+    }
+
+    pub fn listens_on(&self, port: &Port) -> bool {
+        self.pod_spec().is_some_and(|spec| spec.ports.contains(&(port.port, port.transport())))
+    }
+
+    /// Whether its old pods must be gone before the first new one starts.
+    pub fn recreates(&self) -> bool {
+        self.pod_spec().is_some_and(|spec| spec.strategy == Strategy::Recreate)
     }
 
     /// This release, with the pod and config of another.

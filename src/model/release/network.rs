@@ -81,8 +81,13 @@ impl Network {
         targets.map(|port| (port.port, port.transport())).collect()
     }
 
+    /// The ports that a Service offers.
+    pub fn open_ports(&self) -> impl Iterator<Item = &Port> {
+        self.ports.iter().filter(|port| port.inner || port.outer)
+    }
+
     pub fn has_open_port(&self) -> bool {
-        self.ports.iter().any(|port| port.inner || port.outer)
+        self.open_ports().next().is_some()
     }
 }
 
