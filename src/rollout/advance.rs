@@ -296,10 +296,7 @@ fn keep_waiting(
         (Judgement::Hopeless, _) => {
             Effect::Fail { outcome: Outcome::failed(pending.code, pending.message), log: pending.log }
         }
-        (Judgement::Overdue, _) => {
-            let message = format!("gave up after {} s: {}", deadline.as_secs(), pending.message);
-            Effect::Fail { outcome: Outcome::timed_out(pending.code, message), log: pending.log }
-        }
+        (Judgement::Overdue, _) => Effect::Fail { outcome: pending.timed_out(deadline), log: pending.log },
         (_, Some(interruption)) => Effect::End(program.cut_short(interruption.clone())),
         (Judgement::Read(read), None) => Effect::Read(read),
         (Judgement::GoOn { look_again_in, is_stalled }, None) => {

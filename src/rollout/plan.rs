@@ -20,7 +20,7 @@ use crate::{
         Detail, Object, Owner, View,
         job::Job,
         managers::{Likeness, likeness},
-        object::node_port,
+        object::{Workload, node_port},
         pod::Pod,
     },
 };
@@ -169,6 +169,11 @@ pub fn old_pods(release: &Release, view: &View) -> usize {
     view.pods().filter(|(_, pod)| Some(&*pod.revision) != release.revision()).count()
 }
 
+/// The workload, unless it is being deleted.
+pub fn live_workload(view: &View) -> Option<(&Object, &Workload)> {
+    view.workload().filter(|(object, _)| !object.terminating)
+}
+
 /// The release's own pods, but for those that are leaving.
 pub fn live_pods<'a>(release: &Release, view: &'a View) -> impl Iterator<Item = (&'a Object, &'a Pod)> {
     view.pods().filter(|(object, pod)| Some(&*pod.revision) == release.revision() && !object.terminating)
@@ -196,6 +201,11 @@ pub fn has_own_template(release: &Release, view: &View, writes: &[Write]) -> boo
 
 pub fn last_write<'a>(writes: &'a [Write], key: &Key) -> Option<&'a Write> {
     writes.iter().find(|write| write.key == *key)
+}
+
+/// Whether a write to the object is on record, and the store has caught up with it.
+pub fn shows_last_write(live: &Object, writes: &[Write]) -> bool {
+    last_write(writes, &live.key).is_some_and(|write| shows(live, write))
 }
 
 /// Whether the store's copy is of that write, or later.

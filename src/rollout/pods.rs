@@ -11,12 +11,7 @@ use super::{
     verdict::{self, Pending},
 };
 use crate::{
-    model::{
-        labels::Part,
-        outcome::{Code, Outcome},
-        release::Release,
-        text,
-    },
+    model::{labels::Part, outcome::Code, release::Release, text},
     store::Object,
 };
 
@@ -151,8 +146,7 @@ impl<'a> Look<'a> {
             }
             // A pod on a dead node can linger for hours, and says nothing against the release.
             Some(pending) if pending.code == Code::StillTerminating && self.seen.waited >= deadline => {
-                let message = format!("gave up after {} s: {}", deadline.as_secs(), pending.message);
-                self.run.shortcoming = Some(Outcome::timed_out(pending.code, message));
+                self.run.shortcoming = Some(pending.timed_out(deadline));
             }
             Some(pending) => return self.wait(pending, Duration::ZERO),
         }

@@ -10,7 +10,7 @@ use crate::{
     model::{
         kind::{Kind, LogSource},
         labels::Part,
-        outcome::Code,
+        outcome::{Code, Outcome},
         release::{Release, Write},
         text,
     },
@@ -67,6 +67,11 @@ impl Pending {
         matches!(self.code, Code::CrashLoop | Code::OutOfMemory)
     }
 
+    /// The outcome if the wait is still not over at its deadline.
+    pub fn timed_out(&self, deadline: Duration) -> Outcome {
+        Outcome::timed_out(self.code, format!("gave up after {} s: {}", deadline.as_secs(), self.message))
+    }
+
     /// The object's events may say more.
     pub fn inspecting(self, object: &Object) -> Self {
         Self { read: Some(Read::Warning(Inquiry::about(object))), ..self }
@@ -85,7 +90,9 @@ pub fn is_ready(release: &Release, view: &View, writes: &[Write]) -> bool {
 /// Whether a release's pods have replaced those before. Once they have, a pod that restarts or is
 /// being added says nothing against it.
 pub fn has_taken_over(release: &Release, view: &View, writes: &[Write]) -> bool {
-    let Some((_, workload)) = live_workload(view) else { return release.is_job() && is_ready(release, view, writes) };
+    let Some((_, workload)) = plan::live_workload(view) else {
+        return release.is_job() && is_ready(release, view, writes);
+    };
     if workload.wanted == 0 {
         // It may only have been emptied, to be recreated.
         return plan::count(release, view) == 0 && is_ready(release, view, writes);
@@ -119,7 +126,7 @@ pub fn readiness(release: &Release, view: &View, writes: &[Write], warning: Opti
 
 /// Whether the workload has the release's count of pods, whoever wrote its template.
 pub fn count(release: &Release, view: &View, warning: Option<&Warning>) -> Option<Pending> {
-    let Some((_, workload)) = live_workload(view) else { return Some(no_workload()) };
+    let Some((_, workload)) = plan::live_workload(view) else { return Some(no_workload()) };
     if !workload.observed {
         return Some(unseen());
     }
@@ -160,7 +167,7 @@ pub fn surge(release: &Release, view: &View, writes: &[Write], warning: Option<&
     if let Some(pending) = uptake(release, view, writes) {
         return Some(pending);
     }
-    let (object, workload) = live_workload(view)?;
+    let (object, workload) = plan::live_workload(view)?;
     let kept = if object.key.kind == Kind::StatefulSet { variants::kept_members(workload.wanted) } else { 0 };
     let needed = (workload.wanted - kept) as usize;
     let ready = ready_pods(workload, view);
@@ -171,10 +178,6 @@ pub fn surge(release: &Release, view: &View, writes: &[Write], warning: Option<&
     // Without room for two full sets, the rest can start only as old pods go.
     let lacks_room = matches!(pending.code, Code::PodsForbidden | Code::Unschedulable);
     if ready > 0 && lacks_room { None } else { Some(pending) }
-}
-
-fn live_workload(view: &View) -> Option<(&Object, &Workload)> {
-    view.workload().filter(|(object, _)| !object.terminating)
 }
 
 fn ready_pods(workload: &Workload, view: &View) -> usize {
@@ -191,8 +194,8 @@ fn unseen() -> Pending {
 
 /// Until the cluster has taken up the last write, the counts are those of the rollout before.
 fn uptake(release: &Release, view: &View, writes: &[Write]) -> Option<Pending> {
-    let Some((object, workload)) = live_workload(view) else { return Some(no_workload()) };
-    let is_shown = plan::last_write(writes, &object.key).is_some_and(|write| plan::shows(object, write));
+    let Some((object, workload)) = plan::live_workload(view) else { return Some(no_workload()) };
+    let is_shown = plan::shows_last_write(object, writes);
     let is_taken_up = is_shown && workload.observed && Some(&*workload.revision) == release.revision();
     if is_taken_up { None } else { Some(unseen()) }
 }
@@ -214,13 +217,12 @@ fn shortfall(release: &Release, workload: &Workload, wanted: usize, view: &View,
 /// A job has no pods to wait for.
 fn job_anchor(view: &View, writes: &[Write]) -> Option<Pending> {
     let Some(anchor) = view.job_anchor().filter(|anchor| !anchor.terminating) else { return Some(no_workload()) };
-    let is_shown = plan::last_write(writes, &anchor.key).is_some_and(|write| plan::shows(anchor, write));
-    (!is_shown).then(unseen)
+    if plan::shows_last_write(anchor, writes) { None } else { Some(unseen()) }
 }
 
 fn endpoints(view: &View, writes: &[Write]) -> Option<Pending> {
-    let is_shown = |object: &Object| plan::last_write(writes, &object.key).is_some_and(|it| plan::shows(object, it));
-    let sets = Vec::from_iter(view.endpoints().filter(|(object, _)| is_shown(object)).map(|(_, set)| set));
+    let shown = view.endpoints().filter(|(object, _)| plan::shows_last_write(object, writes));
+    let sets = Vec::from_iter(shown.map(|(_, set)| set));
     if sets.iter().any(|set| set.is_healthy()) {
         return None;
     }

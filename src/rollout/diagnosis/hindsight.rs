@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::{own_pods, quoting};
 use crate::{
     model::outcome::Code,
-    rollout::verdict::Pending,
+    rollout::{plan, verdict::Pending},
     store::{Detail, View, object::Workload, pod::Loss},
 };
 
@@ -50,7 +50,7 @@ impl Hindsight {
             pending.patience = None;
         }
 
-        let Some((_, workload)) = view.workload().filter(|(object, _)| !object.terminating) else { return pending };
+        let Some((_, workload)) = plan::live_workload(view) else { return pending };
         self.note_deletions(workload, view);
         self.note_losses(workload, view);
         let Some(loss) = &self.loss else { return pending };

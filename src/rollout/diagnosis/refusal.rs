@@ -3,7 +3,7 @@
 use super::{Inquiry, Warning, events, mentions, own_pods, quoting};
 use crate::{
     model::{outcome::Code, quota, text},
-    rollout::{Read, verdict::Pending},
+    rollout::{Read, plan, verdict::Pending},
     store::{Object, View, object::Workload},
 };
 
@@ -75,6 +75,6 @@ fn is_of_old_pods(failure: &str, workload: &Workload, view: &View) -> bool {
 
 /// Whether a service has pods that are leaving, or more than it is going to keep.
 pub fn frees_room(view: &View) -> bool {
-    let staying = view.workload().filter(|(object, _)| !object.terminating).map_or(0, |(_, workload)| workload.wanted);
+    let staying = plan::live_workload(view).map_or(0, |(_, workload)| workload.wanted);
     view.pods().count() > staying as usize || view.pods().any(|(object, _)| object.terminating)
 }
