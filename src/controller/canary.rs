@@ -26,11 +26,16 @@ pub enum Then {
     Hold(u64, Vec<CanaryStep>),
 }
 
+/// The outcome of a task that needs a canary, and finds none.
+pub fn no_canary() -> Outcome {
+    Outcome::skipped("the service has no canary")
+}
+
 /// Takes the service from `base` to `release`, which differs from it only in its canary.
 pub fn decide(base: &Numbered, release: Release, then: Then, notes: Vec<String>, situation: &Situation) -> Decision {
     let Situation { state, view, settings, .. } = *situation;
     let (Some(canary), share) = (&release.canary, release.describe_share(plan::count(&release, view))) else {
-        return Outcome::skipped("the service has no canary").into();
+        return no_canary().into();
     };
     let success = Outcome::succeeded(format!("the canary of release {} {share}", canary.release));
     let serves = base.release.canary_revision() == release.canary_revision()

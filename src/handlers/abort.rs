@@ -9,17 +9,15 @@ use crate::{
 pub fn decide(input: &Input, body: &Abort) -> Result {
     input.require_open()?;
     let situation = input.situation();
-    let none = || Outcome::skipped("the service has no canary");
-    let base = situation.base().ok_or_else(none)?;
+    let base = situation.base().ok_or_else(canary::no_canary)?;
     let mut done = match (&base.release.canary, body.release) {
         (Some(canary), Some(named)) if canary.release != named => {
-            return Err(
-                Outcome::skipped(format!("the canary is of release {}, and not of {named}", canary.release)).into()
-            );
+            let message = format!("the canary is of release {}, and not of {named}", canary.release);
+            return Err(Outcome::skipped(message).into());
         }
         (Some(canary), _) => format!("aborted the canary of release {}", canary.release),
         (None, _) if situation.shows_canary() => "removed what was left of a canary".into(),
-        (None, _) => return Err(none().into()),
+        (None, _) => return Err(canary::no_canary().into()),
     };
     if let Some(reason) = &body.reason {
         done += &format!(", because {}", text::clip(text::headline(reason), 300));

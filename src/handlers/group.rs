@@ -21,10 +21,8 @@ pub fn decide(input: &Input, task: &Task) -> Result {
     {
         return Err(Outcome::failed(Code::CertificateNotFound, format!("no certificate has the id {id}")).into());
     }
-    if let (_, Some(tenant)) = task.ids()
-        && Need::Namespace(tenant.clone()).met_by(&input.facts.namespace)?.is_none()
-    {
-        return Err(Outcome::failed(Code::TenantNotFound, format!("no tenant has the id {tenant}")).into());
+    if let (_, Some(tenant)) = task.ids() {
+        input.require_tenant(tenant)?;
     }
     Err(Outcome::skipped("it concerns no service").into())
 }

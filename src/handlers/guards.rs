@@ -14,15 +14,18 @@ impl<'a> Input<'a> {
         Outcome::rejected(Code::WrongTenant, format!("service {} does not belong to tenant {named}", self.service.id))
     }
 
+    /// The guard of tasks for which a closed service will do.
+    pub(super) fn require_service(&self) -> Result<()> {
+        if self.service.exists() { Ok(()) } else { Err(self.service.not_found().into()) }
+    }
+
     /// The guard of tasks that act only on an open service.
     pub(super) fn require_open(&self) -> Result<()> {
         if self.service.state().open {
-            Ok(())
-        } else if self.service.exists() {
-            Err(Outcome::skipped("the service is closed").into())
-        } else {
-            Err(self.service.not_found().into())
+            return Ok(());
         }
+        self.require_service()?;
+        Err(Outcome::skipped("the service is closed").into())
     }
 
     /// The guard of tasks that act only on running pods. Returns the release to build on.

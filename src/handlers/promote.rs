@@ -4,9 +4,9 @@ use super::{Input, Result, input::propose};
 use crate::{
     controller::{
         Decision, Situation,
+        canary::no_canary,
         change::{self, Proposal, Source},
     },
-    model::outcome::Outcome,
     rollout::Reach,
 };
 
@@ -15,9 +15,9 @@ pub fn decide(input: &Input) -> Result {
     if let Some(decision) = resume(&input.situation(), "finished the promotion") {
         return Ok(decision);
     }
-    let none = || Outcome::skipped("the service has no canary");
-    let base = input.base().ok_or_else(none)?;
-    let (canary, mut release) = base.canary.as_ref().zip(base.promoted()).ok_or_else(none)?;
+    let base = input.base().ok_or_else(no_canary)?;
+    let canary = base.canary.as_ref().ok_or_else(no_canary)?;
+    let mut release = base.promoted().ok_or_else(no_canary)?;
     input.bring_up_to_date(&mut release)?;
     let proposal =
         propose(release, Reach::Promotion, format!("promoted the canary of release {}", canary.release), Vec::new());

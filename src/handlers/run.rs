@@ -17,9 +17,7 @@ use crate::{
 const MOST_AT_ONCE: usize = 50;
 
 pub fn decide(input: &Input, body: &Run) -> Result {
-    if !input.service.exists() {
-        return Err(input.service.not_found().into());
-    }
+    input.require_service()?;
     let situation = input.situation();
     let stable = if situation.candidate().is_unproven() { situation.stable } else { situation.base() };
     let Some(stable) = stable.filter(|stable| stable.release.pod.is_some()) else {

@@ -4,8 +4,6 @@ use super::{Input, Result, ignored_configs};
 use crate::model::{outcome::Outcome, task::Lifecycle};
 
 pub fn decide(input: &Input, body: &Lifecycle) -> Result {
-    if !input.service.exists() {
-        return Err(input.service.not_found().into());
-    }
+    input.require_service()?;
     input.close(Outcome::succeeded("stopped"), Vec::from_iter(ignored_configs(body)))
 }
