@@ -146,8 +146,7 @@ impl<'a> Draft<'a> {
 
     /// Makes the pod a new revision, even if its spec is the same.
     pub fn restart(&mut self, task_id: &str) -> Result<(), Outcome> {
-        let Some(spec) = self.release.pod_spec().cloned() else { return Ok(()) };
-        self.render(Plan { restart: Some(task_id.to_owned()), ..self.plan(spec) })
+        Ok(self.settings.restart(&mut self.release, task_id, self.salt)?)
     }
 
     /// For a task that makes pods anyway.
