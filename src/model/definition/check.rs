@@ -1,6 +1,6 @@
 //! The rules that span a definition's fields. A single field's rules are in its type.
 
-use std::{collections::HashSet, fmt::Display, hash::Hash};
+use std::{collections::HashSet, fmt::Display, hash::Hash, ops::Deref};
 
 use super::*;
 use crate::model::{name::EPHEMERAL_STORAGE, ports::lowest_tcp_port};
@@ -48,6 +48,16 @@ pub(super) fn ensure(holds: bool, field: impl Display, reason: impl Display) -> 
     if holds { Ok(()) } else { Err(Mistake::new(field, reason)) }
 }
 
+/// Refuses the first of these fields that is set.
+pub(super) fn refuse_if_set<'a>(fields: impl IntoIterator<Item = (&'a str, bool)>, reason: &str) -> Checked {
+    fields.into_iter().try_for_each(|(field, is_set)| ensure(!is_set, field, reason))
+}
+
+fn check_metadata_size(field: impl Display, entries: &BTreeMap<LabelKey, impl Deref<Target = str>>) -> Checked {
+    let bytes: usize = entries.iter().map(|(key, value)| key.len() + value.len()).sum();
+    ensure(bytes <= MAX_METADATA_BYTES, field, "the limit is 64 KiB")
+}
+
 /// Refuses the second of two items with one key. Items without a key are free.
 fn unique<'a, T, K: Eq + Hash>(field: &str, items: &'a [T], what: &str, key: impl Fn(&'a T) -> Option<K>) -> Checked {
     let mut seen = HashSet::new();
@@ -84,6 +94,12 @@ impl Service {
         unique("ports", &self.ports, "port", |port| Some((port.port, port.transport())))?;
         unique("ports", &self.ports, "port on the Service", |port| Some((port.offered(), port.transport())))?;
         unique("ports", &self.ports, "alias", |port| port.alias.as_ref())?;
+        self.check_http_rules()?;
+        self.check_tcp_rules()?;
+        self.check_endpoints()
+    }
+
+    fn check_http_rules(&self) -> Checked {
         for (at, rule) in self.http_rules.iter().enumerate() {
             ensure(
                 rule.target(&self.ports).is_some(),
@@ -92,10 +108,12 @@ impl Service {
             )?;
             let has_both = rule.certificate.is_some() && rule.issuer.is_some();
             ensure(!has_both, format_args!("http_rules[{at}].issuer"), "give either this or a `certificate`")?;
-            let bytes: usize = rule.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
-            ensure(bytes <= MAX_METADATA_BYTES, format_args!("http_rules[{at}].annotations"), "the limit is 64 KiB")?;
+            check_metadata_size(format_args!("http_rules[{at}].annotations"), &rule.annotations)?;
         }
-        unique("http_rules", &self.http_rules, "domain and path", |rule| Some((&rule.domain, &rule.path)))?;
+        unique("http_rules", &self.http_rules, "domain and path", |rule| Some((&rule.domain, &rule.path)))
+    }
+
+    fn check_tcp_rules(&self) -> Checked {
         for (at, rule) in self.tcp_rules.iter().enumerate() {
             ensure(
                 rule.target(&self.ports).is_some(),
@@ -111,8 +129,7 @@ impl Service {
             Some(partner) => rule.node_port.or(partner.node_port),
             None => rule.node_port,
         };
-        unique("tcp_rules", &self.tcp_rules, "node port", node_port)?;
-        self.check_endpoints()
+        unique("tcp_rules", &self.tcp_rules, "node port", node_port)
     }
 
     fn check_endpoints(&self) -> Checked {
@@ -159,9 +176,7 @@ impl Service {
                 ("annotations", !self.annotations.is_empty()),
                 ("service_account", self.service_account.is_some()),
             ];
-            return used
-                .into_iter()
-                .try_for_each(|(field, used)| ensure(!used, field, "a third-party service has no pods"));
+            return refuse_if_set(used, "a third-party service has no pods");
         }
         ensure(self.image.is_some(), "image", "a workload needs an image")?;
         unique("tolerations", &self.tolerations, "key, value and effect", Some)?;
@@ -171,7 +186,13 @@ impl Service {
         self.check_files()?;
         self.check_requests()?;
         self.check_resources()?;
-        self.check_metadata()?;
+        check_metadata_size("labels", &self.labels)?;
+        check_metadata_size("annotations", &self.annotations)?;
+        self.check_plugins()?;
+        Mistake::check_env_and_file_size(self.env_and_file_bytes())
+    }
+
+    fn check_plugins(&self) -> Checked {
         ensure(self.plugins.len() <= MAX_PLUGINS, "plugins", format_args!("the limit is {MAX_PLUGINS}"))?;
         unique("plugins", &self.plugins, "id", |plugin| Some(&plugin.id))?;
         for (at, plugin) in self.plugins.iter().enumerate() {
@@ -184,13 +205,17 @@ impl Service {
             )?;
         }
         let configs = self.plugins.iter().flat_map(|plugin| &plugin.config);
-        Mistake::check_plugin_config_size(configs.map(|config| config.text().len()).sum())?;
-        let variables =
-            self.env.iter().chain(self.plugins.iter().flat_map(|plugin| self.env.iter().chain(&plugin.env)));
+        Mistake::check_plugin_config_size(configs.map(|config| config.text().len()).sum())
+    }
+
+    fn env_and_file_bytes(&self) -> usize {
+        // Each plugin inherits the service's variables, so those count once more for each.
+        let of_plugins = self.plugins.iter().flat_map(|plugin| self.env.iter().chain(&plugin.env));
+        let variables = self.env.iter().chain(of_plugins);
         // What is sealed is counted once it has been opened.
         let values = variables.filter(|variable| !variable.sealed).map(|variable| &variable.value);
         let contents = self.config_files.iter().filter(|file| !file.sealed).map(|file| &file.content);
-        Mistake::check_env_and_file_size(values.chain(contents).map(|text| text.expose().len()).sum())
+        values.chain(contents).map(|text| text.expose().len()).sum()
     }
 
     pub fn check_user(&self, level: Option<PodSecurity>) -> Checked {
@@ -200,13 +225,13 @@ impl Service {
     }
 
     pub fn check_requests(&self) -> Checked {
-        ensure(
-            self.cpu.is_none_or(|limit| self.cpu_request <= Some(limit)),
-            "cpu_request",
-            "it is above `cpu`, the limit",
-        )?;
-        let fits = self.memory.is_none_or(|limit| self.memory_request <= Some(limit));
-        ensure(fits, "memory_request", "it is above `memory`, the limit")
+        if let (Some(request), Some(limit)) = (self.cpu_request, self.cpu) {
+            ensure(request <= limit, "cpu_request", "it is above `cpu`, the limit")?;
+        }
+        if let (Some(request), Some(limit)) = (self.memory_request, self.memory) {
+            ensure(request <= limit, "memory_request", "it is above `memory`, the limit")?;
+        }
+        Ok(())
     }
 
     fn check_resources(&self) -> Checked {
@@ -218,13 +243,6 @@ impl Service {
             ensure(amount.value().fract() == 0.0, "resources", format_args!("{name} must be a whole number"))?;
         }
         Ok(())
-    }
-
-    fn check_metadata(&self) -> Checked {
-        let labels: usize = self.labels.iter().map(|(key, value)| key.len() + value.len()).sum();
-        let annotations: usize = self.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
-        ensure(labels <= MAX_METADATA_BYTES, "labels", "the limit is 64 KiB")?;
-        ensure(annotations <= MAX_METADATA_BYTES, "annotations", "the limit is 64 KiB")
     }
 
     fn check_files(&self) -> Checked {
@@ -289,6 +307,7 @@ impl Service {
             self.volumes.iter().enumerate().map(|(at, volume)| (format!("volumes[{at}].path"), &*volume.path));
         let files =
             self.config_files.iter().enumerate().map(|(at, file)| (format!("config_files[{at}].path"), &*file.path));
+        // A leaf is a path inside which nothing can be mounted.
         let mut leaves: HashSet<&str> = self.config_files.iter().map(|file| &*file.path).collect();
         let mut taken = HashSet::new();
         if !self.plugins.is_empty() {
@@ -297,9 +316,8 @@ impl Service {
         }
         for (field, path) in volumes.chain(files) {
             ensure(taken.insert(path), &field, format_args!("something else is mounted at {path}"))?;
-            if let Some(parent) =
-                path.match_indices('/').map(|(at, _)| &path[..at]).find(|parent| leaves.contains(parent))
-            {
+            let mut parents = path.match_indices('/').map(|(at, _)| &path[..at]);
+            if let Some(parent) = parents.find(|parent| leaves.contains(parent)) {
                 return Err(Mistake::new(field, format!("nothing can be mounted inside {parent}")));
             }
         }

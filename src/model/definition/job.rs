@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Service, ServiceKind,
-    check::{Checked, ensure},
+    check::{Checked, ensure, refuse_if_set},
 };
 
-/// Linux takes no longer argument.
+/// Linux refuses an argument that is longer than this.
 const MAX_COMMAND_BYTES: usize = 128 * 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -37,20 +37,16 @@ impl Service {
         let of_schedule = [("time_zone", self.time_zone.is_some()), ("overlap", self.overlap.is_some())];
         if self.kind != ServiceKind::Job {
             let of_job = [("schedule", self.schedule.is_some()), ("retries", self.retries.is_some())];
-            return refuse(of_job.into_iter().chain(of_schedule), "it goes with `kind: job`");
+            return refuse_if_set(of_job.into_iter().chain(of_schedule), "it goes with `kind: job`");
         }
         if self.schedule.is_none() {
-            refuse(of_schedule, "it goes with a `schedule`")?;
+            refuse_if_set(of_schedule, "it goes with a `schedule`")?;
         }
         let of_servers = [
             ("replicas", self.replicas.get() != 1),
             ("autoscale", self.autoscale.is_some()),
             ("probes", self.probes.each().next().is_some()),
         ];
-        refuse(of_servers, "a job is one pod that runs to its end")
+        refuse_if_set(of_servers, "a job is one pod that runs to its end")
     }
-}
-
-fn refuse<'a>(fields: impl IntoIterator<Item = (&'a str, bool)>, reason: &str) -> Checked {
-    fields.into_iter().try_for_each(|(field, is_set)| ensure(!is_set, field, reason))
 }
