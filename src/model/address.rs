@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::name::{is_dns_name, require, validated};
+use super::name::{is_dns_name, is_not, validated};
 
 fn to_ascii(domain: &str) -> Option<String> {
     let ascii = idna::domain_to_ascii(domain.strip_suffix('.').unwrap_or(domain)).ok()?;
@@ -15,10 +15,13 @@ validated!(
     /// A host name, in any script, which may begin with `*.`.
     Domain,
     |domain| {
-        let (star, rest) = domain.strip_prefix("*.").map_or(("", &*domain), |rest| ("*.", rest));
+        let (star, rest) = match domain.strip_prefix("*.") {
+            Some(rest) => ("*.", rest),
+            None => ("", &*domain),
+        };
         match to_ascii(rest).map(|ascii| format!("{star}{ascii}")) {
             Some(ascii) if ascii.len() <= 253 => Ok(ascii),
-            _ => require(false, domain, "a domain name, such as shop.example.com or *.example.com"),
+            _ => Err(is_not(&domain, "a domain name, such as shop.example.com or *.example.com")),
         }
     }
 );
@@ -30,7 +33,7 @@ validated!(
         (Ok(ip), _) => reachable(ip).map(|ip| ip.to_string()),
         (_, Some(name)) if name.rsplit('.').next() == Some("localhost") => Err(format!("{name} is a loopback address")),
         (_, Some(name)) => Ok(name),
-        _ => require(false, address, "an IP address or a domain name"),
+        _ => Err(is_not(&address, "an IP address or a domain name")),
     }
 );
 

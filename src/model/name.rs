@@ -47,7 +47,12 @@ pub(crate) use validated;
 
 /// Passes `value` on if `valid`, and otherwise says what was expected.
 pub fn require(valid: bool, value: String, expected: &str) -> Result<String, String> {
-    if valid { Ok(value) } else { Err(format!("{:?} is not {expected}", text::clip(&value, 80))) }
+    if valid { Ok(value) } else { Err(is_not(&value, expected)) }
+}
+
+/// The reason for refusing a value, which quotes its start.
+pub fn is_not(value: &str, expected: &str) -> String {
+    format!("{:?} is not {expected}", text::clip(value, 80))
 }
 
 /// Up to `limit` letters, digits and `inner` characters, with a letter or digit at each end.
@@ -76,7 +81,10 @@ fn is_variable(name: &str, limit: usize, extra: &str) -> bool {
 validated!(
     /// 1 to 63 letters, digits, `-` and `_`, with a letter or digit at each end.
     Id,
-    |id| require(is_word(&id, 63, "-_"), id, "an id: use 1 to 63 letters, digits, '-' and '_', with a letter or digit at each end")
+    |id| {
+        let expected = "an id: use 1 to 63 letters, digits, '-' and '_', with a letter or digit at each end";
+        require(is_word(&id, 63, "-_"), id, expected)
+    }
 );
 
 impl Id {
@@ -112,8 +120,9 @@ validated!(
     /// The key of a value in a Secret.
     DataKey,
     |key| {
-        let valid = (1..=253).contains(&key.len()) && key.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
-        require(valid && key != "." && !key.starts_with(".."), key, "a key of a Secret: use letters, digits, '_', '.' and '-'")
+        let is_plain = key.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+        let valid = (1..=253).contains(&key.len()) && is_plain && key != "." && !key.starts_with("..");
+        require(valid, key, "a key of a Secret: use letters, digits, '_', '.' and '-'")
     }
 );
 
@@ -139,11 +148,17 @@ validated!(
     /// `ephemeral-storage`, or an extended resource such as `example.com/gpu`.
     ResourceName,
     |name| {
-        let is_ours = |domain: &str| !domain.ends_with("kubernetes.io") && !domain.starts_with("requests.") && domain.len() <= 244;
-        let is_extended = name.parse::<LabelKey>().is_ok() && name.split_once('/').is_some_and(|(domain, _)| is_ours(domain));
-        require(is_extended || name == EPHEMERAL_STORAGE, name, "ephemeral-storage, or an extended resource such as example.com/gpu")
+        let valid = name == EPHEMERAL_STORAGE || is_extended_resource(&name);
+        require(valid, name, "ephemeral-storage, or an extended resource such as example.com/gpu")
     }
 );
+
+/// A quota names it with `requests.` in front, and its domain must have room for that.
+fn is_extended_resource(name: &str) -> bool {
+    let Some((domain, _)) = name.split_once('/') else { return false };
+    let is_reserved = domain.ends_with("kubernetes.io") || domain.starts_with("requests.");
+    name.parse::<LabelKey>().is_ok() && !is_reserved && domain.len() <= 244
+}
 
 pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
 
@@ -155,7 +170,7 @@ validated!(
         let has_digits = (3..=4).contains(&digits.len()) && digits.chars().all(|c| c.is_ascii_digit());
         match u32::from_str_radix(digits, 8).ok().filter(|bits| has_digits && *bits <= 0o777) {
             Some(bits) => Ok(format!("{bits:04o}")),
-            None => require(false, mode, "a mode in octal, such as 0640"),
+            None => Err(is_not(&mode, "a mode in octal, such as 0640")),
         }
     }
 );
@@ -169,22 +184,28 @@ impl Mode {
 validated!(
     /// The prefix of the `_HOST` and `_PORT` variables that dependants get.
     Alias,
-    |name| require(is_variable(&name, 100, "_"), name, "an alias: use letters, digits and '_', and don't begin with a digit")
+    |name| {
+        let expected = "an alias: use letters, digits and '_', and don't begin with a digit";
+        require(is_variable(&name, 100, "_"), name, expected)
+    }
 );
 
 validated!(
     /// A container image reference.
     Image,
-    |image| require((1..=512).contains(&image.len()) && image.chars().all(|c| c.is_ascii_graphic()), image, "an image reference")
+    |image| {
+        let valid = (1..=512).contains(&image.len()) && image.chars().all(|c| c.is_ascii_graphic());
+        require(valid, image, "an image reference")
+    }
 );
 
 impl Image {
     /// Whether its tag is `latest`, as it is without a tag or a digest.
     pub fn is_latest(&self) -> bool {
-        let (name, digest) = self.split_once('@').map_or((&**self, None), |(name, digest)| (name, Some(digest)));
+        let name = self.split('@').next().unwrap_or_default();
         match name.rsplit('/').next().and_then(|last| last.split_once(':')) {
             Some((_, tag)) => tag == "latest",
-            None => digest.is_none(),
+            None => !self.contains('@'),
         }
     }
 }
@@ -193,26 +214,39 @@ validated!(
     /// An absolute path inside a container.
     MountPath,
     |path| {
-        let path = path.strip_suffix('/').filter(|rest| !rest.is_empty()).map_or(path.clone(), str::to_owned);
-        let plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(|c: char| c == ':' || c.is_control());
-        let valid = path.len() <= 1024 && path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(plain));
+        let path = match path.strip_suffix('/') {
+            Some(rest) if !rest.is_empty() => rest.to_owned(),
+            _ => path,
+        };
+        let is_plain = path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(is_plain_segment));
+        let valid = path.len() <= 1024 && is_plain;
         require(valid, path, "an absolute path below /, without '..' or ':'")
     }
 );
+
+fn is_plain_segment(segment: &str) -> bool {
+    !matches!(segment, "" | "." | "..") && !segment.contains(|c: char| c == ':' || c.is_control())
+}
 
 validated!(
     /// The key of a Kubernetes label, annotation or taint.
     LabelKey,
     |key| {
-        let (prefix, name) = key.split_once('/').unwrap_or(("x", &key));
-        require(is_dns_name(prefix) && is_word(name, 63, "-_."), key.clone(), "a label key, such as example.com/zone")
+        let valid = match key.split_once('/') {
+            Some((prefix, name)) => is_dns_name(prefix) && is_word(name, 63, "-_."),
+            None => is_word(&key, 63, "-_."),
+        };
+        require(valid, key, "a label key, such as example.com/zone")
     }
 );
 
 validated!(
     /// The value of a Kubernetes label or taint.
     LabelValue,
-    |value| require(value.is_empty() || is_word(&value, 63, "-_."), value, "a label value: use up to 63 letters, digits, '-', '_' and '.'")
+    |value| {
+        let valid = value.is_empty() || is_word(&value, 63, "-_.");
+        require(valid, value, "a label value: use up to 63 letters, digits, '-', '_' and '.'")
+    }
 );
 
 validated!(

@@ -5,6 +5,8 @@ use std::{borrow::Cow, fmt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
+use super::name::{is_not, validated};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Whole")]
 pub struct Bounded<const MIN: u32, const MAX: u32>(u32);
@@ -85,6 +87,7 @@ enum Amount {
 impl Amount {
     /// A whole number is taken as it is; anything else is a quantity, counted in `unit`s.
     fn count<T: TryFrom<i64, Error = String>>(self, unit: f64) -> Result<T, String> {
+        // A float can be a hair above what was written, which must not round up to the next unit.
         let units = |quantity: f64| (quantity / unit - 1e-9).ceil() as i64;
         T::try_from(match self {
             Self::Whole(number) => number,
@@ -105,9 +108,12 @@ pub fn parse(quantity: &str) -> Option<f64> {
         "" => 1.0,
         "m" => 1e-3,
         _ => {
-            let (prefix, base) = suffix.strip_suffix('i').map_or((suffix, 1000_f64), |prefix| (prefix, 1024.0));
-            let power =
-                ["K", "M", "G", "T", "P", "E"].iter().position(|&p| p == prefix || (p, prefix) == ("K", "k"))?;
+            let (prefix, base) = match suffix.strip_suffix('i') {
+                Some(prefix) => (prefix, 1024_f64),
+                None => (suffix, 1000_f64),
+            };
+            let prefix = if prefix == "k" { "K" } else { prefix };
+            let power = ["K", "M", "G", "T", "P", "E"].iter().position(|&known| known == prefix)?;
             base.powi(power as i32 + 1)
         }
     };
@@ -136,7 +142,8 @@ impl<'de> Deserialize<'de> for Memory {
         let bytes = match &amount {
             Amount::Whole(_) => None,
             Amount::Fraction(bytes) => Some(*bytes),
-            Amount::Text(text) => text.parse::<i64>().err().and(parse(text)),
+            Amount::Text(text) if text.parse::<i64>().is_ok() => None,
+            Amount::Text(text) => parse(text),
         };
         if bytes.is_some_and(|bytes| bytes < MIB) {
             return Err(D::Error::custom(
@@ -178,20 +185,29 @@ impl<'de> Deserialize<'de> for Quantity {
     }
 }
 
-super::name::validated!(
+validated!(
     /// An amount of storage, with its unit, such as `512Mi` or `10Gi`.
     Size,
-    |size| {
-        let bytes = parse(&size).filter(|bytes| size.ends_with(char::is_alphabetic) && *bytes >= 1024.0);
-        let in_units = |(power, unit): (i32, &str)| Some(((bytes? / 1024_f64.powi(power)), unit.to_owned()));
-        let mut spellings = [(4, "Ti"), (3, "Gi"), (2, "Mi"), (1, "Ki")].into_iter().filter_map(in_units).filter(|(n, _)| *n <= 999_999.0);
-        // The largest unit that is exact, else the finest, rounded up.
-        match spellings.clone().find(|(n, _)| n.fract() == 0.0).or(spellings.next_back()) {
-            Some((number, unit)) => Ok(format!("{}{unit}", number.ceil())),
-            None => super::name::require(false, size, "a size with a unit, such as 512Mi or 10Gi"),
+    |size| canonical_size(&size).ok_or_else(|| is_not(&size, "a size with a unit, such as 512Mi or 10Gi"))
+);
+
+/// Writes a size in the largest unit that is exact. If none is, it is rounded up in the finest that takes at most
+/// six digits.
+fn canonical_size(size: &str) -> Option<String> {
+    let bytes = parse(size).filter(|bytes| size.ends_with(char::is_alphabetic) && *bytes >= 1024.0)?;
+    let mut spelling = None;
+    for (power, unit) in [(4, "Ti"), (3, "Gi"), (2, "Mi"), (1, "Ki")] {
+        let number = bytes / 1024_f64.powi(power);
+        if number > 999_999.0 {
+            break;
+        }
+        spelling = Some(format!("{}{unit}", number.ceil()));
+        if number.fract() == 0.0 {
+            break;
         }
     }
-);
+    spelling
+}
 
 #[cfg(test)]
 mod tests {

@@ -93,7 +93,8 @@ validated!(
     RoutePath,
     |path| {
         let plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/._~%:@+,=-".contains(c));
-        let direct = !path.contains("//") && !path.to_lowercase().contains("%2f") && !path.split('/').any(|part| matches!(part, "." | ".."));
+        let has_dot_segment = path.split('/').any(|segment| matches!(segment, "." | ".."));
+        let direct = !path.contains("//") && !path.to_lowercase().contains("%2f") && !has_dot_segment;
         require(path.starts_with('/') && path.len() <= 1024 && plain && direct, path, "a plain URL path, such as /api")
     }
 );

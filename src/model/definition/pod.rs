@@ -145,7 +145,10 @@ impl Probes {
 validated!(
     /// The path and query of a probe's request.
     RequestPath,
-    |path| require(path.starts_with('/') && path.chars().all(|c| c.is_ascii_graphic()), path, "a path that begins with / and has no spaces")
+    |path| {
+        let valid = path.starts_with('/') && path.chars().all(|c| c.is_ascii_graphic());
+        require(valid, path, "a path that begins with / and has no spaces")
+    }
 );
 
 /// Has exactly one of `http`, `tcp`, `grpc` and `command`. Times are in seconds.
