@@ -26,11 +26,16 @@ impl Configs {
     pub fn merge(&mut self, changes: &BTreeMap<String, String>) -> Option<String> {
         let mut ignored = Vec::new();
         for (key, value) in changes {
-            match accepts(key, value.trim()) {
+            let value = value.trim();
+            match accepts(key, value) {
                 None => ignored.push(text::clip(key, 80)),
-                Some(_) if value.trim().is_empty() => _ = self.0.remove(key),
+                Some(_) if value.is_empty() => {
+                    self.0.remove(key);
+                }
                 Some(false) => ignored.push(format!("{key} (invalid value)")),
-                Some(true) => _ = self.0.insert(key.clone(), value.trim().to_owned()),
+                Some(true) => {
+                    self.0.insert(key.clone(), value.to_owned());
+                }
             }
         }
         (!ignored.is_empty()).then(|| format!("ignored configs: {}", text::list(ignored)))
@@ -49,7 +54,9 @@ impl Configs {
 
     /// Only the key that explains why a pod isn't scheduled.
     pub fn for_outline(&self) -> Self {
-        Self(self.selected_node().map(|node| ("selectnode".to_owned(), node.to_owned())).into_iter().collect())
+        let mut configs = self.clone();
+        configs.0.retain(|key, _| key == "selectnode");
+        configs
     }
 
     pub fn selected_node(&self) -> Option<&str> {
@@ -67,8 +74,10 @@ impl Configs {
     /// Host names by address.
     pub fn host_aliases(&self) -> BTreeMap<&str, Vec<&str>> {
         let mut aliases = BTreeMap::<_, Vec<_>>::new();
-        for (name, address) in self.0.iter().filter_map(|(key, value)| Some((key.strip_prefix("host_")?, value))) {
-            aliases.entry(address.as_str()).or_default().push(name);
+        for (key, address) in &self.0 {
+            if let Some(name) = key.strip_prefix("host_") {
+                aliases.entry(address.as_str()).or_default().push(name);
+            }
         }
         aliases
     }

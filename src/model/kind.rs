@@ -85,8 +85,8 @@ impl Kind {
         }
     }
 
-    /// Whether a worker goes on without it, if the cluster lacks it or the account lacks the rights. Roles for
-    /// schema 7 do.
+    /// Whether a worker goes on without this kind, if the cluster lacks it or the account may not use it. A role that
+    /// was written for schema 7 has no rights on these.
     pub fn is_optional(self) -> bool {
         matches!(self, Self::PodDisruptionBudget | Self::CronJob | Self::Job) || self.is_of_gateway_api()
     }
@@ -153,7 +153,7 @@ pub struct LogSource {
 }
 
 impl LogSource {
-    /// It has a query already.
+    /// The path has a query already, so further parameters follow an `&`.
     pub fn path(&self) -> String {
         format!("{}/log?container={}&previous={}", self.pod.path(), self.container, self.previous)
     }

@@ -35,14 +35,14 @@ pub struct Message {
 impl Message {
     pub fn decode(bytes: &[u8], message_id: Option<&str>) -> Self {
         let message_id = message_id.filter(|id| !id.is_empty());
-        match parse(bytes) {
+        let message = match parse(bytes) {
             Ok(json) => Self::from_json(json, message_id),
             Err(reason) => {
                 let id = message_id.and_then(|id| check_id(id).ok());
                 Self { envelope: Envelope { id, ..Envelope::default() }, task: Err(reason) }
             }
-        }
-        .limited(bytes.len())
+        };
+        message.limited(bytes.len())
     }
 
     pub fn from_json(json: Value, message_id: Option<&str>) -> Self {
@@ -70,6 +70,7 @@ impl Message {
 fn parse(bytes: &[u8]) -> Result<Value, String> {
     // A message a little too large is still read, for its id. A huge one isn't worth the memory.
     if bytes.len() > 4 * MAX_BYTES {
+        // The reason is left empty, because `limited` replaces it.
         return Err(String::new());
     }
     let text = std::str::from_utf8(bytes).map_err(|error| format!("the message is not UTF-8: {error}"))?;
@@ -106,10 +107,10 @@ fn read(json: Value, message_id: Option<&str>, envelope: &mut Envelope) -> Resul
     let body = ["body", "task_body"].into_iter().filter_map(|key| fields.remove(key)).find(|body| !body.is_null());
     if let Some(Value::Object(body)) = &body {
         envelope.service_id = body.get("service_id").and_then(Value::as_str).and_then(|id| id.parse().ok());
-        envelope.event_id =
-            echoed(text_field(body, ["event_id", "eventID"])).map_err(|error| format!("body.{error}"))?;
+        let event_id = text_field(body, ["event_id", "eventID"]).map_err(|error| format!("body.{error}"))?;
+        envelope.event_id = event_id.map(str::to_owned);
     }
-    envelope.user = echoed(text_field(&fields, ["user"]))?;
+    envelope.user = text_field(&fields, ["user"])?.map(str::to_owned);
     if has_nul {
         return Err("a string holds a NUL character".into());
     }
@@ -134,10 +135,6 @@ fn text_field<'a, const N: usize>(
         }
     }
     Ok(None)
-}
-
-fn echoed(field: Result<Option<&str>, String>) -> Result<Option<String>, String> {
-    Ok(field?.map(str::to_owned))
 }
 
 fn check_id(id: &str) -> Result<String, String> {

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use petgraph::{algo::kosaraju_scc, graphmap::DiGraphMap};
 
-/// Up to this many are waited for one by one, so that an outcome can name each that failed.
+/// Up to this many members are waited for one by one, so that an outcome can name each that failed.
 const WIDEST_WAIT: usize = 8;
-/// That multiplies the waits, so an order of more pairs than this has a gate wherever one saves any.
+/// Waiting one by one multiplies the waits. So above this many pairs, a gate stands wherever it saves any.
 const FEW_PAIRS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -165,7 +165,8 @@ impl Outcome {
     /// Adds remarks to the message's first line, before any log that it quotes.
     pub fn noting(mut self, notes: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         for note in notes {
-            self.message.insert_str(super::text::headline(&self.message).len(), &format!("; {}", note.as_ref()));
+            let end_of_headline = super::text::headline(&self.message).len();
+            self.message.insert_str(end_of_headline, &format!("; {}", note.as_ref()));
         }
         self
     }

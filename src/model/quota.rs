@@ -31,9 +31,15 @@ pub fn shortfall(reason: &str, objects: usize) -> Option<String> {
 
 fn amounts<'a>(reason: &'a str, heading: &str) -> BTreeMap<&'a str, f64> {
     let list = reason.split_once(heading).and_then(|(_, rest)| rest.split(' ').next()).unwrap_or_default();
-    let amount =
-        |entry: &'a str| entry.split_once('=').and_then(|(name, amount)| Some((name, quantity::parse(amount)?)));
-    list.split(',').filter_map(amount).collect()
+    let mut amounts = BTreeMap::new();
+    for entry in list.split(',') {
+        if let Some((name, amount)) = entry.split_once('=')
+            && let Some(amount) = quantity::parse(amount)
+        {
+            amounts.insert(name, amount);
+        }
+    }
+    amounts
 }
 
 #[cfg(test)]

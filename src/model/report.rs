@@ -325,8 +325,14 @@ pub struct ReleaseSummary {
 
 impl ReleaseSummary {
     pub fn origin(&self) -> String {
-        let origin = self.restores.map_or(self.cause.clone(), |number| format!("{} to {number}", self.cause));
-        self.canary_weight.map_or(origin.clone(), |weight| format!("{origin}, with a canary at {weight}%"))
+        let mut origin = self.cause.clone();
+        if let Some(number) = self.restores {
+            origin += &format!(" to {number}");
+        }
+        if let Some(weight) = self.canary_weight {
+            origin += &format!(", with a canary at {weight}%");
+        }
+        origin
     }
 }
 
@@ -416,10 +422,14 @@ pub struct MirrorHealth {
 
 impl MirrorHealth {
     pub fn warning(&self) -> Option<String> {
-        let since = self
-            .current_at
-            .map_or("has yet to be written in full".into(), |time| format!("was last current at {time}"));
-        self.stale.then(|| format!("the mirror is stale: it {since}, so statuses may be out of date"))
+        if !self.stale {
+            return None;
+        }
+        let since = match self.current_at {
+            Some(time) => format!("was last current at {time}"),
+            None => "has yet to be written in full".into(),
+        };
+        Some(format!("the mirror is stale: it {since}, so statuses may be out of date"))
     }
 }
 

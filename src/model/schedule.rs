@@ -65,21 +65,26 @@ fn check(schedule: &str) -> Result<(), String> {
         field.split(',').try_for_each(|item| check_dialect(item, names))?;
     }
     parse(schedule)?;
-    next_run(schedule, "UTC", Timestamp::UNIX_EPOCH).map(drop).ok_or_else(|| "it names a day that never comes".into())
+    match next_run(schedule, "UTC", Timestamp::UNIX_EPOCH) {
+        Some(_) => Ok(()),
+        None => Err("it names a day that never comes".into()),
+    }
 }
 
 /// The library reads more than Kubernetes does: `L`, `W`, `#`, 7 for Sunday, and ranges that wrap around.
 fn check_dialect(item: &str, names: &[&str]) -> Result<(), String> {
     let (range, step) = item.split_once('/').unwrap_or((item, "1"));
     let number = |word: &str| word.parse::<u8>().ok().filter(|_| !word.starts_with('+')).map(usize::from);
-    let first_number = usize::from(names == MONTHS);
+    let first_number = if names == MONTHS { 1 } else { 0 };
     let value = |word: &str| {
         let named = names.iter().position(|name| name.eq_ignore_ascii_case(word));
         named.map(|at| at + first_number).or(number(word))
     };
-    let bounds = match range.split_once('-').unwrap_or((range, range)) {
-        _ if matches!(range, "*" | "?") => Some((0, 0)),
-        (first, last) => value(first).zip(value(last)),
+    let bounds = if matches!(range, "*" | "?") {
+        Some((0, 0))
+    } else {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        value(first).zip(value(last))
     };
     match (bounds, number(step)) {
         (Some((_, 7)), _) if names == WEEKDAYS => Err("write 0 or sun for Sunday".into()),

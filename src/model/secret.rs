@@ -58,7 +58,7 @@ fn lines<'a>(secrets: impl IntoIterator<Item = &'a Secret>) -> impl Iterator<Ite
     lines.map(str::trim).filter(|line| line.len() >= SHORTEST)
 }
 
-/// It also masks that many bytes at the start.
+/// Masks the first `hidden_bytes` of the text, and the secrets anywhere in it.
 fn scrub_after<'a>(hidden_bytes: usize, text: &str, secrets: impl IntoIterator<Item = &'a Secret>) -> String {
     let mut hidden = vec![false; text.len()];
     hidden[..hidden_bytes].fill(true);

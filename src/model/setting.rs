@@ -1,4 +1,6 @@
-//! A release's and a tenant's settings in words, for `status` and the dashboard. None shows a value that could be secret.
+//! A release's and a tenant's settings in words, for `status` and the dashboard.
+//!
+//! None shows a value that could be secret.
 
 use std::fmt::Display;
 
@@ -7,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     definition::{Policy, Quota, VolumeKind},
+    name::LabelKey,
     release::{PodSpec, Probe, Release, Volume},
     text,
 };
@@ -23,36 +26,25 @@ impl Setting {
         let options = &spec.options;
         let main = &spec.main;
         let ports = release.network.ports.iter().filter(|port| port.service_port.is_some());
-        let allowed = options.labels.iter().filter(|(key, _)| !spec.house_rules.left_out.contains(key));
-        let probes = [
-            ("readiness", &spec.probes.readiness),
-            ("liveness", &spec.probes.liveness),
-            ("startup", &spec.probes.startup),
-        ];
+        let is_allowed = |key: &LabelKey| !spec.house_rules.left_out.contains(key);
+        let labels = options.labels.iter().filter(|(key, _)| is_allowed(key));
+        let annotations = options.annotations.keys().filter(|key| is_allowed(key));
+        let resources = options.resources.iter().map(|(name, amount)| format!("{} {name}", amount.text()));
         settings([
             ("cpu", range(main.cpu_request.map(|it| it.0), main.cpu.map(|it| it.0), "m")),
             ("memory", range(main.memory_request.map(|it| it.0), main.memory.map(|it| it.0), "Mi")),
-            (
-                "resources",
-                text::list(options.resources.iter().map(|(name, amount)| format!("{} {name}", amount.text()))),
-            ),
+            ("resources", text::list(resources)),
             ("pull policy", options.pull_policy.map(|policy| policy.to_string()).unwrap_or_default()),
             ("security", security(spec)),
             ("account", options.service_account.as_deref().unwrap_or_default().to_owned()),
             ("spread", options.spread.map(|spread| spread.to_string()).unwrap_or_default()),
             ("drain", if release.has_budget { "one pod at a time" } else { "" }.to_owned()),
             ("ports", text::list(ports.map(|port| format!("{} to {}", port.offered(), port.port)))),
-            (
-                "probes",
-                text::list(probes.iter().filter_map(|(kind, it)| Some(format!("{kind} by {}", way(it.as_ref()?))))),
-            ),
+            ("probes", probes(spec)),
             ("volumes", text::list(spec.volumes.iter().map(volume))),
             ("from secrets", text::list(spec.borrowed_values().iter().map(|it| format!("{}/{}", it.name, it.key)))),
-            ("labels", text::list(allowed.map(|(key, value)| format!("{key}={value}")))),
-            (
-                "annotations",
-                text::list(options.annotations.keys().filter(|key| !spec.house_rules.left_out.contains(key))),
-            ),
+            ("labels", text::list(labels.map(|(key, value)| format!("{key}={value}")))),
+            ("annotations", text::list(annotations)),
         ])
     }
 
@@ -93,6 +85,18 @@ fn security(spec: &PodSpec) -> String {
         spec.options.read_only_root.then(|| "read-only root".into()),
     ];
     text::list(traits.iter().flatten())
+}
+
+fn probes(spec: &PodSpec) -> String {
+    let probes =
+        [("readiness", &spec.probes.readiness), ("liveness", &spec.probes.liveness), ("startup", &spec.probes.startup)];
+    let mut described = Vec::new();
+    for (kind, probe) in probes {
+        if let Some(probe) = probe {
+            described.push(format!("{kind} by {}", way(probe)));
+        }
+    }
+    text::list(described)
 }
 
 fn way(probe: &Probe) -> &'static str {

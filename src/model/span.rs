@@ -4,13 +4,23 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+/// A hundred years.
+const LONGEST_SECONDS: u64 = 100 * 365 * 86400;
+
 /// Seconds, or a span such as `90s`, `2h` or `7d`.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let span = || {
-        text.parse::<jiff::Span>().ok()?.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+    let duration = match text.parse() {
+        Ok(seconds) => Some(Duration::from_secs(seconds)),
+        Err(_) => with_unit(text),
     };
-    let duration = text.parse().ok().map(Duration::from_secs).or_else(span);
-    duration.filter(|it| it.as_secs() <= 100 * 365 * 86400).ok_or("write seconds, or a span such as 90s, 2h or 7d")
+    duration.filter(|it| it.as_secs() <= LONGEST_SECONDS).ok_or("write seconds, or a span such as 90s, 2h or 7d")
+}
+
+/// `None` also for a negative span.
+fn with_unit(text: &str) -> Option<Duration> {
+    let span: jiff::Span = text.parse().ok()?;
+    let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
+    signed.try_into().ok()
 }
 
 /// An age such as `30m`, a date or time in UTC, or RFC 3339.

@@ -22,7 +22,10 @@ impl TaskDetail {
         if let Some(cause) = stall_of(&self.task, workers) {
             return Some(format!("stalled: it {cause}"));
         }
-        (self.task.state == State::Queued).then(|| match (&self.behind, self.due_at) {
+        if self.task.state != State::Queued {
+            return None;
+        }
+        Some(match (&self.behind, self.due_at) {
             (Some(other), _) => format!("behind {}", describe(other)),
             (_, Some(due)) => format!("paused until {due}"),
             _ if !has_able_worker(workers) => lack_of_workers(workers).unwrap_or_default(),

@@ -325,11 +325,10 @@ impl Task {
             | Self::GroupConverge(group) => {
                 (group.services.is_none() && group.tenant_id.is_none()).then_some("`services` or `tenant_id`")
             }
-            Self::ApplyRegistryAuthSecret(auth) => match auth.action {
-                RegistryAction::Apply => (auth.domain.is_none() || auth.username.is_none() || auth.password.is_none())
-                    .then_some("one of `domain`, `username` and `password`"),
-                RegistryAction::Delete => None,
-            },
+            Self::ApplyRegistryAuthSecret(auth) if auth.action == RegistryAction::Apply => {
+                let is_whole = auth.domain.is_some() && auth.username.is_some() && auth.password.is_some();
+                if is_whole { None } else { Some("one of `domain`, `username` and `password`") }
+            }
             _ => None,
         }
     }
@@ -351,12 +350,16 @@ impl Task {
         (body, password)
     }
 
-    /// The task as it is stored under these keys. `None` if that is as it is.
+    /// The task as it is stored under these keys. `None` if sealing would change nothing.
     pub fn to_sealed(&self, keys: &Keyring) -> Result<Option<Self>, age::EncryptError> {
         let Self::ApplyRegistryAuthSecret(auth) = self else { return Ok(None) };
-        let Some(password) = auth.password.as_ref().filter(|_| auth.sealed != Some(true)) else { return Ok(None) };
-        let with = |password| RegistryAuth { password: Some(password), sealed: Some(true), ..auth.clone() };
-        Ok(keys.seal(&auth.tenant_id, password)?.map(with).map(Self::ApplyRegistryAuthSecret))
+        let Some(password) = &auth.password else { return Ok(None) };
+        if auth.sealed == Some(true) {
+            return Ok(None);
+        }
+        let Some(password) = keys.seal(&auth.tenant_id, password)? else { return Ok(None) };
+        let sealed = RegistryAuth { password: Some(password), sealed: Some(true), ..auth.clone() };
+        Ok(Some(Self::ApplyRegistryAuthSecret(sealed)))
     }
 
     /// The lowest format whose workers understand all of the body.
@@ -381,27 +384,27 @@ impl Task {
     /// The service and the tenant that the body names.
     pub fn ids(&self) -> (Option<&Id>, Option<&Id>) {
         match self {
-            Self::Start(b) | Self::Stop(b) | Self::Restart(b) | Self::RollingUpgrade(b) => {
-                (Some(&b.service_id), b.tenant_id.as_ref())
+            Self::Start(body) | Self::Stop(body) | Self::Restart(body) | Self::RollingUpgrade(body) => {
+                (Some(&body.service_id), body.tenant_id.as_ref())
             }
-            Self::ApplyPluginConfig(b)
-            | Self::Refreshhpa(b)
-            | Self::ServiceGc(b)
-            | Self::Converge(b)
-            | Self::Promote(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
-            Self::HorizontalScaling(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
-            Self::VerticalScaling(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
-            Self::Rollback(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
-            Self::Run(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
-            Self::Canary(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
-            Self::Abort(b) => (Some(&b.service_id), b.tenant_id.as_ref()),
-            Self::ApplyRule(b) => (b.service_id.as_ref(), b.tenant_id.as_ref()),
-            Self::GroupStart(b) | Self::GroupStop(b) | Self::GroupUpgrade(b) | Self::GroupConverge(b) => {
-                (None, b.tenant_id.as_ref())
+            Self::ApplyPluginConfig(body)
+            | Self::Refreshhpa(body)
+            | Self::ServiceGc(body)
+            | Self::Converge(body)
+            | Self::Promote(body) => (Some(&body.service_id), body.tenant_id.as_ref()),
+            Self::HorizontalScaling(body) => (Some(&body.service_id), body.tenant_id.as_ref()),
+            Self::VerticalScaling(body) => (Some(&body.service_id), body.tenant_id.as_ref()),
+            Self::Rollback(body) => (Some(&body.service_id), body.tenant_id.as_ref()),
+            Self::Run(body) => (Some(&body.service_id), body.tenant_id.as_ref()),
+            Self::Canary(body) => (Some(&body.service_id), body.tenant_id.as_ref()),
+            Self::Abort(body) => (Some(&body.service_id), body.tenant_id.as_ref()),
+            Self::ApplyRule(body) => (body.service_id.as_ref(), body.tenant_id.as_ref()),
+            Self::GroupStart(body) | Self::GroupStop(body) | Self::GroupUpgrade(body) | Self::GroupConverge(body) => {
+                (None, body.tenant_id.as_ref())
             }
-            Self::Cancel(b) => (None, b.tenant_id.as_ref()),
-            Self::ApplyRegistryAuthSecret(b) => (None, Some(&b.tenant_id)),
-            Self::DeleteTenant(b) | Self::ApplyTenant(b) => (None, Some(&b.tenant_id)),
+            Self::Cancel(body) => (None, body.tenant_id.as_ref()),
+            Self::ApplyRegistryAuthSecret(body) => (None, Some(&body.tenant_id)),
+            Self::DeleteTenant(body) | Self::ApplyTenant(body) => (None, Some(&body.tenant_id)),
         }
     }
 

@@ -53,7 +53,10 @@ impl Default for Tenant {
 
 impl Tenant {
     pub fn check(&self) -> Result<(), Mistake> {
-        self.labels.iter().flatten().try_for_each(check_labels)
+        match &self.labels {
+            Some(Some(labels)) => check_labels(labels),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -77,18 +77,20 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, FileError> {
     let mut ids = HashSet::new();
     for (source, outline) in outline::split(&text)? {
         let Contents { tenant, certificates, services } = parse(source).map_err(|mistake| outline.locate(mistake))?;
-        let tenant = tenant.or_else(|| Some(documents.last()?.tenant.clone())).unwrap_or_else(Tenant::default);
+        let tenant = match (tenant, documents.last()) {
+            (Some(own), _) => own,
+            (None, Some(before)) => before.tenant.clone(),
+            (None, None) => Tenant::default(),
+        };
         let document = Document { tenant, certificates, services, outline };
         document.tenant.check().map_err(|mistake| document.locate(mistake.under("tenant")))?;
         for (at, service) in document.services.iter().enumerate() {
-            let once = if ids.insert(service.id.clone()) {
-                Ok(())
-            } else {
-                Err(Mistake::new("id", format!("{} is defined twice", service.id)))
-            };
-            once.and_then(|()| service.check())
-                .and_then(|()| service.check_user(document.tenant.pod_security.flatten()))
-                .map_err(|mistake| document.locate(mistake.under(format_args!("services[{at}]"))))?;
+            let locate = |mistake: Mistake| document.locate(mistake.under(format_args!("services[{at}]")));
+            if !ids.insert(service.id.clone()) {
+                return Err(locate(Mistake::new("id", format!("{} is defined twice", service.id))));
+            }
+            service.check().map_err(locate)?;
+            service.check_user(document.tenant.pod_security.flatten()).map_err(locate)?;
         }
         documents.push(document);
     }
@@ -129,7 +131,7 @@ fn explain(error: &serde_saphyr::Error) -> String {
     plainer.into_iter().fold(message.to_owned(), |message, (term, plain)| message.replace(term, plain))
 }
 
-/// By hand, to pass over the keys that people add only to hang anchors on.
+/// This is written by hand, to pass over the keys that people add only to hang anchors on.
 impl<'de> Deserialize<'de> for Contents {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input.deserialize_map(Contents::default())

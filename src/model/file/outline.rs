@@ -69,9 +69,10 @@ fn syntax_error(text: &str, error: &ScanError) -> FileError {
 /// The text and outline of each document that has any keys.
 pub fn split(text: &str) -> Result<Vec<(&str, Outline)>, FileError> {
     let mut documents = Vec::new();
-    let (mut start, mut outline) = (0, Outline::default());
+    let mut start = 0;
+    let mut outline = Outline::default();
     let mut open: Vec<Open> = Vec::new();
-    let mut anchors = HashMap::new();
+    let mut anchor_weights = HashMap::new();
     let mut weight = 0_usize;
 
     for event in Parser::new_from_str(text) {
@@ -93,14 +94,16 @@ pub fn split(text: &str) -> Result<Vec<(&str, Outline)>, FileError> {
                     return refuse("expected the keys tenant, certificates and services");
                 }
                 weight += NODE_WEIGHT + value.len();
-                anchors.insert(*anchor_id, NODE_WEIGHT + value.len());
+                anchor_weights.insert(*anchor_id, NODE_WEIGHT + value.len());
             }
             Event::Alias { anchor_id, .. } => {
                 enter(None);
-                weight += anchors.get(anchor_id).unwrap_or(&MAX_WEIGHT);
+                // An anchor has no weight until its value has ended, so an alias inside that value is refused.
+                weight += anchor_weights.get(anchor_id).unwrap_or(&MAX_WEIGHT);
             }
             Event::MappingStart { anchor_id, .. } | Event::SequenceStart { anchor_id, .. } => {
-                let (path, is_mapping) = (enter(None), matches!(event, Event::MappingStart { .. }));
+                let path = enter(None);
+                let is_mapping = matches!(event, Event::MappingStart { .. });
                 open.push(Open {
                     path,
                     is_mapping,
@@ -112,7 +115,9 @@ pub fn split(text: &str) -> Result<Vec<(&str, Outline)>, FileError> {
                 weight += NODE_WEIGHT;
             }
             Event::MappingEnd { .. } | Event::SequenceEnd { .. } => {
-                anchors.extend(open.pop().map(|closed| (closed.anchor, weight - closed.weight_before)));
+                if let Some(closed) = open.pop() {
+                    anchor_weights.insert(closed.anchor, weight - closed.weight_before);
+                }
             }
             Event::DocumentStart { .. } => {
                 let at = span.start.byte_offset().unwrap_or(0);

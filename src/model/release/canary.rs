@@ -55,9 +55,8 @@ impl Release {
     pub fn promoted(&self) -> Option<Self> {
         let Canary { pod, plugin_configs, configs, version, timeout_seconds, settle_seconds, fail_fast, .. } =
             *self.canary.clone()?;
-        let pod = Some(pod);
         Some(Self {
-            pod,
+            pod: Some(pod),
             plugin_configs,
             configs,
             version,
@@ -99,7 +98,8 @@ impl Release {
     }
 }
 
-/// With exact weights, its pods have as much to do as the stable ones had alone.
+/// How many pods a canary gets. With exact weights, each has as much to do as a stable one had before. Otherwise
+/// the share follows the counts, so this is the count that comes nearest to the weight.
 fn replicas(stable: u32, weight: u32, has_exact_weights: bool) -> u32 {
     if stable == 0 {
         return 0;

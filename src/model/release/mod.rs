@@ -186,8 +186,11 @@ impl Release {
 
     /// How long to wait for that many pods: two minutes for images, and each pod's turn.
     pub fn deadline(&self, replicas: u32) -> Duration {
+        if let Some(own) = self.timeout_seconds {
+            return Duration::from_secs(own.get().into());
+        }
         let each = self.pod_spec().map_or(0, |spec| spec.startup_seconds() + u64::from(spec.termination_seconds()));
-        Duration::from_secs(self.timeout_seconds.map_or(120 + each * u64::from(replicas), |own| own.get().into()))
+        Duration::from_secs(120 + each * u64::from(replicas))
     }
 
     /// How long pods that replace good ones must stay up.

@@ -3,7 +3,7 @@
 //! Each function names every field of its type, so that a new field is a compile error until
 //! someone decides whether an outline keeps it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
@@ -98,8 +98,25 @@ fn pod_spec(whole: &PodSpec) -> PodSpec {
         dns: whole.dns.clone(),
         configs: whole.configs.for_outline(),
         imports: whole.imports.clone(),
-        options: Options { labels: BTreeMap::new(), annotations: BTreeMap::new(), ..whole.options.clone() },
-        house_rules: HouseRules { is_restricted: whole.house_rules.is_restricted, ..HouseRules::default() },
+        options: options(&whole.options),
+        house_rules: HouseRules {
+            is_restricted: whole.house_rules.is_restricted,
+            left_out: BTreeSet::new(),
+            patch: None,
+        },
+    }
+}
+
+fn options(whole: &Options) -> Options {
+    Options {
+        resources: whole.resources.clone(),
+        pull_policy: whole.pull_policy,
+        labels: BTreeMap::new(),
+        annotations: BTreeMap::new(),
+        service_account: whole.service_account.clone(),
+        read_only_root: whole.read_only_root,
+        spread: whole.spread,
+        is_restricted: whole.is_restricted,
     }
 }
 

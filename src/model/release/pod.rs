@@ -81,7 +81,7 @@ pub struct PodSpec {
     pub house_rules: HouseRules,
 }
 
-/// What most pods do without.
+/// The settings that most pods leave at their defaults.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Options {

@@ -33,12 +33,12 @@ impl Release {
         secrets
     }
 
-    /// Leaves them blank.
+    /// Takes the secrets out, and leaves blanks in their places.
     pub fn take_secrets(&mut self) -> Vec<Secret> {
         self.secrets_mut().into_iter().map(std::mem::take).collect()
     }
 
-    /// The release as it is stored under these keys. `None` if that is as it is.
+    /// The release as it is stored under these keys. `None` if sealing would change nothing.
     pub fn to_sealed(&self, keys: &Keyring) -> Result<Option<Self>, age::EncryptError> {
         if keys.is_empty() || self.sealed.is_some() {
             return Ok(None);

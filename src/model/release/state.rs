@@ -21,14 +21,14 @@ pub struct Write {
     pub key: Key,
     pub uid: String,
     pub version: u64,
-    /// Of its spec, or 0 where that isn't known.
+    /// The generation of its spec, or 0 where that isn't known.
     #[serde(default, skip_serializing_if = "is_default")]
     pub generation: i64,
-    /// Of the manifest that was sent.
+    /// A digest of the manifest that was sent.
     pub sent: String,
-    /// Of the object that came back.
+    /// A digest of the object that came back.
     pub fingerprint: String,
-    /// Of the same. Workers of schema 7 record none, and drop those that they find.
+    /// Finer digests of that object. Workers of schema 7 record none, and drop those that they find.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub imprint: Option<Imprint>,
 }
