@@ -76,8 +76,8 @@ impl Renderer<'_> {
     fn canary_template(&self, pod: &Pod) -> Value {
         let mut template = pod.template.clone();
         template["metadata"]["labels"][labels::PART] = <&str>::from(Part::Canary).into();
-        let [stable, own] =
-            [Role::Serving, Role::Canary].map(|role| template::plugin_config_map(role, &self.release.identity));
+        let stable = template::plugin_config_map(Role::Serving, &self.release.identity);
+        let own = template::plugin_config_map(Role::Canary, &self.release.identity);
         let volumes = template.pointer_mut("/spec/volumes").and_then(Value::as_array_mut);
         for name in volumes.into_iter().flatten().filter_map(|volume| volume.pointer_mut("/configMap/name")) {
             if *name == *stable {

@@ -19,12 +19,13 @@ impl Draft<'_> {
         for rule in network.http_rules.iter().filter(|rule| rule.is_secured()) {
             let first = network.securing(&rule.domain).unwrap_or(rule);
             if (&first.certificate, &first.issuer) != (&rule.certificate, &rule.issuer) {
-                notes
-                    .insert(format!("the rules for {} name several certificates, and only one is served", rule.domain));
+                let domain = &rule.domain;
+                notes.insert(format!("the rules for {domain} name several certificates, and only one is served"));
             }
             let Some(fault) = fault(network, rule, now) else { continue };
-            if serving
-                .is_some_and(|serving| is_served_well(serving, &rule.domain, now) && !has_same(serving, network, rule))
+            if let Some(serving) = serving
+                && is_served_well(serving, &rule.domain, now)
+                && !has_same(serving, network, rule)
             {
                 let message = format!("{fault}, so the one that serves {} stays", rule.domain);
                 return Err(Outcome::failed(Code::InvalidCertificate, message));
@@ -49,7 +50,10 @@ fn is_served_well(network: &Network, domain: &str, now: Timestamp) -> bool {
 
 /// Whether the rule's certificate is in use for its domain already, as one that has expired since may be.
 fn has_same(serving: &Network, next: &Network, rule: &HttpRule) -> bool {
-    let chain =
-        |network: &Network, rule: &HttpRule| Some(network.certificate(rule.certificate.as_ref()?)?.certificate.clone());
     serving.http_rules.iter().any(|old| old.domain == rule.domain && chain(serving, old) == chain(next, rule))
+}
+
+fn chain<'a>(network: &'a Network, rule: &HttpRule) -> Option<&'a str> {
+    let certificate = network.certificate(rule.certificate.as_ref()?)?;
+    Some(&certificate.certificate)
 }

@@ -18,17 +18,23 @@ pub fn differences(
     settings: &RenderSettings,
     salt: &str,
 ) -> Result<Vec<String>, Outcome> {
-    let next = |opener: Option<Opener<'static>>| {
+    let next = |is_blind: bool| -> Result<Release, Outcome> {
         let mut draft = Draft::new(definition, Some(released), settings, salt);
-        draft.opener = opener.unwrap_or(draft.opener);
+        if is_blind {
+            draft.opener = Opener::Blind;
+        }
         draft.house_rules = released.pod_spec().map_or_else(HouseRules::default, |spec| spec.house_rules.clone());
         draft.take_all(&BTreeMap::new(), released.pod_spec().and_then(|spec| spec.dns.clone()))?;
-        Ok::<_, Outcome>(draft.release)
+        Ok(draft.release)
     };
-    match next(None) {
+    match next(false) {
         Ok(next) if released.sealed.is_none() => Ok(all_changes(released, &next)),
         Err(obstacle) if settings.keys.opens_any() => Err(obstacle),
-        _ => Ok(all_changes(&without_secrets(released.clone()), &without_secrets(next(Some(Opener::Blind))?))),
+        // One of the two has secrets that can't be opened here, so they are left out of both.
+        _ => {
+            let blind = next(true)?;
+            Ok(all_changes(&without_secrets(released.clone()), &without_secrets(blind)))
+        }
     }
 }
 
@@ -37,7 +43,7 @@ fn all_changes(old: &Release, new: &Release) -> Vec<String> {
     if parts.is_empty() && old != new { vec!["other settings".into()] } else { parts }
 }
 
-/// All that is made of a secret goes too.
+/// Whatever is derived from a secret goes too, such as the digests in the template.
 fn without_secrets(mut release: Release) -> Release {
     release.take_secrets();
     release.sealed = None;

@@ -56,10 +56,11 @@ impl<'a> Draft<'a> {
         self.take_network()?;
         self.notes.extend(self.release.configs.merge(configs));
         self.notes.extend(fallbacks::note(service, self.opener));
-        let has_new_version = std::mem::replace(&mut self.release.version, service.version.clone()) != service.version;
+        let has_new_version = self.release.version != service.version;
+        self.release.version.clone_from(&service.version);
         // Every secret is taken anew, so it doesn't matter if those of the last release can't be opened.
-        let has_blanks =
-            self.release.sealed.take().is_some() && self.release.pod.as_ref().is_some_and(|pod| pod.secret.is_some());
+        let was_sealed = self.release.sealed.take().is_some();
+        let has_blanks = was_sealed && self.release.pod.as_ref().is_some_and(|pod| pod.secret.is_some());
         self.release.timeout_seconds = service.timeout_seconds;
         self.release.settle_seconds = service.settle_seconds;
         self.release.fail_fast = service.fail_fast;
@@ -85,7 +86,7 @@ impl<'a> Draft<'a> {
         self.release.replicas = if self.release.is_job() { 0 } else { self.definition.service.replicas.get() };
     }
 
-    /// Their labels, if the service has, or may get, two replicas.
+    /// The pods' labels, if the service has two replicas or more, or its autoscaler may give it that many.
     pub fn pods_that_want_a_budget(&self) -> Option<BTreeMap<String, String>> {
         let most = self.release.autoscale.map_or(self.release.replicas, |rule| rule.max.get());
         let pod = self.release.pod.as_ref().filter(|_| most >= 2)?;
@@ -94,7 +95,9 @@ impl<'a> Draft<'a> {
 
     pub fn take_budget(&mut self, obstacle: Option<&str>) {
         self.release.has_budget = obstacle.is_none() && self.pods_that_want_a_budget().is_some();
-        self.notes.extend(obstacle.map(|reason| format!("Towline gives it no disruption budget, because {reason}")));
+        if let Some(reason) = obstacle {
+            self.notes.push(format!("Towline gives it no disruption budget, because {reason}"));
+        }
     }
 
     pub fn take_autoscale(&mut self) -> Result<(), Outcome> {
@@ -149,7 +152,7 @@ impl<'a> Draft<'a> {
         Ok(self.settings.restart(&mut self.release, task_id, self.salt)?)
     }
 
-    /// For a task that makes pods anyway.
+    /// Only a task that makes pods anyway may call this, because other surroundings make another revision.
     pub fn take_surroundings(&mut self, surroundings: &Surroundings) -> Result<(), Outcome> {
         let Some(pod) = self.release.pod.as_ref().filter(|pod| pod.surroundings != *surroundings) else {
             return Ok(());

@@ -16,8 +16,10 @@ use crate::model::{
 
 impl Renderer<'_> {
     pub(super) fn config(&self, role: Role, pod: &Pod) -> Vec<Manifest> {
-        let [config, plugins] =
-            if matches!(role, Role::OneOff(_)) { [Part::Job; 2] } else { [Part::Config, Part::Plugins] };
+        // A task's Job has copies of its own, which belong to no release.
+        let is_one_off = matches!(role, Role::OneOff(_));
+        let config = if is_one_off { Part::Job } else { Part::Config };
+        let plugins = if is_one_off { Part::Job } else { Part::Plugins };
         let mut objects = Vec::new();
         objects.extend(pod.config_map.as_ref().map(|bundle| self.config_map(config, bundle)));
         objects.extend(pod.secret.as_ref().map(|bundle| self.secret(config, bundle)));

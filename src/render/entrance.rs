@@ -19,7 +19,7 @@ use crate::model::{
     text,
 };
 
-/// Of listeners, and of other services, for one domain. A route can have 32 parents.
+/// A route can have 32 parents, so a domain keeps only this many listeners, and this many other services.
 const MOST_PARENTS: usize = 10;
 const NGINX: &str = "k8s.io/ingress-nginx";
 const TRAEFIK: &str = "traefik.io/ingress-controller";
@@ -27,7 +27,7 @@ const TRAEFIK: &str = "traefik.io/ingress-controller";
 /// What the cluster and SQL have that bears on a service's rules.
 #[derive(Debug, Default)]
 pub struct Entrance {
-    /// Of the Gateway that the settings name.
+    /// The spec of the Gateway that the settings name.
     pub gateway: Option<ListenersSpec>,
     /// The controller of the Ingresses' class, where that was asked and could be told.
     pub controller: Option<String>,
@@ -51,11 +51,18 @@ pub fn depends_on_controller(network: &Network, settings: &RenderSettings) -> bo
 /// The kinds of the Gateway API that these rules become.
 pub fn kinds(network: &Network, settings: &RenderSettings) -> BTreeSet<Kind> {
     let mut kinds = BTreeSet::new();
-    for rule in network.http_rules.iter().filter(|_| settings.gateway.is_some()) {
+    if settings.gateway.is_none() {
+        return kinds;
+    }
+    for rule in &network.http_rules {
         let is_grpc = network.protocol_behind(rule) == Some(Protocol::Grpc);
         kinds.insert(if is_grpc { Kind::GRPCRoute } else { Kind::HTTPRoute });
-        kinds.extend(rule.redirects().then_some(Kind::HTTPRoute));
-        kinds.extend(rule.is_secured().then(|| holder_kind(settings.gateway_tls)));
+        if rule.redirects() {
+            kinds.insert(Kind::HTTPRoute);
+        }
+        if rule.is_secured() {
+            kinds.insert(holder_kind(settings.gateway_tls));
+        }
     }
     kinds
 }
@@ -93,13 +100,12 @@ impl Draft<'_> {
     }
 
     fn check_issuers(&self) -> Result<(), Mistake> {
-        let mut issuers = self.release.network.http_rules.iter().filter_map(|rule| rule.issuer.as_ref());
-        match issuers.find(|issuer| !self.settings.issuers.iter().any(|allowed| *allowed == ***issuer)) {
-            Some(issuer) => {
-                Err(Mistake::new("http_rules", format!("TOWLINE_ISSUERS doesn't list the issuer {issuer}")))
+        for issuer in self.release.network.http_rules.iter().filter_map(|rule| rule.issuer.as_deref()) {
+            if !self.settings.issuers.iter().any(|allowed| allowed == issuer) {
+                return Err(Mistake::new("http_rules", format!("TOWLINE_ISSUERS doesn't list the issuer {issuer}")));
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 
     fn gateway(&self, key: &Key, spec: &ListenersSpec, entrance: &Entrance) -> Result<Gateway, Outcome> {
@@ -118,19 +124,9 @@ impl Draft<'_> {
         }
         let mut domains = BTreeMap::new();
         for rule in &network.http_rules {
-            if network.protocol_behind(rule) == Some(Protocol::Grpc) && grpc_matches(&rule.path).is_none() {
-                let reason =
-                    format!("{} is not /, /package.Service or /package.Service/Method, as gRPC needs", rule.path);
-                return Err(Mistake::new("http_rules", reason).into());
-            }
-            let is_escape =
-                |rest: &str| rest.get(..2).is_some_and(|digits| digits.chars().all(|c| c.is_ascii_hexdigit()));
-            if !rule.path.split('%').skip(1).all(is_escape) {
-                let reason = format!("on a Gateway, each % in the path {} needs two hexadecimal digits", rule.path);
-                return Err(Mistake::new("http_rules", reason).into());
-            }
+            check_path_on_gateway(network, rule)?;
             let plain = spec.listeners.iter().filter(|listener| {
-                listener.protocol == "HTTP" && listener.hostname.as_ref().is_none_or(|name| meet(name, &rule.domain))
+                listener.protocol == "HTTP" && listener.hostname.as_ref().is_none_or(|name| overlap(name, &rule.domain))
             });
             let sharers = entrance.sharers.get(&rule.domain).into_iter().flatten();
             let attachment = Attachment {
@@ -153,8 +149,22 @@ impl Draft<'_> {
     }
 }
 
+/// The Gateway API takes fewer paths than a definition does.
+fn check_path_on_gateway(network: &Network, rule: &HttpRule) -> Result<(), Mistake> {
+    if network.protocol_behind(rule) == Some(Protocol::Grpc) && grpc_matches(&rule.path).is_none() {
+        let reason = format!("{} is not /, /package.Service or /package.Service/Method, as gRPC needs", rule.path);
+        return Err(Mistake::new("http_rules", reason));
+    }
+    let is_escape = |rest: &str| rest.get(..2).is_some_and(|digits| digits.chars().all(|c| c.is_ascii_hexdigit()));
+    if !rule.path.split('%').skip(1).all(is_escape) {
+        let reason = format!("on a Gateway, each % in the path {} needs two hexadecimal digits", rule.path);
+        return Err(Mistake::new("http_rules", reason));
+    }
+    Ok(())
+}
+
 /// Whether a request can match both host names.
-fn meet(one: &str, other: &str) -> bool {
+fn overlap(one: &str, other: &str) -> bool {
     let covers = |wide: &str, narrow: &str| wide.strip_prefix('*').is_some_and(|suffix| narrow.ends_with(suffix));
     one == other || covers(one, other) || covers(other, one)
 }
@@ -172,7 +182,7 @@ fn notes_on_rules(network: &Network, entrance: &Entrance) -> Vec<String> {
     } else {
         "no certificate until cert-manager has issued it"
     };
-    // Only ingress-nginx is known to check none.
+    // Only ingress-nginx is known not to check the certificate of a pod.
     let checks_pods = entrance.controller.as_deref() != Some(NGINX);
     let notes = [
         note_on(

@@ -11,17 +11,24 @@ pub enum Piece<'a> {
 
 pub fn pieces(mut text: &str) -> impl Iterator<Item = Piece<'_>> {
     std::iter::from_fn(move || {
-        let (piece, length) = match text.find('$') {
-            None if text.is_empty() => return None,
-            None => (None, text.len()),
-            Some(0) if text.starts_with("$$") => (None, 2),
-            Some(0) => variable(text).map_or((None, 1), |(piece, length)| (Some(piece), length)),
-            Some(dollar) => (None, dollar),
-        };
-        let (head, rest) = text.split_at(length);
-        text = rest;
-        Some(piece.unwrap_or(Piece::Text(head)))
+        if text.is_empty() {
+            return None;
+        }
+        let (piece, length) = first_piece(text);
+        text = &text[length..];
+        Some(piece)
     })
+}
+
+/// The piece that the text begins with, and its length in bytes.
+fn first_piece(text: &str) -> (Piece<'_>, usize) {
+    let plain = |length: usize| (Piece::Text(&text[..length]), length);
+    match text.find('$') {
+        None => plain(text.len()),
+        Some(0) if text.starts_with("$$") => plain(2),
+        Some(0) => variable(text).unwrap_or_else(|| plain(1)),
+        Some(dollar) => plain(dollar),
+    }
 }
 
 fn variable(text: &str) -> Option<(Piece<'_>, usize)> {
@@ -43,10 +50,15 @@ fn variable(text: &str) -> Option<(Piece<'_>, usize)> {
 
 fn closing_brace(text: &str) -> Option<usize> {
     let mut depth = 1;
-    text.bytes().take(MAX_FALLBACK_BYTES).position(|byte| {
-        depth += i32::from(byte == b'{') - i32::from(byte == b'}');
-        depth == 0
-    })
+    for (at, byte) in text.bytes().take(MAX_FALLBACK_BYTES).enumerate() {
+        match byte {
+            b'{' => depth += 1,
+            b'}' if depth == 1 => return Some(at),
+            b'}' => depth -= 1,
+            _ => {}
+        }
+    }
+    None
 }
 
 #[cfg(test)]

@@ -74,7 +74,8 @@ impl Renderer<'_> {
         match gateway.tls {
             Tls::ListenerSet => spec.parent_ref = Some(shared(gateway, None)),
             Tls::Gateway => {
-                // It may get an address of its own, and the domain can lead to only one.
+                // This Gateway may get an address of its own. The domain can lead to only one, so plain HTTP must
+                // arrive here too.
                 spec.listeners.push(listener(HTTP, gateway.http_port));
                 spec.gateway_class_name = Some(gateway.class.clone());
             }
@@ -121,7 +122,10 @@ impl Renderer<'_> {
     }
 
     fn redirect(&self, gateway: &Gateway, rule: &HttpRule) -> Option<Manifest> {
-        let parent_refs = non_empty(self.plain_listeners(gateway, rule)).filter(|_| rule.redirects())?;
+        if !rule.redirects() {
+            return None;
+        }
+        let parent_refs = non_empty(self.plain_listeners(gateway, rule))?;
         // Without a port, some controllers keep that of the request.
         let request_redirect = Redirect { scheme: "https", port: 443, status_code: 301 };
         let filters = vec![Filter { r#type: "RequestRedirect", request_redirect }];

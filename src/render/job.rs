@@ -26,7 +26,7 @@ use crate::model::{
 
 /// Kubernetes deletes the pod at its own deadline, and the log with it. So a task's deadline comes this much earlier.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(10);
-/// The leader deletes each scheduled Job that it has recorded. While none runs, so many of each result are kept.
+/// The leader deletes each scheduled Job that it has recorded. Without a leader, this many of each result stay.
 const UNRECORDED_RUNS: i32 = 100;
 /// A run that can't begin within this many seconds of its time is left out.
 const LATEST_START: i64 = 300;
@@ -54,7 +54,8 @@ pub struct JobObjects {
 pub fn template_digest(release: &Release, salt: &str) -> Option<String> {
     // These two shape only the workload.
     let spec = PodSpec { strategy: Strategy::default(), min_ready_seconds: 0, ..release.pod_spec()?.clone() };
-    Some(digest::of_json(&(salt, &spec, release.version.as_ref().filter(|_| spec.follows_version())), 16))
+    let version = if spec.follows_version() { release.version.as_ref() } else { None };
+    Some(digest::of_json(&(salt, &spec, version), 16))
 }
 
 /// `None` for a release without a pod.
@@ -69,7 +70,11 @@ pub fn one_off(
     // A Job's template can't change, so a task that decides on another takes another name.
     let key = digest::of_json(&(&identity.service_id, run.task_id, &released.revision, &run.command), 16);
     let name = name::derived(&identity.name, &key[..8], &key, 58);
-    let retries = release.job.as_ref().filter(|_| run.command.is_none()).map_or(0, |job| job.retries);
+    // Only a job's own command is tried again.
+    let retries = match (&release.job, &run.command) {
+        (Some(job), None) => job.retries,
+        _ => 0,
+    };
 
     let spec = one_off_spec(release, &released.spec, run.command);
     let plan = Plan { spec, restart: None, surroundings: released.surroundings.clone() };

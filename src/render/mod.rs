@@ -71,12 +71,12 @@ pub struct RenderSettings {
     pub gateway_tls: Tls,
     /// The ClusterIssuers that rules may name.
     pub issuers: Vec<String>,
-    /// The least level of every tenant.
+    /// No tenant gets a looser level than this.
     pub pod_security: Option<PodSecurity>,
     /// The keys of a pod's labels and annotations, or prefixes that end in `*`.
     pub allowed_pod_metadata: Vec<String>,
     pub pod_patch: Option<Value>,
-    /// These may reach isolated tenants.
+    /// Pods in these namespaces may reach isolated tenants.
     pub trusted_namespaces: Vec<String>,
     pub keys: Keyring,
 }
@@ -100,7 +100,10 @@ pub struct Manifest {
 /// The objects of a release, in the order in which to apply them. A closed service keeps only
 /// its volumes and its cluster IPs.
 pub fn objects(release: &Release, open: bool, settings: &RenderSettings) -> Vec<Manifest> {
-    let canary_weight = release.canary.as_ref().filter(|_| open).map(|canary| canary.weight);
+    let canary_weight = match &release.canary {
+        Some(canary) if open => Some(canary.weight),
+        _ => None,
+    };
     let renderer = Renderer { release, settings, canary_weight };
     let mut objects = renderer.claims();
     objects.extend(renderer.services(open));

@@ -40,7 +40,7 @@ impl Draft<'_> {
             None
         };
         let endpoints = stored(&service.endpoints);
-        // It takes the cluster to say which Gateway it is now, so until `take_entrance` it is the last one.
+        // Only the cluster can say what the Gateway is like now, so the last one stays until `take_entrance`.
         let gateway = self.release.network.gateway.take().filter(|_| !http_rules.is_empty());
         let mut network =
             Network { ports, http_rules, tcp_rules, certificates, endpoints, probe, has_backends: false, gateway };
@@ -84,9 +84,8 @@ impl Draft<'_> {
     fn note_new_load_balancers(&mut self, rules: &[TcpRule]) {
         let last = &self.release.network.tcp_rules;
         let is_new = |rule: &&TcpRule| rule.exposure == Exposure::LoadBalancer && !last.contains(rule);
-        for rule in rules.iter().filter(is_new).filter(|rule| !rule.joins_tcp) {
-            self.notes
-                .push(format!("port {} has an outside address once the cluster gives it a load balancer", rule.port));
+        for TcpRule { port, .. } in rules.iter().filter(is_new).filter(|rule| !rule.joins_tcp) {
+            self.notes.push(format!("port {port} has an outside address once the cluster gives it a load balancer"));
         }
     }
 }

@@ -71,12 +71,13 @@ impl Draft<'_> {
         Ok(spec)
     }
 
-    /// In Kubernetes' syntax, with the variables of the pod that was taken. `None` if there is none.
+    /// The release command in Kubernetes' syntax, expanded from the variables of the draft's pod, if there is one.
     pub fn release_command(&self) -> Result<Option<Vec<String>>, Mistake> {
         let service = &self.definition.service;
-        let Some(spec) = self.release.pod_spec().filter(|_| !service.release_command.is_empty()) else {
+        let Some(spec) = self.release.pod_spec() else { return Ok(None) };
+        if service.release_command.is_empty() {
             return Ok(None);
-        };
+        }
         let mut variables = Variables::new(spec.main.env.clone(), service.expand, self.opener);
         arguments(&service.release_command, &mut variables).map(Some)
     }

@@ -54,8 +54,10 @@ impl Renderer<'_> {
 
     /// The name of the Secret with a rule's certificate, if it has one.
     pub(super) fn secret_of(&self, rule: &HttpRule) -> Option<String> {
-        let issued = rule.issuer.as_ref().map(|_| issued_secret_name(&self.release.identity, &rule.domain));
-        issued.or_else(|| rule.certificate.as_ref().map(|id| self.tls_secret_name(id)))
+        if rule.issuer.is_some() {
+            return Some(issued_secret_name(&self.release.identity, &rule.domain));
+        }
+        rule.certificate.as_ref().map(|id| self.tls_secret_name(id))
     }
 
     pub(super) fn route_name(&self, role: &str, rule: &HttpRule) -> String {
@@ -128,7 +130,7 @@ impl Renderer<'_> {
             annotations.insert(ISSUER.into(), issuer.to_string());
         }
         if self.backend_protocol(port).is_some() {
-            // A rule's own may say more, such as GRPCS.
+            // A rule's own annotation stays, because it may say more, such as GRPCS.
             let protocol = if port.protocol == Protocol::Grpc { "GRPC" } else { "HTTPS" };
             annotations.entry(NGINX_PROTOCOL.into()).or_insert(protocol.into());
         }

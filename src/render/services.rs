@@ -60,9 +60,9 @@ impl Renderer<'_> {
         if open {
             objects.extend(self.backend_services());
             objects.extend(self.canary_service());
-            objects.extend(
-                network.tcp_rules.iter().filter(|rule| !rule.joins_tcp).flat_map(|rule| self.tcp_rule_service(rule)),
-            );
+            for rule in network.tcp_rules.iter().filter(|rule| !rule.joins_tcp) {
+                objects.extend(self.tcp_rule_service(rule));
+            }
         }
         objects
     }
@@ -113,7 +113,10 @@ impl Renderer<'_> {
 
     /// The number under which a Service offers a port. A DNS alias can't translate it.
     pub(super) fn offered_port(&self, port: &Port) -> PortNumber {
-        self.domain().map_or(port.offered(), |domain| domain.port_for(port.port, &self.release.network.ports))
+        match self.domain() {
+            Some(domain) => domain.port_for(port.port, &self.release.network.ports),
+            None => port.offered(),
+        }
     }
 
     fn domain(&self) -> Option<&Endpoint> {

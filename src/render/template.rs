@@ -45,7 +45,7 @@ pub(super) enum Role<'a> {
     OneOff(&'a str),
 }
 
-/// Of the release that the pod is for, it takes the identity and the version.
+/// From `release` it takes only the identity and the version.
 pub fn render(plan: Plan, release: &Release, pool: &str, salt: &str) -> Result<Pod, Mistake> {
     render_as(if release.is_job() { Role::Scheduled } else { Role::Serving }, plan, release, pool, salt)
 }
@@ -90,7 +90,9 @@ fn metadata(role: Role, Plan { spec, restart, .. }: &Plan, release: &Release, po
     if let Some(task_id) = restart {
         annotations.insert(RESTARTED_BY.into(), task_id.clone());
     }
-    if let Some(version) = release.version.as_ref().filter(|_| spec.follows_version()) {
+    if let Some(version) = &release.version
+        && spec.follows_version()
+    {
         annotations.insert(VERSION.into(), digest::hex(version, 16));
     }
     ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..Default::default() }
@@ -157,7 +159,8 @@ impl PodRenderer<'_> {
             image_pull_secrets: Some(self.pull_secrets()),
             termination_grace_period_seconds: Some(spec.termination_seconds().into()),
             service_account_name: account.map(ToString::to_string),
-            // The API server copies each of these into the other, so one that Towline didn't own would bring a removed account back.
+            // The API server copies each of these two fields into the other. If Towline owned only one, the other
+            // would bring a removed account back.
             service_account: account.map(ToString::to_string),
             automount_service_account_token: Some(account.is_some()),
             // With service links, a Service named `db` would set `DB_PORT` in every pod of the namespace.

@@ -43,14 +43,15 @@ impl<'a> Variables<'a> {
 
     /// Adds variables, which may refer to each other, and to earlier ones that they replace.
     pub fn with(mut self, variables: impl IntoIterator<Item = &'a EnvVar>) -> Result<Self, Mistake> {
-        self.expect(variables);
+        self.set_pending(variables);
         while let Some(&name) = self.pending.keys().next() {
             self.look_up(name, 0)?;
         }
         Ok(self)
     }
 
-    fn expect(&mut self, variables: impl IntoIterator<Item = &'a EnvVar>) {
+    /// Each is worked out when it is first looked up.
+    fn set_pending(&mut self, variables: impl IntoIterator<Item = &'a EnvVar>) {
         self.pending = variables.into_iter().map(|variable| (&*variable.name, variable)).collect();
     }
 
@@ -213,13 +214,15 @@ pub fn exports(service: &Service, opener: Opener) -> Result<Values, Mistake> {
     let mut own = Variables::new(addresses.clone(), service.expand, opener);
     if service.env.iter().any(|variable| variable.sealed) {
         // Only what is exported is opened, so that another value's fault stays its own service's.
-        own.expect(&service.env);
+        own.set_pending(&service.env);
     } else {
         own = own.with(&service.env)?;
     }
     let mut exports = addresses;
     for variable in service.env.iter().filter(|variable| variable.scope != EnvScope::Inner) {
-        exports.extend(own.look_up(&variable.name, 0)?.map(|value| (variable.name.to_string(), value)));
+        if let Some(value) = own.look_up(&variable.name, 0)? {
+            exports.insert(variable.name.to_string(), value);
+        }
     }
     Ok(exports)
 }
