@@ -97,14 +97,18 @@ pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &
 }
 
 fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Report>, seen: &Seen) -> Transition {
-    if let Some(transition) = program.job().and_then(|plan| job::transition(plan, step, run, report.as_ref(), seen)) {
+    if let Some(plan) = program.job()
+        && let Some(transition) = job::transition(plan, step, run, report.as_ref(), seen)
+    {
         return transition;
     }
-    if let Some(transition) = canary::failure_in_promotion(program, step, run, seen).filter(|_| report.is_none()) {
+    if report.is_none()
+        && let Some(transition) = canary::failure_in_promotion(program, step, run, seen)
+    {
         return transition;
     }
     let view = seen.view;
-    let own = |pending: Option<Pending>, deadline| until(pending, seen.owner.cloned(), deadline);
+    let until_own = |pending: Option<Pending>, deadline| until(pending, seen.owner.cloned(), deadline);
     match (step, report, seen.goal) {
         // Answers to the last effect.
         (Step::Shrink { .. } | Step::AwaitSurge | Step::AwaitReady, Some(Report::Done), _) => Transition::Stay,
@@ -148,7 +152,7 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
 
         // Steps that need no release.
         (Step::AwaitDependencies { services, deadline }, None, _) => {
-            until_gone(verdict::dependencies(services, seen.view_of), *deadline)
+            until_each(verdict::dependencies(services, seen.view_of), *deadline)
         }
         (Step::Pause { seconds }, None, _) => Transition::Do(Effect::Sleep(Duration::from_secs(*seconds))),
         (Step::Checkpoint, None, _) => Transition::Do(Effect::Checkpoint(run.cursor + 1)),
@@ -188,10 +192,10 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
         (Step::Survey(clean_up), None, _) => Transition::Do(Effect::Read(Read::Survey(clean_up.clone()))),
         (Step::Remove(tier), None, _) => write(run.removal.deletions(*tier)),
         (Step::AwaitCollector, None, _) => {
-            until_gone(run.removal.await_collector(run.waiting.began(), seen), run.removal.deadline)
+            until_each(run.removal.await_collector(run.waiting.began(), seen), run.removal.deadline)
         }
         (Step::Sweep, None, _) => write(run.removal.sweep()),
-        (Step::AwaitGone(tier), None, _) => until_gone(run.removal.await_gone(*tier, seen), run.removal.deadline),
+        (Step::AwaitGone(tier), None, _) => until_each(run.removal.await_gone(*tier, seen), run.removal.deadline),
         (Step::ConfirmRemoval, None, _) if run.waiting.has_read() => {
             until(Some(run.removal.await_listed()), None, run.removal.deadline)
         }
@@ -210,12 +214,14 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
         // Steps towards a release.
         (_, None, None) => Transition::Do(Effect::End(program.cut_short(no_release()))),
         (Step::AwaitVacancy(parts), None, Some(goal)) => {
-            own(verdict::vacancy(goal, parts, view), goal.release.removal_deadline())
+            until_own(verdict::vacancy(goal, parts, view), goal.release.removal_deadline())
         }
         (Step::Apply(parts), None, Some(goal)) => write(plan::apply(goal, parts, view, run.writes())),
         (Step::Scale { from }, None, Some(goal)) => write(plan::scale(goal, *from, view, run.writes())),
         (Step::Empty, None, Some(goal)) => write(plan::empty(goal, view)),
-        (Step::AwaitEmpty, None, Some(goal)) => own(verdict::emptiness(goal, view), goal.release.removal_deadline()),
+        (Step::AwaitEmpty, None, Some(goal)) => {
+            until_own(verdict::emptiness(goal, view), goal.release.removal_deadline())
+        }
         (Step::Bridge(bridge), None, Some(goal)) => {
             let manifests = bridge::objects(&goal.release, bridge, seen.settings);
             write(plan::apply_these(goal, manifests.iter(), view, run.writes()))
@@ -269,9 +275,11 @@ fn until(pending: Option<Pending>, on: Option<Owner>, deadline: Duration) -> Tra
 }
 
 /// For a wait that goes through several services, and names the one that it has come to.
-fn until_gone(obstacle: Option<(Owner, Pending)>, deadline: Duration) -> Transition {
-    let (on, pending) = obstacle.unzip();
-    until(pending, on, deadline)
+fn until_each(obstacle: Option<(Owner, Pending)>, deadline: Duration) -> Transition {
+    match obstacle {
+        Some((owner, pending)) => Transition::Await { pending, on: Some(owner), deadline },
+        None => Transition::Next,
+    }
 }
 
 fn keep_waiting(
@@ -330,8 +338,12 @@ fn conclude(program: &Program, run: &Run) -> Effect {
         Course::Preparing => return Effect::Reconsider,
         // The recorded outcome has the notes already.
         Course::Job(plan) => {
-            let last = plan.outcome.clone().filter(|outcome| plan.cause == Cause::Run || !outcome.state.is_good());
-            return last.map_or(Effect::Reconsider, |outcome| Effect::End(outcome.noting(&run.remarks)));
+            return match &plan.outcome {
+                Some(outcome) if plan.cause == Cause::Run || !outcome.state.is_good() => {
+                    Effect::End(outcome.clone().noting(&run.remarks))
+                }
+                _ => Effect::Reconsider,
+            };
         }
         Course::Forward { .. } if program.sequel.is_some() => return Effect::GoOn,
         Course::Forward { success, .. } => match &run.shortcoming {

@@ -38,7 +38,7 @@ pub(super) fn await_up(goal: &Goal, run: &Run, seen: &Seen) -> Transition {
         _ => match verdict::readiness(&release, &side, run.writes(), run.waiting.warning.as_ref()) {
             Some(pending) if !verdict::serves(Some(&pending)) => {
                 // Only a service that doesn't fail fast comes here with a crash.
-                let patience = pending.patience.filter(|_| !pending.is_crash());
+                let patience = if pending.is_crash() { None } else { pending.patience };
                 Pending { message: format!("canary: {}", pending.message), patience, ..pending }
             }
             _ => return Transition::Next,
@@ -72,15 +72,17 @@ pub(super) fn failure_in_promotion(program: &Program, step: &Step, run: &Run, se
 /// `None` if the canary is sound.
 fn await_failure(fails_fast: bool, run: &Run, seen: &Seen) -> Option<Transition> {
     let pending = failure(&ailment(&seen.view.canary_side(), fails_fast)?, run);
-    // Its patience ends the wait long before this.
+    // The failure's patience ends the wait long before this deadline.
     Some(Transition::Await { pending, on: seen.owner.cloned(), deadline: seen.waited + Duration::from_secs(60) })
 }
 
 pub(super) fn deletion_of_service(goal: &Goal, run: &Run, view: &View) -> Vec<Action> {
     let identity = &goal.release.identity;
     let key = Key { kind: Kind::Service, namespace: identity.namespace.to_string(), name: identity.canary_name() };
-    let live = view.get(&key).filter(|live| !live.terminating && !run.deleted.contains(&live.uid));
-    live.cloned().map(Action::Delete).into_iter().collect()
+    match view.get(&key) {
+        Some(live) if !live.terminating && !run.deleted.contains(&live.uid) => vec![Action::Delete(live.clone())],
+        _ => Vec::new(),
+    }
 }
 
 fn failure(ailment: &Ailment, run: &Run) -> Pending {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     model::{release::Release, text},
-    store::{Owner, View},
+    store::{Owner, View, pod::Pod},
 };
 
 /// After its dependencies are back, a pod gets as many runs as a new one does.
@@ -27,8 +27,11 @@ impl Crashes {
     pub fn new(dependencies: Vec<Owner>, release: &Release, view: &View, view_of: &dyn Fn(&Owner) -> View) -> Self {
         let first_up = |service| view_of(service).pods().filter_map(|(_, pod)| pod.life.up_since).min();
         let all_up_since = dependencies.iter().filter_map(first_up).max();
-        let older = plan::live_pods(release, view)
-            .filter(|(_, pod)| pod.life.started.is_some_and(|at| Some(at) < all_up_since));
+        let started_before = |pod: &Pod| match (pod.life.started, all_up_since) {
+            (Some(started), Some(all_up_since)) => started < all_up_since,
+            _ => false,
+        };
+        let older = plan::live_pods(release, view).filter(|(_, pod)| started_before(pod));
         let excused = older.map(|(object, pod)| (object.uid.clone(), pod.life.restarts)).collect();
         Self { dependencies, excused }
     }
@@ -49,10 +52,9 @@ impl Crashes {
             let message = format!("{}, while what it depends on is not ready: {names}", crash.message);
             return Pending { message, patience: None, ..crash };
         }
-        let mut excuses =
-            pods().filter(|(_, pod)| pod.trouble.is_some()).map(|(it, pod)| (self.excused.get(&it.uid), pod));
-        let has_tries_left =
-            excuses.all(|(excused, pod)| excused.is_some_and(|count| pod.life.restarts < count + TRIES));
+        let has_tries_left = pods().filter(|(_, pod)| pod.trouble.is_some()).all(|(object, pod)| {
+            self.excused.get(&object.uid).is_some_and(|excused| pod.life.restarts < excused + TRIES)
+        });
         if has_tries_left && !self.excused.is_empty() { Pending { patience: None, ..crash } } else { crash }
     }
 }

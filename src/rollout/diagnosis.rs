@@ -56,6 +56,7 @@ pub fn diagnose(release: &Release, view: &View, warning: Option<&Warning>) -> Op
     if pods.len() < workload.wanted as usize {
         causes.push(of_absent_pods(object, workload, view, warning));
     }
+    // What is hopeless soonest comes first. Among equals, the most telling cause does.
     let worst = causes.into_iter().min_by_key(|(rank, cause)| (cause.patience.is_none(), cause.patience, *rank));
     worst.map(|(_, cause)| cause)
 }

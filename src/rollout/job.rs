@@ -47,8 +47,12 @@ impl JobRun {
     fn note_output(&mut self, is_news: bool, now: Duration, jobs: u32) {
         self.messages += u32::from(is_news);
         self.silent_reads = if is_news { 0 } else { self.silent_reads + 1 };
-        let interval = (OUTPUT_INTERVAL * self.silent_reads.max(1)).min(LONGEST_SILENT_INTERVAL);
-        self.read_output_at = now + jobs * if self.messages < PROMPT_MESSAGES { interval } else { CHATTY_INTERVAL };
+        let interval = if self.messages < PROMPT_MESSAGES {
+            (OUTPUT_INTERVAL * self.silent_reads.max(1)).min(LONGEST_SILENT_INTERVAL)
+        } else {
+            CHATTY_INTERVAL
+        };
+        self.read_output_at = now + interval * jobs;
     }
 }
 
@@ -113,15 +117,10 @@ fn own_job<'a>(plan: &JobPlan, run: &Run, view: &'a View) -> Option<(&'a Arc<Obj
 
 fn await_job(plan: &JobPlan, run: &mut Run, seen: &Seen) -> Transition {
     let Some((object, job)) = own_job(plan, run, seen.view) else { return Transition::Next };
-    let pod = seen.view.pod_of_job(&object.uid);
-    let loss = pod.filter(|(_, pod)| job.retries == 0 && pod.is_active()).and_then(|(object, pod)| {
-        // A program may answer SIGTERM with 0, which Kubernetes could then take for a success.
-        ending::loss(plan.cause, object, pod).filter(|_| job.end.as_ref().is_none_or(|end| !end.is_overdue))
-    });
     let interruption =
         seen.interruption.filter(|reason| reason.state == State::Cancelled || plan.cause == Cause::Start);
     let interruption = interruption.map(|reason| ending::interrupted(plan.cause, reason));
-    run.job.cut = loss.or(interruption);
+    run.job.cut = loss(plan, object, job, seen.view).or(interruption);
     if job.end.is_some() || run.job.cut.is_some() {
         return Transition::Next;
     }
@@ -142,6 +141,17 @@ fn await_job(plan: &JobPlan, run: &mut Run, seen: &Seen) -> Transition {
     Transition::Await { pending, on: seen.owner.cloned(), deadline: plan.timeout }
 }
 
+/// The outcome of a Job whose only try is being taken away. A program may answer SIGTERM with 0, which Kubernetes
+/// could then take for a success.
+fn loss(plan: &JobPlan, object: &Object, job: &Job, view: &View) -> Option<Outcome> {
+    let (pod_object, pod) = view.pod_of_job(&object.uid)?;
+    let is_overdue = job.end.as_ref().is_some_and(|end| end.is_overdue);
+    if job.retries > 0 || !pod.is_active() || is_overdue {
+        return None;
+    }
+    ending::loss(plan.cause, pod_object, pod)
+}
+
 fn running_pod<'a>(job: &Object, view: &'a View) -> Option<&'a Object> {
     view.pod_of_job(&job.uid).filter(|(_, pod)| pod.main != Main::Waiting && !pod.pod.ended).map(|(object, _)| object)
 }
@@ -160,7 +170,8 @@ pub fn obstacle_to_job(object: &Object, job: &Job, view: &View) -> Option<Pendin
     running_pod(object, view).is_none().then(|| obstacle(object, job, view, None))
 }
 
-/// A task can end before its Job does, as when it runs out of attempts. The leader deletes that Job once it is recorded.
+/// A task can end before its Job does, as when it runs out of attempts. The leader deletes that Job once it is
+/// recorded.
 pub fn earlier_jobs(view: &View) -> Option<Pending> {
     let is_of_a_run = |uid: &str| view.jobs().any(|(object, job)| object.uid == uid && job.cause == Cause::Run);
     let jobs = view.jobs().filter(|(object, job)| {

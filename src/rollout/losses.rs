@@ -60,7 +60,8 @@ fn absent_claims<'a>(next: &'a Release, state: &ServiceState, view: &View) -> Ve
         let key =
             |name| Key { kind: Kind::PersistentVolumeClaim, namespace: next.identity.namespace.to_string(), name };
         let keys = if !claim.per_replica {
-            Vec::from_iter(Some(key(claim.name.clone())).filter(|key| was_written(key, state)))
+            let shared = key(claim.name.clone());
+            if was_written(&shared, state) { vec![shared] } else { Vec::new() }
         } else if latest.good {
             // Kubernetes makes these, so only members that were up are known to have had one.
             let members = least_count(next).min(least_count(&latest.release));

@@ -70,7 +70,8 @@ pub fn broken(release: &Release, view: &View, replaced: &BTreeSet<String>) -> Ve
         return failing;
     }
     // These may be good members that only miss a peer, so they go in turn, as in any rollout.
-    unready.into_iter().max_by_key(|object| ordinal(object)).into_iter().collect()
+    let highest = unready.into_iter().max_by_key(|object| ordinal(object));
+    Vec::from_iter(highest)
 }
 
 fn ordinal(member: &Object) -> Option<u32> {

@@ -131,7 +131,10 @@ pub fn write_of_apply(answer: &Object, manifest: &Manifest) -> Write {
 
 /// The count that an autoscaler had chosen stays on the workload, for whichever task fills it again.
 pub fn empty(goal: &Goal, view: &View) -> Vec<Action> {
-    let Some(manifest) = goal.workload().filter(|_| old_pods(&goal.release, view) > 0) else { return Vec::new() };
+    let Some(manifest) = goal.workload() else { return Vec::new() };
+    if old_pods(&goal.release, view) == 0 {
+        return Vec::new();
+    }
     vec![Action::Empty(variants::emptied(manifest, count(&goal.release, view)))]
 }
 
@@ -141,9 +144,11 @@ pub fn surge(goal: &Goal, view: &View, writes: &[Write]) -> Vec<Action> {
 }
 
 pub fn admission(goal: Option<&Goal>, also: &[(PortNumber, Transport)], owner: Option<&Owner>) -> Vec<Action> {
+    let Some(owner) = owner else { return Vec::new() };
     let mut ports = goal.map(Goal::exposed_ports).unwrap_or_default();
-    ports.extend(Vec::from_iter(also.iter().filter(|port| !ports.contains(port))));
-    Vec::from_iter(owner.map(|owner| Action::Admit { namespace: owner.namespace.clone(), ports }))
+    let further = Vec::from_iter(also.iter().filter(|port| !ports.contains(port)));
+    ports.extend(further);
+    vec![Action::Admit { namespace: owner.namespace.clone(), ports }]
 }
 
 pub fn nudges(view: &View, round: u8) -> Vec<Action> {

@@ -94,7 +94,8 @@ impl<'a> Look<'a> {
         self.program.steps.contains(&Step::Settle)
     }
 
-    /// It would raise the count again. A later step makes the new one, which would jump to its own bounds.
+    /// An autoscaler that this program is going to change must go first, or it would raise the count again. The new
+    /// one is left to a later step, because it would set the count to its own bounds at once.
     fn outdated_autoscaler(&self) -> Option<Arc<Object>> {
         let view = self.seen.view;
         let applies_it = |step: &Step| matches!(step, Step::Apply(parts) if parts.contains(&Part::Autoscaler));
@@ -113,7 +114,8 @@ impl<'a> Look<'a> {
         Some(Transition::Do(Effect::Write(broken.into_iter().map(Action::Delete).collect())))
     }
 
-    /// Where pods must settle, leads to the failure for a new one that was up, and whose crash counts.
+    /// Leads to a failure if pods must settle, and a new one has crashed after it was up. A crash that says nothing
+    /// against the release is excused instead.
     fn relapse(&mut self, overtime: Duration) -> Option<Transition> {
         if !self.settles() {
             return None;
@@ -127,7 +129,8 @@ impl<'a> Look<'a> {
             // A container that was lost by its node is no crash.
             if relapse.is_crash() {
                 let transition = self.wait(relapse, overtime);
-                if !matches!(&transition, Transition::Await { pending, .. } if pending.patience.is_none()) {
+                let may_heal = matches!(&transition, Transition::Await { pending, .. } if pending.patience.is_none());
+                if !may_heal {
                     return Some(transition);
                 }
             }

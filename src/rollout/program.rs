@@ -181,14 +181,14 @@ pub enum Step {
     /// Frees the domains that the service no longer serves.
     ReleaseDomains,
 
-    /// Writes the Services and routes as they are with a canary of that weight, which is no higher than the one in force.
+    /// Writes the Services and routes for a canary of that weight, which is no higher than the one in force.
     Shift {
         weight: u32,
     },
     /// Like [`Step::AwaitRoutes`], but a route that is refused carries no traffic either.
     AwaitShift,
     AwaitCanary,
-    /// Lets the canary serve for this long after the last checkpoint, and fails if it does.
+    /// Lets the canary serve for this long after the last checkpoint, and fails if the canary does.
     Hold {
         seconds: u64,
     },
@@ -197,7 +197,8 @@ pub enum Step {
 
     /// Waits until no earlier task's release command or job is at work.
     AwaitEarlierJobs,
-    /// Makes the Job, suspended, and then its config. They hold secrets, and no attempt begins here once it is stored.
+    /// Makes the Job, suspended, and then its config. The objects are not stored, because they hold secrets, and the
+    /// cursor of a stored program is always past this step.
     CreateJob {
         #[serde(skip)]
         objects: Option<Box<JobObjects>>,
@@ -329,7 +330,7 @@ impl Program {
         let is_stable = self.steps.iter().take(cursor).any(|step| *step == Step::MarkStable);
         // Going back would need the very write that was refused.
         let is_nudge = matches!(self.steps.get(cursor), Some(Step::NudgePods { .. }));
-        recovery.as_ref().filter(|_| !is_stable && !is_nudge)
+        if is_stable || is_nudge { None } else { recovery.as_ref() }
     }
 
     /// The task's outcome when the program stops short, for that reason.

@@ -30,9 +30,9 @@ pub fn patch(live: &Value) -> Option<Value> {
     let trace = json!({"f:metadata": {"f:labels": {"f:towline/reclaimed": {}}}});
     entries[ours]["fieldsV1"] = merged(entries[ours]["fieldsV1"].take(), merged(taken, trace));
     entries.retain(|entry| entry["fieldsV1"] != json!({}));
-    Some(
-        json!({"metadata": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"], "managedFields": entries}}),
-    )
+    let uid = &metadata["uid"];
+    let version = &metadata["resourceVersion"];
+    Some(json!({"metadata": {"uid": uid, "resourceVersion": version, "managedFields": entries}}))
 }
 
 /// The mark of `kubectl rollout restart` stays its manager's, because to remove it would replace the pods again.

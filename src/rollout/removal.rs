@@ -114,7 +114,8 @@ impl Removal {
     pub fn take_list(&mut self, objects: Vec<Arc<Object>>, waited: Duration) -> Leftovers {
         self.set_objects(objects);
         // A workload that was deleted before this task began may still need its sweep.
-        let is_first = !std::mem::replace(&mut self.has_listed, true);
+        let is_first = !self.has_listed;
+        self.has_listed = true;
         let has_undeleted = self.objects.iter().any(|object| !object.terminating);
         if self.objects.is_empty() {
             Leftovers::None
@@ -146,13 +147,18 @@ impl Removal {
 
     /// After a restart of the API server, the collector can overlook an object for good.
     pub fn sweep(&self) -> Vec<Action> {
-        let running = || self.objects.iter().filter(|object| is_running(object));
-        let overlooked = || running().filter(|_| self.collector_was_late).cloned();
-        let mut actions = Vec::from_iter(overlooked().filter(|it| it.key.kind.owns_pods()).map(Action::Abandon));
-        if running().next().is_some() {
-            actions.push(Action::DeleteReplicaSets(self.selection.clone()));
+        let running = Vec::from_iter(self.objects.iter().filter(|object| is_running(object)).cloned());
+        if running.is_empty() {
+            return Vec::new();
         }
-        actions.extend(overlooked().filter(|it| it.key.kind == Kind::Pod && !it.terminating).map(Action::Delete));
+        let replica_sets = Action::DeleteReplicaSets(self.selection.clone());
+        if !self.collector_was_late {
+            return vec![replica_sets];
+        }
+        let (pods, workloads): (Vec<_>, Vec<_>) = running.into_iter().partition(|object| object.key.kind == Kind::Pod);
+        let mut actions = Vec::from_iter(workloads.into_iter().map(Action::Abandon));
+        actions.push(replica_sets);
+        actions.extend(pods.into_iter().filter(|pod| !pod.terminating).map(Action::Delete));
         actions
     }
 
@@ -218,7 +224,7 @@ impl Removal {
 }
 
 fn by_owner<'a>(objects: impl Iterator<Item = &'a Arc<Object>>) -> Vec<(Owner, HashSet<String>)> {
-    let mut uids = std::collections::BTreeMap::<Owner, HashSet<String>>::new();
+    let mut uids = BTreeMap::<Owner, HashSet<String>>::new();
     for object in objects {
         if let Some(owner) = object.owner() {
             uids.entry(owner).or_default().insert(object.uid.clone());

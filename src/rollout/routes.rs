@@ -17,18 +17,18 @@ const SILENCE: Duration = Duration::from_secs(10);
 const REFUSAL_SECONDS: u64 = 5;
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// The worst that can be said of a goal's routes, from the best to the worst. Each names a domain.
+/// What the controller says of a route, from the best to the worst. The text names the route, mostly by its domain.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum Acceptance {
     InForce,
     Silent(String),
-    /// This is the whole sentence.
+    /// The text is the whole message.
     Refused(String),
     Outdated(String),
 }
 
 pub fn have_work(goal: &Goal, view: &View, writes: &[Write]) -> bool {
-    matches!(standing(goal, view, writes), Standing::Refused(_) | Standing::Outdated(_))
+    matches!(acceptance(goal, view, writes), Acceptance::Refused(_) | Acceptance::Outdated(_))
 }
 
 /// For [`Step::AwaitRoutes`] and [`Step::AwaitShift`].
@@ -38,23 +38,23 @@ pub(super) fn transition(program: &Program, step: &Step, goal: &Goal, run: &mut 
     // Nothing about the routes may keep good pods from coming back.
     let is_way_back = matches!(program.course, Course::Back { .. });
     let is_awaited_again = program.steps.iter().skip(run.cursor + 1).any(|step| *step == Step::AwaitRoutes);
-    let pending = match standing(goal, seen.view, run.writes()) {
-        Standing::InForce => return Transition::Next,
-        Standing::Silent(domain) if run.has_met_silence || seen.waited >= began + SILENCE => {
+    let pending = match acceptance(goal, seen.view, run.writes()) {
+        Acceptance::InForce => return Transition::Next,
+        Acceptance::Silent(domain) if run.has_met_silence || seen.waited >= began + SILENCE => {
             run.has_met_silence = true;
             if !is_awaited_again {
                 run.remark(format!("no controller has said that it serves the route for {domain}"));
             }
             return Transition::Next;
         }
-        Standing::Silent(domain) => Pending { ends_at: Some(began + SILENCE), ..unanswered(&domain) },
-        Standing::Refused(_) if is_way_back || *step == Step::AwaitShift => return Transition::Next,
-        Standing::Refused(words) => Pending::new(Code::RouteRefused, words).hopeless_after(REFUSAL_SECONDS),
+        Acceptance::Silent(domain) => Pending { ends_at: Some(began + SILENCE), ..unanswered(&domain) },
+        Acceptance::Refused(_) if is_way_back || *step == Step::AwaitShift => return Transition::Next,
+        Acceptance::Refused(words) => Pending::new(Code::RouteRefused, words).hopeless_after(REFUSAL_SECONDS),
         // A canary's pods must stay for as long as a route may still lead to them.
-        Standing::Outdated(_) if is_way_back && seen.waited >= deadline && *step != Step::AwaitShift => {
+        Acceptance::Outdated(_) if is_way_back && seen.waited >= deadline && *step != Step::AwaitShift => {
             return Transition::Next;
         }
-        Standing::Outdated(domain) => unanswered(&domain),
+        Acceptance::Outdated(domain) => unanswered(&domain),
     };
     Transition::Await { pending, on: seen.owner.cloned(), deadline }
 }
@@ -64,13 +64,13 @@ fn unanswered(domain: &str) -> Pending {
     Pending { is_routine: true, ..Pending::new(Code::GatewayUnavailable, message) }
 }
 
-fn standing(goal: &Goal, view: &View, writes: &[Write]) -> Standing {
-    let mut worst = Standing::InForce;
+fn acceptance(goal: &Goal, view: &View, writes: &[Write]) -> Acceptance {
+    let mut worst = Acceptance::InForce;
     for (key, _) in goal.keys().filter(|(key, _)| key.kind.is_gateway_route()) {
         let is_shown = |live| plan::last_write(writes, key).is_none_or(|write| plan::shows(live, write));
         let of_route = match view.get(key).filter(|live| is_shown(live)).map(|live| &live.detail) {
             Some(Detail::Route(route)) => judge(route, goal, view),
-            _ => Standing::Outdated(key.to_string()),
+            _ => Acceptance::Outdated(key.to_string()),
         };
         worst = worst.max(of_route);
     }
@@ -79,9 +79,9 @@ fn standing(goal: &Goal, view: &View, writes: &[Write]) -> Standing {
 
 /// It must be accepted by the operator's Gateway, if it names that, and likewise by a listener with its
 /// certificate. That may be another service's.
-fn judge(route: &Route, goal: &Goal, view: &View) -> Standing {
+fn judge(route: &Route, goal: &Goal, view: &View) -> Acceptance {
     let release = &goal.release;
-    let Some(gateway) = &release.network.gateway else { return Standing::InForce };
+    let Some(gateway) = &release.network.gateway else { return Acceptance::InForce };
     let domain = &route.domain;
     let (shared, holders): (Vec<_>, Vec<_>) = route
         .parents
@@ -92,19 +92,20 @@ fn judge(route: &Route, goal: &Goal, view: &View) -> Standing {
     // A listener is refused until it has its Secret, and the outcome says that it waits for the issuer.
     let awaits_issuer = gateway.domains.iter().any(|(name, attachment)| **name == **domain && attachment.awaits_issuer);
     let is_excused = |answer: &&Answer| awaits_issuer && matches!(answer, Answer::Refused(_) | Answer::Unresolved(_));
-    let [of_shared, of_holders] = [shared, holders].map(|group| group.into_iter().map(|(_, answer)| answer).max());
+    let of_shared = shared.into_iter().map(|(_, answer)| answer).max();
+    let of_holders = holders.into_iter().map(|(_, answer)| answer).max();
     let answers = of_shared.into_iter().chain(of_holders.filter(|answer| needs_holder && !is_excused(answer)));
 
     let has_endpoints = view.pods().any(|(_, pod)| pod.ready) || view.endpoints().any(|(_, set)| set.is_healthy());
-    let standings = answers.map(|answer| match answer {
-        Answer::Accepted => Standing::InForce,
+    let acceptances = answers.map(|answer| match answer {
+        Answer::Accepted => Acceptance::InForce,
         // Some controllers count a Service without endpoints as missing.
-        Answer::Unresolved(_) if !has_endpoints => Standing::InForce,
+        Answer::Unresolved(_) if !has_endpoints => Acceptance::InForce,
         Answer::Unresolved(reason) | Answer::Refused(reason) => {
-            Standing::Refused(format!("the Gateway's controller refuses the route for {domain}: {reason}"))
+            Acceptance::Refused(format!("the Gateway's controller refuses the route for {domain}: {reason}"))
         }
-        Answer::Outdated => Standing::Outdated(domain.clone()),
-        Answer::Silent => Standing::Silent(domain.clone()),
+        Answer::Outdated => Acceptance::Outdated(domain.clone()),
+        Answer::Silent => Acceptance::Silent(domain.clone()),
     });
-    standings.max().unwrap_or(Standing::InForce)
+    acceptances.max().unwrap_or(Acceptance::InForce)
 }

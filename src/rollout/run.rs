@@ -60,7 +60,8 @@ impl Run {
         Self { cursor: program.cursor, earlier_writes, waiting: Waiting::new(waited), ..Self::default() }
     }
 
-    /// A checkpoint stores no findings, so an attempt that begins after the release became stable tells them from the steps.
+    /// A checkpoint stores no findings. So an attempt that begins after the release became stable works them out from
+    /// the steps that were passed.
     pub(super) fn recall(&mut self, program: &Program, goal: Option<&Goal>) {
         let passed = program.steps.get(..program.cursor).unwrap_or_default();
         if passed.contains(&Step::MarkStable) {

@@ -233,7 +233,8 @@ fn endpoints(view: &View, writes: &[Write]) -> Option<Pending> {
 pub fn vacancy(goal: &Goal, parts: &[Part], view: &View) -> Option<Pending> {
     let needed = goal.keys().filter(|(_, part)| parts.contains(part));
     let occupants = Vec::from_iter(needed.filter_map(|(key, _)| view.get(key)).filter(|live| live.terminating));
-    let message = format!("waiting for the old {} to go", leaving::describe([&***occupants.first()?]));
+    let first: &Object = occupants.first()?;
+    let message = format!("waiting for the old {} to go", leaving::describe([first]));
     Some(Pending { left: occupants.len(), ..Pending::new(Code::StillTerminating, message) })
 }
 

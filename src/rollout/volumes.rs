@@ -40,10 +40,10 @@ pub fn check(release: &Release, state: &ServiceState, view: &View) -> Result<(),
     if state.release().is_none_or(|current| !claims(current).eq(claims(release))) {
         check_claims(release, view)?;
     }
-    state
-        .release()
-        .filter(|_| state.open && view.workload().is_some())
-        .map_or(Ok(()), |current| check_templates(current, release))
+    match state.release() {
+        Some(current) if state.open && view.workload().is_some() => check_templates(current, release),
+        _ => Ok(()),
+    }
 }
 
 fn check_claims(release: &Release, view: &View) -> Result<(), Outcome> {
@@ -70,15 +70,13 @@ fn check_claims(release: &Release, view: &View) -> Result<(), Outcome> {
 /// Refuses to change the claim templates of a StatefulSet that exists.
 pub fn check_templates(old: &Release, new: &Release) -> Result<(), Outcome> {
     let templates = |release| {
-        Vec::from_iter(
-            claims(release)
-                .filter(|it| it.per_replica)
-                .map(|it| (it.size().to_owned(), &it.volume.storage_class, it.name)),
-        )
+        let per_replica = claims(release).filter(|claim| claim.per_replica);
+        Vec::from_iter(per_replica.map(|claim| (claim.size().to_owned(), &claim.volume.storage_class, claim.name)))
     };
     if templates(old) == templates(new) {
         return Ok(());
     }
-    let message = "a running stateful service can't add, remove or resize a persistent volume: stop it, then start it, which keeps the data";
+    let message = "a running stateful service can't add, remove or resize a persistent volume: \
+                   stop it, then start it, which keeps the data";
     Err(Outcome::failed(Code::ImmutableChange, message))
 }

@@ -109,7 +109,10 @@ impl Waiting {
     fn progressed_at(&mut self, pending: &Pending, now: Duration) -> Duration {
         match self.progress {
             Some((least, since)) if least <= pending.left => since,
-            _ => self.progress.insert((pending.left, now)).1,
+            _ => {
+                self.progress = Some((pending.left, now));
+                now
+            }
         }
     }
 

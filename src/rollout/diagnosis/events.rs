@@ -90,7 +90,10 @@ pub(super) fn is_about(object: &Object, warning: Option<&Warning>) -> bool {
 
 /// An object's events, newest first, if the last look was at that object.
 pub(super) fn about<'a>(object: &Object, warning: Option<&'a Warning>) -> &'a [Event] {
-    warning.filter(|_| is_about(object, warning)).map_or(&[], |warning| &warning.events)
+    match warning {
+        Some(found) if is_about(object, warning) => &found.events,
+        _ => &[],
+    }
 }
 
 /// The failures of probes, newest first, in the run of a container that began then or in a later one.

@@ -78,8 +78,8 @@ impl Hindsight {
         if let Some((object, loss)) = losses.max_by_key(|(object, _)| object.version) {
             self.loss = Some(explain(&object.key.name, loss));
         }
-        let highest = pods.iter().map(|(object, _)| object.version).max();
-        self.seen_up_to = highest.max(self.seen_up_to).or(Some(0));
+        let highest = pods.iter().map(|(object, _)| object.version).max().unwrap_or(0);
+        self.seen_up_to = Some(highest.max(self.seen_up_to.unwrap_or(0)));
     }
 
     /// Finds a pod that has gone without a word, though the workload had no reason to remove it.
@@ -95,7 +95,7 @@ impl Hindsight {
             let words = format!("pod {name} was deleted");
             self.loss = Some(Remembered { code: Code::NotReady, words, is_explained: false });
         }
-        // Any of them may be one too many.
+        // With more pods than it wants, the workload may remove any of them, so none counts as needed.
         if names.len() > workload.wanted as usize {
             names.clear();
         }

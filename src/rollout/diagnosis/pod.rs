@@ -32,7 +32,10 @@ pub(super) fn diagnose(
     let name = &object.key.name;
     let events = events::about(object, warning);
     // A container that runs has read its config already.
-    if let Some(missing) = release.and_then(|it| missing_config(it, view)).filter(|_| pod.stage.is_before_start()) {
+    if pod.stage.is_before_start()
+        && let Some(release) = release
+        && let Some(missing) = missing_config(release, view)
+    {
         let message = format!("pod {name} needs {missing}, which is gone; an upgrade restores it");
         return Pending::new(Code::MissingConfig, message).hopeless_after(8);
     }
@@ -160,11 +163,13 @@ fn of_set_up(name: &str, events: &[Event]) -> Option<Pending> {
 
 fn missing_config(release: &Release, view: &View) -> Option<String> {
     let pod = release.pod.as_ref()?;
-    let bundles = [(Kind::ConfigMap, &pod.config_map), (Kind::Secret, &pod.secret)];
-    let mut needed = bundles.into_iter().filter_map(|(kind, bundle)| Some((kind, &bundle.as_ref()?.name)));
-    let (kind, name) =
-        needed.find(|(kind, name)| !view.iter().any(|object| object.key.kind == *kind && object.key.name == **name))?;
-    Some(format!("{kind:?} {name}"))
+    for (kind, bundle) in [(Kind::ConfigMap, &pod.config_map), (Kind::Secret, &pod.secret)] {
+        let Some(bundle) = bundle else { continue };
+        if !view.iter().any(|object| object.key.kind == kind && object.key.name == bundle.name) {
+            return Some(format!("{kind:?} {}", bundle.name));
+        }
+    }
+    None
 }
 
 fn unbound_claim(view: &View) -> Option<&Object> {

@@ -27,8 +27,8 @@ const FINAL: &[&str] = &[
     "no image found in",
 ];
 
-/// These go first. The kubelet joins the errors of all the credentials and mirrors that it has tried, and
-/// a node's own content store says "not found" too.
+/// These outweigh the final ones. The kubelet joins the errors of all the credentials and mirrors that it has
+/// tried, and a node's own content store says "not found" too.
 const PASSING: &[&str] = &[
     "too many requests",
     "toomanyrequests: ",

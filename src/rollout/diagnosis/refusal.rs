@@ -54,11 +54,13 @@ pub(super) fn explain(reason: &str, object: &Object, absent: usize, view: &View,
 
 fn reason<'a>(object: &Object, workload: &'a Workload, view: &View, warning: Option<&'a Warning>) -> Option<&'a str> {
     if let Some(failure) = &workload.failure {
-        return Some(failure).filter(|failure| !is_of_old_pods(failure, workload, view)).map(String::as_str);
+        return if is_of_old_pods(failure, workload, view) { None } else { Some(failure) };
     }
     // A StatefulSet has no conditions, and a pod that it has made since shows the event to be stale.
-    let is_short = view.pods().count() < workload.wanted as usize;
-    let event = events::about(object, warning).iter().find(|event| is_short && event.reason == "FailedCreate")?;
+    if view.pods().count() >= workload.wanted as usize {
+        return None;
+    }
+    let event = events::about(object, warning).iter().find(|event| event.reason == "FailedCreate")?;
     Some(&event.message)
 }
 
