@@ -34,14 +34,17 @@ pub fn no_canary() -> Outcome {
 /// Takes the service from `base` to `release`, which differs from it only in its canary.
 pub fn decide(base: &Numbered, release: Release, then: Then, notes: Vec<String>, situation: &Situation) -> Decision {
     let Situation { state, view, settings, .. } = *situation;
-    let (Some(canary), share) = (&release.canary, release.describe_share(plan::count(&release, view))) else {
-        return no_canary().into();
-    };
+    let Some(canary) = &release.canary else { return no_canary().into() };
+    let share = release.describe_share(plan::count(&release, view));
     let success = Outcome::succeeded(format!("the canary of release {} {share}", canary.release));
     let serves = base.release.canary_revision() == release.canary_revision()
         && rollout::canary_is_up(&base.release, view, &state.writes);
     let in_force = base.release.canary.as_ref().map(|old| old.weight);
-    let lowest = in_force.filter(|_| serves).map_or(0, |weight| weight.min(canary.weight));
+    // This is the weight while the canary's pods are being changed.
+    let lowest = match in_force {
+        Some(weight) if serves => weight.min(canary.weight),
+        _ => 0,
+    };
     let is_raised = canary.weight > lowest || situation.has_unfinished_canary();
 
     let mut steps = vec![Step::AwaitVacancy(Part::ALL.to_vec())];
@@ -54,16 +57,21 @@ pub fn decide(base: &Numbered, release: Release, then: Then, notes: Vec<String>,
     steps.extend([Step::Checkpoint, Step::Apply(vec![Part::Config, Part::Plugins, Part::Canary]), Step::AwaitCanary]);
     if is_raised {
         steps.extend([Step::Pause { seconds: ENDPOINT_SECONDS }, Step::Apply(vec![Part::Network])]);
-        steps.extend(release.network.gateway.as_ref().map(|_| Step::AwaitRoutes));
+        if release.network.gateway.is_some() {
+            steps.push(Step::AwaitRoutes);
+        }
         steps.push(Step::Pause { seconds: ROUTE_SECONDS });
     }
     steps.push(Step::Prune(upgrade::CONFIG.to_vec()));
 
     // Until its task has seen it through, the release is a candidate, and whoever finds it so aborts the canary.
-    let stable = Some(situation.stable.filter(|_| situation.has_unfinished_canary()).unwrap_or(base).number);
+    let stable = match situation.stable {
+        Some(stable) if situation.has_unfinished_canary() => stable,
+        _ => base,
+    };
     let record = Record {
         is_new: base.release != release,
-        stable,
+        stable: Some(stable.number),
         latest_is_ready: situation.latest_is_ready(),
         restores: None,
     };
@@ -114,7 +122,7 @@ pub fn abort(base: &Numbered, success: Outcome, situation: &Situation) -> Decisi
     let record = Record {
         is_new: situation.state.release() != Some(&release),
         restores: (candidate == Candidate::Unfinished).then_some(base.number),
-        stable: situation.stable.filter(|_| candidate.is_unproven()).map(|stable| stable.number),
+        stable: if candidate.is_unproven() { situation.stable.map(|stable| stable.number) } else { None },
         latest_is_ready: candidate == Candidate::Finished,
     };
     let goal = Goal::new(release, true, situation.settings);
@@ -139,7 +147,8 @@ pub(super) fn is_worse_than_stable(release: &Release, view: &View) -> bool {
     ailment(&view.canary_side(), release.fails_fast()).is_some() && view.pods().any(|(_, pod)| pod.ready)
 }
 
-/// It prunes no route, because the task that it has superseded may not have seen the new ones in force.
+/// Takes the canary out of traffic, and then removes it. This prunes no route, because a task that was superseded
+/// may not have seen its new routes in force.
 pub(super) fn removal(release: &Release) -> Vec<Step> {
     let mut steps = lower_to(0, release);
     steps.extend([Step::Prune(vec![Part::Canary]), Step::AwaitCanaryGone, Step::Checkpoint]);
@@ -149,7 +158,9 @@ pub(super) fn removal(release: &Release) -> Vec<Step> {
 
 fn lower_to(weight: u32, release: &Release) -> Vec<Step> {
     let mut steps = vec![Step::Shift { weight }];
-    steps.extend(release.network.gateway.as_ref().map(|_| Step::AwaitShift));
+    if release.network.gateway.is_some() {
+        steps.push(Step::AwaitShift);
+    }
     steps.push(Step::Pause { seconds: ROUTE_SECONDS });
     steps
 }

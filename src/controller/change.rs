@@ -137,7 +137,7 @@ fn check_volumes(proposal: &Proposal, Situation { state, view, .. }: &Situation)
 }
 
 fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
-    let latest = situation.state.release().filter(|_| situation.state.open);
+    let latest = situation.open_release();
     let from = serving(situation, &proposal.release);
     let is_third = |release: &&Release| Some(*release) != from && release.revision() != proposal.release.revision();
     let stable = situation.base().map(|base| &base.release);
@@ -152,8 +152,9 @@ fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
         wakes_plugins: latest.is_some_and(|latest| has_other_plugin_configs(latest, &proposal.release)),
     };
     let steps = super::steps(proposal.reach, &transition);
-    let Some(latest) = latest.filter(|_| situation.candidate() == Candidate::Finished) else { return steps };
-    if matches!(proposal.reach, Reach::Everything | Reach::Promotion) {
+    let Some(latest) = latest else { return steps };
+    // A finished candidate's task may have left work undone, which only a change of everything does by itself.
+    if situation.candidate() != Candidate::Finished || matches!(proposal.reach, Reach::Everything | Reach::Promotion) {
         return steps;
     }
     // The remainder applies the network, which must not come before a bridge of the task's own.
@@ -174,7 +175,7 @@ fn has_other_plugin_configs(old: &Release, new: &Release) -> bool {
 
 /// The release that traffic is to be moved away from.
 fn serving<'a>(situation: &Situation<'a>, next: &Release) -> Option<&'a Release> {
-    let latest = situation.state.release().filter(|_| situation.state.open)?;
+    let latest = situation.open_release()?;
     let stable = &situation.base()?.release;
     let goes_back = next.revision() == stable.revision();
     let has_taken_over = plan::ready_pods(latest, situation.view) > plan::ready_pods(stable, situation.view);
@@ -183,12 +184,14 @@ fn serving<'a>(situation: &Situation<'a>, next: &Release) -> Option<&'a Release>
 }
 
 fn replaces_good_pods(proposal: &Proposal, situation: &Situation) -> bool {
-    let good = match (situation.candidate(), situation.base()) {
-        (Candidate::Settling, _) => situation.stable,
-        (Candidate::Finished, base) => base,
-        (_, base) => base.filter(|base| base.good || latest_is_good(situation)),
+    let with_good_pods = match situation.candidate() {
+        Candidate::Settling => situation.stable,
+        Candidate::Finished => situation.base(),
+        Candidate::None | Candidate::Unfinished => {
+            situation.base().filter(|base| base.good || latest_is_good(situation))
+        }
     };
-    situation.state.open && good.is_some_and(|good| good.release.revision() != proposal.release.revision())
+    situation.state.open && with_good_pods.is_some_and(|good| good.release.revision() != proposal.release.revision())
 }
 
 fn latest_is_good(situation: &Situation) -> bool {

@@ -57,7 +57,7 @@ impl Decision {
         }
     }
 
-    /// Has the outcome tell of the task's program before this one too.
+    /// Makes the outcome also mention what the task's earlier program has done.
     pub fn after(self, earlier: &Program) -> Self {
         let mut notes = earlier.notes.clone();
         if let (Some(Sequel::OwnChange | Sequel::RestOfUpgrade), Course::Forward { success, .. }) =

@@ -35,10 +35,11 @@ pub fn decide(
         outcome: None,
     };
     // A claim that is made anew here would look to the release as if it had never been gone.
-    let mut notes = Vec::new();
-    if !objects.claims.is_empty() {
-        notes = losses::notes_on_volumes(&release, situation.state, situation.view);
-    }
+    let notes = if objects.claims.is_empty() {
+        Vec::new()
+    } else {
+        losses::notes_on_volumes(&release, situation.state, situation.view)
+    };
 
     let mut steps = if cause == Cause::Run { Vec::new() } else { vec![Step::AwaitEarlierJobs] };
     // An earlier Job may do this one's work, so the task only waits for it, and then decides anew.

@@ -56,7 +56,7 @@ fn steps(reach: Reach, transition: &Transition) -> Vec<Step> {
         Reach::Routes => routes::steps(transition),
         Reach::PluginConfigs => config::steps(transition),
         Reach::Nothing => Vec::new(),
-        // The way there is not made of a transition, so this is only ever the way back.
+        // `canary::decide` lists the steps towards a canary itself, so this is only ever the way back.
         Reach::Canary => canary::removal(transition.to),
         Reach::Promotion => canary::promotion(transition),
     }

@@ -27,9 +27,11 @@ pub fn around(mut decision: Decision, policy: PolicyState, situation: &Situation
     if policy.is_isolated && !is_job {
         if goal.is_some_and(|goal| !goal.exposed_ports().is_empty()) {
             // The old ports serve until the change is through.
-            let serving =
-                state.release().into_iter().chain(stable.map(|stable| &stable.release)).filter(|_| state.open);
-            let also = BTreeSet::from_iter(serving.flat_map(|release| release.network.exposed_ports()));
+            let mut also = BTreeSet::new();
+            if state.open {
+                let serving = state.release().into_iter().chain(stable.map(|stable| &stable.release));
+                also.extend(serving.flat_map(|release| release.network.exposed_ports()));
+            }
             program.steps.insert(0, Step::Admit { also: also.into_iter().collect() });
         }
         // No release tells of a port that was left open by a task which was cut short.

@@ -55,9 +55,9 @@ pub(super) fn changes_way(Transition { from, to, view, .. }: &Transition) -> boo
     (leaves_routes || changes_services) && serves && !to.network.http_rules.is_empty()
 }
 
-/// An Ingress has no status that says so.
+/// Only a Gateway's routes are awaited, because an Ingress has no status that says it was accepted.
 pub(super) fn await_acceptance(transition: &Transition) -> Option<Step> {
-    transition.to.network.gateway.as_ref().map(|_| Step::AwaitRoutes)
+    transition.to.network.gateway.is_some().then_some(Step::AwaitRoutes)
 }
 
 pub(super) fn await_in_force(transition: &Transition) -> Vec<Step> {

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::{
     model::{
         kind::{Key, Kind},
-        release::{Numbered, ServiceState},
+        release::{Numbered, Release, ServiceState},
     },
     render::RenderSettings,
     rollout::{plan, verdict},
@@ -40,9 +40,14 @@ impl Candidate {
 }
 
 impl<'a> Situation<'a> {
+    /// The latest release, unless the service is closed.
+    pub fn open_release(&self) -> Option<&'a Release> {
+        if self.state.open { self.state.release() } else { None }
+    }
+
     pub fn latest_is_ready(&self) -> bool {
         let is_ready = |latest| verdict::is_ready(latest, self.view, &self.state.writes);
-        self.state.open && self.state.release().is_some_and(is_ready)
+        self.open_release().is_some_and(is_ready)
     }
 
     /// Whether the latest release only brings a canary or another weight, and no task has seen that through.
@@ -66,7 +71,7 @@ impl<'a> Situation<'a> {
         stable.release.canary.is_some() && latest.revision() != stable.release.revision() && self.shows_canary()
     }
 
-    /// It is about the stable side alone.
+    /// What has become of the latest release, if that is a candidate. A canary's pods have no part in this.
     pub fn candidate(&self) -> Candidate {
         let (Some(stable), Some(latest)) = (self.stable, self.state.release()) else { return Candidate::None };
         if self.has_unfinished_canary() {

@@ -36,9 +36,7 @@ pub fn decide(setback: Setback, failure: &Failure) -> Decision {
         Setback::Unhealthy(outcome) => match last_good_pods(failure) {
             Ok(target) => go_back(outcome, Some(target), true, failure),
             // The pods before were never all ready, but they are the ones that serve.
-            Err(_) if failure.program.steps.iter().any(Step::is_pinned) => {
-                go_back(outcome, failure.previous.clone(), false, failure)
-            }
+            Err(_) if failure.program.pins_services() => go_back(outcome, failure.previous.clone(), false, failure),
             // They were never all ready, but a canary is no reason to leave worse ones in their place.
             Err(_) if failure.recovery.reach == Reach::Promotion => {
                 go_back(outcome, failure.previous.clone(), false, failure)
@@ -97,16 +95,20 @@ fn with_pod_of(previous: &Numbered, good: &Numbered) -> Numbered {
 
 /// Later tasks build on a change that stays, unless it has left the Services pinned.
 fn stay(outcome: Outcome, why: &str, Failure { program, .. }: &Failure) -> Decision {
-    let findings = Findings { is_stable: !program.steps.iter().any(Step::is_pinned), ..Findings::default() };
+    let findings = Findings { is_stable: !program.pins_services(), ..Findings::default() };
     Decision::End(outcome.noting([why]).noting(&program.notes), findings)
 }
 
 fn go_back(mut outcome: Outcome, mut target: Option<Numbered>, await_ready: bool, failure: &Failure) -> Decision {
     let Recovery { was_open, reach, aborts_canary, .. } = *failure.recovery;
     let stable = target.as_ref().map(|target| target.number);
-    let has_failed_too = reach == Reach::Promotion && canary::is_worse_than_stable(failure.failed, failure.view);
-    if let Some(target) = target.as_mut().filter(|_| aborts_canary || has_failed_too) {
-        target.number = target.release.canary.take().map_or(target.number, |canary| canary.stable_release);
+    let canary_has_failed = reach == Reach::Promotion && canary::is_worse_than_stable(failure.failed, failure.view);
+    if let Some(target) = &mut target
+        && (aborts_canary || canary_has_failed)
+    {
+        if let Some(canary) = target.release.canary.take() {
+            target.number = canary.stable_release;
+        }
         outcome = outcome.noting(["the canary is aborted"]);
     }
     let mut steps = match &target {
@@ -129,14 +131,14 @@ fn go_back(mut outcome: Outcome, mut target: Option<Numbered>, await_ready: bool
     steps.extend(policy::on_the_way_back(failure.program));
     let number = target.as_ref().map(|target| target.number);
     let had_good_pods = was_open && replaces_pods(reach) && failure.previous.as_ref().is_some_and(|it| it.good);
-    let is_pinned = failure.program.steps.iter().chain(&steps).any(Step::is_pinned);
+    let is_pinned = failure.program.pins_services() || steps.iter().any(Step::is_pinned);
     let record = Record {
         is_new: target.as_ref().is_some_and(|target| target.release != *failure.failed),
         restores: number,
-        stable: stable.filter(|_| had_good_pods || is_pinned),
+        stable: if had_good_pods || is_pinned { stable } else { None },
         latest_is_ready: false,
     };
-    let course = Course::Back { failure: outcome, to: number.filter(|_| was_open) };
+    let course = Course::Back { failure: outcome, to: if was_open { number } else { None } };
     let goal = target.map(|target| Box::new(Goal::new(target.release, was_open, failure.settings)));
     Decision::run(Program::new(steps, course, failure.program.notes.clone()), Commit::State(goal, record))
 }

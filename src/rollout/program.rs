@@ -304,6 +304,11 @@ impl Program {
         self.held_since = matches!(self.steps.get(cursor), Some(Step::Hold { .. })).then_some(waited);
     }
 
+    /// Whether any of its steps ties the Services to one revision.
+    pub fn pins_services(&self) -> bool {
+        self.steps.iter().any(Step::is_pinned)
+    }
+
     pub fn job(&self) -> Option<&JobPlan> {
         match &self.course {
             Course::Job(plan) => Some(plan),
