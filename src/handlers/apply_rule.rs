@@ -31,9 +31,8 @@ pub fn decide(input: &Input, body: &ApplyRule) -> Result {
     let changes_split =
         input.base().is_some_and(|base| base.network.gateway.is_some() != draft.release.network.gateway.is_some());
     if open && changes_split && draft.release.canary.is_some() {
-        draft
-            .notes
-            .push(format!("the canary now {}", draft.release.describe_share(plan::count(&draft.release, input.view))));
+        let share = draft.release.describe_share(plan::count(&draft.release, input.view));
+        draft.notes.push(format!("the canary now {share}"));
     }
     let mut release = draft.release;
     if open && !was_open {

@@ -49,8 +49,9 @@ pub(super) fn propose_beside(input: &Input, proposal: Proposal, weight: u32, the
     if situation.candidate() != Candidate::None {
         let in_order =
             propose(base.release.clone(), Reach::Everything, "an earlier change was put in order first", Vec::new());
-        if let Decision::Run(program, commit) = input.change(in_order)? {
-            return Ok(Decision::Run(program, commit).followed_by(Sequel::OwnChange));
+        let decision = input.change(in_order)?;
+        if matches!(decision, Decision::Run(..)) {
+            return Ok(decision.followed_by(Sequel::OwnChange));
         }
     }
     notes.extend(writers::of_release(&candidate));
@@ -110,8 +111,10 @@ pub(super) fn upgrade(input: &Input, mut proposal: Proposal, steps: &[CanaryStep
     }
     // A canary that has served a weight already goes on from there.
     let standing = input.base().and_then(|base| base.canary.as_ref());
-    let reached =
-        standing.filter(|canary| Some(&*canary.pod.revision) == proposal.release.revision()).map_or(0, |it| it.weight);
+    let reached = match standing {
+        Some(canary) if Some(&*canary.pod.revision) == proposal.release.revision() => canary.weight,
+        _ => 0,
+    };
     let next = steps.iter().position(|step| step.weight.get() >= reached).unwrap_or(steps.len().saturating_sub(1));
     match steps[next..].split_first() {
         Some((step, further)) if input.view.pods().any(|(_, pod)| pod.ready) => {
@@ -132,11 +135,12 @@ fn hold(step: &CanaryStep, further: &[CanaryStep]) -> Then {
 pub(super) fn go_on(input: &Input, steps: &[CanaryStep]) -> Result {
     let lost = || Outcome::failed(Code::Internal, "the canary that this task made is gone from the database");
     let latest = input.service.state().current.as_ref().ok_or_else(lost)?;
-    let (canary, promoted) = latest.release.canary.as_deref().zip(latest.release.promoted()).ok_or_else(lost)?;
+    let canary = latest.release.canary.as_deref().ok_or_else(lost)?;
     if let Some((step, further)) = steps.split_first() {
         let canary = Canary { weight: step.weight.get(), ..canary.clone() };
         return Ok(with_canary(input, latest, canary, hold(step, further), Vec::new()));
     }
+    let promoted = latest.release.promoted().ok_or_else(lost)?;
     let proposal = propose(promoted, Reach::Promotion, "its canary was promoted", Vec::new());
     // The task's own canary is no candidate that someone has left behind.
     let situation = Situation { stable: None, ..input.situation() };
@@ -149,15 +153,12 @@ pub(super) fn go_on(input: &Input, steps: &[CanaryStep]) -> Result {
 pub(super) fn finish_upgrade(input: &Input, body: &Lifecycle) -> Result {
     let promoted = input.base().ok_or_else(|| input.service.not_found())?;
     let is_same_version = input.require_version(body.if_version.as_deref()).is_ok();
-    let proposal = match whole::compose(input, body, Pods::ReplaceIfChanged) {
-        Ok(Composed { release, notes, .. }) if is_same_version && release.revision() == promoted.revision() => {
-            Proposal { source: Source::Definition, ..propose(release, Reach::Everything, UPGRADED, notes) }
-        }
-        Ok(_) => {
-            let note = "the definition has another pod or version by now, so only the canary's was released";
-            propose(promoted.clone(), Reach::Nothing, UPGRADED, vec![note.into()])
-        }
-        Err(undecided) => return Err(undecided),
+    let Composed { release, notes, .. } = whole::compose(input, body, Pods::ReplaceIfChanged)?;
+    let proposal = if is_same_version && release.revision() == promoted.revision() {
+        Proposal { source: Source::Definition, ..propose(release, Reach::Everything, UPGRADED, notes) }
+    } else {
+        let note = "the definition has another pod or version by now, so only the canary's was released";
+        propose(promoted.clone(), Reach::Nothing, UPGRADED, vec![note.into()])
     };
     let notes = proposal.notes.clone();
     Ok(match input.change(proposal)? {
@@ -171,7 +172,10 @@ pub(super) fn finish_upgrade(input: &Input, body: &Lifecycle) -> Result {
 /// What must come before a change, if anything. Only what leaves the stable pods alone leaves a canary standing.
 pub(super) fn make_way(input: &Input, proposal: &Proposal) -> Option<Decision> {
     let situation = input.situation();
-    let base = situation.base().filter(|_| situation.state.open && proposal.reach != Reach::Promotion)?;
+    if !situation.state.open || proposal.reach == Reach::Promotion {
+        return None;
+    }
+    let base = situation.base()?;
     // No abort can store a release whose key is lost. The change replaces it, and the leader removes what is left.
     if base.release.sealed.is_some() && proposal.release.sealed.is_none() {
         return None;

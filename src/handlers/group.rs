@@ -46,18 +46,21 @@ pub fn check_prerequisites(input: &Input) -> Result<()> {
 }
 
 fn names(members: &[Member], matches: impl Fn(&Member) -> bool) -> Option<String> {
-    Some(text::list(members.iter().filter(|member| matches(member)).map(|member| &member.service_id)))
-        .filter(|names| !names.is_empty())
+    let ids = members.iter().filter(|member| matches(member)).map(|member| &member.service_id);
+    let names = text::list(ids);
+    if names.is_empty() { None } else { Some(names) }
+}
+
+fn describe(member: &Member) -> String {
+    let headline = text::headline(member.message.as_deref().unwrap_or_default());
+    format!("{} {}: {}", member.service_id, member.state, text::clip(headline, 300))
 }
 
 fn sum_up(members: &[Member]) -> Outcome {
     let count = |state| members.iter().filter(|member| member.state == state).count();
     let is_held_back = |member: &Member| member.code == Some(Code::DependencyFailed.to_string());
-    let causes =
-        members.iter().filter(|member| !member.state.is_good() && !is_held_back(member)).take(10).map(|member| {
-            let headline = text::headline(member.message.as_deref().unwrap_or_default());
-            format!("{} {}: {}", member.service_id, member.state, text::clip(headline, 300))
-        });
+    let unsuccessful = members.iter().filter(|member| !member.state.is_good() && !is_held_back(member));
+    let causes = unsuccessful.take(10).map(describe);
     let notes = causes.chain(names(members, is_held_back).map(|names| format!("held back: {names}")));
 
     let changed = count(State::Succeeded);

@@ -56,11 +56,12 @@ impl<'a> Input<'a> {
         if draft.release.network.http_rules.is_empty() {
             return Ok(());
         }
-        let serving = self.base().filter(|_| self.service.state().open).map(|base| &base.network);
+        let serving = if self.service.state().open { self.base().map(|base| &base.network) } else { None };
         draft.judge_certificates(serving, self.now)?;
         let is_new = serving.is_none_or(|serving| serving.http_rules != draft.release.network.http_rules);
         let need = Need::Entrance { of: Box::new(draft.release.outline()), is_new };
-        Ok(draft.take_entrance(need.met_by(&self.facts.entrance)?.as_ref().map_err(Outcome::clone)?)?)
+        let entrance = need.met_by(&self.facts.entrance)?.as_ref().map_err(Outcome::clone)?;
+        Ok(draft.take_entrance(entrance)?)
     }
 
     pub(super) fn take_budget(&self, draft: &mut Draft) -> Result<()> {
@@ -103,8 +104,9 @@ impl<'a> Input<'a> {
             return None;
         }
         let opener = Opener::Keys { keys: &self.settings.keys, tenant: &definition.tenant.id };
-        let exports = Some(variables::exports(&definition.service, opener).ok()?).filter(|exports| !exports.is_empty());
-        let digest = exports.map(|exports| variables::exports_digest(&exports, &self.service.salt));
+        let exports = variables::exports(&definition.service, opener).ok()?;
+        let digest =
+            if exports.is_empty() { None } else { Some(variables::exports_digest(&exports, &self.service.salt)) };
         let dependants = self.service.dependants.iter();
         let outdated = Vec::from_iter(dependants.filter(|(_, imported)| **imported != digest).map(|(id, _)| id));
         if outdated.is_empty() {

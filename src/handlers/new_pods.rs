@@ -10,14 +10,15 @@ use crate::{
 };
 
 impl<'a> Input<'a> {
-    /// Returns what the pods' namespace is like.
+    /// Refuses pods that could not start in their namespace, and returns what that is like.
     pub(super) fn require_startable(&self, release: &Release) -> Result<Option<&'a Surroundings>> {
         let Some(spec) = release.pod_spec() else { return Ok(None) };
         let state = self.service.policy;
         policy::check_default_limits(spec, state.caps_cpu, state.caps_memory).map_err(Outcome::from)?;
         let need =
             Need::Surroundings { namespace: release.identity.namespace.to_string(), spec: Box::new(spec.clone()) };
-        Ok(Some(need.met_by(&self.facts.surroundings)?.as_ref().map_err(Outcome::clone)?))
+        let surroundings = need.met_by(&self.facts.surroundings)?.as_ref().map_err(Outcome::clone)?;
+        Ok(Some(surroundings))
     }
 
     /// For pods that come from an earlier release, and not from the whole definition.

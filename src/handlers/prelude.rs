@@ -1,6 +1,7 @@
 //! What runs to its end before a release is made: a release command, or a job that has no schedule.
 //!
-//! The task decides twice. First it only runs the Job, so a failure has changed nothing. Then it finds that Job on record.
+//! The task decides twice. First it only runs the Job, so a failure has changed nothing. Then it finds that Job on
+//! record.
 
 use std::time::Duration;
 
@@ -44,22 +45,23 @@ pub fn find<'a>(
     if let Some(own) = preparation.own_runs.last()
         && let Some(upgrade) = Need::UpgradeBehind.met_by(&input.facts.upgrade_behind)?
     {
-        return Err(Outcome::superseded(format!("went no further, because {upgrade} stands behind it"))
-            .noting([&own.message])
-            .into());
+        let superseded = Outcome::superseded(format!("went no further, because {upgrade} stands behind it"));
+        return Err(superseded.noting([&own.message]).into());
     }
 
     let state = input.service.state();
     let mut released = state.release().into_iter().chain(input.base());
     let has_same_pod = |it: &Release| digest(it) == template || it.revision() == release.revision();
-    let (cause, timeout, is_due) = if is_own_job {
+    let due = |cause, timeout| Prelude::Due(OneOff { task_id: input.task_id, cause, command, timeout });
+    if is_own_job {
         let is_unchanged = released.any(|it| has_same_pod(it) && it.job == release.job);
-        (Cause::Start, release.job_timeout(), !(state.open && is_unchanged && pods == Pods::ReplaceIfChanged))
-    } else {
-        let seconds = service.release_timeout_seconds.map_or(DEFAULT_RELEASE_TIMEOUT_SECONDS, |own| own.get());
-        let is_canarys = state.release().and_then(Release::canary_revision) == release.revision();
-        let is_new = preparation.template != template && !released.any(has_same_pod) && !is_canarys;
-        (Cause::ReleaseCommand, Duration::from_secs(seconds.into()), is_new)
-    };
-    Ok(if is_due { Prelude::Due(OneOff { task_id: input.task_id, cause, command, timeout }) } else { Prelude::None })
+        let is_idle_upgrade = state.open && is_unchanged && pods == Pods::ReplaceIfChanged;
+        return Ok(if is_idle_upgrade { Prelude::None } else { due(Cause::Start, release.job_timeout()) });
+    }
+    let is_canarys = state.release().and_then(Release::canary_revision) == release.revision();
+    if preparation.template == template || released.any(has_same_pod) || is_canarys {
+        return Ok(Prelude::None);
+    }
+    let seconds = service.release_timeout_seconds.map_or(DEFAULT_RELEASE_TIMEOUT_SECONDS, |own| own.get());
+    Ok(due(Cause::ReleaseCommand, Duration::from_secs(seconds.into())))
 }

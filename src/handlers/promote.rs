@@ -27,7 +27,10 @@ pub fn decide(input: &Input) -> Result {
 
 /// Goes on with a promotion that was cut short, if there is one.
 pub(super) fn resume(situation: &Situation, success: &str) -> Option<Decision> {
-    let latest = situation.state.release().filter(|_| situation.has_unfinished_promotion())?;
+    if !situation.has_unfinished_promotion() {
+        return None;
+    }
+    let latest = situation.state.release()?;
     let proposal = propose(latest.clone(), Reach::Promotion, success, Vec::new());
     Some(change::decide(Proposal { source: Source::Definition, ..proposal }, situation))
 }

@@ -19,13 +19,13 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
     let base = input.require_pods()?;
     let situation = input.situation();
     // The latest change is then an upgrade that has got no further than its canary.
-    if let Some(latest) = situation.base().filter(|_| situation.has_unfinished_canary() && body.release.is_none()) {
+    if body.release.is_none()
+        && situation.has_unfinished_canary()
+        && let Some(latest) = situation.base()
+    {
         let rolled_back_to = base.canary.as_ref().map(|canary| canary.stable_release);
-        return Ok(canary::abort(
-            latest,
-            Outcome { rolled_back_to, ..Outcome::succeeded("aborted the canary") },
-            &situation,
-        ));
+        let success = Outcome { rolled_back_to, ..Outcome::succeeded("aborted the canary") };
+        return Ok(canary::abort(latest, success, &situation));
     }
     let number = match body.release {
         Some(number) => number,

@@ -1,4 +1,5 @@
-//! `run`: a command beside the service, with its stable release. It takes nothing from SQL, and a stopped service will do.
+//! `run`: a command beside the service, with its stable release. It takes nothing from SQL, and a stopped service
+//! will do.
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::{
     render::{job::OneOff, variables::escape},
 };
 
-/// They hold no slot, so nothing else bounds them.
+/// Runs hold no slot, so nothing else bounds how many a service has.
 const MOST_AT_ONCE: usize = 50;
 
 pub fn decide(input: &Input, body: &Run) -> Result {
@@ -25,9 +26,8 @@ pub fn decide(input: &Input, body: &Run) -> Result {
         return Err(Outcome::failed(Code::ReleaseNotFound, message).into());
     };
     if body.command.is_empty() && !stable.release.is_job() {
-        return Err(
-            Outcome::rejected(Code::BadMessage, "body: missing `command`, which only a job does without").into()
-        );
+        let message = "body: missing `command`, which only a job does without";
+        return Err(Outcome::rejected(Code::BadMessage, message).into());
     }
     if input.view.jobs().filter(|(_, job)| job.cause == Cause::Run && job.end.is_none()).count() >= MOST_AT_ONCE {
         let message = format!("the service has {MOST_AT_ONCE} runs under way, which is the limit");
@@ -38,8 +38,9 @@ pub fn decide(input: &Input, body: &Run) -> Result {
     input.bring_up_to_date(&mut release)?;
     let command = (!body.command.is_empty()).then(|| body.command.iter().map(|word| escape(word)).collect());
     let timeout = match body.timeout_seconds {
+        Some(own) => Duration::from_secs(own.get().into()),
         None if command.is_none() => release.job_timeout(),
-        seconds => Duration::from_secs(seconds.map_or(DEFAULT_TIMEOUT_SECONDS, |own| own.get()).into()),
+        None => Duration::from_secs(DEFAULT_TIMEOUT_SECONDS.into()),
     };
     let run = OneOff { task_id: input.task_id, cause: Cause::Run, command, timeout };
     Ok(job::decide(release, Some(stable.number), run, &input.service.salt, &situation)?)

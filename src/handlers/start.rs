@@ -16,11 +16,8 @@ const RUNNING: &str = "the service is already running";
 
 pub fn decide(input: &Input, body: &Lifecycle) -> Result {
     let situation = input.situation();
-    let ready = situation
-        .state
-        .current
-        .as_ref()
-        .filter(|latest| situation.latest_is_ready() && !latest.release.runs_at_start());
+    let latest = situation.state.current.as_ref();
+    let ready = latest.filter(|latest| situation.latest_is_ready() && !latest.release.runs_at_start());
     match (ready, situation.candidate()) {
         (Some(latest), Candidate::None) => {
             let skipped =

@@ -51,11 +51,14 @@ pub fn compose(input: &Input, body: &Lifecycle, pods: Pods) -> Result<Composed> 
     let dns = Need::PodDns.met_by(&input.facts.pod_dns)?;
     // It builds on the latest release, so that the `configs` of a task that it superseded stay. A canary's pod is
     // the later one, and its template must stay while its spec does.
-    let promoted = latest.filter(|_| input.service.state().open).and_then(Release::promoted);
+    let promoted = input.situation().open_release().and_then(Release::promoted);
     let mut draft = Draft::new(&definition, promoted.as_ref().or(latest), input.settings, &input.service.salt);
     draft.take_all(&body.configs, dns.clone())?;
-    if let Some(stable) = latest.filter(|_| promoted.is_some())
-        && (stable.pod_spec(), &stable.version) == (draft.release.pod_spec(), &draft.release.version)
+    // A definition that has gone back to the stable pod gets that pod's frozen template again.
+    if promoted.is_some()
+        && let Some(stable) = latest
+        && stable.pod_spec() == draft.release.pod_spec()
+        && stable.version == draft.release.version
     {
         draft.release.pod.clone_from(&stable.pod);
     }
@@ -132,11 +135,12 @@ fn after_prelude(input: &Input, prelude: Prelude, mut proposal: Proposal, ship: 
     }
 }
 
-/// Whether no pod that serves would be replaced only for what the namespace is like.
+/// Whether the task makes pods in any case. Only then may it take the namespace's surroundings anew, because those
+/// are no reason to replace a pod that serves.
 fn makes_pods(input: &Input, release: &Release) -> bool {
     let state = input.service.state();
     let is_down = plan::ready_pods(release, input.view) == 0 && !input.situation().latest_is_ready();
-    let canary = state.release().filter(|_| state.open).and_then(Release::canary_revision);
+    let canary = input.situation().open_release().and_then(Release::canary_revision);
     let is_canarys = canary.is_some() && canary == release.revision();
     let is_new = state.release().and_then(Release::revision) != release.revision();
     !is_canarys && (!state.open || is_new || is_down || release.is_job())
@@ -145,10 +149,11 @@ fn makes_pods(input: &Input, release: &Release) -> bool {
 /// What the task will have done, if it succeeds.
 fn summary(input: &Input, release: &Release, pods: Pods) -> String {
     let state = input.service.state();
-    let Some(latest) = state.release().filter(|_| state.open) else {
-        return release
-            .timetable()
-            .map_or("started".into(), |it| format!("scheduled for {}, {}", it.schedule, it.time_zone));
+    let Some(latest) = input.situation().open_release() else {
+        return match release.timetable() {
+            Some(timetable) => format!("scheduled for {}, {}", timetable.schedule, timetable.time_zone),
+            None => "started".into(),
+        };
     };
     if latest.revision() != release.revision() {
         return if pods == Pods::Replace { "restarted" } else { "upgraded" }.into();
