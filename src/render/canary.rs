@@ -21,8 +21,8 @@ use crate::model::{
 
 /// The Services and routes of a release, as they are while its canary has that weight. At 0 they keep out
 /// even the pods of a canary that the release no longer has.
-pub fn network_at(weight: u32, release: &Release, style: &RenderSettings) -> Vec<Manifest> {
-    let renderer = Renderer { release, style, canary_weight: Some(weight) };
+pub fn network_at(weight: u32, release: &Release, settings: &RenderSettings) -> Vec<Manifest> {
+    let renderer = Renderer { release, settings, canary_weight: Some(weight) };
     [renderer.services(true), renderer.routes()].concat()
 }
 
@@ -44,7 +44,7 @@ impl Renderer<'_> {
     }
 
     pub(super) fn canary_service(&self) -> Option<Manifest> {
-        let ports = Vec::from_iter(self.release.network.ports.iter().filter(|port| port.inner || port.outer));
+        let ports = Vec::from_iter(self.release.network.open_ports());
         if self.release.canary.is_none() || ports.is_empty() {
             return None;
         }
@@ -76,8 +76,8 @@ impl Renderer<'_> {
     fn canary_template(&self, pod: &Pod) -> Value {
         let mut template = pod.template.clone();
         template["metadata"]["labels"][labels::PART] = <&str>::from(Part::Canary).into();
-        let [stable, own] =
-            [Role::Serving, Role::Canary].map(|role| template::plugin_config_map(role, &self.release.identity));
+        let stable = template::plugin_config_map(Role::Serving, &self.release.identity);
+        let own = template::plugin_config_map(Role::Canary, &self.release.identity);
         let volumes = template.pointer_mut("/spec/volumes").and_then(Value::as_array_mut);
         for name in volumes.into_iter().flatten().filter_map(|volume| volume.pointer_mut("/configMap/name")) {
             if *name == *stable {

@@ -10,17 +10,13 @@ use super::{
     volumes,
 };
 use crate::model::{
-    definition::{Definition, Exposure, Mistake, Protocol, Service, ServiceKind, Transport},
+    definition::{Definition, Mistake, Service, ServiceKind},
     keyring::Opener,
     outcome::{Code, Outcome},
     plugin_config::PluginConfig,
     ports::{ListedPort, lowest_tcp_port},
     quantity::PositiveSeconds,
-    release::{
-        Autoscale, Certificate, HouseRules, HttpRule, Identity, Job, Network, PodDns, PodSpec, Port, Probe, Release,
-        Surroundings, TcpRule, Timetable,
-    },
-    text,
+    release::{Autoscale, HouseRules, Identity, Job, PodDns, PodSpec, Probe, Release, Surroundings, Timetable},
 };
 
 impl From<Mistake> for Outcome {
@@ -36,16 +32,21 @@ pub struct Draft<'a> {
     pub(super) definition: &'a Definition,
     pub(super) opener: Opener<'a>,
     pub(super) house_rules: HouseRules,
-    pub(super) style: &'a RenderSettings,
+    pub(super) settings: &'a RenderSettings,
     pub(super) salt: &'a str,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(definition: &'a Definition, last: Option<&Release>, style: &'a RenderSettings, salt: &'a str) -> Self {
+    pub fn new(
+        definition: &'a Definition,
+        last: Option<&Release>,
+        settings: &'a RenderSettings,
+        salt: &'a str,
+    ) -> Self {
         let release = last.cloned().unwrap_or_else(|| Release::empty(identity(definition)));
-        let opener = Opener::Keys { keys: &style.keys, tenant: &definition.tenant.id };
-        let house_rules = style.house_rules(&definition.service.labels, &definition.service.annotations);
-        Self { release, notes: Vec::new(), definition, opener, house_rules, style, salt }
+        let opener = Opener::Keys { keys: &settings.keys, tenant: &definition.tenant.id };
+        let house_rules = settings.house_rules(&definition.service.labels, &definition.service.annotations);
+        Self { release, notes: Vec::new(), definition, opener, house_rules, settings, salt }
     }
 
     pub fn take_all(&mut self, configs: &BTreeMap<String, String>, dns: Option<PodDns>) -> Result<(), Outcome> {
@@ -55,10 +56,11 @@ impl<'a> Draft<'a> {
         self.take_network()?;
         self.notes.extend(self.release.configs.merge(configs));
         self.notes.extend(fallbacks::note(service, self.opener));
-        let has_new_version = std::mem::replace(&mut self.release.version, service.version.clone()) != service.version;
+        let has_new_version = self.release.version != service.version;
+        self.release.version.clone_from(&service.version);
         // Every secret is taken anew, so it doesn't matter if those of the last release can't be opened.
-        let has_blanks =
-            self.release.sealed.take().is_some() && self.release.pod.as_ref().is_some_and(|pod| pod.secret.is_some());
+        let was_sealed = self.release.sealed.take().is_some();
+        let has_blanks = was_sealed && self.release.pod.as_ref().is_some_and(|pod| pod.secret.is_some());
         self.release.timeout_seconds = service.timeout_seconds;
         self.release.settle_seconds = service.settle_seconds;
         self.release.fail_fast = service.fail_fast;
@@ -84,7 +86,7 @@ impl<'a> Draft<'a> {
         self.release.replicas = if self.release.is_job() { 0 } else { self.definition.service.replicas.get() };
     }
 
-    /// Their labels, if the service has, or may get, two replicas.
+    /// The pods' labels, if the service has two replicas or more, or its autoscaler may give it that many.
     pub fn pods_that_want_a_budget(&self) -> Option<BTreeMap<String, String>> {
         let most = self.release.autoscale.map_or(self.release.replicas, |rule| rule.max.get());
         let pod = self.release.pod.as_ref().filter(|_| most >= 2)?;
@@ -93,7 +95,9 @@ impl<'a> Draft<'a> {
 
     pub fn take_budget(&mut self, obstacle: Option<&str>) {
         self.release.has_budget = obstacle.is_none() && self.pods_that_want_a_budget().is_some();
-        self.notes.extend(obstacle.map(|reason| format!("Towline gives it no disruption budget, because {reason}")));
+        if let Some(reason) = obstacle {
+            self.notes.push(format!("Towline gives it no disruption budget, because {reason}"));
+        }
     }
 
     pub fn take_autoscale(&mut self) -> Result<(), Outcome> {
@@ -143,66 +147,12 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    pub fn take_network(&mut self) -> Result<(), Outcome> {
-        self.check_identity()?;
-        let service = &self.definition.service;
-        service.check_network()?;
-        let ports: Vec<Port> = stored(&service.ports);
-        let mut http_rules: Vec<HttpRule> = stored(&service.http_rules);
-        let mut tcp_rules = paired_tcp_rules(service);
-        http_rules.retain(|rule| rule.target(&ports).is_some_and(|port| port.outer));
-        tcp_rules.retain(|rule| rule.target(&ports).is_some_and(|port| port.outer));
-        let defined = service.http_rules.len() + service.tcp_rules.len();
-        let idle = defined - http_rules.len() - tcp_rules.len();
-        if idle > 0 {
-            self.notes.push(format!("not served, because the port is not outer: {}", text::count(idle, "rule")));
-        }
-
-        self.note_new_addresses(&tcp_rules, &ports);
-        self.note_new_load_balancers(&tcp_rules);
-        let certificates = self.certificates(&http_rules)?;
-        self.notes.extend(super::refused_annotations(&http_rules, self.style));
-
-        let probe = if service.kind == ServiceKind::ThirdParty {
-            let defined = service.probes.readiness.clone().map(Probe::from);
-            defined.or_else(|| tcp_probe(&ports, PositiveSeconds::of::<5>()))
-        } else {
-            None
-        };
-        let endpoints = stored(&service.endpoints);
-        // It takes the cluster to say which Gateway it is now, so until `take_entrance` it is the last one.
-        let gateway = self.release.network.gateway.take().filter(|_| !http_rules.is_empty());
-        let mut network =
-            Network { ports, http_rules, tcp_rules, certificates, endpoints, probe, has_backends: false, gateway };
-        network.has_backends = network.has_rule_to(Protocol::Grpc) || network.has_rule_to(Protocol::Https);
-        self.release.network = network;
-        Ok(())
-    }
-
-    /// The certificates that the rules name, each once, in the order of their ids.
-    fn certificates(&self, rules: &[HttpRule]) -> Result<Vec<Certificate>, Outcome> {
-        let mut certificates = BTreeMap::new();
-        for id in rules.iter().filter_map(|rule| rule.certificate.as_ref()) {
-            let certificate = self.definition.certificates.iter().find(|certificate| certificate.id == *id);
-            let missing = || Outcome::failed(Code::CertificateNotFound, format!("the tenant has no certificate {id}"));
-            let certificate = certificate.ok_or_else(missing)?;
-            let invalid = |reason| Outcome::failed(Code::InvalidCertificate, reason);
-            let opened = certificate.opened(self.opener).map_err(invalid)?;
-            if !matches!(self.opener, Opener::Blind) {
-                opened.check().map_err(invalid)?;
-            }
-            certificates.insert(id, Certificate::from(opened));
-        }
-        Ok(certificates.into_values().collect())
-    }
-
     /// Makes the pod a new revision, even if its spec is the same.
     pub fn restart(&mut self, task_id: &str) -> Result<(), Outcome> {
-        let Some(spec) = self.release.pod_spec().cloned() else { return Ok(()) };
-        self.render(Plan { restart: Some(task_id.to_owned()), ..self.plan(spec) })
+        Ok(self.settings.restart(&mut self.release, task_id, self.salt)?)
     }
 
-    /// For a task that makes pods anyway.
+    /// Only a task that makes pods anyway may call this, because other surroundings make another revision.
     pub fn take_surroundings(&mut self, surroundings: &Surroundings) -> Result<(), Outcome> {
         let Some(pod) = self.release.pod.as_ref().filter(|pod| pod.surroundings != *surroundings) else {
             return Ok(());
@@ -223,35 +173,11 @@ impl<'a> Draft<'a> {
     }
 
     fn render(&mut self, plan: Plan) -> Result<(), Outcome> {
-        self.release.pod = Some(template::render(plan, &self.release, &self.style.pool, self.salt)?);
+        self.release.pod = Some(template::render(plan, &self.release, &self.settings.pool, self.salt)?);
         Ok(())
     }
 
-    /// A pair has the Service of its TCP rule. So a UDP rule that joins or leaves one gets another.
-    fn note_new_addresses(&mut self, rules: &[TcpRule], ports: &[Port]) {
-        let last = &self.release.network;
-        let is_udp = |rule: &TcpRule, ports| rule.target(ports).is_some_and(|port| port.transport() == Transport::Udp);
-        for rule in rules.iter().filter(|rule| is_udp(rule, ports)) {
-            let before = last.tcp_rules.iter().find(|before| before.port == rule.port && is_udp(before, &last.ports));
-            let keeps_node_port = |before: &TcpRule| before.node_port.is_some() && before.node_port == rule.node_port;
-            if before.is_some_and(|before| before.joins_tcp != rule.joins_tcp && !keeps_node_port(before)) {
-                let reason =
-                    if rule.joins_tcp { "it now shares that of TCP" } else { "it no longer shares that of TCP" };
-                self.notes.push(format!("UDP port {} has a new outside address, because {reason}", rule.port));
-            }
-        }
-    }
-
-    fn note_new_load_balancers(&mut self, rules: &[TcpRule]) {
-        let last = &self.release.network.tcp_rules;
-        let is_new = |rule: &&TcpRule| rule.exposure == Exposure::LoadBalancer && !last.contains(rule);
-        for rule in rules.iter().filter(is_new).filter(|rule| !rule.joins_tcp) {
-            self.notes
-                .push(format!("port {} has an outside address once the cluster gives it a load balancer", rule.port));
-        }
-    }
-
-    fn check_identity(&self) -> Result<(), Outcome> {
+    pub(super) fn check_identity(&self) -> Result<(), Outcome> {
         let old = &self.release.identity;
         let new = identity(self.definition);
         let fields = [
@@ -275,22 +201,6 @@ impl<'a> Draft<'a> {
             }
         }
     }
-}
-
-/// The two rules of a port that is served over TCP and UDP get the same node port, if either names one.
-fn paired_tcp_rules(service: &Service) -> Vec<TcpRule> {
-    let mut rules = Vec::new();
-    for defined in &service.tcp_rules {
-        let mut rule = TcpRule::from(defined.clone());
-        if let Some(partner) = service.tcp_rules.iter().find(|other| defined.pairs_with(other, &service.ports))
-            && [defined, partner].iter().all(|rule| rule.target(&service.ports).is_some_and(|port| port.outer))
-        {
-            rule.node_port = rule.node_port.or(partner.node_port);
-            rule.joins_tcp = defined.target(&service.ports).is_some_and(|port| port.transport() == Transport::Udp);
-        }
-        rules.push(rule);
-    }
-    rules
 }
 
 fn job(service: &Service) -> Option<Job> {

@@ -3,6 +3,7 @@
 //! Digests of what is rendered here are stored. So the JSON of an existing release must not change,
 //! not even by an empty list, or a new version of Towline would rewrite objects and replace pods.
 
+mod autoscaler;
 pub mod bridge;
 mod budget;
 pub mod canary;
@@ -10,6 +11,7 @@ mod certificates;
 pub mod compare;
 pub mod compose;
 mod config;
+mod config_objects;
 pub mod entrance;
 mod expand;
 pub mod fallbacks;
@@ -17,6 +19,7 @@ mod fields;
 mod gateway;
 pub mod imports;
 pub mod job;
+mod network;
 pub mod patch;
 mod placement;
 mod pod_spec;
@@ -68,12 +71,12 @@ pub struct RenderSettings {
     pub gateway_tls: Tls,
     /// The ClusterIssuers that rules may name.
     pub issuers: Vec<String>,
-    /// The least level of every tenant.
+    /// No tenant gets a looser level than this.
     pub pod_security: Option<PodSecurity>,
     /// The keys of a pod's labels and annotations, or prefixes that end in `*`.
     pub allowed_pod_metadata: Vec<String>,
     pub pod_patch: Option<Value>,
-    /// These may reach isolated tenants.
+    /// Pods in these namespaces may reach isolated tenants.
     pub trusted_namespaces: Vec<String>,
     pub keys: Keyring,
 }
@@ -96,9 +99,12 @@ pub struct Manifest {
 
 /// The objects of a release, in the order in which to apply them. A closed service keeps only
 /// its volumes and its cluster IPs.
-pub fn objects(release: &Release, open: bool, style: &RenderSettings) -> Vec<Manifest> {
-    let canary_weight = release.canary.as_ref().filter(|_| open).map(|canary| canary.weight);
-    let renderer = Renderer { release, style, canary_weight };
+pub fn objects(release: &Release, open: bool, settings: &RenderSettings) -> Vec<Manifest> {
+    let canary_weight = match &release.canary {
+        Some(canary) if open => Some(canary.weight),
+        _ => None,
+    };
+    let renderer = Renderer { release, settings, canary_weight };
     let mut objects = renderer.claims();
     objects.extend(renderer.services(open));
     if open {
@@ -140,7 +146,7 @@ fn service_labels(pool: &str, identity: &Identity, part: Part) -> BTreeMap<Strin
 /// Renders the objects of one release. Each file of this module adds the methods for its kinds.
 struct Renderer<'a> {
     release: &'a Release,
-    style: &'a RenderSettings,
+    settings: &'a RenderSettings,
     /// `None` if there are no pods of a canary to tell from the stable ones.
     canary_weight: Option<u32>,
 }
@@ -157,12 +163,12 @@ impl Renderer<'_> {
         let metadata = object.metadata_mut();
         metadata.name = Some(key.name.clone());
         metadata.namespace = Some(key.namespace.clone());
-        metadata.labels.get_or_insert_default().extend(service_labels(&self.style.pool, identity, part));
+        metadata.labels.get_or_insert_default().extend(service_labels(&self.settings.pool, identity, part));
         Manifest { key, part, json: fields::to_json(&object) }
     }
 
     fn selector(&self) -> BTreeMap<String, String> {
-        selector(&self.style.pool, &self.release.identity)
+        selector(&self.settings.pool, &self.release.identity)
     }
 }
 

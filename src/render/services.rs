@@ -50,7 +50,7 @@ impl Renderer<'_> {
     pub(super) fn services(&self, open: bool) -> Vec<Manifest> {
         let network = &self.release.network;
         let mut by_name = BTreeMap::<String, Vec<&Port>>::new();
-        for port in network.ports.iter().filter(|port| port.inner || port.outer) {
+        for port in network.open_ports() {
             by_name.entry(self.service_name(port)).or_default().push(port);
         }
         let mut objects = Vec::new();
@@ -60,9 +60,9 @@ impl Renderer<'_> {
         if open {
             objects.extend(self.backend_services());
             objects.extend(self.canary_service());
-            objects.extend(
-                network.tcp_rules.iter().filter(|rule| !rule.joins_tcp).flat_map(|rule| self.tcp_rule_service(rule)),
-            );
+            for rule in network.tcp_rules.iter().filter(|rule| !rule.joins_tcp) {
+                objects.extend(self.tcp_rule_service(rule));
+            }
         }
         objects
     }
@@ -113,11 +113,14 @@ impl Renderer<'_> {
 
     /// The number under which a Service offers a port. A DNS alias can't translate it.
     pub(super) fn offered_port(&self, port: &Port) -> PortNumber {
-        self.domain().map_or(port.offered(), |domain| domain.port_for(port.port, &self.release.network.ports))
+        match self.domain() {
+            Some(domain) => domain.port_for(port.port, &self.release.network.ports),
+            None => port.offered(),
+        }
     }
 
     fn domain(&self) -> Option<&Endpoint> {
-        self.release.network.endpoints.first().filter(|endpoint| endpoint.address.ip().is_none())
+        self.release.network.endpoints.first().filter(|endpoint| endpoint.address.is_domain())
     }
 
     pub(super) fn cluster_ip_spec(&self, ports: &[&Port]) -> core::ServiceSpec {

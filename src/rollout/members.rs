@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{leaving, verdict::Pending};
+use super::{leaving, plan, verdict::Pending};
 use crate::{
     model::{kind::Kind, outcome::Code, release::Release},
     store::{
@@ -22,7 +22,7 @@ pub enum Shrinking {
 
 /// `lowered_to` is the count that this attempt set last.
 pub fn shrink(target: u32, lowered_to: Option<u32>, view: &View) -> Shrinking {
-    let Some((_, workload)) = view.workload().filter(|(object, _)| !object.terminating) else { return Shrinking::Done };
+    let Some((_, workload)) = plan::live_workload(view) else { return Shrinking::Done };
     // Someone has raised it again, and it would be a fight to go on.
     if lowered_to.is_some_and(|count| workload.wanted > count) {
         return Shrinking::Done;
@@ -70,7 +70,8 @@ pub fn broken(release: &Release, view: &View, replaced: &BTreeSet<String>) -> Ve
         return failing;
     }
     // These may be good members that only miss a peer, so they go in turn, as in any rollout.
-    unready.into_iter().max_by_key(|object| ordinal(object)).into_iter().collect()
+    let highest = unready.into_iter().max_by_key(|object| ordinal(object));
+    Vec::from_iter(highest)
 }
 
 fn ordinal(member: &Object) -> Option<u32> {

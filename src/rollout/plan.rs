@@ -20,7 +20,7 @@ use crate::{
         Detail, Object, Owner, View,
         job::Job,
         managers::{Likeness, likeness},
-        object::node_port,
+        object::{Workload, node_port},
         pod::Pod,
     },
 };
@@ -131,7 +131,10 @@ pub fn write_of_apply(answer: &Object, manifest: &Manifest) -> Write {
 
 /// The count that an autoscaler had chosen stays on the workload, for whichever task fills it again.
 pub fn empty(goal: &Goal, view: &View) -> Vec<Action> {
-    let Some(manifest) = goal.workload().filter(|_| old_pods(&goal.release, view) > 0) else { return Vec::new() };
+    let Some(manifest) = goal.workload() else { return Vec::new() };
+    if old_pods(&goal.release, view) == 0 {
+        return Vec::new();
+    }
     vec![Action::Empty(variants::emptied(manifest, count(&goal.release, view)))]
 }
 
@@ -141,9 +144,11 @@ pub fn surge(goal: &Goal, view: &View, writes: &[Write]) -> Vec<Action> {
 }
 
 pub fn admission(goal: Option<&Goal>, also: &[(PortNumber, Transport)], owner: Option<&Owner>) -> Vec<Action> {
+    let Some(owner) = owner else { return Vec::new() };
     let mut ports = goal.map(Goal::exposed_ports).unwrap_or_default();
-    ports.extend(Vec::from_iter(also.iter().filter(|port| !ports.contains(port))));
-    Vec::from_iter(owner.map(|owner| Action::Admit { namespace: owner.namespace.clone(), ports }))
+    let further = Vec::from_iter(also.iter().filter(|port| !ports.contains(port)));
+    ports.extend(further);
+    vec![Action::Admit { namespace: owner.namespace.clone(), ports }]
 }
 
 pub fn nudges(view: &View, round: u8) -> Vec<Action> {
@@ -167,6 +172,11 @@ pub fn served_domains(goal: Option<&Goal>, view: &View) -> Vec<String> {
 /// How many pods are of another release.
 pub fn old_pods(release: &Release, view: &View) -> usize {
     view.pods().filter(|(_, pod)| Some(&*pod.revision) != release.revision()).count()
+}
+
+/// The workload, unless it is being deleted.
+pub fn live_workload(view: &View) -> Option<(&Object, &Workload)> {
+    view.workload().filter(|(object, _)| !object.terminating)
 }
 
 /// The release's own pods, but for those that are leaving.
@@ -196,6 +206,11 @@ pub fn has_own_template(release: &Release, view: &View, writes: &[Write]) -> boo
 
 pub fn last_write<'a>(writes: &'a [Write], key: &Key) -> Option<&'a Write> {
     writes.iter().find(|write| write.key == *key)
+}
+
+/// Whether a write to the object is on record, and the store has caught up with it.
+pub fn shows_last_write(live: &Object, writes: &[Write]) -> bool {
+    last_write(writes, &live.key).is_some_and(|write| shows(live, write))
 }
 
 /// Whether the store's copy is of that write, or later.

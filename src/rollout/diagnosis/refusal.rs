@@ -3,7 +3,7 @@
 use super::{Inquiry, Warning, events, mentions, own_pods, quoting};
 use crate::{
     model::{outcome::Code, quota, text},
-    rollout::{Read, verdict::Pending},
+    rollout::{Read, plan, verdict::Pending},
     store::{Object, View, object::Workload},
 };
 
@@ -54,11 +54,13 @@ pub(super) fn explain(reason: &str, object: &Object, absent: usize, view: &View,
 
 fn reason<'a>(object: &Object, workload: &'a Workload, view: &View, warning: Option<&'a Warning>) -> Option<&'a str> {
     if let Some(failure) = &workload.failure {
-        return Some(failure).filter(|failure| !is_of_old_pods(failure, workload, view)).map(String::as_str);
+        return if is_of_old_pods(failure, workload, view) { None } else { Some(failure) };
     }
     // A StatefulSet has no conditions, and a pod that it has made since shows the event to be stale.
-    let is_short = view.pods().count() < workload.wanted as usize;
-    let event = events::about(object, warning).iter().find(|event| is_short && event.reason == "FailedCreate")?;
+    if view.pods().count() >= workload.wanted as usize {
+        return None;
+    }
+    let event = events::about(object, warning).iter().find(|event| event.reason == "FailedCreate")?;
     Some(&event.message)
 }
 
@@ -75,6 +77,6 @@ fn is_of_old_pods(failure: &str, workload: &Workload, view: &View) -> bool {
 
 /// Whether a service has pods that are leaving, or more than it is going to keep.
 pub fn frees_room(view: &View) -> bool {
-    let staying = view.workload().filter(|(object, _)| !object.terminating).map_or(0, |(_, workload)| workload.wanted);
+    let staying = plan::live_workload(view).map_or(0, |(_, workload)| workload.wanted);
     view.pods().count() > staying as usize || view.pods().any(|(object, _)| object.terminating)
 }
