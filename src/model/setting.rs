@@ -25,13 +25,14 @@ impl Setting {
         let Some(spec) = release.pod_spec() else { return Vec::new() };
         let options = &spec.options;
         let main = &spec.main;
+        let (cpu_request, cpu_limit) = spec.cpu_range();
         let ports = release.network.ports.iter().filter(|port| port.service_port.is_some());
         let is_allowed = |key: &LabelKey| !spec.house_rules.left_out.contains(key);
         let labels = options.labels.iter().filter(|(key, _)| is_allowed(key));
         let annotations = options.annotations.keys().filter(|key| is_allowed(key));
         let resources = options.resources.iter().map(|(name, amount)| format!("{} {name}", amount.text()));
         settings([
-            ("cpu", range(main.cpu_request.map(|it| it.0), main.cpu.map(|it| it.0), "m")),
+            ("cpu", range(cpu_request.filter(|_| cpu_request != cpu_limit), cpu_limit, "m")),
             ("memory", range(main.memory_request.map(|it| it.0), main.memory.map(|it| it.0), "Mi")),
             ("resources", text::list(resources)),
             ("pull policy", options.pull_policy.map(|policy| policy.to_string()).unwrap_or_default()),
@@ -118,4 +119,20 @@ fn volume(volume: &Volume) -> String {
         (None, VolumeKind::Scratch) => "scratch",
     };
     format!("{} ({kind})", volume.path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{definitions, release};
+
+    #[test]
+    fn the_cpu_is_what_the_pods_have_after_a_tasks_configs() {
+        let cpu =
+            |release: &Release| Setting::of_release(release).into_iter().find(|it| it.name == "cpu").unwrap().value;
+        let mut release = release(&definitions("services: [{id: a, image: a, cpu: 100}]")[0]);
+        assert_eq!(cpu(&release), "100m");
+        release.pod.as_mut().unwrap().spec.configs = serde_json::from_str(r#"{"cpulimit": "300"}"#).unwrap();
+        assert_eq!(cpu(&release), "100m to 300m");
+    }
 }

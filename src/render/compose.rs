@@ -106,7 +106,7 @@ impl<'a> Draft<'a> {
         let Some(rule) = self.release.autoscale else { return Ok(()) };
         let Some(spec) = self.release.pod_spec() else { return Ok(()) };
         let note = |name| format!("the autoscaler can't use {name}_percent until the service has `{name}`");
-        let (cpu_request, _) = template::cpu_range(spec);
+        let (cpu_request, _) = spec.cpu_range();
         if rule.cpu_percent.is_some() && cpu_request.is_none() {
             self.notes.push(note("cpu"));
         }

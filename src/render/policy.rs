@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::{
     RenderSettings,
     fields::{non_empty, numbered_port, protocol, string_map, to_json},
-    template::{amounts, cpu_range},
+    template::amounts,
     tenant_labels,
 };
 use crate::model::{
@@ -68,7 +68,7 @@ pub fn namespace_labels(policy: &Policy, settings: &RenderSettings) -> BTreeMap<
 /// A request above the limit that the LimitRange would add makes a pod that the API server refuses.
 pub fn check_default_limits(spec: &PodSpec, caps_cpu: bool, caps_memory: bool) -> Result<(), Mistake> {
     let reason = |limit| format!("under the tenant's quota a request of this size needs a limit: set `{limit}`");
-    let (cpu_request, cpu_limit) = cpu_range(spec);
+    let (cpu_request, cpu_limit) = spec.cpu_range();
     if caps_cpu && cpu_limit.is_none() && cpu_request > Some(DEFAULT_MILLICORES) {
         return Err(Mistake::new("cpu_request", reason("cpu")));
     }

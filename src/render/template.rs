@@ -110,17 +110,6 @@ pub fn plugin_config_key(plugin: &Id) -> String {
     format!("{plugin}.json")
 }
 
-/// The main container's CPU request and limit. A `configs` key moves the other end if it must.
-pub fn cpu_range(spec: &PodSpec) -> (Option<u32>, Option<u32>) {
-    let cpu = spec.main.cpu.map(|cpu| cpu.0.get());
-    let own_limit = spec.configs.millicores("cpulimit");
-    let own_request = spec.main.cpu_request.map(|cpu| cpu.0.get());
-    let default_request = [own_request, cpu, own_limit].into_iter().flatten().min();
-    let request = spec.configs.millicores("cpurequest").or(default_request);
-    let limit = own_limit.or(cpu).map(|limit| limit.max(request.unwrap_or(0)));
-    (request, limit)
-}
-
 struct PodRenderer<'a> {
     role: Role<'a>,
     spec: &'a PodSpec,
@@ -183,7 +172,7 @@ impl PodRenderer<'_> {
             protocol: Some(protocol(transport)),
             ..Default::default()
         });
-        let (cpu_request, cpu_limit) = cpu_range(spec);
+        let (cpu_request, cpu_limit) = spec.cpu_range();
         let mut requests = amounts(cpu_request, spec.main.memory_request.or(spec.main.memory));
         let mut limits = amounts(cpu_limit, spec.main.memory);
         for (name, amount) in &spec.options.resources {

@@ -117,6 +117,17 @@ impl PodSpec {
         [&self.main].into_iter().chain(self.plugins.iter().map(|(_, _, plugin)| plugin))
     }
 
+    /// The main container's CPU request and limit. A `configs` key moves the other end if it must.
+    pub fn cpu_range(&self) -> (Option<u32>, Option<u32>) {
+        let cpu = self.main.cpu.map(|cpu| cpu.0.get());
+        let own_limit = self.configs.millicores("cpulimit");
+        let own_request = self.main.cpu_request.map(|cpu| cpu.0.get());
+        let default_request = [own_request, cpu, own_limit].into_iter().flatten().min();
+        let request = self.configs.millicores("cpurequest").or(default_request);
+        let limit = own_limit.or(cpu).map(|limit| limit.max(request.unwrap_or(0)));
+        (request, limit)
+    }
+
     pub fn pull_policy(&self, container: &Container) -> PullPolicy {
         let by_image = if container.image.is_latest() { PullPolicy::Always } else { PullPolicy::IfNotPresent };
         self.options.pull_policy.unwrap_or(by_image)
