@@ -95,12 +95,11 @@ impl Session {
         let db = self.settings.checked_db().await?;
         let old = find_task(&db, &id).await?;
         ensure!(old.task.state.is_final(), "task {id} has not ended: it is {}", old.task.state);
-        let task = match old.task.r#type.parse().ok().and_then(|kind| Task::from_body(kind, old.body).ok()) {
-            Some(task) => task,
-            None if old.task.state == State::Rejected => {
-                bail!("task {id} was a bad message; see `towline dead list`")
-            }
-            None => bail!("task {id} held a password, which was erased when it ended; send it again"),
+        let task = match old.task.r#type.parse().map(|kind| Task::from_body(kind, old.body)) {
+            Ok(Ok(task)) => task,
+            _ if old.task.state == State::Rejected => bail!("task {id} was a bad message; see `towline dead list`"),
+            Ok(Err(_)) => bail!("task {id} held a password, which was erased when it ended; send it again"),
+            Err(_) => bail!("task {id} has the type {:?}, which takes a newer Towline", old.task.r#type),
         };
         let sender = Sender { retry_of: Some(&id), event_id: old.task.event_id.as_deref(), ..self.sender() };
         self.queued(&[db.enqueue(&task, sender).await?], wait).await
