@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct WorkerSettings {
-    /// Tasks that this worker runs at once
+    /// Tasks that this worker works on at once; those that are parked don't count
     #[arg(long, env = "TOWLINE_MAX_TASKS", default_value_t = 50, value_parser = value_parser!(u16).range(1..=2000))]
     pub max_tasks: u16,
     /// Attempts that a task gets. Outages and shutdowns use up none

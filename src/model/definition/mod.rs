@@ -100,7 +100,7 @@ pub struct Service {
     /// The steps that a `rolling_upgrade` takes new pods through, before they replace the stable ones.
     #[serde(default, deserialize_with = "null_as_default")]
     pub canary: Vec<CanaryStep>,
-    /// Runs once for each new pod, before any serving one is replaced, in place of `command` and `args`.
+    /// Runs once for each new pod template, before any serving pod is replaced, in place of `command` and `args`.
     #[serde(default, deserialize_with = "null_as_default")]
     pub release_command: Vec<String>,
     /// By default 600.
