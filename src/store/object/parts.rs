@@ -6,17 +6,24 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{api::discovery::v1::Endpoint, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, value::MapDeserializer},
+};
+use serde_json::Value;
 
-/// Only the fields that don't fit are left out, because the others say whose the object is.
+/// Without `managedFields`. Of the rest, only the fields that don't fit are left out, because the others say whose the object is.
 pub fn metadata(object: &Value) -> ObjectMeta {
-    if let Some(metadata) = read(object, &object["metadata"]) {
-        return metadata;
-    }
-    let mut fields = object["metadata"].as_object().cloned().unwrap_or_default();
-    fields.retain(|name, value| ObjectMeta::deserialize(json!({name: value})).is_ok());
-    ObjectMeta::deserialize(fields).unwrap_or_default()
+    // `managedFields` is most of the metadata, and is read where it lies.
+    let fields = || object["metadata"].as_object().into_iter().flatten().filter(|(name, _)| *name != "managedFields");
+    metadata_of(fields()).unwrap_or_else(|_| {
+        warn_of::<ObjectMeta>(object);
+        metadata_of(fields().filter(|&field| metadata_of([field].into_iter()).is_ok())).unwrap_or_default()
+    })
+}
+
+fn metadata_of<'a>(fields: impl Iterator<Item = (&'a String, &'a Value)>) -> serde_json::Result<ObjectMeta> {
+    ObjectMeta::deserialize(MapDeserializer::new(fields.map(|(name, value)| (name.as_str(), value))))
 }
 
 pub fn spec<T: DeserializeOwned + Default>(object: &Value) -> T {
@@ -35,10 +42,14 @@ pub fn endpoints(object: &Value) -> Vec<Endpoint> {
 /// `None` if the part is missing or doesn't fit.
 fn read<T: DeserializeOwned>(object: &Value, part: &Value) -> Option<T> {
     Option::<T>::deserialize(part).unwrap_or_else(|_| {
-        // The parser's message could quote a secret.
-        tracing::warn!(uid = uid(object), "the {} of an object can't be read", std::any::type_name::<T>());
+        warn_of::<T>(object);
         None
     })
+}
+
+/// The parser's own message could quote a secret.
+fn warn_of<T>(object: &Value) {
+    tracing::warn!(uid = uid(object), "the {} of an object can't be read", std::any::type_name::<T>());
 }
 
 /// Borrowed, so that a watch need not read all the metadata for it.
