@@ -172,32 +172,43 @@ COMMENT ON COLUMN towline.tasks.gives_up_at IS 'The deadline of the wait that it
 CREATE FUNCTION towline.announce(task towline.tasks, beginning boolean DEFAULT false) RETURNS void
     LANGUAGE plpgsql
     AS $$
-declare
-    bad boolean := task.finished_at is not null and task.state not in ('succeeded', 'skipped');
-    event jsonb := jsonb_build_object(
-        'id', task.id, 'type', task.type, 'service_id', task.service_id, 'tenant_id', task.tenant_id,
-        'group_id', task.group_id, 'event_id', task.event_id, 'user', task.username, 'state', task.state, 'code', task.code,
-        'message', task.message, 'release', task.release, 'rolled_back_to', task.rolled_back_to,
-        'step', case when task.finished_at is null then 'appruntime' when bad then 'callback' else 'last' end,
-        'status', case when beginning then 'starting' when task.finished_at is null then 'running'
-                       when task.state = 'timed_out' then 'timeout' when bad then 'failure' else 'success' end,
-        'level', case when bad then 'error' else 'info' end,
-        'time', towline.rfc3339(clock_timestamp()));
 begin
-    -- A group began with its first member, and not when a worker takes it up to sum them up.
-    if beginning and task.scope = 'group' then
-        if exists (select from towline.task_events where task_id = task.id) then
-            return;
-        end if;
-    end if;
-    insert into towline.task_events (task_id, state, attempt, worker_id, message)
-    values (task.id, task.state, task.lease, task.worker_id, task.message);
-    insert into towline.outbox (routing_key, payload, correlation_id, traceparent)
-    values (concat_ws('.', task.state, task.type, coalesce(task.service_id, '-')), event, task.correlation_id, task.traceparent);
-    if task.finished_at is not null and task.reply_to is not null then
-        insert into towline.outbox (routing_key, is_reply, payload, correlation_id, traceparent)
-        values (task.reply_to, true, event, task.correlation_id, task.traceparent);
-    end if;
+    perform towline.announce_all(array[task], beginning);
+end $$;
+
+CREATE FUNCTION towline.announce_all(tasks towline.tasks[], beginning boolean) RETURNS void
+    LANGUAGE plpgsql
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+begin
+    with announced as materialized (
+             select task.id, task.type, task.service_id, task.state, task.lease, task.worker_id, task.message,
+                    task.correlation_id, task.traceparent, case when has_ended then task.reply_to end as reply_to,
+                    jsonb_build_object(
+                        'id', task.id, 'type', task.type, 'service_id', task.service_id, 'tenant_id', task.tenant_id,
+                        'group_id', task.group_id, 'event_id', task.event_id, 'user', task.username, 'state', task.state,
+                        'code', task.code, 'message', task.message, 'release', task.release,
+                        'rolled_back_to', task.rolled_back_to,
+                        'step', case when not has_ended then 'appruntime' when is_bad then 'callback' else 'last' end,
+                        'status', case when beginning then 'starting' when not has_ended then 'running'
+                                       when task.state = 'timed_out' then 'timeout'
+                                       when is_bad then 'failure' else 'success' end,
+                        'level', case when is_bad then 'error' else 'info' end,
+                        'time', towline.rfc3339(moment)) as event
+             from unnest(tasks) task, clock_timestamp() moment,
+                  lateral (select task.finished_at is not null) ending (has_ended),
+                  lateral (select has_ended and task.state not in ('succeeded', 'skipped')) verdict (is_bad)
+             -- A group began with its first member, and not when a worker takes it up to sum them up.
+             where case when beginning and task.scope = 'group'
+                        then (select min(id) from towline.task_events where task_id = task.id) is null else true end),
+         timeline as (
+             insert into towline.task_events (task_id, state, attempt, worker_id, message)
+             select id, state, lease, worker_id, message from announced)
+    insert into towline.outbox (routing_key, is_reply, payload, correlation_id, traceparent)
+    select concat_ws('.', state, type, coalesce(service_id, '-')), false, event, correlation_id, traceparent from announced
+    union all
+    select reply_to, true, event, correlation_id, traceparent from announced where reply_to is not null;
 end $$;
 
 CREATE FUNCTION towline.announce_group() RETURNS trigger
@@ -729,9 +740,10 @@ end $$;
 CREATE FUNCTION towline.claim(worker text, types text[], term interval, min_age interval) RETURNS jsonb
     LANGUAGE plpgsql
     AS $$
+-- For workers of schema 7.
 declare
     first_tenant text := coalesce(current_setting('towline.next_tenant', true), '');
-    task jsonb := towline.claim_fairly(worker, types, 1, term, min_age, first_tenant, '{}', 0);
+    task jsonb := towline.claim_fairly(worker, 1, types, 1, term, min_age, first_tenant, '{}', 0) -> 0;
 begin
     if task is not null then
         perform set_config('towline.next_tenant', coalesce(task ->> 'tenant_id', '') || ' ', false);
@@ -756,54 +768,62 @@ begin
     end if;
 end $$;
 
-CREATE FUNCTION towline.claim_fairly(worker text, types text[], known_format integer, term interval, min_age interval, first_tenant text, holders text[], eligible integer) RETURNS jsonb
+CREATE FUNCTION towline.claim_fairly(worker text, most integer, types text[], known_format integer, term interval, min_age interval, first_tenant text, loads jsonb, most_held integer) RETURNS jsonb
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'off'
     SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
     AS $$
+-- Takes lapsed tasks, and then the fairest of those that have been runnable for `min_age`. `loads` says how many of the
+-- worker's slots each tenant holds, and one that holds more than `most_held` gets none.
 declare
-    task towline.tasks;
-    lapsed boolean;
-    was_parked boolean;
     due timestamptz := clock_timestamp() - min_age;
+    lapsed text[];
+    ids text[];
+    parked text[];
+    claimed towline.tasks[];
 begin
     perform towline.skip_flush();
     for look in 1 .. 100 loop
-        select * into task from towline.tasks
-        where state = 'running' and parked_at_ms is null and lease_until < now() and type = any(types) and format <= known_format
-          and coalesce(tenant_id, '') <> all(holders[eligible + 1:])
-        order by tenant_id limit 1 for no key update skip locked;
-        lapsed := found;
-        if not lapsed then
-            task := towline.lock_fairest(first_tenant, holders, eligible, types, known_format, due);
-        end if;
-        exit when task.id is null or known_format >= towline.newest_format() or known_format >= towline.format_needed(task);
-        -- This keeps every worker that is as old from looking at the task again.
-        update towline.tasks set format = towline.format_needed(task) where id = task.id;
-        task := null;
+        lapsed := array(
+            select id from towline.tasks
+            where state = 'running' and parked_at_ms is null and lease_until < now()
+              and type = any(types) and format <= known_format
+              and coalesce((loads ->> coalesce(tenant_id, ''))::integer, 0) <= most_held
+            order by tenant_id limit most for no key update skip locked);
+        ids := lapsed || towline.lock_fairest(most - cardinality(lapsed), first_tenant, loads, most_held, types, known_format, due);
+        exit when known_format >= towline.newest_format();
+        -- This keeps every worker that is as old from looking at those tasks again.
+        update towline.tasks t set format = towline.format_needed(t) where id = any(ids) and towline.format_needed(t) > known_format;
+        exit when not found;
+        ids := '{}';
     end loop;
-    if task.id is null then
-        return null;
+    if ids = '{}' then
+        return '[]';
     end if;
 
-    was_parked := task.parked_at_ms is not null;
-    update towline.tasks t set
-        state = 'running', worker_id = worker, lease = t.lease + 1, lease_until = clock_timestamp() + term, parked_at_ms = null,
-        lapses = case when lapsed then t.lapses || t.lease else t.lapses end,
-        message = case when lapsed then format('taken over from %s, whose lease ran out', t.worker_id)
-                       else coalesce(t.message, 'taken up') end,
-        started_at = coalesce(t.started_at, clock_timestamp())
-    where id = task.id returning * into task;
-    if lapsed or task.lease = 1 then
-        perform towline.announce(task, beginning => task.lease = 1);
-    end if;
-    return to_jsonb(task) || jsonb_build_object(
-        'strikes', task.errors + cardinality(task.lapses),
-        'was_parked', was_parked,
-        'is_capped', (select max_tasks from towline.tenants where id = task.tenant_id) is not null,
-        'queued_seconds', extract(epoch from task.started_at - task.created_at));
+    parked := array(select id from towline.tasks where id = any(ids) and (parked_at_ms is not null) is true);
+    with changed as (
+        update towline.tasks t set
+            state = 'running', worker_id = worker, lease = lease + 1, lease_until = clock_timestamp() + term, parked_at_ms = null,
+            lapses = case when id = any(lapsed) then lapses || lease else lapses end,
+            message = case when id = any(lapsed) then format('taken over from %s, whose lease ran out', worker_id)
+                           else coalesce(message, 'taken up') end,
+            started_at = coalesce(started_at, clock_timestamp())
+        where id = any(ids) returning t)
+    select array_agg(t) into claimed from changed;
+    perform towline.announce_all(array_agg(task), beginning => task.lease = 1)
+    from unnest(claimed) task where task.lease = 1 or task.id = any(lapsed) group by task.lease = 1;
+
+    return (select jsonb_agg(to_jsonb(task) || jsonb_build_object(
+                'strikes', task.errors + cardinality(task.lapses),
+                'was_parked', task.id = any(parked),
+                'is_capped', (select max_tasks from towline.tenants where id = task.tenant_id) is not null,
+                'queued_seconds', extract(epoch from task.started_at - task.created_at))
+                order by array_position(ids, task.id))
+            from unnest(claimed) task);
 end $$;
 
 CREATE FUNCTION towline.clear_services(ids text[]) RETURNS void
@@ -1090,13 +1110,13 @@ begin
     return 1;
 end $_$;
 
-CREATE FUNCTION towline.definition_parts(service text, parts text[]) RETURNS jsonb
-    LANGUAGE plpgsql STABLE
+CREATE FUNCTION towline.definition_parts(services text[], parts text[]) RETURNS TABLE(service text, definition jsonb)
+    LANGUAGE plpgsql STABLE STRICT
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
     SET plan_cache_mode TO 'force_generic_plan'
     AS $$
--- A service in the shape of a definition file. Its own row and its autoscaling rule are always
+-- Each service in the shape of a definition file. Its own row and its autoscaling rule are always
 -- there. The parts are `pod`, `network`, `plugin_configs` and `exports`; all else is null.
 -- Older workers refuse unknown keys, so a new column may appear only where it is set, and
 -- towline.definition_format() must then keep those workers from the service.
@@ -1106,7 +1126,7 @@ declare
     exports boolean := 'exports' = any(parts);
     plugin_configs boolean := 'plugin_configs' = any(parts);
 begin
-return (select jsonb_build_object(
+return query select s.id::text, jsonb_build_object(
     'id', s.id, 'name', s.name, 'kind', s.kind, 'image', s.image, 'replicas', s.replicas, 'cpu', s.cpu, 'memory', s.memory,
     'strategy', s.strategy, 'timeout_seconds', s.timeout_seconds, 'grace_seconds', s.grace_seconds,
     'min_ready_seconds', s.min_ready_seconds, 'run_as_user', s.run_as_user, 'fs_group', s.fs_group, 'expand', s.expand,
@@ -1189,7 +1209,7 @@ return (select jsonb_build_object(
                 'schedule', s.schedule, 'time_zone', s.time_zone, 'overlap', s.overlap, 'retries', s.retries,
                 'canary', s.canary))
             else '{}' end
-from towline.services s where s.id = service);
+from towline.services s where s.id = any(services);
 end $$;
 
 CREATE FUNCTION towline.depose_leaders() RETURNS void
@@ -1413,19 +1433,31 @@ end $$;
 
 CREATE FUNCTION towline.end_task(task_id text, outcome jsonb) RETURNS text[]
     LANGUAGE plpgsql
+    AS $$
+begin
+    return towline.end_tasks(jsonb_build_object(task_id, outcome));
+end $$;
+
+CREATE FUNCTION towline.end_tasks(outcomes jsonb) RETURNS text[]
+    LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
     AS $$
+-- Takes each task's outcome by its id, and returns the tasks whose turn may have come.
 declare
-    task towline.tasks;
+    ended towline.tasks[];
 begin
-    update towline.tasks set
-        state = outcome ->> 'state', code = outcome ->> 'code', message = outcome ->> 'message',
-        release = coalesce((outcome ->> 'release')::integer, release), rolled_back_to = (outcome ->> 'rolled_back_to')::integer,
-        finished_at = clock_timestamp(), password = null, decision = null, lease_until = null
-    where id = end_task.task_id returning * into task;
-    perform towline.announce(task);
-    return towline.make_way(task);
+    with changed as (
+        update towline.tasks t set
+            state = outcomes -> id ->> 'state', code = outcomes -> id ->> 'code', message = outcomes -> id ->> 'message',
+            release = coalesce((outcomes -> id ->> 'release')::integer, release),
+            rolled_back_to = (outcomes -> id ->> 'rolled_back_to')::integer,
+            finished_at = clock_timestamp(), password = null, decision = null, lease_until = null
+        where id = any(array(select jsonb_object_keys(outcomes))) returning t)
+    select array_agg(t) into ended from changed;
+    perform towline.announce_all(ended, beginning => false);
+    return array(select unnest(towline.make_way(task)) from unnest(ended) task);
 end $$;
 
 CREATE FUNCTION towline.enqueue(type text, body jsonb) RETURNS text
@@ -1653,36 +1685,45 @@ end $$;
 
 CREATE FUNCTION towline.finish(task_id text, worker text, held integer, outcome jsonb, learned jsonb) RETURNS jsonb
     LANGUAGE plpgsql
+    AS $$
+-- For workers of schema 7.
+begin
+    return (select tickets from towline.finish_all(jsonb_build_array(jsonb_build_object(
+                'id', task_id, 'worker_id', worker, 'lease', held, 'outcome', outcome, 'findings', learned)))
+            where were_held[1]);
+end $$;
+
+CREATE FUNCTION towline.finish_all(endings jsonb, OUT were_held boolean[], OUT tickets jsonb) RETURNS record
+    LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
     AS $$
+-- Each ending has a task's id, worker_id and lease, its outcome, and its findings. One whose lease is lost is left out.
 declare
+    ids text[] := array(select jsonb_array_elements(endings) ->> 'id');
+    locked towline.tasks[];
     task towline.tasks;
+    ending jsonb;
+    is_held boolean;
+    outcomes jsonb := '{}';
 begin
-    perform towline.lock_order(alone => (select scope = 'tenant' from towline.tasks where id = finish.task_id));
-    task := towline.lock_held(finish.task_id, worker, held);
-    if task.id is null then
-        return null;
-    end if;
-    if learned ?| '{writes,is_stable,ready_release}' then
-        update towline.service_states set
-            writes = coalesce(learned -> 'writes', writes),
-            -- A worker of format 1 says only that the release is ready.
-            stable = case when not (learned ? 'is_stable' or task.format = 1 and learned ? 'ready_release') then stable end
-        where service_id = task.service_id;
-    end if;
-    if learned ? 'ready_release' then
-        update towline.releases set good = true
-        where service_id = task.service_id and number = (learned ->> 'ready_release')::integer and not good;
-    end if;
-    if learned ? 'domains' then
-        delete from towline.served_domains where service_id = task.service_id and not learned -> 'domains' ? domain;
-    end if;
-    -- A worker of format 1 says it by the name of its decision.
-    if learned ? 'names_are_free' or task.decision ? 'clean_up' and outcome ->> 'state' = 'succeeded' then
-        perform towline.release_names(task);
-    end if;
-    return towline.conclude(finish.task_id, outcome);
+    perform towline.lock_order(alone => (select bool_or(scope = 'tenant') from towline.tasks where id = any(ids)));
+    locked := array(select t from unnest(ids) with ordinality wanted (id, place)
+                    left join lateral (select t from towline.tasks t where t.id = wanted.id for no key update) found on true
+                    order by place);
+    for place in 1 .. cardinality(ids) loop
+        task := locked[place];
+        ending := endings -> (place - 1);
+        is_held := (task.state, task.worker_id, task.lease)
+            is not distinct from ('running', ending ->> 'worker_id', (ending ->> 'lease')::integer);
+        were_held := array_append(were_held, is_held);
+        if is_held then
+            perform towline.keep_findings(task, ending -> 'outcome', ending -> 'findings');
+            outcomes := outcomes || jsonb_build_object(task.id, ending -> 'outcome');
+        end if;
+    end loop;
+    tickets := towline.promote(towline.end_tasks(outcomes));
 end $$;
 
 CREATE FUNCTION towline.finish_comparison(held bigint) RETURNS void
@@ -2051,6 +2092,32 @@ begin
     on conflict do nothing;
 end $$;
 
+CREATE FUNCTION towline.keep_findings(task towline.tasks, outcome jsonb, learned jsonb) RETURNS void
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+begin
+    if learned ?| '{writes,is_stable,ready_release}' then
+        update towline.service_states set
+            writes = coalesce(learned -> 'writes', writes),
+            -- A worker of format 1 says only that the release is ready.
+            stable = case when not (learned ? 'is_stable' or task.format = 1 and learned ? 'ready_release') then stable end
+        where service_id = task.service_id;
+    end if;
+    if learned ? 'ready_release' then
+        update towline.releases set good = true
+        where service_id = task.service_id and number = (learned ->> 'ready_release')::integer and not good;
+    end if;
+    if learned ? 'domains' then
+        delete from towline.served_domains where service_id = task.service_id and not learned -> 'domains' ? domain;
+    end if;
+    -- A worker of format 1 says it by the name of its decision.
+    if learned ? 'names_are_free' or task.decision ? 'clean_up' and outcome ->> 'state' = 'succeeded' then
+        perform towline.release_names(task);
+    end if;
+end $$;
+
 CREATE FUNCTION towline.keep_leases(worker text, ids text[], leases integer[], waits bigint[], parks boolean[], clock bigint, term interval) RETURNS jsonb
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -2175,21 +2242,28 @@ begin
     insert into towline.domain_locks values (label || zone) on conflict (name) do update set name = excluded.name where false;
 end $$;
 
-CREATE FUNCTION towline.lock_fairest(first_tenant text, holders text[], eligible integer, types text[], known_format integer, due timestamp with time zone) RETURNS towline.tasks
+CREATE FUNCTION towline.lock_fairest(most integer, first_tenant text, loads jsonb, most_held integer, types text[], known_format integer, due timestamp with time zone) RETURNS text[]
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'off'
     SET jit TO 'off'
     AS $$
+-- Each task goes to the tenant that holds the fewest slots by then. Equals take turns, from `first_tenant` on.
 declare
     tenant text collate "C";
     place text := first_tenant;
     has_wrapped boolean := false;
-    waiting_holders text[] := '{}';
-    task towline.tasks;
+    held integer;
+    -- The tenants that hold a slot and may have more to run, and how many each holds. Null means that it has no more.
+    holders text[] := '{}';
+    counts integer[] := '{}';
+    turn integer;
+    share integer;
+    more text[];
+    taken text[] := '{}';
 begin
-    loop
+    while cardinality(taken) < most loop
         select coalesce(tenant_id, '') into tenant from towline.tasks
         where coalesce(tenant_id, '') >= place and state = 'queued' and runnable_at <= due
         order by coalesce(tenant_id, ''), runnable_at limit 1;
@@ -2200,22 +2274,35 @@ begin
         end if;
         exit when tenant is null or has_wrapped and tenant >= first_tenant;
 
-        if tenant = any(holders) then
-            waiting_holders := array_append(waiting_holders, tenant);
-        else
-            task := towline.lock_oldest(tenant, types, known_format, due);
-            exit when task.id is not null;
+        held := (loads ->> tenant)::integer;
+        if held is null then
+            more := towline.lock_oldest(tenant, 1, taken, types, known_format, due);
+            taken := taken || more;
+            held := cardinality(more);
+        end if;
+        if held between 1 and most_held then
+            holders := array_append(holders, tenant);
+            counts := array_append(counts, held);
         end if;
         -- A space sorts before every character of an id, so this is the least text after this tenant's.
         place := tenant || ' ';
     end loop;
 
-    foreach tenant in array holders[:eligible] loop
-        exit when task.id is not null;
-        continue when tenant <> all(waiting_holders);
-        task := towline.lock_oldest(tenant, types, known_format, due);
+    while cardinality(taken) < most loop
+        held := (select min(count) from unnest(counts) count);
+        exit when held is null;
+        turn := array_position(counts, held);
+        counts[turn] := null;
+        -- It may catch up with the next tenant at once.
+        share := coalesce((select min(count) from unnest(counts) count) - held, most);
+        share := least(greatest(share, 1), most - cardinality(taken));
+        more := towline.lock_oldest(holders[turn], share, taken, types, known_format, due);
+        taken := taken || more;
+        if cardinality(more) = share then
+            counts[turn] := held + share;
+        end if;
     end loop;
-    return task;
+    return taken;
 end $$;
 
 CREATE FUNCTION towline.lock_gates(group_task text) RETURNS void
@@ -2245,29 +2332,33 @@ CREATE FUNCTION towline.lock_holders() RETURNS text[]
     LANGUAGE sql
     RETURN ARRAY(SELECT DISTINCT description.description FROM pg_stat_activity waiting, LATERAL towline.blocking_session(waiting.pid) holder(holder), LATERAL towline.describe_lasting(holder.holder) description(description) WHERE ((waiting.datname = current_database()) AND (waiting.application_name = current_setting('application_name'::text)) AND (waiting.wait_event_type = 'Lock'::text) AND (waiting.query_start < (now() - '00:00:00.5'::interval)) AND (holder.holder IS NOT NULL) AND (description.description IS NOT NULL)));
 
-CREATE FUNCTION towline.lock_oldest(tenant text, types text[], known_format integer, due timestamp with time zone) RETURNS towline.tasks
+CREATE FUNCTION towline.lock_oldest(tenant text, most integer, taken text[], types text[], known_format integer, due timestamp with time zone) RETURNS text[]
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_sort TO 'off'
     SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
     AS $$
+-- A tenant's oldest runnable tasks, beside those that this claim has taken already.
 declare
     cap integer := (select max_tasks from towline.tenants where id = tenant);
-    task towline.tasks;
 begin
     if cap is not null then
         -- The lock keeps two workers from taking the last slot together. Who doesn't get it at once
         -- passes the tenant over, because waiting could deadlock.
-        if not pg_try_advisory_xact_lock(hashtext('towline.slots'), hashtext(tenant)) or towline.slots_held(tenant) >= cap then
-            return null;
+        if not pg_try_advisory_xact_lock(hashtext('towline.slots'), hashtext(tenant)) then
+            return '{}';
         end if;
+        cap := cap - towline.slots_held(tenant) - (
+            select count(*) from towline.tasks where id = any(taken) and (tenant_id = tenant and state = 'queued') is true);
+        most := greatest(0, least(most, cap));
     end if;
-    select * into task from towline.tasks
-    where coalesce(tenant_id, '') = tenant and state = 'queued' and runnable_at <= due
-      and type = any(types) and format <= known_format
-    order by runnable_at limit 1 for no key update skip locked;
-    return task;
+    return array(
+        select id from towline.tasks
+        where coalesce(tenant_id, '') = tenant and state = 'queued' and runnable_at <= due
+          and type = any(types) and format <= known_format and id <> all(taken)
+        order by runnable_at limit most for no key update skip locked);
 end $$;
 
 CREATE FUNCTION towline.lock_order(alone boolean) RETURNS void
@@ -2280,21 +2371,6 @@ begin
     else
         perform pg_advisory_xact_lock_shared(hashtext('towline.order'), 0);
     end if;
-end $$;
-
-CREATE FUNCTION towline.lock_runnable(first_tenant text, types text[], due timestamp with time zone) RETURNS towline.tasks
-    LANGUAGE plpgsql
-    SET enable_seqscan TO 'off'
-    SET enable_sort TO 'off'
-    SET jit TO 'off'
-    AS $$
-declare
-    task towline.tasks;
-begin
-    select * into task from towline.tasks
-    where coalesce(tenant_id, '') >= first_tenant and state = 'queued' and runnable_at <= due and type = any(types)
-    order by coalesce(tenant_id, ''), runnable_at limit 1 for no key update skip locked;
-    return task;
 end $$;
 
 CREATE FUNCTION towline.looks_restored() RETURNS boolean
@@ -2842,66 +2918,68 @@ begin
                                              else base ^ strpos('KMGTPE', upper(left(parts[2], 1))) end;
 end $_$;
 
-CREATE FUNCTION towline.read_definition(service text, parts text[], most_bytes integer, OUT definition json, OUT fault json) RETURNS record
-    LANGUAGE plpgsql STABLE
+CREATE FUNCTION towline.read_definitions(services text[], parts text[], most_bytes integer) RETURNS TABLE(service text, definition json, fault json)
+    LANGUAGE plpgsql STABLE STRICT
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
     SET plan_cache_mode TO 'force_generic_plan'
     AS $$
--- Those parts of a definition, with all that they refer to, or else why they can't be read.
+-- Those parts of each definition, with all that they refer to, or else why they can't be read.
 -- Tenants are compared in ways that no index serves, or a plan could walk all of a tenant's rows.
 declare
     too_large constant json := towline.mistake('service', format(
         'with its certificates and what its dependencies export it has over %s MiB, the most that is read', most_bytes >> 20));
 begin
+    return query
     -- These checks spare both sides from building what would be refused anyway. PostgreSQL prints
     -- a config with spaces, so the exact limit on its size is left to the worker.
-    if 'plugin_configs' = any(parts) then
-        select case when bool_or(huge) then towline.mistake(
-                        'plugins', format('the config of %s has a number that is out of range', min(id) filter (where huge)))
-                    when sum(bytes) > 2000000 then towline.mistake(
-                        'plugins', 'together their configs have over 1000000 bytes, the most that fits') end
-        into fault from (
-            select id::text, towline.has_number_out_of_range(config) as huge,
-                   case when not towline.has_number_out_of_range(config) then octet_length(config::text) end as bytes
-            from towline.plugins where service_id = service) configs;
-    end if;
-    if 'pod' = any(parts) and most_bytes <
-        (select coalesce(sum(octet_length(value)), 0) from towline.env where service_id = service)
-        + (select coalesce(sum(octet_length(content)), 0) from towline.config_files where service_id = service)
-    then
-        fault := too_large;
-    end if;
-    if fault is not null then
-        return;
-    end if;
-
-    select json_build_object(
-        'tenant', (
-            select jsonb_strip_nulls(jsonb_build_object('id', t.id, 'namespace', t.namespace, 'pod_security', t.pod_security))
-            from towline.tenants t where t.id = s.tenant_id),
-        'service', towline.definition_parts(s.id, parts),
-        'dependencies', array(
-            select towline.definition_parts(d.depends_on, '{exports}') from towline.dependencies d
-            where 'pod' = any(parts) and d.service_id = s.id
-              and (select tenant_id from towline.services where id = d.depends_on) = s.tenant_id
-            order by d.depends_on),
-        'certificates', array(
-            select jsonb_strip_nulls(jsonb_build_object(
-                'id', c.id, 'certificate', c.certificate, 'private_key', c.private_key, 'sealed', nullif(c.sealed, false)))
-            from towline.certificates c
-            where 'network' = any(parts)
-              and c.id = any(array(select certificate_id::text from towline.http_rules where service_id = s.id))
-              and c.tenant_id is not distinct from s.tenant_id
-            order by c.id))
-    into definition from towline.services s where s.id = service;
-    if octet_length(definition::text) > most_bytes then
-        definition := null;
-        fault := too_large;
-    end if;
+    with checked as materialized (
+        select s.id::text, s.tenant_id, case
+            when 'pod' = any(parts) and most_bytes <
+                (select coalesce(sum(octet_length(value)), 0) from towline.env where service_id = s.id)
+                + (select coalesce(sum(octet_length(content)), 0) from towline.config_files where service_id = s.id)
+            then too_large
+            when 'plugin_configs' = any(parts) then (
+                select case when bool_or(huge) then towline.mistake(
+                                'plugins', format('the config of %s has a number that is out of range', min(id) filter (where huge)))
+                            when sum(bytes) > 2000000 then towline.mistake(
+                                'plugins', 'together their configs have over 1000000 bytes, the most that fits') end
+                from (select id::text, towline.has_number_out_of_range(config) as huge,
+                             case when not towline.has_number_out_of_range(config) then octet_length(config::text) end as bytes
+                      from towline.plugins where service_id = s.id) configs) end as mistake
+        from towline.services s where s.id = any(services)),
+    built as materialized (
+        select s.id, json_build_object(
+            'tenant', (
+                select jsonb_strip_nulls(jsonb_build_object('id', t.id, 'namespace', t.namespace, 'pod_security', t.pod_security))
+                from towline.tenants t where t.id = s.tenant_id),
+            'service', own.definition,
+            'dependencies', array(
+                select exporter.definition from towline.definition_parts((
+                    select array_agg(d.depends_on::text) from towline.dependencies d
+                    where 'pod' = any(parts) and d.service_id = s.id
+                      and (select tenant_id from towline.services where id = d.depends_on) = s.tenant_id), '{exports}') exporter
+                order by exporter.service collate "C"),
+            'certificates', array(
+                select jsonb_strip_nulls(jsonb_build_object(
+                    'id', c.id, 'certificate', c.certificate, 'private_key', c.private_key, 'sealed', nullif(c.sealed, false)))
+                from towline.certificates c
+                where 'network' = any(parts)
+                  and c.id = any(array(select certificate_id::text from towline.http_rules where service_id = s.id))
+                  and c.tenant_id is not distinct from s.tenant_id
+                order by c.id)) as whole
+        from towline.definition_parts((select array_agg(id) from checked where mistake is null), parts) own
+        join checked s on s.id = own.service)
+    select id, case when fits then whole end, case when not fits then too_large end
+    from built, lateral (select octet_length(whole::text) <= most_bytes) size (fits)
+    union all
+    select id, null, mistake from checked where mistake is not null;
 exception when program_limit_exceeded or out_of_memory or internal_error then
-    definition := null;
-    fault := towline.mistake('service', 'it is too large, or nested too deep, to be read');
+    -- Only reading each alone shows whose fault it is.
+    if cardinality(services) > 1 then
+        raise;
+    end if;
+    return query select services[1], null::json, towline.mistake('service', 'it is too large, or nested too deep, to be read');
 end $$;
 
 CREATE FUNCTION towline.read_inbox(most_rows integer, batch_bytes bigint, message_bytes bigint) RETURNS TABLE(seq bigint, id text, retry_of text, bytes bigint, message text, fault text)
@@ -2943,48 +3021,50 @@ begin
     end loop;
 end $$;
 
-CREATE FUNCTION towline.read_service(service text, parts text[], whole_release boolean, most_bytes integer) RETURNS json
+CREATE FUNCTION towline.read_services(services text[], parts text[], whole_release boolean, most_bytes integer) RETURNS TABLE(service text, snapshot json)
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
     SET plan_cache_mode TO 'force_generic_plan'
     AS $$
-declare
-    definition json;
-    fault json;
-    state towline.service_states;
-    stable_release json;
+-- One row for each of the services, in their order, whether it exists or not. Without `parts` it has no definition.
 begin
-    if parts is not null then
-        select * into definition, fault from towline.read_definition(service, parts, most_bytes);
-    end if;
-    select * into state from towline.service_states where service_id = service;
-    if state.stable is not null and whole_release then
-        select json_build_object('number', number, 'good', good, 'release', spec) into stable_release
-        from towline.releases where service_id = service and number = state.stable;
-    end if;
-    return json_build_object(
+    return query
+    with wanted as materialized (
+             select id, place, (select tenant_id::text from towline.services s where s.id = listed.id) as defined_for
+             from unnest(services) with ordinality listed (id, place)),
+         policies as materialized (
+             select defined_for, towline.policy_state(defined_for) as policy from wanted group by defined_for)
+    select wanted.id, json_build_object(
         'format', coalesce(state.format, 1),
         'salt', (select salt from towline.pool),
-        'defined_for', (select tenant_id from towline.services where id = service),
-        'namespace', coalesce(state.namespace, towline.namespace_of(service)),
-        'definition', definition,
-        'fault', fault,
-        'stable', stable_release,
+        'defined_for', wanted.defined_for,
+        'namespace', coalesce(state.namespace, towline.namespace_of(wanted.id)),
+        'policy', (select policy from policies where policies.defined_for = wanted.defined_for),
+        'is_orphan', state.release is null and state.doubted_after is not null,
+        'definition', defined.definition,
+        'fault', defined.fault,
+        'stable', case when state.stable is not null and whole_release then (
+            select json_build_object('number', number, 'good', good, 'release', spec)
+            from towline.releases where service_id = wanted.id and number = state.stable) end,
         'state', case when state.service_id is not null then json_build_object(
             'open', state.open, 'collected', state.collected, 'writes', state.writes,
             'tenant_id', state.tenant_id, 'namespace', state.namespace,
             'current', (select json_build_object('number', number, 'good', good, 'release',
                                                  case when whole_release then spec else towline.release_outline(spec) end)
-                        from towline.releases where service_id = service and number = state.release)) end,
+                        from towline.releases where service_id = wanted.id and number = state.release)) end,
         'dependants', (
             select coalesce(jsonb_object_agg(d.service_id, released.imported), '{}')
             from towline.dependencies d, lateral (
-                select r.spec #> array['pod', 'spec', 'imports', service] as imported from towline.releases r
+                select r.spec #> array['pod', 'spec', 'imports', wanted.id] as imported from towline.releases r
                 where r.service_id = d.service_id and r.revision is not null
                   and r.number = (select release from towline.service_states where service_id = d.service_id and open)
                 limit 1) released
-            where 'exports' = any(parts) and d.depends_on = service));
+            where 'exports' = any(parts) and d.depends_on = wanted.id))
+    from wanted
+    left join towline.read_definitions(services, parts, most_bytes) defined on defined.service = wanted.id
+    left join lateral (select * from towline.service_states where service_id = wanted.id limit 1) state on true
+    order by wanted.place;
 end $$;
 
 CREATE FUNCTION towline.reconsider(task_id text, worker text, held integer) RETURNS boolean

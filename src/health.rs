@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     fmt::{self, Display},
-    time::Duration,
 };
 
 use tokio::sync::watch;
@@ -125,26 +124,4 @@ impl Health {
         self.until(|missing| !missing.has(&need)).await;
         self.until(|missing| missing.has(&need)).await;
     }
-}
-
-/// Pauses between tries to reach something: short at first, and never long enough to be missed.
-#[derive(Default)]
-pub struct Backoff {
-    failures: u32,
-}
-
-impl Backoff {
-    pub async fn sleep(&mut self) {
-        tokio::time::sleep(jittered(Duration::from_millis(200), self.failures, Duration::from_secs(3))).await;
-        self.failures = self.failures.saturating_add(1);
-    }
-
-    pub fn reset(&mut self) {
-        self.failures = 0;
-    }
-}
-
-/// `first`, doubled that many times up to `most`, less a random share of up to a half.
-pub fn jittered(first: Duration, doublings: u32, most: Duration) -> Duration {
-    first.saturating_mul(2_u32.saturating_pow(doublings)).min(most).mul_f64(1.0 - fastrand::f64() / 2.0)
 }

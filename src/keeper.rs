@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use crate::{
     cluster::Cluster,
     db::{Db, runs::Parting},
-    health::{Health, Missing},
+    health::{Health, Missing, Need},
     model::{
         kind::Kind,
         outcome::{Code, Outcome},
@@ -67,6 +67,11 @@ impl Keeper<'_> {
             changes.mark_unchanged();
             let jobs = self.store.jobs();
             let result = if self.store.is_denied(Kind::Job) { Ok(()) } else { self.look(&jobs, &announced).await };
+            if let Err(error) = &result
+                && !self.health.missing().has(&Need::Database)
+            {
+                tracing::warn!("Jobs that no task follows are not recorded and removed yet: {error}");
+            }
             let interval = if jobs.is_empty() && result.is_ok() { IDLE_INTERVAL } else { BUSY_INTERVAL };
             _ = tokio::time::timeout(interval, changes.changed()).await;
             tokio::time::sleep(PAUSE).await;

@@ -33,6 +33,7 @@ mod broker;
 mod cluster;
 mod db;
 
+mod backoff;
 mod health;
 mod hosts;
 mod stalls;

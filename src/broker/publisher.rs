@@ -6,7 +6,10 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::{Notify, watch};
 
 use super::{Broker, Error, Link, Result};
-use crate::health::{Backoff, Health, Need};
+use crate::{
+    backoff::Backoff,
+    health::{Health, Need},
+};
 
 #[derive(Default)]
 pub struct Publisher {

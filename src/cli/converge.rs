@@ -97,7 +97,7 @@ impl Session {
         if snapshot.state().open {
             release.require_open(db.keys()).map_err(|refusal| anyhow::anyhow!("{service}: {}", refusal.message))?;
         }
-        let mut preview = preview_converge(cluster, &self.settings.style()?, &snapshot).await?;
+        let mut preview = preview_converge(cluster, &self.settings.render_settings()?, &snapshot).await?;
         mask_live_objects(&mut preview, release);
         Ok(Some(preview))
     }

@@ -71,7 +71,7 @@ impl Session {
     pub(super) async fn deploy(&self, path: &Path, prune: bool) -> Verdict {
         let mut documents = read(path)?;
         let outlet = self.outlet().await?;
-        let has_pool_policy = self.settings.style()?.pod_security.is_some();
+        let has_pool_policy = self.settings.render_settings()?.pod_security.is_some();
         let services = self.write(path, &mut documents).await?;
 
         let db = self.settings.checked_db().await?;

@@ -37,21 +37,21 @@ impl Session {
         let db = self.settings.checked_db().await?;
         let snapshot = db.snapshot(service, Reading::Everything).await?;
         let definition = snapshot.definition().map_err(refused)?;
-        let style = self.settings.style()?;
+        let render_settings = self.settings.render_settings()?;
         let resolver = self.settings.dns();
         let dns = if resolver.is_on() {
             resolver.resolve(&self.settings.cluster().await?).await?.map_err(refused)?
         } else {
             None
         };
-        let mut draft = Draft::new(&definition, snapshot.state().release(), &style, &snapshot.salt);
+        let mut draft = Draft::new(&definition, snapshot.state().release(), &render_settings, &snapshot.salt);
         draft.take_all(&Default::default(), dns).map_err(refused)?;
         let serving = snapshot.state().release().filter(|_| snapshot.state().open);
         draft.judge_certificates(serving.map(|it| &it.network), Timestamp::now()).map_err(refused)?;
-        self.take_entrance(&mut draft, cluster, &db, &style).await?;
+        self.take_entrance(&mut draft, cluster, &db, &render_settings).await?;
         let obstacle = match (cluster, draft.pods_that_want_a_budget()) {
             (Some(cluster), Some(labels)) => {
-                budgets::obstacle(cluster, &style.pool, &definition.tenant.namespace, &labels).await?
+                budgets::obstacle(cluster, &render_settings.pool, &definition.tenant.namespace, &labels).await?
             }
             _ => None,
         };
@@ -88,15 +88,15 @@ impl Session {
         draft: &mut Draft<'_>,
         cluster: Option<&Cluster>,
         db: &Db,
-        style: &RenderSettings,
+        render_settings: &RenderSettings,
     ) -> anyhow::Result<()> {
         if draft.release.network.http_rules.is_empty() {
             return Ok(());
         }
         let mut found = Entrance::default();
-        if cluster.is_some() || style.gateway.is_some() {
+        if cluster.is_some() || render_settings.gateway.is_some() {
             let cluster = self.settings.cluster().await?;
-            found = entrance::in_cluster(&cluster, style, &draft.release, true).await?.map_err(refused)?;
+            found = entrance::in_cluster(&cluster, render_settings, &draft.release, true).await?.map_err(refused)?;
             entrance::add_neighbours(&mut found, db, &draft.release).await?;
         }
         draft.take_entrance(&found).map_err(refused)
@@ -104,11 +104,12 @@ impl Session {
 
     pub(super) async fn render(&self, service: &str) -> Verdict {
         let (snapshot, release) = self.next_release(service, None).await?;
-        let style = self.settings.style()?;
-        let mut objects = render::objects(&release, true, &style);
+        let render_settings = self.settings.render_settings()?;
+        let mut objects = render::objects(&release, true, &render_settings);
         if release.runs_at_start() {
             let run = OneOff { task_id: "", cause: Cause::Start, command: None, timeout: release.job_timeout() };
-            let made = job::one_off(&release, run, &style, &snapshot.salt).map_err(|mistake| anyhow!("{mistake}"))?;
+            let made = job::one_off(&release, run, &render_settings, &snapshot.salt)
+                .map_err(|mistake| anyhow!("{mistake}"))?;
             if let Some(made) = made {
                 objects.extend(made.config);
                 objects.push(made.job);
@@ -122,7 +123,7 @@ impl Session {
     pub(super) async fn diff(&self, service: &str) -> Verdict {
         let cluster = self.settings.cluster().await?;
         let (snapshot, release) = self.next_release(service, Some(&cluster)).await?;
-        let mut preview = preview(&cluster, &self.settings.style()?, &release, snapshot.state()).await?;
+        let mut preview = preview(&cluster, &self.settings.render_settings()?, &release, snapshot.state()).await?;
         mask_live_objects(&mut preview, &release);
         self.out.show(&preview, || in_full(&preview));
         Ok(preview.refusals.is_empty())

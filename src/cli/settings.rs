@@ -186,7 +186,7 @@ impl Settings {
         Cluster::new(given(&self.kubeconfig)).await.context("can't use the cluster of KUBECONFIG")
     }
 
-    pub fn style(&self) -> Result<RenderSettings, Usage> {
+    pub fn render_settings(&self) -> Result<RenderSettings, Usage> {
         let rendering = &self.rendering;
         let trusted_namespaces = entries(&rendering.trusted_namespaces);
         if let Some(name) = trusted_namespaces.iter().find(|name| !is_dns_label(name)) {

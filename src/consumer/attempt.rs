@@ -12,13 +12,13 @@ use tracing::Instrument;
 
 use super::{Consumer, claims::Claim};
 use crate::{
+    backoff::{Backoff, jittered},
     db::{
         self,
         inbox::Sender,
-        ledger::{Claimed, Postponement, Ticket},
+        ledger::{Claimed, Conclusion, Postponement, Ticket},
     },
     executor::{self, Attempt, Halt, exhausted},
-    health::{Backoff, jittered},
     model::{
         outcome::{Code, Outcome},
         task::{Target, Task},
@@ -186,9 +186,9 @@ impl Consumer {
 
     async fn finish(&self, attempt: &Attempt<'_>, mut outcome: Outcome, findings: &Findings, began: Instant) -> bool {
         outcome.message = attempt.presentable(&outcome.message);
-        let finish = || self.context.db.finish(&attempt.task.lease_id, &outcome, findings);
-        let Some(tickets) = self.persist(attempt.task, finish).await.flatten() else { return false };
-        self.issue(tickets);
+        if self.persist(attempt.task, || self.conclude(attempt.task, &outcome, findings)).await != Some(true) {
+            return false;
+        }
         self.stalls.clear(Stall::Lock, format_args!("task {}", attempt.task.lease_id.id));
         METRICS.task_ended(&attempt.task.r#type, outcome.state.into(), began.elapsed());
         let code = outcome.code.map(tracing::field::display);
@@ -198,6 +198,18 @@ impl Consumer {
             tracing::warn!(state = %outcome.state, code, "{}", outcome.message.replace('\n', " | "));
         }
         true
+    }
+
+    /// Records the outcome, and issues tickets for what was behind the task. False if the lease is lost.
+    async fn conclude(&self, task: &Claimed, outcome: &Outcome, findings: &Findings) -> db::Result<bool> {
+        let finish_all = async |conclusions: Vec<Conclusion>| {
+            let finished = self.context.db.finish(&conclusions).await?;
+            self.issue(finished.tickets);
+            Ok(finished.were_held)
+        };
+        let findings = serde_json::to_value(findings)?;
+        let conclusion = Conclusion { lease_id: task.lease_id.clone(), outcome: outcome.clone(), findings };
+        self.conclusions.ask(task.tenant_id.clone(), conclusion, finish_all).await
     }
 
     async fn postpone(self: &Arc<Self>, task: &Claimed, until: Postponement) -> bool {

@@ -7,7 +7,10 @@ use std::{
 
 use super::Consumer;
 use crate::{
-    db::{self, ledger::Claimed},
+    db::{
+        self,
+        ledger::{Claimed, Eligible},
+    },
     executor::{lease::Lease, slots::Slot},
     health::Missing,
 };
@@ -23,25 +26,15 @@ pub(super) struct Claim {
     pub slot: Slot,
 }
 
-/// Which tasks a claim may take.
-#[derive(Clone, Copy)]
-pub(super) struct Eligible {
-    pub min_age: Duration,
-    /// The most slots that a task's tenant may hold already.
-    pub most_held: usize,
-}
-
-impl Eligible {
-    pub fn older_than(min_age: Duration) -> Self {
-        Self { min_age, most_held: usize::MAX }
-    }
-}
-
 impl Consumer {
     pub(super) async fn claim(&self, mut slot: Slot, eligible: Eligible) -> db::Result<Option<Claim>> {
         let asked_at = Instant::now();
-        let turn = || self.slots.turn(eligible.most_held);
-        let Some(task) = self.quick_db.claim(&self.worker_id, eligible.min_age, turn).await? else { return Ok(None) };
+        let claim_for = async |slots: Vec<()>| {
+            let tasks = self.quick_db.claim(&self.worker_id, slots.len(), eligible, || self.slots.turn()).await?;
+            let mut tasks = tasks.into_iter();
+            Ok(slots.iter().map(|()| tasks.next()).collect())
+        };
+        let Some(task) = self.claims.ask(eligible, (), claim_for).await? else { return Ok(None) };
         slot.assign(task.tenant_id.as_deref().unwrap_or_default());
         let lease = Arc::new(Lease::new(&task, asked_at, self.pulse.clone()));
         Ok(Some(Claim { task, lease, slot }))

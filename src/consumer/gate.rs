@@ -11,11 +11,13 @@ use lapin::{
     options::{BasicAckOptions, BasicNackOptions},
 };
 
-use super::{Consumer, claims::Eligible};
+use super::Consumer;
 use crate::{
+    backoff::Backoff,
     broker::{self, Link, Queue},
+    db::ledger::Eligible,
     executor::slots::Slot,
-    health::{Backoff, Missing},
+    health::Missing,
     telemetry::metrics::METRICS,
 };
 

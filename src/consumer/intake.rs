@@ -9,12 +9,13 @@ use lapin::message::Delivery;
 
 use super::{Consumer, burial::Unburied, recorder::Recorder, subscription::Subscription};
 use crate::{
+    backoff::Backoff,
     broker::{self, dead, sieve},
     db::{
         self,
         intake::{Arrival, Origin, Recorded},
     },
-    health::{Backoff, Need},
+    health::Need,
     model::message::Message,
     telemetry::traces,
 };

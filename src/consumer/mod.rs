@@ -32,7 +32,11 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use self::tickets::Tickets;
 use crate::{
     broker::{Broker, publisher::Publisher},
-    db::{Db, ledger::LeaseId},
+    db::{
+        Db,
+        batches::Batches,
+        ledger::{Claimed, Conclusion, Eligible, LeaseId},
+    },
     executor::{
         Context,
         lease::{Lease, Pulse},
@@ -58,6 +62,10 @@ pub struct Consumer {
     publisher: Publisher,
     tickets: Tickets,
     slots: Arc<Slots>,
+    /// Each free slot asks for one task.
+    claims: Batches<Eligible, (), Option<Claimed>>,
+    /// By tenant, so that a lock on one tenant's rows holds up no other's outcomes.
+    conclusions: Batches<Option<String>, Conclusion, bool>,
     /// Held by the one task that runs alone.
     solitude: tokio::sync::Mutex<()>,
     pulse: Arc<Pulse>,
@@ -86,6 +94,8 @@ impl Consumer {
             publisher: Publisher::default(),
             tickets: Tickets::default(),
             slots: Slots::new(limits.max_tasks.into()),
+            claims: Batches::default(),
+            conclusions: Batches::default(),
             solitude: tokio::sync::Mutex::default(),
             pulse: Arc::default(),
             leases: Mutex::default(),

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use super::Consumer;
 use crate::{
+    backoff::Backoff,
     db::{
         self,
         intake::{Arrival, BATCH_MESSAGES, BATCH_SECONDS, Recorded, Source},
     },
-    health::{Backoff, Need},
+    health::Need,
     model::text,
     stalls::Stall,
 };

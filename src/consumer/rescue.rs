@@ -6,9 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Consumer, claims::Eligible};
+use super::Consumer;
 use crate::{
-    db::stalls::{Overlooked, Unclaimed},
+    db::{
+        ledger::Eligible,
+        stalls::{Overlooked, Unclaimed},
+    },
     health::{Missing, Need},
     model::{format, task::TaskType},
     stalls::Stall,

@@ -1,6 +1,6 @@
 //! A task's life after intake: claim, progress, and the two ways to let go of it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -24,7 +24,7 @@ pub struct Ticket {
 }
 
 /// Proves who may write for a task.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct LeaseId {
     pub id: String,
     pub worker_id: String,
@@ -67,15 +67,44 @@ impl Claimed {
     }
 }
 
-/// Whose turn it is at a worker's next slot.
+/// Whose turn it is at a worker's next slots.
 #[derive(Debug)]
 pub struct Turn {
-    /// Tenants that hold no slot go first, in the order of their ids from this one on.
+    /// Tenants that hold equally many go in the order of their ids, from this one on.
     pub first_tenant: String,
-    /// The tenants that hold any, those with the fewest first.
-    pub holders: Vec<String>,
-    /// How many of the holders may have another.
-    pub eligible: usize,
+    /// How many each tenant holds, if it holds any.
+    pub loads: BTreeMap<String, usize>,
+}
+
+/// Which tasks a claim may take.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Eligible {
+    /// How long a task must have been runnable.
+    pub min_age: Duration,
+    /// The most slots that a task's tenant may hold already.
+    pub most_held: usize,
+}
+
+impl Eligible {
+    pub fn older_than(min_age: Duration) -> Self {
+        Self { min_age, most_held: usize::MAX }
+    }
+}
+
+/// How a task has ended, and what it has learned of its service.
+#[derive(Clone, Serialize)]
+pub struct Conclusion {
+    #[serde(flatten)]
+    pub lease_id: LeaseId,
+    pub outcome: Outcome,
+    pub findings: Value,
+}
+
+pub struct Finished {
+    /// For each conclusion, whether it was recorded. If not, its lease is lost.
+    pub were_held: Vec<bool>,
+    /// For what was behind those tasks.
+    pub tickets: Vec<Ticket>,
 }
 
 /// What a worker says of a task that it holds.
@@ -135,22 +164,29 @@ pub struct Member {
 }
 
 impl Db {
-    /// Takes a lapsed task, or else the fairest that has been runnable for `min_age`. Other claims may
-    /// be answered while this one waits for a connection, so it asks whose turn it is only then.
-    pub async fn claim(&self, worker: &str, min_age: Duration, turn: impl Fn() -> Turn) -> Result<Option<Claimed>> {
+    /// Takes up to `most` tasks: lapsed ones, and then the fairest. Other claims may be answered while this one waits
+    /// for a connection, so it asks whose turn it is only then.
+    pub async fn claim(
+        &self,
+        worker: &str,
+        most: usize,
+        eligible: Eligible,
+        turn: impl Fn() -> Turn,
+    ) -> Result<Vec<Claimed>> {
         let claim = async |db: &mut sqlx::PgConnection| {
-            let Turn { first_tenant, holders, eligible } = turn();
+            let Turn { first_tenant, loads } = turn();
             let claim = sqlx::query_scalar!(
-                "select case when not towline.awaits_comparison() then towline.claim_fairly(
-                     $1, $2, $3, make_interval(secs => $4), make_interval(secs => $5), $6, $7, $8) end",
+                "select case when towline.awaits_comparison() then '[]' else towline.claim_fairly(
+                     $1, $2, $3, $4, make_interval(secs => $5), make_interval(secs => $6), $7, $8, $9) end",
                 worker,
+                most as i32,
                 TaskType::NAMES as &[&str],
                 i32::from(format::NEWEST),
                 LEASE.as_secs_f64(),
-                min_age.as_secs_f64(),
+                eligible.min_age.as_secs_f64(),
                 first_tenant,
-                &holders,
-                eligible as i32
+                json(&loads),
+                i32::try_from(eligible.most_held).unwrap_or(i32::MAX)
             );
             claim.fetch_one(db).await
         };
@@ -224,22 +260,13 @@ impl Db {
         self.run(async |db| report.execute(db).await).await.map(drop)
     }
 
-    /// Records the outcome, and returns tickets for what was behind it; `None` if the lease is lost.
-    pub async fn finish(
-        &self,
-        lease: &LeaseId,
-        outcome: &Outcome,
-        findings: &impl Serialize,
-    ) -> Result<Option<Vec<Ticket>>> {
-        let finish = sqlx::query_scalar!(
-            "select towline.finish($1, $2, $3, $4, $5)",
-            lease.id,
-            lease.worker_id,
-            lease.lease,
-            json(outcome),
-            json(findings)
+    pub async fn finish(&self, conclusions: &[Conclusion]) -> Result<Finished> {
+        let finish = sqlx::query!(
+            r#"select were_held as "were_held!", tickets from towline.finish_all($1)"#,
+            json(&conclusions)
         );
-        parsed(self.run(async |db| finish.fetch_one(db).await).await?)
+        let row = self.run(async |db| finish.fetch_one(db).await).await?;
+        Ok(Finished { were_held: row.were_held, tickets: parsed(row.tickets)? })
     }
 
     /// Gives a task back, and keeps its place in line. False if the lease is lost.

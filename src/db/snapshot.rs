@@ -18,7 +18,7 @@ use crate::model::{
 pub(super) const MAX_DEFINITION_BYTES: i32 = 8 * 1024 * 1024;
 
 /// How much of a service is read. A row that isn't read costs no memory, and can't fail the task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reading {
     /// No definition, and a release without its configs, variables, routes and template. That is
     /// enough to remove the service. It must never be applied, or stored again.
@@ -34,7 +34,7 @@ pub enum Reading {
 }
 
 impl Reading {
-    /// As `towline.read_service` names them.
+    /// As `towline.read_services` names them.
     fn definition_parts(self) -> Option<&'static [&'static str]> {
         match self {
             Self::Outline | Self::Release => None,
@@ -66,6 +66,14 @@ pub struct Snapshot {
     state: Option<ServiceState>,
 }
 
+struct Row {
+    service: String,
+    /// A [`Stored`].
+    json: String,
+    /// Only where the database knows a newer format than this program.
+    definition_format: Option<i32>,
+}
+
 #[derive(Deserialize)]
 struct Stored<'a> {
     format: u16,
@@ -73,6 +81,8 @@ struct Stored<'a> {
     namespace: Option<String>,
     dependants: BTreeMap<String, Option<String>>,
     defined_for: Option<String>,
+    policy: Option<PolicyState>,
+    is_orphan: bool,
     #[serde(borrow)]
     definition: Option<&'a RawValue>,
     /// Why the database left the definition out.
@@ -151,44 +161,50 @@ impl Snapshot {
 
 impl Db {
     pub async fn snapshot(&self, service: &str, reading: Reading) -> Result<Snapshot> {
-        let snapshot = sqlx::query!(
-            r#"select towline.read_service($1, $2, $3, $4)::text as "json!",
-                      case when towline.newest_format() > $5 then towline.definition_format($1) end as definition_format,
-                      (select release is null and doubted_after is not null from towline.service_states where service_id = $1) as is_orphan,
-                      towline.policy_state((select tenant_id from towline.services where id = $1)) as policy"#,
-            service,
+        self.snapshots(&[service.to_owned()], reading).await?.pop().ok_or(sqlx::Error::RowNotFound)?
+    }
+
+    /// One for each service, in their order. An inner error concerns only that service.
+    pub async fn snapshots(&self, services: &[String], reading: Reading) -> Result<Vec<Result<Snapshot>>> {
+        let snapshots = sqlx::query_as!(
+            Row,
+            r#"select service as "service!", snapshot::text as "json!",
+                      case when towline.newest_format() > $5 then towline.definition_format(service) end as definition_format
+               from towline.read_services($1, $2, $3, $4)"#,
+            services,
             reading.definition_parts() as Option<&[&str]>,
             reading != Reading::Outline,
             MAX_DEFINITION_BYTES,
             i32::from(format::NEWEST)
         );
-        let row = self.run(async |db| snapshot.fetch_one(db).await).await?;
-        let is_orphan = row.is_orphan == Some(true);
-        let Stored { format, salt, namespace, dependants, defined_for, definition, fault, state, stable } =
-            serde_json::from_str(&row.json)?;
-        let format = format.max(row.definition_format.and_then(|format| format.try_into().ok()).unwrap_or(1));
+        let rows = self.run(async |db| snapshots.fetch_all(db).await).await?;
+        Ok(rows.into_iter().map(|row| self.read_snapshot(row)).collect())
+    }
+
+    fn read_snapshot(&self, row: Row) -> Result<Snapshot> {
+        let stored: Stored = serde_json::from_str(&row.json)?;
+        let format = stored.format.max(row.definition_format.and_then(|format| format.try_into().ok()).unwrap_or(1));
         if format > format::NEWEST {
             return Err(Error::Newer(format));
         }
-        let mut state: Option<ServiceState> = serde_json::from_str(state.get())?;
-        let mut stable: Option<Numbered> = serde_json::from_str(stable.get())?;
+        let mut state: Option<ServiceState> = serde_json::from_str(stored.state.get())?;
+        let mut stable: Option<Numbered> = serde_json::from_str(stored.stable.get())?;
         for numbered in state.iter_mut().flat_map(|state| &mut state.current).chain(&mut stable) {
             self.open(&mut numbered.release);
         }
-        let policy = row.policy.map(serde_json::from_value).transpose()?.unwrap_or_default();
-        let definition = match fault {
+        let definition = match stored.fault {
             Some(mistake) => Some(Err(mistake)),
-            None => definition.map(read_definition),
+            None => stored.definition.map(read_definition),
         };
         Ok(Snapshot {
-            id: service.to_owned(),
-            salt,
-            namespace,
-            dependants,
+            id: row.service,
+            salt: stored.salt,
+            namespace: stored.namespace,
+            dependants: stored.dependants,
             stable,
-            is_orphan,
-            policy,
-            defined_for,
+            is_orphan: stored.is_orphan,
+            policy: stored.policy.unwrap_or_default(),
+            defined_for: stored.defined_for,
             definition,
             state,
         })

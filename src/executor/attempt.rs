@@ -55,7 +55,9 @@ impl<'a> Attempt<'a> {
     /// Reads the task's service. It is empty for a task that has none.
     pub(super) async fn snapshot(&self, reading: Reading) -> Result<Snapshot> {
         let Some(service) = &self.task.service_id else { return Ok(Snapshot::default()) };
-        match self.context.db.snapshot(service, reading).await {
+        let read_all = async |services: Vec<String>| self.context.db.snapshots(&services, reading).await;
+        let key = (self.task.tenant_id.clone(), reading);
+        match self.context.snapshots.ask(key, service.to_string(), read_all).await? {
             Err(error @ db::Error::Newer(format)) => {
                 self.context.db.require_format(&self.task.lease_id, format).await?;
                 Err(Halt::Later { reason: error.to_string(), delay: Default::default() })

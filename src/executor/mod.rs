@@ -36,7 +36,11 @@ pub use self::attempt::Attempt;
 use self::{begin::Beginning, interrupts::Intent, runner::Ending};
 use crate::{
     cluster::Cluster,
-    db::{self, Db},
+    db::{
+        self, Db,
+        batches::Batches,
+        snapshot::{Reading, Snapshot},
+    },
     health::Health,
     model::{
         outcome::{Code, Outcome},
@@ -51,6 +55,8 @@ use crate::{
 /// What all of a worker's tasks share.
 pub struct Context {
     pub db: Db,
+    /// By tenant, so that one tenant's large definitions hold up no other's.
+    pub snapshots: Batches<(Option<String>, Reading), String, db::Result<Snapshot>>,
     pub cluster: Cluster,
     pub store: Arc<Store>,
     pub health: Arc<Health>,

@@ -142,16 +142,10 @@ impl Slots {
         });
     }
 
-    /// Whose turn it is, among tenants that hold at most `most` slots.
-    pub fn turn(&self, most: usize) -> Turn {
+    pub fn turn(&self) -> Turn {
         let table = self.table.borrow();
-        let mut loads = Vec::from_iter(table.loads());
-        loads.sort_by_key(|&(tenant, load)| (load, tenant < table.next_tenant.as_str(), tenant));
-        Turn {
-            first_tenant: table.next_tenant.clone(),
-            eligible: loads.iter().filter(|(_, load)| *load <= most).count(),
-            holders: loads.into_iter().map(|(tenant, _)| tenant.to_owned()).collect(),
-        }
+        let loads = table.loads().into_iter().map(|(tenant, load)| (tenant.to_owned(), load));
+        Turn { first_tenant: table.next_tenant.clone(), loads: loads.collect() }
     }
 
     pub async fn until_empty(&self) {
@@ -274,12 +268,12 @@ mod tests {
     }
 
     #[test]
-    fn holders_are_sorted_by_load_and_equals_take_turns() {
+    fn the_turn_passes_to_the_tenant_after_the_last_that_got_a_slot() {
         let slots = Slots::new(9);
-        let _held = fill(&slots, "cccadb");
-        let turn = slots.turn(1);
-        assert_eq!(turn.holders, ["d", "a", "b", "c"]);
-        assert_eq!((turn.eligible, &*turn.first_tenant), (3, "b "));
+        let _held = fill(&slots, "cccb");
+        let turn = slots.turn();
+        assert_eq!(turn.loads, [("b".into(), 1), ("c".into(), 3)].into());
+        assert_eq!(turn.first_tenant, "b ");
     }
 
     #[test]

@@ -11,8 +11,9 @@ use serde_json::Value;
 
 use super::watch::Watches;
 use crate::{
+    backoff::Backoff,
     cluster::{self, Change, Cluster, Query},
-    health::{Backoff, Missing},
+    health::Missing,
     model::kind::ApiType,
 };
 

@@ -13,8 +13,9 @@ use super::{
     },
 };
 use crate::{
+    backoff::Backoff,
     cluster::{self, Change, Cluster, Query},
-    health::{Backoff, Health, Need},
+    health::{Health, Need},
     model::{
         kind::{ApiType, Kind},
         labels,

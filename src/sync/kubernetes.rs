@@ -11,8 +11,9 @@ use super::{
     lanes::{Action, Lanes},
 };
 use crate::{
+    backoff::Backoff,
     cluster::Query,
-    health::{Backoff, Need},
+    health::Need,
     model::{
         kind::{ApiType, Kind},
         labels,

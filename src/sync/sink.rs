@@ -8,7 +8,8 @@ use super::{
     lanes::{Action, Lane, Lanes},
 };
 use crate::{
-    health::{Backoff, Health, Need},
+    backoff::Backoff,
+    health::{Health, Need},
     leader::Term,
     telemetry::metrics::METRICS,
 };

@@ -13,15 +13,17 @@ use super::{
     observer::{Observation, Observer, Record},
 };
 use crate::{
+    backoff::Backoff,
     db::{self, inbox::Sender},
-    health::{Backoff, Missing},
+    health::Missing,
     model::task::{Abort, Task},
     store::Owner,
     telemetry::metrics::METRICS,
 };
 
 const BATCH: usize = 500;
-const PAUSE: Duration = Duration::from_millis(40);
+/// Between two looks. A service changes several times in a start, and this makes one look of those.
+const PAUSE: Duration = Duration::from_millis(200);
 /// How often SQL is asked for what no watch shows: tasks that have ended, settings, and repairs that are due.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// A task's end has its time a little before it commits, so each poll reaches back behind the one before.

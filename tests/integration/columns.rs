@@ -45,8 +45,8 @@ async fn readings(world: &World) -> Vec<Value> {
     let query = "select json_build_array(
                      towline.definition(id),
                      towline.snapshot(id) -> 'defined',
-                     towline.definition_parts(id, '{plugin_configs,exports}'),
-                     towline.read_definition(id, '{pod,network,plugin_configs,exports}', 1000000))
+                     towline.definition_parts(array[id::text], '{plugin_configs,exports}'),
+                     towline.read_definitions(array[id::text], '{pod,network,plugin_configs,exports}', 1000000))
                  from towline.services order by id";
     world.column(query).await
 }
@@ -129,7 +129,7 @@ async fn a_worker_leaves_a_service_that_uses_a_newer_field_to_a_newer_worker() {
             worker.until_logged("needs format 3, and no worker that is new enough has taken it").await;
             assert_has(&world.cli("status defined").await.ok(), "format 3, which takes a newer Towline");
         }
-        let claim = "select towline.claim_fairly('new', '{restart}', 3, '1 hour', '0', '', '{}', 0) -> 'id'";
+        let claim = "select towline.claim_fairly('new', 1, '{restart}', 3, '1 hour', '0', '', '{}', 0) -> 0 -> 'id'";
         assert_eq!(world.value(claim).await, left[1]);
     }
 }

@@ -236,7 +236,7 @@ async fn reading_a_service_reads_none_of_its_neighbours() {
                return (select sum(seq_tup_read + idx_tup_fetch) from pg_stat_xact_user_tables);
              create function cost(service text) returns numeric language plpgsql as $$
                declare before numeric := rows_read();
-               begin perform towline.read_service(service, '{pod,plugin_configs,network,exports}', true, 1000000);
+               begin perform towline.read_services(array[service], '{pod,plugin_configs,network,exports}', true, 1000000);
                       return rows_read() - before; end $$",
         )
         .await;

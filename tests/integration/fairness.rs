@@ -32,18 +32,45 @@ async fn a_free_slot_goes_to_the_tenant_that_holds_the_fewest() {
         .await;
     let claims = [
         // Of the tenants that hold none, the next in turn; and of its tasks the oldest.
-        ("'b ', '{a}', 1", "c1"),
-        ("'d ', '{a}', 1", "b1"),
-        ("'a ', '{b,c,a}', 3", "d1"),
+        ("b ", json!({"a": 1}), 1, "c1"),
+        ("d ", json!({"a": 1}), 1, "b1"),
+        ("a ", json!({"a": 3, "b": 1, "c": 1}), 3, "d1"),
         // Only then those that hold some, as far as they are eligible.
-        ("'', '{c,b,d,a}', 1", "c2"),
-        ("'', '{c,b,d,a}', 1", ""),
-        ("'', '{c,d,b,a}', 4", "d2"),
+        ("", json!({"a": 3, "b": 2, "c": 1, "d": 2}), 1, "c2"),
+        ("", json!({"a": 3, "b": 2, "c": 1, "d": 2}), 1, ""),
+        ("c ", json!({"a": 3, "b": 2, "c": 1, "d": 2}), 4, "d2"),
     ];
-    for (turn, expected) in claims {
-        let claim = format!("select towline.claim_fairly('w', '{{x}}', 2, '1 hour', '0', {turn}) -> 'id'");
-        assert_eq!(text(&world.value(&claim).await), expected, "{turn}");
+    for (first_tenant, loads, most_held, expected) in claims {
+        assert_eq!(claim(&world, 1, first_tenant, loads, most_held).await, expected);
     }
+}
+
+/// The ids of the claimed tasks.
+async fn claim(world: &World, most: usize, first_tenant: &str, loads: Value, most_held: usize) -> String {
+    let turn = format!("'{first_tenant}', '{loads}', {most_held}");
+    let tasks =
+        world.value(&format!("select towline.claim_fairly('w', {most}, '{{x}}', 2, '1 hour', '0', {turn})")).await;
+    Vec::from_iter(tasks.as_array().unwrap().iter().map(|task| text(&task["id"]))).join(" ")
+}
+
+#[tokio::test]
+async fn one_claim_for_many_slots_evens_out_the_tenants_and_keeps_to_their_caps() {
+    let world = World::new().await;
+    world
+        .sql(
+            "insert into towline.tenants (id, max_tasks) values ('capped', 2);
+             insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, runnable_at)
+             select tenant || n, 'x', 'service', tenant || n, tenant, '{}', '', now() - (9 - n) * interval '1 s'
+             from (values ('a', 8), ('b', 8), ('capped', 8), ('d', 1)) queued (tenant, count), generate_series(1, count) n",
+        )
+        .await;
+    assert_eq!(claim(&world, 9, "", json!({"a": 4}), 50).await, "b1 capped1 d1 b2 capped2 b3 b4 a1 b5");
+
+    world.sql("update towline.tasks set lease_until = '2000-01-01' where id = 'd1'").await;
+    let loads = json!({"a": 5, "b": 5, "capped": 2});
+    assert_eq!(claim(&world, 25, "", loads, 50).await, "d1 a2 b6 a3 b7 a4 b8 a5 a6 a7 a8");
+    let events = "select message from towline.task_events where task_id in ('d1', 'a8') order by task_id, id";
+    assert_eq!(world.column(events).await, ["taken up", "taken up", "taken over from w, whose lease ran out"]);
 }
 
 #[tokio::test]

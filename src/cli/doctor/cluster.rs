@@ -15,10 +15,10 @@ pub(super) async fn check(settings: &Settings, checks: &mut Checks) -> Option<Cl
     let remedy = "give the workers' account the ClusterRole of the Helm chart";
     checks.add("permissions", remedy, permissions::check(&cluster).await);
 
-    match settings.style() {
-        Ok(style) => {
-            if let Some(key) = &style.gateway {
-                let finding = routes::check_gateway(&cluster, key, &style).await;
+    match settings.render_settings() {
+        Ok(render_settings) => {
+            if let Some(key) = &render_settings.gateway {
+                let finding = routes::check_gateway(&cluster, key, &render_settings).await;
                 checks.add("gateway", "do as it says, or unset TOWLINE_GATEWAY; see docs/routes.md", finding);
             }
         }

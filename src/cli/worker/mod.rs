@@ -15,12 +15,13 @@ use tokio_util::sync::CancellationToken;
 pub use self::settings::WorkerSettings;
 use super::settings::{Settings, Usage};
 use crate::{
+    backoff::Backoff,
     consumer::{Consumer, Limits},
     continuity::Continuity,
     db::Db,
     executor::Context,
     expiry,
-    health::{Backoff, Health, Need},
+    health::{Health, Need},
     http::{self, Site},
     keeper::Keeper,
     leader::Candidate,
@@ -40,8 +41,8 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     // Each probe of a third-party endpoint that hangs holds a socket.
     _ = rlimit::increase_nofile_limit(65536);
     let (db, broker, cluster) = (settings.db(1)?, settings.broker()?, settings.cluster().await?);
-    let style = settings.style()?;
-    if !style.keys.opens_its_own() {
+    let render_settings = settings.render_settings()?;
+    if !render_settings.keys.opens_its_own() {
         return Err(Usage("TOWLINE_SECRET_KEY_FILE: a worker's first key must be a private one".into()).into());
     }
     let (id, pool) = (worker_id(), settings.pool.to_string());
@@ -73,10 +74,11 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
 
     let context = Context {
         db: db.for_tasks(TASK_CONNECTIONS),
+        snapshots: Default::default(),
         cluster: cluster.clone(),
         store: store.clone(),
         health: health.clone(),
-        settings: style,
+        settings: render_settings,
         dns: settings.dns(),
         kept_releases: worker.kept_releases,
         max_attempts: worker.max_attempts,

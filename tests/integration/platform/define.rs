@@ -10,7 +10,8 @@ async fn sql_and_the_command_line_make_the_same_of_a_document() {
     let world = World::new().await;
     let definitions = async || {
         let all =
-            "select towline.definition_parts(id, '{pod,network,plugin_configs}') from towline.services order by id";
+            "select definition from towline.definition_parts(array(select id::text from towline.services), '{pod,network,plugin_configs}')
+             order by service";
         world.column(all).await
     };
     let example = |name: &str| {
