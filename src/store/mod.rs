@@ -110,7 +110,7 @@ impl View {
 struct Index {
     services: HashMap<Owner, View>,
     /// By uid. Needed because a changed label moves an object from one service to another.
-    owners: HashMap<String, Owner>,
+    objects: HashMap<Box<str>, Arc<Object>>,
     reached: HashMap<Kind, u64>,
     listeners: HashMap<Owner, signal::Sender<()>>,
     /// How many there were when the dead ones were last dropped.
@@ -168,12 +168,11 @@ impl Store {
     pub fn has_lost(&self, write: &Write) -> bool {
         let index = self.index();
         let has_passed = index.reached.get(&write.key.kind).is_some_and(|reached| *reached >= write.version);
-        let view = index.owners.get(&write.uid).and_then(|owner| index.services.get(owner));
-        let live = view.and_then(|view| view.get(&write.key));
+        let live = index.objects.get(&*write.uid);
         // A controller that writes the status of a restored object gives it a new version, but no new generation.
         let is_older = |live: &Object| live.version < write.version || live.generation < write.generation;
         // Once the loss is on record, every write has the version 0.
-        has_passed && write.version > 0 && live.is_some_and(|live| live.uid == write.uid && is_older(live))
+        has_passed && write.version > 0 && live.is_some_and(|live| is_older(live))
     }
 
     /// Fires when one of the service's objects changes.
@@ -207,33 +206,41 @@ impl Store {
     /// Replaces or removes the object with that uid.
     fn set(&self, uid: &str, object: Option<Object>) {
         let mut index = self.index();
-        let old_owner = index.owners.remove(uid);
+        let old_owner = index.objects.remove(uid).and_then(|old| old.owner());
         if let Some(view) = old_owner.as_ref().and_then(|owner| index.services.get_mut(owner)) {
             view.0.retain(|old| old.uid != uid);
         }
         let new_owner = object.as_ref().and_then(Object::owner);
         if let (Some(owner), Some(object)) = (&new_owner, object) {
-            index.owners.insert(uid.to_owned(), owner.clone());
+            let object = Arc::new(object);
+            index.objects.insert(uid.into(), object.clone());
             let view = index.services.entry(owner.clone()).or_default();
             let replaced = view.0.extract_if(.., |old| old.key == object.key).next();
-            view.0.push(Arc::new(object));
+            view.0.push(object);
             if let Some(replaced) = replaced {
-                index.owners.remove(&replaced.uid);
+                index.objects.remove(&*replaced.uid);
             }
         }
         for owner in old_owner.iter().filter(|old| Some(*old) != new_owner.as_ref()).chain(&new_owner) {
-            let view = index.services.get(owner);
-            let (empty, probed) =
-                (view.is_none_or(|view| view.0.is_empty()), view.is_some_and(|view| view.endpoints().next().is_some()));
-            if empty {
-                index.services.remove(owner);
-            }
-            if index.third_party.remove(owner) | (probed && index.third_party.insert(owner.clone())) {
-                self.endpoints_changed.send_replace(());
-            }
-            if let Some(listener) = index.listeners.get(owner) {
-                listener.send_replace(());
-            }
+            self.note_change(&mut index, owner);
+        }
+    }
+
+    fn note_change(&self, index: &mut Index, owner: &Owner) {
+        let view = index.services.get(owner);
+        let is_probed = view.is_some_and(|view| view.endpoints().next().is_some());
+        if view.is_some_and(|view| view.0.is_empty()) {
+            index.services.remove(owner);
+        }
+        let was_probed = index.third_party.remove(owner);
+        if is_probed {
+            index.third_party.insert(owner.clone());
+        }
+        if was_probed || is_probed {
+            self.endpoints_changed.send_replace(());
+        }
+        if let Some(listener) = index.listeners.get(owner) {
+            listener.send_replace(());
         }
     }
 
@@ -246,11 +253,9 @@ impl Store {
     }
 
     fn uids(&self, kind: Kind) -> HashSet<String> {
-        let index = self.index();
-        index
-            .services
+        self.index()
+            .objects
             .values()
-            .flat_map(View::iter)
             .filter(|object| object.key.kind == kind)
             .map(|object| object.uid.clone())
             .collect()

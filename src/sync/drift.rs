@@ -22,7 +22,7 @@ use crate::{
 #[derive(Debug)]
 pub struct Expected {
     pub open: bool,
-    keys: Vec<Key>,
+    keys: Box<[Key]>,
     /// `None` for a service without pods of its own.
     pub pods: Option<ExpectedPods>,
     pub canary: Option<Box<ExpectedCanary>>,
