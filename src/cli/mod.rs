@@ -63,12 +63,20 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn start(Cli { command, json, settings }: Cli) -> Verdict {
+fn install_cryptography() {
     #[expect(
         deprecated,
         reason = "ring has no post-quantum key exchange, but it needs no C++ toolchain, and kube defaults to it"
     )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut provider = rustls::crypto::ring::default_provider();
+    // A burst of tasks opens a connection each, and ring's own first choice, P-384, takes many times as long.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    // It fails only where the program that calls us has installed its own.
+    _ = provider.install_default();
+}
+
+fn start(Cli { command, json, settings }: Cli) -> Verdict {
+    install_cryptography();
     let mut exporter = None;
     if let Command::Worker(worker) = &command {
         exporter = worker.traces_url().map(Exporter::new).transpose()?;
