@@ -5,6 +5,7 @@
 
 mod checker;
 mod failover;
+mod faults;
 mod load;
 
 use std::time::Duration;
@@ -13,49 +14,15 @@ use fastrand::Rng;
 
 use self::{
     checker::check,
-    load::{Published, change_definitions, define, publish},
+    faults::{FAULTS, settle, strike},
+    load::{change_definitions, define, publish},
 };
 use crate::support::{journal::Journal, *};
 
 const WORKERS: usize = 3;
-const FAULTS: [&str; 7] = ["kill", "freeze", "rabbitmq", "term", "postgres", "kill", "apiserver"];
 
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
-
-/// The sleeps here are the faults' own timing, not waits for anything.
-async fn strike(world: &World, fault: &str, worker: &mut Worker, random: &mut Rng) {
-    tokio::time::sleep(Duration::from_millis(random.u64(..600))).await;
-    match fault {
-        "kill" | "term" => {
-            worker.signal(&fault.to_uppercase()).await;
-            world.exit_of(worker).await;
-            *worker = world.unready_worker(&[]).await;
-        }
-        "freeze" => {
-            worker.signal("STOP").await;
-            tokio::time::sleep(Duration::from_secs(random.u64(9..16))).await;
-            worker.signal("CONT").await;
-        }
-        server => {
-            stack(&["kill", server, &random.u8(..4).to_string()]).await;
-            worker.until_lacking("").await;
-        }
-    }
-    worker.until_ready().await;
-}
-
-/// Waits for as long as tasks keep ending.
-async fn settle(world: &World, tasks: &[Published]) {
-    let last_task = &tasks.last().unwrap().id;
-    until("the last task is recorded", async || world.task(last_task).await).await;
-    let left = "select count(*) + (select count(*) from towline.inbox) + (select count(*) from towline.outbox)
-                from towline.tasks where finished_at is null";
-    let mut last = Value::Null;
-    while last != 0 {
-        last = until("another task ends", async || Some(world.value(left).await).filter(|now| *now != last)).await;
-    }
 }
 
 #[tokio::test]
