@@ -111,16 +111,16 @@ async fn cpu_share(world: &World, worker: &Worker) -> String {
     let sessions = "select jsonb_object_agg(pid, split_part(counters, ' ', 1)::float8 / 1e9)
                     from pg_stat_activity, pg_read_file('/proc/' || pid || '/schedstat', 0, 99, true) counters
                     where datname = current_database() and backend_type = 'client backend'";
-    let own_before = worker.cpu_seconds();
+    let own_before = worker.process().cpu_seconds();
     let sessions_before = world.value(sessions).await;
     tokio::time::sleep(Duration::from_secs_f64(SECONDS)).await;
     let sessions_after = world.value(sessions).await;
     let used_by =
         |(pid, total): (&String, &Value)| total.as_f64().unwrap() - sessions_before[pid].as_f64().unwrap_or(0.0);
     let share = |seconds: f64| seconds / SECONDS * 100.0;
-    let own = share(worker.cpu_seconds() - own_before);
+    let own = share(worker.process().cpu_seconds() - own_before);
     let postgres = share(sessions_after.as_object().unwrap().iter().map(used_by).sum());
-    format!("worker {own:.1}%, PostgreSQL {postgres:.1}%, in {:.0} MiB", worker.resident_mib())
+    format!("worker {own:.1}%, PostgreSQL {postgres:.1}%, in {:.0} MiB", worker.process().resident_mib())
 }
 
 /// Times `towline.claim_fairly` inside the server, for a worker of which some tenants hold slots.
@@ -134,13 +134,13 @@ async fn claims(tenants: usize, queued: usize) {
              create function time_claims() returns float8 language plpgsql as $$
              declare
                  began timestamptz := clock_timestamp();
-                 holders text[] := '{{}}';
+                 loads jsonb := '{{}}';
                  tenant text := '';
              begin
                  for claim in 1 .. 100 loop
-                     tenant := towline.claim_fairly('w', '{{x}}', 2, '1 hour', '0', tenant || ' ', holders, 50)
-                               ->> 'tenant_id';
-                     holders := (tenant || array_remove(holders, tenant))[:50];
+                     tenant := towline.claim_fairly('w', 1, '{{x}}', 2, '1 hour', '0', tenant || ' ', loads, 50)
+                               -> 0 ->> 'tenant_id';
+                     loads := case when claim % 50 = 0 then '{{}}' else loads || jsonb_build_object(tenant, 1) end;
                  end loop;
                  return extract(epoch from clock_timestamp() - began) * 10;
              end $$"

@@ -3,7 +3,7 @@
 
 use lapin::BasicProperties;
 
-use crate::{measure::*, support::*};
+use crate::{measure::*, standard::*, support::*};
 
 pub async fn run() {
     hourglass(2000).await;
@@ -33,7 +33,7 @@ fn of_other() -> Value {
 /// Waits for the other tenant's task, and reports the time since `began`.
 async fn finish(what: &str, world: &World, worker: &Worker, began: f64, task: &str) {
     world.outcome(task).await.is("succeeded");
-    report(what, format!("{:.1} s, {:.0} MiB", now() - began, worker.peak_mib()));
+    report(what, format!("{:.1} s, {:.0} MiB", now() - began, worker.process().peak_mib()));
 }
 
 async fn hourglass(width: usize) {
@@ -103,7 +103,7 @@ async fn large_enqueues() {
     let task = world.enqueue("start", of_other()).await;
     finish("300 enqueue() calls of 950 kB", &world, &worker, began, &task).await;
     until_drained(&world).await;
-    report("  and until all have ended", format!("{:.0} MiB", worker.peak_mib()));
+    report("  and until all have ended", format!("{:.0} MiB", worker.process().peak_mib()));
 }
 
 /// They are queued before the worker starts, and the time includes its start.
@@ -179,7 +179,7 @@ async fn unused_bulk() {
     let task = world.send("start", "other").await;
     finish("50 starts that each depend on 150 MB that isn't exported", &world, &worker, began, &task).await;
     until_drained(&world).await;
-    report("  and until all have ended", format!("{:.0} MiB", worker.peak_mib()));
+    report("  and until all have ended", format!("{:.0} MiB", worker.process().peak_mib()));
 }
 
 /// Tiny objects are the JSON that takes the most memory for its size.
@@ -195,5 +195,5 @@ async fn dense_json() {
     let task = world.send("start", "other").await;
     finish("5 starts whose body and plugin config are 1 MB of tiny objects", &world, &worker, began, &task).await;
     until_drained(&world).await;
-    report("  and until all have ended", format!("{:.0} MiB", worker.peak_mib()));
+    report("  and until all have ended", format!("{:.0} MiB", worker.process().peak_mib()));
 }

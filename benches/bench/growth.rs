@@ -101,7 +101,7 @@ async fn memory_under_bursts() {
         if matches!(burst, 3 | 15 | 30) {
             report(
                 &format!("memory after {} tasks, in bursts of {BURST}", burst * BURST),
-                format!("{:.1} MiB", worker.resident_mib()),
+                format!("{:.1} MiB", worker.process().resident_mib()),
             );
         }
     }

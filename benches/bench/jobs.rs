@@ -21,12 +21,12 @@ pub async fn run() {
     world.run("rolling_upgrade", "web").await.is("succeeded");
     report("an upgrade right behind a run of a minute", format!("{:.1} s", now() - began));
 
-    let before = worker.peak_mib();
+    let before = worker.process().peak_mib();
     let flood = run(&format!("yes {} | head -c {}", "x".repeat(999), 1 << 30)).await;
     world.outcome(&flood).await.is("succeeded");
     report(
         "peak memory, before and after a job prints 1 GiB",
-        format!("{before:.1} MiB, {:.1} MiB", worker.peak_mib()),
+        format!("{before:.1} MiB, {:.1} MiB", worker.process().peak_mib()),
     );
     world.outcome(&minute).await.is("succeeded");
 }

@@ -4,13 +4,12 @@ use std::{collections::HashMap, time::Duration};
 
 use sqlx::postgres::PgListener;
 
-use crate::{measure::*, support::*};
+use crate::{measure::*, standard::*, support::*};
 
 pub async fn run() {
-    let (world, worker) = standard_world(STANDARD).await;
+    let (world, _) = standard_world(STANDARD).await;
     until_quiet().await;
     first_write(&world).await;
-    unchanged_upgrades(&world, &worker, "upgrades that change nothing").await;
     mirror_lag(&world).await;
     last_pod_to_outcome(&world).await;
     clear(world).await;
@@ -41,19 +40,6 @@ async fn first_write(world: &World) {
     }
     report("publish to first write in the cluster", milliseconds(&by_broker));
     report("towline.enqueue() to first write in the cluster", milliseconds(&by_sql));
-}
-
-pub async fn unchanged_upgrades(world: &World, worker: &Worker, what: &str) {
-    let writes = async || worker.metric(r#"towline_api_requests_total{verb="PATCH""#).await;
-    until_quiet().await;
-    let (before, mut rates) = (writes().await, Vec::new());
-    for _ in 0..9 {
-        rates.push(STANDARD.len() as f64 / time_tasks(world, "rolling_upgrade", STANDARD, "skipped").await);
-    }
-    report(
-        what,
-        format!("{:.0} a second, the median of 9, with {} writes", quantile(&rates, 0.5), writes().await - before),
-    );
 }
 
 /// From sending a change to the API server until the mirror's transaction has committed.

@@ -1,13 +1,14 @@
 //! Intake, and the ledger with 1,000,000 finished and 100,000 queued tasks.
 
-use crate::{latency::unchanged_upgrades, measure::*, support::*};
+use crate::{measure::*, standard::*, support::*, unchanged};
 
 const QUEUED: usize = 100_000;
+const ROUNDS: usize = 3;
 
 pub async fn run() {
     let (world, first) = standard_world(STANDARD).await;
     time_tasks(&world, "start", STANDARD, "succeeded").await;
-    unchanged_upgrades(&world, &first, "unchanged upgrades, with a small ledger").await;
+    report_upgrades(&world, "unchanged upgrades a second, with a small ledger").await;
     first.signal("TERM").await;
     world.exit_of(&first).await;
 
@@ -26,7 +27,7 @@ pub async fn run() {
         .as_f64()
         .unwrap();
     report("intake, from a full queue", format!("{:.0} tasks a second", QUEUED as f64 / took));
-    report("memory of the worker that took them in", format!("{:.1} MiB", worker.resident_mib()));
+    report("memory of the worker that took them in", format!("{:.1} MiB", worker.process().resident_mib()));
 
     world.sql("insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, state, finished_at, created_at)
                select 'old' || n, 'start', 'service', 's' || n % 200, 'NAME', '{}', '', 'succeeded', at, at
@@ -36,10 +37,10 @@ pub async fn run() {
     world.sql("checkpoint").await;
     let read = async || rows_read(&world).await.values().sum::<f64>();
     let before = read().await;
-    unchanged_upgrades(&world, &worker, "unchanged upgrades, with a full ledger").await;
+    report_upgrades(&world, "unchanged upgrades a second, with a full ledger").await;
     report(
         "rows and index entries read for each, in all tables",
-        format!("{:.0}", (read().await - before) / (9 * STANDARD.len()) as f64),
+        format!("{:.0}", (read().await - before) / (ROUNDS * unchanged::BURSTS * STANDARD.len()) as f64),
     );
     for path in [
         "",
@@ -55,4 +56,12 @@ pub async fn run() {
         report(&format!("dashboard page /{path}, with 10,000 services"), format!("{:.0} ms", (now() - began) * 1e3));
     }
     clear(world).await;
+}
+
+async fn report_upgrades(world: &World, what: &str) {
+    let mut rates = Vec::new();
+    for _ in 0..ROUNDS {
+        rates.push(unchanged::rate(world).await);
+    }
+    report_spread(what, rates.into_iter());
 }

@@ -2,27 +2,37 @@
 
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
+mod argocd;
 mod fairness;
 mod floods;
 mod growth;
 mod jobs;
 mod latency;
 mod ledger;
+mod manifests;
 mod measure;
+mod peers;
+mod process;
 mod promises;
+mod rollouts;
 mod scale;
+mod soak;
+mod standard;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/integration/support/mod.rs"]
 mod support;
 mod throughput;
+mod unchanged;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     for section in std::env::args().skip(1) {
         println!("\n## {section}");
         match &*section {
-            "throughput" => throughput::beside_the_floor().await,
-            "peers" => throughput::of_slow_peers().await,
+            "throughput" => throughput::run().await,
+            "unchanged" => unchanged::run().await,
+            "peers" => peers::run().await,
+            "rollouts" => rollouts::run().await,
             "latency" => latency::run().await,
             "ledger" => ledger::run().await,
             "floods" => floods::run().await,
@@ -32,6 +42,7 @@ async fn main() {
             "pool" => scale::workers().await,
             "promises" => promises::run().await,
             "scale" => scale::services().await,
+            "soak" => soak::run().await,
             _ => panic!("there is no section {section}"),
         }
     }

@@ -1,4 +1,4 @@
-//! The standard work, and ways to measure.
+//! Ways to measure, and to report.
 
 use std::{
     collections::BTreeMap,
@@ -10,10 +10,19 @@ use tokio::sync::mpsc;
 
 use crate::support::*;
 
-pub const STANDARD: Range<usize> = 0..200;
+/// `BENCH_ROUNDS` makes a comparison quicker, and rougher.
+pub fn rounds_wanted() -> usize {
+    std::env::var("BENCH_ROUNDS").map_or(9, |rounds| rounds.parse().unwrap())
+}
 
 pub fn report(what: &str, figure: impl std::fmt::Display) {
     println!("{what:64} {figure}");
+}
+
+pub fn report_spread(what: &str, figures: impl Iterator<Item = f64>) {
+    let figures = Vec::from_iter(figures);
+    let [least, median, most] = [0.0, 0.5, 1.0].map(|share| quantile(&figures, share));
+    report(what, format!("{median:.2}, the median of {} from {least:.2} to {most:.2}", figures.len()));
 }
 
 /// Seconds, on the clock that PostgreSQL uses too.
@@ -34,29 +43,6 @@ pub fn milliseconds(seconds: &[f64]) -> String {
         quantile(seconds, 0.99) * 1e3,
         seconds.len()
     )
-}
-
-/// Five objects each: a config file, a secret, a port, an HTTP rule, and no replicas.
-pub async fn define_standard(world: &World, services: Range<usize>) {
-    let parts = "replicas: 0, config_files: [{path: /etc/app.conf, content: mode=production}], env: [{name: PW, value: example, secret: true}]";
-    world
-        .define(
-            &Vec::from_iter(
-                services.map(|at| format!("{{id: s{at}, {WEB}, {parts}, http_rules: [{{domain: s{at}.NAME.test}}]}}")),
-            )
-            .join(","),
-        )
-        .await;
-}
-
-/// A worker whose mirror is on, in a namespace that exists.
-pub async fn standard_world(services: Range<usize>) -> (World, Worker) {
-    let world = World::new().await;
-    world.create_namespace(json!({})).await;
-    define_standard(&world, services).await;
-    let worker = world.worker(&[]).await;
-    until_equal(async || world.value("select current_at is not null from towline.mirror_health").await, true).await;
-    (world, worker)
 }
 
 /// Sends one task to each service, and returns the seconds from the first publish to the last outcome.
@@ -154,36 +140,4 @@ pub async fn watch(world: &World, plural: &str) -> mpsc::UnboundedReceiver<(f64,
         }
     });
     receiver
-}
-
-impl Worker {
-    pub fn cpu_seconds(&self) -> f64 {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid)).unwrap();
-        let nanoseconds = threads.filter_map(|thread| {
-            std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
-        });
-        nanoseconds.sum::<f64>() / 1e9
-    }
-
-    pub fn resident_mib(&self) -> f64 {
-        self.status_mib("VmRSS:")
-    }
-
-    /// The largest that its resident size has been.
-    pub fn peak_mib(&self) -> f64 {
-        self.status_mib("VmHWM:")
-    }
-
-    fn status_mib(&self, field: &str) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix(field))
-            .unwrap()
-            .trim_end_matches("kB")
-            .trim()
-            .parse::<f64>()
-            .unwrap()
-            / 1024.0
-    }
 }

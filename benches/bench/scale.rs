@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{measure::*, support::*};
+use crate::{measure::*, standard::*, support::*};
 
 /// One slot a worker, and rollouts of about six seconds.
 pub async fn workers() {
@@ -28,25 +28,25 @@ pub async fn services() {
         stack(&["stop", component]).await;
     }
     let (world, worker) = standard_world(0..0).await;
-    let idle = worker.resident_mib();
+    let idle = worker.process().resident_mib();
     report("memory, idle", format!("{idle:.1} MiB"));
     for first in (0..5000).step_by(500) {
         let (batch, total) = (first..first + 500, first + 500);
         define_standard(&world, batch.clone()).await;
-        let before = worker.cpu_seconds();
+        let before = worker.process().cpu_seconds();
         let took = time_tasks(&world, "start", batch, "succeeded").await;
-        let (cpu, memory) = ((worker.cpu_seconds() - before) / 500.0 * 1e3, worker.resident_mib());
+        let (cpu, memory) = ((worker.process().cpu_seconds() - before) / 500.0 * 1e3, worker.process().resident_mib());
         let each = (memory - idle) * 1024.0 / total as f64;
         report(
             &format!("up to {total} services"),
             format!("{:.1} a second, {cpu:.2} ms of CPU each, {memory:.1} MiB, {each:.1} KiB each", 500.0 / took),
         );
         if total == 500 {
-            let before = worker.cpu_seconds();
+            let before = worker.process().cpu_seconds();
             tokio::time::sleep(Duration::from_secs(30)).await;
             report(
                 "CPU of an idle worker with 500 services",
-                format!("{:.2}% of a core", (worker.cpu_seconds() - before) / 30.0 * 100.0),
+                format!("{:.2}% of a core", (worker.process().cpu_seconds() - before) / 30.0 * 100.0),
             );
         }
     }
@@ -54,6 +54,6 @@ pub async fn services() {
     let second = world.worker(&[]).await;
     report(
         "a new worker with 5,000 services",
-        format!("ready in {:.1} s, with {:.1} MiB", now() - began, second.resident_mib()),
+        format!("ready in {:.1} s, with {:.1} MiB", now() - began, second.process().resident_mib()),
     );
 }
