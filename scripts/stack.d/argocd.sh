@@ -66,9 +66,3 @@ start_argocd() {
     --namespace argocd --redis 127.0.0.1:6379 --repo-server 127.0.0.1:8081 --repo-server-plaintext --loglevel warn \
     --status-processors 50 --operation-processors 25 --kubectl-parallelism-limit 50 --app-resync 0
 }
-
-install_argocd() {
-  make_home
-  "$parts/../need" git
-  conda_install argocd "${argocd_programs[@]}"
-}

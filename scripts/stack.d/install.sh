@@ -67,3 +67,9 @@ install_programs() {
   conda_install services "${service_programs[@]}"
   conda_install python "${python_programs[@]}"
 }
+
+install_argocd() {
+  make_home
+  "$parts/../need" git
+  conda_install argocd "${argocd_programs[@]}"
+}
