@@ -21,7 +21,7 @@ pub async fn run() {
             &format!("{peer}, services/s"),
             format!("{rate:.2}; Towline's {ours:.2} is {:.1} times that", ours / rate),
         );
-        report("  Towline's CPU for each, and peak memory", cost(after.cpu_ms_each, after.peak_mib));
+        report("  the worker's CPU for each, and peak memory", cost(after.cpu_ms_each, after.peak_mib));
         before = after;
     };
     compare("Argo CD", argo_cd().await).await;

@@ -18,8 +18,8 @@ const UPGRADES: [(&str, &str); 3] = [
     ("a good release", "image: localhost/web:2"),
     ("a release that crashes at once", "image: localhost/crash:1"),
     (
-        "a release that crashes after 12 s",
-        "image: localhost/web:2, command: [sh, -c, 'echo v2 >/www/index.html; httpd -p 8080 -h /www; sleep 12; exit 3']",
+        "a release that crashes after 6 s",
+        "image: localhost/web:2, command: [sh, -c, 'echo v2 >/www/index.html; httpd -p 8080 -h /www; sleep 6; exit 3']",
     ),
 ];
 
@@ -60,23 +60,22 @@ async fn measure(world: &World, tool: &Tool, fields: &str) -> String {
     if let Tool::Towline = tool {
         world.worker(&[]).await;
     }
-    define(world, GOOD).await;
-    assert!(tool.deploy(world).await.is_success);
+    let good = define(world, GOOD).await;
+    assert!(tool.deploy(world, &good).await.is_success);
     let host = format!("{}.test", world.name);
     until_page(INGRESS, Some(&host), "v1").await;
 
-    define(world, fields).await;
+    let next = define(world, fields).await;
     let began = now();
     let mut result = String::new();
     let upgrade = async {
-        let Verdict { is_success, words, at } = tool.deploy(world).await;
+        let Verdict { is_success, words, at } = tool.deploy(world, &next).await;
         if is_success {
             result = format!("success after {:.1} s", at - began);
         } else {
             if let Tool::ArgoCd(_) = tool {
                 // It doesn't go back by itself, so this is a person who reverts at once.
-                define(world, GOOD).await;
-                assert!(tool.deploy(world).await.is_success);
+                assert!(tool.deploy(world, &good).await.is_success);
             }
             result = format!("failure after {:.1} s, recovered after {:.1} s: {words:?}", at - began, now() - began);
         }
@@ -88,16 +87,13 @@ async fn measure(world: &World, tool: &Tool, fields: &str) -> String {
     format!("{lost} of {} requests lost; {result}", answers.len())
 }
 
-async fn define(world: &World, fields: &str) {
+/// Returns the objects for the peers: those that Towline would make, with the deadline that it keeps for itself.
+async fn define(world: &World, fields: &str) -> Vec<Value> {
     let service = format!(
         "{{id: web, {fields}, replicas: 2, ports: [{{port: 8080, outer: true}}], http_rules: [{{domain: NAME.test}}],
            probes: {{readiness: {{http: /, period: 1}}}}, timeout_seconds: {DEADLINE_SECONDS}}}"
     );
     world.define(&service).await;
-}
-
-/// The peers get the objects that Towline would make, with a deadline, which Towline keeps for itself.
-async fn objects(world: &World) -> Vec<Value> {
     let mut objects = objects_for(world, &render(world, "web").await);
     for deployment in objects.iter_mut().filter(|object| object["kind"] == "Deployment") {
         deployment["spec"]["progressDeadlineSeconds"] = DEADLINE_SECONDS.into();
@@ -106,12 +102,12 @@ async fn objects(world: &World) -> Vec<Value> {
 }
 
 impl Tool {
-    /// Releases the definition as it is now, and returns when the tool is done with it.
-    async fn deploy(&self, world: &World) -> Verdict {
+    /// Releases the definition as it is now, or its objects, and returns when the tool is done with it.
+    async fn deploy(&self, world: &World, objects: &[Value]) -> Verdict {
         match self {
             Self::Towline => by_towline(world).await,
-            Self::Helm => by_helm(world).await,
-            Self::ArgoCd(argo) => by_argo_cd(world, argo).await,
+            Self::Helm => by_helm(world, objects).await,
+            Self::ArgoCd(argo) => by_argo_cd(argo, objects).await,
         }
     }
 }
@@ -127,16 +123,16 @@ async fn by_towline(world: &World) -> Verdict {
     Verdict { is_success: task.state == "succeeded", words: task.message.unwrap(), at }
 }
 
-async fn by_helm(world: &World) -> Verdict {
-    let chart = write_chart(&world.folder.join("chart"), &objects(world).await);
+async fn by_helm(world: &World, objects: &[Value]) -> Verdict {
+    let chart = write_chart(&world.folder.join("chart"), objects);
     let options = format!("--install --wait --rollback-on-failure --timeout {DEADLINE_SECONDS}s -n {}", world.name);
     let mut helm = tokio::process::Command::new("helm");
     let output = helm.args(["upgrade", "web", &chart]).args(options.split(' ')).output().await.unwrap();
     Verdict { is_success: output.status.success(), words: String::from_utf8(output.stderr).unwrap(), at: now() }
 }
 
-async fn by_argo_cd(world: &World, argo: &ArgoCd) -> Verdict {
-    argo.write("web", &objects(world).await);
+async fn by_argo_cd(argo: &ArgoCd, objects: &[Value]) -> Verdict {
+    argo.write("web", objects);
     let commit = argo.commit().await;
     argo.track("web", &commit).await;
     argo.sync("web", &commit).await;
@@ -149,7 +145,8 @@ async fn by_argo_cd(world: &World, argo: &ArgoCd) -> Verdict {
         // Until then, a bad health is still that of the release before.
         was_progressing |= health == "Progressing";
         if is_synced && (health == "Healthy" || health == "Degraded" && was_progressing) {
-            let message = text(&status["health"]["message"]);
+            let resources = status["resources"].as_array().unwrap();
+            let message = String::from_iter(resources.iter().map(|resource| text(&resource["health"]["message"])));
             return Verdict { is_success: health == "Healthy", words: format!("{health} {message}"), at: now() };
         }
         assert!(now() - began < 5.0 * f64::from(DEADLINE_SECONDS), "{status}");

@@ -64,5 +64,5 @@ start_argocd() {
     --address 127.0.0.1 --redis 127.0.0.1:6379 --disable-tls --loglevel warn
   control run argocd-controller env ARGOCD_BINARY_NAME=argocd-application-controller argocd \
     --namespace argocd --redis 127.0.0.1:6379 --repo-server 127.0.0.1:8081 --repo-server-plaintext --loglevel warn \
-    --status-processors 50 --operation-processors 25 --kubectl-parallelism-limit 50 --app-resync 0
+    --status-processors 50 --operation-processors 25 --kubectl-parallelism-limit 50 --app-resync 0 --persist-resource-health
 }

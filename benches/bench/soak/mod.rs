@@ -40,7 +40,7 @@ pub async fn run() {
             soak.run_round().await;
             usage.note(&soak.world, &soak.survivor).await;
         }
-        report(&format!("the most up to minute {until_minute:.0}"), usage);
+        report(&format!("the most between rounds, up to minute {until_minute:.0}"), usage);
     }
     report("faults", soak.rounds);
     report("jobs", soak.journal.lines().len());
