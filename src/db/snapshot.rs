@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -177,8 +178,8 @@ impl Db {
             MAX_DEFINITION_BYTES,
             i32::from(format::NEWEST)
         );
-        let rows = self.run(async |db| snapshots.fetch_all(db).await).await?;
-        Ok(rows.into_iter().map(|row| self.read_snapshot(row)).collect())
+        // Each row's text is dropped before the next arrives, because it may have megabytes.
+        self.run(async |db| snapshots.fetch(db).map_ok(|row| self.read_snapshot(row)).try_collect().await).await
     }
 
     fn read_snapshot(&self, row: Row) -> Result<Snapshot> {
