@@ -1455,7 +1455,8 @@ begin
             rolled_back_to = (outcomes -> id ->> 'rolled_back_to')::integer,
             finished_at = clock_timestamp(), password = null, decision = null, lease_until = null
         where id = any(array(select jsonb_object_keys(outcomes))) returning t)
-    select array_agg(t) into ended from changed;
+    -- Making way may lock a group's gates, so two batches must come to their groups in the same order.
+    select array_agg(t order by (t).group_id) into ended from changed;
     perform towline.announce_all(ended, beginning => false);
     return array(select unnest(towline.make_way(task)) from unnest(ended) task);
 end $$;
@@ -3220,7 +3221,9 @@ CREATE FUNCTION towline.release_names(task towline.tasks) RETURNS void
 declare
     services text[] := towline.services_to_clear(task);
 begin
-    update towline.service_states set namespace = null, cleared_at = now() where service_id = any(services);
+    update towline.service_states
+    set namespace = null, cleared_at = now(), doubted_after = case when release is not null then doubted_after end
+    where service_id = any(services);
     delete from towline.served_domains where service_id = any(services);
     if task.scope = 'tenant' then
         update towline.used_namespaces set has_pull_secret = false, is_being_cleared = false, cleared_at = now()

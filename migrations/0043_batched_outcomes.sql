@@ -13,7 +13,8 @@ begin
             rolled_back_to = (outcomes -> id ->> 'rolled_back_to')::integer,
             finished_at = clock_timestamp(), password = null, decision = null, lease_until = null
         where id = any(array(select jsonb_object_keys(outcomes))) returning t)
-    select array_agg(t) into ended from changed;
+    -- Making way may lock a group's gates, so two batches must come to their groups in the same order.
+    select array_agg(t order by (t).group_id) into ended from changed;
     perform towline.announce_all(ended, beginning => false);
     return array(select unnest(towline.make_way(task)) from unnest(ended) task);
 end $$;

@@ -96,6 +96,8 @@ async fn an_older_dump_is_brought_together_with_the_cluster_by_the_manual() {
     manual.step("deploy").await.ok();
     manual.step("stop").await.ok();
     manual.step("delete").await.ok();
+    let doubt = world.column("select doubted_after from towline.service_states where service_id = 'trial'").await;
+    assert_eq!(doubt, [Value::Null], "the clean-up itself ends the doubt");
     assert_has(&manual.step("cancelled").await.ok(), "service_gc");
     until_in_doubt(&world, &[]).await;
     manual.step("doctor").await.ok();
