@@ -76,7 +76,9 @@ pub fn deployment(wanted: u32, available: u32) -> Object {
     let json = json!({
         "metadata": {"name": "web", "generation": 1},
         "spec": {"replicas": wanted, "template": {"metadata": {"labels": {"towline/revision": "new"}}}},
-        "status": {"observedGeneration": 1, "replicas": wanted, "updatedReplicas": wanted, "availableReplicas": available},
+        "status": {
+            "observedGeneration": 1, "replicas": wanted, "updatedReplicas": wanted, "availableReplicas": available,
+        },
     });
     Object::project(Kind::Deployment, &json)
 }

@@ -118,13 +118,17 @@ fn asyncapi() -> Value {
                 "address": "{pool}.dead",
                 "parameters": pool,
                 "bindings": queue("dead"),
-                "messages": {"letter": {"headers": header(crate::broker::dead::REASON, "Why the message could not be a task.")}},
+                "messages": {
+                    "letter": {"headers": header(crate::broker::dead::REASON, "Why the message could not be a task.")},
+                },
             },
         },
         "operations": {
             "takeTask": take_task,
-            "reportTask": operation("send", "taskEvents", "Progress and outcomes. An outcome is delivered at least once."),
-            "reportStatus": operation("send", "statusEvents", "A service's status or drift has changed, with or without a task."),
+            "reportTask":
+                operation("send", "taskEvents", "Progress and outcomes. An outcome is delivered at least once."),
+            "reportStatus":
+                operation("send", "statusEvents", "A service's status or drift has changed, with or without a task."),
             "reportRun": operation("send", "runEvents", "A scheduled run has ended."),
             "bury": operation("send", "dead", "A message that can't be a task, whole."),
         },

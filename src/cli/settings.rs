@@ -81,7 +81,8 @@ struct Rendering {
     )]
     ingress_annotations: Vec<String>,
     /// The annotation that makes the ingress controller redirect to HTTPS; ingress-nginx needs none
-    #[arg(long, env = "TOWLINE_REDIRECT_ANNOTATION", global = true, value_name = "KEY=VALUE", value_parser = pair, hide_short_help = true)]
+    #[arg(long, env = "TOWLINE_REDIRECT_ANNOTATION", global = true, hide_short_help = true)]
+    #[arg(value_name = "KEY=VALUE", value_parser = pair)]
     redirect_annotation: Option<(String, String)>,
     /// A Gateway that rules become routes on, in place of Ingresses
     #[arg(long, env = "TOWLINE_GATEWAY", global = true, value_name = "NAMESPACE/NAME", hide_short_help = true)]
@@ -126,7 +127,8 @@ struct Rendering {
     )]
     trusted_namespaces: Vec<String>,
     /// A DNS Service that pods use as their name server
-    #[arg(long, env = "TOWLINE_POD_DNS", global = true, value_name = "NAMESPACE/NAME", value_parser = service_key, hide_short_help = true)]
+    #[arg(long, env = "TOWLINE_POD_DNS", global = true, hide_short_help = true)]
+    #[arg(value_name = "NAMESPACE/NAME", value_parser = service_key)]
     pod_dns: Option<Key>,
     /// For the search list that goes with --pod-dns
     #[arg(

@@ -69,7 +69,8 @@ impl Query {
         }
     }
 
-    /// The same shape from a list as from a watch. Pods are most of all events, and nobody asks who manages their fields.
+    /// The same shape from a list as from a watch.
+    /// Pods are most of all events, and nobody asks who manages their fields.
     fn read(&self, raw: &RawValue) -> Result<Value> {
         let mut object =
             if self.api.kind == "Pod" { without_managed_fields(raw.get())? } else { serde_json::from_str(raw.get())? };

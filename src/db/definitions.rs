@@ -67,14 +67,17 @@ impl Db {
             let found = sqlx::query!(
                 r#"with deleted as (delete from towline.services where id = $1::text returning tenant_id::text)
                    select coalesce((select tenant_id from deleted),
-                                   (select tenant_id from towline.service_states where service_id = $1 and namespace is not null)) as tenant,
-                          array(select service_id::text from towline.dependencies where depends_on = $1 order by 1) as "dependants!""#,
+                                   (select tenant_id from towline.service_states
+                                    where service_id = $1 and namespace is not null)) as tenant,
+                          array(select service_id::text from towline.dependencies
+                                where depends_on = $1 order by 1) as "dependants!""#,
                 &**service
             );
             let found = found.fetch_one(&mut *transaction).await?;
             let Some(tenant) = found.tenant else { return Ok(Err(format!("no service has the id {service}"))) };
             if !found.dependants.is_empty() {
-                return Ok(Err(format!("{service} can't be deleted while these depend on it: {}", text::list(found.dependants))));
+                let dependants = text::list(found.dependants);
+                return Ok(Err(format!("{service} can't be deleted while these depend on it: {dependants}")));
             }
             let task = Task::ServiceGc(Target { service_id: service.clone(), tenant_id: tenant.parse().ok() });
             let id = enqueue(&mut transaction, &task, sender).await?;
@@ -91,7 +94,8 @@ impl Db {
             let is_known = sqlx::query_scalar!(
                 r#"with deleted as (delete from towline.tenants where id = $1::text returning id)
                    select exists (select from deleted)
-                       or exists (select from towline.used_namespaces where tenant_id = $1 and cleared_at is null) as "known!""#,
+                       or exists (select from towline.used_namespaces
+                                  where tenant_id = $1 and cleared_at is null) as "known!""#,
                 &**tenant
             );
             if !is_known.fetch_one(&mut *transaction).await? {

@@ -76,7 +76,8 @@ impl Db {
     /// The latest release of each service, without its bulk and its secrets.
     pub async fn outlines(&self, services: &[&str]) -> Result<Vec<Outline>> {
         let read = sqlx::query!(
-            r#"select service_id as "service_id!", name as "name!", outline::text from towline.latest_outlines($1, $2)"#,
+            r#"select service_id as "service_id!", name as "name!", outline::text
+               from towline.latest_outlines($1, $2)"#,
             services as &[&str],
             i32::from(crate::model::format::NEWEST)
         );

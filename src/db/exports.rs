@@ -19,9 +19,11 @@ impl Db {
     ) -> Result<BTreeMap<String, T>> {
         let exporters = sqlx::query!(
             r#"select s.id::text as "id!", (select salt from towline.pool) as "salt!",
-                      (select definition -> 'service' from towline.read_definitions(array[s.id::text], '{exports}', $4))::text as service
+                      (select definition -> 'service'
+                       from towline.read_definitions(array[s.id::text], '{exports}', $4))::text as service
                from towline.services s
-               where s.id = any($3::text[] || array(select depends_on::text from towline.dependencies where service_id = $1::text))
+               where s.id = any($3::text[] || array(select depends_on::text from towline.dependencies
+                                                  where service_id = $1::text))
                  and s.tenant_id is not distinct from $2::text"#,
             &*service.service_id,
             &*service.tenant_id,

@@ -69,7 +69,8 @@ impl Db {
 
     pub async fn open_service_ids(&self, tenant: &str) -> Result<Vec<Id>> {
         let open = sqlx::query_scalar!(
-            "select to_jsonb(array(select service_id from towline.service_states where tenant_id = $1 and open order by 1))",
+            "select to_jsonb(array(select service_id from towline.service_states
+                                   where tenant_id = $1 and open order by 1))",
             tenant
         );
         parsed(self.run(async |db| open.fetch_one(db).await).await?)

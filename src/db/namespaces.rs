@@ -55,7 +55,8 @@ impl Db {
         let recorded = sqlx::query!(
             "select tenant_id, namespace from towline.used_namespaces used
              where has_pull_secret and ($1::text is null or tenant_id = $1)
-               and exists (select from towline.tenants where id = used.tenant_id and namespace = used.namespace) order by 1",
+               and exists (select from towline.tenants where id = used.tenant_id and namespace = used.namespace)
+             order by 1",
             tenant
         );
         let rows = self.run(async |db| recorded.fetch_all(db).await).await?;

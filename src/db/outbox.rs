@@ -30,7 +30,8 @@ impl Db {
             Outgoing,
             r#"with taken as (
                    update towline.outbox set claimed_until = now() + interval '10 s'
-                   where id = any(array(select id from towline.outbox where claimed_until < now() order by id limit $1 for update skip locked))
+                   where id = any(array(select id from towline.outbox where claimed_until < now()
+                                        order by id limit $1 for update skip locked))
                    returning *)
                select id, routing_key, is_reply, payload::text as "payload!", correlation_id, traceparent
                from taken, towline.skip_flush() order by id"#,
@@ -48,7 +49,8 @@ impl Db {
     /// sending it again bothers nobody else.
     pub async fn note_refusals(&self, ids: &[i64], most: i16) -> Result<Vec<i64>> {
         let note = sqlx::query_scalar!(
-            r#"with noted as (update towline.outbox set refusals = refusals + 1 where id = any($1) and not is_reply returning id, refusals)
+            r#"with noted as (update towline.outbox set refusals = refusals + 1
+                              where id = any($1) and not is_reply returning id, refusals)
                select id as "id!" from noted where refusals >= $2"#,
             ids,
             most
@@ -59,7 +61,8 @@ impl Db {
     pub async fn index_dead_letters(&self, letters: &[Letter]) -> Result<()> {
         let insert = sqlx::query!(
             "insert into towline.dead_letters (id, task_id, reason, bytes)
-             select id, task_id, reason, bytes from jsonb_populate_recordset(null::towline.dead_letters, $1), towline.skip_flush()",
+             select id, task_id, reason, bytes
+             from jsonb_populate_recordset(null::towline.dead_letters, $1), towline.skip_flush()",
             super::json(&letters)
         );
         self.run(async |db| insert.execute(db).await).await.map(drop)

@@ -62,7 +62,8 @@ impl Db {
             r#"select coalesce(jsonb_agg(jsonb_build_object(
                    'id', service_id, 'has_pods', spec -> 'pod' <> 'null',
                    'network', spec -> 'network' || '{"http_rules": [], "certificates": [], "endpoints": []}',
-                   'is_restricted', spec #> '{pod,template,spec,securityContext,runAsNonRoot}' is not distinct from 'true')), '[]')
+                   'is_restricted', spec #> '{pod,template,spec,securityContext,runAsNonRoot}'
+                                    is not distinct from 'true')), '[]')
                from towline.open_releases($1)"#,
             tenant
         );
@@ -73,7 +74,8 @@ impl Db {
     pub async fn begin_policy(&self, policy: &Policy) -> Result<i64> {
         let begin = sqlx::query_scalar!(
             r#"insert into towline.applied_policies as a select $1, $2, null, $3 from towline.use_namespace($1, $2)
-               on conflict (namespace) do update set tenant_id = $2, cluster_epoch = null, is_isolated = a.is_isolated or $3
+               on conflict (namespace) do update
+               set tenant_id = $2, cluster_epoch = null, is_isolated = a.is_isolated or $3
                returning (select cluster_epoch from towline.continuity) as "epoch!""#,
             &*policy.namespace,
             &*policy.id,
@@ -104,7 +106,8 @@ impl Db {
         let namespaces = sqlx::query_scalar!(
             "select namespace from towline.applied_policies a where tenant_id = $1
              and not exists (select from towline.tenants t where t.namespace = a.namespace)
-             and not exists (select from towline.service_states s where s.tenant_id = $1 and s.namespace = a.namespace)",
+             and not exists (select from towline.service_states s
+                             where s.tenant_id = $1 and s.namespace = a.namespace)",
             tenant
         );
         self.run(async |db| namespaces.fetch_all(db).await).await

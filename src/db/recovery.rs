@@ -27,7 +27,8 @@ pub struct RecordedWrites {
 }
 
 impl Db {
-    /// Counts the record up, and notes a restore if it is behind the `known` count and its time, or shows one otherwise.
+    /// Counts the record up. It notes a restore if the record is behind the `known` count and its time, or if the
+    /// database shows another sign of one.
     pub async fn beat(&self, known: Option<(i64, f64)>) -> Result<Record> {
         let (known_beats, known_time) = known.unzip();
         let beat = sqlx::query_as!(
@@ -77,7 +78,8 @@ impl Db {
         let page = sqlx::query!(
             r#"select (select cluster_epoch from towline.continuity) as "epoch!", max(service_id) as last_service,
                       json_agg(writes) as "writes: Json<Vec<Vec<Write>>>"
-               from (select service_id, writes from towline.service_states where service_id > $1 order by 1 limit $2) page"#,
+               from (select service_id, writes from towline.service_states
+                     where service_id > $1 order by 1 limit $2) page"#,
             service,
             i64::from(BATCH)
         );
@@ -100,7 +102,8 @@ impl Db {
     /// Records a pull secret that was found in the cluster, unless it is a copy.
     pub async fn keep_pull_secret(&self, tenant: &str, namespace: &str) -> Result<()> {
         let keep = sqlx::query!(
-            "select case when towline.keep_namespace($1, $2) then towline.record_pull_secret($2, $1, true) is null end as kept",
+            "select case when towline.keep_namespace($1, $2)
+                         then towline.record_pull_secret($2, $1, true) is null end as kept",
             tenant,
             namespace
         );
@@ -134,7 +137,8 @@ impl Db {
     /// These were seen as released.
     pub async fn end_doubt(&self, term: i64, services: &[&str]) -> Result<()> {
         let end = sqlx::query!(
-            "update towline.service_states set doubted_after = null from towline.lead_mirror($1) where service_id = any($2)",
+            "update towline.service_states set doubted_after = null from towline.lead_mirror($1)
+             where service_id = any($2)",
             term,
             services as &[&str]
         );
@@ -149,17 +153,20 @@ impl Db {
 
     pub async fn recovery(&self) -> Result<Recovery> {
         let report = sqlx::query_scalar!(
-            "with doubted as (select service_id, tenant_id, namespace, release, doubted_after from towline.service_states
-                              where doubted_after is not null)
+            "with doubted as (select service_id, tenant_id, namespace, release, doubted_after
+                              from towline.service_states where doubted_after is not null)
              select jsonb_build_object(
                  'cluster_uid', cluster_uid, 'awaits_comparison', towline.awaits_comparison(),
                  'replaced_at', towline.rfc3339(replaced_at), 'restored_at', towline.rfc3339(restored_at),
-                 'unbuilt', array(select service_id from doubted where release is not null and doubted_after = 'replacement' order by 1),
-                 'behind', array(select service_id from doubted where release is not null and doubted_after = 'restore' order by 1),
+                 'unbuilt', array(select service_id from doubted
+                                  where release is not null and doubted_after = 'replacement' order by 1),
+                 'behind', array(select service_id from doubted
+                                 where release is not null and doubted_after = 'restore' order by 1),
                  'orphans', array(
                      select jsonb_build_object(
                          'service_id', service_id, 'tenant_id', tenant_id, 'namespace', namespace,
-                         'domains', array(select domain from towline.served_domains where service_id = d.service_id order by 1))
+                         'domains', array(select domain from towline.served_domains
+                                          where service_id = d.service_id order by 1))
                      from doubted d where release is null and namespace is not null order by service_id))
              from towline.continuity"
         );

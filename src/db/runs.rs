@@ -167,7 +167,8 @@ impl Db {
             "select coalesce(jsonb_object_agg(wanted.id, case
                  when t.id is null or starts_with(t.message, 'the database was restored') then 'forgotten'
                  when t.state = 'failed' then 'failed' else 'over' end), '{}')
-             from unnest($1::text[]) wanted (id) left join lateral (select * from towline.tasks where id = wanted.id limit 1) t on true
+             from unnest($1::text[]) wanted (id)
+             left join lateral (select * from towline.tasks where id = wanted.id limit 1) t on true
              where t.id is null or t.finished_at is not null",
             ids as &[&str]
         );

@@ -91,9 +91,11 @@ impl Db {
 }
 
 async fn check(connection: &mut PgConnection, pool: &str) -> Result<i64> {
-    let found = sqlx::query!(r#"select name, oldest_schema, (select max(version) from towline._sqlx_migrations) as "version!" from towline.pool"#)
-        .fetch_one(connection)
-        .await?;
+    let found = sqlx::query!(
+        r#"select name, oldest_schema, (select max(version) from towline._sqlx_migrations) as "version!"
+           from towline.pool"#
+    );
+    let found = found.fetch_one(connection).await?;
     check_oldest(found.oldest_schema)?;
     match found.name {
         Some(owner) if owner != pool => Err(Error::Incompatible(format!(

@@ -36,8 +36,9 @@ impl Db {
     /// Each row is written by a statement of its own, so that none is locked for long.
     async fn seal_values(&self, reader: &mut PgConnection, sealed: &mut Sealed) -> Result<()> {
         let secrets = sqlx::query!(
-            r#"select place as "place!", owner as "owner!", item as "item!", tenant_id as "tenant_id!", value as "value!",
-                      sealed as "sealed!" from towline.stored_secrets()"#
+            r#"select place as "place!", owner as "owner!", item as "item!", tenant_id as "tenant_id!",
+                      value as "value!", sealed as "sealed!"
+               from towline.stored_secrets()"#
         );
         let mut rows = secrets.fetch(reader);
         while let Some(row) = rows.try_next().await? {
@@ -95,8 +96,10 @@ impl Db {
             };
             // The state is locked before the release, as a task does it.
             let write = sqlx::query!(
-                "with state as (update towline.service_states set format = greatest(format, $5) where service_id = $1 returning service_id)
-                 update towline.releases set spec = $4 where service_id = (select service_id from state) and number = $2 and task_id = $3",
+                "with state as (update towline.service_states set format = greatest(format, $5)
+                                where service_id = $1 returning service_id)
+                 update towline.releases set spec = $4
+                 where service_id = (select service_id from state) and number = $2 and task_id = $3",
                 row.service_id,
                 row.number,
                 row.task_id,

@@ -110,8 +110,10 @@ impl Db {
     pub async fn release(&self, service: &str, wanted: Wanted) -> Result<Option<Numbered>> {
         let (Wanted::Number(number) | Wanted::GoodUpTo(number)) = wanted;
         let release = sqlx::query_scalar!(
-            r#"select json_build_object('number', number, 'good', good, 'release', spec)::text as "release!" from towline.releases
-               where service_id = $1 and number <= $2 and case when $3 then good else number = $2 end order by number desc limit 1"#,
+            r#"select json_build_object('number', number, 'good', good, 'release', spec)::text as "release!"
+               from towline.releases
+               where service_id = $1 and number <= $2 and case when $3 then good else number = $2 end
+               order by number desc limit 1"#,
             service,
             number,
             matches!(wanted, Wanted::GoodUpTo(_))
@@ -130,7 +132,8 @@ impl Db {
     /// Newest first.
     pub async fn history(&self, service: &str) -> Result<Vec<Historic>> {
         let releases = sqlx::query!(
-            r#"select number, good, restores, (spec #> '{pod,spec}')::text as spec, spec #>> '{pod,secret,name}' as secret_name,
+            r#"select number, good, restores, (spec #> '{pod,spec}')::text as spec,
+                      spec #>> '{pod,secret,name}' as secret_name,
                       spec ? 'canary' as "has_canary!"
                from towline.releases where service_id = $1 order by number desc"#,
             service
@@ -179,7 +182,8 @@ impl Db {
         let awaitable = sqlx::query_scalar!(
             r#"with recursive dependants (id) as (
                    select $1::text collate "C"
-                   union select d.service_id::text from towline.dependencies d join dependants on d.depends_on = dependants.id)
+                   union select d.service_id::text from towline.dependencies d
+                         join dependants on d.depends_on = dependants.id)
                select id::text as "id!" from towline.services
                where id = any($2::text[]) and id not in (select id from dependants)
                  and tenant_id = (select tenant_id from towline.services where id = $1) order by 1"#,

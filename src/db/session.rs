@@ -108,7 +108,8 @@ fn settings(limits: TimeLimits, way: Way) -> String {
     format!(
         "select pg_backend_pid() as pid, count(set_config(name, value, {is_local})) from (values
              ('statement_timeout', '{statement}'), ('lock_timeout', '{lock}'),
-             ('idle_in_transaction_session_timeout', '{pause}'), ('idle_session_timeout', '0'), ('transaction_timeout', '0'),
+             ('idle_in_transaction_session_timeout', '{pause}'),
+             ('idle_session_timeout', '0'), ('transaction_timeout', '0'),
              ('client_connection_check_interval', case when version() like '%linux%' then '1s' else '0' end),
              ('default_transaction_isolation', 'read committed'),
              ('synchronous_commit', regexp_replace(current_setting('synchronous_commit'), '^(off|local)$', 'on')),

@@ -170,7 +170,8 @@ impl Db {
         let snapshots = sqlx::query_as!(
             Row,
             r#"select service as "service!", snapshot::text as "json!",
-                      case when towline.newest_format() > $5 then towline.definition_format(service) end as definition_format
+                      case when towline.newest_format() > $5
+                           then towline.definition_format(service) end as definition_format
                from towline.read_services($1, $2, $3, $4)"#,
             services,
             reading.definition_parts() as Option<&[&str]>,

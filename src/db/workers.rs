@@ -58,10 +58,12 @@ impl Db {
         let lead = sqlx::query_scalar!(
             "insert into towline.leaders as l
              select $1, $2, 1, now() + make_interval(secs => $5)
-             where ($4 or not exists (select from towline.workers where id <> $2 and missing = '{}' and seen_at > now() - interval '5 s'))
+             where ($4 or not exists (select from towline.workers
+                                      where id <> $2 and missing = '{}' and seen_at > now() - interval '5 s'))
                and not exists (select from towline.leaders where role = $1 and worker_id <> $2 and lease_until > now())
              on conflict (role) do update
-             set worker_id = $2, lease_until = excluded.lease_until, term = l.term + (l.term is distinct from $3)::integer
+             set worker_id = $2, lease_until = excluded.lease_until,
+                 term = l.term + (l.term is distinct from $3)::integer
              where l.worker_id = $2 or l.lease_until <= now()
              returning term",
             role,

@@ -120,7 +120,9 @@ impl<'a> Attempt<'a> {
         tokio::select! {
             biased;
             () = self.context.health.until(|missing| missing.has(&Need::Database)) => {}
-            _ = self.context.db.report_progress(&self.task.lease_id, &message, gives_up_in) => self.context.outbox.notify_one(),
+            _ = self.context.db.report_progress(&self.task.lease_id, &message, gives_up_in) => {
+                self.context.outbox.notify_one();
+            }
         }
     }
 

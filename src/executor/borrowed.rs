@@ -35,7 +35,8 @@ impl Borrowed<'_> {
     ) -> Result<std::result::Result<Surroundings, Outcome>> {
         if self.cluster.home.as_deref() == Some(self.namespace) && self.borrows_anything() {
             let message = format!(
-                "namespace {} holds the workers' keys and account, so no service in it may have `from_secret`, `claim` or `service_account`",
+                "namespace {} holds the workers' keys and account, \
+                 so no service in it may have `from_secret`, `claim` or `service_account`",
                 self.namespace
             );
             return Ok(Err(Outcome::failed(Code::InvalidDefinition, message)));

@@ -53,7 +53,8 @@ pub async fn apply(attempt: &Attempt<'_>) -> Result<Vec<String>> {
     let epoch = db.begin_policy(&policy).await?;
     apply::ensure_namespace(attempt, namespace, tenant).await?;
     let mut remarks = Vec::from_iter(label_namespace(attempt, &policy).await?);
-    // A service commits its release before it opens its ports. So all that this list shows is in the SQL that is read next.
+    // A service commits its release before it opens its ports.
+    // So all that this list shows is in the SQL that is read next.
     let scope = Scope { tenant, namespace, settings };
     let existing = list(attempt, &scope).await?;
     let services = db.open_services(tenant).await?;

@@ -14,22 +14,31 @@ pub fn document() -> Value {
     let types = &mut settings.into_generator();
     let id = || json!([{"name": "id", "in": "path", "required": true, "schema": {"type": "string"}}]);
     let paths = json!({
-        "/overview": get::<Overview>(types, "The backlog, services by status, and the last hour's throughput", json!([])),
+        "/overview":
+            get::<Overview>(types, "The backlog, services by status, and the last hour's throughput", json!([])),
         "/services": get::<Vec<ServiceSummary>>(types, "A page of services, by id", query::<ServiceParams>()),
         "/services/{id}": get::<ServiceDetail>(types, "A service's pods, routes, releases and dependencies", id()),
         "/tasks": get::<Vec<TaskSummary>>(types, "A page of tasks, newest first", query::<TaskParams>()),
         "/tasks/{id}": get::<TaskDetail>(types, "A task's timeline, its members, and what it waits for", id()),
         "/tenants": get::<Vec<TenantSummary>>(types, "A page of tenants, by id", query::<TenantParams>()),
         "/workers": get::<Vec<Worker>>(types, "The live workers", json!([])),
-        "/dead-letters": get::<Vec<DeadLetter>>(types, "Up to 1000 dead letters, newest first", query::<LetterParams>()),
+        "/dead-letters":
+            get::<Vec<DeadLetter>>(types, "Up to 1000 dead letters, newest first", query::<LetterParams>()),
     });
     json!({
         "openapi": "3.1.0",
-        "info": {"title": "Towline", "version": "1", "description": "Read-only. It needs the token if the worker has one."},
+        "info": {
+            "title": "Towline",
+            "version": "1",
+            "description": "Read-only. It needs the token if the worker has one.",
+        },
         "servers": [{"url": "/api/v1"}],
         "security": [{}, {"token": []}],
         "paths": paths,
-        "components": {"schemas": types.take_definitions(true), "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "components": {
+            "schemas": types.take_definitions(true),
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
     })
 }
 

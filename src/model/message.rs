@@ -284,7 +284,10 @@ mod tests {
     proptest! {
         #![proptest_config(crate::testing::seeded(3000))]
         #[test]
-        fn whatever_comes_out_can_be_stored_and_read_again(kind in prop::sample::select(TaskType::NAMES), body in any_json()) {
+        fn whatever_comes_out_can_be_stored_and_read_again(
+            kind in prop::sample::select(TaskType::NAMES),
+            body in any_json(),
+        ) {
             let message = decode(&json!({"type": kind, "body": body}).to_string());
             prop_assert!(!message.envelope.event_id.unwrap_or_default().contains('\0'));
             match message.task {

@@ -49,7 +49,8 @@ mod tests {
     #[test]
     fn the_shortfall_is_in_the_units_of_a_definition() {
         let reason = "pods \"a\" is forbidden: exceeded quota: q, requested: limits.cpu=400m,limits.memory=1Gi,pods=1, \
-                      used: limits.cpu=800m,limits.memory=1536Mi,pods=2, limited: limits.cpu=1,limits.memory=2Gi,pods=2";
+                      used: limits.cpu=800m,limits.memory=1536Mi,pods=2, \
+                      limited: limits.cpu=1,limits.memory=2Gi,pods=2";
         assert_eq!(shortfall(reason, 1).unwrap(), "200m of limits.cpu, 512Mi of limits.memory, 1 of pods");
         assert_eq!(shortfall(reason, 2).unwrap(), "600m of limits.cpu, 1536Mi of limits.memory, 2 of pods");
         assert_eq!(shortfall("it is forbidden", 1), None);

@@ -119,7 +119,8 @@ mod tests {
         let keys = Keyring::parse(&new_key()).unwrap();
         let file = |image| {
             format!(
-                "services: [{{id: a, image: {image}, args: ['${{PW}}'], env: [{{name: PW, value: old, secret: true}}, {{name: URL, value: 'u:${{PW}}'}}]}}]"
+                "services: [{{id: a, image: {image}, args: ['${{PW}}'],
+                              env: [{{name: PW, value: old, secret: true}}, {{name: URL, value: 'u:${{PW}}'}}]}}]"
             )
         };
         let whole = release(&definitions(&file("a"))[0]);

@@ -113,7 +113,8 @@ impl Draft<'_> {
         let tls = self.settings.gateway_tls;
         if let Some(domain) = entrance.contested.first() {
             let message = format!(
-                "domain {domain} overlaps another tenant's, because on a Gateway a wildcard stands for any number of labels"
+                "domain {domain} overlaps another tenant's, \
+                 because on a Gateway a wildcard stands for any number of labels"
             );
             return Err(Outcome::failed(Code::DomainTaken, message));
         }

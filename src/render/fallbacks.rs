@@ -42,7 +42,8 @@ pub fn note(service: &Service, opener: Opener) -> Option<String> {
     }
     Some(format!(
         "`${{NAME:fallback}}` is replaced, by the variable or else by the fallback, in {}: `expand: false` on a \
-         file, a variable or the service keeps the text as written, and `expand: true` on a file or variable says that it is meant",
+         file, a variable or the service keeps the text as written, \
+         and `expand: true` on a file or variable says that it is meant",
         text::list(places)
     ))
 }
@@ -61,7 +62,8 @@ mod tests {
         let file = "services: [{id: a, image: a,
                     env: [{name: PW, value: 'a${PW:oops}b', secret: true}, {name: MEANT, value: '${A:a}', expand: true},
                           {name: SIMPLE, value: '${PW} ${X:-y}'}],
-                    config_files: [{path: /log.xml, content: '${date:yyyy}'}, {path: /kept, content: '${env:A}', expand: false}],
+                    config_files: [{path: /log.xml, content: '${date:yyyy}'},
+                                   {path: /kept, content: '${env:A}', expand: false}],
                     args: ['--log=${date:yyyy}'], plugins: [{id: p, image: a, env: [{name: B, value: '${B:}'}]}]}]";
         let note = note(&definitions(file)[0].service, Opener::Blind).unwrap();
         assert!(note.contains("in file /log.xml, variable PW, its command line, variable B of plugin p: "), "{note}");

@@ -200,7 +200,8 @@ fn the_operator_adds_to_a_pod_and_no_setting_frees_towlines_own_labels() {
         "spec: {runtimeClassName: sandbox, tolerations: [{key: sandbox}], containers: [{name: main, tty: true}]}";
     let style =
         RenderSettings { pod_patch: patch::read(patch).unwrap(), allowed_pod_metadata: vec!["*".into()], ..style() };
-    let file = "services: [{id: a, image: a, tolerations: [{key: own}], labels: {team: a, towline/service-id: b, towline/x: y}}]";
+    let file = "services: [{id: a, image: a, tolerations: [{key: own}],
+                            labels: {team: a, towline/service-id: b, towline/x: y}}]";
     let definition = &definitions(file)[0];
     let mut draft = Draft::new(definition, None, &style, "salt");
     draft.take_all(&BTreeMap::new(), None).unwrap();

@@ -119,7 +119,9 @@ mod tests {
         assert_eq!(names([failing("db-0"), failing("db-1"), member(2, "new", false)], &["db-0"]), "db-1");
         assert_eq!(names([unready(0), unready(1), member(2, "new", true)], &[]), "db-1");
         assert_eq!(names([unready(0), unready(1), member(2, "new", false)], &[]), "");
-        let last_week = json!({"name": "main", "restartCount": 1, "state": {"running": {}}, "lastState": {"terminated": {"exitCode": 1}}});
+        let last_week = json!({
+            "name": "main", "restartCount": 1, "state": {"running": {}}, "lastState": {"terminated": {"exitCode": 1}},
+        });
         let once_restarted = |name| pod(name, "old", false, json!({"status": {"containerStatuses": [last_week]}}));
         assert_eq!(names([once_restarted("db-0"), once_restarted("db-1"), member(2, "new", false)], &[]), "");
         assert_eq!(names([member(0, "old", true), member(1, "old", true), member(2, "new", true)], &[]), "");

@@ -1,4 +1,6 @@
-//! Reads one Job from the API server. Only the end of its log is ever asked for, so it doesn't matter how much it prints.
+//! Reads one Job from the API server.
+//!
+//! Only the end of its log is ever asked for, so it doesn't matter how much it prints.
 
 use std::sync::Arc;
 

@@ -104,7 +104,8 @@ impl Sim {
             expected.insert(manifest.key, content(&json));
         }
         expected.retain(|key, _| key.kind != Kind::PersistentVolumeClaim);
-        // Config that old pods were still reading is left for the next upgrade, and so is the end of a move to a Gateway.
+        // Config that old pods were still reading is left for the next upgrade,
+        // and so is the end of a move to a Gateway.
         for spare in settled.objects.keys().filter(|key| !expected.contains_key(*key)) {
             assert!(matches!(spare.kind, Kind::ConfigMap | Kind::Secret | Kind::Ingress), "{spare}");
         }

@@ -159,7 +159,8 @@ impl Store {
         self.index().reached.get(&kind).copied().unwrap_or(0)
     }
 
-    /// Whether the kind is an optional one that the cluster lacks, or this worker may not watch. It then counts as empty.
+    /// Whether the kind is an optional one that the cluster lacks, or this worker may not watch.
+    /// It then counts as empty.
     pub fn is_denied(&self, kind: Kind) -> bool {
         self.reached(kind) == DENIED
     }

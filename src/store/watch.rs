@@ -60,7 +60,11 @@ impl Watches {
             let query = Query::new(kind, None, &labels::of_pool(&self.pool));
             tasks.spawn(async move { watches.follow(query, Some(kind)).await });
         }
-        tokio::select! { _ = tasks.join_next() => {}, () = self.ping() => {}, () = self.store.accounts.follow(self) => {} }
+        tokio::select! {
+            _ = tasks.join_next() => {}
+            () = self.ping() => {}
+            () = self.store.accounts.follow(self) => {}
+        }
     }
 
     /// Believes nothing that was seen so far: every watch lists anew, and every task begins another attempt.

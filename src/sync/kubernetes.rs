@@ -97,7 +97,8 @@ impl Follower for Feed {
     }
 }
 
-/// A container writes its own termination message, and the runtime quotes a command that it can't run, with its variables.
+/// A container writes its own termination message, and the runtime quotes a command that it can't run,
+/// with its variables.
 fn without_last_words(mut pod: Value) -> Value {
     for list in ["/status/containerStatuses", "/status/initContainerStatuses"] {
         for container in pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {

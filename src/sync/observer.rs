@@ -128,7 +128,8 @@ impl Observer {
         is_news.then_some(Observation { service_id: service, stamp: record.stamp.as_deref(), status, is_judged, drift })
     }
 
-    /// The task that ends a failing canary, if that is due. It must follow [`Observer::observe`], which clears the reminder.
+    /// The task that ends a failing canary, if that is due.
+    /// It must follow [`Observer::observe`], which clears the reminder.
     pub fn abort_for(&mut self, record: &Record, view: &View, is_current: bool, now: Instant) -> Option<Abort> {
         // The reference that `known` returns would keep `canaries` from being borrowed too.
         self.known(record)?;

@@ -109,7 +109,9 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     };
     tokio::select! {
         result = work => result?,
-        () = overdue => tracing::warn!("not all tasks could be handed over; other workers take them when their leases lapse"),
+        () = overdue => {
+            tracing::warn!("not all tasks could be handed over; other workers take them when their leases lapse");
+        }
         () = watches.run() => anyhow::bail!("a watch ended"),
     }
     _ = tokio::time::timeout(Duration::from_secs(1), candidate.db.retire_worker(&id)).await;

@@ -95,7 +95,8 @@ pub(super) struct MirrorSettings {
     #[arg(long, env = "TOWLINE_ZOOKEEPER_AUTH_FILE", value_name = "FILE")]
     zookeeper_auth_file: Option<PathBuf>,
     /// How often that tree is read
-    #[arg(long, env = "TOWLINE_ZOOKEEPER_INTERVAL", default_value = "10s", value_parser = positive, value_name = "SPAN")]
+    #[arg(long, env = "TOWLINE_ZOOKEEPER_INTERVAL", default_value = "10s")]
+    #[arg(value_parser = positive, value_name = "SPAN")]
     zookeeper_interval: Duration,
 }
 

@@ -61,7 +61,8 @@ impl Db {
         report!(
             self,
             "with found as materialized (
-                 select * from towline.find_tasks($1, $2, $3, $4::text::timestamptz, $5::text::timestamptz, $6, $9::bigint + 1)
+                 select * from towline.find_tasks($1, $2, $3, $4::text::timestamptz, $5::text::timestamptz,
+                                                  $6, $9::bigint + 1)
                  with ordinality ids (id, place))
              select jsonb_build_object('total', least(count(*), $9), 'is_longer', count(*) > $9, 'items', array(
                  select (select towline.describe(t) from towline.tasks t where t.id = page.id)
@@ -84,7 +85,8 @@ impl Db {
         report!(
             self,
             "with found as materialized (select t, seq from towline.unmended_failures() t)
-             select jsonb_build_object('total', count(*), 'items', array(select towline.describe(t) from found order by seq desc limit $1))
+             select jsonb_build_object('total', count(*),
+                                       'items', array(select towline.describe(t) from found order by seq desc limit $1))
              from found",
             i64::from(limit)
         )
@@ -100,19 +102,24 @@ impl Db {
                    from towline.service_status o
                    left join towline.services d on d.id = o.service_id
                    left join towline.service_states s on s.service_id = o.service_id
-                   where o.service_id > coalesce($1, '') and ($2::text is null or o.service_id = $2) and ($3::text is null or o.status = $3)
+                   where o.service_id > coalesce($1, '') and ($2::text is null or o.service_id = $2)
+                     and ($3::text is null or o.status = $3)
                      and ($4::text is null or strpos(lower(o.service_id), lower($4)) > 0
-                          or case when exists (select from towline.tenants where id = $4) then coalesce(d.tenant_id, s.tenant_id) = $4
+                          or case when exists (select from towline.tenants where id = $4)
+                                  then coalesce(d.tenant_id, s.tenant_id) = $4
                                   else strpos(lower(coalesce(d.tenant_id, s.tenant_id)), lower($4)) > 0 end)
                      and ($5::text is null or coalesce(d.tenant_id, s.tenant_id) = $5)
                      and (not $6 or o.drift is not null)
                      and (not $7 or o.drift is not null or o.status in ('abnormal', 'some_abnormal')
-                          or o.service_id in (select service_id from towline.canaries where canary ->> 'status' = 'abnormal')))
+                          or o.service_id in (select service_id from towline.canaries
+                                              where canary ->> 'status' = 'abnormal')))
                select jsonb_build_object('total', count(*), 'items', array(
                    select to_jsonb(page) || jsonb_build_object(
                        'canary', (select canary from towline.canaries c where c.service_id = page.service_id limit 1),
-                       'image', (select image from towline.release_history r where r.service_id = page.service_id and number = page.release),
-                       'task', (select towline.describe(t) from towline.tasks t where id = (select towline.head_of_line(page.service_id))))
+                       'image', (select image from towline.release_history r
+                                 where r.service_id = page.service_id and number = page.release),
+                       'task', (select towline.describe(t) from towline.tasks t
+                                where id = (select towline.head_of_line(page.service_id))))
                    from (select * from found order by service_id offset $8 limit $9) page order by service_id))
                from found"#,
             filter.after,
@@ -137,9 +144,11 @@ impl Db {
              select jsonb_build_object('total', count(*), 'items', array(
                  select to_jsonb(page) || jsonb_build_object(
                      'services', (select count(*) from towline.services where tenant_id = page.id),
-                     'abnormal_services', (select count(*) from towline.services s join towline.observed_status o on o.service_id = s.id
+                     'abnormal_services', (select count(*) from towline.services s
+                                           join towline.observed_status o on o.service_id = s.id
                                            where s.tenant_id = page.id and o.status in ('abnormal', 'some_abnormal')),
-                     'unfinished_tasks', (select count(*) from towline.tasks where tenant_id = page.id and finished_at is null))
+                     'unfinished_tasks', (select count(*) from towline.tasks
+                                          where tenant_id = page.id and finished_at is null))
                  from (select * from found order by id offset $3 limit $4) page order by id))
              from found",
             filter.id,

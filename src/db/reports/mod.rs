@@ -25,20 +25,24 @@ impl Db {
                  'body', case when code is distinct from 'bad_message' then body end, 'attempts', lease,
                  'root', (select towline.describe(r) from towline.tasks r where r.id = root_id),
                  'gives_up_at', (select towline.rfc3339(r.gives_up_at) from towline.tasks r
-                                 where r.id = coalesce(root_id, t.id) and r.state = 'running' and r.gives_up_at > now()),
+                                 where r.id = coalesce(root_id, t.id)
+                                   and r.state = 'running' and r.gives_up_at > now()),
                  'due_at', case when state = 'queued' and runnable_at > now() then towline.rfc3339(runnable_at) end,
                  'behind', case when state = 'queued' and runnable_at is null then
                      (select towline.describe(b) from towline.tasks b where b.id = (select towline.blocker(t))) end,
                  'members', array(select towline.describe(m) from towline.tasks m where m.group_id = t.id order by seq),
-                 'runs', array(select towline.describe_run(r) from towline.runs r where r.task_id = t.id order by r.started_at),
+                 'runs', array(select towline.describe_run(r) from towline.runs r
+                               where r.task_id = t.id order by r.started_at),
                  'timeline', array(
                      select jsonb_build_object('time', towline.rfc3339(time), 'state', state, 'attempt', attempt,
                                                'worker_id', worker_id, 'message', message)
-                     from towline.task_events e where e.task_id = t.id and not starts_with(e.message, $2) order by e.id))
+                     from towline.task_events e
+                     where e.task_id = t.id and not starts_with(e.message, $2) order by e.id))
              from towline.tasks t, towline.root_blocker(t) root_id where id = $1),
 
              (select to_jsonb(s) || jsonb_build_object(
-                 'user', username, 'created_at', towline.rfc3339(created_at), 'is_in_inbox', true, 'body', null, 'attempts', 0,
+                 'user', username, 'created_at', towline.rfc3339(created_at),
+                 'is_in_inbox', true, 'body', null, 'attempts', 0,
                  'members', '[]'::jsonb, 'runs', '[]'::jsonb, 'timeline', '[]'::jsonb)
              from towline.task_status s where id = $1))",
             id,
@@ -60,7 +64,8 @@ impl Db {
                            'from', concat(case when data -> 'spec' ? 'tls' then 'https://' else 'http://' end,
                                           data #>> '{spec,rules,0,host}', data #>> '{spec,rules,0,http,paths,0,path}'),
                            'port', coalesce(data #> '{spec,rules,0,http,paths,0,backend,service,port,number}', '0'))
-                       from towline.resources where service_id = $1 and kind = 'Ingress' and namespace = towline.namespace_of($1)
+                       from towline.resources
+                       where service_id = $1 and kind = 'Ingress' and namespace = towline.namespace_of($1)
                        union all
                        select jsonb_build_object(
                            'from', concat(case when data @? '$.spec.parentRefs[*] ? (@.sectionName == "https")'
@@ -73,10 +78,12 @@ impl Db {
                          and data #> '{spec,rules,0,backendRefs,0}' ? 'port' and namespace = towline.namespace_of($1)
                        union all
                        select jsonb_build_object(
-                           'from', concat(data #>> '{spec,type}', ' ', data #>> '{spec,ports,0,nodePort}', '/', data #>> '{spec,ports,0,protocol}',
+                           'from', concat(data #>> '{spec,type}', ' ', data #>> '{spec,ports,0,nodePort}',
+                                          '/', data #>> '{spec,ports,0,protocol}',
                                           '+' || (data #>> '{spec,ports,1,protocol}')),
                            'port', data #> '{spec,ports,0,port}')
-                       from towline.resources where service_id = $1 and kind = 'Service' and data #> '{spec,ports,0}' ? 'nodePort'
+                       from towline.resources
+                       where service_id = $1 and kind = 'Service' and data #> '{spec,ports,0}' ? 'nodePort'
                          and namespace = towline.namespace_of($1)
                        order by 1),
                    'releases', array(
@@ -84,7 +91,8 @@ impl Db {
                        from towline.release_history r where service_id = $1 order by number desc),
                    'runs', array(
                        select towline.describe_run(r) from towline.runs r
-                       where service_id = $1 and tenant_id = $2::jsonb ->> 'tenant_id' order by started_at desc limit 10),
+                       where service_id = $1 and tenant_id = $2::jsonb ->> 'tenant_id'
+                       order by started_at desc limit 10),
                    'dependencies', array(
                        select jsonb_build_object('service_id', depends_on, 'status', coalesce(status, 'undeploy'))
                        from towline.dependencies d left join towline.observed_status o on o.service_id = depends_on
@@ -104,7 +112,8 @@ impl Db {
             self,
             "select to_jsonb(array(
                  select data || jsonb_build_object('spec', jsonb_build_object('nodeName', data #> '{spec,nodeName}'))
-                 from towline.resources where service_id = $1 and kind = 'Pod' and namespace = towline.namespace_of($1) order by name))",
+                 from towline.resources
+                 where service_id = $1 and kind = 'Pod' and namespace = towline.namespace_of($1) order by name))",
             service
         )
     }
@@ -113,7 +122,8 @@ impl Db {
     pub async fn job_run(&self, id: &str) -> Result<Option<RunSummary>> {
         report!(
             self,
-            "select towline.describe_run(r) from towline.runs r where id = $1 or task_id = $1 order by started_at desc limit 1",
+            "select towline.describe_run(r) from towline.runs r
+             where id = $1 or task_id = $1 order by started_at desc limit 1",
             id
         )
     }
@@ -124,7 +134,9 @@ impl Db {
             self,
             "select coalesce(jsonb_agg(to_jsonb(w) || jsonb_build_object(
                  'started_at', towline.rfc3339(started_at),
-                 'roles', array(select role from towline.leaders where worker_id = w.id and lease_until > now() order by role)) order by id), '[]')
+                 'roles', array(select role from towline.leaders
+                                where worker_id = w.id and lease_until > now() order by role))
+                 order by id), '[]')
              from towline.workers w where seen_at > now() - interval '6 s'"
         )
     }
@@ -142,10 +154,11 @@ impl Db {
     pub async fn backlog(&self) -> Result<Backlog> {
         report!(
             self,
-            "select jsonb_build_object('runnable', runnable, 'running', running, 'waiting', unfinished - runnable - running) from
-                 (select count(*) from towline.tasks where state = 'queued' and runnable_at <= now()) a (runnable),
-                 (select count(*) from towline.tasks where state = 'running') b (running),
-                 (select count(*) from towline.tasks where finished_at is null) c (unfinished)"
+            "select jsonb_build_object('runnable', runnable, 'running', running,
+                                       'waiting', unfinished - runnable - running)
+             from (select count(*) from towline.tasks where state = 'queued' and runnable_at <= now()) a (runnable),
+                  (select count(*) from towline.tasks where state = 'running') b (running),
+                  (select count(*) from towline.tasks where finished_at is null) c (unfinished)"
         )
     }
 
@@ -171,9 +184,12 @@ impl Db {
                  'dead_letters', (select count(*) from towline.dead_letters),
                  'throughput', array(
                      select jsonb_build_object('time', towline.rfc3339(minute), 'done', done, 'other', ended - done)
-                     from generate_series(date_trunc('minute', now()) - interval '59 min', now(), interval '1 min') minute,
-                     lateral (select count(*) as ended, count(*) filter (where state in ('succeeded', 'skipped')) as done
-                              from towline.tasks where finished_at >= minute and finished_at < minute + interval '1 min') counts
+                     from generate_series(date_trunc('minute', now()) - interval '59 min', now(),
+                                          interval '1 min') minute,
+                     lateral (select count(*) as ended,
+                                     count(*) filter (where state in ('succeeded', 'skipped')) as done
+                              from towline.tasks
+                              where finished_at >= minute and finished_at < minute + interval '1 min') counts
                      order by minute))",
             known
         )

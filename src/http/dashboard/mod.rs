@@ -102,7 +102,9 @@ fn frame(site: &Site, section: &str, title: &str, status: StatusCode, content: M
                 header {
                     span.brand { img src="/assets/icon.svg" alt="" width="22" height="22"; "Towline" }
                     nav aria-label="Sections" {
-                        @for (path, name) in SECTIONS { a href=(path) aria-current=[(path == section).then_some("page")] { (name) } }
+                        @for (path, name) in SECTIONS {
+                            a href=(path) aria-current=[(path == section).then_some("page")] { (name) }
+                        }
                     }
                     span.pool { "pool " b { (site.pool) } }
                     span #live role="status" {}

@@ -79,7 +79,9 @@ async fn attention(site: &Site, workers: &[Worker]) -> db::Result<Markup> {
             (task_table(&failures.items))
         }
         @if unwell.total > 0 {
-            p.lead data-key="unwell" { (text::count(unwell.total, "service")) " with pods that are not well, or with drift." }
+            p.lead data-key="unwell" {
+                (text::count(unwell.total, "service")) " with pods that are not well, or with drift."
+            }
             (service_table(&unwell.items))
         }
     })

@@ -41,7 +41,8 @@ pub async fn workers(State(site): Shared) -> Response {
 
 fn worker_row(worker: &Worker) -> Row<7> {
     let load = html! {
-        meter value=(worker.running) max=(worker.capacity) aria-label="Slots in use" {} " " (worker.running) "/" (worker.capacity)
+        meter value=(worker.running) max=(worker.capacity) aria-label="Slots in use" {}
+        " " (worker.running) "/" (worker.capacity)
     };
     Row {
         key: worker.id.clone(),

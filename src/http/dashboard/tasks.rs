@@ -48,7 +48,10 @@ pub async fn list(State(site): Shared, Query(params): Query<TaskParams>, RawQuer
         let (tasks, pages) = Pager::new(query, filter.limit).read(read).await?;
         Ok(html! {
             @if params.state.as_deref() == Some("failed") {
-                p.lead { "Tasks that timed out or were rejected are not among these. The state " code { "went_wrong" } " has all three." }
+                p.lead {
+                    "Tasks that timed out or were rejected are not among these. "
+                    "The state " code { "went_wrong" } " has all three."
+                }
             }
             (task_table(&tasks))
             (pages)
@@ -146,7 +149,10 @@ fn timeline(TaskDetail { task, timeline, .. }: &TaskDetail) -> Markup {
 fn body(detail: &TaskDetail) -> Markup {
     html! {
         @if detail.body.is_null() {
-            p.empty { "It could not be read, so it is not on record. One that came through the broker is whole in the dead queue." }
+            p.empty {
+                "It could not be read, so it is not on record. "
+                "One that came through the broker is whole in the dead queue."
+            }
         } @else {
             pre.card { (text::clip(&format!("{:#}", detail.body), 20_000)) }
         }

@@ -209,7 +209,8 @@ impl Certificate {
         let fault = match (chain, key) {
             (None, _) => "does not parse as PEM",
             (_, None) => {
-                "has a private key that does not parse: it must be unencrypted PEM, of RSA (2048 to 4096 bits), P-256, P-384 or Ed25519"
+                "has a private key that does not parse: it must be unencrypted PEM, \
+                 of RSA (2048 to 4096 bits), P-256, P-384 or Ed25519"
             }
             (Some(chain), Some(key)) => match CertifiedKey::new(chain, key).keys_match() {
                 Ok(()) => return Ok(()),

@@ -46,7 +46,8 @@ fn bytes_that_are_no_text_are_refused() {
 
 #[test]
 fn anchors_merge_and_a_later_document_keeps_the_tenant() {
-    let text = "tenant: {id: acme}\nx-base: &base {image: a, replicas: 3}\nservices:\n- {<<: *base, id: one, replicas: 2}\n\
+    let text = "tenant: {id: acme}\nx-base: &base {image: a, replicas: 3}\nservices:\n\
+                - {<<: *base, id: one, replicas: 2}\n\
                 ---\nservices: [{id: two, image: b, env: , probes: }]\n";
     let documents = read(text.as_bytes()).unwrap();
     assert_eq!((documents[0].services[0].replicas.get(), documents[0].services[0].image.as_deref()), (2, Some("a")));

@@ -109,7 +109,8 @@ fn an_image_that_the_registry_denies_is_hopeless() {
         r#"rpc error: code = NotFound desc = failed to resolve reference "r.test/a:1": r.test/a:1: not found"#,
         "pulling from host r.test failed with status code [manifests 1]: 401 Unauthorized",
         "failed to authorize: failed to fetch anonymous token: unexpected status: 403 Forbidden",
-        "pull access denied, repository does not exist or may require authorization: server message: insufficient_scope",
+        "pull access denied, repository does not exist or may require authorization: \
+         server message: insufficient_scope",
         "reading manifest 1 in r.test/a: manifest unknown",
         "Error response from daemon: unauthorized: authentication required",
         "no match for platform in manifest: not found",

@@ -12,7 +12,8 @@ use serde::{
 };
 use serde_json::Value;
 
-/// Without `managedFields`. Of the rest, only the fields that don't fit are left out, because the others say whose the object is.
+/// Without `managedFields`. Of the rest, only the fields that don't fit are left out,
+/// because the others say whose the object is.
 pub fn metadata(object: &Value) -> ObjectMeta {
     // `managedFields` is most of the metadata, and is read where it lies.
     let fields = || object["metadata"].as_object().into_iter().flatten().filter(|(name, _)| *name != "managedFields");
