@@ -23,7 +23,7 @@ impl Db {
                        from towline.read_definitions(array[s.id::text], '{exports}', $4))::text as service
                from towline.services s
                where s.id = any($3::text[] || array(select depends_on::text from towline.dependencies
-                                                  where service_id = $1::text))
+                                                   where service_id = $1::text))
                  and s.tenant_id is not distinct from $2::text"#,
             &*service.service_id,
             &*service.tenant_id,

@@ -4,6 +4,7 @@
 mod cluster;
 mod faults;
 mod jobs;
+mod ledger;
 mod scenarios;
 mod worker;
 
@@ -75,7 +76,7 @@ fn assert_as_if_undisturbed(scenario: &Scenario, mut sim: Sim, outcome: &Outcome
     assert_eq!((outcome.state, outcome.code), (calm_outcome.state, calm_outcome.code));
     assert_eq!(outcome.rolled_back_to, calm_outcome.rolled_back_to);
     assert_eq!(sim.cluster.settled(), calm.cluster.settled());
-    assert_eq!(sim.history(), calm.history());
+    assert_eq!(sim.ledger.history(), calm.ledger.history());
     assert_eq!(sim.cluster.executions, calm.cluster.executions);
     assert!(!sim.left_a_job);
 }

@@ -1,24 +1,25 @@
-//! The executor and the ledger in miniature, for one service.
+//! The executor in miniature, for one service.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     cluster::{Cluster, content},
     faults::{EffectKind, Fault},
+    ledger::Ledger,
 };
 use crate::{
     controller::{
-        Commit, Decision,
+        Decision,
         undo::{self, Failure},
     },
     db::{
         policies::PolicyState,
-        runs::{OwnRun, Preparation},
+        runs::OwnRun,
         snapshot::Snapshot,
     },
     handlers::{self, Facts, Input, Need, Undecided},
@@ -27,7 +28,7 @@ use crate::{
         json::merged,
         kind::{Key, Kind},
         outcome::{Code, Outcome},
-        release::{Numbered, ServiceState},
+        release::Numbered,
         run::Cause,
         task::Task,
     },
@@ -45,18 +46,13 @@ const NAMESPACE: &str = "default";
 #[derive(Clone, Default)]
 pub struct Sim {
     pub cluster: Cluster,
+    pub ledger: Ledger,
     pub has_gateway: bool,
     /// For a `canary` task.
     pub weight: u32,
     definition: Option<Definition>,
-    state: ServiceState,
-    releases: Vec<Numbered>,
-    stable: Option<i32>,
-    stored_program: Option<Value>,
-    waited: Duration,
     /// The ports that anyone may reach, in the tenant's isolated namespace.
     admitted: Vec<u32>,
-    preparation: Preparation,
 
     // These are about the last task.
     pub effects: Vec<EffectKind>,
@@ -82,21 +78,16 @@ impl Sim {
     }
 
     pub fn has_canary(&self) -> bool {
-        self.state.release().is_some_and(|release| release.canary.is_some())
+        self.ledger.state.release().is_some_and(|release| release.canary.is_some())
     }
 
     pub fn is_open(&self) -> bool {
-        self.state.open
-    }
-
-    /// Each release's revision and whether it is good, and the stable one if there is a candidate.
-    pub fn history(&self) -> (Vec<(Option<&str>, bool)>, Option<i32>) {
-        (self.releases.iter().map(|it| (it.release.revision(), it.good)).collect(), self.stable)
+        self.ledger.state.open
     }
 
     /// Checks that the cluster has the latest release and nothing else, with all of its pods ready.
     pub fn assert_whole(&mut self) {
-        let release = self.state.release().unwrap();
+        let release = self.ledger.state.release().unwrap();
         let settled = self.cluster.settled().without_claims();
         let mut expected = BTreeMap::new();
         for manifest in render::objects(release, true, &style()) {
@@ -116,7 +107,7 @@ impl Sim {
         let pods = (count > 0).then(|| ((release.revision().unwrap().to_owned(), true), count));
         let of_canary = release.canary.as_ref().map(|it| ((it.pod.revision.clone(), true), it.replicas as usize));
         assert_eq!(settled.pods, pods.into_iter().chain(of_canary).collect());
-        assert_eq!(self.stable, None);
+        assert_eq!(self.ledger.stable, None);
         assert!(release.network.exposed_ports().iter().all(|(port, _)| self.admitted.contains(&port.get())));
     }
 
@@ -127,11 +118,12 @@ impl Sim {
         let task = Task::from_stored(kind, body).unwrap();
         self.effects.clear();
         self.steps_taken.clear();
-        self.waited = Duration::ZERO;
+        self.ledger.waited = Duration::ZERO;
         let mut earlier = None;
         loop {
             if let Some((outcome, findings)) = self.attempt(&task, &mut earlier, faults) {
-                self.finish(findings);
+                self.left_a_job = self.cluster.delete_jobs();
+                self.ledger.finish(findings);
                 return outcome;
             }
         }
@@ -145,15 +137,15 @@ impl Sim {
         faults: &[(usize, Fault)],
     ) -> Option<(Outcome, Findings)> {
         let settings = self.settings();
-        let mut program: Program = match (&self.stored_program, earlier.take()) {
+        let mut program: Program = match (&self.ledger.stored_program, earlier.take()) {
             (Some(stored), None) => serde_json::from_value(stored.clone()).unwrap(),
             (_, earlier) => match self.decide(task, earlier.as_ref(), &settings) {
                 Decision::End(outcome, findings) => return Some((outcome, findings)),
-                Decision::Run(program, commit) => self.commit(*program, commit),
+                Decision::Run(program, commit) => self.ledger.commit(*program, commit),
             },
         };
-        let mut goal = self.goal();
-        let mut run = Run::new(&program, self.state.writes.clone(), self.waited);
+        let mut goal = self.ledger.goal();
+        let mut run = Run::new(&program, self.ledger.state.writes.clone(), self.ledger.waited);
         let mut report = None;
         let mut interruption = None;
         let owner = Owner::new(NAMESPACE, "web");
@@ -166,7 +158,7 @@ impl Sim {
                 view: &view,
                 view_of: &view_of,
                 settings: &settings,
-                waited: self.waited,
+                waited: self.ledger.waited,
                 interruption: interruption.as_ref(),
             };
             self.steps_taken.extend(program.steps.get(run.cursor).map(<&str>::from));
@@ -202,15 +194,15 @@ impl Sim {
                 (Effect::Read(read), _) => Some(self.read(read)),
                 (Effect::Wait(wait), _) => {
                     assert!(!wait.look_again_in.is_zero(), "the wait would spin");
-                    self.waited += wait.look_again_in.min(Duration::from_secs(1));
+                    self.ledger.waited += wait.look_again_in.min(Duration::from_secs(1));
                     self.cluster.tick();
                     None
                 }
                 (Effect::Sleep(_), _) => Some(Report::Done),
                 (Effect::Checkpoint(cursor), _) => {
-                    program.move_cursor(cursor, self.waited);
-                    self.stored_program = Some(json!(program));
-                    self.state.writes = run.writes().to_vec();
+                    program.move_cursor(cursor, self.ledger.waited);
+                    self.ledger.stored_program = Some(json!(program));
+                    self.ledger.state.writes = run.writes().to_vec();
                     Some(Report::Done)
                 }
                 (Effect::Fail { outcome, .. }, _) => Some(Report::Failed(outcome)),
@@ -219,15 +211,15 @@ impl Sim {
                         return Some((outcome, Findings { is_stable: findings.is_stable, ..run.findings }));
                     }
                     Decision::Run(back, commit) => {
-                        program = self.commit(*back, commit);
-                        goal = self.goal();
+                        program = self.ledger.commit(*back, commit);
+                        goal = self.ledger.goal();
                         run.turn_back();
                         None
                     }
                 },
                 (Effect::Job(effect), _) => Some(self.follow_job(effect, &mut program, &run)),
                 (Effect::Reconsider, _) => {
-                    self.stored_program = None;
+                    self.ledger.stored_program = None;
                     return None;
                 }
                 (Effect::GoOn, _) => {
@@ -253,36 +245,27 @@ impl Sim {
                 let (outcome, _) = ending::judge(plan.cause, job.as_ref().and_then(Object::job), pod, cut);
                 if outcome.state.is_good() {
                     let own = OwnRun { template: plan.template.clone(), message: "ran".into(), output: String::new() };
-                    self.preparation.own_runs.push(own);
+                    self.ledger.preparation.own_runs.push(own);
                     if plan.cause == Cause::ReleaseCommand {
-                        self.preparation.template.clone_from(&plan.template);
+                        self.ledger.preparation.template.clone_from(&plan.template);
                     }
                 }
                 plan.outcome = Some(outcome);
             }),
         }
-        self.waited = Duration::ZERO;
-        self.stored_program = Some(json!(program));
+        self.ledger.store(program);
         Report::Done
     }
 
-    fn release(&self, number: i32) -> Option<Numbered> {
-        self.releases.iter().find(|release| release.number == number).cloned()
-    }
-
-    fn goal(&self) -> Option<Goal> {
-        self.state.current.clone().map(|latest| Goal::recorded(latest, self.state.open, &style()))
-    }
-
     fn decide(&self, task: &Task, earlier: Option<&Program>, settings: &RenderSettings) -> Decision {
-        let mut service = Snapshot::of(self.definition.clone().unwrap(), self.state.clone());
+        let mut service = Snapshot::of(self.definition.clone().unwrap(), self.ledger.state.clone());
         let is_stable = earlier.is_some_and(|earlier| earlier.steps.contains(&Step::MarkStable));
-        service.stable = self.stable.filter(|_| !is_stable).and_then(|number| self.release(number));
+        service.stable = self.ledger.stable.filter(|_| !is_stable).and_then(|number| self.ledger.release(number));
         let sequel = earlier.and_then(|earlier| earlier.sequel.as_ref());
         service.policy = PolicyState {
             is_set: true,
             is_applied: true,
-            is_current: self.state.open,
+            is_current: self.ledger.state.open,
             is_isolated: true,
             ..Default::default()
         };
@@ -312,7 +295,7 @@ impl Sim {
                 Err(Undecided::Needs(Need::Exports { .. })) => facts.exports = Some(Default::default()),
                 Err(Undecided::Needs(Need::Surroundings { .. })) => facts.surroundings = Some(Ok(Default::default())),
                 Err(Undecided::Needs(Need::BudgetObstacle { .. })) => facts.budget_obstacle = Some(None),
-                Err(Undecided::Needs(Need::Preparation)) => facts.preparation = Some(self.preparation.clone()),
+                Err(Undecided::Needs(Need::Preparation)) => facts.preparation = Some(self.ledger.preparation.clone()),
                 Err(other) => panic!("{other:?}"),
             }
         };
@@ -328,69 +311,13 @@ impl Sim {
         let failure = Failure {
             program,
             recovery,
-            failed: self.state.release().unwrap(),
-            previous: recovery.previous.and_then(|number| self.release(number)),
-            last_good: self.releases.iter().rfind(is_good_and_earlier).cloned(),
+            failed: self.ledger.state.release().unwrap(),
+            previous: recovery.previous.and_then(|number| self.ledger.release(number)),
+            last_good: self.ledger.releases.iter().rfind(is_good_and_earlier).cloned(),
             view: &self.cluster.view(),
             settings: &style(),
         };
         undo::decide(setback, &failure)
-    }
-
-    fn commit(&mut self, program: Program, commit: Commit) -> Program {
-        match commit {
-            Commit::Nothing | Commit::Postponed(_) | Commit::Home(_) => return program,
-            Commit::Forget => {
-                self.state = ServiceState::default();
-                self.releases.clear();
-                self.stable = None;
-            }
-            Commit::State(goal, record) => {
-                if record.latest_is_ready {
-                    self.mark_good(self.releases.len() as i32);
-                }
-                self.stable = record.stable;
-                self.state.open = goal.as_ref().is_some_and(|goal| goal.open);
-                match goal {
-                    Some(goal) if record.is_new => {
-                        let good =
-                            self.releases.iter().any(|it| it.good && it.release.revision() == goal.release.revision());
-                        self.releases.push(Numbered {
-                            number: self.releases.len() as i32 + 1,
-                            good,
-                            release: goal.release,
-                        });
-                        self.state.current = self.releases.last().cloned();
-                    }
-                    Some(_) => {}
-                    None => self.state.current = None,
-                }
-            }
-        }
-        self.waited = Duration::ZERO;
-        self.stored_program = Some(json!(program));
-        program
-    }
-
-    fn mark_good(&mut self, number: i32) {
-        for release in self.releases.iter_mut().chain(&mut self.state.current).filter(|it| it.number == number) {
-            release.good = true;
-        }
-    }
-
-    fn finish(&mut self, findings: Findings) {
-        self.left_a_job = self.cluster.delete_jobs();
-        self.preparation.own_runs.clear();
-        self.stored_program = None;
-        if let Some(writes) = findings.writes {
-            self.state.writes = writes;
-        }
-        if let Some(number) = findings.ready_release {
-            self.mark_good(number);
-        }
-        if findings.is_stable {
-            self.stable = None;
-        }
     }
 
     fn write(&mut self, actions: impl IntoIterator<Item = Action>, goal: Option<&Goal>, run: &mut Run) {
