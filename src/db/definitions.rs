@@ -101,9 +101,8 @@ impl Db {
             if !is_known.fetch_one(&mut *transaction).await? {
                 return Ok(Err(format!("no tenant has the id {tenant}")));
             }
-            let id =
-                enqueue(&mut transaction, &Task::DeleteTenant(TenantTarget { tenant_id: tenant.clone() }), sender)
-                    .await?;
+            let id = enqueue(&mut transaction, &Task::DeleteTenant(TenantTarget { tenant_id: tenant.clone() }), sender)
+                .await?;
             transaction.commit().await.map(|()| Ok(id))
         })
         .await

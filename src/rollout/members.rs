@@ -22,7 +22,7 @@ pub enum Shrinking {
 
 /// `lowered_to` is the count that this attempt set last.
 pub fn shrink(target: u32, lowered_to: Option<u32>, view: &View) -> Shrinking {
-    let Some((_, workload)) = plan::live_workload(view) else { return Shrinking::Done };
+    let Some((_, workload)) = view.live_workload() else { return Shrinking::Done };
     // Someone has raised it again, and it would be a fight to go on.
     if lowered_to.is_some_and(|count| workload.wanted > count) {
         return Shrinking::Done;

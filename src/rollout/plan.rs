@@ -174,11 +174,6 @@ pub fn old_pods(release: &Release, view: &View) -> usize {
     view.pods().filter(|(_, pod)| Some(&*pod.revision) != release.revision()).count()
 }
 
-/// The workload, unless it is being deleted.
-pub fn live_workload(view: &View) -> Option<(&Object, &Workload)> {
-    view.workload().filter(|(object, _)| !object.terminating)
-}
-
 /// The release's own pods, but for those that are leaving.
 pub fn live_pods<'a>(release: &Release, view: &'a View) -> impl Iterator<Item = (&'a Object, &'a Pod)> {
     view.pods().filter(|(object, pod)| Some(&*pod.revision) == release.revision() && !object.terminating)

@@ -90,7 +90,7 @@ pub fn is_ready(release: &Release, view: &View, writes: &[Write]) -> bool {
 /// Whether a release's pods have replaced those before. Once they have, a pod that restarts or is
 /// being added says nothing against it.
 pub fn has_taken_over(release: &Release, view: &View, writes: &[Write]) -> bool {
-    let Some((_, workload)) = plan::live_workload(view) else {
+    let Some((_, workload)) = view.live_workload() else {
         return release.is_job() && is_ready(release, view, writes);
     };
     if workload.wanted == 0 {
@@ -126,7 +126,7 @@ pub fn readiness(release: &Release, view: &View, writes: &[Write], warning: Opti
 
 /// Whether the workload has the release's count of pods, whoever wrote its template.
 pub fn count(release: &Release, view: &View, warning: Option<&Warning>) -> Option<Pending> {
-    let Some((_, workload)) = plan::live_workload(view) else { return Some(no_workload()) };
+    let Some((_, workload)) = view.live_workload() else { return Some(no_workload()) };
     if !workload.observed {
         return Some(unseen());
     }
@@ -167,7 +167,7 @@ pub fn surge(release: &Release, view: &View, writes: &[Write], warning: Option<&
     if let Some(pending) = uptake(release, view, writes) {
         return Some(pending);
     }
-    let (object, workload) = plan::live_workload(view)?;
+    let (object, workload) = view.live_workload()?;
     let kept = if object.key.kind == Kind::StatefulSet { variants::kept_members(workload.wanted) } else { 0 };
     let needed = (workload.wanted - kept) as usize;
     let ready = ready_pods(workload, view);
@@ -194,7 +194,7 @@ fn unseen() -> Pending {
 
 /// Until the cluster has taken up the last write, the counts are those of the rollout before.
 fn uptake(release: &Release, view: &View, writes: &[Write]) -> Option<Pending> {
-    let Some((object, workload)) = plan::live_workload(view) else { return Some(no_workload()) };
+    let Some((object, workload)) = view.live_workload() else { return Some(no_workload()) };
     let is_shown = plan::shows_last_write(object, writes);
     let is_taken_up = is_shown && workload.observed && Some(&*workload.revision) == release.revision();
     if is_taken_up { None } else { Some(unseen()) }

@@ -17,11 +17,7 @@ use crate::{
         Decision,
         undo::{self, Failure},
     },
-    db::{
-        policies::PolicyState,
-        runs::OwnRun,
-        snapshot::Snapshot,
-    },
+    db::{policies::PolicyState, runs::OwnRun, snapshot::Snapshot},
     handlers::{self, Facts, Input, Need, Undecided},
     model::{
         definition::Definition,

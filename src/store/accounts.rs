@@ -9,7 +9,7 @@ use std::{
 use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::Value;
 
-use super::watch::Watches;
+use super::{object::parts::resource_version, watch::Watches};
 use crate::{
     backoff::Backoff,
     cluster::{self, Change, Cluster, Query},
@@ -81,7 +81,7 @@ impl DefaultAccounts {
             let mut watch = cluster.watch(query, &version).await?;
             while let Some(change) = watch.next().await? {
                 let (Change::Applied(account) | Change::Deleted(account) | Change::Bookmark(account)) = &change;
-                account["metadata"]["resourceVersion"].as_str().unwrap_or_default().clone_into(&mut version);
+                resource_version(account).unwrap_or_default().clone_into(&mut version);
                 match (&change, &mut *self.known()) {
                     (Change::Applied(_), Some(all)) => note(all, account, pull_secrets(account)),
                     (Change::Deleted(_), Some(all)) => note(all, account, Vec::new()),

@@ -49,7 +49,7 @@ impl View {
 /// What is wrong with a canary that has been up, given its side of a view. Unless it `fails_fast`, a crash counts
 /// only as far as it costs the pod its readiness.
 pub fn ailment(side: &View, fails_fast: bool) -> Option<Ailment<'_>> {
-    let Some((_, workload)) = side.workload().filter(|(object, _)| !object.terminating) else {
+    let Some((_, workload)) = side.live_workload() else {
         return Some(Ailment::NoReadyPod);
     };
     let pods = || side.pods().filter(|(object, pod)| !object.terminating && pod.revision == workload.revision);

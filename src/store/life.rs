@@ -4,7 +4,10 @@ use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::PodStatus, apimachinery::pkg::apis::meta::v1::Time};
 use serde::Deserialize;
 
-use super::object::parts::count;
+use super::{
+    object::parts::count,
+    pod::{condition, running_since},
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Life {
@@ -26,8 +29,8 @@ pub(super) struct Placement {
 impl Life {
     pub(super) fn project(placement: Placement, status: &PodStatus) -> Self {
         let containers = || status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
-        let last_start = containers().filter_map(|it| it.state.as_ref()?.running.as_ref()?.started_at.as_ref()).max();
-        let ready = status.conditions.iter().flatten().find(|it| it.type_ == "Ready" && it.status == "True");
+        let last_start = containers().filter_map(running_since).max();
+        let ready = condition(status, "Ready").filter(|ready| ready.status == "True");
         Self {
             node: placement.node_name,
             started: status.start_time.as_ref().and_then(timestamp),
@@ -37,6 +40,7 @@ impl Life {
     }
 }
 
+/// Converts from the version of jiff that k8s-openapi uses to ours.
 pub(super) fn timestamp(time: &Time) -> Option<Timestamp> {
     Timestamp::from_second(time.0.as_second()).ok()
 }

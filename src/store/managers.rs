@@ -13,6 +13,7 @@ use crate::model::{
     digest,
     kind::Kind,
     labels,
+    name::MAIN_CONTAINER,
     release::{Imprint, Write},
     text,
 };
@@ -24,8 +25,8 @@ pub const RESTART_FIELD: [&str; 5] =
     ["f:spec", "f:template", "f:metadata", "f:annotations", "f:kubectl.kubernetes.io/restartedAt"];
 const RESTART_IN_SPEC: [&str; 4] = ["template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"];
 const COUNT_FIELD: [&str; 2] = ["f:spec", "f:replicas"];
-/// A manager's name for the main container.
-const MAIN_CONTAINER: &str = r#"k:{"name":"main"}"#;
+/// The key under which `managedFields` lists the main container.
+const MAIN_CONTAINER_KEY: &str = r#"k:{"name":"main"}"#;
 /// The HorizontalPodAutoscaler's controller writes under its program's name, and on GKE under the last of these.
 const AUTOSCALERS: [&str; 4] = ["kube-controller-manager", "k3s", "keda", "vpa-recommender"];
 
@@ -89,7 +90,7 @@ pub(super) fn edits(object: &Value) -> Option<Edits> {
         edits.managers.extend(entry["manager"].as_str().map(printable));
         name_fields(&fields, &mut edits.fields);
         let containers = &entry["fieldsV1"]["f:spec"]["f:template"]["f:spec"]["f:containers"];
-        if containers[MAIN_CONTAINER]["f:image"].is_object() {
+        if containers[MAIN_CONTAINER_KEY]["f:image"].is_object() {
             edits.image = main_image(object).map(printable);
         }
     }
@@ -103,14 +104,14 @@ fn printable(outside_text: &str) -> String {
 
 fn main_image(workload: &Value) -> Option<&str> {
     let containers = workload["spec"]["template"]["spec"]["containers"].as_array()?;
-    containers.iter().find(|container| container["name"] == "main")?["image"].as_str()
+    containers.iter().find(|container| container["name"] == MAIN_CONTAINER)?["image"].as_str()
 }
 
 /// Goes down through what only leads to a pod's containers, and names what it finds there.
 fn name_fields(fields: &Map<String, Value>, names: &mut BTreeSet<String>) {
     for (key, inner) in fields {
         let leads_on =
-            matches!(&**key, "f:spec" | "f:template" | "f:metadata" | "f:containers") || key == MAIN_CONTAINER;
+            matches!(&**key, "f:spec" | "f:template" | "f:metadata" | "f:containers") || key == MAIN_CONTAINER_KEY;
         match (inner.as_object(), key.strip_prefix("f:")) {
             (Some(inner), _) if leads_on => name_fields(inner, names),
             (_, Some(name)) => _ = names.insert(printable(name)),
@@ -194,7 +195,7 @@ mod tests {
     use crate::model::json::merged;
 
     fn own_entry(container: Value, time: &str) -> Value {
-        let template = json!({"f:spec": {"f:containers": {MAIN_CONTAINER: container}}});
+        let template = json!({"f:spec": {"f:containers": {MAIN_CONTAINER_KEY: container}}});
         json!({"manager": "towline", "operation": "Apply", "time": time,
                "fieldsV1": {"f:metadata": {"f:labels": {"f:a": {}}}, "f:spec": {"f:template": template}}})
     }
@@ -232,7 +233,7 @@ mod tests {
         let labeller = entry("backup", json!({"f:metadata": {"f:labels": {"f:backup": {}}}}));
         let restart = json!({"spec": nested(&RESTART_IN_SPEC, json!("now"))});
         let restarter = entry("kubectl-rollout", nested(&RESTART_FIELD, json!({})));
-        let image_field = ["f:spec", "f:template", "f:spec", "f:containers", MAIN_CONTAINER, "f:image"];
+        let image_field = ["f:spec", "f:template", "f:spec", "f:containers", MAIN_CONTAINER_KEY, "f:image"];
         let image_taken =
             [own_entry(json!({"f:args": {}}), "1"), entry("kubectl-set", nested(&image_field, json!({})))];
         let reduced = |time| own_entry(json!({"f:image": {}}), time);

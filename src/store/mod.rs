@@ -13,6 +13,7 @@ pub mod pod;
 pub mod route;
 pub mod status;
 pub mod trust;
+mod view;
 pub mod watch;
 
 use std::{
@@ -22,7 +23,10 @@ use std::{
 
 use tokio::sync::watch as signal;
 
-pub use self::object::{Detail, Object};
+pub use self::{
+    object::{Detail, Object},
+    view::View,
+};
 use crate::model::{
     kind::{Key, Kind},
     labels::Part,
@@ -42,67 +46,6 @@ pub struct Owner {
 impl Owner {
     pub fn new(namespace: &str, service: &str) -> Self {
         Self { namespace: namespace.to_owned(), service: service.to_owned() }
-    }
-}
-
-/// One service's objects at one moment.
-#[derive(Clone, Debug, Default)]
-pub struct View(pub Vec<Arc<Object>>);
-
-impl View {
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.0.iter()
-    }
-
-    pub fn get(&self, key: &Key) -> Option<&Arc<Object>> {
-        self.iter().find(|object| object.key == *key)
-    }
-
-    /// The stable one, and not a canary's.
-    pub fn workload(&self) -> Option<(&Object, &object::Workload)> {
-        self.iter().find_map(|object| match &object.detail {
-            Detail::Workload(workload) if !object.is_canary() => Some((&**object, &**workload)),
-            _ => None,
-        })
-    }
-
-    /// Without a canary's, and those that have ended for good, such as evicted ones.
-    pub fn pods(&self) -> impl Iterator<Item = (&Object, &pod::Pod)> {
-        self.iter().filter_map(|object| match &object.detail {
-            Detail::Pod(pod) if !pod.ended && !object.is_canary() => Some((&**object, &**pod)),
-            _ => None,
-        })
-    }
-
-    pub fn jobs(&self) -> impl Iterator<Item = (&Arc<Object>, &job::Job)> {
-        self.iter().filter_map(|object| Some((object, object.job()?)))
-    }
-
-    /// The last pod that the Job with that uid has made.
-    pub fn pod_of_job(&self, uid: &str) -> Option<(&Object, &job::JobPod)> {
-        self.job_pods().filter(|(_, pod)| pod.job_uid == uid).max_by_key(|(_, pod)| pod.created_at)
-    }
-
-    pub fn job_pods(&self) -> impl Iterator<Item = (&Object, &job::JobPod)> {
-        self.iter().filter_map(|object| match &object.detail {
-            Detail::JobPod(pod) => Some((&**object, &**pod)),
-            _ => None,
-        })
-    }
-
-    /// What a service of the kind `job` has in place of a workload: its CronJob, or else its receipt.
-    pub fn job_anchor(&self) -> Option<&Arc<Object>> {
-        let is_anchor = |object: &&Arc<Object>| {
-            object.part == Some(Part::Workload) && matches!(object.key.kind, Kind::CronJob | Kind::ConfigMap)
-        };
-        self.iter().filter(is_anchor).min_by_key(|object| object.terminating)
-    }
-
-    pub fn endpoints(&self) -> impl Iterator<Item = (&Object, &object::Endpoints)> {
-        self.iter().filter_map(|object| match &object.detail {
-            Detail::Endpoints(endpoints) => Some((&**object, &**endpoints)),
-            _ => None,
-        })
     }
 }
 
@@ -157,6 +100,11 @@ impl Store {
     /// The resource version up to which a kind is complete.
     pub fn reached(&self, kind: Kind) -> u64 {
         self.index().reached.get(&kind).copied().unwrap_or(0)
+    }
+
+    /// Whether the watch of its kind has come as far as that write.
+    pub fn shows(&self, write: &Write) -> bool {
+        self.reached(write.key.kind) >= write.version
     }
 
     /// Whether the kind is an optional one that the cluster lacks, or this worker may not watch.

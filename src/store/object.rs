@@ -7,7 +7,7 @@ pub(super) mod parts;
 use k8s_openapi::{
     api::{
         apps::v1::{DeploymentStatus, StatefulSetStatus, StatefulSetUpdateStrategy},
-        core::v1::{PersistentVolumeClaimSpec, PersistentVolumeClaimStatus, ServiceSpec},
+        core::v1::{PersistentVolumeClaimSpec, PersistentVolumeClaimStatus, PodStatus, ServiceSpec},
         discovery::v1::Endpoint,
         networking::v1::IngressSpec,
     },
@@ -127,9 +127,10 @@ impl Object {
             Kind::StatefulSet => Detail::Workload(Box::new(stateful_set(&metadata, json))),
             Kind::Job => Detail::Job(Box::new(job(&metadata, json))),
             Kind::Pod if job_of.is_some() => {
-                Detail::JobPod(Box::new(JobPod::project(&metadata, &parts::status(json), pod(&metadata, json))))
+                let status = parts::status(json);
+                Detail::JobPod(Box::new(JobPod::project(&metadata, &status, pod(&metadata, &status, json))))
             }
-            Kind::Pod => Detail::Pod(Box::new(pod(&metadata, json))),
+            Kind::Pod => Detail::Pod(Box::new(pod(&metadata, &parts::status(json), json))),
             Kind::PersistentVolumeClaim => Detail::Claim(Box::new(claim(parts::spec(json), parts::status(json)))),
             Kind::EndpointSlice => Detail::Endpoints(Box::new(endpoint_slice(&metadata, parts::endpoints(json)))),
             Kind::Service => service(&metadata, parts::spec(json)),
@@ -283,9 +284,8 @@ impl WorkloadSpec {
     }
 }
 
-fn pod(metadata: &ObjectMeta, json: &Value) -> Pod {
-    let status = parts::status(json);
-    Pod { life: Life::project(parts::spec(json), &status), ..Pod::project(metadata, &status) }
+fn pod(metadata: &ObjectMeta, status: &PodStatus, json: &Value) -> Pod {
+    Pod { life: Life::project(parts::spec(json), status), ..Pod::project(metadata, status) }
 }
 
 fn claim(spec: PersistentVolumeClaimSpec, status: PersistentVolumeClaimStatus) -> Claim {

@@ -102,11 +102,11 @@ impl Pod {
     }
 }
 
-fn condition<'a>(status: &'a PodStatus, name: &str) -> Option<&'a PodCondition> {
+pub(super) fn condition<'a>(status: &'a PodStatus, name: &str) -> Option<&'a PodCondition> {
     status.conditions.iter().flatten().find(|condition| condition.type_ == name)
 }
 
-fn running_since(container: &ContainerStatus) -> Option<&Time> {
+pub(super) fn running_since(container: &ContainerStatus) -> Option<&Time> {
     container.state.as_ref()?.running.as_ref()?.started_at.as_ref()
 }
 

@@ -64,7 +64,7 @@ pub struct Circumstances {
 pub fn status_when_open(view: &View, circumstances: &Circumstances) -> Status {
     let Circumstances { least_replicas, previous, is_idle, is_overdue, last_run_failed } = *circumstances;
     let seen = status(view, true);
-    let workload = view.workload().filter(|(object, _)| !object.terminating).map(|(_, workload)| workload);
+    let workload = view.live_workload().map(|(_, workload)| workload);
     let least = least_replicas.unwrap_or(0);
     let is_missing = match least_replicas {
         Some(_) => workload.is_none(),
@@ -127,7 +127,7 @@ fn status_of_job(view: &View) -> Option<Status> {
 fn status_of_pods(view: &View, released: bool) -> Status {
     let pods = Vec::from_iter(view.pods().filter(|(object, _)| !object.terminating).map(|(_, pod)| pod));
     let ready = pods.iter().filter(|pod| pod.ready).count();
-    let Some((_, workload)) = view.workload().filter(|(object, _)| !object.terminating) else {
+    let Some((_, workload)) = view.live_workload() else {
         let status = if view.workload().is_some() || view.pods().next().is_some() {
             Phase::Stopping
         } else if released {

@@ -170,7 +170,7 @@ impl Mirror {
             return false;
         }
         let view = store.view(&Owner::new(&release.identity.namespace, &record.service_id));
-        writes.iter().all(|write| store.reached(write.key.kind) >= write.version)
+        writes.iter().all(|write| store.shows(write))
             && is_as_released(&Expected::of(release, record.open), writes, &view)
     }
 }

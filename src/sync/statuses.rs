@@ -144,7 +144,7 @@ impl Mirror {
     fn observe<'a>(&self, observer: &mut Observer, record: &'a Record) -> (Option<Observation<'a>>, Option<Abort>) {
         let store = &self.watches.store;
         // A write that the store has yet to show brings an event of its own, and with that another look.
-        let is_current = record.writes.iter().flatten().all(|write| store.reached(write.key.kind) >= write.version);
+        let is_current = record.writes.iter().flatten().all(|write| store.shows(write));
         let owner = record.namespace.as_ref().map(|namespace| Owner::new(namespace, &record.service_id));
         let view = owner.map(|owner| store.view(&owner)).unwrap_or_default();
         let now = Instant::now();

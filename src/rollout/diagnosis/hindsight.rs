@@ -50,7 +50,7 @@ impl Hindsight {
             pending.patience = None;
         }
 
-        let Some((_, workload)) = plan::live_workload(view) else { return pending };
+        let Some((_, workload)) = view.live_workload() else { return pending };
         self.note_deletions(workload, view);
         self.note_losses(workload, view);
         let Some(loss) = &self.loss else { return pending };

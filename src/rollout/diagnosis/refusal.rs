@@ -77,6 +77,6 @@ fn is_of_old_pods(failure: &str, workload: &Workload, view: &View) -> bool {
 
 /// Whether a service has pods that are leaving, or more than it is going to keep.
 pub fn frees_room(view: &View) -> bool {
-    let staying = plan::live_workload(view).map_or(0, |(_, workload)| workload.wanted);
+    let staying = view.live_workload().map_or(0, |(_, workload)| workload.wanted);
     view.pods().count() > staying as usize || view.pods().any(|(object, _)| object.terminating)
 }
