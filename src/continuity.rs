@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::{
     cluster::{self, Identity},
-    db::{self, Db, recovery::Record},
+    db::{self, Db, recovery::ContinuityRecord},
     health::Need,
     model::text,
     store::watch::Watches,
@@ -48,7 +48,7 @@ enum Finding {
 }
 
 impl Finding {
-    fn of(seen: &Identity, record: &Record, rewound_in: Option<i64>) -> Self {
+    fn of(seen: &Identity, record: &ContinuityRecord, rewound_in: Option<i64>) -> Self {
         match &record.cluster_uid {
             None => Self::Same,
             Some(uid) if *uid != seen.uid => Self::Other,
@@ -146,7 +146,13 @@ impl Continuity<'_> {
         Ok(())
     }
 
-    async fn dispute(&self, memory: &mut Memory, record: &Record, seen: &Identity, finding: Finding) -> db::Result<()> {
+    async fn dispute(
+        &self,
+        memory: &mut Memory,
+        record: &ContinuityRecord,
+        seen: &Identity,
+        finding: Finding,
+    ) -> db::Result<()> {
         if memory.epoch.take().is_some() {
             self.watches.start_over();
         }
@@ -181,7 +187,7 @@ mod tests {
 
     fn finding(recorded_uid: Option<&str>, uid: &str, version: i64, rewound_in: Option<i64>) -> Finding {
         let cluster_uid = recorded_uid.map(str::to_owned);
-        let record = Record { beats: 0, beat_at: 0.0, cluster_uid, cluster_version: 100, cluster_epoch: 2 };
+        let record = ContinuityRecord { beats: 0, beat_at: 0.0, cluster_uid, cluster_version: 100, cluster_epoch: 2 };
         Finding::of(&Identity { uid: uid.into(), version }, &record, rewound_in)
     }
 

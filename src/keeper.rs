@@ -153,8 +153,8 @@ impl Keeper<'_> {
             return Ok(());
         }
         let service = object.service.as_deref().unwrap_or_default();
-        let placement = self.db.placements(&[service]).await?.remove(service);
-        if placement.is_some_and(|placement| placement.namespace == object.key.namespace) {
+        let placements = self.db.placements(&[service]).await?;
+        if placements.get(service) == Some(&object.key.namespace) {
             self.conclude(object, job, ending::interrupted(job.cause, &Outcome::cancelled(""))).await?;
         }
         Ok(())

@@ -5,11 +5,6 @@ use std::collections::HashMap;
 use super::{Db, Result};
 use crate::model::name::Id;
 
-/// Where a service's objects are, or would be.
-pub struct Placement {
-    pub namespace: String,
-}
-
 impl Db {
     /// The namespace in a tenant's row, if it has one.
     pub async fn namespace(&self, tenant: &Id) -> Result<Option<String>> {
@@ -39,15 +34,16 @@ impl Db {
         Ok(self.run(async |db| claims.fetch_optional(db).await).await?.unwrap_or_default())
     }
 
-    /// By service. One of which nothing is recorded is left out.
-    pub async fn placements(&self, services: &[&str]) -> Result<HashMap<String, Placement>> {
+    /// By service, the namespace where its objects are or would be.
+    /// One of which nothing is recorded is left out.
+    pub async fn placements(&self, services: &[&str]) -> Result<HashMap<String, String>> {
         let placements = sqlx::query!(
             r#"select id as "id!", namespace as "namespace!"
                from unnest($1::text[]) id, towline.namespace_of(id) namespace where namespace is not null"#,
             services as &[&str]
         );
         let rows = self.run(async |db| placements.fetch_all(db).await).await?;
-        Ok(rows.into_iter().map(|row| (row.id, Placement { namespace: row.namespace })).collect())
+        Ok(rows.into_iter().map(|row| (row.id, row.namespace)).collect())
     }
 
     /// Each tenant that has a pull secret on record, with its namespace: of one tenant, or of all.

@@ -8,8 +8,9 @@ use crate::model::{recovery::Recovery, release::Write};
 /// How many tasks or services one statement takes.
 const BATCH: i32 = 1000;
 
+/// The one row of `towline.continuity`, as a beat has left it.
 #[derive(Debug)]
-pub struct Record {
+pub struct ContinuityRecord {
     pub beats: i64,
     /// The time of this beat, in seconds since 1970.
     pub beat_at: f64,
@@ -29,10 +30,10 @@ pub struct RecordedWrites {
 impl Db {
     /// Counts the record up. It notes a restore if the record is behind the `known` count and its time, or if the
     /// database shows another sign of one.
-    pub async fn beat(&self, known: Option<(i64, f64)>) -> Result<Record> {
+    pub async fn beat(&self, known: Option<(i64, f64)>) -> Result<ContinuityRecord> {
         let (known_beats, known_time) = known.unzip();
         let beat = sqlx::query_as!(
-            Record,
+            ContinuityRecord,
             r#"select beats as "beats!", extract(epoch from beat_at)::float8 as "beat_at!", cluster_uid,
                       cluster_version as "cluster_version!", cluster_epoch as "cluster_epoch!"
                from towline.beat($1, $2)"#,

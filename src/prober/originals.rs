@@ -25,7 +25,7 @@ impl Originals {
         let placements = db.placements(&services).await?;
         for object in unknown {
             let placement = object.service.as_ref().and_then(|service| placements.get(service));
-            if placement.is_some_and(|placement| placement.namespace == object.key.namespace) {
+            if placement == Some(&object.key.namespace) {
                 self.0.insert(object.uid.clone());
             }
         }

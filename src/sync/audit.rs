@@ -13,7 +13,7 @@ use super::{
     drift::{self, Expected},
     freshness::Freshness,
     kubernetes::Feed,
-    observer::Record,
+    observer::ServiceRecord,
 };
 use crate::{
     health::Need,
@@ -143,13 +143,13 @@ impl Mirror {
         let doubted = Vec::from_iter(recovery.unbuilt.iter().chain(&recovery.behind).map(String::as_str));
         let mut has_ended_any = false;
         for services in doubted.chunks(BATCH) {
-            let records: Vec<Record> = self.db.service_records(services).await?;
+            let records: Vec<ServiceRecord> = self.db.service_records(services).await?;
             let outlines = self.db.outlines(services).await?;
             let outlines: HashMap<_, _> = outlines.iter().map(|outline| (&outline.service_id, outline)).collect();
             if !self.watches.health.missing().store_is_ready() {
                 break;
             }
-            let is_cleared = |record: &&Record| {
+            let is_cleared = |record: &&ServiceRecord| {
                 let outline = outlines.get(&record.service_id).filter(|it| Some(&it.name) == record.release.as_ref());
                 outline.and_then(|it| it.release.as_ref()).is_some_and(|release| self.shows(record, release))
             };
@@ -163,7 +163,7 @@ impl Mirror {
     }
 
     /// Whether the service has no task, and the store has it as released.
-    fn shows(&self, record: &Record, release: &Release) -> bool {
+    fn shows(&self, record: &ServiceRecord, release: &Release) -> bool {
         let store = &self.watches.store;
         let Some(writes) = &record.writes else { return false };
         if record.is_candidate {

@@ -20,6 +20,7 @@ pub struct RecordKey {
     pub name: Name,
 }
 
+/// A mirrored object as compact JSON, with the digest by which a sink's copy is compared.
 #[derive(Clone, Debug)]
 pub struct Record {
     pub json: Arc<str>,

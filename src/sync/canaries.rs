@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{drift::Expected, observer::Record};
+use super::{drift::Expected, observer::ServiceRecord};
 use crate::{
     model::task::Abort,
     store::{
@@ -41,7 +41,14 @@ struct QueuedAbort {
 
 impl Canaries {
     /// The service `is_idle` if it has no unfinished task, and the view shows all that the last one wrote.
-    pub fn judge(&mut self, record: &Record, expected: &Expected, is_idle: bool, view: &View, now: Instant) -> Verdict {
+    pub fn judge(
+        &mut self,
+        record: &ServiceRecord,
+        expected: &Expected,
+        is_idle: bool,
+        view: &View,
+        now: Instant,
+    ) -> Verdict {
         let service = &record.service_id;
         let (Some((reason, patience)), Ok(service_id)) = (trouble(record, expected, is_idle, view), service.parse())
         else {
@@ -71,7 +78,7 @@ impl Canaries {
 }
 
 /// What is wrong, and how long that may last.
-fn trouble(record: &Record, expected: &Expected, is_idle: bool, view: &View) -> Option<(String, Duration)> {
+fn trouble(record: &ServiceRecord, expected: &Expected, is_idle: bool, view: &View) -> Option<(String, Duration)> {
     // A promotion that was cut short leaves a canary that is in no release.
     let is_left_over = is_idle && expected.open && view.has_canary();
     if expected.canary.is_none() && !is_left_over {

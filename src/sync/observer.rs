@@ -12,7 +12,7 @@ use super::{
     drift::{self, Drift, Expected},
 };
 use crate::{
-    db::drift::{Outline, ServiceRecord},
+    db::{self, drift::Outline},
     model::task::Abort,
     store::{
         View,
@@ -24,7 +24,7 @@ use crate::{
 /// deletes before it creates.
 const CONFIRMATION: Duration = Duration::from_secs(2);
 
-pub type Record = ServiceRecord<Status>;
+pub type ServiceRecord = db::drift::ServiceRecord<Status>;
 
 /// An argument of `towline.observe()`.
 #[derive(Debug, Serialize)]
@@ -70,7 +70,7 @@ pub struct Observer {
 }
 
 impl Observer {
-    pub fn lacks_release(&self, record: &Record) -> bool {
+    pub fn lacks_release(&self, record: &ServiceRecord) -> bool {
         record.release.is_some() && self.known(record).is_none()
     }
 
@@ -79,7 +79,7 @@ impl Observer {
         self.releases.insert(outline.service_id, Known { release: outline.name, open, expected });
     }
 
-    fn known(&self, record: &Record) -> Option<&Known> {
+    fn known(&self, record: &ServiceRecord) -> Option<&Known> {
         let known = self.releases.get(&record.service_id)?;
         (Some(&known.release) == record.release.as_ref() && known.open == record.open).then_some(known)
     }
@@ -91,7 +91,7 @@ impl Observer {
     /// `None` if SQL has it all already. The view `is_current` if it shows every write in the record.
     pub fn observe<'a>(
         &mut self,
-        record: &'a Record,
+        record: &'a ServiceRecord,
         view: &View,
         is_current: bool,
         now: Instant,
@@ -130,7 +130,7 @@ impl Observer {
 
     /// The task that ends a failing canary, if that is due.
     /// It must follow [`Observer::observe`], which clears the reminder.
-    pub fn abort_for(&mut self, record: &Record, view: &View, is_current: bool, now: Instant) -> Option<Abort> {
+    pub fn abort_for(&mut self, record: &ServiceRecord, view: &View, is_current: bool, now: Instant) -> Option<Abort> {
         // The reference that `known` returns would keep `canaries` from being borrowed too.
         self.known(record)?;
         let expected = self.releases.get(&record.service_id)?.expected.as_ref()?;
@@ -146,7 +146,7 @@ impl Observer {
     }
 
     /// Whether the service has differed for long enough. If not, it is looked at again when it will have.
-    fn confirm(&mut self, record: &Record, now: Instant) -> bool {
+    fn confirm(&mut self, record: &ServiceRecord, now: Instant) -> bool {
         let fresh = || Suspicion { stamp: record.stamp.clone(), since: now };
         let suspicion = self.suspicions.entry(record.service_id.clone()).or_insert_with(fresh);
         if suspicion.stamp != record.stamp {
@@ -162,7 +162,7 @@ impl Observer {
 
 /// The status, and for one that is on its way without a task, how much longer it may be.
 fn judge_status(
-    record: &Record,
+    record: &ServiceRecord,
     expected: Option<&Expected>,
     is_idle: bool,
     view: &View,
@@ -191,8 +191,8 @@ mod tests {
     use super::*;
     use crate::testing::{definitions, release};
 
-    fn record(stamp: &str) -> Record {
-        Record {
+    fn record(stamp: &str) -> ServiceRecord {
+        ServiceRecord {
             service_id: "a".into(),
             namespace: None,
             stamp: Some(stamp.into()),
@@ -216,12 +216,12 @@ mod tests {
         observer.learn(Outline { service_id: "a".into(), name: "1".into(), release: Some(release) }, true);
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        let mut is_said = |record: Record, is_current, seconds| {
+        let mut is_said = |record: ServiceRecord, is_current, seconds| {
             observer.observe(&record, &View::default(), is_current, at(seconds)).unwrap().drift.is_some()
         };
         assert!(!is_said(record("1"), true, 0));
         assert!(is_said(record("1"), true, 2));
-        assert!(!is_said(Record { writes: None, ..record("1") }, true, 3));
+        assert!(!is_said(ServiceRecord { writes: None, ..record("1") }, true, 3));
         assert!(!is_said(record("1"), false, 3));
         assert!(!is_said(record("2"), true, 4));
         assert_eq!([at(5), at(6)].map(|now| observer.take_reminders(now).len()), [0, 1]);

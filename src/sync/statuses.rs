@@ -10,7 +10,7 @@ use super::{
     Mirror,
     kubernetes::{ALL_SERVICES, Feed},
     lanes::{Action, Dirty},
-    observer::{Observation, Observer, Record},
+    observer::{Observation, Observer, ServiceRecord},
 };
 use crate::{
     backoff::Backoff,
@@ -128,7 +128,7 @@ impl Mirror {
     }
 
     /// Each release is read once a term, and not for every event.
-    async fn learn_releases(&self, observer: &RefCell<Observer>, records: &[Record]) -> db::Result<()> {
+    async fn learn_releases(&self, observer: &RefCell<Observer>, records: &[ServiceRecord]) -> db::Result<()> {
         let lacking = Vec::from_iter(records.iter().filter(|record| observer.borrow().lacks_release(record)));
         if lacking.is_empty() {
             return Ok(());
@@ -141,7 +141,11 @@ impl Mirror {
         Ok(())
     }
 
-    fn observe<'a>(&self, observer: &mut Observer, record: &'a Record) -> (Option<Observation<'a>>, Option<Abort>) {
+    fn observe<'a>(
+        &self,
+        observer: &mut Observer,
+        record: &'a ServiceRecord,
+    ) -> (Option<Observation<'a>>, Option<Abort>) {
         let store = &self.watches.store;
         // A write that the store has yet to show brings an event of its own, and with that another look.
         let is_current = record.writes.iter().flatten().all(|write| store.shows(write));

@@ -164,7 +164,7 @@ fn asks_for_what_is_kept(options: &Logs) -> bool {
 }
 
 async fn namespace_of(db: &Db, service: &str) -> anyhow::Result<Option<String>> {
-    Ok(db.placements(&[service]).await?.remove(service).map(|placement| placement.namespace))
+    Ok(db.placements(&[service]).await?.remove(service))
 }
 
 async fn ended_run(db: &Db, source: &Source) -> Option<RunSummary> {
