@@ -57,7 +57,7 @@ impl Session {
         let mut groups = Vec::from_iter(whole.into_iter().map(|(tenant, _)| group(tenant, None)));
         let mut all_well = true;
         for (tenant, services) in too_large {
-            let mut parts = in_parts(&tenant, &services, &db.dependencies_of(&tenant).await?, MAX_MEMBERS);
+            let mut parts = in_parts(&tenant, &services, &db.tenant_dependencies(&tenant).await?, MAX_MEMBERS);
             // Nothing orders the members of two groups, so each part but the last is awaited before the next is sent.
             groups.extend(parts.pop());
             for part in parts {

@@ -25,7 +25,7 @@ pub async fn strays(db: &Db, tenants: &BTreeSet<Id>, in_file: &[Id]) -> anyhow::
     let in_file = BTreeSet::from_iter(in_file.iter().map(|id| &**id));
     let mut strays = Strays::default();
     for tenant in tenants {
-        let dependencies = db.dependencies_of(tenant).await?;
+        let dependencies = db.tenant_dependencies(tenant).await?;
         let needed = reached_from(&in_file, &dependencies);
         for service in db.open_service_ids(tenant).await? {
             if in_file.contains(&*service) {

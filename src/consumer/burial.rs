@@ -9,8 +9,8 @@ use super::Consumer;
 use crate::{
     broker,
     db::{
+        dead_letters::Letter,
         intake::{BATCH_BYTES, BATCH_MESSAGES, new_id},
-        outbox::Letter,
     },
     stalls::Stall,
     telemetry::metrics::METRICS,

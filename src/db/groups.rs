@@ -1,11 +1,11 @@
 //! What a group stands for: its members, and the dependencies that order them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use serde::Serialize;
 use sqlx::types::Json;
 
-use super::{Db, Result, parsed};
+use super::{Db, Result};
 use crate::model::{
     name::Id,
     task::{ApplyRule, Group, Lifecycle, Target, Task},
@@ -54,37 +54,6 @@ impl Db {
         );
         let rows = self.run(async |db| expand.fetch_all(db).await).await?;
         Ok(groups.iter().zip(rows).map(|(group, row)| expansion(group, &row.members, row.dependencies.0)).collect())
-    }
-
-    /// The services that have a release, by tenant: of one, or of all.
-    pub async fn released_services(&self, tenant: Option<&str>) -> Result<BTreeMap<Id, Vec<Id>>> {
-        let released = sqlx::query_scalar!(
-            "select coalesce(jsonb_object_agg(tenant_id, services), '{}') from (
-                 select tenant_id, jsonb_agg(service_id order by service_id) as services from towline.service_states
-                 where release is not null and ($1::text is null or tenant_id = $1) group by tenant_id) tenants",
-            tenant
-        );
-        parsed(self.run(async |db| released.fetch_one(db).await).await?)
-    }
-
-    pub async fn open_service_ids(&self, tenant: &str) -> Result<Vec<Id>> {
-        let open = sqlx::query_scalar!(
-            "select to_jsonb(array(select service_id from towline.service_states
-                                   where tenant_id = $1 and open order by 1))",
-            tenant
-        );
-        parsed(self.run(async |db| open.fetch_one(db).await).await?)
-    }
-
-    /// Pairs of one of the tenant's services and one that it depends on.
-    pub async fn dependencies_of(&self, tenant: &str) -> Result<Vec<(String, String)>> {
-        let pairs = sqlx::query!(
-            r#"select service_id::text as "service!", depends_on::text as "dependency!"
-               from towline.dependencies join towline.services on id = service_id where tenant_id = $1::text"#,
-            tenant
-        );
-        let rows = self.run(async |db| pairs.fetch_all(db).await).await?;
-        Ok(rows.into_iter().map(|row| (row.service, row.dependency)).collect())
     }
 }
 

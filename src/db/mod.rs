@@ -1,7 +1,9 @@
 //! All SQL. Queries are checked at compile time; `scripts/prepare-sql` renews the data for that.
 
 pub mod batches;
+pub mod dead_letters;
 pub mod definitions;
+mod dependencies;
 pub mod drift;
 mod error;
 mod exports;
@@ -11,7 +13,7 @@ pub mod intake;
 pub mod ledger;
 mod lookout;
 pub mod mirror;
-pub mod namespaces;
+mod namespaces;
 pub mod outbox;
 pub mod policies;
 mod pool;

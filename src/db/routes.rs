@@ -42,4 +42,12 @@ impl Db {
         );
         self.run(async |db| served.fetch_all(db).await).await
     }
+
+    pub async fn has_certificate(&self, id: &Id) -> Result<bool> {
+        let exists = sqlx::query_scalar!(
+            r#"select exists (select from towline.certificates where id = $1::text) as "exists!""#,
+            &**id
+        );
+        self.run(async |db| exists.fetch_one(db).await).await
+    }
 }

@@ -1,10 +1,12 @@
 //! What tasks record about a service, and read of its past: its state and releases.
 
+use std::collections::BTreeMap;
+
 use futures::TryStreamExt;
 use serde::Serialize;
 use sqlx::types::Json;
 
-use super::{Db, Error, Result, ledger::LeaseId};
+use super::{Db, Error, Result, ledger::LeaseId, parsed};
 use crate::model::{
     digest,
     name::Id,
@@ -161,35 +163,23 @@ impl Db {
         .await
     }
 
-    pub async fn has_certificate(&self, id: &Id) -> Result<bool> {
-        let exists = sqlx::query_scalar!(
-            r#"select exists (select from towline.certificates where id = $1::text) as "exists!""#,
-            &**id
+    /// The services that have a release, by tenant: of one, or of all.
+    pub async fn released_services(&self, tenant: Option<&str>) -> Result<BTreeMap<Id, Vec<Id>>> {
+        let released = sqlx::query_scalar!(
+            "select coalesce(jsonb_object_agg(tenant_id, services), '{}') from (
+                 select tenant_id, jsonb_agg(service_id order by service_id) as services from towline.service_states
+                 where release is not null and ($1::text is null or tenant_id = $1) group by tenant_id) tenants",
+            tenant
         );
-        self.run(async |db| exists.fetch_one(db).await).await
+        parsed(self.run(async |db| released.fetch_one(db).await).await?)
     }
 
-    pub async fn dependencies(&self, service: &str) -> Result<Vec<String>> {
-        let ids = sqlx::query_scalar!(
-            r#"select depends_on::text as "id!" from towline.dependencies where service_id = $1::text order by 1"#,
-            service
+    pub async fn open_service_ids(&self, tenant: &str) -> Result<Vec<Id>> {
+        let open = sqlx::query_scalar!(
+            "select to_jsonb(array(select service_id from towline.service_states
+                                   where tenant_id = $1 and open order by 1))",
+            tenant
         );
-        self.run(async |db| ids.fetch_all(db).await).await
-    }
-
-    /// Those of the candidates that `service` may wait for: its tenant's, and not waiting for it.
-    pub async fn awaitable(&self, service: &str, candidates: &[&str]) -> Result<Vec<String>> {
-        let awaitable = sqlx::query_scalar!(
-            r#"with recursive dependants (id) as (
-                   select $1::text collate "C"
-                   union select d.service_id::text from towline.dependencies d
-                         join dependants on d.depends_on = dependants.id)
-               select id::text as "id!" from towline.services
-               where id = any($2::text[]) and id not in (select id from dependants)
-                 and tenant_id = (select tenant_id from towline.services where id = $1) order by 1"#,
-            service,
-            candidates as &[&str]
-        );
-        self.run(async |db| awaitable.fetch_all(db).await).await
+        parsed(self.run(async |db| open.fetch_one(db).await).await?)
     }
 }

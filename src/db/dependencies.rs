@@ -1,0 +1,40 @@
+//! Which services depend on which.
+
+use super::{Db, Result};
+
+impl Db {
+    pub async fn dependencies(&self, service: &str) -> Result<Vec<String>> {
+        let ids = sqlx::query_scalar!(
+            r#"select depends_on::text as "id!" from towline.dependencies where service_id = $1::text order by 1"#,
+            service
+        );
+        self.run(async |db| ids.fetch_all(db).await).await
+    }
+
+    /// Those of the candidates that `service` may wait for: its tenant's, and not waiting for it.
+    pub async fn awaitable(&self, service: &str, candidates: &[&str]) -> Result<Vec<String>> {
+        let awaitable = sqlx::query_scalar!(
+            r#"with recursive dependants (id) as (
+                   select $1::text collate "C"
+                   union select d.service_id::text from towline.dependencies d
+                         join dependants on d.depends_on = dependants.id)
+               select id::text as "id!" from towline.services
+               where id = any($2::text[]) and id not in (select id from dependants)
+                 and tenant_id = (select tenant_id from towline.services where id = $1) order by 1"#,
+            service,
+            candidates as &[&str]
+        );
+        self.run(async |db| awaitable.fetch_all(db).await).await
+    }
+
+    /// Pairs of one of the tenant's services and one that it depends on.
+    pub async fn tenant_dependencies(&self, tenant: &str) -> Result<Vec<(String, String)>> {
+        let pairs = sqlx::query!(
+            r#"select service_id::text as "service!", depends_on::text as "dependency!"
+               from towline.dependencies join towline.services on id = service_id where tenant_id = $1::text"#,
+            tenant
+        );
+        let rows = self.run(async |db| pairs.fetch_all(db).await).await?;
+        Ok(rows.into_iter().map(|row| (row.service, row.dependency)).collect())
+    }
+}
