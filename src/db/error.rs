@@ -44,6 +44,7 @@ impl Error {
     }
 
     pub fn is_domain_taken(&self) -> bool {
+        // This is an exclusion violation, which the schema raises for a domain of another tenant.
         matches!(self, Self::Refused { sqlstate, .. } if sqlstate == "23P01")
     }
 
@@ -56,10 +57,12 @@ impl Error {
         let sqlstate = cause.code().unwrap_or_default().into_owned();
         let message = cause.message().to_owned();
         match (&*sqlstate, sqlstate.get(..2)) {
-            // The second is a deadlock.
+            // These are a lock timeout and a deadlock.
             ("55P03" | "40P01", _) => Self::Locked(None),
             ("57014", _) => Self::TooSlow(message),
+            // A schema, a table or a function is missing.
             ("3F000" | "42P01" | "42883", _) => Self::NotMigrated,
+            // These concern the connection, the transaction's state, the login, or the server and its resources.
             (_, Some("08" | "25" | "28" | "3D" | "53" | "57" | "58")) => Self::Unavailable(message),
             // These are bad data, a constraint, a limit on size, and an exception that a trigger raised.
             (_, Some("22" | "23" | "54" | "P0")) => {

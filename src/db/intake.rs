@@ -143,8 +143,8 @@ impl Row {
 
     /// The group's body is set aside, or each member would copy the whole list.
     fn members(&mut self, tasks: &[Task]) -> Vec<Self> {
-        let (body, origin) =
-            (self.body.take(), Origin { traceparent: self.origin.traceparent.clone(), ..Origin::default() });
+        let body = self.body.take();
+        let origin = Origin { traceparent: self.origin.traceparent.clone(), ..Origin::default() };
         let template = Self { group_id: Some(self.id.clone()), origin, ..self.clone() };
         self.body = body;
         tasks.iter().map(|task| Self { id: new_id(), ..template.clone() }.queued(task)).collect()
@@ -313,6 +313,7 @@ impl Additions {
             &self.gates,
             serde_json::to_string(&self.waits)?
         );
+        // The query has its own copy of the rows, which may have megabytes, so these are freed before the wait.
         drop(self);
         parsed(take_in.fetch_one(db).await?)
     }

@@ -47,7 +47,7 @@ pub struct Claimed {
     pub cancel_requested: bool,
     /// The leases that ran out, and whose holder never came back.
     pub lapses: Vec<i32>,
-    /// Those, and passing errors.
+    /// How many attempts it has lost to such lapses and to passing errors.
     pub strikes: u32,
     pub waited_ms: u64,
     /// It was parked when its last worker let go of it.
@@ -215,6 +215,7 @@ impl Db {
 
     /// `None` if the lease is lost.
     pub async fn interrupts(&self, lease: &LeaseId) -> Result<Option<Interrupts>> {
+        // `is true` keeps the plan off the index of running tasks, which it would have to read whole.
         let interrupts = sqlx::query_scalar!(
             "select towline.interrupts_of(t) from towline.tasks t
              where id = $1 and (worker_id = $2 and lease = $3 and state = 'running') is true",

@@ -81,23 +81,23 @@ impl Db {
 
     /// The same database, with connections that this one's load can't use up.
     pub fn apart(&self, connections: usize) -> Self {
-        Self { pool: Arc::new(self.new_pool(connections, ORDINARY)), lookout: None, keys: self.keys.clone() }
+        self.with_own_pool(connections, ORDINARY)
     }
 
     /// Like [`Db::apart`], for statements that take milliseconds.
     pub fn quick(&self, connections: usize) -> Self {
-        Self { pool: Arc::new(self.new_pool(connections, QUICK)), lookout: None, keys: self.keys.clone() }
+        self.with_own_pool(connections, QUICK)
     }
 
     /// Like [`Db::apart`], for statements that soon give up on a lock. One more connection finds
     /// out who holds it.
     pub fn for_tasks(&self, connections: usize) -> Self {
         let lookout = Lookout::new(self.new_pool(1, QUICK));
-        Self {
-            pool: Arc::new(self.new_pool(connections, FOR_TASKS)),
-            lookout: Some(Arc::new(lookout)),
-            keys: self.keys.clone(),
-        }
+        Self { lookout: Some(Arc::new(lookout)), ..self.with_own_pool(connections, FOR_TASKS) }
+    }
+
+    fn with_own_pool(&self, connections: usize, limits: TimeLimits) -> Self {
+        Self { pool: Arc::new(self.new_pool(connections, limits)), lookout: None, keys: self.keys.clone() }
     }
 
     fn new_pool(&self, connections: usize, limits: TimeLimits) -> Pool {
@@ -106,7 +106,7 @@ impl Db {
 
     /// Like [`Db::apart`], for work that may take minutes.
     fn for_long(&self) -> Self {
-        Self { pool: Arc::new(self.new_pool(1, LONG)), lookout: None, keys: self.keys.clone() }
+        self.with_own_pool(1, LONG)
     }
 
     /// Whether the database, once it has answered, is known to be behind a pooler such as PgBouncer.

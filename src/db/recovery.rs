@@ -111,7 +111,7 @@ impl Db {
         self.run(async |db| keep.fetch_one(db).await).await.map(drop)
     }
 
-    /// Returns the ids of those that were not on record.
+    /// Records the services that the mirror has objects of, and SQL doesn't know. Returns the ids of the new ones.
     pub async fn record_orphans(&self, term: i64) -> Result<Vec<String>> {
         let record = sqlx::query_scalar!(r#"select id as "id!" from towline.record_orphans($1) id"#, term);
         self.run(async |db| record.fetch_all(db).await).await
@@ -129,13 +129,13 @@ impl Db {
         self.run(async |db| void.execute(db).await).await.map(drop)
     }
 
-    /// Returns their ids.
+    /// Frees the namespace and domains of each orphan whose objects are gone, and returns their ids.
     pub async fn release_vanished_orphans(&self, term: i64) -> Result<Vec<String>> {
         let release = sqlx::query_scalar!(r#"select id as "id!" from towline.release_vanished_orphans($1) id"#, term);
         self.run(async |db| release.fetch_all(db).await).await
     }
 
-    /// These were seen as released.
+    /// Ends the doubt about these services, which the cluster was seen to have as released.
     pub async fn end_doubt(&self, term: i64, services: &[&str]) -> Result<()> {
         let end = sqlx::query!(
             "update towline.service_states set doubted_after = null from towline.lead_mirror($1)

@@ -163,6 +163,7 @@ impl Db {
 
     /// Those of these tasks that no longer follow their Job.
     pub async fn partings(&self, ids: &[&str]) -> Result<HashMap<String, Parting>> {
+        // The message is the one that `towline.cancel_restored_tasks` writes, so its start must never change.
         let read = sqlx::query_scalar!(
             "select coalesce(jsonb_object_agg(wanted.id, case
                  when t.id is null or starts_with(t.message, 'the database was restored') then 'forgotten'

@@ -122,12 +122,14 @@ impl Db {
         );
         let json = self.run(async |db| release.fetch_optional(db).await).await?;
         let mut found: Option<Numbered> = json.as_deref().map(serde_json::from_str).transpose()?;
-        found.iter_mut().for_each(|numbered| self.open(&mut numbered.release));
+        if let Some(numbered) = &mut found {
+            self.open_release(&mut numbered.release);
+        }
         Ok(found)
     }
 
     /// One that can't be opened stays sealed. That fails only a task which would write its objects.
-    pub(super) fn open(&self, release: &mut Release) {
+    pub(super) fn open_release(&self, release: &mut Release) {
         _ = release.open(&self.keys);
     }
 

@@ -192,7 +192,7 @@ impl Db {
         let mut state: Option<ServiceState> = serde_json::from_str(stored.state.get())?;
         let mut stable: Option<Numbered> = serde_json::from_str(stored.stable.get())?;
         for numbered in state.iter_mut().flat_map(|state| &mut state.current).chain(&mut stable) {
-            self.open(&mut numbered.release);
+            self.open_release(&mut numbered.release);
         }
         let definition = match stored.fault {
             Some(mistake) => Some(Err(mistake)),
