@@ -62,7 +62,10 @@ async fn densest_group() {
     let world = two_tenants().await;
     world.define_many("s", 447).await;
     world
-        .sql("insert into towline.dependencies select 's' || a, 's' || b from generate_series(1, 447) a, generate_series(1, a - 1) b")
+        .sql(
+            "insert into towline.dependencies
+             select 's' || a, 's' || b from generate_series(1, 447) a, generate_series(1, a - 1) b",
+        )
         .await;
     let worker = world.worker(&[]).await;
     let began = now();
@@ -79,7 +82,8 @@ async fn small_groups() {
     let began = now();
     world
         .sql(
-            "select towline.enqueue('group_start', jsonb_build_object('services', array[jsonb_build_object('service_id', id)]))
+            "select towline.enqueue('group_start',
+                                    jsonb_build_object('services', array[jsonb_build_object('service_id', id)]))
              from towline.services where tenant_id = 'NAME'",
         )
         .await;
@@ -94,8 +98,10 @@ async fn large_enqueues() {
     // Digests don't compress, and a config is kept with its task.
     world
         .sql(
-            "select towline.enqueue('stop', jsonb_build_object('service_id', id, 'configs', jsonb_build_object('padding', padding)))
-             from towline.services, (select string_agg(md5(n::text), '') from generate_series(1, 950000 / 32) n) text (padding)
+            "select towline.enqueue('stop', jsonb_build_object('service_id', id,
+                                                               'configs', jsonb_build_object('padding', padding)))
+             from towline.services,
+                  (select string_agg(md5(n::text), '') from generate_series(1, 950000 / 32) n) text (padding)
              where tenant_id = 'NAME'",
         )
         .await;
@@ -164,11 +170,13 @@ async fn unused_bulk() {
     world.define_many("small", 50).await;
     world
         .sql(
-            "insert into towline.config_files select id, '/a', repeat('x', 1000000) from towline.services where id like 'bulky%';
+            "insert into towline.config_files
+             select id, '/a', repeat('x', 1000000) from towline.services where id like 'bulky%';
              insert into towline.env select id, 'A', repeat('x', 1000000) from towline.services where id like 'bulky%';
              insert into towline.plugins (service_id, id, image, config)
              select id, 'p', 'a', to_jsonb(repeat('x', 999000)) from towline.services where id like 'bulky%';
-             insert into towline.dependencies select small.id, bulky.id from towline.services small, towline.services bulky
+             insert into towline.dependencies
+             select small.id, bulky.id from towline.services small, towline.services bulky
              where small.id like 'small%' and bulky.id like 'bulky%'",
         )
         .await;
@@ -187,7 +195,11 @@ async fn dense_json() {
     let world = two_tenants().await;
     world.define_many("s", 5).await;
     let dense = r#"(select jsonb_agg('{"":0}'::jsonb) from generate_series(1, 140000))"#;
-    world.sql(&format!("insert into towline.plugins (service_id, id, image, config) select id, 'p', 'a', {dense} from towline.services where tenant_id = 'NAME'")).await;
+    let insert = format!(
+        "insert into towline.plugins (service_id, id, image, config)
+         select id, 'p', 'a', {dense} from towline.services where tenant_id = 'NAME'"
+    );
+    world.sql(&insert).await;
     let worker = world.worker(&[]).await;
     let began = now();
     let padding = vec![json!({"": 0}); 140_000];

@@ -13,7 +13,12 @@ pub async fn run() {
     world.exit_of(&first).await;
 
     // They all stand behind a task that no worker of this version takes.
-    world.sql("insert into towline.tasks (id, type, scope, service_id, body, digest) values ('head', 'later', 'service', 'long', '{}', '')").await;
+    world
+        .sql(
+            "insert into towline.tasks (id, type, scope, service_id, body, digest)
+             values ('head', 'later', 'service', 'long', '{}', '')",
+        )
+        .await;
     for _ in 0..QUEUED / 2000 {
         world.send_all((0..2000).map(|_| ("refreshhpa", json!({"service_id": "long", "tenant_id": world.name})))).await;
     }
@@ -29,10 +34,16 @@ pub async fn run() {
     report("intake, from a full queue", format!("{:.0} tasks a second", QUEUED as f64 / took));
     report("memory of the worker that took them in", format!("{:.1} MiB", worker.process().resident_mib()));
 
-    world.sql("insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, state, finished_at, created_at)
-               select 'old' || n, 'start', 'service', 's' || n % 200, 'NAME', '{}', '', 'succeeded', at, at
-               from generate_series(1, 1000000) n, lateral (select now() - n * interval '2 s') t (at);
-               insert into towline.services (id, tenant_id, image) select 'x' || n, 'NAME', 'a' from generate_series(1, 10000) n").await;
+    world
+        .sql(
+            "insert into towline.tasks
+                 (id, type, scope, service_id, tenant_id, body, digest, state, finished_at, created_at)
+             select 'old' || n, 'start', 'service', 's' || n % 200, 'NAME', '{}', '', 'succeeded', at, at
+             from generate_series(1, 1000000) n, lateral (select now() - n * interval '2 s') t (at);
+             insert into towline.services (id, tenant_id, image)
+             select 'x' || n, 'NAME', 'a' from generate_series(1, 10000) n",
+        )
+        .await;
     world.sql("analyze").await;
     world.sql("checkpoint").await;
     let read = async || rows_read(&world).await.values().sum::<f64>();

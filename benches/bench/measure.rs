@@ -55,7 +55,8 @@ pub async fn time_tasks(world: &World, kind: &str, services: Range<usize>, expec
     for id in ids.iter().step_by(200).chain(ids.last()) {
         world.outcome(id).await;
     }
-    let query = "select count(*) filter (where state = $2), extract(epoch from max(finished_at))::float8 from towline.tasks where id = any($1)";
+    let query = "select count(*) filter (where state = $2), extract(epoch from max(finished_at))::float8
+                 from towline.tasks where id = any($1)";
     let done = async || {
         let (count, last): (i64, f64) =
             sqlx::query_as(query).bind(&ids).bind(expected).fetch_one(&world.db).await.unwrap();
@@ -91,7 +92,8 @@ pub async fn rows_read(world: &World) -> BTreeMap<String, f64> {
     let counts = "select jsonb_object_agg(name, rows) from (
                       select relname, seq_tup_read from pg_stat_all_tables where schemaname in ('towline', 'pg_toast')
                       union all
-                      select indexrelname, idx_tup_read from pg_stat_all_indexes where schemaname in ('towline', 'pg_toast')
+                      select indexrelname, idx_tup_read from pg_stat_all_indexes
+                      where schemaname in ('towline', 'pg_toast')
                   ) counts (name, rows)";
     serde_json::from_value(world.value(counts).await).unwrap()
 }
@@ -102,8 +104,10 @@ pub async fn until_drained(world: &World) {
     let is_left = "select exists (select from towline.inbox) or towline.first_unfinished() is not null";
     world
         .sql(
-            "create or replace function towline.first_unfinished() returns text language sql set enable_seqscan = off set enable_sort = off
-             return (select id from towline.tasks where finished_at is null order by service_id desc, seq desc limit 1)",
+            "create or replace function towline.first_unfinished() returns text language sql
+             set enable_seqscan = off set enable_sort = off
+             return (select id from towline.tasks where finished_at is null
+                     order by service_id desc, seq desc limit 1)",
         )
         .await;
     while world.queue("tasks").await.unwrap().0 > 0 || world.value(is_left).await == true {

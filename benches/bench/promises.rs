@@ -88,7 +88,8 @@ async fn changes() {
     .await;
     let world = World::with(&format!(
         "{{id: stuck, {STUCK}}}, {{id: web, {WEB}, plugins: [{{id: p, image: localhost/pause:1}}]}},
-         {{id: far, kind: third_party, ports: [{{port: {port}}}], endpoints: [{{address: {NODE_IP}}}], probes: {{readiness: {{http: /, period: 2}}}}}}"
+         {{id: far, kind: third_party, ports: [{{port: {port}}}], endpoints: [{{address: {NODE_IP}}}],
+           probes: {{readiness: {{http: /, period: 2}}}}}}"
     ))
     .await;
     let stuck = world.send("start", "stuck").await;

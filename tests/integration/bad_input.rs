@@ -150,7 +150,8 @@ async fn a_property_that_is_not_utf8_does_not_block_the_queue() {
     let task = json!({"id": "binary", "type": "start", "body": {"service_id": "web"}}).to_string();
     // lapin can't send one.
     let script = "import pika, sys; channel = pika.BlockingConnection().channel(); channel.confirm_delivery(); \
-                  channel.basic_publish('', sys.argv[1], sys.argv[2], pika.BasicProperties(correlation_id=b'\\xff\\xfe'))";
+                  channel.basic_publish('', sys.argv[1], sys.argv[2], \
+                  pika.BasicProperties(correlation_id=b'\\xff\\xfe'))";
     run("/usr/bin/python3", &["-c", script, &format!("{}.tasks", world.name), &task]).await;
     world.run("start", "web").await.is("succeeded");
     world.outcome("binary").await.is("rejected/bad_message").says("not UTF-8");

@@ -25,7 +25,8 @@ async fn a_bad_row_harms_no_dependant_and_no_task_that_does_not_take_it() {
     for (spoil, cause) in cases {
         world
             .define(&format!(
-                "{{id: db, {IDLE}, {PLUGIN}, ports: [{{port: 1, alias: DB}}], env: [{{name: A, value: a, scope: outer}}]}},
+                "{{id: db, {IDLE}, {PLUGIN}, ports: [{{port: 1, alias: DB}}],
+                   env: [{{name: A, value: a, scope: outer}}]}},
                  {{id: web, {IDLE}, depends_on: [db]}}"
             ))
             .await;

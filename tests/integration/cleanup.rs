@@ -12,7 +12,8 @@ async fn namespace_status(name: &str) -> u16 {
 #[tokio::test]
 async fn clean_up_leaves_the_neighbouring_service_tenant_and_pool_alone() {
     let full = format!(
-        "{WEB}, kind: stateful, volumes: [{{name: v, path: /v}}], env: [{{name: A, secret: true}}], http_rules: [{{domain: NAME.test}}]"
+        "{WEB}, kind: stateful, volumes: [{{name: v, path: /v}}], env: [{{name: A, secret: true}}],
+         http_rules: [{{domain: NAME.test}}]"
     );
     let world = World::with(&format!("{{id: web, {full}}}, {{id: next, {IDLE}, depends_on: [web]}}")).await;
     let (other_pool, other_tenant) = (world.neighbour().await, format!("{}-b", world.name));
@@ -83,12 +84,20 @@ async fn a_tenants_task_runs_between_its_earlier_and_later_tasks() {
 async fn registry_credentials_become_the_pods_pull_secret_and_leave_the_ledger() {
     let world = World::with(&format!("{{id: web, {IDLE}}}")).await;
     let task = async |action: &str, id: &str| {
-        let body = json!({"tenant_id": world.name, "action": action, "secret_id": id, "domain": format!("{id}.test"), "username": "ci", "password": "hunter2"});
+        let body = json!({
+            "tenant_id": world.name,
+            "action": action,
+            "secret_id": id,
+            "domain": format!("{id}.test"),
+            "username": "ci",
+            "password": "hunter2",
+        });
         world.run_with("apply_registry_auth_secret", body).await.is("succeeded")
     };
     let auths = async || {
         let encoded = text(&world.object("secrets", "").await["data"][".dockerconfigjson"]);
-        serde_json::from_slice::<Value>(&base64::engine::general_purpose::STANDARD.decode(encoded).unwrap()).unwrap()["auths"].take()
+        let decoded = base64::engine::general_purpose::STANDARD.decode(encoded).unwrap();
+        serde_json::from_slice::<Value>(&decoded).unwrap()["auths"].take()
     };
     let first = task("apply", "a").await;
     task("apply", "b").await;

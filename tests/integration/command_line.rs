@@ -25,7 +25,10 @@ async fn waiting_says_when_no_worker_is_running() {
 #[tokio::test]
 async fn send_checks_a_file_and_tasks_filters_what_came_of_it() {
     let world = World::with(&format!("{{id: web, {IDLE}}}")).await;
-    let task = |id: &str, service: &str| json!({"id": id, "type": "start", "user": "\u{1b}[2Jmia", "body": {"service_id": service}});
+    let task = |id: &str, service: &str| {
+        let body = json!({"service_id": service});
+        json!({"id": id, "type": "start", "user": "\u{1b}[2Jmia", "body": body})
+    };
     let bad = format!("[{}, {{\"type\": \"start\"}}]", task("never", "web"));
     assert_has(
         &world.cli_with("send -", &[], bad.as_bytes()).await.exits(1),

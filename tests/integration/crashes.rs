@@ -67,7 +67,8 @@ async fn crashes_do_not_count_while_a_dependency_is_away() {
 async fn a_crash_loop_fails_early_beside_a_ready_dependency_unless_fail_fast_is_off() {
     let crashing = "image: localhost/crash:1, ports: [{port: 1}], depends_on: [db]";
     let world = World::with(&format!(
-        "{{id: db, {WEB}}}, {{id: hasty, {crashing}}}, {{id: patient, {crashing}, fail_fast: false, timeout_seconds: 20}}"
+        "{{id: db, {WEB}}}, {{id: hasty, {crashing}}},
+         {{id: patient, {crashing}, fail_fast: false, timeout_seconds: 20}}"
     ))
     .await;
     world.run("start", "db").await.is("succeeded");

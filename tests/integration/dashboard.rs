@@ -44,7 +44,12 @@ async fn the_dashboard_follows_a_deploy_and_a_failure_and_keeps_text_as_text() {
         json!(["web", "db"])
     );
 
-    let crashing = json!({"id": "web", "image": "localhost/pause:1", "version": HOSTILE, "command": ["sh", "-c", "echo \"$0\"; exit 3", HOSTILE]});
+    let crashing = json!({
+        "id": "web",
+        "image": "localhost/pause:1",
+        "version": HOSTILE,
+        "command": ["sh", "-c", "echo \"$0\"; exit 3", HOSTILE],
+    });
     world.define(&crashing.to_string()).await;
     let id = format!("a/b?{HOSTILE}");
     let body = json!({"service_id": "web", "event_id": HOSTILE, "configs": {HOSTILE: HOSTILE}});
@@ -84,7 +89,12 @@ async fn the_api_pages_and_serves_all_that_its_description_lists() {
     let world = World::with(&format!("{{id: web, {IDLE}, env: [{{name: A, value: hunter2, secret: true}}]}}")).await;
     let worker = world.worker(&[]).await;
     let start = world.run("start", "web").await;
-    world.sql("insert into towline.services (id, tenant_id, image) select 's' || n, 'NAME', 'a' from generate_series(1, 2500) n").await;
+    world
+        .sql(
+            "insert into towline.services (id, tenant_id, image)
+             select 's' || n, 'NAME', 'a' from generate_series(1, 2500) n",
+        )
+        .await;
     let fetch = async |path: &str| {
         let (status, body) = get(&format!("{}/api/v1{path}", worker.url), None).await;
         assert!(!body.contains("hunter2"));

@@ -24,11 +24,16 @@ async fn a_mistake_names_its_line_and_field_and_writes_nothing() {
 #[tokio::test]
 async fn the_tables_refuse_nonsense() {
     let world = World::new().await;
-    world.sql("insert into towline.tenants (id) values ('a'), ('B_2');
-               insert into towline.services (id, tenant_id, image) values ('web', 'a', 'i'), ('other', 'B_2', 'i');
-               insert into towline.ports (service_id, port) values ('web', 80), ('other', 80);
-               insert into towline.certificates values ('cert', 'a', '', '');
-               insert into towline.http_rules (service_id, domain, port) values ('web', 'shop.test', 80), ('web', '*.wild.test', 80)").await;
+    world
+        .sql(
+            "insert into towline.tenants (id) values ('a'), ('B_2');
+             insert into towline.services (id, tenant_id, image) values ('web', 'a', 'i'), ('other', 'B_2', 'i');
+             insert into towline.ports (service_id, port) values ('web', 80), ('other', 80);
+             insert into towline.certificates values ('cert', 'a', '', '');
+             insert into towline.http_rules (service_id, domain, port)
+             values ('web', 'shop.test', 80), ('web', '*.wild.test', 80)",
+        )
+        .await;
     assert!(text(&world.value("select namespace from towline.tenants where id = 'B_2'").await).starts_with("b-2-"));
     let route = |domain: &str| {
         format!(
@@ -64,7 +69,8 @@ async fn the_tables_refuse_nonsense() {
         (&route("x.wild.test"), "belongs to another tenant"),
         (&route("*.test"), "belongs to another tenant"),
         (
-            "insert into towline.http_rules (service_id, domain, port, certificate_id) values ('other', 'b.example', 80, 'cert')",
+            "insert into towline.http_rules (service_id, domain, port, certificate_id)
+             values ('other', 'b.example', 80, 'cert')",
             "another tenant",
         ),
     ];
@@ -79,7 +85,12 @@ async fn the_tables_refuse_nonsense() {
 async fn a_row_that_only_towline_can_fault_fails_the_task_and_not_the_stop() {
     let world = World::with(&format!("{{id: web, {IDLE}}}")).await;
     world.run("start", "web").await.is("succeeded");
-    world.sql("insert into towline.volumes values ('web', 'v', '/a'); insert into towline.config_files values ('web', '/a', '')").await;
+    world
+        .sql(
+            "insert into towline.volumes values ('web', 'v', '/a');
+             insert into towline.config_files values ('web', '/a', '')",
+        )
+        .await;
     world.run("rolling_upgrade", "web").await.is("failed/invalid_definition").says("something else is mounted at /a");
     world.run("stop", "web").await.is("succeeded");
 }
@@ -99,22 +110,40 @@ fn any_service(id: usize, random: &mut fastrand::Rng) -> Value {
         "id": format!("{}{id}", text(&pick(json!(["s", "9", "A_", long])))),
         "name": pick(json!([null, null, format!("Имя {id}"), format!("{long}{id}"), format!("{long}{long}{id}")])),
         "kind": kind,
-        "ports": [{"port": port, "protocol": pick(json!(["tcp", "http", "grpc"])), "inner": pick(json!([true, false])), "outer": true,
-                   "service_port": pick(json!([null, null, null, 80]))},
-                  {"port": udp_port, "protocol": "udp", "outer": pick(json!([true, false])), "alias": "U"}],
-        "env": [{"name": pick(json!(["A", "a.b-c", "_", "1"])), "value": pick(words.clone()), "expand": pick(json!([null, true, false]))},
-                {"name": pick(json!(["A:B", " ", "$(S)", "..", "9"])), "value": "${F}/${S}", "secret": pick(json!([true, false]))},
-                {"name": "F", "from_secret": {"name": "lent", "key": "k.e-y"}}, {"name": "S", "value": pick(words.clone()), "secret": true}],
-        "http_rules": [{"domain": format!("{}d{id}.test", text(&pick(json!(["", "*.", "Bücher.", "a.b."])))), "path": pick(json!(["/", "/a.b/~c", "/a/", "/%20"]))}],
+        "ports": [
+            {"port": port, "protocol": pick(json!(["tcp", "http", "grpc"])), "inner": pick(json!([true, false])),
+             "outer": true, "service_port": pick(json!([null, null, null, 80]))},
+            {"port": udp_port, "protocol": "udp", "outer": pick(json!([true, false])), "alias": "U"},
+        ],
+        "env": [
+            {"name": pick(json!(["A", "a.b-c", "_", "1"])), "value": pick(words.clone()),
+             "expand": pick(json!([null, true, false]))},
+            {"name": pick(json!(["A:B", " ", "$(S)", "..", "9"])), "value": "${F}/${S}",
+             "secret": pick(json!([true, false]))},
+            {"name": "F", "from_secret": {"name": "lent", "key": "k.e-y"}},
+            {"name": "S", "value": pick(words.clone()), "secret": true},
+        ],
+        "http_rules": [{
+            "domain": format!("{}d{id}.test", text(&pick(json!(["", "*.", "Bücher.", "a.b."])))),
+            "path": pick(json!(["/", "/a.b/~c", "/a/", "/%20"])),
+        }],
         "tcp_rules": pick(json!([[], [{"port": port}], [{"port": port, "type": "load_balancer"}],
                                  [{"port": port}, {"port": udp_port, "protocol": "udp"}]])),
-        "probes": {"readiness": pick(json!([null, {"tcp": true}, {"http": "/a?b=c", "success_threshold": 2, "timeout": 9},
-                                           {"http": "/", "https": true, "headers": {"Host": "a", "X-1": ""}}, {"grpc": true}]))},
+        "probes": {"readiness": pick(json!([
+            null,
+            {"tcp": true},
+            {"http": "/a?b=c", "success_threshold": 2, "timeout": 9},
+            {"http": "/", "https": true, "headers": {"Host": "a", "X-1": ""}},
+            {"grpc": true},
+        ]))},
     });
     let more = match kind == "third_party" {
-        true => {
-            json!({"endpoints": pick(json!([[{"address": "192.0.2.1"}, {"address": "2001:DB8::1", "port": 2}], [{"address": "Db.Example.", "port": 53}]]))})
-        }
+        true => json!({
+            "endpoints": pick(json!([
+                [{"address": "192.0.2.1"}, {"address": "2001:DB8::1", "port": 2}],
+                [{"address": "Db.Example.", "port": 53}],
+            ])),
+        }),
         false => json!({
             "image": pick(json!(["a", "r.test:1/a/b@sha256:00", "Not/Valid"])),
             "args": [pick(words.clone())],
@@ -137,13 +166,24 @@ fn any_service(id: usize, random: &mut fastrand::Rng) -> Value {
             "spread": pick(json!([null, "prefer", "require", "off"])),
             "node_selector": pick(json!([{}, {"a.test/B_c": ""}])),
             "tolerations": pick(json!([[], [{"key": "a"}, {"key": "a", "value": "", "effect": "NoExecute"}]])),
-            "config_files": [{"path": pick(paths.clone()), "content": pick(words.clone()), "executable": pick(json!([true, false]))},
-                             {"path": "/bytes", "content": pick(json!(["", "AP8=\n"])), "base64": true, "secret": pick(json!([true, false])),
-                              "mode": pick(json!([null, "000", "0777"])), "expand": pick(json!([null, false]))}],
-            "volumes": [{"name": pick(json!(["v", "V_9", long])), "path": pick(paths), "type": pick(json!(["persistent", "shared", "memory", "scratch"])), "size": pick(json!([null, "1.5G", "1Ki"]))},
-                        {"name": "lent", "path": "/lent", "claim": "lent"}],
+            "config_files": [
+                {"path": pick(paths.clone()), "content": pick(words.clone()), "executable": pick(json!([true, false]))},
+                {"path": "/bytes", "content": pick(json!(["", "AP8=\n"])), "base64": true,
+                 "secret": pick(json!([true, false])), "mode": pick(json!([null, "000", "0777"])),
+                 "expand": pick(json!([null, false]))},
+            ],
+            "volumes": [
+                {"name": pick(json!(["v", "V_9", long])), "path": pick(paths),
+                 "type": pick(json!(["persistent", "shared", "memory", "scratch"])),
+                 "size": pick(json!([null, "1.5G", "1Ki"]))},
+                {"name": "lent", "path": "/lent", "claim": "lent"},
+            ],
             "autoscale": pick(json!([null, {"max": 1, "memory_percent": 10000}])),
-            "plugins": pick(json!([[], [{"id": long, "image": "a", "kind": "init", "config": [1, null]}, {"id": "P_1", "image": "a", "env": [{"name": "S", "value": "${S}!"}]}]])),
+            "plugins": pick(json!([
+                [],
+                [{"id": long, "image": "a", "kind": "init", "config": [1, null]},
+                 {"id": "P_1", "image": "a", "env": [{"name": "S", "value": "${S}!"}]}],
+            ])),
         }),
     };
     service.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
@@ -236,8 +276,10 @@ async fn reading_a_service_reads_none_of_its_neighbours() {
                return (select sum(seq_tup_read + idx_tup_fetch) from pg_stat_xact_user_tables);
              create function cost(service text) returns numeric language plpgsql as $$
                declare before numeric := rows_read();
-               begin perform towline.read_services(array[service], '{pod,plugin_configs,network,exports}', true, 1000000);
-                      return rows_read() - before; end $$",
+               begin
+                 perform towline.read_services(array[service], '{pod,plugin_configs,network,exports}', true, 1000000);
+                 return rows_read() - before;
+               end $$",
         )
         .await;
     for statistics in ["select", "analyze"] {

@@ -22,7 +22,9 @@ async fn a_crash_loop_shows_its_exit_code_and_log_but_no_secret() {
     }
     assert_eq!(world.objects("pods", "app").await.len(), 1);
     world.event("status.abnormal.app").await;
-    let recorded = world.value("select concat((select jsonb_agg(e) from towline.task_events e), (select jsonb_agg(r) from towline.resources r))").await;
+    let events_and_resources = "select concat((select jsonb_agg(e) from towline.task_events e),
+                                              (select jsonb_agg(r) from towline.resources r))";
+    let recorded = world.value(events_and_resources).await;
     assert!(!(text(&recorded) + &world.logs()).contains("hunter2"));
 }
 
@@ -101,7 +103,10 @@ async fn what_may_heal_is_progress_and_then_the_reason_for_the_timeout() {
     let tasks = world.send_all(cases.iter().map(|(id, ..)| ("start", json!({"service_id": id})))).await;
     for (task, (.., code, cause)) in tasks.iter().zip(cases) {
         world.outcome(task).await.is(&format!("timed_out/{code}")).says("gave up after 20 s").says(cause);
-        let progress = world.value(&format!("select string_agg(message, ' ') from towline.task_events where task_id = '{task}' and state = 'running'")).await;
+        let messages = format!(
+            "select string_agg(message, ' ') from towline.task_events where task_id = '{task}' and state = 'running'"
+        );
+        let progress = world.value(&messages).await;
         assert_has(&text(&progress), cause);
     }
 }
@@ -109,8 +114,13 @@ async fn what_may_heal_is_progress_and_then_the_reason_for_the_timeout() {
 #[tokio::test]
 async fn one_crash_and_a_slow_start_are_no_failure() {
     let script = "trap exit TERM; [ -e /once/a ] || { touch /once/a; exit 1; }; sleep 8; httpd -f -p 8080 & wait";
-    let probes = "probes: {startup: {tcp: true, period: 1, failure_threshold: 60}, liveness: {tcp: true, period: 1, failure_threshold: 1}}";
-    let world = World::with(&format!(r#"{{id: app, {WEB}, command: [sh, -c, "{script}"], {probes}, volumes: [{{name: once, path: /once, type: memory}}]}}"#)).await;
+    let probes = "probes: {startup: {tcp: true, period: 1, failure_threshold: 60},
+                           liveness: {tcp: true, period: 1, failure_threshold: 1}}";
+    let world = World::with(&format!(
+        r#"{{id: app, {WEB}, command: [sh, -c, "{script}"], {probes},
+             volumes: [{{name: once, path: /once, type: memory}}]}}"#
+    ))
+    .await;
     world.run("start", "app").await.is("succeeded");
     assert_eq!(world.object("pods", "app").await["status"]["containerStatuses"][0]["restartCount"], 1);
 }

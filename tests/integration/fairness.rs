@@ -61,7 +61,8 @@ async fn one_claim_for_many_slots_evens_out_the_tenants_and_keeps_to_their_caps(
             "insert into towline.tenants (id, max_tasks) values ('capped', 2);
              insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, runnable_at)
              select tenant || n, 'x', 'service', tenant || n, tenant, '{}', '', now() - (9 - n) * interval '1 s'
-             from (values ('a', 8), ('b', 8), ('capped', 8), ('d', 1)) queued (tenant, count), generate_series(1, count) n",
+             from (values ('a', 8), ('b', 8), ('capped', 8), ('d', 1)) queued (tenant, count),
+                  generate_series(1, count) n",
         )
         .await;
     assert_eq!(claim(&world, 9, "", json!({"a": 4}), 50).await, "b1 capped1 d1 b2 capped2 b3 b4 a1 b5");

@@ -65,7 +65,8 @@ async fn a_tenants_services_share_a_domain_and_no_other_tenant_gets_a_part_of_it
     let web_rules = "{domain: NAME.test, certificate: cert}, {domain: '*.all.NAME.test'}";
     world
         .define(&format!(
-            "{{id: web, {WEB}, http_rules: [{web_rules}]}}, {{id: api, {api}, http_rules: [{{domain: NAME.test, path: /api}}]}}"
+            "{{id: web, {WEB}, http_rules: [{web_rules}]}},
+             {{id: api, {api}, http_rules: [{{domain: NAME.test, path: /api}}]}}"
         ))
         .await;
     world.worker(&GATEWAY).await;
@@ -147,7 +148,8 @@ async fn missing_definitions_fail_only_what_needs_them_until_they_are_installed(
         let gateway = format!(
             "{{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {{name: public, namespace: default}},
               spec: {{gatewayClassName: any, allowedListeners: {{namespaces: {{from: {from}}}}}, listeners: [
-                {{name: web, protocol: HTTP, port: 8000}}, {{name: else, protocol: HTTP, port: 8000, hostname: a.example}},
+                {{name: web, protocol: HTTP, port: 8000}},
+                {{name: else, protocol: HTTP, port: 8000, hostname: a.example}},
                 {{name: secure, protocol: HTTPS, port: 8443}}]}}}}"
         );
         plane.kubectl(&format!("apply -f {}", world.write_file("gateway.yaml", &format!("---\n{gateway}")))).await;

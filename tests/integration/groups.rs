@@ -27,7 +27,11 @@ async fn dependencies_start_first_and_stop_last_with_one_slot() {
 #[tokio::test]
 async fn a_cycle_and_independent_members_go_side_by_side_and_cancel_together() {
     let world = World::new().await;
-    world.define(&format!("{{id: a, {STUCK}, depends_on: [b]}}, {{id: b, {STUCK}, depends_on: [a]}}, {{id: c, {STUCK}}}, {{id: d, {IDLE}, depends_on: [a]}}")).await;
+    let services = format!(
+        "{{id: a, {STUCK}, depends_on: [b]}}, {{id: b, {STUCK}, depends_on: [a]}},
+         {{id: c, {STUCK}}}, {{id: d, {IDLE}, depends_on: [a]}}"
+    );
+    world.define(&services).await;
     for _ in 0..2 {
         world.worker(&[("TOWLINE_MAX_TASKS", "2")]).await;
     }
@@ -45,7 +49,8 @@ async fn a_cycle_and_independent_members_go_side_by_side_and_cancel_together() {
 #[tokio::test]
 async fn a_failed_member_holds_back_only_its_dependants() {
     let services = format!(
-        "{{id: bad, image: Not/Valid}}, {{id: next, {IDLE}, depends_on: [bad]}}, {{id: last, {IDLE}, depends_on: [next]}}, {{id: free, {IDLE}}}"
+        "{{id: bad, image: Not/Valid}}, {{id: next, {IDLE}, depends_on: [bad]}},
+         {{id: last, {IDLE}, depends_on: [next]}}, {{id: free, {IDLE}}}"
     );
     let world = World::with("").await;
     let printed = world.cli_with("deploy -f -", &[], world.file(&services).as_bytes()).await.exits(1);
@@ -97,7 +102,8 @@ async fn a_stop_does_not_wait_behind_a_member_that_waits_for_another() {
 async fn a_startup_sequence_waits_without_a_slot_and_not_for_a_cycle() {
     let world = World::new().await;
     let services = format!(
-        "{{id: web, {IDLE}, depends_on: [db, twin]}}, {{id: twin, {IDLE}, depends_on: [web]}}, {{id: db, {WEB}}}, {{id: hasty, {IDLE}, timeout_seconds: 1}}"
+        "{{id: web, {IDLE}, depends_on: [db, twin]}}, {{id: twin, {IDLE}, depends_on: [web]}},
+         {{id: db, {WEB}}}, {{id: hasty, {IDLE}, timeout_seconds: 1}}"
     );
     world.define(&services).await;
     world.worker(&[("TOWLINE_MAX_TASKS", "1")]).await;

@@ -37,7 +37,8 @@ async fn a_group_past_a_limit_is_rejected_with_that_limit() {
     world
         .sql(
             "set local session_replication_role = replica;
-             insert into towline.dependencies select 's' || a, 's' || b from generate_series(1, 448) a, generate_series(1, a - 1) b",
+             insert into towline.dependencies
+             select 's' || a, 's' || b from generate_series(1, 448) a, generate_series(1, a - 1) b",
         )
         .await;
     let tasks = [
@@ -62,7 +63,8 @@ async fn a_tenants_backlog_does_not_stand_before_another_tenants_task() {
     world.worker(&[("TOWLINE_MAX_TASKS", "2")]).await;
     world.outcome(&other).await.is("succeeded");
     let overtaken = format!(
-        "select count(*) from towline.tasks where started_at < (select started_at from towline.tasks where id = '{other}')"
+        "select count(*) from towline.tasks
+         where started_at < (select started_at from towline.tasks where id = '{other}')"
     );
     assert!(world.value(&overtaken).await.as_i64().unwrap() < 100);
 }
@@ -74,7 +76,8 @@ async fn many_groups_and_bad_messages_are_taken_in_by_a_distant_database() {
     // The members don't exist, which spares the other tests' API server.
     world
         .sql(
-            "select towline.enqueue('group_stop', jsonb_build_object('services', array[jsonb_build_object('service_id', 's' || n)]))
+            "select towline.enqueue('group_stop',
+                                    jsonb_build_object('services', array[jsonb_build_object('service_id', 's' || n)]))
              from generate_series(1, 400) n",
         )
         .await;

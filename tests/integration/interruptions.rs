@@ -51,7 +51,15 @@ async fn survives(fields: &str, kind: &str, started: bool, change: &str, expecte
         }
         world.sql(&change.replace("ID", id)).await;
         world.until_all_ended().await;
-        json!({"service_id": id, "tenant_id": world.name, "services": [{"service_id": id}], "release": 1, "domain": id, "username": "u", "password": "p"})
+        json!({
+            "service_id": id,
+            "tenant_id": world.name,
+            "services": [{"service_id": id}],
+            "release": 1,
+            "domain": id,
+            "username": "u",
+            "password": "p",
+        })
     };
 
     let body = prepare("calm").await;
@@ -82,7 +90,11 @@ async fn survives(fields: &str, kind: &str, started: bool, change: &str, expecte
     }
 }
 
-const NEW_POD: &str = "update towline.services set image = 'b' where id = 'ID'; update towline.config_files set content = 'b' where service_id = 'ID'";
+const NEW_POD: &str = "update towline.services set image = 'b' where id = 'ID';
+                       update towline.config_files set content = 'b' where service_id = 'ID'";
+const ENQUEUE_UPGRADE: &str = r#"select towline.enqueue('rolling_upgrade', '{"service_id": "ID"}')"#;
+const BAD_NODE_PORT: &str = "insert into towline.tcp_rules values ('ID', 8080, 'tcp', 'node_port', 1)";
+const NEW_PLUGIN_CONFIG: &str = "update towline.plugins set config = '1' where service_id = 'ID'";
 
 const NO_PODS: &str =
     "config_files: [{path: /a, content: a}], plugins: [{id: p, image: localhost/pause:1}], memory: 24,
@@ -106,12 +118,12 @@ cases! {
     group_start: "group_start", false, "", "succeeded";
     group_stop: "group_stop", true, "", "succeeded";
     group_upgrade: "group_upgrade", true, NEW_POD, "succeeded";
-    rollback: "rollback", true, format!(r#"{NEW_POD}; select towline.enqueue('rolling_upgrade', '{{"service_id": "ID"}}')"#), "succeeded";
-    refused_start: "start", false, "insert into towline.tcp_rules values ('ID', 8080, 'tcp', 'node_port', 1)", "failed/cluster_refused";
-    refused_upgrade: "rolling_upgrade", true, format!("{NEW_POD}; insert into towline.tcp_rules values ('ID', 8080, 'tcp', 'node_port', 1)"), "failed/cluster_refused";
+    rollback: "rollback", true, format!("{NEW_POD}; {ENQUEUE_UPGRADE}"), "succeeded";
+    refused_start: "start", false, BAD_NODE_PORT, "failed/cluster_refused";
+    refused_upgrade: "rolling_upgrade", true, format!("{NEW_POD}; {BAD_NODE_PORT}"), "failed/cluster_refused";
     resize: "vertical_scaling", true, "update towline.services set memory = 32 where id = 'ID'", "succeeded";
     rule: "apply_rule", true, "update towline.http_rules set path = '/b' where service_id = 'ID'", "succeeded";
-    plugin_config: "apply_plugin_config", true, "update towline.plugins set config = '1' where service_id = 'ID'", "succeeded";
+    plugin_config: "apply_plugin_config", true, NEW_PLUGIN_CONFIG, "succeeded";
     registry: "apply_registry_auth_secret", false, "", "succeeded";
     policy: "apply_tenant", true, r#"update towline.tenants set isolated = true, quota = '{"cpu": 1000}'"#, "succeeded";
     gc: "service_gc", true, "", "succeeded";

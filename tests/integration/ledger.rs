@@ -31,7 +31,8 @@ async fn step(world: &World, tasks: &mut Vec<Modelled>, random: &mut fastrand::R
         let (id, service) = (format!("t{}", random.u64(..)), Some(random.usize(..3)).filter(|_| random.u8(..6) > 0));
         let row = service.map_or("'tenant', null".into(), |service| format!("'service', 's{service}'"));
         let insert = format!(
-            "insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest) values ('{id}', 'x', {row}, 'a', '{{}}', '')"
+            "insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest)
+             values ('{id}', 'x', {row}, 'a', '{{}}', '')"
         );
         world.sql(&format!("{insert}; select towline.admit(array['{id}'])")).await;
         return tasks.push(Modelled { id, service, lease: 0, state: State::Queued });
@@ -99,7 +100,8 @@ async fn a_task_is_runnable_exactly_when_it_is_due_and_ends_once() {
         );
     }
     let ended = tasks.iter().filter(|task| task.state == State::Ended).count();
-    let outcomes = "select jsonb_build_array(count(*), count(distinct payload -> 'id')) from towline.outbox where payload ->> 'step' <> 'appruntime'";
+    let outcomes = "select jsonb_build_array(count(*), count(distinct payload -> 'id'))
+                    from towline.outbox where payload ->> 'step' <> 'appruntime'";
     assert!(ended > 50);
     assert_eq!(world.value(outcomes).await, json!([ended, ended]));
 }

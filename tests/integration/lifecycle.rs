@@ -29,9 +29,11 @@ async fn a_service_starts_restarts_and_stops() {
         (body(&world.event("running.start.web").await), body(&world.event("succeeded.start.web").await));
     assert_eq!((text(&first["step"]), text(&first["status"])), ("appruntime".into(), "starting".into()));
     last["time"].take().as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
-    let expected = json!({"id": start.id, "type": "start", "service_id": "web", "tenant_id": world.name, "group_id": null, "event_id": "e1",
-        "user": null, "state": "succeeded", "code": null, "message": start.message, "release": 1, "rolled_back_to": null,
-        "step": "last", "status": "success", "level": "info", "time": null});
+    let expected = json!({
+        "id": start.id, "type": "start", "service_id": "web", "tenant_id": world.name, "group_id": null,
+        "event_id": "e1", "user": null, "state": "succeeded", "code": null, "message": start.message,
+        "release": 1, "rolled_back_to": null, "step": "last", "status": "success", "level": "info", "time": null,
+    });
     assert_eq!(last, expected);
 
     let before = world.pod_uids("web").await;
@@ -144,7 +146,8 @@ async fn preconditions_fence_an_apply() {
 async fn a_start_costs_only_its_writes_and_an_unchanged_upgrade_nothing() {
     let world = World::new().await;
     world.create_namespace(json!({})).await;
-    let parts = "replicas: 0, config_files: [{path: /a, content: a}], env: [{name: A, secret: true}], http_rules: [{domain: NAME.test}]";
+    let parts = "replicas: 0, config_files: [{path: /a, content: a}], env: [{name: A, secret: true}],
+                 http_rules: [{domain: NAME.test}]";
     world.define(&format!("{{id: web, {WEB}, {parts}}}")).await;
     let proxy = ApiProxy::new(&world).await;
     world.worker(&proxy.env()).await;

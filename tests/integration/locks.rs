@@ -111,7 +111,8 @@ async fn a_role_that_may_only_read_tasks_cannot_cancel() {
     world
         .sql(
             "create role NAME; grant usage on schema towline to NAME; grant select on towline.tasks to NAME;
-             insert into towline.tasks (id, type, scope, service_id, body, digest) values ('t', 'start', 'service', 'a', '{}', '')",
+             insert into towline.tasks (id, type, scope, service_id, body, digest)
+             values ('t', 'start', 'service', 'a', '{}', '')",
         )
         .await;
     let attempts = [

@@ -22,7 +22,9 @@ async fn in_cluster(world: &World) -> BTreeMap<String, Value> {
 }
 
 async fn in_sql(world: &World) -> BTreeMap<String, Value> {
-    serde_json::from_value(world.value("select coalesce(jsonb_object_agg(concat_ws('/', kind, namespace, name), data), '{}') from towline.resources").await).unwrap()
+    let by_key = "select coalesce(jsonb_object_agg(concat_ws('/', kind, namespace, name), data), '{}')
+                  from towline.resources";
+    serde_json::from_value(world.value(by_key).await).unwrap()
 }
 
 async fn until_mirrored(world: &World, storage: &Storage) {
@@ -41,7 +43,8 @@ fn idle(ids: &str) -> String {
 #[tokio::test]
 async fn the_mirror_follows_churn_a_killed_leader_and_deletions_in_between() {
     let (world, storage) = (World::new().await, Storage::new().await);
-    let parts = "volumes: [{name: v, path: /v}], http_rules: [{domain: NAME.test}], cpu: 100, autoscale: {max: 2, cpu_percent: 50}";
+    let parts = "volumes: [{name: v, path: /v}], http_rules: [{domain: NAME.test}],
+                 cpu: 100, autoscale: {max: 2, cpu_percent: 50}";
     world.define(&format!("{{id: web, {WEB}, {parts}}}, {}", idle("abcd"))).await;
     // Nothing listens at the first server.
     let servers = format!("http://127.0.0.1:1,{}", storage.url());
@@ -133,7 +136,12 @@ async fn the_sweep_takes_orphans_and_nothing_during_a_source_outage_or_clock_ske
 
     lines.cluster.set(Line::Down);
     worker.until_lacking("cluster").await;
-    world.sql("insert into towline.resources values ('NAME', 'Pod', 'x', 'orphan', '{}'), ('NAME', 'Unfollowed', '', 'orphan', '{}')").await;
+    world
+        .sql(
+            "insert into towline.resources
+             values ('NAME', 'Pod', 'x', 'orphan', '{}'), ('NAME', 'Unfollowed', '', 'orphan', '{}')",
+        )
+        .await;
     storage.with(|it| {
         it.records
             .insert(["k8s", "Pod", "x", "orphan"].map(str::to_owned), (json!({}), jiff::Timestamp::now() + it.skew))
@@ -170,7 +178,8 @@ async fn a_status_change_is_published_when_no_task_caused_it() {
 #[tokio::test]
 async fn further_kinds_are_mirrored_without_config_data() {
     let (world, storage) = (World::new().await, Storage::new().await);
-    world.define(&format!("{{id: a, {IDLE}, env: [{{name: A, value: hunter2, secret: true}}], config_files: [{{path: /a, content: hunter2}}]}}")).await;
+    let parts = "env: [{name: A, value: hunter2, secret: true}], config_files: [{path: /a, content: hunter2}]";
+    world.define(&format!("{{id: a, {IDLE}, {parts}}}")).await;
     world
         .worker(&[
             ("TOWLINE_MIRROR_KINDS", "Node,Secret,ConfigMap,storage.k8s.io/v1/StorageClass"),

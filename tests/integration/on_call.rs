@@ -59,8 +59,10 @@ async fn filters_mean_what_they_say_and_pages_have_a_count_and_a_way_back() {
         .sql(
             "insert into towline.tenants (id) values ('t1'), ('t10');
              insert into towline.services (id, tenant_id, image) values ('one', 't1', 'a'), ('ten', 't10', 'a');
-             insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, state, created_at, finished_at)
-             select 'n' || n, 'start', 'service', 'ten', 't10', '{}'::jsonb, '', 'succeeded', now() - n * interval '1 s', now()
+             insert into towline.tasks
+                 (id, type, scope, service_id, tenant_id, body, digest, state, created_at, finished_at)
+             select 'n' || n, 'start', 'service', 'ten', 't10', '{}'::jsonb, '', 'succeeded',
+                    now() - n * interval '1 s', now()
              from generate_series(1, 100) n
              union all select state, 'start', 'service', 'one', 't1', '{}', '', state, now() - age::interval, now()
              from (values ('failed', '1 h'), ('timed_out', '3 h'), ('cancelled', '4 h')) ended (state, age);
@@ -137,7 +139,8 @@ async fn a_failure_stays_in_view_with_its_true_facts_also_on_a_phone() {
     let [east, west] = ["east", "west"].map(|end| format!("a-rather-long-name-of-a-database-in-the-{end}"));
     world
         .define(&format!(
-            "{{id: web, {WEB}, depends_on: [{east}, {west}], plugins: [{{id: p, kind: init, image: localhost/crash:1}}]}},
+            "{{id: web, {WEB}, depends_on: [{east}, {west}],
+               plugins: [{{id: p, kind: init, image: localhost/crash:1}}]}},
              {{id: {east}, {WEB}}}, {{id: idle, image: '{image}', replicas: 0}},
              {{id: {west}, kind: third_party, ports: [{{port: 1}}], endpoints: [{{address: {NODE_IP}, port: 5432}}]}}"
         ))

@@ -29,13 +29,17 @@ async fn every_field_is_at_work_in_a_pod_that_passes_restricted_with_no_further_
           labels: {{team: blue, other: a}}, annotations: {{example.com/note: any text}},
           ports: [{{port: 8080, service_port: 80, outer: true}}], http_rules: [{{domain: NAME.test}}],
           volumes: [{{name: work, path: /work, type: scratch}}],
-          env: [{{name: 'ConnectionStrings:Default', value: hunter2, secret: true}}, {{name: PW, value: 'a${{PW:oops}}b', secret: true}},
-                {{name: TOKEN, from_secret: {{name: vault, key: token}}}}, {{name: URL, value: '${{PW}}:${{TOKEN}}@$$(db)'}},
+          env: [{{name: 'ConnectionStrings:Default', value: hunter2, secret: true}},
+                {{name: PW, value: 'a${{PW:oops}}b', secret: true}},
+                {{name: TOKEN, from_secret: {{name: vault, key: token}}}},
+                {{name: URL, value: '${{PW}}:${{TOKEN}}@$$(db)'}},
                 {{name: KEPT, value: '${{env:TOKEN}}', expand: false}}],
-          config_files: [{{path: /srv/index.html, content: '${{date:yyyy}}'}}, {{path: /etc/kept, content: '${{date:yyyy}}', expand: false}},
+          config_files: [{{path: /srv/index.html, content: '${{date:yyyy}}'}},
+                         {{path: /etc/kept, content: '${{date:yyyy}}', expand: false}},
                          {{path: /etc/logo, content: '{bytes}', base64: true}},
                          {{path: /etc/key, content: '{bytes}', base64: true, secret: true, mode: 0440}}],
-          plugins: [{{id: side, image: localhost/pause:1}}, {{id: setup, kind: init, image: localhost/pause:1, command: [touch, /work/set-up]}}]}}",
+          plugins: [{{id: side, image: localhost/pause:1}},
+                    {{id: setup, kind: init, image: localhost/pause:1, command: [touch, /work/set-up]}}]}}",
         bytes = STANDARD.encode([0, 1, 0xff])
     );
     let defined = world.define_file(&world.file(&service)).await.exits(0);
@@ -95,7 +99,8 @@ async fn a_sidecar_outlasts_the_main_container_and_a_borrowed_claim_outlasts_its
     let volumes = "volumes: [{name: diary, path: /diary, claim: diary}], min_ready_seconds: 1";
     world
         .define(&format!(
-            "{{id: web, {}, {volumes}, plugins: [{{id: side, {}}}]}}, {{id: reader, image: localhost/pause:1, {volumes}}}",
+            "{{id: web, {}, {volumes}, plugins: [{{id: side, {}}}]}},
+             {{id: reader, image: localhost/pause:1, {volumes}}}",
             writing("sleep 2; echo main"),
             writing("echo sidecar")
         ))
@@ -194,7 +199,8 @@ async fn a_probe_can_speak_tls_and_send_headers() {
         )
     };
     let relay = format!(
-        "image: localhost/pause:1, ports: [{{port: 8443}}], command: [sh, -c, 'trap exit TERM; nc -ll -p 8443 -e nc {NODE_IP} 6443 & wait']"
+        "image: localhost/pause:1, ports: [{{port: 8443}}],
+         command: [sh, -c, 'trap exit TERM; nc -ll -p 8443 -e nc {NODE_IP} 6443 & wait']"
     );
     let far = format!("kind: third_party, ports: [{{port: 6443}}], endpoints: [{{address: {NODE_IP}}}]");
     let (right, wrong) = (probes(&admin_token()), probes("wrong"));
@@ -238,7 +244,8 @@ async fn one_port_has_one_outside_address_for_tcp_and_udp() {
         &world.define_file(&world.file(&format!("{{id: dns, {ports}, tcp_rules: [{twice}]}}"))).await.exits(1),
         "node port",
     );
-    let balanced = "{port: 53, type: load_balancer, node_port: 30053}, {port: 53, protocol: udp, type: load_balancer, node_port: 30053}";
+    let balanced = "{port: 53, type: load_balancer, node_port: 30053},
+                    {port: 53, protocol: udp, type: load_balancer, node_port: 30053}";
     assert_eq!(node_ports("LoadBalancer", balanced).await, [30053; 2]);
 }
 

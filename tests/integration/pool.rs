@@ -20,8 +20,14 @@ async fn several_workers_migrate_at_once() {
 async fn a_newer_schema_is_served_until_it_shuts_this_version_out() {
     let world = World::new().await;
     world.define(&format!("{{id: web, {IDLE}}}")).await;
-    world.sql("insert into towline._sqlx_migrations values (9999, 'later', now(), true, '', 0); alter table towline.tasks add later text;
-               insert into towline.tasks (id, type, scope, service_id, body, digest, runnable_at) values ('new', 'later', 'service', 'x', '{}', '', now())").await;
+    world
+        .sql(
+            "insert into towline._sqlx_migrations values (9999, 'later', now(), true, '', 0);
+             alter table towline.tasks add later text;
+             insert into towline.tasks (id, type, scope, service_id, body, digest, runnable_at)
+             values ('new', 'later', 'service', 'x', '{}', '', now())",
+        )
+        .await;
     let worker = world.worker(&[]).await;
     world.run("start", "web").await.is("succeeded");
     world.task("new").await.unwrap().is("queued");
@@ -37,7 +43,12 @@ async fn a_full_worker_delays_a_task_without_losing_it() {
     let worker = world.worker(&[("TOWLINE_MAX_TASKS", "1")]).await;
     until_equal(async || world.queue("work").await, Some((0, 1))).await;
     // A task that is rescued holds no ticket, so the broker sends one that there is no slot for.
-    world.sql("insert into towline.tasks (id, type, scope, service_id, body, digest, runnable_at) values ('stuck', 'start', 'service', 'stuck', '{\"service_id\": \"stuck\"}', '', now())").await;
+    world
+        .sql(
+            "insert into towline.tasks (id, type, scope, service_id, body, digest, runnable_at)
+             values ('stuck', 'start', 'service', 'stuck', '{\"service_id\": \"stuck\"}', '', now())",
+        )
+        .await;
     world.progress("stuck", "ready 0/1").await;
     let delayed = world.send("start", "web").await;
     until_equal(async || worker.metric(r#"towline_requeues_total{reason="full"}"#).await, 1.0).await;
@@ -137,8 +148,12 @@ async fn a_task_on_its_last_attempt_runs_alone() {
     let neighbour = world.send("start", "neighbour").await;
     world.progress(&neighbour, "ready 0/1").await;
     let abandoned = |id: &str, lapses: &str| {
-        format!("insert into towline.tasks (id, type, scope, service_id, body, digest, state, worker_id, lease, lease_until, lapses)
-                 values ('{id}', 'start', 'service', '{id}', '{{\"service_id\": \"{id}\"}}', '', 'running', 'dead', 5, now(), '{lapses}')")
+        format!(
+            "insert into towline.tasks
+                 (id, type, scope, service_id, body, digest, state, worker_id, lease, lease_until, lapses)
+             values ('{id}', 'start', 'service', '{id}', '{{\"service_id\": \"{id}\"}}', '',
+                     'running', 'dead', 5, now(), '{lapses}')"
+        )
     };
     world.sql(&[abandoned("hopeless", "{4}"), abandoned("unwanted", "{}"), abandoned("poison", "{}")].join(";")).await;
     world.outcome("hopeless").await.is("failed/attempts_exhausted");

@@ -88,8 +88,11 @@ async fn scaling_ships_only_its_own_part() {
 #[tokio::test]
 async fn changed_config_rolls_the_pods_and_a_rollback_brings_the_old_back() {
     let service = |word: &str, replicas| {
-        format!("{{id: app, image: localhost/pause:1, min_ready_seconds: 0, replicas: {replicas}, env: [{{name: PW, value: pw-{word}, secret: true}}],
-                   config_files: [{{path: /etc/a, content: file-{word}}}]}}")
+        format!(
+            "{{id: app, image: localhost/pause:1, min_ready_seconds: 0, replicas: {replicas},
+               env: [{{name: PW, value: pw-{word}, secret: true}}],
+               config_files: [{{path: /etc/a, content: file-{word}}}]}}"
+        )
     };
     let world = World::with(&service("one", 1)).await;
     let seen = async || world.exec("app", None, "echo $PW $(cat /etc/a)").await;
@@ -215,17 +218,24 @@ async fn towline_and_an_autoscaler_never_fight() {
 async fn variables_reach_the_container_as_promised() {
     let odd = "$(DB_HOST) $$ ${DB_HOST:-y} ${UNKNOWN} $";
     let world = World::with(&format!(
-        r#"{{id: db, {IDLE}, ports: [{{port: 5432, alias: DB}}], env: [{{name: PW, value: hunter2, scope: both, secret: true}},
-             {{name: PRIVATE, value: p}}, {{name: URL, value: "pg://${{DB_HOST}}:${{DB_PORT}}", scope: outer}}]}},
+        r#"{{id: db, {IDLE}, ports: [{{port: 5432, alias: DB}}],
+             env: [{{name: PW, value: hunter2, scope: both, secret: true}},
+                   {{name: PRIVATE, value: p}},
+                   {{name: URL, value: "pg://${{DB_HOST}}:${{DB_PORT}}", scope: outer}}]}},
            {{id: app, image: localhost/pause:1, depends_on: [db], min_ready_seconds: 0, run_as_user: 1000,
-             command: [sh, -c, 'trap exit TERM; echo "$0|$1" >/tmp/args; sleep 999 & wait'], args: ['{odd}', '-p${{PW}}'],
-             env: [{{name: ODD, value: '{odd}'}}, {{name: MODE, value: '${{NOPE:http://a:1}}'}}, {{name: ZIP, value: 007}}],
+             command: [sh, -c, 'trap exit TERM; echo "$0|$1" >/tmp/args; sleep 999 & wait'],
+             args: ['{odd}', '-p${{PW}}'],
+             env: [{{name: ODD, value: '{odd}'}}, {{name: MODE, value: '${{NOPE:http://a:1}}'}},
+                   {{name: ZIP, value: 007}}],
              config_files: [{{path: /etc/app/a, content: '${{URL}} ${{PW}}'}}, {{path: /etc/b, content: '{odd}'}}]}},
-           {{id: raw, image: localhost/pause:1, depends_on: [db], min_ready_seconds: 0, expand: false, env: [{{name: A, value: '${{DB_HOST}}'}}]}}"#
+           {{id: raw, image: localhost/pause:1, depends_on: [db], min_ready_seconds: 0, expand: false,
+             env: [{{name: A, value: '${{DB_HOST}}'}}]}}"#
     ))
     .await;
     world.run_with("group_start", json!({"tenant_id": world.name})).await.is("succeeded");
-    let seen = world.exec("app", None, r#"echo "$ODD|$MODE|$ZIP|$PW|$PRIVATE|$DB_PORT|$(id -u)"; cat /tmp/args /etc/app/a /etc/b; ls /var/run/secrets 2>/dev/null || true"#).await;
+    let script = "echo \"$ODD|$MODE|$ZIP|$PW|$PRIVATE|$DB_PORT|$(id -u)\"; \
+                  cat /tmp/args /etc/app/a /etc/b; ls /var/run/secrets 2>/dev/null || true";
+    let seen = world.exec("app", None, script).await;
     assert_eq!(seen, format!("{odd}|http://a:1|007|hunter2||5432|1000\n{odd}|-phunter2\npg://db:5432 hunter2{odd}"));
     assert_eq!(world.exec("raw", None, "echo $A").await, "${DB_HOST}\n");
 
@@ -245,7 +255,8 @@ async fn variables_reach_the_container_as_promised() {
 async fn pods_get_the_named_dns_service_and_their_placement() {
     let world = World::new().await;
     world.create_namespace(json!({})).await;
-    world.define("{id: app, image: localhost/pause:1, min_ready_seconds: 0, node_selector: {kubernetes.io/os: linux}, tolerations: [{key: gpu}]}").await;
+    let placement = "node_selector: {kubernetes.io/os: linux}, tolerations: [{key: gpu}]";
+    world.define(&format!("{{id: app, image: localhost/pause:1, min_ready_seconds: 0, {placement}}}")).await;
     world.worker(&[("TOWLINE_POD_DNS", &format!("{}/dns", world.name))]).await;
     world.run("start", "app").await.is("failed/dns_unavailable").says("TOWLINE_POD_DNS");
     let dns = world.create("services", json!({"metadata": {"name": "dns"}, "spec": {"ports": [{"port": 53}]}})).await;

@@ -13,8 +13,13 @@ async fn a_rule_is_added_changed_and_removed_without_touching_the_pods() {
     world.worker(&[("TOWLINE_INGRESS_ANNOTATIONS", "ok.test/*")]).await;
     world.run("start", "web").await.is("succeeded");
     let (pods, zone) = (world.pod_uids("web").await, format!("{}.test", world.name));
-    world.sql(r#"update towline.services set image = 'localhost/web:2';
-                 insert into towline.http_rules (service_id, domain, port, annotations) values ('web', 'Bücher.NAME.test', 8080, '{"ok.test/a": "1", "snippet": "x"}')"#).await;
+    world
+        .sql(
+            r#"update towline.services set image = 'localhost/web:2';
+               insert into towline.http_rules (service_id, domain, port, annotations)
+               values ('web', 'Bücher.NAME.test', 8080, '{"ok.test/a": "1", "snippet": "x"}')"#,
+        )
+        .await;
     world.run("apply_rule", "web").await.is("succeeded").says("doesn't allow them: snippet");
     until_page(INGRESS, Some(&format!("xn--bcher-kva.{zone}")), "v1").await;
     assert_eq!(world.object("ingresses", "web").await["metadata"]["annotations"], json!({"ok.test/a": "1"}));
@@ -104,7 +109,8 @@ async fn an_outcome_says_what_the_ingress_controller_lacks_for_a_rule() {
     world.worker_of(worker).await.until_ready().await;
     let web = |issuer: &str| {
         format!(
-            "{{id: web, {WEB}, replicas: 0, http_rules: [{{domain: NAME.test, issuer: {issuer}, redirect_https: true}}]}}"
+            "{{id: web, {WEB}, replicas: 0,
+               http_rules: [{{domain: NAME.test, issuer: {issuer}, redirect_https: true}}]}}"
         )
     };
     world.define(&web("mine")).await;
@@ -136,7 +142,8 @@ async fn grpc_and_https_ports_are_spoken_to_in_their_protocols_by_an_ingress_and
         command: [etcd, --data-dir, /tmp/data, --auto-tls, --advertise-client-urls, 'http://a:1',
                   --listen-client-urls, 'http://0.0.0.0:9000,https://0.0.0.0:9443'],
         ports: [{port: 9000, protocol: grpc, outer: true}, {port: 9443, protocol: https, outer: true}],
-        http_rules: [{domain: rpc.NAME.test, port: 9000, path: /grpc.health.v1.Health}, {domain: NAME.test, port: 9443}]}";
+        http_rules: [{domain: rpc.NAME.test, port: 9000, path: /grpc.health.v1.Health},
+                     {domain: NAME.test, port: 9443}]}";
     world.define(service).await;
     let check_health = async || {
         let empty_message = world.write_file("message", "\0\0\0\0\0");
@@ -167,7 +174,8 @@ async fn a_taken_node_port_fails_and_leaves_the_old_route_serving() {
     let world = World::with(&format!("{{id: web, {WEB}, {rules}}}, {{id: dns, {IDLE}, {udp}}}")).await;
     world.run_with("group_start", json!({"tenant_id": world.name})).await.is("succeeded");
     let exposed = async |service| {
-        world.objects("services", service).await.into_iter().find(|it| it["spec"]["type"] != "ClusterIP").unwrap()["spec"].take()
+        let services = world.objects("services", service).await;
+        services.into_iter().find(|it| it["spec"]["type"] != "ClusterIP").unwrap()["spec"].take()
     };
     let (web, dns) = (exposed("web").await, exposed("dns").await);
     assert_eq!((text(&dns["type"]), text(&dns["ports"][0]["protocol"])), ("LoadBalancer".into(), "UDP".into()));
@@ -234,9 +242,11 @@ async fn ports_open_and_close_on_a_closed_service() {
 #[tokio::test]
 async fn a_plugin_sees_its_new_config_in_the_same_pod() {
     let world = World::with(&format!(
-        r#"{{id: web, {WEB}, config_files: [{{path: /etc/a, content: shared}}], volumes: [{{name: v, path: /v, type: memory}}], plugins: [
-            {{id: prepare, kind: init, image: localhost/pause:1, command: [sh, -c, 'echo $WORD >/v/a'], env: [{{name: WORD, value: ready}}]}},
-            {{id: shipper, image: localhost/pause:1, memory: 24, config: {{level: info}}}}]}}"#
+        r#"{{id: web, {WEB}, config_files: [{{path: /etc/a, content: shared}}],
+             volumes: [{{name: v, path: /v, type: memory}}],
+             plugins: [{{id: prepare, kind: init, image: localhost/pause:1, command: [sh, -c, 'echo $WORD >/v/a'],
+                         env: [{{name: WORD, value: ready}}]}},
+                       {{id: shipper, image: localhost/pause:1, memory: 24, config: {{level: info}}}}]}}"#
     ))
     .await;
     world.run("start", "web").await.is("succeeded");
@@ -245,7 +255,12 @@ async fn a_plugin_sees_its_new_config_in_the_same_pod() {
     assert_eq!(config().await, "ready\nshared{\"level\":\"info\"}");
     let (pods, inventory) = (world.pod_uids("web").await, world.inventory("web").await);
 
-    world.sql(r#"update towline.plugins set config = '{"level": "debug"}', image = 'other'; update towline.config_files set content = 'pending'"#).await;
+    world
+        .sql(
+            r#"update towline.plugins set config = '{"level": "debug"}', image = 'other';
+               update towline.config_files set content = 'pending'"#,
+        )
+        .await;
     world.run("apply_plugin_config", "web").await.is("succeeded");
     assert!(world.object("pods", "web").await["metadata"]["annotations"]["towline/plugin-config"].is_string());
     until_equal(config, "ready\nshared{\"level\":\"debug\"}").await;

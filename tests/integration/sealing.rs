@@ -32,8 +32,10 @@ fn with_secrets(world: &World, generation: u8) -> String {
     let services = world.file(&format!(
         "{{id: db, {IDLE}, env: [{{name: PW, value: hunter-db, secret: true}}, {{name: USER, value: app}},
                                  {{name: LOGIN, value: '${{USER}}:${{PW}}', secret: true, scope: outer}}]}},
-         {{id: web, {WEB}, depends_on: [db], settle_seconds: 0, env: [{{name: OWN, value: hunter-{generation}, secret: true}}],
-           config_files: [{{path: /etc/key, content: hunter-file, secret: true}}, {{path: /etc/conf, content: '${{LOGIN}}'}}],
+         {{id: web, {WEB}, depends_on: [db], settle_seconds: 0,
+           env: [{{name: OWN, value: hunter-{generation}, secret: true}}],
+           config_files: [{{path: /etc/key, content: hunter-file, secret: true}},
+                          {{path: /etc/conf, content: '${{LOGIN}}'}}],
            plugins: [{{id: p, image: localhost/pause:1, env: [{{name: P, value: hunter-plugin, secret: true}}]}}],
            http_rules: [{{domain: NAME.test, certificate: c}}]}}"
     ));
@@ -103,7 +105,8 @@ async fn sealing_all_and_rotating_the_key_leave_no_plain_text_and_replace_no_pod
         "{{id: broken, {WEB}, command: ['app --password=${{PW}}'], env: [{{name: PW, value: hunter-3, secret: true}}]}}"
     );
     assert!(!world.deploy(&world.file(&broken)).await.exits(1).contains("hunter"));
-    let mirrored = "select count(*) from towline.resources where kind = 'Pod' and data::text like '%StartError%' and name like 'broken%'";
+    let mirrored = "select count(*) from towline.resources
+                    where kind = 'Pod' and data::text like '%StartError%' and name like 'broken%'";
     until_equal(async || world.value(mirrored).await, 1).await;
     assert!(is_dump_clean(&world).await);
 
@@ -143,7 +146,10 @@ async fn a_platform_seals_with_the_public_key_alone_and_for_one_tenant() {
     use_keys(&mut world, &[&public_key]);
     assert_has(&world.cli("worker").await.exits(2), "must be a private one");
     let from_command = world.cli_with(&format!("seal --tenant {}", world.name), &[], b"hunter-command").await.ok();
-    let env = json!([{"name": "A", "value": from_command, "sealed": true}, {"name": "B", "value": "hunter-define", "secret": true}]);
+    let env = json!([
+        {"name": "A", "value": from_command, "sealed": true},
+        {"name": "B", "value": "hunter-define", "secret": true},
+    ]);
     let service = json!({"id": "web", "image": "localhost/web:1", "ports": [{"port": 8080}], "env": env});
     world.define_file(&json!({"tenant": {"id": world.name}, "services": [service]}).to_string()).await.ok();
     let insert = async |service: &str| {

@@ -160,7 +160,10 @@ async fn tasks_behind_one_that_was_ended_by_hand_are_rescued() {
 async fn a_task_of_a_type_that_no_worker_knows() {
     let (world, worker) = world_with_worker("").await;
     world
-        .sql("insert into towline.tasks (id, type, scope, service_id, body, digest) values ('new', 'later', 'service', 'x', '{}', '')")
+        .sql(
+            "insert into towline.tasks (id, type, scope, service_id, body, digest)
+             values ('new', 'later', 'service', 'x', '{}', '')",
+        )
         .await;
     until_named(&world, &worker, TURN, "and no worker that knows it has taken it").await;
 }

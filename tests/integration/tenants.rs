@@ -65,7 +65,8 @@ async fn a_rollout_that_cannot_fit_the_quota_says_by_how_much() {
     let world = World::new().await;
     world.worker(&[]).await;
     let services = format!(
-        "{{id: web, {WEB}, replicas: 4, cpu: 400, cpu_request: 10}}, {{id: db, {IDLE}, volumes: [{{name: v, path: /v, size: 3Gi}}]}}"
+        "{{id: web, {WEB}, replicas: 4, cpu: 400, cpu_request: 10}},
+         {{id: db, {IDLE}, volumes: [{{name: v, path: /v, size: 3Gi}}]}}"
     );
     let deployed = world.deploy(&world.file_of("quota: {cpu: 1000, storage: 1Gi}", &services)).await.exits(1);
     assert_has(&deployed, "for 2 pods more, the quota is short by 600m of limits.cpu");
@@ -147,7 +148,8 @@ async fn a_namespace_passes_to_the_next_tenant_only_without_the_last_ones_policy
 async fn an_isolated_tenant_is_open_only_at_its_tcp_rules_and_no_stranger_can_lead_a_route_there() {
     let exposed = |id: &str, port: u16, fields: &str| {
         format!(
-            "{{id: {id}, ports: [{{port: {port}, service_port: 80, outer: true}}], tcp_rules: [{{port: {port}}}], {fields}}}"
+            "{{id: {id}, ports: [{{port: {port}, service_port: 80, outer: true}}],
+               tcp_rules: [{{port: {port}}}], {fields}}}"
         )
     };
     let world = World::new().await;
@@ -157,7 +159,11 @@ async fn an_isolated_tenant_is_open_only_at_its_tcp_rules_and_no_stranger_can_le
     assert_eq!(openings(&world).await, ["early 1", "late 2"]);
     let isolation =
         api(Method::GET, &format!("{}/{}", world.path("networkpolicies"), world.name), None).await.1["spec"].take();
-    let named = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": [world.name, "ingress", "monitoring"]});
+    let named = json!({
+        "key": "kubernetes.io/metadata.name",
+        "operator": "In",
+        "values": [world.name, "ingress", "monitoring"],
+    });
     let ingress = json!([{"from": [{"namespaceSelector": {"matchExpressions": [named]}}]}]);
     assert_eq!(isolation, json!({"podSelector": {}, "policyTypes": ["Ingress"], "ingress": ingress}));
 
@@ -176,7 +182,8 @@ async fn an_isolated_tenant_is_open_only_at_its_tcp_rules_and_no_stranger_can_le
     until_equal(async || world.value(mirrored).await, 1).await;
     let lead_to = async |tenant: &str, address: &str| {
         let service = format!(
-            "{{id: to-{tenant}, kind: third_party, ports: [{{port: 80}}], endpoints: [{{address: '{address}'}}], timeout_seconds: 1}}"
+            "{{id: to-{tenant}, kind: third_party, ports: [{{port: 80}}],
+               endpoints: [{{address: '{address}'}}], timeout_seconds: 1}}"
         );
         world.define_file(&format!("tenant: {{id: {tenant}}}\nservices: [{service}]")).await.ok();
         world.run("start", &format!("to-{tenant}")).await

@@ -69,7 +69,8 @@ impl Upstream {
         )
         .join(",");
         format!(
-            "{{id: pay, kind: third_party, ports: [{{port: 80, outer: true, alias: PAY}}], endpoints: [{endpoints}], http_rules: [{{domain: NAME.test}}],
+            "{{id: pay, kind: third_party, ports: [{{port: 80, outer: true, alias: PAY}}],
+               endpoints: [{endpoints}], http_rules: [{{domain: NAME.test}}],
                probes: {{readiness: {{http: /health, period: {period}, timeout: {period}, failure_threshold: 2}}}}}}"
         )
     }
@@ -127,7 +128,8 @@ async fn a_domain_becomes_an_external_name_and_can_turn_into_addresses() {
     let upstream = Upstream::new(|_| Some(200)).await;
     let dependant = format!("{{id: app, {IDLE}, depends_on: [pay]}}");
     // It has only a UDP port, so nothing is probed and no name is looked up.
-    let domain = "{id: pay, kind: third_party, ports: [{port: 80, protocol: udp, alias: PAY}], endpoints: [{address: pay.example, port: 8443}]}";
+    let domain = "{id: pay, kind: third_party, ports: [{port: 80, protocol: udp, alias: PAY}],
+                   endpoints: [{address: pay.example, port: 8443}]}";
     let world = World::with(&format!("{domain}, {dependant}")).await;
     world.run_with("group_start", json!({"tenant_id": world.name})).await.is("succeeded");
     assert_eq!(world.object("services", "pay").await["spec"]["externalName"], "pay.example");

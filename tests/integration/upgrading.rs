@@ -40,7 +40,8 @@ async fn act_as_the_platform(world: &World, tenant: &str) {
         insert into towline.tenants (id) values ('ID');
         update towline.tenants set namespace = 'ID-moved' where id = 'ID';
         insert into towline.certificates values ('ID', 'ID', 'chain', 'key');
-        insert into towline.services (id, tenant_id, image, replicas) values ('ID', 'ID', 'a', 0), ('ID-db', 'ID', 'a', 0);
+        insert into towline.services (id, tenant_id, image, replicas)
+        values ('ID', 'ID', 'a', 0), ('ID-db', 'ID', 'a', 0);
         insert into towline.dependencies values ('ID', 'ID-db');
         insert into towline.ports (service_id, port, is_outer) values ('ID', 80, true);
         insert into towline.env values ('ID', 'A', 'a');
@@ -50,7 +51,8 @@ async fn act_as_the_platform(world: &World, tenant: &str) {
         insert into towline.node_selectors values ('ID', 'a', 'b');
         insert into towline.tolerations values ('ID', 'a');
         insert into towline.autoscaling values ('ID', 1, 2, 50);
-        insert into towline.http_rules (service_id, domain, port) values ('ID', 'a.ID.test', 80), ('ID', '*.ID.test', 80);
+        insert into towline.http_rules (service_id, domain, port)
+        values ('ID', 'a.ID.test', 80), ('ID', '*.ID.test', 80);
         insert into towline.tcp_rules values ('ID', 80);
         insert into towline.plugins (service_id, id, image) values ('ID', 'p', 'a');
         insert into towline.plugin_env values ('ID', 'p', 'A', 'a');
@@ -130,7 +132,8 @@ async fn tasks_that_the_release_left_queued_or_midway_finish() {
     world
         .define(&format!(
             "{{id: starting, {GATED}}}, {{id: dependant, {IDLE}, depends_on: [starting]}},
-             {{id: undoing, {GATED}, strategy: recreate}}, {{id: stopping, {IDLE}, {FILE}}}, {{id: removing, {IDLE}, {FILE}}}"
+             {{id: undoing, {GATED}, strategy: recreate}},
+             {{id: stopping, {IDLE}, {FILE}}}, {{id: removing, {IDLE}, {FILE}}}"
         ))
         .await;
     let tenant = format!("tenant: {{id: leaver, namespace: {leaver}}}");
@@ -191,7 +194,8 @@ async fn a_released_worker_serves_through_the_migration_and_steps_aside_when_it_
     world
         .define(&format!(
             "{{id: first, {GATED}}}, {{id: second, {GATED}}}, {{id: db, {IDLE}}},
-             {{id: web, {IDLE}, depends_on: [db], ports: [{{port: 80, outer: true}}], http_rules: [{{domain: NAME.test}}]}}"
+             {{id: web, {IDLE}, depends_on: [db], ports: [{{port: 80, outer: true}}],
+               http_rules: [{{domain: NAME.test}}]}}"
         ))
         .await;
     let released = world.worker(&[]).await;

@@ -23,7 +23,12 @@ async fn data_survives_stop_start_and_upgrade() {
     .await;
     world.run("stop", "db").await.is("succeeded");
     world.run("start", "db").await.is("succeeded");
-    world.sql("update towline.services set image = 'localhost/web:2'; update towline.volumes set size = '3Gi' where name = 'all'").await;
+    world
+        .sql(
+            "update towline.services set image = 'localhost/web:2';
+             update towline.volumes set size = '3Gi' where name = 'all'",
+        )
+        .await;
     world.run("rolling_upgrade", "db").await.is("succeeded");
     assert_eq!(world.exec("db", None, "cat /data/a /all/a /www/index.html").await, "kept\ntoo\nv2\n");
 

@@ -5,7 +5,8 @@ async fn logs_follows_all_pods_of_a_service_or_one_run() {
     let (world, journal) = (World::new().await, Journal::new().await);
     world.worker(&[]).await;
     let command = journal.command(r"printf '\033[2Jup %s\n' $PASSWORD; hold first; echo later; hold ever");
-    let plugins = "plugins: [{id: side, image: localhost/pause:1, command: [sh, -c, 'trap exit TERM; echo beside; sleep 999 & wait']}]";
+    let plugins = "plugins: [{id: side, image: localhost/pause:1,
+                              command: [sh, -c, 'trap exit TERM; echo beside; sleep 999 & wait']}]";
     world
         .define(&format!("{{id: web, image: localhost/web:1, replicas: 2, command: {command}, {PASSWORD}, {plugins}}}"))
         .await;

@@ -9,9 +9,10 @@ async fn define(world: &World, document: Value) -> Result<(), String> {
 async fn sql_and_the_command_line_make_the_same_of_a_document() {
     let world = World::new().await;
     let definitions = async || {
-        let all =
-            "select definition from towline.definition_parts(array(select id::text from towline.services), '{pod,network,plugin_configs}')
-             order by service";
+        let all = "select definition
+                   from towline.definition_parts(array(select id::text from towline.services),
+                                                 '{pod,network,plugin_configs}')
+                   order by service";
         world.column(all).await
     };
     let example = |name: &str| {
@@ -20,7 +21,8 @@ async fn sql_and_the_command_line_make_the_same_of_a_document() {
     };
     let spellings = json!({"x-note": 1, "services": [{"id": "odd", "image": "a", "cpu": 0.5, "cpu_request": "100m",
         "memory": "512M", "replicas": "2", "labels": {}, "args": null, "read_only_root": false,
-        "ports": [{"port": 53, "protocol": "UDP"}, {"port": 80}], "tcp_rules": [{"port": 53}], "http_rules": [{"domain": "a.test"}],
+        "ports": [{"port": 53, "protocol": "UDP"}, {"port": 80}], "tcp_rules": [{"port": 53}],
+        "http_rules": [{"domain": "a.test"}],
         "volumes": [{"name": "v", "path": "/v/", "size": "10G"}], "env": [{"name": "A", "value": 1}],
         "plugins": [{"id": "p", "image": "a", "config": {"a": null}}]}]});
     for document in [example("shop"), example("applause"), spellings] {
@@ -110,8 +112,10 @@ async fn every_constraint_of_a_table_that_platforms_write_has_a_sentence() {
         "with written as (select oid from pg_class where relnamespace = 'towline'::regnamespace and relkind = 'r'
                           and has_table_privilege('{}', oid, 'delete'))
          select conname::text from pg_constraint
-         where contype in ('c', 'f', 'p', 'u') and connamespace = 'towline'::regnamespace and (contypid <> 0 or conrelid in (table written))
-         union select relname from pg_index join pg_class c on c.oid = indexrelid where indisunique and indrelid in (table written)
+         where contype in ('c', 'f', 'p', 'u') and connamespace = 'towline'::regnamespace
+           and (contypid <> 0 or conrelid in (table written))
+         union select relname from pg_index join pg_class c on c.oid = indexrelid
+         where indisunique and indrelid in (table written)
          order by 1",
         world.name
     );

@@ -115,7 +115,8 @@ async fn pruning_stops_what_left_the_file_unless_it_is_needed_and_deletes_nothin
     world.run("start", "other").await.is("succeeded");
     let web = format!("{{id: web, {IDLE}, depends_on: [db]}}");
     let others = format!(
-        "{{id: db, {IDLE}, depends_on: [disk]}}, {{id: disk, {IDLE}}}, {{id: old, {IDLE}, volumes: [{{name: v, path: /v}}]}}"
+        "{{id: db, {IDLE}, depends_on: [disk]}}, {{id: disk, {IDLE}}},
+         {{id: old, {IDLE}, volumes: [{{name: v, path: /v}}]}}"
     );
     world.deploy(&world.file(&format!("{web}, {others}"))).await.ok();
     let open = async || world.column("select service_id from towline.service_states where open order by 1").await;

@@ -85,7 +85,8 @@ async fn an_empty_etcd_under_a_running_worker_is_rebuilt_by_the_manual() {
     assert_eq!(mirrored(&world, "Ingress").await.len(), 1);
     assert_eq!(world.status("batch").await, "closed");
     let is_in_order = "select db.finished_at < api.started_at from towline.tasks db, towline.tasks api
-                       where (db.type, db.service_id, api.type, api.service_id) = ('converge', 'db', 'converge', 'api')";
+                       where (db.type, db.service_id, api.type, api.service_id)
+                             = ('converge', 'db', 'converge', 'api')";
     assert_eq!(world.value(is_in_order).await, true);
 }
 

@@ -131,7 +131,12 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
         }
     };
     if let Meddling::Refuse(code) = plan {
-        let status = json!({"kind": "Status", "status": "Failure", "code": code, "message": format!("status {code} from the proxy")});
+        let status = json!({
+            "kind": "Status",
+            "status": "Failure",
+            "code": code,
+            "message": format!("status {code} from the proxy"),
+        });
         return (http::StatusCode::from_u16(code).unwrap(), axum::Json(status)).into_response();
     }
     hold(plan == Meddling::HoldBefore(earlier_writes)).await;

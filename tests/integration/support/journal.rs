@@ -45,7 +45,9 @@ impl Journal {
     pub fn command(&self, script: &str) -> Value {
         let url = &self.url;
         let functions = format!(
-            "trap 'exit 0' TERM; note() {{ wget -qO- {url}/write/$1; }}; hold() {{ note $1; wget -qO- {url}/pass/$1 & wait; }}"
+            "trap 'exit 0' TERM; \
+             note() {{ wget -qO- {url}/write/$1; }}; \
+             hold() {{ note $1; wget -qO- {url}/pass/$1 & wait; }}"
         );
         json!(["sh", "-c", format!("{functions}; {script}")])
     }

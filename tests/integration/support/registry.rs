@@ -78,7 +78,10 @@ impl Registry {
         });
         let config = Blob::new("application/vnd.oci.image.config.v1+json", config.to_string());
         let manifest = json!({
-            "schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": config.descriptor(), "layers": [layer.descriptor()],
+            "schemaVersion": 2,
+            "mediaType": MANIFEST_TYPE,
+            "config": config.descriptor(),
+            "layers": [layer.descriptor()],
         });
         let manifest = Blob::new(MANIFEST_TYPE, manifest.to_string());
 

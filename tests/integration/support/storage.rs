@@ -83,7 +83,15 @@ async fn handle(
         _ => panic!("no such route: {route}"),
     };
     let key = name.map(|name| [&flavour, kind, namespace, name].map(str::to_owned));
-    let record = |([_, kind, namespace, name], (data, time)): (&[String; 4], &(Value, Timestamp))| json!({"resourceType": kind, "namespace": namespace, "resourceName": name, "data": data, "updateTime": time});
+    let record = |([_, kind, namespace, name], (data, time)): (&[String; 4], &(Value, Timestamp))| {
+        json!({
+            "resourceType": kind,
+            "namespace": namespace,
+            "resourceName": name,
+            "data": data,
+            "updateTime": time,
+        })
+    };
     contents.failures += usize::from(contents.failing);
     let (code, data) = match (method, key) {
         _ if contents.failing => (1_405_082, json!({})),

@@ -57,7 +57,8 @@ fn review(mutation: Mutation, request: &Value) -> Value {
     let is_probe = request["kind"]["kind"] == "ConfigMap";
     let mut response = match if is_probe { Err("in force".into()) } else { mutation(request) } {
         Ok(patch) => {
-            json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(json!(patch).to_string())})
+            let encoded = BASE64_STANDARD.encode(json!(patch).to_string());
+            json!({"allowed": true, "patchType": "JSONPatch", "patch": encoded})
         }
         Err(reason) => json!({"allowed": false, "status": {"message": reason}}),
     };
@@ -71,7 +72,14 @@ impl World {
         let answer = async move |Json(body): Json<Value>| Json(review(mutation, &body["request"]));
         let port = serve_tls(Router::new().route("/", post(answer))).await;
         let (_, namespace) = api(Method::GET, &format!("/api/v1/namespaces/{}", self.name), None).await;
-        let rule = |group: &str, resources: &[&str], operations: &[&str]| json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": resources, "operations": operations});
+        let rule = |group: &str, resources: &[&str], operations: &[&str]| {
+            json!({
+                "apiGroups": [group],
+                "apiVersions": ["v1"],
+                "resources": resources,
+                "operations": operations,
+            })
+        };
         let webhook = |name: &str, objects: Value, rules: Value| {
             json!({
                 "name": name, "objectSelector": objects, "rules": rules,
@@ -88,11 +96,12 @@ impl World {
         // The namespace owns it, so it goes when the world does.
         let owner =
             json!({"apiVersion": "v1", "kind": "Namespace", "name": self.name, "uid": namespace["metadata"]["uid"]});
+        let config_maps = rule("", &["configmaps"], &["CREATE"]);
         let configuration = json!({
             "metadata": {"name": self.name, "ownerReferences": [owner]},
             "webhooks": [
                 webhook("mutate.towline.test", json!({}), json!([workloads, rule("", &["pods"], &["CREATE"])])),
-                webhook("probe.towline.test", json!({"matchLabels": probe}), json!([rule("", &["configmaps"], &["CREATE"])])),
+                webhook("probe.towline.test", json!({"matchLabels": probe}), json!([config_maps])),
             ],
         });
         let (status, answer) = api(Method::POST, CONFIGURATIONS, Some(configuration)).await;

@@ -24,7 +24,12 @@ async fn no_default_of_a_shared_database_is_relied_on() {
     ];
     // The test's own session begins before them, and so keeps the usual ones.
     let mut own = world.db.acquire().await.unwrap();
-    world.sql("create schema shop; create function shop.now() returns timestamptz language sql return '2000-01-01Z'::timestamptz").await;
+    world
+        .sql(
+            "create schema shop;
+             create function shop.now() returns timestamptz language sql return '2000-01-01Z'::timestamptz",
+        )
+        .await;
     for default in defaults {
         world.sql(&format!("alter database NAME set {default}")).await;
     }
@@ -70,7 +75,8 @@ async fn pgbouncer(world: &World, sessions: usize) -> (Neighbour, String) {
     let port = free_port();
     let users = world.write_file("users", &format!(r#""{}" """#, database_owner()));
     let settings = format!(
-        "[databases]\n* = host=127.0.0.1\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
+        "[databases]\n* = host=127.0.0.1\n\
+         [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
          auth_type = trust\nauth_file = {users}\npool_mode = transaction\ndefault_pool_size = {sessions}\n"
     );
     let settings = world.write_file("pgbouncer.ini", &settings);
@@ -136,7 +142,8 @@ async fn a_fault_that_looks_like_an_outage_and_meets_only_intake_is_a_stall() {
     let worker = world.worker(&[]).await;
     world
         .sql(
-            "create function public.refuse() returns trigger language plpgsql as $$ begin raise too_many_connections; end $$;
+            "create function public.refuse() returns trigger language plpgsql
+             as $$ begin raise too_many_connections; end $$;
              create trigger refuse before insert on towline.tasks execute function public.refuse()",
         )
         .await;

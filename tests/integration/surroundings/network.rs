@@ -54,10 +54,19 @@ async fn a_plugins_credentials_without_an_expiry_are_renewed_once_they_are_refus
     let world = World::new().await;
     world.define(&format!("{{id: web, {IDLE}}}")).await;
     let issue = |token: &str| {
-        let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": token}});
+        let credential = json!({
+            "apiVersion": "client.authentication.k8s.io/v1",
+            "kind": "ExecCredential",
+            "status": {"token": token},
+        });
         world.write_file("credential", &credential.to_string())
     };
-    let plugin = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "cat", "args": [issue("lapsed")], "interactiveMode": "Never"});
+    let plugin = json!({
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": "cat",
+        "args": [issue("lapsed")],
+        "interactiveMode": "Never",
+    });
     let original = std::fs::read_to_string(stack_file("kubeconfig")).unwrap();
     let kubeconfig = world.write_file(
         "kubeconfig",

@@ -19,7 +19,10 @@ async fn every_alert_and_every_query_of_the_dashboard_works_on_what_is_scraped()
     let settings = json!({
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": [repository_file("deploy/monitoring/alerts.yml")],
-        "scrape_configs": [{"job_name": "towline", "static_configs": [{"targets": [worker.url.replace("http://", "")]}]}],
+        "scrape_configs": [{
+            "job_name": "towline",
+            "static_configs": [{"targets": [worker.url.replace("http://", "")]}],
+        }],
     });
     let port = free_port();
     let args = [
