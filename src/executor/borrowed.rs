@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::core::v1::{self as core, Node, ServiceAccount};
-use serde::Deserialize;
+use k8s_openapi::api::core::v1::{Node, ServiceAccount};
 use serde_json::Value;
 
 use crate::{
@@ -16,6 +15,7 @@ use crate::{
         release::{PodSpec, Surroundings},
         secret::Secret,
     },
+    runs::secrets,
     store::accounts,
 };
 
@@ -57,17 +57,13 @@ impl Borrowed<'_> {
         Ok(Ok(Surroundings { pull_secrets, has_zones }))
     }
 
-    /// The values, to keep them out of messages.
-    pub async fn secrets(&self) -> Result<Vec<Secret>> {
-        let mut secrets = Vec::new();
+    /// The values, to keep them out of messages. One that is gone is `None`.
+    pub async fn secrets(&self) -> Result<Vec<Option<Secret>>> {
+        let mut values = Vec::new();
         for (name, keys) in self.keys_by_secret() {
-            let Some(secret) = self.get(Kind::Secret, name).await? else { continue };
-            let data = core::Secret::deserialize(&secret)?.data.unwrap_or_default();
-            secrets.extend(
-                keys.into_iter().filter_map(|key| data.get(key)).map(|value| String::from_utf8_lossy(&value.0).into()),
-            );
+            values.extend(secrets::read(self.cluster, self.namespace, name, keys).await?);
         }
-        Ok(secrets)
+        Ok(values)
     }
 
     fn borrows_anything(&self) -> bool {

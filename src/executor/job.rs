@@ -50,13 +50,11 @@ pub struct Follower<'a> {
     attempt: &'a Attempt<'a>,
     /// `None` until it is first needed.
     reader: Option<Box<Reader>>,
-    /// One of its pod's Secrets is gone, so no log may be quoted.
-    pub lacks_secrets: bool,
 }
 
 impl<'a> Follower<'a> {
     pub fn new(attempt: &'a Attempt<'a>) -> Self {
-        Self { attempt, reader: None, lacks_secrets: false }
+        Self { attempt, reader: None }
     }
 
     pub async fn perform(&mut self, effect: JobEffect, program: &mut Program, run: &Run) -> Result<Report> {
@@ -68,15 +66,15 @@ impl<'a> Follower<'a> {
         Ok(Report::Done)
     }
 
-    /// Has the attempt hide what the Job's pod gets from Secrets.
-    pub async fn mask(&mut self, program: &Program) -> Result {
+    /// Has the attempt hide what the Job's pod gets from Secrets. False if some of that is gone.
+    pub async fn mask(&mut self, program: &Program) -> Result<bool> {
         let attempt = self.attempt;
-        let Some(reader) = self.reader(program).await? else { return Ok(()) };
+        let Some(reader) = self.reader(program).await? else { return Ok(true) };
         let secrets = reader.secrets(&attempt.context.cluster).await.map(|secrets| secrets.map(<[_]>::to_vec));
         let secrets = attempt.or_blame(secrets, "read the job's Secrets").await?;
-        self.lacks_secrets = secrets.is_none();
+        let is_all_masked = secrets.is_some();
         attempt.mask_also(secrets.unwrap_or_default());
-        Ok(())
+        Ok(is_all_masked)
     }
 
     /// Forgets the program, and says why the task goes back to the head of its line.

@@ -221,16 +221,21 @@ impl<'a> Runner<'a> {
     }
 
     /// Masks what parking has dropped, and the values that the pods borrow from others' Secrets.
-    async fn mask_again(&mut self) -> Result {
-        Box::pin(self.job.mask(&self.program)).await?;
+    /// False if a value is gone. A pod that started earlier still has it, so no log may then be quoted.
+    async fn mask_again(&mut self) -> Result<bool> {
+        let mut is_all_masked = Box::pin(self.job.mask(&self.program)).await?;
         let whole = if self.waiter.is_parked() && self.goal.is_some() { self.read_goal().await? } else { None };
-        let Some(Goal { release, open: true, .. }) = whole.as_ref().or(self.goal.as_ref()) else { return Ok(()) };
+        let Some(Goal { release, open: true, .. }) = whole.as_ref().or(self.goal.as_ref()) else {
+            return Ok(is_all_masked);
+        };
         for spec in release.pod_spec().into_iter().chain(release.canary.as_ref().map(|canary| &canary.pod.spec)) {
             let borrowed =
                 Borrowed { cluster: &self.attempt.context.cluster, namespace: &release.identity.namespace, spec };
-            self.attempt.mask_also(self.attempt.or_blame(borrowed.secrets().await, "read the pod's Secrets").await?);
+            let values = self.attempt.or_blame(borrowed.secrets().await, "read the pod's Secrets").await?;
+            is_all_masked &= values.iter().all(Option::is_some);
+            self.attempt.mask_also(values.into_iter().flatten().collect());
         }
-        Ok(())
+        Ok(is_all_masked)
     }
 
     /// Reads what parking has dropped, and masks its secrets.
@@ -243,9 +248,9 @@ impl<'a> Runner<'a> {
 
     /// The pod's status could carry these lines too, but then the mirror would copy any secret in them.
     async fn quote_log(&mut self, mut outcome: Outcome, log: Option<LogSource>) -> Result<Outcome> {
-        self.mask_again().await?;
+        let is_all_masked = self.mask_again().await?;
         outcome.message = self.attempt.presentable(&outcome.message);
-        let Some(log) = log.filter(|_| !self.job.lacks_secrets) else { return Ok(outcome) };
+        let Some(log) = log.filter(|_| is_all_masked) else { return Ok(outcome) };
         let cluster = &self.attempt.context.cluster;
         let mut lines = cluster.log_tail(&log).await.unwrap_or_default();
         if lines.is_empty() {

@@ -19,12 +19,18 @@ use crate::{
 pub async fn of_pod(cluster: &Cluster, namespace: &str, spec: &Value) -> Result<Option<Vec<Secret>>> {
     let mut values = Vec::new();
     for (name, keys) in references(core::PodSpec::deserialize(spec)?) {
-        let path = Key { kind: Kind::Secret, namespace: namespace.into(), name }.path();
-        let Some(secret) = cluster.get::<core::Secret>(&path).await? else { return Ok(None) };
-        let used = secret.data.into_iter().flatten().filter(|(key, _)| keys.contains(key));
-        values.extend(used.map(|(_, value)| Secret::from(String::from_utf8_lossy(&value.0))));
+        values.extend(read(cluster, namespace, &name, keys.iter().map(String::as_str).collect()).await?);
     }
-    Ok(Some(values))
+    Ok(values.into_iter().collect())
+}
+
+/// The value of each of these keys in one Secret, or `None` for one that is gone.
+pub async fn read(cluster: &Cluster, namespace: &str, name: &str, keys: BTreeSet<&str>) -> Result<Vec<Option<Secret>>> {
+    let path = Key { kind: Kind::Secret, namespace: namespace.into(), name: name.into() }.path();
+    let secret = cluster.get::<core::Secret>(&path).await?;
+    let data = secret.and_then(|secret| secret.data).unwrap_or_default();
+    let value_of = |key| data.get(key).map(|value| Secret::from(String::from_utf8_lossy(&value.0)));
+    Ok(keys.into_iter().map(value_of).collect())
 }
 
 /// The keys that are used of each Secret, in the two ways in which Towline's pods use any.

@@ -161,6 +161,30 @@ async fn what_a_pod_borrows_must_be_there_and_not_towlines_and_is_never_shown() 
 }
 
 #[tokio::test]
+async fn a_log_is_not_quoted_once_a_borrowed_value_can_no_longer_be_masked() {
+    let world = World::new().await;
+    world.create_namespace(json!({})).await;
+    lend_secret(&world, "hunter2").await;
+    let service = "{id: web, image: localhost/pause:1, env: [{name: A, from_secret: {name: vault, key: token}}],
+                    command: [sh, -c, 'trap exit TERM; echo my token is $A; sleep 999 & wait'],
+                    probes: {readiness: {command: ['false'], period: 1}}, timeout_seconds: 20}";
+    world.define(service).await;
+    let first = world.worker(&[]).await;
+    let id = world.send("start", "web").await;
+    let runs = async || world.objects("pods", "web").await.iter().any(|pod| pod["status"]["phase"] == "Running");
+    until_true("the pod runs", runs).await;
+
+    // The next worker has never seen the value.
+    first.signal("TERM").await;
+    world.exit_of(&first).await;
+    world.kubectl("delete secret vault").await;
+    world.worker(&[]).await;
+    let message = world.outcome(&id).await.message.unwrap();
+    assert_has(&message, "ready 0/1");
+    assert!(!message.contains("hunter2") && !world.logs().contains("hunter2"), "{message}");
+}
+
+#[tokio::test]
 async fn an_account_that_leaves_the_definition_leaves_the_pods_and_a_way_back_needs_it_again() {
     let world = World::new().await;
     world.create_namespace(json!({})).await;
