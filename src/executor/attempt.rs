@@ -2,7 +2,10 @@
 
 use std::{
     fmt::Display,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use super::{Context, Halt, Result, lease::Lease, slots::Slot};
@@ -35,6 +38,7 @@ pub struct Attempt<'a> {
     /// For tasks that have become runnable before this one ends.
     pub(super) issue: IssueTickets<'a>,
     secrets: Mutex<Vec<Secret>>,
+    resumes_parked: AtomicBool,
 }
 
 impl<'a> Attempt<'a> {
@@ -45,7 +49,14 @@ impl<'a> Attempt<'a> {
         slot: &'a Slot,
         issue: IssueTickets<'a>,
     ) -> Self {
-        Self { context, task, lease, slot, issue, secrets: Mutex::default() }
+        let resumes_parked = AtomicBool::new(task.was_parked && task.decision.is_some());
+        Self { context, task, lease, slot, issue, secrets: Mutex::default(), resumes_parked }
+    }
+
+    /// Whether its stored program was parked when the last worker let go of it. Only the first call can be true,
+    /// because the programs that follow have not waited yet.
+    pub(super) fn take_resumes_parked(&self) -> bool {
+        self.resumes_parked.swap(false, Ordering::Relaxed)
     }
 
     pub(super) fn is_last(&self) -> bool {

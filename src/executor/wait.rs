@@ -45,7 +45,7 @@ impl<'a> Waiter<'a> {
             store_changes: None,
             reported: None,
             is_parked: false,
-            parks_at_once: attempt.task.was_parked && attempt.task.decision.is_some(),
+            parks_at_once: attempt.take_resumes_parked(),
         }
     }
 
