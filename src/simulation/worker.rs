@@ -338,7 +338,10 @@ impl Sim {
                     self.cluster.delete(&object.key, object.key.kind.is_workload());
                     run.record_deletion(&object.key, &object.uid);
                 }
-                Action::Abandon(object) => self.cluster.delete(&object.key, false),
+                Action::Abandon(object) => {
+                    self.cluster.delete(&object.key, false);
+                    run.record_deletion(&object.key, &object.uid);
+                }
                 Action::DeleteNamespace { .. } => self.cluster.has_namespace = false,
                 Action::CreateJob(objects) => {
                     for manifest in objects.claims.into_iter().chain([objects.job]).chain(objects.config) {
@@ -348,7 +351,10 @@ impl Sim {
                     }
                 }
                 Action::ResumeJob(job) => self.cluster.resume(&job.key),
-                Action::DeleteJob(_) => _ = self.cluster.delete_jobs(),
+                Action::DeleteJob(job) => {
+                    self.cluster.delete_jobs();
+                    run.note_gone(&job.uid);
+                }
                 Action::Grow { .. }
                 | Action::Nudge { .. }
                 | Action::DeleteReplicaSets(_)
