@@ -171,7 +171,7 @@ impl Consumer {
             Err(Halt::LeaseLost) => false,
         };
         if !still_held {
-            tracing::warn!("the lease is lost, so another worker has the task");
+            tracing::warn!("the lease is lost or the task's end can't be recorded, so another attempt takes over");
             self.persist(task, || self.context.db.forgive(&task.lease_id)).await;
         }
         if let Some(service_id) = task.service_id.clone().filter(|_| attempt.lease.may_write_late()) {

@@ -60,7 +60,7 @@ impl Consumer {
         let mut tickets = link.consume(Queue::Work, self.limits.max_tasks).await?;
         let (closed, held) = loop {
             let ticket = tokio::select! {
-                ticket = tickets.next() => ticket.ok_or(broker::Error::Unroutable)??,
+                ticket = tickets.next() => ticket.ok_or(broker::Error::Unsubscribed)??,
                 closed = self.closing() => break (closed, None),
             };
             let slot = tokio::select! {
