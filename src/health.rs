@@ -52,9 +52,13 @@ impl Missing {
         !self.0.keys().any(|need| matches!(need, Need::Cluster | Need::Identity | Need::Watch(_)))
     }
 
+    pub fn database_is_up(&self) -> bool {
+        !self.has(&Need::Database)
+    }
+
     /// Tasks need no broker: they can be claimed from SQL, and their events wait in the outbox.
     pub fn can_work(&self) -> bool {
-        self.store_is_ready() && !self.has(&Need::Database)
+        self.store_is_ready() && self.database_is_up()
     }
 
     /// One line for each need that makes the worker unready.

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use crate::{
     cluster::Cluster,
     db::{Db, runs::Parting},
-    health::{Health, Missing, Need},
+    health::{Health, Missing},
     model::{
         kind::Kind,
         outcome::{Code, Outcome},
@@ -68,7 +68,7 @@ impl Keeper<'_> {
             let jobs = self.store.jobs();
             let result = if self.store.is_denied(Kind::Job) { Ok(()) } else { self.look(&jobs, &announced).await };
             if let Err(error) = &result
-                && !self.health.missing().has(&Need::Database)
+                && self.health.missing().database_is_up()
             {
                 tracing::warn!("Jobs that no task follows are not recorded and removed yet: {error}");
             }

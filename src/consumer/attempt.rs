@@ -142,7 +142,7 @@ impl Consumer {
         };
         let still_held = match result {
             Ok(outcome) | Err(Halt::End(outcome)) => self.finish(attempt, outcome, &findings, began).await,
-            Err(Halt::Retry(error)) if strikes >= most => {
+            Err(Halt::Retry(error)) if attempt.is_last() => {
                 self.finish(attempt, exhausted(strikes, &error), &findings, began).await
             }
             Err(Halt::Retry(error)) => {

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 use super::{Consumer, recorder::Recorder};
 use crate::{
     db::{self, intake::Source},
-    health::Need,
+    health::Missing,
 };
 
 /// For notifications that never arrive.
@@ -52,7 +52,7 @@ impl Consumer {
         let collect = async {
             let mut recorder = Recorder::new(self, "intake from the inbox");
             loop {
-                self.health().until(|missing| !missing.has(&Need::Database)).await;
+                self.health().until(Missing::database_is_up).await;
                 if let Err(error) = self.empty_inbox(&mut recorder).await {
                     recorder.note_failure(&error);
                 }

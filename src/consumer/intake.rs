@@ -15,7 +15,7 @@ use crate::{
         self,
         intake::{Arrival, Origin, Recorded},
     },
-    health::Need,
+    health::{Missing, Need},
     model::message::Message,
     telemetry::traces,
 };
@@ -60,7 +60,7 @@ impl Consumer {
 
     /// A worker that can't record stays away, so that one which can becomes the active consumer.
     async fn subscribe(&self) -> Result<Subscription, Error> {
-        self.health().until(|missing| !missing.has(&Need::Database)).await;
+        self.health().until(Missing::database_is_up).await;
         let predecessor = self.quick_db.last_subscription().await?;
         Ok(Subscription::open(&self.broker, predecessor).await?)
     }

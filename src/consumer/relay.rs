@@ -7,7 +7,7 @@ use super::Consumer;
 use crate::{
     broker::{self, Route, json_properties},
     db::outbox::Outgoing,
-    health::Need,
+    health::Missing,
     model::text,
     telemetry::{metrics::METRICS, traces},
 };
@@ -23,7 +23,7 @@ const MOST_REFUSALS: i16 = 3;
 impl Consumer {
     pub(super) async fn run_relay(&self) {
         loop {
-            self.health().until(|missing| !missing.has(&Need::Database)).await;
+            self.health().until(Missing::database_is_up).await;
             match self.relay().await {
                 0 => {}
                 100.. => continue,

@@ -67,7 +67,7 @@ impl Consumer {
 
     async fn requeue_orphans(&self) {
         loop {
-            self.health().until(|missing| !missing.has(&Need::Database)).await;
+            self.health().until(Missing::database_is_up).await;
             // After an outage every worker looks gone, until it has had time for a heartbeat.
             let outage = self.health().until(|missing| missing.has(&Need::Database));
             if tokio::time::timeout(LOOK_INTERVAL, outage).await.is_ok() {
@@ -83,7 +83,7 @@ impl Consumer {
     async fn promote_overlooked(&self) {
         loop {
             tokio::time::sleep(LOOK_INTERVAL).await;
-            self.health().until(|missing| !missing.has(&Need::Database)).await;
+            self.health().until(Missing::database_is_up).await;
             let overlooked = self.context.db.promote_overlooked(LOOK_INTERVAL, LINES_A_LOOK).await;
             for Overlooked { id, ticket, holder } in overlooked.unwrap_or_default() {
                 match (ticket, holder) {

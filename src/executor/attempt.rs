@@ -59,7 +59,7 @@ impl<'a> Attempt<'a> {
         self.resumes_parked.swap(false, Ordering::Relaxed)
     }
 
-    pub(super) fn is_last(&self) -> bool {
+    pub fn is_last(&self) -> bool {
         self.task.strikes + 1 >= self.context.max_attempts
     }
 

@@ -73,7 +73,7 @@ impl Borrowed<'_> {
 
     /// `None` if there is no such account.
     async fn pull_secrets(&self, account: &str) -> Result<Option<Vec<String>>> {
-        let path = format!("{}/{account}", ApiType::of::<ServiceAccount>().path(Some(self.namespace)));
+        let path = ApiType::of::<ServiceAccount>().object_path(Some(self.namespace), account);
         match self.cluster.get(&path).await {
             Ok(Some(account)) => Ok(Some(accounts::pull_secrets(&account))),
             // Kubernetes makes the default one a moment after the namespace.

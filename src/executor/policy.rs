@@ -140,13 +140,9 @@ async fn list(attempt: &Attempt<'_>, scope: &Scope<'_>) -> Result<Vec<Live>> {
     Ok(found)
 }
 
-fn path(api: &ApiType, namespace: &str, name: &str) -> String {
-    format!("{}/{name}", api.path(Some(namespace)))
-}
-
 /// Fails if an object of that name belongs to anyone else.
 async fn own_uid(attempt: &Attempt<'_>, namespace: &str, api: &ApiType, name: &str) -> Result<Option<String>> {
-    let answer = attempt.context.cluster.get::<Value>(&path(api, namespace, name)).await;
+    let answer = attempt.context.cluster.get::<Value>(&api.object_path(Some(namespace), name)).await;
     let Some(live) = attempt.or_blame(answer, format!("read {} {name}", api.kind)).await? else { return Ok(None) };
     if let Some(owner) = apply::stranger(&live, &attempt.context.settings.pool, None) {
         let message = format!("{} {name} in namespace {namespace} {owner}, and Towline takes nothing over", api.kind);
@@ -156,7 +152,7 @@ async fn own_uid(attempt: &Attempt<'_>, namespace: &str, api: &ApiType, name: &s
 }
 
 async fn put(attempt: &Attempt<'_>, namespace: &str, PolicyObject { api, name, json }: &PolicyObject) -> Result {
-    let path = path(api, namespace, name);
+    let path = api.object_path(Some(namespace), name);
     for _ in 0..MAX_CONFLICTS {
         let guarded = match own_uid(attempt, namespace, api, name).await? {
             Some(uid) => merged(json.clone(), json!({"metadata": {"uid": uid}})),
@@ -173,7 +169,8 @@ async fn put(attempt: &Attempt<'_>, namespace: &str, PolicyObject { api, name, j
 }
 
 async fn delete(attempt: &Attempt<'_>, namespace: &str, Live { api, name, uid }: &Live) -> Result {
-    let result = attempt.write(attempt.context.cluster.delete(&path(api, namespace, name), uid, false)).await?;
+    let result =
+        attempt.write(attempt.context.cluster.delete(&api.object_path(Some(namespace), name), uid, false)).await?;
     attempt.or_blame(result, format!("delete {} {name}", api.kind)).await
 }
 
@@ -191,14 +188,14 @@ async fn label_namespace(attempt: &Attempt<'_>, policy: &Policy) -> Result<Optio
     };
     let namespace = render::namespace(name, &context.settings.pool, &policy.id);
     let namespace = merged(namespace, json!({"metadata": {"uid": uid, "labels": wanted}}));
-    let path = format!("{}/{name}", query.api.path(None));
+    let path = query.api.object_path(None, name);
     let result = attempt.write(context.cluster.apply_at(&path, &namespace, false)).await?;
     attempt.or_blame(result, format!("label namespace {name}")).await.map(|_| None)
 }
 
 /// The API server enforces a quota only once its controller has copied it into the status.
 async fn await_quota(attempt: &Attempt<'_>, scope: &Scope<'_>) -> Result {
-    let path = path(&ApiType::of::<ResourceQuota>(), scope.namespace, &scope.name());
+    let path = ApiType::of::<ResourceQuota>().object_path(Some(scope.namespace), &scope.name());
     for _ in 0..QUOTA_LOOKS {
         let quota = attempt.or_blame(attempt.context.cluster.get::<Value>(&path).await, "read the quota").await?;
         if quota.is_some_and(|quota| quota["status"]["hard"] == quota["spec"]["hard"]) {

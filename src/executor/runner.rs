@@ -20,9 +20,7 @@ use crate::{
     },
     db::services::Wanted,
     model::{kind::LogSource, outcome::Outcome, run::Cause, task::Task, text},
-    rollout::{
-        self, Action, Course, Effect, Findings, Goal, JobEffect, Program, Report, Run, Seen, Setback, Step, Wait,
-    },
+    rollout::{self, Action, Course, Effect, Findings, Goal, JobEffect, Program, Report, Run, Seen, Setback, Wait},
     store::{Owner, View},
 };
 
@@ -286,7 +284,7 @@ impl<'a> Runner<'a> {
         if let Some(refusal) =
             previous.iter().chain(&last_good).find_map(|it| it.release.require_open(context.db.keys()).err())
         {
-            self.run.findings.is_stable = !self.program.steps.iter().any(Step::is_pinned);
+            self.run.findings.is_stable = !self.program.pins_services();
             let note = format!("it was not rolled back, because {}", refusal.message);
             return Ok(Some(self.program.cut_short(outcome.noting([note]))));
         }

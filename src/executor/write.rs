@@ -56,7 +56,7 @@ impl<'a> Writer<'a> {
             Action::Abandon(object) => self.delete_object(&object, false).await,
             Action::DeleteReplicaSets(selection) => self.delete_replica_sets(&selection).await,
             Action::DeleteNamespace { name, uid } => {
-                let path = format!("{}/{name}", ApiType::of::<Namespace>().path(None));
+                let path = ApiType::of::<Namespace>().object_path(None, &name);
                 self.delete(format!("namespace {name}"), &path, &uid, false).await
             }
             Action::CreateJob(objects) => Box::pin(self.create_job(*objects)).await,
@@ -145,7 +145,7 @@ impl<'a> Writer<'a> {
         for namespace in &selection.namespaces {
             let query = Query::of(api.clone(), Some(namespace), selector.clone());
             for (name, uid) in read::names_and_uids(self.attempt, &query).await? {
-                let path = format!("{}/{name}", api.path(Some(namespace)));
+                let path = api.object_path(Some(namespace), &name);
                 self.delete(format!("ReplicaSet {name}"), &path, &uid, false).await?;
             }
         }

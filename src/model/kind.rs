@@ -54,6 +54,10 @@ impl ApiType {
         DynamicObject::url_path(self, namespace)
     }
 
+    pub fn object_path(&self, namespace: Option<&str>, name: &str) -> String {
+        format!("{}/{name}", self.path(namespace))
+    }
+
     /// Whether only the metadata of such objects may be read.
     pub fn holds_config(&self) -> bool {
         self.api_version == "v1" && matches!(&*self.kind, "Secret" | "ConfigMap")
@@ -133,7 +137,7 @@ pub struct Key {
 
 impl Key {
     pub fn path(&self) -> String {
-        format!("{}/{}", self.kind.api().path(Some(&self.namespace)), self.name)
+        self.kind.api().object_path(Some(&self.namespace), &self.name)
     }
 }
 
