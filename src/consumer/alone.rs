@@ -18,6 +18,7 @@ const SOLITUDE: Duration = Duration::from_secs(3);
 
 impl Consumer {
     pub(super) fn must_run_alone(&self, attempt: &Attempt) -> bool {
+        // A task that has no attempt left only ends, and needn't be alone for that.
         !attempt.task.lapses.is_empty() && attempt.task.strikes + 1 == self.context.max_attempts
     }
 
@@ -39,7 +40,8 @@ impl Consumer {
             solitude = its_turn => solitude,
             halt = interrupts::until_interrupted(attempt) => return Err(halt),
         };
-        // A parked task loses no attempt if the worker dies. The renewal below records these too.
+        // A parked task loses no attempt if the worker dies. The yield lets the evicted tasks park,
+        // so that the renewal which `wake` asks for records them too.
         self.slots.evict_waiting();
         tokio::task::yield_now().await;
         attempt.slot.take_back();

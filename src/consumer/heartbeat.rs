@@ -85,6 +85,7 @@ impl Consumer {
     }
 
     async fn renew(&self, db: &Db, due: Vec<Arc<Lease>>) -> db::Result<()> {
+        // It asks even when nothing is due, because the answer brings the interrupts of parked tasks.
         if self.leases().is_empty() {
             return Ok(());
         }

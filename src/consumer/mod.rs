@@ -43,7 +43,7 @@ use crate::{
         slots::Slots,
     },
     health::Health,
-    stalls::Stalls,
+    stalls::{Stall, Stalls},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -144,6 +144,16 @@ impl Consumer {
 
     fn health(&self) -> &Health {
         &self.context.health
+    }
+
+    fn note_locked(&self, task: &str, holder: Option<&str>) {
+        let subject = format!("task {task}");
+        match holder {
+            Some(holder) => {
+                self.stalls.note(Stall::Lock, subject, format_args!("waits for a lock that {holder} holds"))
+            }
+            None => self.stalls.note_vaguely(Stall::Lock, subject, "waits for a lock that another session holds"),
+        }
     }
 
     fn leases(&self) -> MutexGuard<'_, HashMap<LeaseId, Arc<Lease>>> {

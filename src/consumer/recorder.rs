@@ -43,13 +43,17 @@ impl<'a> Recorder<'a> {
     /// Says why this intake gets nowhere. An outage is reported as that, and not as a stall, unless it meets only
     /// new connections, as when the server has no room for more.
     pub fn note_failure(&mut self, error: &db::Error) {
+        if error.is_outage() {
+            if self.consumer.health().missing().has(&Need::Database) {
+                self.cut_off_since = None;
+                return;
+            }
+            if self.cut_off_since.get_or_insert_with(Instant::now).elapsed() < STEP_PATIENCE {
+                return;
+            }
+        }
         let stalls = &self.consumer.stalls;
         match error {
-            _ if error.is_outage() && self.consumer.health().missing().has(&Need::Database) => {
-                self.cut_off_since = None
-            }
-            _ if error.is_outage() && self.cut_off_since.get_or_insert_with(Instant::now).elapsed() < STEP_PATIENCE => {
-            }
             db::Error::Locked(None) => stalls.note_vaguely(Stall::Intake, self.name, format_args!("is {error}")),
             db::Error::Locked(_) => stalls.note(Stall::Intake, self.name, format_args!("is {error}")),
             _ => stalls.note(Stall::Intake, self.name, format_args!("fails: {error}")),

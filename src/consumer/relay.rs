@@ -16,6 +16,8 @@ use crate::{
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Under load, this turns many small batches into a few large ones.
 const PAUSE: Duration = Duration::from_millis(50);
+/// After a batch of this many events more are probably waiting, so the next follows at once.
+const BACKLOG: usize = 100;
 /// The broker refuses an event if any one queue does, and all others get it again with each try. A queue that is
 /// only electing a leader takes it on the second or third.
 const MOST_REFUSALS: i16 = 3;
@@ -26,7 +28,7 @@ impl Consumer {
             self.health().until(Missing::database_is_up).await;
             match self.relay().await {
                 0 => {}
-                100.. => continue,
+                BACKLOG.. => continue,
                 _ => tokio::time::sleep(PAUSE).await,
             }
             _ = tokio::time::timeout(POLL_INTERVAL, self.context.outbox.notified()).await;

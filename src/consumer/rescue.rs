@@ -105,14 +105,4 @@ impl Consumer {
             }
         }
     }
-
-    pub(super) fn note_locked(&self, task: &str, holder: Option<&str>) {
-        let subject = format!("task {task}");
-        match holder {
-            Some(holder) => {
-                self.stalls.note(Stall::Lock, subject, format_args!("waits for a lock that {holder} holds"))
-            }
-            None => self.stalls.note_vaguely(Stall::Lock, subject, "waits for a lock that another session holds"),
-        }
-    }
 }

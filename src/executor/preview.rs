@@ -146,11 +146,11 @@ pub fn shown(mut object: Value, earlier: Option<&Value>) -> Value {
     if let Some(fields) = object.as_object_mut() {
         fields.remove("status");
     }
-    for (key, value) in
-        object.get_mut("data").filter(|_| is_secret).and_then(Value::as_object_mut).into_iter().flatten()
-    {
-        let changed = earlier.is_some_and(|earlier| earlier["data"][key] != *value);
-        *value = if changed { format!("{MASK}, changed") } else { MASK.into() }.into();
+    if is_secret && let Some(data) = object.get_mut("data").and_then(Value::as_object_mut) {
+        for (key, value) in data {
+            let changed = earlier.is_some_and(|earlier| earlier["data"][key] != *value);
+            *value = if changed { format!("{MASK}, changed") } else { MASK.into() }.into();
+        }
     }
     object
 }

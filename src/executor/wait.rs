@@ -119,6 +119,7 @@ impl<'a> Waiter<'a> {
 
     /// Ends the wait, if there is one. A task that wakes takes a slot even if none is free.
     pub fn stop(&mut self) {
+        // Every wait has set this by the time it sleeps, so it is unset only when there is no wait.
         if self.reported.take().is_none() {
             return;
         }
