@@ -216,6 +216,7 @@ CREATE FUNCTION towline.announce_group() RETURNS trigger
     SET search_path TO 'pg_catalog', 'pg_temp'
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
+    SET enable_bitmapscan TO 'off'
     AS $$
 declare
     group_task towline.tasks;
