@@ -303,6 +303,33 @@ async fn a_waiting_step_holds_no_slot_and_ends_with_a_crash_or_an_abort() {
 }
 
 #[tokio::test]
+async fn a_promotion_holds_a_slot_though_its_task_was_taken_over_while_parked() {
+    let world = World::new().await;
+    let first = world.worker(&[]).await;
+    start(&world, "").await;
+    // The promotion then waits long enough to report progress.
+    define(&world, "v2", "canary: [{weight: 50, seconds: 3600}], min_ready_seconds: 5").await;
+    let upgrade = world.send("rolling_upgrade", "web").await;
+    world.progress(&upgrade, "must serve at 50%").await;
+    let is_parked = "select parked_at_ms is not null from towline.tasks where type = 'rolling_upgrade'";
+    until_equal(async || world.value(is_parked).await, true).await;
+    first.signal("KILL").await;
+    world.exit_of(&first).await;
+
+    let skip_the_step_and_note_reports = "
+        update towline.tasks set lease_until = now(), waited_ms = waited_ms + 3600000 where state = 'running';
+        create table public.reports (message text, is_parked boolean);
+        create function public.note() returns trigger language plpgsql as $$
+            begin insert into public.reports values (new.message, new.parked_at_ms is not null); return null; end $$;
+        create trigger note after update of message on towline.tasks for each row execute function public.note()";
+    world.sql(skip_the_step_and_note_reports).await;
+    world.worker(&[]).await;
+    world.outcome(&upgrade).await.is("succeeded").says("its canary was promoted");
+    let with_a_slot = "select count(*) > 0 from public.reports where message like 'ready%' and not is_parked";
+    assert_eq!(world.value(with_a_slot).await, true, "{:?}", world.column("select r::text from reports r").await);
+}
+
+#[tokio::test]
 async fn what_can_have_no_canary_is_refused_with_the_reason() {
     let world = World::with(&format!("{{id: web, {WEB}, replicas: 0}}, {{id: db, {IDLE}, kind: stateful}}")).await;
     let canary_of = async |service| world.run_with("canary", json!({"service_id": service, "weight": 10})).await;
