@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{leaving, plan, verdict::Pending};
+use super::{leaving, verdict::Pending};
 use crate::{
     model::{kind::Kind, outcome::Code, release::Release},
     store::{

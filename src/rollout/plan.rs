@@ -20,7 +20,7 @@ use crate::{
         Detail, Object, Owner, View,
         job::Job,
         managers::{Likeness, likeness},
-        object::{Workload, node_port},
+        object::node_port,
         pod::Pod,
     },
 };

@@ -27,11 +27,7 @@ pub use self::{
     object::{Detail, Object},
     view::View,
 };
-use crate::model::{
-    kind::{Key, Kind},
-    labels::Part,
-    release::Write,
-};
+use crate::model::{kind::Kind, release::Write};
 
 /// The version that a kind has reached which can't be watched. No write is waited for then.
 const DENIED: u64 = u64::MAX;

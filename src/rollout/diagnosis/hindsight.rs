@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::{own_pods, quoting};
 use crate::{
     model::outcome::Code,
-    rollout::{plan, verdict::Pending},
+    rollout::verdict::Pending,
     store::{Detail, View, object::Workload, pod::Loss},
 };
 
