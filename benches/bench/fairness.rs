@@ -45,11 +45,16 @@ async fn time_to_a_slot(world: &World, samples: usize, pause: Duration) -> Strin
     for _ in 0..samples {
         tokio::time::sleep(pause).await;
         let published = now();
-        let task = world.run("refreshhpa", "other").await;
-        let started = format!("select extract(epoch from started_at) from towline.tasks where id = '{}'", task.id);
-        seconds.push(world.value(&started).await.as_f64().unwrap() - published);
+        let task = world.send("refreshhpa", "other").await;
+        seconds.push(claimed_at(world, &task).await - published);
     }
     format!("median {:.2} s, longest {:.2} s, of {samples}", quantile(&seconds, 0.5), quantile(&seconds, 1.0))
+}
+
+async fn claimed_at(world: &World, task: &str) -> f64 {
+    world.outcome(task).await;
+    let started = format!("select extract(epoch from started_at) from towline.tasks where id = '{task}'");
+    world.value(&started).await.as_f64().unwrap()
 }
 
 async fn beside_one_tenant() {
@@ -69,9 +74,13 @@ async fn beside_many_tenants() {
     world.sql("insert into towline.tenants (id) select 'NAME-' || n from generate_series(1, 200) n").await;
     world.worker(&[]).await;
     start_stuck(&world, 200, "'NAME-' || n").await;
-    let during = time_to_a_slot(&world, 1, Duration::from_secs(1)).await;
-    report("a slot, while 200 tenants' stuck starts are being taken up", during);
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let published = now();
+    let early = world.send("refreshhpa", "other").await;
+    // That task may wait for longer than a test waits for an outcome, so this comes first.
     until_parked(&world, 200).await;
+    let waited = claimed_at(&world, &early).await - published;
+    report("a slot, while 200 tenants' stuck starts are being taken up", format!("{waited:.0} s"));
     report("a slot, once 200 tenants each have a stuck start", time_to_a_slot(&world, 20, Duration::ZERO).await);
 }
 
