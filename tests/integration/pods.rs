@@ -165,9 +165,12 @@ async fn a_log_is_not_quoted_once_a_borrowed_value_can_no_longer_be_masked() {
     let world = World::new().await;
     world.create_namespace(json!({})).await;
     lend_secret(&world, "hunter2").await;
-    let service = "{id: web, image: localhost/pause:1, env: [{name: A, from_secret: {name: vault, key: token}}],
-                    command: [sh, -c, 'trap exit TERM; echo my token is $A; sleep 999 & wait'],
-                    probes: {readiness: {command: ['false'], period: 1}}, timeout_seconds: 20}";
+    // Only the init container needs the Secret, so the main one can still be restarted without it.
+    let service = "{id: web, image: localhost/pause:1, volumes: [{name: v, path: /v, type: memory}],
+                    command: [sh, -c, 'until [ -e /v/crash ]; do sleep 0.2; done; cat /v/token; exit 1'],
+                    probes: {readiness: {command: ['false']}},
+                    plugins: [{id: fetch, kind: init, image: localhost/pause:1, command: [sh, -c, 'echo $A >/v/token'],
+                               env: [{name: A, from_secret: {name: vault, key: token}}]}]}";
     world.define(service).await;
     let first = world.worker(&[]).await;
     let id = world.send("start", "web").await;
@@ -178,9 +181,9 @@ async fn a_log_is_not_quoted_once_a_borrowed_value_can_no_longer_be_masked() {
     first.signal("TERM").await;
     world.exit_of(&first).await;
     world.kubectl("delete secret vault").await;
+    world.kubectl("exec deploy/web -c main -- touch /v/crash").await;
     world.worker(&[]).await;
-    let message = world.outcome(&id).await.message.unwrap();
-    assert_has(&message, "ready 0/1");
+    let message = world.outcome(&id).await.is("failed/crash_loop").message.unwrap();
     assert!(!message.contains("hunter2") && !world.logs().contains("hunter2"), "{message}");
 }
 
