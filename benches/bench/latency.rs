@@ -1,4 +1,4 @@
-//! How soon an otherwise idle pool reacts.
+//! How soon an otherwise idle pool reacts, and the last release beside it.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -7,16 +7,20 @@ use sqlx::postgres::PgListener;
 use crate::{measure::*, standard::*, support::*};
 
 pub async fn run() {
+    let (released, _) = standard_world_of(Build::Released, STANDARD).await;
+    first_write(&released, "the release").await;
+    clear(released).await;
+
     let (world, _) = standard_world(STANDARD).await;
-    until_quiet().await;
-    first_write(&world).await;
+    first_write(&world, "Towline").await;
     mirror_lag(&world).await;
     last_pod_to_outcome(&world).await;
     clear(world).await;
 }
 
 /// Until a watch shows the first object, so the API server's own write is included.
-async fn first_write(world: &World) {
+async fn first_write(world: &World, build: &str) {
+    until_quiet().await;
     let (mut changes, mut by_broker, mut by_sql) = (watch(world, "configmaps").await, Vec::new(), Vec::new());
     for at in STANDARD {
         let (service, began) = (format!("s{at}"), now());
@@ -38,8 +42,8 @@ async fn first_write(world: &World) {
         world.outcome(&task).await;
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    report("publish to first write in the cluster", milliseconds(&by_broker));
-    report("towline.enqueue() to first write in the cluster", milliseconds(&by_sql));
+    report(&format!("{build}, publish to first write in the cluster"), milliseconds(&by_broker));
+    report(&format!("{build}, enqueue() to first write in the cluster"), milliseconds(&by_sql));
 }
 
 /// From sending a change to the API server until the mirror's transaction has committed.
