@@ -215,8 +215,8 @@ CREATE FUNCTION towline.announce_group() RETURNS trigger
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path TO 'pg_catalog', 'pg_temp'
     SET enable_seqscan TO 'off'
-    SET jit TO 'off'
     SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
     AS $$
 declare
     group_task towline.tasks;
@@ -226,7 +226,7 @@ begin
         return null;
     end if;
     -- Counting the members of a large group after each one would take as long as running them.
-    if announced_at > clock_timestamp() - interval '1 s' then
+    if announced_at > now() - interval '1 s' then
         perform from towline.tasks where group_id = new.group_id offset 100 limit 1;
         if found then
             return null;
