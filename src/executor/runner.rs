@@ -19,10 +19,18 @@ use crate::{
         undo::{self, Failure},
     },
     db::services::Wanted,
-    model::{kind::LogSource, outcome::Outcome, run::Cause, task::Task, text},
+    model::{
+        kind::LogSource,
+        outcome::{Code, Outcome},
+        run::Cause,
+        task::Task,
+        text,
+    },
     rollout::{self, Action, Course, Effect, Findings, Goal, JobEffect, Program, Report, Run, Seen, Setback, Wait},
     store::{Owner, View},
 };
+
+const UNMASKABLE: &str = "the pods' state and logs are left out, because a Secret whose values they may hold is gone";
 
 pub struct Runner<'a> {
     attempt: &'a Attempt<'a>,
@@ -180,8 +188,10 @@ impl<'a> Runner<'a> {
         }
         if self.waiter.is_to_report(&wait.pending) {
             // Without the secrets to mask, the message stays unsaid.
-            if self.mask_again().await.is_ok() {
-                self.attempt.report_wait(&wait.pending.message, wait.gives_up_in).await;
+            if let Ok(is_all_masked) = self.mask_again().await {
+                let is_safe = is_all_masked || !may_quote_a_pod(wait.pending.code);
+                let message = if is_safe { &wait.pending.message } else { UNMASKABLE };
+                self.attempt.report_wait(message, wait.gives_up_in).await;
             }
             if self.waiter.is_parked() {
                 self.attempt.forget_secrets();
@@ -218,14 +228,18 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    /// Masks what parking has dropped, and the values that the pods borrow from others' Secrets.
-    /// False if a value is gone. A pod that started earlier still has it, so no log may then be quoted.
+    /// Masks what parking has dropped, and the values that the pods borrow from others' Secrets. False if the pods
+    /// that the program waits for may hold a value that is gone, so that nothing of theirs may be quoted.
     async fn mask_again(&mut self) -> Result<bool> {
-        let mut is_all_masked = Box::pin(self.job.mask(&self.program)).await?;
+        let is_job_masked = Box::pin(self.job.mask(&self.program)).await?;
+        let is_service_masked = self.mask_service().await?;
+        Ok(if self.program.job().is_some() { is_job_masked } else { is_service_masked })
+    }
+
+    async fn mask_service(&self) -> Result<bool> {
         let whole = if self.waiter.is_parked() && self.goal.is_some() { self.read_goal().await? } else { None };
-        let Some(Goal { release, open: true, .. }) = whole.as_ref().or(self.goal.as_ref()) else {
-            return Ok(is_all_masked);
-        };
+        let Some(Goal { release, open: true, .. }) = whole.as_ref().or(self.goal.as_ref()) else { return Ok(true) };
+        let mut is_all_masked = true;
         for spec in release.pod_spec().into_iter().chain(release.canary.as_ref().map(|canary| &canary.pod.spec)) {
             let borrowed =
                 Borrowed { cluster: &self.attempt.context.cluster, namespace: &release.identity.namespace, spec };
@@ -247,6 +261,9 @@ impl<'a> Runner<'a> {
     /// The pod's status could carry these lines too, but then the mirror would copy any secret in them.
     async fn quote_log(&mut self, mut outcome: Outcome, log: Option<LogSource>) -> Result<Outcome> {
         let is_all_masked = self.mask_again().await?;
+        if !is_all_masked && outcome.code.is_some_and(may_quote_a_pod) {
+            outcome.message = UNMASKABLE.into();
+        }
         outcome.message = self.attempt.presentable(&outcome.message);
         let Some(log) = log.filter(|_| is_all_masked) else { return Ok(outcome) };
         let cluster = &self.attempt.context.cluster;
@@ -300,12 +317,18 @@ impl<'a> Runner<'a> {
                 self.goal = begin::commit(self.attempt, &program, commit, "automatic_rollback").await?;
                 self.program = *program;
                 self.run.turn_back();
+                self.waiter.turn_back();
                 let cause = text::headline(&outcome.message);
                 self.attempt.report(&format!("going back, because of this: {cause}")).await;
                 Ok(None)
             }
         }
     }
+}
+
+/// These may come with a termination message, the output of a probe or hook, or a command with its variables.
+fn may_quote_a_pod(code: Code) -> bool {
+    matches!(code, Code::CrashLoop | Code::OutOfMemory | Code::ProbeFailing | Code::NotReady)
 }
 
 /// A parked task waits, reads and ends without waking. For anything else it needs its whole release too.

@@ -89,6 +89,11 @@ impl<'a> Waiter<'a> {
         self.attempt.lease.park();
     }
 
+    /// The way back has not stalled yet, even if the way there had.
+    pub fn turn_back(&mut self) {
+        self.parks_at_once = false;
+    }
+
     pub async fn sleep(&mut self, wait: &Wait) -> Woken {
         let Attempt { lease, slot, context, .. } = self.attempt;
         lease.start_waiting();

@@ -161,13 +161,14 @@ async fn what_a_pod_borrows_must_be_there_and_not_towlines_and_is_never_shown() 
 }
 
 #[tokio::test]
-async fn a_log_is_not_quoted_once_a_borrowed_value_can_no_longer_be_masked() {
+async fn a_pod_is_not_quoted_once_a_borrowed_value_can_no_longer_be_masked() {
     let world = World::new().await;
     world.create_namespace(json!({})).await;
     lend_secret(&world, "hunter2").await;
     // Only the init container needs the Secret, so the main one can still be restarted without it.
     let service = "{id: web, image: localhost/pause:1, volumes: [{name: v, path: /v, type: memory}],
-                    command: [sh, -c, 'until [ -e /v/crash ]; do sleep 0.2; done; cat /v/token; exit 1'],
+                    command: [sh, -c, 'until [ -e /v/crash ]; do sleep 0.2; done;
+                                       tee /dev/termination-log </v/token; exit 1'],
                     probes: {readiness: {command: ['false']}},
                     plugins: [{id: fetch, kind: init, image: localhost/pause:1, command: [sh, -c, 'echo $A >/v/token'],
                                env: [{name: A, from_secret: {name: vault, key: token}}]}]}";
@@ -183,7 +184,7 @@ async fn a_log_is_not_quoted_once_a_borrowed_value_can_no_longer_be_masked() {
     world.kubectl("delete secret vault").await;
     world.kubectl("exec deploy/web -c main -- touch /v/crash").await;
     world.worker(&[]).await;
-    let message = world.outcome(&id).await.is("failed/crash_loop").message.unwrap();
+    let message = world.outcome(&id).await.is("failed/crash_loop").says("is gone").message.unwrap();
     assert!(!message.contains("hunter2") && !world.logs().contains("hunter2"), "{message}");
 }
 
