@@ -3,6 +3,7 @@
 --
 --   psql "$DATABASE_URL" -v role=platform -f grants.sql                 it defines, enqueues, cancels and reads
 --   psql "$DATABASE_URL" -v role=reports -v access=read -f grants.sql   it only reads
+\set ON_ERROR_STOP on
 \if :{?access}
 \else
     \set access write

@@ -1,5 +1,6 @@
 -- Defines a service and starts it: psql "$DATABASE_URL" -v tenant=acme -f publish.sql
 -- The task exists if and only if the transaction commits, so it can never overtake its own rows.
+\set ON_ERROR_STOP on
 begin;
 select towline.define(jsonb_build_object(
     'tenant', jsonb_build_object('id', :'tenant'),

@@ -42,6 +42,18 @@ async fn the_examples_work_and_real_events_match_their_schemas() {
 }
 
 #[tokio::test]
+async fn a_sql_example_that_fails_says_so_in_its_exit_status() {
+    let world = World::new().await;
+    for (example, mistake) in [("grants.sql", "-vrole=missing"), ("publish.sql", "-vtenant=no id")] {
+        let mut psql = tokio::process::Command::new("psql");
+        psql.args([&world.env["DATABASE_URL"], "-qX", mistake, "-f"]);
+        psql.arg(repository_file(&format!("examples/publishers/{example}")));
+        // That is psql's status for an error in a script.
+        assert_eq!(psql.output().await.unwrap().status.code(), Some(3), "{example}");
+    }
+}
+
+#[tokio::test]
 async fn the_schemas_tell_good_input_from_bad() {
     let world = World::new().await;
     let shop: Value =
