@@ -28,6 +28,9 @@ const TASKS_A_ROUND: usize = 200;
 const RETENTION: &str = "5m";
 /// The run is reported in so many equal parts.
 const PARTS: u32 = 6;
+/// A crash makes PostgreSQL forget what autovacuum is due for, and the free space that it has found since its last
+/// checkpoint. With a crash every few minutes, any table would keep growing. So only the first parts have them.
+const PARTS_WITH_DATABASE_CRASHES: u32 = 2;
 
 pub async fn run() {
     let minutes: f64 = std::env::var("SOAK_MINUTES").map_or(60.0, |minutes| minutes.parse().unwrap());
@@ -35,9 +38,13 @@ pub async fn run() {
     let began = now();
     for part in 1..=PARTS {
         let until_minute = minutes * f64::from(part) / f64::from(PARTS);
+        let mut faults = FAULTS.to_vec();
+        if part > PARTS_WITH_DATABASE_CRASHES {
+            faults.retain(|fault| *fault != "postgres");
+        }
         let mut usage = Usage::default();
         while now() - began < until_minute * 60.0 {
-            soak.run_round().await;
+            soak.run_round(faults[soak.rounds % faults.len()]).await;
             usage.note(&soak.world, &soak.survivor).await;
         }
         report(&format!("the most between rounds, up to minute {until_minute:.0}"), usage);
@@ -76,7 +83,7 @@ impl Soak {
     }
 
     /// Random tasks, a canary that is promoted or aborted, and one fault. It ends when all of those have.
-    async fn run_round(&mut self) {
+    async fn run_round(&mut self, fault: &str) {
         let world = &self.world;
         change_definitions(world, SERVICES, &mut self.random).await;
         let memory = 32 + self.rounds % 100;
@@ -85,7 +92,7 @@ impl Soak {
         let mut ids = vec![world.send_with("canary", json!({"service_id": "trial", "weight": 50})).await];
         let tasks = publish(world, &self.journal, TASKS_A_ROUND, SERVICES, &mut self.random).await;
         let victim = &mut self.victims[self.rounds % 2];
-        strike(world, FAULTS[self.rounds % FAULTS.len()], victim, &mut self.random).await;
+        strike(world, fault, victim, &mut self.random).await;
         settle(world, &tasks).await;
         ids.push(world.send(ending, "trial").await);
 
