@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 
-use super::{Attempt, Halt, Result};
+use super::{Attempt, Halt, Result, quoting::Masked};
 use crate::{
     db,
     model::{
@@ -66,15 +66,16 @@ impl<'a> Follower<'a> {
         Ok(Report::Done)
     }
 
-    /// Has the attempt hide what the Job's pod gets from Secrets. False if some of that is gone.
-    pub async fn mask(&mut self, program: &Program) -> Result<bool> {
+    /// Has the attempt hide what the Job's pod gets from Secrets.
+    pub async fn mask(&mut self, program: &Program) -> Result<Masked> {
         let attempt = self.attempt;
-        let Some(reader) = self.reader(program).await? else { return Ok(true) };
+        let Some(reader) = self.reader(program).await? else { return Ok(Masked::All) };
         let secrets = reader.secrets(&attempt.context.cluster).await.map(|secrets| secrets.map(<[_]>::to_vec));
-        let secrets = attempt.or_blame(secrets, "read the job's Secrets").await?;
-        let is_all_masked = secrets.is_some();
-        attempt.mask_also(secrets.unwrap_or_default());
-        Ok(is_all_masked)
+        let Some(secrets) = attempt.or_blame(secrets, "read the job's Secrets").await? else {
+            return Ok(Masked::NotAll);
+        };
+        attempt.mask_also(secrets);
+        Ok(Masked::All)
     }
 
     /// Forgets the program, and says why the task goes back to the head of its line.

@@ -20,6 +20,7 @@ mod job;
 pub mod lease;
 mod policy;
 pub mod preview;
+mod quoting;
 mod read;
 mod registry;
 mod runner;

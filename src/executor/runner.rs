@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use super::{
-    Attempt, Halt, Result, begin,
-    borrowed::Borrowed,
-    exhausted, imports,
+    Attempt, Halt, Result, begin, exhausted, imports,
     interrupts::{self, Intent},
     job::Follower,
+    quoting::{self, Masked},
     read,
     view::Overlay,
     wait::{Waiter, Woken},
@@ -19,18 +18,10 @@ use crate::{
         undo::{self, Failure},
     },
     db::services::Wanted,
-    model::{
-        kind::LogSource,
-        outcome::{Code, Outcome},
-        run::Cause,
-        task::Task,
-        text,
-    },
+    model::{kind::LogSource, outcome::Outcome, run::Cause, task::Task, text},
     rollout::{self, Action, Course, Effect, Findings, Goal, JobEffect, Program, Report, Run, Seen, Setback, Wait},
     store::{Owner, View},
 };
-
-const UNMASKABLE: &str = "the pods' state and logs are left out, because a Secret whose values they may hold is gone";
 
 pub struct Runner<'a> {
     attempt: &'a Attempt<'a>,
@@ -104,7 +95,7 @@ impl<'a> Runner<'a> {
                     Ok(Report::Done)
                 }
                 Effect::Checkpoint(cursor) => self.checkpoint(cursor).await,
-                Effect::Fail { outcome, log } => self.quote_log(outcome, log).await.map(Report::Failed),
+                Effect::Fail { outcome, log } => self.fail(outcome, log).await,
                 Effect::Job(effect) => Box::pin(self.job.perform(effect, &mut self.program, &self.run)).await,
                 Effect::GoBack(setback) => match self.go_back(setback).await? {
                     Some(outcome) => return Ok(Some(outcome)),
@@ -188,9 +179,8 @@ impl<'a> Runner<'a> {
         }
         if self.waiter.is_to_report(&wait.pending) {
             // Without the secrets to mask, the message stays unsaid.
-            if let Ok(is_all_masked) = self.mask_again().await {
-                let is_safe = is_all_masked || !may_quote_a_pod(wait.pending.code);
-                let message = if is_safe { &wait.pending.message } else { UNMASKABLE };
+            if let Ok(masked) = self.mask_again().await {
+                let message = masked.allow(Some(wait.pending.code), &wait.pending.message);
                 self.attempt.report_wait(message, wait.gives_up_in).await;
             }
             if self.waiter.is_parked() {
@@ -221,33 +211,24 @@ impl<'a> Runner<'a> {
     }
 
     async fn stop_waiting(&mut self) -> Result {
-        if self.waiter.is_parked() && self.goal.is_some() {
+        if self.is_goal_an_outline() {
             self.goal = self.read_goal().await?;
         }
         self.waiter.stop();
         Ok(())
     }
 
-    /// Masks what parking has dropped, and the values that the pods borrow from others' Secrets. False if the pods
-    /// that the program waits for may hold a value that is gone, so that nothing of theirs may be quoted.
-    async fn mask_again(&mut self) -> Result<bool> {
-        let is_job_masked = Box::pin(self.job.mask(&self.program)).await?;
-        let is_service_masked = self.mask_service().await?;
-        Ok(if self.program.job().is_some() { is_job_masked } else { is_service_masked })
+    /// Masks what parking has dropped, and the values that the pods borrow from others' Secrets. The answer is about
+    /// the pods that the program waits for.
+    async fn mask_again(&mut self) -> Result<Masked> {
+        let of_job = Box::pin(self.job.mask(&self.program)).await?;
+        let whole = if self.is_goal_an_outline() { self.read_goal().await? } else { None };
+        let of_service = quoting::mask_borrowed(self.attempt, whole.as_ref().or(self.goal.as_ref())).await?;
+        Ok(if self.program.job().is_some() { of_job } else { of_service })
     }
 
-    async fn mask_service(&self) -> Result<bool> {
-        let whole = if self.waiter.is_parked() && self.goal.is_some() { self.read_goal().await? } else { None };
-        let Some(Goal { release, open: true, .. }) = whole.as_ref().or(self.goal.as_ref()) else { return Ok(true) };
-        let mut is_all_masked = true;
-        for spec in release.pod_spec().into_iter().chain(release.canary.as_ref().map(|canary| &canary.pod.spec)) {
-            let borrowed =
-                Borrowed { cluster: &self.attempt.context.cluster, namespace: &release.identity.namespace, spec };
-            let values = self.attempt.or_blame(borrowed.secrets().await, "read the pod's Secrets").await?;
-            is_all_masked &= values.iter().all(Option::is_some);
-            self.attempt.mask_also(values.into_iter().flatten().collect());
-        }
-        Ok(is_all_masked)
+    fn is_goal_an_outline(&self) -> bool {
+        self.waiter.is_parked() && self.goal.is_some()
     }
 
     /// Reads what parking has dropped, and masks its secrets.
@@ -258,24 +239,9 @@ impl<'a> Runner<'a> {
         Ok(state.current.clone().map(|latest| Goal::recorded(latest, state.open, &self.attempt.context.settings)))
     }
 
-    /// The pod's status could carry these lines too, but then the mirror would copy any secret in them.
-    async fn quote_log(&mut self, mut outcome: Outcome, log: Option<LogSource>) -> Result<Outcome> {
-        let is_all_masked = self.mask_again().await?;
-        if !is_all_masked && outcome.code.is_some_and(may_quote_a_pod) {
-            outcome.message = UNMASKABLE.into();
-        }
-        outcome.message = self.attempt.presentable(&outcome.message);
-        let Some(log) = log.filter(|_| is_all_masked) else { return Ok(outcome) };
-        let cluster = &self.attempt.context.cluster;
-        let mut lines = cluster.log_tail(&log).await.unwrap_or_default();
-        if lines.is_empty() {
-            // The container may have crashed or restarted once more since the store saw it.
-            lines = cluster.log_tail(&LogSource { previous: !log.previous, ..log }).await.unwrap_or_default();
-        }
-        if !lines.is_empty() {
-            outcome.message += &format!("{}\n{}", text::LOG_FOLLOWS, self.attempt.quotable(&lines));
-        }
-        Ok(outcome)
+    async fn fail(&mut self, outcome: Outcome, log: Option<LogSource>) -> Result<Report> {
+        let masked = self.mask_again().await?;
+        Ok(Report::Failed(quoting::failure(self.attempt, outcome, log, masked).await))
     }
 
     /// Commits the way back, and makes it the program. Where there is none, it returns the outcome.
@@ -324,11 +290,6 @@ impl<'a> Runner<'a> {
             }
         }
     }
-}
-
-/// These may come with a termination message, the output of a probe or hook, or a command with its variables.
-fn may_quote_a_pod(code: Code) -> bool {
-    matches!(code, Code::CrashLoop | Code::OutOfMemory | Code::ProbeFailing | Code::NotReady)
 }
 
 /// A parked task waits, reads and ends without waking. For anything else it needs its whole release too.
