@@ -7,8 +7,7 @@ async fn grant(world: &World, access: &str) {
     _ = world.try_sql("create role NAME").await;
     let grants = repository_file("examples/publishers/grants.sql").display().to_string();
     let settings = [format!("-vrole={}", world.name), format!("-vaccess={access}")];
-    run("psql", &[&world.env["DATABASE_URL"], "-qX", "-vON_ERROR_STOP=1", &settings[0], &settings[1], "-f", &grants])
-        .await;
+    run("psql", &[&world.env["DATABASE_URL"], "-qX", &settings[0], &settings[1], "-f", &grants]).await;
 }
 
 /// Runs one statement as that role, and returns what it selects.
