@@ -1,4 +1,6 @@
 //! Decides what a task may repeat of its pods' words, which can hold any secret that the pods were given.
+//!
+//! A job's own output is masked where it is read, in [`crate::runs`].
 
 use super::{Attempt, Result, borrowed::Borrowed};
 use crate::{
@@ -22,14 +24,9 @@ pub enum Masked {
 
 impl Masked {
     /// The message, or else the reason why it can't be shown.
-    pub fn allow(self, code: Option<Code>, message: &str) -> &str {
-        if self == Self::NotAll && code.is_some_and(may_quote_a_pod) { UNMASKABLE } else { message }
+    pub fn text_for(self, code: Option<Code>, message: &str) -> &str {
+        if self == Self::NotAll && code.is_some_and(Code::may_quote_a_pod) { UNMASKABLE } else { message }
     }
-}
-
-/// These may come with a termination message, the output of a probe or hook, or a command with its variables.
-fn may_quote_a_pod(code: Code) -> bool {
-    matches!(code, Code::CrashLoop | Code::OutOfMemory | Code::ProbeFailing | Code::NotReady)
 }
 
 /// Has the attempt hide the values that the goal's pods borrow from others' Secrets.
@@ -47,10 +44,10 @@ pub async fn mask_borrowed(attempt: &Attempt<'_>, goal: Option<&Goal>) -> Result
     Ok(masked)
 }
 
-/// Makes a failure fit to show, and adds the end of the log. The pod's status could carry those lines too, but then
-/// the mirror would copy any secret in them.
+/// Makes a failure fit to show, and adds the end of the log. Kubernetes could put those lines into the pod's status,
+/// but the mirror copies that status, and would copy any secret in them.
 pub async fn failure(attempt: &Attempt<'_>, mut outcome: Outcome, log: Option<LogSource>, masked: Masked) -> Outcome {
-    outcome.message = attempt.presentable(masked.allow(outcome.code, &outcome.message));
+    outcome.message = attempt.presentable(masked.text_for(outcome.code, &outcome.message));
     let (Some(log), Masked::All) = (log, masked) else { return outcome };
     let cluster = &attempt.context.cluster;
     let mut lines = cluster.log_tail(&log).await.unwrap_or_default();

@@ -180,7 +180,7 @@ impl<'a> Runner<'a> {
         if self.waiter.is_to_report(&wait.pending) {
             // Without the secrets to mask, the message stays unsaid.
             if let Ok(masked) = self.mask_again().await {
-                let message = masked.allow(Some(wait.pending.code), &wait.pending.message);
+                let message = masked.text_for(Some(wait.pending.code), &wait.pending.message);
                 self.attempt.report_wait(message, wait.gives_up_in).await;
             }
             if self.waiter.is_parked() {

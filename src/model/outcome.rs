@@ -120,6 +120,14 @@ pub enum Code {
     Internal,
 }
 
+impl Code {
+    /// Whether its message may have a termination message, the output of a probe or hook, or a command with its
+    /// variables. A pod that its node turned away gives `Unschedulable` to its successor's failing probe too.
+    pub(crate) fn may_quote_a_pod(self) -> bool {
+        matches!(self, Self::CrashLoop | Self::OutOfMemory | Self::ProbeFailing | Self::NotReady | Self::Unschedulable)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
     pub state: State,

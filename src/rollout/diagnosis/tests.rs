@@ -380,7 +380,9 @@ fn a_pod_that_was_taken_away_is_remembered() {
         assert_heals(after(lost), Code::NotReady, words);
     }
     let rejected = ended("OutOfcpu", "Pod was rejected: Node didn't have enough resource: cpu");
-    assert_heals(after(rejected), Code::Unschedulable, "was turned away by its node (OutOfcpu)");
+    let pending = after(rejected);
+    assert!(pending.message.contains(PROBE.1) && pending.code.may_quote_a_pod(), "{pending:#?}");
+    assert_heals(pending, Code::Unschedulable, "was turned away by its node (OutOfcpu)");
 }
 
 #[test]
