@@ -169,9 +169,12 @@ pub fn served_domains(goal: Option<&Goal>, view: &View) -> Vec<String> {
     served
 }
 
-/// How many pods are of another release.
+pub fn pods_of_other_releases<'a>(release: &Release, view: &'a View) -> impl Iterator<Item = &'a Object> {
+    view.pods().filter(|(_, pod)| Some(&*pod.revision) != release.revision()).map(|(object, _)| object)
+}
+
 pub fn old_pods(release: &Release, view: &View) -> usize {
-    view.pods().filter(|(_, pod)| Some(&*pod.revision) != release.revision()).count()
+    pods_of_other_releases(release, view).count()
 }
 
 /// The release's own pods, but for those that are leaving.

@@ -243,8 +243,8 @@ pub fn emptiness(goal: &Goal, view: &View) -> Option<Pending> {
     if left == 0 {
         return None;
     }
-    let old = view.pods().filter(|(_, pod)| Some(&*pod.revision) != goal.release.revision());
-    let message = format!("waiting for the old pods to go: {}", leaving::describe(old.map(|(object, _)| object)));
+    let old = plan::pods_of_other_releases(&goal.release, view);
+    let message = format!("waiting for the old pods to go: {}", leaving::describe(old));
     Some(Pending { left, ..Pending::new(Code::StillTerminating, message) })
 }
 
