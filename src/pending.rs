@@ -54,9 +54,9 @@ fn differences(db: &Db, pool: &str, snapshot: &Result<Snapshot, String>) -> Vec<
     // The pod of a canary counts as released, so SQL is compared with what a promotion would leave.
     let promoted = released.promoted();
     let released = promoted.as_ref().unwrap_or(released);
-    let style = RenderSettings { pool: pool.to_owned(), keys: db.keys().clone(), ..RenderSettings::default() };
+    let settings = RenderSettings { pool: pool.to_owned(), keys: db.keys().clone(), ..RenderSettings::default() };
     let parts = snapshot
         .definition()
-        .and_then(|definition| compare::differences(&definition, released, &style, &snapshot.salt));
+        .and_then(|definition| compare::differences(&definition, released, &settings, &snapshot.salt));
     parts.unwrap_or_else(|obstacle| vec![obstacle.message])
 }

@@ -28,7 +28,7 @@ pub fn new_key() -> String {
     age::secrecy::ExposeSecret::expose_secret(&age::x25519::Identity::generate().to_string()).to_owned()
 }
 
-pub fn style() -> RenderSettings {
+pub fn render_settings() -> RenderSettings {
     RenderSettings { pool: "towline".into(), ..RenderSettings::default() }
 }
 
@@ -52,8 +52,8 @@ pub fn definitions(yaml: &str) -> Vec<Definition> {
 }
 
 pub fn release(definition: &Definition) -> Release {
-    let style = style();
-    let mut draft = Draft::new(definition, None, &style, "salt");
+    let settings = render_settings();
+    let mut draft = Draft::new(definition, None, &settings, "salt");
     draft.take_all(&Default::default(), None).unwrap();
     draft.release
 }

@@ -111,7 +111,7 @@ mod tests {
     use super::*;
     use crate::{
         model::keyring::Keyring,
-        testing::{definitions, new_key, release, style},
+        testing::{definitions, new_key, release, render_settings},
     };
 
     #[test]
@@ -129,7 +129,7 @@ mod tests {
             let mut definition = definitions(&file(image)).remove(0);
             definition.service.env[0].value = sealing.seal("default", &"new".into()).unwrap().unwrap();
             definition.service.env[0].sealed = true;
-            differences(&definition, released, &RenderSettings { keys, ..style() }, "salt").unwrap()
+            differences(&definition, released, &RenderSettings { keys, ..render_settings() }, "salt").unwrap()
         };
         assert_eq!(parts("a", &sealed, Keyring::default(), &keys), [""; 0]);
         assert_eq!(parts("b", &sealed, Keyring::default(), &keys), ["image"]);

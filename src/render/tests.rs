@@ -5,18 +5,18 @@ use serde_json::json;
 use super::{compose::Draft, *};
 use crate::{
     model::release::PodDns,
-    testing::{definitions, release, style, varied_releases},
+    testing::{definitions, release, render_settings, varied_releases},
 };
 
 const SHOP: &str = include_str!("../../examples/shop.yaml");
 
 fn yaml(release: &Release) -> String {
-    let objects: Vec<_> = objects(release, true, &style()).into_iter().map(|object| object.json).collect();
+    let objects: Vec<_> = objects(release, true, &render_settings()).into_iter().map(|object| object.json).collect();
     serde_saphyr::to_string_multiple(&objects).unwrap()
 }
 
 fn kinds(release: &Release, open: bool) -> Vec<Kind> {
-    objects(release, open, &style()).iter().map(|object| object.key.kind).collect()
+    objects(release, open, &render_settings()).iter().map(|object| object.key.kind).collect()
 }
 
 #[test]
@@ -29,15 +29,15 @@ fn the_example_renders_as_recorded() {
 /// Digests of this output are stored, so any change to it rewrites objects after an upgrade of Towline.
 #[test]
 fn every_shape_renders_as_recorded() {
-    let style = RenderSettings {
+    let settings = RenderSettings {
         ingress_class: Some("public".into()),
         allowed_annotations: vec!["ok.test/*".into()],
         redirect_annotation: Some(("proxy.test/redirect".into(), "https".into())),
-        ..style()
+        ..render_settings()
     };
     for release in varied_releases() {
-        let open = objects(&release, true, &style);
-        let closed = objects(&release, false, &style);
+        let open = objects(&release, true, &settings);
+        let closed = objects(&release, false, &settings);
         assert!(closed.iter().all(|object| open.contains(object)));
 
         let kept = Vec::from_iter(closed.iter().map(|object| object.key.to_string()));
@@ -54,8 +54,8 @@ fn configs_and_dns_render_as_recorded() {
     let configs =
         [("cpurequest", "250"), ("hostname", "h"), ("selectnode", "n1"), ("selecthost", "n2"), ("host_db", "10.0.0.1")];
     let configs = BTreeMap::from(configs.map(|(key, value)| (key.into(), value.into())));
-    let style = style();
-    let mut draft = Draft::new(definition, None, &style, "salt");
+    let settings = render_settings();
+    let mut draft = Draft::new(definition, None, &settings, "salt");
     draft
         .take_all(&configs, Some(PodDns { address: "10.96.0.10".into(), cluster_domain: "cluster.local".into() }))
         .unwrap();
@@ -68,7 +68,7 @@ fn a_secret_appears_only_in_a_secret() {
                 env: [{name: PW, value: hunter2, secret: true}, {name: URL, value: 'u:${PW}'}],
                 config_files: [{path: /a, content: '${URL}'}],
                 plugins: [{id: p, image: a, env: [{name: P, value: '${PW}'}]}]}]";
-    let objects = objects(&release(&definitions(file)[0]), true, &style());
+    let objects = objects(&release(&definitions(file)[0]), true, &render_settings());
     let (secrets, others): (Vec<_>, Vec<_>) = objects.iter().partition(|object| object.key.kind == Kind::Secret);
     assert_eq!(secrets[0].json["data"].as_object().unwrap().len(), 4);
     assert!(others.iter().all(|object| !object.json.to_string().contains("hunter2")));
@@ -91,8 +91,8 @@ fn an_unchanged_spec_keeps_a_template_from_an_older_version() {
     let definition = &definitions("services: [{id: a, image: a}]")[0];
     let mut old = release(definition);
     old.pod.as_mut().unwrap().template["spec"]["fromAnOlderVersion"] = true.into();
-    let style = style();
-    let mut draft = Draft::new(definition, Some(&old), &style, "salt");
+    let settings = render_settings();
+    let mut draft = Draft::new(definition, Some(&old), &settings, "salt");
     draft.take_all(&BTreeMap::new(), None).unwrap();
     assert_eq!(draft.release, old);
     draft.restart("task").unwrap();
@@ -104,14 +104,14 @@ fn only_allowed_annotations_pass_and_a_redirect_needs_a_certificate() {
     let file = "services: [{id: a, image: a, ports: [{port: 80, outer: true}],
                 http_rules: [{domain: a.test, redirect_https: true,
                               annotations: {ok.test/a: '1', evil.test/snippet: x}}]}]";
-    let style = RenderSettings {
+    let settings = RenderSettings {
         allowed_annotations: vec!["ok.test/*".into()],
         redirect_annotation: Some(("r".into(), "1".into())),
-        ..style()
+        ..render_settings()
     };
     let release = release(&definitions(file)[0]);
-    assert_eq!(objects(&release, true, &style)[1].json["metadata"]["annotations"], json!({"ok.test/a": "1"}));
-    assert!(refused_annotations(&release.network.http_rules, &style).unwrap().ends_with("evil.test/snippet"));
+    assert_eq!(objects(&release, true, &settings)[1].json["metadata"]["annotations"], json!({"ok.test/a": "1"}));
+    assert!(refused_annotations(&release.network.http_rules, &settings).unwrap().ends_with("evil.test/snippet"));
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn the_default_deadline_grows_with_probes_and_replicas() {
 #[test]
 fn an_outline_has_the_keys_revision_and_deadlines_of_its_release() {
     let keys = |release: &Release, open| {
-        Vec::from_iter(objects(release, open, &style()).into_iter().map(|object| (object.key, object.part)))
+        Vec::from_iter(objects(release, open, &render_settings()).into_iter().map(|object| (object.key, object.part)))
     };
     let mut releases = varied_releases();
     releases.extend(definitions(SHOP).iter().map(release));
@@ -152,7 +152,7 @@ fn a_frozen_template_reaches_the_workload_untouched() {
     for kind in ["stateless", "stateful"] {
         let mut release = release(&definitions(&format!("services: [{{id: a, image: a, kind: {kind}}}]"))[0]);
         release.pod.as_mut().unwrap().template = template.clone();
-        let workload = objects(&release, true, &style()).pop().unwrap();
+        let workload = objects(&release, true, &render_settings()).pop().unwrap();
         assert_eq!(workload.json["spec"]["template"], template);
     }
 }
@@ -169,7 +169,7 @@ fn a_namespace_has_only_its_name_and_the_labels_of_its_tenant() {
 fn differences_are_named_in_alphabetical_order() {
     let define = |fields: &str| definitions(&format!("services: [{{id: a, {fields}}}]")).remove(0);
     let released = release(&define("image: a"));
-    let differences = |fields| compare::differences(&define(fields), &released, &style(), "salt").unwrap();
+    let differences = |fields| compare::differences(&define(fields), &released, &render_settings(), "salt").unwrap();
     assert!(differences("image: a").is_empty());
     assert_eq!(
         differences("image: b, replicas: 2, args: [x], cpu: 1"),
@@ -180,11 +180,11 @@ fn differences_are_named_in_alphabetical_order() {
 
 #[test]
 fn a_new_version_replaces_pods_only_where_the_image_is_always_pulled() {
-    let style = style();
+    let settings = render_settings();
     let is_replaced = |fields: &str| {
         let version = |version| definitions(&format!("services: [{{id: a, version: {version}, {fields}}}]")).remove(0);
         let (first, second) = (release(&version("a")), version("b"));
-        let mut draft = Draft::new(&second, Some(&first), &style, "salt");
+        let mut draft = Draft::new(&second, Some(&first), &settings, "salt");
         draft.take_all(&BTreeMap::new(), None).unwrap();
         assert_eq!(draft.release.revision(), release(&second).revision(), "the pod depends on its history");
         draft.release.revision() != first.revision()
@@ -198,12 +198,15 @@ fn a_new_version_replaces_pods_only_where_the_image_is_always_pulled() {
 fn the_operator_adds_to_a_pod_and_no_setting_frees_towlines_own_labels() {
     let patch =
         "spec: {runtimeClassName: sandbox, tolerations: [{key: sandbox}], containers: [{name: main, tty: true}]}";
-    let style =
-        RenderSettings { pod_patch: patch::read(patch).unwrap(), allowed_pod_metadata: vec!["*".into()], ..style() };
+    let settings = RenderSettings {
+        pod_patch: patch::read(patch).unwrap(),
+        allowed_pod_metadata: vec!["*".into()],
+        ..render_settings()
+    };
     let file = "services: [{id: a, image: a, tolerations: [{key: own}],
                             labels: {team: a, towline/service-id: b, towline/x: y}}]";
     let definition = &definitions(file)[0];
-    let mut draft = Draft::new(definition, None, &style, "salt");
+    let mut draft = Draft::new(definition, None, &settings, "salt");
     draft.take_all(&BTreeMap::new(), None).unwrap();
     assert!(draft.notes[0].ends_with("towline/service-id, towline/x"), "{:?}", draft.notes);
     let template = &draft.release.pod.as_ref().unwrap().template;
@@ -216,12 +219,15 @@ fn the_operator_adds_to_a_pod_and_no_setting_frees_towlines_own_labels() {
     );
     assert_eq!(json!([spec["containers"][0]["image"], spec["containers"][0]["tty"]]), json!(["a", true]));
     // A command that lacks these settings sees no difference.
-    assert_eq!(compare::differences(definition, &draft.release, &crate::testing::style(), "salt").unwrap(), [""; 0]);
+    assert_eq!(
+        compare::differences(definition, &draft.release, &crate::testing::render_settings(), "salt").unwrap(),
+        [""; 0]
+    );
 }
 
 #[test]
 fn what_schema_7_released_is_unchanged_by_an_upgrade_to_the_same_definition() {
     let stored: Release = serde_json::from_str(include_str!("../model/release/golden/format-1/stateful.json")).unwrap();
     let definition = &definitions(include_str!("shapes.yaml"))[1];
-    assert_eq!(compare::differences(definition, &stored, &style(), "salt").unwrap(), [""; 0]);
+    assert_eq!(compare::differences(definition, &stored, &render_settings(), "salt").unwrap(), [""; 0]);
 }

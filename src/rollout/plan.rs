@@ -268,13 +268,13 @@ mod tests {
     use super::*;
     use crate::{
         model::kind::Kind,
-        testing::{definitions, release, style, view},
+        testing::{definitions, release, render_settings, view},
     };
 
     /// The goal of a one-service file, its objects as if applied, and the record of that.
     fn applied(fields: &str) -> (Goal, Vec<Object>, Vec<Write>) {
         let file = format!("services: [{{id: a, image: a, ports: [{{port: 80}}], {fields}}}]");
-        let goal = Goal::new(release(&definitions(&file)[0]), true, &style());
+        let goal = Goal::new(release(&definitions(&file)[0]), true, &render_settings());
         let apply = |manifest: &Manifest| {
             let live = Object { version: 5, ..Object::project(manifest.key.kind, &manifest.json) };
             let write = write_of_apply(&live, manifest);

@@ -9,7 +9,7 @@ use crate::{
     db::runs::Preparation,
     model::release::{Numbered, ServiceState},
     rollout::{Findings, Goal, Program},
-    testing::style,
+    testing::render_settings,
 };
 
 #[derive(Clone, Default)]
@@ -33,7 +33,7 @@ impl Ledger {
     }
 
     pub fn goal(&self) -> Option<Goal> {
-        self.state.current.clone().map(|latest| Goal::recorded(latest, self.state.open, &style()))
+        self.state.current.clone().map(|latest| Goal::recorded(latest, self.state.open, &render_settings()))
     }
 
     pub fn commit(&mut self, program: Program, commit: Commit) -> Program {

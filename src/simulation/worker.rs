@@ -34,7 +34,7 @@ use crate::{
     },
     runs::ending,
     store::{Object, Owner, View},
-    testing::{definitions, style},
+    testing::{definitions, render_settings},
 };
 
 const NAMESPACE: &str = "default";
@@ -70,7 +70,7 @@ impl Sim {
 
     fn settings(&self) -> RenderSettings {
         let gateway = Key { kind: Kind::Gateway, namespace: "edge".into(), name: "public".into() };
-        RenderSettings { gateway: self.has_gateway.then_some(gateway), ..style() }
+        RenderSettings { gateway: self.has_gateway.then_some(gateway), ..render_settings() }
     }
 
     pub fn has_canary(&self) -> bool {
@@ -86,7 +86,7 @@ impl Sim {
         let release = self.ledger.state.release().unwrap();
         let settled = self.cluster.settled().without_claims();
         let mut expected = BTreeMap::new();
-        for manifest in render::objects(release, true, &style()) {
+        for manifest in render::objects(release, true, &render_settings()) {
             let json = plan::respecting(&manifest, release, self.cluster.get(&manifest.key).as_ref());
             expected.insert(manifest.key, content(&json));
         }
@@ -311,7 +311,7 @@ impl Sim {
             previous: recovery.previous.and_then(|number| self.ledger.release(number)),
             last_good: self.ledger.releases.iter().rfind(is_good_and_earlier).cloned(),
             view: &self.cluster.view(),
-            settings: &style(),
+            settings: &render_settings(),
         };
         undo::decide(setback, &failure)
     }

@@ -203,7 +203,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{definitions, release, style, varied_releases, view};
+    use crate::testing::{definitions, release, render_settings, varied_releases, view};
 
     /// A service's objects as if applied, and the record of that.
     struct Applied {
@@ -214,7 +214,7 @@ mod tests {
 
     impl Applied {
         fn of(release: Release) -> Self {
-            let manifests = render::objects(&release, true, &style());
+            let manifests = render::objects(&release, true, &render_settings());
             let objects = Vec::from_iter(manifests.iter().map(|it| Object::project(it.key.kind, &it.json)));
             let write = |object: &Object| {
                 let Object { key, uid, version, generation, fingerprint, .. } = object.clone();
