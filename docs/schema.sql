@@ -2028,15 +2028,6 @@ CREATE FUNCTION towline.is_domain(name text) RETURNS boolean
     LANGUAGE sql IMMUTABLE
     RETURN ((length(name) <= 253) AND (name ~ '^(([A-Za-z0-9-]|[^[:ascii:]]){1,63}(\.|$))+$'::text) AND (name !~ '(^|\.)-|-(\.|$)'::text));
 
-CREATE FUNCTION towline.is_released(service text) RETURNS boolean
-    LANGUAGE plpgsql STABLE
-    SET enable_seqscan TO 'off'
-    SET jit TO 'off'
-    AS $$
-begin
-    return exists (select from towline.service_states where service_id = service and release is not null);
-end $$;
-
 CREATE FUNCTION towline.is_trusted(service text) RETURNS boolean
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
