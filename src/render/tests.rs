@@ -219,10 +219,7 @@ fn the_operator_adds_to_a_pod_and_no_setting_frees_towlines_own_labels() {
     );
     assert_eq!(json!([spec["containers"][0]["image"], spec["containers"][0]["tty"]]), json!(["a", true]));
     // A command that lacks these settings sees no difference.
-    assert_eq!(
-        compare::differences(definition, &draft.release, &crate::testing::render_settings(), "salt").unwrap(),
-        [""; 0]
-    );
+    assert_eq!(compare::differences(definition, &draft.release, &render_settings(), "salt").unwrap(), [""; 0]);
 }
 
 #[test]
