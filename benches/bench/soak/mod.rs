@@ -29,7 +29,7 @@ const RETENTION: &str = "5m";
 /// The run is reported in so many equal parts.
 const PARTS: u32 = 6;
 /// A crash makes PostgreSQL forget what autovacuum is due for, and the free space that it has found since its last
-/// checkpoint. With a crash every few minutes, any table would keep growing. So only the first parts have them.
+/// checkpoint. With a crash every few minutes, the indexes keep growing. So only the first parts have them.
 const PARTS_WITH_DATABASE_CRASHES: u32 = 2;
 
 pub async fn run() {
