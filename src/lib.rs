@@ -3,16 +3,22 @@
 //! Its interfaces are the `towline` command, its queues and its tables. This library exists to
 //! build that command, and offers only [`main`].
 
-// Each group of modules uses only itself and those below it, and `layout` tests that.
+// Each group of modules uses only itself and those below it, and `testing::layout` tests that.
 mod cli;
+
 mod http;
 
 mod consumer;
-mod expiry;
-mod keeper;
-mod pending;
+mod leader;
 
 mod executor;
+
+mod prober;
+mod recovery;
+mod reports;
+mod runs;
+
+mod mirror;
 
 mod handlers;
 
@@ -20,31 +26,22 @@ mod controller;
 
 mod rollout;
 
-mod continuity;
-mod prober;
-mod runs;
-mod sync;
-
-mod leader;
-mod render;
+mod compose;
 mod store;
+
+mod leases;
+mod render;
 
 mod broker;
 mod cluster;
 mod db;
 
-mod backoff;
 mod health;
-mod hosts;
-mod stalls;
+mod net;
 mod telemetry;
 
 mod model;
 
-#[cfg(test)]
-mod layout;
-#[cfg(test)]
-mod simulation;
 #[cfg(test)]
 mod testing;
 

@@ -61,7 +61,7 @@ pub fn is_worn(letter: &Delivery) -> bool {
 }
 
 impl Link {
-    pub async fn bury(&self, message: &Delivery, letter_id: &str, reason: &str) -> Result<Sent> {
+    pub async fn send_dead_letter(&self, message: &Delivery, letter_id: &str, reason: &str) -> Result<Sent> {
         let properties = with_headers(kept_properties(&message.properties), [(REASON, reason), (LETTER_ID, letter_id)]);
         self.send(Route::Queue(Queue::Dead), &message.data, properties).await
     }

@@ -2,12 +2,12 @@
 //!
 //! Nothing here reconnects. Those who hold a [`Link`] open a new one when it fails.
 
+pub mod backpressure;
 pub mod dead;
+pub mod frame_filter;
 pub mod publisher;
 mod queues;
 mod rights;
-pub mod sieve;
-pub mod valve;
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,7 +22,7 @@ use lapin::{
 };
 
 pub use self::queues::Queue;
-use crate::{hosts::Hosts, model::text};
+use crate::{model::text, net::hosts::Hosts};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// The broker replaces a silent active consumer after three of these; by default, after 180 s. Below 5 s, RabbitMQ

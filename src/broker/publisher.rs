@@ -7,8 +7,8 @@ use tokio::sync::{Notify, watch};
 
 use super::{Broker, Error, Link, Result};
 use crate::{
-    backoff::Backoff,
-    health::{Health, Need},
+    health::{Health, Requirement},
+    net::backoff::Backoff,
 };
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Publisher {
                     backoff.reset();
                     self.keep(Arc::new(link), health).await;
                 }
-                Err(error) => health.report(Need::Publishing, Err(error)),
+                Err(error) => health.report(Requirement::Publishing, Err(error)),
             }
             backoff.sleep().await;
         }
@@ -49,7 +49,7 @@ impl Publisher {
         self.link.send_replace(Some(link.clone()));
         while link.is_open() {
             let alarm = "the broker has a memory or disk alarm, so events wait in the database";
-            health.report(Need::Publishing, if link.is_blocked() { Err(alarm) } else { Ok(()) });
+            health.report(Requirement::Publishing, if link.is_blocked() { Err(alarm) } else { Ok(()) });
             let suspected = tokio::time::timeout(Duration::from_millis(500), self.suspect.notified()).await.is_ok();
             // A new connection would only be blocked too.
             if suspected && !link.is_blocked() {

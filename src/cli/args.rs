@@ -63,7 +63,7 @@ pub enum Command {
     },
     /// Start a service
     #[command(after_help = examples!("towline start web --wait", "towline start web --config startup_sequence=true"))]
-    Start(Whole),
+    Start(ReleaseOptions),
     /// Stop a service. Its volumes and cluster IPs stay
     #[command(after_help = examples!("towline stop web --wait"))]
     Stop(OneService),
@@ -71,14 +71,14 @@ pub enum Command {
     #[command(after_help = examples!("towline restart web --wait", "towline restart web --current"))]
     Restart {
         #[command(flatten)]
-        whole: Whole,
+        whole: ReleaseOptions,
         /// Only replace the pods, and take nothing from SQL
         #[arg(long, conflicts_with_all = ["configs", "if_version"])]
         current: bool,
     },
     /// Release a service's definition
     #[command(after_help = examples!("towline upgrade web --wait"))]
-    Upgrade(Whole),
+    Upgrade(ReleaseOptions),
     /// Bring back the pod and config of an earlier release
     #[command(after_help = examples!("towline rollback web --wait", "towline rollback web --to 3"))]
     Rollback {
@@ -226,7 +226,7 @@ pub struct OneService {
 }
 
 #[derive(Args)]
-pub struct Whole {
+pub struct ReleaseOptions {
     #[command(flatten)]
     pub target: OneService,
     /// A key of the task's `configs`; an empty value removes it

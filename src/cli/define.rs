@@ -11,15 +11,16 @@ use super::{
     output, prune,
 };
 use crate::{
+    compose::fallbacks,
     db::definitions::DefineError,
     model::{
         file::{self, Document},
         keyring::{Keyring, Opener},
         name::Id,
+        shared_volumes,
         task::{Group, HorizontalScaling, Task, TenantTarget},
-        text, writers,
+        text,
     },
-    render::fallbacks,
 };
 
 fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
@@ -32,7 +33,7 @@ fn risks(document: &Document, keys: &Keyring) -> Vec<String> {
     let faults = certificates.filter_map(|certificate| certificate.check().err());
     let mut risks = Vec::from_iter(faults.map(|fault| format!("{fault}, so a task that needs it will fail")));
     for service in &document.services {
-        let own = writers::of_definition(service).into_iter().chain(fallbacks::note(service, opener));
+        let own = shared_volumes::of_definition(service).into_iter().chain(fallbacks::note(service, opener));
         risks.extend(own.map(|risk| format!("service {}: {risk}", service.id)));
     }
     risks

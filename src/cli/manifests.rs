@@ -9,20 +9,18 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
+    compose::{Draft, entrance::Entrance},
     db::{
         Db,
         snapshot::{Reading, Snapshot},
     },
     executor::{
-        borrowed::Borrowed,
-        budgets, entrance,
+        facts::{borrowed::Borrowed, budgets, entrance},
         preview::{preview, shown},
     },
-    model::{outcome::Outcome, release::Release, run::Cause, writers},
+    model::{outcome::Outcome, release::Release, run::Cause, shared_volumes},
     render::{
         self, RenderSettings,
-        compose::Draft,
-        entrance::Entrance,
         job::{self, OneOff},
     },
 };
@@ -75,7 +73,7 @@ impl Session {
                 notes.push("the pod is new, so the job runs; `render` shows it".into());
             }
         }
-        notes.extend(writers::of_release(&release));
+        notes.extend(shared_volumes::of_release(&release));
         for note in notes {
             output::warn(format_args!("note: {note}"));
         }

@@ -22,6 +22,7 @@ mod status;
 mod submit;
 mod tasks;
 mod urls;
+mod usage;
 mod worker;
 
 use std::process::ExitCode;
@@ -31,7 +32,8 @@ use clap::{CommandFactory, Parser};
 use self::{
     args::{Cli, Command},
     output::Output,
-    settings::{Settings, Usage},
+    settings::Settings,
+    usage::Usage,
 };
 use crate::{
     model::task::{Lifecycle, Task},

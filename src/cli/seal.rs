@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde_json::json;
 
-use super::{Session, Verdict, args::Seal, input::read_input, output, settings::Usage};
+use super::{Session, Verdict, args::Seal, input::read_input, output, usage::Usage};
 use crate::model::{definition::MAX_CONFIG_BYTES, keyring::Keyring, text};
 
 impl Session {

@@ -12,12 +12,12 @@ use clap::Args;
 use lapin::uri::AMQPUri;
 use sqlx::{ConnectOptions, postgres::PgConnectOptions};
 
-use super::urls::hosts;
+use super::{urls::hosts, usage::Usage};
 use crate::{
     broker::{self, Broker},
     cluster::Cluster,
     db::Db,
-    executor::dns::Resolver,
+    executor::facts::dns::Resolver,
     model::{
         file,
         keyring::Keyring,
@@ -26,11 +26,6 @@ use crate::{
     },
     render::{self, RenderSettings},
 };
-
-/// A setting is missing or can't be used. The command exits with status 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Usage(pub String);
 
 #[derive(Args)]
 #[command(next_help_heading = "Connections")]

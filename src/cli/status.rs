@@ -20,7 +20,7 @@ use crate::{
         },
         run, text,
     },
-    pending::{pending, service_detail},
+    reports::service::{pending, service_detail},
 };
 
 /// How many services are compared with their definitions at a time.

@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::{
     Session, Verdict,
-    args::{self, OneService, Wait, Whole},
-    settings::Usage,
+    args::{self, OneService, ReleaseOptions, Wait},
+    usage::Usage,
 };
 use crate::{
     broker::{Link, Queue, Route, json_properties},
@@ -98,8 +98,8 @@ impl Session {
         Sender { user: self.user.as_deref(), ..Sender::default() }
     }
 
-    pub(super) async fn release(&self, task: impl Fn(Lifecycle) -> Task, whole: Whole) -> Verdict {
-        let Whole { target, configs, if_version } = whole;
+    pub(super) async fn release(&self, task: impl Fn(Lifecycle) -> Task, whole: ReleaseOptions) -> Verdict {
+        let ReleaseOptions { target, configs, if_version } = whole;
         let body = Lifecycle { configs: configs.into_iter().collect(), if_version, ..Lifecycle::of(target.service) };
         self.submit(task(body), target.wait).await
     }

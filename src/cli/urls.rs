@@ -2,8 +2,8 @@
 
 use url::Url;
 
-use super::settings::Usage;
-use crate::hosts::Hosts;
+use super::usage::Usage;
+use crate::net::hosts::Hosts;
 
 pub fn url(setting: &str, text: Option<&str>, schemes: &[&str]) -> Result<Url, Usage> {
     let text = text.map(str::trim).filter(|text| !text.is_empty()).ok_or_else(|| unset(setting))?;

@@ -2,17 +2,19 @@
 
 use std::{
     path::PathBuf,
-    sync::{Arc, PoisonError, RwLock},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::anyhow;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use parking_lot::RwLock;
 use tokio::sync::Mutex;
 
-use super::{PING_DEADLINE, error::without_secrets};
+use super::error::without_secrets;
 use crate::model::text;
 
+const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// The least time between two runs of a credential plugin for credentials that are refused.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -34,7 +36,7 @@ impl Connection {
     }
 
     pub fn client(&self) -> kube::Client {
-        self.client.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.client.read().clone()
     }
 
     /// kube renews only a token whose expiry it was told. This doesn't wait, because a plugin may take any time.
@@ -46,7 +48,7 @@ impl Connection {
         let connection = self.clone();
         tokio::spawn(async move {
             match connect(connection.kubeconfig.as_deref()).await {
-                Ok(client) => *connection.client.write().unwrap_or_else(PoisonError::into_inner) = client,
+                Ok(client) => *connection.client.write() = client,
                 Err(error) => tracing::warn!("the cluster's credentials can't be renewed: {}", text::causes(&*error)),
             }
             *read_at = Instant::now();
@@ -62,7 +64,7 @@ async fn connect(kubeconfig: Option<&str>) -> anyhow::Result<kube::Client> {
         None => kube::Config::infer().await?,
     };
     config.default_retry = false;
-    config.connect_timeout = Some(PING_DEADLINE);
+    config.connect_timeout = Some(CONNECT_DEADLINE);
     // kube runs a credential plugin, and blocks until it has ended.
     let client = tokio::task::spawn_blocking(|| kube::Client::try_from(config));
     client.await?.map_err(|error| anyhow!(without_secrets(&error)))

@@ -12,19 +12,19 @@ use tracing::Instrument;
 
 use super::{Consumer, claims::Claim};
 use crate::{
-    backoff::{Backoff, jittered},
     db::{
         self,
         inbox::Sender,
         ledger::{Claimed, Conclusion, Postponement, Ticket},
     },
     executor::{self, Attempt, Halt, exhausted},
+    health::stalls::Stall,
     model::{
         outcome::{Code, Outcome},
         task::{Target, Task},
     },
+    net::backoff::{Backoff, jittered},
     rollout::Findings,
-    stalls::Stall,
     telemetry::{metrics::METRICS, traces},
 };
 
@@ -69,7 +69,7 @@ impl Consumer {
         let id = &task.lease_id.id;
         let span = tracing::error_span!("task", %id, r#type = %task.r#type, service = task.service_id.as_deref());
         traces::continue_trace(&span, task.traceparent.as_deref());
-        self.leases().insert(task.lease_id.clone(), lease.clone());
+        self.leases.lock().insert(task.lease_id.clone(), lease.clone());
         if self.draining.is_cancelled() {
             lease.drain();
         }
@@ -98,7 +98,7 @@ impl Consumer {
             }
         };
         work.instrument(span).await;
-        self.leases().remove(&task.lease_id);
+        self.leases.lock().remove(&task.lease_id);
     }
 
     async fn work_on(&self, attempt: &Attempt<'_>) -> Ending {
@@ -106,7 +106,7 @@ impl Consumer {
         if task.strikes >= self.context.max_attempts {
             return without_findings(Ok(exhausted(task.strikes, task.message.as_deref().unwrap_or_default())));
         }
-        if let Err(halt) = attempt.lease.check() {
+        if let Err(halt) = attempt.lease.check().map_err(Halt::from) {
             return without_findings(Err(halt));
         }
         tracing::debug!("claimed");

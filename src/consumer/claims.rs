@@ -11,8 +11,8 @@ use crate::{
         self,
         ledger::{Claimed, Eligible},
     },
-    executor::{lease::Lease, slots::Slot},
     health::Missing,
+    leases::{lease::Lease, slots::Slot},
 };
 
 /// How often a full worker looks for a tenant to lend a slot to.

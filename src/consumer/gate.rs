@@ -13,11 +13,11 @@ use lapin::{
 
 use super::Consumer;
 use crate::{
-    backoff::Backoff,
     broker::{self, Link, Queue},
     db::ledger::Eligible,
-    executor::slots::Slot,
     health::Missing,
+    leases::slots::Slot,
+    net::backoff::Backoff,
     telemetry::metrics::METRICS,
 };
 

@@ -9,8 +9,8 @@ use std::{
 use super::Consumer;
 use crate::{
     db::{self, Db, ledger::LEASE, workers::Presence},
-    executor::lease::{Lease, Parking},
-    health::Need,
+    health::Requirement,
+    leases::lease::{Lease, Parking},
     telemetry::metrics::METRICS,
 };
 
@@ -31,7 +31,7 @@ impl Consumer {
             let began = Instant::now();
             let result = self.beat(&db, is_out_of_touch).await;
             last_whole_beat = result.is_ok().then_some(began);
-            self.health().report(Need::Database, result);
+            self.health().report(Requirement::Database, result);
 
             let next_beat = tokio::time::Instant::now() + INTERVAL;
             while tokio::time::timeout_at(next_beat, self.pulse.renew_now.notified()).await.is_ok() {
@@ -52,11 +52,11 @@ impl Consumer {
         if renewal.as_ref().is_err_and(db::Error::is_outage) {
             return renewal;
         }
-        let parked = self.leases().values().filter(|lease| lease.parking() != Parking::Awake).count();
+        let parked = self.leases.lock().values().filter(|lease| lease.parking() != Parking::Awake).count();
         METRICS.tasks_parked.set(parked as i64);
         // A worker whose renewals wait for a lock must still be able to say so.
         let mut missing = self.health().missing().lines();
-        missing.retain(|line| !line.starts_with(&Need::Database.to_string()));
+        missing.retain(|line| !line.starts_with(&Requirement::Database.to_string()));
         db.announce_worker(&Presence {
             id: &self.worker_id,
             capacity: self.limits.max_tasks.into(),
@@ -72,7 +72,7 @@ impl Consumer {
     fn leases_to_renew(&self, all: bool, most_contended: usize) -> Vec<Arc<Lease>> {
         let mut due = Vec::new();
         let mut contended = Vec::new();
-        for lease in self.leases().values() {
+        for lease in self.leases.lock().values() {
             match lease.parking() {
                 Parking::Recorded(at) if !all && lease.is_contended() => contended.push((at, lease.clone())),
                 Parking::Recorded(_) if !all => {}
@@ -86,7 +86,7 @@ impl Consumer {
 
     async fn renew(&self, db: &Db, due: Vec<Arc<Lease>>) -> db::Result<()> {
         // It asks even when nothing is due, because the answer brings the interrupts of parked tasks.
-        if self.leases().is_empty() {
+        if self.leases.lock().is_empty() {
             return Ok(());
         }
         let renewals = Vec::from_iter(due.iter().map(|lease| lease.renewal()));
@@ -101,7 +101,7 @@ impl Consumer {
             if let Some(holder) = &answer.locked_by {
                 self.note_locked(&answer.lease_id.id, Some(holder));
             }
-            if let Some(lease) = self.leases().get(&answer.lease_id) {
+            if let Some(lease) = self.leases.lock().get(&answer.lease_id) {
                 lease.renewed(asked_at, answer);
             }
         }

@@ -6,7 +6,7 @@ use tokio::sync::Notify;
 
 use super::{Consumer, recorder::Recorder};
 use crate::{
-    db::{self, intake::Source},
+    db::{self, intake::ArrivalSource},
     health::Missing,
 };
 
@@ -19,7 +19,7 @@ const LISTENER_LIFE: Duration = Duration::from_secs(60);
 
 struct Inbox;
 
-impl Source for Inbox {
+impl ArrivalSource for Inbox {
     fn subscription(&self) -> Option<&str> {
         None
     }

@@ -7,21 +7,21 @@ use std::{
 
 use lapin::message::Delivery;
 
-use super::{Consumer, burial::Unburied, recorder::Recorder, subscription::Subscription};
+use super::{Consumer, dead_letters::UnsentLetters, recorder::Recorder, subscription::Subscription};
 use crate::{
-    backoff::Backoff,
-    broker::{self, dead, sieve},
+    broker::{self, dead, frame_filter},
     db::{
         self,
         intake::{Arrival, Origin, Recorded},
     },
-    health::{Missing, Need},
+    health::{Missing, Requirement},
     model::message::Message,
+    net::backoff::Backoff,
     telemetry::traces,
 };
 
-/// Between tries to bury bad messages, while no other message arrives.
-const BURIAL_INTERVAL: Duration = Duration::from_millis(500);
+/// Between tries to dead-letter bad messages, while no other message arrives.
+const DEAD_LETTER_INTERVAL: Duration = Duration::from_millis(500);
 /// Workers that have lost the database too, and hold no message, have unsubscribed by then.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -42,7 +42,7 @@ impl Consumer {
         while let Some(subscribed) = self.draining.run_until_cancelled(self.subscribe()).await {
             let result = match subscribed {
                 Ok(mut subscription) => {
-                    self.health().report(Need::Broker, Ok::<(), Error>(()));
+                    self.health().report(Requirement::Broker, Ok::<(), Error>(()));
                     let result = self.take_in(&mut subscription, &mut recorder, &mut backoff).await;
                     subscription.close().await;
                     result
@@ -52,7 +52,7 @@ impl Consumer {
             match result {
                 Ok(()) | Err(Error::Deposed) => {}
                 Err(Error::Database(error)) => recorder.note_failure(&error),
-                Err(Error::Broker(error)) => self.health().report(Need::Broker, Err(error)),
+                Err(Error::Broker(error)) => self.health().report(Requirement::Broker, Err(error)),
             }
             self.draining.run_until_cancelled(backoff.sleep()).await;
         }
@@ -71,16 +71,16 @@ impl Consumer {
         recorder: &mut Recorder<'_>,
         backoff: &mut Backoff,
     ) -> Result<(), Error> {
-        let mut unburied = Unburied::default();
+        let mut unsent = UnsentLetters::default();
         loop {
             let mut batch = tokio::select! {
                 biased;
                 () = self.draining.cancelled() => return Ok(()),
-                batch = subscription.next_batch(), if !unburied.is_full() => batch?,
-                () = self.health().until(|missing| missing.has(&Need::Database)) => return Ok(()),
-                () = tokio::time::sleep(BURIAL_INTERVAL), if !unburied.is_empty() => {
+                batch = subscription.next_batch(), if !unsent.is_full() => batch?,
+                () = self.health().until(|missing| missing.has(&Requirement::Database)) => return Ok(()),
+                () = tokio::time::sleep(DEAD_LETTER_INTERVAL), if !unsent.is_empty() => {
                     subscription.check_open()?;
-                    subscription.acknowledge_each(&self.bury(&mut unburied).await).await?;
+                    subscription.acknowledge_each(&self.send_dead_letters(&mut unsent).await).await?;
                     continue;
                 }
             };
@@ -92,16 +92,18 @@ impl Consumer {
                 let mut tasks = Vec::new();
                 for (position, (delivery, arrival)) in batch.drain(..taken).zip(arrivals.drain(..taken)).enumerate() {
                     match reasons.remove(&position) {
-                        Some(reason) => unburied.add(delivery, arrival.message.envelope.id, reason),
+                        Some(reason) => unsent.add(delivery, arrival.message.envelope.id, reason),
                         None => tasks.push(delivery),
                     }
                 }
-                if unburied.is_empty() {
+                if unsent.is_empty() {
                     subscription.acknowledge_up_to(&tasks).await?;
                 } else {
                     subscription.acknowledge_each(&tasks).await?;
-                    let buried = recorder.watch("put bad messages into the dead queue", self.bury(&mut unburied)).await;
-                    subscription.acknowledge_each(&buried).await?;
+                    let sent = recorder
+                        .watch("put bad messages into the dead queue", self.send_dead_letters(&mut unsent))
+                        .await;
+                    subscription.acknowledge_each(&sent).await?;
                 }
                 subscription.make_room(taken);
             }
@@ -126,7 +128,7 @@ impl Consumer {
                 Err(error) => recorder.note_failure(&error),
             }
             subscription.check_open()?;
-            if began.elapsed() > HANDOVER_PATIENCE && self.health().missing().has(&Need::Database) {
+            if began.elapsed() > HANDOVER_PATIENCE && self.health().missing().has(&Requirement::Database) {
                 return Err(Error::Deposed);
             }
             self.draining.run_until_cancelled(backoff.sleep()).await.ok_or(Error::Deposed)?;
@@ -149,7 +151,7 @@ fn arrival(Delivery { data, properties, .. }: &Delivery) -> Arrival {
     } else {
         (origin.reply_to, origin.correlation_id) = (reply_to, correlation_id);
     }
-    if properties.kind().as_ref().is_some_and(|kind| kind.as_str() == sieve::UNREADABLE) {
+    if properties.kind().as_ref().is_some_and(|kind| kind.as_str() == frame_filter::UNREADABLE) {
         message.task = Err("a property or a header's name is not UTF-8, so its properties were dropped".into());
     }
     // Its own id has had its one outcome, so a replayed letter is a new task that points to it.

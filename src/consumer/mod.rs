@@ -5,14 +5,14 @@
 //!                 inbox  ->                          rescue ->
 //! ```
 
-mod alone;
 mod attempt;
-mod burial;
 mod claims;
+mod dead_letters;
 mod gate;
 mod heartbeat;
 mod inbox;
 mod intake;
+mod last_attempt;
 mod recorder;
 mod relay;
 mod rescue;
@@ -20,12 +20,9 @@ mod subscription;
 mod tickets;
 mod watchdog;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -37,13 +34,15 @@ use crate::{
         batches::Batches,
         ledger::{Claimed, Conclusion, Eligible, LeaseId},
     },
-    executor::{
-        Context,
+    executor::Context,
+    health::{
+        Health,
+        stalls::{Stall, Stalls},
+    },
+    leases::{
         lease::{Lease, Pulse},
         slots::Slots,
     },
-    health::Health,
-    stalls::{Stall, Stalls},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -123,7 +122,7 @@ impl Consumer {
                 }),
                 async {
                     self.draining.cancelled().await;
-                    self.leases().values().for_each(|lease| lease.drain());
+                    self.leases.lock().values().for_each(|lease| lease.drain());
                 }
             );
             self.attempts.close();
@@ -154,10 +153,6 @@ impl Consumer {
             }
             None => self.stalls.note_vaguely(Stall::Lock, subject, "waits for a lock that another session holds"),
         }
-    }
-
-    fn leases(&self) -> MutexGuard<'_, HashMap<LeaseId, Arc<Lease>>> {
-        self.leases.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Deletes finished tasks once they are older than the retention.

@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::Consumer;
 use crate::{
-    backoff::Backoff,
     db::{
         self,
-        intake::{Arrival, BATCH_MESSAGES, BATCH_SECONDS, Recorded, Source},
+        intake::{Arrival, ArrivalSource, BATCH_MESSAGES, BATCH_SECONDS, Recorded},
     },
-    health::Need,
+    health::{Requirement, stalls::Stall},
     model::text,
-    stalls::Stall,
+    net::backoff::Backoff,
 };
 
 /// A failed batch is cut to this share, which comes down to one message in three steps.
@@ -44,7 +43,7 @@ impl<'a> Recorder<'a> {
     /// new connections, as when the server has no room for more.
     pub fn note_failure(&mut self, error: &db::Error) {
         if error.is_outage() {
-            if self.consumer.health().missing().has(&Need::Database) {
+            if self.consumer.health().missing().has(&Requirement::Database) {
                 self.cut_off_since = None;
                 return;
             }
@@ -82,7 +81,7 @@ impl<'a> Recorder<'a> {
     pub async fn record_some(
         &mut self,
         arrivals: &mut [Arrival],
-        source: &impl Source,
+        source: &impl ArrivalSource,
     ) -> db::Result<Option<Recorded>> {
         let mut backoff = Backoff::default();
         let mut slow_tries = 0;

@@ -12,9 +12,8 @@ use crate::{
         ledger::Eligible,
         stalls::{Overlooked, Unclaimed},
     },
-    health::{Missing, Need},
+    health::{Missing, Requirement, stalls::Stall},
     model::{format, task::TaskType},
-    stalls::Stall,
     telemetry::metrics::METRICS,
 };
 
@@ -35,7 +34,7 @@ impl Consumer {
         loop {
             _ = tokio::time::timeout(INTERVAL, self.rescue_now.notified()).await;
             self.health().until(Missing::can_work).await;
-            let has_tickets = self.publisher.link().is_some() && !self.health().missing().has(&Need::Broker);
+            let has_tickets = self.publisher.link().is_some() && !self.health().missing().has(&Requirement::Broker);
             let eligible = Eligible::older_than(if has_tickets { TICKET_TIME } else { Duration::ZERO });
             while let Some(slot) = self.slots.try_reserve() {
                 if self.claim_without_ticket(slot, eligible).await {
@@ -69,7 +68,7 @@ impl Consumer {
         loop {
             self.health().until(Missing::database_is_up).await;
             // After an outage every worker looks gone, until it has had time for a heartbeat.
-            let outage = self.health().until(|missing| missing.has(&Need::Database));
+            let outage = self.health().until(|missing| missing.has(&Requirement::Database));
             if tokio::time::timeout(LOOK_INTERVAL, outage).await.is_ok() {
                 continue;
             }

@@ -6,8 +6,8 @@ use futures::{FutureExt, StreamExt};
 use lapin::{message::Delivery, options::BasicAckOptions};
 
 use crate::{
-    broker::{self, Broker, Link, Queue, valve::Valve},
-    db::intake::{BATCH_BYTES, BATCH_MESSAGES, Source, new_id},
+    broker::{self, Broker, Link, Queue, backpressure::Backpressure},
+    db::intake::{ArrivalSource, BATCH_BYTES, BATCH_MESSAGES, new_id},
 };
 
 /// Two batches, so that the next arrives while one is being recorded. It must be the same for all
@@ -20,15 +20,15 @@ pub(super) struct Subscription {
     predecessor: String,
     link: Link,
     deliveries: lapin::Consumer,
-    valve: Arc<Valve>,
+    backpressure: Arc<Backpressure>,
 }
 
 impl Subscription {
     pub async fn open(broker: &Broker, predecessor: String) -> broker::Result<Self> {
-        let valve = Arc::<Valve>::default();
-        let link = broker.open_sieved("intake", valve.clone()).await?;
+        let backpressure = Arc::<Backpressure>::default();
+        let link = broker.open_filtered("intake", backpressure.clone()).await?;
         let deliveries = link.consume(Queue::Tasks, PREFETCH).await?;
-        Ok(Self { id: new_id(), predecessor, link, deliveries, valve })
+        Ok(Self { id: new_id(), predecessor, link, deliveries, backpressure })
     }
 
     /// Waits for one message, and adds those that have arrived with it.
@@ -58,7 +58,7 @@ impl Subscription {
 
     /// Lets more messages in, in the place of so many of the oldest.
     pub fn make_room(&self, count: usize) {
-        self.valve.release(count);
+        self.backpressure.release(count);
     }
 
     pub fn check_open(&self) -> broker::Result<()> {
@@ -68,7 +68,7 @@ impl Subscription {
     /// Gives back all that isn't acknowledged. The connection goes before the consumer: one that is
     /// cancelled first, as a dropped one is, lets later messages reach its successor before these.
     pub async fn close(self) {
-        self.valve.abandon();
+        self.backpressure.abandon();
         self.link.close().await;
     }
 }
@@ -80,22 +80,22 @@ async fn acknowledge(delivery: &Delivery, options: BasicAckOptions) -> broker::R
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.valve.abandon();
+        self.backpressure.abandon();
     }
 }
 
-impl Source for Subscription {
+impl ArrivalSource for Subscription {
     fn subscription(&self) -> Option<&str> {
         Some(&self.id)
     }
 
     /// The broker knows whether it has given these messages to a successor, but its answer can't
-    /// pass a shut valve. Then it is enough that no successor has recorded anything: whatever one
+    /// pass the backpressure. Then it is enough that no successor has recorded anything: whatever one
     /// records afterwards begins with these same messages, in the same order.
     async fn is_active(&self, last_subscription: &str) -> bool {
         tokio::select! {
             biased;
-            () = self.valve.until_shut() => last_subscription == self.id || last_subscription == self.predecessor,
+            () = self.backpressure.until_blocking() => last_subscription == self.id || last_subscription == self.predecessor,
             answer = self.link.set_prefetch(PREFETCH) => answer.is_ok(),
         }
     }

@@ -1,7 +1,6 @@
 //! Publishes tickets. They are hints and are never reissued: a lost one costs a round of rescue.
 
-use std::sync::{Mutex, PoisonError};
-
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Consumer;
@@ -23,7 +22,7 @@ pub struct Tickets {
 impl Consumer {
     /// Never waits for the broker.
     pub(super) fn issue(&self, tickets: impl IntoIterator<Item = Ticket>) {
-        let mut unsent = self.tickets.unsent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut unsent = self.tickets.unsent.lock();
         let room = MAX_UNSENT - unsent.len();
         unsent.extend(tickets.into_iter().take(room));
         self.tickets.added.notify_one();
@@ -37,7 +36,7 @@ impl Consumer {
     }
 
     pub(super) async fn send_tickets(&self) {
-        let unsent = std::mem::take(&mut *self.tickets.unsent.lock().unwrap_or_else(PoisonError::into_inner));
+        let unsent = std::mem::take(&mut *self.tickets.unsent.lock());
         let mut confirms = Vec::new();
         for Ticket { id, traceparent } in unsent {
             let Some(link) = self.publisher.link() else {

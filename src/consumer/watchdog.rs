@@ -3,7 +3,11 @@
 use std::time::{Duration, Instant};
 
 use super::Consumer;
-use crate::{broker::Queue, health::Need, stalls::Stall, telemetry::metrics::METRICS};
+use crate::{
+    broker::Queue,
+    health::{Requirement, stalls::Stall},
+    telemetry::metrics::METRICS,
+};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 /// Longer than a batch may take, and short enough that a stall shows within 15 s. The broker can take a little longer
@@ -49,7 +53,7 @@ impl Consumer {
 
     /// None count during an outage, which is reported as that.
     async fn waiting_messages(&self) -> u32 {
-        let is_out = [Need::Database, Need::Broker].iter().any(|need| self.health().missing().has(need));
+        let is_out = [Requirement::Database, Requirement::Broker].iter().any(|need| self.health().missing().has(need));
         let Some(link) = self.publisher.link().filter(|_| !is_out) else { return 0 };
         link.inspect(Queue::Tasks).await.map_or(0, |(messages, _)| messages)
     }

@@ -15,7 +15,7 @@ use crate::{
         outcome::Outcome,
         release::{Numbered, Release},
     },
-    rollout::{self, Course, Goal, Program, Reach, Recovery, Sequel, Step, plan},
+    rollout::{self, Course, Goal, Program, Reach, Sequel, Step, WayBack, plan},
     store::{View, canary::ailment},
 };
 
@@ -85,14 +85,14 @@ pub fn decide(base: &Numbered, release: Release, then: Then, notes: Vec<String>,
         let skipped = Outcome::skipped("nothing to change").noting([success.message]).noting(notes);
         return Outcome { release: Some(base.number), ..skipped }.into();
     }
-    let recovery = Recovery {
+    let way_back = WayBack {
         was_open: true,
         previous: Some(base.number),
         reach: Reach::Canary,
         await_ready: true,
         aborts_canary: true,
     };
-    let mut program = Program::new(steps, Course::Forward { success, recovery: Some(recovery) }, notes);
+    let mut program = Program::new(steps, Course::Forward { success, way_back: Some(way_back) }, notes);
     match then {
         Then::End => program.steps.push(Step::MarkStable),
         Then::Hold(seconds, further) => {
@@ -109,7 +109,7 @@ pub fn abort(base: &Numbered, success: Outcome, situation: &Situation) -> Decisi
     let candidate = situation.candidate();
     let transition = Transition {
         from: situation.state.release(),
-        bystander: None,
+        leftover: None,
         to: &release,
         view: situation.view,
         starts: false,

@@ -8,7 +8,7 @@ use crate::{
         release::Release,
         text,
     },
-    rollout::{self, Course, Findings, Goal, Program, Reach, Recovery, Step, losses, plan, volumes},
+    rollout::{self, Course, Findings, Goal, Program, Reach, Step, WayBack, missing_objects, plan, volumes},
 };
 
 /// What a handler asks for.
@@ -82,12 +82,12 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     }
 
     let previous = situation.base().map(|base| base.number);
-    let recovery =
-        has_way_back.then_some(Recovery { was_open: state.open, previous, reach, await_ready, aborts_canary });
-    let losses = Losses::of(&steps, &goal, situation);
-    let success = success.noting(losses.made_anew);
-    notes.splice(0..0, losses.volumes);
-    let program = Program::new(steps, Course::Forward { success, recovery }, notes);
+    let way_back =
+        has_way_back.then_some(WayBack { was_open: state.open, previous, reach, await_ready, aborts_canary });
+    let missing = MissingObjects::of(&steps, &goal, situation);
+    let success = success.noting(missing.made_anew);
+    notes.splice(0..0, missing.volumes);
+    let program = Program::new(steps, Course::Forward { success, way_back }, notes);
     Decision::run(program, Commit::State(Some(Box::new(goal)), record))
 }
 
@@ -101,14 +101,14 @@ fn leave_candidate(proposal: &mut Proposal, situation: &Situation) {
 }
 
 /// Notes on what a service had, and a task finds gone.
-pub(super) struct Losses {
+pub(super) struct MissingObjects {
     /// These are true whatever becomes of the task.
     pub volumes: Vec<String>,
     /// This is true only if it succeeds.
     pub made_anew: Option<String>,
 }
 
-impl Losses {
+impl MissingObjects {
     pub(super) fn of(steps: &[Step], goal: &Goal, situation: &Situation) -> Self {
         let Situation { state, view, settings, .. } = *situation;
         let mut parts = Vec::new();
@@ -120,8 +120,9 @@ impl Losses {
             }
         }
         let needs_volumes = parts.contains(&Part::Workload) || !goal.open;
-        let volumes = if needs_volumes { losses::notes_on_volumes(&goal.release, state, view) } else { Vec::new() };
-        let objects = losses::objects(goal, &parts, state, view, settings);
+        let volumes =
+            if needs_volumes { missing_objects::notes_on_volumes(&goal.release, state, view) } else { Vec::new() };
+        let objects = missing_objects::objects(goal, &parts, state, view, settings);
         let made_anew =
             (!objects.is_empty()).then(|| format!("made anew, because they were gone: {}", text::list(objects)));
         Self { volumes, made_anew }
@@ -143,7 +144,7 @@ fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
     let stable = situation.base().map(|base| &base.release);
     let transition = Transition {
         from,
-        bystander: latest.into_iter().chain(stable).find(is_third),
+        leftover: latest.into_iter().chain(stable).find(is_third),
         to: &proposal.release,
         view: situation.view,
         starts: !situation.state.open,

@@ -2,10 +2,10 @@
 
 use serde::Deserialize;
 
-use super::{Situation, Transition, clean_up, stop, undo};
+use super::{Situation, Transition, clean_up, stop};
 use crate::{
     model::{labels::Part, outcome::Outcome},
-    rollout::{CleanUp, Course, Program, Reach, Recovery, Step},
+    rollout::{CleanUp, Course, Program, Reach, Step, WayBack},
 };
 
 #[derive(Deserialize)]
@@ -41,15 +41,14 @@ impl Decision {
             Self::Change(change) => {
                 let steps = change.steps(situation);
                 let Change { was_open, previous, await_ready, .. } = change;
-                let recovery =
-                    Recovery { was_open, previous, reach: change.reach(), await_ready, aborts_canary: false };
-                Program::new(steps, Course::Forward { success: change.success, recovery: Some(recovery) }, change.notes)
+                let way_back = WayBack { was_open, previous, reach: change.reach(), await_ready, aborts_canary: false };
+                Program::new(steps, Course::Forward { success: change.success, way_back: Some(way_back) }, change.notes)
             }
             Self::Undo { change, failure, to } if change.open => {
                 Program::new(change.steps(situation), Course::Back { failure, to }, change.notes)
             }
             Self::Undo { change, failure, .. } => {
-                let steps = undo::back_to_closed(situation.state.current.is_some());
+                let steps = stop::back_to_closed(situation.state.current.is_some());
                 Program::new(steps, Course::Back { failure, to: None }, change.notes)
             }
             Self::Close(success) => Program::one_way(stop::steps(), success, Vec::new()),
@@ -76,7 +75,7 @@ impl Change {
         let Some(to) = situation.state.release() else { return vec![Step::Apply(self.parts.clone())] };
         let transition = Transition {
             from: None,
-            bystander: None,
+            leftover: None,
             to,
             view: situation.view,
             starts: !self.was_open,

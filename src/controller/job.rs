@@ -8,7 +8,7 @@ use crate::{
         run::Cause,
     },
     render::job::{self, OneOff},
-    rollout::{self, Course, JobPlan, Program, Step, losses},
+    rollout::{self, Course, JobPlan, Program, Step, missing_objects},
 };
 
 /// `number` is that of the release, if it is recorded.
@@ -38,7 +38,7 @@ pub fn decide(
     let notes = if objects.claims.is_empty() {
         Vec::new()
     } else {
-        losses::notes_on_volumes(&release, situation.state, situation.view)
+        missing_objects::notes_on_volumes(&release, situation.state, situation.view)
     };
 
     let mut steps = if cause == Cause::Run { Vec::new() } else { vec![Step::AwaitEarlierJobs] };

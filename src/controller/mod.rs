@@ -34,7 +34,7 @@ struct Transition<'a> {
     /// `None` if the service is closed, or if it is not known what ran before.
     from: Option<&'a Release>,
     /// A third release that may still have pods and routes, after a task that was cut short.
-    bystander: Option<&'a Release>,
+    leftover: Option<&'a Release>,
     to: &'a Release,
     view: &'a View,
     starts: bool,

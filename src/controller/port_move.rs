@@ -26,13 +26,13 @@ struct Move<'a> {
 /// The whole of an upgrade whose pods listen on other ports. `None` if they don't, or if there is
 /// no traffic to keep up.
 pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
-    let Transition { from, bystander, to, view, .. } = *transition;
+    let Transition { from, leftover, to, view, .. } = *transition;
     let from = from?;
     let has_other_ports = |release: &&Release| {
         let pod_ports = |release: &Release| release.pod_spec().map(|spec| spec.ports.clone());
         pod_ports(release) != pod_ports(to) && release.network.ports != to.network.ports
     };
-    let others = Vec::from_iter([from].into_iter().chain(bystander).filter(has_other_ports));
+    let others = Vec::from_iter([from].into_iter().chain(leftover).filter(has_other_ports));
     let old_pods = plan::ready_pods(from, view);
     let new_pods = plan::ready_pods(to, view);
     let can_keep_serving = !has_gap_between_pods(to, view) && old_pods + new_pods > 0;

@@ -1,6 +1,6 @@
 //! Closes a service. Its volumes and cluster IPs stay.
 
-use super::{Commit, Decision, Record, Situation, change::Losses, undo};
+use super::{Commit, Decision, Record, Situation, change::MissingObjects};
 use crate::{
     model::{labels::Part, outcome::Outcome},
     rollout::{self, Goal, Program, Step, Tier},
@@ -18,8 +18,8 @@ pub fn restore(closed: Goal, success: Outcome, situation: &Situation) -> Option<
     if !rollout::has_work(&kept, &closed, situation.view, &situation.state.writes) {
         return None;
     }
-    let losses = Losses::of(&kept, &closed, situation);
-    let program = Program::one_way(undo::back_to_closed(true), success.noting(losses.made_anew), losses.volumes);
+    let missing = MissingObjects::of(&kept, &closed, situation);
+    let program = Program::one_way(back_to_closed(true), success.noting(missing.made_anew), missing.volumes);
     Some(Decision::run(program, Commit::State(Some(Box::new(closed)), Record::default())))
 }
 
@@ -41,4 +41,13 @@ pub(super) fn removal() -> [Step; 7] {
         Step::AwaitGone(Tier::Contents),
         Step::ConfirmRemoval,
     ]
+}
+
+/// Leaves exactly what a closed service has.
+pub(super) fn back_to_closed(has_release: bool) -> Vec<Step> {
+    let mut steps = steps();
+    if has_release {
+        steps.push(Step::Apply(vec![Part::Network]));
+    }
+    steps
 }

@@ -3,12 +3,11 @@
 use super::{Commit, Decision, Record, Transition, canary, policy, stop};
 use crate::{
     model::{
-        labels::Part,
         outcome::Outcome,
         release::{Numbered, Release},
     },
     render::RenderSettings,
-    rollout::{Course, Findings, Goal, Program, Reach, Recovery, Setback, Step, volumes},
+    rollout::{Course, Findings, Goal, Program, Reach, Setback, Step, WayBack, volumes},
     store::View,
 };
 
@@ -17,9 +16,9 @@ const NO_POD_REPLACED: &str = "no good pod was replaced, so the change stays";
 /// A change that has failed, and the releases that it can go back to.
 pub struct Failure<'a> {
     pub program: &'a Program,
-    pub recovery: &'a Recovery,
+    pub way_back: &'a WayBack,
     pub failed: &'a Release,
-    /// The release that [`Recovery::previous`] names.
+    /// The release that [`WayBack::previous`] names.
     pub previous: Option<Numbered>,
     /// The newest good release up to that one.
     pub last_good: Option<Numbered>,
@@ -29,7 +28,7 @@ pub struct Failure<'a> {
 
 pub fn decide(setback: Setback, failure: &Failure) -> Decision {
     match setback {
-        Setback::Refused(outcome) | Setback::Unhealthy(outcome) if failure.recovery.reach == Reach::Canary => {
+        Setback::Refused(outcome) | Setback::Unhealthy(outcome) if failure.way_back.reach == Reach::Canary => {
             go_back(outcome, failure.previous.clone(), true, failure)
         }
         Setback::Refused(outcome) => after_refusal(outcome, failure),
@@ -38,7 +37,7 @@ pub fn decide(setback: Setback, failure: &Failure) -> Decision {
             // The pods before were never all ready, but they are the ones that serve.
             Err(_) if failure.program.pins_services() => go_back(outcome, failure.previous.clone(), false, failure),
             // They were never all ready, but a canary is no reason to leave worse ones in their place.
-            Err(_) if failure.recovery.reach == Reach::Promotion => {
+            Err(_) if failure.way_back.reach == Reach::Promotion => {
                 go_back(outcome, failure.previous.clone(), false, failure)
             }
             Err(why) => stay(outcome, why, failure),
@@ -48,7 +47,7 @@ pub fn decide(setback: Setback, failure: &Failure) -> Decision {
 
 /// Puts all back as it was. For a closed service, that removes what the task created.
 fn after_refusal(outcome: Outcome, failure: &Failure) -> Decision {
-    let Recovery { was_open, reach, await_ready, .. } = *failure.recovery;
+    let WayBack { was_open, reach, await_ready, .. } = *failure.way_back;
     let target = match (&failure.previous, &failure.last_good) {
         // The release before may be a bad one that this task was to fix.
         (Some(previous), Some(good))
@@ -67,10 +66,10 @@ fn after_refusal(outcome: Outcome, failure: &Failure) -> Decision {
 
 /// The release that brings back the last good pods, or why there is none to go to.
 fn last_good_pods(failure: &Failure) -> Result<Numbered, &'static str> {
-    if !failure.recovery.was_open {
+    if !failure.way_back.was_open {
         return Err("the service stays up for inspection");
     }
-    if failure.failed.pod.is_none() || !replaces_pods(failure.recovery.reach) {
+    if failure.failed.pod.is_none() || !replaces_pods(failure.way_back.reach) {
         return Err(NO_POD_REPLACED);
     }
     let (Some(previous), Some(good)) = (&failure.previous, &failure.last_good) else {
@@ -100,7 +99,7 @@ fn stay(outcome: Outcome, why: &str, Failure { program, .. }: &Failure) -> Decis
 }
 
 fn go_back(mut outcome: Outcome, mut target: Option<Numbered>, await_ready: bool, failure: &Failure) -> Decision {
-    let Recovery { was_open, reach, aborts_canary, .. } = *failure.recovery;
+    let WayBack { was_open, reach, aborts_canary, .. } = *failure.way_back;
     let stable = target.as_ref().map(|target| target.number);
     let canary_has_failed = reach == Reach::Promotion && canary::is_worse_than_stable(failure.failed, failure.view);
     if let Some(target) = &mut target
@@ -115,7 +114,7 @@ fn go_back(mut outcome: Outcome, mut target: Option<Numbered>, await_ready: bool
         Some(target) if was_open => {
             let transition = Transition {
                 from: Some(failure.failed),
-                bystander: None,
+                leftover: None,
                 to: &target.release,
                 view: failure.view,
                 starts: false,
@@ -126,7 +125,7 @@ fn go_back(mut outcome: Outcome, mut target: Option<Numbered>, await_ready: bool
             super::steps(reach, &transition)
         }
         None if was_open => return stay(outcome, "the release before is no longer kept", failure),
-        _ => back_to_closed(target.is_some()),
+        _ => stop::back_to_closed(target.is_some()),
     };
     steps.extend(policy::on_the_way_back(failure.program));
     let number = target.as_ref().map(|target| target.number);
@@ -141,13 +140,4 @@ fn go_back(mut outcome: Outcome, mut target: Option<Numbered>, await_ready: bool
     let course = Course::Back { failure: outcome, to: if was_open { number } else { None } };
     let goal = target.map(|target| Box::new(Goal::new(target.release, was_open, failure.settings)));
     Decision::run(Program::new(steps, course, failure.program.notes.clone()), Commit::State(goal, record))
-}
-
-/// Leaves exactly what a closed service has.
-pub(super) fn back_to_closed(has_release: bool) -> Vec<Step> {
-    let mut steps = stop::steps();
-    if has_release {
-        steps.push(Step::Apply(vec![Part::Network]));
-    }
-    steps
 }

@@ -3,14 +3,9 @@
 //! The first to ask leads a batch. It waits for the batch before it, and meanwhile others join. So an idle worker never
 //! waits, and batches grow with the load.
 
-use std::{
-    collections::HashMap,
-    hash::Hash,
-    slice,
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, hash::Hash, slice, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -23,12 +18,12 @@ const PATIENCE: Duration = Duration::from_millis(50);
 
 /// Only questions with the same key share a batch.
 pub struct Batches<Key, Question, Answer> {
-    latest: Mutex<HashMap<Key, Entrance<Question, Answer>>>,
+    latest: Mutex<HashMap<Key, OpenBatch<Question, Answer>>>,
 }
 
 type Request<Question, Answer> = (Question, oneshot::Sender<Answer>);
 
-struct Entrance<Question, Answer> {
+struct OpenBatch<Question, Answer> {
     requests: mpsc::Sender<Request<Question, Answer>>,
     ended: CancellationToken,
 }
@@ -81,19 +76,19 @@ impl<Key: Eq + Hash, Question: Clone, Answer> Batches<Key, Question, Answer> {
     }
 
     fn join(&self, key: Key, question: &Question) -> Role<Question, Answer> {
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        latest.retain(|_, entrance| !entrance.ended.is_cancelled());
-        if let Some(place) = latest.get(&key).and_then(|entrance| entrance.requests.try_reserve().ok()) {
+        let mut latest = self.latest.lock();
+        latest.retain(|_, batch| !batch.ended.is_cancelled());
+        if let Some(place) = latest.get(&key).and_then(|batch| batch.requests.try_reserve().ok()) {
             let (reply, answer) = oneshot::channel();
             place.send((question.clone(), reply));
             return Role::Follower(answer);
         }
         let (sender, requests) = mpsc::channel(LARGEST - 1);
         let ended = CancellationToken::new();
-        let predecessor = latest.insert(key, Entrance { requests: sender, ended: ended.clone() });
+        let predecessor = latest.insert(key, OpenBatch { requests: sender, ended: ended.clone() });
         Role::Leader(Batch {
             requests,
-            predecessor_ended: predecessor.map(|entrance| entrance.ended),
+            predecessor_ended: predecessor.map(|batch| batch.ended),
             _ends_when_dropped: ended.drop_guard(),
         })
     }

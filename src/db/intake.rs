@@ -48,7 +48,7 @@ pub struct Origin {
 }
 
 /// Where arrivals come from: the inbox, or a subscription to the task queue.
-pub trait Source {
+pub trait ArrivalSource {
     /// The id of the subscription, if it is one.
     fn subscription(&self) -> Option<&str>;
     /// Whether its arrivals are still this worker's to record, given which subscription recorded last.
@@ -157,7 +157,7 @@ impl Db {
     ///
     /// It commits only if the source still has them once the order lock is held, so that an intake
     /// which was deposed meanwhile adds nothing. Otherwise it returns `None`.
-    pub async fn record(&self, arrivals: &mut [Arrival], source: &impl Source) -> Result<Option<Recorded>> {
+    pub async fn record(&self, arrivals: &mut [Arrival], source: &impl ArrivalSource) -> Result<Option<Recorded>> {
         // Groups are expanded before the lock is taken, because no task can end while it is held.
         let expansions = self.expand_batch(arrivals).await?;
         let arrivals = &arrivals[..expansions.len()];
@@ -283,7 +283,7 @@ async fn carry_out(db: &mut PgConnection, cancels: &[String]) -> Result<Vec<Tick
 #[derive(Default)]
 struct Additions {
     rows: Vec<Row>,
-    gates: Vec<String>,
+    barriers: Vec<String>,
     /// Pairs of ids: of what waits, and of what it waits for.
     waits: Vec<(String, String)>,
 }
@@ -296,13 +296,13 @@ impl Additions {
         let pairs = Vec::from_iter(sequence.iter().map(|(later, earlier)| (&**later, &**earlier)));
         let order = Order::new(&services, &pairs);
 
-        let gate_ids = Vec::from_iter((0..order.gates).map(|_| new_id()));
+        let barrier_ids = Vec::from_iter((0..order.barriers).map(|_| new_id()));
         let id_of = |node: Node| match node {
             Node::Member(service) => task_ids[service].clone(),
-            Node::Gate(number) => gate_ids[number].clone(),
+            Node::Barrier(number) => barrier_ids[number].clone(),
         };
         self.waits.extend(order.waits.iter().map(|&(waiter, awaited)| (id_of(waiter), id_of(awaited))));
-        self.gates.extend(gate_ids);
+        self.barriers.extend(barrier_ids);
         self.rows.extend(members);
     }
 
@@ -310,7 +310,7 @@ impl Additions {
         let take_in = sqlx::query_scalar!(
             "select towline.take_in($1::text::json, $2, $3::text::json)",
             serde_json::to_string(&self.rows)?,
-            &self.gates,
+            &self.barriers,
             serde_json::to_string(&self.waits)?
         );
         // The query has its own copy of the rows, which may have megabytes, so these are freed before the wait.

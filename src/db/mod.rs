@@ -11,7 +11,7 @@ pub mod groups;
 pub mod inbox;
 pub mod intake;
 pub mod ledger;
-mod lookout;
+mod lock_monitor;
 pub mod mirror;
 mod namespaces;
 pub mod outbox;
@@ -38,11 +38,11 @@ use sqlx::{
 
 pub use self::error::Error;
 use self::{
-    lookout::Lookout,
+    lock_monitor::LockMonitor,
     pool::{Pool, Server},
     session::TimeLimits,
 };
-use crate::{hosts::Hosts, model::keyring::Keyring};
+use crate::{model::keyring::Keyring, net::hosts::Hosts};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
 /// A statement that waits for a lock keeps a connection from other tenants' tasks. Towline's own
@@ -63,7 +63,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Clone)]
 pub struct Db {
     pool: Arc<Pool>,
-    lookout: Option<Arc<Lookout>>,
+    lock_monitor: Option<Arc<LockMonitor>>,
     /// Every secret is sealed with these as it is stored, and a release is opened as it is read.
     keys: Keyring,
 }
@@ -72,7 +72,7 @@ impl Db {
     /// It connects when it is first used.
     pub fn new(hosts: Hosts<PgConnectOptions>, connections: usize, keys: Keyring) -> Self {
         let server = Arc::new(Server::new(hosts));
-        Self { pool: Arc::new(Pool::new(server, connections, ORDINARY)), lookout: None, keys }
+        Self { pool: Arc::new(Pool::new(server, connections, ORDINARY)), lock_monitor: None, keys }
     }
 
     pub fn keys(&self) -> &Keyring {
@@ -92,12 +92,12 @@ impl Db {
     /// Like [`Db::apart`], for statements that soon give up on a lock. One more connection finds
     /// out who holds it.
     pub fn for_tasks(&self, connections: usize) -> Self {
-        let lookout = Lookout::new(self.new_pool(1, QUICK));
-        Self { lookout: Some(Arc::new(lookout)), ..self.with_own_pool(connections, FOR_TASKS) }
+        let lock_monitor = LockMonitor::new(self.new_pool(1, QUICK));
+        Self { lock_monitor: Some(Arc::new(lock_monitor)), ..self.with_own_pool(connections, FOR_TASKS) }
     }
 
     fn with_own_pool(&self, connections: usize, limits: TimeLimits) -> Self {
-        Self { pool: Arc::new(self.new_pool(connections, limits)), lookout: None, keys: self.keys.clone() }
+        Self { pool: Arc::new(self.new_pool(connections, limits)), lock_monitor: None, keys: self.keys.clone() }
     }
 
     fn new_pool(&self, connections: usize, limits: TimeLimits) -> Pool {
@@ -134,8 +134,8 @@ impl Db {
     ) -> Result<T> {
         let watched = async |db: &mut PgConnection, pid: i32| {
             let work = async { work(db).await.map_err(Into::into) };
-            match &self.lookout {
-                Some(lookout) => lookout.watch(pid, work).await,
+            match &self.lock_monitor {
+                Some(lock_monitor) => lock_monitor.watch(pid, work).await,
                 None => work.await,
             }
         };

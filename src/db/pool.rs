@@ -5,11 +5,12 @@
 //! process is still in the CPU's cache.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleError, RecycleResult};
+use parking_lot::Mutex;
 use scopeguard::ScopeGuard;
 use sqlx::{PgConnection, postgres::PgConnectOptions};
 
@@ -18,7 +19,7 @@ use super::{
     session::{Session, TimeLimits, Way},
     within,
 };
-use crate::hosts::Hosts;
+use crate::net::hosts::Hosts;
 
 /// Shorter than the time after which a firewall may forget a quiet connection.
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
@@ -44,23 +45,19 @@ impl Server {
             within(CONNECT_DEADLINE, session).await.map_err(Error::into_cause)
         };
         let session = self.hosts.connect(open).await.map_err(Error::Unavailable)?;
-        *self.way.lock().unwrap_or_else(PoisonError::into_inner) = Some(session.way);
+        *self.way.lock() = Some(session.way);
         Ok(session)
     }
 
     /// `None` unless the last connection has reached the server itself, and no pooler.
     pub fn direct_host(&self) -> Option<&PgConnectOptions> {
-        let way = *self.way.lock().unwrap_or_else(PoisonError::into_inner);
+        let way = *self.way.lock();
         (way == Some(Way::Direct)).then(|| self.hosts.current())
     }
 
     fn is_stale(&self, session: &Session) -> bool {
-        let predates_outage = self.last_outage().is_some_and(|outage| session.last_used < outage);
+        let predates_outage = self.last_outage.lock().is_some_and(|outage| session.last_used < outage);
         predates_outage || session.last_used.elapsed() >= LONGEST_IDLE
-    }
-
-    fn last_outage(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.last_outage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -111,7 +108,7 @@ impl Pool {
         match &result {
             // Without its guard, a dropped session goes back to the pool.
             Ok(_) | Err(Error::Locked(_)) => drop(ScopeGuard::into_inner(session)),
-            Err(Error::Unavailable(_)) => *self.server().last_outage() = Some(Instant::now()),
+            Err(Error::Unavailable(_)) => *self.server().last_outage.lock() = Some(Instant::now()),
             Err(_) => {}
         }
         result

@@ -35,7 +35,7 @@ pub struct OwnRun {
 /// How a task has left its Job behind.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Parting {
+pub enum TaskEnd {
     /// The database was restored, and has cancelled the task or never heard of it.
     Forgotten,
     Failed,
@@ -162,7 +162,7 @@ impl Db {
     }
 
     /// Those of these tasks that no longer follow their Job.
-    pub async fn partings(&self, ids: &[&str]) -> Result<HashMap<String, Parting>> {
+    pub async fn task_ends(&self, ids: &[&str]) -> Result<HashMap<String, TaskEnd>> {
         // The message is the one that `towline.cancel_restored_tasks` writes, so its start must never change.
         let read = sqlx::query_scalar!(
             "select coalesce(jsonb_object_agg(wanted.id, case

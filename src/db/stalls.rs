@@ -28,7 +28,7 @@ impl Db {
     /// The sessions for whose locks statements of any of the pool's workers are waiting now.
     pub async fn lock_holders(&self) -> Result<Vec<String>> {
         let holders = sqlx::query_scalar!(r#"select towline.lock_holders() as "holders!""#);
-        let db = self.lookout.as_ref().map_or(&*self.pool, |lookout| &lookout.pool);
+        let db = self.lock_monitor.as_ref().map_or(&*self.pool, |lock_monitor| &lock_monitor.pool);
         db.run(async |db, _| Ok(holders.fetch_one(db).await?)).await
     }
 

@@ -2,13 +2,12 @@
 
 use std::{
     fmt::Display,
-    sync::{
-        Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::atomic::{AtomicBool, Ordering},
 };
 
-use super::{Context, Halt, Result, lease::Lease, slots::Slot};
+use parking_lot::Mutex;
+
+use super::{Context, Halt, Result};
 use crate::{
     cluster,
     db::{
@@ -16,7 +15,8 @@ use crate::{
         ledger::{Claimed, Ticket},
         snapshot::{Reading, Snapshot},
     },
-    health::Need,
+    health::Requirement,
+    leases::{lease::Lease, slots::Slot},
     model::{
         labels,
         name::Id,
@@ -130,7 +130,7 @@ impl<'a> Attempt<'a> {
         tracing::info!("{message}");
         tokio::select! {
             biased;
-            () = self.context.health.until(|missing| missing.has(&Need::Database)) => {}
+            () = self.context.health.until(|missing| missing.has(&Requirement::Database)) => {}
             _ = self.context.db.report_progress(&self.task.lease_id, &message, gives_up_in) => {
                 self.context.outbox.notify_one();
             }
@@ -139,32 +139,28 @@ impl<'a> Attempt<'a> {
 
     /// Text from the cluster, without the service's secrets and fit to store.
     pub fn presentable(&self, message: &str) -> String {
-        text::clip(&text::inert(&secret::scrub(message, self.secrets().iter())), 4000)
+        text::clip(&text::inert(&secret::scrub(message, self.secrets.lock().iter())), 4000)
     }
 
     /// The last lines of a log, likewise, and short enough to quote.
     pub(super) fn quotable(&self, lines: &[String]) -> String {
-        let masked = secret::scrub_from_midway(&lines.join("\n"), &self.secrets());
+        let masked = secret::scrub_from_midway(&lines.join("\n"), &self.secrets.lock());
         Vec::from_iter(masked.split('\n').map(|line| text::clip(&text::inert(line), 300))).join("\n")
     }
 
     /// From now on, [`Attempt::presentable`] hides this release's secrets too.
     pub(super) fn mask(&self, release: Option<&Release>) {
-        self.secrets().extend(release.into_iter().flat_map(Release::secrets));
+        self.secrets.lock().extend(release.into_iter().flat_map(Release::secrets));
     }
 
     pub(super) fn mask_also(&self, more: Vec<Secret>) {
-        let mut secrets = self.secrets();
+        let mut secrets = self.secrets.lock();
         secrets.retain(|known| !more.contains(known));
         secrets.extend(more);
     }
 
     /// Frees their memory. Nothing from a pod may be shown until they are masked again.
     pub(super) fn forget_secrets(&self) {
-        *self.secrets() = Vec::new();
-    }
-
-    fn secrets(&self) -> MutexGuard<'_, Vec<Secret>> {
-        self.secrets.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.secrets.lock() = Vec::new();
     }
 }

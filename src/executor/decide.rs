@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Attempt, Halt, Result, borrowed::Borrowed, budgets, entrance, imports, read};
+use super::{
+    Attempt, Halt, Result,
+    facts::{borrowed::Borrowed, budgets, entrance, imports},
+    read,
+};
 use crate::{
     controller::Decision,
     db::{services::Wanted, snapshot::Snapshot},

@@ -46,7 +46,7 @@ pub(super) async fn ask(attempt: &Attempt<'_>, intent: Intent<'_>) -> Result<Opt
 pub async fn until_interrupted(attempt: &Attempt<'_>) -> Halt {
     let mut changes = attempt.lease.subscribe();
     loop {
-        if let Err(halt) = attempt.lease.check() {
+        if let Err(halt) = attempt.lease.check().map_err(Halt::from) {
             return halt;
         }
         if let Ok(Some(outcome)) = judge(attempt, &attempt.lease.interrupts(), Intent::Unknown).await {

@@ -2,7 +2,7 @@
 //!
 //! A job's own output is masked where it is read, in [`crate::runs`].
 
-use super::{Attempt, Result, borrowed::Borrowed};
+use super::{Attempt, Result, facts::borrowed::Borrowed};
 use crate::{
     model::{
         kind::LogSource,

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Attempt, Halt, Result, begin, exhausted, imports,
+    Attempt, Halt, Result, begin, exhausted,
+    facts::imports,
     interrupts::{self, Intent},
     job::Follower,
     quoting::{self, Masked},
@@ -151,7 +152,7 @@ impl<'a> Runner<'a> {
             Course::Preparing => Intent::Postponed(&self.task),
             Course::Job(plan) if plan.cause == Cause::Start => Intent::OwnJob(plan.template.as_deref()),
             Course::Job(_) => Intent::AfterJob,
-            Course::Forward { recovery: None, .. } => Intent::Unknown,
+            Course::Forward { way_back: None, .. } => Intent::Unknown,
             Course::Forward { .. } | Course::Back { .. } => Intent::Recorded,
         }
     }
@@ -251,13 +252,13 @@ impl<'a> Runner<'a> {
         outcome.message = self.attempt.presentable(&outcome.message);
         let outcome = outcome.clone();
         let view = self.view();
-        let (Some(recovery), Some(goal)) = (self.program.recovery_at(self.run.cursor), &self.goal) else {
+        let (Some(way_back), Some(goal)) = (self.program.way_back_at(self.run.cursor), &self.goal) else {
             return Ok(Some(self.program.cut_short(outcome)));
         };
 
         let context = self.attempt.context;
         let service = &goal.release.identity.service_id;
-        let (previous, last_good) = match recovery.previous {
+        let (previous, last_good) = match way_back.previous {
             Some(number) => (
                 context.db.release(service, Wanted::Number(number)).await?,
                 context.db.release(service, Wanted::GoodUpTo(number)).await?,
@@ -273,7 +274,7 @@ impl<'a> Runner<'a> {
         }
         let failed = &goal.release;
         let settings = &context.settings;
-        let failure = Failure { program: &self.program, recovery, failed, previous, last_good, view: &view, settings };
+        let failure = Failure { program: &self.program, way_back, failed, previous, last_good, view: &view, settings };
         match imports::noting_outdated(self.attempt, undo::decide(setback, &failure), failed).await? {
             Decision::End(outcome, findings) => {
                 self.run.findings.is_stable = findings.is_stable;

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::{Attempt, lease::LeaseState};
+use super::Attempt;
 use crate::{
     health::Missing,
-    rollout::{Wait, verdict::Pending},
+    leases::lease::LeaseState,
+    rollout::{Pending, Wait},
     store::Owner,
 };
 

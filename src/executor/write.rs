@@ -5,7 +5,7 @@ use std::fmt::Display;
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Namespace};
 use serde_json::json;
 
-use super::{Attempt, Result, apply, entrance, job, policy, read, registry, view::Overlay};
+use super::{Attempt, Result, apply, facts::entrance, job, policy, read, registry, view::Overlay};
 use crate::{
     cluster::Query,
     model::{

@@ -1,6 +1,6 @@
 //! `apply_plugin_config`: takes the plugins' configs, and gets them into the running pods.
 
-use super::{Input, Result, input::propose};
+use super::{Input, Result, shared::input::propose};
 use crate::{controller::change::Proposal, rollout::Reach};
 
 pub fn decide(input: &Input) -> Result {

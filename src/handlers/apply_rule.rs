@@ -1,7 +1,7 @@
 //! `apply_rule`: takes ports, rules, certificates and endpoints. Adding, editing and deleting
 //! are all the same to it.
 
-use super::{Input, Result, input::propose};
+use super::{Input, Result, shared::input::propose};
 use crate::{
     controller::change::Proposal,
     model::{definition::ServiceKind, task::ApplyRule},

@@ -2,10 +2,11 @@
 //! steps comes this way too.
 
 use super::{
-    Input, Result,
-    input::propose,
-    promote,
-    whole::{self, Composed, Pods},
+    Input, Result, promote,
+    shared::{
+        input::propose,
+        whole_definition::{self, Composed, Pods},
+    },
 };
 use crate::{
     controller::{
@@ -17,8 +18,9 @@ use crate::{
         definition::CanaryStep,
         outcome::{Code, Outcome},
         release::{Canary, Numbered, Release},
+        shared_volumes,
         task::{self, Lifecycle},
-        text, writers,
+        text,
     },
     render::volumes::claims,
     rollout::{Reach, Sequel, plan},
@@ -30,7 +32,7 @@ pub fn decide(input: &Input, body: &task::Canary) -> Result {
     input.require_open()?;
     let fit = input.definition()?.service.check_fit_for_canary();
     fit.map_err(|mistake| refusal(&format!("it can't have a canary: {}", mistake.reason)))?;
-    whole::release(input, &Lifecycle::of(body.service_id.clone()), Pods::Beside(body.weight))
+    whole_definition::release(input, &Lifecycle::of(body.service_id.clone()), Pods::Beside(body.weight))
 }
 
 fn refusal(reason: &str) -> Outcome {
@@ -54,7 +56,7 @@ pub(super) fn propose_beside(input: &Input, proposal: Proposal, weight: u32, the
             return Ok(decision.followed_by(Sequel::OwnChange));
         }
     }
-    notes.extend(writers::of_release(&candidate));
+    notes.extend(shared_volumes::of_release(&candidate));
 
     let standing = base.release.canary.as_ref();
     let same = standing.filter(|canary| Some(&*canary.pod.revision) == candidate.revision());
@@ -153,7 +155,7 @@ pub(super) fn go_on(input: &Input, steps: &[CanaryStep]) -> Result {
 pub(super) fn finish_upgrade(input: &Input, body: &Lifecycle) -> Result {
     let promoted = input.base().ok_or_else(|| input.service.not_found())?;
     let is_same_version = input.require_version(body.if_version.as_deref()).is_ok();
-    let Composed { release, notes, .. } = whole::compose(input, body, Pods::ReplaceIfChanged)?;
+    let Composed { release, notes, .. } = whole_definition::compose(input, body, Pods::ReplaceIfChanged)?;
     let proposal = if is_same_version && release.revision() == promoted.revision() {
         Proposal { source: Source::Definition, ..propose(release, Reach::Everything, UPGRADED, notes) }
     } else {

@@ -3,11 +3,11 @@
 //! Users send it, and so does the repair of drift. A create can't be fenced, so a worker that may
 //! have made one after its lease ended queues it too.
 
-use super::{Input, Result, input::propose};
+use super::{Input, Result, shared::input::propose};
 use crate::{
     controller::{clean_up, stop},
     model::outcome::Outcome,
-    rollout::{Goal, Reach, losses},
+    rollout::{Goal, Reach, missing_objects},
 };
 
 const DONE: &str = "put back as it is recorded";
@@ -31,6 +31,8 @@ pub fn decide(input: &Input) -> Result {
     let closed = Goal::recorded(latest.clone(), false, input.settings);
     match stop::restore(closed, Outcome::succeeded(DONE), &input.situation()) {
         Some(decision) => Ok(decision),
-        None => input.close(Outcome::succeeded(DONE), losses::notes_on_volumes(&latest.release, state, input.view)),
+        None => {
+            input.close(Outcome::succeeded(DONE), missing_objects::notes_on_volumes(&latest.release, state, input.view))
+        }
     }
 }

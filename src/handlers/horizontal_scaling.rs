@@ -1,6 +1,6 @@
 //! `horizontal_scaling`: takes the replica count, and nothing else.
 
-use super::{Input, Result, input::propose, overruled};
+use super::{Input, Result, overruled, shared::input::propose};
 use crate::{
     controller::change::Proposal,
     model::{outcome::Outcome, task::HorizontalScaling},

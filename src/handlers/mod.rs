@@ -10,29 +10,23 @@ mod apply_rule;
 mod apply_tenant;
 mod canary;
 mod converge;
-mod facts;
 mod group;
-mod guards;
 mod horizontal_scaling;
-mod input;
-mod new_pods;
-mod prelude;
 mod promote;
 mod refreshhpa;
 mod restart;
-mod risks;
 mod rollback;
 mod rolling_upgrade;
 mod run;
 mod service_gc;
+mod shared;
 mod start;
 mod stop;
 mod vertical_scaling;
-mod whole;
 
 use std::fmt::Display;
 
-pub use self::{
+pub use self::shared::{
     facts::{Facts, Need},
     input::Input,
 };

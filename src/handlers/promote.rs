@@ -1,6 +1,6 @@
 //! `promote`: gives the stable side the canary's pod. It takes nothing from SQL.
 
-use super::{Input, Result, input::propose};
+use super::{Input, Result, shared::input::propose};
 use crate::{
     controller::{
         Decision, Situation,

@@ -1,7 +1,7 @@
 //! `refreshhpa`: takes the autoscaling rule. It waits for pods only if the count changes, and
 //! never for metrics.
 
-use super::{Input, Result, input::propose};
+use super::{Input, Result, shared::input::propose};
 use crate::{
     controller::change::Proposal,
     rollout::{Reach, plan},

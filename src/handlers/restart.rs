@@ -2,8 +2,10 @@
 
 use super::{
     Input, Result, ignored_configs,
-    input::propose,
-    whole::{self, Pods},
+    shared::{
+        input::propose,
+        whole_definition::{self, Pods},
+    },
 };
 use crate::{
     model::{outcome::Outcome, task::Lifecycle},
@@ -13,7 +15,7 @@ use crate::{
 pub fn decide(input: &Input, body: &Lifecycle) -> Result {
     input.require_open()?;
     if !body.current {
-        return whole::release(input, body, Pods::Replace);
+        return whole_definition::release(input, body, Pods::Replace);
     }
     let mut release = input.require_pods()?.clone();
     if release.is_job() {

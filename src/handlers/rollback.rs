@@ -1,7 +1,7 @@
 //! `rollback`: brings back the pod and config of an earlier release. Replicas, autoscaling,
 //! routes and endpoints stay as they are.
 
-use super::{Input, Need, Result, input::propose};
+use super::{Input, Need, Result, shared::input::propose};
 use crate::{
     controller::{
         canary,

@@ -2,7 +2,7 @@
 
 use super::{
     Input, Result, canary,
-    whole::{self, Pods},
+    shared::whole_definition::{self, Pods},
 };
 use crate::{model::task::Lifecycle, rollout::Sequel};
 
@@ -10,6 +10,6 @@ pub fn decide(input: &Input, body: &Lifecycle) -> Result {
     match input.sequel {
         Some(Sequel::CanarySteps(steps)) => canary::go_on(input, steps),
         Some(Sequel::RestOfUpgrade) => canary::finish_upgrade(input, body),
-        Some(Sequel::OwnChange) | None => whole::release(input, body, Pods::ReplaceIfChanged),
+        Some(Sequel::OwnChange) | None => whole_definition::release(input, body, Pods::ReplaceIfChanged),
     }
 }

@@ -11,7 +11,7 @@ use crate::{
         run::{Cause, DEFAULT_TIMEOUT_SECONDS},
         task::Run,
     },
-    render::{job::OneOff, variables::escape},
+    render::{escape, job::OneOff},
 };
 
 /// Runs hold no slot, so nothing else bounds how many a service has.

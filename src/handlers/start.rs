@@ -3,13 +3,15 @@
 
 use super::{
     Input, Result, ignored_configs,
-    input::propose,
-    whole::{self, Pods},
+    shared::{
+        input::propose,
+        whole_definition::{self, Pods},
+    },
 };
 use crate::{
     controller::Candidate,
     model::{labels::Part, outcome::Outcome, release::Numbered, task::Lifecycle, text},
-    rollout::{Goal, Reach, losses},
+    rollout::{Goal, Reach, missing_objects},
 };
 
 const RUNNING: &str = "the service is already running";
@@ -28,7 +30,7 @@ pub fn decide(input: &Input, body: &Lifecycle) -> Result {
             let notes = Vec::from_iter(ignored_configs(body));
             input.change(propose(latest.release.clone(), Reach::Nothing, RUNNING, notes))
         }
-        _ => whole::release(input, body, Pods::Start),
+        _ => whole_definition::release(input, body, Pods::Start),
     }
 }
 
@@ -39,6 +41,6 @@ fn missing_objects(latest: &Numbered, input: &Input) -> Option<String> {
         return None;
     }
     let goal = Goal::recorded(latest.clone(), true, input.settings);
-    let missing = losses::objects(&goal, Part::ALL, state, input.view, input.settings);
+    let missing = missing_objects::objects(&goal, Part::ALL, state, input.view, input.settings);
     (!missing.is_empty()).then(|| format!("these are gone, and `converge` makes them anew: {}", text::list(missing)))
 }

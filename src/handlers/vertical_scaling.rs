@@ -1,6 +1,6 @@
 //! `vertical_scaling`: takes the main container's CPU and memory with their requests, and nothing else.
 
-use super::{Input, Result, input::propose, overruled};
+use super::{Input, Result, overruled, shared::input::propose};
 use crate::{model::task::VerticalScaling, rollout::Reach};
 
 pub fn decide(input: &Input, body: &VerticalScaling) -> Result {

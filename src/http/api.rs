@@ -19,7 +19,7 @@ use super::{
     openapi,
     params::{LARGEST_PAGE, LetterParams, ServiceParams, TaskParams, TenantParams, storable},
 };
-use crate::pending::service_detail;
+use crate::reports::service::service_detail;
 
 /// The most that is read of the plain text of an error that axum has made.
 const MAX_REASON_BYTES: usize = 64 * 1024;

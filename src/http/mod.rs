@@ -20,7 +20,7 @@ use axum::{
 use tokio_util::sync::CancellationToken;
 
 pub use self::access::Access;
-use crate::{db::Db, expiry::CachedWarnings, health::Health, telemetry::metrics::METRICS};
+use crate::{db::Db, health::Health, reports::certificates::CachedWarnings, telemetry::metrics::METRICS};
 
 pub struct Site {
     pub db: Db,

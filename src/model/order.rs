@@ -6,20 +6,20 @@ use petgraph::{algo::kosaraju_scc, graphmap::DiGraphMap};
 
 /// Up to this many members are waited for one by one, so that an outcome can name each that failed.
 const WIDEST_WAIT: usize = 8;
-/// Waiting one by one multiplies the waits. So above this many pairs, a gate stands wherever it saves any.
+/// Waiting one by one multiplies the waits. So above this many pairs, a barrier stands wherever it saves any.
 const FEW_PAIRS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Node<'a> {
     Member(&'a str),
     /// Stands between many members and many others, which would otherwise need a wait for each pair.
-    Gate(usize),
+    Barrier(usize),
 }
 
 #[derive(Debug, Default)]
 pub struct Order<'a> {
-    /// Gates are numbered from 0.
-    pub gates: usize,
+    /// Barriers are numbered from 0.
+    pub barriers: usize,
     /// Pairs of what waits, and what it waits for.
     pub waits: Vec<(Node<'a>, Node<'a>)>,
 }
@@ -48,7 +48,7 @@ impl<'a> Order<'a> {
                 .filter(|service| members.contains(*service))
                 .map(|&service| Node::Member(service))
                 .collect();
-            // A single member waits for each once, which a gate would not improve on.
+            // A single member waits for each once, which a barrier would not improve on.
             if inside.len() != 1 {
                 awaited = order.narrowed(awaited, widest);
             }
@@ -61,15 +61,15 @@ impl<'a> Order<'a> {
         order
     }
 
-    /// The nodes, or if they are many, a new gate that waits for them.
+    /// The nodes, or if they are many, a new barrier that waits for them.
     fn narrowed(&mut self, nodes: BTreeSet<Node<'a>>, widest: usize) -> BTreeSet<Node<'a>> {
         if nodes.len() <= widest {
             return nodes;
         }
-        let gate = Node::Gate(self.gates);
-        self.gates += 1;
-        self.waits.extend(nodes.into_iter().map(|node| (gate, node)));
-        BTreeSet::from([gate])
+        let barrier = Node::Barrier(self.barriers);
+        self.barriers += 1;
+        self.waits.extend(nodes.into_iter().map(|node| (barrier, node)));
+        BTreeSet::from([barrier])
     }
 }
 
@@ -112,14 +112,14 @@ mod tests {
     }
 
     #[test]
-    fn many_that_wait_for_many_share_a_gate() {
+    fn many_that_wait_for_many_share_a_barrier() {
         let (upper, lower) = (names("upper", 100), names("lower", 100));
         let members = Vec::from_iter(upper.iter().chain(&lower).map(String::as_str));
 
         let mut through_one = Vec::from_iter(upper.iter().map(|service| (&**service, "outside")));
         through_one.extend(lower.iter().map(|service| ("outside", &**service)));
         let order = Order::new(&members, &through_one);
-        assert_eq!((order.gates, order.waits.len()), (1, 200));
+        assert_eq!((order.barriers, order.waits.len()), (1, 200));
 
         let mut two_cycles = vec![("upper0", "lower0")];
         for ring in [&upper, &lower] {

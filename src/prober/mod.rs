@@ -24,7 +24,7 @@ use self::{
 use crate::{
     cluster::Cluster,
     db::Db,
-    leader::Term,
+    leases::term::Term,
     model::{kind::Kind, labels, release::Probe},
     store::{Object, Store, View, object::Endpoints},
 };
@@ -115,13 +115,13 @@ fn targets(object: &Object, set: &Endpoints) -> Vec<(Target, bool)> {
 }
 
 /// An endpoint as its probe finds it, and as its object has it.
-struct Finding {
+struct ProbedEndpoint {
     address: String,
     health: Health,
     in_traffic: bool,
 }
 
-impl Finding {
+impl ProbedEndpoint {
     fn is_healthy(&self) -> bool {
         self.health == Health::Healthy
     }
@@ -132,7 +132,11 @@ fn patch(object: &Object, set: &Endpoints, probing: &HashMap<Target, Probing>) -
     let mut findings = Vec::new();
     for (target, in_traffic) in targets(object, set) {
         if let Some(probe) = probing.get(&target) {
-            findings.push(Finding { address: target.address, health: probe.health.borrow().clone(), in_traffic });
+            findings.push(ProbedEndpoint {
+                address: target.address,
+                health: probe.health.borrow().clone(),
+                in_traffic,
+            });
         }
     }
     let summary = summary(&findings)?;
@@ -146,14 +150,15 @@ fn patch(object: &Object, set: &Endpoints, probing: &HashMap<Target, Probing>) -
         "annotations": {labels::HEALTH: summary},
     }});
     if object.key.kind == Kind::EndpointSlice {
-        let endpoint = |it: &Finding| json!({"addresses": [it.address], "conditions": {"ready": it.is_healthy()}});
+        let endpoint =
+            |it: &ProbedEndpoint| json!({"addresses": [it.address], "conditions": {"ready": it.is_healthy()}});
         patch["endpoints"] = findings.iter().map(endpoint).collect();
     }
     Some(patch)
 }
 
 /// Names the first endpoint that fails, or else the first healthy one. `None` while none has a verdict.
-fn summary(findings: &[Finding]) -> Option<String> {
+fn summary(findings: &[ProbedEndpoint]) -> Option<String> {
     for finding in findings {
         if let Health::Failing(reason) = &finding.health {
             return Some(format!("{}: {reason}", finding.address));

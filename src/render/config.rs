@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
 
-use super::{fields::int, variables::escape};
+use super::{escape, fields::int};
 use crate::model::{
     definition::Mistake,
     digest,
@@ -25,10 +25,10 @@ pub(super) struct Config<'a> {
 /// A variable as a container declares it.
 struct Declaration<'a> {
     name: String,
-    source: Source<'a>,
+    source: ConfigSource<'a>,
 }
 
-enum Source<'a> {
+enum ConfigSource<'a> {
     /// In Kubernetes' syntax.
     Literal(String),
     /// A value of the pod's own Secret.
@@ -53,7 +53,7 @@ impl<'a> Config<'a> {
         let plugins = spec.plugins.iter().map(|(id, _, container)| (Some(id), container));
         for (plugin, container) in plugins.chain([(None, &spec.main)]) {
             for declaration in declarations(spec, plugin, container) {
-                if let Source::Own { key, value } = declaration.source {
+                if let ConfigSource::Own { key, value } = declaration.source {
                     secret.insert(key, value.clone());
                 }
             }
@@ -69,9 +69,9 @@ impl<'a> Config<'a> {
             core::EnvVar { name, value_from: Some(source), ..Default::default() }
         };
         let variable = |Declaration { name, source }| match source {
-            Source::Literal(text) => core::EnvVar { name, value: Some(text), ..Default::default() },
-            Source::Own { key, .. } => from_secret(name, name_of(&self.secret), key),
-            Source::Borrowed { secret, key } => from_secret(name, secret, key.into()),
+            ConfigSource::Literal(text) => core::EnvVar { name, value: Some(text), ..Default::default() },
+            ConfigSource::Own { key, .. } => from_secret(name, name_of(&self.secret), key),
+            ConfigSource::Borrowed { secret, key } => from_secret(name, secret, key.into()),
         };
         declarations(self.spec, plugin, container).into_iter().map(variable).collect()
     }
@@ -138,9 +138,9 @@ fn declarations<'a>(spec: &PodSpec, plugin: Option<&Id>, container: &'a Containe
 /// The kubelet joins a value's parts, from variables that are declared before it.
 fn declare<'a>(declarations: &mut Vec<Declaration<'a>>, plugin: Option<&Id>, name: String, value: &'a EnvValue) {
     let source = match value {
-        EnvValue::Plain(text) => Source::Literal(escape(text)),
-        EnvValue::Secret(value) => Source::Own { key: env_key(plugin, &name), value },
-        EnvValue::Borrowed(borrowed) => Source::Borrowed { secret: &borrowed.name, key: &borrowed.key },
+        EnvValue::Plain(text) => ConfigSource::Literal(escape(text)),
+        EnvValue::Secret(value) => ConfigSource::Own { key: env_key(plugin, &name), value },
+        EnvValue::Borrowed(borrowed) => ConfigSource::Borrowed { secret: &borrowed.name, key: &borrowed.key },
         EnvValue::Joined(parts) => {
             let mut formula = String::new();
             for (at, part) in parts.iter().enumerate() {
@@ -152,7 +152,7 @@ fn declare<'a>(declarations: &mut Vec<Declaration<'a>>, plugin: Option<&Id>, nam
                 formula += &format!("$({part_name})");
                 declare(declarations, plugin, part_name, part);
             }
-            Source::Literal(formula)
+            ConfigSource::Literal(formula)
         }
     };
     declarations.push(Declaration { name, source });

@@ -47,3 +47,8 @@ pub fn bytes(text: &str) -> ByteString {
 pub fn to_json(object: &impl Serialize) -> Value {
     serde_json::to_value(object).unwrap_or_default()
 }
+
+/// Kubernetes expands `$(NAME)` and halves `$$`; this makes it hand the text over unchanged.
+pub fn escape(text: &str) -> String {
+    text.replace('$', "$$")
+}

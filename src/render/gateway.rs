@@ -22,7 +22,7 @@ use crate::model::{
 const HTTP: &str = "http";
 const HTTPS: &str = "https";
 
-pub(super) fn holder_kind(tls: Tls) -> Kind {
+pub fn holder_kind(tls: Tls) -> Kind {
     match tls {
         Tls::ListenerSet => Kind::ListenerSet,
         Tls::Gateway => Kind::Gateway,
@@ -30,7 +30,7 @@ pub(super) fn holder_kind(tls: Tls) -> Kind {
 }
 
 /// What a GRPCRoute matches for a path. `None` if that is not `/`, `/package.Service` or `/package.Service/Method`.
-pub(super) fn grpc_matches(path: &str) -> Option<Vec<Match>> {
+pub fn grpc_matches(path: &str) -> Option<Vec<Match>> {
     let is_word = |word: &str| {
         word.starts_with(|c: char| !c.is_ascii_digit()) && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };

@@ -1,4 +1,4 @@
-//! From definitions to releases, and from releases to objects. No I/O.
+//! From releases to objects. No I/O.
 //!
 //! Digests of what is rendered here are stored. So the JSON of an existing release must not change,
 //! not even by an empty list, or a new version of Towline would rewrite objects and replace pods.
@@ -7,22 +7,13 @@ mod autoscaler;
 pub mod bridge;
 mod budget;
 pub mod canary;
-mod certificates;
-pub mod compare;
-pub mod compose;
 mod config;
 mod config_objects;
-pub mod entrance;
-mod expand;
-pub mod fallbacks;
 mod fields;
-mod gateway;
-pub mod imports;
+pub mod gateway;
 pub mod job;
-mod network;
 pub mod patch;
 mod placement;
-mod pod_spec;
 pub mod policy;
 mod probes;
 pub mod pull_secret;
@@ -33,7 +24,6 @@ mod services;
 pub mod template;
 #[cfg(test)]
 mod tests;
-pub mod variables;
 pub mod variants;
 pub mod volumes;
 mod workload;
@@ -54,6 +44,7 @@ use crate::model::{
     release::{Identity, Release},
 };
 
+pub use fields::escape;
 pub use pull_secret::pull_secret;
 pub use routes::{issued_secret_name, refused_annotations};
 
@@ -82,7 +73,7 @@ pub struct RenderSettings {
 }
 
 /// Whether a key is in a list of keys, and of prefixes that end in `*`.
-fn is_allowed(key: &str, allowed: &[String]) -> bool {
+pub fn is_allowed(key: &str, allowed: &[String]) -> bool {
     allowed.iter().any(|entry| match entry.strip_suffix('*') {
         Some(prefix) => key.starts_with(prefix),
         None => entry == key,

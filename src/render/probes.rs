@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1 as core;
 
 use super::{
+    escape,
     fields::{int, non_empty, numbered_port},
-    variables::escape,
 };
 use crate::model::{
     ports::lowest_tcp_port,

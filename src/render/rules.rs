@@ -14,7 +14,7 @@ use crate::model::{
 };
 
 impl RenderSettings {
-    pub(super) fn house_rules(&self, labels: &Labels, annotations: &BTreeMap<LabelKey, String>) -> HouseRules {
+    pub fn house_rules(&self, labels: &Labels, annotations: &BTreeMap<LabelKey, String>) -> HouseRules {
         let keys = labels.keys().chain(annotations.keys());
         let refused = keys.filter(|key| labels::is_reserved(key) || !is_allowed(key, &self.allowed_pod_metadata));
         HouseRules {

@@ -2,8 +2,9 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::{compose::Draft, *};
+use super::*;
 use crate::{
+    compose::{Draft, compare},
     model::release::PodDns,
     testing::{definitions, release, render_settings, varied_releases},
 };

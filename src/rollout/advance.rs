@@ -6,14 +6,15 @@
 use std::time::Duration;
 
 use super::{
-    Action, Course, Effect, Goal, Program, Read, Report, Run, Selection, Setback, Step, Wait, canary,
+    Action, Course, Effect, Goal, Pending, Program, Read, Report, Run, Selection, Setback, Step, Wait, canary,
     crashes::Crashes,
     job, plan,
     pods::Look,
     program::no_release,
     removal::{Leftovers, Removal},
     routes,
-    verdict::{self, Pending},
+    step::{Seen, StepResult},
+    verdict,
     waiting::Judgement,
 };
 use crate::{
@@ -22,45 +23,9 @@ use crate::{
         release::Write,
         run::Cause,
     },
-    render::{self, RenderSettings, bridge},
+    render::{self, bridge},
     store::{Owner, View},
 };
-
-/// All that [`advance`] may know of the world.
-pub struct Seen<'a> {
-    /// `None` for a task without a service, or a service without a release.
-    pub goal: Option<&'a Goal>,
-    /// `None` if the task has no service, or the service no namespace.
-    pub owner: Option<&'a Owner>,
-    /// The owner's objects, with all that this attempt has written.
-    pub view: &'a View,
-    /// The store's copy of any service's objects.
-    pub view_of: &'a dyn Fn(&Owner) -> View,
-    pub settings: &'a RenderSettings,
-    /// How much of its deadline the task has used.
-    pub waited: Duration,
-    /// The outcome of a cancellation, or of making way for a later task. It ends only a wait.
-    pub interruption: Option<&'a Outcome>,
-}
-
-pub(super) enum Transition {
-    Next,
-    /// The step goes on, with what was just reported.
-    Stay,
-    /// Back to the start of the removal.
-    Repeat,
-    Do(Effect),
-    Await {
-        pending: Pending,
-        on: Option<Owner>,
-        deadline: Duration,
-    },
-    /// Only time has to pass, and it counts against no deadline.
-    Idle {
-        pending: Pending,
-        until: Duration,
-    },
-}
 
 /// Names the next effect. `report` is the answer to the one before, if that asked for one.
 pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &Seen) -> Effect {
@@ -68,18 +33,18 @@ pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &
         run.recall(program, seen.goal);
     }
     let Some(step) = program.steps.get(run.cursor) else { return conclude(program, run) };
-    match transition(program, step, run, report, seen) {
-        Transition::Next => run.go_to(run.cursor + 1, seen.waited),
-        Transition::Stay => return advance(program, run, None, seen),
-        Transition::Repeat => {
+    match run_step(program, step, run, report, seen) {
+        StepResult::Next => run.go_to(run.cursor + 1, seen.waited),
+        StepResult::Stay => return advance(program, run, None, seen),
+        StepResult::Repeat => {
             let first = program.steps.iter().position(|step| matches!(step, Step::Remove(_)));
             run.go_to(first.unwrap_or_default(), seen.waited);
         }
-        Transition::Do(effect) => return effect,
-        Transition::Await { pending, on, deadline } => {
+        StepResult::Do(effect) => return effect,
+        StepResult::Await { pending, on, deadline } => {
             return keep_waiting(program, step, run, seen, pending, on, deadline);
         }
-        Transition::Idle { pending, until } => {
+        StepResult::Idle { pending, until } => {
             if let Some(interruption) = seen.interruption {
                 return Effect::End(program.cut_short(interruption.clone()));
             }
@@ -96,46 +61,46 @@ pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &
     Effect::Proceed
 }
 
-fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Report>, seen: &Seen) -> Transition {
+fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report>, seen: &Seen) -> StepResult {
     if let Some(plan) = program.job()
-        && let Some(transition) = job::transition(plan, step, run, report.as_ref(), seen)
+        && let Some(result) = job::run_step(plan, step, run, report.as_ref(), seen)
     {
-        return transition;
+        return result;
     }
     if report.is_none()
-        && let Some(transition) = canary::failure_in_promotion(program, step, run, seen)
+        && let Some(result) = canary::failure_in_promotion(program, step, run, seen)
     {
-        return transition;
+        return result;
     }
     let view = seen.view;
     let until_own = |pending: Option<Pending>, deadline| until(pending, seen.owner.cloned(), deadline);
     match (step, report, seen.goal) {
         // Answers to the last effect.
-        (Step::Shrink { .. } | Step::AwaitSurge | Step::AwaitReady, Some(Report::Done), _) => Transition::Stay,
-        (_, Some(Report::Done), _) => Transition::Next,
-        (_, Some(Report::Failed(outcome)), _) => Transition::Do(fail(program, step, run, outcome)),
+        (Step::Shrink { .. } | Step::AwaitSurge | Step::AwaitReady, Some(Report::Done), _) => StepResult::Stay,
+        (_, Some(Report::Done), _) => StepResult::Next,
+        (_, Some(Report::Failed(outcome)), _) => StepResult::Do(fail(program, step, run, outcome)),
         (_, Some(Report::Warning(warning)), _) => {
             run.waiting.warning = warning;
             run.waiting.note_read(seen.waited);
-            Transition::Stay
+            StepResult::Stay
         }
         (_, Some(Report::Dependencies(ids)), Some(goal)) => {
             let services = ids.iter().map(|id| Owner::new(&goal.release.identity.namespace, id)).collect();
             run.crashes = Some(Crashes::new(services, &goal.release, view, seen.view_of));
-            Transition::Stay
+            StepResult::Stay
         }
         (Step::Survey(clean_up), Some(Report::Survey(survey)), _) => {
             let selection = Selection::everything(clean_up.tenant.clone(), survey.own.clone());
             run.removal = Removal::new(selection, clean_up.deadline, view);
             run.removal.survey = survey;
-            Transition::Next
+            StepResult::Next
         }
         (Step::ConfirmRemoval, Some(Report::Objects(objects)), _) => {
             run.waiting.note_read(seen.waited);
             match run.removal.take_list(objects, seen.waited) {
-                Leftovers::None => Transition::Next,
-                Leftovers::ToRemove => Transition::Repeat,
-                Leftovers::Leaving => Transition::Stay,
+                Leftovers::None => StepResult::Next,
+                Leftovers::ToRemove => StepResult::Repeat,
+                Leftovers::Leaving => StepResult::Stay,
             }
         }
         (Step::DeleteNamespaces, Some(Report::Occupied(occupied)), _) => {
@@ -146,24 +111,24 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
         (Step::AwaitNamespaces, Some(Report::Namespaces(uids)), _) => {
             run.waiting.note_read(seen.waited);
             run.removal.survey.created.retain(|(_, uid)| uids.contains(uid));
-            Transition::Stay
+            StepResult::Stay
         }
-        (_, Some(_), _) => Transition::Do(Effect::End(Outcome::failed(Code::Internal, "a step got the wrong answer"))),
+        (_, Some(_), _) => StepResult::Do(Effect::End(Outcome::failed(Code::Internal, "a step got the wrong answer"))),
 
         // Steps that need no release.
         (Step::AwaitDependencies { services, deadline }, None, _) => {
             until_each(verdict::dependencies(services, seen.view_of), *deadline)
         }
-        (Step::Pause { seconds }, None, _) => Transition::Do(Effect::Sleep(Duration::from_secs(*seconds))),
-        (Step::Checkpoint, None, _) => Transition::Do(Effect::Checkpoint(run.cursor + 1)),
+        (Step::Pause { seconds }, None, _) => StepResult::Do(Effect::Sleep(Duration::from_secs(*seconds))),
+        (Step::Checkpoint, None, _) => StepResult::Do(Effect::Checkpoint(run.cursor + 1)),
         (Step::NudgePods { round }, None, _) => write(plan::nudges(view, *round)),
         (Step::MarkStable, None, _) => {
             run.findings.is_stable = true;
-            Transition::Next
+            StepResult::Next
         }
         (Step::ReleaseDomains, None, goal) => {
             run.findings.domains = Some(plan::served_domains(goal, view));
-            Transition::Next
+            StepResult::Next
         }
         (Step::EditCredentials(edit), None, _) => write(vec![Action::EditCredentials(edit.clone())]),
         (Step::ApplyPolicy, None, _) => write(vec![Action::ApplyPolicy]),
@@ -181,15 +146,15 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
             | Step::AwaitJobGone,
             None,
             _,
-        ) => Transition::Do(Effect::End(Outcome::failed(Code::Internal, "a step lacks its Job"))),
+        ) => StepResult::Do(Effect::End(Outcome::failed(Code::Internal, "a step lacks its Job"))),
 
         // Removal.
         (Step::SelectUnwanted, None, goal) => {
             let deadline = goal.map_or(Selection::DEFAULT_DEADLINE, |goal| goal.release.removal_deadline());
             run.removal = Removal::new(Selection::unwanted(seen.owner, goal), deadline, view);
-            Transition::Next
+            StepResult::Next
         }
-        (Step::Survey(clean_up), None, _) => Transition::Do(Effect::Read(Read::Survey(clean_up.clone()))),
+        (Step::Survey(clean_up), None, _) => StepResult::Do(Effect::Read(Read::Survey(clean_up.clone()))),
         (Step::Remove(tier), None, _) => write(run.removal.deletions(*tier)),
         (Step::AwaitCollector, None, _) => {
             until_each(run.removal.await_collector(run.waiting.began(), seen), run.removal.deadline)
@@ -199,20 +164,20 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
         (Step::ConfirmRemoval, None, _) if run.waiting.has_read() => {
             until(Some(run.removal.await_listed()), None, run.removal.deadline)
         }
-        (Step::ConfirmRemoval, None, _) => Transition::Do(Effect::Read(Read::Objects(run.removal.selection.clone()))),
+        (Step::ConfirmRemoval, None, _) => StepResult::Do(Effect::Read(Read::Objects(run.removal.selection.clone()))),
         (Step::DeleteNamespaces, None, _) => {
             let names = run.removal.survey.created.iter().map(|(name, _)| name.clone()).collect();
-            Transition::Do(Effect::Read(Read::Occupied(names)))
+            StepResult::Do(Effect::Read(Read::Occupied(names)))
         }
         (Step::AwaitNamespaces, None, _) => until(run.removal.await_namespaces(), None, run.removal.deadline),
         (Step::ReleaseNames, None, _) => {
             run.findings.names_are_free = true;
             run.remarks.extend(run.removal.remark_on_copies());
-            Transition::Next
+            StepResult::Next
         }
 
         // Steps towards a release.
-        (_, None, None) => Transition::Do(Effect::End(program.cut_short(no_release()))),
+        (_, None, None) => StepResult::Do(Effect::End(program.cut_short(no_release()))),
         (Step::AwaitVacancy(parts), None, Some(goal)) => {
             until_own(verdict::vacancy(goal, parts, view), goal.release.removal_deadline())
         }
@@ -232,7 +197,7 @@ fn transition(program: &Program, step: &Step, run: &mut Run, report: Option<Repo
         (Step::AwaitReady, None, Some(goal)) => Look { program, goal, run, seen }.await_ready(),
         (Step::AwaitCount, None, Some(goal)) => Look { program, goal, run, seen }.await_count(),
         (Step::Settle, None, Some(goal)) => Look { program, goal, run, seen }.settle(),
-        (Step::AwaitRoutes | Step::AwaitShift, None, Some(goal)) => routes::transition(program, step, goal, run, seen),
+        (Step::AwaitRoutes | Step::AwaitShift, None, Some(goal)) => routes::run_step(program, step, goal, run, seen),
         (Step::Shift { weight }, None, Some(goal)) => {
             let manifests = render::canary::network_at(*weight, &goal.release, seen.settings);
             write(plan::apply_these(goal, manifests.iter(), view, run.writes()))
@@ -263,22 +228,22 @@ pub fn has_work(steps: &[Step], goal: &Goal, view: &View, writes: &[Write]) -> b
     })
 }
 
-fn write(actions: Vec<Action>) -> Transition {
-    if actions.is_empty() { Transition::Next } else { Transition::Do(Effect::Write(actions)) }
+fn write(actions: Vec<Action>) -> StepResult {
+    if actions.is_empty() { StepResult::Next } else { StepResult::Do(Effect::Write(actions)) }
 }
 
-fn until(pending: Option<Pending>, on: Option<Owner>, deadline: Duration) -> Transition {
+fn until(pending: Option<Pending>, on: Option<Owner>, deadline: Duration) -> StepResult {
     match pending {
-        Some(pending) => Transition::Await { pending, on, deadline },
-        None => Transition::Next,
+        Some(pending) => StepResult::Await { pending, on, deadline },
+        None => StepResult::Next,
     }
 }
 
 /// For a wait that goes through several services, and names the one that it has come to.
-fn until_each(obstacle: Option<(Owner, Pending)>, deadline: Duration) -> Transition {
+fn until_each(obstacle: Option<(Owner, Pending)>, deadline: Duration) -> StepResult {
     match obstacle {
-        Some((owner, pending)) => Transition::Await { pending, on: Some(owner), deadline },
-        None => Transition::Next,
+        Some((owner, pending)) => StepResult::Await { pending, on: Some(owner), deadline },
+        None => StepResult::Next,
     }
 }
 
@@ -297,7 +262,7 @@ fn keep_waiting(
         _ if program.job().is_some() => &View::default(),
         _ => seen.view,
     };
-    let pending = run.waiting.hindsight.review(pending, view);
+    let pending = run.waiting.pod_history.review(pending, view);
     // A Job that has begun is ended and recorded first.
     let interruption = seen.interruption.filter(|_| !matches!(step, Step::AwaitJob | Step::AwaitJobGone));
     match (run.waiting.judge(&pending, seen.waited, deadline), interruption) {
@@ -316,7 +281,7 @@ fn keep_waiting(
 }
 
 fn fail(program: &Program, step: &Step, run: &Run, outcome: Outcome) -> Effect {
-    if program.recovery_at(run.cursor).is_none() {
+    if program.way_back_at(run.cursor).is_none() {
         return Effect::End(program.cut_short(outcome));
     }
     match step {

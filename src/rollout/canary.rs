@@ -2,12 +2,7 @@
 
 use std::time::Duration;
 
-use super::{
-    Action, Goal, Program, Reach, Run, Seen, Step,
-    advance::Transition,
-    diagnosis, leaving,
-    verdict::{self, Pending},
-};
+use super::{Action, Goal, Pending, Program, Reach, Run, Seen, Step, diagnosis, leaving, step::StepResult, verdict};
 use crate::{
     model::{
         kind::{Key, Kind},
@@ -29,8 +24,8 @@ pub fn is_up(release: &Release, view: &View, writes: &[Write]) -> bool {
     release.canary_side().is_none_or(|side| verdict::is_ready(&side, &view.canary_side(), writes))
 }
 
-pub(super) fn await_up(goal: &Goal, run: &Run, seen: &Seen) -> Transition {
-    let Some(release) = goal.release.canary_side() else { return Transition::Next };
+pub(super) fn await_up(goal: &Goal, run: &Run, seen: &Seen) -> StepResult {
+    let Some(release) = goal.release.canary_side() else { return StepResult::Next };
     let side = seen.view.canary_side();
     let is_current = side.workload().is_some_and(|(_, workload)| Some(&*workload.revision) == release.revision());
     let pending = match ailment(&side, release.fails_fast()) {
@@ -41,28 +36,28 @@ pub(super) fn await_up(goal: &Goal, run: &Run, seen: &Seen) -> Transition {
                 let patience = if pending.is_crash() { None } else { pending.patience };
                 Pending { message: format!("canary: {}", pending.message), patience, ..pending }
             }
-            _ => return Transition::Next,
+            _ => return StepResult::Next,
         },
     };
-    Transition::Await { pending, on: seen.owner.cloned(), deadline: release.deadline(release.replicas) }
+    StepResult::Await { pending, on: seen.owner.cloned(), deadline: release.deadline(release.replicas) }
 }
 
-pub(super) fn hold(program: &Program, seconds: u64, goal: &Goal, run: &Run, seen: &Seen) -> Transition {
-    let Some(canary) = &goal.release.canary else { return Transition::Next };
+pub(super) fn hold(program: &Program, seconds: u64, goal: &Goal, run: &Run, seen: &Seen) -> StepResult {
+    let Some(canary) = &goal.release.canary else { return StepResult::Next };
     let until = program.held_since.unwrap_or_default() + Duration::from_secs(seconds);
-    if let Some(transition) = await_failure(canary.fail_fast != Some(false), run, seen) {
-        return transition;
+    if let Some(result) = await_failure(canary.fail_fast != Some(false), run, seen) {
+        return result;
     }
     if seen.waited >= until {
-        return Transition::Next;
+        return StepResult::Next;
     }
     let message = format!("the canary must serve at {}% for {seconds} s", canary.weight);
-    Transition::Idle { pending: Pending::new(Code::NotReady, message), until }
+    StepResult::Idle { pending: Pending::new(Code::NotReady, message), until }
 }
 
 /// A canary has its share for as long as the stable side gets its pod, so its failure is that of the promotion.
-pub(super) fn failure_in_promotion(program: &Program, step: &Step, run: &Run, seen: &Seen) -> Option<Transition> {
-    let is_promotion = program.recovery_at(run.cursor)?.reach == Reach::Promotion;
+pub(super) fn failure_in_promotion(program: &Program, step: &Step, run: &Run, seen: &Seen) -> Option<StepResult> {
+    let is_promotion = program.way_back_at(run.cursor)?.reach == Reach::Promotion;
     if !is_promotion || !matches!(step, Step::AwaitReady | Step::Settle) || !seen.view.has_canary() {
         return None;
     }
@@ -70,10 +65,10 @@ pub(super) fn failure_in_promotion(program: &Program, step: &Step, run: &Run, se
 }
 
 /// `None` if the canary is sound.
-fn await_failure(fails_fast: bool, run: &Run, seen: &Seen) -> Option<Transition> {
+fn await_failure(fails_fast: bool, run: &Run, seen: &Seen) -> Option<StepResult> {
     let pending = failure(&ailment(&seen.view.canary_side(), fails_fast)?, run);
     // The failure's patience ends the wait long before this deadline.
-    Some(Transition::Await { pending, on: seen.owner.cloned(), deadline: seen.waited + Duration::from_secs(60) })
+    Some(StepResult::Await { pending, on: seen.owner.cloned(), deadline: seen.waited + Duration::from_secs(60) })
 }
 
 pub(super) fn deletion_of_service(goal: &Goal, run: &Run, view: &View) -> Vec<Action> {
@@ -96,10 +91,10 @@ fn failure(ailment: &Ailment, run: &Run) -> Pending {
     Pending { message: format!("the canary has failed: {}", pending.message), ..pending }
 }
 
-pub(super) fn await_gone(goal: &Goal, run: &mut Run, seen: &Seen) -> Transition {
+pub(super) fn await_gone(goal: &Goal, run: &mut Run, seen: &Seen) -> StepResult {
     let left = Vec::from_iter(seen.view.iter().filter(|object| object.is_canary()).map(|object| &**object));
     if left.is_empty() {
-        return Transition::Next;
+        return StepResult::Next;
     }
     let deadline = run.waiting.began() + goal.release.removal_deadline();
     let count = left.len();
@@ -107,11 +102,11 @@ pub(super) fn await_gone(goal: &Goal, run: &mut Run, seen: &Seen) -> Transition 
     // A pod on a dead node can linger for hours, and no Service leads to one that is being deleted.
     if seen.waited >= deadline && !seen.view.has_canary() {
         run.remark(format!("{} of the canary's will go later: {objects}", text::count(count, "object")));
-        return Transition::Next;
+        return StepResult::Next;
     }
     let pending = Pending {
         left: count,
         ..Pending::new(Code::StillTerminating, format!("waiting for the canary to go: {objects}"))
     };
-    Transition::Await { pending, on: seen.owner.cloned(), deadline }
+    StepResult::Await { pending, on: seen.owner.cloned(), deadline }
 }

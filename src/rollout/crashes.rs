@@ -3,10 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::{
-    plan,
-    verdict::{self, Pending},
-};
+use super::{Pending, plan, verdict};
 use crate::{
     model::{release::Release, text},
     store::{Owner, View, pod::Pod},

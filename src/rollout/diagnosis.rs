@@ -6,8 +6,8 @@
 
 mod crash;
 mod events;
-mod hindsight;
 mod pod;
+mod pod_history;
 mod pull;
 mod refusal;
 #[cfg(test)]
@@ -15,10 +15,10 @@ mod tests;
 
 pub use self::{
     events::{Event, Inquiry, Warning},
-    hindsight::Hindsight,
+    pod_history::PodHistory,
     refusal::frees_room,
 };
-use super::{leaving, verdict::Pending};
+use super::{Pending, leaving};
 use crate::{
     model::{kind::Kind, outcome::Code, release::Release, text},
     store::{

@@ -2,18 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{
-    CleanUp, CredentialEdit, Inquiry, Selection, StartedJob, Survey,
-    verdict::{Pending, Warning},
-};
+use super::{Pending, StartedJob, Survey, action::Action, read::Read, verdict::Warning};
 use crate::{
     model::{
-        definition::Transport,
         kind::{Key, LogSource},
         outcome::Outcome,
-        quantity::PortNumber,
     },
-    render::{Manifest, job::JobObjects},
     store::{Object, Owner},
 };
 
@@ -54,68 +48,6 @@ pub enum JobEffect {
     /// Find out how the Job has ended, unless it is cut short for this reason. Store the program with that outcome,
     /// and the next cursor. Report [`Report::Done`].
     RecordEnd(Option<Outcome>),
-}
-
-/// One write to the cluster.
-#[derive(Debug)]
-pub enum Action {
-    Apply(Manifest),
-    /// Applies a workload with a count of 0.
-    Empty(Manifest),
-    /// Sets the count of the manifest's workload. `from` is the count of the release before.
-    SetCount {
-        manifest: Manifest,
-        from: u32,
-    },
-    /// Sets a StatefulSet's count to one on the way to the release's.
-    LowerCount {
-        workload: Key,
-        to: u32,
-    },
-    Grow {
-        claim: Arc<Object>,
-        size: String,
-    },
-    Nudge {
-        pod: Arc<Object>,
-        round: u8,
-    },
-    /// A workload stays until its pods are gone.
-    Delete(Arc<Object>),
-    /// Deletes a workload at once, whatever it still owns.
-    Abandon(Arc<Object>),
-    DeleteReplicaSets(Selection),
-    DeleteNamespace {
-        name: String,
-        uid: String,
-    },
-    /// Makes those of them that aren't there yet.
-    CreateJob(Box<JobObjects>),
-    ResumeJob(Arc<Object>),
-    DeleteJob(Arc<Object>),
-    EditCredentials(CredentialEdit),
-    /// Makes the namespace of the task's tenant what its row says now.
-    ApplyPolicy,
-    /// Opens just these ports of the task's service to anyone.
-    Admit {
-        namespace: String,
-        ports: Vec<(PortNumber, Transport)>,
-    },
-    RemovePolicy,
-}
-
-/// Something that the store can't tell.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Read {
-    Warning(Inquiry),
-    /// The ids of the services that the task's own depends on.
-    Dependencies,
-    Survey(CleanUp),
-    Objects(Selection),
-    /// Which of these namespaces have objects of any pool.
-    Occupied(Vec<String>),
-    /// The uids of the namespaces with the selection's labels.
-    Namespaces(Selection),
 }
 
 #[derive(Debug)]

@@ -6,10 +6,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Action, Effect, JobEffect, JobPlan, Report, Run, Seen, StartedJob, Step,
-    advance::Transition,
-    diagnosis, leaving,
-    verdict::{Pending, Warning},
+    Action, Effect, JobEffect, JobPlan, Pending, Report, Run, Seen, StartedJob, Step, diagnosis, job_ending, leaving,
+    step::StepResult, verdict::Warning,
 };
 use crate::{
     model::{
@@ -17,7 +15,6 @@ use crate::{
         outcome::{Code, Outcome, State},
         run::Cause,
     },
-    runs::ending,
     store::{
         Object, View,
         job::{Job, Main},
@@ -57,54 +54,54 @@ impl JobRun {
 }
 
 /// `None` for a step or a report that is not particular to a Job.
-pub(super) fn transition(
+pub(super) fn run_step(
     plan: &JobPlan,
     step: &Step,
     run: &mut Run,
     report: Option<&Report>,
     seen: &Seen,
-) -> Option<Transition> {
-    let wait = |pending, deadline| Transition::Await { pending, on: seen.owner.cloned(), deadline };
-    let write = |action| Transition::Do(Effect::Write(vec![action]));
+) -> Option<StepResult> {
+    let wait = |pending, deadline| StepResult::Await { pending, on: seen.owner.cloned(), deadline };
+    let write = |action| StepResult::Do(Effect::Write(vec![action]));
     Some(match (step, report) {
-        (Step::AwaitJob, Some(Report::Done)) => Transition::Stay,
+        (Step::AwaitJob, Some(Report::Done)) => StepResult::Stay,
         (Step::AwaitJob, Some(Report::Output { is_news })) => {
             let others =
                 seen.view.jobs().filter(|(it, job)| it.key != plan.key && job.task.is_some() && job.end.is_none());
             run.job.note_output(*is_news, seen.waited, 1 + others.count() as u32);
-            Transition::Stay
+            StepResult::Stay
         }
         (Step::AwaitJob, Some(Report::Failed(reason))) => {
             let ended = (reason.state == State::TimedOut).then_some("it was ended");
             run.job.cut = Some(reason.clone().noting(ended));
-            Transition::Next
+            StepResult::Next
         }
         // The outcome is stored, and the leader removes what is left.
         (Step::DeleteJob | Step::AwaitJobGone, Some(Report::Failed(failure))) => {
             run.remark(&failure.message);
-            Transition::Next
+            StepResult::Next
         }
         (_, Some(_)) => return None,
 
         (Step::AwaitEarlierJobs, None) => {
-            earlier_jobs(seen.view).map_or(Transition::Next, |pending| wait(pending, plan.timeout))
+            earlier_jobs(seen.view).map_or(StepResult::Next, |pending| wait(pending, plan.timeout))
         }
         (Step::CreateJob { objects: Some(objects) }, None) => write(Action::CreateJob(objects.clone())),
         (Step::RecordStart, None) => match seen.view.get(&plan.key) {
             Some(job) => {
                 let started = StartedJob { uid: job.uid.clone(), version: job.version };
-                Transition::Do(Effect::Job(JobEffect::RecordStart(started)))
+                StepResult::Do(Effect::Job(JobEffect::RecordStart(started)))
             }
-            None => Transition::Do(Effect::Reconsider),
+            None => StepResult::Do(Effect::Reconsider),
         },
         (Step::AwaitJob, None) => await_job(plan, run, seen),
-        (Step::RecordEnd, None) => Transition::Do(Effect::Job(JobEffect::RecordEnd(run.job.cut.clone()))),
+        (Step::RecordEnd, None) => StepResult::Do(Effect::Job(JobEffect::RecordEnd(run.job.cut.clone()))),
         (Step::DeleteJob, None) => match own_job(plan, run, seen.view) {
             Some((job, _)) => write(Action::DeleteJob(job.clone())),
-            None => Transition::Next,
+            None => StepResult::Next,
         },
         (Step::AwaitJobGone, None) => {
-            active_pod(plan, seen.view).map_or(Transition::Next, |pending| wait(pending, plan.removal_deadline))
+            active_pod(plan, seen.view).map_or(StepResult::Next, |pending| wait(pending, plan.removal_deadline))
         }
         _ => return None,
     })
@@ -115,22 +112,22 @@ fn own_job<'a>(plan: &JobPlan, run: &Run, view: &'a View) -> Option<(&'a Arc<Obj
     view.jobs().find(|(object, _)| object.uid == *uid && !object.terminating && !run.deleted.contains(uid))
 }
 
-fn await_job(plan: &JobPlan, run: &mut Run, seen: &Seen) -> Transition {
-    let Some((object, job)) = own_job(plan, run, seen.view) else { return Transition::Next };
+fn await_job(plan: &JobPlan, run: &mut Run, seen: &Seen) -> StepResult {
+    let Some((object, job)) = own_job(plan, run, seen.view) else { return StepResult::Next };
     let interruption =
         seen.interruption.filter(|reason| reason.state == State::Cancelled || plan.cause == Cause::Start);
-    let interruption = interruption.map(|reason| ending::interrupted(plan.cause, reason));
+    let interruption = interruption.map(|reason| job_ending::interrupted(plan.cause, reason));
     run.job.cut = loss(plan, object, job, seen.view).or(interruption);
     if job.end.is_some() || run.job.cut.is_some() {
-        return Transition::Next;
+        return StepResult::Next;
     }
     if job.is_held {
-        return Transition::Do(Effect::Write(vec![Action::ResumeJob(object.clone())]));
+        return StepResult::Do(Effect::Write(vec![Action::ResumeJob(object.clone())]));
     }
 
     let pending = match running_pod(object, seen.view) {
         Some(pod) if seen.waited >= run.job.read_output_at => {
-            return Transition::Do(Effect::Job(JobEffect::PassOnOutput(pod.key.clone())));
+            return StepResult::Do(Effect::Job(JobEffect::PassOnOutput(pod.key.clone())));
         }
         Some(pod) => Pending {
             ends_at: Some(run.job.read_output_at),
@@ -138,7 +135,7 @@ fn await_job(plan: &JobPlan, run: &mut Run, seen: &Seen) -> Transition {
         },
         None => obstacle(object, job, seen.view, run.waiting.warning.as_ref()),
     };
-    Transition::Await { pending, on: seen.owner.cloned(), deadline: plan.timeout }
+    StepResult::Await { pending, on: seen.owner.cloned(), deadline: plan.timeout }
 }
 
 /// The outcome of a Job whose only try is being taken away. A program may answer SIGTERM with 0, which Kubernetes
@@ -149,7 +146,7 @@ fn loss(plan: &JobPlan, object: &Object, job: &Job, view: &View) -> Option<Outco
     if job.retries > 0 || !pod.is_active() || is_overdue {
         return None;
     }
-    ending::loss(plan.cause, pod_object, pod)
+    job_ending::loss(plan.cause, pod_object, pod)
 }
 
 fn running_pod<'a>(job: &Object, view: &'a View) -> Option<&'a Object> {
@@ -189,13 +186,13 @@ fn active_pod(plan: &JobPlan, view: &View) -> Option<Pending> {
     Some(Pending::new(Code::StillTerminating, format!("waiting for {} to go", leaving::describe([object]))))
 }
 
-pub(super) fn await_records(run: &Run, seen: &Seen) -> Transition {
+pub(super) fn await_records(run: &Run, seen: &Seen) -> StepResult {
     let until = run.waiting.began() + RECORD_PATIENCE;
     if seen.waited >= until || !has_unrecorded_runs(seen.view) {
-        return Transition::Next;
+        return StepResult::Next;
     }
     let pending = Pending::new(Code::NotReady, "waiting for its last runs to be recorded");
-    Transition::Idle { pending, until }
+    StepResult::Idle { pending, until }
 }
 
 /// The leader deletes a scheduled Job once it has recorded it.

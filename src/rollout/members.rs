@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{leaving, verdict::Pending};
+use super::{Pending, leaving};
 use crate::{
     model::{kind::Kind, outcome::Code, release::Release},
     store::{

@@ -4,6 +4,7 @@
 //! and at what can be seen, and names the next [`Effect`]. The executor brings that about, and
 //! calls it again with a [`Report`].
 
+mod action;
 mod advance;
 mod canary;
 mod crashes;
@@ -11,32 +12,41 @@ mod diagnosis;
 mod effect;
 mod goal;
 mod job;
+pub mod job_ending;
 mod leaving;
-pub mod losses;
 mod members;
+pub mod missing_objects;
+mod pending;
 pub mod plan;
 mod pods;
 mod program;
+mod read;
 pub mod reclaim;
 mod removal;
 mod routes;
 mod run;
+mod selection;
 mod settling;
+mod step;
 pub mod verdict;
 pub mod volumes;
 mod waiting;
 
 pub use self::{
-    advance::{Seen, advance, has_work},
+    action::Action,
+    advance::{advance, has_work},
     canary::is_up as canary_is_up,
     diagnosis::{Event, Inquiry, frees_room},
-    effect::{Action, Effect, JobEffect, Read, Report, Setback, Wait},
+    effect::{Effect, JobEffect, Report, Setback, Wait},
     goal::Goal,
     job::{earlier_jobs, has_unrecorded_runs, obstacle_to_job},
+    pending::Pending,
     program::{
-        CleanUp, Course, CredentialChange, CredentialEdit, JobPlan, Program, Reach, Recovery, Sequel, StartedJob, Step,
-        Tier,
+        CleanUp, Course, CredentialChange, CredentialEdit, JobPlan, Program, Reach, Sequel, StartedJob, Step, Tier,
+        WayBack,
     },
-    removal::{Selection, Survey},
+    read::{Read, Survey},
     run::{Findings, Run},
+    selection::Selection,
+    step::Seen,
 };

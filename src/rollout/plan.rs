@@ -19,7 +19,7 @@ use crate::{
     store::{
         Detail, Object, Owner, View,
         job::Job,
-        managers::{Likeness, likeness},
+        likeness::{Likeness, likeness},
         object::node_port,
         pod::Pod,
     },

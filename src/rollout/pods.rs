@@ -3,12 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Action, Effect, Goal, Program, Read, Run, Seen, Step,
-    advance::Transition,
-    diagnosis,
+    Action, Effect, Goal, Pending, Program, Read, Run, Seen, Step, diagnosis,
     members::{self, Shrinking},
     plan, settling,
-    verdict::{self, Pending},
+    step::StepResult,
+    verdict,
 };
 use crate::{
     model::{labels::Part, outcome::Code, release::Release, text},
@@ -24,35 +23,35 @@ pub struct Look<'a> {
 }
 
 impl<'a> Look<'a> {
-    pub fn shrink(mut self) -> Transition {
+    pub fn shrink(mut self) -> StepResult {
         if let Some(autoscaler) = self.outdated_autoscaler() {
-            return Transition::Do(Effect::Write(vec![Action::Delete(autoscaler)]));
+            return StepResult::Do(Effect::Write(vec![Action::Delete(autoscaler)]));
         }
         let view = self.seen.view;
         match (members::shrink(plan::count(self.release(), view), self.run.lowered_to, view), view.workload()) {
             (Shrinking::Await(pending), _) => self.wait(*pending, Duration::ZERO),
             (Shrinking::LowerTo(to), Some((workload, _))) => {
                 self.run.lowered_to = Some(to);
-                Transition::Do(Effect::Write(vec![Action::LowerCount { workload: workload.key.clone(), to }]))
+                StepResult::Do(Effect::Write(vec![Action::LowerCount { workload: workload.key.clone(), to }]))
             }
-            _ => Transition::Next,
+            _ => StepResult::Next,
         }
     }
 
-    pub fn await_surge(mut self) -> Transition {
-        if let Some(transition) = self.replace_broken_members().or_else(|| self.relapse(Duration::ZERO)) {
-            return transition;
+    pub fn await_surge(mut self) -> StepResult {
+        if let Some(result) = self.replace_broken_members().or_else(|| self.relapse(Duration::ZERO)) {
+            return result;
         }
         let warning = self.run.waiting.warning.as_ref();
         match verdict::surge(self.release(), self.seen.view, self.run.writes(), warning) {
             Some(pending) => self.wait(pending, Duration::ZERO),
-            None => Transition::Next,
+            None => StepResult::Next,
         }
     }
 
-    pub fn await_ready(mut self) -> Transition {
-        if let Some(transition) = self.replace_broken_members().or_else(|| self.relapse(Duration::ZERO)) {
-            return transition;
+    pub fn await_ready(mut self) -> StepResult {
+        if let Some(result) = self.replace_broken_members().or_else(|| self.relapse(Duration::ZERO)) {
+            return result;
         }
         let warning = self.run.waiting.warning.as_ref();
         let pending = verdict::readiness(self.release(), self.seen.view, self.run.writes(), warning);
@@ -60,24 +59,24 @@ impl<'a> Look<'a> {
         self.await_pods(pending, proves_the_release)
     }
 
-    pub fn await_count(self) -> Transition {
+    pub fn await_count(self) -> StepResult {
         let pending = verdict::count(self.release(), self.seen.view, self.run.waiting.warning.as_ref());
         let proves_the_release = plan::has_own_template(self.release(), self.seen.view, self.run.writes());
         self.await_pods(pending, proves_the_release)
     }
 
-    pub fn settle(mut self) -> Transition {
+    pub fn settle(mut self) -> StepResult {
         let release = self.release();
         let view = self.seen.view;
-        if let Some(transition) = self.relapse(release.settling_time()) {
-            return transition;
+        if let Some(result) = self.relapse(release.settling_time()) {
+            return result;
         }
         match self.run.settling.ends_at(release, view) {
             Some(ends_at) if self.seen.waited >= ends_at => {
                 self.mark_good();
-                Transition::Next
+                StepResult::Next
             }
-            Some(ends_at) => Transition::Idle { pending: settling::timer(release, ends_at), until: ends_at },
+            Some(ends_at) => StepResult::Idle { pending: settling::timer(release, ends_at), until: ends_at },
             None => {
                 let cause = verdict::readiness(release, view, self.run.writes(), self.run.waiting.warning.as_ref());
                 let cause = cause.unwrap_or_else(|| Pending::new(Code::NotReady, "a new pod is not ready any more"));
@@ -105,18 +104,18 @@ impl<'a> Look<'a> {
         is_outdated.then(|| live.clone())
     }
 
-    fn replace_broken_members(&mut self) -> Option<Transition> {
+    fn replace_broken_members(&mut self) -> Option<StepResult> {
         let broken = members::broken(self.release(), self.seen.view, &self.run.replaced);
         if broken.is_empty() {
             return None;
         }
         self.run.replaced.extend(broken.iter().map(|member| member.key.name.clone()));
-        Some(Transition::Do(Effect::Write(broken.into_iter().map(Action::Delete).collect())))
+        Some(StepResult::Do(Effect::Write(broken.into_iter().map(Action::Delete).collect())))
     }
 
     /// Leads to a failure if pods must settle, and a new one has crashed after it was up. A crash that says nothing
     /// against the release is excused instead.
-    fn relapse(&mut self, overtime: Duration) -> Option<Transition> {
+    fn relapse(&mut self, overtime: Duration) -> Option<StepResult> {
         if !self.settles() {
             return None;
         }
@@ -128,10 +127,10 @@ impl<'a> Look<'a> {
             let relapse = settling::relapse(release, object, diagnosis);
             // A container that was lost by its node is no crash.
             if relapse.is_crash() {
-                let transition = self.wait(relapse, overtime);
-                let may_heal = matches!(&transition, Transition::Await { pending, .. } if pending.patience.is_none());
+                let result = self.wait(relapse, overtime);
+                let may_heal = matches!(&result, StepResult::Await { pending, .. } if pending.patience.is_none());
                 if !may_heal {
-                    return Some(transition);
+                    return Some(result);
                 }
             }
             self.run.settling.excuse(object);
@@ -139,7 +138,7 @@ impl<'a> Look<'a> {
         None
     }
 
-    fn await_pods(mut self, pending: Option<Pending>, proves_the_release: bool) -> Transition {
+    fn await_pods(mut self, pending: Option<Pending>, proves_the_release: bool) -> StepResult {
         let deadline = self.deadline();
         match pending {
             None if self.release().is_third_party() || self.release().is_job() => {}
@@ -156,7 +155,7 @@ impl<'a> Look<'a> {
         if proves_the_release {
             self.mark_good();
         }
-        Transition::Next
+        StepResult::Next
     }
 
     fn mark_good(&mut self) {
@@ -166,17 +165,17 @@ impl<'a> Look<'a> {
     }
 
     /// Waits until the deadline and that much longer. A crash is weighed first.
-    fn wait(&mut self, mut pending: Pending, overtime: Duration) -> Transition {
+    fn wait(&mut self, mut pending: Pending, overtime: Duration) -> StepResult {
         let release = self.release();
         let deadline = self.deadline() + overtime;
         if pending.is_crash() {
             pending = match &mut self.run.crashes {
                 _ if !release.fails_fast() => Pending { patience: None, ..pending },
                 Some(crashes) => crashes.weigh(pending, release, self.seen.view, self.seen.view_of),
-                None => return Transition::Do(Effect::Read(Read::Dependencies)),
+                None => return StepResult::Do(Effect::Read(Read::Dependencies)),
             };
         }
-        Transition::Await { pending, on: self.seen.owner.cloned(), deadline }
+        StepResult::Await { pending, on: self.seen.owner.cloned(), deadline }
     }
 
     /// Members that leave one at a time each add their grace period.

@@ -58,8 +58,12 @@ pub enum Sequel {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Course {
-    /// To the task's own change. Without a `recovery`, a failure ends the task at once.
-    Forward { success: Outcome, recovery: Option<Recovery> },
+    /// To the task's own change. Without a `way_back`, a failure ends the task at once.
+    Forward {
+        success: Outcome,
+        #[serde(rename = "recovery")]
+        way_back: Option<WayBack>,
+    },
     /// Back from a change that failed: to the release `to`, or without one to a closed service.
     Back { failure: Outcome, to: Option<i32> },
     /// To the end of one Job. A `run` ends with it, and so does any task whose Job fails. Otherwise the task then
@@ -95,7 +99,7 @@ pub struct StartedJob {
 
 /// What it takes to compose the way back from a change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Recovery {
+pub struct WayBack {
     pub was_open: bool,
     /// The stable release when the change began.
     pub previous: Option<i32>,
@@ -289,7 +293,7 @@ impl Program {
 
     /// A program that has no way back.
     pub fn one_way(steps: Vec<Step>, success: Outcome, notes: Vec<String>) -> Self {
-        Self::new(steps, Course::Forward { success, recovery: None }, notes)
+        Self::new(steps, Course::Forward { success, way_back: None }, notes)
     }
 
     /// The checkpoint stores its writes, which otherwise only an outcome would.
@@ -330,12 +334,12 @@ impl Program {
     }
 
     /// The way back, if a failure of the step at `cursor` takes it.
-    pub fn recovery_at(&self, cursor: usize) -> Option<&Recovery> {
-        let Course::Forward { recovery, .. } = &self.course else { return None };
+    pub fn way_back_at(&self, cursor: usize) -> Option<&WayBack> {
+        let Course::Forward { way_back, .. } = &self.course else { return None };
         let is_stable = self.steps.iter().take(cursor).any(|step| *step == Step::MarkStable);
         // Going back would need the very write that was refused.
         let is_nudge = matches!(self.steps.get(cursor), Some(Step::NudgePods { .. }));
-        if is_stable || is_nudge { None } else { recovery.as_ref() }
+        if is_stable || is_nudge { None } else { way_back.as_ref() }
     }
 
     /// The task's outcome when the program stops short, for that reason.

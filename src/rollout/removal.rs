@@ -1,74 +1,21 @@
-//! What a removal is after, and what is left of it.
+//! What a removal has left to do.
 //!
 //! The store is a good first guess at what there is to remove. Only a live list says that all is gone.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, HashSet},
     sync::Arc,
     time::Duration,
 };
 
-use super::{Action, Goal, Read, Seen, Tier, leaving, verdict::Pending};
+use super::{Action, Pending, Read, Seen, Tier, leaving, read::Survey, selection::Selection};
 use crate::{
-    model::{
-        kind::{Key, Kind},
-        labels::Part,
-        name::{self, Id},
-        outcome::Code,
-        text,
-    },
+    model::{kind::Kind, name, outcome::Code, text},
     store::{Object, Owner, View},
 };
 
 /// How long a workload gets to take its ReplicaSets and pods with it.
 const COLLECTOR_PATIENCE: Duration = Duration::from_secs(8);
-
-/// Some objects of a service or a tenant.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Selection {
-    /// `None` for the task's service.
-    pub tenant: Option<Id>,
-    pub namespaces: BTreeSet<String>,
-    spared: Vec<Key>,
-    /// Claims, and the Jobs of tasks, outlast a stop.
-    is_stop: bool,
-}
-
-impl Selection {
-    /// For objects whose release is not known.
-    pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(300);
-
-    pub fn everything(tenant: Option<Id>, namespaces: BTreeSet<String>) -> Self {
-        Self { tenant, namespaces, ..Self::default() }
-    }
-
-    /// All but what a closed service keeps. One that has no namespace has no objects.
-    pub fn unwanted(owner: Option<&Owner>, closed: Option<&Goal>) -> Self {
-        Self {
-            tenant: None,
-            namespaces: owner.iter().map(|owner| owner.namespace.clone()).collect(),
-            spared: closed.iter().flat_map(|goal| goal.keys()).map(|(key, _)| key.clone()).collect(),
-            is_stop: true,
-        }
-    }
-
-    pub fn includes(&self, object: &Object) -> bool {
-        let is_lasting = object.key.kind == Kind::PersistentVolumeClaim || object.part == Some(Part::Job);
-        let is_spared = (self.is_stop && is_lasting) || self.spared.contains(&object.key);
-        self.namespaces.contains(&object.key.namespace) && !is_spared
-    }
-}
-
-/// Where objects with the labels of a service or tenant are.
-#[derive(Clone, Debug, Default)]
-pub struct Survey {
-    /// The tenant's own namespaces.
-    pub own: BTreeSet<String>,
-    /// Other namespaces that have such objects.
-    pub foreign: BTreeSet<String>,
-    /// The name and uid of each of its own that Towline created.
-    pub created: Vec<(String, String)>,
-}
 
 #[derive(Debug, Default)]
 pub struct Removal {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Course, Goal, Program, Run, Seen, Step, advance::Transition, plan, verdict::Pending};
+use super::{Course, Goal, Pending, Program, Run, Seen, Step, plan, step::StepResult};
 use crate::{
     model::{gateway::listener_holder, outcome::Code, release::Write},
     store::{
@@ -32,31 +32,31 @@ pub fn have_work(goal: &Goal, view: &View, writes: &[Write]) -> bool {
 }
 
 /// For [`Step::AwaitRoutes`] and [`Step::AwaitShift`].
-pub(super) fn transition(program: &Program, step: &Step, goal: &Goal, run: &mut Run, seen: &Seen) -> Transition {
+pub(super) fn run_step(program: &Program, step: &Step, goal: &Goal, run: &mut Run, seen: &Seen) -> StepResult {
     let began = run.waiting.began();
     let deadline = began + DEADLINE.min(goal.release.deadline(1)).max(SILENCE);
     // Nothing about the routes may keep good pods from coming back.
     let is_way_back = matches!(program.course, Course::Back { .. });
     let is_awaited_again = program.steps.iter().skip(run.cursor + 1).any(|step| *step == Step::AwaitRoutes);
     let pending = match acceptance(goal, seen.view, run.writes()) {
-        Acceptance::InForce => return Transition::Next,
+        Acceptance::InForce => return StepResult::Next,
         Acceptance::Silent(domain) if run.has_met_silence || seen.waited >= began + SILENCE => {
             run.has_met_silence = true;
             if !is_awaited_again {
                 run.remark(format!("no controller has said that it serves the route for {domain}"));
             }
-            return Transition::Next;
+            return StepResult::Next;
         }
         Acceptance::Silent(domain) => Pending { ends_at: Some(began + SILENCE), ..unanswered(&domain) },
-        Acceptance::Refused(_) if is_way_back || *step == Step::AwaitShift => return Transition::Next,
+        Acceptance::Refused(_) if is_way_back || *step == Step::AwaitShift => return StepResult::Next,
         Acceptance::Refused(words) => Pending::new(Code::RouteRefused, words).hopeless_after(REFUSAL_SECONDS),
         // A canary's pods must stay for as long as a route may still lead to them.
         Acceptance::Outdated(_) if is_way_back && seen.waited >= deadline && *step != Step::AwaitShift => {
-            return Transition::Next;
+            return StepResult::Next;
         }
         Acceptance::Outdated(domain) => unanswered(&domain),
     };
-    Transition::Await { pending, on: seen.owner.cloned(), deadline }
+    StepResult::Await { pending, on: seen.owner.cloned(), deadline }
 }
 
 fn unanswered(domain: &str) -> Pending {

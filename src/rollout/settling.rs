@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use super::{plan, verdict::Pending};
+use super::{Pending, plan};
 use crate::{
     model::{outcome::Code, release::Release},
     store::{Object, View, pod::Pod},

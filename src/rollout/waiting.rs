@@ -4,11 +4,7 @@
 
 use std::time::Duration;
 
-use super::{
-    Read,
-    diagnosis::Hindsight,
-    verdict::{Pending, Warning},
-};
+use super::{Pending, Read, diagnosis::PodHistory, verdict::Warning};
 use crate::model::outcome::Code;
 
 /// A wait that makes no progress for this long gives up its slot.
@@ -28,7 +24,7 @@ pub struct Waiting {
     read_at: Option<Duration>,
     last_read: Option<Read>,
     pub warning: Option<Warning>,
-    pub hindsight: Hindsight,
+    pub pod_history: PodHistory,
 }
 
 #[derive(Debug, PartialEq)]

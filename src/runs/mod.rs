@@ -1,8 +1,8 @@
-//! What a Job prints, and how it has ended. A task follows its own Job, and the leader all others.
+//! Follows Jobs, and reads what they print. A task follows its own Job, and the leader all others.
 
-pub mod ending;
 mod output;
 mod reader;
+pub mod reaper;
 pub mod secrets;
 
 pub use self::{

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Output, ending, output::MOST_LINES, secrets};
+use super::{Output, output::MOST_LINES, secrets};
 use crate::{
     cluster::{Cluster, Query, Result},
     model::{
@@ -18,6 +18,7 @@ use crate::{
         secret::{self, Secret},
         text,
     },
+    rollout::job_ending,
     store::{Detail, Object, View, job::Main},
 };
 
@@ -92,7 +93,7 @@ impl Reader {
             None => {}
         }
 
-        let (outcome, exit_code) = ending::judge(cause, job, pod, cut);
+        let (outcome, exit_code) = job_ending::judge(cause, job, pod, cut);
         let message = secret::scrub(&outcome.message, self.secrets.iter().flatten());
         let ending = Ending {
             state: outcome.state,

@@ -1,20 +1,17 @@
 //! The pull secrets of each namespace's default service account, so that a start need not ask for them.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::api::core::v1::ServiceAccount;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{object::parts::resource_version, watch::Watches};
 use crate::{
-    backoff::Backoff,
     cluster::{self, Change, Cluster, Query},
     health::Missing,
     model::kind::ApiType,
+    net::backoff::Backoff,
 };
 
 pub const DEFAULT: &str = "default";
@@ -46,11 +43,7 @@ fn note(all: &mut PullSecrets, account: &Value, names: Vec<String>) {
 impl DefaultAccounts {
     /// `None` if that isn't known just now.
     pub fn pull_secrets(&self, namespace: &str) -> Option<Vec<String>> {
-        self.known().as_ref().map(|all| all.get(namespace).cloned().unwrap_or_default())
-    }
-
-    fn known(&self) -> MutexGuard<'_, Option<PullSecrets>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().as_ref().map(|all| all.get(namespace).cloned().unwrap_or_default())
     }
 
     /// Runs for ever. The worker is ready without it.
@@ -64,10 +57,10 @@ impl DefaultAccounts {
                 () = watches.health.until(|missing| !missing.store_is_ready()) => Ok(()),
             };
             if result.is_err_and(|error| watches.is_denial(&error)) {
-                *self.known() = Some(PullSecrets::new());
+                *self.0.lock() = Some(PullSecrets::new());
                 tokio::time::sleep(DENIAL_INTERVAL).await;
             } else {
-                *self.known() = None;
+                *self.0.lock() = None;
                 backoff.sleep().await;
             }
         }
@@ -76,13 +69,13 @@ impl DefaultAccounts {
     async fn list_and_watch(&self, cluster: &Cluster, query: &Query, backoff: &mut Backoff) -> cluster::Result<()> {
         let mut listed = PullSecrets::new();
         let mut version = cluster.list(query, |account| note(&mut listed, &account, pull_secrets(&account))).await?;
-        *self.known() = Some(listed);
+        *self.0.lock() = Some(listed);
         loop {
             let mut watch = cluster.watch(query, &version).await?;
             while let Some(change) = watch.next().await? {
                 let (Change::Applied(account) | Change::Deleted(account) | Change::Bookmark(account)) = &change;
                 resource_version(account).unwrap_or_default().clone_into(&mut version);
-                match (&change, &mut *self.known()) {
+                match (&change, &mut *self.0.lock()) {
                     (Change::Applied(_), Some(all)) => note(all, account, pull_secrets(account)),
                     (Change::Deleted(_), Some(all)) => note(all, account, Vec::new()),
                     _ => {}

@@ -1,13 +1,13 @@
 //! Where a pod runs, since when, and how often it has had to begin again. The times are its node's.
 
 use jiff::Timestamp;
-use k8s_openapi::{api::core::v1::PodStatus, apimachinery::pkg::apis::meta::v1::Time};
+use k8s_openapi::{
+    api::core::v1::{ContainerStatus, PodCondition, PodStatus},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use serde::Deserialize;
 
-use super::{
-    object::parts::count,
-    pod::{condition, running_since},
-};
+use super::object::parts::count;
 
 #[derive(Clone, Debug, Default)]
 pub struct Life {
@@ -43,4 +43,12 @@ impl Life {
 /// Converts from the version of jiff that k8s-openapi uses to ours.
 pub(super) fn timestamp(time: &Time) -> Option<Timestamp> {
     Timestamp::from_second(time.0.as_second()).ok()
+}
+
+pub(super) fn condition<'a>(status: &'a PodStatus, name: &str) -> Option<&'a PodCondition> {
+    status.conditions.iter().flatten().find(|condition| condition.type_ == name)
+}
+
+pub(super) fn running_since(container: &ContainerStatus) -> Option<&Time> {
+    container.state.as_ref()?.running.as_ref()?.started_at.as_ref()
 }

@@ -8,15 +8,7 @@ use std::{borrow::Cow, collections::BTreeSet};
 
 use serde_json::{Map, Value};
 
-use super::Object;
-use crate::model::{
-    digest,
-    kind::Kind,
-    labels,
-    name::MAIN_CONTAINER,
-    release::{Imprint, Write},
-    text,
-};
+use crate::model::{digest, kind::Kind, labels, name::MAIN_CONTAINER, release::Imprint, text};
 
 /// The parts of an object that are Towline's alone. Others may add labels, annotations and finalizers.
 pub const CONTENT: [&str; 5] = ["f:spec", "f:data", "f:binaryData", "f:endpoints", "f:ports"];
@@ -38,27 +30,6 @@ pub struct Edits {
     pub fields: BTreeSet<String>,
     /// The main container's image, if that is among them.
     pub image: Option<String>,
-}
-
-/// How an object compares with Towline's last write of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Likeness {
-    /// Others may have added metadata, changed the count, or restarted the pods.
-    Same,
-    Edited,
-    /// It differs, and nobody is seen to have edited it. It may be a webhook's work, or a write that is not on record.
-    Unexplained,
-}
-
-pub fn likeness(live: &Object, write: Option<&Write>) -> Likeness {
-    let imprint = write.and_then(|write| write.imprint);
-    let has_fingerprint = write.is_some_and(|write| write.fingerprint == live.fingerprint);
-    if has_fingerprint || imprint.is_some_and(|imprint| imprint.content == live.imprint.content) {
-        return Likeness::Same;
-    }
-    let has_lost_fields =
-        imprint.is_some_and(|imprint| imprint.applied == live.imprint.applied && imprint.fields != live.imprint.fields);
-    if has_lost_fields || live.edits.is_some() { Likeness::Edited } else { Likeness::Unexplained }
 }
 
 /// Whether an entry of `managedFields` lists what Towline has applied.
@@ -193,6 +164,13 @@ mod tests {
 
     use super::*;
     use crate::model::json::merged;
+    use crate::{
+        model::release::Write,
+        store::{
+            Object,
+            likeness::{Likeness, likeness},
+        },
+    };
 
     fn own_entry(container: Value, time: &str) -> Value {
         let template = json!({"f:spec": {"f:containers": {MAIN_CONTAINER_KEY: container}}});

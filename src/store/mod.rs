@@ -5,8 +5,10 @@
 
 pub mod accounts;
 pub mod canary;
+pub mod drift;
 pub mod job;
 pub mod life;
+pub mod likeness;
 pub mod managers;
 pub mod object;
 pub mod pod;
@@ -18,9 +20,10 @@ pub mod watch;
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
+use parking_lot::Mutex;
 use tokio::sync::watch as signal;
 
 pub use self::{
@@ -70,32 +73,32 @@ pub struct Store {
 
 impl Store {
     pub fn view(&self, owner: &Owner) -> View {
-        self.index().services.get(owner).cloned().unwrap_or_default()
+        self.index.lock().services.get(owner).cloned().unwrap_or_default()
     }
 
     pub fn service_ids(&self) -> Vec<String> {
-        self.index().services.keys().map(|owner| owner.service.clone()).collect()
+        self.index.lock().services.keys().map(|owner| owner.service.clone()).collect()
     }
 
     /// Whether that holds for any service in the namespace.
     pub fn any_in(&self, namespace: &str, holds: impl Fn(&View) -> bool) -> bool {
-        self.index().services.iter().any(|(owner, view)| owner.namespace == namespace && holds(view))
+        self.index.lock().services.iter().any(|(owner, view)| owner.namespace == namespace && holds(view))
     }
 
     /// Every object that has endpoints to probe.
     pub fn third_party(&self) -> View {
-        let index = self.index();
+        let index = self.index.lock();
         let objects = index.third_party.iter().filter_map(|service| index.services.get(service)).flat_map(View::iter);
         View(objects.filter(|object| matches!(object.detail, Detail::Endpoints(_))).cloned().collect())
     }
 
     pub fn jobs(&self) -> Vec<Arc<Object>> {
-        self.index().services.values().flat_map(View::jobs).map(|(object, _)| object.clone()).collect()
+        self.index.lock().services.values().flat_map(View::jobs).map(|(object, _)| object.clone()).collect()
     }
 
     /// The resource version up to which a kind is complete.
     pub fn reached(&self, kind: Kind) -> u64 {
-        self.index().reached.get(&kind).copied().unwrap_or(0)
+        self.index.lock().reached.get(&kind).copied().unwrap_or(0)
     }
 
     /// Whether the watch of its kind has come as far as that write.
@@ -111,7 +114,7 @@ impl Store {
 
     /// Whether the cluster has the object as it was before that write, though it has come further than that.
     pub fn has_lost(&self, write: &Write) -> bool {
-        let index = self.index();
+        let index = self.index.lock();
         let has_passed = index.reached.get(&write.key.kind).is_some_and(|reached| *reached >= write.version);
         let live = index.objects.get(&*write.uid);
         // A controller that writes the status of a restored object gives it a new version, but no new generation.
@@ -122,7 +125,7 @@ impl Store {
 
     /// Fires when one of the service's objects changes.
     pub fn listen(&self, owner: &Owner) -> signal::Receiver<()> {
-        let mut index = self.index();
+        let mut index = self.index.lock();
         // Thousands of parked tasks listen, so the dead entries are dropped only when they could be half.
         if index.listeners.len() >= 2 * index.live_listeners {
             index.listeners.retain(|_, listener| !listener.is_closed());
@@ -144,13 +147,9 @@ impl Store {
         self.jobs_changed.subscribe()
     }
 
-    fn index(&self) -> MutexGuard<'_, Index> {
-        self.index.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Replaces or removes the object with that uid.
     fn set(&self, uid: &str, object: Option<Object>) {
-        let mut index = self.index();
+        let mut index = self.index.lock();
         let old_owner = index.objects.remove(uid).and_then(|old| old.owner());
         if let Some(view) = old_owner.as_ref().and_then(|owner| index.services.get_mut(owner)) {
             view.0.retain(|old| old.uid != uid);
@@ -190,7 +189,7 @@ impl Store {
     }
 
     fn reach(&self, kind: Kind, version: u64) {
-        self.index().reached.insert(kind, version);
+        self.index.lock().reached.insert(kind, version);
         self.progress.send_replace(());
         if kind == Kind::Job {
             self.jobs_changed.send_replace(());
@@ -198,7 +197,8 @@ impl Store {
     }
 
     fn uids(&self, kind: Kind) -> HashSet<String> {
-        self.index()
+        self.index
+            .lock()
             .objects
             .values()
             .filter(|object| object.key.kind == kind)

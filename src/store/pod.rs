@@ -4,17 +4,18 @@ mod stage;
 mod summary;
 
 use k8s_openapi::{
-    api::core::v1::{ContainerState, ContainerStatus, PodCondition, PodStatus},
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    api::core::v1::{ContainerState, ContainerStatus, PodStatus},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
     jiff::Timestamp,
 };
 
-pub use self::{stage::Stage, summary::summarise};
 use super::{
-    life::Life,
+    life::{Life, condition, running_since},
     object::parts::{label, non_empty},
 };
 use crate::model::labels;
+
+pub use self::{stage::Stage, summary::summarise};
 
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
@@ -100,14 +101,6 @@ impl Pod {
             life: Life::default(),
         }
     }
-}
-
-pub(super) fn condition<'a>(status: &'a PodStatus, name: &str) -> Option<&'a PodCondition> {
-    status.conditions.iter().flatten().find(|condition| condition.type_ == name)
-}
-
-pub(super) fn running_since(container: &ContainerStatus) -> Option<&Time> {
-    container.state.as_ref()?.running.as_ref()?.started_at.as_ref()
 }
 
 /// A plain deletion gives no reason, and so is none.

@@ -1,6 +1,6 @@
 //! Whether the cluster that answers is the one that the store was filled from.
 //!
-//! The watches ask, and [`continuity`](crate::continuity) answers.
+//! The watches ask, and [`continuity`](crate::recovery::continuity) answers.
 
 use std::time::Instant;
 

@@ -13,13 +13,13 @@ use super::{
     },
 };
 use crate::{
-    backoff::Backoff,
     cluster::{self, Change, Cluster, Query},
-    health::{Health, Need},
+    health::{Health, Requirement},
     model::{
         kind::{ApiType, Kind},
         labels,
     },
+    net::backoff::Backoff,
 };
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -77,8 +77,8 @@ impl Watches {
     pub(super) fn is_denial(&self, error: &cluster::Error) -> bool {
         let missing = self.health.missing();
         let mut required = Kind::ALL.iter().filter(|kind| !kind.is_optional());
-        let is_refused = error.is_forbidden() && !required.any(|&kind| missing.has(&Need::Watch(kind)));
-        (is_refused || error.is_not_found()) && !missing.has(&Need::Cluster)
+        let is_refused = error.is_forbidden() && !required.any(|&kind| missing.has(&Requirement::Watch(kind)));
+        (is_refused || error.is_not_found()) && !missing.has(&Requirement::Cluster)
     }
 
     /// Waits until a list is answered with anything but a denial.
@@ -96,7 +96,7 @@ impl Watches {
         loop {
             let result = self.cluster.ping().await;
             let pause = if result.is_ok() { PING_INTERVAL } else { Duration::from_secs(1) };
-            self.health.report(Need::Cluster, result);
+            self.health.report(Requirement::Cluster, result);
             tokio::time::sleep(pause).await;
         }
     }
@@ -119,7 +119,7 @@ impl Watches {
                 version = None;
             }
             follower = latest;
-            let session = Session { watches: self, query: &query, kind, follower: follower.as_deref() };
+            let session = WatchLoop { watches: self, query: &query, kind, follower: follower.as_deref() };
             let run = async {
                 if std::mem::take(&mut was_denied) {
                     self.until_served(&query).await;
@@ -142,7 +142,7 @@ impl Watches {
                 _ = followers.changed() => continue,
                 result = run => result,
                 // The connection may be dead without having been closed.
-                () = self.health.loss_of(Need::Cluster) => {
+                () = self.health.loss_of(Requirement::Cluster) => {
                     Err(cluster::Error::Unreachable("it stopped answering".into()))
                 }
             };
@@ -155,7 +155,7 @@ impl Watches {
                 }
                 Err(error) => {
                     // After an outage, etcd may be from a snapshot whose versions have already caught up.
-                    if error.is_expired() || self.health.missing().has(&Need::Cluster) {
+                    if error.is_expired() || self.health.missing().has(&Requirement::Cluster) {
                         version = None;
                     }
                     is_in_doubt = true;
@@ -167,14 +167,14 @@ impl Watches {
     }
 }
 
-struct Session<'a> {
+struct WatchLoop<'a> {
     watches: &'a Watches,
     query: &'a Query,
     kind: Option<Kind>,
     follower: Option<&'a dyn Follower>,
 }
 
-impl Session<'_> {
+impl WatchLoop<'_> {
     /// Lists if there is no version to go on from, then watches until the server ends the watch.
     async fn run(&self, version: &mut Option<String>) -> cluster::Result<()> {
         let from = match version {
@@ -281,8 +281,8 @@ impl Session<'_> {
     fn report(&self, result: cluster::Result<()>) {
         self.tell_follower(result.is_ok());
         let need = match self.kind {
-            Some(kind) => Need::Watch(kind),
-            None => Need::Mirror(self.query.api.kind.clone()),
+            Some(kind) => Requirement::Watch(kind),
+            None => Requirement::Mirror(self.query.api.kind.clone()),
         };
         self.watches.health.report(need, result);
     }

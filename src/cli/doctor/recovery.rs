@@ -3,7 +3,7 @@
 use anyhow::{anyhow, ensure};
 
 use super::{Checks, unless_warned};
-use crate::{cluster::Cluster, db::Db, health::Need, model::text, render};
+use crate::{cluster::Cluster, db::Db, health::Requirement, model::text, render};
 
 pub(super) async fn check(db: &Db, cluster: Option<&Cluster>, pool: &str, checks: &mut Checks) {
     let recovery = match db.recovery().await {
@@ -36,7 +36,7 @@ pub(super) async fn check(db: &Db, cluster: Option<&Cluster>, pool: &str, checks
 }
 
 async fn identity(db: &Db, cluster: Option<&Cluster>, recorded_uid: Option<&str>) -> anyhow::Result<()> {
-    let prefix = format!("{}: ", Need::Identity);
+    let prefix = format!("{}: ", Requirement::Identity);
     for worker in db.workers().await? {
         if let Some(reason) = worker.missing.iter().find_map(|line| line.strip_prefix(&prefix)) {
             return Err(anyhow!("{} says: {reason}", worker.id));

@@ -4,15 +4,16 @@ use anyhow::{anyhow, ensure};
 
 use crate::{
     cluster::Cluster,
+    compose::entrance::obstacle_to_tls,
     db::Db,
-    executor::entrance,
-    expiry,
+    executor::facts::entrance,
     model::{
         gateway::Tls,
         kind::{Key, Kind},
         text,
     },
-    render::{RenderSettings, entrance::obstacle_to_tls},
+    render::RenderSettings,
+    reports::certificates,
 };
 
 /// Returns the finding. What only some rules need is no fault, and is named in it.
@@ -32,7 +33,7 @@ pub(super) async fn check_gateway(cluster: &Cluster, key: &Key, settings: &Rende
 }
 
 pub(super) async fn check_certificates(db: &Db) -> anyhow::Result<String> {
-    let warnings = expiry::warnings(db).await?;
+    let warnings = certificates::warnings(db).await?;
     ensure!(warnings.is_empty(), "{}", text::list(warnings));
     Ok("none that is served expires within 14 days".into())
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::Checks;
 use crate::{
     db::{self, Db},
+    health::stalls::Stall,
     model::text,
-    stalls::Stall,
 };
 
 /// What the workers have found to be stuck, or else what the database shows, even when none is running.

@@ -23,14 +23,14 @@ use crate::{
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The pods to read.
-struct Source {
+struct PodSelection {
     namespace: String,
     selectors: Vec<String>,
     /// Following ends with this run.
     run: Option<String>,
 }
 
-impl Source {
+impl PodSelection {
     async fn pods(&self, cluster: &Cluster) -> anyhow::Result<Vec<Value>> {
         let mut pods = Vec::new();
         for selector in &self.selectors {
@@ -47,7 +47,7 @@ impl Session {
         let source = match namespace_of(&db, &options.target).await? {
             Some(namespace) => {
                 let selectors = vec![labels::of_service(pool, &options.target), labels::of_jobs(pool, &options.target)];
-                Source { namespace, selectors, run: None }
+                PodSelection { namespace, selectors, run: None }
             }
             None => {
                 let run = find_run(&db, options).await?;
@@ -60,7 +60,11 @@ impl Session {
                     return Ok(true);
                 }
                 let namespace = namespace_of(&db, &run.service_id).await?.context("the run's service is gone")?;
-                Source { namespace, selectors: vec![format!("{}={}", labels::JOB_UID, run.id)], run: Some(run.id) }
+                PodSelection {
+                    namespace,
+                    selectors: vec![format!("{}={}", labels::JOB_UID, run.id)],
+                    run: Some(run.id),
+                }
             }
         };
         let cluster = self.settings.cluster().await?;
@@ -79,7 +83,7 @@ impl Session {
         }
     }
 
-    async fn print_logs(&self, db: &Db, cluster: &Cluster, source: &Source, options: &Logs) -> Verdict {
+    async fn print_logs(&self, db: &Db, cluster: &Cluster, source: &PodSelection, options: &Logs) -> Verdict {
         let mut has_any = false;
         let mut all_well = true;
         for pod in source.pods(cluster).await? {
@@ -110,7 +114,7 @@ impl Session {
         Ok(())
     }
 
-    async fn follow_logs(&self, db: &Db, cluster: &Cluster, source: &Source, options: &Logs) -> Verdict {
+    async fn follow_logs(&self, db: &Db, cluster: &Cluster, source: &PodSelection, options: &Logs) -> Verdict {
         // By pod: how far its last stream came, or `None` while one is open.
         let mut places = HashMap::new();
         let mut streams = FuturesUnordered::new();
@@ -167,7 +171,7 @@ async fn namespace_of(db: &Db, service: &str) -> anyhow::Result<Option<String>> 
     Ok(db.placements(&[service]).await?.remove(service))
 }
 
-async fn ended_run(db: &Db, source: &Source) -> Option<RunSummary> {
+async fn ended_run(db: &Db, source: &PodSelection) -> Option<RunSummary> {
     db.job_run(source.run.as_ref()?).await.ok()?.filter(|run| run.state.is_final())
 }
 

@@ -13,19 +13,17 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 pub use self::settings::WorkerSettings;
-use super::settings::{Settings, Usage};
+use super::{settings::Settings, usage::Usage};
 use crate::{
-    backoff::Backoff,
     consumer::{Consumer, Limits},
-    continuity::Continuity,
     db::Db,
     executor::Context,
-    expiry,
-    health::{Health, Need},
+    health::{Health, Requirement},
     http::{self, Site},
-    keeper::Keeper,
-    leader::Candidate,
+    leader::Election,
+    net::backoff::Backoff,
     prober::{self, Prober},
+    recovery::Continuity,
     store::{Store, watch::Watches},
 };
 
@@ -54,7 +52,8 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         pool: pool.clone(),
         follower: Default::default(),
     };
-    let mirror = worker.mirror.mirror(&settings.pool, db.apart(2), watches.clone(), outbox.clone())?;
+    let leader_db = db.apart(2);
+    let leader = worker.mirror.leader(&settings.pool, leader_db.clone(), watches.clone(), outbox.clone())?;
     let prober = Prober::new()?;
 
     let access = worker.access()?;
@@ -86,17 +85,15 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     };
     let limits = Limits { max_tasks: worker.max_tasks, retention: worker.retention };
     let consumer = Consumer::new(id.clone(), context, broker, limits, draining.clone());
-    let candidate = Candidate { db: &db.quick(1), health: &health, worker_id: &id };
-    let continuity = Continuity { db: candidate.db, patient_db: &mirror.db, watches: &watches, worker_id: &id };
-    let keeper = Keeper { db: &mirror.db, cluster: &cluster, store: &store, health: &health, outbox: &mirror.outbox };
-    let lead_mirror = async |term| _ = tokio::join!(mirror.run(term), keeper.run(), expiry::keep_counting(&mirror.db));
+    let election = Election { db: &db.quick(1), health: &health, worker_id: &id };
+    let continuity = Continuity { db: election.db, patient_db: &leader_db, watches: &watches, worker_id: &id };
     let work = async {
         if draining.run_until_cancelled(migrate(&db, &pool, &health)).await.transpose()?.is_some() {
             let roles = async {
                 tokio::join!(
                     continuity.run(),
-                    candidate.serve("mirror", &lead_mirror),
-                    candidate.serve("prober", |term| prober::run(&mirror.db, &store, &cluster, &prober, term))
+                    election.serve("mirror", |term| leader.run(term)),
+                    election.serve("prober", |term| prober::run(&leader_db, &store, &cluster, &prober, term))
                 )
             };
             tokio::join!(consumer.run(), draining.run_until_cancelled(roles));
@@ -114,7 +111,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         }
         () = watches.run() => anyhow::bail!("a watch ended"),
     }
-    _ = tokio::time::timeout(Duration::from_secs(1), candidate.db.retire_worker(&id)).await;
+    _ = tokio::time::timeout(Duration::from_secs(1), election.db.retire_worker(&id)).await;
     tracing::info!("stopped");
     Ok(())
 }
@@ -124,7 +121,7 @@ async fn migrate(db: &Db, pool: &str, health: &Health) -> anyhow::Result<()> {
     let mut backoff = Backoff::default();
     loop {
         match db.migrate(pool).await {
-            Err(error @ crate::db::Error::Unavailable(_)) => health.report(Need::Database, Err(error)),
+            Err(error @ crate::db::Error::Unavailable(_)) => health.report(Requirement::Database, Err(error)),
             result => return Ok(result?),
         }
         backoff.sleep().await;

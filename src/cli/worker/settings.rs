@@ -7,15 +7,13 @@ use clap::{Args, value_parser};
 use tokio::sync::Notify;
 
 use crate::{
-    cli::{
-        settings::{Usage, read_secret},
-        urls::url,
-    },
+    cli::{settings::read_secret, urls::url, usage::Usage},
     db::Db,
     http::Access,
+    leader::Leader,
+    mirror::{KindName, Mirror, Storage, Timing, Tree},
     model::{definition::DriftPolicy, name::Id, span::duration},
     store::watch::Watches,
-    sync::{KindName, Mirror, Storage, Timing, Tree},
     telemetry::{self, LogFormat},
 };
 
@@ -123,7 +121,7 @@ impl WorkerSettings {
 }
 
 impl MirrorSettings {
-    pub fn mirror(&self, pool: &Id, db: Db, watches: Watches, outbox: Arc<Notify>) -> anyhow::Result<Mirror> {
+    pub fn leader(&self, pool: &Id, db: Db, watches: Watches, outbox: Arc<Notify>) -> anyhow::Result<Leader> {
         KindName::check(&self.mirror_kinds).map_err(Usage)?;
         let cluster_id = self.cluster_id.as_ref().unwrap_or(pool).to_string();
         let timing = Timing {
@@ -131,17 +129,9 @@ impl MirrorSettings {
             sweep_age: Some(self.mirror_sweep_age).filter(|age| !age.is_zero()),
         };
         let (storage, zookeeper) = (self.storage(&cluster_id)?, self.tree()?);
-        Ok(Mirror {
-            db,
-            watches,
-            outbox,
-            cluster_id,
-            timing,
-            drift: self.drift,
-            further_kinds: self.mirror_kinds.clone(),
-            storage,
-            zookeeper,
-        })
+        let mirror =
+            Mirror { db, watches, cluster_id, timing, further_kinds: self.mirror_kinds.clone(), storage, zookeeper };
+        Ok(Leader { mirror, outbox, drift: self.drift })
     }
 
     fn storage(&self, cluster_id: &str) -> anyhow::Result<Option<Storage>> {

@@ -30,7 +30,7 @@ use crate::{
         report::{PodSummary, ReleaseSummary, ServiceDetail, Side},
         text,
     },
-    pending::service_detail,
+    reports::service::service_detail,
     store::status::Phase,
 };
 

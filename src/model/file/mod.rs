@@ -1,6 +1,6 @@
 //! Reads definition files: YAML or JSON, with any number of documents.
 
-mod outline;
+mod line_map;
 mod sealing;
 #[cfg(test)]
 mod tests;
@@ -8,7 +8,7 @@ mod tests;
 use std::{collections::HashSet, fmt};
 
 use encoding_rs::UTF_8;
-use outline::Outline;
+use line_map::LineMap;
 use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer,
@@ -39,7 +39,7 @@ pub struct Document {
     pub tenant: Tenant,
     pub certificates: Vec<Certificate>,
     pub services: Vec<Service>,
-    outline: Outline,
+    line_map: LineMap,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -51,7 +51,7 @@ pub struct FileError {
 
 impl Document {
     pub fn locate(&self, mistake: Mistake) -> FileError {
-        self.outline.locate(mistake)
+        self.line_map.locate(mistake)
     }
 }
 
@@ -75,14 +75,14 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, FileError> {
     let text = decode(bytes)?.replace("\r\n", "\n").replace('\r', "\n");
     let mut documents: Vec<Document> = Vec::new();
     let mut ids = HashSet::new();
-    for (source, outline) in outline::split(&text)? {
-        let Contents { tenant, certificates, services } = parse(source).map_err(|mistake| outline.locate(mistake))?;
+    for (source, line_map) in line_map::split(&text)? {
+        let Contents { tenant, certificates, services } = parse(source).map_err(|mistake| line_map.locate(mistake))?;
         let tenant = match (tenant, documents.last()) {
             (Some(own), _) => own,
             (None, Some(before)) => before.tenant.clone(),
             (None, None) => Tenant::default(),
         };
-        let document = Document { tenant, certificates, services, outline };
+        let document = Document { tenant, certificates, services, line_map };
         document.tenant.check().map_err(|mistake| document.locate(mistake.under("tenant")))?;
         for (at, service) in document.services.iter().enumerate() {
             let locate = |mistake: Mistake| document.locate(mistake.under(format_args!("services[{at}]")));
@@ -101,7 +101,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, FileError> {
 }
 
 fn parse(source: &str) -> Result<Contents, Mistake> {
-    // The outline has already bounded the size with aliases expanded. Snippets could show secrets.
+    // The line map has already bounded the size with aliases expanded. Snippets could show secrets.
     let options = serde_saphyr::options! { budget: None, with_snippet: false };
     let mut track = serde_path_to_error::Track::new();
     let parsed = serde_saphyr::with_deserializer_from_str_with_options(source, options, |yaml| {

@@ -5,7 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::{Event, events::failed_probes, mentions, quoting};
 use crate::{
     model::{kind::LogSource, outcome::Code},
-    rollout::verdict::Pending,
+    rollout::Pending,
     store::{
         Object,
         pod::{Crash, Pod, Stage},

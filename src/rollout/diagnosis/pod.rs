@@ -3,7 +3,7 @@
 use super::{Event, Warning, crash, events, mentions, pull, quoting};
 use crate::{
     model::{kind::Kind, outcome::Code, release::Release},
-    rollout::verdict::Pending,
+    rollout::Pending,
     store::{
         Detail, Object, View,
         pod::{Obstacle, Pod, Stage, Trouble},

@@ -4,7 +4,7 @@
 //! a space in it, or else an image's name could match.
 
 use super::{Warning, mentions, quoting};
-use crate::{model::outcome::Code, rollout::verdict::Pending, store::pod::Obstacle};
+use crate::{model::outcome::Code, rollout::Pending, store::pod::Obstacle};
 
 /// The registry has answered, and its answer is no.
 const FINAL: &[&str] = &[

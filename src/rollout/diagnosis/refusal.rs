@@ -3,7 +3,7 @@
 use super::{Inquiry, Warning, events, mentions, own_pods, quoting};
 use crate::{
     model::{outcome::Code, quota, text},
-    rollout::{Read, verdict::Pending},
+    rollout::{Pending, Read},
     store::{Object, View, object::Workload},
 };
 

@@ -199,10 +199,10 @@ fn a_quota_gets_the_deadline_once_a_pod_was_seen_to_make_room() {
     let leaving = || pod("old", "old", true, json!({"metadata": {"deletionTimestamp": STARTED}}));
     let room = Warning { room_is_coming: true, ..look_at("", &[], STARTED) };
     let is_hopeless_after = |objects: Vec<Object>, warning| {
-        let mut hindsight = Hindsight::default();
+        let mut pod_history = PodHistory::default();
         let alone = objects[..1].to_vec();
-        hindsight.review(of_objects(objects.clone(), warning), &view(objects));
-        hindsight.review(of_objects(alone.clone(), None), &view(alone)).patience.is_some()
+        pod_history.review(of_objects(objects.clone(), warning), &view(objects));
+        pod_history.review(of_objects(alone.clone(), None), &view(alone)).patience.is_some()
     };
     assert!(is_hopeless_after(vec![quota("500m"), pod("old", "old", true, json!({}))], None));
     assert!(!is_hopeless_after(vec![quota("500m"), leaving()], None));
@@ -339,13 +339,13 @@ fn a_workload_that_someone_holds_back_says_so() {
 }
 
 /// What a wait says after these looks, when only the pod `b` is left, and fails its probe.
-fn in_hindsight(looks: Vec<Vec<Object>>) -> Pending {
-    let mut hindsight = Hindsight::default();
+fn with_history(looks: Vec<Vec<Object>>) -> Pending {
+    let mut pod_history = PodHistory::default();
     for objects in looks {
-        hindsight.review(Pending::new(Code::NotReady, ""), &view(objects));
+        pod_history.review(Pending::new(Code::NotReady, ""), &view(objects));
     }
     let objects = vec![deployment(1, 0), pod_with("b", running(false))];
-    hindsight.review(of_objects(objects.clone(), Some(&look_at("b", &[PROBE], STARTED))), &view(objects))
+    pod_history.review(of_objects(objects.clone(), Some(&look_at("b", &[PROBE], STARTED))), &view(objects))
 }
 
 #[test]
@@ -374,7 +374,7 @@ fn a_pod_that_was_taken_away_is_remembered() {
     ];
     let after = |lost: Object| {
         let before = vec![deployment(1, 0), pod_with("a", running(false))];
-        in_hindsight(vec![before, vec![deployment(1, 0), Object { version: 2, ..lost }]])
+        with_history(vec![before, vec![deployment(1, 0), Object { version: 2, ..lost }]])
     };
     for (lost, words) in cases {
         assert_heals(after(lost), Code::NotReady, words);
@@ -391,7 +391,7 @@ fn neither_an_eviction_before_the_wait_nor_scaling_down_is_held_against_it() {
     let two = |wanted| vec![deployment(wanted, 0), pod_with("a", running(false)), pod_with("b", running(false))];
     let stale = vec![deployment(1, 0), evicted()];
     for looks in [vec![stale.clone(), stale], vec![two(1)], vec![two(2)]] {
-        let pending = in_hindsight(looks);
+        let pending = with_history(looks);
         assert!(pending.code == Code::ProbeFailing && pending.message.ends_with(PROBE.1), "{pending:#?}");
     }
 }

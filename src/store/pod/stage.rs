@@ -5,8 +5,10 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
-use super::{condition, running_since};
-use crate::store::object::parts::non_empty;
+use crate::store::{
+    life::{condition, running_since},
+    object::parts::non_empty,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Stage {

@@ -1,0 +1,17 @@
+//! From definitions to releases. No I/O.
+//!
+//! A [`Draft`] begins as the last release, and takes parts of the definition anew. [`render`](crate::render) then
+//! turns the release into objects.
+
+mod certificates;
+pub mod compare;
+mod draft;
+pub mod entrance;
+mod expand;
+pub mod fallbacks;
+pub mod imports;
+mod network;
+mod pod_spec;
+pub mod variables;
+
+pub use self::draft::Draft;

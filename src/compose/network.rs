@@ -1,0 +1,110 @@
+//! Takes a definition's ports, rules, certificates and endpoints into the next release.
+
+use std::collections::BTreeMap;
+
+use super::draft::{Draft, stored, tcp_probe};
+use crate::{
+    model::{
+        definition::{Exposure, Protocol, Service, ServiceKind, Transport},
+        keyring::Opener,
+        outcome::{Code, Outcome},
+        quantity::PositiveSeconds,
+        release::{Certificate, HttpRule, Network, Port, Probe, TcpRule},
+        text,
+    },
+    render,
+};
+
+impl Draft<'_> {
+    pub fn take_network(&mut self) -> Result<(), Outcome> {
+        self.check_identity()?;
+        let service = &self.definition.service;
+        service.check_network()?;
+        let ports: Vec<Port> = stored(&service.ports);
+        let mut http_rules: Vec<HttpRule> = stored(&service.http_rules);
+        let mut tcp_rules = paired_tcp_rules(service);
+        http_rules.retain(|rule| rule.target(&ports).is_some_and(|port| port.outer));
+        tcp_rules.retain(|rule| rule.target(&ports).is_some_and(|port| port.outer));
+        let defined = service.http_rules.len() + service.tcp_rules.len();
+        let idle = defined - http_rules.len() - tcp_rules.len();
+        if idle > 0 {
+            self.notes.push(format!("not served, because the port is not outer: {}", text::count(idle, "rule")));
+        }
+
+        self.note_new_addresses(&tcp_rules, &ports);
+        self.note_new_load_balancers(&tcp_rules);
+        let certificates = self.certificates(&http_rules)?;
+        self.notes.extend(render::refused_annotations(&http_rules, self.settings));
+
+        let probe = if service.kind == ServiceKind::ThirdParty {
+            let defined = service.probes.readiness.clone().map(Probe::from);
+            defined.or_else(|| tcp_probe(&ports, PositiveSeconds::of::<5>()))
+        } else {
+            None
+        };
+        let endpoints = stored(&service.endpoints);
+        // Only the cluster can say what the Gateway is like now, so the last one stays until `take_entrance`.
+        let gateway = self.release.network.gateway.take().filter(|_| !http_rules.is_empty());
+        let mut network =
+            Network { ports, http_rules, tcp_rules, certificates, endpoints, probe, has_backends: false, gateway };
+        network.has_backends = network.has_rule_to(Protocol::Grpc) || network.has_rule_to(Protocol::Https);
+        self.release.network = network;
+        Ok(())
+    }
+
+    /// The certificates that the rules name, each once, in the order of their ids.
+    fn certificates(&self, rules: &[HttpRule]) -> Result<Vec<Certificate>, Outcome> {
+        let mut certificates = BTreeMap::new();
+        for id in rules.iter().filter_map(|rule| rule.certificate.as_ref()) {
+            let certificate = self.definition.certificates.iter().find(|certificate| certificate.id == *id);
+            let missing = || Outcome::failed(Code::CertificateNotFound, format!("the tenant has no certificate {id}"));
+            let certificate = certificate.ok_or_else(missing)?;
+            let invalid = |reason| Outcome::failed(Code::InvalidCertificate, reason);
+            let opened = certificate.opened(self.opener).map_err(invalid)?;
+            if !matches!(self.opener, Opener::Blind) {
+                opened.check().map_err(invalid)?;
+            }
+            certificates.insert(id, Certificate::from(opened));
+        }
+        Ok(certificates.into_values().collect())
+    }
+
+    /// A pair has the Service of its TCP rule. So a UDP rule that joins or leaves one gets another.
+    fn note_new_addresses(&mut self, rules: &[TcpRule], ports: &[Port]) {
+        let last = &self.release.network;
+        let is_udp = |rule: &TcpRule, ports| rule.target(ports).is_some_and(|port| port.transport() == Transport::Udp);
+        for rule in rules.iter().filter(|rule| is_udp(rule, ports)) {
+            let before = last.tcp_rules.iter().find(|before| before.port == rule.port && is_udp(before, &last.ports));
+            let keeps_node_port = |before: &TcpRule| before.node_port.is_some() && before.node_port == rule.node_port;
+            if before.is_some_and(|before| before.joins_tcp != rule.joins_tcp && !keeps_node_port(before)) {
+                let reason =
+                    if rule.joins_tcp { "it now shares that of TCP" } else { "it no longer shares that of TCP" };
+                self.notes.push(format!("UDP port {} has a new outside address, because {reason}", rule.port));
+            }
+        }
+    }
+
+    fn note_new_load_balancers(&mut self, rules: &[TcpRule]) {
+        let last = &self.release.network.tcp_rules;
+        let is_new = |rule: &&TcpRule| rule.exposure == Exposure::LoadBalancer && !last.contains(rule);
+        for TcpRule { port, .. } in rules.iter().filter(is_new).filter(|rule| !rule.joins_tcp) {
+            self.notes.push(format!("port {port} has an outside address once the cluster gives it a load balancer"));
+        }
+    }
+}
+
+/// The two rules of a port that is served over TCP and UDP get the same node port, if either names one.
+fn paired_tcp_rules(service: &Service) -> Vec<TcpRule> {
+    let mut rules = Vec::new();
+    for defined in &service.tcp_rules {
+        let mut rule = TcpRule::from(defined.clone());
+        if let Some(partner) = service.tcp_rules.iter().find(|other| defined.pairs_with(other, &service.ports))
+            && [defined, partner].iter().all(|rule| rule.target(&service.ports).is_some_and(|port| port.outer))
+        {
+            rule.node_port = rule.node_port.or(partner.node_port);
+            rule.joins_tcp = defined.target(&service.ports).is_some_and(|port| port.transport() == Transport::Udp);
+        }
+        rules.push(rule);
+    }
+    rules
+}

@@ -1,0 +1,34 @@
+//! What the executor is given once, for all tasks.
+
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::facts::dns;
+use crate::{
+    cluster::Cluster,
+    db::{
+        self, Db,
+        batches::Batches,
+        snapshot::{Reading, Snapshot},
+    },
+    health::Health,
+    render::RenderSettings,
+    store::Store,
+};
+
+/// What all of a worker's tasks share.
+pub struct Context {
+    pub db: Db,
+    /// By tenant, so that one tenant's large definitions hold up no other's.
+    pub snapshots: Batches<(Option<String>, Reading), String, db::Result<Snapshot>>,
+    pub cluster: Cluster,
+    pub store: Arc<Store>,
+    pub health: Arc<Health>,
+    pub settings: RenderSettings,
+    pub dns: dns::Resolver,
+    pub kept_releases: u16,
+    pub max_attempts: u32,
+    /// Told when an event has been put into the outbox.
+    pub outbox: Arc<Notify>,
+}

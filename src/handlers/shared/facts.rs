@@ -1,0 +1,93 @@
+//! What a handler can ask for, beyond its service's snapshot and view.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    compose::{entrance::Entrance, imports::Exports},
+    db::{ledger::Member, runs::Preparation, services::Historic},
+    handlers::{Result, Undecided},
+    model::{
+        name::Id,
+        outcome::Outcome,
+        release::{Identity, Numbered, PodDns, PodSpec, Release, Surroundings},
+    },
+    rollout::Selection,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Need {
+    PodDns,
+    History,
+    Release(i32),
+    /// Which of these services, in that namespace, the task's own must wait for.
+    Dependencies {
+        namespace: String,
+        candidates: Vec<String>,
+    },
+    /// What that service's dependencies export now, and those `sources` that it once had.
+    Exports {
+        of: Box<Identity>,
+        sources: Vec<Id>,
+    },
+    /// Whether a live list shows any of these objects.
+    Leftovers(Selection),
+    /// The tenants that the service's objects name, in any namespace.
+    LabelledTenants,
+    Namespace(Id),
+    Certificate(Id),
+    /// Whether the namespace has all that such a pod borrows, and what it is like.
+    Surroundings {
+        namespace: String,
+        spec: Box<PodSpec>,
+    },
+    /// Why such pods can't have a disruption budget, if they can't.
+    BudgetObstacle {
+        namespace: String,
+        pod_labels: BTreeMap<String, String>,
+    },
+    /// Which of a tenant's addresses are in another's isolated namespace.
+    IsolatedAddresses {
+        tenant: Id,
+        addresses: Vec<String>,
+    },
+    /// What bears on the HTTP rules of this outline. `is_new` says that they are not in force yet.
+    Entrance {
+        of: Box<Release>,
+        is_new: bool,
+    },
+    /// What has been run for the service, and by this task.
+    Preparation,
+    /// The type and id of an upgrade that stands behind this task.
+    UpgradeBehind,
+    Members,
+    Prerequisites,
+}
+
+/// The answer to each [`Need`] that has been met. A handler has each kind of need only once.
+#[derive(Debug, Default)]
+pub struct Facts {
+    pub budget_obstacle: Option<Option<String>>,
+    pub surroundings: Option<std::result::Result<Surroundings, Outcome>>,
+    pub isolated_addresses: Option<Vec<String>>,
+    pub entrance: Option<std::result::Result<Entrance, Outcome>>,
+    pub pod_dns: Option<Option<PodDns>>,
+    pub history: Option<Vec<Historic>>,
+    pub release: Option<Option<Numbered>>,
+    pub unready_dependencies: Option<Vec<String>>,
+    pub exports: Option<Exports>,
+    pub has_leftovers: Option<bool>,
+    pub labelled_tenants: Option<BTreeSet<String>>,
+    pub namespace: Option<Option<String>>,
+    pub has_certificate: Option<bool>,
+    pub preparation: Option<Preparation>,
+    pub upgrade_behind: Option<Option<String>>,
+    pub members: Option<Vec<Member>>,
+    pub unmet_prerequisites: Option<Vec<Member>>,
+}
+
+impl Need {
+    /// The fact that answers this need. If it isn't known yet, the handler stops and asks for it.
+    pub(in crate::handlers) fn met_by<T>(self, fact: &Option<T>) -> Result<&T> {
+        fact.as_ref().ok_or(Undecided::Needs(self))
+    }
+}

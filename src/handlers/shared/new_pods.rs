@@ -1,0 +1,31 @@
+//! What a task sees to before it makes pods, so that none that serves makes way for one that can't start.
+
+use super::{facts::Need, input::Input};
+use crate::{
+    handlers::Result,
+    model::{
+        outcome::Outcome,
+        release::{Release, Surroundings},
+    },
+    render::policy,
+};
+
+impl<'a> Input<'a> {
+    /// Refuses pods that could not start in their namespace, and returns what that is like.
+    pub(in crate::handlers) fn require_startable(&self, release: &Release) -> Result<Option<&'a Surroundings>> {
+        let Some(spec) = release.pod_spec() else { return Ok(None) };
+        let state = self.service.policy;
+        policy::check_default_limits(spec, state.caps_cpu, state.caps_memory).map_err(Outcome::from)?;
+        let need =
+            Need::Surroundings { namespace: release.identity.namespace.to_string(), spec: Box::new(spec.clone()) };
+        let surroundings = need.met_by(&self.facts.surroundings)?.as_ref().map_err(Outcome::clone)?;
+        Ok(Some(surroundings))
+    }
+
+    /// For pods that come from an earlier release, and not from the whole definition.
+    pub(in crate::handlers) fn bring_up_to_date(&self, release: &mut Release) -> Result<()> {
+        release.require_open(&self.settings.keys)?;
+        self.settings.impose(release, self.service.policy.is_restricted, &self.service.salt).map_err(Outcome::from)?;
+        self.require_startable(release).map(drop)
+    }
+}

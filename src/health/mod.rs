@@ -1,0 +1,144 @@
+//! What a worker depends on, and which of it is missing.
+
+pub mod stalls;
+
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Display},
+};
+
+use tokio::sync::watch;
+
+use crate::model::kind::Kind;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Requirement {
+    Database,
+    Broker,
+    /// The broker takes what we publish, which it doesn't during an alarm.
+    Publishing,
+    Cluster,
+    /// The cluster that answers is the one that the pool has on record. The watches wait for that.
+    Identity,
+    Watch(Kind),
+    /// A source or sink of the mirror. It is logged, and holds back neither tasks nor readiness.
+    Mirror(String),
+}
+
+impl Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Database => f.write_str("database"),
+            Self::Broker => f.write_str("broker"),
+            Self::Publishing => f.write_str("broker (publishing)"),
+            Self::Cluster => f.write_str("cluster"),
+            Self::Identity => f.write_str("the pool's cluster"),
+            Self::Watch(kind) => write!(f, "store ({kind:?})"),
+            Self::Mirror(name) => write!(f, "mirror ({name})"),
+        }
+    }
+}
+
+const STARTING: &str = "not connected yet";
+
+/// Each requirement that isn't met, and why.
+#[derive(Clone, Debug)]
+pub struct Missing(BTreeMap<Requirement, String>);
+
+impl Missing {
+    pub fn has(&self, requirement: &Requirement) -> bool {
+        self.0.contains_key(requirement)
+    }
+
+    pub fn store_is_ready(&self) -> bool {
+        !self.0.keys().any(|requirement| {
+            matches!(requirement, Requirement::Cluster | Requirement::Identity | Requirement::Watch(_))
+        })
+    }
+
+    pub fn database_is_up(&self) -> bool {
+        !self.has(&Requirement::Database)
+    }
+
+    /// Tasks need no broker: they can be claimed from SQL, and their events wait in the outbox.
+    pub fn can_work(&self) -> bool {
+        self.store_is_ready() && self.database_is_up()
+    }
+
+    /// One line for each requirement that makes the worker unready.
+    pub fn lines(&self) -> Vec<String> {
+        // A requirement is left out where the lack of another explains it. The mirror makes no worker unready.
+        let is_left_out = |requirement: &Requirement| match requirement {
+            Requirement::Watch(_) => [Requirement::Cluster, Requirement::Identity, Requirement::Database]
+                .iter()
+                .any(|requirement| self.has(requirement)),
+            Requirement::Identity => self.has(&Requirement::Cluster),
+            Requirement::Publishing => self.has(&Requirement::Broker),
+            Requirement::Mirror(_) => true,
+            Requirement::Database | Requirement::Broker | Requirement::Cluster => false,
+        };
+        self.0
+            .iter()
+            .filter(|(requirement, _)| !is_left_out(requirement))
+            .map(|(requirement, reason)| format!("{requirement}: {reason}"))
+            .collect()
+    }
+}
+
+pub struct Health(watch::Sender<Missing>);
+
+impl Default for Health {
+    fn default() -> Self {
+        let requirements = [Requirement::Database, Requirement::Broker, Requirement::Cluster]
+            .into_iter()
+            .chain(Kind::ALL.iter().copied().map(Requirement::Watch));
+        Self(watch::Sender::new(Missing(requirements.map(|requirement| (requirement, STARTING.into())).collect())))
+    }
+}
+
+impl Health {
+    /// Logs only a change, so an outage of any length is two lines.
+    pub fn report(&self, requirement: Requirement, result: Result<(), impl Display>) {
+        self.0.send_if_modified(|missing| {
+            // One line for the cluster stands for all of its watches.
+            let quiet = matches!(requirement, Requirement::Watch(_)) && missing.has(&Requirement::Cluster);
+            let before = match &result {
+                Ok(()) => missing.0.remove(&requirement),
+                Err(reason) => missing.0.insert(requirement.clone(), reason.to_string()),
+            };
+            match (&result, before.as_deref()) {
+                _ if quiet => {}
+                (Err(reason), None | Some(STARTING)) => tracing::warn!("{requirement} is unavailable: {reason}"),
+                (Ok(()), Some(_)) if !matches!(requirement, Requirement::Watch(_)) => {
+                    tracing::info!("{requirement} is available")
+                }
+                _ => {}
+            }
+            before.is_some() != result.is_err()
+        });
+    }
+
+    /// The store is not ready until every kind has been listed again. That is no fault, and isn't logged.
+    pub fn expect_new_lists(&self) {
+        let watches = Kind::ALL.iter().map(|&kind| (Requirement::Watch(kind), STARTING.to_owned()));
+        self.0.send_modify(|missing| missing.0.extend(watches));
+    }
+
+    pub fn missing(&self) -> watch::Ref<'_, Missing> {
+        self.0.borrow()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Missing> {
+        self.0.subscribe()
+    }
+
+    pub async fn until(&self, condition: impl FnMut(&Missing) -> bool) {
+        _ = self.subscribe().wait_for(condition).await;
+    }
+
+    /// Returns when a requirement goes from met to unmet.
+    pub async fn loss_of(&self, requirement: Requirement) {
+        self.until(|missing| !missing.has(&requirement)).await;
+        self.until(|missing| missing.has(&requirement)).await;
+    }
+}

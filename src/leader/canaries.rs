@@ -1,0 +1,107 @@
+//! Says when a canary that no task looks after is to be aborted. No I/O.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    db,
+    model::task::Abort,
+    store::{
+        View,
+        canary::{Ailment, ailment},
+        drift::Expected,
+        status::Status,
+    },
+};
+
+pub type ServiceRecord = db::drift::ServiceRecord<Status>;
+
+/// How long a canary may be short of ready pods. A crash counts at once.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// An abort that has not removed the canary by then is queued again.
+const REPEAT: Duration = Duration::from_secs(60);
+
+pub enum Verdict {
+    Well,
+    LookAgainAt(Instant),
+    Abort(Abort),
+}
+
+#[derive(Default)]
+pub struct Canaries {
+    /// Since when each service's canary has been in trouble.
+    troubled: HashMap<String, Instant>,
+    /// The last abort of each service. It outlasts the task, which may fail.
+    queued: HashMap<String, QueuedAbort>,
+}
+
+struct QueuedAbort {
+    /// The release of the canary that it is to end.
+    release: Option<i32>,
+    at: Instant,
+}
+
+impl Canaries {
+    /// The service `is_idle` if it has no unfinished task, and the view shows all that the last one wrote.
+    pub fn judge(
+        &mut self,
+        record: &ServiceRecord,
+        expected: &Expected,
+        is_idle: bool,
+        view: &View,
+        now: Instant,
+    ) -> Verdict {
+        let service = &record.service_id;
+        let (Some((reason, patience)), Ok(service_id)) = (trouble(record, expected, is_idle, view), service.parse())
+        else {
+            self.troubled.remove(service);
+            if is_idle {
+                self.queued.remove(service);
+            }
+            return Verdict::Well;
+        };
+        let release = expected.canary.as_ref().map(|canary| canary.release);
+        let since = *self.troubled.entry(service.clone()).or_insert(now);
+        let due = match self.queued.get(service) {
+            Some(earlier) if earlier.release == release => earlier.at + REPEAT,
+            _ => since + patience,
+        };
+        if now < due {
+            return Verdict::LookAgainAt(due);
+        }
+        self.queued.insert(service.clone(), QueuedAbort { release, at: now });
+        Verdict::Abort(Abort { service_id, tenant_id: None, release, reason: Some(reason) })
+    }
+
+    /// For an abort that could not be queued.
+    pub fn forget(&mut self, service: &str) {
+        self.queued.remove(service);
+    }
+}
+
+/// What is wrong, and how long that may last.
+fn trouble(record: &ServiceRecord, expected: &Expected, is_idle: bool, view: &View) -> Option<(String, Duration)> {
+    // A promotion that was cut short leaves a canary that is in no release.
+    let is_left_over = is_idle && expected.open && view.has_canary();
+    if expected.canary.is_none() && !is_left_over {
+        return None;
+    }
+    if record.is_candidate && !is_idle {
+        return None;
+    }
+    if record.is_candidate && expected.canary.is_some() {
+        return Some(("its task was cut short".into(), Duration::ZERO));
+    }
+    if expected.canary.is_none() && expected.has_taken_over(view) {
+        return Some(("the stable side has taken over".into(), Duration::ZERO));
+    }
+    let side = view.canary_side();
+    match ailment(&side, expected.canary.as_ref().is_none_or(|canary| canary.fails_fast))? {
+        crash @ Ailment::Crashed(..) => Some((crash.words(), Duration::ZERO)),
+        // A task that scales it, or makes it anew, waits for its pods itself.
+        Ailment::NoReadyPod if !is_idle => None,
+        other => Some((other.words(), PATIENCE)),
+    }
+}

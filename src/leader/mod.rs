@@ -1,0 +1,44 @@
+//! What only one worker of a pool does at a time, and how that worker is chosen.
+
+mod canaries;
+mod election;
+mod observer;
+mod statuses;
+
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+pub use self::election::Election;
+use self::statuses::Statuses;
+use crate::{
+    leases::term::Term, mirror::Mirror, model::definition::DriftPolicy, recovery::Audit, reports::certificates,
+    runs::reaper::Reaper,
+};
+
+/// The mirror, and the loops that run wherever it does.
+pub struct Leader {
+    pub mirror: Mirror,
+    /// Told when an event has been put into the outbox.
+    pub outbox: Arc<Notify>,
+    /// For the services that have no setting of their own.
+    pub drift: DriftPolicy,
+}
+
+impl Leader {
+    /// Leads for one term. Nothing outlives the future, so a deposed leader stops writing.
+    pub async fn run(&self, term: Term) {
+        let (Mirror { db, watches, timing, .. }, outbox) = (&self.mirror, &*self.outbox);
+        let replica = self.mirror.new_replica();
+        let statuses = Statuses { db, watches, outbox, drift: self.drift, review_interval: timing.heartbeat };
+        let audit = Audit { db, watches, outbox, search_interval: timing.heartbeat };
+        let reaper = Reaper { db, cluster: &watches.cluster, store: &watches.store, health: &watches.health, outbox };
+        tokio::join!(
+            self.mirror.run(&replica, &term),
+            statuses.run(&replica.feed, term.number),
+            audit.run(&replica.freshness, &replica.feed, term.number),
+            reaper.run(),
+            certificates::keep_counting(db),
+        );
+    }
+}

@@ -1,0 +1,4 @@
+//! What the clients of all servers share: which host to try, and how long to pause between tries.
+
+pub mod backoff;
+pub mod hosts;

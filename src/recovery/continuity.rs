@@ -1,0 +1,205 @@
+//! Notices that the database was restored, or the cluster replaced. Every worker does, every few seconds.
+//!
+//! A round first reads the pool's record and then asks the cluster. So a version below the recorded
+//! one has gone back, and was not just overtaken by another worker's look.
+
+use std::time::Duration;
+
+use crate::{
+    cluster::{self, Identity},
+    db::{self, Db, recovery::ContinuityRecord},
+    health::Requirement,
+    model::text,
+    store::watch::Watches,
+};
+
+/// With the 5 s that a look may take, this stays within the 12 s for which SQL counts a witness.
+const INTERVAL: Duration = Duration::from_secs(3);
+/// After a round that failed.
+const RETRY: Duration = Duration::from_millis(500);
+
+pub struct Continuity<'a> {
+    pub db: &'a Db,
+    /// For recording a disaster, which touches every service.
+    pub patient_db: &'a Db,
+    pub watches: &'a Watches,
+    pub worker_id: &'a str,
+}
+
+/// What a worker remembers from one round to the next.
+#[derive(Default)]
+struct Memory {
+    /// The last count, and its time.
+    beat: Option<(i64, f64)>,
+    /// The epoch of the recorded cluster, while that is the one which this worker last found.
+    epoch: Option<i64>,
+    /// The epoch in which it saw the versions go back. They catch up, and then nothing would show it.
+    rewound_in: Option<i64>,
+    has_warned_of_blindness: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum ClusterMatch {
+    Same,
+    Other,
+    Rewound,
+    /// It went back, and has since passed the recorded version.
+    CaughtUp,
+}
+
+impl ClusterMatch {
+    fn of(seen: &Identity, record: &ContinuityRecord, rewound_in: Option<i64>) -> Self {
+        match &record.cluster_uid {
+            None => Self::Same,
+            Some(uid) if *uid != seen.uid => Self::Other,
+            Some(_) if seen.version < record.cluster_version => Self::Rewound,
+            Some(_) if rewound_in == Some(record.cluster_epoch) => Self::CaughtUp,
+            Some(_) => Self::Same,
+        }
+    }
+
+    fn cause(self) -> &'static str {
+        match self {
+            Self::Other => "its namespace kube-system has another uid",
+            _ => "its resource versions went back",
+        }
+    }
+}
+
+impl Continuity<'_> {
+    pub async fn run(&self) {
+        let trust = &self.watches.store.trust;
+        let mut memory = Memory::default();
+        loop {
+            let question = trust.last_question();
+            match self.round(&mut memory).await {
+                Ok(true) => {
+                    trust.confirm(question);
+                    _ = tokio::time::timeout(INTERVAL, trust.question_after(question)).await;
+                }
+                Ok(false) => tokio::time::sleep(2 * RETRY).await,
+                Err(error) => {
+                    // The heartbeat reports an outage. Anything else matters once a watch waits for an answer.
+                    if !error.is_outage() && !self.watches.health.missing().store_is_ready() {
+                        self.watches
+                            .health
+                            .report(Requirement::Identity, Err(format!("its record can't be read: {error}")));
+                    }
+                    tokio::time::sleep(RETRY).await;
+                }
+            }
+        }
+    }
+
+    /// Whether the cluster that answers is the pool's.
+    async fn round(&self, memory: &mut Memory) -> db::Result<bool> {
+        let record = match self.db.beat(memory.beat).await {
+            Err(db::Error::TooSlow(_)) => self.patient_db.beat(memory.beat).await?,
+            result => result?,
+        };
+        memory.beat = Some((record.beats, record.beat_at));
+        let seen = match self.watches.cluster.identity().await {
+            Ok(seen) => seen,
+            Err(error) => {
+                self.stand_by(memory, &error).await?;
+                return Ok(false);
+            }
+        };
+        let Some(seen) = seen else {
+            if !memory.has_warned_of_blindness {
+                memory.has_warned_of_blindness = true;
+                tracing::warn!("this account may not list namespaces, so a replaced cluster would go unnoticed");
+            }
+            self.agree(memory, record.cluster_epoch);
+            return Ok(true);
+        };
+
+        let cluster_match = ClusterMatch::of(&seen, &record, memory.rewound_in);
+        if cluster_match != ClusterMatch::Same {
+            self.dispute(memory, &record, &seen, cluster_match).await?;
+            return Ok(false);
+        }
+        let identity = Some((&*seen.uid, seen.version));
+        let is_recorded = self.db.witness_cluster(self.worker_id, record.cluster_epoch, identity).await?;
+        if is_recorded {
+            self.agree(memory, record.cluster_epoch);
+        }
+        Ok(is_recorded)
+    }
+
+    fn agree(&self, memory: &mut Memory, epoch: i64) {
+        let earlier = memory.epoch.replace(epoch);
+        // A new epoch without a dispute of this worker's means that another has noticed the change first.
+        if earlier.is_some_and(|earlier| earlier != epoch) {
+            tracing::warn!("the pool's record of its cluster has changed, so this worker lists everything anew");
+            self.watches.start_over();
+        }
+        self.watches.health.report(Requirement::Identity, Ok::<(), &str>(()));
+    }
+
+    /// An outage of the pool's cluster must not let a worker that is set up for another take the pool there.
+    async fn stand_by(&self, memory: &Memory, error: &cluster::Error) -> db::Result<()> {
+        if !error.is_outage() && !self.watches.health.missing().store_is_ready() {
+            self.watches.health.report(Requirement::Identity, Err(format!("namespaces can't be listed: {error}")));
+        }
+        if let Some(epoch) = memory.epoch {
+            self.db.witness_cluster(self.worker_id, epoch, None).await?;
+        }
+        Ok(())
+    }
+
+    async fn dispute(
+        &self,
+        memory: &mut Memory,
+        record: &ContinuityRecord,
+        seen: &Identity,
+        cluster_match: ClusterMatch,
+    ) -> db::Result<()> {
+        if memory.epoch.take().is_some() {
+            self.watches.start_over();
+        }
+        let epoch = record.cluster_epoch;
+        if cluster_match == ClusterMatch::Rewound {
+            memory.rewound_in = Some(epoch);
+        }
+        // Once the versions have caught up, workers that stand by the cluster have only missed that they went back.
+        let witnesses = if cluster_match == ClusterMatch::CaughtUp {
+            self.patient_db.replace_cluster(epoch).await?;
+            Vec::new()
+        } else {
+            self.patient_db.dispute_cluster(self.worker_id, epoch, &seen.uid, seen.version).await?
+        };
+        let cause = cluster_match.cause();
+        if witnesses.is_empty() {
+            tracing::warn!("the cluster was replaced: {cause}; `towline converge --all` rebuilds it as released");
+            return Ok(());
+        }
+        let reason = format!(
+            "this worker reaches another cluster ({cause}), and waits while these still have the recorded one: {}",
+            text::list(witnesses)
+        );
+        self.watches.health.report(Requirement::Identity, Err(reason));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cluster_match(recorded_uid: Option<&str>, uid: &str, version: i64, rewound_in: Option<i64>) -> ClusterMatch {
+        let cluster_uid = recorded_uid.map(str::to_owned);
+        let record = ContinuityRecord { beats: 0, beat_at: 0.0, cluster_uid, cluster_version: 100, cluster_epoch: 2 };
+        ClusterMatch::of(&Identity { uid: uid.into(), version }, &record, rewound_in)
+    }
+
+    #[test]
+    fn a_cluster_is_the_same_only_with_its_uid_and_versions_that_never_went_back() {
+        assert_eq!(cluster_match(None, "a", 1, None), ClusterMatch::Same);
+        assert_eq!(cluster_match(Some("a"), "a", 100, None), ClusterMatch::Same);
+        assert_eq!(cluster_match(Some("a"), "b", 200, None), ClusterMatch::Other);
+        assert_eq!(cluster_match(Some("a"), "a", 99, None), ClusterMatch::Rewound);
+        assert_eq!(cluster_match(Some("a"), "a", 101, Some(2)), ClusterMatch::CaughtUp);
+        assert_eq!(cluster_match(Some("a"), "a", 101, Some(1)), ClusterMatch::Same);
+    }
+}

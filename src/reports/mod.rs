@@ -1,0 +1,4 @@
+//! Reports for people that take more than a query.
+
+pub mod certificates;
+pub mod service;

@@ -1,0 +1,49 @@
+//! What a removal is after.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::Goal;
+use crate::{
+    model::{
+        kind::{Key, Kind},
+        labels::Part,
+        name::Id,
+    },
+    store::{Object, Owner},
+};
+
+/// Some objects of a service or a tenant.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selection {
+    /// `None` for the task's service.
+    pub tenant: Option<Id>,
+    pub namespaces: BTreeSet<String>,
+    spared: Vec<Key>,
+    /// Claims, and the Jobs of tasks, outlast a stop.
+    is_stop: bool,
+}
+
+impl Selection {
+    /// For objects whose release is not known.
+    pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(300);
+
+    pub fn everything(tenant: Option<Id>, namespaces: BTreeSet<String>) -> Self {
+        Self { tenant, namespaces, ..Self::default() }
+    }
+
+    /// All but what a closed service keeps. One that has no namespace has no objects.
+    pub fn unwanted(owner: Option<&Owner>, closed: Option<&Goal>) -> Self {
+        Self {
+            tenant: None,
+            namespaces: owner.iter().map(|owner| owner.namespace.clone()).collect(),
+            spared: closed.iter().flat_map(|goal| goal.keys()).map(|(key, _)| key.clone()).collect(),
+            is_stop: true,
+        }
+    }
+
+    pub fn includes(&self, object: &Object) -> bool {
+        let is_lasting = object.key.kind == Kind::PersistentVolumeClaim || object.part == Some(Part::Job);
+        let is_spared = (self.is_stop && is_lasting) || self.spared.contains(&object.key);
+        self.namespaces.contains(&object.key.namespace) && !is_spared
+    }
+}

@@ -1,0 +1,387 @@
+//! The executor in miniature, for one service.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde_json::json;
+
+use super::{
+    cluster::{Cluster, content},
+    faults::{EffectKind, Fault},
+    ledger::Ledger,
+};
+use crate::{
+    compose::entrance::Entrance,
+    controller::{
+        Decision,
+        undo::{self, Failure},
+    },
+    db::{policies::PolicyState, runs::OwnRun, snapshot::Snapshot},
+    handlers::{self, Facts, Input, Need, Undecided},
+    model::{
+        definition::Definition,
+        json::merged,
+        kind::{Key, Kind},
+        outcome::{Code, Outcome},
+        release::Numbered,
+        run::Cause,
+        task::Task,
+    },
+    render::{self, RenderSettings},
+    rollout::{
+        self, Action, Effect, Findings, Goal, JobEffect, Program, Read, Report, Run, Seen, Setback, Step, Survey,
+        job_ending, plan,
+    },
+    store::{Object, Owner, View},
+    testing::{definitions, render_settings},
+};
+
+const NAMESPACE: &str = "default";
+
+#[derive(Clone, Default)]
+pub struct Sim {
+    pub cluster: Cluster,
+    pub ledger: Ledger,
+    pub has_gateway: bool,
+    /// For a `canary` task.
+    pub weight: u32,
+    definition: Option<Definition>,
+    /// The ports that anyone may reach, in the tenant's isolated namespace.
+    admitted: Vec<u32>,
+
+    // These are about the last task.
+    pub effects: Vec<EffectKind>,
+    pub steps_taken: BTreeSet<&'static str>,
+    pub had_no_way_back: bool,
+    /// The task has left a Job behind, which the leader had to remove.
+    pub left_a_job: bool,
+}
+
+impl Sim {
+    /// Defines the service `web`, with these fields in place of its usual ones.
+    pub fn define(&mut self, fields: &str) {
+        let usual = json!({"id": "web", "image": "a", "replicas": 2, "cpu": 10,
+                           "ports": [{"port": 8080, "outer": true}], "http_rules": [{"domain": "a.test"}],
+                           "config_files": [{"path": "/a", "content": "a"}]});
+        let service = merged(usual, serde_saphyr::from_str(&format!("{{{fields}}}")).unwrap());
+        self.definition = Some(definitions(&json!({"services": [service]}).to_string()).remove(0));
+    }
+
+    fn settings(&self) -> RenderSettings {
+        let gateway = Key { kind: Kind::Gateway, namespace: "edge".into(), name: "public".into() };
+        RenderSettings { gateway: self.has_gateway.then_some(gateway), ..render_settings() }
+    }
+
+    pub fn has_canary(&self) -> bool {
+        self.ledger.state.release().is_some_and(|release| release.canary.is_some())
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.ledger.state.open
+    }
+
+    /// Checks that the cluster has the latest release and nothing else, with all of its pods ready.
+    pub fn assert_whole(&mut self) {
+        let release = self.ledger.state.release().unwrap();
+        let settled = self.cluster.settled().without_claims();
+        let mut expected = BTreeMap::new();
+        for manifest in render::objects(release, true, &render_settings()) {
+            let json = plan::respecting(&manifest, release, self.cluster.get(&manifest.key).as_ref());
+            expected.insert(manifest.key, content(&json));
+        }
+        expected.retain(|key, _| key.kind != Kind::PersistentVolumeClaim);
+        // Config that old pods were still reading is left for the next upgrade,
+        // and so is the end of a move to a Gateway.
+        for spare in settled.objects.keys().filter(|key| !expected.contains_key(*key)) {
+            assert!(matches!(spare.kind, Kind::ConfigMap | Kind::Secret | Kind::Ingress), "{spare}");
+        }
+        for (key, json) in &expected {
+            assert_eq!(settled.objects.get(key), Some(json), "{key}");
+        }
+        let count = release.autoscale.map_or(release.replicas, |rule| rule.min.get().max(2)) as usize;
+        let pods = (count > 0).then(|| ((release.revision().unwrap().to_owned(), true), count));
+        let of_canary = release.canary.as_ref().map(|it| ((it.pod.revision.clone(), true), it.replicas as usize));
+        assert_eq!(settled.pods, pods.into_iter().chain(of_canary).collect());
+        assert_eq!(self.ledger.stable, None);
+        assert!(release.network.exposed_ports().iter().all(|(port, _)| self.admitted.contains(&port.get())));
+    }
+
+    pub fn run(&mut self, kind: &str, faults: &[(usize, Fault)]) -> Outcome {
+        let configs = json!({"startup_sequence": "true"});
+        let body = json!({"service_id": "web", "tenant_id": "default", "action": "delete", "configs": configs,
+                          "command": ["a"], "weight": self.weight});
+        let task = Task::from_stored(kind, body).unwrap();
+        self.effects.clear();
+        self.steps_taken.clear();
+        self.ledger.waited = Duration::ZERO;
+        let mut earlier = None;
+        loop {
+            if let Some((outcome, findings)) = self.attempt(&task, &mut earlier, faults) {
+                self.left_a_job = self.cluster.delete_jobs();
+                self.ledger.finish(findings);
+                return outcome;
+            }
+        }
+    }
+
+    /// `None` if the worker died, or has left a program in `earlier` whose sequel is next.
+    fn attempt(
+        &mut self,
+        task: &Task,
+        earlier: &mut Option<Program>,
+        faults: &[(usize, Fault)],
+    ) -> Option<(Outcome, Findings)> {
+        let settings = self.settings();
+        let mut program: Program = match (&self.ledger.stored_program, earlier.take()) {
+            (Some(stored), None) => serde_json::from_value(stored.clone()).unwrap(),
+            (_, earlier) => match self.decide(task, earlier.as_ref(), &settings) {
+                Decision::End(outcome, findings) => return Some((outcome, findings)),
+                Decision::Run(program, commit) => self.ledger.commit(*program, commit),
+            },
+        };
+        let mut goal = self.ledger.goal();
+        let mut run = Run::new(&program, self.ledger.state.writes.clone(), self.ledger.waited);
+        let mut report = None;
+        let mut interruption = None;
+        let owner = Owner::new(NAMESPACE, "web");
+        loop {
+            let view = self.cluster.view();
+            let view_of = |wanted: &Owner| if *wanted == owner { view.clone() } else { View::default() };
+            let seen = Seen {
+                goal: goal.as_ref(),
+                owner: Some(&owner),
+                view: &view,
+                view_of: &view_of,
+                settings: &settings,
+                waited: self.ledger.waited,
+                interruption: interruption.as_ref(),
+            };
+            self.steps_taken.extend(program.steps.get(run.cursor).map(<&str>::from));
+            let effect = rollout::advance(&program, &mut run, report.take(), &seen);
+            let fault = faults.iter().find(|(at, _)| *at == self.effects.len()).map(|(_, fault)| *fault);
+            self.effects.push(EffectKind::of(&effect));
+            assert!(self.effects.len() < 1000, "the task never ends");
+
+            report = match (effect, fault) {
+                (effect, Some(Fault::Die { writes_first })) => {
+                    if let Effect::Write(actions) = effect {
+                        self.write(actions.into_iter().take(writes_first), goal.as_ref(), &mut run);
+                    }
+                    // Kubernetes goes on while the lease runs out.
+                    self.cluster.tick();
+                    return None;
+                }
+                (Effect::Write(mut actions), Some(Fault::Refuse)) => {
+                    self.had_no_way_back = program.way_back_at(run.cursor).is_none();
+                    actions.pop();
+                    self.write(actions, goal.as_ref(), &mut run);
+                    Some(Report::Failed(Outcome::failed(Code::ClusterRefused, "no")))
+                }
+                (Effect::Wait(_), Some(Fault::Cut)) => {
+                    interruption = Some(Outcome::cancelled("cancelled"));
+                    None
+                }
+                (Effect::Proceed, _) => None,
+                (Effect::Write(actions), _) => {
+                    self.write(actions, goal.as_ref(), &mut run);
+                    Some(Report::Done)
+                }
+                (Effect::Read(read), _) => Some(self.read(read)),
+                (Effect::Wait(wait), _) => {
+                    assert!(!wait.look_again_in.is_zero(), "the wait would spin");
+                    self.ledger.waited += wait.look_again_in.min(Duration::from_secs(1));
+                    self.cluster.tick();
+                    None
+                }
+                (Effect::Sleep(_), _) => Some(Report::Done),
+                (Effect::Checkpoint(cursor), _) => {
+                    program.move_cursor(cursor, self.ledger.waited);
+                    self.ledger.stored_program = Some(json!(program));
+                    self.ledger.state.writes = run.writes().to_vec();
+                    Some(Report::Done)
+                }
+                (Effect::Fail { outcome, .. }, _) => Some(Report::Failed(outcome)),
+                (Effect::GoBack(setback), _) => match self.way_back(setback, &program, &run) {
+                    Decision::End(outcome, findings) => {
+                        return Some((outcome, Findings { is_stable: findings.is_stable, ..run.findings }));
+                    }
+                    Decision::Run(back, commit) => {
+                        program = self.ledger.commit(*back, commit);
+                        goal = self.ledger.goal();
+                        run.turn_back();
+                        None
+                    }
+                },
+                (Effect::Job(effect), _) => Some(self.follow_job(effect, &mut program, &run)),
+                (Effect::Reconsider, _) => {
+                    self.ledger.stored_program = None;
+                    return None;
+                }
+                (Effect::GoOn, _) => {
+                    *earlier = Some(program);
+                    return None;
+                }
+                (Effect::End(outcome), _) => return Some((outcome, run.findings)),
+            };
+            if matches!(fault, Some(Fault::Repeat)) {
+                report = None;
+            }
+        }
+    }
+
+    fn follow_job(&mut self, effect: JobEffect, program: &mut Program, run: &Run) -> Report {
+        match effect {
+            JobEffect::PassOnOutput(_) => return Report::Output { is_news: false },
+            JobEffect::RecordStart(started) => program.record_job(run.cursor + 1, |plan| plan.started = Some(started)),
+            JobEffect::RecordEnd(cut) => program.record_job(run.cursor + 1, |plan| {
+                let view = self.cluster.view();
+                let job = self.cluster.get(&plan.key);
+                let pod = view.pod_of_job(&plan.started.as_ref().unwrap().uid);
+                let (outcome, _) = job_ending::judge(plan.cause, job.as_ref().and_then(Object::job), pod, cut);
+                if outcome.state.is_good() {
+                    let own = OwnRun { template: plan.template.clone(), message: "ran".into(), output: String::new() };
+                    self.ledger.preparation.own_runs.push(own);
+                    if plan.cause == Cause::ReleaseCommand {
+                        self.ledger.preparation.template.clone_from(&plan.template);
+                    }
+                }
+                plan.outcome = Some(outcome);
+            }),
+        }
+        self.ledger.store(program);
+        Report::Done
+    }
+
+    fn decide(&self, task: &Task, earlier: Option<&Program>, settings: &RenderSettings) -> Decision {
+        let mut service = Snapshot::of(self.definition.clone().unwrap(), self.ledger.state.clone());
+        let is_stable = earlier.is_some_and(|earlier| earlier.steps.contains(&Step::MarkStable));
+        service.stable = self.ledger.stable.filter(|_| !is_stable).and_then(|number| self.ledger.release(number));
+        let sequel = earlier.and_then(|earlier| earlier.sequel.as_ref());
+        service.policy = PolicyState {
+            is_set: true,
+            is_applied: true,
+            is_current: self.ledger.state.open,
+            is_isolated: true,
+            ..Default::default()
+        };
+        let view = self.cluster.view();
+        let mut facts = Facts { pod_dns: Some(None), namespace: Some(Some(NAMESPACE.into())), ..Facts::default() };
+        let decision = loop {
+            let now = self.cluster.now();
+            let input = Input {
+                task_id: "t",
+                is_member: false,
+                sequel,
+                service: &service,
+                view: &view,
+                settings,
+                now,
+                facts: &facts,
+            };
+            match handlers::decide(task, &input) {
+                Ok(decision) => break decision,
+                Err(Undecided::Ends(outcome)) => break outcome.into(),
+                Err(Undecided::Needs(Need::Entrance { .. })) => {
+                    facts.entrance = Some(Ok(Entrance { gateway: Some(Default::default()), ..Entrance::default() }));
+                }
+                Err(Undecided::Needs(Need::Dependencies { candidates, .. })) => {
+                    facts.unready_dependencies = Some(candidates);
+                }
+                Err(Undecided::Needs(Need::Exports { .. })) => facts.exports = Some(Default::default()),
+                Err(Undecided::Needs(Need::Surroundings { .. })) => facts.surroundings = Some(Ok(Default::default())),
+                Err(Undecided::Needs(Need::BudgetObstacle { .. })) => facts.budget_obstacle = Some(None),
+                Err(Undecided::Needs(Need::Preparation)) => facts.preparation = Some(self.ledger.preparation.clone()),
+                Err(other) => panic!("{other:?}"),
+            }
+        };
+        match earlier {
+            Some(earlier) => decision.after(earlier),
+            None => decision,
+        }
+    }
+
+    fn way_back(&self, setback: Setback, program: &Program, run: &Run) -> Decision {
+        let way_back = program.way_back_at(run.cursor).unwrap();
+        let is_good_and_earlier = |release: &&Numbered| release.good && Some(release.number) <= way_back.previous;
+        let failure = Failure {
+            program,
+            way_back,
+            failed: self.ledger.state.release().unwrap(),
+            previous: way_back.previous.and_then(|number| self.ledger.release(number)),
+            last_good: self.ledger.releases.iter().rfind(is_good_and_earlier).cloned(),
+            view: &self.cluster.view(),
+            settings: &render_settings(),
+        };
+        undo::decide(setback, &failure)
+    }
+
+    fn write(&mut self, actions: impl IntoIterator<Item = Action>, goal: Option<&Goal>, run: &mut Run) {
+        for action in actions {
+            match action {
+                Action::Apply(manifest) => {
+                    let json =
+                        plan::respecting(&manifest, &goal.unwrap().release, self.cluster.get(&manifest.key).as_ref());
+                    run.record_write(plan::write_of_apply(&self.cluster.apply(&manifest.key, json), &manifest));
+                }
+                Action::Empty(manifest) => {
+                    let answer = self.cluster.apply(&manifest.key, manifest.json.clone());
+                    run.record_write(plan::write_of_apply(&answer, &manifest));
+                }
+                Action::SetCount { manifest, from } => {
+                    let count = plan::replicas(&goal.unwrap().release, self.cluster.get(&manifest.key).as_ref());
+                    let answer = self.cluster.set_count(&manifest.key, count);
+                    run.record_write(plan::write_of_count(&answer, &manifest, from, run.writes()));
+                }
+                Action::LowerCount { workload, to } => _ = self.cluster.set_count(&workload, to),
+                Action::Delete(object) => {
+                    self.cluster.delete(&object.key, object.key.kind.is_workload());
+                    run.record_deletion(&object.key, &object.uid);
+                }
+                Action::Abandon(object) => {
+                    self.cluster.delete(&object.key, false);
+                    run.record_deletion(&object.key, &object.uid);
+                }
+                Action::DeleteNamespace { .. } => self.cluster.has_namespace = false,
+                Action::CreateJob(objects) => {
+                    for manifest in objects.claims.into_iter().chain([objects.job]).chain(objects.config) {
+                        if self.cluster.get(&manifest.key).is_none() {
+                            self.cluster.apply(&manifest.key, manifest.json);
+                        }
+                    }
+                }
+                Action::ResumeJob(job) => self.cluster.resume(&job.key),
+                Action::DeleteJob(job) => {
+                    self.cluster.delete_jobs();
+                    run.note_gone(&job.uid);
+                }
+                Action::Grow { .. }
+                | Action::Nudge { .. }
+                | Action::DeleteReplicaSets(_)
+                | Action::EditCredentials(_)
+                | Action::ApplyPolicy
+                | Action::RemovePolicy => {}
+                Action::Admit { ports, .. } => self.admitted = ports.iter().map(|(port, _)| port.get()).collect(),
+            }
+        }
+    }
+
+    fn read(&self, read: Read) -> Report {
+        let created = || Vec::from_iter(self.cluster.has_namespace.then(|| (NAMESPACE.to_owned(), "uid".to_owned())));
+        match read {
+            Read::Warning(_) => Report::Warning(None),
+            Read::Dependencies => Report::Dependencies(Vec::new()),
+            Read::Survey(clean_up) => Report::Survey(Survey {
+                own: [NAMESPACE.into()].into(),
+                foreign: BTreeSet::new(),
+                created: if clean_up.tenant.is_some() { created() } else { Vec::new() },
+            }),
+            Read::Objects(selection) => {
+                Report::Objects(self.cluster.view().0.into_iter().filter(|it| selection.includes(it)).collect())
+            }
+            Read::Occupied(_) => Report::Occupied(Default::default()),
+            Read::Namespaces(_) => Report::Namespaces(created().into_iter().map(|(_, uid)| uid).collect()),
+        }
+    }
+}
