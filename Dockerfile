@@ -11,6 +11,7 @@ RUN mkdir src benches && touch src/lib.rs benches/bench.rs && echo 'fn main() {}
 COPY build.rs ./
 COPY .sqlx .sqlx
 COPY migrations migrations
+COPY sql sql
 COPY src src
 RUN touch build.rs src/lib.rs src/main.rs && cargo build --release --locked
 

@@ -153,7 +153,7 @@ impl Session {
         let pool = &self.settings.pool;
         db.migrate(pool).await?;
         broker.open_declared("migrate").await?.close().await;
-        let schema = crate::db::schema::version();
+        let schema = crate::db::schema::newest_migration();
         self.out.show(&serde_json::json!({"pool": pool, "schema": schema}), || {
             format!("pool {pool} has schema {schema}, and its queues")
         });

@@ -15,7 +15,7 @@ use crate::{
     db::{
         self,
         inbox::Sender,
-        ledger::{Claimed, Conclusion, Postponement, Ticket},
+        ledger::{Claimed, Conclusion, Postponement, Requeue, Ticket},
     },
     executor::{self, Attempt, Halt, exhausted},
     health::stalls::Stall,
@@ -38,23 +38,6 @@ const LOCKED_PAUSE: Duration = Duration::from_secs(2);
 const SETTLING_SLOT: Duration = Duration::from_secs(2);
 /// How long a call that is under way may hold up a shutdown.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(4);
-
-/// Why a task goes back to the head of its line.
-#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-enum Requeue {
-    Retry,
-    Outage,
-    Locked,
-    Waiting,
-    Draining,
-}
-
-impl Requeue {
-    fn costs_attempt(self) -> bool {
-        self == Self::Retry
-    }
-}
 
 /// How an attempt has ended, and what is to be stored with its outcome.
 type Ending = (executor::Result<Outcome>, Findings);
@@ -138,7 +121,7 @@ impl Consumer {
             METRICS.requeued(reason.into());
             let message = attempt.presentable(&message);
             let waited = attempt.lease.waited();
-            self.postpone(task, Postponement { message, delay, costs_attempt: reason.costs_attempt(), waited })
+            self.postpone(task, Postponement { reason, message, delay, waited })
         };
         let still_held = match result {
             Ok(outcome) | Err(Halt::End(outcome)) => self.finish(attempt, outcome, &findings, began).await,
@@ -154,7 +137,7 @@ impl Consumer {
             }
             Err(Halt::Locked(holder)) => {
                 // One short wait is no stall.
-                let earlier = task.message.clone().filter(|message| message.starts_with(db::Error::LOCKED));
+                let earlier = task.message.clone().filter(|_| task.postponed_for == Some(Requeue::Locked));
                 if earlier.is_some() {
                     self.note_locked(&task.lease_id.id, holder.as_deref());
                 }

@@ -49,7 +49,8 @@ impl Consumer {
     /// Leases come first, so that after an outage a worker has renewed its own before it rescues any.
     async fn beat(&self, db: &Db, is_out_of_touch: bool) -> db::Result<()> {
         let renewal = self.renew(db, self.leases_to_renew(is_out_of_touch, CONTENDED_A_BEAT)).await;
-        if renewal.as_ref().is_err_and(db::Error::is_outage) {
+        // If a function is missing, it is the announcement that tells whether a newer version has taken over.
+        if matches!(renewal, Err(db::Error::Unavailable(_))) {
             return renewal;
         }
         let parked = self.leases.lock().values().filter(|lease| lease.parking() != Parking::Awake).count();

@@ -13,7 +13,6 @@ use crate::{
         stalls::{Overlooked, Unclaimed},
     },
     health::{Missing, Requirement, stalls::Stall},
-    model::{format, task::TaskType},
     telemetry::metrics::METRICS,
 };
 
@@ -51,16 +50,8 @@ impl Consumer {
 
     /// This worker has room and can claim nothing, so whatever is left to claim is stuck.
     async fn note_unclaimed(&self) {
-        for Unclaimed { id, task_type, format, holder } in self.quick_db.unclaimed().await.unwrap_or_default() {
-            if let Some(holder) = holder {
-                self.note_locked(&id, Some(&holder));
-            } else if task_type.parse::<TaskType>().is_err() {
-                let cause = format!("has the type {task_type:?}, and no worker that knows it has taken it");
-                self.stalls.note(Stall::Turn, format_args!("task {id}"), cause);
-            } else if format > format::NEWEST.into() {
-                let cause = format!("needs format {format}, and no worker that is new enough has taken it");
-                self.stalls.note(Stall::Turn, format_args!("task {id}"), cause);
-            }
+        for Unclaimed { id, holder } in self.quick_db.locked_and_unclaimed().await.unwrap_or_default() {
+            self.note_locked(&id, Some(&holder));
         }
     }
 
@@ -83,6 +74,7 @@ impl Consumer {
         loop {
             tokio::time::sleep(LOOK_INTERVAL).await;
             self.health().until(Missing::database_is_up).await;
+            self.issue(self.context.db.fill_vacated_places().await.unwrap_or_default());
             let overlooked = self.context.db.promote_overlooked(LOOK_INTERVAL, LINES_A_LOOK).await;
             for Overlooked { id, ticket, holder } in overlooked.unwrap_or_default() {
                 match (ticket, holder) {

@@ -37,7 +37,7 @@ pub struct Outline {
     pub service_id: String,
     /// As in [`ServiceRecord::release`].
     pub name: String,
-    /// `None` if it takes a newer Towline.
+    /// `None` if it can't be read.
     pub release: Option<Release>,
 }
 
@@ -77,9 +77,8 @@ impl Db {
     pub async fn outlines(&self, services: &[&str]) -> Result<Vec<Outline>> {
         let read = sqlx::query!(
             r#"select service_id as "service_id!", name as "name!", outline::text
-               from towline.latest_outlines($1, $2)"#,
-            services as &[&str],
-            i32::from(crate::model::format::NEWEST)
+               from towline.latest_outlines($1)"#,
+            services as &[&str]
         );
         let rows = self.run(async |db| read.fetch_all(db).await).await?;
         // One release that can't be read must not keep the statuses of all others from being written.

@@ -7,7 +7,7 @@ pub enum Error {
     #[error("can't use the database at DATABASE_URL: {0}")]
     Unavailable(String),
     /// The statement gave up on a lock, and changed nothing. It has the holder, if that was seen.
-    #[error("{}, which {} holds", Self::LOCKED, .0.as_deref().unwrap_or("another session"))]
+    #[error("waiting for a lock in the database, which {} holds", .0.as_deref().unwrap_or("another session"))]
     Locked(Option<String>),
     /// The server ended the statement, and it changed nothing.
     #[error("a database statement took too long: {0}")]
@@ -20,17 +20,11 @@ pub enum Error {
     /// No retry helps until a person acts.
     #[error("{0}")]
     Incompatible(String),
-    /// A service uses something that this build doesn't know, and would drop.
-    #[error("the service is stored in format {0}, which takes a newer Towline")]
-    Newer(u16),
     #[error("a database statement failed: {0}")]
     Failed(String),
 }
 
 impl Error {
-    /// How the text of [`Error::Locked`] begins.
-    pub const LOCKED: &str = "waiting for a lock in the database";
-
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Unavailable(_) | Self::NotMigrated | Self::Incompatible(_))
     }
@@ -88,10 +82,7 @@ impl From<sqlx::Error> for Error {
 
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
-        Self::Failed(format!(
-            "stored JSON can't be read, perhaps because a newer Towline wrote it ({:?})",
-            error.classify()
-        ))
+        Self::Failed(format!("stored JSON can't be read ({:?})", error.classify()))
     }
 }
 

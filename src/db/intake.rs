@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use sqlx::PgConnection;
 
-use super::{Db, Error, Result, groups::Expansion, inbox, ledger::Ticket, parsed};
+use super::{Db, Error, Result, groups::Expansion, inbox, ledger::Ticket, parsed, schema};
 use crate::model::{
     keyring::Keyring,
     message::Message,
@@ -22,7 +22,7 @@ pub const BATCH_BYTES: usize = 2 * 1024 * 1024;
 /// As [`SETTINGS`] has it.
 pub const BATCH_SECONDS: u32 = 10;
 
-const SETTINGS: &str = "set local statement_timeout = '10s'; set local enable_seqscan = off; set local jit = off";
+const SETTINGS: &str = "set local statement_timeout = '10s'";
 
 /// A message, and where it came from.
 #[derive(Clone, Debug)]
@@ -73,7 +73,6 @@ struct Row {
     scope: Scope,
     precedence: Option<Precedence>,
     yields: bool,
-    format: u16,
     service_id: Option<Id>,
     tenant_id: Option<Id>,
     group_id: Option<String>,
@@ -102,7 +101,6 @@ impl Row {
             scope: Scope::Service,
             precedence: None,
             yields: false,
-            format: 1,
             service_id: envelope.service_id,
             tenant_id: None,
             group_id: None,
@@ -130,7 +128,6 @@ impl Row {
             scope: task.scope(),
             precedence: task.kind().precedence(),
             yields: task.yields(),
-            format: task.format(),
             service_id: service.cloned(),
             tenant_id: tenant.cloned(),
             body,
@@ -211,8 +208,9 @@ impl Db {
 /// Takes the order lock, and returns the subscription that recorded last.
 async fn begin_batch(db: &mut PgConnection, subscription: Option<&str>) -> Result<String> {
     let begin = sqlx::query_scalar!(
-        r#"select towline.begin_batch($1) as "previous!" from towline.require_comparison()"#,
-        subscription
+        r#"select towline.begin_batch($1, $2) as "previous!" from towline.require_comparison()"#,
+        subscription,
+        schema::own_version()
     );
     match begin.fetch_one(db).await.map_err(Error::from) {
         // The time went on waiting, so it says nothing against the batch.

@@ -5,12 +5,11 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Db, Result, json, parsed};
+use super::{Db, Result, json, parsed, schema};
 use crate::model::{
-    format,
     name::Id,
     outcome::{Outcome, State},
-    task::{Task, TaskType},
+    task::Task,
 };
 
 /// A dead worker's task moves on after this long and one round of rescue.
@@ -28,7 +27,10 @@ pub struct Ticket {
 pub struct LeaseId {
     pub id: String,
     pub worker_id: String,
+    /// How many times the task has been claimed.
     pub lease: i32,
+    /// Tells this claim from every other. The count can't, because a crash of the database may take a claim back.
+    pub token: i32,
 }
 
 #[derive(Deserialize)]
@@ -43,6 +45,8 @@ pub struct Claimed {
     pub password: Option<String>,
     pub traceparent: Option<String>,
     pub message: Option<String>,
+    /// Why its last attempt put it back in line.
+    pub postponed_for: Option<Requeue>,
     pub decision: Option<Value>,
     pub cancel_requested: bool,
     /// The leases that ran out, and whose holder never came back.
@@ -144,12 +148,30 @@ pub struct Contender {
     pub body: Value,
 }
 
+/// Why a task goes back to the head of its line.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Requeue {
+    Retry,
+    Outage,
+    Locked,
+    Waiting,
+    Draining,
+}
+
+impl Requeue {
+    fn costs_attempt(self) -> bool {
+        self == Self::Retry
+    }
+}
+
 /// Why and for how long a task goes back to the head of its line.
 #[derive(Clone, Debug)]
 pub struct Postponement {
+    pub reason: Requeue,
     pub message: String,
     pub delay: Duration,
-    pub costs_attempt: bool,
     pub waited: Duration,
 }
 
@@ -177,16 +199,17 @@ impl Db {
             let Turn { first_tenant, loads } = turn();
             let claim = sqlx::query_scalar!(
                 "select case when towline.awaits_comparison() then '[]' else towline.claim_fairly(
-                     $1, $2, $3, $4, make_interval(secs => $5), make_interval(secs => $6), $7, $8, $9) end",
+                     $1, $2, $3, make_interval(secs => $4), make_interval(secs => $5), $6, $7, $8) end
+                 from towline.require_version($9)",
                 worker,
+                fastrand::i32(..),
                 most as i32,
-                TaskType::NAMES as &[&str],
-                i32::from(format::NEWEST),
                 LEASE.as_secs_f64(),
                 eligible.min_age.as_secs_f64(),
                 first_tenant,
                 json(&loads),
-                i32::try_from(eligible.most_held).unwrap_or(i32::MAX)
+                i32::try_from(eligible.most_held).unwrap_or(i32::MAX),
+                schema::own_version()
             );
             claim.fetch_one(db).await
         };
@@ -197,14 +220,14 @@ impl Db {
     /// from the answer is lost. The answer also has each parked task that has a new interrupt.
     pub async fn renew(&self, worker: &str, renewals: &[Renewal], clock: Duration) -> Result<Vec<Renewed>> {
         let ids = Vec::from_iter(renewals.iter().map(|renewal| &*renewal.lease_id.id));
-        let leases = Vec::from_iter(renewals.iter().map(|renewal| renewal.lease_id.lease));
+        let tokens = Vec::from_iter(renewals.iter().map(|renewal| renewal.lease_id.token));
         let waits = Vec::from_iter(renewals.iter().map(|renewal| renewal.waited.as_millis() as i64));
         let parks = Vec::from_iter(renewals.iter().map(|renewal| renewal.parks));
         let renewal = sqlx::query_scalar!(
             "select towline.keep_leases($1, $2, $3, $4, $5, $6, make_interval(secs => $7))",
             worker,
             &ids as &[&str],
-            &leases,
+            &tokens,
             &waits,
             &parks,
             clock.as_millis() as i64,
@@ -218,22 +241,12 @@ impl Db {
         // `is true` keeps the plan off the index of running tasks, which it would have to read whole.
         let interrupts = sqlx::query_scalar!(
             "select towline.interrupts_of(t) from towline.tasks t
-             where id = $1 and (worker_id = $2 and lease = $3 and state = 'running') is true",
+             where id = $1 and (worker_id = $2 and token = $3 and state = 'running') is true",
             lease.id,
             lease.worker_id,
-            lease.lease
+            lease.token
         );
         parsed(self.run(async |db| interrupts.fetch_optional(db).await).await?.flatten())
-    }
-
-    /// Keeps workers that don't know that format from claiming the task again.
-    pub async fn require_format(&self, lease: &LeaseId, format: u16) -> Result<()> {
-        let update = sqlx::query!(
-            "update towline.tasks set format = greatest(format, $2) where id = $1",
-            lease.id,
-            i32::from(format)
-        );
-        self.run(async |db| update.execute(db).await).await.map(drop)
     }
 
     /// Puts a batch of the parked tasks of workers that are gone back in their lines.
@@ -248,12 +261,12 @@ impl Db {
         let report = sqlx::query!(
             "with changed as (
                  update towline.tasks t set message = $4, gives_up_at = now() + make_interval(secs => $5)
-                 where id = $1 and (worker_id = $2 and lease = $3 and state = 'running') is true and message <> $4
+                 where id = $1 and (worker_id = $2 and token = $3 and state = 'running') is true and message <> $4
                  returning t)
              select from changed, towline.announce(t), towline.skip_flush()",
             lease.id,
             lease.worker_id,
-            lease.lease,
+            lease.token,
             message,
             // A wait that is as good as endless must not overflow the time.
             gives_up_in.map(|span| span.as_secs_f64()).filter(|seconds| *seconds < 1e9)
@@ -273,13 +286,14 @@ impl Db {
     /// Gives a task back, and keeps its place in line. False if the lease is lost.
     pub async fn postpone(&self, lease: &LeaseId, until: &Postponement) -> Result<bool> {
         let postpone = sqlx::query_scalar!(
-            r#"select towline.postpone($1, $2, $3, $4, make_interval(secs => $5), $6, $7) as "held!""#,
+            r#"select towline.postpone($1, $2, $3, $4, $5, make_interval(secs => $6), $7, $8) as "held!""#,
             lease.id,
             lease.worker_id,
-            lease.lease,
+            lease.token,
+            <&str>::from(until.reason),
             until.message,
             until.delay.as_secs_f64(),
-            until.costs_attempt,
+            until.reason.costs_attempt(),
             until.waited.as_millis() as i64
         );
         self.run(async |db| postpone.fetch_one(db).await).await
@@ -299,6 +313,20 @@ impl Db {
     pub async fn cancel(&self, id: &str) -> Result<i32> {
         let cancel = sqlx::query_scalar!(r#"select towline.cancel($1) as "reached!""#, id);
         self.run(async |db| cancel.fetch_one(db).await).await
+    }
+
+    /// Looks again behind the tasks that `towline.cancel()` has ended, and returns tickets for what it has missed.
+    pub async fn fill_vacated_places(&self) -> Result<Vec<Ticket>> {
+        let mut tickets = Vec::new();
+        loop {
+            let fill = sqlx::query_scalar!(
+                "select towline.fill_vacated_places(500) where exists (select from towline.vacated_places)"
+            );
+            match self.run(async |db| fill.fetch_optional(db).await).await? {
+                Some(batch) => tickets.extend(parsed::<Vec<Ticket>>(batch)?),
+                None => return Ok(tickets),
+            }
+        }
     }
 
     pub async fn members(&self, group: &str) -> Result<Vec<Member>> {

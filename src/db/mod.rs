@@ -40,7 +40,7 @@ pub use self::error::Error;
 use self::{
     lock_monitor::LockMonitor,
     pool::{Pool, Server},
-    session::TimeLimits,
+    session::Settings,
 };
 use crate::{model::keyring::Keyring, net::hosts::Hosts};
 
@@ -49,14 +49,15 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
 /// locks last a few milliseconds, so a longer wait is for someone else's.
 const TASK_LOCK_PATIENCE: Duration = Duration::from_millis(100);
 
-const ORDINARY: TimeLimits =
-    TimeLimits { statement: Duration::from_secs(30), lock: None, pause: Duration::from_secs(5) };
+const ORDINARY: Settings =
+    Settings { statement: Duration::from_secs(30), lock: None, pause: Duration::from_secs(5), may_scan_tables: false };
+/// For commands and pages, which count and search whole tables.
+const FOR_REPORTS: Settings = Settings { may_scan_tables: true, ..ORDINARY };
 /// For statements that take milliseconds, so that a silent connection is soon given up.
-const QUICK: TimeLimits = TimeLimits { statement: Duration::from_secs(4), ..ORDINARY };
-const FOR_TASKS: TimeLimits = TimeLimits { lock: Some(TASK_LOCK_PATIENCE), ..ORDINARY };
+const QUICK: Settings = Settings { statement: Duration::from_secs(4), ..ORDINARY };
+const FOR_TASKS: Settings = Settings { lock: Some(TASK_LOCK_PATIENCE), ..ORDINARY };
 /// For a migration, for writing a file of definitions, and for reading all that is to be sealed.
-const LONG: TimeLimits =
-    TimeLimits { statement: Duration::from_secs(600), lock: None, pause: Duration::from_secs(600) };
+const LONG: Settings = Settings { statement: Duration::from_secs(600), pause: Duration::from_secs(600), ..FOR_REPORTS };
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -72,7 +73,7 @@ impl Db {
     /// It connects when it is first used.
     pub fn new(hosts: Hosts<PgConnectOptions>, connections: usize, keys: Keyring) -> Self {
         let server = Arc::new(Server::new(hosts));
-        Self { pool: Arc::new(Pool::new(server, connections, ORDINARY)), lock_monitor: None, keys }
+        Self { pool: Arc::new(Pool::new(server, connections, FOR_REPORTS)), lock_monitor: None, keys }
     }
 
     pub fn keys(&self) -> &Keyring {
@@ -82,6 +83,11 @@ impl Db {
     /// The same database, with connections that this one's load can't use up.
     pub fn apart(&self, connections: usize) -> Self {
         self.with_own_pool(connections, ORDINARY)
+    }
+
+    /// Like [`Db::apart`], for statements that count and search whole tables.
+    pub fn for_reports(&self, connections: usize) -> Self {
+        self.with_own_pool(connections, FOR_REPORTS)
     }
 
     /// Like [`Db::apart`], for statements that take milliseconds.
@@ -96,12 +102,12 @@ impl Db {
         Self { lock_monitor: Some(Arc::new(lock_monitor)), ..self.with_own_pool(connections, FOR_TASKS) }
     }
 
-    fn with_own_pool(&self, connections: usize, limits: TimeLimits) -> Self {
-        Self { pool: Arc::new(self.new_pool(connections, limits)), lock_monitor: None, keys: self.keys.clone() }
+    fn with_own_pool(&self, connections: usize, settings: Settings) -> Self {
+        Self { pool: Arc::new(self.new_pool(connections, settings)), lock_monitor: None, keys: self.keys.clone() }
     }
 
-    fn new_pool(&self, connections: usize, limits: TimeLimits) -> Pool {
-        Pool::new(self.pool.server().clone(), connections, limits)
+    fn new_pool(&self, connections: usize, settings: Settings) -> Pool {
+        Pool::new(self.pool.server().clone(), connections, settings)
     }
 
     /// Like [`Db::apart`], for work that may take minutes.

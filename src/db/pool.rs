@@ -1,4 +1,4 @@
-//! A few reusable connections, all with the same time limits.
+//! A few reusable connections, all with the same settings.
 //!
 //! They are kept by deadpool, because sqlx's own pool pings a connection after every use, and takes
 //! them in turn. This makes no extra round trip, and takes the connection used last, whose server
@@ -16,7 +16,7 @@ use sqlx::{PgConnection, postgres::PgConnectOptions};
 
 use super::{
     CONNECT_DEADLINE, Error, Result,
-    session::{Session, TimeLimits, Way},
+    session::{Session, Settings, Way},
     within,
 };
 use crate::net::hosts::Hosts;
@@ -39,9 +39,9 @@ impl Server {
     }
 
     /// Of several hosts it takes the writable one. One alone may be a standby, on which commands can still read.
-    async fn connect(&self, limits: TimeLimits) -> Result<Session> {
+    async fn connect(&self, settings: Settings) -> Result<Session> {
         let open = |options| async move {
-            let session = Session::open(options, limits, self.hosts.are_several());
+            let session = Session::open(options, settings, self.hosts.are_several());
             within(CONNECT_DEADLINE, session).await.map_err(Error::into_cause)
         };
         let session = self.hosts.connect(open).await.map_err(Error::Unavailable)?;
@@ -63,7 +63,7 @@ impl Server {
 
 struct Connector {
     server: Arc<Server>,
-    limits: TimeLimits,
+    settings: Settings,
 }
 
 impl managed::Manager for Connector {
@@ -72,7 +72,7 @@ impl managed::Manager for Connector {
 
     async fn create(&self) -> Result<Session> {
         // This future is large and seldom needed. Unboxed, every statement's future would hold room for it.
-        Box::pin(self.server.connect(self.limits)).await
+        Box::pin(self.server.connect(self.settings)).await
     }
 
     /// There may have been an outage while the caller waited for its turn.
@@ -84,8 +84,8 @@ impl managed::Manager for Connector {
 pub struct Pool(managed::Pool<Connector>);
 
 impl Pool {
-    pub fn new(server: Arc<Server>, connections: usize, limits: TimeLimits) -> Self {
-        let builder = managed::Pool::builder(Connector { server, limits });
+    pub fn new(server: Arc<Server>, connections: usize, settings: Settings) -> Self {
+        let builder = managed::Pool::builder(Connector { server, settings });
         let built = builder.max_size(connections).queue_mode(QueueMode::Lifo).build();
         Self(built.expect("only a pool with timeouts can fail to be built"))
     }
@@ -104,7 +104,7 @@ impl Pool {
         })?;
         // Left to itself, deadpool would take a dropped session back in the middle of its work.
         let mut session = scopeguard::guard(session, |session| drop(Object::take(session)));
-        let result = within(self.0.manager().limits.statement, session.run(work)).await;
+        let result = within(self.0.manager().settings.statement, session.run(work)).await;
         match &result {
             // Without its guard, a dropped session goes back to the pool.
             Ok(_) | Err(Error::Locked(_)) => drop(ScopeGuard::into_inner(session)),

@@ -13,7 +13,8 @@ use super::{
 };
 use crate::model::{
     release::{Identity, Write},
-    run::{Beginning, Ending, OUTPUT_FOLLOWS},
+    run::{Beginning, Cause, Ending, OUTPUT_FOLLOWS},
+    task::TaskType,
 };
 
 /// What has been run ahead of a release.
@@ -43,6 +44,22 @@ pub enum TaskEnd {
     Over,
 }
 
+/// The Job that a task begins, and what that means for the task.
+#[derive(Debug, Serialize)]
+pub struct TaskRun<'a> {
+    /// The Job's uid.
+    pub id: &'a str,
+    pub name: &'a str,
+    pub cause: Cause,
+    pub template: Option<&'a str>,
+    pub is_jobs_own: bool,
+    pub release: Option<i32>,
+    /// A later task can still end this one.
+    pub yields: bool,
+    /// The task leaves its line, so that none waits for it.
+    pub is_aside: bool,
+}
+
 /// A progress message with a job's output.
 #[derive(Debug)]
 pub struct Printed {
@@ -70,7 +87,7 @@ impl Db {
             r#"select towline.record_home($1, $2, $3, $4, $5) as "held!""#,
             lease.id,
             lease.worker_id,
-            lease.lease,
+            lease.token,
             &*identity.tenant_id,
             &*identity.namespace
         );
@@ -83,26 +100,36 @@ impl Db {
         &self,
         lease: &LeaseId,
         program: &impl Serialize,
+        run: &TaskRun<'_>,
         writes: Option<&[Write]>,
     ) -> Result<Option<Vec<Ticket>>> {
         let begin = sqlx::query_scalar!(
-            "select towline.begin_job($1, $2, $3, $4, $5)",
+            "select towline.begin_job($1, $2, $3, $4, $5, $6)",
             lease.id,
             lease.worker_id,
-            lease.lease,
+            lease.token,
             json(program),
+            json(run),
             writes.map(|writes| json(&writes))
         );
         parsed(self.run(async |db| begin.fetch_one(db).await).await?)
     }
 
     /// Publishes new lines as progress, and keeps the last ones with the run.
-    pub async fn show_output(&self, lease: &LeaseId, news: &str, tail: &str, until: Option<Timestamp>) -> Result<()> {
+    pub async fn show_output(
+        &self,
+        lease: &LeaseId,
+        run: &str,
+        news: &str,
+        tail: &str,
+        until: Option<Timestamp>,
+    ) -> Result<()> {
         let show = sqlx::query!(
-            "select from towline.show_output($1, $2, $3, $4, $5, $6)",
+            "select from towline.show_output($1, $2, $3, $4, $5, $6, $7)",
             lease.id,
             lease.worker_id,
-            lease.lease,
+            lease.token,
+            run,
             format!("{OUTPUT_FOLLOWS}\n{}", news.strip_suffix('\n').unwrap_or(news)),
             tail,
             until.map(|time| time.to_string())
@@ -110,26 +137,37 @@ impl Db {
         self.run(async |db| show.execute(db).await).await.map(drop)
     }
 
-    /// Stores a program together with the end of its Job. False if the lease is lost.
-    pub async fn end_job(&self, lease: &LeaseId, program: &impl Serialize, ending: &Ending) -> Result<bool> {
+    /// Stores a program together with the end of its Job. If that leaves the service with a candidate, a task of the
+    /// type `mender` is queued for it. False if the lease is lost.
+    pub async fn end_job(
+        &self,
+        lease: &LeaseId,
+        program: &impl Serialize,
+        run: &str,
+        ending: &Ending,
+        mender: Option<TaskType>,
+    ) -> Result<bool> {
         let end = sqlx::query_scalar!(
-            r#"select towline.end_job($1, $2, $3, $4, $5) as "held!""#,
+            r#"select towline.end_job($1, $2, $3, $4, $5, $6, $7) as "held!""#,
             lease.id,
             lease.worker_id,
-            lease.lease,
+            lease.token,
             json(program),
-            json(ending)
+            run,
+            json(ending),
+            mender.map(|kind| kind.to_string())
         );
         self.run(async |db| end.fetch_one(db).await).await
     }
 
     /// Forgets a task's program, so that its next attempt decides anew. False if the lease is lost.
-    pub async fn reconsider(&self, lease: &LeaseId) -> Result<bool> {
+    pub async fn reconsider(&self, lease: &LeaseId, yields: bool) -> Result<bool> {
         let forget = sqlx::query_scalar!(
-            r#"select towline.reconsider($1, $2, $3) as "held!""#,
+            r#"select towline.reconsider($1, $2, $3, $4) as "held!""#,
             lease.id,
             lease.worker_id,
-            lease.lease
+            lease.token,
+            yields
         );
         self.run(async |db| forget.fetch_one(db).await).await
     }
@@ -163,10 +201,9 @@ impl Db {
 
     /// Those of these tasks that no longer follow their Job.
     pub async fn task_ends(&self, ids: &[&str]) -> Result<HashMap<String, TaskEnd>> {
-        // The message is the one that `towline.cancel_restored_tasks` writes, so its start must never change.
         let read = sqlx::query_scalar!(
             "select coalesce(jsonb_object_agg(wanted.id, case
-                 when t.id is null or starts_with(t.message, 'the database was restored') then 'forgotten'
+                 when t.id is null or t.is_cancelled_by_restore then 'forgotten'
                  when t.state = 'failed' then 'failed' else 'over' end), '{}')
              from unnest($1::text[]) wanted (id)
              left join lateral (select * from towline.tasks where id = wanted.id limit 1) t on true

@@ -6,10 +6,10 @@ use sqlx::{PgConnection, types::Json};
 
 use super::{Db, Result};
 use crate::model::{
-    format,
     keyring::{Opener, Unopened},
     release::Release,
     secret::Secret,
+    task::TaskType,
 };
 
 #[derive(Debug, Default, Serialize)]
@@ -38,7 +38,8 @@ impl Db {
         let secrets = sqlx::query!(
             r#"select place as "place!", owner as "owner!", item as "item!", tenant_id as "tenant_id!",
                       value as "value!", sealed as "sealed!"
-               from towline.stored_secrets()"#
+               from towline.stored_secrets(array[$1])"#,
+            TaskType::ApplyRegistryAuthSecret.to_string()
         );
         let mut rows = secrets.fetch(reader);
         while let Some(row) = rows.try_next().await? {
@@ -74,18 +75,11 @@ impl Db {
     }
 
     async fn seal_releases(&self, reader: &mut PgConnection, sealed: &mut Sealed) -> Result<()> {
-        let releases = sqlx::query!(
-            r#"select r.service_id, r.number, r.task_id, r.spec::text as "spec!", s.format
-               from towline.releases r join towline.service_states s using (service_id)"#
-        );
+        let releases =
+            sqlx::query!(r#"select service_id, number, task_id, spec::text as "spec!" from towline.releases"#);
         let mut rows = releases.fetch(reader);
         while let Some(row) = rows.try_next().await? {
             let place = format!("release {} of {}", row.number, row.service_id);
-            // Writing it back would drop the fields that this version doesn't know.
-            if row.format > i32::from(format::NEWEST) {
-                sealed.left.push(format!("{place}: it takes a newer Towline"));
-                continue;
-            }
             let release = match self.resealed(serde_json::from_str(&row.spec)?)? {
                 Ok(Some(release)) => release,
                 Ok(None) => continue,
@@ -94,17 +88,12 @@ impl Db {
                     continue;
                 }
             };
-            // The state is locked before the release, as a task does it.
             let write = sqlx::query!(
-                "with state as (update towline.service_states set format = greatest(format, $5)
-                                where service_id = $1 returning service_id)
-                 update towline.releases set spec = $4
-                 where service_id = (select service_id from state) and number = $2 and task_id = $3",
+                "update towline.releases set spec = $4 where service_id = $1 and number = $2 and task_id = $3",
                 row.service_id,
                 row.number,
                 row.task_id,
-                Json(&release) as _,
-                i32::from(release.format())
+                Json(&release) as _
             );
             self.run(async |db| write.execute(db).await).await?;
             sealed.releases += 1;

@@ -19,8 +19,6 @@ use crate::model::{
 pub struct StateChange<'a> {
     pub open: bool,
     pub append: Option<&'a Release>,
-    /// The format of that release.
-    pub format: Option<u16>,
     /// The service goes back to having no release.
     pub unrelease: bool,
     pub cause: &'a str,
@@ -63,19 +61,14 @@ impl Db {
     ) -> Result<Option<i32>> {
         let sealed = change.append.map(|release| release.to_sealed(&self.keys)).transpose()?.flatten();
         let change = match &sealed {
-            Some(sealed) => &StateChange {
-                append: Some(sealed),
-                format: Some(sealed.format()),
-                domains: change.domains.clone(),
-                ..*change
-            },
+            Some(sealed) => &StateChange { append: Some(sealed), domains: change.domains.clone(), ..*change },
             None => change,
         };
         let decide = sqlx::query_scalar!(
             "select towline.decide($1, $2, $3, $4, $5, $6)",
             lease.id,
             lease.worker_id,
-            lease.lease,
+            lease.token,
             Json(program) as _,
             Json(change) as _,
             i32::from(keep)
@@ -90,7 +83,7 @@ impl Db {
             r#"select towline.forget($1, $2, $3, $4) as "held!""#,
             lease.id,
             lease.worker_id,
-            lease.lease,
+            lease.token,
             Json(program) as _
         );
         self.run(async |db| forget.fetch_one(db).await).await
@@ -102,7 +95,7 @@ impl Db {
             r#"select towline.checkpoint($1, $2, $3, $4, $5) as "held!""#,
             lease.id,
             lease.worker_id,
-            lease.lease,
+            lease.token,
             Json(program) as _,
             Json(writes) as _
         );

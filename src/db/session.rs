@@ -16,12 +16,15 @@ const PROBE: &str = "select pg_catalog.pg_backend_pid() as pid,
                      from pg_catalog.pg_settings where name in ('application_name', 'TimeZone')";
 
 #[derive(Clone, Copy, Debug)]
-pub struct TimeLimits {
+pub struct Settings {
     pub statement: Duration,
     /// `None` lets a statement wait for a lock as long as it may run.
     pub lock: Option<Duration>,
     /// How long a transaction may keep its locks between two statements, as when the worker has frozen.
     pub pause: Duration,
+    /// A plan that was cached while a table was empty must still be right when it holds a million rows. So sessions
+    /// that keep repeating their statements use an index wherever there is one.
+    pub may_scan_tables: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,12 +39,12 @@ pub struct Session {
     pub way: Way,
     /// The server's process, by which other sessions know this one. Behind a pooler it keeps changing.
     pid: i32,
-    limits: TimeLimits,
+    settings: Settings,
     pub last_used: Instant,
 }
 
 impl Session {
-    pub async fn open(options: &PgConnectOptions, limits: TimeLimits, must_write: bool) -> Result<Self> {
+    pub async fn open(options: &PgConnectOptions, settings: Settings, must_write: bool) -> Result<Self> {
         let mut connection = options.connect().await?;
         // Nothing may be prepared before it is known whose session this is.
         let found = sqlx::raw_sql(PROBE).fetch_one(&mut connection).await?;
@@ -51,14 +54,16 @@ impl Session {
         }
         let way = if found.try_get("is_pooled")? { Way::Pooled } else { Way::Direct };
         match way {
-            Way::Direct => _ = sqlx::raw_sql(AssertSqlSafe(settings(limits, way))).execute(&mut connection).await?,
+            Way::Direct => {
+                _ = sqlx::raw_sql(AssertSqlSafe(set_up_statement(settings, way))).execute(&mut connection).await?
+            }
             Way::Pooled => {
                 connection.close().await?;
                 // Without a cache, no prepared statement has a name, or outlasts its transaction.
                 connection = options.clone().statement_cache_capacity(0).connect().await?;
             }
         }
-        Ok(Self { connection, way, pid: found.try_get("pid")?, limits, last_used: Instant::now() })
+        Ok(Self { connection, way, pid: found.try_get("pid")?, settings, last_used: Instant::now() })
     }
 
     /// Runs the work, which is also told the server's process. Behind a pooler it is one transaction, which holds
@@ -83,7 +88,7 @@ impl Session {
         work: impl AsyncFnOnce(&mut PgConnection, i32) -> Result<T>,
     ) -> Result<T> {
         let mut transaction = self.connection.begin_with("begin isolation level read committed").await?;
-        let set_up = sqlx::raw_sql(AssertSqlSafe(settings(self.limits, self.way)));
+        let set_up = sqlx::raw_sql(AssertSqlSafe(set_up_statement(self.settings, self.way)));
         let pid = set_up.fetch_one(&mut *transaction).await?.try_get("pid")?;
         let value = work(&mut transaction, pid).await?;
         transaction.commit().await?;
@@ -100,10 +105,11 @@ impl Session {
 ///
 /// The database may be a platform's own, so nothing is left to its defaults. Only its search path stays, behind
 /// the catalog, because the platform's triggers on Towline's tables may need it.
-fn settings(limits: TimeLimits, way: Way) -> String {
-    let statement = (limits.statement - ANSWER_TIME).as_millis();
-    let lock = limits.lock.unwrap_or_default().as_millis();
-    let pause = limits.pause.as_millis();
+fn set_up_statement(settings: Settings, way: Way) -> String {
+    let statement = (settings.statement - ANSWER_TIME).as_millis();
+    let lock = settings.lock.unwrap_or_default().as_millis();
+    let pause = settings.pause.as_millis();
+    let scans = settings.may_scan_tables;
     let is_local = way == Way::Pooled;
     format!(
         "select pg_backend_pid() as pid, count(set_config(name, value, {is_local})) from (values
@@ -114,6 +120,7 @@ fn settings(limits: TimeLimits, way: Way) -> String {
              ('default_transaction_isolation', 'read committed'),
              ('synchronous_commit', regexp_replace(current_setting('synchronous_commit'), '^(off|local)$', 'on')),
              ('search_path', concat_ws(', ', 'pg_catalog', nullif(current_setting('search_path'), ''))),
+             ('enable_seqscan', '{scans}'), ('jit', 'off'),
              ('standard_conforming_strings', 'on'), ('array_nulls', 'on')) settings (name, value)
          where current_setting(name, true) is not null"
     )

@@ -6,10 +6,9 @@ use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Db, Error, Result, policies::PolicyState};
+use super::{Db, Result, policies::PolicyState};
 use crate::model::{
     definition::{Definition, Mistake, from_stored},
-    format,
     outcome::{Code, Outcome},
     plugin_config::PluginConfig,
     release::{Numbered, Release, ServiceState},
@@ -71,13 +70,10 @@ struct Row {
     service: String,
     /// A [`Stored`].
     json: String,
-    /// Only where the database knows a newer format than this program.
-    definition_format: Option<i32>,
 }
 
 #[derive(Deserialize)]
 struct Stored<'a> {
-    format: u16,
     salt: String,
     namespace: Option<String>,
     dependants: BTreeMap<String, Option<String>>,
@@ -88,11 +84,8 @@ struct Stored<'a> {
     definition: Option<&'a RawValue>,
     /// Why the database left the definition out.
     fault: Option<Mistake>,
-    /// These two are read only once the format is known to be one of ours.
-    #[serde(borrow)]
-    state: &'a RawValue,
-    #[serde(borrow)]
-    stable: &'a RawValue,
+    state: Option<ServiceState>,
+    stable: Option<Numbered>,
 }
 
 impl Snapshot {
@@ -169,29 +162,19 @@ impl Db {
     pub async fn snapshots(&self, services: &[String], reading: Reading) -> Result<Vec<Result<Snapshot>>> {
         let snapshots = sqlx::query_as!(
             Row,
-            r#"select service as "service!", snapshot::text as "json!",
-                      case when towline.newest_format() > $5
-                           then towline.definition_format(service) end as definition_format
-               from towline.read_services($1, $2, $3, $4)"#,
+            r#"select service as "service!", snapshot::text as "json!" from towline.read_services($1, $2, $3, $4)"#,
             services,
             reading.definition_parts() as Option<&[&str]>,
             reading != Reading::Outline,
-            MAX_DEFINITION_BYTES,
-            i32::from(format::NEWEST)
+            MAX_DEFINITION_BYTES
         );
         // Each row's text is dropped before the next arrives, because it may have megabytes.
         self.run(async |db| snapshots.fetch(db).map_ok(|row| self.read_snapshot(row)).try_collect().await).await
     }
 
     fn read_snapshot(&self, row: Row) -> Result<Snapshot> {
-        let stored: Stored = serde_json::from_str(&row.json)?;
-        let format = stored.format.max(row.definition_format.and_then(|format| format.try_into().ok()).unwrap_or(1));
-        if format > format::NEWEST {
-            return Err(Error::Newer(format));
-        }
-        let mut state: Option<ServiceState> = serde_json::from_str(stored.state.get())?;
-        let mut stable: Option<Numbered> = serde_json::from_str(stored.stable.get())?;
-        for numbered in state.iter_mut().flat_map(|state| &mut state.current).chain(&mut stable) {
+        let mut stored: Stored = serde_json::from_str(&row.json)?;
+        for numbered in stored.state.iter_mut().flat_map(|state| &mut state.current).chain(&mut stored.stable) {
             self.open_release(&mut numbered.release);
         }
         let definition = match stored.fault {
@@ -203,12 +186,12 @@ impl Db {
             salt: stored.salt,
             namespace: stored.namespace,
             dependants: stored.dependants,
-            stable,
+            stable: stored.stable,
             is_orphan: stored.is_orphan,
             policy: stored.policy.unwrap_or_default(),
             defined_for: stored.defined_for,
             definition,
-            state,
+            state: stored.state,
         })
     }
 }

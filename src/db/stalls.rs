@@ -15,13 +15,11 @@ pub struct Overlooked {
     pub holder: Option<String>,
 }
 
-/// A task that has been there to claim for a while.
+/// A task that has been there to claim for a while, and is locked.
 pub struct Unclaimed {
     pub id: String,
-    pub task_type: String,
-    pub format: i32,
-    /// Who has locked it, if anyone has.
-    pub holder: Option<String>,
+    /// Who has locked it.
+    pub holder: String,
 }
 
 impl Db {
@@ -51,12 +49,10 @@ impl Db {
     }
 
     /// A few of them. It is cheap only when a claim has just found nothing.
-    pub async fn unclaimed(&self) -> Result<Vec<Unclaimed>> {
+    pub async fn locked_and_unclaimed(&self) -> Result<Vec<Unclaimed>> {
         let unclaimed = sqlx::query_as!(
             Unclaimed,
-            r#"select id as "id!", type as "task_type!", holder,
-                      coalesce((select format from towline.tasks where id = u.id collate "C"), 1) as "format!"
-               from towline.unclaimed(10) u"#
+            r#"select id as "id!", holder as "holder!" from towline.unclaimed(10) where holder is not null"#
         );
         self.run(async |db| unclaimed.fetch_all(db).await).await
     }

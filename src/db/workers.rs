@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Db, Result, schema};
+use super::{
+    Db, Result, parsed,
+    schema::{self, Served},
+};
 
 /// What a worker says of itself, once a second.
 pub struct Presence<'a> {
@@ -16,13 +19,13 @@ pub struct Presence<'a> {
 }
 
 impl Db {
-    /// Also fails when a newer Towline has migrated the database beyond this one.
+    /// Also fails when another version of Towline serves the database.
     pub async fn announce_worker(&self, worker: &Presence<'_>) -> Result<()> {
         let upsert = sqlx::query_scalar!(
             r#"insert into towline.workers (id, version, capacity, running, missing, stalls, clock_ms)
                select $1, $2, $3, $4, $5, $6, $7 from towline.skip_flush()
                on conflict (id) do update set running = $4, missing = $5, stalls = $6, clock_ms = $7, seen_at = now()
-               returning (select oldest_schema from towline.pool) as "oldest!""#,
+               returning (select to_jsonb(pool) from towline.pool)"#,
             worker.id,
             env!("CARGO_PKG_VERSION"),
             worker.capacity as i32,
@@ -31,7 +34,7 @@ impl Db {
             &worker.stalls,
             worker.clock.as_millis() as i64
         );
-        schema::check_oldest(self.run(async |db| upsert.fetch_one(db).await).await?)
+        parsed::<Served>(self.run(async |db| upsert.fetch_one(db).await).await?)?.check_version()
     }
 
     /// Leaves the pool, and frees the worker's roles at once.
@@ -57,12 +60,12 @@ impl Db {
     ) -> Result<Option<i64>> {
         let lead = sqlx::query_scalar!(
             "insert into towline.leaders as l
-             select $1, $2, 1, now() + make_interval(secs => $5)
+             select $1, $2, 1, now() + make_interval(secs => $5), towline.require_version($6)
              where ($4 or not exists (select from towline.workers
                                       where id <> $2 and missing = '{}' and seen_at > now() - interval '5 s'))
                and not exists (select from towline.leaders where role = $1 and worker_id <> $2 and lease_until > now())
              on conflict (role) do update
-             set worker_id = $2, lease_until = excluded.lease_until,
+             set worker_id = $2, lease_until = excluded.lease_until, version = excluded.version,
                  term = l.term + (l.term is distinct from $3)::integer
              where l.worker_id = $2 or l.lease_until <= now()
              returning term",
@@ -70,7 +73,8 @@ impl Db {
             worker,
             term,
             able,
-            lease.as_secs_f64()
+            lease.as_secs_f64(),
+            schema::own_version()
         );
         self.run(async |db| lead.fetch_optional(db).await).await
     }

@@ -68,13 +68,7 @@ impl<'a> Attempt<'a> {
         let Some(service) = &self.task.service_id else { return Ok(Snapshot::default()) };
         let read_all = async |services: Vec<String>| self.context.db.snapshots(&services, reading).await;
         let key = (self.task.tenant_id.clone(), reading);
-        match self.context.snapshots.ask(key, service.to_string(), read_all).await? {
-            Err(error @ db::Error::Newer(format)) => {
-                self.context.db.require_format(&self.task.lease_id, format).await?;
-                Err(Halt::Later { reason: error.to_string(), delay: Default::default() })
-            }
-            result => Ok(result?),
-        }
+        Ok(self.context.snapshots.ask(key, service.to_string(), read_all).await??)
     }
 
     /// Selects the objects of a tenant, or without one those of the task's service.

@@ -105,7 +105,7 @@ pub fn reading_to_go_on(task: &Task) -> Reading {
 }
 
 fn read_program(stored: &Value, situation: &Situation) -> serde_json::Result<Program> {
-    if stored.get("format").is_some() {
+    if stored.get("steps").is_some() {
         Program::deserialize(stored)
     } else {
         Ok(format_1::Decision::deserialize(stored)?.into_program(situation))
@@ -136,7 +136,6 @@ pub async fn commit(attempt: &Attempt<'_>, program: &Program, commit: Commit, ca
             let change = StateChange {
                 open: goal.as_ref().is_some_and(|goal| goal.open),
                 append: release.filter(|_| record.is_new),
-                format: release.map(|release| release.format()),
                 unrelease: release.is_none(),
                 cause,
                 restores: record.restores,

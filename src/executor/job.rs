@@ -5,12 +5,14 @@ use serde_json::{Value, json};
 
 use super::{Attempt, Halt, Result, quoting::Masked};
 use crate::{
-    db,
+    db::{self, runs::TaskRun},
     model::{
         kind::{Key, Kind},
         labels,
         name::MAIN_CONTAINER,
-        outcome::{Code, Outcome},
+        outcome::{Code, Outcome, State},
+        run::Cause,
+        task::TaskType,
         text,
     },
     rollout::{JobEffect, Program, Report, Run, StartedJob},
@@ -81,7 +83,7 @@ impl<'a> Follower<'a> {
     /// Forgets the program, and says why the task goes back to the head of its line.
     pub async fn reconsider(&self, program: &Program) -> Result<String> {
         let Attempt { context, task, lease, .. } = self.attempt;
-        if !context.db.reconsider(&task.lease_id).await? {
+        if !context.db.reconsider(&task.lease_id, task.task().is_ok_and(|task| task.yields())).await? {
             return Err(Halt::LeaseLost);
         }
         lease.reset_waited();
@@ -106,11 +108,23 @@ impl<'a> Follower<'a> {
 
     async fn record_start(&self, started: StartedJob, program: &mut Program, run: &Run) -> Result {
         let attempt = self.attempt;
-        program.record_job(run.cursor + 1, |plan| plan.started = Some(started));
+        program.record_job(run.cursor + 1, |plan| plan.started = Some(started.clone()));
+        let plan = program.job().ok_or_else(lacks_job)?;
+        let begun = TaskRun {
+            id: &started.uid,
+            name: &plan.key.name,
+            cause: plan.cause,
+            template: plan.template.as_deref(),
+            is_jobs_own: plan.is_jobs_own,
+            release: plan.release,
+            // From here on, no later task ends a release command, and none waits for a `run`.
+            yields: plan.cause == Cause::Start,
+            is_aside: plan.cause == Cause::Run,
+        };
         attempt.lease.fence().await?;
         attempt.lease.reset_waited();
         let writes = run.findings.writes.as_deref();
-        let tickets = attempt.context.db.begin_job(&attempt.task.lease_id, program, writes).await?;
+        let tickets = attempt.context.db.begin_job(&attempt.task.lease_id, program, &begun, writes).await?;
         (attempt.issue)(tickets.ok_or(Halt::LeaseLost)?);
         Ok(())
     }
@@ -120,24 +134,27 @@ impl<'a> Follower<'a> {
         let attempt = self.attempt;
         let Some(reader) = self.reader(program).await? else { return Ok(false) };
         let news = reader.news(&attempt.context.cluster, pod, MAIN_CONTAINER).await.unwrap_or_default();
-        show(attempt, &news, &reader.output).await;
+        show(attempt, &news, reader).await;
         Ok(!news.is_empty())
     }
 
     async fn record_end(&mut self, cut: Option<Outcome>, program: &mut Program, cursor: usize) -> Result {
         let attempt = self.attempt;
         let (Some(plan), Some(reader)) = (program.job(), self.reader(program).await?) else {
-            return Err(Outcome::failed(Code::Internal, "a step lacks its Job").into());
+            return Err(lacks_job().into());
         };
         let concluded = reader.conclude(&attempt.context.cluster, plan.cause, cut).await;
         let (mut ending, news) = attempt.or_blame(concluded, format!("read {}", plan.key)).await?;
-        show(attempt, &news, &reader.output).await;
+        show(attempt, &news, reader).await;
 
         ending.message = Outcome::succeeded(ending.message).noting(&program.notes).message;
         // The task's outcome may come of the program as it is, so that must not run ahead of the record.
         let mut ended = program.clone();
         ended.record_job(cursor, |plan| plan.outcome = Some(ending.outcome()));
-        if !attempt.context.db.end_job(&attempt.task.lease_id, &ended, &ending).await? {
+        // The task may have superseded a rollout that was about to go back, and now puts nothing in its place.
+        let has_failed = matches!(ending.state, State::Failed | State::TimedOut);
+        let mender = (plan.cause == Cause::ReleaseCommand && has_failed).then_some(TaskType::Converge);
+        if !attempt.context.db.end_job(&attempt.task.lease_id, &ended, &reader.uid, &ending, mender).await? {
             return Err(Halt::LeaseLost);
         }
         *program = ended;
@@ -146,10 +163,14 @@ impl<'a> Follower<'a> {
     }
 }
 
-async fn show(attempt: &Attempt<'_>, news: &str, output: &Output) {
+fn lacks_job() -> Outcome {
+    Outcome::failed(Code::Internal, "a step lacks its Job")
+}
+
+async fn show(attempt: &Attempt<'_>, news: &str, Reader { uid, output, .. }: &Reader) {
     if !news.is_empty() {
         let context = attempt.context;
-        _ = context.db.show_output(&attempt.task.lease_id, news, &output.tail, output.shown_until).await;
+        _ = context.db.show_output(&attempt.task.lease_id, uid, news, &output.tail, output.shown_until).await;
         context.outbox.notify_one();
     }
 }

@@ -7,7 +7,6 @@ pub mod definition;
 pub mod digest;
 pub mod event;
 pub mod file;
-pub mod format;
 pub mod gateway;
 pub mod json;
 pub mod keyring;

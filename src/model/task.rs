@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::Value;
-use strum::{Display, EnumDiscriminants, EnumString, IntoStaticStr, VariantNames};
+use strum::{Display, EnumDiscriminants, EnumString, IntoStaticStr, VariantArray, VariantNames};
 
 use super::{
     definition::check_command,
-    format,
     keyring::Keyring,
     name::Id,
     quantity::{PositiveSeconds, Weight},
@@ -20,7 +19,7 @@ use super::{
 #[serde(tag = "type", content = "body", rename_all = "snake_case")]
 #[strum_discriminants(
     name(TaskType),
-    derive(Display, EnumString, IntoStaticStr, VariantNames),
+    derive(Display, EnumString, IntoStaticStr, VariantArray, VariantNames),
     strum(serialize_all = "snake_case")
 )]
 pub enum Task {
@@ -225,6 +224,13 @@ pub enum Precedence {
 
 impl TaskType {
     pub const NAMES: &[&str] = <Self as VariantNames>::VARIANTS;
+    pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
+
+    /// Whether its success makes up for any earlier failure of its service.
+    pub fn mends_failures(self) -> bool {
+        use TaskType::*;
+        matches!(self, Start | Restart | RollingUpgrade | Rollback | Promote | Stop | ServiceGc)
+    }
 
     pub fn precedence(self) -> Option<Precedence> {
         match self {
@@ -360,16 +366,6 @@ impl Task {
         let Some(password) = keys.seal(&auth.tenant_id, password)? else { return Ok(None) };
         let sealed = RegistryAuth { password: Some(password), sealed: Some(true), ..auth.clone() };
         Ok(Some(Self::ApplyRegistryAuthSecret(sealed)))
-    }
-
-    /// The lowest format whose workers understand all of the body.
-    pub fn format(&self) -> u16 {
-        match self {
-            Self::ApplyRegistryAuthSecret(RegistryAuth { sealed: Some(true), .. }) => format::PROGRAMS,
-            Self::Restart(Lifecycle { current: true, .. }) => format::PROGRAMS,
-            _ if self.required_version().is_some() => format::PROGRAMS,
-            _ => 1,
-        }
     }
 
     /// The `if_version` of a task that takes all of its service's definition.

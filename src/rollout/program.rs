@@ -1,7 +1,7 @@
 //! A task's program, in the form in which it is stored.
 //!
-//! A worker may read a program that another version wrote, so nothing here is ever renamed. A new
-//! step or field raises [`Program::format`] for the programs that use it.
+//! A worker may read a program that an earlier version wrote, so nothing here is ever renamed, and a new field has a
+//! default.
 
 use std::time::Duration;
 
@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use crate::{
     model::{
         definition::{CanaryStep, Transport},
-        format,
         kind::Key,
         labels::Part,
         name::Id,
@@ -25,8 +24,6 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Program {
-    /// The lowest format that has all of its steps.
-    pub format: u16,
     pub steps: Vec<Step>,
     /// Where an attempt begins. Only a [`Step::Checkpoint`] moves it: any other step can tell from
     /// the cluster that it has been done.
@@ -288,7 +285,7 @@ pub enum CredentialChange {
 
 impl Program {
     pub fn new(steps: Vec<Step>, course: Course, notes: Vec<String>) -> Self {
-        Self { format: format::PROGRAMS, steps, cursor: 0, course, notes, sequel: None, held_since: None }
+        Self { steps, cursor: 0, course, notes, sequel: None, held_since: None }
     }
 
     /// A program that has no way back.
@@ -375,7 +372,7 @@ mod tests {
 
     use super::*;
 
-    /// A new format gets a file of its own. These never change.
+    /// Programs as released versions stored them. These files never change.
     const GOLDEN: [&str; 3] = [
         include_str!("golden/format-2.json"),
         include_str!("golden/format-2-canaries.json"),
@@ -386,9 +383,12 @@ mod tests {
     fn every_stored_step_keeps_its_form() {
         let mut covered = BTreeSet::from(["AwaitDependencies", "EditCredentials"]);
         for file in GOLDEN {
-            let stored: Value = serde_json::from_str(file).unwrap();
-            let programs: Vec<Program> = serde_json::from_value(stored.clone()).unwrap();
-            assert_eq!(json!(programs), stored);
+            let mut stored: Vec<serde_json::Map<String, Value>> = serde_json::from_str(file).unwrap();
+            let programs: Vec<Program> = serde_json::from_str(file).unwrap();
+            for program in &mut stored {
+                program.remove("format");
+            }
+            assert_eq!(json!(programs), json!(stored));
             covered.extend(programs.iter().flat_map(|program| &program.steps).map(<&str>::from));
         }
         assert_eq!(covered, Step::VARIANTS.iter().copied().collect());

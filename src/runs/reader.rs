@@ -27,7 +27,7 @@ const UNREADABLE: &str = "[the end of its log could not be read]\n";
 
 pub struct Reader {
     job: Key,
-    uid: String,
+    pub uid: String,
     /// `None` until all of them have been read. They are kept, because they may change while the pod has the old ones.
     secrets: Option<Vec<Secret>>,
     pub output: Output,

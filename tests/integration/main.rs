@@ -11,7 +11,6 @@ mod bad_rows;
 mod canaries;
 mod candidates;
 mod cleanup;
-mod columns;
 mod command_line;
 mod crashes;
 mod dashboard;

@@ -62,7 +62,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         .with_context(|| format!("can't listen on TOWLINE_HTTP_ADDR, {}", worker.http_addr))?;
     tracing::info!(worker = id, pool, address = %listener.local_addr()?, "starting");
     let site = Site {
-        db: db.apart(2),
+        db: db.for_reports(2),
         health: health.clone(),
         pool: pool.clone(),
         access,

@@ -8,6 +8,7 @@ use crate::{
     model::{
         outcome::StateFilter,
         report::{DeadLetter, Page, ServiceSummary, TaskSummary, TenantSummary},
+        task::TaskType,
     },
 };
 
@@ -82,13 +83,16 @@ impl Db {
 
     /// The latest failure of each service or tenant that no later task has made good, newest first.
     pub async fn unmended_failures(&self, limit: u32) -> Result<Page<TaskSummary>> {
+        let mending = TaskType::ALL.iter().filter(|kind| kind.mends_failures());
+        let mending = Vec::from_iter(mending.map(TaskType::to_string));
         report!(
             self,
-            "with found as materialized (select t, seq from towline.unmended_failures() t)
+            "with found as materialized (select t, seq from towline.unmended_failures($2) t)
              select jsonb_build_object('total', count(*),
                                        'items', array(select towline.describe(t) from found order by seq desc limit $1))
              from found",
-            i64::from(limit)
+            i64::from(limit),
+            &mending
         )
     }
 

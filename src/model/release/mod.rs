@@ -7,7 +7,6 @@
 
 mod canary;
 mod convert;
-mod formats;
 mod network;
 mod outline;
 mod pod;

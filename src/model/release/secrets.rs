@@ -128,7 +128,6 @@ mod tests {
                 sealed_ones += 1;
                 assert_eq!(stored.open(&Keyring::default()), Err(Unopened::NoKey));
                 assert_eq!(stored.require_open(&Keyring::default()).unwrap_err().code, Some(Code::SecretSealed));
-                assert_eq!(stored.format(), 2);
             }
             stored.open(&keys).unwrap();
             assert_eq!(stored, release);

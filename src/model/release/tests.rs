@@ -15,35 +15,10 @@ const FORMAT_2: [&str; 2] =
 
 #[test]
 fn a_release_of_any_format_is_written_back_as_it_was_read() {
-    for (text, format) in FORMAT_1.map(|text| (text, 1)).into_iter().chain(FORMAT_2.map(|text| (text, 2))) {
+    for text in FORMAT_1.into_iter().chain(FORMAT_2) {
         let release: Release = serde_json::from_str(text).unwrap();
         let stored: Value = serde_json::from_str(text).unwrap();
         assert_eq!(serde_json::to_value(&release).unwrap(), stored);
-        assert_eq!(release.format(), format);
-    }
-}
-
-#[test]
-fn a_field_from_a_newer_version_does_not_make_a_release_unreadable() {
-    let places = [
-        "",
-        "/autoscale",
-        "/network/ports/0",
-        "/network/http_rules/0",
-        "/network/tcp_rules/0",
-        "/network/certificates/0",
-        "/network/endpoints/0",
-        "/network/probe",
-        "/pod/spec/probes",
-        "/pod/spec/volumes/0",
-        "/pod/spec/tolerations/0",
-    ];
-    for place in places {
-        let mut releases = FORMAT_1.iter().map(|text| serde_json::from_str::<Value>(text).unwrap());
-        let mut json = releases.find(|json| json.pointer(place).is_some_and(Value::is_object)).unwrap();
-        let known = Release::deserialize(&json).unwrap();
-        json.pointer_mut(place).unwrap()["from_a_newer_version"] = true.into();
-        assert_eq!(Release::deserialize(&json).unwrap(), known, "{place}");
     }
 }
 

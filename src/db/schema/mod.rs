@@ -1,50 +1,49 @@
-//! Migrations, and the check that a database is one that this build can serve.
+//! Migrations and the loading of `sql/`, by which one version of Towline takes a database over from the one before.
 
-use std::time::Duration;
+mod version;
+
+use std::{sync::LazyLock, time::Duration};
 
 use sqlx::{
-    PgConnection, PgTransaction,
+    Connection, PgConnection, PgTransaction,
     migrate::{MigrateError, Migrator},
+    postgres::PgDatabaseError,
 };
 
-use super::{Db, Error, Result, within};
+pub(super) use self::version::{Served, own_version};
+use super::{Db, Error, Result, parsed, within};
+
+/// Every function, view and trigger: the files of `sql/`, in the order of their names.
+const SOURCE: &str = include_str!(concat!(env!("OUT_DIR"), "/source.sql"));
 
 /// Lets the workers get on between two tries of a migration that can't have its locks.
-const LOCKED_PAUSE: Duration = Duration::from_secs(3);
+const LOCKED_PAUSE: Duration = Duration::from_secs(2);
 
 /// The oldest PostgreSQL that can take the migrations.
 const OLDEST_SERVER: i32 = 14;
 
 fn migrator() -> Migrator {
     let mut migrator = sqlx::migrate!();
-    // A newer worker may have gone further; `oldest_schema` says whether that shuts us out.
-    migrator.set_ignore_missing(true);
     migrator.set_locking(false);
     migrator.dangerous_set_table_name("towline._sqlx_migrations");
     migrator
 }
 
-/// The newest migration that this build knows.
-pub fn version() -> i64 {
-    static VERSION: std::sync::LazyLock<i64> =
-        std::sync::LazyLock::new(|| migrator().iter().map(|it| it.version).max().unwrap_or(0));
-    *VERSION
+pub fn newest_migration() -> i64 {
+    static NEWEST: LazyLock<i64> = LazyLock::new(|| migrator().iter().map(|it| it.version).max().unwrap_or(0));
+    *NEWEST
 }
 
-pub(super) fn check_oldest(oldest: i64) -> Result<()> {
-    if oldest <= version() {
-        return Ok(());
-    }
-    Err(Error::Incompatible(format!(
-        "the database needs a Towline that knows schema {oldest}, and this one ({}) knows only {}: upgrade it",
-        env!("CARGO_PKG_VERSION"),
-        version()
-    )))
+/// The names of the functions that each version drops and makes anew. The others are written with `or replace`,
+/// because users, indexes or views depend on them.
+fn internal_functions() -> Vec<&'static str> {
+    let name = |line: &'static str| Some(line.strip_prefix("create function towline.")?.split_once('(')?.0);
+    SOURCE.lines().filter_map(name).collect()
 }
 
 impl Db {
-    /// Brings the schema up to date and ties the database to its pool. Any number of workers may
-    /// do so at once. A current schema needs no right to create anything.
+    /// Brings the schema up to date, ties the database to its pool, and shuts every other version out for good. Any
+    /// number of workers may do so at once. A current schema needs no right to create anything.
     pub async fn migrate(&self, pool: &str) -> Result<()> {
         let db = self.for_long();
         let settings = "set local idle_in_transaction_session_timeout = '10s'";
@@ -55,7 +54,7 @@ impl Db {
                     result => return result.map(drop),
                 };
                 match db.transact(settings, async |transaction| apply(transaction, pool).await).await {
-                    Ok(()) => return db.check_schema(pool).await.map(drop),
+                    Ok(()) => return Ok(()),
                     Err(Error::Locked(_)) => {
                         tracing::warn!("the migration waits for an open transaction that has used Towline's tables")
                     }
@@ -91,19 +90,15 @@ impl Db {
 }
 
 async fn check(connection: &mut PgConnection, pool: &str) -> Result<i64> {
-    let found = sqlx::query!(
-        r#"select name, oldest_schema, (select max(version) from towline._sqlx_migrations) as "version!"
-           from towline.pool"#
-    );
-    let found = found.fetch_one(connection).await?;
-    check_oldest(found.oldest_schema)?;
-    match found.name {
-        Some(owner) if owner != pool => Err(Error::Incompatible(format!(
+    let read = sqlx::query_scalar!("select to_jsonb(pool) from towline.pool");
+    let served: Served = parsed(read.fetch_one(connection).await?)?;
+    if let Some(owner) = served.name.as_ref().filter(|owner| *owner != pool) {
+        return Err(Error::Incompatible(format!(
             "the database at DATABASE_URL belongs to pool {owner}, but TOWLINE_POOL is {pool}; each pool needs its own"
-        ))),
-        Some(_) if found.version >= version() => Ok(found.version),
-        _ => Err(Error::NotMigrated),
+        )));
     }
+    served.check_version()?;
+    served.name.map(|_| newest_migration()).ok_or(Error::NotMigrated)
 }
 
 /// One transaction holds the lock, because a session's lock would outlive a frozen worker.
@@ -111,19 +106,47 @@ async fn apply(mut transaction: PgTransaction<'_>, pool: &str) -> Result<()> {
     sqlx::query!("select from pg_advisory_xact_lock(hashtext('towline.migrate'), 0)")
         .execute(&mut *transaction)
         .await?;
-    // `if not exists` would need the right to create schemas even when this one is there.
-    sqlx::query!("do $$ begin if to_regnamespace('towline') is null then create schema towline; end if; end $$")
-        .execute(&mut *transaction)
-        .await?;
-    // While a migration waits for a table, every statement of the running workers waits behind it.
-    sqlx::query!("set local lock_timeout = '1s'").execute(&mut *transaction).await?;
+    // Another worker may have come first, and its tasks must not be taken from it.
+    let mut savepoint = transaction.begin().await?;
+    let checked = check(&mut savepoint, pool).await;
+    savepoint.rollback().await?;
+    if !matches!(checked, Err(Error::NotMigrated)) {
+        transaction.rollback().await?;
+        return checked.map(drop);
+    }
+
+    sqlx::raw_sql(include_str!("begin.sql")).execute(&mut *transaction).await.map_err(explain)?;
+    let known_tables = sqlx::query_scalar!(
+        r#"select relname::text as "name!" from pg_catalog.pg_class where relnamespace = 'towline'::regnamespace"#
+    );
+    let known_tables = known_tables.fetch_all(&mut *transaction).await?;
     migrator().run_direct(None, &mut *transaction, false).await.map_err(|error| match error {
-        MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _) => cause.into(),
+        MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _) => explain(cause),
         other => Error::Incompatible(format!("the schema can't be migrated: {other}")),
     })?;
-    sqlx::query!("select from towline.renew_grants()").execute(&mut *transaction).await?;
-    sqlx::query!("update towline.pool set name = $1 where name is null", pool).execute(&mut *transaction).await?;
+    sqlx::raw_sql(SOURCE).execute(&mut *transaction).await?;
+    let take_over = sqlx::query!(
+        "select from towline.take_over($1, $2, $3, $4)",
+        pool,
+        own_version(),
+        newest_migration(),
+        &internal_functions() as &[&str]
+    );
+    take_over.execute(&mut *transaction).await?;
+    sqlx::query!("select from towline.renew_grants($1)", &known_tables).execute(&mut *transaction).await?;
     Ok(transaction.commit().await?)
+}
+
+/// Names what is in a migration's way, if that is a platform's own object.
+fn explain(error: sqlx::Error) -> Error {
+    const HAS_DEPENDANTS: &str = "2BP01";
+    let refusal = error.as_database_error().and_then(|cause| cause.try_downcast_ref::<PgDatabaseError>());
+    match refusal.filter(|refusal| refusal.code() == HAS_DEPENDANTS).and_then(PgDatabaseError::detail) {
+        Some(dependants) => Error::Incompatible(format!(
+            "the schema can't be migrated while objects of yours depend on its internals; drop them first: {dependants}"
+        )),
+        None => error.into(),
+    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,108 @@
+-- A domain belongs to one tenant, from its first rule until its last route has left the cluster.
+
+create or replace view towline.domain_owners as
+    select towline.zone(domain) as zone, towline.first_label(domain) as label,
+           (select tenant_id::text from towline.services where id = r.service_id) as tenant_id
+    from towline.http_rules r
+    union all
+    select towline.zone(domain), towline.first_label(domain), tenant_id from towline.served_domains;
+
+-- A wildcard locks its whole zone, and any other domain only itself. It runs with its owner's rights, because a
+-- platform's role may not write towline.domain_locks.
+create function towline.lock_domain(wanted text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    zone text := towline.zone(wanted);
+    label text := towline.first_label(wanted);
+begin
+    if label = '*' then
+        perform pg_advisory_xact_lock(hashtext('towline.domains'), hashtext(zone));
+        return;
+    end if;
+    perform pg_advisory_xact_lock_shared(hashtext('towline.domains'), hashtext(zone));
+    -- The conflict locks a row that is there already, although nothing is written to it.
+    insert into towline.domain_locks values (label || zone) on conflict (name) do update set name = excluded.name where false;
+end $$;
+
+-- Fails if the domain, or a wildcard that overlaps it, belongs to another tenant.
+create function towline.claim_domain(wanted text, tenant text) returns void
+language plpgsql set enable_seqscan = off set jit = off as $$
+declare
+    wanted_zone text := towline.zone(wanted);
+    wanted_label text := towline.first_label(wanted);
+begin
+    perform towline.lock_domain(wanted);
+    if exists (select from towline.domain_owners where zone = wanted_zone and label in (wanted_label, '*') and tenant_id <> tenant)
+        or (wanted_label = '*' and exists (select from towline.domain_owners where zone = wanted_zone and tenant_id <> tenant))
+    then
+        raise exclusion_violation using message = format('domain %s belongs to another tenant', wanted);
+    end if;
+end $$;
+
+create function towline.check_http_rule() returns trigger language plpgsql as $$
+declare
+    tenant text := (select tenant_id from towline.services where id = new.service_id);
+begin
+    perform towline.claim_domain(new.domain, tenant);
+    if exists (select from towline.certificates where id = new.certificate_id and tenant_id <> tenant) then
+        perform towline.refuse(format('certificate %s belongs to another tenant', new.certificate_id));
+    end if;
+    return new;
+end $$;
+
+create trigger check_http_rule before insert or update on towline.http_rules
+    for each row execute function towline.check_http_rule();
+
+-- A unique index would not open a database that has two spellings already.
+create function towline.refuse_second_spelling() returns trigger language plpgsql as $$
+declare
+    spelling text;
+begin
+    select domain into spelling from towline.http_rules
+    where towline.zone(domain) = towline.zone(new.domain) and towline.first_label(domain) = towline.first_label(new.domain)
+      and path = new.path and domain <> new.domain;
+    if found then
+        raise unique_violation using constraint = 'route_is_unique',
+            message = format('there is a rule for this domain and path already, spelled %s', spelling);
+    end if;
+    return null;
+end $$;
+
+create trigger refuse_second_spelling after insert or update of domain, path on towline.http_rules
+    for each row execute function towline.refuse_second_spelling();
+
+-- Two things. For each domain, the tenant's other services that have a certificate for it. And the domains that overlap
+-- another tenant's on a Gateway, where a wildcard stands for any number of labels.
+create function towline.domain_neighbours(service text, tenant text, domains text[]) returns jsonb
+language plpgsql stable set enable_seqscan = on as $$
+declare
+    wanted text;
+    sharers jsonb := '{}';
+    contested text[] := '{}';
+    zones text[];
+begin
+    for wanted in select distinct unnest(domains) order by 1 loop
+        sharers := sharers || jsonb_build_object(wanted, array(
+            select distinct r.service_id from towline.http_rules r
+            where towline.zone(r.domain) = towline.zone(wanted) and towline.first_label(r.domain) = towline.first_label(wanted)
+              and r.service_id <> service and num_nonnulls(r.certificate_id, r.issuer) > 0
+              and (select tenant_id from towline.services where id = r.service_id) = tenant
+            order by 1));
+
+        zones := array(select substr(wanted, place) from generate_series(1, length(wanted)) place
+                       where substr(wanted, place, 1) = '.');
+        if exists (select from towline.served_domains where towline.zone(domain) = any(zones)
+                   and towline.first_label(domain) = '*' and tenant_id <> tenant)
+        then
+            contested := contested || wanted;
+        elsif starts_with(wanted, '*.') then
+            -- No index helps here, and only wildcards come this way.
+            if exists (select from towline.served_domains
+                       where right(domain, length(wanted) - 1) = substr(wanted, 2) and tenant_id <> tenant)
+            then
+                contested := contested || wanted;
+            end if;
+        end if;
+    end loop;
+    return jsonb_build_array(sharers, contested);
+end $$;

@@ -1,0 +1,72 @@
+-- Gives tasks their places in line, a batch at a time.
+
+-- Takes the order lock for a batch, and returns the subscription that recorded before. A batch from the inbox has none
+-- of its own.
+create function towline.begin_batch(own text, version text) returns text language plpgsql as $$
+declare
+    previous text;
+begin
+    perform towline.lock_order(alone => true);
+    perform towline.require_version(version);
+    select subscription into previous from towline.intake;
+    update towline.intake set subscription = own, recorded_at = clock_timestamp() where own is not null;
+    return previous;
+end $$;
+
+-- Adds tasks to the lines in the order given, and returns tickets for those that can run. A wait is a pair of ids, of
+-- tasks or of the given gates. The caller holds the order lock.
+create function towline.take_in(tasks json, gates text[], waits json) returns jsonb
+language plpgsql set plan_cache_mode = force_generic_plan as $$
+declare
+    ids text[];
+begin
+    -- A task is ordered against the tenant that its service really has, whatever its body says.
+    with added as (
+        insert into towline.tasks (id, type, scope, precedence, yields, service_id, tenant_id, group_id, retry_of,
+                                   event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
+                                   state, code, message, finished_at)
+        select id, type, scope, precedence, yields, service_id,
+               coalesce((select tenant_id from towline.services s where s.id = r.service_id),
+                        (select tenant_id from towline.service_states s where s.service_id = r.service_id), tenant_id),
+               group_id, retry_of, event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
+               state, code, message, case when state = 'rejected' then clock_timestamp() end
+        from json_populate_recordset(null::towline.tasks, tasks) with ordinality r order by ordinality returning id)
+    select array(select id from added) into ids;
+
+    with pairs as materialized (
+             select waiter, awaited, waiter in (select unnest(gates)) as gate_waits, awaited in (select unnest(gates)) as gate_is_awaited
+             from json_array_elements(waits) pair, lateral (select pair ->> 0, pair ->> 1) ends (waiter, awaited)),
+         direct as (insert into towline.task_prerequisites select waiter, awaited from pairs where not (gate_waits or gate_is_awaited)),
+         gated as (insert into towline.gate_waits select waiter, awaited from pairs where gate_waits or gate_is_awaited)
+    insert into towline.gates select waiter, count(*) from pairs where gate_waits group by waiter;
+
+    return towline.admit_batch(ids);
+end $$;
+
+-- Called by intake, under the order lock, for the tasks that it has just added.
+create function towline.admit_batch(ids text[]) returns jsonb
+language plpgsql set plan_cache_mode = force_generic_plan as $$
+declare
+    candidates text[];
+    interrupted text[];
+begin
+    perform towline.announce(t) from towline.tasks t where id = any(ids) and (state = 'rejected') is true;
+
+    with added as materialized (select id, precedence, scope, service_id, tenant_id from towline.tasks where id = any(ids)),
+         lines as materialized (
+             select towline.head_of_line(service_id) as head, count(precedence) > 0 as is_interrupted
+             from added where scope = 'service' group by service_id)
+    select array(select head from lines) || array(select id from added where scope <> 'service'),
+           array(select head from lines where is_interrupted) || array(
+               select unnest(towline.fronts_after(tenant_id, 0)) from added
+               where scope = 'tenant' and precedence is not null group by tenant_id)
+    into candidates, interrupted;
+
+    -- A backoff ends early, and a parked task is told, so that each can see what stands behind it.
+    update towline.tasks set runnable_at = null where id = any(array(
+        select id from towline.tasks where id = any(interrupted) and (state = 'queued' and runnable_at > clock_timestamp()) is true
+        for no key update skip locked));
+    insert into towline.wake_ups select worker_id, id from towline.tasks
+    where id = any(interrupted) and (state = 'running' and parked_at_ms is not null) is true;
+    return towline.promote(candidates || interrupted);
+end $$;

@@ -1,0 +1,125 @@
+-- The members of a group, and the gates at which many of them wait for many others.
+
+-- The services of each group, and the pairs of a service and its dependency that can be reached from them. Either list
+-- is cut off one past its limit. It stops after the group with which they have `batch_size` entries together.
+create function towline.expand_groups(groups jsonb, most_members integer, most_dependencies integer, batch_size integer)
+returns table (members text[], dependencies json) language plpgsql stable set plan_cache_mode = force_generic_plan as $$
+declare
+    wanted record;
+    total integer := 0;
+    reached integer;
+begin
+    for wanted in
+        select * from jsonb_to_recordset(groups) x (listed text[], tenant text, with_open boolean, released boolean, certificate text)
+    loop
+        if wanted.listed is not null then
+            members := wanted.listed;
+        elsif wanted.certificate is not null then
+            members := array(select distinct service_id::text from towline.http_rules where certificate_id = wanted.certificate
+                             order by 1 limit most_members + 1);
+        elsif wanted.released then
+            members := array(
+                select service_id from (select service_id from towline.service_states
+                                        where tenant_id = wanted.tenant and release is not null limit most_members + 1) found
+                order by 1);
+        else
+            members := array(
+                (select id::text from towline.services where tenant_id = wanted.tenant limit most_members + 1)
+                union (select service_id from towline.service_states
+                       where tenant_id = wanted.tenant and open and wanted.with_open limit most_members + 1)
+                order by 1 limit most_members + 1);
+        end if;
+
+        dependencies := '[]';
+        reached := 0;
+        if wanted.certificate is null and cardinality(members) between 2 and most_members then
+            -- `offset 0` keeps the step a look-up for each service, where a join could read the whole table.
+            with recursive closure (id) as (
+                select unnest(members) collate "C"
+                union select depends_on::text from closure,
+                      lateral (select depends_on from towline.dependencies where service_id = closure.id offset 0) next)
+            select coalesce(json_agg(json_build_array(id, depends_on)), '[]'), count(*) into dependencies, reached
+            from (select id, depends_on from closure,
+                  lateral (select depends_on from towline.dependencies where service_id = closure.id offset 0) next
+                  limit most_dependencies + 1) pairs;
+        end if;
+        return next;
+        total := total + cardinality(members) + reached;
+        exit when total >= batch_size;
+    end loop;
+end $$;
+
+-- One of the unfinished tasks that a gate waits for. A task stands for itself.
+create function towline.behind_gates(start text) returns text language plpgsql stable set enable_sort = off as $$
+declare
+    reached text := start;
+begin
+    while exists (select from towline.gates where id = reached) loop
+        reached := (select awaited_id from towline.gate_waits where waiter_id = reached order by awaited_id limit 1);
+    end loop;
+    return reached;
+end $$;
+
+-- Two members could otherwise reach the same gates in opposite orders, and deadlock.
+create function towline.lock_gates(group_task text) returns void language plpgsql set lock_timeout = '500ms' as $$
+begin
+    perform pg_advisory_xact_lock(hashtext('towline.gates'), hashtext(group_task));
+end $$;
+
+-- Opens the gates that waited only for a member which has just ended, and returns the tasks that waited for them. Those
+-- get a gate's culprit as a prerequisite of their own.
+create function towline.pass_gates(task towline.tasks) returns text[] language plpgsql as $$
+declare
+    passed towline.gates[] := array[(task.id, 0, case when task.state not in ('succeeded', 'skipped') then task.id end)::towline.gates];
+    position integer := 0;
+    awaited towline.gates;
+    gate towline.gates;
+    waiter text;
+    freed text[] := '{}';
+begin
+    if not exists (select from towline.gate_waits where awaited_id = task.id) then
+        return freed;
+    end if;
+    perform towline.lock_gates(task.group_id);
+    while position < cardinality(passed) loop
+        position := position + 1;
+        awaited := passed[position];
+        for waiter in delete from towline.gate_waits where awaited_id = awaited.id returning waiter_id loop
+            -- A culprit that failed outranks one that was superseded, as it does among prerequisites.
+            update towline.gates set unmet = unmet - 1, culprit_id = case
+                when culprit_id is null or (select state = 'superseded' from towline.tasks where id = culprit_id)
+                then coalesce(awaited.culprit_id, culprit_id) else culprit_id end
+            where id = waiter returning * into gate;
+            if not found then
+                freed := array_append(freed, waiter);
+                insert into towline.task_prerequisites select waiter, awaited.culprit_id, false
+                where awaited.culprit_id is not null on conflict do nothing;
+            elsif gate.unmet = 0 then
+                delete from towline.gates where id = gate.id;
+                passed := array_append(passed, gate);
+            end if;
+        end loop;
+    end loop;
+    return freed;
+end $$;
+
+-- The tasks that a member comes after, less those that went well.
+create function towline.unmet_prerequisites(member text) returns jsonb
+language plpgsql stable set plan_cache_mode = force_generic_plan as $$
+declare
+    ids text[] := array(select prerequisite_id from towline.task_prerequisites where task_id = member)
+        || array(select towline.behind_gates(awaited_id) from towline.gate_waits where waiter_id = member);
+begin
+    return to_jsonb(array(
+        select jsonb_build_object('service_id', service_id, 'state', state) from towline.tasks
+        where id = any(ids) and (state in ('succeeded', 'skipped')) is false order by seq));
+end $$;
+
+-- The members of a group in their order, with the start of each outcome that was a bad one.
+create function towline.members_of(group_task text) returns json language plpgsql stable as $$
+begin
+    return to_json(array(
+        select json_build_object('service_id', service_id, 'state', state, 'code', code,
+                                 'message', case when code is not null then left(message, 400) end)
+        from towline.tasks where group_id = group_task order by seq));
+end $$;

@@ -1,0 +1,144 @@
+-- What a task records of its service: its program and release before it writes, and its findings afterwards.
+
+-- Commits a task's program, before its first write to the cluster. Returns the service's release (0 for none), or null
+-- when the lease is no longer the caller's.
+create function towline.decide(task_id text, worker text, token integer, decided jsonb, change jsonb, keep integer)
+returns integer language plpgsql set enable_bitmapscan = off as $$
+declare
+    task towline.tasks := towline.lock_held(task_id, worker, token);
+    state towline.service_states;
+    appended jsonb := change -> 'append';
+    wanted text;
+begin
+    if task.id is null then
+        return null;
+    end if;
+
+    insert into towline.service_states as s (service_id, open, stable)
+    values (task.service_id, (change ->> 'open')::boolean, (change ->> 'stable')::integer)
+    on conflict (service_id) do update set open = excluded.open, stable = excluded.stable returning * into state;
+    if (change ->> 'current_is_ready')::boolean then
+        update towline.releases set good = true where service_id = state.service_id and number = state.release and not good;
+    end if;
+
+    if (change ->> 'unrelease')::boolean then
+        update towline.service_states set release = null where service_id = state.service_id returning * into state;
+    elsif appended <> 'null' then
+        insert into towline.releases (service_id, number, task_id, cause, restores, revision, spec, good)
+        values (state.service_id, state.last_release + 1, task.id, change ->> 'cause', (change ->> 'restores')::integer,
+                appended #>> '{pod,revision}', appended,
+                exists (select from towline.releases
+                        where service_id = state.service_id and good and revision = appended #>> '{pod,revision}'));
+        update towline.service_states set
+            release = last_release + 1, last_release = last_release + 1, collected = false,
+            tenant_id = appended #>> '{identity,tenant_id}', namespace = appended #>> '{identity,namespace}'
+        where service_id = state.service_id returning * into state;
+        delete from towline.releases where service_id = state.service_id and number <= state.release - keep
+            and number is distinct from state.stable
+            and number <> (select coalesce(max(number), 0) from towline.releases where service_id = state.service_id and good);
+    end if;
+
+    for wanted in select jsonb_array_elements_text(change -> 'domains')
+                  except select domain from towline.served_domains where service_id = state.service_id order by 1
+    loop
+        perform towline.claim_domain(wanted, state.tenant_id);
+        insert into towline.served_domains values (wanted, state.service_id, state.tenant_id);
+    end loop;
+
+    update towline.tasks set decision = decided, waited_ms = 0, release = coalesce(release, state.release)
+    where id = task.id;
+    return coalesce(state.release, 0);
+end $$;
+
+-- Stores a program's cursor, and the writes so far. False when the lease is no longer the caller's.
+create function towline.checkpoint(task_id text, worker text, token integer, program jsonb, written jsonb) returns boolean
+language plpgsql as $$
+declare
+    task towline.tasks := towline.lock_held(task_id, worker, token);
+begin
+    if task.id is null then
+        return false;
+    end if;
+    update towline.tasks set decision = program where id = task.id;
+    update towline.service_states set writes = written where service_id = task.service_id;
+    return true;
+end $$;
+
+-- The services that a clean-up task removes.
+create function towline.services_to_clear(task towline.tasks) returns text[] language plpgsql stable as $$
+begin
+    if task.scope = 'service' then
+        return array[task.service_id];
+    end if;
+    return array(select service_id from towline.service_states where tenant_id = task.tenant_id);
+end $$;
+
+-- Forgets the releases of what a clean-up task is about to remove, and keeps its names taken. The state row stays, so
+-- that an object which a deposed worker creates late is still known to be unwanted. False when the lease is no longer
+-- the caller's.
+create function towline.forget(task_id text, worker text, token integer, decided jsonb) returns boolean
+language plpgsql set enable_bitmapscan = off as $$
+declare
+    task towline.tasks := towline.lock_held(task_id, worker, token);
+    services text[];
+begin
+    if task.id is null then
+        return false;
+    end if;
+    update towline.tasks set decision = decided where id = task.id;
+    if task.scope = 'tenant' then
+        insert into towline.used_namespaces as used (namespace, tenant_id, is_being_cleared)
+        select unnest(towline.namespaces_of(task.tenant_id)), task.tenant_id, true
+        on conflict (namespace) do update set is_being_cleared = true, cleared_at = null where used.tenant_id = task.tenant_id;
+    end if;
+    services := towline.services_to_clear(task);
+    update towline.service_states set open = false, collected = true, release = null, stable = null, writes = '[]'
+    where service_id = any(services);
+    delete from towline.releases where service_id = any(services);
+    -- Nothing that the mirror watches changes when a closed service goes.
+    perform towline.store_status((service_id, 'undeploy', 0, 0, now())::towline.observed_status)
+    from towline.observed_status where service_id = any(services) and status = 'closed';
+    return true;
+end $$;
+
+-- Frees the names of what a clean-up task has removed. The mirror's leader ends the doubt about an orphan whose objects
+-- have gone, but looks only while any orphan still has a namespace. So the clean-up that takes the namespace ends the
+-- doubt itself.
+create function towline.release_names(task towline.tasks) returns void language plpgsql as $$
+declare
+    services text[] := towline.services_to_clear(task);
+begin
+    update towline.service_states
+    set namespace = null, cleared_at = now(), doubted_after = case when release is not null then doubted_after end
+    where service_id = any(services);
+    delete from towline.served_domains where service_id = any(services);
+    if task.scope = 'tenant' then
+        update towline.used_namespaces set has_pull_secret = false, is_being_cleared = false, cleared_at = now()
+        where tenant_id = task.tenant_id;
+    end if;
+    -- With its namespace forgotten, the mirror might not see the last of a service's objects go.
+    perform towline.store_status((service_id, 'undeploy', 0, 0, now())::towline.observed_status)
+    from towline.observed_status where service_id = any(services);
+end $$;
+
+-- Stores what a task has learned of its service.
+create function towline.keep_findings(task towline.tasks, learned jsonb) returns void
+language plpgsql as $$
+begin
+    if learned ?| '{writes,is_stable}' then
+        update towline.service_states set
+            writes = coalesce(learned -> 'writes', writes),
+            stable = case when not learned ? 'is_stable' then stable end
+        where service_id = task.service_id;
+    end if;
+    if learned ? 'ready_release' then
+        update towline.releases set good = true
+        where service_id = task.service_id and number = (learned ->> 'ready_release')::integer and not good;
+    end if;
+    if learned ? 'domains' then
+        delete from towline.served_domains where service_id = task.service_id and not learned -> 'domains' ? domain;
+    end if;
+    if learned ? 'names_are_free' then
+        perform towline.release_names(task);
+    end if;
+end $$;

@@ -1,0 +1,142 @@
+-- Notices that the database was restored, and holds work back until it has been compared with the cluster.
+
+-- Differs in a copy of the database, because a restore from a dump makes the tables anew. It rests on nothing that
+-- maintenance changes: pg_repack, `vacuum full` and pg_upgrade all keep these two ids.
+create or replace function towline.database_stamp() returns text
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    return concat_ws('/', (select oid from pg_database where datname = current_database()),
+                     'towline._sqlx_migrations'::text::regclass::oid);
+end $$;
+
+-- A point-in-time recovery begins a new timeline, and so does a failover. Null where the server won't say.
+create or replace function towline.timeline() returns text language plpgsql as $$
+begin
+    return left(pg_walfile_name(pg_current_wal_lsn()), 8);
+exception when others then
+    return null;
+end $$;
+
+-- A copy of a database that no worker has served, such as a template, has nothing to be behind of. A new server can
+-- give a copy the very ids of its original, but it has then not yet come to the transaction of the last beat.
+create function towline.looks_restored() returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    return (select is_restore_declared
+                   or beats > 0 and stamp <> towline.database_stamp()
+                   or (beat_transaction >= pg_snapshot_xmax(pg_current_snapshot())) is true
+            from towline.continuity);
+end $$;
+
+-- From a restore until the comparison, nothing may rely on what SQL says is free or is to be done.
+create function towline.awaits_comparison() returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    return (select is_compared from towline.continuity) is not true or towline.looks_restored();
+end $$;
+
+-- Workers take this error for an outage, and wait.
+create function towline.require_comparison() returns void language plpgsql as $$
+begin
+    if towline.awaits_comparison() then
+        raise cannot_connect_now using message = 'it was restored, and has not been compared with the cluster yet';
+    end if;
+end $$;
+
+create function towline.refuse_until_compared() returns trigger language plpgsql as $$
+begin
+    if towline.awaits_comparison() then
+        perform towline.refuse('the database was restored, and may not know all that is in use; '
+                               'no tenant, service or domain can be defined until a worker has compared it with the cluster');
+    end if;
+    return null;
+end $$;
+
+create trigger refuse_until_compared before insert or update of namespace on towline.tenants
+    for each statement execute function towline.refuse_until_compared();
+create trigger refuse_until_compared before insert on towline.services
+    for each statement execute function towline.refuse_until_compared();
+create trigger refuse_until_compared before insert or update of domain on towline.http_rules
+    for each statement execute function towline.refuse_until_compared();
+
+-- Tells the workers of a restore that they could not notice, such as that of a disk.
+create or replace function towline.declare_restore() returns void language sql as $$
+    update towline.continuity set is_restore_declared = true;
+$$;
+
+-- Greater than any count that an earlier history of the database can have reached.
+create function towline.fresh_count() returns bigint language sql
+return (extract(epoch from clock_timestamp()) * 1000)::bigint;
+
+-- A new leader of the mirror compares everything, and the writes of the present one are refused.
+create function towline.depose_leaders() returns void language sql as $$
+    update towline.leaders set worker_id = '', term = greatest(term + 1, towline.fresh_count()), lease_until = now();
+    update towline.mirror_health set current_at = null;
+$$;
+
+-- Every worker calls this every few seconds, with the count that it was last given, and the time of that in seconds
+-- since 1970.
+create function towline.beat(known_beats bigint, known_time float8) returns towline.continuity language plpgsql as $$
+declare
+    recorded towline.continuity;
+    is_copy boolean;
+    may_be_behind boolean;
+begin
+    select * into recorded from towline.continuity for update;
+    if not found then
+        raise cannot_connect_now using message = 'it is being restored';
+    end if;
+    is_copy := towline.looks_restored();
+    -- A worker that has run all along knows whether anything was lost. To a new one, a long
+    -- failover looks the same as a point-in-time recovery.
+    may_be_behind := coalesce(recorded.beats < known_beats,
+                              recorded.timeline <> towline.timeline() and recorded.beat_at < now() - interval '1 min');
+    if is_copy or may_be_behind then
+        -- This key is the last thing that pg_restore makes.
+        if not exists (select from pg_constraint where conrelid = 'towline.volumes'::regclass and contype = 'f') then
+            raise cannot_connect_now using message = 'it is being restored';
+        end if;
+        -- After a failover that dropped a few commits, the unfinished tasks are still to be done.
+        update towline.continuity set
+            is_restore_declared = false, restored_at = now(), is_compared = false,
+            beats = greatest(beats, towline.fresh_count()),
+            cancels_tasks = cancels_tasks or is_copy or (beat_at < to_timestamp(known_time) - interval '1 min') is true;
+        perform towline.depose_leaders();
+        update towline.inbox set is_void = true where stamp = recorded.stamp and (select cancels_tasks from towline.continuity);
+        update towline.service_states set doubted_after = 'restore' where release is not null;
+    end if;
+    update towline.continuity set
+        beats = beats + 1, beat_at = now(), beat_transaction = pg_current_xact_id(),
+        stamp = towline.database_stamp(), timeline = towline.timeline(),
+        beating_since = case when beat_at < now() - interval '12 s' then now() else beating_since end
+    returning * into recorded;
+    return recorded;
+end $$;
+
+-- Ends some of the tasks that a restore has brought back. False once none is left.
+create function towline.cancel_restored_tasks(held bigint, most integer) returns boolean
+language plpgsql set enable_seqscan = on as $$
+declare
+    ids text[];
+begin
+    perform towline.lead_mirror(held);
+    if not (select cancels_tasks from towline.continuity) then
+        return false;
+    end if;
+    perform towline.lock_order(alone => true);
+    ids := array(select id from towline.tasks where finished_at is null order by seq limit most for no key update);
+    update towline.tasks set is_cancelled_by_restore = true where id = any(ids);
+    perform towline.end_task(id, jsonb_build_object(
+        'state', 'cancelled', 'code', 'cancelled', 'message',
+        'the database was restored from a time when this task had not ended, so it may have run since; '
+        'retry it if it is still wanted'))
+    from unnest(ids) id;
+    return ids <> '{}';
+end $$;
+
+-- Whether Towline may put a service back without being asked.
+create function towline.is_trusted(service text) returns boolean language plpgsql as $$
+begin
+    return not towline.awaits_comparison()
+       and not exists (select from towline.service_states where service_id = service and doubted_after is not null);
+end $$;
