@@ -140,14 +140,15 @@ async fn claims(tenants: usize, queued: usize) {
             "insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, runnable_at, yields)
              select n, 'x', 'service', n, 't' || n % {tenants}, '{{}}', '', now(), true
              from generate_series(1, {queued} + 900) n;
-             create function time_claims() returns float8 language plpgsql as $$
+             create function time_claims() returns float8 language plpgsql
+             set enable_seqscan = off set jit = off as $$
              declare
                  began timestamptz := clock_timestamp();
                  loads jsonb := '{{}}';
                  tenant text := '';
              begin
                  for claim in 1 .. 100 loop
-                     tenant := towline.claim_fairly('w', 1, '{{x}}', 2, '1 hour', '0', tenant || ' ', loads, 50)
+                     tenant := towline.claim_fairly('w', claim, 1, '1 hour', '0', tenant || ' ', loads, 50)
                                -> 0 ->> 'tenant_id';
                      loads := case when claim % 50 = 0 then '{{}}' else loads || jsonb_build_object(tenant, 1) end;
                  end loop;

@@ -41,7 +41,7 @@ pub async fn standard_world(services: Range<usize>) -> (World, Worker) {
 pub async fn standard_world_of(build: Build, services: Range<usize>) -> (World, Worker) {
     let world = match build {
         Build::Current => World::new().await,
-        Build::Released => World::released().await,
+        Build::Released => World::released(Released::Schema7).await,
     };
     world.create_namespace(json!({})).await;
     define_standard(&world, services).await;

@@ -1,21 +1,8 @@
 //! With a key, the database holds no secret in plain text.
 
-use age::secrecy::ExposeSecret;
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use crate::support::*;
-
-const KEY_FILE: &str = "TOWLINE_SECRET_KEY_FILE";
-
-#[expect(deprecated, reason = "it is the kind that `age-keygen` makes")]
-fn new_key() -> String {
-    age::x25519::Identity::generate().to_string().expose_secret().to_owned()
-}
-
-fn use_keys(world: &mut World, keys: &[&str]) {
-    let file = world.write_file(&format!("{}.keys", fastrand::u32(..)), &keys.join("\n"));
-    world.env.insert(KEY_FILE.into(), file);
-}
 
 async fn replace_worker(world: &World, old: Worker) -> Worker {
     old.signal("TERM").await;
@@ -71,7 +58,7 @@ async fn sealing_all_and_rotating_the_key_leave_no_plain_text_and_replace_no_pod
     assert!(!is_dump_clean(&world).await);
 
     let (first, second) = (new_key(), new_key());
-    use_keys(&mut world, &[&first]);
+    world.use_keys(&[&first]);
     assert_eq!(world.cli("seal --all").await.ok(), "sealed 7 values and 3 releases\n");
     assert!(is_dump_clean(&world).await);
     let worker = world.worker(&[]).await;
@@ -83,10 +70,10 @@ async fn sealing_all_and_rotating_the_key_leave_no_plain_text_and_replace_no_pod
     assert_has(&world.deploy(&with_secrets(&world, 2)).await.ok(), "nothing to change in 2 services");
     assert!(is_dump_clean(&world).await);
 
-    use_keys(&mut world, &[&second, &first]);
+    world.use_keys(&[&second, &first]);
     assert_eq!(world.cli("seal --all").await.ok(), "sealed 6 values and 3 releases\n");
     assert_eq!(world.cli("seal --all").await.ok(), "sealed 0 values and 0 releases\n");
-    use_keys(&mut world, &[&second]);
+    world.use_keys(&[&second]);
     replace_worker(&world, worker).await;
     world.run("rolling_upgrade", "web").await.is("skipped");
     assert_eq!(world.pod_uids("web").await, pods);
@@ -111,7 +98,7 @@ async fn sealing_all_and_rotating_the_key_leave_no_plain_text_and_replace_no_pod
     assert!(is_dump_clean(&world).await);
 
     let public_key = world.cli("seal --public-key").await.ok();
-    use_keys(&mut world, &[&public_key]);
+    world.use_keys(&[&public_key]);
     assert_has(&world.cli("seal --all").await.exits(2), "needs the private key");
     assert_eq!(world.cli_json("status web").await["pending"], json!([]));
 
@@ -131,7 +118,7 @@ async fn sealing_all_and_rotating_the_key_leave_no_plain_text_and_replace_no_pod
 #[tokio::test]
 async fn a_platform_seals_with_the_public_key_alone_and_for_one_tenant() {
     let mut world = World::new().await;
-    use_keys(&mut world, &[&new_key()]);
+    world.use_keys(&[&new_key()]);
     world.worker(&[]).await;
     let public_key = world.cli("seal --public-key").await.ok().trim().to_owned();
     let python = std::path::Path::new(&stack_setting("TOWLINE_STACK_HOME")).join("python/bin/python3");
@@ -143,7 +130,7 @@ async fn a_platform_seals_with_the_public_key_alone_and_for_one_tenant() {
     );
     let from_python = run("sh", &["-c", &script]).await;
 
-    use_keys(&mut world, &[&public_key]);
+    world.use_keys(&[&public_key]);
     assert_has(&world.cli("worker").await.exits(2), "must be a private one");
     let from_command = world.cli_with(&format!("seal --tenant {}", world.name), &[], b"hunter-command").await.ok();
     let env = json!([
@@ -170,12 +157,12 @@ async fn a_platform_seals_with_the_public_key_alone_and_for_one_tenant() {
 #[tokio::test]
 async fn a_lost_key_fails_tasks_before_any_write_blocks_no_stop_and_is_mended_by_defining_anew() {
     let mut world = World::new().await;
-    use_keys(&mut world, &[&new_key()]);
+    world.use_keys(&[&new_key()]);
     let worker = world.worker(&[]).await;
     world.deploy(&with_secrets(&world, 1)).await.ok();
     let pods = world.pod_uids("web").await;
 
-    use_keys(&mut world, &[&new_key()]);
+    world.use_keys(&[&new_key()]);
     let worker = replace_worker(&world, worker).await;
     let cause = "sealed for a key that is not in TOWLINE_SECRET_KEY_FILE";
     assert_has(&world.cli("seal --all").await.exits(1), &format!("release 1 of web: it was {cause}"));

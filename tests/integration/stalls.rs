@@ -157,20 +157,8 @@ async fn tasks_behind_one_that_was_ended_by_hand_are_rescued() {
 }
 
 #[tokio::test]
-async fn a_task_of_a_type_that_no_worker_knows() {
-    let (world, worker) = world_with_worker("").await;
-    world
-        .sql(
-            "insert into towline.tasks (id, type, scope, service_id, body, digest)
-             values ('new', 'later', 'service', 'x', '{}', '')",
-        )
-        .await;
-    until_named(&world, &worker, TURN, "and no worker that knows it has taken it").await;
-}
-
-#[tokio::test]
 async fn a_backlog_under_a_tenants_cap_hides_no_other_stall() {
-    let (world, worker) = world_with_worker("").await;
+    let world = World::new().await;
     world
         .sql(
             "insert into towline.tenants (id, namespace, max_tasks) values ('a', 'NAME-a', 1);
@@ -179,10 +167,12 @@ async fn a_backlog_under_a_tenants_cap_hides_no_other_stall() {
              insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, runnable_at)
              select n::text, 'start', 'service', n::text, 'a', '{}'::jsonb, '', now() - interval '1 min'
              from generate_series(1, 30) n
-             union all select 'new', 'later', 'service', 'x', 'b', '{}', '', now()",
+             union all select 'locked', 'start', 'service', 'x', 'b', '{}', '', now()",
         )
         .await;
-    until_named(&world, &worker, TURN, "and no worker that knows it has taken it").await;
+    let open = world.begin("select from towline.tasks where id = 'locked' for update").await;
+    let worker = world.worker(&[]).await;
+    worker.until_logged(&format!("task locked waits for a lock that session {}", open.pid)).await;
 }
 
 /// A lock is found first and its holder afterwards, by when a short transaction may be over.

@@ -213,7 +213,7 @@ async fn act_under(world: &mut World, chart: std::path::PathBuf) {
 async fn the_released_role_still_serves_and_the_charts_has_every_right() {
     let mut world = World::new().await;
     world.create_namespace(json!({})).await;
-    act_under(&mut world, released_file("deploy/helm/towline")).await;
+    act_under(&mut world, Released::Schema7.file("deploy/helm/towline")).await;
     world.worker(&[]).await;
     let file = world.file(&format!("{{id: web, {WEB}, replicas: 2}}"));
     assert_has(&world.deploy(&file).await.ok(), "no disruption budget, because");

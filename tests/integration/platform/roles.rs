@@ -122,8 +122,8 @@ async fn neither_role_can_read_a_secret_and_the_reader_can_change_nothing() {
         "select towline.enqueue('stop', '{}')",
         "select towline.cancel('a')",
         r#"select towline.define('{"tenant": {"id": "a"}}')"#,
-        "select towline.definition('web')",
-        "select towline.stored_secrets()",
+        "select towline.definition_parts('{web}', '{pod}')",
+        "select towline.stored_secrets('{}')",
         "select towline.grant_access('NAME', 'write')",
         "delete from towline.services",
     ];
@@ -139,10 +139,10 @@ async fn neither_role_can_read_a_secret_and_the_reader_can_change_nothing() {
 async fn a_migration_renews_the_grants() {
     let world = World::new().await;
     grant(&world, "read").await;
-    // With no pool on record, `migrate` takes the path of a database that is behind.
+    // With no version on record, `migrate` takes the path of a database that is behind.
     let later = format!(
         "set local role {}; create table towline.later (a int); alter table towline.tasks add later int;
-         update towline.pool set name = null",
+         update towline.pool set version = null",
         database_owner()
     );
     world.sql(&later).await;

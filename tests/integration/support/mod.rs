@@ -4,8 +4,10 @@ pub mod browser;
 mod cluster;
 mod following;
 pub mod journal;
+mod keys;
 pub mod manual;
 pub mod registry;
+mod released;
 pub mod storage;
 pub mod tcp_proxy;
 pub mod tls;
@@ -23,6 +25,8 @@ use std::{
 pub use broker::*;
 pub use cluster::*;
 pub use following::Following;
+pub use keys::*;
+pub use released::Released;
 pub use serde_json::{Value, json};
 pub use traffic::*;
 pub use worker::Worker;
@@ -77,11 +81,6 @@ pub fn stack_file(name: &str) -> PathBuf {
 
 pub fn repository_file(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(name)
-}
-
-/// A file of the released commit, which `scripts/test` has unpacked and built.
-pub fn released_file(name: &str) -> PathBuf {
-    PathBuf::from(stack_setting("TOWLINE_RELEASED")).join(name)
 }
 
 /// Runs a program that must succeed, and returns what it printed.

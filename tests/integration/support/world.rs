@@ -149,20 +149,6 @@ impl World {
         Self::set_up(Some(Box::new(STACK.write().await))).await.migrated().await
     }
 
-    /// Migrated by the released version, which is also its program.
-    pub async fn released() -> Self {
-        let mut world = Self::unmigrated().await;
-        world.program = released_file("towline");
-        world.migrated().await
-    }
-
-    /// Set up by the released version, and then migrated by the current one. Both can serve it.
-    pub async fn upgraded() -> Self {
-        let mut world = Self::released().await;
-        world.program = CURRENT_PROGRAM.into();
-        world.migrated().await
-    }
-
     /// Another pool for the same test.
     pub async fn neighbour(&self) -> Self {
         Self::set_up(None).await.migrated().await

@@ -67,7 +67,9 @@ async fn limit_deliveries(world: &World) {
 
 #[tokio::test]
 async fn an_intake_that_fails_spends_no_deliveries_even_on_a_queue_that_the_release_declared() {
-    let world = World::upgraded().await;
+    let mut world = World::released(Released::Schema7).await;
+    world.install_current();
+    world.cli("migrate").await.ok();
     world.define(&format!("{{id: web, {IDLE}}}")).await;
     assert_has(&world.cli("doctor").await.stdout, "has no dead-lettering");
     limit_deliveries(&world).await;
