@@ -151,11 +151,39 @@ fn explain(error: sqlx::Error) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use crate::model::task::TaskType;
+
     /// A new migration adds a line. No line may ever change: databases hold these checksums.
     #[test]
     fn migrations_never_change() {
         let line =
             |it: &sqlx::migrate::Migration| format!("{} {}\n", it.version, crate::model::digest::hex(&it.checksum, 16));
         insta::assert_snapshot!(super::migrator().iter().map(line).collect::<String>());
+    }
+
+    #[test]
+    fn only_sql_holds_functions_views_and_triggers() {
+        for migration in super::migrator().iter().filter(|migration| migration.version > 47) {
+            for start in ["create function", "create or replace", "create view", "create trigger"] {
+                assert!(!migration.sql.as_str().contains(start), "migration {} has `{start}`", migration.version);
+            }
+        }
+    }
+
+    /// So neither a new task type nor a change to programs takes a change to SQL.
+    #[test]
+    fn sql_knows_neither_task_types_nor_programs() {
+        let code = super::SOURCE.lines().filter(|line| !line.trim_start().starts_with("--"));
+        for line in code {
+            // `towline.cancel()` is documented to queue its namesake, and a canary is also a part of a release.
+            for name in TaskType::NAMES.iter().filter(|name| !["cancel", "canary"].contains(name)) {
+                assert!(!line.contains(&format!("'{name}'")), "{line}");
+            }
+            for operator in ["->", "#>", "?", "@"] {
+                for column in ["decision", "decided", "program"] {
+                    assert!(!line.contains(&format!("{column} {operator}")), "{line}");
+                }
+            }
+        }
     }
 }

@@ -4,6 +4,7 @@ mod cluster;
 pub mod control_plane;
 mod database;
 mod edits;
+mod maintenance;
 
 use crate::support::{manual::Manual, *};
 
