@@ -1,7 +1,7 @@
 -- What the mirror's leader reads to judge a service's status and drift, and what it writes of them.
 
 -- What the mirror's leader must know of these services to judge their status and drift.
-create function towline.service_records(services text[]) returns json
+create function towline.service_records(services text[], pool_policy text) returns json
 language plpgsql stable set plan_cache_mode = force_generic_plan as $$
 begin
     return (
@@ -21,8 +21,14 @@ begin
                              order by created_at desc limit 10) latest
                 where state in ('failed', 'timed_out') and finished_at > o.updated_at - interval '2 s') else false end,
             'last_run_failed', coalesce(s.last_run_failed, false),
-            'has_drift_row', (select true from towline.drifts where service_id = wanted.id) is not null)), '[]')
+            'drift', case when d.service_id is not null then to_json(d) end,
+            'repairing', json_build_object(
+                'now', now(), 'policy', policy.name,
+                'is_allowed', case when policy.name = 'repair' then towline.may_repair(wanted.id) else false end,
+                'is_last_in_ledger', (select id from towline.tasks where id = d.repair_task) is not null))), '[]')
         from unnest(services) wanted (id)
+        cross join lateral (select coalesce((select drift from towline.services where id = wanted.id), pool_policy)) policy (name)
+        left join lateral (select * from towline.drifts where service_id = wanted.id limit 1) d on true
         left join lateral (select xmin::text as stamp, * from towline.service_states where service_id = wanted.id limit 1) s on true
         left join lateral (select * from towline.observed_status where service_id = wanted.id limit 1) o on true);
 end $$;
@@ -63,11 +69,6 @@ begin
     where s.service_id = any(services);
 end $$;
 
-create function towline.drift_policy(service text, pool_policy text) returns text language plpgsql stable as $$
-begin
-    return coalesce((select drift from towline.services where id = service), pool_policy);
-end $$;
-
 -- The reasons to look at a service that no watch shows. `since` is in seconds since 1970.
 create function towline.prompts_to_observe(pool_policy text, since float8) returns jsonb
 language plpgsql stable set plan_cache_mode = force_generic_plan as $$
@@ -93,103 +94,38 @@ begin
        and exists (select from towline.leaders, towline.continuity where role = 'mirror' and term = compared_in_term);
 end $$;
 
--- Queues a `converge` if one is due, or says why none is. Repairs are counted for each subject, so that something new
--- is repaired at once, while one that keeps coming back waits 5, 15 and 45 s, and then for a person.
-create function towline.consider_repair(inout drifted towline.drifts, subjects text[], obstacle text)
-language plpgsql as $$
-declare
-    most_repairs constant integer := 4;
-    done integer := (select min(coalesce((drifted.repairs ->> subject)::integer, 0)) from unnest(subjects) subject);
-    due_at timestamptz := case when done > 0 then drifted.repaired_at + interval '5 s' * 3 ^ (done - 1) end;
-    -- The inbox has no index of ids. A task that the ledger lacks after an hour has expired, or was lost.
-    is_in_inbox boolean := drifted.repaired_at > now() - interval '1 hour'
-                           and (select id from towline.tasks where id = drifted.repair_task) is null;
-begin
-    if obstacle is not null then
-        drifted.drift := format('%s; not repaired, because %s', drifted.differences, obstacle);
-    elsif is_in_inbox or towline.head_of_line(drifted.service_id) is not null or not towline.may_repair(drifted.service_id) then
-        drifted.look_at := now() + interval '5 s';
-    elsif done >= most_repairs then
-        drifted.drift := format('%s; no longer repaired, because %s repairs did not last', drifted.differences, most_repairs);
-    elsif due_at > now() then
-        drifted.look_at := due_at;
-    else
-        drifted.repair_task := towline.enqueue('converge', jsonb_build_object('service_id', drifted.service_id));
-        drifted.repaired_at := now();
-        drifted.repairs := drifted.repairs || (
-            select jsonb_object_agg(subject, coalesce((drifted.repairs ->> subject)::integer, 0) + 1) from unnest(subjects) subject);
-    end if;
-end $$;
-
--- Records what one look has drifted. Where that could not judge, the differences stay as they were.
-create function towline.store_drift(seen jsonb, pool_policy text, out has_changed boolean, out is_repaired boolean)
-language plpgsql as $$
-declare
-    memory constant interval := '1 day';
-    service text := seen ->> 'service_id';
-    is_judged boolean := (seen ->> 'is_judged')::boolean;
-    earlier towline.drifts;
-    later towline.drifts;
-begin
-    select * into earlier from towline.drifts where service_id = service;
-    if earlier.service_id is null and seen ->> 'words' is null then
-        has_changed := false;
-        is_repaired := false;
-        return;
-    end if;
-
-    later := earlier;
-    later.service_id := service;
-    later.policy := towline.drift_policy(service, pool_policy);
-    later.look_at := null;
-    if later.policy is distinct from earlier.policy or earlier.differences is null and earlier.repaired_at <= now() - memory then
-        later.repairs := '{}';
-    end if;
-    if is_judged then
-        later.differences := seen ->> 'words';
-    end if;
-    if is_judged or later.policy <> earlier.policy then
-        later.drift := case when later.policy <> 'off' then later.differences end;
-    end if;
-    if later.differences is null then
-        later.look_at := later.repaired_at + memory;
-    elsif is_judged and later.policy = 'repair' then
-        later := towline.consider_repair(later, array(select jsonb_array_elements_text(seen -> 'subjects')), seen ->> 'obstacle');
-    end if;
-
-    if later.differences is null and later.repairs = '{}' then
-        delete from towline.drifts where service_id = service;
-    elsif later is distinct from earlier then
-        insert into towline.drifts values (later.*) on conflict (service_id) do update
-        set policy = later.policy, differences = later.differences, drift = later.drift, repairs = later.repairs,
-            repair_task = later.repair_task, repaired_at = later.repaired_at, look_at = later.look_at;
-    end if;
-    has_changed := later.drift is distinct from earlier.drift;
-    is_repaired := later.repair_task is distinct from earlier.repair_task;
-end $$;
-
--- Stores statuses and drift. It leaves out a service that a task has changed since its record was read, because the
--- store may have shown that task's writes already.
-create function towline.observe(held bigint, pool_policy text, observations jsonb) returns jsonb language plpgsql as $$
+-- Stores statuses and drift, and queues the repairs that come with them. It leaves out, and returns, each service that a
+-- task has changed since its record was read, because the store may have shown that task's writes already.
+create function towline.observe(held bigint, observations jsonb) returns text[] language plpgsql as $$
 declare
     seen jsonb;
     service text;
-    stored record;
+    drifted towline.drifts;
     outdated text[] := '{}';
-    repaired text[] := '{}';
 begin
     perform towline.lead_mirror(held);
     for seen in select jsonb_array_elements(observations) loop
         service := seen ->> 'service_id';
-        if seen ->> 'stamp' is distinct from (select xmin::text from towline.service_states where service_id = service) then
+        if seen ->> 'stamp' is distinct from (select xmin::text from towline.service_states where service_id = service)
+            or seen ? 'repair' and (towline.head_of_line(service) is not null or not towline.may_repair(service))
+        then
             outdated := outdated || service;
             continue;
         end if;
-        stored := towline.store_drift(seen, pool_policy);
-        perform towline.publish_status(jsonb_populate_record(null::towline.observed_status, seen), stored.has_changed);
-        if stored.is_repaired then
-            repaired := repaired || service;
+
+        if seen ? 'drift' then
+            delete from towline.drifts where service_id = service;
         end if;
+        if seen -> 'drift' <> 'null' then
+            drifted := jsonb_populate_record(null::towline.drifts, seen -> 'drift');
+            drifted.service_id := service;
+            if seen ? 'repair' then
+                drifted.repair_task := towline.enqueue(seen #>> '{repair,type}', seen #> '{repair,body}');
+            end if;
+            insert into towline.drifts values (drifted.*);
+        end if;
+        perform towline.publish_status(jsonb_populate_record(null::towline.observed_status, seen),
+                                       (seen ->> 'has_new_drift')::boolean);
     end loop;
-    return jsonb_build_object('outdated', outdated, 'repaired', repaired);
+    return outdated;
 end $$;

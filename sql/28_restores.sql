@@ -74,43 +74,52 @@ create function towline.depose_leaders() returns void language sql as $$
     update towline.mirror_health set current_at = null;
 $$;
 
--- Every worker calls this every few seconds, with the count that it was last given, and the time of that in seconds
--- since 1970.
-create function towline.beat(known_beats bigint, known_time float8) returns towline.continuity language plpgsql as $$
+-- What a worker judges by whether the database was restored.
+create function towline.restore_signs() returns jsonb language plpgsql as $$
 declare
     recorded towline.continuity;
-    is_copy boolean;
-    may_be_behind boolean;
+    is_copy boolean := towline.looks_restored();
 begin
-    select * into recorded from towline.continuity for update;
-    if not found then
+    select * into recorded from towline.continuity;
+    -- This key is the last thing that pg_restore makes.
+    if not found or is_copy and not exists (select from pg_constraint where conrelid = 'towline.volumes'::regclass and contype = 'f') then
         raise cannot_connect_now using message = 'it is being restored';
     end if;
-    is_copy := towline.looks_restored();
-    -- A worker that has run all along knows whether anything was lost. To a new one, a long
-    -- failover looks the same as a point-in-time recovery.
-    may_be_behind := coalesce(recorded.beats < known_beats,
-                              recorded.timeline <> towline.timeline() and recorded.beat_at < now() - interval '1 min');
-    if is_copy or may_be_behind then
-        -- This key is the last thing that pg_restore makes.
-        if not exists (select from pg_constraint where conrelid = 'towline.volumes'::regclass and contype = 'f') then
-            raise cannot_connect_now using message = 'it is being restored';
-        end if;
-        -- After a failover that dropped a few commits, the unfinished tasks are still to be done.
+    return jsonb_build_object(
+        'is_copy', is_copy, 'is_on_new_timeline', (recorded.timeline <> towline.timeline()) is true,
+        'restored_at', recorded.restored_at, 'now', now(),
+        'last_beat', jsonb_build_object('count', recorded.beats, 'at', recorded.beat_at));
+end $$;
+
+-- Counts the record up, as every worker does every few seconds, and notes a restore if the worker has judged so by
+-- these `signs`. It does nothing, and returns no row, if they no longer hold.
+create function towline.beat(signs jsonb, is_restored boolean, is_long_ago boolean) returns setof towline.continuity
+language plpgsql as $$
+declare
+    recorded towline.continuity;
+begin
+    select * into recorded from towline.continuity for update;
+    -- Other workers' beats only count upwards, and change nothing else.
+    if towline.restore_signs() - '{now,last_beat}'::text[] <> signs - '{now,last_beat}'::text[]
+        or recorded.beats < (signs #>> '{last_beat,count}')::bigint
+    then
+        return;
+    end if;
+    if is_restored then
         update towline.continuity set
             is_restore_declared = false, restored_at = now(), is_compared = false,
-            beats = greatest(beats, towline.fresh_count()),
-            cancels_tasks = cancels_tasks or is_copy or (beat_at < to_timestamp(known_time) - interval '1 min') is true;
+            beats = greatest(beats, towline.fresh_count()), cancels_tasks = cancels_tasks or is_long_ago;
         perform towline.depose_leaders();
-        update towline.inbox set is_void = true where stamp = recorded.stamp and (select cancels_tasks from towline.continuity);
+        update towline.inbox set is_void = true
+        where stamp = recorded.stamp and (select cancels_tasks from towline.continuity);
         update towline.service_states set doubted_after = 'restore' where release is not null;
     end if;
+    return query
     update towline.continuity set
         beats = beats + 1, beat_at = now(), beat_transaction = pg_current_xact_id(),
         stamp = towline.database_stamp(), timeline = towline.timeline(),
         beating_since = case when beat_at < now() - interval '12 s' then now() else beating_since end
-    returning * into recorded;
-    return recorded;
+    returning *;
 end $$;
 
 -- Ends some of the tasks that a restore has brought back. False once none is left.

@@ -1,5 +1,8 @@
 //! What the mirror's leader reads to judge a service's status and drift, and what it writes of them.
 
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Db, Result, json, parsed};
@@ -29,8 +32,37 @@ pub struct ServiceRecord<Status> {
     pub was_given_up: bool,
     /// It is a job, and its last run has failed.
     pub last_run_failed: bool,
-    /// Drift, or a repair, is on record.
-    pub has_drift_row: bool,
+    /// `None` unless drift, or a repair, is on record.
+    pub drift: Option<DriftRecord>,
+    pub repairing: Repairing,
+}
+
+/// A row of `towline.drifts`.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct DriftRecord {
+    /// The policy under which it was written.
+    pub policy: DriftPolicy,
+    pub differences: Option<String>,
+    /// What users are shown.
+    pub drift: Option<String>,
+    /// How often each subject has been repaired.
+    pub repairs: BTreeMap<String, u32>,
+    pub repair_task: Option<String>,
+    pub repaired_at: Option<Timestamp>,
+    pub look_at: Option<Timestamp>,
+}
+
+/// What decides whether a service's drift is repaired now.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Repairing {
+    /// By the database's clock.
+    pub now: Timestamp,
+    /// The service's own, or else the pool's.
+    pub policy: DriftPolicy,
+    /// The service is not in doubt, and the leader has compared SQL with the cluster.
+    pub is_allowed: bool,
+    /// The last repair has been taken from the inbox, and has not expired.
+    pub is_last_in_ledger: bool,
 }
 
 pub struct Outline {
@@ -54,22 +86,17 @@ pub struct Prompts {
     pub drifted: i64,
 }
 
-/// What came of a batch of observations.
-#[derive(Debug, Deserialize)]
-pub struct Observed {
-    /// A task has changed these since their records were read, so nothing was written of them.
-    pub outdated: Vec<String>,
-    /// A `converge` was queued for these.
-    pub repaired: Vec<String>,
-}
-
 impl Db {
     pub async fn service_records<Status: serde::de::DeserializeOwned>(
         &self,
         services: &[&str],
+        pool_policy: DriftPolicy,
     ) -> Result<Vec<ServiceRecord<Status>>> {
-        let read =
-            sqlx::query_scalar!(r#"select towline.service_records($1)::text as "records!""#, services as &[&str]);
+        let read = sqlx::query_scalar!(
+            r#"select towline.service_records($1, $2)::text as "records!""#,
+            services as &[&str],
+            pool_policy.to_string()
+        );
         Ok(serde_json::from_str(&self.run(async |db| read.fetch_one(db).await).await?)?)
     }
 
@@ -95,19 +122,10 @@ impl Db {
         parsed(self.run(async |db| read.fetch_one(db).await).await?)
     }
 
-    /// Stores statuses and drift, publishes their changes, and queues the repairs that are due.
-    pub async fn observe(
-        &self,
-        term: i64,
-        pool_policy: DriftPolicy,
-        observations: &[impl Serialize],
-    ) -> Result<Observed> {
-        let write = sqlx::query_scalar!(
-            "select towline.observe($1, $2, $3)",
-            term,
-            pool_policy.to_string(),
-            json(&observations)
-        );
-        parsed(self.run(async |db| write.fetch_one(db).await).await?)
+    /// Stores statuses and drift, publishes their changes, and queues the repairs. Returns the services that a task has
+    /// changed since their records were read, of which nothing was written.
+    pub async fn observe(&self, term: i64, observations: &[impl Serialize]) -> Result<Vec<String>> {
+        let write = sqlx::query_scalar!(r#"select towline.observe($1, $2) as "outdated!""#, term, json(&observations));
+        self.run(async |db| write.fetch_one(db).await).await
     }
 }

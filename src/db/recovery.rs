@@ -1,19 +1,22 @@
 //! The pool's record of which database and cluster it has, and of what is in doubt since either went back.
 
+use serde::Deserialize;
 use sqlx::types::Json;
 
 use super::{Db, Result, parsed};
-use crate::model::{recovery::Recovery, release::Write};
+use crate::model::{
+    recovery::Recovery,
+    release::Write,
+    restore::{Beat, Loss, Signs},
+};
 
 /// How many tasks or services one statement takes.
 const BATCH: i32 = 1000;
 
 /// The one row of `towline.continuity`, as a beat has left it.
-#[derive(Debug)]
+#[derive(Debug, Deserialize)]
 pub struct ContinuityRecord {
-    pub beats: i64,
-    /// The time of this beat, in seconds since 1970.
-    pub beat_at: f64,
+    pub beat: Beat,
     /// `None` until a worker has reached a cluster.
     pub cluster_uid: Option<String>,
     pub cluster_version: i64,
@@ -28,19 +31,24 @@ pub struct RecordedWrites {
 }
 
 impl Db {
-    /// Counts the record up. It notes a restore if the record is behind the `known` count and its time, or if the
-    /// database shows another sign of one.
-    pub async fn beat(&self, known: Option<(i64, f64)>) -> Result<ContinuityRecord> {
-        let (known_beats, known_time) = known.unzip();
-        let beat = sqlx::query_as!(
-            ContinuityRecord,
-            r#"select beats as "beats!", extract(epoch from beat_at)::float8 as "beat_at!", cluster_uid,
-                      cluster_version as "cluster_version!", cluster_epoch as "cluster_epoch!"
-               from towline.beat($1, $2)"#,
-            known_beats,
-            known_time
-        );
-        self.run(async |db| beat.fetch_one(db).await).await
+    /// Counts the record up, and notes a restore if the database shows one to a worker whose last beat was `own`.
+    pub async fn beat(&self, own: Option<Beat>) -> Result<ContinuityRecord> {
+        // The signs change between the two statements only if a restore has just come, or was just recorded.
+        loop {
+            let read = sqlx::query_scalar!("select towline.restore_signs()");
+            let signs = self.run(async |db| read.fetch_one(db).await).await?;
+            let loss = parsed::<Signs>(signs.clone())?.loss(own);
+            let beat = sqlx::query_scalar!(
+                "select to_jsonb(recorded) || jsonb_build_object('beat', jsonb_build_object('count', beats, 'at', beat_at))
+                 from towline.beat($1, $2, $3) recorded",
+                signs,
+                loss != Loss::Nothing,
+                loss == Loss::History
+            );
+            if let Some(record) = self.run(async |db| beat.fetch_optional(db).await).await? {
+                return parsed(record);
+            }
+        }
     }
 
     /// `seen` is the cluster's uid and version, if it answers. False if another cluster is on record by now.

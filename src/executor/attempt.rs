@@ -11,7 +11,6 @@ use super::{Context, Halt, Result};
 use crate::{
     cluster,
     db::{
-        self,
         ledger::{Claimed, Ticket},
         snapshot::{Reading, Snapshot},
     },

@@ -3,6 +3,7 @@
 mod canaries;
 mod election;
 mod observer;
+mod repairs;
 mod statuses;
 
 use std::sync::Arc;

@@ -7,13 +7,16 @@ use std::{
 
 use serde::Serialize;
 
-use super::canaries::{Canaries, ServiceRecord, Verdict};
+use super::{
+    canaries::{Canaries, ServiceRecord, Verdict},
+    repairs::{self, DriftCheck, Judgement},
+};
 use crate::{
-    db::drift::Outline,
-    model::task::Abort,
+    db::drift::{DriftRecord, Outline},
+    model::task::{Abort, Target, Task},
     store::{
         View,
-        drift::{self, Drift, Expected},
+        drift::{self, Expected},
         status::{Circumstances, Status, status, status_when_open},
     },
 };
@@ -25,22 +28,16 @@ const CONFIRMATION: Duration = Duration::from_secs(2);
 /// An argument of `towline.observe()`.
 #[derive(Debug, Serialize)]
 pub struct Observation<'a> {
-    service_id: &'a str,
+    pub service_id: &'a str,
     stamp: Option<&'a str>,
     #[serde(flatten)]
     status: Status,
-    /// If false, whatever was last said of its drift stays.
-    is_judged: bool,
-    #[serde(flatten)]
-    drift: Option<Drift>,
-}
-
-/// What one look shows of a service's drift.
-enum DriftCheck {
-    /// It has a task, the store lags behind its writes, or its release can't be read.
-    Unknown,
-    NoDrift,
-    Differs(Drift),
+    /// Its new row in `towline.drifts`, or none. It is left out if that stays as it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drift: Option<Option<DriftRecord>>,
+    has_new_drift: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Task>,
 }
 
 struct Known {
@@ -112,16 +109,15 @@ impl Observer {
             self.reminders.insert(service.clone(), now + wait);
         }
 
-        let (is_judged, drift) = match finding {
-            DriftCheck::Differs(drift) if self.confirm(record, now) => (true, Some(drift)),
-            DriftCheck::Differs(_) | DriftCheck::Unknown => (false, None),
+        let finding = match finding {
+            DriftCheck::Differs(_) if !self.confirm(record, now) => DriftCheck::Unknown,
             DriftCheck::NoDrift => {
                 self.suspicions.remove(service);
-                (true, None)
+                DriftCheck::NoDrift
             }
+            other => other,
         };
-        let is_news = status != record.status.unwrap_or_default() || drift.is_some() || record.has_drift_row;
-        is_news.then_some(Observation { service_id: service, stamp: record.stamp.as_deref(), status, is_judged, drift })
+        observation(record, status, &finding)
     }
 
     /// The task that ends a failing canary, if that is due.
@@ -156,6 +152,24 @@ impl Observer {
     }
 }
 
+/// `None` if SQL has it all already.
+fn observation<'a>(record: &'a ServiceRecord, status: Status, finding: &DriftCheck) -> Option<Observation<'a>> {
+    let Judgement { record: drift, repairs_now } = repairs::judge(record.drift.as_ref(), finding, record.repairing);
+    if status == record.status.unwrap_or_default() && drift == record.drift {
+        return None;
+    }
+    let shown = |drift: &Option<DriftRecord>| drift.as_ref().and_then(|it| it.drift.clone());
+    let repaired = record.service_id.parse().ok().filter(|_| repairs_now);
+    Some(Observation {
+        service_id: &record.service_id,
+        stamp: record.stamp.as_deref(),
+        status,
+        has_new_drift: shown(&drift) != shown(&record.drift),
+        drift: (drift != record.drift).then_some(drift),
+        repair: repaired.map(|service_id| Task::Converge(Target { service_id, tenant_id: None })),
+    })
+}
+
 /// The status, and for one that is on its way without a task, how much longer it may be.
 fn judge_status(
     record: &ServiceRecord,
@@ -186,6 +200,7 @@ fn judge_status(
 mod tests {
     use super::*;
     use crate::testing::{definitions, release};
+    use crate::{db::drift::Repairing, model::definition::DriftPolicy};
 
     fn record(stamp: &str) -> ServiceRecord {
         ServiceRecord {
@@ -200,7 +215,13 @@ mod tests {
             status_seconds: 0.0,
             was_given_up: false,
             last_run_failed: false,
-            has_drift_row: true,
+            drift: None,
+            repairing: Repairing {
+                now: Default::default(),
+                policy: DriftPolicy::Report,
+                is_allowed: false,
+                is_last_in_ledger: false,
+            },
         }
     }
 
@@ -213,7 +234,7 @@ mod tests {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         let mut is_said = |record: ServiceRecord, is_current, seconds| {
-            observer.observe(&record, &View::default(), is_current, at(seconds)).unwrap().drift.is_some()
+            observer.observe(&record, &View::default(), is_current, at(seconds)).is_some_and(|it| it.has_new_drift)
         };
         assert!(!is_said(record("1"), true, 0));
         assert!(is_said(record("1"), true, 2));

@@ -1,4 +1,4 @@
-//! Keeps `towline.service_status`, with each service's drift. SQL publishes the changes, and queues the repairs.
+//! Keeps `towline.service_status`, with each service's drift. SQL publishes the changes.
 
 use std::{
     cell::RefCell,
@@ -106,7 +106,7 @@ impl Statuses<'_> {
             feed.look_again_at(all);
         }
         let services = Vec::from_iter(batch.iter().map(|dirty| &*dirty.key).filter(|service| *service != ALL_SERVICES));
-        let records = self.db.service_records(&services).await?;
+        let records = self.db.service_records(&services, self.drift).await?;
         self.learn_releases(observer, &records).await?;
         // A store that is half filled, or cut off, would call everything missing.
         self.watches.health.until(Missing::store_is_ready).await;
@@ -124,13 +124,15 @@ impl Statuses<'_> {
         if observations.is_empty() {
             return Ok(());
         }
-        let observed = self.db.observe(term, self.drift, &observations).await?;
+        let outdated = self.db.observe(term, &observations).await?;
         self.outbox.notify_one();
-        feed.look_again_at(observed.outdated);
-        for service in observed.repaired {
-            METRICS.drift_repairs.inc();
-            tracing::info!(service, "it has drifted from its release, so a converge is queued");
+        for Observation { service_id: service, repair, .. } in observations {
+            if repair.is_some() && !outdated.iter().any(|id| id == service) {
+                METRICS.drift_repairs.inc();
+                tracing::info!(service, "it has drifted from its release, so a converge is queued");
+            }
         }
+        feed.look_again_at(outdated);
         Ok(())
     }
 

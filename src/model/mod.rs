@@ -23,6 +23,7 @@ pub mod quota;
 pub mod recovery;
 pub mod release;
 pub mod report;
+pub mod restore;
 pub mod run;
 pub mod schedule;
 pub mod secret;

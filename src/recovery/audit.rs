@@ -15,6 +15,7 @@ use crate::{
     health::Requirement,
     mirror::{freshness::Freshness, kubernetes::Feed},
     model::{
+        definition::DriftPolicy,
         kind::Kind,
         recovery::Recovery,
         release::{Release, Write},
@@ -151,7 +152,8 @@ impl Audit<'_> {
         let doubted = Vec::from_iter(recovery.unbuilt.iter().chain(&recovery.behind).map(String::as_str));
         let mut has_ended_any = false;
         for services in doubted.chunks(BATCH) {
-            let records: Vec<ServiceRecord<Status>> = self.db.service_records(services).await?;
+            // The audit repairs nothing, so the pool's policy is of no concern to it.
+            let records: Vec<ServiceRecord<Status>> = self.db.service_records(services, DriftPolicy::Off).await?;
             let outlines = self.db.outlines(services).await?;
             let outlines: HashMap<_, _> = outlines.iter().map(|outline| (&outline.service_id, outline)).collect();
             if !self.watches.health.missing().store_is_ready() {

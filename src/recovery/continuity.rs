@@ -9,7 +9,7 @@ use crate::{
     cluster::{self, Identity},
     db::{self, Db, recovery::ContinuityRecord},
     health::Requirement,
-    model::text,
+    model::{restore::Beat, text},
     store::watch::Watches,
 };
 
@@ -29,8 +29,7 @@ pub struct Continuity<'a> {
 /// What a worker remembers from one round to the next.
 #[derive(Default)]
 struct Memory {
-    /// The last count, and its time.
-    beat: Option<(i64, f64)>,
+    beat: Option<Beat>,
     /// The epoch of the recorded cluster, while that is the one which this worker last found.
     epoch: Option<i64>,
     /// The epoch in which it saw the versions go back. They catch up, and then nothing would show it.
@@ -97,7 +96,7 @@ impl Continuity<'_> {
             Err(db::Error::TooSlow(_)) => self.patient_db.beat(memory.beat).await?,
             result => result?,
         };
-        memory.beat = Some((record.beats, record.beat_at));
+        memory.beat = Some(record.beat);
         let seen = match self.watches.cluster.identity().await {
             Ok(seen) => seen,
             Err(error) => {
@@ -189,7 +188,8 @@ mod tests {
 
     fn cluster_match(recorded_uid: Option<&str>, uid: &str, version: i64, rewound_in: Option<i64>) -> ClusterMatch {
         let cluster_uid = recorded_uid.map(str::to_owned);
-        let record = ContinuityRecord { beats: 0, beat_at: 0.0, cluster_uid, cluster_version: 100, cluster_epoch: 2 };
+        let beat = Beat { count: 0, at: Default::default() };
+        let record = ContinuityRecord { beat, cluster_uid, cluster_version: 100, cluster_epoch: 2 };
         ClusterMatch::of(&Identity { uid: uid.into(), version }, &record, rewound_in)
     }
 
