@@ -21,7 +21,8 @@ begin
     end if;
     perform pg_advisory_xact_lock_shared(hashtext('towline.domains'), hashtext(zone));
     -- The conflict locks a row that is there already, although nothing is written to it.
-    insert into towline.domain_locks values (label || zone) on conflict (name) do update set name = excluded.name where false;
+    insert into towline.domain_locks values (label || zone)
+    on conflict (name) do update set name = excluded.name where false;
 end $$;
 
 -- Fails if the domain, or a wildcard that overlaps it, belongs to another tenant.
@@ -32,8 +33,10 @@ declare
     wanted_label text := towline.first_label(wanted);
 begin
     perform towline.lock_domain(wanted);
-    if exists (select from towline.domain_owners where zone = wanted_zone and label in (wanted_label, '*') and tenant_id <> tenant)
-        or (wanted_label = '*' and exists (select from towline.domain_owners where zone = wanted_zone and tenant_id <> tenant))
+    if exists (select from towline.domain_owners
+               where zone = wanted_zone and label in (wanted_label, '*') and tenant_id <> tenant)
+        or (wanted_label = '*' and exists (select from towline.domain_owners
+                                           where zone = wanted_zone and tenant_id <> tenant))
     then
         raise exclusion_violation using message = format('domain %s belongs to another tenant', wanted);
     end if;
@@ -59,7 +62,8 @@ declare
     spelling text;
 begin
     select domain into spelling from towline.http_rules
-    where towline.zone(domain) = towline.zone(new.domain) and towline.first_label(domain) = towline.first_label(new.domain)
+    where towline.zone(domain) = towline.zone(new.domain)
+      and towline.first_label(domain) = towline.first_label(new.domain)
       and path = new.path and domain <> new.domain;
     if found then
         raise unique_violation using constraint = 'route_is_unique',
@@ -84,7 +88,8 @@ begin
     for wanted in select distinct unnest(domains) order by 1 loop
         sharers := sharers || jsonb_build_object(wanted, array(
             select distinct r.service_id from towline.http_rules r
-            where towline.zone(r.domain) = towline.zone(wanted) and towline.first_label(r.domain) = towline.first_label(wanted)
+            where towline.zone(r.domain) = towline.zone(wanted)
+              and towline.first_label(r.domain) = towline.first_label(wanted)
               and r.service_id <> service and num_nonnulls(r.certificate_id, r.issuer) > 0
               and (select tenant_id from towline.services where id = r.service_id) = tenant
             order by 1));

@@ -20,7 +20,9 @@ declare
         select namespace from towline.used_namespaces where tenant_id = tenant
         union select namespace from towline.tenants where id = tenant);
 begin
-    if recorded = '{}' and not exists (select from towline.used_namespaces where namespace = towline.default_namespace(tenant)) then
+    if recorded = '{}'
+        and not exists (select from towline.used_namespaces where namespace = towline.default_namespace(tenant))
+    then
         recorded := array[towline.default_namespace(tenant)];
     end if;
     return array(select name from unnest(recorded) name

@@ -7,8 +7,8 @@ begin
     new.namespace := coalesce(new.namespace, towline.default_namespace(new.id));
     if exists (select from towline.service_states where namespace = new.namespace and tenant_id <> new.id) then
         perform towline.refuse(format(
-            'namespace %s still holds services of another tenant, until service_gc or delete_tenant has succeeded for them',
-            new.namespace));
+            'namespace %s still holds services of another tenant, '
+            'until service_gc or delete_tenant has succeeded for them', new.namespace));
     end if;
     if exists (select from towline.used_namespaces
                where namespace = new.namespace and tenant_id <> new.id and (has_pull_secret or is_being_cleared))
@@ -26,14 +26,15 @@ create function towline.check_service() returns trigger language plpgsql as $$
 begin
     new.name := coalesce(new.name, new.id);
     if old.tenant_id <> new.tenant_id then
-        perform towline.refuse(format('service %s belongs to another tenant, and a service never changes tenant', new.id));
+        perform towline.refuse(format('service %s belongs to another tenant, and a service never changes tenant',
+                                      new.id));
     end if;
     if exists (select from towline.service_states
                where service_id = new.id and tenant_id <> new.tenant_id and (not collected or namespace is not null))
     then
         perform towline.refuse(format(
-            'service %s belongs to another tenant, and a service never changes tenant; its id is free once it is deleted, '
-            'and service_gc or delete_tenant has succeeded', new.id));
+            'service %s belongs to another tenant, and a service never changes tenant; '
+            'its id is free once it is deleted, and service_gc or delete_tenant has succeeded', new.id));
     end if;
     return new;
 end $$;
@@ -55,7 +56,8 @@ create trigger check_certificate before update on towline.certificates
 create function towline.check_dependency() returns trigger language plpgsql as $$
 begin
     if (select count(distinct tenant_id) from towline.services where id in (new.service_id, new.depends_on)) > 1 then
-        perform towline.refuse(format('%s can''t depend on %s, which belongs to another tenant', new.service_id, new.depends_on));
+        perform towline.refuse(format('%s can''t depend on %s, which belongs to another tenant', new.service_id,
+                                      new.depends_on));
     end if;
     return new;
 end $$;

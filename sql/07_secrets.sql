@@ -28,10 +28,12 @@ create function towline.stored_secrets(types_with_password text[])
 returns table (place text, owner text, item text, tenant_id text, value text, sealed boolean)
 language sql stable as $$
     select 'env', e.service_id::text, e.name::text, s.tenant_id::text, e.value, e.sealed
-    from towline.env e join towline.services s on s.id = e.service_id where (e.secret or e.sealed) and e.from_secret is null
+    from towline.env e join towline.services s on s.id = e.service_id
+    where (e.secret or e.sealed) and e.from_secret is null
     union all
     select 'plugin_env', e.service_id, e.plugin_id || '/' || e.name, s.tenant_id, e.value, e.sealed
-    from towline.plugin_env e join towline.services s on s.id = e.service_id where (e.secret or e.sealed) and e.from_secret is null
+    from towline.plugin_env e join towline.services s on s.id = e.service_id
+    where (e.secret or e.sealed) and e.from_secret is null
     union all
     select 'config_files', f.service_id, f.path, s.tenant_id, f.content, f.sealed
     from towline.config_files f join towline.services s on s.id = f.service_id where f.secret or f.sealed
@@ -52,18 +54,22 @@ language plpgsql as $$
 begin
     case place
     when 'env' then
-        update towline.env set value = later, sealed = true where service_id = owner and name = item and value = earlier;
+        update towline.env set value = later, sealed = true
+        where service_id = owner and name = item and value = earlier;
     when 'plugin_env' then
-        update towline.plugin_env set value = later, sealed = true where service_id = owner and plugin_id || '/' || name = item and value = earlier;
+        update towline.plugin_env set value = later, sealed = true
+        where service_id = owner and plugin_id || '/' || name = item and value = earlier;
     when 'config_files' then
-        update towline.config_files set content = later, sealed = true where service_id = owner and path = item and content = earlier;
+        update towline.config_files set content = later, sealed = true
+        where service_id = owner and path = item and content = earlier;
     when 'certificates' then
         update towline.certificates set private_key = later, sealed = true where id = owner and private_key = earlier;
     when 'tasks' then
         update towline.tasks set password = later, body = body || '{"sealed": true}'
         where id = owner and password = earlier;
     when 'inbox' then
-        update towline.inbox set body = body || jsonb_build_object('password', later, 'sealed', true) where seq = owner::bigint;
+        update towline.inbox set body = body || jsonb_build_object('password', later, 'sealed', true)
+        where seq = owner::bigint;
     end case;
     return found;
 end $$;

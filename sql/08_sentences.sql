@@ -2,11 +2,13 @@
 
 -- For each constraint of the definition tables: what to tell whoever has broken it, and about which key of a file.
 create or replace view towline.constraint_sentences (name, key, sentence) as values
-    ('id_is_1_to_63_letters_digits_dashes_underscores', null, 'an id is 1 to 63 letters, digits, - and _, with a letter or digit at each end'),
+    ('id_is_1_to_63_letters_digits_dashes_underscores', null,
+     'an id is 1 to 63 letters, digits, - and _, with a letter or digit at each end'),
     ('env_name_is_an_identifier', null, 'a variable''s name is 1 to 200 printable ASCII characters, without ='),
     ('image_has_no_spaces', null, 'an image is at most 512 ASCII characters, without spaces'),
     ('key_is_a_label_key', null, 'write a label''s key, such as example.com/name'),
-    ('value_is_a_label_value', null, 'a label''s value is at most 63 letters, digits, -, _ and ., with a letter or digit at each end'),
+    ('value_is_a_label_value', null,
+     'a label''s value is at most 63 letters, digits, -, _ and ., with a letter or digit at each end'),
     ('memory_is_1_to_16777216', null, 'memory is from 1 to 16777216 MiB'),
     ('cpu_is_1_to_1000000', null, 'CPU is from 1 to 1000000 millicores'),
     ('path_is_absolute_and_plain', null, 'write an absolute path, without .. or a colon'),
@@ -71,10 +73,12 @@ create or replace view towline.constraint_sentences (name, key, sentence) as val
     ('volumes_service_id_path_key', 'path', 'the service has a volume at this path already'),
     ('volumes_type_check', 'type', 'write persistent, shared, memory or scratch'),
     ('volumes_size_check', 'size', 'write a size with a unit, such as 512Mi or 10Gi'),
-    ('volumes_storage_class_check', 'storage_class', 'a name in Kubernetes is at most 253 small letters, digits, - and .'),
+    ('volumes_storage_class_check', 'storage_class',
+     'a name in Kubernetes is at most 253 small letters, digits, - and .'),
     ('memory_has_no_storage_class', 'storage_class', 'a memory volume has none'),
     ('scratch_has_no_storage_class', 'storage_class', 'a scratch volume has none'),
-    ('claim_is_taken_as_it_is', 'claim', 'it is taken as it is, with no `size` or `storage_class`, by a persistent or shared volume'),
+    ('claim_is_taken_as_it_is', 'claim',
+     'it is taken as it is, with no `size` or `storage_class`, by a persistent or shared volume'),
 
     ('probes_pkey', null, 'the service has a probe of this kind already'),
     ('probes_kind_check', null, 'a probe is for readiness, liveness or startup'),
@@ -104,11 +108,13 @@ create or replace view towline.constraint_sentences (name, key, sentence) as val
     ('route_is_unique', null, 'this service or another has a rule for the same domain and path'),
     ('http_rules_domain_check', 'domain', 'write a domain name, such as shop.example.com or *.example.com'),
     ('http_rules_path_check', 'path', 'write a plain URL path, such as /api'),
-    ('http_rules_certificate_id_fkey', 'certificate', 'it names a certificate that is neither in this file nor defined'),
+    ('http_rules_certificate_id_fkey', 'certificate',
+     'it names a certificate that is neither in this file nor defined'),
     ('issuer_is_a_kubernetes_name', 'issuer', 'a name in Kubernetes is at most 253 small letters, digits, - and .'),
     ('rule_has_a_certificate_or_an_issuer', 'issuer', 'give either this or a `certificate`'),
     ('annotations_are_an_object_of_strings', 'annotations', 'write an object whose values are all strings'),
-    ('rule_names_a_port_of_its_service', 'port', 'it must be under the service''s `ports`, and for an HTTP rule not be UDP'),
+    ('rule_names_a_port_of_its_service', 'port',
+     'it must be under the service''s `ports`, and for an HTTP rule not be UDP'),
 
     ('tcp_rules_pkey', 'port', 'the service has a rule for this port already'),
     ('tcp_rules_service_id_node_port_key', 'node_port', 'another rule of the service has this node port'),
@@ -124,4 +130,5 @@ create or replace view towline.constraint_sentences (name, key, sentence) as val
     ('endpoints_address_check', 'address', 'write an IP address or a domain name, without a port')
 union all
 select part || '_service_id_fkey', 'service_id', 'it names a service that is not defined'
-from unnest('{dependencies,ports,env,config_files,volumes,probes,node_selectors,tolerations,autoscaling,http_rules,tcp_rules,plugins,endpoints}'::text[]) part;
+from unnest('{dependencies,ports,env,config_files,volumes,probes,node_selectors,tolerations,autoscaling,
+              http_rules,tcp_rules,plugins,endpoints}'::text[]) part;

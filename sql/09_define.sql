@@ -35,7 +35,8 @@ begin
                  from jsonb_each(towline.object_at(parent || '.node_selector', service -> 'node_selector'));
     return query select parent || '.probes.' || key, 'probes', value, owner || jsonb_build_object('kind', key)
                  from jsonb_each(towline.object_at(parent || '.probes', service -> 'probes')) where value <> 'null';
-    return query select parent || '.autoscale', 'autoscaling', service -> 'autoscale', owner where service -> 'autoscale' <> 'null';
+    return query select parent || '.autoscale', 'autoscaling', service -> 'autoscale', owner
+        where service -> 'autoscale' <> 'null';
     for plugin in select * from towline.items_at(parent || '.plugins', service -> 'plugins') loop
         return query select plugin.place, 'plugins', towline.object_at(plugin.place, plugin.item) - 'env',
                             owner || jsonb_build_object('position', plugin.number);
@@ -59,8 +60,10 @@ begin
     where key !~ '^(tenant|certificates|services|[$]schema|x-.*|[.].*)$';
 
     -- Every other key of a tenant can be removed by a null.
-    return query select 'tenant', 'tenants', case when tenant -> 'namespace' = 'null' then tenant - 'namespace' else tenant end, '{}'::jsonb;
-    return query select place, 'certificates', item, owner from towline.items_at('certificates', document -> 'certificates');
+    return query select 'tenant', 'tenants',
+                        case when tenant -> 'namespace' = 'null' then tenant - 'namespace' else tenant end, '{}'::jsonb;
+    return query select place, 'certificates', item, owner
+        from towline.items_at('certificates', document -> 'certificates');
     for service in select *, row_number() over (partition by item ->> 'id' order by number) as mention
                    from towline.items_at('services', document -> 'services') order by number
     loop
@@ -77,8 +80,8 @@ language plpgsql stable as $$
 begin
     return query
     select attname::text collate "default",
-           case attname when 'is_inner' then 'inner' when 'is_outer' then 'outer' when 'certificate_id' then 'certificate'
-                        else attname::text end collate "default",
+           case attname when 'is_inner' then 'inner' when 'is_outer' then 'outer'
+                        when 'certificate_id' then 'certificate' else attname::text end collate "default",
            typname::text collate "default", typcategory
     from pg_catalog.pg_attribute join pg_catalog.pg_type t on t.oid = atttypid
     where attrelid = ('towline.' || relation)::regclass and attnum > 0 and not attisdropped and attgenerated = '';
@@ -108,7 +111,8 @@ declare
 begin
     if given = 'null' or name = 'config' then
         return given;
-    elsif category = 'A' and (jsonb_typeof(given) <> 'array' or given @? 'strict $[*] ? (@.type() == "array" || @.type() == "object")') then
+    elsif category = 'A' and (jsonb_typeof(given) <> 'array'
+                              or given @? 'strict $[*] ? (@.type() == "array" || @.type() == "object")') then
         perform towline.refuse_field(field, 'expected a list of strings');
     elsif category = 'B' and jsonb_typeof(given) <> 'boolean' then
         perform towline.refuse_field(field, 'expected true or false');
@@ -119,7 +123,8 @@ begin
     elsif type = 'mebibytes' and not is_whole then
         amount := towline.quantity(field, written) / (1 << 20);
         if amount < 1 then
-            perform towline.refuse_field(field, 'that is less than 1Mi: write whole MiB, or a quantity such as 512Mi or 1.5Gi');
+            perform towline.refuse_field(field,
+                'that is less than 1Mi: write whole MiB, or a quantity such as 512Mi or 1.5Gi');
         end if;
         return ceil(amount);
     elsif category = 'N' and not is_whole then
@@ -153,7 +158,8 @@ declare
 begin
     for field in select wanted.place || '.' || left(given.key, 80) as place, given.value, known.*
                  from jsonb_each(towline.object_at(wanted.place, wanted.fields)) given
-                 left join towline.columns_of(wanted.relation) known on known.key = given.key and not wanted.implied ? known.name
+                 left join towline.columns_of(wanted.relation) known
+                     on known.key = given.key and not wanted.implied ? known.name
     loop
         if field.name is null then
             perform towline.refuse_field(field.place, 'unknown key');
@@ -167,7 +173,8 @@ begin
             select min(port) from towline.ports where service_id = stored ->> 'service_id' and transport = 'tcp'));
     elsif wanted.relation = 'tcp_rules' and stored ->> 'protocol' is null then
         stored := stored || jsonb_build_object('protocol', (
-            select min(transport) from towline.ports where service_id = stored ->> 'service_id' and port::text = stored ->> 'port'));
+            select min(transport) from towline.ports
+            where service_id = stored ->> 'service_id' and port::text = stored ->> 'port'));
     end if;
     return stored;
 end $$;
@@ -181,16 +188,19 @@ declare
 begin
     -- `on conflict do update` would need the right to read the secrets that it writes.
     if relation in ('tenants', 'certificates', 'services') then
-        select string_agg(format(case when stored ->> name is null then '%I = default' else '%I = given.%1$I' end, name), ', ')
+        select string_agg(format(case when stored ->> name is null then '%I = default'
+                                 else '%I = given.%1$I' end, name), ', ')
         into assignments from towline.columns_of(relation)
         -- A tenant keeps whatever the file leaves out.
         where relation <> 'tenants' or stored ? name or name = 'id';
-        execute format('update towline.%I kept set %s from %s where kept.id = given.id', relation, assignments, given) using stored;
+        execute format('update towline.%I kept set %s from %s where kept.id = given.id', relation, assignments, given)
+            using stored;
         get diagnostics updated = row_count;
     end if;
     if updated = 0 then
         select string_agg(quote_ident(key), ', ') into names from jsonb_each(stored) where value <> 'null';
-        execute format('insert into towline.%I (%s) select %2$s from %s', relation, coalesce(names, 'id'), given) using stored;
+        execute format('insert into towline.%I (%s) select %2$s from %s', relation, coalesce(names, 'id'), given)
+            using stored;
     end if;
 end $$;
 
@@ -199,7 +209,9 @@ create function towline.clear_services(ids text[]) returns void language plpgsql
 declare
     part text;
 begin
-    foreach part in array '{dependencies,ports,env,config_files,volumes,probes,node_selectors,tolerations,autoscaling,plugins,endpoints}'::text[] loop
+    foreach part in array '{dependencies,ports,env,config_files,volumes,probes,node_selectors,tolerations,
+                            autoscaling,plugins,endpoints}'::text[]
+    loop
         execute format('delete from towline.%I where service_id = any($1)', part) using ids;
     end loop;
     update towline.services set name = gen_random_uuid() where id = any(ids);
@@ -211,7 +223,8 @@ declare
     tried record;
 begin
     for tried in select name, key from towline.columns_of(relation) where stored ? name loop
-        execute format('select jsonb_populate_record(null::towline.%I, $1)', relation) using jsonb_build_object(tried.name, stored -> tried.name);
+        execute format('select jsonb_populate_record(null::towline.%I, $1)', relation)
+            using jsonb_build_object(tried.name, stored -> tried.name);
     end loop;
     return null;
 exception when integrity_constraint_violation or data_exception then
@@ -219,8 +232,9 @@ exception when integrity_constraint_violation or data_exception then
 end $$;
 
 -- Turns an error into a field and a sentence. It leaves out PostgreSQL's detail, which quotes the whole row.
-create function towline.blame(wanted towline.definition_row, stored jsonb, code text, broken text, culprit text, said text) returns jsonb
-language plpgsql as $$
+create function towline.blame(
+    wanted towline.definition_row, stored jsonb, code text, broken text, culprit text, said text)
+returns jsonb language plpgsql as $$
 declare
     known constant towline.constraint_sentences := (select s from towline.constraint_sentences s where name = broken);
     key text := coalesce(known.key, towline.unfit_key(wanted.relation, stored));
@@ -232,7 +246,8 @@ begin
     when '23502' then
         -- A rule without a domain fails first at the lock on that name.
         key := case when wanted.relation = 'http_rules' and culprit = 'name' then 'domain' else culprit end;
-        reason := case when wanted.relation = 'http_rules' and key = 'port' then 'list a TCP port under `ports`' else 'it is missing' end;
+        reason := case when wanted.relation = 'http_rules' and key = 'port' then 'list a TCP port under `ports`'
+            else 'it is missing' end;
     when '22003' then
         reason := 'the number is out of range';
     when '23P01' then
@@ -263,15 +278,18 @@ begin
     -- In passes, so that a service may refer to a later one, and a name or a route may move between two.
     for step in
         select d.number - 1 as document, (r.place, r.relation, r.fields, r.implied)::towline.definition_row as wanted,
-               case when r.relation in ('tenants', 'certificates') then 0 when r.relation = 'services' then 1 else 2 end as pass
-        from jsonb_array_elements(documents) with ordinality d (content, number), towline.rows_of(d.content) with ordinality r
+               case when r.relation in ('tenants', 'certificates') then 0 when r.relation = 'services' then 1
+                   else 2 end as pass
+        from jsonb_array_elements(documents) with ordinality d (content, number),
+            towline.rows_of(d.content) with ordinality r
         order by 3, d.number, r.ordinality
     loop
         if step.pass > pass and step.pass = 1 then
             perform towline.clear_services(array(select jsonb_path_query(documents, '$[*].services[*].id') #>> '{}'));
         elsif step.pass > pass then
             -- Now that all services exist, a bad reference can be pinned on the row that makes it.
-            set constraints towline.dependencies_depends_on_fkey, towline.check_dependency, towline.http_rules_certificate_id_fkey immediate;
+            set constraints towline.dependencies_depends_on_fkey, towline.check_dependency,
+                towline.http_rules_certificate_id_fkey immediate;
         end if;
         pass := step.pass;
         document := step.document;
@@ -279,7 +297,8 @@ begin
         stored := towline.stored_row(wanted);
         perform towline.write_row(wanted.relation, stored);
     end loop;
-    set constraints towline.dependencies_depends_on_fkey, towline.check_dependency, towline.http_rules_certificate_id_fkey deferred;
+    set constraints towline.dependencies_depends_on_fkey, towline.check_dependency,
+        towline.http_rules_certificate_id_fkey deferred;
     return null;
 exception when integrity_constraint_violation or data_exception then
     get stacked diagnostics broken = constraint_name, culprit = column_name;

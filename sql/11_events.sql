@@ -8,8 +8,8 @@ begin
                     task.correlation_id, task.traceparent, case when has_ended then task.reply_to end as reply_to,
                     jsonb_build_object(
                         'id', task.id, 'type', task.type, 'service_id', task.service_id, 'tenant_id', task.tenant_id,
-                        'group_id', task.group_id, 'event_id', task.event_id, 'user', task.username, 'state', task.state,
-                        'code', task.code, 'message', task.message, 'release', task.release,
+                        'group_id', task.group_id, 'event_id', task.event_id, 'user', task.username,
+                        'state', task.state, 'code', task.code, 'message', task.message, 'release', task.release,
                         'rolled_back_to', task.rolled_back_to,
                         'step', case when not has_ended then 'appruntime' when is_bad then 'callback' else 'last' end,
                         'status', case when beginning then 'starting' when not has_ended then 'running'
@@ -27,7 +27,8 @@ begin
              insert into towline.task_events (task_id, state, attempt, worker_id, message)
              select id, state, lease, worker_id, message from announced)
     insert into towline.outbox (routing_key, is_reply, payload, correlation_id, traceparent)
-    select concat_ws('.', state, type, coalesce(service_id, '-')), false, event, correlation_id, traceparent from announced
+    select concat_ws('.', state, type, coalesce(service_id, '-')), false, event, correlation_id, traceparent
+    from announced
     union all
     select reply_to, true, event, correlation_id, traceparent from announced where reply_to is not null;
 end $$;
@@ -41,13 +42,15 @@ end $$;
 
 -- A group's own row stays queued until it sums its members up, because only a task that a worker holds is running
 -- there.
-create or replace function towline.shown_state(scope text, state text, started_at timestamptz) returns text language sql immutable
+create or replace function towline.shown_state(scope text, state text, started_at timestamptz) returns text
+language sql immutable
 return case when scope = 'group' and state = 'queued' and started_at is not null then 'running' else state end;
 
 create or replace function towline.progress_of(group_task text) returns text
 language plpgsql stable set enable_seqscan = off set jit = off as $$
 begin
-    return (select format('%s of %s %s ended', count(finished_at), count(*), case count(*) when 1 then 'service' else 'services' end)
+    return (select format('%s of %s %s ended', count(finished_at), count(*),
+                          case count(*) when 1 then 'service' else 'services' end)
             from towline.tasks where group_id = group_task);
 end $$;
 
@@ -59,7 +62,8 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp
 set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 declare
     group_task towline.tasks;
-    announced_at timestamptz := (select time from towline.task_events where task_id = new.group_id order by id desc limit 1);
+    announced_at timestamptz := (select time from towline.task_events where task_id = new.group_id
+                                 order by id desc limit 1);
 begin
     if announced_at is not null and new.finished_at is null or announced_at is null and new.lease = 0 then
         return null;
@@ -77,7 +81,8 @@ begin
     if not found or group_task.message = towline.progress_of(new.group_id) then
         return null;
     end if;
-    update towline.tasks set message = towline.progress_of(id), started_at = coalesce(started_at, new.started_at, clock_timestamp())
+    update towline.tasks set
+        message = towline.progress_of(id), started_at = coalesce(started_at, new.started_at, clock_timestamp())
     where id = new.group_id returning * into group_task;
     group_task.state := 'running';
     perform towline.announce(group_task, beginning => announced_at is null);

@@ -4,12 +4,14 @@
 create or replace view towline.task_status as
 select id, type, service_id, tenant_id, group_id, retry_of, event_id, username,
        towline.shown_state(scope, state, started_at) as state, code,
-       case when towline.shown_state(scope, state, started_at) = state then message else towline.progress_of(id) end as message,
+       case when towline.shown_state(scope, state, started_at) = state then message
+           else towline.progress_of(id) end as message,
        release, rolled_back_to, created_at, started_at, finished_at
 from towline.tasks
 union all
 select id collate "C", type, body ->> 'service_id' collate "C",
-       coalesce((select tenant_id from towline.services s where s.id = body ->> 'service_id'), body ->> 'tenant_id') collate "C",
+       coalesce((select tenant_id from towline.services s where s.id = body ->> 'service_id'),
+                body ->> 'tenant_id') collate "C",
        null, retry_of, body ->> 'event_id', username, 'queued', null, null, null, null, created_at, null, null
 from towline.inbox i
 where not exists (select from towline.tasks t where t.id = i.id)
@@ -17,15 +19,16 @@ where not exists (select from towline.tasks t where t.id = i.id)
 
 -- The releases that are kept, without their secrets.
 create or replace view towline.release_history as
-select service_id, number, task_id, cause, restores, good, spec #>> '{pod,spec,main,image}' as image, spec ->> 'version' as version,
+select service_id, number, task_id, cause, restores, good,
+       spec #>> '{pod,spec,main,image}' as image, spec ->> 'version' as version,
        (spec ->> 'replicas')::integer as replicas, (spec #>> '{canary,weight}')::integer as canary_weight, created_at
 from towline.releases;
 
 -- It leaves out the password.
 create function towline.describe(task towline.tasks) returns jsonb language sql stable
 return jsonb_build_object(
-    'id', task.id, 'type', task.type, 'service_id', task.service_id, 'tenant_id', task.tenant_id, 'group_id', task.group_id,
-    'retry_of', task.retry_of, 'event_id', task.event_id, 'user', task.username,
+    'id', task.id, 'type', task.type, 'service_id', task.service_id, 'tenant_id', task.tenant_id,
+    'group_id', task.group_id, 'retry_of', task.retry_of, 'event_id', task.event_id, 'user', task.username,
     'state', towline.shown_state(task.scope, task.state, task.started_at), 'code', task.code,
     'message', case when towline.shown_state(task.scope, task.state, task.started_at) = task.state then task.message
                     else towline.progress_of(task.id) end,
@@ -40,7 +43,8 @@ return jsonb_build_object(
 
 -- The ids of the tasks that match, newest first. A null filter lets all through, and each call is planned for the
 -- filters that it has.
-create function towline.find_tasks(service text, tenant text, states text[], since timestamptz, until timestamptz, after text, most bigint)
+create function towline.find_tasks(service text, tenant text, states text[], since timestamptz, until timestamptz,
+                                   after text, most bigint)
 returns setof text language plpgsql stable set plan_cache_mode = force_custom_plan as $$
 declare
     last towline.tasks;
@@ -50,7 +54,8 @@ begin
     select id collate "default" from towline.tasks
     where (service is null or service_id = service) and (tenant is null or tenant_id = tenant)
       and (states is null or case when states <@ '{queued,running}'
-                                  then finished_at is null and towline.shown_state(scope, state, started_at) = any(states)
+                                  then finished_at is null
+                                       and towline.shown_state(scope, state, started_at) = any(states)
                                   else state = any(states) end)
       and (since is null or created_at >= since) and (until is null or created_at <= until)
       and (after is null or created_at <= last.created_at and (created_at, seq) < (last.created_at, last.seq))
@@ -70,7 +75,8 @@ begin
         select distinct on (service_id, tenant_id) id
         from (select distinct on (service_id, tenant_id, type) * from failures
               order by service_id, tenant_id, type, seq desc) failure
-        where (created_at > now() - interval '1 day' or exists (select from towline.services where id = failure.service_id))
+        where (created_at > now() - interval '1 day'
+               or exists (select from towline.services where id = failure.service_id))
           and not exists (
               select from towline.tasks later
               where (later.service_id = failure.service_id

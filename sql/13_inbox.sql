@@ -21,10 +21,12 @@ begin
     end if;
     -- Intake compares the whole bodies, but by then nobody could be told.
     select t.type, t.service_id, t.tenant_id into earlier from towline.task_status t where t.id = enqueue.id;
-    if found and (earlier.type <> type or coalesce(earlier.service_id <> body ->> 'service_id', earlier.tenant_id <> body ->> 'tenant_id')) then
+    if found and (earlier.type <> type
+        or coalesce(earlier.service_id <> body ->> 'service_id', earlier.tenant_id <> body ->> 'tenant_id')) then
         raise unique_violation using message = format('the id %s belongs to a task with other content', id);
     end if;
-    insert into towline.inbox (id, type, body, username) values (enqueue.id, enqueue.type, enqueue.body, nullif(enqueue.username, ''));
+    insert into towline.inbox (id, type, body, username)
+    values (enqueue.id, enqueue.type, enqueue.body, nullif(enqueue.username, ''));
     perform pg_notify('towline_inbox', '');
     return id;
 end $$;

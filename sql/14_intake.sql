@@ -34,9 +34,11 @@ begin
     select array(select id from added) into ids;
 
     with pairs as materialized (
-             select waiter, awaited, waiter in (select unnest(gates)) as gate_waits, awaited in (select unnest(gates)) as gate_is_awaited
+             select waiter, awaited, waiter in (select unnest(gates)) as gate_waits,
+                 awaited in (select unnest(gates)) as gate_is_awaited
              from json_array_elements(waits) pair, lateral (select pair ->> 0, pair ->> 1) ends (waiter, awaited)),
-         direct as (insert into towline.task_prerequisites select waiter, awaited from pairs where not (gate_waits or gate_is_awaited)),
+         direct as (insert into towline.task_prerequisites select waiter, awaited from pairs
+                    where not (gate_waits or gate_is_awaited)),
          gated as (insert into towline.gate_waits select waiter, awaited from pairs where gate_waits or gate_is_awaited)
     insert into towline.gates select waiter, count(*) from pairs where gate_waits group by waiter;
 
@@ -52,7 +54,8 @@ declare
 begin
     perform towline.announce(t) from towline.tasks t where id = any(ids) and (state = 'rejected') is true;
 
-    with added as materialized (select id, precedence, scope, service_id, tenant_id from towline.tasks where id = any(ids)),
+    with added as materialized (select id, precedence, scope, service_id, tenant_id from towline.tasks
+                                where id = any(ids)),
          lines as materialized (
              select towline.head_of_line(service_id) as head, count(precedence) > 0 as is_interrupted
              from added where scope = 'service' group by service_id)
@@ -64,7 +67,8 @@ begin
 
     -- A backoff ends early, and a parked task is told, so that each can see what stands behind it.
     update towline.tasks set runnable_at = null where id = any(array(
-        select id from towline.tasks where id = any(interrupted) and (state = 'queued' and runnable_at > clock_timestamp()) is true
+        select id from towline.tasks
+        where id = any(interrupted) and (state = 'queued' and runnable_at > clock_timestamp()) is true
         for no key update skip locked));
     insert into towline.wake_ups select worker_id, id from towline.tasks
     where id = any(interrupted) and (state = 'running' and parked_at_ms is not null) is true;

@@ -13,7 +13,8 @@ end $$;
 
 create function towline.head_of_line(service text) returns text language plpgsql stable set enable_sort = off as $$
 begin
-    return (select id from towline.tasks where service_id = service and finished_at is null and not is_aside order by seq limit 1);
+    return (select id from towline.tasks where service_id = service and finished_at is null and not is_aside
+            order by seq limit 1);
 end $$;
 
 -- The first of a tenant's own unfinished tasks after a place in line. Both are null if there is none.
@@ -21,7 +22,8 @@ create function towline.next_barrier(tenant text, after bigint, out id text, out
 language plpgsql stable set enable_sort = off as $$
 begin
     select t.id, t.seq into id, seq from towline.tasks t
-    where tenant_id = tenant and state in ('queued', 'running') and scope = 'tenant' and t.seq > after order by t.seq limit 1;
+    where tenant_id = tenant and state in ('queued', 'running') and scope = 'tenant' and t.seq > after
+    order by t.seq limit 1;
 end $$;
 
 -- The first task of each line among a tenant's tasks after a place in line, up to and with its next barrier.
@@ -33,7 +35,8 @@ begin
     return array(
         with stretch as materialized (
             select id, seq, coalesce(service_id, '.' || id) as line from towline.tasks
-            where tenant_id = tenant and finished_at is null and not is_aside and seq > after and seq <= last order by seq)
+            where tenant_id = tenant and finished_at is null and not is_aside and seq > after and seq <= last
+            order by seq)
         select distinct on (line) id from stretch order by line, seq);
 end $$;
 
@@ -47,7 +50,8 @@ begin
         obstacle := nullif(towline.head_of_line(task.service_id), task.id);
     elsif task.scope = 'tenant' then
         obstacle := (select id from towline.tasks
-                     where tenant_id = task.tenant_id and finished_at is null and not is_aside and seq < task.seq order by seq limit 1);
+                     where tenant_id = task.tenant_id and finished_at is null and not is_aside and seq < task.seq
+                     order by seq limit 1);
     else
         -- In the group's index the unfinished members come last.
         obstacle := (select id from (select id, finished_at from towline.tasks where group_id = task.id
@@ -118,7 +122,8 @@ begin
         return towline.fronts_after(task.tenant_id, task.seq);
     end if;
     if task.group_id is not null then
-        with met as (update towline.task_prerequisites set pending = false where prerequisite_id = task.id returning task_id)
+        with met as (update towline.task_prerequisites set pending = false where prerequisite_id = task.id
+                     returning task_id)
         select array(select task_id from met) into waiters;
         waiters := waiters || towline.pass_gates(task);
     end if;

@@ -10,17 +10,20 @@ declare
     reached integer;
 begin
     for wanted in
-        select * from jsonb_to_recordset(groups) x (listed text[], tenant text, with_open boolean, released boolean, certificate text)
+        select * from jsonb_to_recordset(groups) x (listed text[], tenant text, with_open boolean, released boolean,
+                                                    certificate text)
     loop
         if wanted.listed is not null then
             members := wanted.listed;
         elsif wanted.certificate is not null then
-            members := array(select distinct service_id::text from towline.http_rules where certificate_id = wanted.certificate
+            members := array(select distinct service_id::text from towline.http_rules
+                             where certificate_id = wanted.certificate
                              order by 1 limit most_members + 1);
         elsif wanted.released then
             members := array(
                 select service_id from (select service_id from towline.service_states
-                                        where tenant_id = wanted.tenant and release is not null limit most_members + 1) found
+                                        where tenant_id = wanted.tenant and release is not null
+                                        limit most_members + 1) found
                 order by 1);
         else
             members := array(
@@ -70,7 +73,8 @@ end $$;
 -- get a gate's culprit as a prerequisite of their own.
 create function towline.pass_gates(task towline.tasks) returns text[] language plpgsql as $$
 declare
-    passed towline.gates[] := array[(task.id, 0, case when task.state not in ('succeeded', 'skipped') then task.id end)::towline.gates];
+    passed towline.gates[] :=
+        array[(task.id, 0, case when task.state not in ('succeeded', 'skipped') then task.id end)::towline.gates];
     position integer := 0;
     awaited towline.gates;
     gate towline.gates;

@@ -24,7 +24,8 @@ begin
     return coalesce(
         (select type || ' ' || id from towline.first_behind(task, 'always', 1)),
         (select type || ' ' || id from towline.tasks
-         where tenant_id = task.tenant_id and state in ('queued', 'running') and precedence = 'always' and service_id is null
+         where tenant_id = task.tenant_id and state in ('queued', 'running') and precedence = 'always'
+           and service_id is null
            and seq > task.seq order by seq limit 1));
 end $$;
 
@@ -34,7 +35,8 @@ language plpgsql stable set enable_sort = off as $$
 begin
     return query
     select * from towline.tasks
-    where service_id = task.service_id and state in ('queued', 'running') and precedence = 'if_different' and seq > task.seq
+    where service_id = task.service_id and state in ('queued', 'running') and precedence = 'if_different'
+      and seq > task.seq
       and not towline.names_wrong_tenant(body, tenant_id)
     order by seq desc limit 1;
 end $$;
@@ -54,7 +56,8 @@ begin
         'successor', towline.successor(task),
         'contenders', array(
             select jsonb_build_object('id', id, 'type', type, 'body', body)
-            from (select * from towline.first_behind(task, 'if_valid', 8) union all select * from towline.last_rival(task)) behind
+            from (select * from towline.first_behind(task, 'if_valid', 8)
+                  union all select * from towline.last_rival(task)) behind
             where task.yields));
 end $$;
 

@@ -1,7 +1,7 @@
 -- Shares the runnable tasks out among the workers' slots.
 --
--- Most of what a statement on towline.tasks costs is spent before its first row, on the table's indexes and constraints.
--- So a worker that has several free slots claims for all of them with one statement.
+-- Most of what a statement on towline.tasks costs is spent before its first row, on the table's indexes and
+-- constraints. So a worker that has several free slots claims for all of them with one statement.
 
 -- How many of the pool's slots a tenant's tasks hold.
 create function towline.slots_held(tenant text) returns bigint
@@ -9,7 +9,8 @@ language plpgsql set enable_bitmapscan = off set enable_sort = off as $$
 begin
     -- Only one index gives this order, and so the plan can't walk the parked tasks.
     return (select count(*) from (
-        select from towline.tasks where state = 'running' and parked_at_ms is null and tenant_id between tenant and tenant
+        select from towline.tasks
+        where state = 'running' and parked_at_ms is null and tenant_id between tenant and tenant
         order by tenant_id) held);
 end $$;
 
@@ -27,7 +28,8 @@ begin
             return '{}';
         end if;
         cap := cap - towline.slots_held(tenant) - (
-            select count(*) from towline.tasks where id = any(taken) and (tenant_id = tenant and state = 'queued') is true);
+            select count(*) from towline.tasks
+            where id = any(taken) and (tenant_id = tenant and state = 'queued') is true);
         most := greatest(0, least(most, cap));
     end if;
     return array(

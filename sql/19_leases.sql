@@ -16,11 +16,12 @@ end $$;
 -- Extends the given leases, or parks their tasks. It returns each that still holds, and each parked one that has a new
 -- interrupt.
 create function towline.keep_leases(
-    worker text, ids text[], tokens integer[], waits bigint[], parks boolean[], clock bigint, term interval) returns jsonb
-language plpgsql set enable_bitmapscan = off set plan_cache_mode = force_generic_plan as $$
+    worker text, ids text[], tokens integer[], waits bigint[], parks boolean[], clock bigint, term interval)
+returns jsonb language plpgsql set enable_bitmapscan = off set plan_cache_mode = force_generic_plan as $$
 declare
     -- Intake must see a task as parked, or else this must see what intake has added behind it.
-    may_park boolean := case when true = any(parks) then pg_try_advisory_xact_lock_shared(hashtext('towline.order'), 0) end;
+    may_park boolean :=
+        case when true = any(parks) then pg_try_advisory_xact_lock_shared(hashtext('towline.order'), 0) end;
     woken text[];
     free text[];
 begin
@@ -33,7 +34,8 @@ begin
     update towline.tasks t set
         waited_ms = held.waited,
         parked_at_ms = case when held.parks and (may_park or t.parked_at_ms is not null) then clock end,
-        lease_until = case when not (held.parks and (may_park or t.parked_at_ms is not null)) then clock_timestamp() + term end
+        lease_until = case when not (held.parks and (may_park or t.parked_at_ms is not null))
+            then clock_timestamp() + term end
     from unnest(ids, tokens, waits, parks) held (id, token, waited, parks)
     where t.id = held.id and held.id = any(free)
       and (t.token = held.token and t.worker_id = worker and t.state = 'running') is true;
@@ -45,7 +47,8 @@ begin
             'is_parked', t.parked_at_ms is not null,
             'locked_by', case when t.id = any(ids) and t.id <> all(free) then towline.task_holder(t.id) end,
             'interrupts', towline.interrupts_of(t))
-        from towline.tasks t where t.id = any(ids || woken) and (t.worker_id = worker and t.state = 'running') is true));
+        from towline.tasks t
+        where t.id = any(ids || woken) and (t.worker_id = worker and t.state = 'running') is true));
 end $$;
 
 -- Puts a running task back at the head of its line. False when the lease is no longer the caller's.
@@ -89,12 +92,14 @@ begin
         select * into last_seen from towline.workers where id = worker;
         continue when last_seen.seen_at > now() - term;
 
-        for task in select * from towline.tasks where state = 'running' and parked_at_ms is not null and worker_id >= worker
+        for task in select * from towline.tasks
+                    where state = 'running' and parked_at_ms is not null and worker_id >= worker
                     and (worker_id = worker) is true order by worker_id limit most for no key update skip locked
         loop
             update towline.tasks set
                 state = 'queued', waited_ms = waited_ms + greatest(last_seen.clock_ms - parked_at_ms, 0),
-                lapses = case when towline.interrupts_of(task) -> 'contenders' <> '[]' then lapses || lease else lapses end,
+                lapses = case when towline.interrupts_of(task) -> 'contenders' <> '[]' then lapses || lease
+                    else lapses end,
                 message = format('its worker %s is gone, and another goes on waiting', worker)
             where id = task.id returning * into task;
             perform towline.announce(task);

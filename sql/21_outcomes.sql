@@ -8,7 +8,8 @@ declare
 begin
     with changed as (
         update towline.tasks t set
-            state = outcomes -> id ->> 'state', code = outcomes -> id ->> 'code', message = outcomes -> id ->> 'message',
+            state = outcomes -> id ->> 'state', code = outcomes -> id ->> 'code',
+            message = outcomes -> id ->> 'message',
             release = coalesce((outcomes -> id ->> 'release')::integer, release),
             rolled_back_to = (outcomes -> id ->> 'rolled_back_to')::integer,
             finished_at = clock_timestamp(), password = null, decision = null, lease_until = null
@@ -44,7 +45,8 @@ declare
 begin
     perform towline.lock_order(alone => (select bool_or(scope = 'tenant') from towline.tasks where id = any(ids)));
     locked := array(select t from unnest(ids) with ordinality wanted (id, place)
-                    left join lateral (select t from towline.tasks t where t.id = wanted.id for no key update) found on true
+                    left join lateral (select t from towline.tasks t where t.id = wanted.id for no key update) found
+                        on true
                     order by place);
     for place in 1 .. cardinality(ids) loop
         task := locked[place];

@@ -74,7 +74,8 @@ begin
     if reached > 0 then
         set constraints towline.carry_out_cancellation deferred;
         insert into towline.cancellations (task_id) values (cancel.task_id);
-    elsif known = 0 and has_table_privilege('towline.inbox', 'insert') and has_table_privilege('towline.task_status', 'select') then
+    elsif known = 0 and has_table_privilege('towline.inbox', 'insert')
+        and has_table_privilege('towline.task_status', 'select') then
         -- The view also has a task that intake has moved out of the inbox just now.
         select count(towline.enqueue('cancel', jsonb_build_object('task_id', id))) into reached
         from towline.task_status where id = cancel.task_id;
@@ -99,7 +100,8 @@ begin
     if not found then
         outcome := array['failed', 'task_not_found', format('no task has the id %s', wanted)];
     elsif own.tenant_id is not null and own.tenant_id is distinct from target.tenant_id then
-        outcome := array['rejected', 'wrong_tenant', format('task %s does not belong to tenant %s', wanted, own.tenant_id)];
+        outcome := array['rejected', 'wrong_tenant',
+            format('task %s does not belong to tenant %s', wanted, own.tenant_id)];
     elsif target.finished_at is not null then
         outcome := array['skipped', null, format('task %s has already ended: it is %s', wanted, target.state)];
     elsif not exists (select from towline.tasks where id = wanted) then
@@ -112,7 +114,8 @@ begin
                 case when (select finished_at is null from towline.tasks where id = wanted)
                      then 'task %s will end as soon as it would wait' else 'task %s is cancelled' end, wanted)];
         exception when lock_not_available then
-            outcome := array['failed', 'task_locked', format('an open transaction has locked task %s; try again', wanted)];
+            outcome := array['failed', 'task_locked',
+                format('an open transaction has locked task %s; try again', wanted)];
         end;
     end if;
     return tickets || towline.conclude(own_id, jsonb_object(array['state', 'code', 'message'], outcome));

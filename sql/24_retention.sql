@@ -13,14 +13,16 @@ begin
     end if;
     delete from towline.tasks where id = any(array(
         select id from towline.tasks t where finished_at < before
-           and (group_id is null or (select finished_at is null from towline.tasks g where g.id = t.group_id) is not true)
+           and (group_id is null or (select finished_at is null from towline.tasks g
+                                     where g.id = t.group_id) is not true)
         order by finished_at limit batch for update skip locked));
     get diagnostics deleted_tasks = row_count;
 
     -- A service that is still defined keeps its row, so that its releases go on counting upwards.
     delete from towline.service_states where service_id = any(array(
         select service_id from towline.service_states s where namespace is null and cleared_at < before
-           and (select id from towline.services where id = s.service_id) is null and towline.head_of_line(service_id) is null
+           and (select id from towline.services where id = s.service_id) is null
+           and towline.head_of_line(service_id) is null
         limit batch for update skip locked));
     get diagnostics deleted_states = row_count;
 

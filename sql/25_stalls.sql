@@ -29,13 +29,15 @@ create function towline.lock_holders() returns text[] language sql return array(
     select distinct description from pg_stat_activity waiting, towline.blocking_session(waiting.pid) holder,
                                      towline.describe_lasting(holder) description
     where datname = current_database() and application_name = current_setting('application_name')
-      and wait_event_type = 'Lock' and query_start < now() - interval '500 ms' and holder is not null and description is not null);
+      and wait_event_type = 'Lock' and query_start < now() - interval '500 ms' and holder is not null
+      and description is not null);
 
 -- The session that has locked a task's row for a while, if one alone has.
 create function towline.task_holder(task_id text) returns text language plpgsql as $$
 begin
     return (select towline.describe_lasting(coalesce(pid, 0)) from pg_locks
-            where locktype = 'transactionid' and granted and transactionid = (select xmax from towline.tasks where id = task_id)
+            where locktype = 'transactionid' and granted
+              and transactionid = (select xmax from towline.tasks where id = task_id)
             limit 1);
 end $$;
 
@@ -45,7 +47,8 @@ create function towline.unclaimed(most integer) returns table (id text, holder t
 language plpgsql set enable_bitmapscan = off set enable_sort = off as $$
 declare
     due constant timestamptz := now() - interval '5 s';
-    ids text[] := array(select r.id from towline.tasks r where state = 'running' and parked_at_ms is null and lease_until < now()
+    ids text[] := array(select r.id from towline.tasks r
+                        where state = 'running' and parked_at_ms is null and lease_until < now()
                         order by tenant_id limit most);
     tenant text collate "C";
     place text := '';
@@ -103,7 +106,8 @@ end $$;
 
 -- If the pool's next look is due, promotes the overlooked tasks of the next stretch of lines. It returns each of them,
 -- with its ticket, or with the session whose lock keeps it from being promoted.
-create function towline.promote_overlooked(pause interval, most integer) returns table (id text, ticket jsonb, holder text)
+create function towline.promote_overlooked(pause interval, most integer)
+returns table (id text, ticket jsonb, holder text)
 language plpgsql as $$
 declare
     place towline.rescue;
@@ -127,5 +131,6 @@ begin
         for no key update skip locked));
     return query
     select overlooked.id, issued.value, case when issued.value is null then towline.task_holder(overlooked.id) end
-    from unnest(look.ids) overlooked (id) left join jsonb_array_elements(tickets) issued on issued.value ->> 'id' = overlooked.id;
+    from unnest(look.ids) overlooked (id) left join jsonb_array_elements(tickets) issued
+        on issued.value ->> 'id' = overlooked.id;
 end $$;

@@ -11,13 +11,15 @@ begin
 end $$;
 
 -- A record without data is deleted.
-create function towline.write_resources(held bigint, cluster text, kinds text[], namespaces text[], names text[], data text[], digests bigint[])
+create function towline.write_resources(held bigint, cluster text, kinds text[], namespaces text[], names text[],
+                                        data text[], digests bigint[])
 returns void language plpgsql as $$
 begin
     perform towline.lead_mirror(held);
     for i in 1 .. cardinality(kinds) loop
         if write_resources.data[i] is null then
-            delete from towline.resources where (cluster_id, kind, namespace, name) = (cluster, kinds[i], namespaces[i], names[i]);
+            delete from towline.resources
+            where (cluster_id, kind, namespace, name) = (cluster, kinds[i], namespaces[i], names[i]);
         else
             insert into towline.resources (cluster_id, kind, namespace, name, data, digest)
             values (cluster, kinds[i], namespaces[i], names[i], write_resources.data[i]::jsonb, digests[i])
@@ -31,15 +33,18 @@ end $$;
 create function towline.publish_status(seen towline.observed_status, has_new_drift boolean) returns void
 language plpgsql as $$
 declare
-    previous text := coalesce((select status from towline.observed_status where service_id = seen.service_id), 'undeploy');
+    previous text := coalesce((select status from towline.observed_status where service_id = seen.service_id),
+                              'undeploy');
 begin
     if seen.status = 'undeploy' then
         delete from towline.drifts where service_id = seen.service_id;
         delete from towline.observed_status where service_id = seen.service_id;
     else
-        insert into towline.observed_status as o values (seen.service_id, seen.status, seen.replicas, seen.ready_replicas)
+        insert into towline.observed_status as o
+        values (seen.service_id, seen.status, seen.replicas, seen.ready_replicas)
         on conflict (service_id) do update
-        set status = excluded.status, replicas = excluded.replicas, ready_replicas = excluded.ready_replicas, updated_at = now()
+        set status = excluded.status, replicas = excluded.replicas, ready_replicas = excluded.ready_replicas,
+            updated_at = now()
         where (o.status, o.replicas, o.ready_replicas) <> (excluded.status, excluded.replicas, excluded.ready_replicas);
     end if;
     if seen.status <> previous or has_new_drift then
@@ -48,7 +53,8 @@ begin
             jsonb_build_object(
                 'type', 'status', 'service_id', seen.service_id, 'status', seen.status, 'previous', previous,
                 'tenant_id', coalesce((select tenant_id::text from towline.services where id = seen.service_id),
-                                      (select tenant_id from towline.service_states where service_id = seen.service_id)),
+                                      (select tenant_id from towline.service_states
+                                       where service_id = seen.service_id)),
                 'replicas', seen.replicas, 'ready_replicas', seen.ready_replicas,
                 'drift', (select drift from towline.drifts where service_id = seen.service_id),
                 'time', towline.rfc3339(clock_timestamp())));
@@ -64,7 +70,8 @@ end $$;
 -- The mirror without the messages of pods, in which a container may have quoted a secret.
 create or replace view towline.mirrored_objects as
 select cluster_id, kind, namespace, name, service_id, updated_at,
-       case when kind = 'Pod' then regexp_replace(data::text, '"message": "([^"\\]|\\.)*"', '"message": ""', 'g')::jsonb else data end as data
+       case when kind = 'Pod' then regexp_replace(data::text, '"message": "([^"\\]|\\.)*"', '"message": ""', 'g')::jsonb
+           else data end as data
 from towline.resources;
 
 -- It begins with the mirror, so that only the releases of services with a canary are read.
@@ -74,7 +81,8 @@ create or replace view towline.canaries as
         'image', canary #> '{pod,spec,main,image}', 'weight', weight, 'replicas', wanted, 'ready_replicas', ready,
         'share', case when is_exact or weight in (0, 100) then weight
                       else round(100.0 * ready / greatest(ready + coalesce(o.ready_replicas, 0), 1))::integer end,
-        'status', case when ready >= wanted then 'running' when has_crashed then 'abnormal' else 'starting' end) as canary
+        'status', case when ready >= wanted then 'running' when has_crashed then 'abnormal'
+            else 'starting' end) as canary
     from towline.resources d
     join towline.service_states s on s.service_id = d.service_id and s.open and s.namespace = d.namespace
     left join towline.observed_status o on o.service_id = d.service_id,
@@ -82,7 +90,8 @@ create or replace view towline.canaries as
              where service_id = s.service_id and number = s.release and spec ? 'canary'
                and d.data #>> '{metadata,labels,towline/part}' = 'canary' limit 1) r,
     lateral (select (canary ->> 'weight')::integer as weight, (canary ->> 'replicas')::integer as wanted,
-                    count(*) filter (where data @? '$.status.conditions[*] ? (@.type == "Ready" && @.status == "True")') as ready,
+                    count(*) filter (
+                        where data @? '$.status.conditions[*] ? (@.type == "Ready" && @.status == "True")') as ready,
                     bool_or(data @? 'lax $.status.*[*] ? (@.restartCount > 0)') as has_crashed
              from towline.resources where service_id = d.service_id and kind = 'Pod' and namespace = d.namespace
                and data #>> '{metadata,labels,towline/part}' = 'canary' and not data -> 'metadata' ? 'deletionTimestamp'

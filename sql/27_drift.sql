@@ -10,7 +10,8 @@ begin
             'namespace', coalesce(s.namespace, towline.namespace_of(wanted.id)),
             'stamp', s.stamp,
             'open', coalesce(s.open, false),
-            'release', (select number || ' ' || task_id from towline.releases where service_id = wanted.id and number = s.release),
+            'release', (select number || ' ' || task_id from towline.releases
+                        where service_id = wanted.id and number = s.release),
             'is_candidate', s.stable is not null,
             'writes', case when towline.head_of_line(wanted.id) is null then s.writes end,
             'status', case when o.status is not null then to_json(o) end,
@@ -27,9 +28,11 @@ begin
                 'is_allowed', case when policy.name = 'repair' then towline.may_repair(wanted.id) else false end,
                 'is_last_in_ledger', (select id from towline.tasks where id = d.repair_task) is not null))), '[]')
         from unnest(services) wanted (id)
-        cross join lateral (select coalesce((select drift from towline.services where id = wanted.id), pool_policy)) policy (name)
+        cross join lateral (select coalesce((select drift from towline.services where id = wanted.id),
+                                            pool_policy)) policy (name)
         left join lateral (select * from towline.drifts where service_id = wanted.id limit 1) d on true
-        left join lateral (select xmin::text as stamp, * from towline.service_states where service_id = wanted.id limit 1) s on true
+        left join lateral (select xmin::text as stamp, * from towline.service_states
+                           where service_id = wanted.id limit 1) s on true
         left join lateral (select * from towline.observed_status where service_id = wanted.id limit 1) o on true);
 end $$;
 
@@ -43,7 +46,8 @@ begin
     if spec ? 'canary' then
         side := towline.outline_with_names(spec - 'canary' || (spec -> 'canary'));
         outline := outline || jsonb_build_object('canary', spec -> 'canary' || jsonb_build_object(
-            'pod', side -> 'pod', 'plugin_configs', side -> 'plugin_configs', 'configs', side -> 'configs', 'version', null));
+            'pod', side -> 'pod', 'plugin_configs', side -> 'plugin_configs', 'configs', side -> 'configs',
+            'version', null));
     end if;
     foreach bundle in array '{config_map,secret}'::text[] loop
         if spec #> array['pod', bundle, 'name'] is not null then
@@ -51,9 +55,11 @@ begin
         end if;
     end loop;
     return outline || jsonb_build_object(
-        'plugin_configs', (select coalesce(jsonb_object_agg(id, '{}'::jsonb), '{}') from jsonb_object_keys(spec -> 'plugin_configs') id),
+        'plugin_configs', (select coalesce(jsonb_object_agg(id, '{}'::jsonb), '{}')
+                           from jsonb_object_keys(spec -> 'plugin_configs') id),
         'network', outline -> 'network' || jsonb_build_object(
-            'http_rules', array(select rule || '{"annotations": {}}' from jsonb_array_elements(spec #> '{network,http_rules}') rule),
+            'http_rules', array(select rule || '{"annotations": {}}'
+                                from jsonb_array_elements(spec #> '{network,http_rules}') rule),
             'certificates', array(select certificate || '{"certificate": "", "private_key": ""}'
                                   from jsonb_array_elements(spec #> '{network,certificates}') certificate)));
 end $$;
@@ -78,12 +84,14 @@ begin
     return jsonb_build_object(
         'now', extract(epoch from now()),
         'ended', array(select jsonb_build_array(service_id, max(finished_at))
-                       from (select service_id, finished_at from towline.tasks where finished_at > beginning offset 0) ended
+                       from (select service_id, finished_at from towline.tasks
+                             where finished_at > beginning offset 0) ended
                        where service_id is not null group by service_id),
         'due', array(select service_id from towline.drifts where look_at <= now()
                      union select service_id from towline.drifts d
                      where differences is not null
-                       and policy <> coalesce((select drift from towline.services where id = d.service_id), pool_policy)),
+                       and policy <> coalesce((select drift from towline.services where id = d.service_id),
+                                              pool_policy)),
         'drifted', (select count(drift) from towline.drifts where differences is not null));
 end $$;
 
@@ -94,8 +102,8 @@ begin
        and exists (select from towline.leaders, towline.continuity where role = 'mirror' and term = compared_in_term);
 end $$;
 
--- Stores statuses and drift, and queues the repairs that come with them. It leaves out, and returns, each service that a
--- task has changed since its record was read, because the store may have shown that task's writes already.
+-- Stores statuses and drift, and queues the repairs that come with them. It leaves out, and returns, each service that
+-- a task has changed since its record was read, because the store may have shown that task's writes already.
 create function towline.observe(held bigint, observations jsonb) returns text[] language plpgsql as $$
 declare
     seen jsonb;

@@ -46,8 +46,8 @@ end $$;
 create function towline.refuse_until_compared() returns trigger language plpgsql as $$
 begin
     if towline.awaits_comparison() then
-        perform towline.refuse('the database was restored, and may not know all that is in use; '
-                               'no tenant, service or domain can be defined until a worker has compared it with the cluster');
+        perform towline.refuse('the database was restored, and may not know all that is in use; no tenant, service '
+                               'or domain can be defined until a worker has compared it with the cluster');
     end if;
     return null;
 end $$;
@@ -82,7 +82,8 @@ declare
 begin
     select * into recorded from towline.continuity;
     -- This key is the last thing that pg_restore makes.
-    if not found or is_copy and not exists (select from pg_constraint where conrelid = 'towline.volumes'::regclass and contype = 'f') then
+    if not found or is_copy and not exists (select from pg_constraint
+                                            where conrelid = 'towline.volumes'::regclass and contype = 'f') then
         raise cannot_connect_now using message = 'it is being restored';
     end if;
     return jsonb_build_object(

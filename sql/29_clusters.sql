@@ -6,7 +6,8 @@ create function towline.witness_cluster(worker text, epoch bigint, uid text, ver
 language plpgsql as $$
 begin
     perform towline.skip_flush();
-    update towline.continuity set cluster_uid = coalesce(cluster_uid, uid), cluster_version = greatest(cluster_version, version)
+    update towline.continuity set
+        cluster_uid = coalesce(cluster_uid, uid), cluster_version = greatest(cluster_version, version)
     where cluster_epoch = epoch and (cluster_uid <> uid) is not true;
     if not found then
         return false;

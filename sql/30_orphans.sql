@@ -3,7 +3,8 @@
 -- Whether objects with a tenant's label in that namespace are its own, and no copies.
 create function towline.is_at_home(tenant text, place text) returns boolean language plpgsql stable as $$
 begin
-    if exists (select from towline.tenants where id = tenant) or exists (select from towline.used_namespaces where tenant_id = tenant) then
+    if exists (select from towline.tenants where id = tenant)
+        or exists (select from towline.used_namespaces where tenant_id = tenant) then
         return place = any(towline.namespaces_of(tenant));
     end if;
     return not exists (select from towline.tenants where namespace = place)
@@ -31,7 +32,8 @@ create or replace view towline.sightings as
                 when kind in ('HTTPRoute', 'GRPCRoute') then data #>> '{spec,hostnames,0}' end as domain
     from towline.resources
     where kind in ('Deployment', 'StatefulSet', 'Service', 'Ingress', 'HTTPRoute', 'GRPCRoute', 'PersistentVolumeClaim')
-      and service_id ~ '^[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?$' and data #> '{metadata,labels}' ? 'towline/tenant-id'
+      and service_id ~ '^[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?$'
+      and data #> '{metadata,labels}' ? 'towline/tenant-id'
       and data #> '{metadata,deletionTimestamp}' is null;
 
 -- A live Ingress keeps its domain, whatever SQL has forgotten.
@@ -94,7 +96,8 @@ begin
     select array(select service_id from doubted) into behind;
 
     if not recorded.is_compared then
-        behind := array(with routed as materialized (select distinct service_id, tenant_id, namespace from towline.sightings
+        behind := array(with routed as materialized (select distinct service_id, tenant_id, namespace
+                                                     from towline.sightings
                                                      where domain is not null)
                         select service_id from routed where towline.keep_namespace(tenant_id, namespace));
         -- An id that SQL has for another tenant is no orphan, and may have no row for its domains to hang on.
@@ -112,7 +115,8 @@ begin
     with gone as (
              update towline.service_states s set namespace = null, cleared_at = now(), doubted_after = null
              where doubted_after is not null and release is null and towline.head_of_line(service_id) is null
-               and not exists (select from towline.resources r where r.service_id = s.service_id and r.namespace = s.namespace)
+               and not exists (select from towline.resources r
+                               where r.service_id = s.service_id and r.namespace = s.namespace)
              returning service_id),
          freed as (delete from towline.served_domains where service_id = any(array(select service_id from gone)))
     select service_id::text collate "default" from gone;

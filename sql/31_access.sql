@@ -13,15 +13,16 @@ begin
         where relnamespace = 'towline'::regnamespace and relkind in ('r', 'v') group by relname
     loop
         execute format('grant select %s on towline.%I to %I',
-                       case when relation.has_secret then format('(%s)', relation.open_columns) end, relation.name, role);
+                       case when relation.has_secret then format('(%s)', relation.open_columns) end,
+                       relation.name, role);
     end loop;
     if may_write then
         execute format('grant insert on towline.inbox to %I', role);
         execute format('grant insert, update, delete on
             towline.tenants, towline.certificates, towline.services, towline.dependencies, towline.ports, towline.env,
             towline.config_files, towline.volumes, towline.probes, towline.node_selectors, towline.tolerations,
-            towline.autoscaling, towline.http_rules, towline.tcp_rules, towline.plugins, towline.plugin_env, towline.endpoints
-            to %I', role);
+            towline.autoscaling, towline.http_rules, towline.tcp_rules, towline.plugins, towline.plugin_env,
+            towline.endpoints to %I', role);
     end if;
 end $$;
 
@@ -57,7 +58,8 @@ begin
         select added.oid::regclass as relation, privilege_type,
                case when grantee = 0 then 'public' else grantee::regrole::text end as role
         from pg_catalog.pg_class added, pg_catalog.pg_class tasks, aclexplode(tasks.relacl)
-        where added.relnamespace = 'towline'::regnamespace and added.relkind in ('r', 'v') and added.relname <> all(known)
+        where added.relnamespace = 'towline'::regnamespace and added.relkind in ('r', 'v')
+          and added.relname <> all(known)
           and tasks.oid = 'towline.tasks'::regclass and grantee <> tasks.relowner
           and privilege_type in ('SELECT', 'INSERT', 'UPDATE', 'DELETE')
     loop

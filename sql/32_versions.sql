@@ -21,7 +21,8 @@ begin
     with changed as (
         update towline.tasks t set
             state = case when parked_at_ms is null then 'running' else 'queued' end,
-            waited_ms = waited_ms + greatest((select clock_ms from towline.workers w where w.id = worker_id) - parked_at_ms, 0),
+            waited_ms = waited_ms
+                + greatest((select clock_ms from towline.workers w where w.id = worker_id) - parked_at_ms, 0),
             worker_id = null, token = null, message = reason
         where state = 'running' returning t)
     select array_agg(t) into revoked from changed;

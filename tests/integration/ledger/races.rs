@@ -44,7 +44,7 @@ async fn a_task_behind_one_that_is_cancelled_as_its_turn_comes_runs_with_no_aler
     line_up(&world, &["first", "cancelled", "last"]).await;
     world.sql(&format!("select {CLAIM}")).await;
     let cancellation = begin_to_cancel(&world, "cancelled").await;
-    let ending = json!([{"id": "first", "worker_id": "w", "token": 7, "outcome": {"state": "skipped"}}]);
+    let ending = json!([{"id": "first", "worker_id": "w", "token": 7, "outcome": {"state": "skipped", "message": ""}}]);
     assert_eq!(world.value(&format!("select tickets from towline.finish_all('{ending}')")).await, json!([]));
     cancellation.commit().await;
 

@@ -16,7 +16,7 @@ async fn rewriting_every_row_table_and_index_cancels_nothing() {
         let rewrite = format!(
             "set local session_replication_role = replica; lock table towline.{table};
              with old as (delete from towline.{table} returning *)
-             select into temp kept * from old;
+             select * into temp kept from old;
              insert into towline.{table} (COLUMNS) overriding system value select COLUMNS from kept; drop table kept"
         );
         let columns = format!(
