@@ -918,6 +918,10 @@ ALTER TABLE ONLY towline.tolerations REPLICA IDENTITY FULL;
 
 COMMENT ON TABLE towline.tolerations IS 'Node taints that the service tolerates. A null value or effect matches any.';
 
+CREATE TABLE towline.truncations (
+    truncated_at timestamp with time zone DEFAULT now() NOT NULL
+);
+
 CREATE TABLE towline.used_namespaces (
     namespace text NOT NULL,
     tenant_id text NOT NULL COLLATE pg_catalog."C",

@@ -94,3 +94,6 @@ create table towline.vacated_places (task_id text collate "C" not null);
 update towline.continuity set stamp = regexp_replace(stamp, '^([0-9]+/[0-9]+)/[0-9]+$', '\1');
 update towline.inbox set stamp = regexp_replace(stamp, '^([0-9]+/[0-9]+)/[0-9]+$', '\1');
 alter table towline.continuity add column beat_transaction xid8;
+
+-- It has a row from when the tables were emptied, as for a restore of only their data, until a worker has seen that.
+create table towline.truncations (truncated_at timestamptz not null default now());

@@ -188,8 +188,8 @@ declare
 begin
     -- `on conflict do update` would need the right to read the secrets that it writes.
     if relation in ('tenants', 'certificates', 'services') then
-        select string_agg(format(case when stored ->> name is null then '%I = default'
-                                 else '%I = given.%1$I' end, name), ', ')
+        select string_agg(
+            format(case when stored ->> name is null then '%I = default' else '%I = given.%1$I' end, name), ', ')
         into assignments from towline.columns_of(relation)
         -- A tenant keeps whatever the file leaves out.
         where relation <> 'tenants' or stored ? name or name = 'id';

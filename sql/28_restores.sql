@@ -17,12 +17,23 @@ exception when others then
     return null;
 end $$;
 
+-- A restore of only the data keeps the tables, and so the stamp. But it must empty them first.
+create function towline.note_truncation() returns trigger language plpgsql as $$
+begin
+    insert into towline.truncations default values;
+    return null;
+end $$;
+
+create trigger note_truncation after truncate on towline.continuity
+    for each statement execute function towline.note_truncation();
+
 -- A copy of a database that no worker has served, such as a template, has nothing to be behind of. A new server can
 -- give a copy the very ids of its original, but it has then not yet come to the transaction of the last beat.
 create function towline.looks_restored() returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     return (select is_restore_declared
+                   or exists (select from towline.truncations)
                    or beats > 0 and stamp <> towline.database_stamp()
                    or (beat_transaction >= pg_snapshot_xmax(pg_current_snapshot())) is true
             from towline.continuity);
@@ -110,6 +121,7 @@ begin
         update towline.continuity set
             is_restore_declared = false, restored_at = now(), is_compared = false,
             beats = greatest(beats, towline.fresh_count()), cancels_tasks = cancels_tasks or is_long_ago;
+        delete from towline.truncations;
         perform towline.depose_leaders();
         update towline.inbox set is_void = true
         where stamp = recorded.stamp and (select cancels_tasks from towline.continuity);

@@ -99,7 +99,7 @@ impl Session {
             Ok(Ok(task)) => task,
             _ if old.task.state == State::Rejected => bail!("task {id} was a bad message; see `towline dead list`"),
             Ok(Err(_)) => bail!("task {id} held a password, which was erased when it ended; send it again"),
-            Err(_) => bail!("task {id} has the type {:?}, which takes a newer Towline", old.task.r#type),
+            Err(_) => bail!("task {id} has the type {:?}, which Towline does not know", old.task.r#type),
         };
         let sender = Sender { retry_of: Some(&id), event_id: old.task.event_id.as_deref(), ..self.sender() };
         self.queued(&[db.enqueue(&task, sender).await?], wait).await

@@ -27,8 +27,7 @@ pub(super) async fn check(db: &Db, checks: &mut Checks) {
             Stall::Turn => (
                 "turns",
                 "every task whose turn has come can run",
-                "end the session that is named, if any, and a running worker does the rest; \
-                 an unknown type needs a newer worker",
+                "end the session that is named, if any, and a running worker does the rest",
             ),
         };
         let find = async {

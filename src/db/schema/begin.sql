@@ -15,7 +15,8 @@ begin
         return;
     end if;
     if not pg_has_role(owner, 'member') then
-        raise insufficient_privilege using message = format(
+        -- Workers take this error for an outage. They wait, and so are there as soon as the owner has migrated.
+        raise cannot_connect_now using message = format(
             'the tables need an upgrade, which only their owner can make: run `towline migrate` as the role %s', owner);
     end if;
     -- What is made anew must belong to the owner, also when an administrator migrates.

@@ -1,9 +1,8 @@
 //! A release: all that is needed to put a service on the cluster again, without its definition.
 //!
-//! Releases are stored as JSON, which older and newer versions of Towline read too. So they have
-//! types of their own, apart from those that read a definition. These accept unknown fields, and a
-//! field may be added with a default, but never renamed. Only plain enums and validated scalars are
-//! shared with definitions.
+//! Releases are stored as JSON, which every later version of Towline reads too. So they have types of their own, apart
+//! from those that read a definition. A field may be added with a default, but never renamed. Only plain enums and
+//! validated scalars are shared with definitions.
 
 mod canary;
 mod convert;

@@ -1,4 +1,4 @@
-//! Routine maintenance of the database is no restore.
+//! Routine maintenance of the database is no restore, however much it looks like one.
 
 use super::*;
 
@@ -38,4 +38,17 @@ async fn rewriting_every_row_table_and_index_cancels_nothing() {
     // A new server can give a copy the ids of its original, and then only its count of transactions is behind.
     world.sql("update towline.continuity set beat_transaction = '999999999999'").await;
     world.outcome(&task).await.is("cancelled").says("the database was restored");
+}
+
+#[tokio::test]
+async fn putting_an_earlier_dump_back_into_the_same_tables_is_a_restore() {
+    let world = World::new().await;
+    let (url, dump) = (superuser_url(&world.name), world.folder.join("data.sql").display().to_string());
+    run("pg_dump", &[&url, "--data-only", "--disable-triggers", "--file", &dump]).await;
+    let tables = "select string_agg('towline.' || tablename, ', ') from pg_tables where schemaname = 'towline'";
+    world.sql(&format!("truncate {}", text(&world.value(tables).await))).await;
+    run("psql", &[&url, "-qX", "-vON_ERROR_STOP=1", "--file", &dump]).await;
+
+    world.worker(&[]).await.until_logged("has been compared").await;
+    assert_eq!(world.value("select towline.awaits_comparison()").await, false);
 }

@@ -83,12 +83,11 @@ async fn a_role_that_could_run_a_release_runs_the_current_version_once_the_owner
             .await;
         world.install_current();
         let url = format!("postgres://{0}:secret@127.0.0.1/{0}", world.name);
-        let refusal = world.cli_with("migrate", &[("DATABASE_URL", &url)], b"").await.exits(1);
-        assert_has(&refusal, &format!("run `towline migrate` as the role {}", database_owner()));
-        world.cli("migrate").await.ok();
-
-        world.env.insert("DATABASE_URL".into(), url);
-        world.worker(&[]).await;
+        let owners_url = world.env.insert("DATABASE_URL".into(), url).unwrap();
+        let worker = world.unready_worker(&[]).await;
+        worker.until_lacking(&format!("run `towline migrate` as the role {}", database_owner())).await;
+        world.cli_with("migrate", &[("DATABASE_URL", &owners_url)], b"").await.ok();
+        worker.until_ready().await;
         let file = world.file(&format!("{{id: web, {WEB}, replicas: 0, http_rules: [{{domain: NAME.test}}]}}"));
         world.deploy(&file).await.ok();
         until_equal(async || world.cli("doctor").await.code, 0).await;
