@@ -8,6 +8,12 @@ use lapin::{
 use super::{EVENTS, Error, Link, Queue, Result, bounded};
 
 impl Link {
+    /// Fails unless the user may read and write all that a worker needs.
+    pub async fn check_rights(&self) -> Result<()> {
+        self.check_reading().await?;
+        self.check_writing().await
+    }
+
     /// The broker closes the channel of a message that it doesn't allow, and all others on it are lost too.
     pub async fn check_writing(&self) -> Result<()> {
         let to_no_queue = async |channel: &Channel| {
@@ -28,7 +34,7 @@ impl Link {
         allowed(self.on_own_channel(to_no_queue).await, "write", "amq.default")
     }
 
-    pub async fn check_reading(&self) -> Result<()> {
+    async fn check_reading(&self) -> Result<()> {
         for queue in Queue::ALL {
             // A consumer would take messages. The broker checks the right first, and then refuses this priority.
             let mut arguments = FieldTable::default();

@@ -151,6 +151,8 @@ impl Session {
         let db = self.settings.db(1)?;
         let broker = self.settings.broker()?;
         let pool = &self.settings.pool;
+        // A migration can't be undone, so a broker that is out of reach must fail the command before it.
+        broker.open("migrate").await?.close().await;
         db.migrate(pool).await?;
         broker.open_declared("migrate").await?.close().await;
         let schema = crate::db::schema::newest_migration();

@@ -17,17 +17,13 @@ pub struct Identity {
 }
 
 impl Cluster {
-    /// `None` if this account may not ask.
-    pub async fn identity(&self) -> Result<Option<Identity>> {
+    pub async fn identity(&self) -> Result<Identity> {
         let client = self.connection.client();
         let list = client.request::<List<Namespace>>(request(Method::GET, PATH, None)?);
-        let list = match counted("PING".into(), PING_DEADLINE, list).await {
-            Err(error) if error.is_forbidden() => return Ok(None),
-            result => result?,
-        };
+        let list = counted("PING".into(), PING_DEADLINE, list).await?;
         let uid = list.items.into_iter().next().and_then(|namespace| namespace.metadata.uid);
         let uid = uid.ok_or_else(|| Error::Unreachable("it has no namespace kube-system yet".into()))?;
         let version = list.metadata.resource_version.and_then(|version| version.parse().ok()).unwrap_or(0);
-        Ok(Some(Identity { uid, version }))
+        Ok(Identity { uid, version })
     }
 }

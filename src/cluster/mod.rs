@@ -4,6 +4,8 @@ mod connection;
 mod error;
 mod identity;
 mod logs;
+mod monitor;
+mod rights;
 mod watch;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -25,6 +27,7 @@ pub use self::{
     error::Error,
     identity::Identity,
     logs::LogStart,
+    monitor::Monitor,
     watch::{Change, Query},
 };
 use crate::{

@@ -93,7 +93,7 @@ impl<'a> Attempt<'a> {
     pub(super) async fn blame(&self, error: cluster::Error, doing: impl Display) -> Halt {
         let message = format!("could not {doing}: {error}");
         // A server that is starting, or has lost etcd, gives all sorts of answers.
-        if error.is_outage() || self.context.cluster.ping().await.is_err() {
+        if error.is_outage() || self.context.cluster.ping().await.is_err() || self.is_for_lack_of_rights(&error).await {
             Halt::Outage(message)
         } else if !error.is_refusal() {
             Halt::Retry(message)
@@ -102,6 +102,22 @@ impl<'a> Attempt<'a> {
         } else {
             let shortfall = quota::shortfall(&message, 1).map(|lack| format!("the quota is short by {lack}"));
             Outcome::failed(Code::ClusterRefused, message).noting(shortfall).into()
+        }
+    }
+
+    /// A quota or a policy refuses with the same status as RBAC, so only a review of the rights tells them apart.
+    async fn is_for_lack_of_rights(&self, error: &cluster::Error) -> bool {
+        if !error.is_forbidden() {
+            return false;
+        }
+        let Context { cluster, health, settings, .. } = self.context;
+        match cluster.lacking_rights(settings.gateway.is_some()).await {
+            Ok(None) => false,
+            Ok(Some(lacking)) => {
+                health.report(Requirement::Rights, Err(lacking));
+                true
+            }
+            Err(error) => error.is_outage(),
         }
     }
 

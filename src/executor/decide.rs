@@ -13,10 +13,7 @@ use crate::{
     controller::Decision,
     db::{services::Wanted, snapshot::Snapshot},
     handlers::{self, Facts, Input, Need, Undecided},
-    model::{
-        kind::Kind,
-        task::{Task, TaskType},
-    },
+    model::task::{Task, TaskType},
     rollout::{Sequel, verdict},
     store::{Owner, View},
 };
@@ -76,9 +73,6 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, service: &str, f
             let borrowed = Borrowed { cluster: &attempt.context.cluster, namespace: &namespace, spec: &spec };
             let found = Box::pin(borrowed.check(attempt.context.store.accounts.pull_secrets(&namespace))).await;
             facts.surroundings = Some(attempt.or_blame(found, "read what the pod takes from its namespace").await?);
-        }
-        Need::BudgetObstacle { .. } if attempt.context.store.is_denied(Kind::PodDisruptionBudget) => {
-            facts.budget_obstacle = Some(Some(budgets::NOT_ALLOWED.into()));
         }
         Need::BudgetObstacle { namespace, pod_labels } => {
             let context = attempt.context;

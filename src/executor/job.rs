@@ -20,15 +20,6 @@ use crate::{
     store::Object,
 };
 
-/// A worker that could make a Job and not watch it would call it lost.
-pub fn require_rights(attempt: &Attempt<'_>) -> Result {
-    if attempt.context.store.is_denied(Kind::Job) {
-        let message = "the workers' account may not watch Jobs; the Helm chart's ClusterRole has the rights";
-        return Err(Outcome::failed(Code::ClusterRefused, message).into());
-    }
-    Ok(())
-}
-
 /// Kubernetes deletes such an object with its Job, whoever deletes that.
 pub fn owned_by(job: &Object, mut object: Value) -> Value {
     let api = Kind::Job.api().0;

@@ -73,8 +73,9 @@ async fn live_view(cluster: &Cluster, settings: &RenderSettings, identity: &Iden
     for &kind in Kind::ALL {
         let query = Query::new(kind, Some(&identity.namespace), &selector);
         match cluster.list(&query, |json| view.0.push(Arc::new(Object::project(kind, &json)))).await {
-            Err(error) if !(kind.is_optional() && (error.is_forbidden() || error.is_not_found())) => return Err(error),
-            _ => {}
+            Err(error) if kind.is_of_gateway_api() && error.is_not_found() => {}
+            Err(error) if kind.is_of_gateway_api() && error.is_forbidden() && settings.gateway.is_none() => {}
+            result => _ = result?,
         }
     }
     Ok(view)

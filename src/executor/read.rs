@@ -77,11 +77,11 @@ async fn list_all_kinds<T>(
         let query = Query::new(kind, namespace, selector);
         match attempt.context.cluster.list(&query, |json| kept.push(keep(kind, &json))).await {
             // Its definition has just been removed from the cluster.
-            Err(error) if error.is_not_found() && kind.is_optional() => Ok(kept),
+            Err(error) if error.is_not_found() && kind.is_of_gateway_api() => Ok(kept),
             result => result.map(|_| kept),
         }
     };
-    let kinds = Kind::ALL.iter().copied().filter(|&kind| !attempt.context.store.is_denied(kind));
+    let kinds = Kind::ALL.iter().copied().filter(|&kind| !attempt.context.store.is_unused(kind));
     let lists = futures::future::try_join_all(kinds.map(list)).await;
     Ok(attempt.or_blame(lists, "list objects").await?.into_iter().flatten().collect())
 }

@@ -109,7 +109,6 @@ impl<'a> Writer<'a> {
     }
 
     async fn create_job(&mut self, JobObjects { claims, job, config }: JobObjects) -> Result {
-        job::require_rights(self.attempt)?;
         for claim in claims.iter().filter(|claim| self.view.get(&claim.key).is_none()) {
             let answer = apply::create(self.attempt, &claim.key, claim.json.clone()).await?;
             self.run.record_write(plan::write_of_apply(&answer, claim));

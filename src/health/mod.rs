@@ -18,6 +18,8 @@ pub enum Requirement {
     /// The broker takes what we publish, which it doesn't during an alarm.
     Publishing,
     Cluster,
+    /// The account has every right in the cluster that a worker needs.
+    Rights,
     /// The cluster that answers is the one that the pool has on record. The watches wait for that.
     Identity,
     Watch(Kind),
@@ -32,6 +34,7 @@ impl Display for Requirement {
             Self::Broker => f.write_str("broker"),
             Self::Publishing => f.write_str("broker (publishing)"),
             Self::Cluster => f.write_str("cluster"),
+            Self::Rights => f.write_str("cluster (rights)"),
             Self::Identity => f.write_str("the pool's cluster"),
             Self::Watch(kind) => write!(f, "store ({kind:?})"),
             Self::Mirror(name) => write!(f, "mirror ({name})"),
@@ -62,17 +65,25 @@ impl Missing {
 
     /// Tasks need no broker: they can be claimed from SQL, and their events wait in the outbox.
     pub fn can_work(&self) -> bool {
-        self.store_is_ready() && self.database_is_up()
+        self.store_is_ready() && self.cluster_serves_us() && self.database_is_up()
+    }
+
+    /// Whether the cluster answers, and lets this worker do all that it needs to.
+    pub fn cluster_serves_us(&self) -> bool {
+        !self.has(&Requirement::Cluster) && !self.has(&Requirement::Rights)
     }
 
     /// One line for each requirement that makes the worker unready.
     pub fn lines(&self) -> Vec<String> {
         // A requirement is left out where the lack of another explains it. The mirror makes no worker unready.
         let is_left_out = |requirement: &Requirement| match requirement {
-            Requirement::Watch(_) => [Requirement::Cluster, Requirement::Identity, Requirement::Database]
-                .iter()
-                .any(|requirement| self.has(requirement)),
-            Requirement::Identity => self.has(&Requirement::Cluster),
+            Requirement::Watch(_) => {
+                [Requirement::Cluster, Requirement::Rights, Requirement::Identity, Requirement::Database]
+                    .iter()
+                    .any(|requirement| self.has(requirement))
+            }
+            Requirement::Identity => !self.cluster_serves_us(),
+            Requirement::Rights => self.has(&Requirement::Cluster),
             Requirement::Publishing => self.has(&Requirement::Broker),
             Requirement::Mirror(_) => true,
             Requirement::Database | Requirement::Broker | Requirement::Cluster => false,
@@ -89,7 +100,7 @@ pub struct Health(watch::Sender<Missing>);
 
 impl Default for Health {
     fn default() -> Self {
-        let requirements = [Requirement::Database, Requirement::Broker, Requirement::Cluster]
+        let requirements = [Requirement::Database, Requirement::Broker, Requirement::Cluster, Requirement::Rights]
             .into_iter()
             .chain(Kind::ALL.iter().copied().map(Requirement::Watch));
         Self(watch::Sender::new(Missing(requirements.map(|requirement| (requirement, STARTING.into())).collect())))
@@ -109,6 +120,10 @@ impl Health {
             match (&result, before.as_deref()) {
                 _ if quiet => {}
                 (Err(reason), None | Some(STARTING)) => tracing::warn!("{requirement} is unavailable: {reason}"),
+                // Whoever grants one right must learn of the next that is lacking.
+                (Err(reason), Some(earlier)) if requirement == Requirement::Rights && reason.to_string() != earlier => {
+                    tracing::warn!("{requirement} is unavailable: {reason}")
+                }
                 (Ok(()), Some(_)) if !matches!(requirement, Requirement::Watch(_)) => {
                     tracing::info!("{requirement} is available")
                 }

@@ -54,10 +54,14 @@ impl KindName {
 }
 
 /// The kinds for which the mirror listens in on the store's watches.
-/// Whoever names an optional kind gets all of the cluster's, from a watch of its own.
+/// Whoever names any other, or a kind of route, gets all of the cluster's from a watch of its own.
 pub fn shared(further: &[KindName]) -> impl Iterator<Item = Kind> {
     let is_named = |kind: Kind| further.iter().any(|KindName(name)| name.kind == kind.api().kind);
-    Kind::ALL.iter().copied().filter(move |&kind| !kind.is_optional() || (kind.is_gateway_route() && !is_named(kind)))
+    Kind::ALL.iter().copied().filter(move |&kind| match kind {
+        Kind::PodDisruptionBudget | Kind::CronJob | Kind::Job | Kind::ListenerSet | Kind::Gateway => false,
+        Kind::HTTPRoute | Kind::GRPCRoute => !is_named(kind),
+        _ => true,
+    })
 }
 
 /// The names of all kinds that are mirrored.

@@ -89,12 +89,7 @@ impl Kind {
         }
     }
 
-    /// Whether a worker goes on without this kind, if the cluster lacks it or the account may not use it. A role that
-    /// was written for schema 7 has no rights on these.
-    pub fn is_optional(self) -> bool {
-        matches!(self, Self::PodDisruptionBudget | Self::CronJob | Self::Job) || self.is_of_gateway_api()
-    }
-
+    /// Only these kinds are optional: a cluster may lack them, and a pool without a Gateway needs no right on them.
     pub fn is_of_gateway_api(self) -> bool {
         self.is_gateway_route() || matches!(self, Self::ListenerSet | Self::Gateway)
     }

@@ -34,7 +34,6 @@ struct Memory {
     epoch: Option<i64>,
     /// The epoch in which it saw the versions go back. They catch up, and then nothing would show it.
     rewound_in: Option<i64>,
-    has_warned_of_blindness: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,14 +102,6 @@ impl Continuity<'_> {
                 self.stand_by(memory, &error).await?;
                 return Ok(false);
             }
-        };
-        let Some(seen) = seen else {
-            if !memory.has_warned_of_blindness {
-                memory.has_warned_of_blindness = true;
-                tracing::warn!("this account may not list namespaces, so a replaced cluster would go unnoticed");
-            }
-            self.agree(memory, record.cluster_epoch);
-            return Ok(true);
         };
 
         let cluster_match = ClusterMatch::of(&seen, &record, memory.rewound_in);

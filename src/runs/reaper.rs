@@ -17,7 +17,6 @@ use crate::{
     db::{Db, runs::TaskEnd},
     health::{Health, Missing},
     model::{
-        kind::Kind,
         outcome::{Code, Outcome},
         run::Beginning,
     },
@@ -66,7 +65,7 @@ impl Reaper<'_> {
             self.health.until(Missing::store_is_ready).await;
             changes.mark_unchanged();
             let jobs = self.store.jobs();
-            let result = if self.store.is_denied(Kind::Job) { Ok(()) } else { self.look(&jobs, &announced).await };
+            let result = self.look(&jobs, &announced).await;
             if let Err(error) = &result
                 && self.health.missing().database_is_up()
             {

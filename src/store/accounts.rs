@@ -1,6 +1,6 @@
 //! The pull secrets of each namespace's default service account, so that a start need not ask for them.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
 use k8s_openapi::api::core::v1::ServiceAccount;
 use parking_lot::Mutex;
@@ -15,8 +15,6 @@ use crate::{
 };
 
 pub const DEFAULT: &str = "default";
-/// Between two tries, if the account may not watch them.
-const DENIAL_INTERVAL: Duration = Duration::from_secs(60);
 
 /// By namespace, and only for the few accounts that have any.
 type PullSecrets = HashMap<String, Vec<String>>;
@@ -52,17 +50,12 @@ impl DefaultAccounts {
         let mut backoff = Backoff::default();
         loop {
             watches.health.until(Missing::store_is_ready).await;
-            let result = tokio::select! {
-                result = self.list_and_watch(&watches.cluster, &query, &mut backoff) => result,
-                () = watches.health.until(|missing| !missing.store_is_ready()) => Ok(()),
-            };
-            if result.is_err_and(|error| watches.is_denial(&error)) {
-                *self.0.lock() = Some(PullSecrets::new());
-                tokio::time::sleep(DENIAL_INTERVAL).await;
-            } else {
-                *self.0.lock() = None;
-                backoff.sleep().await;
+            tokio::select! {
+                _ = self.list_and_watch(&watches.cluster, &query, &mut backoff) => {}
+                () = watches.health.until(|missing| !missing.store_is_ready()) => {}
             }
+            *self.0.lock() = None;
+            backoff.sleep().await;
         }
     }
 

@@ -32,8 +32,8 @@ pub use self::{
 };
 use crate::model::{kind::Kind, release::Write};
 
-/// The version that a kind has reached which can't be watched. No write is waited for then.
-const DENIED: u64 = u64::MAX;
+/// The version that a kind has reached which the worker does without. No write is waited for then.
+const UNUSED: u64 = u64::MAX;
 
 /// Whose an object is. Its labels alone don't say, because backup tools copy them to other namespaces.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -106,10 +106,10 @@ impl Store {
         self.reached(write.key.kind) >= write.version
     }
 
-    /// Whether the kind is an optional one that the cluster lacks, or this worker may not watch.
+    /// Whether it is a kind of the Gateway API that the cluster lacks, or that the pool neither uses nor may watch.
     /// It then counts as empty.
-    pub fn is_denied(&self, kind: Kind) -> bool {
-        self.reached(kind) == DENIED
+    pub fn is_unused(&self, kind: Kind) -> bool {
+        self.reached(kind) == UNUSED
     }
 
     /// Whether the cluster has the object as it was before that write, though it has come further than that.

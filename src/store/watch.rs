@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::{sync::watch as signal, task::JoinSet};
 
 use super::{
-    DENIED, Object, Store,
+    Object, Store, UNUSED,
     object::{
         parts::{resource_version, uid},
         version_of,
@@ -22,9 +22,8 @@ use crate::{
     net::backoff::Backoff,
 };
 
-const PING_INTERVAL: Duration = Duration::from_secs(3);
-/// Between two tries at a kind that the cluster lacks, or the account may not watch.
-const DENIAL_INTERVAL: Duration = Duration::from_secs(5);
+/// Between two tries at a kind of the Gateway API that the worker does without.
+const UNUSED_KIND_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Is told all that a watch sees.
 pub trait Follower: Send + Sync {
@@ -47,6 +46,7 @@ pub struct Watches {
     pub store: Arc<Store>,
     pub health: Arc<Health>,
     pub pool: String,
+    pub uses_gateway: bool,
     /// A new follower makes every watch list again, since the store keeps too little for it.
     pub follower: signal::Sender<Option<Arc<dyn Follower>>>,
 }
@@ -62,7 +62,6 @@ impl Watches {
         }
         tokio::select! {
             _ = tasks.join_next() => {}
-            () = self.ping() => {}
             () = self.store.accounts.follow(self) => {}
         }
     }
@@ -73,31 +72,30 @@ impl Watches {
         self.store.trust.announce_replacement();
     }
 
-    /// An API server that is starting forbids everything for a moment, so a refusal counts only while all else works.
-    pub(super) fn is_denial(&self, error: &cluster::Error) -> bool {
+    /// Whether this answer to a list or watch shows a kind that the pool has no object of. Any other refusal is an
+    /// outage, since the objects are still there.
+    fn can_do_without(&self, kind: Option<Kind>, error: &cluster::Error) -> bool {
+        let Some(kind) = kind.filter(|kind| kind.is_of_gateway_api()) else { return false };
         let missing = self.health.missing();
-        let mut required = Kind::ALL.iter().filter(|kind| !kind.is_optional());
-        let is_refused = error.is_forbidden() && !required.any(|&kind| missing.has(&Requirement::Watch(kind)));
-        (is_refused || error.is_not_found()) && !missing.has(&Requirement::Cluster)
+        if missing.has(&Requirement::Cluster) {
+            return false;
+        }
+        if !error.is_forbidden() {
+            return error.is_not_found();
+        }
+        // An API server that is starting forbids everything for a moment, so this counts only while all else works.
+        let mut required = Kind::ALL.iter().filter(|kind| !kind.is_of_gateway_api());
+        let all_else_works = required.all(|&kind| !missing.has(&Requirement::Watch(kind)));
+        all_else_works && !self.uses_gateway && self.store.uids(kind).is_empty()
     }
 
-    /// Waits until a list is answered with anything but a denial.
-    async fn until_served(&self, query: &Query) {
+    /// Waits until the worker can no longer do without the kind.
+    async fn until_served(&self, query: &Query, kind: Option<Kind>) {
         loop {
-            tokio::time::sleep(DENIAL_INTERVAL).await;
-            if !self.cluster.list(query, drop).await.is_err_and(|error| self.is_denial(&error)) {
+            tokio::time::sleep(UNUSED_KIND_INTERVAL).await;
+            if !self.cluster.list(query, drop).await.is_err_and(|error| self.can_do_without(kind, &error)) {
                 return;
             }
-        }
-    }
-
-    /// A watch that hears nothing can't tell a quiet cluster from a dead one.
-    async fn ping(&self) {
-        loop {
-            let result = self.cluster.ping().await;
-            let pause = if result.is_ok() { PING_INTERVAL } else { Duration::from_secs(1) };
-            self.health.report(Requirement::Cluster, result);
-            tokio::time::sleep(pause).await;
         }
     }
 
@@ -107,7 +105,7 @@ impl Watches {
         let mut replacements = self.store.trust.listen_to_replacements();
         let mut version = None;
         let mut is_in_doubt = true;
-        let mut was_denied = false;
+        let mut was_unused = false;
         let mut backoff = Backoff::default();
         let mut follower: Option<Arc<dyn Follower>> = None;
         loop {
@@ -121,8 +119,8 @@ impl Watches {
             follower = latest;
             let session = WatchLoop { watches: self, query: &query, kind, follower: follower.as_deref() };
             let run = async {
-                if std::mem::take(&mut was_denied) {
-                    self.until_served(&query).await;
+                if std::mem::take(&mut was_unused) {
+                    self.until_served(&query, kind).await;
                 }
                 // Another cluster would take up the watch without complaint, and then stay silent.
                 if is_in_doubt {
@@ -148,10 +146,10 @@ impl Watches {
             };
             match result {
                 Ok(()) => backoff.reset(),
-                Err(error) if kind.is_some_and(Kind::is_optional) && self.is_denial(&error) => {
+                Err(error) if self.can_do_without(kind, &error) => {
                     version = None;
-                    was_denied = true;
-                    session.do_without(&error);
+                    was_unused = true;
+                    session.do_without();
                 }
                 Err(error) => {
                     // After an outage, etcd may be from a snapshot whose versions have already caught up.
@@ -222,15 +220,11 @@ impl WatchLoop<'_> {
         Ok(version)
     }
 
-    fn do_without(&self, error: &cluster::Error) {
+    fn do_without(&self) {
         let store = &self.watches.store;
-        if let Some(kind) = self.kind.filter(|&kind| !store.is_denied(kind)) {
-            // Most pools don't use the Gateway API, and `doctor` tells those that do what is missing.
-            if error.is_forbidden() && !kind.is_of_gateway_api() {
-                tracing::warn!("this account may not watch {}, so the worker does without them", self.query.api.plural);
-            }
+        if let Some(kind) = self.kind.filter(|&kind| !store.is_unused(kind)) {
             store.uids(kind).iter().for_each(|uid| store.set(uid, None));
-            store.reach(kind, DENIED);
+            store.reach(kind, UNUSED);
         }
         if let Some(follower) = self.mirror() {
             follower.listing(&self.query.api);

@@ -42,6 +42,7 @@ mod publishers;
 mod pulls;
 mod recovery;
 mod releases;
+mod rights;
 mod risks;
 mod routes;
 mod schema;

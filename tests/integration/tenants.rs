@@ -199,38 +199,3 @@ async fn an_isolated_tenant_is_open_only_at_its_tcp_rules_and_no_stranger_can_le
     world.deploy(&world.file_of("isolated: false", "")).await.ok();
     assert_eq!(policy_objects(&world).await, [0, 0, 0]);
 }
-
-/// Gives the world's workers an account with the role of a chart, and no other right.
-async fn act_under(world: &mut World, chart: std::path::PathBuf) {
-    let rendered =
-        run("helm", &["template", "w", chart.to_str().unwrap(), "-n", &world.name, "-s", "templates/rbac.yaml"]).await;
-    world.kubectl(&format!("apply -f {}", world.write_file("rbac.yaml", &rendered))).await;
-    let token = world.kubectl("create token w").await;
-    world.env.insert("KUBECONFIG".into(), world.kubeconfig(API_SERVER, Some(token.trim())));
-}
-
-#[tokio::test]
-async fn the_released_role_still_serves_and_the_charts_has_every_right() {
-    let mut world = World::new().await;
-    world.create_namespace(json!({})).await;
-    act_under(&mut world, Released::Schema7.file("deploy/helm/towline")).await;
-    world.worker(&[]).await;
-    let file = world.file(&format!("{{id: web, {WEB}, replicas: 2}}"));
-    assert_has(&world.deploy(&file).await.ok(), "no disruption budget, because");
-    until_equal(async || world.cli("doctor").await.code, 0).await;
-    assert_has(&world.cli("doctor").await.ok(), "needs the Helm chart's ClusterRole for disruption budgets");
-    world.cli("diff web").await.ok();
-    assert_has(&world.cli("run web --wait -- true").await.exits(1), "the Helm chart's ClusterRole has the rights");
-
-    act_under(&mut world, repository_file("deploy/helm/towline")).await;
-    let has_budget = async || {
-        world.run("rolling_upgrade", "web").await.message.unwrap().contains("changed its disruption budget; no pod")
-    };
-    until_true("the worker takes up its new rights", has_budget).await;
-    let other =
-        format!("tenant: {{id: {}-other, pod_security: baseline, isolated: true, quota: {{cpu: 1}}}}", world.name);
-    world.deploy(&format!("{other}\nservices: [{{id: other, {IDLE}, spread: require}}]")).await.ok();
-    until_equal(async || world.cli("run web --wait -- echo ran").await.stdout, "ran\n").await;
-    assert_has(&world.cli("doctor").await.ok(), "has all that a worker needs");
-    world.kubectl(&format!("delete -f {}", world.folder.join("rbac.yaml").display())).await;
-}

@@ -42,7 +42,6 @@ async fn queues(settings: &Settings, link: &Link) -> anyhow::Result<String> {
 }
 
 async fn rights(link: &Link) -> anyhow::Result<&'static str> {
-    link.check_reading().await?;
-    link.check_writing().await?;
+    link.check_rights().await?;
     Ok("its user may read and write all that a worker needs")
 }

@@ -3,7 +3,6 @@
 mod broker;
 mod cluster;
 mod database;
-mod permissions;
 mod recovery;
 mod routes;
 mod stalls;

@@ -42,9 +42,12 @@ async fn identity(db: &Db, cluster: Option<&Cluster>, recorded_uid: Option<&str>
             return Err(anyhow!("{} says: {reason}", worker.id));
         }
     }
-    if let (Some(cluster), Some(recorded)) = (cluster, recorded_uid)
-        && let Some(seen) = cluster.identity().await?
-    {
+    if let (Some(cluster), Some(recorded)) = (cluster, recorded_uid) {
+        let seen = match cluster.identity().await {
+            // The check of the permissions names that.
+            Err(error) if error.is_forbidden() => return Ok(()),
+            result => result?,
+        };
         ensure!(seen.uid == recorded, "KUBECONFIG leads to another cluster than the one that the workers last had");
     }
     Ok(())

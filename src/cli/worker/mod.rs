@@ -1,5 +1,6 @@
 //! `towline worker`: wires its parts together, and runs them until a signal comes.
 
+mod migration;
 mod settings;
 
 use std::{sync::Arc, time::Duration};
@@ -12,16 +13,16 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use self::migration::Migration;
 pub use self::settings::WorkerSettings;
 use super::{settings::Settings, usage::Usage};
 use crate::{
+    cluster::Monitor,
     consumer::{Consumer, Limits},
-    db::Db,
     executor::Context,
-    health::{Health, Requirement},
+    health::Health,
     http::{self, Site},
     leader::Election,
-    net::backoff::Backoff,
     prober::{self, Prober},
     recovery::Continuity,
     store::{Store, watch::Watches},
@@ -45,11 +46,14 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     }
     let (id, pool) = (worker_id(), settings.pool.to_string());
     let (health, store, outbox) = (Arc::<Health>::default(), Arc::<Store>::default(), Arc::<Notify>::default());
+    let uses_gateway = render_settings.gateway.is_some();
+    let monitor = Monitor { cluster: &cluster, health: &health, uses_gateway };
     let watches = Watches {
         cluster: cluster.clone(),
         store: store.clone(),
         health: health.clone(),
         pool: pool.clone(),
+        uses_gateway,
         follower: Default::default(),
     };
     let leader_db = db.apart(2);
@@ -84,11 +88,12 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         outbox,
     };
     let limits = Limits { max_tasks: worker.max_tasks, retention: worker.retention };
-    let consumer = Consumer::new(id.clone(), context, broker, limits, draining.clone());
+    let consumer = Consumer::new(id.clone(), context, broker.clone(), limits, draining.clone());
     let election = Election { db: &db.quick(1), health: &health, worker_id: &id };
     let continuity = Continuity { db: election.db, patient_db: &leader_db, watches: &watches, worker_id: &id };
+    let migration = Migration { db: &db, broker: &broker, health: &health, pool: &pool };
     let work = async {
-        if draining.run_until_cancelled(migrate(&db, &pool, &health)).await.transpose()?.is_some() {
+        if draining.run_until_cancelled(migration.run()).await.transpose()?.is_some() {
             let roles = async {
                 tokio::join!(
                     continuity.run(),
@@ -109,23 +114,12 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         () = overdue => {
             tracing::warn!("not all tasks could be handed over; other workers take them when their leases lapse");
         }
+        () = monitor.run() => {}
         () = watches.run() => anyhow::bail!("a watch ended"),
     }
     _ = tokio::time::timeout(Duration::from_secs(1), election.db.retire_worker(&id)).await;
     tracing::info!("stopped");
     Ok(())
-}
-
-/// Waits out an outage. It gives up on a database that this worker must not serve.
-async fn migrate(db: &Db, pool: &str, health: &Health) -> anyhow::Result<()> {
-    let mut backoff = Backoff::default();
-    loop {
-        match db.migrate(pool).await {
-            Err(error @ crate::db::Error::Unavailable(_)) => health.report(Requirement::Database, Err(error)),
-            result => return Ok(result?),
-        }
-        backoff.sleep().await;
-    }
 }
 
 /// The first signal drains the worker, and a second ends it at once.

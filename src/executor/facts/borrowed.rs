@@ -74,14 +74,11 @@ impl Borrowed<'_> {
     /// `None` if there is no such account.
     async fn pull_secrets(&self, account: &str) -> Result<Option<Vec<String>>> {
         let path = ApiType::of::<ServiceAccount>().object_path(Some(self.namespace), account);
-        match self.cluster.get(&path).await {
-            Ok(Some(account)) => Ok(Some(accounts::pull_secrets(&account))),
+        Ok(match self.cluster.get(&path).await? {
+            Some(account) => Some(accounts::pull_secrets(&account)),
             // Kubernetes makes the default one a moment after the namespace.
-            Ok(None) => Ok((account == accounts::DEFAULT).then(Vec::new)),
-            // A role for schema 7 may not read accounts.
-            Err(error) if error.is_forbidden() => Ok(Some(Vec::new())),
-            Err(error) => Err(error),
-        }
+            None => (account == accounts::DEFAULT).then(Vec::new),
+        })
     }
 
     async fn has_zones(&self) -> Result<bool> {

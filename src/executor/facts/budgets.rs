@@ -11,8 +11,6 @@ use crate::{
     model::{kind::Kind, labels, text},
 };
 
-pub const NOT_ALLOWED: &str = "the workers' account may not watch those";
-
 /// Why pods with these labels can't have one. Kubernetes evicts no pod that two budgets cover.
 pub async fn obstacle(
     cluster: &Cluster,
@@ -22,10 +20,7 @@ pub async fn obstacle(
 ) -> Result<Option<String>> {
     let of_others = Query::new(Kind::PodDisruptionBudget, Some(namespace), &format!("{}!={pool}", labels::POOL));
     let mut budgets = Vec::new();
-    match cluster.list(&of_others, |json| budgets.extend(PodDisruptionBudget::deserialize(&json))).await {
-        Err(error) if error.is_forbidden() => return Ok(Some(NOT_ALLOWED.into())),
-        result => result?,
-    };
+    cluster.list(&of_others, |json| budgets.extend(PodDisruptionBudget::deserialize(&json))).await?;
     let covering = budgets.into_iter().filter_map(|budget| {
         let selector = Selector::try_from(budget.spec?.selector?).ok()?;
         budget.metadata.name.filter(|_| selector.matches(pod_labels))

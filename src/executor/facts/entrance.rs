@@ -49,7 +49,7 @@ pub async fn find(
 /// Fails a task that would write a kind of the Gateway API that this worker does without.
 pub async fn require_kind(attempt: &Attempt<'_>, kind: Kind) -> Result {
     let context = attempt.context;
-    if !kind.is_of_gateway_api() || !context.store.is_denied(kind) {
+    if !context.store.is_unused(kind) {
         return Ok(());
     }
     let obstacle = obstacle_to_kind(&context.cluster, &context.settings.pool, kind).await;
@@ -117,11 +117,7 @@ pub async fn in_cluster(
 async fn add_controller(found: &mut Entrance, cluster: &Cluster, named: Option<&str>) -> cluster::Result<()> {
     let mut classes = Vec::new();
     let query = Query::of(ApiType::of::<IngressClass>(), None, String::new());
-    match cluster.list(&query, |json| classes.extend(IngressClass::deserialize(json))).await {
-        // Roles for schema 7 may not ask.
-        Err(error) if error.is_forbidden() => return Ok(()),
-        result => result?,
-    };
+    cluster.list(&query, |json| classes.extend(IngressClass::deserialize(json))).await?;
     let is_default = |class: &&IngressClass| {
         class.metadata.annotations.as_ref().and_then(|it| it.get(DEFAULT_CLASS)).is_some_and(|value| value == "true")
     };

@@ -78,7 +78,7 @@ impl ApiProxy {
         self.shared.expire.lock().unwrap().insert(plural.to_owned());
     }
 
-    /// Without watches and pings.
+    /// Without watches, pings and reviews of rights.
     pub fn requests(&self) -> Vec<String> {
         self.shared.requests.lock().unwrap().clone()
     }
@@ -106,7 +106,7 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
     let (line, is_watch) = (format!("{} {}", parts.method, parts.uri.path()), target.contains("watch=true"));
     let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
     let earlier_writes = shared.requests.lock().unwrap().iter().filter(|request| is_write(request)).count();
-    let is_ping = parts.uri.path() == "/readyz" || target.ends_with("kube-system");
+    let is_ping = parts.uri.path() == "/readyz" || target.ends_with("kube-system") || target.contains("/selfsubject");
     if !is_watch && !is_ping {
         shared.requests.lock().unwrap().push(line.clone());
     }
@@ -119,7 +119,7 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
             return format!("{}\n", json!({"type": "ERROR", "object": status})).into_response();
         }
     }
-    let plan = if is_write(&line) { *meddling.borrow_and_update() } else { Meddling::None };
+    let plan = if is_write(&line) && !is_ping { *meddling.borrow_and_update() } else { Meddling::None };
     let mut hold = async |due: bool| {
         if due {
             let dropped = shared.dropped.load(Relaxed);

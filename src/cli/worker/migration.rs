@@ -1,0 +1,60 @@
+//! Decides when a worker that starts may migrate the database.
+//!
+//! A migration shuts the older workers out, and there is no way back. So a worker begins one only once it has
+//! reached the broker and the cluster, and has every right that it needs. Until then the older ones go on serving.
+
+use crate::{
+    broker::{self, Broker},
+    db::{self, Db},
+    health::{Health, Requirement},
+    net::backoff::Backoff,
+};
+
+const WAITING: &str = "it is migrated once this worker has the broker, the cluster and every right that it needs";
+
+pub struct Migration<'a> {
+    pub db: &'a Db,
+    pub broker: &'a Broker,
+    pub health: &'a Health,
+    pub pool: &'a str,
+}
+
+impl Migration<'_> {
+    /// Returns once the schema is current, whoever has made it so. It waits out an outage, and gives up on a database
+    /// that this worker must not serve.
+    pub async fn run(&self) -> db::Result<()> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.try_once().await {
+                Ok(true) => return Ok(()),
+                Ok(false) => self.health.report(Requirement::Database, Err(WAITING)),
+                Err(error @ db::Error::Unavailable(_)) => self.health.report(Requirement::Database, Err(error)),
+                Err(error) => return Err(error),
+            }
+            backoff.sleep().await;
+        }
+    }
+
+    /// Whether the schema is current now.
+    async fn try_once(&self) -> db::Result<bool> {
+        match self.db.check_schema(self.pool).await {
+            Ok(_) => return Ok(true),
+            Err(db::Error::NotMigrated) => self.db.check_server().await?,
+            Err(error) => return Err(error),
+        };
+        let broker = self.check_broker().await;
+        let could_serve = broker.is_ok() && self.health.missing().cluster_serves_us();
+        self.health.report(Requirement::Broker, broker);
+        if could_serve {
+            self.db.migrate(self.pool).await?;
+        }
+        Ok(could_serve)
+    }
+
+    async fn check_broker(&self) -> broker::Result<()> {
+        let link = self.broker.open_declared("migration").await?;
+        let rights = link.check_rights().await;
+        link.close().await;
+        rights
+    }
+}
