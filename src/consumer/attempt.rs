@@ -1,5 +1,4 @@
-//! Runs one attempt at a task, and is the one place that decides what becomes of it: an outcome,
-//! a retry, or a hand-over.
+//! Runs one attempt at a task that has been claimed, and has its end settled.
 
 use std::{
     panic::AssertUnwindSafe,
@@ -8,46 +7,56 @@ use std::{
 };
 
 use futures::FutureExt;
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Consumer, claims::Claim};
+use super::{
+    heartbeat::HeldLeases,
+    last_attempt::{Solitude, must_run_alone},
+    settlement::{Ending, Settlement},
+    tickets::Tickets,
+};
 use crate::{
-    db::{
-        self,
-        inbox::Sender,
-        ledger::{Claimed, Conclusion, Postponement, Requeue, Ticket},
-    },
-    executor::{self, Attempt, Halt, exhausted},
-    health::stalls::Stall,
-    model::{
-        outcome::{Code, Outcome},
-        task::{Target, Task},
-    },
-    net::backoff::{Backoff, jittered},
+    db::ledger::Claimed,
+    executor::{self, Attempt, Context, Halt, exhausted},
+    leases::{lease::Lease, slots::Slot},
+    model::outcome::{Code, Outcome},
     rollout::Findings,
     telemetry::{metrics::METRICS, traces},
 };
 
-const FIRST_BACKOFF: Duration = Duration::from_secs(2);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
-/// At least what an overloaded API server first asks for.
-const OUTAGE_PAUSE: Duration = Duration::from_secs(3);
-/// Long enough that tasks which keep trying a lock leave most of the connections' time to others.
-const LOCKED_PAUSE: Duration = Duration::from_secs(2);
 /// How long a task keeps its slot while its outcome can't be recorded, as when its row is locked.
 const SETTLING_SLOT: Duration = Duration::from_secs(2);
 /// How long a call that is under way may hold up a shutdown.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(4);
 
-/// How an attempt has ended, and what is to be stored with its outcome.
-type Ending = (executor::Result<Outcome>, Findings);
-
 fn without_findings(result: executor::Result<Outcome>) -> Ending {
     (result, Findings::default())
 }
 
-impl Consumer {
-    pub(super) async fn attempt(self: &Arc<Self>, Claim { task, lease, slot }: Claim) {
+pub(super) struct Claim {
+    pub task: Claimed,
+    pub lease: Arc<Lease>,
+    pub slot: Slot,
+}
+
+pub(super) struct Attempts {
+    pub context: Context,
+    pub leases: HeldLeases,
+    pub tickets: Arc<Tickets>,
+    pub solitude: Solitude,
+    pub settlement: Settlement,
+    pub draining: CancellationToken,
+}
+
+impl Attempts {
+    /// Once the worker drains, tells every attempt to hand its task over.
+    pub async fn hand_over_on_drain(&self) {
+        self.draining.cancelled().await;
+        self.leases.lock().values().for_each(|lease| lease.drain());
+    }
+
+    pub async fn run(&self, Claim { task, lease, slot }: Claim) {
         // At this level the span is on, and so the id is on each line, whatever the log filter.
         let id = &task.lease_id.id;
         let span = tracing::error_span!("task", %id, r#type = %task.r#type, service = task.service_id.as_deref());
@@ -61,18 +70,18 @@ impl Consumer {
         }
         self.context.outbox.notify_one();
 
-        let issue = |tickets| self.issue(tickets);
+        let issue = |tickets| self.tickets.issue(tickets);
         let attempt = Attempt::new(&self.context, &task, &lease, &slot, &issue);
         let work = async {
             let began = Instant::now();
-            let ending = if self.must_run_alone(&attempt) {
-                let alone = self.run_alone(&attempt, Box::pin(self.work_on(&attempt))).await;
+            let ending = if must_run_alone(&attempt) {
+                let alone = self.solitude.run(&attempt, Box::pin(self.work_on(&attempt))).await;
                 alone.unwrap_or_else(|halt| without_findings(Err(halt)))
             } else {
                 self.work_on(&attempt).await
             };
             slot.stop_waiting();
-            let mut settling = Box::pin(self.settle(&attempt, ending, began));
+            let mut settling = Box::pin(self.settlement.settle(&attempt, ending, began));
             if tokio::time::timeout(SETTLING_SLOT, &mut settling).await.is_err() {
                 slot.give_up();
                 // If this can't be settled at all, a lease that lapses hands it on. A parked task has none.
@@ -111,130 +120,5 @@ impl Consumer {
             ending = AssertUnwindSafe(executor::run(attempt)).catch_unwind() => ending.unwrap_or_else(panicked),
             () = out_of_patience => without_findings(Err(Halt::HandOver)),
         }
-    }
-
-    async fn settle(self: &Arc<Self>, attempt: &Attempt<'_>, (result, findings): Ending, began: Instant) {
-        let task = attempt.task;
-        let strikes = task.strikes + 1;
-        let most = self.context.max_attempts;
-        let postpone = |reason: Requeue, message: String, delay: Duration| {
-            METRICS.requeued(reason.into());
-            let message = attempt.presentable(&message);
-            let waited = attempt.lease.waited();
-            self.postpone(task, Postponement { reason, message, delay, waited })
-        };
-        let still_held = match result {
-            Ok(outcome) | Err(Halt::End(outcome)) => self.finish(attempt, outcome, &findings, began).await,
-            Err(Halt::Retry(error)) if attempt.is_last() => {
-                self.finish(attempt, exhausted(strikes, &error), &findings, began).await
-            }
-            Err(Halt::Retry(error)) => {
-                let message = format!("attempt {strikes} of {most} failed, and another follows: {error}");
-                postpone(Requeue::Retry, message, jittered(FIRST_BACKOFF, task.strikes, LONGEST_BACKOFF)).await
-            }
-            Err(Halt::Outage(error)) => {
-                postpone(Requeue::Outage, format!("paused: {error}"), jittered(OUTAGE_PAUSE, 0, OUTAGE_PAUSE)).await
-            }
-            Err(Halt::Locked(holder)) => {
-                // One short wait is no stall.
-                let earlier = task.message.clone().filter(|_| task.postponed_for == Some(Requeue::Locked));
-                if earlier.is_some() {
-                    self.note_locked(&task.lease_id.id, holder.as_deref());
-                }
-                // The holder isn't seen every time, and a message that flips would be an event each time.
-                let earlier = earlier.filter(|_| holder.is_none());
-                let message = earlier.unwrap_or_else(|| db::Error::Locked(holder).to_string());
-                postpone(Requeue::Locked, message, jittered(LOCKED_PAUSE, 0, LOCKED_PAUSE)).await
-            }
-            Err(Halt::Later { reason, delay }) => postpone(Requeue::Waiting, reason, delay).await,
-            Err(Halt::HandOver) => {
-                let message = format!("handed over by {}, which is shutting down", self.worker_id);
-                postpone(Requeue::Draining, message, Duration::ZERO).await
-            }
-            Err(Halt::LeaseLost) => false,
-        };
-        if !still_held {
-            tracing::warn!("the lease is lost or the task's end can't be recorded, so another attempt takes over");
-            self.persist(task, || self.context.db.forgive(&task.lease_id)).await;
-        }
-        if let Some(service_id) = task.service_id.clone().filter(|_| attempt.lease.may_write_late()) {
-            let converge = Task::Converge(Target { service_id: service_id.clone(), tenant_id: None });
-            // A restore loses leases too, and then the record is older than the cluster.
-            if self.persist(task, || self.context.db.is_trusted(&service_id)).await == Some(true) {
-                self.persist(task, || self.context.db.enqueue(&converge, Sender::default())).await;
-            }
-        }
-        self.context.outbox.notify_one();
-    }
-
-    async fn finish(&self, attempt: &Attempt<'_>, mut outcome: Outcome, findings: &Findings, began: Instant) -> bool {
-        outcome.message = attempt.presentable(&outcome.message);
-        if self.persist(attempt.task, || self.conclude(attempt.task, &outcome, findings)).await != Some(true) {
-            return false;
-        }
-        self.stalls.clear(Stall::Lock, format_args!("task {}", attempt.task.lease_id.id));
-        METRICS.task_ended(&attempt.task.r#type, outcome.state.into(), began.elapsed());
-        let code = outcome.code.map(tracing::field::display);
-        if outcome.state.is_good() {
-            tracing::info!(state = %outcome.state, "{}", outcome.message);
-        } else {
-            tracing::warn!(state = %outcome.state, code, "{}", outcome.message.replace('\n', " | "));
-        }
-        true
-    }
-
-    /// Records the outcome, and issues tickets for what was behind the task. False if the lease is lost.
-    async fn conclude(&self, task: &Claimed, outcome: &Outcome, findings: &Findings) -> db::Result<bool> {
-        let finish_all = async |conclusions: Vec<Conclusion>| {
-            let finished = self.context.db.finish(&conclusions).await?;
-            self.issue(finished.tickets);
-            Ok(finished.were_held)
-        };
-        let findings = serde_json::to_value(findings)?;
-        let conclusion = Conclusion { lease_id: task.lease_id.clone(), outcome: outcome.clone(), findings };
-        self.conclusions.ask(task.tenant_id.clone(), conclusion, finish_all).await
-    }
-
-    async fn postpone(self: &Arc<Self>, task: &Claimed, until: Postponement) -> bool {
-        if self.persist(task, || self.context.db.postpone(&task.lease_id, &until)).await != Some(true) {
-            return false;
-        }
-        if task.message.as_ref() != Some(&until.message) {
-            tracing::info!("{}", until.message);
-        }
-        let consumer = self.clone();
-        let ticket = Ticket { id: task.lease_id.id.clone(), traceparent: task.traceparent.clone() };
-        if until.delay.is_zero() {
-            self.issue([ticket]);
-        } else {
-            tokio::spawn(tokio::time::sleep(until.delay).map(move |()| consumer.issue([ticket])));
-        }
-        true
-    }
-
-    /// Tries a statement through any outage or lock, and a few times more if it fails otherwise.
-    /// When even that doesn't help, the lease lapses, and the task goes to another worker.
-    async fn persist<T, F: Future<Output = db::Result<T>>>(
-        &self,
-        task: &Claimed,
-        statement: impl Fn() -> F,
-    ) -> Option<T> {
-        let mut backoff = Backoff::default();
-        let mut failures = 0;
-        let mut has_waited = false;
-        while failures < 5 {
-            match statement().await {
-                Ok(value) => return Some(value),
-                Err(error) if error.is_outage() => {}
-                Err(db::Error::Locked(holder)) if has_waited => self.note_locked(&task.lease_id.id, holder.as_deref()),
-                Err(db::Error::Locked(_)) => has_waited = true,
-                Err(error) => {
-                    failures += 1;
-                    tracing::error!("{error}");
-                }
-            }
-            backoff.sleep().await;
-        }
-        None
     }
 }

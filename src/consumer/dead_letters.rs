@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use lapin::message::Delivery;
 
-use super::Consumer;
 use crate::{
-    broker,
+    broker::{self, publisher::Publisher},
     db::{
+        Db,
         dead_letters::Letter,
         intake::{BATCH_BYTES, BATCH_MESSAGES, new_id},
     },
-    health::stalls::Stall,
+    health::stalls::{Stall, Stalls},
     telemetry::metrics::METRICS,
 };
 
@@ -47,9 +47,15 @@ impl UnsentLetters {
     }
 }
 
-impl Consumer {
+pub(super) struct DeadLetters<'a> {
+    pub db: &'a Db,
+    pub publisher: &'a Publisher,
+    pub stalls: &'a Stalls,
+}
+
+impl DeadLetters<'_> {
     /// Tries each once, and returns those that the dead queue now has.
-    pub(super) async fn send_dead_letters(&self, unsent: &mut UnsentLetters) -> Vec<Delivery> {
+    pub async fn send(&self, unsent: &mut UnsentLetters) -> Vec<Delivery> {
         if unsent.is_empty() {
             return Vec::new();
         }
@@ -90,7 +96,7 @@ impl Consumer {
             METRICS.dead_letters.inc();
         }
         // The letters are safe, and trying again would only send them a second time.
-        if let Err(error) = self.context.db.index_dead_letters(letters).await {
+        if let Err(error) = self.db.index_dead_letters(letters).await {
             tracing::error!("{} are missing from the index of dead letters: {error}", letters.len());
         }
     }

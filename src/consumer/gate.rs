@@ -10,13 +10,14 @@ use lapin::{
     message::Delivery,
     options::{BasicAckOptions, BasicNackOptions},
 };
+use tokio_util::sync::CancellationToken;
 
-use super::Consumer;
+use super::claims::Claims;
 use crate::{
-    broker::{self, Link, Queue},
+    broker::{self, Broker, Link, Queue},
     db::ledger::Eligible,
-    health::Missing,
-    leases::slots::Slot,
+    health::{Health, Missing},
+    leases::slots::{Slot, Slots},
     net::backoff::Backoff,
     telemetry::metrics::METRICS,
 };
@@ -33,8 +34,17 @@ enum Closed {
     Draining,
 }
 
-impl Consumer {
-    pub(super) async fn run_gate(self: &Arc<Self>) {
+pub(super) struct Gate<'a> {
+    pub broker: &'a Broker,
+    pub claims: &'a Arc<Claims>,
+    pub slots: &'a Arc<Slots>,
+    pub max_tasks: u16,
+    pub health: &'a Health,
+    pub draining: &'a CancellationToken,
+}
+
+impl Gate<'_> {
+    pub async fn run(&self) {
         let mut backoff = Backoff::default();
         while let Some(opened) = self.draining.run_until_cancelled(self.broker.open_declared("tickets")).await {
             // Intake reports on the broker's health.
@@ -49,15 +59,15 @@ impl Consumer {
     }
 
     /// Waits until the worker can work, then consumes until it can't.
-    async fn pass_tickets(self: &Arc<Self>, link: &Link) -> broker::Result<()> {
+    async fn pass_tickets(&self, link: &Link) -> broker::Result<()> {
         let able = async {
             self.slots.until_free().await;
-            self.health().until(Missing::can_work).await;
+            self.health.until(Missing::can_work).await;
         };
         if self.draining.run_until_cancelled(able).await.is_none() {
             return Ok(());
         }
-        let mut tickets = link.consume(Queue::Work, self.limits.max_tasks).await?;
+        let mut tickets = link.consume(Queue::Work, self.max_tasks).await?;
         let (closed, held) = loop {
             let ticket = tokio::select! {
                 ticket = tickets.next() => ticket.ok_or(broker::Error::Unsubscribed)??,
@@ -69,7 +79,7 @@ impl Consumer {
                 slot = tokio::time::timeout(SLOT_PATIENCE, self.slots.reserve()) => slot.or(Err(Closed::Full)),
             };
             match slot {
-                Ok(slot) => _ = self.attempts.spawn(self.clone().use_ticket(ticket, slot)),
+                Ok(slot) => _ = self.claims.under_way.spawn(use_ticket(self.claims.clone(), ticket, slot)),
                 Err(closed) => break (closed, Some(ticket)),
             }
         };
@@ -83,31 +93,31 @@ impl Consumer {
     async fn closing(&self) -> Closed {
         tokio::select! {
             () = self.draining.cancelled() => Closed::Draining,
-            () = self.health().until(|missing| !missing.can_work()) => Closed::NotReady,
+            () = self.health.until(|missing| !missing.can_work()) => Closed::NotReady,
         }
     }
+}
 
-    /// The ticket is kept for as long as the slot, so that the broker sends others to workers with room.
-    async fn use_ticket(self: Arc<Self>, ticket: Delivery, slot: Slot) {
-        let freed = slot.freed();
-        let Ok(claim) = self.claim(slot, Eligible::older_than(Duration::ZERO)).await else {
-            tokio::time::sleep(SLOT_PATIENCE).await;
-            return requeue(&ticket, Closed::NotReady).await;
-        };
-        // The tickets for a tenant at its cap were used up while it had no slot to spare.
-        let is_capped = claim.as_ref().is_some_and(|claim| claim.task.is_capped);
-        let acknowledge = async {
-            freed.cancelled().await;
-            if is_capped {
-                self.rescue_now.notify_one();
-            }
-            // If the channel has gone meanwhile, the ticket comes again, which is harmless.
-            _ = broker::bounded(ticket.ack(BasicAckOptions::default())).await;
-        };
-        match claim {
-            Some(claim) => _ = tokio::join!(self.attempt(claim), acknowledge),
-            None => acknowledge.await,
+/// The ticket is kept for as long as the slot, so that the broker sends others to workers with room.
+async fn use_ticket(claims: Arc<Claims>, ticket: Delivery, slot: Slot) {
+    let freed = slot.freed();
+    let Ok(claim) = claims.claim(slot, Eligible::older_than(Duration::ZERO)).await else {
+        tokio::time::sleep(SLOT_PATIENCE).await;
+        return requeue(&ticket, Closed::NotReady).await;
+    };
+    // The tickets for a tenant at its cap were used up while it had no slot to spare.
+    let is_capped = claim.as_ref().is_some_and(|claim| claim.task.is_capped);
+    let acknowledge = async {
+        freed.cancelled().await;
+        if is_capped {
+            claims.rescue_now.notify_one();
         }
+        // If the channel has gone meanwhile, the ticket comes again, which is harmless.
+        _ = broker::bounded(ticket.ack(BasicAckOptions::default())).await;
+    };
+    match claim {
+        Some(claim) => _ = tokio::join!(claims.attempts.run(claim), acknowledge),
+        None => acknowledge.await,
     }
 }
 

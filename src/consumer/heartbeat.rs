@@ -2,15 +2,24 @@
 //! the worker is alive. A parked task costs nothing here, unless the ledger has news for it.
 
 use std::{
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use super::Consumer;
+use parking_lot::Mutex;
+
 use crate::{
-    db::{self, Db, ledger::LEASE, workers::Presence},
-    health::Requirement,
-    leases::lease::{Lease, Parking},
+    db::{
+        self, Db,
+        ledger::{LEASE, LeaseId},
+        workers::Presence,
+    },
+    health::{Health, Requirement, stalls::Stalls},
+    leases::{
+        lease::{Lease, Parking, Pulse},
+        slots::Slots,
+    },
     telemetry::metrics::METRICS,
 };
 
@@ -19,23 +28,36 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// tasks that have an upgrade or a rollback behind them.
 const CONTENDED_A_BEAT: usize = 10;
 
-impl Consumer {
-    pub(super) async fn run_heartbeat(&self) {
-        // Its own connection, so that tasks which wait for a lock can't starve their own leases.
-        let db = self.context.db.quick(1);
-        METRICS.slots.set(self.limits.max_tasks.into());
+/// The leases of the attempts that this worker has under way.
+pub(super) type HeldLeases = Mutex<HashMap<LeaseId, Arc<Lease>>>;
+
+pub(super) struct Heartbeat<'a> {
+    pub worker_id: &'a str,
+    /// Its own connection, so that tasks which wait for a lock can't starve their own leases.
+    pub db: Db,
+    pub max_tasks: u16,
+    pub slots: &'a Slots,
+    pub leases: &'a HeldLeases,
+    pub pulse: &'a Pulse,
+    pub health: &'a Health,
+    pub stalls: &'a Stalls,
+}
+
+impl Heartbeat<'_> {
+    pub async fn run(&self) {
+        METRICS.slots.set(self.max_tasks.into());
         let mut last_whole_beat: Option<Instant> = None;
         loop {
             // After a gap, news may have been lost, and parked tasks may have gone to other workers.
             let is_out_of_touch = last_whole_beat.is_none_or(|at| at.elapsed() > LEASE / 2);
             let began = Instant::now();
-            let result = self.beat(&db, is_out_of_touch).await;
+            let result = self.beat(is_out_of_touch).await;
             last_whole_beat = result.is_ok().then_some(began);
-            self.health().report(Requirement::Database, result);
+            self.health.report(Requirement::Database, result);
 
             let next_beat = tokio::time::Instant::now() + INTERVAL;
             while tokio::time::timeout_at(next_beat, self.pulse.renew_now.notified()).await.is_ok() {
-                if self.renew(&db, self.leases_to_renew(false, 0)).await.is_err() {
+                if self.renew(self.leases_to_renew(false, 0)).await.is_err() {
                     last_whole_beat = None;
                     tokio::time::sleep_until(next_beat).await;
                 }
@@ -47,8 +69,8 @@ impl Consumer {
     }
 
     /// Leases come first, so that after an outage a worker has renewed its own before it rescues any.
-    async fn beat(&self, db: &Db, is_out_of_touch: bool) -> db::Result<()> {
-        let renewal = self.renew(db, self.leases_to_renew(is_out_of_touch, CONTENDED_A_BEAT)).await;
+    async fn beat(&self, is_out_of_touch: bool) -> db::Result<()> {
+        let renewal = self.renew(self.leases_to_renew(is_out_of_touch, CONTENDED_A_BEAT)).await;
         // If a function is missing, it is the announcement that tells whether a newer version has taken over.
         if matches!(renewal, Err(db::Error::Unavailable(_))) {
             return renewal;
@@ -56,17 +78,18 @@ impl Consumer {
         let parked = self.leases.lock().values().filter(|lease| lease.parking() != Parking::Awake).count();
         METRICS.tasks_parked.set(parked as i64);
         // A worker whose renewals wait for a lock must still be able to say so.
-        let mut missing = self.health().missing().lines();
+        let mut missing = self.health.missing().lines();
         missing.retain(|line| !line.starts_with(&Requirement::Database.to_string()));
-        db.announce_worker(&Presence {
-            id: &self.worker_id,
-            capacity: self.limits.max_tasks.into(),
-            running: self.slots.in_use(),
-            clock: self.pulse.clock.now(),
-            missing,
-            stalls: self.stalls.lines(),
-        })
-        .await?;
+        self.db
+            .announce_worker(&Presence {
+                id: self.worker_id,
+                capacity: self.max_tasks.into(),
+                running: self.slots.in_use(),
+                clock: self.pulse.clock.now(),
+                missing,
+                stalls: self.stalls.lines(),
+            })
+            .await?;
         renewal
     }
 
@@ -85,14 +108,14 @@ impl Consumer {
         due
     }
 
-    async fn renew(&self, db: &Db, due: Vec<Arc<Lease>>) -> db::Result<()> {
+    async fn renew(&self, due: Vec<Arc<Lease>>) -> db::Result<()> {
         // It asks even when nothing is due, because the answer brings the interrupts of parked tasks.
         if self.leases.lock().is_empty() {
             return Ok(());
         }
         let renewals = Vec::from_iter(due.iter().map(|lease| lease.renewal()));
         let asked_at = Instant::now();
-        let answers = db.renew(&self.worker_id, &renewals, self.pulse.clock.now()).await?;
+        let answers = self.db.renew(self.worker_id, &renewals, self.pulse.clock.now()).await?;
 
         let held = std::collections::HashSet::<_>::from_iter(answers.iter().map(|answer| &answer.lease_id));
         for lease in due.iter().filter(|lease| !held.contains(&lease.id)) {
@@ -100,7 +123,7 @@ impl Consumer {
         }
         for answer in answers {
             if let Some(holder) = &answer.locked_by {
-                self.note_locked(&answer.lease_id.id, Some(holder));
+                self.stalls.note_locked_task(&answer.lease_id.id, Some(holder));
             }
             if let Some(lease) = self.leases.lock().get(&answer.lease_id) {
                 lease.renewed(asked_at, answer);

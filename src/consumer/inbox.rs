@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use super::{Consumer, recorder::Recorder};
+use super::recorder::Recorder;
 use crate::{
-    db::{self, intake::ArrivalSource},
-    health::Missing,
+    db::{self, Db, intake::ArrivalSource},
+    health::{Health, Missing},
 };
 
 /// For notifications that never arrive.
@@ -17,9 +17,9 @@ const POOLED_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A listener can't tell a quiet connection from a dead one, so it is replaced after this much quiet.
 const LISTENER_LIFE: Duration = Duration::from_secs(60);
 
-struct Inbox;
+struct InboxTable;
 
-impl ArrivalSource for Inbox {
+impl ArrivalSource for InboxTable {
     fn subscription(&self) -> Option<&str> {
         None
     }
@@ -30,9 +30,15 @@ impl ArrivalSource for Inbox {
     }
 }
 
-impl Consumer {
-    pub(super) async fn run_inbox(&self) {
-        let (db, mail) = (&self.context.db, Notify::new());
+pub(super) struct Inbox<'a> {
+    pub db: &'a Db,
+    pub quick_db: &'a Db,
+    pub health: &'a Health,
+}
+
+impl Inbox<'_> {
+    pub async fn run(&self, mut recorder: Recorder<'_>) {
+        let (db, mail) = (self.db, Notify::new());
         let listen = async {
             loop {
                 match db.listen_to_inbox().await {
@@ -50,9 +56,8 @@ impl Consumer {
             }
         };
         let collect = async {
-            let mut recorder = Recorder::new(self, "intake from the inbox");
             loop {
-                self.health().until(Missing::database_is_up).await;
+                self.health.until(Missing::database_is_up).await;
                 if let Err(error) = self.empty_inbox(&mut recorder).await {
                     recorder.note_failure(&error);
                 }
@@ -65,9 +70,9 @@ impl Consumer {
     /// When another worker is found to be at it too, this one leaves the rest to that.
     async fn empty_inbox(&self, recorder: &mut Recorder<'_>) -> db::Result<()> {
         while self.quick_db.has_inbox_rows().await? {
-            let mut arrivals = recorder.watch("read a batch", self.context.db.read_inbox()).await?;
+            let mut arrivals = recorder.watch("read a batch", self.db.read_inbox()).await?;
             while !arrivals.is_empty() {
-                let Some(recorded) = recorder.record_some(&mut arrivals, &Inbox).await? else { return Ok(()) };
+                let Some(recorded) = recorder.record_some(&mut arrivals, &InboxTable).await? else { return Ok(()) };
                 // No dead letter speaks for these, and one whose id was taken has no row either.
                 for (position, reason) in &recorded.refused {
                     let task = arrivals[*position].message.envelope.id.as_deref();

@@ -6,15 +6,20 @@ use std::{
 };
 
 use lapin::message::Delivery;
+use tokio_util::sync::CancellationToken;
 
-use super::{Consumer, dead_letters::UnsentLetters, recorder::Recorder, subscription::Subscription};
+use super::{
+    dead_letters::{DeadLetters, UnsentLetters},
+    recorder::Recorder,
+    subscription::Subscription,
+};
 use crate::{
-    broker::{self, dead, frame_filter},
+    broker::{self, Broker, dead, frame_filter},
     db::{
-        self,
+        self, Db,
         intake::{Arrival, Origin, Recorded},
     },
-    health::{Missing, Requirement},
+    health::{Health, Missing, Requirement},
     model::message::Message,
     net::backoff::Backoff,
     telemetry::traces,
@@ -35,14 +40,21 @@ enum Error {
     Deposed,
 }
 
-impl Consumer {
-    pub(super) async fn run_intake(&self) {
+pub(super) struct Intake<'a> {
+    pub db: &'a Db,
+    pub broker: &'a Broker,
+    pub dead_letters: DeadLetters<'a>,
+    pub health: &'a Health,
+    pub draining: &'a CancellationToken,
+}
+
+impl Intake<'_> {
+    pub async fn run(&self, mut recorder: Recorder<'_>) {
         let mut backoff = Backoff::default();
-        let mut recorder = Recorder::new(self, "intake from the queue");
         while let Some(subscribed) = self.draining.run_until_cancelled(self.subscribe()).await {
             let result = match subscribed {
                 Ok(mut subscription) => {
-                    self.health().report(Requirement::Broker, Ok::<(), Error>(()));
+                    self.health.report(Requirement::Broker, Ok::<(), Error>(()));
                     let result = self.take_in(&mut subscription, &mut recorder, &mut backoff).await;
                     subscription.close().await;
                     result
@@ -52,7 +64,7 @@ impl Consumer {
             match result {
                 Ok(()) | Err(Error::Deposed) => {}
                 Err(Error::Database(error)) => recorder.note_failure(&error),
-                Err(Error::Broker(error)) => self.health().report(Requirement::Broker, Err(error)),
+                Err(Error::Broker(error)) => self.health.report(Requirement::Broker, Err(error)),
             }
             self.draining.run_until_cancelled(backoff.sleep()).await;
         }
@@ -60,9 +72,9 @@ impl Consumer {
 
     /// A worker that can't record stays away, so that one which can becomes the active consumer.
     async fn subscribe(&self) -> Result<Subscription, Error> {
-        self.health().until(Missing::database_is_up).await;
-        let predecessor = self.quick_db.last_subscription().await?;
-        Ok(Subscription::open(&self.broker, predecessor).await?)
+        self.health.until(Missing::database_is_up).await;
+        let predecessor = self.db.last_subscription().await?;
+        Ok(Subscription::open(self.broker, predecessor).await?)
     }
 
     async fn take_in(
@@ -77,10 +89,10 @@ impl Consumer {
                 biased;
                 () = self.draining.cancelled() => return Ok(()),
                 batch = subscription.next_batch(), if !unsent.is_full() => batch?,
-                () = self.health().until(|missing| missing.has(&Requirement::Database)) => return Ok(()),
+                () = self.health.until(|missing| missing.has(&Requirement::Database)) => return Ok(()),
                 () = tokio::time::sleep(DEAD_LETTER_INTERVAL), if !unsent.is_empty() => {
                     subscription.check_open()?;
-                    subscription.acknowledge_each(&self.send_dead_letters(&mut unsent).await).await?;
+                    subscription.acknowledge_each(&self.dead_letters.send(&mut unsent).await).await?;
                     continue;
                 }
             };
@@ -101,7 +113,7 @@ impl Consumer {
                 } else {
                     subscription.acknowledge_each(&tasks).await?;
                     let sent = recorder
-                        .watch("put bad messages into the dead queue", self.send_dead_letters(&mut unsent))
+                        .watch("put bad messages into the dead queue", self.dead_letters.send(&mut unsent))
                         .await;
                     subscription.acknowledge_each(&sent).await?;
                 }
@@ -128,7 +140,7 @@ impl Consumer {
                 Err(error) => recorder.note_failure(&error),
             }
             subscription.check_open()?;
-            if began.elapsed() > HANDOVER_PATIENCE && self.health().missing().has(&Requirement::Database) {
+            if began.elapsed() > HANDOVER_PATIENCE && self.health.missing().has(&Requirement::Database) {
                 return Err(Error::Deposed);
             }
             self.draining.run_until_cancelled(backoff.sleep()).await.ok_or(Error::Deposed)?;

@@ -3,10 +3,14 @@
 //!
 //! It waits for that without a slot, and keeps others from theirs for a few seconds at most.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use super::Consumer;
-use crate::executor::{self, Attempt, Result, interrupts};
+use tokio::sync::Mutex;
+
+use crate::{
+    executor::{self, Attempt, Result, interrupts},
+    leases::slots::Slots,
+};
 
 /// How long it waits for the worker to fall empty by itself.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -16,13 +20,23 @@ const CLEARING: Duration = Duration::from_secs(1);
 /// service, which is where a task can exhaust a worker, is long done by then.
 const SOLITUDE: Duration = Duration::from_secs(3);
 
-impl Consumer {
-    pub(super) fn must_run_alone(&self, attempt: &Attempt) -> bool {
-        // A task that has no attempt left only ends, and needn't be alone for that.
-        !attempt.task.lapses.is_empty() && attempt.task.strikes + 1 == self.context.max_attempts
+pub(super) fn must_run_alone(attempt: &Attempt) -> bool {
+    // A task that has no attempt left only ends, and needn't be alone for that.
+    !attempt.task.lapses.is_empty() && attempt.task.strikes + 1 == attempt.context.max_attempts
+}
+
+pub(super) struct Solitude {
+    slots: Arc<Slots>,
+    /// Held by the one task that runs alone.
+    turn: Mutex<()>,
+}
+
+impl Solitude {
+    pub fn new(slots: Arc<Slots>) -> Self {
+        Self { slots, turn: Mutex::default() }
     }
 
-    pub(super) async fn run_alone<T>(&self, attempt: &Attempt<'_>, work: impl Future<Output = T>) -> Result<T> {
+    pub async fn run<T>(&self, attempt: &Attempt<'_>, work: impl Future<Output = T>) -> Result<T> {
         attempt.slot.give_up();
         attempt.lease.park();
         let its_turn = async {
@@ -31,7 +45,7 @@ impl Consumer {
                 attempt.report(&format!("{so_far}; its last attempt runs alone, once the others only wait")).await;
                 _ = tokio::time::timeout(PATIENCE, self.slots.until_empty()).await;
             }
-            let turn = self.solitude.lock().await;
+            let turn = self.turn.lock().await;
             let closure = self.slots.close();
             _ = tokio::time::timeout(CLEARING, self.slots.until_quiet()).await;
             (turn, closure)

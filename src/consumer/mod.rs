@@ -1,9 +1,11 @@
 //! Takes tasks in, hands them to the executor, and settles how each attempt ends.
 //!
 //! ```text
-//! <pool>.tasks -> intake -> ledger -> <pool>.work -> gate -> claim -> attempt -> outcome -> relay
+//! <pool>.tasks -> intake -> ledger -> <pool>.work -> gate -> claim -> attempt -> settlement -> relay
 //!                 inbox  ->                          rescue ->
 //! ```
+//!
+//! Each loop is a type of its own, which holds only what it uses. This file wires them together.
 
 mod attempt;
 mod claims;
@@ -13,37 +15,48 @@ mod heartbeat;
 mod inbox;
 mod intake;
 mod last_attempt;
+mod lending;
+mod line_repair;
 mod recorder;
 mod relay;
 mod rescue;
+mod retention;
+mod settlement;
 mod subscription;
 mod tickets;
 mod watchdog;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::sync::CancellationToken;
 
-use self::tickets::Tickets;
+use self::{
+    attempt::Attempts,
+    claims::Claims,
+    dead_letters::DeadLetters,
+    gate::Gate,
+    heartbeat::Heartbeat,
+    inbox::Inbox,
+    intake::Intake,
+    last_attempt::Solitude,
+    lending::Lending,
+    line_repair::LineRepair,
+    recorder::{Ledger, Recorder},
+    relay::Relay,
+    rescue::Rescue,
+    settlement::Settlement,
+    tickets::{TicketSender, Tickets},
+    watchdog::Watchdog,
+};
 use crate::{
     broker::{Broker, publisher::Publisher},
-    db::{
-        Db,
-        batches::Batches,
-        ledger::{Claimed, Conclusion, Eligible, LeaseId},
-    },
     executor::Context,
-    health::{
-        Health,
-        stalls::{Stall, Stalls},
-    },
-    leases::{
-        lease::{Lease, Pulse},
-        slots::Slots,
-    },
+    health::stalls::Stalls,
+    leases::slots::Slots,
 };
+
+/// How long a worker that exits tries to send its last tickets and events, so that nobody has to wait for another to.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -51,116 +64,98 @@ pub struct Limits {
     pub retention: Duration,
 }
 
-pub struct Consumer {
-    worker_id: String,
-    context: Context,
-    /// For claims and events, which shouldn't wait behind the tasks' own statements.
-    quick_db: Db,
-    broker: Broker,
-    limits: Limits,
-    publisher: Publisher,
-    tickets: Tickets,
-    slots: Arc<Slots>,
-    /// Each free slot asks for one task.
-    claims: Batches<Eligible, (), Option<Claimed>>,
-    /// By tenant, so that a lock on one tenant's rows holds up no other's outcomes.
-    conclusions: Batches<Option<String>, Conclusion, bool>,
-    /// Held by the one task that runs alone.
-    solitude: tokio::sync::Mutex<()>,
-    pulse: Arc<Pulse>,
-    leases: Mutex<HashMap<LeaseId, Arc<Lease>>>,
-    attempts: TaskTracker,
-    stalls: Stalls,
-    /// Asks for a round of rescue before the next is due.
-    rescue_now: Notify,
-    draining: CancellationToken,
+/// Works until it is told to drain, and returns when its tasks have been handed over.
+pub async fn run(worker_id: &str, context: Context, broker: &Broker, limits: Limits, draining: &CancellationToken) {
+    let Limits { max_tasks, retention } = limits;
+    let (tickets, stalls, publisher) = (&Arc::default(), &Arc::default(), &Publisher::default());
+    let claims = &Arc::new(task_path(worker_id, context, max_tasks, tickets, stalls, draining));
+    let Claims { db: quick_db, slots, pulse, attempts, under_way, rescue_now, .. } = &**claims;
+    let Context { db, health, outbox, .. } = &attempts.context;
+
+    let ledger = Ledger { db, tickets, outbox, health, stalls, draining };
+    let intake = Intake { db: quick_db, broker, dead_letters: DeadLetters { db, publisher, stalls }, health, draining };
+    let inbox = Inbox { db, quick_db, health };
+    let gate = Gate { broker, claims, slots, max_tasks, health, draining };
+    let rescue = Rescue { db: quick_db, claims, slots, publisher, health, stalls };
+    let lending = Lending { claims, slots, health };
+    let line_repair = LineRepair { db, tickets, health, stalls, outbox };
+    let watchdog = Watchdog { db, quick_db, publisher, health, stalls };
+    let leases = &attempts.leases;
+    let heartbeat = Heartbeat { worker_id, db: db.quick(1), max_tasks, slots, leases, pulse, health, stalls };
+    let ticket_sender = TicketSender { tickets, publisher, rescue_now };
+    let relay = Relay { db: quick_db, publisher, health, outbox };
+
+    // These can be dropped at any point. Intake and the gate must first give their messages back.
+    let background = async {
+        tokio::join!(
+            rescue.run(),
+            line_repair.run(),
+            lending.run(),
+            inbox.run(Recorder::new(ledger, "intake from the inbox")),
+            retention::keep_expiring(db, retention),
+            watchdog.run(),
+        )
+    };
+    let work = async {
+        tokio::join!(
+            intake.run(Recorder::new(ledger, "intake from the queue")),
+            gate.run(),
+            draining.run_until_cancelled(background),
+            attempts.hand_over_on_drain(),
+        );
+        under_way.close();
+        under_way.wait().await;
+        let flush = async { tokio::join!(ticket_sender.send(), relay.send_batch()) };
+        _ = tokio::time::timeout(FLUSH_PATIENCE, flush).await;
+    };
+    // Tasks need these until the last has been handed over.
+    let support = async {
+        tokio::join!(
+            heartbeat.run(),
+            pulse.clock.run(health),
+            publisher.run(broker, health),
+            ticket_sender.run(),
+            relay.run(),
+        )
+    };
+    tokio::select! { () = work => {}, _ = support => {} }
 }
 
-impl Consumer {
-    pub fn new(
-        worker_id: String,
-        context: Context,
-        broker: Broker,
-        limits: Limits,
-        draining: CancellationToken,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            worker_id,
-            quick_db: context.db.quick(2),
-            context,
-            broker,
-            limits,
-            publisher: Publisher::default(),
-            tickets: Tickets::default(),
-            slots: Slots::new(limits.max_tasks.into()),
-            claims: Batches::default(),
-            conclusions: Batches::default(),
-            solitude: tokio::sync::Mutex::default(),
-            pulse: Arc::default(),
-            leases: Mutex::default(),
-            attempts: TaskTracker::default(),
-            stalls: Stalls::default(),
-            rescue_now: Notify::default(),
-            draining,
-        })
-    }
-
-    /// Works until it is told to drain, and returns when its tasks have been handed over.
-    pub async fn run(self: &Arc<Self>) {
-        let work = async {
-            tokio::join!(
-                self.run_intake(),
-                self.run_gate(),
-                self.draining.run_until_cancelled(async {
-                    tokio::join!(
-                        self.run_rescue(),
-                        self.run_lending(),
-                        self.run_inbox(),
-                        self.run_expiry(),
-                        self.run_watchdog()
-                    )
-                }),
-                async {
-                    self.draining.cancelled().await;
-                    self.leases.lock().values().for_each(|lease| lease.drain());
-                }
-            );
-            self.attempts.close();
-            self.attempts.wait().await;
-            self.flush().await;
-        };
-        let support = async {
-            tokio::join!(
-                self.run_heartbeat(),
-                self.pulse.clock.run(self.health()),
-                self.publisher.run(&self.broker, self.health()),
-                self.run_tickets(),
-                self.run_relay()
-            )
-        };
-        tokio::select! { () = work => {}, _ = support => {} }
-    }
-
-    fn health(&self) -> &Health {
-        &self.context.health
-    }
-
-    fn note_locked(&self, task: &str, holder: Option<&str>) {
-        let subject = format!("task {task}");
-        match holder {
-            Some(holder) => {
-                self.stalls.note(Stall::Lock, subject, format_args!("waits for a lock that {holder} holds"))
-            }
-            None => self.stalls.note_vaguely(Stall::Lock, subject, "waits for a lock that another session holds"),
-        }
-    }
-
-    /// Deletes finished tasks once they are older than the retention.
-    async fn run_expiry(&self) {
-        let interval = (self.limits.retention / 4).clamp(Duration::from_secs(1), Duration::from_secs(60));
-        loop {
-            tokio::time::sleep(interval).await;
-            while self.context.db.expire(self.limits.retention).await.unwrap_or(false) {}
-        }
+/// The parts that take a task from its claim to its end. They own what they use, because attempts are spawned.
+fn task_path(
+    worker_id: &str,
+    context: Context,
+    max_tasks: u16,
+    tickets: &Arc<Tickets>,
+    stalls: &Arc<Stalls>,
+    draining: &CancellationToken,
+) -> Claims {
+    let slots = Slots::new(max_tasks.into());
+    // Claims and events shouldn't wait behind the tasks' own statements.
+    let quick_db = context.db.quick(2);
+    let settlement = Settlement {
+        worker_id: worker_id.to_owned(),
+        db: context.db.clone(),
+        tickets: tickets.clone(),
+        stalls: stalls.clone(),
+        conclusions: Default::default(),
+    };
+    let attempts = Attempts {
+        context,
+        leases: Default::default(),
+        tickets: tickets.clone(),
+        solitude: Solitude::new(slots.clone()),
+        settlement,
+        draining: draining.clone(),
+    };
+    Claims {
+        worker_id: worker_id.to_owned(),
+        db: quick_db,
+        slots,
+        pulse: Default::default(),
+        batches: Default::default(),
+        attempts,
+        under_way: Default::default(),
+        rescue_now: Default::default(),
     }
 }

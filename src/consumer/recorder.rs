@@ -3,13 +3,19 @@
 
 use std::time::{Duration, Instant};
 
-use super::Consumer;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::tickets::Tickets;
 use crate::{
     db::{
-        self,
+        self, Db,
         intake::{Arrival, ArrivalSource, BATCH_MESSAGES, BATCH_SECONDS, Recorded},
     },
-    health::{Requirement, stalls::Stall},
+    health::{
+        Health, Requirement,
+        stalls::{Stall, Stalls},
+    },
     model::text,
     net::backoff::Backoff,
 };
@@ -21,8 +27,19 @@ const SLOW_TRIES: u32 = 3;
 /// Longer than the largest group takes.
 const STEP_PATIENCE: Duration = Duration::from_secs(6);
 
+/// Where arrivals are recorded, and who hears of it.
+#[derive(Clone, Copy)]
+pub(super) struct Ledger<'a> {
+    pub db: &'a Db,
+    pub tickets: &'a Tickets,
+    pub outbox: &'a Notify,
+    pub health: &'a Health,
+    pub stalls: &'a Stalls,
+    pub draining: &'a CancellationToken,
+}
+
 pub(super) struct Recorder<'a> {
-    consumer: &'a Consumer,
+    ledger: Ledger<'a>,
     /// What a stall is said of.
     name: &'static str,
     /// How many arrivals the next try takes at most.
@@ -35,15 +52,15 @@ pub(super) struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(consumer: &'a Consumer, name: &'static str) -> Self {
-        Self { consumer, name, portion: BATCH_MESSAGES, general_refusal: None, cut_off_since: None }
+    pub fn new(ledger: Ledger<'a>, name: &'static str) -> Self {
+        Self { ledger, name, portion: BATCH_MESSAGES, general_refusal: None, cut_off_since: None }
     }
 
     /// Says why this intake gets nowhere. An outage is reported as that, and not as a stall, unless it meets only
     /// new connections, as when the server has no room for more.
     pub fn note_failure(&mut self, error: &db::Error) {
         if error.is_outage() {
-            if self.consumer.health().missing().has(&Requirement::Database) {
+            if self.ledger.health.missing().has(&Requirement::Database) {
                 self.cut_off_since = None;
                 return;
             }
@@ -51,7 +68,7 @@ impl<'a> Recorder<'a> {
                 return;
             }
         }
-        let stalls = &self.consumer.stalls;
+        let stalls = self.ledger.stalls;
         match error {
             db::Error::Locked(None) => stalls.note_vaguely(Stall::Intake, self.name, format_args!("is {error}")),
             db::Error::Locked(_) => stalls.note(Stall::Intake, self.name, format_args!("is {error}")),
@@ -71,7 +88,7 @@ impl<'a> Recorder<'a> {
             if let Ok(result) = tokio::time::timeout(STEP_PATIENCE, &mut step).await {
                 return result;
             }
-            self.consumer.stalls.note_vaguely(Stall::Intake, self.name, format_args!("is taking long to {doing}"));
+            self.ledger.stalls.note_vaguely(Stall::Intake, self.name, format_args!("is taking long to {doing}"));
         }
     }
 
@@ -88,11 +105,11 @@ impl<'a> Recorder<'a> {
         let mut has_waited = false;
         loop {
             let count = self.portion.min(arrivals.len());
-            let record = self.consumer.context.db.record(&mut arrivals[..count], source);
+            let record = self.ledger.db.record(&mut arrivals[..count], source);
             let error = match self.watch("record a batch", record).await {
                 Ok(Some(recorded)) => return Ok(Some(self.pass_on(recorded))),
                 Ok(None) => return Ok(None),
-                Err(error) if self.consumer.draining.is_cancelled() => return Err(error),
+                Err(error) if self.ledger.draining.is_cancelled() => return Err(error),
                 Err(error) => error,
             };
             match (&error, &mut arrivals[..count]) {
@@ -131,13 +148,13 @@ impl<'a> Recorder<'a> {
     }
 
     fn pass_on(&mut self, mut recorded: Recorded) -> Recorded {
-        self.consumer.stalls.clear(Stall::Intake, self.name);
+        self.ledger.stalls.clear(Stall::Intake, self.name);
         self.general_refusal = None;
         self.cut_off_since = None;
         self.portion = (2 * self.portion).min(BATCH_MESSAGES);
-        self.consumer.issue(std::mem::take(&mut recorded.tickets));
+        self.ledger.tickets.issue(std::mem::take(&mut recorded.tickets));
         if recorded.has_outcomes {
-            self.consumer.context.outbox.notify_one();
+            self.ledger.outbox.notify_one();
         }
         recorded
     }

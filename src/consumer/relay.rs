@@ -3,11 +3,12 @@
 
 use std::time::Duration;
 
-use super::Consumer;
+use tokio::sync::Notify;
+
 use crate::{
-    broker::{self, Route, json_properties},
-    db::outbox::Outgoing,
-    health::Missing,
+    broker::{self, Route, json_properties, publisher::Publisher},
+    db::{Db, outbox::Outgoing},
+    health::{Health, Missing},
     model::text,
     telemetry::{metrics::METRICS, traces},
 };
@@ -22,31 +23,33 @@ const BACKLOG: usize = 100;
 /// only electing a leader takes it on the second or third.
 const MOST_REFUSALS: i16 = 3;
 
-impl Consumer {
-    pub(super) async fn run_relay(&self) {
+pub(super) struct Relay<'a> {
+    pub db: &'a Db,
+    pub publisher: &'a Publisher,
+    pub health: &'a Health,
+    /// Told when an event has been put into the outbox.
+    pub outbox: &'a Notify,
+}
+
+impl Relay<'_> {
+    pub async fn run(&self) {
         loop {
-            self.health().until(Missing::database_is_up).await;
-            match self.relay().await {
+            self.health.until(Missing::database_is_up).await;
+            match self.send_batch().await {
                 0 => {}
                 BACKLOG.. => continue,
                 _ => tokio::time::sleep(PAUSE).await,
             }
-            _ = tokio::time::timeout(POLL_INTERVAL, self.context.outbox.notified()).await;
+            _ = tokio::time::timeout(POLL_INTERVAL, self.outbox.notified()).await;
         }
     }
 
-    /// Before the worker exits, so that nobody has to wait for another to do it.
-    pub(super) async fn flush(&self) {
-        _ = tokio::time::timeout(Duration::from_secs(1), async { tokio::join!(self.send_tickets(), self.relay()) })
-            .await;
-    }
-
     /// Relays one batch, and returns how many events are done with.
-    async fn relay(&self) -> usize {
+    pub async fn send_batch(&self) -> usize {
         let Some(link) = self.publisher.link() else { return 0 };
         let mut sent = Vec::new();
         for Outgoing { id, routing_key, is_reply, payload, correlation_id, traceparent } in
-            self.quick_db.take_events().await.unwrap_or_default()
+            self.db.take_events().await.unwrap_or_default()
         {
             let mut properties = json_properties(traceparent.as_deref().map(|value| (traces::HEADER, value)));
             if let Some(correlation_id) = correlation_id {
@@ -67,7 +70,7 @@ impl Consumer {
             }
         }
         done.extend(self.give_up_on(&refused).await);
-        if done.is_empty() || self.quick_db.mark_sent(&done).await.is_err() { 0 } else { done.len() }
+        if done.is_empty() || self.db.mark_sent(&done).await.is_err() { 0 } else { done.len() }
     }
 
     /// Returns those of the refused events that are not to be sent again.
@@ -75,7 +78,7 @@ impl Consumer {
         if refused.is_empty() {
             return Vec::new();
         }
-        let given_up = self.quick_db.note_refusals(refused, MOST_REFUSALS).await.unwrap_or_default();
+        let given_up = self.db.note_refusals(refused, MOST_REFUSALS).await.unwrap_or_default();
         if !given_up.is_empty() {
             METRICS.refused_events.inc_by(given_up.len() as u64);
             let events = text::count(given_up.len(), "event");

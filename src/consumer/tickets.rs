@@ -3,9 +3,8 @@
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Consumer;
 use crate::{
-    broker::{Queue, Route, Sent, json_properties},
+    broker::{Queue, Route, Sent, json_properties, publisher::Publisher},
     db::ledger::Ticket,
     telemetry::traces,
 };
@@ -14,28 +13,36 @@ use crate::{
 const MAX_UNSENT: usize = 10_000;
 
 #[derive(Default)]
-pub struct Tickets {
+pub(super) struct Tickets {
     unsent: Mutex<Vec<Ticket>>,
     added: Notify,
 }
 
-impl Consumer {
+impl Tickets {
     /// Never waits for the broker.
-    pub(super) fn issue(&self, tickets: impl IntoIterator<Item = Ticket>) {
-        let mut unsent = self.tickets.unsent.lock();
+    pub fn issue(&self, tickets: impl IntoIterator<Item = Ticket>) {
+        let mut unsent = self.unsent.lock();
         let room = MAX_UNSENT - unsent.len();
         unsent.extend(tickets.into_iter().take(room));
-        self.tickets.added.notify_one();
+        self.added.notify_one();
     }
+}
 
-    pub(super) async fn run_tickets(&self) {
+pub(super) struct TicketSender<'a> {
+    pub tickets: &'a Tickets,
+    pub publisher: &'a Publisher,
+    pub rescue_now: &'a Notify,
+}
+
+impl TicketSender<'_> {
+    pub async fn run(&self) {
         loop {
             self.tickets.added.notified().await;
-            self.send_tickets().await;
+            self.send().await;
         }
     }
 
-    pub(super) async fn send_tickets(&self) {
+    pub async fn send(&self) {
         let unsent = std::mem::take(&mut *self.tickets.unsent.lock());
         let mut confirms = Vec::new();
         for Ticket { id, traceparent } in unsent {

@@ -2,10 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::Consumer;
 use crate::{
-    broker::Queue,
-    health::{Requirement, stalls::Stall},
+    broker::{Queue, publisher::Publisher},
+    db::Db,
+    health::{
+        Health, Requirement,
+        stalls::{Stall, Stalls},
+    },
     telemetry::metrics::METRICS,
 };
 
@@ -14,14 +17,22 @@ const INTERVAL: Duration = Duration::from_secs(2);
 /// to replace a silent consumer, and that is a stall too.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(12);
 
-impl Consumer {
-    pub(super) async fn run_watchdog(&self) {
+pub(super) struct Watchdog<'a> {
+    pub db: &'a Db,
+    pub quick_db: &'a Db,
+    pub publisher: &'a Publisher,
+    pub health: &'a Health,
+    pub stalls: &'a Stalls,
+}
+
+impl Watchdog<'_> {
+    pub async fn run(&self) {
         tokio::join!(self.watch_locks(), self.watch_queue());
     }
 
     async fn watch_locks(&self) {
         loop {
-            for holder in self.context.db.lock_holders().await.unwrap_or_default() {
+            for holder in self.db.lock_holders().await.unwrap_or_default() {
                 self.stalls.note(Stall::Lock, holder, "holds a lock that Towline waits for");
             }
             for &kind in Stall::ALL {
@@ -53,7 +64,7 @@ impl Consumer {
 
     /// None count during an outage, which is reported as that.
     async fn waiting_messages(&self) -> u32 {
-        let is_out = [Requirement::Database, Requirement::Broker].iter().any(|need| self.health().missing().has(need));
+        let is_out = [Requirement::Database, Requirement::Broker].iter().any(|need| self.health.missing().has(need));
         let Some(link) = self.publisher.link().filter(|_| !is_out) else { return 0 };
         link.inspect(Queue::Tasks).await.map_or(0, |(messages, _)| messages)
     }

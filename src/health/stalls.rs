@@ -46,6 +46,14 @@ struct Noted {
 pub struct Stalls(Mutex<BTreeMap<(Stall, String), Noted>>);
 
 impl Stalls {
+    pub fn note_locked_task(&self, task: &str, holder: Option<&str>) {
+        let subject = format!("task {task}");
+        match holder {
+            Some(holder) => self.note(Stall::Lock, subject, format_args!("waits for a lock that {holder} holds")),
+            None => self.note_vaguely(Stall::Lock, subject, "waits for a lock that another session holds"),
+        }
+    }
+
     /// `subject` and `cause` make one sentence. It is logged when it is new or has changed.
     pub fn note(&self, kind: Stall, subject: impl Display, cause: impl Display) {
         let cause = format!("{subject} {cause}");

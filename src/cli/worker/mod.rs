@@ -18,7 +18,7 @@ pub use self::settings::WorkerSettings;
 use super::{settings::Settings, usage::Usage};
 use crate::{
     cluster::Monitor,
-    consumer::{Consumer, Limits},
+    consumer::{self, Limits},
     executor::Context,
     health::Health,
     http::{self, Site},
@@ -88,7 +88,6 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         outbox,
     };
     let limits = Limits { max_tasks: worker.max_tasks, retention: worker.retention };
-    let consumer = Consumer::new(id.clone(), context, broker.clone(), limits, draining.clone());
     let election = Election { db: &db.quick(1), health: &health, worker_id: &id };
     let continuity = Continuity { db: election.db, patient_db: &leader_db, watches: &watches, worker_id: &id };
     let migration = Migration { db: &db, broker: &broker, health: &health, pool: &pool };
@@ -101,7 +100,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
                     election.serve("prober", |term| prober::run(&leader_db, &store, &cluster, &prober, term))
                 )
             };
-            tokio::join!(consumer.run(), draining.run_until_cancelled(roles));
+            tokio::join!(consumer::run(&id, context, &broker, limits, &draining), draining.run_until_cancelled(roles));
         }
         anyhow::Ok(())
     };
