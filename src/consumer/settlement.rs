@@ -56,6 +56,7 @@ impl Settlement {
             let waited = attempt.lease.waited();
             self.postpone(task, Postponement { reason, message, delay, waited })
         };
+        let met_outage = matches!(result, Err(Halt::Outage(_)));
         let still_held = match result {
             Ok(outcome) | Err(Halt::End(outcome)) => self.finish(attempt, outcome, &findings, began).await,
             Err(Halt::Retry(error)) if attempt.is_last() => {
@@ -90,7 +91,10 @@ impl Settlement {
             tracing::warn!("the lease is lost or the task's end can't be recorded, so another attempt takes over");
             self.persist(task, || self.db.forgive(&task.lease_id)).await;
         }
-        if let Some(service_id) = task.service_id.clone().filter(|_| attempt.lease.may_write_late()) {
+        // A task that an outage has only paused keeps its turn, and its next attempt sees to the unanswered write.
+        // A `converge` would then do nothing but undo edits by hand.
+        let may_land_out_of_turn = attempt.lease.may_write_late() && !(met_outage && still_held);
+        if let Some(service_id) = task.service_id.clone().filter(|_| may_land_out_of_turn) {
             let converge = Task::Converge(Target { service_id: service_id.clone(), tenant_id: None });
             // A restore loses leases too, and then the record is older than the cluster.
             if self.persist(task, || self.db.is_trusted(&service_id)).await == Some(true) {

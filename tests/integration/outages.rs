@@ -142,3 +142,23 @@ async fn an_expired_watch_lists_again_and_finds_what_was_deleted() {
     world.run("rolling_upgrade", "web").await.is("succeeded");
     assert_eq!(world.inventory("web").await, ["deployments", "services"]);
 }
+
+#[tokio::test]
+async fn a_write_that_an_outage_cuts_off_queues_no_converge() {
+    let world = World::new().await;
+    world.define(&format!("{{id: web, {IDLE}}}")).await;
+    let proxy = ApiProxy::new(&world).await;
+    let line = TcpProxy::to(proxy.port).await;
+    let kubeconfig = world.kubeconfig(&format!("http://127.0.0.1:{}", line.port), None);
+    world.worker(&[("KUBECONFIG", &kubeconfig)]).await;
+    proxy.set(Meddling::HoldBefore(0));
+    let start = world.send("start", "web").await;
+    proxy.until_holding().await;
+
+    line.set(Line::Down);
+    world.progress(&start, "paused").await;
+    proxy.drop_held();
+    line.set(Line::Up);
+    world.outcome(&start).await.is("succeeded").cost_no_attempt();
+    assert_eq!(world.column("select type from towline.tasks").await, ["start"]);
+}

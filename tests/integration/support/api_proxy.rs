@@ -40,6 +40,7 @@ struct Shared {
 }
 
 pub struct ApiProxy {
+    pub port: u16,
     pub kubeconfig: String,
     shared: Arc<Shared>,
 }
@@ -53,7 +54,7 @@ impl ApiProxy {
         let (shared, client) =
             (Arc::<Shared>::default(), trusting_the_stack().pool_max_idle_per_host(8).build().unwrap());
         let port = serve("127.0.0.1", Router::new().fallback(pass).with_state((shared.clone(), client))).await;
-        Self { kubeconfig: world.kubeconfig(&format!("http://127.0.0.1:{port}"), None), shared }
+        Self { port, kubeconfig: world.kubeconfig(&format!("http://127.0.0.1:{port}"), None), shared }
     }
 
     pub fn env(&self) -> [(&str, &str); 1] {
