@@ -49,6 +49,6 @@ async fn putting_an_earlier_dump_back_into_the_same_tables_is_a_restore() {
     world.sql(&format!("truncate {}", text(&world.value(tables).await))).await;
     run("psql", &[&url, "-qX", "-vON_ERROR_STOP=1", "--file", &dump]).await;
 
-    world.worker(&[]).await.until_logged("has been compared").await;
+    world.worker(&[]).await.until_logged("with the cluster, and tasks go on").await;
     assert_eq!(world.value("select towline.awaits_comparison()").await, false);
 }

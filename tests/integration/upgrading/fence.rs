@@ -7,7 +7,10 @@ use super::*;
 #[tokio::test]
 async fn a_running_worker_of_schema_47_steps_aside_and_tasks_pause_for_at_most_15_s() {
     let (mut world, journal) = (World::released(Released::Schema47).await, Journal::new().await);
-    let services = format!("{{id: waiting, {GATED}}}, {{id: idle, {IDLE}}}, {}", migrating(&journal, "v1", "hold $V"));
+    let services = format!(
+        "{{id: waiting, {GATED}}}, {{id: idle, {IDLE}}}, {{id: later, {IDLE}}}, {}",
+        migrating(&journal, "v1", "hold $V")
+    );
     world.define(&services).await;
     let released = world.worker(&[]).await;
     let running = [world.send("start", "waiting").await, world.send("start", "migrating").await];
@@ -32,7 +35,7 @@ async fn a_running_worker_of_schema_47_steps_aside_and_tasks_pause_for_at_most_1
     };
     let current = tokio::select! { current = upgrade => current, () = platform => panic!("no upgrade in a minute") };
     released.until_logged("the database needs a Towline that knows schema").await;
-    let later = world.send("stop", "idle").await;
+    let later = world.send("start", "later").await;
 
     journal.open("v1");
     world.open_gate("waiting").await;
@@ -41,7 +44,7 @@ async fn a_running_worker_of_schema_47_steps_aside_and_tasks_pause_for_at_most_1
     }
     world.until_all_ended().await;
     assert_eq!((journal.count("v1"), world.pod_uids("waiting").await), (1, pod));
-    assert_eq!(world.value("select count(*) from towline.tasks where code is not null").await, 0);
+    assert_eq!(world.column("select message from towline.tasks where code is not null").await, [""; 0]);
     let pauses = "select extract(epoch from next - time) from (
                       select message, time, lead(time) over (partition by task_id order by id) as next
                       from towline.task_events) events
