@@ -2,6 +2,8 @@
 
 use crate::model::text;
 
+pub type Result<T> = std::result::Result<T, Error>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("can't use the database at DATABASE_URL: {0}")]

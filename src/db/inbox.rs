@@ -74,13 +74,3 @@ pub(super) async fn enqueue(db: &mut PgConnection, task: &Task, sender: Sender<'
     );
     insert.fetch_one(db).await
 }
-
-/// False if another worker has taken any of the rows meanwhile.
-pub(super) async fn take_rows(db: &mut PgConnection, arrivals: &[Arrival]) -> sqlx::Result<bool> {
-    let rows = Vec::from_iter(arrivals.iter().filter_map(|arrival| arrival.inbox_seq));
-    if rows.is_empty() {
-        return Ok(true);
-    }
-    let deleted = sqlx::query!("delete from towline.inbox where seq = any($1)", &rows).execute(db).await?;
-    Ok(deleted.rows_affected() == rows.len() as u64)
-}

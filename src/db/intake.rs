@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use sqlx::PgConnection;
 
-use super::{Db, Error, Result, groups::Expansion, inbox, ledger::Ticket, parsed, schema};
+use super::{Db, Error, Result, groups::Expansion, ledger::Ticket, parsed, schema};
 use crate::model::{
     keyring::Keyring,
     message::Message,
@@ -160,7 +160,7 @@ impl Db {
         let arrivals = &arrivals[..expansions.len()];
         self.transact(SETTINGS, async |mut transaction| {
             let last_subscription = begin_batch(&mut transaction, source.subscription()).await?;
-            if !source.is_active(&last_subscription).await || !inbox::take_rows(&mut transaction, arrivals).await? {
+            if !source.is_active(&last_subscription).await || !take_inbox_rows(&mut transaction, arrivals).await? {
                 transaction.rollback().await?;
                 return Ok(None);
             }
@@ -315,4 +315,14 @@ impl Additions {
         drop(self);
         parsed(take_in.fetch_one(db).await?)
     }
+}
+
+/// False if another worker has taken any of the rows meanwhile.
+async fn take_inbox_rows(db: &mut PgConnection, arrivals: &[Arrival]) -> sqlx::Result<bool> {
+    let rows = Vec::from_iter(arrivals.iter().filter_map(|arrival| arrival.inbox_seq));
+    if rows.is_empty() {
+        return Ok(true);
+    }
+    let deleted = sqlx::query!("delete from towline.inbox where seq = any($1)", &rows).execute(db).await?;
+    Ok(deleted.rows_affected() == rows.len() as u64)
 }

@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Error, Result, TASK_LOCK_PATIENCE, pool::Pool};
+use super::{Error, Result, deadlines::TASK_LOCK_PATIENCE, pool::Pool};
 
 /// Between looks at one statement.
 const INTERVAL: Duration = Duration::from_secs(1);

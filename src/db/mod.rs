@@ -2,6 +2,7 @@
 
 pub mod batches;
 pub mod dead_letters;
+mod deadlines;
 pub mod definitions;
 mod dependencies;
 pub mod drift;
@@ -36,18 +37,14 @@ use sqlx::{
     postgres::{PgConnectOptions, PgListener, PgPoolOptions},
 };
 
-pub use self::error::Error;
+pub use self::error::{Error, Result};
 use self::{
+    deadlines::{CONNECT_DEADLINE, TASK_LOCK_PATIENCE, within},
     lock_monitor::LockMonitor,
     pool::{Pool, Server},
     session::Settings,
 };
 use crate::{model::keyring::Keyring, net::hosts::Hosts};
-
-const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
-/// A statement that waits for a lock keeps a connection from other tenants' tasks. Towline's own
-/// locks last a few milliseconds, so a longer wait is for someone else's.
-const TASK_LOCK_PATIENCE: Duration = Duration::from_millis(100);
 
 const ORDINARY: Settings =
     Settings { statement: Duration::from_secs(30), lock: None, pause: Duration::from_secs(5), may_scan_tables: false };
@@ -58,8 +55,6 @@ const QUICK: Settings = Settings { statement: Duration::from_secs(4), ..ORDINARY
 const FOR_TASKS: Settings = Settings { lock: Some(TASK_LOCK_PATIENCE), ..ORDINARY };
 /// For a migration, for writing a file of definitions, and for reading all that is to be sealed.
 const LONG: Settings = Settings { statement: Duration::from_secs(600), pause: Duration::from_secs(600), ..FOR_REPORTS };
-
-pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone)]
 pub struct Db {
@@ -165,11 +160,6 @@ impl Db {
         })
         .await
     }
-}
-
-async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let silent = |_| Error::Unavailable(format!("no answer in {} s", deadline.as_secs()));
-    tokio::time::timeout(deadline, work).await.map_err(silent)?
 }
 
 fn json(value: &impl serde::Serialize) -> serde_json::Value {

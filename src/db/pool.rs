@@ -15,9 +15,9 @@ use scopeguard::ScopeGuard;
 use sqlx::{PgConnection, postgres::PgConnectOptions};
 
 use super::{
-    CONNECT_DEADLINE, Error, Result,
+    Error, Result,
+    deadlines::{CONNECT_DEADLINE, within},
     session::{Session, Settings, Way},
-    within,
 };
 use crate::net::hosts::Hosts;
 

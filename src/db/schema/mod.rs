@@ -11,7 +11,7 @@ use sqlx::{
 };
 
 pub(super) use self::version::{Served, own_version};
-use super::{Db, Error, Result, parsed, within};
+use super::{Db, Error, Result, deadlines::within, parsed};
 
 /// Every function, view and trigger: the files of `sql/`, in the order of their names.
 const SOURCE: &str = include_str!(concat!(env!("OUT_DIR"), "/source.sql"));
