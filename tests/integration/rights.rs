@@ -153,3 +153,25 @@ async fn a_right_that_is_taken_away_pauses_a_clean_up_until_it_is_back() {
     assert!(world.objects("cronjobs", "nightly").await.is_empty());
     role.remove(&world).await;
 }
+
+#[tokio::test]
+async fn the_released_version_serves_on_while_a_new_worker_lacks_a_right() {
+    let mut world = World::released(Released::Schema47).await;
+    let role = Role::of_chart(&mut world).await;
+    role.withhold(&world, &["list"], "nodes").await;
+    until_doctor_says(&world, "`spread: require`").await;
+    world.define(&format!("{{id: idle, {IDLE}}}")).await;
+    world.worker(&[]).await;
+
+    world.install_current();
+    let new = world.unready_worker(&[]).await;
+    new.until_lacking("this account may not list nodes").await;
+    new.until_logged("broker is available").await;
+    world.run("start", "idle").await.is("succeeded");
+    assert_eq!(world.value("select max(version) from towline._sqlx_migrations").await, 47);
+
+    role.grant_all(&world).await;
+    new.until_ready().await;
+    world.run("stop", "idle").await.is("succeeded");
+    role.remove(&world).await;
+}
