@@ -7,6 +7,7 @@ kubernetes_programs=(kubernetes-{server,node,client}"=$kubernetes_version" etcd=
 service_programs=("rabbitmq-server=${TOWLINE_STACK_RABBITMQ:-4.2.5}" "postgresql=${TOWLINE_STACK_POSTGRES:-18.6}")
 argocd_programs=(argocd-cli=3.4.3 redis-server=8.6.2)
 python_programs=(python=3.12 pyrage=1.2.5)
+test_programs=(cargo-nextest=0.9.132)
 tool_programs=(cargo-deny=0.19.0 deno=2.8.0 docker-compose=5.5.1 kubernetes-helm=4.2.0 mypy=2.3.0 ruff=0.16.9)
 system_packages=(ca-certificates conntrack curl iproute2 libc-ares2 libevent-2.1-7 libseccomp2 nftables openssl procps socat zookeeper)
 # Unpacked, not installed: they conflict with packages that people have, such as Docker's containerd.
@@ -40,6 +41,12 @@ unpack() {
   (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User=root "$@")
   for package in "$scratch"/*.deb; do dpkg -x "$package" "$scratch" && rm "$package"; done
   mv "$scratch" "$folder"
+}
+
+nextest() {
+  make_home
+  conda_install nextest "${test_programs[@]}"
+  echo "$home/nextest/bin/cargo-nextest"
 }
 
 make_home() {

@@ -81,7 +81,7 @@ async fn a_task_that_would_fail_supersedes_nothing() {
 
 #[tokio::test]
 async fn a_task_that_never_replaces_pods_leaves_an_edited_template_alone() {
-    let world = World::with(&format!("{{id: web, {WEB}, memory: 32}}")).await;
+    let world = World::with(&format!("{{id: web, {WEB}, settle_seconds: 0, memory: 32}}")).await;
     world.run("start", "web").await.is("succeeded");
     world.kubectl("set image deployment/web main=localhost/web:2").await;
     world.kubectl("rollout restart deployment/web").await;

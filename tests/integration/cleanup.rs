@@ -16,7 +16,7 @@ async fn clean_up_leaves_the_neighbouring_service_tenant_and_pool_alone() {
          http_rules: [{{domain: NAME.test}}]"
     );
     let world = World::with(&format!("{{id: web, {full}}}, {{id: next, {IDLE}, depends_on: [web]}}")).await;
-    let (other_pool, other_tenant) = (world.neighbour().await, format!("{}-b", world.name));
+    let (other_pool, other_tenant) = (World::new().await, format!("{}-b", world.name));
     world.define_file(&format!("tenant: {{id: {other_tenant}}}\nservices: [{{id: far, {IDLE}}}]")).await.ok();
     other_pool.define_file(&world.file(&format!("{{id: web, name: theirs, {IDLE}}}, {{id: next, {IDLE}}}"))).await.ok();
     other_pool.worker(&[]).await;

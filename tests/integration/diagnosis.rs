@@ -74,8 +74,10 @@ async fn pods_that_the_namespace_forbids_fail_early() {
 
 #[tokio::test]
 async fn missing_config_fails_early_and_an_upgrade_mends_it() {
-    let world =
-        World::with(&format!("{{id: web, {WEB}, replicas: 0, env: [{{name: A, value: b, secret: true}}]}}")).await;
+    let world = World::with(&format!(
+        "{{id: web, {WEB}, settle_seconds: 0, replicas: 0, env: [{{name: A, value: b, secret: true}}]}}"
+    ))
+    .await;
     world.run("start", "web").await.is("succeeded");
     world.kubectl("delete secrets --all").await;
     world.sql("update towline.services set replicas = 1").await;

@@ -7,7 +7,8 @@ use crate::support::{api_proxy::*, *};
 #[tokio::test]
 async fn a_service_starts_restarts_and_stops() {
     let world = World::with(&format!(
-        "{{id: web, {WEB}, replicas: 2, cpu: 200, memory: 32, env: [{{name: A, value: b, secret: true}}]}}"
+        "{{id: web, {WEB}, settle_seconds: 0, replicas: 2, cpu: 200, memory: 32,
+          env: [{{name: A, value: b, secret: true}}]}}"
     ))
     .await;
     world.listen(Some("*.start.*")).await;

@@ -1,7 +1,8 @@
 //! Tests of real `towline` processes against the local stack. Run them with `scripts/test`.
 //!
 //! Each test has its own pool, database and namespace, so they run side by side. Those under
-//! `alone` disturb the stack itself, and run one at a time.
+//! `alone` disturb the stack itself, and run one at a time. Each has a process of its own, and
+//! `.config/nextest.toml` schedules them.
 
 #![allow(clippy::unwrap_used)]
 

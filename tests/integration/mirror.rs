@@ -45,7 +45,7 @@ async fn the_mirror_follows_churn_a_killed_leader_and_deletions_in_between() {
     let (world, storage) = (World::new().await, Storage::new().await);
     let parts = "volumes: [{name: v, path: /v}], http_rules: [{domain: NAME.test}],
                  cpu: 100, autoscale: {max: 2, cpu_percent: 50}";
-    world.define(&format!("{{id: web, {WEB}, {parts}}}, {}", idle("abcd"))).await;
+    world.define(&format!("{{id: web, {WEB}, settle_seconds: 0, {parts}}}, {}", idle("abcd"))).await;
     // Nothing listens at the first server.
     let servers = format!("http://127.0.0.1:1,{}", storage.url());
     let env = [("TOWLINE_STORAGE_URL", &*servers)];

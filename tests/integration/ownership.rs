@@ -23,7 +23,8 @@ async fn surviving(namespace: &str) -> BTreeSet<String> {
 async fn copies_in_another_namespace_are_neither_touched_nor_counted() {
     let web = |password: &str| {
         format!(
-            "{{id: web, {WEB}, env: [{{name: PW, value: {password}, secret: true}}], volumes: [{{name: v, path: /v}}]}}"
+            "{{id: web, {WEB}, settle_seconds: 0, env: [{{name: PW, value: {password}, secret: true}}],
+              volumes: [{{name: v, path: /v}}]}}"
         )
     };
     let far = format!("{{id: far, kind: third_party, ports: [{{port: 80}}], endpoints: [{{address: {NODE_IP}}}]}}");

@@ -93,14 +93,14 @@ async fn a_bad_release_never_blocks_its_fix_or_its_stop() {
     let foreign = world.send_with("stop", json!({"service_id": "web", "tenant_id": "other"})).await;
     world.progress(&start, "probe failed").await.is("running");
 
-    world.define(&format!("{{id: web, {WEB}}}")).await;
+    world.define(&format!("{{id: web, {WEB}, settle_seconds: 0}}")).await;
     world.outcome(&start).await.is("superseded").says(&same);
     world.outcome(&same).await.is("succeeded");
     world.outcome(&foreign).await.is("rejected/wrong_tenant");
 
     world.define(&format!("{{id: web, {STUCK}}}")).await;
     world.progress(&world.send("rolling_upgrade", "web").await, "ready 0/1").await;
-    world.define(&format!("{{id: web, {WEB}, tcp_rules: [{{port: 8080, node_port: 1}}]}}")).await;
+    world.define(&format!("{{id: web, {WEB}, settle_seconds: 0, tcp_rules: [{{port: 8080, node_port: 1}}]}}")).await;
     assert_eq!(world.run("rolling_upgrade", "web").await.is("failed/cluster_refused").rolled_back_to, Some(2));
     assert_eq!(world.image("web").await, "localhost/web:1");
     for fix in ["rollback", "stop"] {
@@ -188,9 +188,7 @@ async fn a_last_attempt_after_ordinary_errors_runs_beside_others() {
 #[tokio::test]
 async fn sigterm_hands_tasks_over_and_kill_loses_none() {
     let world = World::new().await;
-    world
-        .define("{id: web, image: localhost/pause:1, probes: {readiness: {command: [test, -e, /tmp/go], period: 1}}}")
-        .await;
+    world.define(&format!("{{id: web, {GATED}}}")).await;
     let first = world.worker(&[]).await;
     let start = world.send("start", "web").await;
     world.progress(&start, "ready 0/1").await;

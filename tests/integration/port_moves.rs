@@ -26,7 +26,7 @@ async fn assert_service_offers_only(world: &World, port: u16) {
 }
 
 async fn moves_without_loss(kind: &str) {
-    let fields = |version| format!("image: 'localhost/web:{version}', replicas: 2, kind: {kind}");
+    let fields = |version| format!("image: 'localhost/web:{version}', replicas: 2, settle_seconds: 0, kind: {kind}");
     let (world, host) = serving(&listening_on(8080, &fields(1))).await;
     world.define(&listening_on(9090, &fields(2))).await;
     let upgrade = async {

@@ -36,7 +36,7 @@ async fn nor_does_one_that_is_down_for_20_s() {
 #[tokio::test]
 async fn a_private_image_fails_early_until_its_tenant_has_the_right_password() {
     let world = World::with("").await;
-    let stranger = world.neighbour().await;
+    let stranger = World::new().await;
     stranger.worker(&[]).await;
     let registry = Registry::new(&world).await;
     registry.demand("ci", "hunter2");

@@ -6,7 +6,10 @@ use crate::support::{registry::Registry, *};
 
 #[tokio::test]
 async fn an_upgrade_and_a_restart_drop_no_request() {
-    let world = World::with(&format!("{{id: web, {WEB}, replicas: 2, http_rules: [{{domain: NAME.test}}]}}")).await;
+    let world = World::with(&format!(
+        "{{id: web, {WEB}, settle_seconds: 0, replicas: 2, http_rules: [{{domain: NAME.test}}]}}"
+    ))
+    .await;
     world.run("start", "web").await.is("succeeded");
     let (host, service) = (format!("{}.test", world.name), world.service_url("web").await);
     until_page(INGRESS, Some(&host), "v1").await;
@@ -57,7 +60,7 @@ async fn a_bad_image_is_rolled_back_while_the_old_pods_serve() {
 
 #[tokio::test]
 async fn scaling_ships_only_its_own_part() {
-    let world = World::with(&format!("{{id: web, {WEB}, cpu: 100}}")).await;
+    let world = World::with(&format!("{{id: web, {WEB}, settle_seconds: 0, cpu: 100}}")).await;
     let configs = json!({"cpulimit": "300", "hostname": "kept", "hostnetwork": "true"});
     world
         .run_with("start", json!({"service_id": "web", "configs": configs}))
@@ -89,7 +92,7 @@ async fn scaling_ships_only_its_own_part() {
 async fn changed_config_rolls_the_pods_and_a_rollback_brings_the_old_back() {
     let service = |word: &str, replicas| {
         format!(
-            "{{id: app, image: localhost/pause:1, min_ready_seconds: 0, replicas: {replicas},
+            "{{id: app, image: localhost/pause:1, min_ready_seconds: 0, settle_seconds: 0, replicas: {replicas},
                env: [{{name: PW, value: pw-{word}, secret: true}}],
                config_files: [{{path: /etc/a, content: file-{word}}}]}}"
         )
@@ -189,7 +192,9 @@ async fn the_strategy_can_change_and_the_identity_cannot() {
 
 #[tokio::test]
 async fn towline_and_an_autoscaler_never_fight() {
-    let service = |more: &str| format!("{{id: app, image: localhost/pause:1, min_ready_seconds: 0, cpu: 50, {more}}}");
+    let service = |more: &str| {
+        format!("{{id: app, image: localhost/pause:1, min_ready_seconds: 0, settle_seconds: 0, cpu: 50, {more}}}")
+    };
     let rule = "autoscale: {min: 1, max: 4, cpu_percent: 70}";
     let world = World::with(&service("replicas: 2")).await;
     world.run("start", "app").await.is("succeeded");

@@ -5,7 +5,7 @@ use crate::support::*;
 const DATA: &str = "{name: data, path: /data, size: 2Gi}";
 
 fn stateful(volumes: &str) -> String {
-    format!("{{id: db, kind: stateful, {WEB}, volumes: [{volumes}]}}")
+    format!("{{id: db, kind: stateful, {WEB}, settle_seconds: 0, volumes: [{volumes}]}}")
 }
 
 #[tokio::test]
@@ -89,6 +89,7 @@ async fn recreate_never_runs_two_versions_of_a_stateful_service() {
     let script = "trap 'echo down >>/log/a; exit' TERM; echo up >>/log/a; sleep 999 & wait";
     let world = World::with(&format!(
         r#"{{id: db, kind: stateful, strategy: recreate, replicas: 2, image: localhost/pause:1, min_ready_seconds: 1,
+             settle_seconds: 0,
             command: [sh, -c, "{script}"], volumes: [{{name: log, path: /log, type: shared}}]}}"#
     ))
     .await;

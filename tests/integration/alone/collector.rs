@@ -2,7 +2,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn a_stop_ends_without_the_garbage_collector() {
-    let world = World::alone().await;
+    let world = World::new().await;
     world.define(&format!("{{id: web, {WEB}}}, {{id: db, kind: stateful, {WEB}}}, {{id: orphan, {WEB}}}")).await;
     world.worker(&[]).await;
     let each = async |kind| {

@@ -10,6 +10,7 @@ pub mod registry;
 mod released;
 pub mod storage;
 pub mod tcp_proxy;
+mod template;
 pub mod tls;
 mod traffic;
 pub mod webhook;
@@ -36,14 +37,19 @@ pub use world::*;
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Looks again and again until `look` finds something.
+///
+/// Many tests wait at once, so their looking must leave the cores to the work. It slows as the wait grows long, and a
+/// costly look, such as a command, is followed by a pause of twice its own time.
 pub async fn until<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
+        let look_began = Instant::now();
         if let Some(found) = look().await {
             return found;
         }
         assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        let pause = (began.elapsed() / 8).clamp(Duration::from_millis(25), Duration::from_millis(300));
+        tokio::time::sleep(pause.max(look_began.elapsed() * 2).min(Duration::from_secs(1))).await;
     }
 }
 
@@ -96,10 +102,12 @@ pub async fn stack(args: &[&str]) {
 
 /// It is below those that the kernel hands out, so nothing takes it while its server is down.
 pub fn free_port() -> u16 {
-    use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
-    static NEXT: AtomicU16 = AtomicU16::new(20_000);
-    let mut candidates = std::iter::repeat_with(|| NEXT.fetch_add(1, Relaxed));
-    candidates.find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    // Holding the UDP port of that number until this process ends keeps other tests from choosing it.
+    let reservation = (20_000..30_000).find_map(|port| {
+        let reservation = std::net::UdpSocket::bind(("127.0.0.1", port)).ok()?;
+        std::net::TcpListener::bind(("127.0.0.1", port)).is_ok().then_some(reservation)
+    });
+    Box::leak(Box::new(reservation.unwrap())).local_addr().unwrap().port()
 }
 
 /// Serves on a free port of that address, until the test ends.

@@ -9,7 +9,7 @@ use std::{
 
 use serde::Deserialize;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, postgres::PgPoolOptions};
-use tokio::{io::AsyncWriteExt, process::Command, sync::RwLock};
+use tokio::{io::AsyncWriteExt, process::Command};
 
 use super::*;
 
@@ -19,12 +19,11 @@ pub const WEB: &str = "image: localhost/web:1, ports: [{port: 8080, outer: true}
 pub const IDLE: &str = "image: localhost/web:1, replicas: 0";
 /// A service whose pod runs and never becomes ready.
 pub const STUCK: &str = "image: localhost/pause:1, probes: {readiness: {tcp: true, port: 1}}";
-/// A service whose pod becomes ready once it has the file `/tmp/go`.
-pub const GATED: &str = "image: localhost/pause:1, probes: {readiness: {command: [test, -e, /tmp/go], period: 1}}";
+/// A service whose pod becomes ready once it has the file `/tmp/go`. A probe by command would cost the node far more.
+pub const GATED: &str = "image: localhost/pause:1, command: [sh, -c, 'trap exit TERM; httpd -f -p 81 -h /tmp & wait'], \
+                         probes: {readiness: {http: /go, port: 81, period: 1}}";
 
 pub const CURRENT_PROGRAM: &str = env!("CARGO_BIN_EXE_towline");
-
-static STACK: RwLock<()> = RwLock::const_new(());
 
 pub struct World {
     /// Of the pool, the database, the tenant and the namespace.
@@ -39,7 +38,6 @@ pub struct World {
     pub(super) broker: tokio::sync::Mutex<Option<(lapin::Connection, lapin::Channel)>>,
     pub(super) counter: AtomicUsize,
     pub(super) workers: Mutex<Vec<std::process::Child>>,
-    _turn: Option<Box<dyn Send + Sync>>,
 }
 
 #[derive(Debug)]
@@ -129,7 +127,7 @@ pub fn connections(url: &str) -> PgPool {
     PgPoolOptions::new().max_connections(4).acquire_timeout(PATIENCE).connect_lazy(url).unwrap()
 }
 
-async fn administer(statement: String) -> sqlx::Result<()> {
+pub(super) async fn administer(statement: String) -> sqlx::Result<()> {
     let mut admin = PgConnection::connect(&stack_setting("DATABASE_URL")).await?;
     sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut admin).await.map(drop)
 }
@@ -137,21 +135,12 @@ async fn administer(statement: String) -> sqlx::Result<()> {
 impl World {
     /// Migrated, with no worker yet.
     pub async fn new() -> Self {
-        Self::unmigrated().await.migrated().await
+        // The copy has the schema. Migrating ties it to its pool, and declares the queues.
+        Self::set_up(&template::migrated_database().await).await.migrated().await
     }
 
     pub async fn unmigrated() -> Self {
-        Self::set_up(Some(Box::new(STACK.read().await))).await
-    }
-
-    /// With the stack to itself.
-    pub async fn alone() -> Self {
-        Self::set_up(Some(Box::new(STACK.write().await))).await.migrated().await
-    }
-
-    /// Another pool for the same test.
-    pub async fn neighbour(&self) -> Self {
-        Self::set_up(None).await.migrated().await
+        Self::set_up("template1").await
     }
 
     /// With one worker, and the given services defined.
@@ -162,12 +151,12 @@ impl World {
         world
     }
 
-    async fn set_up(turn: Option<Box<dyn Send + Sync>>) -> Self {
+    async fn set_up(template: &str) -> Self {
         let name = format!("t{:08x}", fastrand::u32(..));
         let owner = database_owner();
         // It may be there already.
         _ = administer(format!("create role {owner} login")).await;
-        administer(format!("create database {name} owner {owner}")).await.unwrap();
+        administer(format!("create database {name} owner {owner} template {template}")).await.unwrap();
         let url = format!("postgres://{owner}@127.0.0.1:5432/{name}");
         let folder = std::env::temp_dir().join(format!("towline-{name}"));
         std::fs::create_dir(&folder).unwrap();
@@ -189,11 +178,10 @@ impl World {
             broker: Default::default(),
             counter: 0.into(),
             workers: Mutex::default(),
-            _turn: turn,
         }
     }
 
-    async fn migrated(self) -> Self {
+    pub(super) async fn migrated(self) -> Self {
         self.cli("migrate").await.ok();
         self
     }
@@ -313,8 +301,12 @@ impl World {
 
     /// The rows of a query with one column, as JSON.
     pub async fn column(&self, query: &str) -> Vec<Value> {
+        self.try_column(query).await.unwrap()
+    }
+
+    pub async fn try_column(&self, query: &str) -> sqlx::Result<Vec<Value>> {
         let query = format!("select coalesce(to_jsonb(value), 'null') from ({query}) rows (value)");
-        sqlx::query_scalar(AssertSqlSafe(query)).fetch_all(&self.db).await.unwrap()
+        sqlx::query_scalar(AssertSqlSafe(query)).fetch_all(&self.db).await
     }
 
     pub async fn value(&self, query: &str) -> Value {

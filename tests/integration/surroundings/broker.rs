@@ -109,3 +109,31 @@ async fn what_the_broker_gives_up_on_is_a_dead_letter_that_outlasts_being_listed
     assert_has(&world.cli("dead replay").await.ok(), "replayed 1 letter");
     world.outcome(&task).await.is("succeeded");
 }
+
+#[tokio::test]
+async fn an_ack_timeout_does_not_disturb_the_task() {
+    let world = World::new().await;
+    rabbitmqctl(&[
+        "set_policy",
+        "--apply-to",
+        "queues",
+        &world.name,
+        &format!("^{}.work$", world.name),
+        r#"{"consumer-timeout": 1000}"#,
+    ])
+    .await;
+    world.define(&format!("{{id: web, {GATED}}}")).await;
+    world.worker(&[]).await;
+    let start = world.send("start", "web").await;
+    let timed_out = || {
+        std::fs::read_to_string(stack_file("rabbitmq.log"))
+            .unwrap()
+            .lines()
+            .any(|line| line.contains("timed out") && line.contains(&world.name))
+    };
+    until_true("the broker closes the channel", async || timed_out()).await;
+    world.progress(&start, "probe failed").await;
+    world.exec("web", None, "touch /tmp/go").await;
+    assert_eq!(world.outcome(&start).await.is("succeeded").lease, 1);
+    until_equal(async || world.queue("work").await, Some((0, 1))).await;
+}

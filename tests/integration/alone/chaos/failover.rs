@@ -72,7 +72,7 @@ async fn rabbitmq_node(name: &str, first: &str) -> u16 {
 
 #[tokio::test]
 async fn the_leader_of_three_brokers_dies() {
-    let mut world = World::alone().await;
+    let mut world = World::new().await;
     let nodes = ["a", "b", "c"].map(|letter| format!("{}{letter}", world.name));
     let mut hosts = Vec::new();
     for node in &nodes {
@@ -119,7 +119,7 @@ async fn postgres(name: &str, port: u16) {
 
 #[tokio::test]
 async fn a_database_dies_and_its_synchronous_standby_is_promoted() {
-    let mut world = World::alone().await;
+    let mut world = World::new().await;
     let [primary, standby] = ["a", "b"].map(|letter| format!("{}{letter}", world.name));
     let [primary_data, standby_data] = [&primary, &standby].map(|name| stack_file(name).display().to_string());
     let [primary_port, standby_port] = [free_port(), free_port()];

@@ -29,7 +29,7 @@ fn setting(name: &str, default: usize) -> usize {
 async fn nothing_is_lost_or_out_of_order_whatever_dies() {
     let (seed, count, faults) =
         (setting("CHAOS_SEED", 1), setting("CHAOS_TASKS", 350), setting("CHAOS_FAULTS", FAULTS.len()));
-    let (world, mut random, services) = (World::alone().await, Rng::with_seed(seed as u64), (count / 100).max(20));
+    let (world, mut random, services) = (World::new().await, Rng::with_seed(seed as u64), (count / 100).max(20));
     let journal = Journal::new().await;
     define(&world, &journal, services).await;
     let mut workers = futures::future::join_all((0..WORKERS).map(|_| world.worker(&[]))).await;
@@ -64,7 +64,7 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
 
 #[tokio::test]
 async fn the_checker_notices_broken_order() {
-    let world = World::alone().await;
+    let world = World::new().await;
     let journal = Journal::new().await;
     define(&world, &journal, 8).await;
     world
