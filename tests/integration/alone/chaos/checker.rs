@@ -163,6 +163,10 @@ async fn differences(world: &World, id: &str, model: &Model) -> Vec<String> {
         }
     };
     let mut inventory = world.inventory(id).await;
+    // A rule is served by an Ingress, or by a route on a Gateway.
+    let (ingresses, routes) = (world.objects("ingresses", id).await, world.objects("httproutes", id).await);
+    inventory.extend(routes.iter().map(|_| "httproutes"));
+    inventory.sort_unstable();
     if !model.open {
         compare("the inventory", &json!(inventory), &json!(if model.released { &["services"][..] } else { &[] }));
         compare("the list of ReplicaSets", &json!(world.objects("replicasets", id).await), &json!([]));
@@ -171,7 +175,8 @@ async fn differences(world: &World, id: &str, model: &Model) -> Vec<String> {
 
     let pods = inventory.iter().filter(|plural| **plural == "pods").count();
     inventory.retain(|plural| !matches!(*plural, "pods" | "horizontalpodautoscalers"));
-    let mut expected = vec!["configmaps", "configmaps", "deployments", "ingresses", "secrets", "services"];
+    let route = if world.env.contains_key("TOWLINE_GATEWAY") { "httproutes" } else { "ingresses" };
+    let mut expected = vec!["configmaps", "configmaps", "deployments", route, "secrets", "services"];
     if model.may_be_partial {
         inventory.dedup();
         expected.dedup();
@@ -193,8 +198,10 @@ async fn differences(world: &World, id: &str, model: &Model) -> Vec<String> {
     }
     compare("the count", &workload["spec"]["replicas"], &release["replicas"]);
     compare("the number of pods", &json!(pods), &release["replicas"]);
-    let rule = &world.objects("ingresses", id).await[0]["spec"]["rules"][0];
-    compare("the path", &rule["http"]["paths"][0]["path"], &release["network"]["http_rules"][0]["path"]);
+    let paths = ingresses.iter().map(|ingress| &ingress["spec"]["rules"][0]["http"]["paths"][0]["path"]);
+    for path in paths.chain(routes.iter().map(|route| &route["spec"]["rules"][0]["matches"][0]["path"]["value"])) {
+        compare("the path", path, &release["network"]["http_rules"][0]["path"]);
+    }
     let configs = world.objects("configmaps", id).await;
     let plugin = configs.iter().map(|it| &it["data"]["p.json"]).find(|config| !config.is_null()).unwrap_or_default();
     compare("the plugin's config", plugin, &json!(release["plugin_configs"]["p"].to_string()));

@@ -1,38 +1,48 @@
 //! Random tasks on three workers, while definitions change, workers are killed and frozen, and the
 //! servers restart.
 //!
-//! `CHAOS_SEED`, `CHAOS_TASKS` and `CHAOS_FAULTS` make other and longer runs.
+//! `CHAOS_SEED`, `CHAOS_TASKS` and `CHAOS_FAULTS` make other and longer runs, and `CHAOS_GATEWAY=1` puts the rules on
+//! a Gateway.
 
+mod canaries;
 mod checker;
 mod failover;
 mod faults;
 mod load;
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use fastrand::Rng;
 
 use self::{
+    canaries::{Move, Trial},
     checker::check,
     faults::{FAULTS, settle, strike},
-    load::{change_definitions, define, publish},
+    load::{Published, change_definitions, define, publish},
 };
 use crate::support::{journal::Journal, *};
 
 const WORKERS: usize = 3;
 
+struct Size {
+    tasks: usize,
+    services: usize,
+    faults: usize,
+}
+
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
-#[tokio::test]
-async fn nothing_is_lost_or_out_of_order_whatever_dies() {
-    let (seed, count, faults) =
-        (setting("CHAOS_SEED", 1), setting("CHAOS_TASKS", 350), setting("CHAOS_FAULTS", FAULTS.len()));
-    let (world, mut random, services) = (World::new().await, Rng::with_seed(seed as u64), (count / 100).max(20));
-    let journal = Journal::new().await;
-    define(&world, &journal, services).await;
-    let mut workers = futures::future::join_all((0..WORKERS).map(|_| world.worker(&[]))).await;
+/// Publishes `count` tasks in as many rounds as there are faults, and lets one fault strike in each.
+async fn publish_under_faults(
+    world: &World,
+    journal: &Journal,
+    workers: &mut [Worker],
+    size: &Size,
+    random: &mut Rng,
+) -> Vec<Published> {
+    let Size { tasks: count, services, faults } = *size;
     let mut tasks = Vec::new();
     for round in 0..faults {
         let (fault, worker, mut timing) =
@@ -40,17 +50,50 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
         let publishing = async {
             let share = count * (round + 1) / faults - tasks.len();
             for batch in 0..5 {
-                tasks.extend(
-                    publish(&world, &journal, share * (batch + 1) / 5 - share * batch / 5, services, &mut random).await,
-                );
-                change_definitions(&world, services, &mut random).await;
+                let count = share * (batch + 1) / 5 - share * batch / 5;
+                tasks.extend(publish(world, journal, count, services, random).await);
+                change_definitions(world, services, random).await;
                 tokio::time::sleep(Duration::from_millis(150)).await;
             }
         };
-        tokio::join!(publishing, strike(&world, fault, worker, &mut timing));
+        tokio::join!(publishing, strike(world, fault, worker, &mut timing));
     }
+    tasks
+}
+
+#[tokio::test]
+async fn nothing_is_lost_or_out_of_order_whatever_dies() {
+    let (seed, count) = (setting("CHAOS_SEED", 1), setting("CHAOS_TASKS", 350));
+    let (services, faults) = ((count / 100).max(20), setting("CHAOS_FAULTS", FAULTS.len()));
+    let (mut world, journal, mut random) = (World::new().await, Journal::new().await, Rng::with_seed(seed as u64));
+    if setting("CHAOS_GATEWAY", 0) == 1 {
+        world.env.extend(GATEWAY.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    }
+    define(&world, &journal, services).await;
+    let mut workers = futures::future::join_all((0..WORKERS).map(|_| world.worker(&[]))).await;
+    let (mut first, mut second) =
+        tokio::join!(Trial::start(&world, "first", random.fork()), Trial::start(&world, "second", random.fork()));
+
+    let is_over = Cell::new(false);
+    let load = async {
+        let size = Size { tasks: count, services, faults };
+        let tasks = publish_under_faults(&world, &journal, &mut workers, &size, &mut random).await;
+        is_over.set(true);
+        tasks
+    };
+    let (tasks, (), ()) = tokio::join!(
+        load,
+        first.run(&[Move::Try, Move::Promote], &is_over),
+        second.run(&[Move::Try, Move::Abort], &is_over)
+    );
     settle(&world, &tasks).await;
+
     assert_eq!(check(&world, &journal, &tasks, services).await, [""; 0]);
+    for mut trial in [first, second] {
+        trial.check("at the end").await;
+        assert_eq!(trial.faults, [""; 0]);
+        println!("a service with canaries: {:?}", trial.tally);
+    }
     assert_eq!(world.queue("dead").await, Some((0, 0)));
     let tally = "select jsonb_object_agg(state, count) from (select state, count(*) from towline.tasks group by 1) t";
     let takeovers = world.value("select count(*) from towline.task_events where message like 'taken over%'").await;
@@ -78,4 +121,37 @@ async fn the_checker_notices_broken_order() {
     world.worker(&[]).await;
     settle(&world, &tasks).await;
     assert_has(&check(&world, &journal, &tasks, 8).await.join("\n"), "ran out of order");
+}
+
+#[tokio::test]
+async fn the_checker_notices_a_wrong_weight_a_false_outcome_and_what_is_left_of_a_canary() {
+    let world = World::new().await;
+    world.worker(&GATEWAY).await;
+    let mut trial = Trial::start(&world, "web", Rng::with_seed(1)).await;
+    trial.make(Move::Try).await;
+    assert_eq!(trial.faults, [""; 0]);
+
+    let mut route = world.object("httproutes", "web").await;
+    route["spec"]["rules"][0]["backendRefs"][0]["weight"] = 1.into();
+    let path = format!("{}/{}", path_in(&text(&route["metadata"]["namespace"]), "httproutes"), name(&route));
+    assert_eq!(api(reqwest::Method::PATCH, &path, Some(json!({"spec": route["spec"]}))).await.0, 200);
+    trial.check("after an edit").await;
+    assert_has(&trial.faults.join("\n"), "after an edit: the traffic");
+
+    // From now on an abort ends before any worker has seen it.
+    world
+        .sql(
+            "create function public.pretend() returns trigger language plpgsql
+               as $$ begin new.state := 'skipped'; new.finished_at := now(); return new; end $$;
+             create trigger pretend before insert on towline.tasks for each row when (new.type = 'abort')
+               execute function public.pretend()",
+        )
+        .await;
+    trial.make(Move::Abort).await;
+    // No abort removes the canary now, though the release no longer has it.
+    world.sql("update towline.releases set spec = spec - 'canary'").await;
+    trial.check("with leftovers").await;
+    for fault in ["should be one of", "Abort: the release", "leftovers: the objects", "leftovers: the ready pods"] {
+        assert_has(&trial.faults.join("\n"), fault);
+    }
 }
