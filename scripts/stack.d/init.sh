@@ -44,9 +44,19 @@ set_up_mounts() {
   done
 }
 
+# It outlasts a killed server, and no data need outlast the stack.
+keep_data_in_memory() {
+  local folder
+  for folder in etcd postgres rabbitmq; do
+    mkdir "$folder"
+    mount -t tmpfs -o mode=700 tmpfs "$folder"
+  done
+}
+
 init() {
   cd "$run" || exit
   set_up_mounts
+  [[ $tuning == off ]] || keep_data_in_memory
   set_up_network
   make_certificates
   start_postgres

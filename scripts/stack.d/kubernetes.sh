@@ -1,6 +1,9 @@
 # shellcheck shell=bash disable=SC2154
 # A Kubernetes with two nodes, DNS, an ingress controller, a default storage class and a few images.
 
+# Each kubelet reads the statistics of both nodes' containers, and nothing uses them.
+statistics_interval=50s
+
 start_control_plane() {
   local token gate gates=()
   token=$(openssl rand -hex 16)
@@ -130,7 +133,8 @@ END
 start_first_node() {
   start_containerd ""
   kubelet_settings "" >kubelet.yaml
-  keep kubelet kubelet --config kubelet.yaml --kubeconfig kubeconfig --hostname-override node1 --node-ip "$node_ip"
+  keep kubelet kubelet --config kubelet.yaml --kubeconfig kubeconfig --hostname-override node1 --node-ip "$node_ip" \
+    --housekeeping-interval "$statistics_interval"
 }
 
 # It is tainted, so that draining it moves only the pods that asked to be there.
@@ -145,16 +149,20 @@ port: 10251
 registerWithTaints: [{key: stack/spare, effect: NoSchedule}]
 END
   keep kubelet2 kubelet --config kubelet2.yaml --kubeconfig kubeconfig --hostname-override node2 --node-ip "$node_ip" \
-    --root-dir "$run/kubelet2" --cert-dir "$run/kubelet2/pki"
+    --root-dir "$run/kubelet2" --cert-dir "$run/kubelet2/pki" --housekeeping-interval "$statistics_interval"
 }
 
 start_ingress() {
   set_up_gateway
-  echo 'http: {middlewares: {to-https: {redirectScheme: {scheme: https}}}}' >middlewares.yaml
+  # Without a default certificate, Traefik makes a new RSA key at every change of a route.
+  cat >middlewares.yaml <<END
+http: {middlewares: {to-https: {redirectScheme: {scheme: https}}}}
+tls: {stores: {default: {defaultCertificate: {certFile: $run/tls/server.crt, keyFile: $run/tls/server.key}}}}
+END
   # Traefik gives a router to one kind of entry point, so the secure one turns TLS on for all.
   keep ingress traefik --providers.kubernetesingress --providers.kubernetesingress.allowexternalnameservices \
     --providers.kubernetesgateway --providers.kubernetesgateway.throttleduration=200ms \
-    --serverstransport.insecureskipverify \
+    --providers.kubernetesingress.throttleduration=200ms --serverstransport.insecureskipverify \
     --providers.file.filename=middlewares.yaml --providers.providersthrottleduration=200ms \
     --entrypoints.web.address=:80 --entrypoints.websecure.address=:443 --entrypoints.websecure.http.tls \
     --global.checknewversion=false --global.sendanonymoususage=false

@@ -20,12 +20,11 @@ start_postgres() {
   install -o nobody -m 600 tls/server.{crt,key} postgres
   # Only these two are trusted, so that there are passwords to get wrong.
   printf 'host all postgres,owner all trust\nhost all all all scram-sha-256\n' >postgres/pg_hba.conf
-  keep postgres "${as_nobody[@]}" postgres -D "$run/postgres" -k '' -h '*' -c max_connections=400 -c ssl=on \
-    -c fsync="$fsync"
+  keep postgres "${as_nobody[@]}" postgres -D "$run/postgres" -k '' -h '*' -c max_connections=400 -c ssl=on
 }
 
 start_rabbitmq() {
-  mkdir rabbitmq
+  mkdir -p rabbitmq
   echo '[].' >rabbitmq/plugins
   cat >rabbitmq/rabbitmq.conf <<END
 loopback_users = none

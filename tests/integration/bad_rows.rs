@@ -17,9 +17,9 @@ async fn a_bad_row_harms_no_dependant_and_no_task_that_does_not_take_it() {
         (set_config(&nested(123)), "plugins[0].config: it is nested over 122 deep"),
         (set_config(&nested(130)), "plugins[0].config: it is nested over 122 deep"),
         (set_config(&nested(5000)), "plugins[0].config: it is nested over 122 deep"),
-        (set_config("to_jsonb(repeat('x', 20000000))"), "plugins: together their configs have over 1000000 bytes"),
-        ("insert into towline.env values ('db', 'HUGE', repeat('x', 20000000))".into(), "over 8 MiB"),
-        ("update towline.services set args = array[repeat('x', 20000000)] where id = 'db'".into(), "over 8 MiB"),
+        (set_config("to_jsonb(repeat('x', 9000000))"), "plugins: together their configs have over 1000000 bytes"),
+        ("insert into towline.env values ('db', 'HUGE', repeat('x', 9000000))".into(), "over 8 MiB"),
+        ("update towline.services set args = array[repeat('x', 9000000)] where id = 'db'".into(), "over 8 MiB"),
     ];
     let world = World::with("").await;
     for (spoil, cause) in cases {

@@ -15,7 +15,7 @@ pub async fn under_requests(
 ) -> Vec<(u16, String)> {
     let done = AtomicBool::new(false);
     let traffic = async {
-        let (mut answers, mut pace) = (Vec::new(), tokio::time::interval(std::time::Duration::from_millis(25)));
+        let (mut answers, mut pace) = (Vec::new(), tokio::time::interval(std::time::Duration::from_millis(50)));
         while !done.load(Relaxed) && answers.len() < 10_000 {
             pace.tick().await;
             answers.push(request().await);

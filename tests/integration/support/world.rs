@@ -160,9 +160,11 @@ impl World {
         let url = format!("postgres://{owner}@127.0.0.1:5432/{name}");
         let folder = std::env::temp_dir().join(format!("towline-{name}"));
         std::fs::create_dir(&folder).unwrap();
-        let db = connections(&superuser_url(&name));
+        let db = connections(&format!("{}?sslmode=disable", superuser_url(&name)));
         let env = [
             ("DATABASE_URL", &*url),
+            // A handshake for each connection adds up. The tests of TLS ask for it in their URLs.
+            ("PGSSLMODE", "disable"),
             ("TOWLINE_POOL", &name),
             ("TOWLINE_HTTP_ADDR", "127.0.0.1:0"),
             ("TOWLINE_LOG_FORMAT", "json"),
