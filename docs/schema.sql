@@ -118,7 +118,7 @@ COMMENT ON COLUMN towline.tasks.errors IS 'Attempts that ended in a passing erro
 
 COMMENT ON COLUMN towline.tasks.lapses IS 'Leases that ran out, and whose holder has not come back.';
 
-COMMENT ON COLUMN towline.tasks.decision IS 'The task''s program, so that a later attempt goes on from there.';
+COMMENT ON COLUMN towline.tasks.decision IS 'The task''s program, or between two programs what it carries over, so that a later attempt goes on from there.';
 
 COMMENT ON COLUMN towline.tasks.precedence IS 'When it ends the waiting of the tasks before it: always, if_valid, if_different, or null for never.';
 
@@ -350,6 +350,9 @@ CREATE TABLE towline.service_states (
     doubted_after text,
     prepared_template text,
     last_run_failed boolean DEFAULT false NOT NULL,
+    candidate text,
+    CONSTRAINT candidate_has_a_purpose CHECK ((candidate = ANY (ARRAY['upgrade'::text, 'canary_step'::text, 'promotion'::text, 'way_back'::text]))),
+    CONSTRAINT candidate_has_a_stable_release CHECK (((candidate IS NULL) = (stable IS NULL))),
     CONSTRAINT doubted_after_names_a_disaster CHECK ((doubted_after = ANY (ARRAY['restore'::text, 'replacement'::text])))
 );
 
@@ -363,11 +366,13 @@ COMMENT ON COLUMN towline.service_states.writes IS 'The uid, version and fingerp
 
 COMMENT ON COLUMN towline.service_states.cleared_at IS 'While the namespace is null: since when it has had no object.';
 
-COMMENT ON COLUMN towline.service_states.stable IS 'While `release` is a candidate, whose pods have not been seen up: the release that it is to replace. Otherwise null.';
+COMMENT ON COLUMN towline.service_states.stable IS 'While `release` is a candidate, the release that it is to replace. Otherwise null.';
 
 COMMENT ON COLUMN towline.service_states.doubted_after IS 'Set until the cluster is seen to have what this row says. Without a release, the row stands for objects that SQL did not know.';
 
 COMMENT ON COLUMN towline.service_states.prepared_template IS 'The digest of the pod for which its last release command ran, if that succeeded.';
+
+COMMENT ON COLUMN towline.service_states.candidate IS 'Why `release` is a candidate: upgrade, canary_step, promotion or way_back. Null once it has proven itself.';
 
 CREATE TABLE towline.cancellations (
     id bigint NOT NULL,

@@ -176,12 +176,13 @@ begin
         'is_orphan', state.release is null and state.doubted_after is not null,
         'definition', defined.definition,
         'fault', defined.fault,
-        'stable', case when state.stable is not null and whole_release then (
-            select json_build_object('number', number, 'good', good, 'release', spec)
-            from towline.releases where service_id = wanted.id and number = state.stable) end,
         'state', case when state.service_id is not null then json_build_object(
             'open', state.open, 'collected', state.collected, 'writes', state.writes,
             'tenant_id', state.tenant_id, 'namespace', state.namespace,
+            'candidate', case when state.candidate is not null and whole_release then (
+                select json_build_object('purpose', state.candidate,
+                                         'stable', json_build_object('number', number, 'good', good, 'release', spec))
+                from towline.releases where service_id = wanted.id and number = state.stable) end,
             'current', (select json_build_object('number', number, 'good', good, 'release',
                                                  case when whole_release then spec else towline.release_outline(spec) end)
                         from towline.releases where service_id = wanted.id and number = state.release)) end,

@@ -14,9 +14,11 @@ begin
         return null;
     end if;
 
-    insert into towline.service_states as s (service_id, open, stable)
-    values (task.service_id, (change ->> 'open')::boolean, (change ->> 'stable')::integer)
-    on conflict (service_id) do update set open = excluded.open, stable = excluded.stable returning * into state;
+    insert into towline.service_states (service_id, open, candidate, stable)
+    values (task.service_id, (change ->> 'open')::boolean, change #>> '{candidate,purpose}',
+            (change #>> '{candidate,stable}')::integer)
+    on conflict (service_id) do update set open = excluded.open, candidate = excluded.candidate, stable = excluded.stable
+    returning * into state;
     if (change ->> 'current_is_ready')::boolean then
         update towline.releases set good = true where service_id = state.service_id and number = state.release and not good;
     end if;
@@ -92,7 +94,8 @@ begin
         on conflict (namespace) do update set is_being_cleared = true, cleared_at = null where used.tenant_id = task.tenant_id;
     end if;
     services := towline.services_to_clear(task);
-    update towline.service_states set open = false, collected = true, release = null, stable = null, writes = '[]'
+    update towline.service_states
+    set open = false, collected = true, release = null, candidate = null, stable = null, writes = '[]'
     where service_id = any(services);
     delete from towline.releases where service_id = any(services);
     -- Nothing that the mirror watches changes when a closed service goes.
@@ -128,6 +131,7 @@ begin
     if learned ?| '{writes,is_stable}' then
         update towline.service_states set
             writes = coalesce(learned -> 'writes', writes),
+            candidate = case when not learned ? 'is_stable' then candidate end,
             stable = case when not learned ? 'is_stable' then stable end
         where service_id = task.service_id;
     end if;
@@ -141,4 +145,23 @@ begin
     if learned ? 'names_are_free' then
         perform towline.release_names(task);
     end if;
+end $$;
+
+-- Commits the findings of a program that doesn't end its task, together with what the task carries over to its next
+-- decision. False when the lease is no longer the caller's.
+create function towline.end_program(
+    task_id text, worker text, token integer, learned jsonb, carryover jsonb, keeps_deadline boolean,
+    yields_again boolean)
+returns boolean language plpgsql as $$
+declare
+    task towline.tasks := towline.lock_held(task_id, worker, token);
+begin
+    if task.id is null then
+        return false;
+    end if;
+    perform towline.keep_findings(task, learned);
+    update towline.tasks
+    set decision = carryover, waited_ms = case when keeps_deadline then waited_ms else 0 end, yields = yields_again
+    where id = task.id;
+    return true;
 end $$;

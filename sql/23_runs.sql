@@ -121,17 +121,8 @@ begin
     update towline.tasks set decision = program, waited_ms = 0 where id = task.id;
     perform towline.end_run(run_id, ending);
     perform towline.enqueue(mender, jsonb_build_object('service_id', service_id))
-    from towline.service_states where service_id = task.service_id and stable is not null and mender is not null;
+    from towline.service_states where service_id = task.service_id and candidate is not null and mender is not null;
     return true;
-end $$;
-
--- Lets a task decide anew, once the Job that had to come first is over.
-create function towline.reconsider(task_id text, worker text, token integer, yields_again boolean) returns boolean language plpgsql as $$
-declare
-    task towline.tasks := towline.lock_held(task_id, worker, token);
-begin
-    update towline.tasks set decision = null, waited_ms = 0, yields = yields_again where id = task.id;
-    return task.id is not null;
 end $$;
 
 -- False for a Job that is only a copy, in another namespace.

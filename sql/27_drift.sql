@@ -12,7 +12,7 @@ begin
             'open', coalesce(s.open, false),
             'release', (select number || ' ' || task_id from towline.releases
                         where service_id = wanted.id and number = s.release),
-            'is_candidate', s.stable is not null,
+            'candidate', s.candidate,
             'writes', case when towline.head_of_line(wanted.id) is null then s.writes end,
             'status', case when o.status is not null then to_json(o) end,
             'status_seconds', coalesce(extract(epoch from now() - o.updated_at), 0),

@@ -4,7 +4,8 @@
 //! the controller has had time to follow, before any of them goes.
 
 use super::{
-    Candidate, Commit, Decision, Record, Situation, Transition,
+    Commit, Decision, Record, Situation, Takeover, Transition,
+    pods::CONFIG,
     routes::{ENDPOINT_SECONDS, ROUTE_SECONDS},
     upgrade,
 };
@@ -13,7 +14,7 @@ use crate::{
         definition::CanaryStep,
         labels::Part,
         outcome::Outcome,
-        release::{Numbered, Release},
+        release::{Candidate, Numbered, Purpose, Release},
     },
     rollout::{self, Course, Goal, Program, Reach, Sequel, Step, WayBack, plan},
     store::{View, canary::ailment},
@@ -33,58 +34,28 @@ pub fn no_canary() -> Outcome {
 
 /// Takes the service from `base` to `release`, which differs from it only in its canary.
 pub fn decide(base: &Numbered, release: Release, then: Then, notes: Vec<String>, situation: &Situation) -> Decision {
-    let Situation { state, view, settings, .. } = *situation;
     let Some(canary) = &release.canary else { return no_canary().into() };
-    let share = release.describe_share(plan::count(&release, view));
+    let share = release.describe_share(plan::count(&release, situation.view));
     let success = Outcome::succeeded(format!("the canary of release {} {share}", canary.release));
-    let serves = base.release.canary_revision() == release.canary_revision()
-        && rollout::canary_is_up(&base.release, view, &state.writes);
-    let in_force = base.release.canary.as_ref().map(|old| old.weight);
-    // This is the weight while the canary's pods are being changed.
-    let lowest = match in_force {
-        Some(weight) if serves => weight.min(canary.weight),
-        _ => 0,
-    };
-    let is_raised = canary.weight > lowest || situation.has_unfinished_canary();
+    let weights = Weights::of(&base.release, &release, situation);
+    let mut steps = weights.steps(&release);
+    let record = record_of_step(base, &release, situation);
+    let goal = Goal::new(release, true, situation.settings);
 
-    let mut steps = vec![Step::AwaitVacancy(Part::ALL.to_vec())];
-    if in_force.is_some_and(|weight| weight > lowest) {
-        steps.extend(lower_to(lowest, &release));
-    } else if !serves {
-        // The Services must tell the two sides apart before the canary has a pod.
-        steps.push(Step::Shift { weight: 0 });
-    }
-    steps.extend([Step::Checkpoint, Step::Apply(vec![Part::Config, Part::Plugins, Part::Canary]), Step::AwaitCanary]);
-    if is_raised {
-        steps.extend([Step::Pause { seconds: ENDPOINT_SECONDS }, Step::Apply(vec![Part::Network])]);
-        if release.network.gateway.is_some() {
-            steps.push(Step::AwaitRoutes);
+    let sequel = match then {
+        Then::End if !record.is_new && !weights.is_raised && is_in_force(&goal, situation) => {
+            let skipped = Outcome::skipped("nothing to change").noting([success.message]).noting(notes);
+            return Outcome { release: Some(base.number), ..skipped }.into();
         }
-        steps.push(Step::Pause { seconds: ROUTE_SECONDS });
-    }
-    steps.push(Step::Prune(upgrade::CONFIG.to_vec()));
-
-    // Until its task has seen it through, the release is a candidate, and whoever finds it so aborts the canary.
-    let stable = match situation.stable {
-        Some(stable) if situation.has_unfinished_canary() => stable,
-        _ => base,
+        Then::End => {
+            steps.push(Step::MarkStable);
+            None
+        }
+        Then::Hold(seconds, further) => {
+            steps.extend([Step::Checkpoint, Step::Hold { seconds }]);
+            Some(Sequel::CanarySteps(further))
+        }
     };
-    let record = Record {
-        is_new: base.release != release,
-        stable: Some(stable.number),
-        latest_is_ready: situation.latest_is_ready(),
-        restores: None,
-    };
-    let goal = Goal::new(release, true, settings);
-    let whole = [Step::Apply(vec![Part::Config, Part::Plugins, Part::Network, Part::Canary])];
-    if matches!(then, Then::End)
-        && !record.is_new
-        && !is_raised
-        && !rollout::has_work(&whole, &goal, view, &state.writes)
-    {
-        let skipped = Outcome::skipped("nothing to change").noting([success.message]).noting(notes);
-        return Outcome { release: Some(base.number), ..skipped }.into();
-    }
     let way_back = WayBack {
         was_open: true,
         previous: Some(base.number),
@@ -92,41 +63,106 @@ pub fn decide(base: &Numbered, release: Release, then: Then, notes: Vec<String>,
         await_ready: true,
         aborts_canary: true,
     };
-    let mut program = Program::new(steps, Course::Forward { success, way_back: Some(way_back) }, notes);
-    match then {
-        Then::End => program.steps.push(Step::MarkStable),
-        Then::Hold(seconds, further) => {
-            program.steps.extend([Step::Checkpoint, Step::Hold { seconds }]);
-            program = program.followed_by(Sequel::CanarySteps(further));
-        }
+    let program = Program::new(steps, Course::Forward { success, way_back: Some(way_back) }, notes);
+    Decision::run(Program { sequel, ..program }, Commit::State(Some(Box::new(goal)), record))
+}
+
+/// The weights that one step of a canary passes through.
+struct Weights {
+    in_force: Option<u32>,
+    /// The canary that is wanted has its pods up already.
+    serves: bool,
+    /// The weight while the canary's pods are being changed.
+    lowest: u32,
+    is_raised: bool,
+}
+
+impl Weights {
+    fn of(base: &Release, next: &Release, situation: &Situation) -> Self {
+        let weight = |release: &Release| release.canary.as_ref().map(|canary| canary.weight);
+        let (in_force, wanted) = (weight(base), weight(next).unwrap_or(0));
+        let serves = base.canary_revision() == next.canary_revision()
+            && rollout::canary_is_up(base, situation.view, &situation.state.writes);
+        let lowest = in_force.filter(|_| serves).map_or(0, |weight| weight.min(wanted));
+        // The step before may not have got as far as its weight.
+        let is_raised = wanted > lowest || situation.purpose() == Some(Purpose::CanaryStep);
+        Self { in_force, serves, lowest, is_raised }
     }
-    Decision::run(program, Commit::State(Some(Box::new(goal)), record))
+
+    fn steps(&self, release: &Release) -> Vec<Step> {
+        let mut steps = vec![Step::AwaitVacancy(Part::ALL.to_vec())];
+        if self.in_force.is_some_and(|weight| weight > self.lowest) {
+            steps.extend(lower_to(self.lowest, release));
+        } else if !self.serves {
+            // The Services must tell the two sides apart before the canary has a pod.
+            steps.push(Step::Shift { weight: 0 });
+        }
+        steps.push(Step::Checkpoint);
+        steps.extend([Step::Apply(vec![Part::Config, Part::Plugins, Part::Canary]), Step::AwaitCanary]);
+        if self.is_raised {
+            steps.extend([Step::Pause { seconds: ENDPOINT_SECONDS }, Step::Apply(vec![Part::Network])]);
+            if release.network.gateway.is_some() {
+                steps.push(Step::AwaitRoutes);
+            }
+            steps.push(Step::Pause { seconds: ROUTE_SECONDS });
+        }
+        steps.push(Step::Prune(CONFIG.to_vec()));
+        steps
+    }
+}
+
+/// Until its task has seen it through, the release is a candidate, and whoever finds it so aborts the canary.
+fn record_of_step(base: &Numbered, release: &Release, situation: &Situation) -> Record {
+    let before_earlier_steps = situation.stable().filter(|_| situation.purpose() == Some(Purpose::CanaryStep));
+    let stable = before_earlier_steps.unwrap_or(base).number;
+    Record {
+        is_new: base.release != *release,
+        candidate: Some(Candidate { purpose: Purpose::CanaryStep, stable }),
+        latest_is_ready: situation.latest_is_ready(),
+        restores: None,
+    }
+}
+
+fn is_in_force(goal: &Goal, Situation { state, view, .. }: &Situation) -> bool {
+    let all_it_touches = [Step::Apply(vec![Part::Config, Part::Plugins, Part::Network, Part::Canary])];
+    !rollout::has_work(&all_it_touches, goal, view, &state.writes)
 }
 
 /// Removes the canary of the base, or what is left of one.
-pub fn abort(base: &Numbered, success: Outcome, situation: &Situation) -> Decision {
+pub fn abort(base: &Numbered, success: Outcome, sequel: Option<Sequel>, situation: &Situation) -> Decision {
     let release = base.release.without_canary();
-    let candidate = situation.candidate();
-    let transition = Transition {
-        from: situation.state.release(),
+    let latest = situation.state.release();
+    let takeover = situation.takeover();
+    let (steps, purpose) = match takeover {
+        // A promotion that was cut short has left some of the canary's pods on the stable side.
+        Some(Takeover::Unfinished) => (back_to_stable_pods(&release, situation), Some(Purpose::WayBack)),
+        Some(Takeover::Settling) => (removal(&release), situation.purpose()),
+        Some(Takeover::Finished) | None => (removal(&release), None),
+    };
+    let candidate = |(purpose, stable): (Purpose, &Numbered)| Candidate { purpose, stable: stable.number };
+    let record = Record {
+        is_new: latest != Some(&release),
+        restores: (takeover == Some(Takeover::Unfinished)).then_some(base.number),
+        candidate: purpose.zip(situation.stable()).map(candidate),
+        latest_is_ready: takeover == Some(Takeover::Finished),
+    };
+    let goal = Goal::new(release, true, situation.settings);
+    let program = Program { sequel, ..Program::one_way(steps, success, Vec::new()) };
+    Decision::run(program, Commit::State(Some(Box::new(goal)), record))
+}
+
+fn back_to_stable_pods(stable: &Release, situation: &Situation) -> Vec<Step> {
+    let latest = situation.state.release();
+    promotion(&Transition {
+        from: latest,
         leftover: None,
-        to: &release,
+        to: stable,
         view: situation.view,
         starts: false,
         await_ready: true,
         settles: false,
-        wakes_plugins: situation.state.release().is_some_and(|latest| latest.plugin_configs != release.plugin_configs),
-    };
-    // A promotion that was cut short has left some of the canary's pods on the stable side.
-    let steps = if candidate == Candidate::Unfinished { promotion(&transition) } else { removal(&release) };
-    let record = Record {
-        is_new: situation.state.release() != Some(&release),
-        restores: (candidate == Candidate::Unfinished).then_some(base.number),
-        stable: if candidate.is_unproven() { situation.stable.map(|stable| stable.number) } else { None },
-        latest_is_ready: candidate == Candidate::Finished,
-    };
-    let goal = Goal::new(release, true, situation.settings);
-    Decision::run(Program::one_way(steps, success, Vec::new()), Commit::State(Some(Box::new(goal)), record))
+        wakes_plugins: latest.is_some_and(|latest| latest.plugin_configs != stable.plugin_configs),
+    })
 }
 
 /// Changes the stable pods, forth or back. A sound canary keeps its share until they are proven, because its own
@@ -152,7 +188,7 @@ pub(super) fn is_worse_than_stable(release: &Release, view: &View) -> bool {
 pub(super) fn removal(release: &Release) -> Vec<Step> {
     let mut steps = lower_to(0, release);
     steps.extend([Step::Prune(vec![Part::Canary]), Step::AwaitCanaryGone, Step::Checkpoint]);
-    steps.extend([Step::Apply(vec![Part::Network]), Step::Prune(upgrade::CONFIG.to_vec()), Step::DeleteCanaryService]);
+    steps.extend([Step::Apply(vec![Part::Network]), Step::Prune(CONFIG.to_vec()), Step::DeleteCanaryService]);
     steps
 }
 
@@ -163,9 +199,4 @@ fn lower_to(weight: u32, release: &Release) -> Vec<Step> {
     }
     steps.push(Step::Pause { seconds: ROUTE_SECONDS });
     steps
-}
-
-/// For a change that leaves a canary standing, and may have changed its count or made it anew.
-pub(super) fn await_standing(transition: &Transition) -> Option<Step> {
-    (transition.to.canary.is_some() && transition.await_ready).then_some(Step::AwaitCanary)
 }

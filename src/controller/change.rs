@@ -1,14 +1,14 @@
 //! Turns the release that a handler has composed into a program, or finds that there is nothing to do.
 
-use super::{Candidate, Commit, Decision, Record, Situation, Transition, upgrade};
+use super::{Commit, Decision, Record, Situation, Takeover, Transition, reach, upgrade};
 use crate::{
     model::{
         labels::Part,
         outcome::{Outcome, State},
-        release::Release,
+        release::{Candidate, Purpose, Release},
         text,
     },
-    rollout::{self, Course, Findings, Goal, Program, Reach, Step, WayBack, missing_objects, plan, volumes},
+    rollout::{self, Course, Findings, Goal, Program, Reach, Sequel, Step, WayBack, missing_objects, plan, volumes},
 };
 
 /// What a handler asks for.
@@ -25,9 +25,26 @@ pub struct Proposal {
     pub success: Outcome,
     /// For any outcome.
     pub notes: Vec<String>,
+    /// With one, the change is only a part of the task's work.
+    pub sequel: Option<Sequel>,
 }
 
 impl Proposal {
+    /// Proposes a release that builds on the base to an open service, and to wait until it is ready.
+    pub fn new(release: Release, reach: Reach, success: impl Into<String>, notes: Vec<String>) -> Self {
+        Self {
+            release,
+            source: Source::Base,
+            open: true,
+            reach,
+            await_ready: true,
+            aborts_canary: false,
+            success: Outcome::succeeded(success),
+            notes,
+            sequel: None,
+        }
+    }
+
     fn restores_all(&self) -> bool {
         self.source == Source::Base && self.reach == Reach::Everything
     }
@@ -43,18 +60,10 @@ pub enum Source {
 }
 
 pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
-    let candidate = situation.candidate();
-    if candidate.is_unproven() {
-        // It may have changed any part of the service, so whatever follows it applies all.
-        if proposal.reach != Reach::Promotion {
-            proposal.reach = Reach::Everything;
-        }
-        proposal.await_ready = true;
-        if proposal.success.state == State::Skipped {
-            proposal.success = Outcome::succeeded("recorded");
-        }
+    if situation.has_unproven_pods() {
+        widen(&mut proposal);
     }
-    if candidate == Candidate::Unfinished {
+    if situation.takeover() == Some(Takeover::Unfinished) {
         leave_candidate(&mut proposal, situation);
     }
     if let Err(refusal) = check_volumes(&proposal, situation) {
@@ -62,42 +71,70 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     }
     let steps = list_steps(&proposal, situation);
     let record = record(&proposal, &steps, situation);
-    // Putting the latest release back in place leaves nothing to go back to.
-    let has_way_back = record.is_new || candidate != Candidate::None || !proposal.restores_all();
-    let Proposal { release, open, reach, await_ready, aborts_canary, success, mut notes, .. } = proposal;
+    let way_back = way_back(&proposal, &record, situation);
+    let Proposal { release, open, success, mut notes, sequel, .. } = proposal;
     let goal = Goal::new(release, open, situation.settings);
 
-    let Situation { state, view, .. } = *situation;
-    let is_recorded = !record.is_new && open == state.open && !candidate.is_unproven();
-    if is_recorded && !rollout::has_work(&steps, &goal, view, &state.writes) {
-        let latest = state.current.as_ref();
-        let findings = Findings {
-            ready_release: latest.filter(|latest| record.latest_is_ready && !latest.good).map(|latest| latest.number),
-            is_stable: candidate == Candidate::Finished,
-            domains: steps.contains(&Step::ReleaseDomains).then(|| plan::served_domains(Some(&goal), view)),
-            ..Findings::default()
-        };
-        let skipped = Outcome { release: latest.map(|latest| latest.number), ..Outcome::skipped("nothing to change") };
-        return Decision::End(skipped.noting(notes), findings);
+    // Only a program leads on to a sequel, so that has one even if it writes nothing.
+    if sequel.is_none() && is_in_force(&goal, &record, &steps, situation) {
+        return skip(&goal, &record, &steps, notes, situation);
     }
-
-    let previous = situation.base().map(|base| base.number);
-    let way_back =
-        has_way_back.then_some(WayBack { was_open: state.open, previous, reach, await_ready, aborts_canary });
     let missing = MissingObjects::of(&steps, &goal, situation);
     let success = success.noting(missing.made_anew);
     notes.splice(0..0, missing.volumes);
-    let program = Program::new(steps, Course::Forward { success, way_back }, notes);
+    let program = Program { sequel, ..Program::new(steps, Course::Forward { success, way_back }, notes) };
     Decision::run(program, Commit::State(Some(Box::new(goal)), record))
+}
+
+/// An unproven candidate may have changed any part of the service, so whatever follows it applies all.
+fn widen(proposal: &mut Proposal) {
+    if proposal.reach != Reach::Promotion {
+        proposal.reach = Reach::Everything;
+    }
+    proposal.await_ready = true;
+    if proposal.success.state == State::Skipped {
+        proposal.success = Outcome::succeeded("recorded");
+    }
 }
 
 /// A task that takes only a part of the definition builds on the stable release instead.
 fn leave_candidate(proposal: &mut Proposal, situation: &Situation) {
-    if let (Source::Base, Some(stable), Some(latest)) = (proposal.source, situation.stable, &situation.state.current) {
+    let (Some(stable), Some(latest)) = (situation.stable(), &situation.state.current) else { return };
+    if proposal.source == Source::Base {
         proposal.source = Source::Release(stable.number);
         let note = format!("went back to release {}, because release {} never came up", stable.number, latest.number);
         proposal.notes.insert(0, note);
     }
+}
+
+/// `None` for a change that only puts the latest release back in place, which leaves nothing to go back to.
+fn way_back(proposal: &Proposal, record: &Record, situation: &Situation) -> Option<WayBack> {
+    if proposal.restores_all() && !record.is_new && situation.takeover().is_none() {
+        return None;
+    }
+    let Proposal { reach, await_ready, aborts_canary, .. } = *proposal;
+    let previous = situation.base().map(|base| base.number);
+    Some(WayBack { was_open: situation.state.open, previous, reach, await_ready, aborts_canary })
+}
+
+/// Whether SQL and the cluster both have the goal already.
+fn is_in_force(goal: &Goal, record: &Record, steps: &[Step], situation: &Situation) -> bool {
+    let Situation { state, view, .. } = *situation;
+    let is_recorded = !record.is_new && goal.open == state.open && !situation.has_unproven_pods();
+    is_recorded && !rollout::has_work(steps, goal, view, &state.writes)
+}
+
+/// Ends the task with what its steps would have found.
+fn skip(goal: &Goal, record: &Record, steps: &[Step], notes: Vec<String>, situation: &Situation) -> Decision {
+    let latest = situation.state.current.as_ref();
+    let findings = Findings {
+        ready_release: latest.filter(|latest| record.latest_is_ready && !latest.good).map(|latest| latest.number),
+        is_stable: situation.takeover() == Some(Takeover::Finished),
+        domains: steps.contains(&Step::ReleaseDomains).then(|| plan::served_domains(Some(goal), situation.view)),
+        ..Findings::default()
+    };
+    let skipped = Outcome { release: latest.map(|latest| latest.number), ..Outcome::skipped("nothing to change") };
+    Decision::End(skipped.noting(notes), findings)
 }
 
 /// Notes on what a service had, and a task finds gone.
@@ -152,10 +189,11 @@ fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
         settles: replaces_good_pods(proposal, situation) && !proposal.release.settling_time().is_zero(),
         wakes_plugins: latest.is_some_and(|latest| has_other_plugin_configs(latest, &proposal.release)),
     };
-    let steps = super::steps(proposal.reach, &transition);
+    let steps = reach::steps(proposal.reach, &transition);
     let Some(latest) = latest else { return steps };
     // A finished candidate's task may have left work undone, which only a change of everything does by itself.
-    if situation.candidate() != Candidate::Finished || matches!(proposal.reach, Reach::Everything | Reach::Promotion) {
+    let is_finished = situation.takeover() == Some(Takeover::Finished);
+    if !is_finished || matches!(proposal.reach, Reach::Everything | Reach::Promotion) {
         return steps;
     }
     // The remainder applies the network, which must not come before a bridge of the task's own.
@@ -185,30 +223,36 @@ fn serving<'a>(situation: &Situation<'a>, next: &Release) -> Option<&'a Release>
 }
 
 fn replaces_good_pods(proposal: &Proposal, situation: &Situation) -> bool {
-    let with_good_pods = match situation.candidate() {
-        Candidate::Settling => situation.stable,
-        Candidate::Finished => situation.base(),
-        Candidate::None | Candidate::Unfinished => {
-            situation.base().filter(|base| base.good || latest_is_good(situation))
-        }
+    let with_good_pods = match situation.takeover() {
+        Some(Takeover::Settling) => situation.stable(),
+        Some(Takeover::Finished) => situation.base(),
+        Some(Takeover::Unfinished) | None => situation.base().filter(|base| base.good || latest_is_good(situation)),
     };
     situation.state.open && with_good_pods.is_some_and(|good| good.release.revision() != proposal.release.revision())
 }
 
 fn latest_is_good(situation: &Situation) -> bool {
     let has_ready_pods = situation.latest_is_ready() && situation.view.pods().next().is_some();
-    has_ready_pods && !situation.candidate().is_unproven()
+    has_ready_pods && !situation.has_unproven_pods()
 }
 
-/// The release that stays stable while these steps run, if the proposal is a candidate until then.
-fn stable(proposal: &Proposal, steps: &[Step], situation: &Situation) -> Option<i32> {
-    let base = situation.base()?;
-    let is_candidate = replaces_good_pods(proposal, situation) || steps.iter().any(Step::is_pinned);
-    if is_candidate && !situation.candidate().is_unproven() {
-        return Some(base.number);
-    }
-    // What an earlier task left behind stays a candidate, until these steps have put it in order.
-    situation.stable.map(|stable| stable.number)
+/// `None` if the proposal puts no good pod at risk, and so is stable at once.
+fn candidate(proposal: &Proposal, steps: &[Step], situation: &Situation) -> Option<Candidate<i32>> {
+    let is_risky = replaces_good_pods(proposal, situation) || steps.iter().any(Step::is_pinned);
+    let stable = match situation.takeover() {
+        None | Some(Takeover::Finished) if is_risky => situation.base()?,
+        None => return None,
+        // What an earlier task left behind stays a candidate, until these steps have put it in order.
+        Some(_) => situation.stable()?,
+    };
+    let purpose = if proposal.reach == Reach::Promotion {
+        Purpose::Promotion
+    } else if proposal.release.revision() == stable.release.revision() {
+        Purpose::WayBack
+    } else {
+        Purpose::Upgrade
+    };
+    Some(Candidate { purpose, stable: stable.number })
 }
 
 fn record(proposal: &Proposal, steps: &[Step], situation: &Situation) -> Record {
@@ -218,7 +262,7 @@ fn record(proposal: &Proposal, steps: &[Step], situation: &Situation) -> Record 
             Source::Release(number) => Some(number),
             Source::Definition | Source::Base => None,
         },
-        stable: stable(proposal, steps, situation),
+        candidate: candidate(proposal, steps, situation),
         latest_is_ready: latest_is_good(situation),
     }
 }

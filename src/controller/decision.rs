@@ -3,9 +3,9 @@
 use crate::{
     model::{
         outcome::{Outcome, State},
-        release::Release,
+        release::{Candidate, Release},
     },
-    rollout::{Course, Findings, Goal, Program, Sequel, Step},
+    rollout::{Carryover, Findings, Goal, Next, Program},
 };
 
 /// What a task is going to do.
@@ -38,8 +38,8 @@ pub struct Record {
     pub is_new: bool,
     /// The release whose pod it brings back.
     pub restores: Option<i32>,
-    /// The release that stays stable until the goal is seen up.
-    pub stable: Option<i32>,
+    /// With this, the goal is only a candidate until a program has seen it through.
+    pub candidate: Option<Candidate<i32>>,
     /// The release that is being left has its pods ready.
     pub latest_is_ready: bool,
 }
@@ -49,36 +49,35 @@ impl Decision {
         Self::Run(Box::new(program), commit)
     }
 
-    /// Makes this only a part of the task's work.
-    pub fn followed_by(self, sequel: Sequel) -> Self {
-        match self {
-            Self::Run(program, commit) => Self::run(program.followed_by(sequel), commit),
-            end => end,
-        }
-    }
-
-    /// Makes the outcome also mention what the task's earlier program has done.
-    pub fn after(self, earlier: &Program) -> Self {
+    /// Makes this the continuation of the task's earlier programs, whose work the outcome also mentions.
+    pub fn after(self, earlier: &Carryover) -> Self {
         let mut notes = earlier.notes.clone();
-        if let (Some(Sequel::OwnChange | Sequel::RestOfUpgrade), Course::Forward { success, .. }) =
-            (&earlier.sequel, &earlier.course)
-        {
-            notes.push(success.message.clone());
-        }
         match self {
             Self::Run(mut program, commit) => {
                 program.notes.retain(|note| !notes.contains(note));
                 program.notes.splice(0..0, notes);
+                if let (Next::Sequel(sequel), true) = (&earlier.next, program.waits_for_others()) {
+                    program.sequel = Some(sequel.clone());
+                }
                 Self::Run(program, commit)
             }
-            Self::End(mut outcome, mut findings) => {
+            Self::End(mut outcome, findings) => {
                 if outcome.state == State::Skipped {
                     outcome.state = State::Succeeded;
                 }
-                findings.is_stable |= earlier.steps.contains(&Step::MarkStable);
                 notes.retain(|note| !outcome.message.contains(note));
                 Self::End(outcome.noting(notes), findings)
             }
+        }
+    }
+
+    /// For a task whose work was done before this decision: if nothing is left to change, it ends with `success`.
+    pub fn or_else_succeeding(self, success: Outcome) -> Self {
+        match self {
+            Self::End(outcome, findings) if outcome.state == State::Skipped => {
+                Self::End(Outcome { release: outcome.release, ..success }, findings)
+            }
+            other => other,
         }
     }
 

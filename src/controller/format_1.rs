@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Situation, Transition, clean_up, stop};
+use super::{Situation, Transition, clean_up, reach, stop};
 use crate::{
     model::{labels::Part, outcome::Outcome},
     rollout::{CleanUp, Course, Program, Reach, Step, WayBack},
@@ -83,6 +83,6 @@ impl Change {
             settles: false,
             wakes_plugins: self.wake_plugins,
         };
-        super::steps(self.reach(), &transition)
+        reach::steps(self.reach(), &transition)
     }
 }

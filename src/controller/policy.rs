@@ -16,7 +16,7 @@ pub fn apply() -> Decision {
 
 /// Adds what the policy needs to a service's program.
 pub fn around(mut decision: Decision, policy: PolicyState, situation: &Situation) -> Decision {
-    let Situation { state, stable, settings, .. } = situation;
+    let Situation { state, settings, .. } = situation;
     let Decision::Run(program, commit) = &mut decision else { return decision };
     let goal = match commit {
         Commit::State(goal, _) => goal.as_deref(),
@@ -29,7 +29,7 @@ pub fn around(mut decision: Decision, policy: PolicyState, situation: &Situation
             // The old ports serve until the change is through.
             let mut also = BTreeSet::new();
             if state.open {
-                let serving = state.release().into_iter().chain(stable.map(|stable| &stable.release));
+                let serving = state.release().into_iter().chain(situation.stable().map(|stable| &stable.release));
                 also.extend(serving.flat_map(|release| release.network.exposed_ports()));
             }
             program.steps.insert(0, Step::Admit { also: also.into_iter().collect() });
@@ -43,9 +43,4 @@ pub fn around(mut decision: Decision, policy: PolicyState, situation: &Situation
         program.steps.insert(0, Step::ApplyPolicy);
     }
     decision
-}
-
-/// The way back closes the ports that the way there has opened.
-pub(super) fn on_the_way_back(failed: &Program) -> Option<Step> {
-    failed.steps.iter().any(|step| matches!(step, Step::Admit { .. })).then(|| Step::Admit { also: Vec::new() })
 }

@@ -4,24 +4,19 @@
 //! port, the Service is pinned to the pods of one release, and offers both ports. It changes sides
 //! in one write, once the new pods are ready and while the old ones are still there.
 
-use super::{Transition, config, routes, upgrade};
+use super::{
+    Transition, config, pods,
+    ports::{Move, dropped_ports, has_gap_between_pods, moves},
+    routes,
+};
 use crate::{
     model::{
-        definition::ServiceKind,
         labels::Part,
-        release::{Network, Port, Release},
+        release::{Port, Release},
     },
     render::bridge::{Bridge, Redirect},
     rollout::{Step, plan},
-    store::View,
 };
-
-/// A port whose traffic goes to another one from now on.
-#[derive(Clone, Copy)]
-struct Move<'a> {
-    old: &'a Port,
-    new: &'a Port,
-}
 
 /// The whole of an upgrade whose pods listen on other ports. `None` if they don't, or if there is
 /// no traffic to keep up.
@@ -69,62 +64,16 @@ pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
     }
     steps.push(Step::Apply(vec![Part::Workload]));
     steps.extend(config::wake_plugins(transition));
-    steps.extend(upgrade::await_pods(transition));
+    steps.extend(pods::await_pods(transition));
     steps.push(Step::Apply(vec![Part::Network]));
     if routes::changes_way(transition) {
         steps.extend(routes::await_in_force(transition));
     } else {
         steps.extend(routes::await_acceptance(transition));
     }
-    steps.push(Step::Prune(upgrade::SERVING.to_vec()));
-    steps.extend([Step::ReleaseDomains, Step::MarkStable, Step::Prune(upgrade::CONFIG.to_vec())]);
+    steps.push(Step::Prune(pods::SERVING.to_vec()));
+    steps.extend([Step::ReleaseDomains, Step::MarkStable, Step::Prune(pods::CONFIG.to_vec())]);
     Some(steps)
-}
-
-/// Whether a rule moves to a port that the Services don't offer yet, or from one that they will stop offering.
-pub(super) fn has_gap_on_the_same_pods(Transition { from, to, view, .. }: &Transition) -> bool {
-    let Some(from) = from.filter(|from| plan::ready_pods(from, view) > 0) else { return false };
-    let has_gap = |it: Move| !offers(&to.network, it.old) || !offers(&from.network, it.new);
-    let goes_down_anyway = has_gap_between_pods(to, view) && from.revision() != to.revision();
-    !goes_down_anyway && moved_http_rules(&from.network, &to.network).any(has_gap)
-}
-
-/// Whether the old pods are gone before the first new one starts, as a StatefulSet's only member is.
-fn has_gap_between_pods(to: &Release, view: &View) -> bool {
-    to.recreates() || (to.identity.kind == ServiceKind::Stateful && plan::count(to, view) < 2)
-}
-
-/// A port moves with a rule that leads to it or with its number on the Service, or if it is the only
-/// one that goes and one comes.
-fn moves<'a>(from: &'a Network, to: &'a Network) -> Vec<Move<'a>> {
-    let mut moves = Vec::from_iter(moved_http_rules(from, to).chain(moved_tcp_rules(from, to)));
-    moves.extend(to.open_ports().filter_map(|new| between(offer(from, new)?, new)));
-    let gone = Vec::from_iter(from.open_ports().filter(|port| !offers(to, port)));
-    let come = Vec::from_iter(to.open_ports().filter(|port| !offers(from, port)));
-    if let ([old], [new]) = (&gone[..], &come[..]) {
-        moves.push(Move { old, new });
-    }
-    moves.retain(|it| it.old.transport() == it.new.transport());
-    moves
-}
-
-fn moved_http_rules<'a>(from: &'a Network, to: &'a Network) -> impl Iterator<Item = Move<'a>> {
-    to.http_rules.iter().filter_map(|rule| {
-        let earlier =
-            from.http_rules.iter().find(|earlier| earlier.domain == rule.domain && earlier.path == rule.path)?;
-        between(earlier.target(&from.ports)?, rule.target(&to.ports)?)
-    })
-}
-
-fn moved_tcp_rules<'a>(from: &'a Network, to: &'a Network) -> impl Iterator<Item = Move<'a>> {
-    to.tcp_rules.iter().filter(|rule| rule.node_port.is_some()).filter_map(|rule| {
-        let earlier = from.tcp_rules.iter().find(|earlier| earlier.node_port == rule.node_port)?;
-        between(earlier.target(&from.ports)?, rule.target(&to.ports)?)
-    })
-}
-
-fn between<'a>(old: &'a Port, new: &'a Port) -> Option<Move<'a>> {
-    if old.port == new.port && old.offered() == new.offered() { None } else { Some(Move { old, new }) }
 }
 
 /// Leads each port of a move to the one of them on which that release's pods listen.
@@ -142,17 +91,4 @@ fn redirects(release: &Release, moves: &[Move]) -> Vec<Redirect> {
         }
     }
     redirects
-}
-
-/// The network's own port under the same number on the Service.
-fn offer<'a>(network: &'a Network, port: &Port) -> Option<&'a Port> {
-    network.open_ports().find(|own| own.offered() == port.offered() && own.transport() == port.transport())
-}
-
-fn offers(network: &Network, port: &Port) -> bool {
-    offer(network, port).is_some()
-}
-
-pub(super) fn dropped_ports(from: &Network, to: &Network) -> Vec<Port> {
-    from.open_ports().filter(|port| !offers(to, port)).cloned().collect()
 }

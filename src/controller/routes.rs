@@ -1,6 +1,6 @@
 //! Changes ports, rules, certificates and endpoints. For a third-party service that is all there is.
 
-use super::{Transition, port_move};
+use super::{Transition, ports};
 use crate::{
     model::{kind::Kind, labels::Part},
     render::bridge::Bridge,
@@ -29,11 +29,11 @@ pub(super) fn steps(transition: &Transition) -> Vec<Step> {
 /// new way is in force before the old one goes.
 pub(super) fn handover(transition: &Transition) -> Vec<Step> {
     let Some(from) = transition.from else { return Vec::new() };
-    if !changes_way(transition) && !port_move::has_gap_on_the_same_pods(transition) {
+    if !changes_way(transition) && !ports::has_gap_on_the_same_pods(transition) {
         return Vec::new();
     }
     let both_ports =
-        Bridge { kept_ports: port_move::dropped_ports(&from.network, &transition.to.network), ..Bridge::default() };
+        Bridge { kept_ports: ports::dropped_ports(&from.network, &transition.to.network), ..Bridge::default() };
     let mut steps = vec![
         Step::Bridge(both_ports.clone()),
         Step::Pause { seconds: ENDPOINT_SECONDS },

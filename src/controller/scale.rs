@@ -1,6 +1,6 @@
 //! Changes how many pods there are. It never touches their template, even where people have edited it.
 
-use super::{Transition, canary};
+use super::Transition;
 use crate::{
     model::{kind::Kind, labels::Part},
     rollout::{Step, plan},
@@ -17,7 +17,7 @@ pub(super) fn count(transition: &Transition) -> Vec<Step> {
     if transition.await_ready {
         steps.push(Step::AwaitCount);
     }
-    steps.extend(canary::await_standing(transition));
+    steps.extend(transition.await_canary());
     steps
 }
 

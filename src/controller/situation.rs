@@ -1,11 +1,14 @@
 //! A service as a task finds it, with whatever an earlier task has left unfinished.
+//!
+//! SQL says whether the latest release is a candidate, and why. Only how far its pods have come since is read from
+//! the cluster, because Kubernetes goes on with a rollout that no task follows.
 
 use jiff::Timestamp;
 
 use crate::{
     model::{
         kind::{Key, Kind},
-        release::{Numbered, Release, ServiceState},
+        release::{CanaryState, Numbered, Purpose, Release, ServiceState},
     },
     render::RenderSettings,
     rollout::{plan, verdict},
@@ -15,28 +18,19 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
     pub state: &'a ServiceState,
-    /// If the latest release is a candidate, the one that it was to replace.
-    pub stable: Option<&'a Numbered>,
     pub view: &'a View,
     pub settings: &'a RenderSettings,
     pub now: Timestamp,
 }
 
-/// What has become of a candidate that an earlier task left behind.
+/// How far a candidate's pods have come in replacing the stable ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Candidate {
-    None,
-    /// Its pods have taken over since, and stayed up.
-    Finished,
-    /// Its pods have taken over, and it is too soon to tell whether they stay up.
-    Settling,
+pub enum Takeover {
     Unfinished,
-}
-
-impl Candidate {
-    pub fn is_unproven(self) -> bool {
-        matches!(self, Self::Settling | Self::Unfinished)
-    }
+    /// They have taken over, and it is too soon to tell whether they stay up.
+    Settling,
+    /// They have taken over, and stayed up.
+    Finished,
 }
 
 impl<'a> Situation<'a> {
@@ -50,48 +44,50 @@ impl<'a> Situation<'a> {
         self.open_release().is_some_and(is_ready)
     }
 
-    /// Whether the latest release only brings a canary or another weight, and no task has seen that through.
-    pub fn has_unfinished_canary(&self) -> bool {
-        let (Some(stable), Some(latest)) = (self.stable, self.state.release()) else { return false };
-        latest.canary.is_some()
-            && latest.canary != stable.release.canary
-            && latest.revision() == stable.release.revision()
+    /// Why the latest release is a candidate, if it is one.
+    pub fn purpose(&self) -> Option<Purpose> {
+        self.state.candidate.as_ref().map(|candidate| candidate.purpose)
     }
 
-    /// Whether the cluster has a canary's pods, or its Service, which is the last of it to go.
-    pub fn shows_canary(&self) -> bool {
-        let name = self.state.release().map(|latest| latest.identity.canary_name());
-        let is_its_service = |key: &Key| key.kind == Kind::Service && Some(&key.name) == name.as_ref();
-        self.view.has_canary() || self.view.iter().any(|object| is_its_service(&object.key) && !object.terminating)
+    /// If the latest release is a candidate, the one that it is to replace.
+    pub fn stable(&self) -> Option<&'a Numbered> {
+        self.state.candidate.as_ref().map(|candidate| &candidate.stable)
     }
 
-    /// Whether the latest release was to make a canary's pod the stable one, and that canary has not gone.
-    pub fn has_unfinished_promotion(&self) -> bool {
-        let (Some(stable), Some(latest)) = (self.stable, self.state.release()) else { return false };
-        stable.release.canary.is_some() && latest.revision() != stable.release.revision() && self.shows_canary()
-    }
-
-    /// What has become of the latest release, if that is a candidate. A canary's pods have no part in this.
-    pub fn candidate(&self) -> Candidate {
-        let (Some(stable), Some(latest)) = (self.stable, self.state.release()) else { return Candidate::None };
-        if self.has_unfinished_canary() {
-            return Candidate::None;
-        }
+    /// `None` unless the latest release is a candidate that changes the stable side.
+    pub fn takeover(&self) -> Option<Takeover> {
+        let latest = self.state.release()?;
+        let must_settle = match self.purpose()? {
+            Purpose::CanaryStep => return None,
+            Purpose::Upgrade | Purpose::Promotion => true,
+            Purpose::WayBack => false,
+        };
         if !verdict::has_taken_over(latest, self.view, &self.state.writes) {
-            return Candidate::Unfinished;
+            return Some(Takeover::Unfinished);
         }
-        if latest.revision() == stable.release.revision() || verdict::has_settled(latest, self.view, self.now) {
-            return Candidate::Finished;
+        if !must_settle || verdict::has_settled(latest, self.view, self.now) {
+            return Some(Takeover::Finished);
         }
         let has_crashed = plan::live_pods(latest, self.view).any(|(_, pod)| pod.life.restarts > 0);
-        if has_crashed { Candidate::Unfinished } else { Candidate::Settling }
+        Some(if has_crashed { Takeover::Unfinished } else { Takeover::Settling })
+    }
+
+    /// Whether the latest release's pods have yet to show that they can replace the stable ones.
+    pub fn has_unproven_pods(&self) -> bool {
+        matches!(self.takeover(), Some(Takeover::Unfinished | Takeover::Settling))
     }
 
     /// The release that a task builds on if it takes only a part of the definition.
     pub fn base(&self) -> Option<&'a Numbered> {
-        match self.candidate() {
-            Candidate::Unfinished => self.stable,
-            Candidate::None | Candidate::Finished | Candidate::Settling => self.state.current.as_ref(),
-        }
+        if self.takeover() == Some(Takeover::Unfinished) { self.stable() } else { self.state.current.as_ref() }
+    }
+
+    pub fn canary(&self) -> CanaryState {
+        let Some(latest) = self.state.release() else { return CanaryState::Absent };
+        // Its Service is the last of it to go.
+        let name = latest.identity.canary_name();
+        let is_its_service = |key: &Key| key.kind == Kind::Service && key.name == name;
+        let has_service = self.view.iter().any(|object| is_its_service(&object.key) && !object.terminating);
+        CanaryState::of(self.purpose(), latest.canary.is_some(), has_service || self.view.has_canary())
     }
 }

@@ -23,6 +23,15 @@ pub fn restore(closed: Goal, success: Outcome, situation: &Situation) -> Option<
     Some(Decision::run(program, Commit::State(Some(Box::new(closed)), Record::default())))
 }
 
+/// Leaves exactly what a closed service has.
+pub(super) fn back_to_closed(has_release: bool) -> Vec<Step> {
+    let mut steps = steps();
+    if has_release {
+        steps.push(Step::Apply(vec![Part::Network]));
+    }
+    steps
+}
+
 pub(super) fn steps() -> Vec<Step> {
     let mut steps = vec![Step::SelectUnwanted];
     steps.extend(removal());
@@ -41,13 +50,4 @@ pub(super) fn removal() -> [Step; 7] {
         Step::AwaitGone(Tier::Contents),
         Step::ConfirmRemoval,
     ]
-}
-
-/// Leaves exactly what a closed service has.
-pub(super) fn back_to_closed(has_release: bool) -> Vec<Step> {
-    let mut steps = steps();
-    if has_release {
-        steps.push(Step::Apply(vec![Part::Network]));
-    }
-    steps
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Db, Result, json, parsed};
 use crate::model::{
     definition::DriftPolicy,
-    release::{Release, Write},
+    release::{Purpose, Release, Write},
 };
 
 /// What SQL knows of a service at one moment.
@@ -22,7 +22,8 @@ pub struct ServiceRecord<Status> {
     pub open: bool,
     /// Names its latest release, even across a restore of the database.
     pub release: Option<String>,
-    pub is_candidate: bool,
+    /// Why that release is a candidate, if it is one.
+    pub candidate: Option<Purpose>,
     /// `None` while it has an unfinished task, which may have written more.
     pub writes: Option<Vec<Write>>,
     pub status: Option<Status>,

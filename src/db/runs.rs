@@ -160,18 +160,6 @@ impl Db {
         self.run(async |db| end.fetch_one(db).await).await
     }
 
-    /// Forgets a task's program, so that its next attempt decides anew. False if the lease is lost.
-    pub async fn reconsider(&self, lease: &LeaseId, yields: bool) -> Result<bool> {
-        let forget = sqlx::query_scalar!(
-            r#"select towline.reconsider($1, $2, $3, $4) as "held!""#,
-            lease.id,
-            lease.worker_id,
-            lease.token,
-            yields
-        );
-        self.run(async |db| forget.fetch_one(db).await).await
-    }
-
     /// What has been taken of a run's output. `None` unless it is on record as running.
     pub async fn open_run(&self, id: &str) -> Result<Option<Value>> {
         let read = sqlx::query_scalar!(

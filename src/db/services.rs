@@ -6,11 +6,11 @@ use futures::TryStreamExt;
 use serde::Serialize;
 use sqlx::types::Json;
 
-use super::{Db, Error, Result, ledger::LeaseId, parsed};
+use super::{Db, Error, Result, json, ledger::LeaseId, parsed};
 use crate::model::{
     digest,
     name::Id,
-    release::{Numbered, PodSpec, Release, Write},
+    release::{Candidate, Numbered, PodSpec, Release, Write},
     secret::Secret,
 };
 
@@ -23,11 +23,22 @@ pub struct StateChange<'a> {
     pub unrelease: bool,
     pub cause: &'a str,
     pub restores: Option<i32>,
-    /// Makes the latest release a candidate, in place of this one.
-    pub stable: Option<i32>,
+    /// Makes the latest release a candidate.
+    pub candidate: Option<Candidate<i32>>,
     /// The release that is being left has its pods ready.
     pub current_is_ready: bool,
     pub domains: Vec<String>,
+}
+
+/// The end of a program that doesn't end its task.
+pub struct ProgramEnd<Findings, Carryover> {
+    pub findings: Findings,
+    /// It takes the program's place. Without one, the task is as it was before it first decided.
+    pub carryover: Option<Carryover>,
+    /// The time that the task has waited still counts.
+    pub keeps_deadline: bool,
+    /// Whether a later task can end this one, which a Job may have changed for its own time.
+    pub yields: bool,
 }
 
 /// Which release to look for.
@@ -100,6 +111,21 @@ impl Db {
             Json(writes) as _
         );
         self.run(async |db| checkpoint.fetch_one(db).await).await
+    }
+
+    /// False if the lease is lost.
+    pub async fn end_program(&self, lease: &LeaseId, end: ProgramEnd<impl Serialize, impl Serialize>) -> Result<bool> {
+        let end = sqlx::query_scalar!(
+            r#"select towline.end_program($1, $2, $3, $4, $5, $6, $7) as "held!""#,
+            lease.id,
+            lease.worker_id,
+            lease.token,
+            json(&end.findings),
+            end.carryover.as_ref().map(json),
+            end.keeps_deadline,
+            end.yields
+        );
+        self.run(async |db| end.fetch_one(db).await).await
     }
 
     pub async fn release(&self, service: &str, wanted: Wanted) -> Result<Option<Numbered>> {

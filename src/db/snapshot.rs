@@ -54,8 +54,6 @@ pub struct Snapshot {
     pub namespace: Option<String>,
     /// For each open dependant, the digest of what it imported from this service.
     pub dependants: BTreeMap<String, Option<String>>,
-    /// If its latest release is a candidate, the one that it was to replace.
-    pub stable: Option<Numbered>,
     /// The cluster has objects of it, and SQL has forgotten their release.
     pub is_orphan: bool,
     pub policy: PolicyState,
@@ -85,7 +83,6 @@ struct Stored<'a> {
     /// Why the database left the definition out.
     fault: Option<Mistake>,
     state: Option<ServiceState>,
-    stable: Option<Numbered>,
 }
 
 impl Snapshot {
@@ -113,6 +110,7 @@ impl Snapshot {
             tenant_id: None,
             namespace: None,
             current: None,
+            candidate: None,
             writes: Vec::new(),
         };
         self.state.as_ref().unwrap_or(&NONE)
@@ -174,8 +172,10 @@ impl Db {
 
     fn read_snapshot(&self, row: Row) -> Result<Snapshot> {
         let mut stored: Stored = serde_json::from_str(&row.json)?;
-        for numbered in stored.state.iter_mut().flat_map(|state| &mut state.current).chain(&mut stored.stable) {
-            self.open_release(&mut numbered.release);
+        if let Some(ServiceState { current, candidate, .. }) = &mut stored.state {
+            for numbered in current.iter_mut().chain(candidate.as_mut().map(|candidate| &mut candidate.stable)) {
+                self.open_release(&mut numbered.release);
+            }
         }
         let definition = match stored.fault {
             Some(mistake) => Some(Err(mistake)),
@@ -186,7 +186,6 @@ impl Db {
             salt: stored.salt,
             namespace: stored.namespace,
             dependants: stored.dependants,
-            stable: stored.stable,
             is_orphan: stored.is_orphan,
             policy: stored.policy.unwrap_or_default(),
             defined_for: stored.defined_for,

@@ -1,19 +1,21 @@
 //! Writes one object. Every write carries a precondition, because a forced apply would otherwise
 //! overwrite a stranger's object, or a newer task's.
 
-use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
-use super::{Attempt, Halt, Result, policy};
+use super::{
+    Attempt, Halt, Result,
+    ownership::{ensure_namespace, guarded, stranger},
+    policy,
+};
 use crate::{
     model::{
-        json::merged,
-        kind::{ApiType, Key},
+        kind::Key,
         labels::{self, Part},
         outcome::{Code, Outcome},
         release::{Release, Write},
     },
-    render::{self, Manifest},
+    render::Manifest,
     rollout::{plan, reclaim},
     store::Object,
 };
@@ -152,38 +154,4 @@ pub async fn create_namespace(attempt: &Attempt<'_>, name: &str, tenant: &str) -
         Box::pin(policy::apply(attempt)).await?;
     }
     Ok(())
-}
-
-/// A create, not an apply, so that a namespace which exists never gets our labels.
-pub async fn ensure_namespace(attempt: &Attempt<'_>, name: &str, tenant: &str) -> Result {
-    let namespace = render::namespace(name, &attempt.context.settings.pool, tenant);
-    match attempt.write(attempt.context.cluster.create(&ApiType::of::<Namespace>().path(None), &namespace)).await? {
-        Err(error) if error.is_conflict() => Ok(()),
-        result => attempt.or_blame(result, format!("create namespace {name}")).await.map(drop),
-    }
-}
-
-/// Who has an object, if it isn't this pool's and service's.
-pub fn stranger(object: &Value, pool: &str, service: Option<&str>) -> Option<&'static str> {
-    let labels = &object["metadata"]["labels"];
-    if labels[labels::MANAGED_BY] != labels::MANAGER {
-        Some("was not made by Towline")
-    } else if labels[labels::POOL] != pool {
-        Some("belongs to another pool")
-    } else if labels[labels::SERVICE].as_str() != service {
-        Some("belongs to another service")
-    } else {
-        None
-    }
-}
-
-pub fn guarded(json: Value, live: Option<&Object>) -> Value {
-    let preconditions = match live {
-        // With the uid, an object that was deleted meanwhile is not made again.
-        Some(live) => json!({"uid": live.uid, "resourceVersion": live.version.to_string()}),
-        // No stored object has resourceVersion 1, so this apply conflicts if the object exists, and
-        // creates it otherwise.
-        None => json!({"resourceVersion": "1"}),
-    };
-    merged(json, json!({"metadata": preconditions}))
 }

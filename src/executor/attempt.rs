@@ -1,9 +1,6 @@
 //! One try at a task, under one lease: how it writes, whom it blames, and what it may say.
 
-use std::{
-    fmt::Display,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::fmt::Display;
 
 use parking_lot::Mutex;
 
@@ -37,7 +34,6 @@ pub struct Attempt<'a> {
     /// For tasks that have become runnable before this one ends.
     pub(super) issue: IssueTickets<'a>,
     secrets: Mutex<Vec<Secret>>,
-    resumes_parked: AtomicBool,
 }
 
 impl<'a> Attempt<'a> {
@@ -48,14 +44,7 @@ impl<'a> Attempt<'a> {
         slot: &'a Slot,
         issue: IssueTickets<'a>,
     ) -> Self {
-        let resumes_parked = AtomicBool::new(task.was_parked && task.decision.is_some());
-        Self { context, task, lease, slot, issue, secrets: Mutex::default(), resumes_parked }
-    }
-
-    /// Whether its stored program was parked when the last worker let go of it. Only the first call can be true,
-    /// because the programs that follow have not waited yet.
-    pub(super) fn take_resumes_parked(&self) -> bool {
-        self.resumes_parked.swap(false, Ordering::Relaxed)
+        Self { context, task, lease, slot, issue, secrets: Mutex::default() }
     }
 
     pub fn is_last(&self) -> bool {

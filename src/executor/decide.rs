@@ -12,9 +12,9 @@ use super::{
 use crate::{
     controller::Decision,
     db::{services::Wanted, snapshot::Snapshot},
-    handlers::{self, Facts, Input, Need, Undecided},
+    handlers::{self, Answer, Drafts, Facts, Input, Need},
     model::task::{Task, TaskType},
-    rollout::{Sequel, verdict},
+    rollout::{Carryover, verdict},
     store::{Owner, View},
 };
 
@@ -27,19 +27,22 @@ pub async fn decide(
     task_id: &str,
     task: &Task,
     is_member: bool,
-    sequel: Option<&Sequel>,
+    carryover: Option<&Carryover>,
     service: &Snapshot,
     view: &View,
 ) -> Result<Decision> {
+    let settings = &attempt.context.settings;
+    // Without the box, its two releases would be a part of every task's state.
+    let drafts = &*Box::<Drafts>::default();
     let mut facts = Facts::default();
+    // What a handler has drafted must fit what it sees of the service in its next call.
+    let now = Timestamp::now();
     loop {
-        let settings = &attempt.context.settings;
-        let input = Input { task_id, is_member, sequel, service, view, settings, now: Timestamp::now(), facts: &facts };
-        match handlers::decide(task, &input) {
-            Ok(decision) => return Ok(decision),
-            Err(Undecided::Ends(outcome)) => return Ok(outcome.into()),
-            Err(Undecided::Early(reason)) => return Err(Halt::Later { reason, delay: EARLY_PAUSE }),
-            Err(Undecided::Needs(need)) => meet(attempt, need, task_id, &service.id, &mut facts).await?,
+        let input = Input { task_id, is_member, carryover, service, view, settings, now, facts: &facts, drafts };
+        match handlers::ask(task, &input) {
+            Answer::Decided(decision) => return Ok(decision),
+            Answer::Early(reason) => return Err(Halt::Later { reason, delay: EARLY_PAUSE }),
+            Answer::Needs(need) => meet(attempt, need, task_id, &service.id, &mut facts).await?,
         }
     }
 }
@@ -54,6 +57,7 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, service: &str, f
         }
         Need::History => facts.history = Some(db.history(service).await?),
         Need::Release(number) => facts.release = Some(db.release(service, Wanted::Number(number)).await?),
+        Need::GoodRelease(number) => facts.good_release = Some(db.release(service, Wanted::GoodUpTo(number)).await?),
         Need::Dependencies { namespace, candidates } => {
             // The store is asked first, because SQL has to walk all of the service's dependants.
             let is_up = |id: &str| verdict::is_up(&attempt.context.store.view(&Owner::new(&namespace, id)));

@@ -10,7 +10,7 @@ use crate::{
         kind::{ApiType, Kind},
         labels,
     },
-    rollout::{self, Event, Inquiry, verdict::Warning},
+    rollout::{self, Event, Inquiry, Warning},
 };
 
 pub async fn inspect(attempt: &Attempt<'_>, inquiry: Inquiry) -> Warning {

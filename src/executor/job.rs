@@ -13,7 +13,6 @@ use crate::{
         outcome::{Code, Outcome, State},
         run::Cause,
         task::TaskType,
-        text,
     },
     rollout::{JobEffect, Program, Report, Run, StartedJob},
     runs::{Output, Reader},
@@ -69,19 +68,6 @@ impl<'a> Follower<'a> {
         };
         attempt.mask_also(secrets);
         Ok(Masked::All)
-    }
-
-    /// Forgets the program, and says why the task goes back to the head of its line.
-    pub async fn reconsider(&self, program: &Program) -> Result<String> {
-        let Attempt { context, task, lease, .. } = self.attempt;
-        if !context.db.reconsider(&task.lease_id, task.task().is_ok_and(|task| task.yields())).await? {
-            return Err(Halt::LeaseLost);
-        }
-        lease.reset_waited();
-        let outcome = program.job().and_then(|plan| plan.outcome.as_ref());
-        Ok(outcome
-            .map_or("it decides anew, before any Job of its own has begun", |outcome| text::headline(&outcome.message))
-            .into())
     }
 
     /// It goes on from the last line that any attempt has passed on. `None` before the Job is recorded.

@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 };
 use serde_json::{Value, json};
 
-use super::{Attempt, Halt, Result, apply, read};
+use super::{Attempt, Halt, Result, ownership, read};
 use crate::{
     cluster::Query,
     db::policies::OpenService,
@@ -46,12 +46,12 @@ pub async fn apply(attempt: &Attempt<'_>) -> Result<Vec<String>> {
     let is_empty = policy.is_empty() && settings.pod_security.is_none();
     if is_empty && !db.policy_state(tenant).await?.is_applied {
         db.use_namespace(tenant, namespace).await?;
-        apply::ensure_namespace(attempt, namespace, tenant).await?;
+        ownership::ensure_namespace(attempt, namespace, tenant).await?;
         return Ok(Vec::new());
     }
 
     let epoch = db.begin_policy(&policy).await?;
-    apply::ensure_namespace(attempt, namespace, tenant).await?;
+    ownership::ensure_namespace(attempt, namespace, tenant).await?;
     let mut remarks = Vec::from_iter(label_namespace(attempt, &policy).await?);
     // A service commits its release before it opens its ports.
     // So all that this list shows is in the SQL that is read next.
@@ -144,7 +144,7 @@ async fn list(attempt: &Attempt<'_>, scope: &Scope<'_>) -> Result<Vec<Live>> {
 async fn own_uid(attempt: &Attempt<'_>, namespace: &str, api: &ApiType, name: &str) -> Result<Option<String>> {
     let answer = attempt.context.cluster.get::<Value>(&api.object_path(Some(namespace), name)).await;
     let Some(live) = attempt.or_blame(answer, format!("read {} {name}", api.kind)).await? else { return Ok(None) };
-    if let Some(owner) = apply::stranger(&live, &attempt.context.settings.pool, None) {
+    if let Some(owner) = ownership::stranger(&live, &attempt.context.settings.pool, None) {
         let message = format!("{} {name} in namespace {namespace} {owner}, and Towline takes nothing over", api.kind);
         return Err(Outcome::failed(Code::NotOurs, message).into());
     }
@@ -156,7 +156,7 @@ async fn put(attempt: &Attempt<'_>, namespace: &str, PolicyObject { api, name, j
     for _ in 0..MAX_CONFLICTS {
         let guarded = match own_uid(attempt, namespace, api, name).await? {
             Some(uid) => merged(json.clone(), json!({"metadata": {"uid": uid}})),
-            None => apply::guarded(json.clone(), None),
+            None => ownership::guarded(json.clone(), None),
         };
         match attempt.write(attempt.context.cluster.apply_at(&path, &guarded, false)).await? {
             Err(error) if error.is_conflict() => {}

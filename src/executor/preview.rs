@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::apply::stranger;
+use super::ownership::stranger;
 use crate::{
     cluster::{self, Cluster, Query},
     controller::Situation,
@@ -62,7 +62,7 @@ pub async fn preview_converge(
     let state = service.state();
     let Some(latest) = &state.current else { return Ok(Preview::default()) };
     let view = live_view(cluster, settings, &latest.release.identity).await?;
-    let situation = Situation { state, stable: service.stable.as_ref(), view: &view, settings, now: Timestamp::now() };
+    let situation = Situation { state, view: &view, settings, now: Timestamp::now() };
     let base = situation.base().filter(|_| state.open).unwrap_or(latest);
     differences(cluster, settings, &Goal::recorded(base.clone(), state.open, settings), &view, state).await
 }

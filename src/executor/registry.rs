@@ -4,7 +4,8 @@ use serde::de::IgnoredAny;
 
 use super::{
     Attempt, Halt, Result,
-    apply::{create_namespace, guarded, read_own},
+    apply::{create_namespace, read_own},
+    ownership::guarded,
 };
 use crate::{
     model::kind::{Key, Kind},

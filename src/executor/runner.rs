@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Attempt, Halt, Result, begin, exhausted,
-    facts::imports,
+    Attempt, Halt, Result, commit, exhausted,
     interrupts::{self, Intent},
     job::Follower,
     quoting::{self, Masked},
@@ -14,19 +13,17 @@ use super::{
     write::Writer,
 };
 use crate::{
-    controller::{
-        Decision,
-        undo::{self, Failure},
-    },
-    db::services::Wanted,
+    handlers,
     model::{kind::LogSource, outcome::Outcome, run::Cause, task::Task, text},
-    rollout::{self, Action, Course, Effect, Findings, Goal, JobEffect, Program, Report, Run, Seen, Setback, Wait},
+    rollout::{
+        self, Action, Carryover, Course, Effect, Findings, Goal, JobEffect, Next, Program, Report, Run, Seen, Wait,
+    },
     store::{Owner, View},
 };
 
 pub struct Runner<'a> {
     attempt: &'a Attempt<'a>,
-    task: Task,
+    task: &'a Task,
     program: Program,
     /// While the task is parked, this is only an outline.
     goal: Option<Goal>,
@@ -41,14 +38,20 @@ pub struct Runner<'a> {
 /// How a program has ended.
 pub enum Ending {
     Task(Result<Outcome>, Findings),
-    /// It has succeeded, and has a sequel.
-    Part(Box<Program>),
+    /// Its findings and its carryover are committed, and the handler is to be asked again.
+    Program(Option<Carryover>, Overlay),
+}
+
+/// Where the steps have led.
+enum Reached {
+    Outcome(Outcome),
+    NextDecision(Option<Carryover>),
 }
 
 impl<'a> Runner<'a> {
     pub fn new(
         attempt: &'a Attempt<'a>,
-        task: Task,
+        task: &'a Task,
         program: Program,
         goal: Option<Goal>,
         owner: Option<Owner>,
@@ -60,10 +63,14 @@ impl<'a> Runner<'a> {
         Self { attempt, task, program, goal, owner, overlay, run, waiter, job, interruption: None }
     }
 
+    pub fn park_at_once(&mut self) {
+        self.waiter.park_at_once();
+    }
+
     pub async fn run(mut self) -> Ending {
         let result = match self.run_steps().await {
-            Ok(None) => return Ending::Part(Box::new(self.program)),
-            Ok(Some(outcome)) => Ok(outcome),
+            Ok(Reached::NextDecision(carryover)) => return Ending::Program(carryover, self.overlay),
+            Ok(Reached::Outcome(outcome)) => Ok(outcome),
             Err(halt) if halt.postpones() => match interrupts::ask(self.attempt, self.intent()).await {
                 Ok(Some(interruption)) => Ok(self.program.cut_short(interruption)),
                 Ok(None) => Err(halt),
@@ -74,8 +81,7 @@ impl<'a> Runner<'a> {
         Ending::Task(result, self.run.findings)
     }
 
-    /// `None` if the task goes on with a sequel.
-    async fn run_steps(&mut self) -> Result<Option<Outcome>> {
+    async fn run_steps(&mut self) -> Result<Reached> {
         let mut report = None;
         loop {
             self.attempt.lease.check()?;
@@ -98,19 +104,8 @@ impl<'a> Runner<'a> {
                 Effect::Checkpoint(cursor) => self.checkpoint(cursor).await,
                 Effect::Fail { outcome, log } => self.fail(outcome, log).await,
                 Effect::Job(effect) => Box::pin(self.job.perform(effect, &mut self.program, &self.run)).await,
-                Effect::GoBack(setback) => match self.go_back(setback).await? {
-                    Some(outcome) => return Ok(Some(outcome)),
-                    None => continue,
-                },
-                Effect::Reconsider => {
-                    let reason = match self.program.job() {
-                        Some(_) => self.job.reconsider(&self.program).await?,
-                        None => "its dependencies are ready".into(),
-                    };
-                    return Err(Halt::Later { reason, delay: Duration::ZERO });
-                }
-                Effect::GoOn => return Ok(None),
-                Effect::End(outcome) => return Ok(Some(outcome)),
+                Effect::DecideAgain(findings, carryover) => return Box::pin(self.end(findings, carryover)).await,
+                Effect::End(outcome) => return Ok(Reached::Outcome(outcome)),
             };
             report = Some(self.or_failure(answer)?);
         }
@@ -149,7 +144,7 @@ impl<'a> Runner<'a> {
 
     fn intent(&self) -> Intent<'_> {
         match &self.program.course {
-            Course::Preparing => Intent::Postponed(&self.task),
+            Course::Preparing => Intent::Postponed(self.task),
             Course::Job(plan) if plan.cause == Cause::Start => Intent::OwnJob(plan.template.as_deref()),
             Course::Job(_) => Intent::AfterJob,
             Course::Forward { way_back: None, .. } => Intent::Unknown,
@@ -234,7 +229,7 @@ impl<'a> Runner<'a> {
 
     /// Reads what parking has dropped, and masks its secrets.
     async fn read_goal(&self) -> Result<Option<Goal>> {
-        let service = self.attempt.snapshot(begin::reading_to_go_on(&self.task)).await?;
+        let service = self.attempt.snapshot(handlers::reading_for_program(self.task)).await?;
         let state = service.state();
         self.attempt.mask(state.release());
         Ok(state.current.clone().map(|latest| Goal::recorded(latest, state.open, &self.attempt.context.settings)))
@@ -245,64 +240,34 @@ impl<'a> Runner<'a> {
         Ok(Report::Failed(quoting::failure(self.attempt, outcome, log, masked).await))
     }
 
-    /// Commits the way back, and makes it the program. Where there is none, it returns the outcome.
-    async fn go_back(&mut self, mut setback: Setback) -> Result<Option<Outcome>> {
-        let (Setback::Refused(outcome) | Setback::Unhealthy(outcome)) = &mut setback;
-        // The program stores this, and a later attempt no longer has the failed release's secrets.
-        outcome.message = self.attempt.presentable(&outcome.message);
-        let outcome = outcome.clone();
-        let view = self.view();
-        let (Some(way_back), Some(goal)) = (self.program.way_back_at(self.run.cursor), &self.goal) else {
-            return Ok(Some(self.program.cut_short(outcome)));
-        };
+    async fn end(&mut self, findings: Findings, mut carryover: Option<Carryover>) -> Result<Reached> {
+        if let Some(Carryover { next: Next::WayBack(failure), .. }) = &mut carryover {
+            // This is stored, and a later attempt no longer has the failed release's secrets.
+            failure.outcome.message = self.attempt.presentable(&failure.outcome.message);
+        }
+        commit::end(self.attempt, self.task, &self.program, &findings, carryover.as_ref()).await?;
+        // Many tasks may have waited for the same thing, so each queues for the slot in which it goes on.
+        if self.program.waits_for_others() {
+            return Err(Halt::Later { reason: why_it_waits_no_more(&self.program).into(), delay: Duration::ZERO });
+        }
+        self.overlay.await_deletions(&self.attempt.context.store, self.owner.as_ref()).await;
+        Ok(Reached::NextDecision(carryover))
+    }
+}
 
-        let context = self.attempt.context;
-        let service = &goal.release.identity.service_id;
-        let (previous, last_good) = match way_back.previous {
-            Some(number) => (
-                context.db.release(service, Wanted::Number(number)).await?,
-                context.db.release(service, Wanted::GoodUpTo(number)).await?,
-            ),
-            None => (None, None),
-        };
-        if let Some(refusal) =
-            previous.iter().chain(&last_good).find_map(|it| it.release.require_open(context.db.keys()).err())
-        {
-            self.run.findings.is_stable = !self.program.pins_services();
-            let note = format!("it was not rolled back, because {}", refusal.message);
-            return Ok(Some(self.program.cut_short(outcome.noting([note]))));
-        }
-        let failed = &goal.release;
-        let settings = &context.settings;
-        let failure = Failure { program: &self.program, way_back, failed, previous, last_good, view: &view, settings };
-        match imports::noting_outdated(self.attempt, undo::decide(setback, &failure), failed).await? {
-            Decision::End(outcome, findings) => {
-                self.run.findings.is_stable = findings.is_stable;
-                Ok(Some(outcome))
-            }
-            Decision::Run(program, commit) => {
-                self.goal = begin::commit(self.attempt, &program, commit, "automatic_rollback").await?;
-                self.program = *program;
-                self.run.turn_back();
-                self.waiter.turn_back();
-                let cause = text::headline(&outcome.message);
-                self.attempt.report(&format!("going back, because of this: {cause}")).await;
-                Ok(None)
-            }
-        }
+fn why_it_waits_no_more(program: &Program) -> &str {
+    match program.job().map(|plan| &plan.outcome) {
+        None => "its dependencies are ready",
+        Some(Some(outcome)) => text::headline(&outcome.message),
+        Some(None) => "it decides anew, before any Job of its own has begun",
     }
 }
 
 /// A parked task waits, reads and ends without waking. For anything else it needs its whole release too.
 fn needs_slot(effect: &Effect) -> bool {
     match effect {
-        Effect::Proceed
-        | Effect::Write(_)
-        | Effect::Sleep(_)
-        | Effect::Checkpoint(_)
-        | Effect::GoBack(_)
-        | Effect::GoOn => true,
+        Effect::Proceed | Effect::Write(_) | Effect::Sleep(_) | Effect::Checkpoint(_) | Effect::DecideAgain(..) => true,
         Effect::Job(effect) => !matches!(effect, JobEffect::PassOnOutput(_)),
-        Effect::Wait(_) | Effect::Read(_) | Effect::Fail { .. } | Effect::Reconsider | Effect::End(_) => false,
+        Effect::Wait(_) | Effect::Read(_) | Effect::Fail { .. } | Effect::End(_) => false,
     }
 }

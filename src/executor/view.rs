@@ -12,9 +12,13 @@ use crate::{
 /// How long the store may take to show the writes of the task before.
 const CATCH_UP: Duration = Duration::from_secs(2);
 
-/// Objects from the API server's own answers, each until the store has come as far.
 #[derive(Default)]
-pub struct Overlay(Vec<Arc<Object>>);
+pub struct Overlay {
+    /// Objects from the API server's own answers, each until the store has come as far.
+    newer: Vec<Arc<Object>>,
+    /// The uids of what the present program has deleted.
+    deleted: Vec<String>,
+}
 
 impl Overlay {
     /// Waits until the store shows all that was last written, perhaps by another worker. If it is
@@ -28,23 +32,33 @@ impl Overlay {
             return Ok(Self::default());
         }
         let everything = Selection::everything(None, [owner.namespace.clone()].into());
-        Ok(Self(read::objects(attempt, &everything).await?))
+        Ok(Self { newer: read::objects(attempt, &everything).await?, ..Self::default() })
+    }
+
+    /// Gives the store time to show a program's deletions, or the next decision would take those objects for left over.
+    pub async fn await_deletions(&mut self, store: &Store, owner: Option<&Owner>) {
+        let deleted = std::mem::take(&mut self.deleted);
+        let Some(owner) = owner.filter(|_| !deleted.is_empty()) else { return };
+        let is_outdated = |object: &Arc<Object>| !object.terminating && deleted.contains(&object.uid);
+        let mut changes = store.listen(owner);
+        _ = tokio::time::timeout(CATCH_UP, changes.wait_for(|()| !store.view(owner).iter().any(is_outdated))).await;
     }
 
     pub fn add(&mut self, object: Object) {
-        self.0.retain(|older| older.key != object.key);
-        self.0.push(Arc::new(object));
+        self.newer.retain(|older| older.key != object.key);
+        self.newer.push(Arc::new(object));
     }
 
     pub fn remove(&mut self, uid: &str) {
-        self.0.retain(|object| object.uid != uid);
+        self.newer.retain(|object| object.uid != uid);
+        self.deleted.push(uid.to_owned());
     }
 
     pub fn view(&mut self, store: &Store, owner: Option<&Owner>) -> View {
-        self.0.retain(|object| store.reached(object.key.kind) < object.version);
+        self.newer.retain(|object| store.reached(object.key.kind) < object.version);
         let mut view = owner.map(|owner| store.view(owner)).unwrap_or_default();
-        view.0.retain(|stored| self.0.iter().all(|newer| newer.key != stored.key));
-        view.0.extend(self.0.iter().cloned());
+        view.0.retain(|stored| self.newer.iter().all(|newer| newer.key != stored.key));
+        view.0.extend(self.newer.iter().cloned());
         view
     }
 }

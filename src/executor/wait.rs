@@ -46,7 +46,7 @@ impl<'a> Waiter<'a> {
             store_changes: None,
             reported: None,
             is_parked: false,
-            parks_at_once: attempt.take_resumes_parked(),
+            parks_at_once: false,
         }
     }
 
@@ -90,9 +90,9 @@ impl<'a> Waiter<'a> {
         self.attempt.lease.park();
     }
 
-    /// The way back has not stalled yet, even if the way there had.
-    pub fn turn_back(&mut self) {
-        self.parks_at_once = false;
+    /// For a stored program that was parked when the last worker let go of it.
+    pub fn park_at_once(&mut self) {
+        self.parks_at_once = true;
     }
 
     pub async fn sleep(&mut self, wait: &Wait) -> Woken {

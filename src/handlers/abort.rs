@@ -3,7 +3,7 @@
 use super::{Input, Result};
 use crate::{
     controller::canary,
-    model::{outcome::Outcome, task::Abort, text},
+    model::{outcome::Outcome, release::CanaryState, task::Abort, text},
 };
 
 pub fn decide(input: &Input, body: &Abort) -> Result {
@@ -16,11 +16,11 @@ pub fn decide(input: &Input, body: &Abort) -> Result {
             return Err(Outcome::skipped(message).into());
         }
         (Some(canary), _) => format!("aborted the canary of release {}", canary.release),
-        (None, _) if situation.shows_canary() => "removed what was left of a canary".into(),
+        (None, _) if situation.canary() != CanaryState::Absent => "removed what was left of a canary".into(),
         (None, _) => return Err(canary::no_canary().into()),
     };
     if let Some(reason) = &body.reason {
         done += &format!(", because {}", text::clip(text::headline(reason), 300));
     }
-    Ok(canary::abort(base, Outcome::succeeded(done), &situation))
+    Ok(canary::abort(base, Outcome::succeeded(done), None, &situation))
 }

@@ -1,8 +1,9 @@
 //! `apply_rule`: takes ports, rules, certificates and endpoints. Adding, editing and deleting
 //! are all the same to it.
 
-use super::{Input, Result, shared::input::propose};
+use super::{Input, Result};
 use crate::{
+    compose::Draft,
     controller::change::Proposal,
     model::{definition::ServiceKind, task::ApplyRule},
     rollout::{Reach, plan},
@@ -14,8 +15,7 @@ pub fn decide(input: &Input, body: &ApplyRule) -> Result {
     if definition.service.kind != ServiceKind::ThirdParty && !action.starts_with("port") {
         input.require_open()?;
     }
-    let mut draft = input.draft(&definition);
-    draft.take_network()?;
+    let mut draft = input.draft(&definition, Draft::take_network)?;
     input.require_own_endpoints(&draft.release)?;
     draft.notes.extend(input.outdated_dependants(&definition));
 
@@ -45,5 +45,5 @@ pub fn decide(input: &Input, body: &ApplyRule) -> Result {
         (false, true) => "started",
         (true, false) => "stopped, because its last port is closed",
     };
-    input.change(Proposal { open, await_ready, ..propose(release, Reach::Routes, done, draft.notes) })
+    input.change(Proposal { open, await_ready, ..Proposal::new(release, Reach::Routes, done, draft.notes) })
 }

@@ -3,9 +3,9 @@
 //! Users send it, and so does the repair of drift. A create can't be fenced, so a worker that may
 //! have made one after its lease ended queues it too.
 
-use super::{Input, Result, shared::input::propose};
+use super::{Input, Result};
 use crate::{
-    controller::{clean_up, stop},
+    controller::{change::Proposal, clean_up, stop},
     model::outcome::Outcome,
     rollout::{Goal, Reach, missing_objects},
 };
@@ -25,7 +25,7 @@ pub fn decide(input: &Input) -> Result {
         return Ok(clean_up::of_service(None));
     }
     if let Some(base) = input.base().filter(|_| state.open) {
-        return input.change(propose(base.clone(), Reach::Everything, DONE, Vec::new()));
+        return input.change(Proposal::new(base.clone(), Reach::Everything, DONE, Vec::new()));
     }
     let Some(latest) = &state.current else { return input.close(Outcome::succeeded(DONE), Vec::new()) };
     let closed = Goal::recorded(latest.clone(), false, input.settings);

@@ -1,7 +1,9 @@
 //! One file a task type: its guard, what it takes from SQL, and which controller carries it out. No I/O.
 //!
 //! A handler that needs more than its service's snapshot and view names that [`Need`], and is
-//! called again once the answer is among its [`Facts`].
+//! called again once the answer is among its [`Facts`]. What it has composed by then stays in its [`Drafts`].
+//!
+//! It is asked again whenever a program ends that doesn't end the task, with that program's [`Carryover`].
 
 mod abort;
 mod apply_plugin_config;
@@ -24,11 +26,15 @@ mod start;
 mod stop;
 mod vertical_scaling;
 
-use std::fmt::Display;
-
 pub use self::shared::{
+    drafts::Drafts,
     facts::{Facts, Need},
     input::Input,
+};
+use self::shared::{
+    facts::{Result, Undecided},
+    notes::{ignored_configs, overruled},
+    way_back,
 };
 use crate::{
     controller::{Decision, clean_up, job, policy},
@@ -36,30 +42,40 @@ use crate::{
     model::{
         outcome::{Code, Outcome},
         task::{Lifecycle, Task},
-        text,
     },
-    rollout::Sequel,
+    rollout::{Carryover, Next, Sequel},
 };
 
-/// Why a handler comes to no decision.
+/// What comes of asking a handler.
 #[derive(Debug)]
-pub enum Undecided {
-    /// A guard ends the task.
-    Ends(Outcome),
+pub enum Answer {
+    Decided(Decision),
     Needs(Need),
     /// The task's turn has not come after all.
     Early(String),
 }
 
-impl From<Outcome> for Undecided {
-    fn from(outcome: Outcome) -> Self {
-        Self::Ends(outcome)
-    }
+pub fn ask(task: &Task, input: &Input) -> Answer {
+    let result = match input.carryover.map(|carryover| &carryover.next) {
+        None | Some(Next::Sequel(Sequel::OwnChange)) => check_guards(task, input).and_then(|()| decide(task, input)),
+        // Once an upgrade's canary stands, that goes on whatever SQL has by then.
+        Some(Next::Sequel(Sequel::CanarySteps(_) | Sequel::RestOfUpgrade)) => decide(task, input),
+        Some(Next::WayBack(failure)) => way_back::decide(input, failure),
+    };
+    let decision = match result {
+        Ok(decision) => decision,
+        Err(Undecided::Ends(outcome)) => outcome.into(),
+        Err(Undecided::Needs(need)) => return Answer::Needs(need),
+        Err(Undecided::Early(reason)) => return Answer::Early(reason),
+    };
+    Answer::Decided(match input.carryover {
+        Some(earlier) => decision.after(earlier),
+        None => decision,
+    })
 }
 
-pub type Result<T = Decision> = std::result::Result<T, Undecided>;
-
-pub fn decide(task: &Task, input: &Input) -> Result {
+/// The guards that every task has.
+fn check_guards(task: &Task, input: &Input) -> Result<()> {
     if let (Some(named), Some(actual)) = (task.ids().1, input.service.tenant())
         && **named != *actual
     {
@@ -68,10 +84,10 @@ pub fn decide(task: &Task, input: &Input) -> Result {
     if input.is_member {
         group::check_prerequisites(input)?;
     }
-    // Once an upgrade's canary stands, that goes on whatever SQL has by then.
-    if !matches!(input.sequel, Some(Sequel::CanarySteps(_) | Sequel::RestOfUpgrade)) {
-        input.require_version(task.required_version())?;
-    }
+    input.require_version(task.required_version())
+}
+
+fn decide(task: &Task, input: &Input) -> Result {
     let decision = match task {
         Task::Start(body) => start::decide(input, body),
         Task::Stop(body) => stop::decide(input, body),
@@ -104,7 +120,22 @@ pub fn decide(task: &Task, input: &Input) -> Result {
 }
 
 /// How much of its service a task reads to decide.
-pub fn reading(task: &Task) -> Reading {
+pub fn reading(task: &Task, carryover: Option<&Carryover>) -> Reading {
+    match carryover.map(|carryover| &carryover.next) {
+        Some(Next::WayBack(_) | Next::Sequel(Sequel::CanarySteps(_))) => Reading::Release,
+        Some(Next::Sequel(Sequel::OwnChange | Sequel::RestOfUpgrade)) | None => first_reading(task),
+    }
+}
+
+/// How much a task reads to run a program that it has decided on. That takes nothing from the definition.
+pub fn reading_for_program(task: &Task) -> Reading {
+    match first_reading(task) {
+        Reading::Outline => Reading::Outline,
+        _ => Reading::Release,
+    }
+}
+
+fn first_reading(task: &Task) -> Reading {
     match task {
         Task::Stop(_) | Task::ServiceGc(_) => Reading::Outline,
         Task::Rollback(_) | Task::Converge(_) | Task::Run(_) | Task::Promote(_) | Task::Abort(_) => Reading::Release,
@@ -123,19 +154,4 @@ pub fn reading(task: &Task) -> Reading {
         | Task::Cancel(_)
         | Task::DeleteTenant(_) => Reading::Outline,
     }
-}
-
-/// A note for a value in a task's body that SQL overrules.
-fn overruled<T: PartialEq + Display>(what: &str, in_body: Option<T>, in_sql: Option<T>) -> Option<String> {
-    let in_body = in_body.filter(|value| Some(value) != in_sql.as_ref())?;
-    let in_sql = in_sql.map_or("none".into(), |value| value.to_string());
-    Some(format!("the task said {what} {}, but SQL has {in_sql}, which wins", text::clip(&in_body.to_string(), 80)))
-}
-
-/// A note for a task that releases nothing.
-fn ignored_configs(body: &Lifecycle) -> Option<String> {
-    if body.configs.is_empty() {
-        return None;
-    }
-    Some(format!("ignored configs: {}", text::list(body.configs.keys())))
 }

@@ -1,8 +1,9 @@
 //! `refreshhpa`: takes the autoscaling rule. It waits for pods only if the count changes, and
 //! never for metrics.
 
-use super::{Input, Result, shared::input::propose};
+use super::{Input, Result};
 use crate::{
+    compose::Draft,
     controller::change::Proposal,
     rollout::{Reach, plan},
 };
@@ -10,13 +11,12 @@ use crate::{
 pub fn decide(input: &Input) -> Result {
     input.require_replicas()?;
     let definition = input.definition()?;
-    let mut draft = input.draft(&definition);
-    draft.take_autoscale()?;
+    let mut draft = input.draft(&definition, Draft::take_autoscale)?;
     input.take_budget(&mut draft)?;
     let await_ready = !plan::has_count(&draft.release, input.view);
     let done = match draft.release.autoscale {
         Some(rule) => format!("autoscaling between {} and {}", rule.min, rule.max),
         None => "autoscaling is off".into(),
     };
-    input.change(Proposal { await_ready, ..propose(draft.release, Reach::Autoscaling, done, draft.notes) })
+    input.change(Proposal { await_ready, ..Proposal::new(draft.release, Reach::Autoscaling, done, draft.notes) })
 }

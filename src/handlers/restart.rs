@@ -2,12 +2,10 @@
 
 use super::{
     Input, Result, ignored_configs,
-    shared::{
-        input::propose,
-        whole_definition::{self, Pods},
-    },
+    shared::{composition::Pods, whole_definition},
 };
 use crate::{
+    controller::change::Proposal,
     model::{outcome::Outcome, task::Lifecycle},
     rollout::Reach,
 };
@@ -23,5 +21,10 @@ pub fn decide(input: &Input, body: &Lifecycle) -> Result {
     }
     input.bring_up_to_date(&mut release)?;
     input.settings.restart(&mut release, input.task_id, &input.service.salt).map_err(Outcome::from)?;
-    input.change(propose(release, Reach::Pods, "restarted as it was released", Vec::from_iter(ignored_configs(body))))
+    input.change(Proposal::new(
+        release,
+        Reach::Pods,
+        "restarted as it was released",
+        Vec::from_iter(ignored_configs(body)),
+    ))
 }

@@ -1,7 +1,7 @@
 //! `rollback`: brings back the pod and config of an earlier release. Replicas, autoscaling,
 //! routes and endpoints stay as they are.
 
-use super::{Input, Need, Result, shared::input::propose};
+use super::{Input, Need, Result};
 use crate::{
     controller::{
         canary,
@@ -10,6 +10,7 @@ use crate::{
     db::services::Historic,
     model::{
         outcome::{Code, Outcome},
+        release::Purpose,
         task::Rollback,
     },
     rollout::Reach,
@@ -20,19 +21,19 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
     let situation = input.situation();
     // The latest change is then an upgrade that has got no further than its canary.
     if body.release.is_none()
-        && situation.has_unfinished_canary()
+        && situation.purpose() == Some(Purpose::CanaryStep)
         && let Some(latest) = situation.base()
     {
         let rolled_back_to = base.canary.as_ref().map(|canary| canary.stable_release);
         let success = Outcome { rolled_back_to, ..Outcome::succeeded("aborted the canary") };
-        return Ok(canary::abort(latest, success, &situation));
+        return Ok(canary::abort(latest, success, None, &situation));
     }
     let number = match body.release {
         Some(number) => number,
         None => {
             let history = Need::History.met_by(&input.facts.history)?;
             // This task may itself have aborted the canary, to make way.
-            if base.canary.is_none() && input.sequel.is_none() {
+            if base.canary.is_none() && input.sequel().is_none() {
                 require_no_aborted_canary(history)?;
             }
             default_target(history)?
@@ -55,7 +56,7 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
         release.network = base.network.clone();
         notes.push("the ports and routes are those from before the unfinished upgrade".into());
     }
-    let mut proposal = propose(release, Reach::Pods, format!("rolled back to release {number}"), notes);
+    let mut proposal = Proposal::new(release, Reach::Pods, format!("rolled back to release {number}"), notes);
     proposal.success.rolled_back_to = Some(number);
     input.change(Proposal { source: Source::Release(number), ..proposal })
 }

@@ -20,7 +20,7 @@ const MOST_AT_ONCE: usize = 50;
 pub fn decide(input: &Input, body: &Run) -> Result {
     input.require_service()?;
     let situation = input.situation();
-    let stable = if situation.candidate().is_unproven() { situation.stable } else { situation.base() };
+    let stable = if situation.has_unproven_pods() { situation.stable() } else { situation.base() };
     let Some(stable) = stable.filter(|stable| stable.release.pod.is_some()) else {
         let message = "the service has no release with a pod to run it in; a start makes one";
         return Err(Outcome::failed(Code::ReleaseNotFound, message).into());

@@ -3,13 +3,10 @@
 
 use super::{
     Input, Result, ignored_configs,
-    shared::{
-        input::propose,
-        whole_definition::{self, Pods},
-    },
+    shared::{composition::Pods, whole_definition},
 };
 use crate::{
-    controller::Candidate,
+    controller::{Takeover, change::Proposal},
     model::{labels::Part, outcome::Outcome, release::Numbered, task::Lifecycle, text},
     rollout::{Goal, Reach, missing_objects},
 };
@@ -20,15 +17,15 @@ pub fn decide(input: &Input, body: &Lifecycle) -> Result {
     let situation = input.situation();
     let latest = situation.state.current.as_ref();
     let ready = latest.filter(|latest| situation.latest_is_ready() && !latest.release.runs_at_start());
-    match (ready, situation.candidate()) {
-        (Some(latest), Candidate::None) => {
+    match (ready, situation.takeover()) {
+        (Some(latest), None) => {
             let skipped =
                 Outcome::skipped(RUNNING).noting(missing_objects(latest, input)).noting(ignored_configs(body));
             Err(Outcome { release: Some(latest.number), ..skipped }.into())
         }
-        (Some(latest), Candidate::Finished | Candidate::Settling) => {
+        (Some(latest), Some(Takeover::Finished | Takeover::Settling)) => {
             let notes = Vec::from_iter(ignored_configs(body));
-            input.change(propose(latest.release.clone(), Reach::Nothing, RUNNING, notes))
+            input.change(Proposal::new(latest.release.clone(), Reach::Nothing, RUNNING, notes))
         }
         _ => whole_definition::release(input, body, Pods::Start),
     }

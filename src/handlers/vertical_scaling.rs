@@ -1,13 +1,12 @@
 //! `vertical_scaling`: takes the main container's CPU and memory with their requests, and nothing else.
 
-use super::{Input, Result, overruled, shared::input::propose};
-use crate::{model::task::VerticalScaling, rollout::Reach};
+use super::{Input, Result, overruled};
+use crate::{compose::Draft, controller::change::Proposal, model::task::VerticalScaling, rollout::Reach};
 
 pub fn decide(input: &Input, body: &VerticalScaling) -> Result {
     let base = input.require_pods()?;
     let definition = input.definition()?;
-    let mut draft = input.draft(&definition);
-    draft.take_resources()?;
+    let mut draft = input.draft(&definition, Draft::take_resources)?;
     let cpu = definition.service.cpu.map(|cpu| i64::from(cpu.0.get()));
     let memory = definition.service.memory.map(|memory| i64::from(memory.0.get()));
     draft.notes.extend(overruled("CPU", meant(body.container_cpu, cpu), cpu));
@@ -18,7 +17,7 @@ pub fn decide(input: &Input, body: &VerticalScaling) -> Result {
     if reach == Reach::Pods {
         input.bring_up_to_date(&mut draft.release)?;
     }
-    input.change(propose(draft.release, reach, "resized", draft.notes))
+    input.change(Proposal::new(draft.release, reach, "resized", draft.notes))
 }
 
 /// Publishers write 0 for "no limit", which agrees with SQL's having none.

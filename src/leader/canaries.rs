@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     db,
-    model::task::Abort,
+    model::{release::CanaryState, task::Abort},
     store::{
         View,
         canary::{Ailment, ailment},
@@ -83,20 +83,22 @@ impl Canaries {
 
 /// What is wrong, and how long that may last.
 fn trouble(record: &ServiceRecord, expected: &Expected, is_idle: bool, view: &View) -> Option<(String, Duration)> {
-    // A promotion that was cut short leaves a canary that is in no release.
-    let is_left_over = is_idle && expected.open && view.has_canary();
-    if expected.canary.is_none() && !is_left_over {
-        return None;
+    let has_pods = expected.open && view.has_canary();
+    match CanaryState::of(record.candidate, expected.canary.is_some(), has_pods) {
+        CanaryState::Absent => None,
+        CanaryState::Standing => trouble_with_pods(expected, is_idle, view),
+        // A task is bringing it up, promoting it or removing it.
+        _ if !is_idle => None,
+        CanaryState::Unproven => Some(("its task was cut short".into(), Duration::ZERO)),
+        CanaryState::BeingPromoted | CanaryState::LeftOver if expected.has_taken_over(view) => {
+            Some(("the stable side has taken over".into(), Duration::ZERO))
+        }
+        CanaryState::BeingPromoted | CanaryState::LeftOver => trouble_with_pods(expected, is_idle, view),
     }
-    if record.is_candidate && !is_idle {
-        return None;
-    }
-    if record.is_candidate && expected.canary.is_some() {
-        return Some(("its task was cut short".into(), Duration::ZERO));
-    }
-    if expected.canary.is_none() && expected.has_taken_over(view) {
-        return Some(("the stable side has taken over".into(), Duration::ZERO));
-    }
+}
+
+/// The same for a canary that may stay for as long as its pods are well.
+fn trouble_with_pods(expected: &Expected, is_idle: bool, view: &View) -> Option<(String, Duration)> {
     let side = view.canary_side();
     match ailment(&side, expected.canary.as_ref().is_none_or(|canary| canary.fails_fast))? {
         crash @ Ailment::Crashed(..) => Some((crash.words(), Duration::ZERO)),

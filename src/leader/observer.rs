@@ -98,7 +98,7 @@ impl Observer {
         let expected = self.known(record).and_then(|known| known.expected.as_ref());
         let (status, overdue_in) = judge_status(record, expected, writes.is_some(), view);
         let finding = match (expected, writes) {
-            (Some(expected), Some(writes)) => match drift::find(expected, record.is_candidate, writes, view) {
+            (Some(expected), Some(writes)) => match drift::find(expected, record.candidate.is_some(), writes, view) {
                 Some(drift) => DriftCheck::Differs(drift),
                 None => DriftCheck::NoDrift,
             },
@@ -209,7 +209,7 @@ mod tests {
             stamp: Some(stamp.into()),
             open: true,
             release: Some("1".into()),
-            is_candidate: false,
+            candidate: None,
             writes: Some(Vec::new()),
             status: None,
             status_seconds: 0.0,

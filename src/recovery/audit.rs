@@ -176,7 +176,7 @@ impl Audit<'_> {
     fn shows(&self, record: &ServiceRecord<Status>, release: &Release) -> bool {
         let store = &self.watches.store;
         let Some(writes) = &record.writes else { return false };
-        if record.is_candidate {
+        if record.candidate.is_some() {
             return false;
         }
         let view = store.view(&Owner::new(&release.identity.namespace, &record.service_id));

@@ -164,3 +164,20 @@ impl Renderer<'_> {
         manifest
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// SQL has such digests, and a release command runs again for any pod whose digest has changed.
+    #[test]
+    fn the_digest_of_a_stored_pod_never_changes() {
+        let stored = [
+            include_str!("../model/release/golden/format-1/stateless.json"),
+            include_str!("../model/release/golden/format-2/stateful.json"),
+            include_str!("../model/release/golden/format-2/options.json"),
+        ];
+        let digests = stored.map(|json| template_digest(&serde_json::from_str(json).unwrap(), "salt").unwrap());
+        assert_eq!(digests, ["", "", ""]);
+    }
+}

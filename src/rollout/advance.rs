@@ -6,14 +6,15 @@
 use std::time::Duration;
 
 use super::{
-    Action, Course, Effect, Goal, Pending, Program, Read, Report, Run, Selection, Setback, Step, Wait, canary,
+    Action, Carryover, Course, Effect, Failure, Goal, Next, Pending, Program, Read, Report, Run, Seen, Selection,
+    Setback, Step, Wait, canary,
     crashes::Crashes,
     job, plan,
     pods::Look,
     program::no_release,
     removal::{Leftovers, Removal},
     routes,
-    step::{Seen, StepResult},
+    step::StepResult,
     verdict,
     waiting::Judgement,
 };
@@ -30,7 +31,7 @@ use crate::{
 /// Names the next effect. `report` is the answer to the one before, if that asked for one.
 pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &Seen) -> Effect {
     if run.cursor == program.cursor {
-        run.recall(program, seen.goal);
+        run.recall(program, seen);
     }
     let Some(step) = program.steps.get(run.cursor) else { return conclude(program, run) };
     match run_step(program, step, run, report, seen) {
@@ -40,6 +41,7 @@ pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &
             let first = program.steps.iter().position(|step| matches!(step, Step::Remove(_)));
             run.go_to(first.unwrap_or_default(), seen.waited);
         }
+        StepResult::Leave => return decide_again(program, run),
         StepResult::Do(effect) => return effect,
         StepResult::Await { pending, on, deadline } => {
             return keep_waiting(program, step, run, seen, pending, on, deadline);
@@ -273,44 +275,58 @@ fn keep_waiting(
         (_, Some(interruption)) => Effect::End(program.cut_short(interruption.clone())),
         (Judgement::Read(read), None) => Effect::Read(read),
         (Judgement::GoOn { look_again_in, is_stalled }, None) => {
-            let waits_for_others = matches!(step, Step::AwaitDependencies { .. }) || program.job().is_some();
+            let needs_slot = !is_stalled && !program.waits_for_others();
             let gives_up_in = Some(deadline.saturating_sub(seen.waited));
-            Effect::Wait(Wait { pending, on, look_again_in, gives_up_in, needs_slot: !is_stalled && !waits_for_others })
+            Effect::Wait(Wait { pending, on, look_again_in, gives_up_in, needs_slot })
         }
     }
 }
 
 fn fail(program: &Program, step: &Step, run: &Run, outcome: Outcome) -> Effect {
-    if program.way_back_at(run.cursor).is_none() {
-        return Effect::End(program.cut_short(outcome));
-    }
+    let Some(way_back) = program.way_back_at(run.cursor) else { return Effect::End(program.cut_short(outcome)) };
+    let (findings, withheld) = run.findings.clone().split();
+    let failure = Failure {
+        setback: setback(step, &outcome),
+        outcome,
+        way_back: way_back.clone(),
+        pins_services: program.pins_services(),
+        opens_ports: program.steps.iter().any(|step| matches!(step, Step::Admit { .. })),
+        withheld,
+    };
+    let carryover = Carryover { next: Next::WayBack(Box::new(failure)), notes: program.notes.clone() };
+    Effect::DecideAgain(findings, Some(carryover))
+}
+
+fn setback(step: &Step, outcome: &Outcome) -> Setback {
     match step {
         Step::AwaitReady
         | Step::AwaitCount
         | Step::AwaitSurge
         | Step::Settle
         | Step::AwaitCanary
-        | Step::Hold { .. } => Effect::GoBack(Setback::Unhealthy(outcome)),
-        Step::Shrink { .. } if outcome.code == Some(Code::StillTerminating) => {
-            Effect::GoBack(Setback::Unhealthy(outcome))
-        }
-        _ => Effect::GoBack(Setback::Refused(outcome)),
+        | Step::Hold { .. } => Setback::Unhealthy,
+        Step::Shrink { .. } if outcome.code == Some(Code::StillTerminating) => Setback::Unhealthy,
+        _ => Setback::Refused,
     }
+}
+
+fn decide_again(program: &Program, run: &Run) -> Effect {
+    Effect::DecideAgain(run.findings.clone(), Carryover::after_success(program))
 }
 
 fn conclude(program: &Program, run: &Run) -> Effect {
     let outcome = match &program.course {
-        Course::Preparing => return Effect::Reconsider,
+        Course::Preparing => return decide_again(program, run),
         // The recorded outcome has the notes already.
         Course::Job(plan) => {
             return match &plan.outcome {
                 Some(outcome) if plan.cause == Cause::Run || !outcome.state.is_good() => {
                     Effect::End(outcome.clone().noting(&run.remarks))
                 }
-                _ => Effect::Reconsider,
+                _ => decide_again(program, run),
             };
         }
-        Course::Forward { .. } if program.sequel.is_some() => return Effect::GoOn,
+        Course::Forward { .. } if program.sequel.is_some() => return decide_again(program, run),
         Course::Forward { success, .. } => match &run.shortcoming {
             Some(shortcoming) => shortcoming.clone().noting(["the change is in force"]),
             None => success.clone().noting(&run.remarks),

@@ -5,7 +5,6 @@
 //! leave the kubelet time for one more try where that can help.
 
 mod crash;
-mod events;
 mod pod;
 mod pod_history;
 mod pull;
@@ -13,17 +12,13 @@ mod refusal;
 #[cfg(test)]
 mod tests;
 
-pub use self::{
-    events::{Event, Inquiry, Warning},
-    pod_history::PodHistory,
-    refusal::frees_room,
-};
-use super::{Pending, leaving};
+pub use self::{pod_history::PodHistory, refusal::frees_room};
+use super::{Event, Inquiry, Pending, Warning, events, leaving};
 use crate::{
     model::{kind::Kind, outcome::Code, release::Release, text},
     store::{
         Object, View,
-        job::Job,
+        job::{Job, JobPod},
         object::Workload,
         pod::{Pod, Stage},
     },
@@ -63,6 +58,22 @@ pub fn diagnose(release: &Release, view: &View, warning: Option<&Warning>) -> Op
 
 /// Why a Job's command is not running.
 pub fn of_job(object: &Object, job: &Job, view: &View, warning: Option<&Warning>) -> Pending {
+    let subject = job.cause.subject();
+    let cause = obstacle_to_job(object, job, view, warning);
+    // Until its events are read, nothing is known against a pod whose status names no trouble.
+    let is_unremarkable = |(object, pod): (&Object, &JobPod)| {
+        pod.pod.trouble.is_none() && !pod.pod.ended && !events::is_about(object, warning)
+    };
+    let is_usual = cause.is_routine || view.pod_of_job(&object.uid).is_some_and(is_unremarkable);
+    let message = match cause.code {
+        Code::NotReady if is_usual => format!("starting {subject}"),
+        Code::NotReady => format!("starting {subject}: {}", cause.message),
+        _ => format!("{subject} is not running: {}", cause.message),
+    };
+    Pending { message, ..cause }
+}
+
+fn obstacle_to_job(object: &Object, job: &Job, view: &View, warning: Option<&Warning>) -> Pending {
     if let Some((object, pod)) = view.pod_of_job(&object.uid).filter(|(_, pod)| !pod.pod.ended) {
         return pod::diagnose(object, &pod.pod, None, view, warning);
     }

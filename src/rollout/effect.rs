@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Pending, StartedJob, Survey, action::Action, read::Read, verdict::Warning};
+use super::{Action, Carryover, Findings, Pending, Read, StartedJob, Survey, Warning};
 use crate::{
     model::{
         kind::{Key, LogSource},
@@ -29,12 +29,8 @@ pub enum Effect {
         log: Option<LogSource>,
     },
     Job(JobEffect),
-    /// Go on with the program that leads back.
-    GoBack(Setback),
-    /// Put the task back at the head of its line, to decide anew.
-    Reconsider,
-    /// The program has succeeded, and has a sequel to decide on.
-    GoOn,
+    /// The program is over, and the task is not. Commit these two together, and then ask the handler again.
+    DecideAgain(Findings, Option<Carryover>),
     End(Outcome),
 }
 
@@ -76,13 +72,4 @@ pub struct Wait {
     /// `None` for a wait that has no deadline.
     pub gives_up_in: Option<Duration>,
     pub needs_slot: bool,
-}
-
-/// How a change went wrong.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Setback {
-    /// The cluster didn't take all of the objects.
-    Refused(Outcome),
-    /// It took them, and the service didn't come up.
-    Unhealthy(Outcome),
 }

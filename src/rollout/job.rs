@@ -6,8 +6,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Action, Effect, JobEffect, JobPlan, Pending, Report, Run, Seen, StartedJob, Step, diagnosis, job_ending, leaving,
-    step::StepResult, verdict::Warning,
+    Action, Effect, JobEffect, JobPlan, Pending, Report, Run, Seen, StartedJob, Step, Warning, diagnosis, job_ending,
+    leaving, step::StepResult,
 };
 use crate::{
     model::{
@@ -21,37 +21,8 @@ use crate::{
     },
 };
 
-/// Between two reads of the log. It grows by itself while the job is silent.
-const OUTPUT_INTERVAL: Duration = Duration::from_secs(1);
-const LONGEST_SILENT_INTERVAL: Duration = Duration::from_secs(5);
-/// After this many messages with output, the rest come at [`CHATTY_INTERVAL`].
-const PROMPT_MESSAGES: u32 = 300;
-const CHATTY_INTERVAL: Duration = Duration::from_secs(15);
 /// Long enough for another worker to become the leader.
 const RECORD_PATIENCE: Duration = Duration::from_secs(15);
-
-#[derive(Debug, Default)]
-pub(super) struct JobRun {
-    /// Why the Job is to be ended.
-    cut: Option<Outcome>,
-    read_output_at: Duration,
-    silent_reads: u32,
-    messages: u32,
-}
-
-impl JobRun {
-    /// The Jobs of one service share one rate.
-    fn note_output(&mut self, is_news: bool, now: Duration, jobs: u32) {
-        self.messages += u32::from(is_news);
-        self.silent_reads = if is_news { 0 } else { self.silent_reads + 1 };
-        let interval = if self.messages < PROMPT_MESSAGES {
-            (OUTPUT_INTERVAL * self.silent_reads.max(1)).min(LONGEST_SILENT_INTERVAL)
-        } else {
-            CHATTY_INTERVAL
-        };
-        self.read_output_at = now + interval * jobs;
-    }
-}
 
 /// `None` for a step or a report that is not particular to a Job.
 pub(super) fn run_step(
@@ -92,7 +63,7 @@ pub(super) fn run_step(
                 let started = StartedJob { uid: job.uid.clone(), version: job.version };
                 StepResult::Do(Effect::Job(JobEffect::RecordStart(started)))
             }
-            None => StepResult::Do(Effect::Reconsider),
+            None => StepResult::Leave,
         },
         (Step::AwaitJob, None) => await_job(plan, run, seen),
         (Step::RecordEnd, None) => StepResult::Do(Effect::Job(JobEffect::RecordEnd(run.job.cut.clone()))),
@@ -158,8 +129,7 @@ fn obstacle(object: &Object, job: &Job, view: &View, warning: Option<&Warning>) 
     if let Some((pod, _)) = view.pod_of_job(&object.uid).filter(|(_, pod)| pod.pod.ended && job.failed_pods == 0) {
         return Pending::new(job.cause.code(), format!("{} has ended in pod {}", job.cause.subject(), pod.key.name));
     }
-    let cause = diagnosis::of_job(object, job, view, warning);
-    Pending { message: format!("{} is not running: {}", job.cause.subject(), cause.message), ..cause }
+    diagnosis::of_job(object, job, view, warning)
 }
 
 /// `None` while its command runs: nothing that befalls a sidecar is a reason to end that midway.

@@ -2,17 +2,22 @@
 //!
 //! A [`Program`] lists [`Step`]s towards a [`Goal`]. [`advance`] looks at the step under the cursor
 //! and at what can be seen, and names the next [`Effect`]. The executor brings that about, and
-//! calls it again with a [`Report`].
+//! calls it again with a [`Report`]. A program that doesn't end its task leaves [`Findings`] and a
+//! [`Carryover`], with which the handler is asked again.
 
 mod action;
 mod advance;
 mod canary;
+mod carryover;
 mod crashes;
 mod diagnosis;
 mod effect;
+mod events;
+mod findings;
 mod goal;
 mod job;
 pub mod job_ending;
+mod job_run;
 mod leaving;
 mod members;
 pub mod missing_objects;
@@ -36,17 +41,20 @@ pub use self::{
     action::Action,
     advance::{advance, has_work},
     canary::is_up as canary_is_up,
-    diagnosis::{Event, Inquiry, frees_room},
-    effect::{Effect, JobEffect, Report, Setback, Wait},
+    carryover::{Carryover, Failure, Next, Setback},
+    diagnosis::frees_room,
+    effect::{Effect, JobEffect, Report, Wait},
+    events::{Event, Inquiry, Warning},
+    findings::Findings,
     goal::Goal,
     job::{earlier_jobs, has_unrecorded_runs, obstacle_to_job},
     pending::Pending,
     program::{
         CleanUp, Course, CredentialChange, CredentialEdit, JobPlan, Program, Reach, Sequel, StartedJob, Step, Tier,
-        WayBack,
+        WayBack, no_release,
     },
     read::{Read, Survey},
-    run::{Findings, Run},
+    run::Run,
     selection::Selection,
     step::Seen,
 };

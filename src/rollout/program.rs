@@ -31,7 +31,7 @@ pub struct Program {
     pub course: Course,
     /// What any outcome should mention.
     pub notes: Vec<String>,
-    /// With one, the task decides again when these steps have succeeded.
+    /// What the task goes on with when these steps have succeeded. A Job or a wait passes on the one that it got.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sequel: Option<Sequel>,
     /// How long the task had waited at the last checkpoint, if a [`Step::Hold`] counts from there.
@@ -293,12 +293,6 @@ impl Program {
         Self::new(steps, Course::Forward { success, way_back: None }, notes)
     }
 
-    /// The checkpoint stores its writes, which otherwise only an outcome would.
-    pub fn followed_by(mut self, sequel: Sequel) -> Self {
-        self.steps.push(Step::Checkpoint);
-        Self { sequel: Some(sequel), ..self }
-    }
-
     /// For [`Effect::Checkpoint`](super::Effect::Checkpoint).
     pub fn move_cursor(&mut self, cursor: usize, waited: Duration) {
         self.cursor = cursor;
@@ -308,6 +302,11 @@ impl Program {
     /// Whether any of its steps ties the Services to one revision.
     pub fn pins_services(&self) -> bool {
         self.steps.iter().any(Step::is_pinned)
+    }
+
+    /// Whether it only waits for other services or for a Job. It gives up its slot to do so.
+    pub fn waits_for_others(&self) -> bool {
+        matches!(self.course, Course::Preparing | Course::Job(_))
     }
 
     pub fn job(&self) -> Option<&JobPlan> {
@@ -344,9 +343,7 @@ impl Program {
         let outcome = match &self.course {
             Course::Forward { .. } | Course::Preparing => reason,
             Course::Job(plan) => reason.noting(plan.outcome.as_ref().map(|outcome| text::headline(&outcome.message))),
-            Course::Back { failure, .. } => {
-                failure.clone().noting([format!("going back did not finish: {}", text::headline(&reason.message))])
-            }
+            Course::Back { failure, .. } => unfinished_way_back(failure, &reason),
         };
         outcome.noting(&self.notes)
     }
@@ -359,7 +356,11 @@ impl Step {
     }
 }
 
-pub(super) fn no_release() -> Outcome {
+pub(super) fn unfinished_way_back(failure: &Outcome, reason: &Outcome) -> Outcome {
+    failure.clone().noting([format!("going back did not finish: {}", text::headline(&reason.message))])
+}
+
+pub fn no_release() -> Outcome {
     Outcome::failed(Code::Internal, "the release that this task made is gone from the database")
 }
 

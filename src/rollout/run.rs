@@ -2,31 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use serde::Serialize;
-
 use super::{
-    Goal, Program, Step, crashes::Crashes, job::JobRun, removal::Removal, settling::Settling, waiting::Waiting,
+    Findings, Program, Seen, Step, crashes::Crashes, job_run::JobRun, plan, removal::Removal, settling::Settling,
+    waiting::Waiting,
 };
 use crate::model::{kind::Key, outcome::Outcome, release::Write};
-
-/// What a task found out about its service, to be stored with its outcome.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Findings {
-    /// `None` if it wrote nothing.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub writes: Option<Vec<Write>>,
-    /// A release whose pods it saw ready.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ready_release: Option<i32>,
-    /// The latest release is no candidate any more.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_stable: bool,
-    /// The only domains that the service still serves.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub domains: Option<Vec<String>>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub names_are_free: bool,
-}
 
 #[derive(Debug, Default)]
 pub struct Run {
@@ -60,20 +40,18 @@ impl Run {
         Self { cursor: program.cursor, earlier_writes, waiting: Waiting::new(waited), ..Self::default() }
     }
 
-    /// A checkpoint stores no findings. So an attempt that begins after the release became stable works them out from
-    /// the steps that were passed.
-    pub(super) fn recall(&mut self, program: &Program, goal: Option<&Goal>) {
+    /// Of the findings, a checkpoint stores only the writes. So an attempt that begins after one works the others out
+    /// from the steps that were passed.
+    pub(super) fn recall(&mut self, program: &Program, seen: &Seen) {
         let passed = program.steps.get(..program.cursor).unwrap_or_default();
         if passed.contains(&Step::MarkStable) {
             self.findings.is_stable = true;
-            self.findings.ready_release = goal.filter(|_| passed.contains(&Step::AwaitReady)).map(|goal| goal.number);
+            let ready = seen.goal.filter(|_| passed.contains(&Step::AwaitReady));
+            self.findings.ready_release = ready.map(|goal| goal.number);
         }
-    }
-
-    /// Starts on the way back. Of what was found on the way there, only the writes still hold.
-    pub fn turn_back(&mut self) {
-        let findings = Findings { writes: self.findings.writes.take(), ..Findings::default() };
-        *self = Self { findings, earlier_writes: std::mem::take(&mut self.earlier_writes), ..Self::default() };
+        if passed.contains(&Step::ReleaseDomains) {
+            self.findings.domains = Some(plan::served_domains(seen.goal, seen.view));
+        }
     }
 
     pub fn writes(&self) -> &[Write] {

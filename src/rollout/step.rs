@@ -32,6 +32,8 @@ pub(super) enum StepResult {
     Stay,
     /// Back to the start of the removal.
     Repeat,
+    /// The rest of the program has lost its point.
+    Leave,
     Do(Effect),
     Await {
         pending: Pending,

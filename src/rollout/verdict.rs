@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Goal, diagnosis, leaving, pending::Pending, plan};
+use super::{Goal, Pending, Warning, diagnosis, leaving, plan};
 use crate::{
     model::{
         kind::Kind,
@@ -21,8 +21,6 @@ use crate::{
         status::{Phase, status},
     },
 };
-
-pub use super::diagnosis::Warning;
 
 /// Whether a verdict on pods says that they serve in full. Old ones may still be on their way out.
 pub fn serves(verdict: Option<&Pending>) -> bool {

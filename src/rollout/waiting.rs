@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::{Pending, Read, diagnosis::PodHistory, verdict::Warning};
+use super::{Pending, Read, Warning, diagnosis::PodHistory};
 use crate::model::outcome::Code;
 
 /// A wait that makes no progress for this long gives up its slot.

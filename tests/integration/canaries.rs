@@ -346,3 +346,34 @@ async fn what_can_have_no_canary_is_refused_with_the_reason() {
     let steps = "kind: stateful, canary: [{weight: 10, seconds: 1}]";
     assert_has(&world.define_file(&world.file(&format!("{{id: db, {IDLE}, {steps}}}"))).await.exits(1), "canary");
 }
+
+#[tokio::test]
+async fn a_canary_task_that_puts_an_upgrade_in_order_frees_the_domain_that_is_not_served() {
+    let world = World::new().await;
+    world.worker(&[]).await;
+    let domain = start(&world, "").await;
+    let never_ready = "probes: {readiness: {tcp: true, port: 1}}";
+    define(&world, "v2", &format!("{never_ready}, http_rules: [{{domain: other.NAME.test}}]")).await;
+    let upgrade = world.send("rolling_upgrade", "web").await;
+    world.progress(&upgrade, "ready 0/1").await;
+    world.cli(&format!("cancel {upgrade} --wait")).await.ok();
+    let reserved = "select domain from towline.served_domains";
+    assert_eq!(world.column(reserved).await, [format!("other.{domain}")]);
+
+    define(&world, "v3", "").await;
+    canary(&world, 50).await.is("succeeded").says("an earlier change was put in order first");
+    assert_eq!(world.column(reserved).await, [domain]);
+}
+
+#[tokio::test]
+async fn a_promoted_upgrade_succeeds_though_the_next_definition_lacks_its_secret() {
+    let world = World::new().await;
+    world.worker(&[]).await;
+    let domain = start(&world, "").await;
+    define(&world, "v2", "canary: [{weight: 50, seconds: 1}]").await;
+    let upgrade = world.send("rolling_upgrade", "web").await;
+    until_equal(async || world.value("select candidate from towline.service_states").await, "canary_step").await;
+    world.define(&format!("{{id: web, {WEB}, env: [{{name: V, from_secret: {{name: missing, key: a}}}}]}}")).await;
+    world.outcome(&upgrade).await.is("succeeded").says("only the canary's was released");
+    assert_share(&domain, "v2", 100).await;
+}

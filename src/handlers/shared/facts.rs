@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     compose::{entrance::Entrance, imports::Exports},
+    controller::Decision,
     db::{ledger::Member, runs::Preparation, services::Historic},
-    handlers::{Result, Undecided},
     model::{
         name::Id,
         outcome::Outcome,
@@ -19,6 +19,8 @@ pub enum Need {
     PodDns,
     History,
     Release(i32),
+    /// The newest good release up to that one.
+    GoodRelease(i32),
     /// Which of these services, in that namespace, the task's own must wait for.
     Dependencies {
         namespace: String,
@@ -73,6 +75,7 @@ pub struct Facts {
     pub pod_dns: Option<Option<PodDns>>,
     pub history: Option<Vec<Historic>>,
     pub release: Option<Option<Numbered>>,
+    pub good_release: Option<Option<Numbered>>,
     pub unready_dependencies: Option<Vec<String>>,
     pub exports: Option<Exports>,
     pub has_leftovers: Option<bool>,
@@ -84,6 +87,23 @@ pub struct Facts {
     pub members: Option<Vec<Member>>,
     pub unmet_prerequisites: Option<Vec<Member>>,
 }
+
+/// Why a handler stops short of its controller.
+#[derive(Debug)]
+pub enum Undecided {
+    /// A guard ends the task.
+    Ends(Outcome),
+    Needs(Need),
+    Early(String),
+}
+
+impl From<Outcome> for Undecided {
+    fn from(outcome: Outcome) -> Self {
+        Self::Ends(outcome)
+    }
+}
+
+pub type Result<T = Decision> = std::result::Result<T, Undecided>;
 
 impl Need {
     /// The fact that answers this need. If it isn't known yet, the handler stops and asks for it.

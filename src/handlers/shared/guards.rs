@@ -1,15 +1,15 @@
 //! The checks that handlers share. Each ends the task if it doesn't apply to the service or the tenant.
 
-use super::{facts::Need, input::Input};
-use crate::{
-    handlers::Result,
-    model::{
-        definition::Mistake,
-        name::Id,
-        outcome::{Code, Outcome},
-        release::Release,
-        text,
-    },
+use super::{
+    facts::{Need, Result},
+    input::Input,
+};
+use crate::model::{
+    definition::Mistake,
+    name::Id,
+    outcome::{Code, Outcome},
+    release::Release,
+    text,
 };
 
 impl<'a> Input<'a> {

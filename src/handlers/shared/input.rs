@@ -1,26 +1,21 @@
-//! What a handler decides from, and the drafts and proposals that handlers share.
+//! What a handler decides from, and how it drafts a release from that.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::{
-    facts::{Facts, Need},
-    risks,
+    drafts::Drafts,
+    facts::{Facts, Need, Result},
 };
 use crate::{
     compose::{Draft, variables},
-    controller::{
-        Decision, Situation,
-        change::{self, Proposal, Source},
-        stop,
-    },
+    controller::Situation,
     db::snapshot::Snapshot,
-    handlers::{Result, canary},
     model::{definition::Definition, keyring::Opener, outcome::Outcome, release::Release, text},
     render::RenderSettings,
-    rollout::{Goal, Reach, Selection, Sequel},
-    store::{Owner, View},
+    rollout::{Carryover, Next, Sequel},
+    store::View,
 };
 
 pub struct Input<'a> {
@@ -28,19 +23,26 @@ pub struct Input<'a> {
     /// The task is a member of a group.
     pub is_member: bool,
     /// What the task's program before has left for it to do.
-    pub sequel: Option<&'a Sequel>,
+    pub carryover: Option<&'a Carryover>,
     /// Empty for a task that has no service.
     pub service: &'a Snapshot,
     pub view: &'a View,
     pub settings: &'a RenderSettings,
     pub now: Timestamp,
     pub facts: &'a Facts,
+    pub drafts: &'a Drafts,
 }
 
 impl<'a> Input<'a> {
     pub fn situation(&self) -> Situation<'a> {
-        let stable = self.service.stable.as_ref();
-        Situation { state: self.service.state(), stable, view: self.view, settings: self.settings, now: self.now }
+        Situation { state: self.service.state(), view: self.view, settings: self.settings, now: self.now }
+    }
+
+    pub(in crate::handlers) fn sequel(&self) -> Option<&'a Sequel> {
+        match &self.carryover?.next {
+            Next::Sequel(sequel) => Some(sequel),
+            Next::WayBack(_) => None,
+        }
     }
 
     pub(in crate::handlers) fn base(&self) -> Option<&'a Release> {
@@ -51,9 +53,31 @@ impl<'a> Input<'a> {
         Ok(self.service.definition()?)
     }
 
-    /// The next release of a task that takes a part of the definition, so far the same as its base.
-    pub(in crate::handlers) fn draft<'d>(&'d self, definition: &'d Definition) -> Draft<'d> {
-        Draft::new(definition, self.base(), self.settings, &self.service.salt)
+    /// The base, after `take` has taken a part of the definition into it.
+    pub(in crate::handlers) fn draft<'d>(
+        &'d self,
+        definition: &'d Definition,
+        take: impl FnOnce(&mut Draft<'d>) -> std::result::Result<(), Outcome>,
+    ) -> Result<Draft<'d>> {
+        self.draft_on(self.base(), definition, take)
+    }
+
+    /// The same for another release than the base. `take` runs once in a decision, however many facts follow.
+    pub(super) fn draft_on<'d>(
+        &'d self,
+        last: Option<&Release>,
+        definition: &'d Definition,
+        take: impl FnOnce(&mut Draft<'d>) -> std::result::Result<(), Outcome>,
+    ) -> Result<Draft<'d>> {
+        let draft_on = |release: Option<&Release>| Draft::new(definition, release, self.settings, &self.service.salt);
+        let (release, notes) = self.drafts.from_definition.get_or_make(|| {
+            let mut draft = draft_on(last);
+            take(&mut draft)?;
+            Ok((draft.release, draft.notes))
+        })?;
+        let mut draft = draft_on(Some(release));
+        draft.notes.clone_from(notes);
+        Ok(draft)
     }
 
     /// For a draft that has taken the network, and whose rules are to be served.
@@ -79,30 +103,6 @@ impl<'a> Input<'a> {
         Ok(())
     }
 
-    pub(in crate::handlers) fn change(&self, mut proposal: Proposal) -> Result {
-        proposal.notes.extend(risks::notes(self, &proposal)?);
-        let first = canary::make_way(self, &proposal);
-        match change::decide(proposal, &self.situation()) {
-            // No canary is aborted for a change that is then refused.
-            Decision::End(refusal, _) if !refusal.state.is_good() => Err(refusal.into()),
-            decision => Ok(first.unwrap_or(decision)),
-        }
-    }
-
-    /// Closes the service, unless it is closed and a live list shows nothing left.
-    pub(in crate::handlers) fn close(&self, success: Outcome, notes: Vec<String>) -> Result {
-        let state = self.service.state();
-        let closed = state.current.clone().map(|latest| Goal::recorded(latest, false, self.settings));
-        if !state.open {
-            let owner = self.service.namespace.as_ref().map(|namespace| Owner::new(namespace, &self.service.id));
-            let unwanted = Selection::unwanted(owner.as_ref(), closed.as_ref());
-            if !*Need::Leftovers(unwanted).met_by(&self.facts.has_leftovers)? {
-                return Ok(Decision::from(Outcome::skipped("the service is already closed").noting(notes)));
-            }
-        }
-        Ok(stop::decide(closed, success.noting(notes)))
-    }
-
     /// A note on the running dependants that don't have what the service now exports.
     pub(in crate::handlers) fn outdated_dependants(&self, definition: &Definition) -> Option<String> {
         if self.service.dependants.is_empty() {
@@ -118,25 +118,5 @@ impl<'a> Input<'a> {
             return None;
         }
         Some(format!("out of date until they are upgraded: {}", text::list(outdated)))
-    }
-}
-
-/// Proposes a release that builds on the base to an open service, and to wait until it is ready.
-pub(in crate::handlers) fn propose(
-    release: Release,
-    reach: Reach,
-    success: impl Into<String>,
-    notes: Vec<String>,
-) -> Proposal {
-    let success = Outcome::succeeded(success);
-    Proposal {
-        release,
-        source: Source::Base,
-        open: true,
-        reach,
-        await_ready: true,
-        aborts_canary: false,
-        success,
-        notes,
     }
 }

@@ -1,9 +1,15 @@
 //! What the handlers of several task types share.
 
+pub mod canary_steps;
+pub mod change;
+pub mod composition;
+pub mod drafts;
 pub mod facts;
 mod guards;
 pub mod input;
 mod new_pods;
+pub mod notes;
 mod preceding_job;
 mod risks;
+pub mod way_back;
 pub mod whole_definition;

@@ -1,8 +1,10 @@
 //! What a task sees to before it makes pods, so that none that serves makes way for one that can't start.
 
-use super::{facts::Need, input::Input};
+use super::{
+    facts::{Need, Result},
+    input::Input,
+};
 use crate::{
-    handlers::Result,
     model::{
         outcome::Outcome,
         release::{Release, Surroundings},

@@ -5,10 +5,13 @@
 
 use std::time::Duration;
 
-use super::{facts::Need, input::Input, whole_definition::Pods};
+use super::{
+    composition::Pods,
+    facts::{Need, Result},
+    input::Input,
+};
 use crate::{
     db::runs::OwnRun,
-    handlers::Result,
     model::{
         definition::Service,
         outcome::Outcome,
@@ -21,7 +24,10 @@ use crate::{
 pub enum PrecedingJob<'a> {
     None,
     Due(OneOff<'a>),
-    Done(&'a OwnRun),
+    /// The task has run the release command for this pod.
+    CommandHasRun(&'a OwnRun),
+    /// The task has run the service's own job.
+    JobHasRun(&'a OwnRun),
 }
 
 /// `command` is the release command, if the service has one.
@@ -40,7 +46,7 @@ pub fn find<'a>(
     let digest = |release: &Release| template_digest(release, &input.service.salt);
     let template = digest(release);
     if let Some(own) = preparation.own_runs.iter().find(|own| own.template == template) {
-        return Ok(PrecedingJob::Done(own));
+        return Ok(if release.is_job() { PrecedingJob::JobHasRun(own) } else { PrecedingJob::CommandHasRun(own) });
     }
     // The definition has changed while the Job ran. An upgrade that came with that change is the one to ship it.
     if let Some(own) = preparation.own_runs.last()

@@ -1,13 +1,15 @@
 //! What an outcome warns of, whichever task puts those pods on the cluster.
 
-use super::{facts::Need, input::Input};
+use super::{
+    facts::{Need, Result},
+    input::Input,
+};
 use crate::{
     compose::imports,
     controller::{
-        Candidate,
+        Takeover,
         change::{Proposal, Source},
     },
-    handlers::Result,
     model::{release::Release, shared_volumes},
 };
 
@@ -15,8 +17,7 @@ pub fn notes(input: &Input, proposal: &Proposal) -> Result<Vec<String>> {
     let release = &proposal.release;
     let mut notes = Vec::new();
     if let Some(number) = restored_release(input, proposal) {
-        let need = Need::Exports { of: Box::new(release.identity.clone()), sources: imports::sources(release) };
-        notes.extend(imports::outdated(release, number, need.met_by(&input.facts.exports)?));
+        notes.extend(outdated_imports(input, release, number)?);
     }
     let replaces_pods = input.service.state().release().and_then(Release::revision) != release.revision();
     if replaces_pods || proposal.source == Source::Definition {
@@ -25,12 +26,20 @@ pub fn notes(input: &Input, proposal: &Proposal) -> Result<Vec<String>> {
     Ok(notes)
 }
 
+/// A note if that earlier release brings back variables which its dependencies no longer export.
+pub fn outdated_imports(input: &Input, release: &Release, number: i32) -> Result<Option<String>> {
+    let need = Need::Exports { of: Box::new(release.identity.clone()), sources: imports::sources(release) };
+    Ok(imports::outdated(release, number, need.met_by(&input.facts.exports)?))
+}
+
 /// The earlier release whose variables the proposal brings back.
 fn restored_release(input: &Input, proposal: &Proposal) -> Option<i32> {
     let situation = input.situation();
     match proposal.source {
         Source::Release(number) => Some(number),
-        Source::Base if situation.candidate() == Candidate::Unfinished => situation.stable.map(|stable| stable.number),
+        Source::Base if situation.takeover() == Some(Takeover::Unfinished) => {
+            situation.stable().map(|stable| stable.number)
+        }
         Source::Base | Source::Definition => None,
     }
 }

@@ -5,6 +5,7 @@
 //! validated scalars are shared with definitions.
 
 mod canary;
+mod candidate;
 mod convert;
 mod network;
 mod outline;
@@ -17,6 +18,7 @@ mod tests;
 use std::{collections::BTreeMap, time::Duration};
 
 pub use canary::Canary;
+pub use candidate::{CanaryState, Candidate, Purpose};
 pub use network::*;
 pub use pod::*;
 use serde::{Deserialize, Serialize};

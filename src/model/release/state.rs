@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Release, is_default};
+use super::{Candidate, Release, is_default};
 use crate::model::{kind::Key, name::Id};
 
 /// A release, as the ledger holds it.
@@ -53,6 +53,8 @@ pub struct ServiceState {
     /// `None` before its first release, and once a clean-up task has removed all of its objects.
     pub namespace: Option<String>,
     pub current: Option<Numbered>,
+    /// `None` once the latest release has proven itself, and for a task that reads only an outline.
+    pub candidate: Option<Candidate<Numbered>>,
     pub writes: Vec<Write>,
 }
 

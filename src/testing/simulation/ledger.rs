@@ -1,14 +1,14 @@
 //! The ledger in miniature: what outlives a worker, for one service.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 
 use crate::{
     controller::Commit,
     db::runs::Preparation,
-    model::release::{Numbered, ServiceState},
-    rollout::{Findings, Goal, Program},
+    model::release::{Candidate, Numbered, ServiceState},
+    rollout::{Carryover, Course, Findings, Goal, Program},
     testing::render_settings,
 };
 
@@ -16,16 +16,26 @@ use crate::{
 pub struct Ledger {
     pub state: ServiceState,
     pub releases: Vec<Numbered>,
-    pub stable: Option<i32>,
+    pub candidate: Option<Candidate<i32>>,
+    /// The domains that no other tenant can have.
+    pub domains: BTreeSet<String>,
+    /// Those that have been free at some time after they were reserved.
+    pub freed_domains: BTreeSet<String>,
     pub preparation: Preparation,
-    pub stored_program: Option<Value>,
+    pub decision: Option<Value>,
     pub waited: Duration,
 }
 
 impl Ledger {
-    /// Each release's revision and whether it is good, and the stable one if there is a candidate.
-    pub fn history(&self) -> (Vec<(Option<&str>, bool)>, Option<i32>) {
-        (self.releases.iter().map(|it| (it.release.revision(), it.good)).collect(), self.stable)
+    /// Each release's revision and whether it is good.
+    pub fn history(&self) -> Vec<(Option<&str>, bool)> {
+        self.releases.iter().map(|it| (it.release.revision(), it.good)).collect()
+    }
+
+    /// The state as a task reads it.
+    pub fn read(&self) -> ServiceState {
+        let whole = |it: Candidate<i32>| Candidate { purpose: it.purpose, stable: self.release(it.stable).unwrap() };
+        ServiceState { candidate: self.candidate.map(whole), ..self.state.clone() }
     }
 
     pub fn release(&self, number: i32) -> Option<Numbered> {
@@ -42,13 +52,14 @@ impl Ledger {
             Commit::Forget => {
                 self.state = ServiceState::default();
                 self.releases.clear();
-                self.stable = None;
+                self.candidate = None;
             }
             Commit::State(goal, record) => {
                 if record.latest_is_ready {
                     self.mark_good(self.releases.len() as i32);
                 }
-                self.stable = record.stable;
+                self.candidate = record.candidate;
+                self.domains.extend(goal.iter().flat_map(|goal| goal.domains()));
                 self.state.open = goal.as_ref().is_some_and(|goal| goal.open);
                 match goal {
                     Some(goal) if record.is_new => {
@@ -73,7 +84,7 @@ impl Ledger {
     /// The program's time to wait begins anew.
     pub fn store(&mut self, program: &Program) {
         self.waited = Duration::ZERO;
-        self.stored_program = Some(json!(program));
+        self.decision = Some(json!(program));
     }
 
     fn mark_good(&mut self, number: i32) {
@@ -82,9 +93,27 @@ impl Ledger {
         }
     }
 
+    pub fn end_program(&mut self, program: &Program, findings: Findings, carryover: Option<Carryover>) {
+        self.keep(findings);
+        self.decision = carryover.map(|carryover| json!(carryover));
+        if program.course != Course::Preparing {
+            self.waited = Duration::ZERO;
+        }
+    }
+
     pub fn finish(&mut self, findings: Findings) {
+        self.keep(findings);
         self.preparation.own_runs.clear();
-        self.stored_program = None;
+        self.decision = None;
+    }
+
+    fn keep(&mut self, findings: Findings) {
+        if let Some(served) = findings.domains {
+            self.freed_domains.extend(self.domains.extract_if(.., |domain| !served.contains(domain)));
+        }
+        if findings.names_are_free {
+            self.domains.clear();
+        }
         if let Some(writes) = findings.writes {
             self.state.writes = writes;
         }
@@ -92,7 +121,7 @@ impl Ledger {
             self.mark_good(number);
         }
         if findings.is_stable {
-            self.stable = None;
+            self.candidate = None;
         }
     }
 }

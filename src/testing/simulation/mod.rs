@@ -6,6 +6,7 @@ mod faults;
 mod jobs;
 mod ledger;
 mod scenarios;
+mod seams;
 mod worker;
 
 use std::{
@@ -77,6 +78,7 @@ fn assert_as_if_undisturbed(scenario: &Scenario, mut sim: Sim, outcome: &Outcome
     assert_eq!(outcome.rolled_back_to, calm_outcome.rolled_back_to);
     assert_eq!(sim.cluster.settled(), calm.cluster.settled());
     assert_eq!(sim.ledger.history(), calm.ledger.history());
+    assert_eq!((sim.ledger.candidate, &sim.ledger.domains), (calm.ledger.candidate, &calm.ledger.domains));
     assert_eq!(sim.cluster.executions, calm.cluster.executions);
     assert!(!sim.left_a_job);
 }

@@ -61,6 +61,8 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("upgrade that crashes", ["", "image: crash"], UPGRADE, Failed),
     on_open("upgrade that hangs", ["", "image: hang, timeout_seconds: 9"], UPGRADE, TimedOut),
     on_open("upgrade that crashes late", ["", "image: flaky"], UPGRADE, Failed),
+    on_open("new domain", ["", "image: b, http_rules: [{domain: b.test}]"], UPGRADE, Succeeded).on_gateway(),
+    on_open("new domain that crashes", ["", "image: crash, http_rules: [{domain: b.test}]"], UPGRADE, Failed),
     on_open("patient upgrade", ["", "image: crash, fail_fast: false, timeout_seconds: 9"], UPGRADE, TimedOut),
     on_open("port move", ["", NEW_PORT], UPGRADE, Succeeded),
     on_open("port move that crashes", ["", BAD_PORT], UPGRADE, Failed),

@@ -14,24 +14,20 @@ use super::{
 };
 use crate::{
     compose::entrance::Entrance,
-    controller::{
-        Decision,
-        undo::{self, Failure},
-    },
+    controller::{Commit, Decision, Stored},
     db::{policies::PolicyState, runs::OwnRun, snapshot::Snapshot},
-    handlers::{self, Facts, Input, Need, Undecided},
+    handlers::{self, Answer, Drafts, Facts, Input, Need},
     model::{
         definition::Definition,
         json::merged,
         kind::{Key, Kind},
         outcome::{Code, Outcome},
-        release::Numbered,
         run::Cause,
         task::Task,
     },
     render::{self, RenderSettings},
     rollout::{
-        self, Action, Effect, Findings, Goal, JobEffect, Program, Read, Report, Run, Seen, Setback, Step, Survey,
+        self, Action, Carryover, Effect, Findings, Goal, JobEffect, Program, Read, Report, Run, Seen, Survey,
         job_ending, plan,
     },
     store::{Object, Owner, View},
@@ -47,6 +43,8 @@ pub struct Sim {
     pub has_gateway: bool,
     /// For a `canary` task.
     pub weight: u32,
+    /// The service is defined anew with these fields when the next program ends that its task outlasts.
+    pub redefinition: Option<&'static str>,
     definition: Option<Definition>,
     /// The ports that anyone may reach, in the tenant's isolated namespace.
     admitted: Vec<u32>,
@@ -104,7 +102,7 @@ impl Sim {
         let pods = (count > 0).then(|| ((release.revision().unwrap().to_owned(), true), count));
         let of_canary = release.canary.as_ref().map(|it| ((it.pod.revision.clone(), true), it.replicas as usize));
         assert_eq!(settled.pods, pods.into_iter().chain(of_canary).collect());
-        assert_eq!(self.ledger.stable, None);
+        assert_eq!(self.ledger.candidate, None);
         assert!(release.network.exposed_ports().iter().all(|(port, _)| self.admitted.contains(&port.get())));
     }
 
@@ -116,9 +114,8 @@ impl Sim {
         self.effects.clear();
         self.steps_taken.clear();
         self.ledger.waited = Duration::ZERO;
-        let mut earlier = None;
         loop {
-            if let Some((outcome, findings)) = self.attempt(&task, &mut earlier, faults) {
+            if let Some((outcome, findings)) = self.run_program(&task, faults) {
                 self.left_a_job = self.cluster.delete_jobs();
                 self.ledger.finish(findings);
                 return outcome;
@@ -126,22 +123,21 @@ impl Sim {
         }
     }
 
-    /// `None` if the worker died, or has left a program in `earlier` whose sequel is next.
-    fn attempt(
-        &mut self,
-        task: &Task,
-        earlier: &mut Option<Program>,
-        faults: &[(usize, Fault)],
-    ) -> Option<(Outcome, Findings)> {
+    /// Runs the stored program, or else the one that the handler decides on. `None` if the task is not over by then.
+    /// Nothing but the ledger leads from one call to the next, so each is as if a new worker made it.
+    fn run_program(&mut self, task: &Task, faults: &[(usize, Fault)]) -> Option<(Outcome, Findings)> {
         let settings = self.settings();
-        let mut program: Program = match (&self.ledger.stored_program, earlier.take()) {
-            (Some(stored), None) => serde_json::from_value(stored.clone()).unwrap(),
-            (_, earlier) => match self.decide(task, earlier.as_ref(), &settings) {
-                Decision::End(outcome, findings) => return Some((outcome, findings)),
-                Decision::Run(program, commit) => self.ledger.commit(*program, commit),
-            },
+        let decision = match self.ledger.decision.as_ref().map(|json| Stored::read(json).unwrap()) {
+            None => self.decide(task, None, &settings),
+            Some(Stored::Carryover(carryover)) => self.decide(task, Some(&carryover), &settings),
+            Some(Stored::Program(program)) => Decision::Run(program, Commit::Nothing),
+            Some(Stored::Format1(_)) => panic!("no simulated worker stores that"),
         };
-        let mut goal = self.ledger.goal();
+        let mut program = match decision {
+            Decision::End(outcome, findings) => return Some((outcome, findings)),
+            Decision::Run(program, commit) => self.ledger.commit(*program, commit),
+        };
+        let goal = self.ledger.goal();
         let mut run = Run::new(&program, self.ledger.state.writes.clone(), self.ledger.waited);
         let mut report = None;
         let mut interruption = None;
@@ -198,29 +194,17 @@ impl Sim {
                 (Effect::Sleep(_), _) => Some(Report::Done),
                 (Effect::Checkpoint(cursor), _) => {
                     program.move_cursor(cursor, self.ledger.waited);
-                    self.ledger.stored_program = Some(json!(program));
+                    self.ledger.decision = Some(json!(program));
                     self.ledger.state.writes = run.writes().to_vec();
                     Some(Report::Done)
                 }
                 (Effect::Fail { outcome, .. }, _) => Some(Report::Failed(outcome)),
-                (Effect::GoBack(setback), _) => match self.way_back(setback, &program, &run) {
-                    Decision::End(outcome, findings) => {
-                        return Some((outcome, Findings { is_stable: findings.is_stable, ..run.findings }));
-                    }
-                    Decision::Run(back, commit) => {
-                        program = self.ledger.commit(*back, commit);
-                        goal = self.ledger.goal();
-                        run.turn_back();
-                        None
-                    }
-                },
                 (Effect::Job(effect), _) => Some(self.follow_job(effect, &mut program, &run)),
-                (Effect::Reconsider, _) => {
-                    self.ledger.stored_program = None;
-                    return None;
-                }
-                (Effect::GoOn, _) => {
-                    *earlier = Some(program);
+                (Effect::DecideAgain(findings, carryover), _) => {
+                    self.ledger.end_program(&program, findings, carryover);
+                    if let Some(fields) = self.redefinition.take() {
+                        self.define(fields);
+                    }
                     return None;
                 }
                 (Effect::End(outcome), _) => return Some((outcome, run.findings)),
@@ -254,11 +238,8 @@ impl Sim {
         Report::Done
     }
 
-    fn decide(&self, task: &Task, earlier: Option<&Program>, settings: &RenderSettings) -> Decision {
-        let mut service = Snapshot::of(self.definition.clone().unwrap(), self.ledger.state.clone());
-        let is_stable = earlier.is_some_and(|earlier| earlier.steps.contains(&Step::MarkStable));
-        service.stable = self.ledger.stable.filter(|_| !is_stable).and_then(|number| self.ledger.release(number));
-        let sequel = earlier.and_then(|earlier| earlier.sequel.as_ref());
+    fn decide(&self, task: &Task, carryover: Option<&Carryover>, settings: &RenderSettings) -> Decision {
+        let mut service = Snapshot::of(self.definition.clone().unwrap(), self.ledger.read());
         service.policy = PolicyState {
             is_set: true,
             is_applied: true,
@@ -268,53 +249,48 @@ impl Sim {
         };
         let view = self.cluster.view();
         let mut facts = Facts { pod_dns: Some(None), namespace: Some(Some(NAMESPACE.into())), ..Facts::default() };
-        let decision = loop {
-            let now = self.cluster.now();
+        let drafts = Drafts::default();
+        loop {
             let input = Input {
                 task_id: "t",
                 is_member: false,
-                sequel,
+                carryover,
                 service: &service,
                 view: &view,
                 settings,
-                now,
+                now: self.cluster.now(),
                 facts: &facts,
+                drafts: &drafts,
             };
-            match handlers::decide(task, &input) {
-                Ok(decision) => break decision,
-                Err(Undecided::Ends(outcome)) => break outcome.into(),
-                Err(Undecided::Needs(Need::Entrance { .. })) => {
-                    facts.entrance = Some(Ok(Entrance { gateway: Some(Default::default()), ..Entrance::default() }));
-                }
-                Err(Undecided::Needs(Need::Dependencies { candidates, .. })) => {
-                    facts.unready_dependencies = Some(candidates);
-                }
-                Err(Undecided::Needs(Need::Exports { .. })) => facts.exports = Some(Default::default()),
-                Err(Undecided::Needs(Need::Surroundings { .. })) => facts.surroundings = Some(Ok(Default::default())),
-                Err(Undecided::Needs(Need::BudgetObstacle { .. })) => facts.budget_obstacle = Some(None),
-                Err(Undecided::Needs(Need::Preparation)) => facts.preparation = Some(self.ledger.preparation.clone()),
-                Err(other) => panic!("{other:?}"),
+            match handlers::ask(task, &input) {
+                Answer::Decided(decision) => return decision,
+                Answer::Needs(need) => self.meet(need, &mut facts),
+                Answer::Early(reason) => panic!("{reason}"),
             }
-        };
-        match earlier {
-            Some(earlier) => decision.after(earlier),
-            None => decision,
         }
     }
 
-    fn way_back(&self, setback: Setback, program: &Program, run: &Run) -> Decision {
-        let way_back = program.way_back_at(run.cursor).unwrap();
-        let is_good_and_earlier = |release: &&Numbered| release.good && Some(release.number) <= way_back.previous;
-        let failure = Failure {
-            program,
-            way_back,
-            failed: self.ledger.state.release().unwrap(),
-            previous: way_back.previous.and_then(|number| self.ledger.release(number)),
-            last_good: self.ledger.releases.iter().rfind(is_good_and_earlier).cloned(),
-            view: &self.cluster.view(),
-            settings: &render_settings(),
-        };
-        undo::decide(setback, &failure)
+    pub fn meet(&self, need: Need, facts: &mut Facts) {
+        match need {
+            Need::Entrance { .. } => {
+                facts.entrance = Some(Ok(Entrance { gateway: Some(Default::default()), ..Entrance::default() }));
+            }
+            Need::Dependencies { candidates, .. } => facts.unready_dependencies = Some(candidates),
+            Need::Exports { .. } => facts.exports = Some(Default::default()),
+            Need::Surroundings { spec, .. } => {
+                let missing = Outcome::failed(Code::MissingConfig, "the namespace has no Secrets");
+                facts.surroundings = Some(spec.borrowed_values().is_empty().then(Default::default).ok_or(missing));
+            }
+            Need::BudgetObstacle { .. } => facts.budget_obstacle = Some(None),
+            Need::Preparation => facts.preparation = Some(self.ledger.preparation.clone()),
+            Need::UpgradeBehind => facts.upgrade_behind = Some(None),
+            Need::Release(number) => facts.release = Some(self.ledger.release(number)),
+            Need::GoodRelease(number) => {
+                let good = self.ledger.releases.iter().rfind(|release| release.good && release.number <= number);
+                facts.good_release = Some(good.cloned());
+            }
+            other => panic!("{other:?}"),
+        }
     }
 
     fn write(&mut self, actions: impl IntoIterator<Item = Action>, goal: Option<&Goal>, run: &mut Run) {

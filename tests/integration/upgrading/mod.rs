@@ -3,6 +3,7 @@
 mod fence;
 mod roles;
 mod services;
+mod states;
 mod tasks;
 
 use crate::support::{journal::Journal, *};

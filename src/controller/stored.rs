@@ -1,0 +1,28 @@
+//! Reads what a task has stored of its course.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::format_1;
+use crate::rollout::{Carryover, Program};
+
+/// Where an attempt begins, if its task has decided before.
+pub enum Stored {
+    Program(Box<Program>),
+    /// The task is between two programs.
+    Carryover(Carryover),
+    /// Version 0.1.0 has left it half run.
+    Format1(Box<format_1::Decision>),
+}
+
+impl Stored {
+    pub fn read(json: &Value) -> serde_json::Result<Self> {
+        if json.get("steps").is_some() {
+            Deserialize::deserialize(json).map(Self::Program)
+        } else if json.get("next").is_some() {
+            Deserialize::deserialize(json).map(Self::Carryover)
+        } else {
+            Deserialize::deserialize(json).map(Self::Format1)
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Carries a task on, from one program to the next, by one rule: a program's end commits its findings, and the
+//! handler is asked again.
+//!
+//! That is so after a program that was only a part of the task's work, after a Job, after a wait for dependencies,
+//! and after a change that has failed.
+
+use super::{
+    Attempt, Halt, Result,
+    begin::{Beginning, begin},
+    interrupts::{self, Intent},
+    registry,
+    runner::Ending,
+};
+use crate::{
+    controller::Stored,
+    db,
+    model::{
+        outcome::{Code, Outcome},
+        task::{Scope, Task, TaskType},
+    },
+    rollout::{Carryover, Findings},
+};
+
+/// Runs a task as far as this attempt gets. The findings are to be stored with an outcome.
+pub async fn run(attempt: &Attempt<'_>) -> (Result<Outcome>, Findings) {
+    let (mut result, findings) = match read_claim(attempt) {
+        Ok((task, stored)) => run_programs(attempt, &task, stored).await,
+        Err(halt) => stop_between_programs(attempt, halt, None).await,
+    };
+    let rebuilds = matches!(attempt.task.r#type.parse(), Ok(TaskType::Converge | TaskType::GroupConverge));
+    if rebuilds && let Ok(outcome) | Err(Halt::End(outcome)) = &mut result {
+        *outcome = outcome.clone().noting(registry::lost_credentials(attempt).await);
+    }
+    (result, findings)
+}
+
+fn read_claim(attempt: &Attempt<'_>) -> Result<(Task, Option<Stored>)> {
+    let unreadable = |reason| Outcome::failed(Code::Internal, format!("the stored task can't be read: {reason}"));
+    let task = attempt.task.task().map_err(unreadable)?;
+    let stored = attempt.task.decision.as_ref().map(Stored::read).transpose().map_err(db::Error::from)?;
+    Ok((task, stored))
+}
+
+async fn run_programs(attempt: &Attempt<'_>, task: &Task, mut stored: Option<Stored>) -> (Result<Outcome>, Findings) {
+    if let Err(halt) = check_cancellation(attempt, task).await {
+        return stop_between_programs(attempt, halt, carryover_of(stored.as_ref())).await;
+    }
+    let mut overlay = None;
+    loop {
+        let carryover = carryover_of(stored.as_ref());
+        let runner = match begin(attempt, task, stored, overlay).await {
+            Ok(Beginning::Run(runner)) => runner,
+            Ok(Beginning::End(outcome, findings)) => return (Ok(outcome), findings),
+            Err(halt) => return stop_between_programs(attempt, halt, carryover).await,
+        };
+        match runner.run().await {
+            Ending::Task(result, findings) => return (result, findings),
+            Ending::Program(left, its_overlay) => (stored, overlay) = (left.map(Stored::Carryover), Some(its_overlay)),
+        }
+    }
+}
+
+fn carryover_of(stored: Option<&Stored>) -> Option<Carryover> {
+    match stored {
+        Some(Stored::Carryover(carryover)) => Some(carryover.clone()),
+        _ => None,
+    }
+}
+
+async fn check_cancellation(attempt: &Attempt<'_>, task: &Task) -> Result {
+    // A cancelled group still sums up its members.
+    if !attempt.task.cancel_requested || task.scope() == Scope::Group {
+        return Ok(());
+    }
+    interrupts::ask(attempt, Intent::Unknown).await?.map_or(Ok(()), |cancelled| Err(cancelled.into()))
+}
+
+/// If that ends the task, its outcome still tells of what the programs before have done.
+async fn stop_between_programs(
+    attempt: &Attempt<'_>,
+    halt: Halt,
+    carryover: Option<Carryover>,
+) -> (Result<Outcome>, Findings) {
+    let result = match halt {
+        Halt::End(outcome) => Ok(outcome),
+        halt if halt.postpones() => interrupts::ask(attempt, Intent::Unknown).await.and_then(|end| end.ok_or(halt)),
+        halt => Err(halt),
+    };
+    match (result, carryover) {
+        (Ok(reason), Some(carryover)) => {
+            let (outcome, findings) = carryover.cut_short(reason);
+            (Ok(outcome), findings)
+        }
+        (result, _) => (result, Findings::default()),
+    }
+}

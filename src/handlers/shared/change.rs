@@ -1,0 +1,77 @@
+//! Hands a proposal to its controller, after whatever must come first.
+
+use super::{
+    facts::{Need, Result},
+    input::Input,
+    risks,
+};
+use crate::{
+    controller::{
+        Decision, Situation, canary,
+        change::{self, Proposal, Source},
+        stop,
+    },
+    model::{
+        outcome::Outcome,
+        release::{CanaryState, Release},
+    },
+    rollout::{Goal, Reach, Selection, Sequel},
+    store::Owner,
+};
+
+impl Input<'_> {
+    pub(in crate::handlers) fn change(&self, mut proposal: Proposal) -> Result {
+        proposal.notes.extend(risks::notes(self, &proposal)?);
+        let situation = self.situation();
+        let first = make_way(&proposal, &situation);
+        match change::decide(proposal, &situation) {
+            // No canary is aborted for a change that is then refused.
+            Decision::End(refusal, _) if !refusal.state.is_good() => Err(refusal.into()),
+            decision => Ok(first.unwrap_or(decision)),
+        }
+    }
+
+    /// Closes the service, unless it is closed and a live list shows nothing left.
+    pub(in crate::handlers) fn close(&self, success: Outcome, notes: Vec<String>) -> Result {
+        let state = self.service.state();
+        let closed = state.current.clone().map(|latest| Goal::recorded(latest, false, self.settings));
+        if !state.open {
+            let owner = self.service.namespace.as_ref().map(|namespace| Owner::new(namespace, &self.service.id));
+            let unwanted = Selection::unwanted(owner.as_ref(), closed.as_ref());
+            if !*Need::Leftovers(unwanted).met_by(&self.facts.has_leftovers)? {
+                return Ok(Decision::from(Outcome::skipped("the service is already closed").noting(notes)));
+            }
+        }
+        Ok(stop::decide(closed, success.noting(notes)))
+    }
+}
+
+/// Proposes a release that has a canary's pod. That came from the definition, and so it replaces even a candidate
+/// that was left behind.
+pub fn promotion(promoted: Release, success: impl Into<String>) -> Proposal {
+    Proposal { source: Source::Definition, ..Proposal::new(promoted, Reach::Promotion, success, Vec::new()) }
+}
+
+/// What must come before a change, if anything. Only what leaves the stable pods alone leaves a canary standing.
+fn make_way(proposal: &Proposal, situation: &Situation) -> Option<Decision> {
+    let latest = situation.open_release().filter(|_| proposal.reach != Reach::Promotion)?;
+    let base = situation.base()?;
+    // No abort can store a release whose key is lost. The change replaces it, and the leader removes what is left.
+    if base.release.sealed.is_some() && proposal.release.sealed.is_none() {
+        return None;
+    }
+    let ships_pod_of =
+        |source, release: &Release| proposal.source == source && proposal.release.revision() == release.revision();
+    let must_abort = match situation.canary() {
+        CanaryState::BeingPromoted if ships_pod_of(Source::Definition, latest) => {
+            let first = promotion(latest.clone(), "a promotion was finished first");
+            return Some(change::decide(Proposal { sequel: Some(Sequel::OwnChange), ..first }, situation));
+        }
+        CanaryState::Unproven => true,
+        _ if base.release.canary.is_some() => !ships_pod_of(Source::Base, &base.release),
+        CanaryState::BeingPromoted | CanaryState::LeftOver => true,
+        CanaryState::Absent | CanaryState::Standing => false,
+    };
+    let success = Outcome::succeeded("the canary was aborted first");
+    must_abort.then(|| canary::abort(base, success, Some(Sequel::OwnChange), situation))
+}

@@ -1,0 +1,89 @@
+//! What a task takes from the end of one program to its next decision.
+//!
+//! It is stored in the program's place, in the transaction that commits the program's findings. So a worker that dies
+//! between two programs loses nothing: the next attempt finds this, and asks the handler. As with a program, nothing
+//! here is ever renamed.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Course, Findings, Program, Sequel, WayBack, program::unfinished_way_back};
+use crate::model::outcome::Outcome;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Carryover {
+    pub next: Next,
+    /// What any outcome should mention of the programs so far.
+    pub notes: Vec<String>,
+}
+
+/// What the handler is to decide on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Next {
+    Sequel(Sequel),
+    WayBack(Box<Failure>),
+}
+
+/// A change that has failed, with all that the way back must know of its program.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub outcome: Outcome,
+    pub setback: Setback,
+    pub way_back: WayBack,
+    /// It may have tied the Services to one revision.
+    pub pins_services: bool,
+    /// It may have opened ports in an isolated namespace.
+    pub opens_ports: bool,
+    /// The findings that hold only if the change stays. A domain that it has dropped must not go to another tenant
+    /// while the way back may still need it.
+    pub withheld: Findings,
+}
+
+/// How a change went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Setback {
+    /// The cluster didn't take all of the objects.
+    Refused,
+    /// It took them, and the service didn't come up.
+    Unhealthy,
+}
+
+impl Carryover {
+    /// `None` if the task has changed nothing so far, and so decides as it did at first.
+    pub(super) fn after_success(program: &Program) -> Option<Self> {
+        let sequel = program.sequel.clone()?;
+        let mut notes = program.notes.clone();
+        match (&program.course, &sequel) {
+            // A weight that has served its time is not worth a mention.
+            (Course::Forward { .. }, Sequel::CanarySteps(_)) => {}
+            (Course::Forward { success, .. }, _) => notes.push(success.message.clone()),
+            // The run's record has them, and the handler quotes that.
+            (Course::Job(plan), _) if plan.outcome.is_some() => notes.clear(),
+            _ => {}
+        }
+        Some(Self { next: Next::Sequel(sequel), notes })
+    }
+
+    /// How the task ends if it stops here, for that reason.
+    pub fn cut_short(self, reason: Outcome) -> (Outcome, Findings) {
+        let (outcome, findings) = match self.next {
+            Next::Sequel(_) => (reason, Findings::default()),
+            Next::WayBack(failure) => (unfinished_way_back(&failure.outcome, &reason), failure.withheld),
+        };
+        (outcome.noting(self.notes), findings)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_stored_carryover_keeps_its_form() {
+        let stored: Value = serde_json::from_str(include_str!("golden/carryovers.json")).unwrap();
+        assert_eq!(json!(Vec::<Carryover>::deserialize(&stored).unwrap()), stored);
+    }
+}
