@@ -13,7 +13,7 @@ use crate::{
         plugin_config::PluginConfig,
         ports::{ListedPort, lowest_tcp_port},
         quantity::PositiveSeconds,
-        release::{Autoscale, HouseRules, Identity, Job, PodDns, PodSpec, Probe, Release, Surroundings, Timetable},
+        release::{HouseRules, Identity, Job, PodDns, PodSpec, Probe, Release, Surroundings, Timetable},
     },
     render::{
         RenderSettings,
@@ -105,7 +105,7 @@ impl<'a> Draft<'a> {
 
     pub fn take_autoscale(&mut self) -> Result<(), Outcome> {
         self.definition.service.check_autoscale()?;
-        self.release.autoscale = self.definition.service.autoscale.map(Autoscale::from);
+        self.release.autoscale = self.definition.service.autoscale;
         let Some(rule) = self.release.autoscale else { return Ok(()) };
         let Some(spec) = self.release.pod_spec() else { return Ok(()) };
         let note = |name| format!("the autoscaler can't use {name}_percent until the service has `{name}`");

@@ -42,7 +42,7 @@ impl Draft<'_> {
         } else {
             None
         };
-        let endpoints = stored(&service.endpoints);
+        let endpoints = service.endpoints.clone();
         // Only the cluster can say what the Gateway is like now, so the last one stays until `take_entrance`.
         let gateway = self.release.network.gateway.take().filter(|_| !http_rules.is_empty());
         let mut network =

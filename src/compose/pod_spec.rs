@@ -59,7 +59,7 @@ impl Draft<'_> {
             run_as_user: service.run_as_user,
             fs_group: service.fs_group,
             node_selector: service.node_selector.clone(),
-            tolerations: stored(&service.tolerations),
+            tolerations: service.tolerations.clone(),
             dns,
             configs: self.release.configs.for_pod(),
             imports,

@@ -125,7 +125,7 @@ impl<'a> Variables<'a> {
     fn look_up(&mut self, name: &str, depth: usize) -> Result<Option<EnvValue>, Mistake> {
         if let Some(variable) = self.pending.remove(name) {
             let value = match &variable.from_secret {
-                Some(key) => EnvValue::Borrowed(key.clone().into()),
+                Some(key) => EnvValue::Borrowed(key.clone()),
                 None => {
                     let text = self.opener.read(&variable.value, variable.sealed);
                     let text = text.map_err(|cause| Mistake::new(format_args!("env[{name}]"), cause))?;

@@ -7,11 +7,12 @@ use super::{
     fields::{int, non_empty},
 };
 use crate::model::{
+    definition::Autoscale,
     kind::{Key, Kind},
     labels::Part,
     name::MAIN_CONTAINER,
     quantity::Count,
-    release::{Autoscale, Pod},
+    release::Pod,
 };
 
 /// In seconds. Kubernetes refuses more.

@@ -178,6 +178,6 @@ mod tests {
             include_str!("../model/release/golden/format-2/options.json"),
         ];
         let digests = stored.map(|json| template_digest(&serde_json::from_str(json).unwrap(), "salt").unwrap());
-        assert_eq!(digests, ["", "", ""]);
+        assert_eq!(digests, ["4d3619da69d49548", "063113ba57ceb082", "bae435d7ec5ec9ac"]);
     }
 }

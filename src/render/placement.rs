@@ -5,9 +5,9 @@ use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::Labe
 use super::{fields::non_empty, selector};
 use crate::model::{
     configs::Configs,
-    definition::{Spread, TaintEffect},
+    definition::{Spread, TaintEffect, Toleration},
     labels,
-    release::{Identity, PodDns, PodSpec, Surroundings, Toleration},
+    release::{Identity, PodDns, PodSpec, Surroundings},
 };
 
 const HOST: &str = "kubernetes.io/hostname";

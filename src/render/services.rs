@@ -12,12 +12,12 @@ use super::{
     fields::{int, numbered_port, protocol, string_map, to_json},
 };
 use crate::model::{
-    definition::{Exposure, Protocol, Transport},
+    definition::{Endpoint, Exposure, Protocol, Transport},
     kind::Kind,
     labels::{self, Part},
     ports::lowest_tcp_port,
     quantity::PortNumber,
-    release::{Endpoint, Port, Probe, TcpRule},
+    release::{Port, Probe, TcpRule},
 };
 
 /// Ties an EndpointSlice to its Service.

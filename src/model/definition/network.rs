@@ -172,7 +172,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// Where this endpoint listens for one of its service's ports.
-    pub fn port_for(&self, port: PortNumber, ports: &[Port]) -> PortNumber {
+    pub fn port_for(&self, port: PortNumber, ports: &[impl ListedPort]) -> PortNumber {
         ports::endpoint_port(ports, port, self.port)
     }
 }

@@ -3,7 +3,7 @@
 //! Each conversion names every field of its input, so that a new one is a compile error until it
 //! is carried over.
 
-use super::{Autoscale, Certificate, Endpoint, HttpRule, Port, Probe, Probes, SecretKey, TcpRule, Toleration, Volume};
+use super::{Certificate, HttpRule, Port, Probe, Probes, TcpRule, Volume};
 use crate::model::definition;
 
 impl From<definition::Port> for Port {
@@ -31,13 +31,6 @@ impl From<definition::Certificate> for Certificate {
     fn from(input: definition::Certificate) -> Self {
         let definition::Certificate { id, certificate, private_key, sealed: _ } = input;
         Self { id, certificate, private_key }
-    }
-}
-
-impl From<definition::Endpoint> for Endpoint {
-    fn from(input: definition::Endpoint) -> Self {
-        let definition::Endpoint { address, port } = input;
-        Self { address, port }
     }
 }
 
@@ -95,26 +88,5 @@ impl From<definition::Volume> for Volume {
     fn from(input: definition::Volume) -> Self {
         let definition::Volume { name, path, kind, size, storage_class, claim } = input;
         Self { name, path, kind, size, storage_class, claim }
-    }
-}
-
-impl From<definition::Toleration> for Toleration {
-    fn from(input: definition::Toleration) -> Self {
-        let definition::Toleration { key, value, effect } = input;
-        Self { key, value, effect }
-    }
-}
-
-impl From<definition::Autoscale> for Autoscale {
-    fn from(input: definition::Autoscale) -> Self {
-        let definition::Autoscale { min, max, cpu_percent, memory_percent } = input;
-        Self { min, max, cpu_percent, memory_percent }
-    }
-}
-
-impl From<definition::SecretKey> for SecretKey {
-    fn from(input: definition::SecretKey) -> Self {
-        let definition::SecretKey { name, key } = input;
-        Self { name, key }
     }
 }

@@ -1,8 +1,8 @@
 //! A release: all that is needed to put a service on the cluster again, without its definition.
 //!
-//! Releases are stored as JSON, which every later version of Towline reads too. So they have types of their own, apart
-//! from those that read a definition. A field may be added with a default, but never renamed. Only plain enums and
-//! validated scalars are shared with definitions.
+//! Releases are stored as JSON for good, and some of that JSON is hashed. So a field is never renamed or moved, and a
+//! new one has a default and is left out while it has that. A release has a type of its own wherever it resolves or
+//! drops something of a definition's. Plain values, such as a toleration, are shared, and the same rule holds for them.
 
 mod canary;
 mod candidate;
@@ -26,10 +26,10 @@ pub use state::{Imprint, Numbered, ServiceState, Write};
 
 use super::{
     configs::Configs,
-    definition::{Overlap, ServiceKind, Strategy},
+    definition::{Autoscale, Overlap, ServiceKind, Strategy},
     name::{self, Id, Namespace},
     plugin_config::PluginConfig,
-    quantity::{Count, PositiveSeconds, Seconds},
+    quantity::{PositiveSeconds, Seconds},
     run,
     secret::Secret,
 };
@@ -104,15 +104,6 @@ pub struct Timetable {
     pub schedule: String,
     pub time_zone: String,
     pub overlap: Overlap,
-}
-
-/// Targets are percentages of what the main container requests.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Autoscale {
-    pub min: Count,
-    pub max: Count,
-    pub cpu_percent: Option<Count>,
-    pub memory_percent: Option<Count>,
 }
 
 impl Release {

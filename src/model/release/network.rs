@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Probe, is_default};
 use crate::model::{
-    address::{Address, Domain},
-    definition::{Exposure, Protocol, RoutePath, Transport},
+    address::Domain,
+    definition::{Endpoint, Exposure, Protocol, RoutePath, Transport},
     gateway::Tls,
     name::{Alias, Id, LabelKey, ObjectName},
     ports::{self, ListedPort},
@@ -177,17 +177,4 @@ pub struct Certificate {
     pub id: Id,
     pub certificate: String,
     pub private_key: Secret,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Endpoint {
-    pub address: Address,
-    pub port: Option<PortNumber>,
-}
-
-impl Endpoint {
-    /// Where this endpoint listens for one of its service's ports.
-    pub fn port_for(&self, port: PortNumber, ports: &[Port]) -> PortNumber {
-        ports::endpoint_port(ports, port, self.port)
-    }
 }

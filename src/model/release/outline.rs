@@ -1,7 +1,7 @@
 //! A release without its bulk and its secrets.
 //!
-//! Each function names every field of its type, so that a new field is a compile error until
-//! someone decides whether an outline keeps it.
+//! A function that spares copying the bulk names every field of its type, so that a new one is a compile error until
+//! someone decides whether an outline keeps it. A pod's options, a probe and a rule are small, and keep a new field.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -108,16 +108,7 @@ fn pod_spec(whole: &PodSpec) -> PodSpec {
 }
 
 fn options(whole: &Options) -> Options {
-    Options {
-        resources: whole.resources.clone(),
-        pull_policy: whole.pull_policy,
-        labels: BTreeMap::new(),
-        annotations: BTreeMap::new(),
-        service_account: whole.service_account.clone(),
-        read_only_root: whole.read_only_root,
-        spread: whole.spread,
-        is_restricted: whole.is_restricted,
-    }
+    Options { labels: BTreeMap::new(), annotations: BTreeMap::new(), ..whole.clone() }
 }
 
 fn container(whole: &Container) -> Container {
@@ -134,20 +125,7 @@ fn container(whole: &Container) -> Container {
 }
 
 fn probe(whole: &Probe) -> Probe {
-    Probe {
-        http: whole.http.clone(),
-        https: whole.https,
-        headers: BTreeMap::new(),
-        tcp: whole.tcp,
-        grpc: whole.grpc,
-        command: whole.command.as_ref().map(|_| Vec::new()),
-        port: whole.port,
-        initial_delay: whole.initial_delay,
-        period: whole.period,
-        timeout: whole.timeout,
-        failure_threshold: whole.failure_threshold,
-        success_threshold: whole.success_threshold,
-    }
+    Probe { headers: BTreeMap::new(), command: whole.command.as_ref().map(|_| Vec::new()), ..whole.clone() }
 }
 
 fn network(whole: &Network) -> Network {
@@ -164,15 +142,7 @@ fn network(whole: &Network) -> Network {
 }
 
 fn http_rule(whole: &HttpRule) -> HttpRule {
-    HttpRule {
-        domain: whole.domain.clone(),
-        path: whole.path.clone(),
-        port: whole.port,
-        certificate: whole.certificate.clone(),
-        issuer: whole.issuer.clone(),
-        redirect_https: whole.redirect_https,
-        annotations: BTreeMap::new(),
-    }
+    HttpRule { annotations: BTreeMap::new(), ..whole.clone() }
 }
 
 fn certificate(whole: &Certificate) -> Certificate {

@@ -8,10 +8,8 @@ use serde_json::Value;
 use super::is_default;
 use crate::model::{
     configs::Configs,
-    definition::{PluginKind, PullPolicy, RequestPath, Spread, Strategy, TaintEffect, Transport, VolumeKind},
-    name::{
-        DataKey, HeaderName, HeaderValue, Id, Image, LabelKey, LabelValue, Mode, MountPath, ObjectName, ResourceName,
-    },
+    definition::{PluginKind, PullPolicy, RequestPath, SecretKey, Spread, Strategy, Toleration, Transport, VolumeKind},
+    name::{HeaderName, HeaderValue, Id, Image, LabelKey, LabelValue, Mode, MountPath, ObjectName, ResourceName},
     quantity::{Count, Cpu, Memory, PortNumber, PositiveSeconds, Quantity, Seconds, Size, UnixId},
     secret::Secret,
 };
@@ -81,7 +79,10 @@ pub struct PodSpec {
     pub house_rules: HouseRules,
 }
 
-/// The settings that most pods leave at their defaults.
+/// The settings that most pods leave at their defaults. A new field of a pod goes here.
+///
+/// It needs `#[serde(skip_serializing_if = "is_default")]`. A stored digest of this JSON says whether a release command
+/// has run for a pod, so that JSON must stay the same for every pod that doesn't use the field.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Options {
@@ -221,12 +222,6 @@ impl EnvValue {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct SecretKey {
-    pub name: ObjectName,
-    pub key: DataKey,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Text {
@@ -305,12 +300,4 @@ pub struct Probe {
     pub timeout: PositiveSeconds,
     pub failure_threshold: Count,
     pub success_threshold: Count,
-}
-
-/// Without a value or an effect, it matches any.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Toleration {
-    pub key: LabelKey,
-    pub value: Option<LabelValue>,
-    pub effect: Option<TaintEffect>,
 }
