@@ -989,7 +989,8 @@ CREATE TABLE towline.workers (
     started_at timestamp with time zone DEFAULT now() NOT NULL,
     seen_at timestamp with time zone DEFAULT now() NOT NULL,
     stalls text[] DEFAULT '{}'::text[] NOT NULL,
-    clock_ms bigint DEFAULT 0 NOT NULL
+    clock_ms bigint DEFAULT 0 NOT NULL,
+    build text
 );
 
 COMMENT ON TABLE towline.workers IS 'Workers that were seen lately, and what each lacks to be ready.';

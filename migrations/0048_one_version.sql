@@ -73,6 +73,9 @@ alter table towline.pool
 alter table towline.leaders add column version text not null default '';
 alter table towline.leaders alter column version drop default;
 
+-- As in `pool.version`. A worker that was shut out still says that it is alive, and must not count as ready.
+alter table towline.workers add column build text;
+
 alter table towline.service_states drop column format;
 
 alter table towline.tasks

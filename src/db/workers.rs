@@ -22,8 +22,8 @@ impl Db {
     /// Also fails when another version of Towline serves the database.
     pub async fn announce_worker(&self, worker: &Presence<'_>) -> Result<()> {
         let upsert = sqlx::query_scalar!(
-            r#"insert into towline.workers (id, version, capacity, running, missing, stalls, clock_ms)
-               select $1, $2, $3, $4, $5, $6, $7 from towline.skip_flush()
+            r#"insert into towline.workers (id, version, capacity, running, missing, stalls, clock_ms, build)
+               select $1, $2, $3, $4, $5, $6, $7, $8 from towline.skip_flush()
                on conflict (id) do update set running = $4, missing = $5, stalls = $6, clock_ms = $7, seen_at = now()
                returning (select to_jsonb(pool) from towline.pool)"#,
             worker.id,
@@ -32,7 +32,8 @@ impl Db {
             worker.running as i32,
             &worker.missing,
             &worker.stalls,
-            worker.clock.as_millis() as i64
+            worker.clock.as_millis() as i64,
+            schema::own_version()
         );
         parsed::<Served>(self.run(async |db| upsert.fetch_one(db).await).await?)?.check_version()
     }
@@ -62,7 +63,8 @@ impl Db {
             "insert into towline.leaders as l
              select $1, $2, 1, now() + make_interval(secs => $5), towline.require_version($6)
              where ($4 or not exists (select from towline.workers
-                                      where id <> $2 and missing = '{}' and seen_at > now() - interval '5 s'))
+                                      where id <> $2 and build = $6 and missing = '{}'
+                                        and seen_at > now() - interval '5 s'))
                and not exists (select from towline.leaders where role = $1 and worker_id <> $2 and lease_until > now())
              on conflict (role) do update
              set worker_id = $2, lease_until = excluded.lease_until, version = excluded.version,

@@ -134,6 +134,8 @@ impl Db {
             self,
             "select coalesce(jsonb_agg(to_jsonb(w) || jsonb_build_object(
                  'started_at', towline.rfc3339(started_at),
+                 'missing', case when build = (select version from towline.pool) then missing
+                                 else array['database: a newer version of Towline serves it'] end,
                  'roles', array(select role from towline.leaders
                                 where worker_id = w.id and lease_until > now() order by role))
                  order by id), '[]')

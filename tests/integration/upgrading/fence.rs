@@ -56,6 +56,7 @@ async fn a_running_worker_of_schema_47_steps_aside_and_tasks_pause_for_at_most_1
     assert_eq!([world.leader("mirror").await, world.leader("prober").await], [current.id.clone(), current.id.clone()]);
     until_equal(async || world.status("waiting").await, "running").await;
     assert_eq!(released.readiness().await.0, 503);
+    assert_has(&world.cli("doctor").await.stdout, "1 of 2 ready");
     world.program = Released::Schema47.file("towline");
     assert_has(&world.define_file(&world.file(&services)).await.exits(1), "upgrade it");
 }
