@@ -46,8 +46,9 @@ begin
     end if;
 end $$;
 
--- Brings every role's rights up to date after a migration. `known` has the tables and views from before it.
-create function towline.renew_grants(known text[]) returns void language plpgsql as $$
+-- Brings every role's rights up to date after a migration. `known` has the ids of the tables, views and functions
+-- from before it.
+create function towline.renew_grants(known bigint[]) returns void language plpgsql as $$
 declare
     granted record;
     routine record;
@@ -59,19 +60,18 @@ begin
                case when grantee = 0 then 'public' else grantee::regrole::text end as role
         from pg_catalog.pg_class added, pg_catalog.pg_class tasks, aclexplode(tasks.relacl)
         where added.relnamespace = 'towline'::regnamespace and added.relkind in ('r', 'v')
-          and added.relname <> all(known)
+          and added.oid::bigint <> all(known)
           and tasks.oid = 'towline.tasks'::regclass and grantee <> tasks.relowner
           and privilege_type in ('SELECT', 'INSERT', 'UPDATE', 'DELETE')
     loop
         execute format('grant %s on %s to %s', granted.privilege_type, granted.relation, granted.role);
     end loop;
 
-    -- The internal functions were just made anew, so their rights must not be left to the database's defaults. Whoever
-    -- may execute a trigger's function could put it on a table of their own, and run it with its owner's rights.
+    -- The rights on functions that were just made must not be left to the database's defaults, or a role would lose
+    -- them. Whoever may execute a trigger's function could put it on a table of their own, with its owner's rights.
     for routine in
-        select p.oid::regprocedure as signature, prorettype = 'trigger'::regtype as is_trigger
-        from pg_catalog.pg_proc p, towline.pool
-        where pronamespace = 'towline'::regnamespace and proname = any(internal_functions)
+        select oid::regprocedure as signature, prorettype = 'trigger'::regtype as is_trigger
+        from pg_catalog.pg_proc where pronamespace = 'towline'::regnamespace and oid::bigint <> all(known)
     loop
         execute format(case when routine.is_trigger then 'revoke execute on function %s from public'
                             else 'grant execute on function %s to public' end, routine.signature);

@@ -116,10 +116,11 @@ async fn apply(mut transaction: PgTransaction<'_>, pool: &str) -> Result<()> {
     }
 
     sqlx::raw_sql(include_str!("begin.sql")).execute(&mut *transaction).await.map_err(explain)?;
-    let known_tables = sqlx::query_scalar!(
-        r#"select relname::text as "name!" from pg_catalog.pg_class where relnamespace = 'towline'::regnamespace"#
+    let known_objects = sqlx::query_scalar!(
+        r#"select oid::bigint as "id!" from pg_catalog.pg_class where relnamespace = 'towline'::regnamespace
+           union select oid::bigint from pg_catalog.pg_proc where pronamespace = 'towline'::regnamespace"#
     );
-    let known_tables = known_tables.fetch_all(&mut *transaction).await?;
+    let known_objects = known_objects.fetch_all(&mut *transaction).await?;
     migrator().run_direct(None, &mut *transaction, false).await.map_err(|error| match error {
         MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _) => explain(cause),
         other => Error::Incompatible(format!("the schema can't be migrated: {other}")),
@@ -133,7 +134,7 @@ async fn apply(mut transaction: PgTransaction<'_>, pool: &str) -> Result<()> {
         &internal_functions() as &[&str]
     );
     take_over.execute(&mut *transaction).await?;
-    sqlx::query!("select from towline.renew_grants($1)", &known_tables).execute(&mut *transaction).await?;
+    sqlx::query!("select from towline.renew_grants($1)", &known_objects).execute(&mut *transaction).await?;
     Ok(transaction.commit().await?)
 }
 
