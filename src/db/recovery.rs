@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use sqlx::types::Json;
 
-use super::{Db, Result, parsed};
+use super::{Db, Error, Result, parsed};
 use crate::model::{
     recovery::Recovery,
     release::Write,
@@ -62,6 +62,18 @@ impl Db {
             version
         );
         self.run(async |db| witness.fetch_one(db).await).await
+    }
+
+    /// The uid of the recorded cluster, while workers stand by it. It can be asked before a migration.
+    pub async fn witnessed_cluster(&self) -> Result<Option<String>> {
+        let read = sqlx::query_scalar!(
+            "select cluster_uid from towline.continuity
+             where exists (select from towline.cluster_witnesses where seen_at > now() - interval '12 s')"
+        );
+        match self.run(async |db| read.fetch_optional(db).await).await {
+            Err(Error::NotMigrated) => Ok(None),
+            result => Ok(result?.flatten()),
+        }
     }
 
     /// Records another cluster, unless workers still stand by that of the epoch. It returns those.

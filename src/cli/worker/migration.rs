@@ -5,6 +5,7 @@
 
 use crate::{
     broker::{self, Broker},
+    cluster::Cluster,
     db::{self, Db},
     health::{Health, Requirement},
     net::backoff::Backoff,
@@ -15,6 +16,7 @@ const WAITING: &str = "it is migrated once this worker has the broker, the clust
 pub struct Migration<'a> {
     pub db: &'a Db,
     pub broker: &'a Broker,
+    pub cluster: &'a Cluster,
     pub health: &'a Health,
     pub pool: &'a str,
 }
@@ -45,10 +47,22 @@ impl Migration<'_> {
         let broker = self.check_broker().await;
         let could_serve = broker.is_ok() && self.health.missing().cluster_serves_us();
         self.health.report(Requirement::Broker, broker);
-        if could_serve {
-            self.db.migrate(self.pool).await?;
+        if !could_serve || !self.has_the_pools_cluster().await? {
+            return Ok(false);
         }
-        Ok(could_serve)
+        self.db.migrate(self.pool).await?;
+        Ok(true)
+    }
+
+    /// With another cluster, it would shut the old workers out and then wait for as long as they live.
+    async fn has_the_pools_cluster(&self) -> db::Result<bool> {
+        let Ok(reached) = self.cluster.identity().await else { return Ok(false) };
+        let is_another = self.db.witnessed_cluster().await?.is_some_and(|uid| uid != reached.uid);
+        if is_another {
+            let reason = "this worker reaches another cluster than the running workers do";
+            self.health.report(Requirement::Identity, Err(reason));
+        }
+        Ok(!is_another)
     }
 
     async fn check_broker(&self) -> broker::Result<()> {

@@ -90,7 +90,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     let limits = Limits { max_tasks: worker.max_tasks, retention: worker.retention };
     let election = Election { db: &db.quick(1), health: &health, worker_id: &id };
     let continuity = Continuity { db: election.db, patient_db: &leader_db, watches: &watches, worker_id: &id };
-    let migration = Migration { db: &db, broker: &broker, health: &health, pool: &pool };
+    let migration = Migration { db: &db, broker: &broker, cluster: &cluster, health: &health, pool: &pool };
     let work = async {
         if draining.run_until_cancelled(migration.run()).await.transpose()?.is_some() {
             let roles = async {

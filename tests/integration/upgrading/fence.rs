@@ -128,3 +128,17 @@ async fn a_version_that_was_replaced_takes_nothing_and_never_comes_back() {
     assert_eq!(world.value("select count(*) from towline.inbox").await, 1);
     assert_eq!(world.value("select count(*) from towline.leaders where worker_id <> ''").await, 0);
 }
+
+#[tokio::test]
+async fn a_new_version_that_reaches_another_cluster_than_the_running_workers_does_not_migrate() {
+    let world = World::new().await;
+    let elsewhere = "update towline.continuity set cluster_uid = 'another';
+                     insert into towline.cluster_witnesses values ('old', 'infinity')";
+    world.sql(&format!("{ANOTHER_BUILD}; {elsewhere}")).await;
+    let worker = world.unready_worker(&[]).await;
+    worker.until_lacking("another cluster than the running workers").await;
+    assert_eq!(world.value("select version like '%-other' from towline.pool").await, true);
+
+    world.sql("delete from towline.cluster_witnesses").await;
+    worker.until_ready().await;
+}
