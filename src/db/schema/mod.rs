@@ -98,7 +98,7 @@ async fn check(connection: &mut PgConnection, pool: &str) -> Result<i64> {
         )));
     }
     served.check_version()?;
-    served.name.map(|_| newest_migration()).ok_or(Error::NotMigrated)
+    Ok(newest_migration())
 }
 
 /// One transaction holds the lock, because a session's lock would outlive a frozen worker.

@@ -19,7 +19,6 @@ pub async fn migrated_database() -> String {
     if existing.fetch_optional(&mut admin).await.unwrap().is_none() {
         // No worker has ever served it, so none takes a copy for a restore.
         let original = World::unmigrated().await.migrated().await;
-        original.sql("update towline.pool set name = null").await;
         original.db.close().await;
         administer(format!("create database {name} template {}", original.name)).await.unwrap();
     }

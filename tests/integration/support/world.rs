@@ -135,8 +135,10 @@ pub(super) async fn administer(statement: String) -> sqlx::Result<()> {
 impl World {
     /// Migrated, with no worker yet.
     pub async fn new() -> Self {
-        // The copy has the schema. Migrating ties it to its pool, and declares the queues.
-        Self::set_up(&template::migrated_database().await).await.migrated().await
+        let world = Self::set_up(&template::migrated_database().await).await;
+        world.sql("update towline.pool set name = 'NAME'").await;
+        // The copy has the schema, so this only declares the queues.
+        world.migrated().await
     }
 
     pub async fn unmigrated() -> Self {
