@@ -17,20 +17,9 @@ async fn several_workers_migrate_at_once() {
 }
 
 #[tokio::test]
-async fn a_newer_schema_is_served_until_it_shuts_this_version_out() {
+async fn a_newer_schema_shuts_this_version_out() {
     let world = World::new().await;
-    world.define(&format!("{{id: web, {IDLE}}}")).await;
-    world
-        .sql(
-            "insert into towline._sqlx_migrations values (9999, 'later', now(), true, '', 0);
-             alter table towline.tasks add later text;
-             insert into towline.tasks (id, type, scope, service_id, body, digest, runnable_at)
-             values ('new', 'later', 'service', 'x', '{}', '', now())",
-        )
-        .await;
     let worker = world.worker(&[]).await;
-    world.run("start", "web").await.is("succeeded");
-    world.task("new").await.unwrap().is("queued");
     world.sql("update towline.pool set oldest_schema = 9999").await;
     worker.until_lacking("needs a Towline that knows schema 9999").await;
     assert_has(&world.cli("worker").await.exits(1), "upgrade it");

@@ -34,13 +34,19 @@ impl Served {
     }
 
     fn check(&self, own: &str, own_schema: i64) -> Result<()> {
+        if own_schema < self.oldest_schema {
+            return Err(Error::Incompatible(format!(
+                "the database needs a Towline that knows schema {}, and this one is {own}: upgrade it",
+                self.oldest_schema
+            )));
+        }
         let Some(serving) = self.version.as_deref() else { return Err(Error::NotMigrated) };
         if serving == own {
             return Ok(());
         }
         // Two builds of one release can differ in `sql/` alone. The one that came first is then the older.
         let was_replaced = self.earlier_versions.iter().any(|earlier| earlier == own);
-        if was_replaced || own_schema < self.oldest_schema || release_of(own) < release_of(serving) {
+        if was_replaced || release_of(own) < release_of(serving) {
             return Err(Error::Incompatible(format!(
                 "the database has been upgraded to Towline {serving}, and this one is {own}: upgrade it"
             )));
