@@ -924,7 +924,7 @@ ALTER TABLE ONLY towline.tolerations REPLICA IDENTITY FULL;
 COMMENT ON TABLE towline.tolerations IS 'Node taints that the service tolerates. A null value or effect matches any.';
 
 CREATE TABLE towline.truncations (
-    truncated_at timestamp with time zone DEFAULT now() NOT NULL
+    truncated_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
 );
 
 CREATE TABLE towline.used_namespaces (
@@ -943,7 +943,17 @@ COMMENT ON COLUMN towline.used_namespaces.is_being_cleared IS 'A delete_tenant h
 COMMENT ON COLUMN towline.used_namespaces.borrowed_claims IS 'Named by any release so far. While one exists, Towline keeps the namespace.';
 
 CREATE TABLE towline.vacated_places (
+    id bigint NOT NULL,
     task_id text NOT NULL COLLATE pg_catalog."C"
+);
+
+ALTER TABLE towline.vacated_places ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME towline.vacated_places_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
 );
 
 CREATE TABLE towline.volumes (
@@ -1134,8 +1144,14 @@ ALTER TABLE ONLY towline.tenants
 ALTER TABLE ONLY towline.tenants
     ADD CONSTRAINT tenants_pkey PRIMARY KEY (id);
 
+ALTER TABLE ONLY towline.truncations
+    ADD CONSTRAINT truncations_pkey PRIMARY KEY (truncated_at);
+
 ALTER TABLE ONLY towline.used_namespaces
     ADD CONSTRAINT used_namespaces_pkey PRIMARY KEY (namespace);
+
+ALTER TABLE ONLY towline.vacated_places
+    ADD CONSTRAINT vacated_places_pkey PRIMARY KEY (id);
 
 ALTER TABLE ONLY towline.volumes
     ADD CONSTRAINT volumes_pkey PRIMARY KEY (service_id, name);

@@ -91,7 +91,9 @@ where state = 'cancelled' and starts_with(message, 'the database was restored');
 
 -- A platform's cancellation ends tasks without the order lock, so it can miss one that stood behind them. They are
 -- listed here until a worker has looked again under that lock.
-create table towline.vacated_places (task_id text collate "C" not null);
+create table towline.vacated_places (
+    id bigint generated always as identity primary key,
+    task_id text collate "C" not null);
 
 -- A stamp no longer has the transaction that wrote a row, which maintenance such as pg_repack changes.
 update towline.continuity set stamp = regexp_replace(stamp, '^([0-9]+/[0-9]+)/[0-9]+$', '\1');
@@ -99,4 +101,4 @@ update towline.inbox set stamp = regexp_replace(stamp, '^([0-9]+/[0-9]+)/[0-9]+$
 alter table towline.continuity add column beat_transaction xid8;
 
 -- It has a row from when the tables were emptied, as for a restore of only their data, until a worker has seen that.
-create table towline.truncations (truncated_at timestamptz not null default now());
+create table towline.truncations (truncated_at timestamptz primary key default clock_timestamp());

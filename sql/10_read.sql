@@ -57,7 +57,8 @@ return query select s.id::text, jsonb_strip_nulls(case
         from towline.tolerations t where service_id = s.id order by key, value, effect) end,
     'env', case
         when pod then array(
-            select jsonb_strip_nulls(to_jsonb(e) - 'service_id') from towline.env e where service_id = s.id order by name)
+            select jsonb_strip_nulls(to_jsonb(e) - 'service_id') from towline.env e where service_id = s.id
+            order by name)
         when exports then array(
             select jsonb_strip_nulls(to_jsonb(e) - 'service_id') from towline.exported_env(s.id) e order by name) end,
     'plugins', case
@@ -95,7 +96,8 @@ returns table (service text, definition json, fault json)
 language plpgsql stable strict set plan_cache_mode = force_generic_plan as $$
 declare
     too_large constant json := towline.mistake('service', format(
-        'with its certificates and what its dependencies export it has over %s MiB, the most that is read', most_bytes >> 20));
+        'with its certificates and what its dependencies export it has over %s MiB, the most that is read',
+        most_bytes >> 20));
 begin
     return query
     -- These checks spare both sides from building what would be refused anyway. PostgreSQL prints
@@ -108,24 +110,28 @@ begin
             then too_large
             when 'plugin_configs' = any(parts) then (
                 select case when bool_or(huge) then towline.mistake(
-                                'plugins', format('the config of %s has a number that is out of range', min(id) filter (where huge)))
+                                'plugins', format('the config of %s has a number that is out of range',
+                                                  min(id) filter (where huge)))
                             when sum(bytes) > 2000000 then towline.mistake(
                                 'plugins', 'together their configs have over 1000000 bytes, the most that fits') end
                 from (select id::text, towline.has_number_out_of_range(config) as huge,
-                             case when not towline.has_number_out_of_range(config) then octet_length(config::text) end as bytes
+                             case when not towline.has_number_out_of_range(config)
+                                 then octet_length(config::text) end as bytes
                       from towline.plugins where service_id = s.id) configs) end as mistake
         from towline.services s where s.id = any(services)),
     built as materialized (
         select s.id, json_build_object(
             'tenant', (
-                select jsonb_strip_nulls(jsonb_build_object('id', t.id, 'namespace', t.namespace, 'pod_security', t.pod_security))
+                select jsonb_strip_nulls(jsonb_build_object(
+                    'id', t.id, 'namespace', t.namespace, 'pod_security', t.pod_security))
                 from towline.tenants t where t.id = s.tenant_id),
             'service', own.definition,
             'dependencies', array(
                 select exporter.definition from towline.definition_parts((
                     select array_agg(d.depends_on::text) from towline.dependencies d
                     where 'pod' = any(parts) and d.service_id = s.id
-                      and (select tenant_id from towline.services where id = d.depends_on) = s.tenant_id), '{exports}') exporter
+                      and (select tenant_id from towline.services where id = d.depends_on) = s.tenant_id),
+                    '{exports}') exporter
                 order by exporter.service collate "C"),
             'certificates', array(
                 select to_jsonb(c) - 'tenant_id' from towline.certificates c
@@ -144,7 +150,8 @@ exception when program_limit_exceeded or out_of_memory or internal_error then
     if cardinality(services) > 1 then
         raise;
     end if;
-    return query select services[1], null::json, towline.mistake('service', 'it is too large, or nested too deep, to be read');
+    return query select services[1], null::json,
+        towline.mistake('service', 'it is too large, or nested too deep, to be read');
 end $$;
 
 -- A release without its configs, variables, routes, template and secrets. That is enough to tell what a closed service
@@ -153,9 +160,10 @@ create function towline.release_outline(spec jsonb) returns jsonb language sql i
 return spec - '{sealed,canary}'::text[] || jsonb_build_object(
     'plugin_configs', '{}'::jsonb, 'configs', '{}'::jsonb, 'version', null,
     'network', spec -> 'network' || '{"http_rules": [], "certificates": []}',
-    'pod', nullif(spec -> 'pod', 'null') || '{"secret": null, "template": {}, "config_map": null}' || jsonb_build_object(
-        'spec', spec #> '{pod,spec}' || '{"files": [], "configs": {}, "plugins": []}' || jsonb_build_object(
-            'main', spec #> '{pod,spec,main}' || '{"env": {}, "args": [], "command": []}')));
+    'pod', nullif(spec -> 'pod', 'null') || '{"secret": null, "template": {}, "config_map": null}'
+        || jsonb_build_object(
+            'spec', spec #> '{pod,spec}' || '{"files": [], "configs": {}, "plugins": []}' || jsonb_build_object(
+                'main', spec #> '{pod,spec,main}' || '{"env": {}, "args": [], "command": []}')));
 
 -- All that a task needs to know about each of the services, from one snapshot, in their order, and whether they exist
 -- or not. Without `parts` it has no definition. It is json, because jsonb would encode the release again at each level.
@@ -183,8 +191,9 @@ begin
                 select json_build_object('purpose', state.candidate,
                                          'stable', json_build_object('number', number, 'good', good, 'release', spec))
                 from towline.releases where service_id = wanted.id and number = state.stable) end,
-            'current', (select json_build_object('number', number, 'good', good, 'release',
-                                                 case when whole_release then spec else towline.release_outline(spec) end)
+            'current', (select json_build_object(
+                            'number', number, 'good', good,
+                            'release', case when whole_release then spec else towline.release_outline(spec) end)
                         from towline.releases where service_id = wanted.id and number = state.release)) end,
         'dependants', (
             select coalesce(jsonb_object_agg(d.service_id, released.imported), '{}')

@@ -17,10 +17,11 @@ begin
     insert into towline.service_states (service_id, open, candidate, stable)
     values (task.service_id, (change ->> 'open')::boolean, change #>> '{candidate,purpose}',
             (change #>> '{candidate,stable}')::integer)
-    on conflict (service_id) do update set open = excluded.open, candidate = excluded.candidate, stable = excluded.stable
-    returning * into state;
+    on conflict (service_id) do update
+    set open = excluded.open, candidate = excluded.candidate, stable = excluded.stable returning * into state;
     if (change ->> 'current_is_ready')::boolean then
-        update towline.releases set good = true where service_id = state.service_id and number = state.release and not good;
+        update towline.releases set good = true
+        where service_id = state.service_id and number = state.release and not good;
     end if;
 
     if (change ->> 'unrelease')::boolean then
@@ -37,7 +38,8 @@ begin
         where service_id = state.service_id returning * into state;
         delete from towline.releases where service_id = state.service_id and number <= state.release - keep
             and number is distinct from state.stable
-            and number <> (select coalesce(max(number), 0) from towline.releases where service_id = state.service_id and good);
+            and number <> (select coalesce(max(number), 0) from towline.releases
+                           where service_id = state.service_id and good);
     end if;
 
     for wanted in select jsonb_array_elements_text(change -> 'domains')
@@ -53,8 +55,8 @@ begin
 end $$;
 
 -- Stores a program's cursor, and the writes so far. False when the lease is no longer the caller's.
-create function towline.checkpoint(task_id text, worker text, token integer, program jsonb, written jsonb) returns boolean
-language plpgsql as $$
+create function towline.checkpoint(task_id text, worker text, token integer, program jsonb, written jsonb)
+returns boolean language plpgsql as $$
 declare
     task towline.tasks := towline.lock_held(task_id, worker, token);
 begin
@@ -91,7 +93,8 @@ begin
     if task.scope = 'tenant' then
         insert into towline.used_namespaces as used (namespace, tenant_id, is_being_cleared)
         select unnest(towline.namespaces_of(task.tenant_id)), task.tenant_id, true
-        on conflict (namespace) do update set is_being_cleared = true, cleared_at = null where used.tenant_id = task.tenant_id;
+        on conflict (namespace) do update set is_being_cleared = true, cleared_at = null
+        where used.tenant_id = task.tenant_id;
     end if;
     services := towline.services_to_clear(task);
     update towline.service_states

@@ -35,7 +35,7 @@ create function towline.carry_out_cancellation() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 begin
     perform towline.cancel_now(new.task_id);
-    insert into towline.vacated_places
+    insert into towline.vacated_places (task_id)
     select id from towline.tasks where (id = new.task_id or group_id = new.task_id) and (state = 'cancelled') is true;
     delete from towline.cancellations where id = new.id;
     return null;
@@ -52,7 +52,7 @@ declare
 begin
     perform towline.lock_order(alone => true);
     with taken as (
-        delete from towline.vacated_places where ctid = any(array(select ctid from towline.vacated_places limit most))
+        delete from towline.vacated_places where id = any(array(select id from towline.vacated_places limit most))
         returning task_id)
     select array(select task_id from taken) into vacated;
     return towline.promote(array(select unnest(towline.make_way(t)) from towline.tasks t where id = any(vacated)));

@@ -86,14 +86,16 @@ begin
     end if;
 
     if run.cause = 'release_command' and run.state = 'succeeded' then
-        update towline.service_states set prepared_template = run.template where service_id = run.service_id and not collected;
+        update towline.service_states set prepared_template = run.template
+        where service_id = run.service_id and not collected;
     end if;
     -- Runs that ended while no worker ran are recorded in any order, so they take turns here, and the latest counts.
     if run.is_jobs_own and run.state in ('succeeded', 'failed', 'timed_out') then
         perform from towline.service_states where service_id = run.service_id for no key update;
         update towline.service_states set last_run_failed = run.state <> 'succeeded'
         where service_id = run.service_id and not collected and last_run_failed = (run.state = 'succeeded')
-          and not exists (select from towline.runs later where later.service_id = run.service_id and later.started_at > run.started_at
+          and not exists (select from towline.runs later
+                          where later.service_id = run.service_id and later.started_at > run.started_at
                           and later.is_jobs_own and later.state in ('succeeded', 'failed', 'timed_out'));
     end if;
     if run.task_id is null then
@@ -130,7 +132,8 @@ create function towline.begin_scheduled_run(run jsonb) returns boolean language 
 declare
     state towline.service_states;
 begin
-    select * into state from towline.service_states where service_id = run ->> 'service_id' and namespace = run ->> 'namespace';
+    select * into state from towline.service_states
+    where service_id = run ->> 'service_id' and namespace = run ->> 'namespace';
     if not found then
         return false;
     end if;

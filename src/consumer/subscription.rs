@@ -95,7 +95,9 @@ impl ArrivalSource for Subscription {
     async fn is_active(&self, last_subscription: &str) -> bool {
         tokio::select! {
             biased;
-            () = self.backpressure.until_blocking() => last_subscription == self.id || last_subscription == self.predecessor,
+            () = self.backpressure.until_blocking() => {
+                last_subscription == self.id || last_subscription == self.predecessor
+            }
             answer = self.link.set_prefetch(PREFETCH) => answer.is_ok(),
         }
     }

@@ -39,7 +39,8 @@ impl Db {
             let signs = self.run(async |db| read.fetch_one(db).await).await?;
             let loss = parsed::<Signs>(signs.clone())?.loss(own);
             let beat = sqlx::query_scalar!(
-                "select to_jsonb(recorded) || jsonb_build_object('beat', jsonb_build_object('count', beats, 'at', beat_at))
+                "select to_jsonb(recorded)
+                        || jsonb_build_object('beat', jsonb_build_object('count', beats, 'at', beat_at))
                  from towline.beat($1, $2, $3) recorded",
                 signs,
                 loss != Loss::Nothing,

@@ -1,7 +1,7 @@
 //! Decides what is shown of a service's drift, and when it is repaired. No I/O.
 //!
-//! Repairs are counted for each subject. Something new is repaired at once, while one that keeps coming back waits 5, 15
-//! and 45 s, and then for a person.
+//! Repairs are counted for each subject. Something new is repaired at once, while one that keeps coming back waits 5,
+//! 15 and 45 s, and then for a person.
 
 use std::collections::BTreeMap;
 

@@ -274,7 +274,9 @@ async fn reading_a_service_reads_none_of_its_neighbours() {
         .sql(
             "create function rows_read() returns numeric language sql
                return (select sum(seq_tup_read + idx_tup_fetch) from pg_stat_xact_user_tables);
-             create function cost(service text) returns numeric language plpgsql as $$
+             create function cost(service text) returns numeric language plpgsql
+               -- As in a worker's sessions.
+               set enable_seqscan = off set jit = off as $$
                declare before numeric := rows_read();
                begin
                  perform towline.read_services(array[service], '{pod,plugin_configs,network,exports}', true, 1000000);

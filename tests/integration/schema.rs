@@ -31,10 +31,10 @@ async fn a_new_column_is_written_and_read_with_no_change_to_any_function() {
     ];
     let mut service = json!({
         "id": "web", "image": "a", "env": [{"name": "A"}], "config_files": [{"path": "/a", "content": "a"}],
-        "volumes": [{"name": "v", "path": "/v"}], "tolerations": [{"key": "a"}], "autoscale": {"max": 2, "cpu_percent": 9},
+        "volumes": [{"name": "v", "path": "/v"}], "tolerations": [{"key": "a"}],
         "probes": {"readiness": {"tcp": true}}, "plugins": [{"id": "p", "image": "a", "env": [{"name": "A"}]}],
         "ports": [{"port": 80}], "http_rules": [{"domain": "a.test"}], "tcp_rules": [{"port": 80}],
-        "endpoints": [{"address": "192.0.2.1"}],
+        "endpoints": [{"address": "192.0.2.1"}], "autoscale": {"max": 2, "cpu_percent": 9},
     });
     for (table, place) in places {
         world.sql(&format!("alter table towline.{table} add column novel text")).await;

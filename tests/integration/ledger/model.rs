@@ -103,7 +103,8 @@ impl Model<'_> {
 
     fn add(&mut self, scope: Scope, tenant: usize, group: Option<usize>, awaits: Vec<usize>) -> Value {
         let row = json!({
-            "id": self.tasks.len().to_string(), "type": "x", "state": "queued", "body": {}, "digest": "", "yields": false,
+            "id": self.tasks.len().to_string(), "type": "x", "state": "queued", "body": {}, "digest": "",
+            "yields": false,
             "scope": match scope { Scope::Service(_) => "service", Scope::Tenant => "tenant", Scope::Group => "group" },
             "service_id": if let Scope::Service(service) = scope { Some(format!("s{service}")) } else { None },
             "tenant_id": format!("t{tenant}"), "group_id": group.map(|id| id.to_string()),
@@ -179,7 +180,7 @@ impl Model<'_> {
     async fn finish(&mut self, calls: Vec<Call>) -> Value {
         let ending = |call: &Call| {
             let outcome = json!({"state": if call.token % 3 == 0 { "failed" } else { "succeeded" }, "message": ""});
-            json!({"id": call.task.to_string(), "worker_id": "w", "token": call.token, "outcome": outcome, "findings": {}})
+            json!({"id": call.task.to_string(), "worker_id": "w", "token": call.token, "outcome": outcome})
         };
         let endings = Value::from_iter(calls.iter().map(ending));
         let mut answer = self.world.value(&format!("select towline.finish_all('{endings}')")).await;

@@ -79,7 +79,8 @@ async fn sealed_secrets_a_canary_and_jobs_run_on_from_schema_47() {
     let with_secret = |id: &str, version: u8| {
         format!(
             "{{id: {id}, image: localhost/web:{version}, ports: [{{port: 8080, outer: true}}], settle_seconds: 0,
-               env: [{{name: PW, value: hunter-{id}-{version}, secret: true}}], http_rules: [{{domain: {id}.NAME.test}}]}}"
+               env: [{{name: PW, value: hunter-{id}-{version}, secret: true}}],
+               http_rules: [{{domain: {id}.NAME.test}}]}}"
         )
     };
     let released = world.worker(&[]).await;

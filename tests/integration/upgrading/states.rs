@@ -73,10 +73,13 @@ async fn each_candidate_gets_its_purpose_from_schema_47_and_its_task_ends_rightl
         upgrade
     };
     let ((), (), stepping, returning) = tokio::join!(cut_an_upgrade_short(&world), stand, step, go_back);
-    start_and_define_anew("promoting", "canary: [{weight: 50, seconds: 1}], settle_seconds: 8, timeout_seconds: 90")
+    // A promotion lasts for as long as the old pod won't go.
+    start_and_define_anew("promoting", "canary: [{weight: 50, seconds: 1}], settle_seconds: 0, timeout_seconds: 600")
         .await;
+    let old_pod = format!("{}/{}", world.path("pods"), name(&world.object("pods", "promoting").await));
+    world.set_undeletable("pods", "promoting", true).await;
     let promoting = world.send("rolling_upgrade", "promoting").await;
-    world.progress(&promoting, "must stay up").await;
+    world.progress(&promoting, "1 old pod to go").await;
     end(&world, released, "KILL").await;
 
     world.install_current();
@@ -86,6 +89,8 @@ async fn each_candidate_gets_its_purpose_from_schema_47_and_its_task_ends_rightl
     assert_eq!(purposes(&world).await, expected);
 
     let pods = [world.pod_uids("promoting").await, world.pod_uids("standing").await];
+    let let_go = json!({"metadata": {"finalizers": null}});
+    assert_eq!(api(reqwest::Method::PATCH, &old_pod, Some(let_go)).await.0, 200);
     world.worker(&[]).await;
     assert_a_small_task_goes_back(&world).await;
     assert_eq!(
