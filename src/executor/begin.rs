@@ -7,7 +7,7 @@ use crate::{
     controller::{Decision, Situation, Stored},
     db::snapshot::{Reading, Snapshot},
     handlers,
-    model::{kind::Kind, outcome::Outcome, task::Task, text},
+    model::{kind::Kind, outcome::Outcome, release::CanaryState, task::Task, text},
     rollout::{Carryover, Course, Findings, Goal, Program, Run},
     store::{Owner, View},
 };
@@ -51,7 +51,8 @@ async fn ask_handler<'a>(
     carryover: Option<&Carryover>,
     overlay: Option<Overlay>,
 ) -> Result<Beginning<'a>> {
-    let found = Found::read(attempt, handlers::reading(task, carryover), overlay).await?;
+    let mut found = Found::read(attempt, handlers::reading(task, carryover), overlay).await?;
+    found.confirm_leftovers(attempt).await?;
     let (id, is_member) = (&attempt.task.lease_id.id, attempt.task.group_id.is_some());
     let (program, to_commit) =
         match decide(attempt, id, task, is_member, carryover, &found.service, &found.view).await? {
@@ -101,6 +102,17 @@ impl Found {
         };
         let view = overlay.view(&attempt.context.store, owner.as_ref());
         Ok(Self { service, owner, overlay, view })
+    }
+
+    /// A deletion is on no record, so the store may still show a canary that the task before has removed.
+    async fn confirm_leftovers(&mut self, attempt: &Attempt<'_>) -> Result {
+        let (state, settings) = (self.service.state(), &attempt.context.settings);
+        let canary = Situation { state, view: &self.view, settings, now: Timestamp::now() }.canary();
+        if let (CanaryState::LeftOver, Some(owner)) = (canary, &self.owner) {
+            self.overlay = Box::pin(Overlay::listed_live(attempt, owner)).await?;
+            self.view = self.overlay.view(&attempt.context.store, Some(owner));
+        }
+        Ok(())
     }
 
     fn into_runner<'a>(

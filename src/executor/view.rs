@@ -18,6 +18,8 @@ pub struct Overlay {
     newer: Vec<Arc<Object>>,
     /// The uids of what the present program has deleted.
     deleted: Vec<String>,
+    /// The uids of what the store showed, and a live list did not.
+    gone: Vec<String>,
 }
 
 impl Overlay {
@@ -31,8 +33,18 @@ impl Overlay {
         if tokio::time::timeout(CATCH_UP, shown).await.is_ok() {
             return Ok(Self::default());
         }
+        Self::listed_live(attempt, owner).await
+    }
+
+    /// Makes the view that of the API server, however far the store lags.
+    pub async fn listed_live(attempt: &Attempt<'_>, owner: &Owner) -> Result<Self> {
+        // The store is read first, so that what the list lacks has gone, and has not just come.
+        let shown = attempt.context.store.view(owner);
         let everything = Selection::everything(None, [owner.namespace.clone()].into());
-        Ok(Self { newer: read::objects(attempt, &everything).await?, ..Self::default() })
+        let live = read::objects(attempt, &everything).await?;
+        let mut gone = Vec::from_iter(shown.iter().map(|object| object.uid.clone()));
+        gone.retain(|uid| live.iter().all(|object| object.uid != *uid));
+        Ok(Self { newer: live, gone, deleted: Vec::new() })
     }
 
     /// Gives the store time to show a program's deletions, or the next decision would take those objects for left over.
@@ -58,6 +70,7 @@ impl Overlay {
         self.newer.retain(|object| store.reached(object.key.kind) < object.version);
         let mut view = owner.map(|owner| store.view(owner)).unwrap_or_default();
         view.0.retain(|stored| self.newer.iter().all(|newer| newer.key != stored.key));
+        view.0.retain(|stored| !self.gone.contains(&stored.uid));
         view.0.extend(self.newer.iter().cloned());
         view
     }

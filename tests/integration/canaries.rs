@@ -377,3 +377,25 @@ async fn a_promoted_upgrade_succeeds_though_the_next_definition_lacks_its_secret
     world.outcome(&upgrade).await.is("succeeded").says("only the canary's was released");
     assert_share(&domain, "v2", 100).await;
 }
+
+#[tokio::test]
+async fn an_abort_does_not_take_what_a_lagging_store_still_shows_for_a_leftover() {
+    let world = World::new().await;
+    // Nobody leads, so no abort is queued unasked.
+    world.sql("insert into towline.leaders values ('mirror', 'absent', 1, now() + interval '1 h', '')").await;
+    world.define(&format!("{{id: web, {WEB}, replicas: 0}}")).await;
+    let first = world.worker(&[]).await;
+    world.run("start", "web").await.is("succeeded");
+    first.signal("TERM").await;
+    world.exit_of(&first).await;
+    let metadata = json!({"name": "web-canary", "labels": world.object("services", "web").await["metadata"]["labels"]});
+    world.create("services", json!({"metadata": metadata, "spec": {"ports": [{"port": 8080}]}})).await;
+
+    let proxy = ApiProxy::new(&world).await;
+    world.worker(&proxy.env()).await;
+    proxy.set(Meddling::StallWatches);
+    let leftover = format!("{}/web-canary", world.path("services"));
+    assert_eq!(api(reqwest::Method::DELETE, &leftover, None).await.0, 200);
+    world.run("abort", "web").await.is("skipped");
+    assert_eq!(proxy.writes(), [""; 0]);
+}
