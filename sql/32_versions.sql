@@ -35,7 +35,7 @@ create function towline.take_over(pool_name text, own text, own_schema bigint, f
 language plpgsql as $$
 begin
     update towline.pool set
-        name = coalesce(name, pool_name), oldest_schema = own_schema, internal_functions = functions,
+        name = pool_name, oldest_schema = own_schema, internal_functions = functions,
         earlier_versions = array_remove(earlier_versions || version, null), version = own;
     perform towline.revoke_leases();
     perform towline.depose_leaders();

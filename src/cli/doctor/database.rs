@@ -17,7 +17,7 @@ pub(super) async fn check(settings: &Settings, cluster: Option<&Cluster>, checks
         Err(db::Error::Incompatible(_)) => "use the pool's own database, name and version",
         _ => "run `towline migrate`",
     };
-    let finding = schema.map(|version| format!("version {version}")).map_err(anyhow::Error::from);
+    let finding = schema.map(|()| format!("version {}", db::schema::newest_migration())).map_err(anyhow::Error::from);
     if !checks.add("schema", remedy, finding) {
         return;
     }

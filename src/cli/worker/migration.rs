@@ -21,6 +21,15 @@ pub struct Migration<'a> {
     pub pool: &'a str,
 }
 
+enum Try {
+    /// The schema needed none.
+    Current,
+    /// This worker could not serve yet.
+    Premature,
+    /// It has migrated, unless it met a lock.
+    Made,
+}
+
 impl Migration<'_> {
     /// Returns once the schema is current, whoever has made it so. It waits out an outage, and gives up on a database
     /// that this worker must not serve.
@@ -28,8 +37,9 @@ impl Migration<'_> {
         let mut backoff = Backoff::default();
         loop {
             match self.try_once().await {
-                Ok(true) => return Ok(()),
-                Ok(false) => self.health.report(Requirement::Database, Err(WAITING)),
+                Ok(Try::Current) => return Ok(()),
+                Ok(Try::Made) => continue,
+                Ok(Try::Premature) => self.health.report(Requirement::Database, Err(WAITING)),
                 Err(error @ db::Error::Unavailable(_)) => self.health.report(Requirement::Database, Err(error)),
                 Err(error) => return Err(error),
             }
@@ -37,21 +47,19 @@ impl Migration<'_> {
         }
     }
 
-    /// Whether the schema is current now.
-    async fn try_once(&self) -> db::Result<bool> {
-        match self.db.check_schema(self.pool).await {
-            Ok(_) => return Ok(true),
-            Err(db::Error::NotMigrated) => self.db.check_server().await?,
-            Err(error) => return Err(error),
-        };
+    /// A migration may wait long for its locks, so each try looks again at whether this worker could serve.
+    async fn try_once(&self) -> db::Result<Try> {
+        if !self.db.needs_migration(self.pool).await? {
+            return Ok(Try::Current);
+        }
         let broker = self.check_broker().await;
         let could_serve = broker.is_ok() && self.health.missing().cluster_serves_us();
         self.health.report(Requirement::Broker, broker);
         if !could_serve || !self.has_the_pools_cluster().await? {
-            return Ok(false);
+            return Ok(Try::Premature);
         }
-        self.db.migrate(self.pool).await?;
-        Ok(true)
+        self.db.try_to_migrate(self.pool).await?;
+        Ok(Try::Made)
     }
 
     /// With another cluster, it would shut the old workers out and then wait for as long as they live.

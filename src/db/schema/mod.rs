@@ -45,25 +45,35 @@ impl Db {
     /// Brings the schema up to date, ties the database to its pool, and shuts every other version out for good. Any
     /// number of workers may do so at once. A current schema needs no right to create anything.
     pub async fn migrate(&self, pool: &str) -> Result<()> {
-        let db = self.for_long();
-        let settings = "set local idle_in_transaction_session_timeout = '10s'";
         let migration = async {
-            loop {
-                match db.check_schema(pool).await {
-                    Err(Error::NotMigrated) => db.check_server().await?,
-                    result => return result.map(drop),
-                };
-                match db.transact(settings, async |transaction| apply(transaction, pool).await).await {
-                    Ok(()) => return Ok(()),
-                    Err(Error::Locked(_)) => {
-                        tracing::warn!("the migration waits for an open transaction that has used Towline's tables")
-                    }
-                    Err(error) => return Err(error),
-                }
-                tokio::time::sleep(LOCKED_PAUSE).await;
+            while self.needs_migration(pool).await? {
+                self.try_to_migrate(pool).await?;
             }
+            Ok(())
         };
         within(super::LONG.statement, migration).await
+    }
+
+    /// It fails for a database that this build can neither serve for that pool, nor migrate.
+    pub async fn needs_migration(&self, pool: &str) -> Result<bool> {
+        match self.check_schema(pool).await {
+            Ok(()) => Ok(false),
+            Err(Error::NotMigrated) => self.check_server().await.map(|_| true),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// If it can't have its locks, it changes nothing, and returns when it is time for another try.
+    pub async fn try_to_migrate(&self, pool: &str) -> Result<()> {
+        let settings = "set local idle_in_transaction_session_timeout = '10s'";
+        match self.for_long().transact(settings, async |transaction| apply(transaction, pool).await).await {
+            Err(Error::Locked(_)) => {
+                tracing::warn!("the migration waits for an open transaction that has used Towline's tables");
+                tokio::time::sleep(LOCKED_PAUSE).await;
+                Ok(())
+            }
+            result => result,
+        }
     }
 
     /// The server's major version, if Towline can use that and the database's encoding.
@@ -83,13 +93,13 @@ impl Db {
         Err(Error::Incompatible(fault))
     }
 
-    /// The database's schema version, if this build can serve it for that pool.
-    pub async fn check_schema(&self, pool: &str) -> Result<i64> {
+    /// It fails unless this build serves the database, for that pool.
+    pub async fn check_schema(&self, pool: &str) -> Result<()> {
         self.run(async |db| check(db, pool).await).await
     }
 }
 
-async fn check(connection: &mut PgConnection, pool: &str) -> Result<i64> {
+async fn check(connection: &mut PgConnection, pool: &str) -> Result<()> {
     let read = sqlx::query_scalar!("select to_jsonb(pool) from towline.pool");
     let served: Served = parsed(read.fetch_one(connection).await?)?;
     if let Some(owner) = served.name.as_ref().filter(|owner| *owner != pool) {
@@ -97,8 +107,7 @@ async fn check(connection: &mut PgConnection, pool: &str) -> Result<i64> {
             "the database at DATABASE_URL belongs to pool {owner}, but TOWLINE_POOL is {pool}; each pool needs its own"
         )));
     }
-    served.check_version()?;
-    Ok(newest_migration())
+    served.check_version()
 }
 
 /// One transaction holds the lock, because a session's lock would outlive a frozen worker.
@@ -112,7 +121,7 @@ async fn apply(mut transaction: PgTransaction<'_>, pool: &str) -> Result<()> {
     savepoint.rollback().await?;
     if !matches!(checked, Err(Error::NotMigrated)) {
         transaction.rollback().await?;
-        return checked.map(drop);
+        return checked;
     }
 
     sqlx::raw_sql(include_str!("begin.sql")).execute(&mut *transaction).await.map_err(explain)?;
