@@ -3,11 +3,12 @@
 //! A pod whose image is `crash` crashes, one of `hang` never gets ready, and any other is ready
 //! after one tick. One of `flaky` then crashes at every fifth. A tick is a second.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::object::Modelled;
 use crate::{
     model::{
         json::merged,
@@ -20,7 +21,7 @@ use crate::{
 
 #[derive(Clone, Default)]
 pub struct Cluster {
-    pub(super) objects: BTreeMap<Key, Value>,
+    pub(super) objects: BTreeMap<Key, Modelled>,
     version: u64,
     ticks: i64,
     pub has_namespace: bool,
@@ -87,7 +88,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 
 impl Cluster {
     pub fn view(&self) -> View {
-        View(self.objects.iter().map(|(key, json)| Arc::new(Object::project(key.kind, json))).collect())
+        View(self.objects.values().map(|object| object.projected.clone()).collect())
     }
 
     pub fn now(&self) -> Timestamp {
@@ -95,37 +96,44 @@ impl Cluster {
     }
 
     pub fn get(&self, key: &Key) -> Option<Object> {
-        self.objects.get(key).map(|json| Object::project(key.kind, json))
+        self.objects.get(key).map(|object| Object::clone(&object.projected))
     }
 
     pub fn apply(&mut self, key: &Key, mut json: Value) -> Object {
         self.has_namespace = true;
         self.version += 1;
-        let before = self.objects.get(key).cloned().unwrap_or_default();
+        let before = self.objects.get(key).map_or(&Value::Null, |object| object);
         let generation = before["metadata"]["generation"].as_u64().unwrap_or(0);
         json["status"] = before["status"].clone();
         json["metadata"]["uid"] = before["metadata"]["uid"].as_str().unwrap_or(&self.version.to_string()).into();
         json["metadata"]["generation"] = (generation + u64::from(json["spec"] != before["spec"])).into();
         json["metadata"]["resourceVersion"] = self.version.to_string().into();
-        self.objects.insert(key.clone(), json);
+        self.objects.insert(key.clone(), Modelled::new(key.kind, json));
         self.check_traffic();
         self.get(key).unwrap()
     }
 
     pub fn set_count(&mut self, key: &Key, count: u32) -> Object {
-        let json = merged(self.objects[key].clone(), json!({"spec": {"replicas": count}}));
+        let json = merged(self.objects[key].to_json(), json!({"spec": {"replicas": count}}));
         self.apply(key, json)
+    }
+
+    pub(super) fn set_status(&mut self, key: &Key, status: Value) {
+        self.objects.get_mut(key).unwrap().set("status", status);
     }
 
     pub fn delete(&mut self, key: &Key, lingers: bool) {
         match self.objects.get_mut(key) {
-            Some(object) if lingers => object["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into(),
+            Some(object) if lingers => {
+                let leaving = merged(object["metadata"].clone(), json!({"deletionTimestamp": "2026-01-01T00:00:00Z"}));
+                object.set("metadata", leaving);
+            }
             _ => _ = self.objects.remove(key),
         }
         self.check_traffic();
     }
 
-    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Value)> {
+    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Modelled)> {
         self.objects.iter().filter(move |(key, _)| key.kind == kind)
     }
 
@@ -141,8 +149,7 @@ impl Cluster {
         let now = self.now();
         self.objects.retain(|key, object| key.kind != Kind::Pod || !is_leaving(object));
         for key in self.pods(|_| true) {
-            let pod = self.objects.get_mut(&key).unwrap();
-            pod["status"] = status(pod, now);
+            self.set_status(&key, status(&self.objects[&key], now));
         }
         self.tick_jobs();
         for (key, object) in self.objects.clone() {
@@ -160,8 +167,7 @@ impl Cluster {
         let accepted =
             json!({"type": "Accepted", "status": "True", "observedGeneration": route["metadata"]["generation"]});
         let parents = json!([{"parentRef": route["spec"]["parentRefs"][0], "conditions": [accepted]}]);
-        self.objects.get_mut(key).unwrap()["status"] =
-            json!({"parents": parents, "inForce": route["spec"]["rules"][0]["backendRefs"]});
+        self.set_status(key, json!({"parents": parents, "inForce": route["spec"]["rules"][0]["backendRefs"]}));
     }
 
     fn own_pods(&self, workload: &Value, test: impl Fn(&Value) -> bool) -> Vec<Key> {
@@ -199,7 +205,7 @@ impl Cluster {
             "updatedReplicas": self.own_pods(workload, |pod| is_new(pod) && !is_leaving(pod)).len(),
             "availableReplicas": available,
         });
-        self.objects.get_mut(key).unwrap()["status"] = status;
+        self.set_status(key, status);
     }
 
     /// The model makes new members beside the old ones, so a name has more than the ordinal.

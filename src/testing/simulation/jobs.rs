@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::Cluster;
+use super::{cluster::Cluster, object::Modelled};
 use crate::model::{
     json::merged,
     kind::{Key, Kind},
@@ -11,7 +11,7 @@ use crate::model::{
 
 impl Cluster {
     pub fn resume(&mut self, job: &Key) {
-        let mut json = merged(self.objects[job].clone(), json!({"spec": {"suspend": false}}));
+        let mut json = merged(self.objects[job].to_json(), json!({"spec": {"suspend": false}}));
         json["metadata"]["annotations"].as_object_mut().unwrap().remove(labels::HELD);
         self.apply(job, json);
     }
@@ -28,25 +28,25 @@ impl Cluster {
         let Some((cron_job, json)) = self.objects.iter().find(|(key, _)| key.kind == Kind::CronJob) else { return };
         let key = Key { kind: Kind::Job, name: "scheduled".into(), ..cron_job.clone() };
         self.apply(&key, named(json["spec"]["jobTemplate"].clone(), &key));
-        self.objects.get_mut(&key).unwrap()["status"] = ended("Complete");
+        self.set_status(&key, ended("Complete"));
     }
 
     pub(super) fn tick_jobs(&mut self) {
         self.objects.retain(|key, _| key.name != "scheduled");
-        let is_let_go = |(key, job): &(&Key, &Value)| key.kind == Kind::Job && job["spec"]["suspend"] == false;
+        let is_let_go = |(key, job): &(&Key, &Modelled)| key.kind == Kind::Job && job["spec"]["suspend"] == false;
         let Some((key, job)) = self.objects.iter().find(is_let_go).map(|(key, job)| (key.clone(), job.clone())) else {
             return;
         };
         let pod_key = Key { kind: Kind::Pod, ..key.clone() };
         let Some(pod) = self.objects.get_mut(&pod_key) else { return self.start_pod(&pod_key, &job) };
         if pod["status"].is_null() {
-            pod["status"] = pod_status("Running", json!({"running": {}}));
+            pod.set("status", pod_status("Running", json!({"running": {}})));
             return;
         }
         let fails = pod["spec"]["containers"][0]["command"][0] == "false";
         let (phase, condition) = if fails { ("Failed", "Failed") } else { ("Succeeded", "Complete") };
-        pod["status"] = pod_status(phase, json!({"terminated": {"exitCode": i32::from(fails)}}));
-        self.objects.get_mut(&key).unwrap()["status"] = ended(condition);
+        pod.set("status", pod_status(phase, json!({"terminated": {"exitCode": i32::from(fails)}})));
+        self.set_status(&key, ended(condition));
     }
 
     fn start_pod(&mut self, key: &Key, job: &Value) {

@@ -5,6 +5,7 @@ mod cluster;
 mod faults;
 mod jobs;
 mod ledger;
+mod object;
 mod scenarios;
 mod seams;
 mod worker;
