@@ -31,6 +31,8 @@ set_up_network() {
 set_up_mounts() {
   mount --make-rshared /
   mount -t tmpfs tmpfs /run
+  # crun refuses to run where it sees both versions of cgroups.
+  if mountpoint -q /sys/fs/cgroup/unified; then umount /sys/fs/cgroup/unified; fi
   local path
   for path in /tmp/hostpath_pv /var/lib/kubelet /var/lib/cni /var/log/containers; do
     mkdir -p "$path" "mounts$path"

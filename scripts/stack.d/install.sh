@@ -5,13 +5,15 @@ micromamba_release=2.3.3-0
 kubernetes_version=${TOWLINE_STACK_KUBERNETES:-1.34.3}
 kubernetes_programs=(kubernetes-{server,node,client}"=$kubernetes_version" etcd=3.4.16 coredns=1.8.4 traefik=3.7.1 kubernetes-helm=4.2.0)
 service_programs=("rabbitmq-server=${TOWLINE_STACK_RABBITMQ:-4.2.5}" "postgresql=${TOWLINE_STACK_POSTGRES:-18.6}")
+# It starts a container with a fraction of the CPU that runc takes.
+runtime_programs=(crun=1.23.1)
 argocd_programs=(argocd-cli=3.4.3 redis-server=8.6.2)
 python_programs=(python=3.12 pyrage=1.2.5)
 test_programs=(cargo-nextest=0.9.132)
 tool_programs=(cargo-deny=0.19.0 deno=2.8.0 docker-compose=5.5.1 kubernetes-helm=4.2.0 mypy=2.3.0 ruff=0.16.9)
 system_packages=(ca-certificates conntrack curl iproute2 libc-ares2 libevent-2.1-7 libseccomp2 nftables openssl procps socat zookeeper)
 # Unpacked, not installed: they conflict with packages that people have, such as Docker's containerd.
-unpacked_packages=(containerd runc containernetworking-plugins busybox-static)
+unpacked_packages=(containerd containernetworking-plugins busybox-static)
 
 conda_install() {
   local prefix=$home/$1 micromamba
@@ -71,6 +73,7 @@ install_programs() {
   # Some tests start these, and installing them would start servers too.
   unpack neighbours pgbouncer prometheus
   conda_install kubernetes "${kubernetes_programs[@]}"
+  conda_install runtime "${runtime_programs[@]}"
   conda_install services "${service_programs[@]}"
   conda_install python "${python_programs[@]}"
 }

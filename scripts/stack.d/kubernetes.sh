@@ -5,7 +5,7 @@
 statistics_interval=50s
 
 start_control_plane() {
-  local token gate gates=()
+  local token gate flags=()
   token=$(openssl rand -hex 16)
   openssl genrsa -out accounts.key 2048
   install -m 600 /dev/stdin tokens.csv <<<"$token,admin,admin,system:masters"
@@ -21,13 +21,14 @@ END
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
   # The first needs a newer etcd, and the second is on from 1.32. Each version knows only some gates.
   for gate in SizeBasedListCostEstimate=false RelaxedEnvironmentVariableValidation=true; do
-    if kube-apiserver --help | grep "${gate%=*}" >/dev/null; then gates+=(--feature-gates "$gate"); fi
+    if kube-apiserver --help | grep "${gate%=*}" >/dev/null; then flags+=(--feature-gates "$gate"); fi
   done
+  [[ $tuning == off ]] || flags+=(--enable-priority-and-fairness=false)
   keep apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$node_ip" \
     --tls-cert-file tls/server.crt --tls-private-key-file tls/server.key \
     --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 \
     --service-account-issuer https://kubernetes.default.svc --service-account-key-file accounts.key \
-    --service-account-signing-key-file accounts.key --kubelet-preferred-address-types InternalIP "${gates[@]}"
+    --service-account-signing-key-file accounts.key --kubelet-preferred-address-types InternalIP "${flags[@]}"
   await kubectl get --raw /readyz
   # At its default of 20 requests a second, the controller manager would be what benchmarks measure.
   keep controller-manager kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
@@ -103,6 +104,9 @@ grpc = { address = "/run/containerd$suffix/containerd.sock" }
   restrict_oom_score_adj = true
   disable_apparmor = true
   cni = { bin_dir = "$home/node/usr/lib/cni", conf_dir = "$run/cni" }
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+  options = { BinaryName = "$home/runtime/bin/crun" }
 END
   keep "containerd$suffix" containerd -c "containerd$suffix.toml"
   await ctr -a "/run/containerd$suffix/containerd.sock" version

@@ -35,11 +35,13 @@ ssl_options.keyfile = $run/tls/server.key
 ssl_options.verify = verify_none
 ssl_options.fail_if_no_peer_cert = false
 END
-  # The +sbwt flags keep idle Erlang schedulers from spinning.
+  # The +sbwt flags keep idle Erlang schedulers from spinning, and a single scheduler has no other to wake.
+  local flags='+sbwt none +sbwtdcpu none +sbwtdio none -rabbit channel_tick_interval 1000'
+  [[ $tuning == off ]] || flags+=' +S 1'
   keep rabbitmq env HOME="$run/rabbitmq" RABBITMQ_NODENAME=rabbit@localhost RABBITMQ_LOGS=- \
     RABBITMQ_CONFIG_FILE="$run/rabbitmq/rabbitmq.conf" RABBITMQ_ENABLED_PLUGINS_FILE="$run/rabbitmq/plugins" \
     RABBITMQ_MNESIA_BASE="$run/rabbitmq" RABBITMQ_LOG_BASE="$run/rabbitmq" \
-    RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS='+sbwt none +sbwtdcpu none +sbwtdio none -rabbit channel_tick_interval 1000' rabbitmq-server
+    RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS="$flags" rabbitmq-server
 }
 
 start_zookeeper() {
