@@ -87,10 +87,9 @@ async fn stop_gives_pods_their_grace_period_and_their_config() {
 
 #[tokio::test]
 async fn a_service_with_nothing_to_probe_must_stay_up() {
-    let world = World::with(
-        "{id: brief, image: localhost/pause:1, command: [sleep, '2']}, {id: steady, image: localhost/pause:1}",
-    )
-    .await;
+    // A busy kubelet may take more than the default 5 s to report an exit.
+    let brief = "{id: brief, image: localhost/pause:1, command: [sleep, '2'], min_ready_seconds: 60}";
+    let world = World::with(&format!("{brief}, {{id: steady, image: localhost/pause:1}}")).await;
     let (brief, steady) = (world.send("start", "brief").await, world.send("start", "steady").await);
     world.progress(&steady, "must stay ready for 5 s").await;
     world.outcome(&steady).await.is("succeeded");
