@@ -1,6 +1,6 @@
 //! Canaries, with real traffic through Traefik.
 
-use crate::support::{api_proxy::*, journal::Journal, tls::*, *};
+use crate::support::{api_proxy::*, journal::Journal, killing::Victim, tls::*, *};
 
 /// It answers `$V`, and exits with 7 once it has the file `/tmp/die`.
 const COMMAND: &str = "command: [sh, -c, 'trap exit TERM; echo $V >/www/index.html; httpd -p 8080 -h /www;
@@ -233,38 +233,17 @@ async fn a_promotion_ends_with_its_canarys_crash_and_one_that_is_cancelled_leave
 #[tokio::test]
 async fn an_upgrade_takes_its_steps_though_its_worker_is_killed_at_every_write() {
     let (world, journal) = (World::new().await, Journal::new().await);
-    let proxy = ApiProxy::new(&world).await;
-    let env = [&proxy.env()[..], &GATEWAY].concat();
-    let mut worker = world.worker(&env).await;
+    let mut victim = Victim::new(&world, &GATEWAY).await;
     let domain = start(&world, "").await;
     let steps = "canary: [{weight: 10, seconds: 1}, {weight: 100, seconds: 1}]";
     define(&world, "v2", &format!("{steps}, replicas: 2, release_command: {}", journal.command("note migrated"))).await;
 
-    proxy.set(Meddling::HoldAfter(0));
-    let task = world.send("rolling_upgrade", "web").await;
-    let mut kills = 0;
     let upgrade = async {
-        // Each attempt begins at the last checkpoint, and gets one write further than the one before.
-        let checkpoint = "select concat(decision -> 'steps', decision -> 'cursor', decision -> 'sequel')
-                          from towline.tasks where type = 'rolling_upgrade'";
-        let (mut last, mut writes) = (Value::Null, 0);
-        while tokio::select! { () = proxy.until_holding() => true, _ = world.outcome(&task) => false } {
-            worker.signal("KILL").await;
-            world.exit_of(&worker).await;
-            // Spares the test the wait for the lease, and the task the cost of so many deaths.
-            world.sql("update towline.tasks set lease_until = now(), lapses = '{}' where state = 'running'").await;
-            let reached = world.value(checkpoint).await;
-            writes = if reached == last { writes + 1 } else { 0 };
-            last = reached;
-            proxy.drop_held();
-            proxy.set(Meddling::HoldAfter(writes));
-            worker = world.worker(&env).await;
-            kills += 1;
-        }
-        world.outcome(&task).await.is("succeeded").says("its canary was promoted");
+        let (outcome, kills) = victim.run_killed_at_every_write("rolling_upgrade", json!({"service_id": "web"})).await;
+        outcome.is("succeeded").says("its canary was promoted");
+        assert!(kills >= 15, "only {kills} kills");
     };
     assert_all_served(&under_traffic(INGRESS, Some(&domain), upgrade).await);
-    assert!(kills >= 15, "only {kills} kills");
     assert_eq!((journal.count("migrated"), deployments(&world).await), (1, vec!["web 2".to_owned()]));
     let weights = world.column("select spec #> '{canary,weight}' from towline.releases order by number").await;
     assert_eq!(json!(weights), json!([null, 10, 100, null, null]));

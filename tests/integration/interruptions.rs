@@ -1,6 +1,6 @@
 //! Every task type, killed at every one of its writes, ends as if nothing had happened.
 
-use crate::support::{api_proxy::*, *};
+use crate::support::{killing::Victim, *};
 
 /// What the test can see of a service or tenant, without its id.
 async fn observe(world: &World, id: &str) -> String {
@@ -37,13 +37,12 @@ async fn observe(world: &World, id: &str) -> String {
     format!("{:?} {workloads:?} {services:?} {pods:?} {data:?} {releases:?} {stable}", world.inventory(id).await)
 }
 
-/// Runs a task once undisturbed. Then, for each of its writes, it runs the task on a new service,
-/// and kills the worker at that write. `change` is SQL to run first, in which `ID` is the service.
+/// Runs a task undisturbed, and then on a second service with its worker killed at every write. `change` is SQL to
+/// run first, in which `ID` is the service.
 async fn survives(fields: &str, kind: &str, started: bool, change: &str, expected: &str) {
     let world = World::new().await;
     world.create_namespace(json!({})).await;
-    let proxy = ApiProxy::new(&world).await;
-    let mut worker = world.worker(&proxy.env()).await;
+    let mut victim = Victim::new(&world, &[]).await;
     let prepare = async |id: &str| {
         world.define(&format!("{{id: {id}, {WEB}, {}}}", fields.replace("ID", id))).await;
         if started {
@@ -62,32 +61,12 @@ async fn survives(fields: &str, kind: &str, started: bool, change: &str, expecte
         })
     };
 
-    let body = prepare("calm").await;
-    proxy.set(Meddling::None);
-    world.run_with(kind, body).await.is(expected);
-    let (writes, undisturbed) = (proxy.writes().len(), observe(&world, "calm").await);
-    assert!(writes > 0);
-    for (round, meddling) in
-        [Meddling::HoldBefore(0)].into_iter().chain((0..writes).map(Meddling::HoldAfter)).enumerate()
-    {
-        let id = format!("s{round}");
-        let body = prepare(&id).await;
-        proxy.set(meddling);
-        let task = world.send_with(kind, body).await;
-        // A conflict with a controller is one write more, so this run may have fewer than the calm one.
-        tokio::select! { () = proxy.until_holding() => {}, _ = world.outcome(&task), if round > 1 => {} }
-        worker.signal("KILL").await;
-        world.exit_of(&worker).await;
-        // Spares the test the wait for the lease.
-        world.sql("update towline.tasks set lease_until = now() where state = 'running'").await;
-        proxy.drop_held();
-        worker = world.worker(&proxy.env()).await;
-        world.outcome(&task).await.is(expected);
-        assert_eq!(observe(&world, &id).await, undisturbed, "killed at {meddling:?}");
-        if fields != NO_PODS {
-            world.send("stop", &id).await;
-        }
-    }
+    world.run_with(kind, prepare("calm").await).await.is(expected);
+    let undisturbed = observe(&world, "calm").await;
+    let (outcome, kills) = victim.run_killed_at_every_write(kind, prepare("killed").await).await;
+    outcome.is(expected);
+    assert!(kills > 1, "only {kills} kills");
+    assert_eq!(observe(&world, "killed").await, undisturbed);
 }
 
 const NEW_POD: &str = "update towline.services set image = 'b' where id = 'ID';

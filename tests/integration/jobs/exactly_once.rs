@@ -1,22 +1,12 @@
 //! One Job for each release command or `run`, wherever its worker dies.
 
 use super::*;
-use crate::support::api_proxy::*;
-
-async fn replace(world: &World, proxy: &ApiProxy, worker: Worker) -> Worker {
-    worker.signal("KILL").await;
-    world.exit_of(&worker).await;
-    // Spares the test the wait for the lease.
-    world.sql("update towline.tasks set lease_until = now() where state = 'running'").await;
-    proxy.drop_held();
-    world.worker(&proxy.env()).await
-}
+use crate::support::{api_proxy::Meddling, killing::Victim};
 
 #[tokio::test]
 async fn a_migration_runs_once_though_its_worker_is_killed_at_every_write() {
     let (world, journal) = (World::new().await, Journal::new().await);
-    let proxy = ApiProxy::new(&world).await;
-    let mut worker = world.worker(&proxy.env()).await;
+    let mut victim = Victim::new(&world, &[]).await;
     let define = async |version| {
         let service = migrating(&journal, version, "note $V-$(cat /etc/v)");
         world.define(&service.replace("settle_seconds: 0", "replicas: 0")).await;
@@ -28,10 +18,10 @@ async fn a_migration_runs_once_though_its_worker_is_killed_at_every_write() {
     let places = [Meddling::HoldBefore(0), Meddling::HoldBefore(3), Meddling::HoldBefore(4)];
     for (version, meddling) in (1..).zip(places.into_iter().chain((0..6).map(Meddling::HoldAfter))) {
         define(version).await;
-        proxy.set(meddling);
+        victim.proxy.set(meddling);
         let task = world.send("rolling_upgrade", "web").await;
-        proxy.until_holding().await;
-        worker = replace(&world, &proxy, worker).await;
+        victim.proxy.until_holding().await;
+        victim.replace().await;
         world.outcome(&task).await.is("succeeded").says("the release command exited with code 0");
         assert_eq!(journal.count(&format!("v{version}-file{version}")), 1, "killed at {meddling:?}");
     }
@@ -43,17 +33,16 @@ async fn a_migration_runs_once_though_its_worker_is_killed_at_every_write() {
 #[tokio::test]
 async fn a_command_is_adopted_while_it_runs_and_its_end_is_found_afterwards() {
     let (world, journal) = (World::new().await, Journal::new().await);
-    let proxy = ApiProxy::new(&world).await;
     world.define(&format!("{{id: web, {IDLE}}}")).await;
-    let worker = world.worker(&proxy.env()).await;
+    let mut victim = Victim::new(&world, &[]).await;
     world.run("start", "web").await.is("succeeded");
     let task = world.send_run("web", journal.command("echo one; hold a; echo two; exit 4")).await;
     until_equal(async || world.value("select output from towline.runs").await, "one\n").await;
 
-    let worker = replace(&world, &proxy, worker).await;
+    victim.replace().await;
     world.progress(&task, "runs in pod").await;
-    worker.signal("TERM").await;
-    world.exit_of(&worker).await;
+    victim.worker.signal("TERM").await;
+    world.exit_of(&victim.worker).await;
     journal.open("a");
     until_equal(async || world.object("jobs", "web").await["status"]["failed"].take(), 1).await;
     world.worker(&[]).await;

@@ -1,8 +1,11 @@
 //! Passes a worker's requests on to the real API server. It counts them, and can hold one back.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use axum::{
@@ -25,6 +28,8 @@ pub enum Meddling {
     HoldBefore(usize),
     /// The same, but hold the answer: the write has happened.
     HoldAfter(usize),
+    /// Hold the answer to each write, unless that of an earlier worker was held at the same point.
+    HoldAfterNew,
     /// End every watch, and keep new ones waiting.
     StallWatches,
 }
@@ -35,8 +40,10 @@ struct Shared {
     requests: Mutex<Vec<String>>,
     holding: watch::Sender<bool>,
     dropped: AtomicUsize,
+    /// The writes that [`Meddling::HoldAfterNew`] has held, each with how often its worker had made it before.
+    held: Mutex<HashSet<(String, usize)>>,
     /// Collections whose next watch is to expire.
-    expire: Mutex<std::collections::HashSet<String>>,
+    expire: Mutex<HashSet<String>>,
 }
 
 pub struct ApiProxy {
@@ -74,6 +81,11 @@ impl ApiProxy {
         self.set(Meddling::None);
     }
 
+    /// Makes every write new again.
+    pub fn forget_held(&self) {
+        self.shared.held.lock().unwrap().clear();
+    }
+
     /// The next watch of that collection is told that its version has expired.
     pub fn expire(&self, plural: &str) {
         self.shared.expire.lock().unwrap().insert(plural.to_owned());
@@ -107,6 +119,7 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
     let (line, is_watch) = (format!("{} {}", parts.method, parts.uri.path()), target.contains("watch=true"));
     let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
     let earlier_writes = shared.requests.lock().unwrap().iter().filter(|request| is_write(request)).count();
+    let repeats = shared.requests.lock().unwrap().iter().filter(|request| **request == line).count();
     let is_ping = parts.uri.path() == "/readyz" || target.ends_with("kube-system") || target.contains("/selfsubject");
     if !is_watch && !is_ping {
         shared.requests.lock().unwrap().push(line.clone());
@@ -151,7 +164,8 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
         .body(body)
         .send()
         .await;
-    hold(plan == Meddling::HoldAfter(earlier_writes)).await;
+    let is_new = plan == Meddling::HoldAfterNew && shared.held.lock().unwrap().insert((line, repeats));
+    hold(is_new || plan == Meddling::HoldAfter(earlier_writes)).await;
     let Ok(response) = sent else { return http::StatusCode::BAD_GATEWAY.into_response() };
 
     let status = response.status();

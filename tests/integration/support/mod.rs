@@ -5,6 +5,7 @@ mod cluster;
 mod following;
 pub mod journal;
 mod keys;
+pub mod killing;
 pub mod manual;
 pub mod registry;
 mod released;
