@@ -28,6 +28,7 @@ mod watchdog;
 
 use std::{sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use self::{
@@ -53,6 +54,7 @@ use crate::{
     executor::Context,
     health::stalls::Stalls,
     leases::slots::Slots,
+    net::loops::side_by_side,
 };
 
 /// How long a worker that exits tries to send its last tickets and events, so that nobody has to wait for another to.
@@ -86,39 +88,36 @@ pub async fn run(worker_id: &str, context: Context, broker: &Broker, limits: Lim
     let relay = Relay { db: quick_db, publisher, health, outbox };
 
     // These can be dropped at any point. Intake and the gate must first give their messages back.
-    let background = async {
-        tokio::join!(
-            rescue.run(),
-            line_repair.run(),
-            lending.run(),
-            inbox.run(Recorder::new(ledger, "intake from the inbox")),
-            retention::keep_expiring(db, retention),
-            watchdog.run(),
-        )
-    };
+    let background = side_by_side([
+        Box::pin(rescue.run()),
+        Box::pin(line_repair.run()),
+        Box::pin(lending.run()),
+        Box::pin(inbox.run(Recorder::new(ledger, "intake from the inbox"))),
+        Box::pin(retention::keep_expiring(db, retention)),
+        Box::pin(watchdog.run()),
+    ]);
     let work = async {
-        tokio::join!(
-            intake.run(Recorder::new(ledger, "intake from the queue")),
-            gate.run(),
-            draining.run_until_cancelled(background),
-            attempts.hand_over_on_drain(),
-        );
+        side_by_side([
+            Box::pin(intake.run(Recorder::new(ledger, "intake from the queue"))),
+            Box::pin(gate.run()),
+            Box::pin(draining.run_until_cancelled(background).map(drop)),
+            Box::pin(attempts.hand_over_on_drain()),
+        ])
+        .await;
         under_way.close();
         under_way.wait().await;
         let flush = async { tokio::join!(ticket_sender.send(), relay.send_batch()) };
         _ = tokio::time::timeout(FLUSH_PATIENCE, flush).await;
     };
     // Tasks need these until the last has been handed over.
-    let support = async {
-        tokio::join!(
-            heartbeat.run(),
-            pulse.clock.run(health),
-            publisher.run(broker, health),
-            ticket_sender.run(),
-            relay.run(),
-        )
-    };
-    tokio::select! { () = work => {}, _ = support => {} }
+    let support = side_by_side([
+        Box::pin(heartbeat.run()),
+        Box::pin(pulse.clock.run(health)),
+        Box::pin(publisher.run(broker, health)),
+        Box::pin(ticket_sender.run()),
+        Box::pin(relay.run()),
+    ]);
+    tokio::select! { () = work => {}, () = support => {} }
 }
 
 /// The parts that take a task from its claim to its end. They own what they use, because attempts are spawned.

@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 pub use self::election::Election;
 use self::statuses::Statuses;
 use crate::{
-    leases::term::Term, mirror::Mirror, model::definition::DriftPolicy, recovery::Audit, reports::certificates,
-    runs::reaper::Reaper,
+    leases::term::Term, mirror::Mirror, model::definition::DriftPolicy, net::loops::side_by_side, recovery::Audit,
+    reports::certificates, runs::reaper::Reaper,
 };
 
 /// The mirror, and the loops that run wherever it does.
@@ -34,12 +34,13 @@ impl Leader {
         let statuses = Statuses { db, watches, outbox, drift: self.drift, review_interval: timing.heartbeat };
         let audit = Audit { db, watches, outbox, search_interval: timing.heartbeat };
         let reaper = Reaper { db, cluster: &watches.cluster, store: &watches.store, health: &watches.health, outbox };
-        tokio::join!(
-            self.mirror.run(&replica, &term),
-            statuses.run(&replica.feed, term.number),
-            audit.run(&replica.freshness, &replica.feed, term.number),
-            reaper.run(),
-            certificates::keep_counting(db),
-        );
+        side_by_side([
+            Box::pin(self.mirror.run(&replica, &term)),
+            Box::pin(statuses.run(&replica.feed, term.number)),
+            Box::pin(audit.run(&replica.freshness, &replica.feed, term.number)),
+            Box::pin(reaper.run()),
+            Box::pin(certificates::keep_counting(db)),
+        ])
+        .await;
     }
 }

@@ -27,7 +27,7 @@ use self::{
     postgres::Postgres,
     sink::{POSTGRES_SINK, STORAGE_SINK, Writer},
 };
-use crate::{db::Db, leases::term::Term, store::watch::Watches};
+use crate::{db::Db, leases::term::Term, net::loops::side_by_side, store::watch::Watches};
 
 pub use self::{bcs::Storage, kinds::KindName, sink::Timing, zookeeper::Tree};
 
@@ -92,13 +92,14 @@ impl Mirror {
             }
         };
         let to_postgres = writer(POSTGRES_SINK, postgres_lanes);
-        tokio::join!(
-            kubernetes::follow(&self.watches, feed.clone(), &self.further_kinds),
-            from_zookeeper,
-            cache.report_again(),
-            to_postgres.run(&postgres),
-            to_storage,
-            freshness.keep(&postgres, &self.watches.health, feed, postgres_lanes),
-        );
+        side_by_side([
+            Box::pin(kubernetes::follow(&self.watches, feed.clone(), &self.further_kinds)),
+            Box::pin(from_zookeeper),
+            Box::pin(cache.report_again()),
+            Box::pin(to_postgres.run(&postgres)),
+            Box::pin(to_storage),
+            Box::pin(freshness.keep(&postgres, &self.watches.health, feed, postgres_lanes)),
+        ])
+        .await;
     }
 }

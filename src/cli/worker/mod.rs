@@ -6,6 +6,7 @@ mod settings;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
+use futures::FutureExt;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -23,6 +24,7 @@ use crate::{
     health::Health,
     http::{self, Site},
     leader::Election,
+    net::loops::side_by_side,
     prober::{self, Prober},
     recovery::Continuity,
     store::{Store, watch::Watches},
@@ -93,14 +95,16 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     let migration = Migration { db: &db, broker: &broker, cluster: &cluster, health: &health, pool: &pool };
     let work = async {
         if draining.run_until_cancelled(migration.run()).await.transpose()?.is_some() {
-            let roles = async {
-                tokio::join!(
-                    continuity.run(),
-                    election.serve("mirror", |term| leader.run(term)),
-                    election.serve("prober", |term| prober::run(&leader_db, &store, &cluster, &prober, term))
-                )
-            };
-            tokio::join!(consumer::run(&id, context, &broker, limits, &draining), draining.run_until_cancelled(roles));
+            let roles = side_by_side([
+                Box::pin(continuity.run()),
+                Box::pin(election.serve("mirror", |term| leader.run(term))),
+                Box::pin(election.serve("prober", |term| prober::run(&leader_db, &store, &cluster, &prober, term))),
+            ]);
+            side_by_side([
+                Box::pin(consumer::run(&id, context, &broker, limits, &draining)),
+                Box::pin(draining.run_until_cancelled(roles).map(drop)),
+            ])
+            .await;
         }
         anyhow::Ok(())
     };
