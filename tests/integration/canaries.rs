@@ -1,6 +1,6 @@
 //! Canaries, with real traffic through Traefik.
 
-use crate::support::{api_proxy::*, journal::Journal, killing::Victim, tls::*, *};
+use crate::support::{api_proxy::*, journal::Journal, killing::*, tls::*, *};
 
 /// It answers `$V`, and exits with 7 once it has the file `/tmp/die`.
 const COMMAND: &str = "command: [sh, -c, 'trap exit TERM; echo $V >/www/index.html; httpd -p 8080 -h /www;
@@ -239,7 +239,9 @@ async fn an_upgrade_takes_its_steps_though_its_worker_is_killed_at_every_write()
     define(&world, "v2", &format!("{steps}, replicas: 2, release_command: {}", journal.command("note migrated"))).await;
 
     let upgrade = async {
-        let (outcome, kills) = victim.run_killed_at_every_write("rolling_upgrade", json!({"service_id": "web"})).await;
+        let task =
+            Target { kind: "rolling_upgrade", body: json!({"service_id": "web"}), namespace: world.name.clone() };
+        let (outcome, kills) = victim.run_killed_at_every_write(&[task]).await.remove(0);
         outcome.is("succeeded").says("its canary was promoted");
         assert!(kills >= 15, "only {kills} kills");
     };

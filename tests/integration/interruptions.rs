@@ -1,6 +1,8 @@
 //! Every task type, killed at every one of its writes, ends as if nothing had happened.
 
-use crate::support::{killing::Victim, *};
+use futures::future::join_all;
+
+use crate::support::{killing::*, *};
 
 /// What the test can see of a service or tenant, without its id.
 async fn observe(world: &World, id: &str) -> String {
@@ -37,36 +39,79 @@ async fn observe(world: &World, id: &str) -> String {
     format!("{:?} {workloads:?} {services:?} {pods:?} {data:?} {releases:?} {stable}", world.inventory(id).await)
 }
 
-/// Runs a task undisturbed, and then on a second service with its worker killed at every write. `change` is SQL to
-/// run first, in which `ID` is the service.
-async fn survives(fields: &str, kind: &str, started: bool, change: &str, expected: &str) {
-    let world = World::new().await;
-    world.create_namespace(json!({})).await;
-    let mut victim = Victim::new(&world, &[]).await;
-    let prepare = async |id: &str| {
-        world.define(&format!("{{id: {id}, {WEB}, {}}}", fields.replace("ID", id))).await;
-        if started {
-            world.run("start", id).await.is("succeeded");
+#[derive(Debug)]
+struct Case {
+    fields: &'static str,
+    kind: &'static str,
+    is_started: bool,
+    /// SQL to run first, in which `ID` is the service and its tenant.
+    change: String,
+    expected: &'static str,
+}
+
+impl Case {
+    /// A task that succeeds on a running service without pods.
+    fn new(kind: &'static str, change: &str) -> Self {
+        Self { fields: NO_PODS, kind, is_started: true, change: change.into(), expected: "succeeded" }
+    }
+
+    fn closed(self) -> Self {
+        Self { is_started: false, ..self }
+    }
+
+    fn of(self, fields: &'static str) -> Self {
+        Self { fields, ..self }
+    }
+
+    fn ends(self, expected: &'static str) -> Self {
+        Self { expected, ..self }
+    }
+
+    /// The service, its tenant and its namespace all get that id.
+    async fn prepare(&self, world: &World, id: String) -> Target<'static> {
+        let file = format!("{{tenant: {{id: ID}}, services: [{{id: ID, {WEB}, {}}}]}}", self.fields.replace('\n', " "));
+        world.define_file(&file.replace("ID", &id)).await.ok();
+        if self.is_started {
+            world.run("start", &id).await.is("succeeded");
         }
-        world.sql(&change.replace("ID", id)).await;
-        world.until_all_ended().await;
-        json!({
+        world.sql(&self.change.replace("ID", &id)).await;
+        let body = json!({
             "service_id": id,
-            "tenant_id": world.name,
+            "tenant_id": id,
             "services": [{"service_id": id}],
             "release": 1,
             "domain": id,
             "username": "u",
             "password": "p",
-        })
-    };
+        });
+        Target { kind: self.kind, body, namespace: id }
+    }
+}
 
-    world.run_with(kind, prepare("calm").await).await.is(expected);
-    let undisturbed = observe(&world, "calm").await;
-    let (outcome, kills) = victim.run_killed_at_every_write(kind, prepare("killed").await).await;
-    outcome.is(expected);
-    assert!(kills > 1, "only {kills} kills");
-    assert_eq!(observe(&world, "killed").await, undisturbed);
+/// Runs each task undisturbed, and on a second service with its worker killed at every write. The cases run side by
+/// side, because one new worker then serves them all.
+async fn all_survive(cases: &[Case]) {
+    let world = World::new().await;
+    let mut victim = Victim::new(&world, &[]).await;
+    let prepare = async |role: &str| {
+        let id = |number: usize| format!("{}-{role}{number}", world.name);
+        join_all(cases.iter().enumerate().map(|(number, case)| case.prepare(&world, id(number)))).await
+    };
+    let (calm, killed) = tokio::join!(prepare("calm"), prepare("killed"));
+    world.until_all_ended().await;
+
+    let run_calmly = async |(case, target): (&Case, &Target<'_>)| {
+        world.run_with(case.kind, target.body.clone()).await.is(case.expected);
+        observe(&world, &target.namespace).await
+    };
+    let undisturbed = join_all(cases.iter().zip(&calm).map(run_calmly)).await;
+    let outcomes = victim.run_killed_at_every_write(&killed).await;
+    for (index, (outcome, kills)) in outcomes.into_iter().enumerate() {
+        let case = &cases[index];
+        outcome.is(case.expected);
+        assert!(kills > 1, "only {kills} kills of {case:?}");
+        assert_eq!(observe(&world, &killed[index].namespace).await, undisturbed[index], "{case:?}");
+    }
 }
 
 const NEW_POD: &str = "update towline.services set image = 'b' where id = 'ID';
@@ -74,41 +119,34 @@ const NEW_POD: &str = "update towline.services set image = 'b' where id = 'ID';
 const ENQUEUE_UPGRADE: &str = r#"select towline.enqueue('rolling_upgrade', '{"service_id": "ID"}')"#;
 const BAD_NODE_PORT: &str = "insert into towline.tcp_rules values ('ID', 8080, 'tcp', 'node_port', 1)";
 const NEW_PLUGIN_CONFIG: &str = "update towline.plugins set config = '1' where service_id = 'ID'";
+const NEW_POLICY: &str = r#"update towline.tenants set isolated = true, quota = '{"cpu": 1000}' where id = 'ID'"#;
 
 const NO_PODS: &str =
     "config_files: [{path: /a, content: a}], plugins: [{id: p, image: localhost/pause:1}], memory: 24,
-                       replicas: 0, http_rules: [{domain: ID.NAME.test}]";
+     replicas: 0, http_rules: [{domain: ID.test}]";
 
-macro_rules! cases {
-    ($fields:expr; $($name:ident: $kind:literal, $started:literal, $change:expr, $expected:literal;)*) => {$(
-        #[tokio::test]
-        async fn $name() {
-            survives(&$fields, $kind, $started, &$change, $expected).await;
-        }
-    )*};
-}
-
-cases! {
-    NO_PODS;
-    start: "start", false, "", "succeeded";
-    stop: "stop", true, "", "succeeded";
-    restart: "restart", true, "", "succeeded";
-    upgrade: "rolling_upgrade", true, NEW_POD, "succeeded";
-    group_start: "group_start", false, "", "succeeded";
-    group_stop: "group_stop", true, "", "succeeded";
-    group_upgrade: "group_upgrade", true, NEW_POD, "succeeded";
-    rollback: "rollback", true, format!("{NEW_POD}; {ENQUEUE_UPGRADE}"), "succeeded";
-    refused_start: "start", false, BAD_NODE_PORT, "failed/cluster_refused";
-    refused_upgrade: "rolling_upgrade", true, format!("{NEW_POD}; {BAD_NODE_PORT}"), "failed/cluster_refused";
-    resize: "vertical_scaling", true, "update towline.services set memory = 32 where id = 'ID'", "succeeded";
-    rule: "apply_rule", true, "update towline.http_rules set path = '/b' where service_id = 'ID'", "succeeded";
-    plugin_config: "apply_plugin_config", true, NEW_PLUGIN_CONFIG, "succeeded";
-    registry: "apply_registry_auth_secret", false, "", "succeeded";
-    policy: "apply_tenant", true, r#"update towline.tenants set isolated = true, quota = '{"cpu": 1000}'"#, "succeeded";
-    gc: "service_gc", true, "", "succeeded";
-    delete_tenant: "delete_tenant", true, "", "succeeded";
-    scale: "horizontal_scaling", true, "update towline.services set replicas = 1 where id = 'ID'", "succeeded";
-    autoscale: "refreshhpa", true, "insert into towline.autoscaling values ('ID', 1, 2, null, 50)", "succeeded";
+#[tokio::test]
+async fn tasks_without_pods() {
+    all_survive(&[
+        Case::new("start", "").closed(),
+        Case::new("stop", ""),
+        Case::new("restart", ""),
+        Case::new("rolling_upgrade", NEW_POD),
+        Case::new("group_start", "").closed(),
+        Case::new("group_stop", ""),
+        Case::new("group_upgrade", NEW_POD),
+        Case::new("rollback", &format!("{NEW_POD}; {ENQUEUE_UPGRADE}")),
+        Case::new("start", BAD_NODE_PORT).closed().ends("failed/cluster_refused"),
+        Case::new("rolling_upgrade", &format!("{NEW_POD}; {BAD_NODE_PORT}")).ends("failed/cluster_refused"),
+        Case::new("vertical_scaling", "update towline.services set memory = 32 where id = 'ID'"),
+        Case::new("apply_rule", "update towline.http_rules set path = '/b' where service_id = 'ID'"),
+        Case::new("apply_plugin_config", NEW_PLUGIN_CONFIG),
+        Case::new("apply_registry_auth_secret", "").closed(),
+        Case::new("apply_tenant", NEW_POLICY),
+        Case::new("service_gc", ""),
+        Case::new("delete_tenant", ""),
+    ])
+    .await;
 }
 
 const NEW_IMAGE: &str = "update towline.services set image = 'localhost/web:2' where id = 'ID'";
@@ -117,20 +155,19 @@ const NEW_PORT: &str = "update towline.ports set port = 9090 where service_id = 
                         update towline.services set command = '{sh, -c, trap exit TERM; httpd -f -p 9090 & wait}'
                         where id = 'ID'";
 
-cases! {
-    "config_files: [{path: /a, content: a}], settle_seconds: 1";
-    going_back_with_pods: "rolling_upgrade", true, BAD_IMAGE, "failed/image_pull";
-    port_move_with_pods: "rolling_upgrade", true, NEW_PORT, "succeeded";
-}
-
-cases! {
-    "kind: stateful, strategy: recreate, replicas: 2, memory: 32, autoscale: {min: 1, max: 3, memory_percent: 90},
-     settle_seconds: 1";
-    stateful_recreate_under_an_autoscaler: "rolling_upgrade", true, NEW_IMAGE, "succeeded";
-}
-
-cases! {
-    "kind: stateful";
-    stateful_going_back: "rolling_upgrade", true, BAD_IMAGE, "failed/image_pull";
-    stateful_stop: "stop", true, "", "succeeded";
+#[tokio::test]
+async fn tasks_with_pods() {
+    let stateless = "config_files: [{path: /a, content: a}], settle_seconds: 1";
+    let recreated = "kind: stateful, strategy: recreate, replicas: 2, memory: 32, settle_seconds: 1,
+                     autoscale: {min: 1, max: 3, memory_percent: 90}";
+    all_survive(&[
+        Case::new("horizontal_scaling", "update towline.services set replicas = 1 where id = 'ID'"),
+        Case::new("refreshhpa", "insert into towline.autoscaling values ('ID', 1, 2, null, 50)"),
+        Case::new("rolling_upgrade", BAD_IMAGE).of(stateless).ends("failed/image_pull"),
+        Case::new("rolling_upgrade", NEW_PORT).of(stateless),
+        Case::new("rolling_upgrade", NEW_IMAGE).of(recreated),
+        Case::new("rolling_upgrade", BAD_IMAGE).of("kind: stateful").ends("failed/image_pull"),
+        Case::new("stop", "").of("kind: stateful"),
+    ])
+    .await;
 }

@@ -28,6 +28,8 @@ pub enum Meddling {
     HoldBefore(usize),
     /// The same, but hold the answer: the write has happened.
     HoldAfter(usize),
+    /// Hold every write before the server sees it.
+    HoldBeforeAll,
     /// Hold the answer to each write, unless that of an earlier worker was held at the same point.
     HoldAfterNew,
     /// End every watch, and keep new ones waiting.
@@ -38,7 +40,8 @@ pub enum Meddling {
 struct Shared {
     meddling: watch::Sender<Meddling>,
     requests: Mutex<Vec<String>>,
-    holding: watch::Sender<bool>,
+    /// The writes that are being held.
+    holding: watch::Sender<Vec<String>>,
     dropped: AtomicUsize,
     /// The writes that [`Meddling::HoldAfterNew`] has held, each with how often its worker had made it before.
     held: Mutex<HashSet<(String, usize)>>,
@@ -71,7 +74,7 @@ impl ApiProxy {
     /// Also forgets the requests so far, and lets go of one that is held.
     pub fn set(&self, meddling: Meddling) {
         self.shared.requests.lock().unwrap().clear();
-        self.shared.holding.send_replace(false);
+        self.shared.holding.send_replace(Vec::new());
         self.shared.meddling.send_replace(meddling);
     }
 
@@ -81,9 +84,9 @@ impl ApiProxy {
         self.set(Meddling::None);
     }
 
-    /// Makes every write new again.
-    pub fn forget_held(&self) {
-        self.shared.held.lock().unwrap().clear();
+    /// Makes those writes new again.
+    pub fn forget_held(&self, is_meant: impl Fn(&str) -> bool) {
+        self.shared.held.lock().unwrap().retain(|(write, _)| !is_meant(write));
     }
 
     /// The next watch of that collection is told that its version has expired.
@@ -100,8 +103,12 @@ impl ApiProxy {
         self.requests().into_iter().filter(|request| is_write(request)).collect()
     }
 
+    pub fn holding(&self) -> Vec<String> {
+        self.shared.holding.borrow().clone()
+    }
+
     pub async fn until_holding(&self) {
-        tokio::time::timeout(PATIENCE, self.shared.holding.subscribe().wait_for(|holding| *holding))
+        tokio::time::timeout(PATIENCE, self.shared.holding.subscribe().wait_for(|writes| !writes.is_empty()))
             .await
             .unwrap()
             .unwrap();
@@ -137,7 +144,7 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
     let mut hold = async |due: bool| {
         if due {
             let dropped = shared.dropped.load(Relaxed);
-            shared.holding.send_replace(true);
+            shared.holding.send_modify(|writes| writes.push(line.clone()));
             _ = meddling.changed().await;
             if shared.dropped.load(Relaxed) != dropped {
                 std::future::pending::<()>().await;
@@ -153,7 +160,7 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
         });
         return (http::StatusCode::from_u16(code).unwrap(), axum::Json(status)).into_response();
     }
-    hold(plan == Meddling::HoldBefore(earlier_writes)).await;
+    hold(plan == Meddling::HoldBeforeAll || plan == Meddling::HoldBefore(earlier_writes)).await;
     let mut headers = parts.headers;
     headers.remove("authorization");
     headers.remove("host");
@@ -164,7 +171,7 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
         .body(body)
         .send()
         .await;
-    let is_new = plan == Meddling::HoldAfterNew && shared.held.lock().unwrap().insert((line, repeats));
+    let is_new = plan == Meddling::HoldAfterNew && shared.held.lock().unwrap().insert((line.clone(), repeats));
     hold(is_new || plan == Meddling::HoldAfter(earlier_writes)).await;
     let Ok(response) = sent else { return http::StatusCode::BAD_GATEWAY.into_response() };
 

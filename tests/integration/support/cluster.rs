@@ -62,22 +62,6 @@ pub async fn api(method: Method, path: &str, body: Option<Value>) -> (u16, Value
     (response.status().as_u16(), response.json().await.unwrap_or_default())
 }
 
-pub(super) async fn delete_namespaces(pool: &str) {
-    let (_, made) = api(Method::GET, &format!("/api/v1/namespaces?labelSelector=towline/pool={pool}"), None).await;
-    for namespace in
-        BTreeSet::from_iter(made["items"].as_array().into_iter().flatten().map(name).chain([pool.to_owned()]))
-    {
-        // Kubernetes goes through every kind of object again for as long as a namespace has a pod.
-        let (_, pods) = api(Method::GET, &path_in(&namespace, "pods"), None).await;
-        let has_pods = pods["items"].as_array().is_some_and(|pods| !pods.is_empty());
-        // From here on, no controller can make a new pod in it.
-        api(Method::DELETE, &format!("/api/v1/namespaces/{namespace}"), None).await;
-        if has_pods {
-            api(Method::DELETE, &format!("{}?gracePeriodSeconds=0", path_in(&namespace, "pods")), None).await;
-        }
-    }
-}
-
 pub fn name(object: &Value) -> String {
     text(&object["metadata"]["name"])
 }

@@ -1,6 +1,9 @@
-//! Kills workers in the middle of a task.
+//! Kills workers in the middle of their tasks.
 
 use super::{api_proxy::*, *};
+
+/// How long a held write waits for those of the other tasks, which may be waiting for pods instead.
+const GATHERING: Duration = Duration::from_secs(2);
 
 /// The one worker of a world, whose writes pass through a proxy.
 pub struct Victim<'a> {
@@ -8,6 +11,13 @@ pub struct Victim<'a> {
     pub proxy: ApiProxy,
     pub worker: Worker,
     env: &'a [(&'a str, &'a str)],
+}
+
+/// A task to be interrupted, which has its namespace to itself.
+pub struct Target<'a> {
+    pub kind: &'a str,
+    pub body: Value,
+    pub namespace: String,
 }
 
 impl<'a> Victim<'a> {
@@ -36,28 +46,51 @@ impl<'a> Victim<'a> {
         self.worker = self.world.worker(&[&self.proxy.env(), self.env].concat()).await;
     }
 
-    /// Runs a task, and kills its worker before the first write and then after each one. Every attempt thus gets a
-    /// write further than the one before. Returns the outcome, and the number of kills.
-    pub async fn run_killed_at_every_write(&mut self, kind: &str, body: Value) -> (Task, usize) {
+    /// Runs tasks side by side, and kills their worker before each one's first write and then after every write. Each
+    /// attempt thus gets a write further than the one before. Returns each outcome, with the kills at its writes.
+    pub async fn run_killed_at_every_write(&mut self, targets: &[Target<'_>]) -> Vec<(Task, usize)> {
         let world = self.world;
-        self.proxy.set(Meddling::HoldBefore(0));
-        let task = world.send_with(kind, body).await;
-        let checkpoints = "select concat(decision -> 'steps', decision -> 'cursor', decision -> 'sequel')
-                           from towline.tasks where finished_at is null order by seq";
-        let (mut kills, mut last) = (0, Vec::new());
-        loop {
-            tokio::select! {
-                () = self.proxy.until_holding() => kills += 1,
-                outcome = world.outcome(&task) => return (outcome, kills),
-            }
+        self.proxy.set(Meddling::HoldBeforeAll);
+        let tasks = world.send_all(targets.iter().map(|target| (target.kind, target.body.clone()))).await;
+        let (mut kills, mut checkpoints) = (vec![0; targets.len()], vec![Vec::new(); targets.len()]);
+        while self.until_writes_are_held(&tasks).await {
+            let held = self.proxy.holding();
             self.kill().await;
-            // An attempt begins at the last checkpoint, so from a new one on, any write is new.
-            let reached = world.column(checkpoints).await;
-            if reached != last {
-                self.proxy.forget_held();
+            for (index, Target { namespace, .. }) in targets.iter().enumerate() {
+                let is_own = |write: &str| write.split('/').any(|part| part == namespace);
+                kills[index] += held.iter().filter(|write| is_own(write)).count();
+                // An attempt begins at the last checkpoint, so from a new one on, any write is new.
+                let reached = self.checkpoints_of(&tasks[index]).await;
+                if reached != checkpoints[index] {
+                    self.proxy.forget_held(is_own);
+                }
+                checkpoints[index] = reached;
             }
-            last = reached;
             self.start_another(Meddling::HoldAfterNew).await;
         }
+        let outcomes = futures::future::join_all(tasks.iter().map(|task| world.outcome(task))).await;
+        outcomes.into_iter().zip(kills).collect()
+    }
+
+    /// Returns false once all the tasks have ended.
+    async fn until_writes_are_held(&self, tasks: &[String]) -> bool {
+        let ids = tasks.join(",");
+        let ended = format!("select id from towline.tasks where id = any('{{{ids}}}') and finished_at is not null");
+        let mut first_held = None;
+        until("the tasks write or end", async || {
+            let (unfinished, held) = (tasks.len() - self.world.column(&ended).await.len(), self.proxy.holding().len());
+            let has_gathered = held > 0 && first_held.get_or_insert_with(Instant::now).elapsed() > GATHERING;
+            (held >= unfinished || has_gathered).then_some(unfinished > 0)
+        })
+        .await
+    }
+
+    /// Those of a task, or of its members.
+    async fn checkpoints_of(&self, task: &str) -> Vec<Value> {
+        let query = format!(
+            "select concat(decision -> 'steps', decision -> 'cursor', decision -> 'sequel') from towline.tasks
+             where '{task}' in (id, group_id) and finished_at is null order by seq"
+        );
+        self.world.column(&query).await
     }
 }

@@ -7,6 +7,7 @@ pub mod journal;
 mod keys;
 pub mod killing;
 pub mod manual;
+mod purge;
 pub mod registry;
 mod released;
 pub mod storage;

@@ -135,10 +135,14 @@ pub(super) async fn administer(statement: String) -> sqlx::Result<()> {
 impl World {
     /// Migrated, with no worker yet.
     pub async fn new() -> Self {
+        // The copy has the schema, so this only declares the queues.
+        Self::without_queues().await.migrated().await
+    }
+
+    async fn without_queues() -> Self {
         let world = Self::set_up(&template::migrated_database().await).await;
         world.sql("update towline.pool set name = 'NAME'").await;
-        // The copy has the schema, so this only declares the queues.
-        world.migrated().await
+        world
     }
 
     pub async fn unmigrated() -> Self {
@@ -147,7 +151,7 @@ impl World {
 
     /// With one worker, and the given services defined.
     pub async fn with(services: &str) -> Self {
-        let world = Self::new().await;
+        let world = Self::without_queues().await;
         world.define(services).await;
         world.worker(&[]).await;
         world
@@ -398,7 +402,7 @@ impl Drop for World {
         }
         let name = self.name.clone();
         let clean_up = async move {
-            delete_namespaces(&name).await;
+            purge::purge_namespaces(&name).await;
             delete_queues(&name).await;
             _ = administer(format!("drop database {name} with (force)")).await;
         };
