@@ -2,9 +2,9 @@
 
 use crate::support::{api_proxy::*, journal::Journal, killing::*, tls::*, *};
 
-/// It answers `$V`, and exits with 7 once it has the file `/tmp/die`.
-const COMMAND: &str = "command: [sh, -c, 'trap exit TERM; echo $V >/www/index.html; httpd -p 8080 -h /www;
-                                          until [ -e /tmp/die ]; do sleep 0.2; done; exit 7']";
+/// It answers `$V`, and exits with 7 at SIGUSR1.
+const COMMAND: &str = r#"command: [sh, -c, 'trap exit TERM; trap "exit 7" USR1; echo $V >/www/index.html;
+                                            httpd -f -p 8080 -h /www & wait']"#;
 
 /// Defines the service `web`, which answers with that version.
 async fn define(world: &World, version: &str, more: &str) {
@@ -25,6 +25,10 @@ async fn start(world: &World, more: &str) -> String {
 
 async fn canary(world: &World, weight: u32) -> Task {
     world.run_with("canary", json!({"service_id": "web", "weight": weight})).await
+}
+
+async fn crash_the_canary(world: &World) {
+    world.kubectl("exec deploy/web-canary -- kill -USR1 1").await;
 }
 
 /// The percentage of 200 requests that this version answers. Traefik takes turns, so it errs by little.
@@ -169,7 +173,7 @@ async fn a_canary_that_crashes_or_whose_task_is_cancelled_is_aborted_unasked() {
         let id = until("an abort is queued", async || world.column(ids).await.get(count - 1).map(text)).await;
         world.outcome(&id).await.is("succeeded")
     };
-    world.kubectl("exec deploy/web-canary -- touch /tmp/die").await;
+    crash_the_canary(&world).await;
     aborts(1).await.says("aborted the canary of release 2, because pod web-canary-").says("with code 7");
     assert_share(&domain, "v1", 100).await;
     assert_eq!(deployments(&world).await, ["web 2"]);
@@ -214,7 +218,7 @@ async fn a_promotion_ends_with_its_canarys_crash_and_one_that_is_cancelled_leave
     canary(&world, 100).await.is("succeeded");
     let promotion = world.send("promote", "web").await;
     world.progress(&promotion, "must stay up").await;
-    world.kubectl("exec deploy/web-canary -- touch /tmp/die").await;
+    crash_the_canary(&world).await;
     world.outcome(&promotion).await.is("failed/crash_loop").says("the canary has failed").says("the canary is aborted");
     assert_share(&domain, "v1", 100).await;
 
@@ -265,7 +269,7 @@ async fn a_waiting_step_holds_no_slot_and_ends_with_a_crash_or_an_abort() {
     world.run("start", "other").await.is("succeeded");
     world.run("service_gc", "other").await.is("succeeded");
     world.sql("delete from towline.services where id = 'other'").await;
-    world.kubectl("exec deploy/web-canary -- touch /tmp/die").await;
+    crash_the_canary(&world).await;
     let failed =
         world.outcome(&upgrade).await.is("failed/crash_loop").says("with code 7").says("the canary is aborted");
     assert_eq!(failed.rolled_back_to, Some(1));

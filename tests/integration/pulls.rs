@@ -8,29 +8,20 @@ fn from(registry: &Registry, id: &str) -> String {
     format!("{{id: {id}, image: '{}', ports: [{{port: 8080}}], settle_seconds: 0}}", registry.image("web:3"))
 }
 
-/// Upgrades a service while the registry answers with that status: to the first pull, and for that much longer.
-async fn outlasts(status: u16, words: &str, outage: Duration) {
+#[tokio::test]
+async fn a_registry_that_limits_a_pull_and_is_then_down_for_20_s_fails_no_release() {
     let world = World::with(&format!("{{id: web, {WEB}}}")).await;
     world.run("start", "web").await.is("succeeded");
     let registry = Registry::new(&world).await;
-    registry.refuse(status);
+    registry.refuse(429);
     world.define(&from(&registry, "web")).await;
     let upgrade = world.send("rolling_upgrade", "web").await;
-    world.progress(&upgrade, words).await;
-    tokio::time::sleep(outage).await;
+    world.progress(&upgrade, "429 Too Many Requests").await;
+    registry.refuse(503);
+    tokio::join!(world.progress(&upgrade, "503 Service Unavailable"), tokio::time::sleep(Duration::from_secs(20)));
     registry.recover();
     world.outcome(&upgrade).await.is("succeeded");
     until_page(&world.service_url("web").await, None, "v3").await;
-}
-
-#[tokio::test]
-async fn a_registry_that_limits_one_pull_fails_no_release() {
-    outlasts(429, "429 Too Many Requests", Duration::ZERO).await;
-}
-
-#[tokio::test]
-async fn nor_does_one_that_is_down_for_20_s() {
-    outlasts(503, "503 Service Unavailable", Duration::from_secs(20)).await;
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! One Job for each release command or `run`, wherever its worker dies.
 
 use super::*;
-use crate::support::{api_proxy::Meddling, killing::Victim};
+use crate::support::{api_proxy::Meddling, killing::*};
 
 #[tokio::test]
 async fn a_migration_runs_once_though_its_worker_is_killed_at_every_write() {
@@ -14,19 +14,23 @@ async fn a_migration_runs_once_though_its_worker_is_killed_at_every_write() {
     define(0).await;
     world.run("start", "web").await.is("succeeded");
 
-    // The Job, its ConfigMap, its Secret, letting it go and deleting it; then the release's first write.
-    let places = [Meddling::HoldBefore(0), Meddling::HoldBefore(3), Meddling::HoldBefore(4)];
-    for (version, meddling) in (1..).zip(places.into_iter().chain((0..6).map(Meddling::HoldAfter))) {
+    define(1).await;
+    let upgrade = Target { kind: "rolling_upgrade", body: json!({"service_id": "web"}), namespace: world.name.clone() };
+    let (outcome, kills) = victim.run_killed_at_every_write(&[upgrade]).await.remove(0);
+    outcome.is("succeeded").says("the release command exited with code 0");
+    assert!(kills >= 7, "only {kills} kills");
+
+    // Just before the Job is let go, and just before it is deleted, the ledger is written too.
+    for (version, writes) in [(2, 3), (3, 4)] {
         define(version).await;
-        victim.proxy.set(meddling);
+        victim.proxy.set(Meddling::HoldBefore(writes));
         let task = world.send("rolling_upgrade", "web").await;
         victim.proxy.until_holding().await;
         victim.replace().await;
         world.outcome(&task).await.is("succeeded").says("the release command exited with code 0");
-        assert_eq!(journal.count(&format!("v{version}-file{version}")), 1, "killed at {meddling:?}");
     }
-    assert_eq!(journal.lines().len(), 10);
-    assert_eq!(world.runs().await, ["release_command succeeded 0"; 10]);
+    assert_eq!(journal.lines(), ["v0-file0", "v1-file1", "v2-file2", "v3-file3"]);
+    assert_eq!(world.runs().await, ["release_command succeeded 0"; 4]);
     world.until_jobs_are_gone().await;
 }
 

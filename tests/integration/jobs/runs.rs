@@ -24,6 +24,7 @@ async fn a_long_run_holds_up_neither_its_line_nor_a_slot_and_keeps_its_config() 
     assert_eq!(run.release, Some(1));
 
     // A stopped service will do, and a clean-up ends its jobs.
+    world.sql("update towline.services set replicas = 0").await;
     for (kind, gate) in [("service_gc", "b"), ("delete_tenant", "c")] {
         let run = world.send_run("web", journal.command(&format!("hold {gate}"))).await;
         journal.until_written(gate).await;
