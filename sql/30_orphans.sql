@@ -87,12 +87,18 @@ declare
 begin
     select * into recorded from towline.continuity for update;
     perform towline.lead_mirror(held);
-    with doubted as (
-        update towline.service_states s set doubted_after = 'restore' from towline.sightings o
-        where o.service_id = s.service_id and o.namespace = s.namespace and o.revision is not null
-          and s.release is not null and s.doubted_after is null
-          and not exists (select from towline.releases r where r.service_id = s.service_id and r.revision = o.revision)
-        returning s.service_id)
+    -- What is left after the cheap test is a canary's, at best. Only for those few are whole releases read.
+    with unmatched as materialized (
+             select service_id, namespace, revision from towline.sightings o
+             where revision is not null and not exists (
+                 select from towline.releases r where r.service_id = o.service_id and r.revision = o.revision)),
+         doubted as (
+             update towline.service_states s set doubted_after = 'restore' from unmatched o
+             where o.service_id = s.service_id and o.namespace = s.namespace
+               and s.release is not null and s.doubted_after is null
+               and not exists (select from towline.releases r
+                               where r.service_id = o.service_id and r.spec #>> '{canary,pod,revision}' = o.revision)
+             returning s.service_id)
     select array(select service_id from doubted) into behind;
 
     if not recorded.is_compared then

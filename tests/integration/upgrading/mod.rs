@@ -13,6 +13,15 @@ async fn end(world: &World, worker: Worker, signal: &str) {
     world.exit_of(&worker).await;
 }
 
+/// Each new leader compares the cluster with SQL, and must take nothing that it finds for the sign of a restore.
+async fn assert_nothing_is_in_doubt(world: &World) {
+    let is_compared = "select compared_in_term = term and worker_id <> '' from towline.continuity, towline.leaders
+                       where role = 'mirror'";
+    until_equal(async || world.value(is_compared).await, true).await;
+    let doubted = "select service_id from towline.service_states where doubted_after is not null";
+    assert_eq!(world.column(doubted).await, [""; 0]);
+}
+
 /// The service `migrating`, whose release command runs that script. `$V` is its version.
 fn migrating(journal: &Journal, version: &str, script: &str) -> String {
     let command = journal.command(script);

@@ -37,6 +37,7 @@ async fn services_of_every_kind_run_on(version: Released) {
 
     world.install_current();
     world.worker(&[]).await;
+    assert_nothing_is_in_doubt(&world).await;
     assert!(!world.cli("status").await.ok().contains("SQL differs"));
     if version == Released::Schema7 {
         // It may get a second replica, and that release made no budgets.

@@ -92,6 +92,7 @@ async fn each_candidate_gets_its_purpose_from_schema_47_and_its_task_ends_rightl
     let let_go = json!({"metadata": {"finalizers": null}});
     assert_eq!(api(reqwest::Method::PATCH, &old_pod, Some(let_go)).await.0, 200);
     world.worker(&[]).await;
+    assert_nothing_is_in_doubt(&world).await;
     assert_a_small_task_goes_back(&world).await;
     assert_eq!(
         world.run("rollback", "stepping").await.is("succeeded").says("aborted the canary").rolled_back_to,
