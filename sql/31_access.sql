@@ -52,6 +52,7 @@ create function towline.renew_grants(known bigint[]) returns void language plpgs
 declare
     granted record;
     routine record;
+    callers text;
 begin
     -- A grant on all tables covers only those that existed then. So that such a role keeps working, it gets on a new
     -- table what it has on towline.tasks.
@@ -67,14 +68,20 @@ begin
         execute format('grant %s on %s to %s', granted.privilege_type, granted.relation, granted.role);
     end loop;
 
-    -- The rights on functions that were just made must not be left to the database's defaults, or a role would lose
-    -- them. Whoever may execute a trigger's function could put it on a table of their own, with its owner's rights.
+    -- The functions that stay call those that were just made. So the new ones are for whoever may execute any of the
+    -- old, whatever the database's defaults are. A new schema has no old ones, and its functions are for everyone.
+    select coalesce(string_agg(distinct case when grantee = 0 then 'public' else grantee::regrole::text end, ', '),
+                    'public') into callers
+    from pg_catalog.pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
+    where oid::bigint = any(known) and prorettype <> 'trigger'::regtype;
     for routine in
         select oid::regprocedure as signature, prorettype = 'trigger'::regtype as is_trigger
         from pg_catalog.pg_proc where pronamespace = 'towline'::regnamespace and oid::bigint <> all(known)
     loop
-        execute format(case when routine.is_trigger then 'revoke execute on function %s from public'
-                            else 'grant execute on function %s to public' end, routine.signature);
+        execute format('revoke execute on function %s from public', routine.signature);
+        -- Whoever may execute a trigger's function could put it on a table of their own, with its owner's rights.
+        continue when routine.is_trigger;
+        execute format('grant execute on function %s to %s', routine.signature, callers);
     end loop;
 
     delete from towline.grantees where role not in (select rolname from pg_catalog.pg_roles);

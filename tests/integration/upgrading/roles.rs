@@ -94,3 +94,24 @@ async fn a_role_that_could_run_a_release_runs_the_current_version_once_the_owner
         world.cli(&format!("delete --tenant {} --wait", world.name)).await.ok();
     }
 }
+
+#[tokio::test]
+async fn functions_that_were_taken_from_everyone_stay_so() {
+    let mut world = World::released(Released::Schema47).await;
+    world
+        .sql(
+            "create role NAME; create role NAME_other; select towline.grant_access('NAME', 'write');
+             revoke execute on all functions in schema towline from public;
+             grant execute on all functions in schema towline to NAME",
+        )
+        .await;
+    world.install_current();
+    world.worker(&[]).await;
+    let open = format!(
+        "select proname from pg_proc
+         where pronamespace = 'towline'::regnamespace and has_function_privilege('{}_other', oid, 'execute')",
+        world.name
+    );
+    assert_eq!(world.column(&open).await, [""; 0]);
+    act_as_the_platform(&world, &world.name).await;
+}
