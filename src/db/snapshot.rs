@@ -203,6 +203,9 @@ fn read_definition(json: &RawValue) -> std::result::Result<Arc<Definition>, Mist
             Some((plugin, _)) if reason.contains("recursion limit") => {
                 Mistake::new(format_args!("{plugin}.config"), PluginConfig::too_deep())
             }
+            _ if reason.starts_with("unknown field") => {
+                Mistake::new(field, "Towline knows no such column or field; keep your own in a table of your own")
+            }
             _ => Mistake::new(field, reason),
         }
     })
