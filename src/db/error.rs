@@ -19,6 +19,8 @@ pub enum Error {
     Refused { sqlstate: String, constraint: Option<String>, message: String },
     #[error("the database has no tables of this version of Towline: run `towline migrate`")]
     NotMigrated,
+    #[error("an older version of Towline serves the database: start a worker of this version, which migrates it")]
+    Outdated,
     /// No retry helps until a person acts.
     #[error("{0}")]
     Incompatible(String),
@@ -28,7 +30,12 @@ pub enum Error {
 
 impl Error {
     pub fn is_outage(&self) -> bool {
-        matches!(self, Self::Unavailable(_) | Self::NotMigrated | Self::Incompatible(_))
+        matches!(self, Self::Unavailable(_) | Self::NotMigrated | Self::Outdated | Self::Incompatible(_))
+    }
+
+    /// Whether this version may take the database over.
+    pub(super) fn calls_for_migration(&self) -> bool {
+        matches!(self, Self::NotMigrated | Self::Outdated)
     }
 
     /// Its text, without the words that every outage begins with.

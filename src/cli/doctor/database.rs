@@ -15,6 +15,7 @@ pub(super) async fn check(settings: &Settings, cluster: Option<&Cluster>, checks
     let schema = db.check_schema(&settings.pool).await;
     let remedy = match schema {
         Err(db::Error::Incompatible(_)) => "use the pool's own database, name and version",
+        Err(db::Error::Outdated) => "upgrade the workers; `towline migrate` would shut the old ones out at once",
         _ => "run `towline migrate`",
     };
     let finding = schema.map(|()| format!("version {}", db::schema::newest_migration())).map_err(anyhow::Error::from);

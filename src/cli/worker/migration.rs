@@ -6,7 +6,10 @@
 use crate::{
     broker::{self, Broker},
     cluster::Cluster,
-    db::{self, Db},
+    db::{
+        self, Db,
+        schema::{LOCKED, Migrated},
+    },
     health::{Health, Requirement},
     net::backoff::Backoff,
 };
@@ -26,8 +29,7 @@ enum Try {
     Current,
     /// This worker could not serve yet.
     Premature,
-    /// It has migrated, unless it met a lock.
-    Made,
+    Made(Migrated),
 }
 
 impl Migration<'_> {
@@ -38,7 +40,12 @@ impl Migration<'_> {
         loop {
             match self.try_once().await {
                 Ok(Try::Current) => return Ok(()),
-                Ok(Try::Made) => continue,
+                Ok(Try::Made(Migrated::Done)) => continue,
+                Ok(Try::Made(Migrated::NotYet)) => {
+                    self.health.report(Requirement::Database, Err(LOCKED));
+                    // The try has paused already.
+                    continue;
+                }
                 Ok(Try::Premature) => self.health.report(Requirement::Database, Err(WAITING)),
                 Err(error @ db::Error::Unavailable(_)) => self.health.report(Requirement::Database, Err(error)),
                 Err(error) => return Err(error),
@@ -58,8 +65,7 @@ impl Migration<'_> {
         if !could_serve || !self.has_the_pools_cluster().await? {
             return Ok(Try::Premature);
         }
-        self.db.try_to_migrate(self.pool).await?;
-        Ok(Try::Made)
+        self.db.try_to_migrate(self.pool).await.map(Try::Made)
     }
 
     /// With another cluster, it would shut the old workers out and then wait for as long as they live.

@@ -22,6 +22,15 @@ const LOCKED_PAUSE: Duration = Duration::from_secs(2);
 /// The oldest PostgreSQL that can take the migrations.
 const OLDEST_SERVER: i32 = 14;
 
+/// Why a migration is [`Migrated::NotYet`].
+pub const LOCKED: &str = "the migration waits for an open transaction that has used Towline's tables";
+
+#[derive(PartialEq)]
+pub enum Migrated {
+    Done,
+    NotYet,
+}
+
 fn migrator() -> Migrator {
     let mut migrator = sqlx::migrate!();
     migrator.set_locking(false);
@@ -47,7 +56,9 @@ impl Db {
     pub async fn migrate(&self, pool: &str) -> Result<()> {
         let migration = async {
             while self.needs_migration(pool).await? {
-                self.try_to_migrate(pool).await?;
+                if self.try_to_migrate(pool).await? == Migrated::NotYet {
+                    tracing::warn!("{LOCKED}");
+                }
             }
             Ok(())
         };
@@ -58,21 +69,20 @@ impl Db {
     pub async fn needs_migration(&self, pool: &str) -> Result<bool> {
         match self.check_schema(pool).await {
             Ok(()) => Ok(false),
-            Err(Error::NotMigrated) => self.check_server().await.map(|_| true),
+            Err(error) if error.calls_for_migration() => self.check_server().await.map(|_| true),
             Err(error) => Err(error),
         }
     }
 
     /// If it can't have its locks, it changes nothing, and returns when it is time for another try.
-    pub async fn try_to_migrate(&self, pool: &str) -> Result<()> {
+    pub async fn try_to_migrate(&self, pool: &str) -> Result<Migrated> {
         let settings = "set local idle_in_transaction_session_timeout = '10s'";
         match self.for_long().transact(settings, async |transaction| apply(transaction, pool).await).await {
             Err(Error::Locked(_)) => {
-                tracing::warn!("the migration waits for an open transaction that has used Towline's tables");
                 tokio::time::sleep(LOCKED_PAUSE).await;
-                Ok(())
+                Ok(Migrated::NotYet)
             }
-            result => result,
+            result => result.map(|()| Migrated::Done),
         }
     }
 
@@ -119,7 +129,7 @@ async fn apply(mut transaction: PgTransaction<'_>, pool: &str) -> Result<()> {
     let mut savepoint = transaction.begin().await?;
     let checked = check(&mut savepoint, pool).await;
     savepoint.rollback().await?;
-    if !matches!(checked, Err(Error::NotMigrated)) {
+    if !checked.as_ref().is_err_and(Error::calls_for_migration) {
         transaction.rollback().await?;
         return checked;
     }

@@ -28,7 +28,7 @@ pub struct Served {
 }
 
 impl Served {
-    /// [`Error::NotMigrated`] means that this version may take the database over.
+    /// [`Error::Outdated`] means that this version may take the database over.
     pub fn check_version(&self) -> Result<()> {
         self.check(own_version(), newest_migration())
     }
@@ -40,7 +40,7 @@ impl Served {
                 self.oldest_schema
             )));
         }
-        let Some(serving) = self.version.as_deref() else { return Err(Error::NotMigrated) };
+        let Some(serving) = self.version.as_deref() else { return Err(Error::Outdated) };
         if serving == own {
             return Ok(());
         }
@@ -51,7 +51,7 @@ impl Served {
                 "the database has been upgraded to Towline {serving}, and this one is {own}: upgrade it"
             )));
         }
-        Err(Error::NotMigrated)
+        Err(Error::Outdated)
     }
 }
 
@@ -73,7 +73,7 @@ mod tests {
         };
         let verdict = |own, schema| match served.check(own, schema) {
             Ok(()) => "serves",
-            Err(Error::NotMigrated) => "takes over",
+            Err(Error::Outdated) => "takes over",
             Err(_) => "steps aside",
         };
         assert_eq!(verdict("0.10.0+50.b", 50), "serves");

@@ -70,9 +70,28 @@ async fn a_migration_that_waits_for_a_platforms_transaction_lets_tasks_go_on() {
     world.install_current();
     let current = world.unready_worker(&[]).await;
     current.until_logged("the migration waits for an open transaction").await;
+    current.until_lacking("the migration waits for an open transaction").await;
     world.run("start", "web").await.is("succeeded");
     open.commit().await;
     current.until_ready().await;
+}
+
+#[tokio::test]
+async fn columns_that_a_platform_has_added_are_named_while_the_old_version_still_serves() {
+    let mut world = World::released(Released::Schema47).await;
+    world.define(&format!("{{id: web, {IDLE}, env: [{{name: A}}]}}")).await;
+    let add_one = "alter table towline.env add created_at timestamptz default now()";
+    world.sql(&format!("{add_one}; alter table towline.services add team text")).await;
+    world.install_current();
+    assert_has(&world.cli("migrate").await.exits(1), "towline.env.created_at, towline.services.team");
+    assert_eq!(world.value("select max(version) from towline._sqlx_migrations").await, 47);
+
+    world.sql("alter table towline.env drop created_at; alter table towline.services drop team").await;
+    world.worker(&[]).await;
+    world.run("start", "web").await.is("succeeded");
+    world.sql(add_one).await;
+    let upgrade = world.run("rolling_upgrade", "web").await.is("failed/invalid_definition");
+    upgrade.says("env[0].created_at: Towline knows no such column");
 }
 
 /// Makes the database look as if a build of the same release, with other files in `sql/`, had loaded it.
@@ -93,7 +112,8 @@ async fn a_change_to_sql_alone_is_a_new_version_and_spares_what_a_platform_has_a
         database_owner()
     );
     world.sql(&earlier_build).await;
-    assert_has(&world.cli("status").await.exits(1), "towline migrate");
+    assert_has(&world.cli("status").await.exits(1), "an older version of Towline serves the database");
+    assert_has(&world.cli("doctor").await.exits(1), "upgrade the workers");
     assert_has(&world.cli("migrate").await.exits(1), "view nosy depends on function towline.head_of_line");
     world.sql("drop view public.nosy").await;
 
