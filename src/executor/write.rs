@@ -140,7 +140,10 @@ impl<'a> Writer<'a> {
 
     async fn delete_replica_sets(&self, selection: &Selection) -> Result {
         let api = ApiType::of::<ReplicaSet>();
-        let selector = self.attempt.selector(selection.tenant.as_ref());
+        let mut selector = self.attempt.selector(selection.tenant.as_ref());
+        if let Some(part) = selection.part {
+            selector = format!("{selector},{}={}", labels::PART, <&str>::from(part));
+        }
         for namespace in &selection.namespaces {
             let query = Query::of(api.clone(), Some(namespace), selector.clone());
             for (name, uid) in read::names_and_uids(self.attempt, &query).await? {

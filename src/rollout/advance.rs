@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{
     Action, Carryover, Course, Effect, Failure, Goal, Next, Pending, Program, Read, Report, Run, Seen, Selection,
-    Setback, Step, Wait, canary,
+    Setback, Step, Wait, canary, collector,
     crashes::Crashes,
     job, plan,
     pods::Look,
@@ -78,7 +78,11 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
     let until_own = |pending: Option<Pending>, deadline| until(pending, seen.owner.cloned(), deadline);
     match (step, report, seen.goal) {
         // Answers to the last effect.
-        (Step::Shrink { .. } | Step::AwaitSurge | Step::AwaitReady, Some(Report::Done), _) => StepResult::Stay,
+        (
+            Step::Shrink { .. } | Step::AwaitSurge | Step::AwaitReady | Step::AwaitVacancy(_) | Step::AwaitCanaryGone,
+            Some(Report::Done),
+            _,
+        ) => StepResult::Stay,
         (_, Some(Report::Done), _) => StepResult::Next,
         (_, Some(Report::Failed(outcome)), _) => StepResult::Do(fail(program, step, run, outcome)),
         (_, Some(Report::Warning(warning)), _) => {
@@ -180,9 +184,10 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
 
         // Steps towards a release.
         (_, None, None) => StepResult::Do(Effect::End(program.cut_short(no_release()))),
-        (Step::AwaitVacancy(parts), None, Some(goal)) => {
-            until_own(verdict::vacancy(goal, parts, view), goal.release.removal_deadline())
-        }
+        (Step::AwaitVacancy(parts), None, Some(goal)) => match verdict::vacancy(goal, parts, view) {
+            Some(pending) => collector::await_with_sweep(parts, pending, goal.release.removal_deadline(), run, seen),
+            None => StepResult::Next,
+        },
         (Step::Apply(parts), None, Some(goal)) => write(plan::apply(goal, parts, view, run.writes())),
         (Step::Scale { from }, None, Some(goal)) => write(plan::scale(goal, *from, view, run.writes())),
         (Step::Empty, None, Some(goal)) => write(plan::empty(goal, view)),

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Action, Goal, Pending, Program, Reach, Run, Seen, Step, diagnosis, leaving, step::StepResult, verdict};
+use super::{
+    Action, Goal, Pending, Program, Reach, Run, Seen, Step, collector, diagnosis, leaving, step::StepResult, verdict,
+};
 use crate::{
     model::{
         kind::{Key, Kind},
+        labels::Part,
         outcome::Code,
         release::{Release, Write},
         text,
@@ -108,5 +111,5 @@ pub(super) fn await_gone(goal: &Goal, run: &mut Run, seen: &Seen) -> StepResult 
         left: count,
         ..Pending::new(Code::StillTerminating, format!("waiting for the canary to go: {objects}"))
     };
-    StepResult::Await { pending, on: seen.owner.cloned(), deadline }
+    collector::await_with_sweep(&[Part::Canary], pending, deadline, run, seen)
 }

@@ -9,6 +9,7 @@ mod action;
 mod advance;
 mod canary;
 mod carryover;
+mod collector;
 mod crashes;
 mod diagnosis;
 mod effect;

@@ -8,14 +8,11 @@ use std::{
     time::Duration,
 };
 
-use super::{Action, Pending, Read, Seen, Tier, leaving, read::Survey, selection::Selection};
+use super::{Action, Pending, Read, Seen, Tier, collector, leaving, read::Survey, selection::Selection};
 use crate::{
     model::{kind::Kind, name, outcome::Code, text},
     store::{Object, Owner, View},
 };
-
-/// How long a workload gets to take its ReplicaSets and pods with it.
-const COLLECTOR_PATIENCE: Duration = Duration::from_secs(8);
 
 #[derive(Debug, Default)]
 pub struct Removal {
@@ -82,7 +79,7 @@ impl Removal {
     /// The wait for the collector, which began at `began`, unless it is over.
     pub fn await_collector(&mut self, began: Duration, seen: &Seen) -> Option<(Owner, Pending)> {
         let has_workload = self.objects.iter().any(|object| object.key.kind.owns_pods());
-        let ends_at = if has_workload { began + COLLECTOR_PATIENCE } else { began };
+        let ends_at = if has_workload { began + collector::PATIENCE } else { began };
         self.collector_was_late = seen.waited >= ends_at;
         if self.collector_was_late {
             self.awaited = None;
@@ -92,7 +89,7 @@ impl Removal {
         Some((owner, Pending { ends_at: Some(ends_at), ..pending }))
     }
 
-    /// After a restart of the API server, the collector can overlook an object for good.
+    /// Does what the collector has not.
     pub fn sweep(&self) -> Vec<Action> {
         let running = Vec::from_iter(self.objects.iter().filter(|object| is_running(object)).cloned());
         if running.is_empty() {

@@ -16,6 +16,8 @@ pub struct Run {
     earlier_writes: Vec<Write>,
     /// The uids of what it has deleted, which the store may still show.
     pub(super) deleted: BTreeSet<String>,
+    /// The uids of the workloads for whose collection it has stopped waiting.
+    pub(super) abandoned: BTreeSet<String>,
     /// What a success should mention.
     pub(super) remarks: Vec<String>,
     /// Why the task won't have succeeded, though its steps go on.

@@ -18,6 +18,8 @@ pub struct Selection {
     /// `None` for the task's service.
     pub tenant: Option<Id>,
     pub namespaces: BTreeSet<String>,
+    /// `None` for all parts.
+    pub part: Option<Part>,
     spared: Vec<Key>,
     /// Claims, and the Jobs of tasks, outlast a stop.
     is_stop: bool,
@@ -31,10 +33,16 @@ impl Selection {
         Self { tenant, namespaces, ..Self::default() }
     }
 
+    /// One part of the task's service.
+    pub fn of_part(namespace: &str, part: Part) -> Self {
+        Self { namespaces: [namespace.to_owned()].into(), part: Some(part), ..Self::default() }
+    }
+
     /// All but what a closed service keeps. One that has no namespace has no objects.
     pub fn unwanted(owner: Option<&Owner>, closed: Option<&Goal>) -> Self {
         Self {
             tenant: None,
+            part: None,
             namespaces: owner.iter().map(|owner| owner.namespace.clone()).collect(),
             spared: closed.iter().flat_map(|goal| goal.keys()).map(|(key, _)| key.clone()).collect(),
             is_stop: true,
@@ -44,6 +52,7 @@ impl Selection {
     pub fn includes(&self, object: &Object) -> bool {
         let is_lasting = object.key.kind == Kind::PersistentVolumeClaim || object.part == Some(Part::Job);
         let is_spared = (self.is_stop && is_lasting) || self.spared.contains(&object.key);
-        self.namespaces.contains(&object.key.namespace) && !is_spared
+        let is_of_part = self.part.is_none() || self.part == object.part;
+        self.namespaces.contains(&object.key.namespace) && is_of_part && !is_spared
     }
 }
