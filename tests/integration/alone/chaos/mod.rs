@@ -20,9 +20,16 @@ use self::{
     faults::{FAULTS, settle, strike},
     load::{Published, change_definitions, define, publish},
 };
-use crate::support::{journal::Journal, *};
+use crate::support::{
+    journal::Journal,
+    tcp_proxy::{Line, TcpProxy},
+    *,
+};
 
 const WORKERS: usize = 3;
+/// The API server is killed at one in so many of its turns, and at the others only the workers lose it. If it died
+/// every half minute, Kubernetes' own components would back off for so long that no pod ever started.
+const TURNS_FOR_A_KILL: usize = 6;
 
 struct Size {
     tasks: usize,
@@ -34,11 +41,19 @@ fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
+async fn cut_off(api_server: &TcpProxy, worker: &Worker, random: &mut Rng) {
+    api_server.set(Line::Down);
+    tokio::join!(worker.until_lacking("cluster"), tokio::time::sleep(Duration::from_secs(random.u64(2..8))));
+    api_server.set(Line::Up);
+    worker.until_ready().await;
+}
+
 /// Publishes `count` tasks in as many rounds as there are faults, and lets one fault strike in each.
 async fn publish_under_faults(
     world: &World,
     journal: &Journal,
     workers: &mut [Worker],
+    api_server: &TcpProxy,
     size: &Size,
     random: &mut Rng,
 ) -> Vec<Published> {
@@ -56,7 +71,11 @@ async fn publish_under_faults(
                 tokio::time::sleep(Duration::from_millis(150)).await;
             }
         };
-        tokio::join!(publishing, strike(world, fault, worker, &mut timing));
+        if fault == "apiserver" && !(round / FAULTS.len()).is_multiple_of(TURNS_FOR_A_KILL) {
+            tokio::join!(publishing, cut_off(api_server, worker, &mut timing));
+        } else {
+            tokio::join!(publishing, strike(world, fault, worker, &mut timing));
+        }
     }
     tasks
 }
@@ -69,6 +88,8 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
     if setting("CHAOS_GATEWAY", 0) == 1 {
         world.env.extend(GATEWAY.map(|(name, value)| (name.to_owned(), value.to_owned())));
     }
+    let api_server = TcpProxy::to(6443).await;
+    world.env.insert("KUBECONFIG".into(), world.kubeconfig(&format!("https://127.0.0.1:{}", api_server.port), None));
     define(&world, &journal, services).await;
     let mut workers = futures::future::join_all((0..WORKERS).map(|_| world.worker(&[]))).await;
     let (mut first, mut second) =
@@ -77,7 +98,7 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
     let is_over = Cell::new(false);
     let load = async {
         let size = Size { tasks: count, services, faults };
-        let tasks = publish_under_faults(&world, &journal, &mut workers, &size, &mut random).await;
+        let tasks = publish_under_faults(&world, &journal, &mut workers, &api_server, &size, &mut random).await;
         is_over.set(true);
         tasks
     };
