@@ -54,7 +54,7 @@ begin
     return coalesce(state.release, 0);
 end $$;
 
--- Stores a program's cursor, and the writes so far. False when the lease is no longer the caller's.
+-- Stores a program, and the writes so far if they are given. False when the lease is no longer the caller's.
 create function towline.checkpoint(task_id text, worker text, token integer, program jsonb, written jsonb)
 returns boolean language plpgsql as $$
 declare
@@ -64,7 +64,7 @@ begin
         return false;
     end if;
     update towline.tasks set decision = program where id = task.id;
-    update towline.service_states set writes = written where service_id = task.service_id;
+    update towline.service_states set writes = written where service_id = task.service_id and written is not null;
     return true;
 end $$;
 

@@ -121,6 +121,12 @@ impl Cluster {
         self.call(request(Method::PATCH, &path, Some(("application/merge-patch+json", patch)))?).await
     }
 
+    /// A strategic merge patch, which can take one item out of a list whatever the others are.
+    pub async fn patch_strategically(&self, key: &Key, patch: &Value) -> Result<Value> {
+        let path = format!("{}?{WRITE_OPTIONS}", key.path());
+        self.call(request(Method::PATCH, &path, Some(("application/strategic-merge-patch+json", patch)))?).await
+    }
+
     /// Deletes the object with that uid, if it is still there. With `foreground`, it stays visible
     /// until all that it owns is gone.
     pub async fn delete(&self, path: &str, uid: &str, foreground: bool) -> Result<()> {

@@ -101,14 +101,19 @@ impl Db {
     }
 
     /// Stores a program whose cursor has moved, with the writes so far. False if the lease is lost.
-    pub async fn checkpoint(&self, lease: &LeaseId, program: &impl Serialize, writes: &[Write]) -> Result<bool> {
+    pub async fn checkpoint(
+        &self,
+        lease: &LeaseId,
+        program: &impl Serialize,
+        writes: Option<&[Write]>,
+    ) -> Result<bool> {
         let checkpoint = sqlx::query_scalar!(
             r#"select towline.checkpoint($1, $2, $3, $4, $5) as "held!""#,
             lease.id,
             lease.worker_id,
             lease.token,
             Json(program) as _,
-            Json(writes) as _
+            writes.map(Json) as _
         );
         self.run(async |db| checkpoint.fetch_one(db).await).await
     }

@@ -38,6 +38,17 @@ pub async fn resume(attempt: &Attempt<'_>, job: &Object) -> Result<Option<Object
     }
 }
 
+/// Returns the pod as it is afterwards, or `None` if it is gone.
+pub async fn let_through(attempt: &Attempt<'_>, pod: &Key, uid: &str) -> Result<Option<Object>> {
+    let gates = json!([{"name": labels::GATE, "$patch": "delete"}]);
+    let patch = json!({"metadata": {"uid": uid}, "spec": {"schedulingGates": gates}});
+    match attempt.write(attempt.context.cluster.patch_strategically(pod, &patch)).await? {
+        Ok(answer) => Ok(Some(Object::project(Kind::Pod, &answer))),
+        Err(error) if error.is_not_found() => Ok(None),
+        Err(error) => Err(attempt.blame(error, format!("start {pod}")).await),
+    }
+}
+
 pub struct Follower<'a> {
     attempt: &'a Attempt<'a>,
     /// `None` until it is first needed.
@@ -52,6 +63,7 @@ impl<'a> Follower<'a> {
     pub async fn perform(&mut self, effect: JobEffect, program: &mut Program, run: &Run) -> Result<Report> {
         match effect {
             JobEffect::RecordStart(started) => self.record_start(started, program, run).await?,
+            JobEffect::RecordPod(uid) => self.record_pod(uid, program, run).await?,
             JobEffect::PassOnOutput(pod) => return Ok(Report::Output { is_news: self.pass_on(&pod, program).await? }),
             JobEffect::RecordEnd(cut) => self.record_end(cut, program, run.cursor + 1).await?,
         }
@@ -103,6 +115,18 @@ impl<'a> Follower<'a> {
         let writes = run.findings.writes.as_deref();
         let tickets = attempt.context.db.begin_job(&attempt.task.lease_id, program, &begun, writes).await?;
         (attempt.issue)(tickets.ok_or(Halt::LeaseLost)?);
+        Ok(())
+    }
+
+    async fn record_pod(&self, uid: String, program: &mut Program, run: &Run) -> Result {
+        let attempt = self.attempt;
+        // The pod is let through once the program names it, so that must not run ahead of the record.
+        let mut chosen = program.clone();
+        chosen.record_job(run.cursor, |plan| plan.choose_pod(uid));
+        if !attempt.context.db.checkpoint(&attempt.task.lease_id, &chosen, None).await? {
+            return Err(Halt::LeaseLost);
+        }
+        *program = chosen;
         Ok(())
     }
 

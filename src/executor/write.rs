@@ -67,6 +67,13 @@ impl<'a> Writer<'a> {
                 }
                 Ok(())
             }
+            Action::LetThrough { pod, uid } => {
+                match job::let_through(attempt, &pod, &uid).await? {
+                    Some(let_through) => self.overlay.add(let_through),
+                    None => self.run.note_gone(&uid),
+                }
+                Ok(())
+            }
             Action::DeleteJob(object) => {
                 self.delete(&object.key, &object.key.path(), &object.uid, false).await?;
                 self.run.note_gone(&object.uid);

@@ -36,6 +36,8 @@ pub const TASK: &str = "towline/task";
 pub const CAUSE: &str = "towline/cause";
 /// On such a Job, until it is let go. One that someone suspends later is never let go again.
 pub const HELD: &str = "towline/held";
+/// The scheduling gate of the pods of such a Job, unless it has retries.
+pub const GATE: &str = "towline/only-pod";
 
 /// The share of a service that an object belongs to. A task touches only the parts that it takes.
 /// They are applied in this order, so that what can be refused goes before what replaces pods.

@@ -6,6 +6,7 @@ use k8s_openapi::{
     api::{batch::v1 as batch, core::v1 as core},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
+use serde_json::json;
 
 use super::{
     Manifest, RenderSettings, Renderer,
@@ -94,6 +95,9 @@ pub fn one_off(
     };
     let mut job = renderer.manifest(Kind::Job, Part::Job, name.clone(), job);
     job.json["spec"]["template"] = pod.template.clone();
+    if retries == 0 {
+        job.json["spec"]["template"]["spec"]["schedulingGates"] = json!([{"name": labels::GATE}]);
+    }
     Ok(Some(JobObjects { claims, job, config: renderer.config(Role::OneOff(&name), &pod) }))
 }
 

@@ -45,6 +45,11 @@ pub enum Action {
     /// Makes those of them that aren't there yet.
     CreateJob(Box<JobObjects>),
     ResumeJob(Arc<Object>),
+    /// Takes Towline's scheduling gate off a Job's pod.
+    LetThrough {
+        pod: Key,
+        uid: String,
+    },
     DeleteJob(Arc<Object>),
     EditCredentials(CredentialEdit),
     /// Makes the namespace of the task's tenant what its row says now.

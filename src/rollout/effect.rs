@@ -39,6 +39,8 @@ pub enum Effect {
 pub enum JobEffect {
     /// Store the program with this, and the next cursor. Report [`Report::Done`].
     RecordStart(StartedJob),
+    /// Store the program with the uid of the Job's only pod. Report [`Report::Done`].
+    RecordPod(String),
     /// Pass on what this pod has printed since, and report [`Report::Output`].
     PassOnOutput(Key),
     /// Find out how the Job has ended, unless it is cut short for this reason. Store the program with that outcome,

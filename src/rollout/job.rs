@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Action, Effect, JobEffect, JobPlan, Pending, Report, Run, Seen, StartedJob, Step, Warning, diagnosis, job_ending,
-    leaving, step::StepResult,
+    job_gate, leaving, step::StepResult,
 };
 use crate::{
     model::{
@@ -60,7 +60,7 @@ pub(super) fn run_step(
         (Step::CreateJob { objects: Some(objects) }, None) => write(Action::CreateJob(objects.clone())),
         (Step::RecordStart, None) => match seen.view.get(&plan.key) {
             Some(job) => {
-                let started = StartedJob { uid: job.uid.clone(), version: job.version };
+                let started = StartedJob { uid: job.uid.clone(), version: job.version, pod: None };
                 StepResult::Do(Effect::Job(JobEffect::RecordStart(started)))
             }
             None => StepResult::Leave,
@@ -94,6 +94,14 @@ fn await_job(plan: &JobPlan, run: &mut Run, seen: &Seen) -> StepResult {
     }
     if job.is_held {
         return StepResult::Do(Effect::Write(vec![Action::ResumeJob(object.clone())]));
+    }
+    match job_gate::attend(plan, run, seen.view) {
+        Ok(Some(effect)) => return StepResult::Do(effect),
+        Ok(None) => {}
+        Err(loss) => {
+            run.job.cut = Some(loss);
+            return StepResult::Next;
+        }
     }
 
     let pending = match running_pod(object, seen.view) {

@@ -38,7 +38,7 @@ pub fn judge(
     }
 
     let (outcome, exit_code) = match pod {
-        None => (failed(format!("was lost: its pod is gone, {UNKNOWN}")), None),
+        None => (gone(cause), None),
         Some((object, pod)) => match loss(cause, object, pod) {
             Some(loss) => (loss, None),
             None => {
@@ -67,6 +67,10 @@ fn exit(pod: &JobPod) -> (String, Option<i32>) {
         }
         (_, None) => (format!("was lost by its node, {UNKNOWN}"), None),
     }
+}
+
+pub(super) fn gone(cause: Cause) -> Outcome {
+    Outcome::failed(cause.code(), format!("{} was lost: its pod is gone, {UNKNOWN}", cause.subject()))
 }
 
 /// The failure, if the pod was taken away.

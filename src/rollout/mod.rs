@@ -18,6 +18,7 @@ mod findings;
 mod goal;
 mod job;
 pub mod job_ending;
+mod job_gate;
 mod job_run;
 mod leaving;
 mod members;

@@ -92,6 +92,17 @@ pub struct JobPlan {
 pub struct StartedJob {
     pub uid: String,
     pub version: u64,
+    /// The uid of the only pod that may pass its gate, once that is chosen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+}
+
+impl JobPlan {
+    pub fn choose_pod(&mut self, uid: String) {
+        if let Some(started) = &mut self.started {
+            started.pod = Some(uid);
+        }
+    }
 }
 
 /// What it takes to compose the way back from a change.

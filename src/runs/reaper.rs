@@ -141,8 +141,11 @@ impl Reaper<'_> {
 
     /// Neither a restore nor a task that has only run out of attempts is a reason to end a command midway.
     async fn attend_abandoned(&self, object: &Object, job: &Job, task_end: TaskEnd) -> anyhow::Result<()> {
+        let view = object.owner().map(|owner| self.store.view(&owner)).unwrap_or_default();
+        let is_at_gate = view.pod_of_job(&object.uid).is_some_and(|(_, pod)| pod.is_gated);
         let goes_on = job.end.is_none()
             && !job.is_held
+            && !is_at_gate
             && match task_end {
                 TaskEnd::Forgotten => true,
                 TaskEnd::Failed => self.db.open_run(&object.uid).await?.is_some(),

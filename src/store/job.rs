@@ -7,7 +7,7 @@ use k8s_openapi::{
 };
 
 use super::{
-    life::timestamp,
+    life::{condition, timestamp},
     object::parts::{annotation, count, label},
     pod::Pod,
 };
@@ -38,6 +38,8 @@ pub struct JobEnd {
 pub struct JobPod {
     pub job_uid: String,
     pub created_at: Option<Timestamp>,
+    /// It waits at Towline's scheduling gate.
+    pub is_gated: bool,
     pub main: Main,
     pub pod: Pod,
 }
@@ -86,7 +88,13 @@ impl JobPod {
         !self.pod.ended && !matches!(self.main, Main::Exited { .. })
     }
 
-    pub(super) fn project(metadata: &ObjectMeta, status: &PodStatus, pod: Pod) -> Self {
+    pub(super) fn project(metadata: &ObjectMeta, status: &PodStatus, gates: &[&str], mut pod: Pod) -> Self {
+        // Towline's own gate is no trouble, and the status names it until the pod has been scheduled.
+        let is_stopped =
+            condition(status, "PodScheduled").is_some_and(|it| it.reason.as_deref() == Some("SchedulingGated"));
+        if is_stopped && gates.iter().all(|gate| *gate == labels::GATE) {
+            pod.trouble = None;
+        }
         let container = status.container_statuses.iter().flatten().find(|it| it.name == MAIN_CONTAINER);
         let state = container.and_then(|container| container.state.as_ref());
         let main = match state.map(|state| (&state.terminated, &state.running)) {
@@ -101,6 +109,7 @@ impl JobPod {
         Self {
             job_uid: label(metadata, labels::JOB_UID).unwrap_or_default().to_owned(),
             created_at: metadata.creation_timestamp.as_ref().and_then(timestamp),
+            is_gated: gates.contains(&labels::GATE),
             main,
             pod,
         }

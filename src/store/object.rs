@@ -128,7 +128,8 @@ impl Object {
             Kind::Job => Detail::Job(Box::new(job(&metadata, json))),
             Kind::Pod if job_of.is_some() => {
                 let status = parts::status(json);
-                Detail::JobPod(Box::new(JobPod::project(&metadata, &status, pod(&metadata, &status, json))))
+                let pod = pod(&metadata, &status, json);
+                Detail::JobPod(Box::new(JobPod::project(&metadata, &status, &parts::scheduling_gates(json), pod)))
             }
             Kind::Pod => Detail::Pod(Box::new(pod(&metadata, &parts::status(json), json))),
             Kind::PersistentVolumeClaim => Detail::Claim(Box::new(claim(parts::spec(json), parts::status(json)))),

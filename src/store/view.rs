@@ -47,7 +47,9 @@ impl View {
 
     /// The last pod that the Job with that uid has made.
     pub fn pod_of_job(&self, uid: &str) -> Option<(&Object, &job::JobPod)> {
-        self.job_pods().filter(|(_, pod)| pod.job_uid == uid).max_by_key(|(_, pod)| pod.created_at)
+        // A spare pod, which Kubernetes has made by mistake, stays at the gate until it is deleted.
+        let pods = self.job_pods().filter(|(_, pod)| pod.job_uid == uid);
+        pods.max_by_key(|(object, pod)| (!pod.is_gated, !(pod.is_gated && object.terminating), pod.created_at))
     }
 
     pub fn job_pods(&self) -> impl Iterator<Item = (&Object, &job::JobPod)> {

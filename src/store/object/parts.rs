@@ -40,6 +40,12 @@ pub fn endpoints(object: &Value) -> Vec<Endpoint> {
     read(object, &object["endpoints"]).unwrap_or_default()
 }
 
+/// The names of a pod's.
+pub fn scheduling_gates(object: &Value) -> Vec<&str> {
+    let gates = object["spec"]["schedulingGates"].as_array().into_iter().flatten();
+    gates.filter_map(|gate| gate["name"].as_str()).collect()
+}
+
 /// `None` if the part is missing or doesn't fit.
 fn read<T: DeserializeOwned>(object: &Value, part: &Value) -> Option<T> {
     Option::<T>::deserialize(part).unwrap_or_else(|_| {

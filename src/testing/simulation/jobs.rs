@@ -16,6 +16,12 @@ impl Cluster {
         self.apply(job, json);
     }
 
+    pub fn let_through(&mut self, pod: &Key) {
+        let mut json = self.objects[pod].to_json();
+        json["spec"].as_object_mut().unwrap().remove("schedulingGates");
+        self.apply(pod, json);
+    }
+
     /// Deletes the tasks' Jobs with all that they own, and says whether there was any.
     pub fn delete_jobs(&mut self) -> bool {
         let before = self.objects.len();
@@ -39,6 +45,9 @@ impl Cluster {
         };
         let pod_key = Key { kind: Kind::Pod, ..key.clone() };
         let Some(pod) = self.objects.get_mut(&pod_key) else { return self.start_pod(&pod_key, &job) };
+        if pod["spec"]["schedulingGates"].is_array() {
+            return;
+        }
         if pod["status"].is_null() {
             pod.set("status", pod_status("Running", json!({"running": {}})));
             return;

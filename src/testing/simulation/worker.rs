@@ -219,6 +219,7 @@ impl Sim {
         match effect {
             JobEffect::PassOnOutput(_) => return Report::Output { is_news: false },
             JobEffect::RecordStart(started) => program.record_job(run.cursor + 1, |plan| plan.started = Some(started)),
+            JobEffect::RecordPod(uid) => program.record_job(run.cursor, |plan| plan.choose_pod(uid)),
             JobEffect::RecordEnd(cut) => program.record_job(run.cursor + 1, |plan| {
                 let view = self.cluster.view();
                 let job = self.cluster.get(&plan.key);
@@ -328,6 +329,7 @@ impl Sim {
                     }
                 }
                 Action::ResumeJob(job) => self.cluster.resume(&job.key),
+                Action::LetThrough { pod, .. } => self.cluster.let_through(&pod),
                 Action::DeleteJob(job) => {
                     self.cluster.delete_jobs();
                     run.note_gone(&job.uid);

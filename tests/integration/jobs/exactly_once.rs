@@ -18,10 +18,10 @@ async fn a_migration_runs_once_though_its_worker_is_killed_at_every_write() {
     let upgrade = Target { kind: "rolling_upgrade", body: json!({"service_id": "web"}), namespace: world.name.clone() };
     let (outcome, kills) = victim.run_killed_at_every_write(&[upgrade]).await.remove(0);
     outcome.is("succeeded").says("the release command exited with code 0");
-    assert!(kills >= 7, "only {kills} kills");
+    assert!(kills >= 8, "only {kills} kills");
 
-    // Just before the Job is let go, and just before it is deleted, the ledger is written too.
-    for (version, writes) in [(2, 3), (3, 4)] {
+    // The ledger is also written just before the Job is let go, its pod is let through, and the Job is deleted.
+    for (version, writes) in [(2, 3), (3, 4), (4, 5)] {
         define(version).await;
         victim.proxy.set(Meddling::HoldBefore(writes));
         let task = world.send("rolling_upgrade", "web").await;
@@ -29,9 +29,35 @@ async fn a_migration_runs_once_though_its_worker_is_killed_at_every_write() {
         victim.replace().await;
         world.outcome(&task).await.is("succeeded").says("the release command exited with code 0");
     }
-    assert_eq!(journal.lines(), ["v0-file0", "v1-file1", "v2-file2", "v3-file3"]);
-    assert_eq!(world.runs().await, ["release_command succeeded 0"; 4]);
+    assert_eq!(journal.lines(), ["v0-file0", "v1-file1", "v2-file2", "v3-file3", "v4-file4"]);
+    assert_eq!(world.runs().await, ["release_command succeeded 0"; 5]);
     world.until_jobs_are_gone().await;
+}
+
+/// Kubernetes makes a second one when the answer to its request for the first is lost.
+#[tokio::test]
+async fn a_second_pod_of_a_job_never_runs() {
+    let (world, journal) = (World::with(&format!("{{id: web, {IDLE}}}")).await, Journal::new().await);
+    world.run("start", "web").await.is("succeeded");
+    let task = world.send_run("web", journal.command("hold a")).await;
+    journal.until_written("a").await;
+
+    // With another controller as its owner, it is not deleted as a surplus before it could start.
+    let job = world.object("jobs", "web").await;
+    let workload = world.object("deployments", "web").await;
+    let mut second = job["spec"]["template"].clone();
+    second["metadata"]["name"] = "second".into();
+    second["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": "web",
+                                                    "uid": workload["metadata"]["uid"], "controller": true}]);
+    world.create("pods", second).await;
+    journal.open("a");
+    until_equal(async || world.runs().await, ["run succeeded 0"]).await;
+    assert_has(&world.kubectl("get pod second").await, "SchedulingGated");
+    world.kubectl("delete pod second").await;
+    world.outcome(&task).await.is("succeeded");
+    assert_eq!(journal.lines(), ["a"]);
+    let troubles = "select message from towline.task_events where message like '%scheduled%'";
+    assert_eq!(world.column(troubles).await, [""; 0]);
 }
 
 #[tokio::test]
