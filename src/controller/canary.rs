@@ -106,7 +106,7 @@ impl Weights {
             }
             steps.push(Step::Pause { seconds: ROUTE_SECONDS });
         }
-        steps.push(Step::Prune(CONFIG.to_vec()));
+        steps.extend([Step::AwaitCanaryGone, Step::Prune(CONFIG.to_vec())]);
         steps
     }
 }

@@ -20,7 +20,11 @@ pub(super) struct Transition<'a> {
 
 impl Transition<'_> {
     /// For a change that leaves a canary standing, and may have changed its count or made it anew.
-    pub fn await_canary(&self) -> Option<Step> {
-        (self.to.canary.is_some() && self.await_ready).then_some(Step::AwaitCanary)
+    pub fn await_canary(&self) -> Vec<Step> {
+        if self.to.canary.is_some() && self.await_ready {
+            vec![Step::AwaitCanary, Step::AwaitCanaryGone]
+        } else {
+            Vec::new()
+        }
     }
 }

@@ -229,6 +229,7 @@ pub fn has_work(steps: &[Step], goal: &Goal, view: &View, writes: &[Write]) -> b
         Step::AwaitReady => !verdict::is_ready(&goal.release, view, writes),
         Step::AwaitCount => !verdict::serves(verdict::count(&goal.release, view, None).as_ref()),
         Step::AwaitCanary => !canary::is_up(&goal.release, view, writes),
+        Step::AwaitCanaryGone => !canary::surplus(&goal.release, view).is_empty(),
         Step::AwaitRoutes => routes::have_work(goal, view, writes),
         Step::AwaitVacancy(_) | Step::MarkStable | Step::ReleaseDomains => false,
         _ => true,

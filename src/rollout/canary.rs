@@ -14,7 +14,7 @@ use crate::{
         text,
     },
     store::{
-        View,
+        Detail, Object, View,
         canary::{Ailment, ailment},
     },
 };
@@ -94,22 +94,32 @@ fn failure(ailment: &Ailment, run: &Run) -> Pending {
     Pending { message: format!("the canary has failed: {}", pending.message), ..pending }
 }
 
+/// All of a canary that the release doesn't have, or else the pods that its canary no longer needs.
+pub(super) fn surplus<'a>(release: &Release, view: &'a View) -> Vec<&'a Object> {
+    let is_surplus = |object: &&Object| match (release.canary_revision(), &object.detail) {
+        (None, _) => true,
+        (Some(wanted), Detail::Pod(pod)) => object.terminating || pod.revision != wanted,
+        (Some(_), _) => false,
+    };
+    view.iter().map(|object| &**object).filter(|object| object.is_canary()).filter(is_surplus).collect()
+}
+
 pub(super) fn await_gone(goal: &Goal, run: &mut Run, seen: &Seen) -> StepResult {
-    let left = Vec::from_iter(seen.view.iter().filter(|object| object.is_canary()).map(|object| &**object));
+    let left = surplus(&goal.release, seen.view);
     if left.is_empty() {
         return StepResult::Next;
     }
     let deadline = run.waiting.began() + goal.release.removal_deadline();
     let count = left.len();
+    let are_leaving = left.iter().all(|object| object.terminating);
     let objects = leaving::describe(left);
     // A pod on a dead node can linger for hours, and no Service leads to one that is being deleted.
-    if seen.waited >= deadline && !seen.view.has_canary() {
+    if seen.waited >= deadline && are_leaving {
         run.remark(format!("{} of the canary's will go later: {objects}", text::count(count, "object")));
         return StepResult::Next;
     }
-    let pending = Pending {
-        left: count,
-        ..Pending::new(Code::StillTerminating, format!("waiting for the canary to go: {objects}"))
-    };
+    let subject = if goal.release.canary.is_some() { "the canary's old pods" } else { "the canary" };
+    let message = format!("waiting for {subject} to go: {objects}");
+    let pending = Pending { left: count, ..Pending::new(Code::StillTerminating, message) };
     collector::await_with_sweep(&[Part::Canary], pending, deadline, run, seen)
 }

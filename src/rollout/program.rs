@@ -204,6 +204,7 @@ pub enum Step {
     Hold {
         seconds: u64,
     },
+    /// Waits until nothing is left of a canary but what the goal wants.
     AwaitCanaryGone,
     DeleteCanaryService,
 

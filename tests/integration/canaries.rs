@@ -316,6 +316,18 @@ async fn a_promotion_holds_a_slot_though_its_task_was_taken_over_while_parked() 
 }
 
 #[tokio::test]
+async fn a_canary_that_replaces_another_leaves_nothing_of_it() {
+    let world = World::new().await;
+    world.worker(&[]).await;
+    start(&world, "").await;
+    for version in ["v2", "v3"] {
+        define(&world, version, "").await;
+        canary(&world, 0).await.is("succeeded");
+    }
+    assert_eq!([world.objects("pods", "web").await.len(), world.objects("secrets", "web").await.len()], [2, 2]);
+}
+
+#[tokio::test]
 async fn what_can_have_no_canary_is_refused_with_the_reason() {
     let world = World::with(&format!("{{id: web, {WEB}, replicas: 0}}, {{id: db, {IDLE}, kind: stateful}}")).await;
     let canary_of = async |service| world.run_with("canary", json!({"service_id": service, "weight": 10})).await;
