@@ -9,7 +9,7 @@ async fn no_task_depends_on_the_garbage_collector() {
     world.run_with("group_start", json!({"tenant_id": world.name})).await.is("succeeded");
     world.sql("update towline.services set image = 'localhost/web:2' where id = 'tried'").await;
     let stable_pod = world.pod_uids("tried").await;
-    world.run_with("canary", json!({"service_id": "tried", "weight": 50})).await.is("succeeded");
+    world.run_with("canary", json!({"service_id": "tried", "weight": 0})).await.is("succeeded");
 
     let stop = async |service| {
         world.run("stop", service).await.is("succeeded");
