@@ -2,8 +2,6 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use sqlx::{Connection, PgConnection};
-
 use super::*;
 
 /// Returns its name. The first test of each build makes it, and it stays until the stack ends.
@@ -13,7 +11,7 @@ pub async fn migrated_database() -> String {
     let name = format!("{}_template_{:x}", database_owner(), build.finish());
 
     // The lock ends with the connection.
-    let mut admin = PgConnection::connect(&stack_setting("DATABASE_URL")).await.unwrap();
+    let mut admin = administrator().await.unwrap();
     sqlx::query("select pg_advisory_lock(hashtext($1))").bind(&name).execute(&mut admin).await.unwrap();
     let existing = sqlx::query("select from pg_database where datname = $1").bind(&name);
     if existing.fetch_optional(&mut admin).await.unwrap().is_none() {

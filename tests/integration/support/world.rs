@@ -127,8 +127,13 @@ pub fn connections(url: &str) -> PgPool {
     PgPoolOptions::new().max_connections(4).acquire_timeout(PATIENCE).connect_lazy(url).unwrap()
 }
 
+/// It has no TLS, because every test makes several, and a handshake costs more than their statements.
+pub(super) async fn administrator() -> sqlx::Result<PgConnection> {
+    PgConnection::connect(&format!("{}?sslmode=disable", stack_setting("DATABASE_URL"))).await
+}
+
 pub(super) async fn administer(statement: String) -> sqlx::Result<()> {
-    let mut admin = PgConnection::connect(&stack_setting("DATABASE_URL")).await?;
+    let mut admin = administrator().await?;
     sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut admin).await.map(drop)
 }
 
