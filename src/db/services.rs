@@ -100,7 +100,7 @@ impl Db {
         self.run(async |db| forget.fetch_one(db).await).await
     }
 
-    /// Stores a program whose cursor has moved, with the writes so far. False if the lease is lost.
+    /// Stores a program, with the writes so far if they are given. False if the lease is lost.
     pub async fn checkpoint(
         &self,
         lease: &LeaseId,

@@ -1,4 +1,4 @@
-//! Stands in for Kubernetes' garbage collector, which can overlook an object for good after a restart of the API server.
+//! Stands in for Kubernetes' garbage collector, which can overlook an object for good once the API server restarts.
 
 use std::time::Duration;
 
