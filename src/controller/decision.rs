@@ -6,6 +6,7 @@ use crate::{
         release::{Candidate, Release},
     },
     rollout::{Carryover, Findings, Goal, Next, Program},
+    store::View,
 };
 
 /// What a task is going to do.
@@ -50,12 +51,13 @@ impl Decision {
     }
 
     /// Makes this the continuation of the task's earlier programs, whose work the outcome also mentions.
-    pub fn after(self, earlier: &Carryover) -> Self {
+    pub fn after(self, earlier: &Carryover, view: &View) -> Self {
         let mut notes = earlier.notes.clone();
         match self {
             Self::Run(mut program, commit) => {
                 program.notes.retain(|note| !notes.contains(note));
                 program.notes.splice(0..0, notes);
+                program.stragglers.clone_from(&earlier.stragglers);
                 if let (Next::Sequel(sequel), true) = (&earlier.next, program.waits_for_others()) {
                     program.sequel = Some(sequel.clone());
                 }
@@ -66,7 +68,7 @@ impl Decision {
                     outcome.state = State::Succeeded;
                 }
                 notes.retain(|note| !outcome.message.contains(note));
-                Self::End(outcome.noting(notes), findings)
+                Self::End(earlier.stragglers.qualify(outcome.noting(notes), view), findings)
             }
         }
     }

@@ -163,7 +163,7 @@ impl<'a> Runner<'a> {
     }
 
     async fn checkpoint(&mut self, cursor: usize) -> Result<Report> {
-        self.program.move_cursor(cursor, self.attempt.lease.waited());
+        self.program.move_cursor(cursor, self.attempt.lease.waited(), &self.run.stragglers);
         let db = &self.attempt.context.db;
         let is_held = db.checkpoint(&self.attempt.task.lease_id, &self.program, Some(self.run.writes())).await?;
         if is_held { Ok(Report::Done) } else { Err(Halt::LeaseLost) }

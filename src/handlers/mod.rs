@@ -69,7 +69,7 @@ pub fn ask(task: &Task, input: &Input) -> Answer {
         Err(Undecided::Early(reason)) => return Answer::Early(reason),
     };
     Answer::Decided(match input.carryover {
-        Some(earlier) => decision.after(earlier),
+        Some(earlier) => decision.after(earlier, input.view),
         None => decision,
     })
 }

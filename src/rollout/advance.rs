@@ -33,7 +33,7 @@ pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &
     if run.cursor == program.cursor {
         run.recall(program, seen);
     }
-    let Some(step) = program.steps.get(run.cursor) else { return conclude(program, run) };
+    let Some(step) = program.steps.get(run.cursor) else { return conclude(program, run, seen.view) };
     match run_step(program, step, run, report, seen) {
         StepResult::Next => run.go_to(run.cursor + 1, seen.waited),
         StepResult::Stay => return advance(program, run, None, seen),
@@ -299,7 +299,8 @@ fn fail(program: &Program, step: &Step, run: &Run, outcome: Outcome) -> Effect {
         opens_ports: program.steps.iter().any(|step| matches!(step, Step::Admit { .. })),
         withheld,
     };
-    let carryover = Carryover { next: Next::WayBack(Box::new(failure)), notes: program.notes.clone() };
+    let next = Next::WayBack(Box::new(failure));
+    let carryover = Carryover { next, notes: program.notes.clone(), stragglers: run.stragglers.clone() };
     Effect::DecideAgain(findings, Some(carryover))
 }
 
@@ -317,10 +318,10 @@ fn setback(step: &Step, outcome: &Outcome) -> Setback {
 }
 
 fn decide_again(program: &Program, run: &Run) -> Effect {
-    Effect::DecideAgain(run.findings.clone(), Carryover::after_success(program))
+    Effect::DecideAgain(run.findings.clone(), Carryover::after_success(program, run.stragglers.clone()))
 }
 
-fn conclude(program: &Program, run: &Run) -> Effect {
+fn conclude(program: &Program, run: &Run, view: &View) -> Effect {
     let outcome = match &program.course {
         Course::Preparing => return decide_again(program, run),
         // The recorded outcome has the notes already.
@@ -333,18 +334,14 @@ fn conclude(program: &Program, run: &Run) -> Effect {
             };
         }
         Course::Forward { .. } if program.sequel.is_some() => return decide_again(program, run),
-        Course::Forward { success, .. } => match &run.shortcoming {
-            Some(shortcoming) => shortcoming.clone().noting(["the change is in force"]),
-            None => success.clone().noting(&run.remarks),
-        },
+        Course::Forward { success, .. } => success.clone().noting(&run.remarks),
         Course::Back { failure, to: Some(number) } => {
             let failure = Outcome { rolled_back_to: Some(*number), ..failure.clone() };
-            let shortcoming = run.shortcoming.as_ref().map(|shortcoming| &shortcoming.message);
-            failure.noting([format!("rolled back to release {number}")]).noting(shortcoming)
+            failure.noting([format!("rolled back to release {number}")])
         }
         Course::Back { failure, to: None } => {
             failure.clone().noting(["what the task had created was removed, except volumes"])
         }
     };
-    Effect::End(outcome.noting(&program.notes))
+    Effect::End(run.stragglers.qualify(outcome.noting(&program.notes), view))
 }

@@ -11,7 +11,6 @@ use crate::{
         labels::Part,
         outcome::Code,
         release::{Release, Write},
-        text,
     },
     store::{
         Detail, Object, View,
@@ -110,16 +109,14 @@ pub(super) fn await_gone(goal: &Goal, run: &mut Run, seen: &Seen) -> StepResult 
         return StepResult::Next;
     }
     let deadline = run.waiting.began() + goal.release.removal_deadline();
-    let count = left.len();
     let are_leaving = left.iter().all(|object| object.terminating);
-    let objects = leaving::describe(left);
-    // A pod on a dead node can linger for hours, and no Service leads to one that is being deleted.
+    let uids = left.iter().map(|object| object.uid.clone()).collect();
+    let subject = if goal.release.canary.is_some() { "the canary's old pods" } else { "the canary" };
+    let message = format!("waiting for {subject} to go: {}", leaving::describe(left.iter().copied()));
+    let pending = Pending { left: left.len(), leaving: uids, ..Pending::new(Code::StillTerminating, message) };
     if seen.waited >= deadline && are_leaving {
-        run.remark(format!("{} of the canary's will go later: {objects}", text::count(count, "object")));
+        run.stragglers.give_up_on(pending);
         return StepResult::Next;
     }
-    let subject = if goal.release.canary.is_some() { "the canary's old pods" } else { "the canary" };
-    let message = format!("waiting for {subject} to go: {objects}");
-    let pending = Pending { left: count, ..Pending::new(Code::StillTerminating, message) };
     collector::await_with_sweep(&[Part::Canary], pending, deadline, run, seen)
 }

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Course, Findings, Program, Sequel, WayBack, program::unfinished_way_back};
+use super::{Course, Findings, Program, Sequel, Stragglers, WayBack, program::unfinished_way_back};
 use crate::model::outcome::Outcome;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,6 +14,8 @@ pub struct Carryover {
     pub next: Next,
     /// What any outcome should mention of the programs so far.
     pub notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Stragglers::is_empty")]
+    pub stragglers: Stragglers,
 }
 
 /// What the handler is to decide on.
@@ -51,7 +53,7 @@ pub enum Setback {
 
 impl Carryover {
     /// `None` if the task has changed nothing so far, and so decides as it did at first.
-    pub(super) fn after_success(program: &Program) -> Option<Self> {
+    pub(super) fn after_success(program: &Program, stragglers: Stragglers) -> Option<Self> {
         let sequel = program.sequel.clone()?;
         let mut notes = program.notes.clone();
         match (&program.course, &sequel) {
@@ -62,7 +64,7 @@ impl Carryover {
             (Course::Job(plan), _) if plan.outcome.is_some() => notes.clear(),
             _ => {}
         }
-        Some(Self { next: Next::Sequel(sequel), notes })
+        Some(Self { next: Next::Sequel(sequel), notes, stragglers })
     }
 
     /// How the task ends if it stops here, for that reason.

@@ -35,6 +35,7 @@ mod run;
 mod selection;
 mod settling;
 mod step;
+mod stragglers;
 pub mod verdict;
 pub mod volumes;
 mod waiting;
@@ -59,4 +60,5 @@ pub use self::{
     run::Run,
     selection::Selection,
     step::Seen,
+    stragglers::Stragglers,
 };

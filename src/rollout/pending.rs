@@ -18,6 +18,8 @@ pub struct Pending {
     pub message: String,
     /// How much is left to do, in pods or objects. Less than ever before is progress.
     pub left: usize,
+    /// The uids of what it waits to see go, if the task can go on without that.
+    pub leaving: Vec<String>,
     /// How long this may last before it is hopeless. `None` for what may heal at any time.
     pub patience: Option<Duration>,
     /// Something is under way that should end this trouble, which therefore gets the whole deadline.
@@ -38,6 +40,7 @@ impl Pending {
             code,
             message: message.into(),
             left: usize::MAX,
+            leaving: Vec::new(),
             patience: None,
             is_healing: false,
             ends_at: None,

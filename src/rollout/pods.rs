@@ -146,9 +146,8 @@ impl<'a> Look<'a> {
                 let ready = self.seen.view.pods().filter(|(_, pod)| pod.ready).count();
                 self.run.remark(format!("{} ready", text::count(ready, "pod")));
             }
-            // A pod on a dead node can linger for hours, and says nothing against the release.
             Some(pending) if pending.code == Code::StillTerminating && self.seen.waited >= deadline => {
-                self.run.shortcoming = Some(pending.timed_out(deadline));
+                self.run.stragglers.give_up_on(pending);
             }
             Some(pending) => return self.wait(pending, Duration::ZERO),
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Stragglers;
 use crate::{
     model::{
         definition::{CanaryStep, Transport},
@@ -37,6 +38,9 @@ pub struct Program {
     /// How long the task had waited at the last checkpoint, if a [`Step::Hold`] counts from there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_since: Option<Duration>,
+    /// As of the last checkpoint.
+    #[serde(default, skip_serializing_if = "Stragglers::is_empty")]
+    pub stragglers: Stragglers,
 }
 
 /// What a task goes on with, after a program that is only a part of its work.
@@ -297,7 +301,7 @@ pub enum CredentialChange {
 
 impl Program {
     pub fn new(steps: Vec<Step>, course: Course, notes: Vec<String>) -> Self {
-        Self { steps, cursor: 0, course, notes, sequel: None, held_since: None }
+        Self { steps, cursor: 0, course, notes, sequel: None, held_since: None, stragglers: Stragglers::default() }
     }
 
     /// A program that has no way back.
@@ -306,8 +310,9 @@ impl Program {
     }
 
     /// For [`Effect::Checkpoint`](super::Effect::Checkpoint).
-    pub fn move_cursor(&mut self, cursor: usize, waited: Duration) {
+    pub fn move_cursor(&mut self, cursor: usize, waited: Duration, stragglers: &Stragglers) {
         self.cursor = cursor;
+        self.stragglers.clone_from(stragglers);
         self.held_since = matches!(self.steps.get(cursor), Some(Step::Hold { .. })).then_some(waited);
     }
 

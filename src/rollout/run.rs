@@ -3,15 +3,16 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    Findings, Program, Seen, Step, crashes::Crashes, job_run::JobRun, plan, removal::Removal, settling::Settling,
-    waiting::Waiting,
+    Findings, Program, Seen, Step, Stragglers, crashes::Crashes, job_run::JobRun, plan, removal::Removal,
+    settling::Settling, waiting::Waiting,
 };
-use crate::model::{kind::Key, outcome::Outcome, release::Write};
+use crate::model::{kind::Key, release::Write};
 
 #[derive(Debug, Default)]
 pub struct Run {
     pub cursor: usize,
     pub findings: Findings,
+    pub stragglers: Stragglers,
     /// The writes on record when the attempt began.
     earlier_writes: Vec<Write>,
     /// The uids of what it has deleted, which the store may still show.
@@ -20,8 +21,6 @@ pub struct Run {
     pub(super) abandoned: BTreeSet<String>,
     /// What a success should mention.
     pub(super) remarks: Vec<String>,
-    /// Why the task won't have succeeded, though its steps go on.
-    pub(super) shortcoming: Option<Outcome>,
     /// The names of the broken members that it has deleted.
     pub(super) replaced: BTreeSet<String>,
     /// The count that it has last set, on the way down to the release's.
@@ -39,7 +38,13 @@ pub struct Run {
 impl Run {
     /// `waited` is how much of the deadline earlier attempts have used.
     pub fn new(program: &Program, earlier_writes: Vec<Write>, waited: Duration) -> Self {
-        Self { cursor: program.cursor, earlier_writes, waiting: Waiting::new(waited), ..Self::default() }
+        Self {
+            cursor: program.cursor,
+            stragglers: program.stragglers.clone(),
+            earlier_writes,
+            waiting: Waiting::new(waited),
+            ..Self::default()
+        }
     }
 
     /// Of the findings, a checkpoint stores only the writes. So an attempt that begins after one works the others out

@@ -98,12 +98,13 @@ fn departures(release: &Release, pods: Vec<&Object>, view: &View) -> Option<Pend
     }
     let count = plan::count(release, view);
     let left = pods.len();
+    let uids = pods.iter().map(|pod| pod.uid.clone()).collect();
     let message = format!(
         "ready {count}/{count}: waiting for {} to go: {}",
         text::count(left, "old pod"),
         leaving::describe(pods)
     );
-    Some(Pending { left, ..Pending::new(Code::StillTerminating, message) })
+    Some(Pending { left, leaving: uids, ..Pending::new(Code::StillTerminating, message) })
 }
 
 /// Whether enough new pods are ready to take over from the old ones.

@@ -24,6 +24,8 @@ pub struct Cluster {
     pub(super) objects: BTreeMap<Key, Modelled>,
     version: u64,
     ticks: i64,
+    /// The pods on a node that is lost, each with the tick before which it can't go.
+    stranded: BTreeMap<Key, i64>,
     pub has_namespace: bool,
     /// How many pods the tasks' Jobs have started.
     pub executions: usize,
@@ -144,10 +146,17 @@ impl Cluster {
         selected.filter(|(_, pod)| test(pod)).map(|(key, _)| key.clone()).collect()
     }
 
+    /// All of today's pods are on that node.
+    pub fn lose_the_node_until(&mut self, tick: i64) {
+        self.stranded = self.pods(|_| true).into_iter().map(|key| (key, tick)).collect();
+    }
+
     pub fn tick(&mut self) {
         self.ticks += 1;
         let now = self.now();
-        self.objects.retain(|key, object| key.kind != Kind::Pod || !is_leaving(object));
+        self.stranded.retain(|_, until| self.ticks < *until);
+        self.objects
+            .retain(|key, object| key.kind != Kind::Pod || !is_leaving(object) || self.stranded.contains_key(key));
         for key in self.pods(|_| true) {
             self.set_status(&key, status(&self.objects[&key], now));
         }

@@ -8,6 +8,7 @@ mod ledger;
 mod object;
 mod scenarios;
 mod seams;
+mod stragglers;
 mod worker;
 
 use std::{

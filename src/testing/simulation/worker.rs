@@ -193,7 +193,7 @@ impl Sim {
                 }
                 (Effect::Sleep(_), _) => Some(Report::Done),
                 (Effect::Checkpoint(cursor), _) => {
-                    program.move_cursor(cursor, self.ledger.waited);
+                    program.move_cursor(cursor, self.ledger.waited, &run.stragglers);
                     self.ledger.decision = Some(json!(program));
                     self.ledger.state.writes = run.writes().to_vec();
                     Some(Report::Done)
