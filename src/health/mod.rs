@@ -117,11 +117,12 @@ impl Health {
                 Ok(()) => missing.0.remove(&requirement),
                 Err(reason) => missing.0.insert(requirement.clone(), reason.to_string()),
             };
+            // Whoever grants a right, or ends what a migration waits for, must learn of the next thing in the way.
+            let has_stages = matches!(requirement, Requirement::Rights | Requirement::Database);
             match (&result, before.as_deref()) {
                 _ if quiet => {}
                 (Err(reason), None | Some(STARTING)) => tracing::warn!("{requirement} is unavailable: {reason}"),
-                // Whoever grants one right must learn of the next that is lacking.
-                (Err(reason), Some(earlier)) if requirement == Requirement::Rights && reason.to_string() != earlier => {
+                (Err(reason), Some(earlier)) if has_stages && reason.to_string() != earlier => {
                     tracing::warn!("{requirement} is unavailable: {reason}")
                 }
                 (Ok(()), Some(_)) if !matches!(requirement, Requirement::Watch(_)) => {

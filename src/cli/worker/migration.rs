@@ -6,10 +6,7 @@
 use crate::{
     broker::{self, Broker},
     cluster::Cluster,
-    db::{
-        self, Db,
-        schema::{LOCKED, Migrated},
-    },
+    db::{self, Db, schema::Migrated},
     health::{Health, Requirement},
     net::backoff::Backoff,
 };
@@ -41,8 +38,8 @@ impl Migration<'_> {
             match self.try_once().await {
                 Ok(Try::Current) => return Ok(()),
                 Ok(Try::Made(Migrated::Done)) => continue,
-                Ok(Try::Made(Migrated::NotYet)) => {
-                    self.health.report(Requirement::Database, Err(LOCKED));
+                Ok(Try::Made(Migrated::NotYet(obstacles))) => {
+                    self.health.report(Requirement::Database, Err(obstacles));
                     // The try has paused already.
                     continue;
                 }

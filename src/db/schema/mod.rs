@@ -1,8 +1,9 @@
 //! Migrations and the loading of `sql/`, by which one version of Towline takes a database over from the one before.
 
+mod obstacles;
 mod version;
 
-use std::{sync::LazyLock, time::Duration};
+use std::sync::LazyLock;
 
 use sqlx::{
     Connection, PgConnection, PgTransaction,
@@ -10,25 +11,19 @@ use sqlx::{
     postgres::PgDatabaseError,
 };
 
+use self::obstacles::Obstacles;
 pub(super) use self::version::{Served, own_version};
 use super::{Db, Error, Result, deadlines::within, parsed};
 
 /// Every function, view and trigger: the files of `sql/`, in the order of their names.
 const SOURCE: &str = include_str!(concat!(env!("OUT_DIR"), "/source.sql"));
 
-/// Lets the workers get on between two tries of a migration that can't have its locks.
-const LOCKED_PAUSE: Duration = Duration::from_secs(2);
-
 /// The oldest PostgreSQL that can take the migrations.
 const OLDEST_SERVER: i32 = 14;
 
-/// Why a migration is [`Migrated::NotYet`].
-pub const LOCKED: &str = "the migration waits for an open transaction that has used Towline's tables";
-
-#[derive(PartialEq)]
 pub enum Migrated {
     Done,
-    NotYet,
+    NotYet(Obstacles),
 }
 
 fn migrator() -> Migrator {
@@ -56,8 +51,8 @@ impl Db {
     pub async fn migrate(&self, pool: &str) -> Result<()> {
         let migration = async {
             while self.needs_migration(pool).await? {
-                if self.try_to_migrate(pool).await? == Migrated::NotYet {
-                    tracing::warn!("{LOCKED}");
+                if let Migrated::NotYet(obstacles) = self.try_to_migrate(pool).await? {
+                    tracing::warn!("{obstacles}");
                 }
             }
             Ok(())
@@ -78,10 +73,7 @@ impl Db {
     pub async fn try_to_migrate(&self, pool: &str) -> Result<Migrated> {
         let settings = "set local idle_in_transaction_session_timeout = '10s'";
         match self.for_long().transact(settings, async |transaction| apply(transaction, pool).await).await {
-            Err(Error::Locked(_)) => {
-                tokio::time::sleep(LOCKED_PAUSE).await;
-                Ok(Migrated::NotYet)
-            }
+            Err(Error::Locked(_)) => self.pause_for_obstacles().await.map(Migrated::NotYet),
             result => result.map(|()| Migrated::Done),
         }
     }

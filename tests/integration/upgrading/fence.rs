@@ -70,7 +70,7 @@ async fn a_migration_that_waits_for_a_platforms_transaction_lets_tasks_go_on() {
     world.install_current();
     let current = world.unready_worker(&[]).await;
     current.until_logged("the migration waits for an open transaction").await;
-    current.until_lacking("the migration waits for an open transaction").await;
+    current.until_lacking(&format!("Towline's tables: session {} (user {})", open.pid, database_owner())).await;
     world.run("start", "web").await.is("succeeded");
     open.commit().await;
     current.until_ready().await;
