@@ -2,6 +2,7 @@ pub mod api_proxy;
 mod broker;
 pub mod browser;
 mod cluster;
+mod databases;
 mod following;
 pub mod journal;
 mod keys;
@@ -12,7 +13,6 @@ pub mod registry;
 mod released;
 pub mod storage;
 pub mod tcp_proxy;
-mod template;
 pub mod tls;
 mod traffic;
 pub mod webhook;
@@ -27,6 +27,7 @@ use std::{
 
 pub use broker::*;
 pub use cluster::*;
+pub use databases::database_owner;
 pub use following::Following;
 pub use keys::*;
 pub use released::Released;

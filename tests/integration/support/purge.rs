@@ -10,36 +10,52 @@ use reqwest::Method;
 
 use super::*;
 
-/// As many as etcd takes in one transaction.
-const DELETIONS: usize = 128;
+/// Where etcd has what a namespace may hold, under `/registry`. Another kind would only be left lying there.
+const FOLDERS: [&str; 23] = [
+    "configmaps",
+    "controllerrevisions",
+    "cronjobs",
+    "deployments",
+    "endpointslices",
+    "events",
+    "gateway.networking.k8s.io/gateways",
+    "gateway.networking.k8s.io/grpcroutes",
+    "gateway.networking.k8s.io/httproutes",
+    "horizontalpodautoscalers",
+    "ingress",
+    "jobs",
+    "limitranges",
+    "networkpolicies",
+    "persistentvolumeclaims",
+    "poddisruptionbudgets",
+    "pods",
+    "replicasets",
+    "resourcequotas",
+    "secrets",
+    "serviceaccounts",
+    "services/endpoints",
+    "statefulsets",
+];
 
 pub(super) async fn purge_namespaces(pool: &str) {
     let (_, made) = api(Method::GET, &format!("/api/v1/namespaces?labelSelector=towline/pool={pool}"), None).await;
     let mut namespaces = BTreeSet::from_iter(made["items"].as_array().into_iter().flatten().map(name));
     namespaces.insert(pool.to_owned());
-
-    // A key is `/registry/<kind>/<namespace>/<name>`, and the kind may have a slash.
-    let is_ours = |key: &String| key.rsplit('/').take(2).any(|part| namespaces.contains(part));
-    let is_service = |key: &String| key.starts_with("/registry/services/specs/");
-    let (services, others): (Vec<_>, Vec<_>) = all_keys().await.into_iter().filter(is_ours).partition(is_service);
-    for keys in others.chunks(DELETIONS) {
-        let deletions = keys.iter().map(|key| json!({"request_delete_range": {"key": STANDARD.encode(key)}}));
-        etcd("txn", json!({"success": Vec::from_iter(deletions)})).await;
-    }
-    // Only the API server frees a Service's address and node ports.
-    for namespace in BTreeSet::from_iter(services.iter().filter_map(|key| key.rsplit('/').nth(1))) {
-        api(Method::DELETE, &path_in(namespace, "services"), None).await;
+    for namespace in namespaces {
+        delete_from_etcd(&namespace).await;
+        // Only the API server frees a Service's address and node ports.
+        api(Method::DELETE, &path_in(&namespace, "services"), None).await;
     }
 }
 
-async fn all_keys() -> Vec<String> {
-    let [first, end] = ["/registry/", "/registry0"].map(|key| STANDARD.encode(key));
-    let found = etcd("range", json!({"key": first, "range_end": end, "keys_only": true})).await;
-    let decode = |entry: &Value| String::from_utf8(STANDARD.decode(text(&entry["key"])).unwrap()).unwrap();
-    found["kvs"].as_array().into_iter().flatten().map(decode).collect()
-}
-
-async fn etcd(call: &str, body: Value) -> Value {
-    let request = http_client().build().unwrap().post(format!("http://127.0.0.1:2379/v3/kv/{call}")).json(&body);
-    serde_json::from_str(&answer_to(request).await.1).unwrap_or_default()
+async fn delete_from_etcd(namespace: &str) {
+    let key = |path: String| STANDARD.encode(format!("/registry/{path}"));
+    let contents = FOLDERS.map(|folder| {
+        // The character after `/` is `0`.
+        json!({"key": key(format!("{folder}/{namespace}/")), "range_end": key(format!("{folder}/{namespace}0"))})
+    });
+    let ranges = contents.into_iter().chain([json!({"key": key(format!("namespaces/{namespace}"))})]);
+    let deletions = Vec::from_iter(ranges.map(|range| json!({"request_delete_range": range})));
+    let request = http_client().build().unwrap().post("http://127.0.0.1:2379/v3/kv/txn");
+    answer_to(request.json(&json!({"success": deletions}))).await;
 }

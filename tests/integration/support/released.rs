@@ -25,10 +25,7 @@ impl Released {
 impl World {
     /// Migrated by a released version, which is also its program.
     pub async fn released(version: Released) -> Self {
-        let mut world = Self::unmigrated().await;
-        world.program = version.file("towline");
-        world.cli("migrate").await.ok();
-        world
+        Self::without_queues(&version.file("towline")).await.migrated().await
     }
 
     /// From here on, commands and new workers are of the current version.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Stdio,
     sync::{Mutex, atomic::AtomicUsize},
 };
@@ -114,11 +114,6 @@ impl OpenTransaction {
     }
 }
 
-/// The role that owns each test's database, and that Towline connects as.
-pub fn database_owner() -> &'static str {
-    if std::env::var("TOWLINE_TEST_PLAIN_OWNER").is_ok() { "owner" } else { "postgres" }
-}
-
 pub fn superuser_url(database: &str) -> String {
     format!("postgres://postgres@127.0.0.1:5432/{database}")
 }
@@ -127,48 +122,37 @@ pub fn connections(url: &str) -> PgPool {
     PgPoolOptions::new().max_connections(4).acquire_timeout(PATIENCE).connect_lazy(url).unwrap()
 }
 
-/// It has no TLS, because every test makes several, and a handshake costs more than their statements.
-pub(super) async fn administrator() -> sqlx::Result<PgConnection> {
-    PgConnection::connect(&format!("{}?sslmode=disable", stack_setting("DATABASE_URL"))).await
-}
-
-pub(super) async fn administer(statement: String) -> sqlx::Result<()> {
-    let mut admin = administrator().await?;
-    sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut admin).await.map(drop)
-}
-
 impl World {
     /// Migrated, with no worker yet.
     pub async fn new() -> Self {
         // The copy has the schema, so this only declares the queues.
-        Self::without_queues().await.migrated().await
+        Self::without_queues(Path::new(CURRENT_PROGRAM)).await.migrated().await
     }
 
-    async fn without_queues() -> Self {
-        let world = Self::set_up(&template::migrated_database().await).await;
+    /// Its database is as that program migrates one, and the program is its own.
+    pub(super) async fn without_queues(program: &Path) -> Self {
+        let mut world = Self::set_up(Some(program)).await;
+        world.program = program.into();
         world.sql("update towline.pool set name = 'NAME'").await;
         world
     }
 
     pub async fn unmigrated() -> Self {
-        Self::set_up("template1").await
+        Self::set_up(None).await
     }
 
     /// With one worker, and the given services defined.
     pub async fn with(services: &str) -> Self {
-        let world = Self::without_queues().await;
+        let world = Self::without_queues(Path::new(CURRENT_PROGRAM)).await;
         world.define(services).await;
         world.worker(&[]).await;
         world
     }
 
-    async fn set_up(template: &str) -> Self {
+    async fn set_up(migrated_by: Option<&Path>) -> Self {
         let name = format!("t{:08x}", fastrand::u32(..));
-        let owner = database_owner();
-        // It may be there already.
-        _ = administer(format!("create role {owner} login")).await;
-        administer(format!("create database {name} owner {owner} template {template}")).await.unwrap();
-        let url = format!("postgres://{owner}@127.0.0.1:5432/{name}");
+        databases::create_database(&name, migrated_by).await;
+        let url = format!("postgres://{}@127.0.0.1:5432/{name}", database_owner());
         let folder = std::env::temp_dir().join(format!("towline-{name}"));
         std::fs::create_dir(&folder).unwrap();
         let db = connections(&format!("{}?sslmode=disable", superuser_url(&name)));
@@ -409,7 +393,7 @@ impl Drop for World {
         let clean_up = async move {
             purge::purge_namespaces(&name).await;
             delete_queues(&name).await;
-            _ = administer(format!("drop database {name} with (force)")).await;
+            _ = databases::drop_database(&name).await;
         };
         _ = std::thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(clean_up)).join();
         _ = std::fs::remove_dir_all(&self.folder);
