@@ -157,19 +157,15 @@ async fn a_start_with_no_healthy_endpoint_says_why() {
 }
 
 /// A debug build needs much of a core for so many probes.
-mod alone {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_thousand_endpoints_of_which_half_hang_hold_up_nothing() {
-        let upstream = Upstream::new(|ip| (ip.octets()[3] % 2 == 0).then_some(200)).await;
-        let addresses = (1..=1000).map(|number| Ipv4Addr::from_bits(0x0af5_0000 + number));
-        let world = World::with(&format!("{}, {{id: web, {IDLE}}}", upstream.service(addresses, 4))).await;
-        world.run("start", "pay").await.is("succeeded");
-        until_equal(async || in_traffic(&world).await.len(), 500).await;
-        world.run("start", "web").await.is("succeeded");
-        upstream.set(|ip| (ip.octets()[3] % 4 == 0).then_some(200));
-        until_equal(async || in_traffic(&world).await.len(), 250).await;
-        world.run("stop", "pay").await.is("succeeded");
-    }
+#[tokio::test]
+async fn a_thousand_endpoints_of_which_half_hang_hold_up_nothing() {
+    let upstream = Upstream::new(|ip| (ip.octets()[3] % 2 == 0).then_some(200)).await;
+    let addresses = (1..=1000).map(|number| Ipv4Addr::from_bits(0x0af5_0000 + number));
+    let world = World::with(&format!("{}, {{id: web, {IDLE}}}", upstream.service(addresses, 4))).await;
+    world.run("start", "pay").await.is("succeeded");
+    until_equal(async || in_traffic(&world).await.len(), 500).await;
+    world.run("start", "web").await.is("succeeded");
+    upstream.set(|ip| (ip.octets()[3] % 4 == 0).then_some(200));
+    until_equal(async || in_traffic(&world).await.len(), 250).await;
+    world.run("stop", "pay").await.is("succeeded");
 }
