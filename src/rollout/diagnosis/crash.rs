@@ -63,16 +63,11 @@ fn killed(container: &str, since: Option<Timestamp>, events: &[Event]) -> Option
     })
 }
 
-/// After some 25 events about a pod, the kubelet drops most of them. A run whose start has none may have been killed
-/// unannounced, as the one before it was.
+/// After some 25 events about a pod, the kubelet drops most of them, even in the middle of a run. So the last run may
+/// have been killed unannounced, as this one was.
 fn killed_earlier(crash: &Crash, events: &[Event]) -> String {
-    let has_start =
-        |since| events.iter().any(|event| event.reason == "Started" && event.concerns(&crash.container, since));
-    let is_unannounced = has_start(None) && !has_start(crash.started_at);
-    match killed(&crash.container, None, events) {
-        Some(why) if is_unannounced => format!("; an earlier run was killed, because {why}"),
-        _ => String::new(),
-    }
+    let why = killed(&crash.container, None, events);
+    why.map(|why| format!("; an earlier run was killed, because {why}")).unwrap_or_default()
 }
 
 /// What keeps the pod from being ready, now that all its containers run again.

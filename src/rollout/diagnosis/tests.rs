@@ -218,15 +218,18 @@ fn a_container_that_the_kubelet_kills_says_why() {
         let kill = format!("Container main failed {} probe, will be restarted", probe.to_lowercase());
         let events = [("Unhealthy", &*failure), ("Killing", &*kill), PROBE];
         assert_hopeless(of_pod(killed(), &events), Code::CrashLoop, &format!("probe: {failure}"));
-        // Neither a probe that only fails, nor the end of an earlier run, is the cause.
+        // A probe that only fails is not the cause.
         assert_hopeless(of_pod(killed(), &events[..1]), Code::CrashLoop, "keeps exiting with code 137");
-        let objects = vec![deployment(1, 0), pod_with("p", killed())];
-        assert_hopeless(of_objects(objects, Some(&look_at("p", &events, EARLIER))), Code::CrashLoop, "keeps exiting");
 
-        // The events of the last run were dropped, even that of its start.
-        let dropped = look_at("p", &[events[0], events[1], ("Started", "Started container main")], EARLIER);
-        let diagnosis = of_objects(vec![deployment(1, 0), pod_with("p", killed())], Some(&dropped));
-        assert_hopeless(diagnosis, Code::CrashLoop, "an earlier run was killed, because it failed its");
+        // The kubelet has dropped the events of the last run: all of them, or all after its start.
+        let earlier = look_at("p", &events, EARLIER);
+        let mut cut_off = look_at("p", &[("Started", "Started container main")], STARTED);
+        cut_off.events.extend(earlier.events.clone());
+        for look in [earlier, cut_off] {
+            let diagnosis = of_objects(vec![deployment(1, 0), pod_with("p", killed())], Some(&look));
+            let words = "keeps exiting with code 137; an earlier run was killed, because it failed its";
+            assert_hopeless(diagnosis, Code::CrashLoop, words);
+        }
     }
     let events = [("FailedPostStartHook", "PostStartHook failed"), ("Killing", "FailedPostStartHook")];
     assert_hopeless(of_pod(killed(), &events), Code::CrashLoop, "its postStart hook failed");
