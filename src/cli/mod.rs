@@ -153,7 +153,7 @@ impl Session {
         let pool = &self.settings.pool;
         // A migration can't be undone, so a broker that is out of reach must fail the command before it.
         broker.open("migrate").await?.close().await;
-        db.migrate(pool).await?;
+        db.migrate(pool, |obstacles| output::warn(obstacles)).await?;
         broker.open_declared("migrate").await?.close().await;
         let schema = crate::db::schema::newest_migration();
         self.out.show(&serde_json::json!({"pool": pool, "schema": schema}), || {

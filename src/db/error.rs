@@ -19,7 +19,10 @@ pub enum Error {
     Refused { sqlstate: String, constraint: Option<String>, message: String },
     #[error("the database has no tables of this version of Towline: run `towline migrate`")]
     NotMigrated,
-    #[error("an older version of Towline serves the database: start a worker of this version, which migrates it")]
+    #[error(
+        "an older version of Towline serves the database: start a worker of this version, which migrates it, \
+         or logs what it waits for"
+    )]
     Outdated,
     /// No retry helps until a person acts.
     #[error("{0}")]

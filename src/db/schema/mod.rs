@@ -11,7 +11,7 @@ use sqlx::{
     postgres::PgDatabaseError,
 };
 
-use self::obstacles::Obstacles;
+pub use self::obstacles::Obstacles;
 pub(super) use self::version::{Served, own_version};
 use super::{Db, Error, Result, deadlines::within, parsed};
 
@@ -47,12 +47,16 @@ fn internal_functions() -> Vec<&'static str> {
 
 impl Db {
     /// Brings the schema up to date, ties the database to its pool, and shuts every other version out for good. Any
-    /// number of workers may do so at once. A current schema needs no right to create anything.
-    pub async fn migrate(&self, pool: &str) -> Result<()> {
+    /// number of workers may do so at once. A current schema needs no right to create anything. It tells what it waits
+    /// for, whenever that changes.
+    pub async fn migrate(&self, pool: &str, tell: impl Fn(&Obstacles)) -> Result<()> {
         let migration = async {
+            let mut told = None;
             while self.needs_migration(pool).await? {
-                if let Migrated::NotYet(obstacles) = self.try_to_migrate(pool).await? {
-                    tracing::warn!("{obstacles}");
+                if let Migrated::NotYet(obstacles) = self.try_to_migrate(pool).await?
+                    && told.as_ref() != Some(&obstacles)
+                {
+                    tell(told.insert(obstacles));
                 }
             }
             Ok(())

@@ -12,12 +12,16 @@ use crate::model::text;
 const PAUSE: Duration = Duration::from_secs(2);
 
 /// Their sessions, in words. There are none if the transactions have ended meanwhile.
+#[derive(PartialEq)]
 pub struct Obstacles(Vec<String>);
 
 impl fmt::Display for Obstacles {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "the migration waits for an open transaction that has used Towline's tables")?;
-        if self.0.is_empty() { Ok(()) } else { write!(formatter, ": {}", text::list(&self.0)) }
+        if self.0.is_empty() {
+            return write!(formatter, "the migration has waited for a transaction that has ended, and tries again");
+        }
+        let sessions = text::list(&self.0);
+        write!(formatter, "the migration waits for an open transaction that has used Towline's tables: {sessions}")
     }
 }
 

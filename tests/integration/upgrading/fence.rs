@@ -69,11 +69,19 @@ async fn a_migration_that_waits_for_a_platforms_transaction_lets_tasks_go_on() {
     let open = world.begin("select from towline.tasks").await;
     world.install_current();
     let current = world.unready_worker(&[]).await;
-    current.until_logged("the migration waits for an open transaction").await;
-    current.until_lacking(&format!("Towline's tables: session {} (user {})", open.pid, database_owner())).await;
+    let obstacle = format!("has used Towline's tables: session {} (user {})", open.pid, database_owner());
+    current.until_logged(&obstacle).await;
+    current.until_lacking(&obstacle).await;
+    let printed = world.folder.join("migrate.txt");
+    let mut migrate = tokio::process::Command::from(world.command(&[]));
+    migrate.arg("migrate").stderr(std::fs::File::create(&printed).unwrap()).kill_on_drop(true);
+    let mut migrate = migrate.spawn().unwrap();
+    until_true("the command names it", async || std::fs::read_to_string(&printed).unwrap().contains(&obstacle)).await;
+
     world.run("start", "web").await.is("succeeded");
     open.commit().await;
     current.until_ready().await;
+    assert!(migrate.wait().await.unwrap().success());
 }
 
 #[tokio::test]
