@@ -90,4 +90,13 @@ impl<'a> Situation<'a> {
         let has_service = self.view.iter().any(|object| is_its_service(&object.key) && !object.terminating);
         CanaryState::of(self.purpose(), latest.canary.is_some(), has_service || self.view.has_canary())
     }
+
+    /// Whether the view has anything of a canary that no release wants, even if that is on its way out.
+    pub fn has_remains_of_canary(&self) -> bool {
+        match self.canary() {
+            CanaryState::LeftOver => true,
+            CanaryState::Absent => self.view.iter().any(|object| object.is_canary()),
+            CanaryState::Unproven | CanaryState::Standing | CanaryState::BeingPromoted => false,
+        }
+    }
 }

@@ -7,7 +7,7 @@ use crate::{
     controller::{Decision, Situation, Stored},
     db::snapshot::{Reading, Snapshot},
     handlers,
-    model::{kind::Kind, outcome::Outcome, release::CanaryState, task::Task, text},
+    model::{kind::Kind, outcome::Outcome, task::Task, text},
     rollout::{Carryover, Course, Findings, Goal, Program, Run},
     store::{Owner, View},
 };
@@ -107,8 +107,8 @@ impl Found {
     /// A deletion is on no record, so the store may still show a canary that the task before has removed.
     async fn confirm_leftovers(&mut self, attempt: &Attempt<'_>) -> Result {
         let (state, settings) = (self.service.state(), &attempt.context.settings);
-        let canary = Situation { state, view: &self.view, settings, now: Timestamp::now() }.canary();
-        if let (CanaryState::LeftOver, Some(owner)) = (canary, &self.owner) {
+        let situation = Situation { state, view: &self.view, settings, now: Timestamp::now() };
+        if let Some(owner) = self.owner.as_ref().filter(|_| situation.has_remains_of_canary()) {
             self.overlay = Box::pin(Overlay::listed_live(attempt, owner)).await?;
             self.view = self.overlay.view(&attempt.context.store, Some(owner));
         }

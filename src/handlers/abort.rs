@@ -16,8 +16,10 @@ pub fn decide(input: &Input, body: &Abort) -> Result {
             return Err(Outcome::skipped(message).into());
         }
         (Some(canary), _) => format!("aborted the canary of release {}", canary.release),
-        (None, _) if situation.canary() != CanaryState::Absent => "removed what was left of a canary".into(),
-        (None, _) => return Err(canary::no_canary().into()),
+        (None, _) if situation.canary() == CanaryState::Absent && !situation.has_remains_of_canary() => {
+            return Err(canary::no_canary().into());
+        }
+        (None, _) => "removed what was left of a canary".into(),
     };
     if let Some(reason) = &body.reason {
         done += &format!(", because {}", text::clip(text::headline(reason), 300));

@@ -71,7 +71,8 @@ impl Event {
         Self {
             is_warning: event.type_.as_deref() == Some("Warning"),
             reason: event.reason.unwrap_or_default(),
-            message: event.message.unwrap_or_default().trim().to_owned(),
+            // A probe that prints nothing leaves a colon at the end.
+            message: event.message.unwrap_or_default().trim().trim_end_matches(':').to_owned(),
             container: container.map(str::to_owned),
             at: event.last_timestamp.map(|time| time.0),
         }

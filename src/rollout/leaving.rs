@@ -48,7 +48,12 @@ mod tests {
             let metadata = json!({"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": finalizers});
             pod(name, "old", false, json!({"metadata": metadata, "spec": {"nodeName": "n1"}}))
         };
-        let pods = [leaving("a", &[]), leaving("b", &[]), leaving("c", &[]), leaving("z", &["example.com/hold"])];
+        let pods = [
+            leaving("a", &["foregroundDeletion"]),
+            leaving("b", &[]),
+            leaving("c", &[]),
+            leaving("z", &["example.com/hold"]),
+        ];
         let expected = "z on node n1 (held by the finalizer example.com/hold), a on node n1, b on node n1 and 1 more";
         assert_eq!(describe(&pods), expected);
     }

@@ -179,7 +179,12 @@ pub fn vacancy(goal: &Goal, parts: &[Part], view: &View) -> Option<Pending> {
     let needed = goal.keys().filter(|(_, part)| parts.contains(part));
     let occupants = Vec::from_iter(needed.filter_map(|(key, _)| view.get(key)).filter(|live| live.terminating));
     let first: &Object = occupants.first()?;
-    let message = format!("waiting for the old {} to go", leaving::describe([first]));
+    let mut message = format!("waiting for the old {} to go", leaving::describe([first]));
+    let is_its_pod = |object: &&Object| object.key.kind == Kind::Pod && object.part == first.part;
+    let pods = Vec::from_iter(view.iter().map(|object| &**object).filter(is_its_pod));
+    if !pods.is_empty() {
+        message += &format!(", which still has {}", leaving::describe(pods));
+    }
     Some(Pending { left: occupants.len(), ..Pending::new(Code::StillTerminating, message) })
 }
 

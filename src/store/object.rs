@@ -117,6 +117,11 @@ pub fn version_of(json: &Value) -> u64 {
     parts::resource_version(json).and_then(|version| version.parse().ok()).unwrap_or(0)
 }
 
+/// With `foregroundDeletion`, Kubernetes only waits for what the object owns, and that is where to look for the cause.
+fn holders(finalizers: Vec<String>) -> Box<[String]> {
+    finalizers.into_iter().filter(|finalizer| finalizer != "foregroundDeletion").collect()
+}
+
 impl Object {
     /// It never fails: a part that doesn't fit its type is logged, and counts as empty.
     pub fn project(kind: Kind, json: &Value) -> Self {
@@ -156,7 +161,11 @@ impl Object {
             service: label(&metadata, labels::SERVICE).or(job_of).map(str::to_owned),
             part: label(&metadata, labels::PART).and_then(|part| part.parse().ok()),
             terminating: metadata.deletion_timestamp.is_some(),
-            holders: metadata.finalizers.filter(|_| metadata.deletion_timestamp.is_some()).unwrap_or_default().into(),
+            holders: metadata
+                .finalizers
+                .filter(|_| metadata.deletion_timestamp.is_some())
+                .map(holders)
+                .unwrap_or_default(),
             key: Key {
                 kind,
                 namespace: metadata.namespace.unwrap_or_default(),

@@ -1,7 +1,10 @@
 //! No task succeeds while an old pod is still there, wherever in its course it has stopped waiting for that.
 
 use super::{faults::Fault, worker::Sim};
-use crate::model::outcome::{Code, Outcome, State};
+use crate::model::{
+    kind::Kind,
+    outcome::{Code, Outcome, State},
+};
 
 const QUICK: &str = "replicas: 1, timeout_seconds: 8, grace_seconds: 0, settle_seconds: 1";
 
@@ -56,4 +59,19 @@ fn a_pod_that_has_gone_by_the_end_of_its_task_is_forgotten() {
     let outcome = sim.run("rolling_upgrade", &[]);
     assert_eq!(outcome.state, State::Succeeded, "{}", outcome.message);
     sim.assert_whole();
+}
+
+#[test]
+fn an_abort_that_has_timed_out_can_be_sent_again_and_a_canary_names_the_pod_in_its_way() {
+    let mut sim =
+        before_the_last(&[("canary", "image: b, config_files: [{path: /b, content: b}]"), ("abort", "image: c")]);
+    assert_names_a_straggler(&sim.run("abort", &[]));
+    assert_names_a_straggler(&sim.run("abort", &[]));
+    let blocked = sim.clone().run("canary", &[]);
+    assert!(blocked.message.contains("Deployment web-canary to go, which still has pod-"), "{}", blocked.message);
+
+    sim.cluster.lose_the_node_until(sim.cluster.now().as_second() + 3);
+    assert_eq!(sim.run("abort", &[]).state, State::Succeeded);
+    assert_eq!(sim.cluster.settled().objects.keys().filter(|key| key.kind == Kind::ConfigMap).count(), 1);
+    assert_eq!(sim.run("abort", &[]).state, State::Skipped);
 }
