@@ -92,7 +92,7 @@ impl<'a> Runner<'a> {
             let answer = match effect {
                 Effect::Proceed => continue,
                 Effect::Wait(wait) => {
-                    self.wait(wait).await?;
+                    self.wait(&wait).await?;
                     continue;
                 }
                 Effect::Write(actions) => self.write(actions).await,
@@ -169,7 +169,7 @@ impl<'a> Runner<'a> {
         if is_held { Ok(Report::Done) } else { Err(Halt::LeaseLost) }
     }
 
-    async fn wait(&mut self, wait: Wait) -> Result {
+    async fn wait(&mut self, wait: &Wait) -> Result {
         if self.waiter.listen(wait.on.as_ref()) {
             return Ok(());
         }
@@ -183,14 +183,14 @@ impl<'a> Runner<'a> {
                 self.attempt.forget_secrets();
             }
         }
-        if self.waiter.must_park(&wait) {
+        if self.waiter.must_park(wait) {
             self.waiter.park();
             self.attempt.forget_secrets();
             if let Some(goal) = &mut self.goal {
                 goal.shrink();
             }
         }
-        while self.waiter.sleep(&wait).await == Woken::ByLease {
+        while self.waiter.sleep(wait).await == Woken::ByLease {
             self.attempt.lease.check()?;
             let interrupts = self.attempt.lease.interrupts();
             self.interruption = match interrupts::judge(self.attempt, &interrupts, self.intent()).await {

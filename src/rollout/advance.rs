@@ -51,13 +51,8 @@ pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &
                 return Effect::End(program.cut_short(interruption.clone()));
             }
             let look_again_in = until - seen.waited;
-            return Effect::Wait(Wait {
-                pending,
-                on: seen.owner.cloned(),
-                look_again_in,
-                gives_up_in: None,
-                needs_slot: false,
-            });
+            let wait = Wait { pending, on: seen.owner.cloned(), look_again_in, gives_up_in: None, needs_slot: false };
+            return Effect::Wait(Box::new(wait));
         }
     }
     Effect::Proceed
@@ -283,7 +278,7 @@ fn keep_waiting(
         (Judgement::GoOn { look_again_in, is_stalled }, None) => {
             let needs_slot = !is_stalled && !program.waits_for_others();
             let gives_up_in = Some(deadline.saturating_sub(seen.waited));
-            Effect::Wait(Wait { pending, on, look_again_in, gives_up_in, needs_slot })
+            Effect::Wait(Box::new(Wait { pending, on, look_again_in, gives_up_in, needs_slot }))
         }
     }
 }

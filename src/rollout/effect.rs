@@ -18,7 +18,7 @@ pub enum Effect {
     /// Make these writes in their order, and report [`Report::Done`] or [`Report::Failed`].
     Write(Vec<Action>),
     Read(Read),
-    Wait(Wait),
+    Wait(Box<Wait>),
     /// Report [`Report::Done`] after this long.
     Sleep(Duration),
     /// Store the program with this cursor, and report [`Report::Done`].
