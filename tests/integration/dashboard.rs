@@ -167,6 +167,9 @@ async fn a_trace_continues_through_both_queues_to_the_outcome() {
     world.listen(Some("#")).await;
     // It can take tasks in, but not run them, so the ticket stays in the queue.
     world.unready_worker(&[("KUBECONFIG", &world.kubeconfig("https://127.0.0.1:1", None))]).await;
+    // A ticket is dropped while the worker can't publish yet, and a dead letter shows that it can.
+    world.publish("no task", BasicProperties::default()).await;
+    world.take("dead").await;
     let headers =
         std::collections::BTreeMap::from([("traceparent".into(), AMQPValue::LongString(traceparent.clone().into()))]);
     world
