@@ -95,6 +95,7 @@ CREATE TABLE towline.tasks (
     token integer,
     postponed_for text,
     is_cancelled_by_restore boolean DEFAULT false NOT NULL,
+    notes text[] DEFAULT '{}'::text[] NOT NULL,
     CONSTRAINT finished_means_an_outcome CHECK (((finished_at IS NULL) = (state = ANY (ARRAY['queued'::text, 'running'::text])))),
     CONSTRAINT tasks_scope_check CHECK ((scope = ANY (ARRAY['service'::text, 'tenant'::text, 'group'::text]))),
     CONSTRAINT tasks_state_check CHECK ((state = ANY (ARRAY['queued'::text, 'running'::text, 'succeeded'::text, 'skipped'::text, 'failed'::text, 'timed_out'::text, 'superseded'::text, 'cancelled'::text, 'rejected'::text])))
@@ -129,6 +130,8 @@ COMMENT ON COLUMN towline.tasks.parked_at_ms IS 'While it waits without a slot: 
 COMMENT ON COLUMN towline.tasks.is_aside IS 'It has left its line, so no task waits for it.';
 
 COMMENT ON COLUMN towline.tasks.gives_up_at IS 'The deadline of the wait that its latest progress was about.';
+
+COMMENT ON COLUMN towline.tasks.notes IS 'Remarks beside the message, such as the keys of its body that were ignored.';
 
 CREATE TABLE towline.continuity (
     only_row boolean DEFAULT true NOT NULL,
@@ -237,15 +240,15 @@ CREATE TABLE towline.tenants (
     max_tasks integer,
     pod_security text,
     quota jsonb,
-    isolated boolean DEFAULT false NOT NULL,
+    isolated boolean,
     labels towline.text_map,
     CONSTRAINT max_tasks_is_1_to_10000 CHECK (((max_tasks >= 1) AND (max_tasks <= 10000))),
     CONSTRAINT namespace_is_a_dns_label CHECK ((namespace ~ '^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$'::text)),
     CONSTRAINT namespace_is_not_a_system_one CHECK ((namespace !~~ 'kube-%'::text)),
     CONSTRAINT pod_security_is_baseline_or_restricted CHECK ((pod_security = ANY (ARRAY['baseline'::text, 'restricted'::text]))),
-    CONSTRAINT quota_has_cpu_memory_pods_or_storage CHECK (
+    CONSTRAINT quota_has_known_keys CHECK (
 CASE
-    WHEN (jsonb_typeof(quota) = 'object'::text) THEN ((quota - '{cpu,memory,pods,storage}'::text[]) = '{}'::jsonb)
+    WHEN (jsonb_typeof(quota) = 'object'::text) THEN (NOT ((quota - '{cpu,memory,pods,storage,node_ports,load_balancers}'::text[]) @? '$.keyvalue()?(!(@."key" like_regex "/"))'::jsonpath))
     ELSE (quota IS NULL)
 END)
 );
@@ -260,9 +263,15 @@ COMMENT ON COLUMN towline.tenants.pod_security IS 'The Pod Security level of its
 
 COMMENT ON COLUMN towline.tenants.quota IS 'Such as {"cpu": 4000, "memory": 8192, "pods": 20, "storage": "50Gi"}, in millicores and MiB.';
 
-COMMENT ON COLUMN towline.tenants.isolated IS 'Its pods take traffic only from its own and the trusted namespaces, and at its TCP rules.';
+COMMENT ON COLUMN towline.tenants.isolated IS 'Null keeps other tenants out. True admits only its own and the trusted namespaces. False makes no policy.';
 
 COMMENT ON COLUMN towline.tenants.labels IS 'For its namespace, if Towline made that.';
+
+CREATE TABLE towline.inherited_secrets (
+    digest bytea NOT NULL
+);
+
+COMMENT ON TABLE towline.inherited_secrets IS 'The secrets that were plain text before a key was required. They stay usable, and this is emptied, with a key.';
 
 CREATE TABLE towline.observed_status (
     service_id text NOT NULL COLLATE pg_catalog."C",
@@ -276,12 +285,18 @@ CREATE TABLE towline.applied_policies (
     namespace text NOT NULL,
     tenant_id text NOT NULL COLLATE pg_catalog."C",
     cluster_epoch bigint,
-    is_isolated boolean NOT NULL
+    isolation text,
+    is_default boolean DEFAULT false NOT NULL,
+    CONSTRAINT applied_policies_isolation_check CHECK ((isolation = ANY (ARRAY['from_tenants'::text, 'strict'::text])))
 );
 
 COMMENT ON TABLE towline.applied_policies IS 'The namespaces that may have labels or objects of a tenant''s policy.';
 
 COMMENT ON COLUMN towline.applied_policies.cluster_epoch IS 'Of the cluster in which all of it was written. Null until then.';
+
+COMMENT ON COLUMN towline.applied_policies.isolation IS 'Null while the namespace has no NetworkPolicy of the pool''s.';
+
+COMMENT ON COLUMN towline.applied_policies.is_default IS 'Neither the tenant nor the pool had set anything.';
 
 CREATE TABLE towline.autoscaling (
     service_id towline.id NOT NULL,
@@ -503,13 +518,13 @@ CREATE TABLE towline.services (
     replicas integer DEFAULT 1 NOT NULL,
     cpu towline.millicores,
     memory towline.mebibytes,
-    strategy text DEFAULT 'rolling'::text NOT NULL,
+    strategy text,
     timeout_seconds towline.seconds,
     grace_seconds towline.seconds DEFAULT 30 NOT NULL,
     min_ready_seconds towline.seconds,
     run_as_user integer,
     fs_group integer,
-    expand boolean DEFAULT true NOT NULL,
+    expand boolean,
     settle_seconds towline.seconds,
     fail_fast boolean,
     drift text,
@@ -558,11 +573,13 @@ COMMENT ON COLUMN towline.services.cpu IS 'The limit in millicores, and without 
 
 COMMENT ON COLUMN towline.services.memory IS 'The limit in MiB, and without memory_request also the request.';
 
+COMMENT ON COLUMN towline.services.strategy IS 'Null: recreate for one stateless replica with a persistent volume and no canary or autoscaling, or else rolling.';
+
 COMMENT ON COLUMN towline.services.timeout_seconds IS 'Deadline of a wait. Null: one that grows with probes and replicas.';
 
 COMMENT ON COLUMN towline.services.min_ready_seconds IS 'Null: 5 for a service with nothing to probe, else 0.';
 
-COMMENT ON COLUMN towline.services.expand IS 'Whether ${NAME} is expanded in env, arguments and config files.';
+COMMENT ON COLUMN towline.services.expand IS 'Whether ${NAME} is expanded in env, arguments and config files. Null expands it, and refuses ${NAME:text}.';
 
 COMMENT ON COLUMN towline.services.settle_seconds IS 'How long pods that replace good ones must stay up with no restart, before their task succeeds. Null: 10.';
 
@@ -679,10 +696,13 @@ CREATE TABLE towline.intake (
     only_row boolean DEFAULT true NOT NULL,
     subscription text DEFAULT ''::text NOT NULL,
     recorded_at timestamp with time zone DEFAULT now() NOT NULL,
+    priorities jsonb DEFAULT '{}'::jsonb NOT NULL,
     CONSTRAINT intake_only_row_check CHECK (only_row)
 );
 
 COMMENT ON TABLE towline.intake IS 'The subscription to the task queue that recorded last. One that was deposed can tell by it.';
+
+COMMENT ON COLUMN towline.intake.priorities IS 'When a task last came with each AMQP priority. None counts as 4.';
 
 CREATE TABLE towline.leaders (
     role text NOT NULL,
@@ -776,6 +796,8 @@ CREATE TABLE towline.pool (
     version text,
     earlier_versions text[] DEFAULT '{}'::text[] NOT NULL,
     internal_functions text[] DEFAULT '{}'::text[] NOT NULL,
+    public_key text,
+    allows_plain_secrets boolean DEFAULT false NOT NULL,
     CONSTRAINT pool_only_row_check CHECK (only_row)
 );
 
@@ -784,6 +806,10 @@ COMMENT ON TABLE towline.pool IS 'The pool that this database belongs to.';
 COMMENT ON COLUMN towline.pool.salt IS 'Mixed into the hashes in object names, so that a name reveals nothing of a secret.';
 
 COMMENT ON COLUMN towline.pool.oldest_schema IS 'A worker must know at least this migration to serve the database.';
+
+COMMENT ON COLUMN towline.pool.public_key IS 'The age key that seals, from the moment when every live worker had it.';
+
+COMMENT ON COLUMN towline.pool.allows_plain_secrets IS 'Its workers have TOWLINE_PLAIN_SECRETS.';
 
 CREATE TABLE towline.ports (
     service_id towline.id NOT NULL,
@@ -933,14 +959,14 @@ CREATE TABLE towline.used_namespaces (
     has_pull_secret boolean DEFAULT false NOT NULL,
     is_being_cleared boolean DEFAULT false NOT NULL,
     cleared_at timestamp with time zone,
-    borrowed_claims text[] DEFAULT '{}'::text[] NOT NULL
+    is_inherited boolean DEFAULT false NOT NULL
 );
 
 COMMENT ON TABLE towline.used_namespaces IS 'For whom Towline last wrote to each namespace. It outlives the tenant''s row.';
 
 COMMENT ON COLUMN towline.used_namespaces.is_being_cleared IS 'A delete_tenant has begun, and has not succeeded.';
 
-COMMENT ON COLUMN towline.used_namespaces.borrowed_claims IS 'Named by any release so far. While one exists, Towline keeps the namespace.';
+COMMENT ON COLUMN towline.used_namespaces.is_inherited IS 'The tenant used it before a namespace needed its label, and it may not have that yet.';
 
 CREATE TABLE towline.vacated_places (
     id bigint NOT NULL,
@@ -1000,7 +1026,8 @@ CREATE TABLE towline.workers (
     seen_at timestamp with time zone DEFAULT now() NOT NULL,
     stalls text[] DEFAULT '{}'::text[] NOT NULL,
     clock_ms bigint DEFAULT 0 NOT NULL,
-    build text
+    build text,
+    public_key text
 );
 
 COMMENT ON TABLE towline.workers IS 'Workers that were seen lately, and what each lacks to be ready.';
@@ -1008,6 +1035,8 @@ COMMENT ON TABLE towline.workers IS 'Workers that were seen lately, and what eac
 COMMENT ON COLUMN towline.workers.stalls IS 'What the worker has found to be stuck: a kind, a colon, and the cause.';
 
 COMMENT ON COLUMN towline.workers.clock_ms IS 'For how long it has seen the cluster. Deadlines are measured by this clock.';
+
+COMMENT ON COLUMN towline.workers.public_key IS 'The public half of its first key.';
 
 ALTER TABLE ONLY towline.applied_policies
     ADD CONSTRAINT applied_policies_pkey PRIMARY KEY (namespace);
@@ -1062,6 +1091,9 @@ ALTER TABLE ONLY towline.http_rules
 
 ALTER TABLE ONLY towline.inbox
     ADD CONSTRAINT inbox_pkey PRIMARY KEY (seq);
+
+ALTER TABLE ONLY towline.inherited_secrets
+    ADD CONSTRAINT inherited_secrets_pkey PRIMARY KEY (digest);
 
 ALTER TABLE ONLY towline.intake
     ADD CONSTRAINT intake_pkey PRIMARY KEY (only_row);
@@ -1166,6 +1198,10 @@ CREATE INDEX applied_policies_tenant_id_idx ON towline.applied_policies USING bt
 
 CREATE INDEX certificates_tenant_id_idx ON towline.certificates USING btree (tenant_id);
 
+CREATE INDEX certificates_unsealed ON towline.certificates USING btree (id) WHERE (NOT sealed);
+
+CREATE INDEX config_files_unsealed ON towline.config_files USING btree (service_id) WHERE ((secret OR sealed) AND (NOT sealed));
+
 CREATE INDEX dead_letters_created_at_idx ON towline.dead_letters USING btree (created_at);
 
 CREATE INDEX dependencies_depends_on_idx ON towline.dependencies USING btree (depends_on);
@@ -1175,6 +1211,8 @@ CREATE INDEX drifts_look_at_idx ON towline.drifts USING btree (look_at) WHERE (l
 CREATE INDEX drifts_service_id_idx ON towline.drifts USING btree (service_id) WHERE (differences IS NOT NULL);
 
 CREATE UNIQUE INDEX endpoints_service_id_address_coalesce_idx ON towline.endpoints USING btree (service_id, address, COALESCE((port)::integer, 0));
+
+CREATE INDEX env_unsealed ON towline.env USING btree (service_id) WHERE ((secret OR sealed) AND (from_secret IS NULL) AND (NOT sealed));
 
 CREATE INDEX gate_waits_awaited_id_waiter_id_idx ON towline.gate_waits USING btree (awaited_id, waiter_id);
 
@@ -1188,11 +1226,19 @@ CREATE INDEX inbox_by_id ON towline.inbox USING hash (id COLLATE "C");
 
 CREATE UNIQUE INDEX one_running_task_a_service ON towline.tasks USING btree (service_id) WHERE ((state = 'running'::text) AND (NOT is_aside));
 
+CREATE INDEX plugin_env_unsealed ON towline.plugin_env USING btree (service_id) WHERE ((secret OR sealed) AND (from_secret IS NULL) AND (NOT sealed));
+
 CREATE UNIQUE INDEX ports_as_published ON towline.ports USING btree (service_id, port, protocol);
 
 ALTER TABLE ONLY towline.ports REPLICA IDENTITY USING INDEX ports_as_published;
 
 CREATE INDEX releases_service_id_number_idx ON towline.releases USING btree (service_id, number) WHERE ((spec #> '{network,certificates}'::text[]) <> '[]'::jsonb);
+
+CREATE INDEX releases_unsealed ON towline.releases USING btree (service_id, number) WHERE 
+CASE
+    WHEN (spec ? 'sealed'::text) THEN (spec @? '$."pod"."spec"."imports".*?(!(@ starts with "k"))'::jsonpath)
+    ELSE ((spec @? '$."pod"."secret"."name"'::jsonpath) OR (spec @? '$."canary"."pod"."secret"."name"'::jsonpath) OR (spec @? '$."network"."certificates"[*]'::jsonpath))
+END;
 
 CREATE INDEX resources_service_id_idx ON towline.resources USING btree (service_id);
 
@@ -1203,6 +1249,8 @@ CREATE INDEX runs_finished_at_idx ON towline.runs USING btree (finished_at);
 CREATE INDEX runs_service_id_started_at_idx ON towline.runs USING btree (service_id, started_at);
 
 CREATE INDEX runs_task_id_idx ON towline.runs USING btree (task_id) WHERE (task_id IS NOT NULL);
+
+CREATE INDEX runs_unkeyed ON towline.runs USING btree (template) WHERE (template !~~ 'k%'::text);
 
 CREATE INDEX served_domains_service_id_idx ON towline.served_domains USING btree (service_id);
 
@@ -1215,6 +1263,8 @@ CREATE INDEX service_states_namespace_idx ON towline.service_states USING btree 
 CREATE INDEX service_states_service_id_idx ON towline.service_states USING btree (service_id) WHERE (doubted_after IS NOT NULL);
 
 CREATE INDEX service_states_tenant_id_idx ON towline.service_states USING btree (tenant_id);
+
+CREATE INDEX service_states_unkeyed ON towline.service_states USING btree (prepared_template) WHERE (prepared_template !~~ 'k%'::text);
 
 CREATE INDEX task_prerequisites_prerequisite_id_idx ON towline.task_prerequisites USING btree (prerequisite_id);
 
@@ -1245,6 +1295,8 @@ CREATE INDEX tasks_parked ON towline.tasks USING btree (worker_id) WHERE ((state
 CREATE INDEX tasks_runnable ON towline.tasks USING btree (COALESCE(tenant_id, ''::text), runnable_at) WHERE ((state = 'queued'::text) AND (runnable_at IS NOT NULL));
 
 CREATE INDEX tasks_under_way ON towline.tasks USING btree (tenant_id) WHERE ((state = 'running'::text) AND (parked_at_ms IS NULL));
+
+CREATE INDEX tasks_with_password ON towline.tasks USING btree (id) WHERE (password IS NOT NULL);
 
 CREATE UNIQUE INDEX tolerations_service_id_key_coalesce_coalesce1_idx ON towline.tolerations USING btree (service_id, key, COALESCE((value)::text, ''::text), COALESCE(effect, ''::text));
 

@@ -39,7 +39,8 @@ begin
         return;
     end if;
     insert into towline.used_namespaces as used (namespace, tenant_id) values (name, tenant)
-    on conflict (namespace) do update set tenant_id = tenant, is_being_cleared = false, cleared_at = null
+    on conflict (namespace) do update set tenant_id = tenant, is_being_cleared = false, cleared_at = null,
+        is_inherited = used.is_inherited and used.tenant_id = tenant and used.cleared_at is null
     where used.tenant_id = tenant or not (used.has_pull_secret or used.is_being_cleared);
     if not found or exists (select from towline.tenants where namespace = name and id <> tenant) then
         raise check_violation using constraint = 'namespace_is_the_tenants',
@@ -62,17 +63,3 @@ end $$;
 create trigger record_namespace after update of namespace on towline.service_states
     for each row when (new.namespace is not null and (old.collected or new.namespace is distinct from old.namespace))
     execute function towline.record_namespace();
-
-create function towline.record_borrowed_claims() returns trigger language plpgsql as $$
-declare
-    name text := new.spec #>> '{identity,namespace}';
-    claims text[] := array(select jsonb_path_query(new.spec, '$.pod.spec.volumes[*].claim') #>> '{}');
-begin
-    perform towline.use_namespace(name, new.spec #>> '{identity,tenant_id}');
-    update towline.used_namespaces set borrowed_claims = array(select distinct unnest(borrowed_claims || claims))
-    where namespace = name and not borrowed_claims @> claims;
-    return null;
-end $$;
-
-create trigger record_borrowed_claims after insert on towline.releases
-    for each row when (new.spec @? '$.pod.spec.volumes[*].claim') execute function towline.record_borrowed_claims();

@@ -1,14 +1,20 @@
 -- A tenant's Pod Security level, quota and isolation.
 
 create function towline.has_policy(tenant towline.tenants) returns boolean language sql immutable
-return tenant.isolated or num_nonnulls(tenant.pod_security, tenant.quota, tenant.labels) > 0;
+return tenant.isolated is true or num_nonnulls(tenant.pod_security, tenant.quota, tenant.labels) > 0;
 
 create function towline.policy_state(tenant text) returns json
 language plpgsql stable set plan_cache_mode = force_generic_plan as $$
 begin
     return (select json_build_object(
                 'is_set', towline.has_policy(t), 'is_applied', a.namespace is not null,
-                'is_isolated', a.is_isolated is true,
+                'isolation', a.isolation, 'wants_default', t.isolated is null,
+                -- A tenant's first start gives it the default.
+                'is_due', towline.has_policy(t) or case
+                    when a.namespace is not null then not (a.is_default and t.isolated is null)
+                    when t.isolated is null then exists (select from towline.used_namespaces u
+                                                         where u.namespace = t.namespace and cleared_at is null)
+                    else false end,
                 'is_restricted', t.pod_security is not distinct from 'restricted',
                 'caps_cpu', t.quota ->> 'cpu' is not null, 'caps_memory', t.quota ->> 'memory' is not null,
                 'is_current', case when a.cluster_epoch is null then false
@@ -26,31 +32,6 @@ begin
            lateral (select * from towline.releases r
                     where r.service_id = s.service_id and r.number = s.release limit 1) r
     where s.tenant_id = tenant and s.open order by s.service_id;
-end $$;
-
--- An ingress controller is trusted by isolated tenants, and would carry anyone's requests to an endpoint in their
--- namespace.
-create function towline.isolated_addresses(tenant text, addresses text[]) returns setof text
-language plpgsql stable set enable_seqscan = on as $$
-declare
-    closed text[] := array(select namespace from towline.applied_policies where is_isolated and tenant_id <> tenant);
-begin
-    if closed = '{}' then
-        return;
-    end if;
-    return query
-    with known as materialized (
-        select unnest(array[case when kind = 'Service' then name || '.' || namespace end]
-                      || array(select jsonb_path_query(data, '$.spec.clusterIPs[*]') #>> '{}')
-                      || array(select jsonb_path_query(data, '$.status.podIPs[*].ip') #>> '{}')) as address
-        from towline.resources where kind in ('Service', 'Pod') and namespace = any(closed))
-    select given from unnest(addresses) given
-    where substring(given from '\.([^.]+)\.(?:svc|pod)(?:\.|$)') = any(closed)
-       -- A Service's pods have names below its own.
-       or substring(given from '\.([^.]+\.[^.]+)$') in (select address from known)
-       -- The cluster's DNS answers for any address that is written with dashes before a namespace.
-       or coalesce(replace(substring(given from '^([0-9-]+)\.[^.]+\.pod(?:\.|$)'), '-', '.'), given)
-          in (select address from known);
 end $$;
 
 -- Or the next tenant would live under the last one's quota and isolation.

@@ -25,7 +25,8 @@ create or replace view towline.constraint_sentences (name, key, sentence) as val
     ('namespace_is_not_a_system_one', 'namespace', 'a namespace that begins with kube- is the cluster''s own'),
     ('max_tasks_is_1_to_10000', 'max_tasks', 'the cap is from 1 to 10000'),
     ('pod_security_is_baseline_or_restricted', 'pod_security', 'write baseline or restricted'),
-    ('quota_has_cpu_memory_pods_or_storage', 'quota', 'a quota has only cpu, memory, pods and storage'),
+    ('quota_has_known_keys', 'quota',
+     'a quota has only cpu, memory, pods, storage, node_ports, load_balancers and extended resources'),
 
     ('certificates_pkey', 'id', 'there is a certificate with this id already'),
     ('certificates_tenant_id_fkey', 'tenant_id', 'it names a tenant that is not defined'),

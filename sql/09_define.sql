@@ -136,7 +136,7 @@ begin
                          where amount / 1024 ^ power between 1 and 999999 order by power limit 1), given);
     elsif name = 'quota' then
         return (select coalesce(jsonb_object_agg(key, towline.stored_value(
-                           field || '.' || key, replace(key, 'storage', 'size'),
+                           field || '.' || key, case key when 'storage' then 'size' else key end,
                            case key when 'cpu' then 'millicores' when 'memory' then 'mebibytes' end,
                            case key when 'storage' then 'S' else 'N' end::"char", value)), 'null')
                 from jsonb_each(towline.object_at(field, given)) where value <> 'null');
@@ -258,9 +258,29 @@ begin
     return towline.mistake(concat_ws('.', wanted.place, case when not wanted.implied ? key then key end), reason);
 end $$;
 
--- Writes all of the documents and returns null, or else writes nothing and returns the first mistake.
-create function towline.write_documents(documents jsonb) returns jsonb language plpgsql set jit = off as $$
+-- For a pool that has no key.
+create function towline.refuse_new_secret(wanted towline.definition_row, stored jsonb) returns void
+language plpgsql as $$
 declare
+    key constant text := case wanted.relation when 'certificates' then 'private_key'
+                                              when 'config_files' then 'content' else 'value' end;
+begin
+    if (wanted.relation = 'certificates' or stored -> 'secret' = 'true') and stored -> 'sealed' is distinct from 'true'
+    then
+        if towline.is_new_secret(stored ->> key) then
+            perform towline.refuse_field(wanted.place || '.' || key,
+                'secret_key_missing: the pool has no key to seal this with; make one by `towline seal --new-key FILE`, '
+                'and give it to every worker as TOWLINE_SECRET_KEY_FILE');
+        end if;
+    end if;
+end $$;
+
+-- Writes all of the documents and returns null, or else writes nothing and returns the first mistake.
+create function towline.write_documents(documents jsonb, allows_plain boolean) returns jsonb
+language plpgsql set jit = off as $$
+declare
+    lacks_key constant boolean :=
+        not allows_plain and (select public_key is null and not allows_plain_secrets from towline.pool);
     step record;
     document integer := 0;
     wanted towline.definition_row;
@@ -296,6 +316,9 @@ begin
         wanted := step.wanted;
         stored := towline.stored_row(wanted);
         perform towline.write_row(wanted.relation, stored);
+        if lacks_key then
+            perform towline.refuse_new_secret(wanted, stored);
+        end if;
     end loop;
     set constraints towline.dependencies_depends_on_fkey, towline.check_dependency,
         towline.http_rules_certificate_id_fkey deferred;
@@ -318,7 +341,7 @@ begin
     elsif octet_length(document::text) > 8 << 20 then
         perform towline.refuse_field('document', 'the document is larger than the limit of 8 MiB');
     end if;
-    mistake := towline.write_documents(jsonb_build_array(document));
+    mistake := towline.write_documents(jsonb_build_array(document), allows_plain => false);
     if mistake is not null then
         raise using errcode = mistake ->> 'code', message = format('%s: %s', mistake ->> 'field', mistake ->> 'reason'),
                     column = mistake ->> 'field', constraint = mistake ->> 'constraint';

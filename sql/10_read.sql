@@ -172,13 +172,16 @@ returns table (service text, snapshot json) language plpgsql stable set plan_cac
 begin
     return query
     with wanted as materialized (
-             select id, place, (select tenant_id::text from towline.services s where s.id = listed.id) as defined_for
-             from unnest(services) with ordinality listed (id, place)),
+             select id, place, own.* from unnest(services) with ordinality listed (id, place) left join lateral (
+                 select tenant_id::text as defined_for,
+                        strategy is null and coalesce(canary, '[]') = '[]' as leaves_strategy_open
+                 from towline.services s where s.id = listed.id limit 1) own on true),
          policies as materialized (
              select defined_for, towline.policy_state(defined_for) as policy from wanted group by defined_for)
     select wanted.id, json_build_object(
         'salt', (select salt from towline.pool),
         'defined_for', wanted.defined_for,
+        'leaves_strategy_open', wanted.leaves_strategy_open is true,
         'namespace', coalesce(state.namespace, towline.namespace_of(wanted.id)),
         'policy', (select policy from policies where policies.defined_for = wanted.defined_for),
         'is_orphan', state.release is null and state.doubted_after is not null,

@@ -10,7 +10,7 @@ begin
                         'id', task.id, 'type', task.type, 'service_id', task.service_id, 'tenant_id', task.tenant_id,
                         'group_id', task.group_id, 'event_id', task.event_id, 'user', task.username,
                         'state', task.state, 'code', task.code, 'message', task.message, 'release', task.release,
-                        'rolled_back_to', task.rolled_back_to,
+                        'rolled_back_to', task.rolled_back_to, 'notes', task.notes,
                         'step', case when not has_ended then 'appruntime' when is_bad then 'callback' else 'last' end,
                         'status', case when beginning then 'starting' when not has_ended then 'running'
                                        when task.state = 'timed_out' then 'timeout'

@@ -6,13 +6,13 @@ select id, type, service_id, tenant_id, group_id, retry_of, event_id, username,
        towline.shown_state(scope, state, started_at) as state, code,
        case when towline.shown_state(scope, state, started_at) = state then message
            else towline.progress_of(id) end as message,
-       release, rolled_back_to, created_at, started_at, finished_at
+       release, rolled_back_to, created_at, started_at, finished_at, notes
 from towline.tasks
 union all
 select id collate "C", type, body ->> 'service_id' collate "C",
        coalesce((select tenant_id from towline.services s where s.id = body ->> 'service_id'),
                 body ->> 'tenant_id') collate "C",
-       null, retry_of, body ->> 'event_id', username, 'queued', null, null, null, null, created_at, null, null
+       null, retry_of, body ->> 'event_id', username, 'queued', null, null, null, null, created_at, null, null, '{}'
 from towline.inbox i
 where not exists (select from towline.tasks t where t.id = i.id)
   and not exists (select from towline.inbox earlier where earlier.id collate "C" = i.id and earlier.seq < i.seq);
@@ -33,7 +33,8 @@ return jsonb_build_object(
     'message', case when towline.shown_state(task.scope, task.state, task.started_at) = task.state then task.message
                     else towline.progress_of(task.id) end,
     'release', task.release, 'rolled_back_to', task.rolled_back_to, 'created_at', towline.rfc3339(task.created_at),
-    'started_at', towline.rfc3339(task.started_at), 'finished_at', towline.rfc3339(task.finished_at));
+    'started_at', towline.rfc3339(task.started_at), 'finished_at', towline.rfc3339(task.finished_at),
+    'notes', task.notes);
 
 create function towline.describe_run(run towline.runs) returns jsonb language sql stable
 return jsonb_build_object(
@@ -69,7 +70,7 @@ begin
     return query
     with failures as materialized (
         select id, seq, type, service_id, tenant_id, created_at from towline.tasks
-        where state in ('failed', 'timed_out') and (service_id is not null or scope = 'tenant')
+        where state in ('failed', 'timed_out') and (service_id is not null or scope = 'tenant') and not body ? 'dry_run'
         order by created_at desc limit 1000)
     select * from towline.tasks where id = any(array(
         select distinct on (service_id, tenant_id) id
@@ -81,7 +82,7 @@ begin
               select from towline.tasks later
               where (later.service_id = failure.service_id
                      or failure.service_id is null and later.service_id is null and later.tenant_id = failure.tenant_id)
-                and later.created_at >= failure.created_at and later.seq > failure.seq
+                and later.created_at >= failure.created_at and later.seq > failure.seq and not later.body ? 'dry_run'
                 and (later.type = failure.type and later.state in ('succeeded', 'skipped')
                      or later.type = any(mending) and later.state = 'succeeded'))
         order by service_id, tenant_id, seq desc));

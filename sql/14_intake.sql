@@ -2,14 +2,17 @@
 
 -- Takes the order lock for a batch, and returns the subscription that recorded before. A batch from the inbox has none
 -- of its own.
-create function towline.begin_batch(own text, version text) returns text language plpgsql as $$
+create function towline.begin_batch(own text, version text, seen_priorities smallint[]) returns text
+language plpgsql as $$
 declare
     previous text;
 begin
     perform towline.lock_order(alone => true);
     perform towline.require_version(version);
     select subscription into previous from towline.intake;
-    update towline.intake set subscription = own, recorded_at = clock_timestamp() where own is not null;
+    update towline.intake set subscription = own, recorded_at = clock_timestamp(), priorities = priorities || (
+        select coalesce(jsonb_object_agg(priority, now()), '{}') from unnest(seen_priorities) priority)
+    where own is not null;
     return previous;
 end $$;
 
@@ -24,12 +27,12 @@ begin
     with added as (
         insert into towline.tasks (id, type, scope, precedence, yields, service_id, tenant_id, group_id, retry_of,
                                    event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
-                                   state, code, message, finished_at)
+                                   state, code, message, notes, finished_at)
         select id, type, scope, precedence, yields, service_id,
                coalesce((select tenant_id from towline.services s where s.id = r.service_id),
                         (select tenant_id from towline.service_states s where s.service_id = r.service_id), tenant_id),
                group_id, retry_of, event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
-               state, code, message, case when state = 'rejected' then clock_timestamp() end
+               state, code, message, notes, case when state <> 'queued' then clock_timestamp() end
         from json_populate_recordset(null::towline.tasks, tasks) with ordinality r order by ordinality returning id)
     select array(select id from added) into ids;
 
@@ -52,7 +55,7 @@ declare
     candidates text[];
     interrupted text[];
 begin
-    perform towline.announce(t) from towline.tasks t where id = any(ids) and (state = 'rejected') is true;
+    perform towline.announce(t) from towline.tasks t where id = any(ids) and (state <> 'queued') is true;
 
     with added as materialized (select id, precedence, scope, service_id, tenant_id from towline.tasks
                                 where id = any(ids)),

@@ -10,6 +10,7 @@ begin
         update towline.tasks t set
             state = outcomes -> id ->> 'state', code = outcomes -> id ->> 'code',
             message = outcomes -> id ->> 'message',
+            notes = notes || array(select jsonb_array_elements_text(outcomes -> id -> 'notes')),
             release = coalesce((outcomes -> id ->> 'release')::integer, release),
             rolled_back_to = (outcomes -> id ->> 'rolled_back_to')::integer,
             finished_at = clock_timestamp(), password = null, decision = null, lease_until = null

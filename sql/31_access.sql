@@ -11,6 +11,7 @@ begin
         from pg_catalog.pg_class c join pg_catalog.pg_attribute on attrelid = c.oid and attnum > 0 and not attisdropped,
              lateral (select relname || '.' || attname = any(towline.secret_columns())) judged (is_secret)
         where relnamespace = 'towline'::regnamespace and relkind in ('r', 'v') group by relname
+        having not bool_and(is_secret)
     loop
         execute format('grant select %s on towline.%I to %I',
                        case when relation.has_secret then format('(%s)', relation.open_columns) end,
@@ -18,6 +19,7 @@ begin
     end loop;
     if may_write then
         execute format('grant insert on towline.inbox to %I', role);
+        execute format('grant select on towline.inherited_secrets to %I', role);
         execute format('grant insert, update, delete on
             towline.tenants, towline.certificates, towline.services, towline.dependencies, towline.ports, towline.env,
             towline.config_files, towline.volumes, towline.probes, towline.node_selectors, towline.tolerations,

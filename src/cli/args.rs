@@ -172,8 +172,9 @@ pub enum Command {
     /// Print the objects of a service's definition, with secrets masked
     #[command(after_help = examples!("towline render web"))]
     Render { service: Id },
-    /// Seal standard input for a tenant, or every secret that the database holds
+    /// Make a key; or seal standard input for a tenant, or every secret that the database holds
     #[command(after_help = examples!(
+        "towline seal --new-key towline.key",
         "towline seal --tenant acme < password.txt",
         "towline seal --all",
         "towline seal --public-key"
@@ -287,7 +288,7 @@ pub struct Converge {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("what").required(true).args(["tenant", "all", "public_key"])))]
+#[command(group(ArgGroup::new("what").required(true).args(["tenant", "all", "public_key", "new_key", "forget_key"])))]
 pub struct Seal {
     /// Print standard input as a value that opens only for this tenant
     #[arg(long, value_name = "ID")]
@@ -298,6 +299,12 @@ pub struct Seal {
     /// Print the public key, which is all that it takes to seal
     #[arg(long)]
     pub public_key: bool,
+    /// Make a key for the workers' TOWLINE_SECRET_KEY_FILE. A key that the file has already is kept
+    #[arg(long, value_name = "FILE")]
+    pub new_key: Option<PathBuf>,
+    /// Give up on a key that is lost, so that the workers can take another
+    #[arg(long)]
+    pub forget_key: bool,
 }
 
 #[derive(Args)]

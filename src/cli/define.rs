@@ -9,15 +9,16 @@ use super::{
     args::{OneService, Wait},
     input::read_input,
     output, prune,
+    seal::sealing_keys,
 };
 use crate::{
     compose::fallbacks,
     db::definitions::DefineError,
     model::{
-        file::{self, Document},
+        file::{self, Document, FileError},
         keyring::{Keyring, Opener},
         name::Id,
-        shared_volumes,
+        single_writer,
         task::{Group, HorizontalScaling, Task, TenantTarget},
         text,
     },
@@ -33,18 +34,30 @@ fn risks(document: &Document, keys: &Keyring) -> Vec<String> {
     let faults = certificates.filter_map(|certificate| certificate.check().err());
     let mut risks = Vec::from_iter(faults.map(|fault| format!("{fault}, so a task that needs it will fail")));
     for service in &document.services {
-        let own = shared_volumes::of_definition(service).into_iter().chain(fallbacks::note(service, opener));
-        risks.extend(own.map(|risk| format!("service {}: {risk}", service.id)));
+        risks.extend(
+            single_writer::warning_on_definition(service).map(|risk| format!("service {}: {risk}", service.id)),
+        );
     }
     risks
+}
+
+fn refuse_fallbacks(document: &Document, keys: &Keyring) -> Result<(), FileError> {
+    let opener = Opener::Keys { keys, tenant: &document.tenant.id };
+    for (at, service) in document.services.iter().enumerate() {
+        let checked = fallbacks::check(service, opener);
+        checked.map_err(|mistake| document.locate(mistake.under(format_args!("services[{at}]"))))?;
+    }
+    Ok(())
 }
 
 impl Session {
     async fn write(&self, path: &Path, documents: &mut [Document]) -> anyhow::Result<Vec<Id>> {
         let db = self.settings.checked_db().await?;
-        let risks = Vec::from_iter(documents.iter().flat_map(|document| risks(document, db.keys())));
+        let keys = sealing_keys(&db).await?;
+        let risks = Vec::from_iter(documents.iter().flat_map(|document| risks(document, &keys)));
         for document in documents.iter_mut() {
-            document.seal(db.keys()).with_context(|| path.display().to_string())?;
+            let checked = refuse_fallbacks(document, &keys).and_then(|()| document.seal(&keys));
+            checked.with_context(|| path.display().to_string())?;
         }
         match db.define(documents).await {
             Ok(()) => {
@@ -79,8 +92,7 @@ impl Session {
         let mut tasks = Vec::new();
         let tenants = BTreeSet::from_iter(documents.into_iter().map(|document| document.tenant.id));
         for tenant_id in tenants.iter().cloned() {
-            let state = db.policy_state(&tenant_id).await?;
-            if has_pool_policy || state.is_set || state.is_applied {
+            if has_pool_policy || db.policy_state(&tenant_id).await?.is_due {
                 tasks.push(Task::ApplyTenant(TenantTarget { tenant_id }));
             }
         }

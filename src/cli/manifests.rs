@@ -15,18 +15,47 @@ use crate::{
         snapshot::{Reading, Snapshot},
     },
     executor::{
-        facts::{borrowed::Borrowed, budgets, entrance},
+        facts::{borrowed::Borrowed, budgets, endpoints::Resolved, entrance},
         preview::{preview, shown},
     },
-    model::{outcome::Outcome, release::Release, run::Cause, shared_volumes},
+    model::{
+        outcome::Outcome,
+        release::{Identity, Release},
+        run::Cause,
+        single_writer,
+        tenancy::{self, Standing},
+    },
     render::{
         self, RenderSettings,
         job::{self, OneOff},
     },
+    store::addresses,
 };
 
 fn refused(outcome: Outcome) -> anyhow::Error {
     anyhow!(outcome.message)
+}
+
+/// Refuses a namespace and endpoints that are not the tenant's to use, as its task would.
+async fn check_reach(
+    draft: &mut Draft<'_>,
+    snapshot: &Snapshot,
+    cluster: &Cluster,
+    db: &Db,
+    settings: &RenderSettings,
+) -> anyhow::Result<()> {
+    let Identity { tenant_id, namespace, .. } = draft.release.identity.clone();
+    let is_inherited = db.has_inherited(&tenant_id, &namespace).await?;
+    let live = cluster.namespace(&namespace).await?;
+    if live.is_some_and(|live| tenancy::standing(&live, &tenant_id, is_inherited) == Standing::Foreign) {
+        return Err(refused(tenancy::refusal(&namespace, &tenant_id)));
+    }
+    if draft.release.network.endpoints.is_empty() {
+        return Ok(());
+    }
+    let resolved = Resolved::of(draft.release.network.addresses()).await;
+    let obstacles = resolved.obstacles(&addresses::read(cluster).await?, settings.allowance(&namespace));
+    draft.vet_endpoints(&obstacles, snapshot.state().release()).map_err(|mistake| refused(mistake.into()))
 }
 
 impl Session {
@@ -47,6 +76,13 @@ impl Session {
         let serving = snapshot.state().release().filter(|_| snapshot.state().open);
         draft.judge_certificates(serving.map(|it| &it.network), Timestamp::now()).map_err(refused)?;
         self.take_entrance(&mut draft, cluster, &db, &render_settings).await?;
+        if let Some(spec) = draft.release.pod_spec() {
+            let checked = render_settings.check_tolerations(spec, snapshot.state().release().as_slice());
+            checked.map_err(|mistake| refused(mistake.into()))?;
+        }
+        if let Some(cluster) = cluster {
+            check_reach(&mut draft, &snapshot, cluster, &db, &render_settings).await?;
+        }
         let obstacle = match (cluster, draft.pods_that_want_a_budget()) {
             (Some(cluster), Some(labels)) => {
                 budgets::obstacle(cluster, &render_settings.pool, &definition.tenant.namespace, &labels).await?
@@ -73,7 +109,7 @@ impl Session {
                 notes.push("the pod is new, so the job runs; `render` shows it".into());
             }
         }
-        notes.extend(shared_volumes::of_release(&release));
+        notes.extend(single_writer::warning_on_release(&release));
         for note in notes {
             output::warn(format_args!("note: {note}"));
         }

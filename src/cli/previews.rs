@@ -4,10 +4,7 @@ use serde_json::Value;
 
 use crate::{
     executor::preview::{Difference, Preview},
-    model::{
-        release::Release,
-        secret::{self, Secret},
-    },
+    model::{masking, release::Release, secret::Secret},
 };
 
 /// The fields of an object that hold users' text, at any depth below them.
@@ -24,7 +21,7 @@ pub(super) fn mask_live_objects(preview: &mut Preview, release: &Release) {
 /// Masks a release's secrets in the fields that hold users' text.
 fn mask(json: &mut Value, secrets: &[Secret], is_users_text: bool) {
     match json {
-        Value::String(text) if is_users_text => *text = secret::scrub(text, secrets),
+        Value::String(text) if is_users_text => *text = masking::mask(text, secrets),
         Value::Array(items) => {
             for item in items {
                 mask(item, secrets, is_users_text);
@@ -53,7 +50,7 @@ pub(super) fn in_full(preview: &Preview) -> String {
 
 /// One line for each change and each refusal.
 pub(super) fn in_brief(service: &str, preview: &Preview) -> String {
-    let changes = preview.changes.iter().map(|change| format!("{service}: {} {}\n", verb(change), change.key));
+    let changes = preview.changes.iter().map(|change| format!("{service}: {} {}\n", change.verb(), change.key));
     let refusals = preview.refusals.iter().map(|refusal| format!("{service}: would be refused: {refusal}\n"));
     changes.chain(refusals).collect()
 }
@@ -62,17 +59,9 @@ pub(super) fn yaml(object: &Value) -> String {
     serde_saphyr::to_string(object).unwrap_or_else(|_| format!("{object:#}\n"))
 }
 
-fn verb(difference: &Difference) -> &'static str {
-    match (&difference.before, &difference.after) {
-        (None, Some(_)) => "create",
-        (Some(_), None) => "delete",
-        _ => "change",
-    }
-}
-
 fn unified(difference: &Difference) -> String {
     let Difference { key, before, after, note } = difference;
-    let verb = verb(difference);
+    let verb = difference.verb();
     let [before, after] = [before, after].map(|object| object.as_ref().map(yaml).unwrap_or_default());
     let note = note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
     format!("# {verb} {key}{note}\n{}\n", similar::TextDiff::from_lines(&before, &after).unified_diff())

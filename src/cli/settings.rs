@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::Context;
 use clap::Args;
+use ipnet::IpNet;
 use lapin::uri::AMQPUri;
 use sqlx::{ConnectOptions, postgres::PgConnectOptions};
 
@@ -20,7 +21,7 @@ use crate::{
     executor::facts::dns::Resolver,
     model::{
         file,
-        keyring::Keyring,
+        keyring::{Keyring, Storage},
         kind::{Key, Kind},
         name::{Id, is_dns_label, is_dns_name},
     },
@@ -54,6 +55,9 @@ pub struct Settings {
     /// Holds age keys, one a line. The first seals secrets, and all open them
     #[arg(long, env = "TOWLINE_SECRET_KEY_FILE", global = true, value_name = "FILE", hide_short_help = true)]
     secret_key_file: Option<String>,
+    /// Do without a key, and store secrets as plain text: true or false
+    #[arg(long, env = "TOWLINE_PLAIN_SECRETS", global = true, value_name = "BOOL", hide_short_help = true)]
+    plain_secrets: Option<String>,
     #[command(flatten)]
     rendering: Rendering,
 }
@@ -121,11 +125,23 @@ struct Rendering {
         hide_short_help = true
     )]
     trusted_namespaces: Vec<String>,
+    /// The networks that may reach isolated tenants, such as the nodes' or a load balancer's
+    #[arg(long, env = "TOWLINE_TRUSTED_NETWORKS", global = true, hide_short_help = true)]
+    #[arg(value_delimiter = ',', value_name = "CIDRS")]
+    trusted_networks: Vec<String>,
+    /// The networks in which endpoints are allowed, though they are the cluster's own
+    #[arg(long, env = "TOWLINE_ENDPOINT_NETWORKS", global = true, hide_short_help = true)]
+    #[arg(value_delimiter = ',', value_name = "CIDRS")]
+    endpoint_networks: Vec<String>,
+    /// The taints that services may tolerate: keys, or prefixes that end in *
+    #[arg(long, env = "TOWLINE_TOLERATIONS", global = true, hide_short_help = true)]
+    #[arg(value_delimiter = ',', value_name = "KEYS")]
+    tolerations: Vec<String>,
     /// A DNS Service that pods use as their name server
     #[arg(long, env = "TOWLINE_POD_DNS", global = true, hide_short_help = true)]
     #[arg(value_name = "NAMESPACE/NAME", value_parser = service_key)]
     pod_dns: Option<Key>,
-    /// For the search list that goes with --pod-dns
+    /// What the names of the cluster's Services end in
     #[arg(
         long,
         env = "TOWLINE_CLUSTER_DOMAIN",
@@ -154,7 +170,15 @@ impl Settings {
     }
 
     pub fn keys(&self) -> Result<Keyring, Usage> {
-        parse_file("TOWLINE_SECRET_KEY_FILE", &self.secret_key_file, Keyring::parse)
+        let keys = parse_file("TOWLINE_SECRET_KEY_FILE", &self.secret_key_file, Keyring::parse)?;
+        if self.allows_plain_secrets()? && keys.is_empty() {
+            keys.set_storage(Storage::Plain);
+        }
+        Ok(keys)
+    }
+
+    pub fn allows_plain_secrets(&self) -> Result<bool, Usage> {
+        Ok(parse_word(&self.plain_secrets, "TOWLINE_PLAIN_SECRETS must be true or false")?.unwrap_or(false))
     }
 
     /// The database, once it is known to answer and to be this pool's.
@@ -207,6 +231,10 @@ impl Settings {
             allowed_pod_metadata: entries(&rendering.pod_metadata),
             pod_patch: parse_file("TOWLINE_POD_PATCH_FILE", &rendering.pod_patch_file, render::patch::read)?,
             trusted_namespaces,
+            trusted_networks: networks("TOWLINE_TRUSTED_NETWORKS", &rendering.trusted_networks)?,
+            endpoint_networks: networks("TOWLINE_ENDPOINT_NETWORKS", &rendering.endpoint_networks)?,
+            cluster_domain: rendering.cluster_domain.clone(),
+            tolerations: entries(&rendering.tolerations),
             keys: self.keys()?,
         })
     }
@@ -223,6 +251,14 @@ fn given(setting: &Option<String>) -> Option<&str> {
 
 fn entries(list: &[String]) -> Vec<String> {
     list.iter().map(|entry| entry.trim().to_owned()).filter(|entry| !entry.is_empty()).collect()
+}
+
+fn networks(setting: &str, list: &[String]) -> Result<Vec<IpNet>, Usage> {
+    let parse = |entry: &String| match entry.parse::<IpNet>() {
+        Ok(network) => Ok(network.trunc()),
+        Err(_) => Err(Usage(format!("{setting}: {entry:?} is not a network, such as 10.0.0.0/24"))),
+    };
+    entries(list).iter().map(parse).collect()
 }
 
 fn parse_word<T: FromStr>(setting: &Option<String>, complaint: &str) -> Result<Option<T>, Usage> {

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     db::{Db, inbox::Sender, reports::TaskFilter},
     model::{
+        body_keys,
         outcome::State,
         report::{TaskDetail, TaskSummary, Time, TimelineEntry, Worker, lack_of_workers},
         task::Task,
@@ -95,13 +96,15 @@ impl Session {
         let db = self.settings.checked_db().await?;
         let old = find_task(&db, &id).await?;
         ensure!(old.task.state.is_final(), "task {id} has not ended: it is {}", old.task.state);
+        let is_dry_run = body_keys::is_dry_run(&old.body) == Ok(true);
         let task = match old.task.r#type.parse().map(|kind| Task::from_body(kind, old.body)) {
             Ok(Ok(task)) => task,
             _ if old.task.state == State::Rejected => bail!("task {id} was a bad message; see `towline dead list`"),
             Ok(Err(_)) => bail!("task {id} held a password, which was erased when it ended; send it again"),
             Err(_) => bail!("task {id} has the type {:?}, which Towline does not know", old.task.r#type),
         };
-        let sender = Sender { retry_of: Some(&id), event_id: old.task.event_id.as_deref(), ..self.sender() };
+        let event_id = old.task.event_id.as_deref();
+        let sender = Sender { retry_of: Some(&id), event_id, is_dry_run, ..self.sender() };
         self.queued(&[db.enqueue(&task, sender).await?], wait).await
     }
 }
@@ -131,6 +134,9 @@ fn describe_task(detail: &TaskDetail, workers: &[Worker]) -> String {
     ]);
     if let Some(message) = &task.message {
         text += &format!("\n{}\n", indent_log(message));
+    }
+    for note in &task.notes {
+        text += &format!("note: {note}\n");
     }
     if !detail.timeline.is_empty() {
         text += &format!("\n{}", timeline_table(detail));

@@ -7,6 +7,7 @@ use std::{collections::BTreeSet, pin::Pin, time::Duration};
 
 use futures::{AsyncBufRead, AsyncBufReadExt};
 use http::Request;
+use k8s_openapi::api::core::v1::Namespace;
 use kube::core::params::{ListParams, WatchParams};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
@@ -14,7 +15,7 @@ use serde_json::{Value, value::RawValue};
 use super::{CALL_DEADLINE, Cluster, Error, Result, counted, without_managed_fields};
 use crate::model::{
     kind::{ApiType, Kind},
-    labels,
+    labels, ownership,
 };
 
 /// Small, because a page is in memory whole.
@@ -30,21 +31,27 @@ pub struct Query {
     pub namespace: Option<String>,
     pub selector: String,
     /// Only the objects of this name.
-    pub name: Option<&'static str>,
+    pub name: Option<String>,
+    /// Without those that have a pool's labels and are another controller's.
+    pub spares_others: bool,
 }
 
 impl Query {
     pub fn new(kind: Kind, namespace: Option<&str>, selector: &str) -> Self {
-        Self::of(kind.api(), namespace, kind.selector(selector))
+        Self { spares_others: true, ..Self::of(kind.api(), namespace, kind.selector(selector)) }
     }
 
     /// For a kind that makes up no service.
     pub fn of(api: ApiType, namespace: Option<&str>, selector: String) -> Self {
-        Self { api, namespace: namespace.map(str::to_owned), selector, name: None }
+        Self { api, namespace: namespace.map(str::to_owned), selector, name: None, spares_others: false }
+    }
+
+    fn includes(&self, object: &Value) -> bool {
+        !(self.spares_others && ownership::is_another_controllers(&self.api.kind, object))
     }
 
     fn field_selector(&self) -> Option<String> {
-        self.name.map(|name| format!("metadata.name={name}"))
+        self.name.as_ref().map(|name| format!("metadata.name={name}"))
     }
 
     fn collection(&self) -> kube::core::Request {
@@ -113,7 +120,11 @@ impl Watch<'_> {
             "ERROR" => return Err(kube::Error::Api(serde_json::from_str(event.object.get())?).into()),
             "DELETED" => Change::Deleted(self.query.read(event.object)?),
             "BOOKMARK" => Change::Bookmark(self.query.read(event.object)?),
-            _ => Change::Applied(self.query.read(event.object)?),
+            _ => match self.query.read(event.object)? {
+                object if self.query.includes(&object) => Change::Applied(object),
+                // Another controller may have just adopted it.
+                object => Change::Deleted(object),
+            },
         }))
     }
 }
@@ -133,13 +144,24 @@ impl Cluster {
             let text = self.text(query.list_request(&params)?, 4 * CALL_DEADLINE).await?;
             let page: Page = serde_json::from_str(&text)?;
             for item in page.items.into_iter().flatten() {
-                each(query.read(item)?);
+                let object = query.read(item)?;
+                if query.includes(&object) {
+                    each(object);
+                }
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(page.metadata.resource_version.unwrap_or_default());
             }
         }
+    }
+
+    /// A list, because that is the right that workers have on namespaces.
+    pub async fn namespace(&self, name: &str) -> Result<Option<Namespace>> {
+        let query = Query { name: Some(name.into()), ..Query::of(ApiType::of::<Namespace>(), None, String::new()) };
+        let mut found = None;
+        self.list(&query, |json| found = Some(json)).await?;
+        Ok(found.map(serde_json::from_value).transpose()?)
     }
 
     /// The tenant and namespace of each of a pool's pull secrets, which have that name and belong to no service.

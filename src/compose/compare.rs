@@ -28,6 +28,8 @@ pub fn differences(
         }
         draft.house_rules = released.pod_spec().map_or_else(HouseRules::default, |spec| spec.house_rules.clone());
         draft.take_all(&BTreeMap::new(), released.pod_spec().and_then(|spec| spec.dns.clone()))?;
+        // The names that a newer version gives are no change of the definition's.
+        draft.release.network.has_unique_targets = released.network.has_unique_targets;
         Ok(draft.release)
     };
     match next(false) {
@@ -62,7 +64,7 @@ fn without_secrets(mut release: Release) -> Release {
 /// The parts that have a name of their own for users, in alphabetical order.
 pub fn changed_parts<'a>(old: &'a Release, new: &'a Release) -> Vec<String> {
     let specs = [old.pod_spec(), new.pod_spec()];
-    let routes = |it: &'a Network| (&it.http_rules, &it.tcp_rules, &it.certificates, it.has_backends, &it.gateway);
+    let routes = |it: &'a Network| (&it.http_rules, &it.tcp_rules, &it.certificates, it.targets(), &it.gateway);
     // A plugin inherits the service's variables, so comparing them would blame it for every change of `env`.
     let plugins = |spec: &'a PodSpec| {
         Vec::from_iter(spec.plugins.iter().map(|(id, kind, it)| (id, kind, &it.image, &it.command, &it.args)))

@@ -13,7 +13,8 @@ use crate::{
         plugin_config::PluginConfig,
         ports::{ListedPort, lowest_tcp_port},
         quantity::PositiveSeconds,
-        release::{HouseRules, Identity, Job, PodDns, PodSpec, Probe, Release, Surroundings, Timetable},
+        release::{HouseRules, Identity, Job, Pod, PodDns, PodSpec, Probe, Release, Surroundings, Timetable},
+        secret::Secret,
     },
     render::{
         RenderSettings,
@@ -37,6 +38,8 @@ pub struct Draft<'a> {
     pub(super) house_rules: HouseRules,
     pub(super) settings: &'a RenderSettings,
     pub(super) salt: &'a str,
+    /// The secrets that the pod's values were expanded from.
+    pub(super) secret_parts: Vec<Secret>,
 }
 
 impl<'a> Draft<'a> {
@@ -49,16 +52,17 @@ impl<'a> Draft<'a> {
         let release = last.cloned().unwrap_or_else(|| Release::empty(identity(definition)));
         let opener = Opener::Keys { keys: &settings.keys, tenant: &definition.tenant.id };
         let house_rules = settings.house_rules(&definition.service.labels, &definition.service.annotations);
-        Self { release, notes: Vec::new(), definition, opener, house_rules, settings, salt }
+        let secret_parts = release.pod.as_ref().map(Pod::secret_parts).unwrap_or_default();
+        Self { release, notes: Vec::new(), definition, opener, house_rules, settings, salt, secret_parts }
     }
 
     pub fn take_all(&mut self, configs: &BTreeMap<String, String>, dns: Option<PodDns>) -> Result<(), Outcome> {
         let service = &self.definition.service;
         service.check()?;
+        fallbacks::check(service, self.opener)?;
         self.release.canary = None;
         self.take_network()?;
         self.notes.extend(self.release.configs.merge(configs));
-        self.notes.extend(fallbacks::note(service, self.opener));
         let has_new_version = self.release.version != service.version;
         self.release.version.clone_from(&service.version);
         // Every secret is taken anew, so it doesn't matter if those of the last release can't be opened.
@@ -69,6 +73,7 @@ impl<'a> Draft<'a> {
         self.release.fail_fast = service.fail_fast;
         self.release.job = job(service);
         if service.kind != ServiceKind::ThirdParty {
+            self.secret_parts.clear();
             let spec = self.pod_spec(dns)?;
             self.note_dropped_volumes(&spec);
             if has_blanks || (has_new_version && spec.follows_version()) {
@@ -165,18 +170,30 @@ impl<'a> Draft<'a> {
 
     /// The frozen template stays while the spec does, even if this version would render it differently.
     fn set_pod(&mut self, spec: PodSpec) -> Result<(), Outcome> {
-        if self.release.pod_spec() == Some(&spec) { Ok(()) } else { self.render(self.plan(spec)) }
+        if self.release.pod_spec().is_some_and(|last| self.is_same_pod(last, &spec)) {
+            return Ok(());
+        }
+        self.render(self.plan(spec))
+    }
+
+    /// A default strategy is chosen anew when pods are replaced, so it is no change by itself.
+    fn is_same_pod(&self, last: &PodSpec, next: &PodSpec) -> bool {
+        if last.strategy == next.strategy || self.definition.service.strategy.is_some() {
+            return last == next;
+        }
+        *last == PodSpec { strategy: last.strategy, ..next.clone() }
     }
 
     /// The last pod, with another spec.
     fn plan(&self, spec: PodSpec) -> Plan {
         let last = self.release.pod.as_ref();
         let restart = last.and_then(|pod| pod.restart.clone());
-        Plan { spec, restart, surroundings: last.map(|pod| pod.surroundings.clone()).unwrap_or_default() }
+        let surroundings = last.map(|pod| pod.surroundings.clone()).unwrap_or_default();
+        Plan { spec, restart, surroundings, secret_parts: self.secret_parts.clone() }
     }
 
     fn render(&mut self, plan: Plan) -> Result<(), Outcome> {
-        self.release.pod = Some(template::render(plan, &self.release, &self.settings.pool, self.salt)?);
+        self.release.pod = Some(template::render(plan, &self.release, self.settings, self.salt)?);
         Ok(())
     }
 
@@ -189,7 +206,7 @@ impl<'a> Draft<'a> {
             ("namespace", old.namespace.to_string(), new.namespace.to_string()),
         ];
         let Some((field, old, new)) = fields.into_iter().find(|(_, old, new)| old != new) else { return Ok(()) };
-        let remedy = "change it back, or first send service_gc, which also deletes the volumes";
+        let remedy = "change it back, or define a service with another id beside this one, and move the data there";
         Err(Outcome::failed(
             Code::ImmutableChange,
             format!("the {field} can't change from {old} to {new} in place: {remedy}"),

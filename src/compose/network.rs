@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use super::draft::{Draft, stored, tcp_probe};
 use crate::{
     model::{
-        definition::{Exposure, Protocol, Service, ServiceKind, Transport},
+        address::Address,
+        cluster_addresses::Obstacle,
+        definition::{Exposure, Mistake, Protocol, Service, ServiceKind, Transport},
         keyring::Opener,
         outcome::{Code, Outcome},
         quantity::PositiveSeconds,
-        release::{Certificate, HttpRule, Network, Port, Probe, TcpRule},
+        release::{Certificate, HttpRule, Network, Port, Probe, Release, TcpRule},
         text,
     },
     render,
@@ -45,10 +47,40 @@ impl Draft<'_> {
         let endpoints = service.endpoints.clone();
         // Only the cluster can say what the Gateway is like now, so the last one stays until `take_entrance`.
         let gateway = self.release.network.gateway.take().filter(|_| !http_rules.is_empty());
-        let mut network =
-            Network { ports, http_rules, tcp_rules, certificates, endpoints, probe, has_backends: false, gateway };
+        let has_vetted_endpoints = self.release.network.has_vetted_endpoints;
+        let mut network = Network {
+            has_unique_targets: !http_rules.is_empty(),
+            ports,
+            http_rules,
+            tcp_rules,
+            certificates,
+            endpoints,
+            probe,
+            has_backends: false,
+            has_vetted_endpoints,
+            gateway,
+        };
         network.has_backends = network.has_rule_to(Protocol::Grpc) || network.has_rule_to(Protocol::Https);
         self.release.network = network;
+        Ok(())
+    }
+
+    /// Refuses endpoints that lead into the cluster. One that was released before they were vetted may stay, unless it
+    /// leads to another tenant.
+    pub fn vet_endpoints(
+        &mut self,
+        obstacles: &[(Address, Obstacle)],
+        latest: Option<&Release>,
+    ) -> Result<(), Mistake> {
+        let unvetted = latest.map(|latest| &latest.network).filter(|network| !network.has_vetted_endpoints);
+        let is_released =
+            |address: &Address| unvetted.is_some_and(|it| it.endpoints.iter().any(|old| old.address == *address));
+        for (address, obstacle) in obstacles {
+            if *obstacle != Obstacle::Infrastructure || !is_released(address) {
+                return Err(Mistake::new("endpoints", format!("{address} is refused: {}", obstacle.describe())));
+            }
+        }
+        self.release.network.has_vetted_endpoints = obstacles.is_empty();
         Ok(())
     }
 

@@ -28,7 +28,7 @@ impl Draft<'_> {
 
         let mut plugins = Vec::new();
         for plugin in &service.plugins {
-            plugins.push((plugin.id.clone(), plugin.kind, plugin_container(plugin, variables.clone())?));
+            plugins.push((plugin.id.clone(), plugin.kind, self.plugin_container(plugin, variables.clone())?));
         }
         let main = Container {
             image: service.image.clone().ok_or_else(|| Mistake::new("image", "a workload needs an image"))?,
@@ -42,6 +42,7 @@ impl Draft<'_> {
         };
         let files = service.config_files.iter().map(|file| self.file(file, &mut variables));
         let files = files.collect::<Result<_, _>>()?;
+        self.secret_parts.extend(variables.into_expanded_secrets());
 
         let mut probes = Probes::from(service.probes.clone());
         probes.readiness = probes.readiness.or_else(|| tcp_probe(&service.ports, PositiveSeconds::of::<1>()));
@@ -53,7 +54,7 @@ impl Draft<'_> {
             probes,
             files,
             volumes: stored(&service.volumes),
-            strategy: service.strategy,
+            strategy: service.strategy(),
             grace_seconds: service.grace_seconds.get(),
             min_ready_seconds: service.min_ready_seconds.map_or(unprobed, |seconds| seconds.get()),
             run_as_user: service.run_as_user,
@@ -127,7 +128,8 @@ impl Draft<'_> {
             let Named { id } = from_stored(json)?;
             let blame = |mistake: Mistake| mistake.under(format_args!("depends_on[{id}]"));
             let dependency: Service = from_stored(json).map_err(blame)?;
-            let exports = variables::exports(&dependency, self.opener).map_err(blame)?;
+            let (exports, secrets) = variables::exports_and_their_secrets(&dependency, self.opener).map_err(blame)?;
+            self.secret_parts.extend(secrets);
             if !exports.is_empty() {
                 digests.insert(dependency.id.clone(), variables::exports_digest(&exports, self.salt));
             }
@@ -140,21 +142,23 @@ impl Draft<'_> {
         }
         Ok((values, digests))
     }
-}
 
-fn plugin_container<'a>(plugin: &'a Plugin, inherited: Variables<'a>) -> Result<Container, Mistake> {
-    let blame = |mistake: Mistake| mistake.under(format_args!("plugins[{}]", plugin.id));
-    let mut variables = inherited.with(&plugin.env).map_err(blame)?;
-    Ok(Container {
-        image: plugin.image.clone(),
-        command: arguments(&plugin.command, &mut variables)?,
-        args: arguments(&plugin.args, &mut variables)?,
-        env: variables.values().clone(),
-        cpu: plugin.cpu,
-        memory: plugin.memory,
-        cpu_request: None,
-        memory_request: None,
-    })
+    fn plugin_container<'v>(&mut self, plugin: &'v Plugin, inherited: Variables<'v>) -> Result<Container, Mistake> {
+        let blame = |mistake: Mistake| mistake.under(format_args!("plugins[{}]", plugin.id));
+        let mut variables = inherited.with(&plugin.env).map_err(blame)?;
+        let container = Container {
+            image: plugin.image.clone(),
+            command: arguments(&plugin.command, &mut variables)?,
+            args: arguments(&plugin.args, &mut variables)?,
+            env: variables.values().clone(),
+            cpu: plugin.cpu,
+            memory: plugin.memory,
+            cpu_request: None,
+            memory_request: None,
+        };
+        self.secret_parts.extend(variables.into_expanded_secrets());
+        Ok(container)
+    }
 }
 
 fn arguments(words: &[String], variables: &mut Variables) -> Result<Vec<String>, Mistake> {

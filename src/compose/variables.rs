@@ -5,13 +5,17 @@
 
 use std::collections::BTreeMap;
 
-use super::expand::{Piece, pieces};
+use super::{
+    expand::{Piece, pieces},
+    fallbacks,
+};
 use crate::{
     model::{
         definition::{EnvScope, EnvVar, MAX_CONFIG_BYTES, Mistake, Service, ServiceKind},
         digest,
         keyring::Opener,
         release::{EnvValue, object_name},
+        secret::Secret,
     },
     render::escape,
 };
@@ -26,11 +30,13 @@ pub type Values = BTreeMap<String, EnvValue>;
 pub struct Variables<'a> {
     known: Values,
     pending: BTreeMap<&'a str, &'a EnvVar>,
-    /// For text that has no setting of its own.
-    expand: bool,
+    /// The service's, for text that has no setting of its own.
+    expand: Option<bool>,
     opener: Opener<'a>,
     /// Bytes that expansion may still add. It bounds definitions that double at every step.
     allowance: usize,
+    /// The secrets that have been expanded into other text.
+    expanded_secrets: Vec<Secret>,
 }
 
 /// A stretch of expanded text.
@@ -40,8 +46,9 @@ enum Stretch<'a> {
 }
 
 impl<'a> Variables<'a> {
-    pub fn new(known: Values, expand: bool, opener: Opener<'a>) -> Self {
-        Self { known, pending: BTreeMap::new(), expand, opener, allowance: 2 * MAX_CONFIG_BYTES }
+    pub fn new(known: Values, expand: Option<bool>, opener: Opener<'a>) -> Self {
+        let allowance = 2 * MAX_CONFIG_BYTES;
+        Self { known, pending: BTreeMap::new(), expand, opener, allowance, expanded_secrets: Vec::new() }
     }
 
     /// Adds variables, which may refer to each other, and to earlier ones that they replace.
@@ -60,6 +67,10 @@ impl<'a> Variables<'a> {
 
     pub fn values(&self) -> &Values {
         &self.known
+    }
+
+    pub fn into_expanded_secrets(self) -> Vec<Secret> {
+        self.expanded_secrets
     }
 
     /// Expands text, unless `expand` or else the service says not to. The result is secret if a secret went into it.
@@ -86,7 +97,14 @@ impl<'a> Variables<'a> {
         for stretch in self.stretches(text, expand, depth)? {
             match stretch {
                 Stretch::Text(text) => joiner.add(&own(text)),
-                Stretch::Variable { value, .. } => joiner.add(&value),
+                Stretch::Variable { value, .. } => {
+                    joiner.add(&value);
+                    if let EnvValue::Secret(secret) = value
+                        && !self.expanded_secrets.contains(&secret)
+                    {
+                        self.expanded_secrets.push(secret);
+                    }
+                }
             }
         }
         Ok(joiner.finish())
@@ -98,7 +116,7 @@ impl<'a> Variables<'a> {
         expand: Option<bool>,
         depth: usize,
     ) -> Result<Vec<Stretch<'t>>, Mistake> {
-        if !expand.unwrap_or(self.expand) {
+        if expand.or(self.expand) == Some(false) {
             return Ok(vec![Stretch::Text(text)]);
         }
         if depth > MAX_DEPTH {
@@ -129,6 +147,9 @@ impl<'a> Variables<'a> {
                 None => {
                     let text = self.opener.read(&variable.value, variable.sealed);
                     let text = text.map_err(|cause| Mistake::new(format_args!("env[{name}]"), cause))?;
+                    if variable.expand.or(self.expand).is_none() {
+                        fallbacks::refuse(format_args!("env[{name}]"), text.expose())?;
+                    }
                     self.value_at(text.expose(), variable.secret || variable.sealed, variable.expand, depth)?
                 }
             };
@@ -196,6 +217,11 @@ impl Joiner {
 /// What a service gives its dependants: its aliases' addresses, and its outer variables,
 /// expanded from its own.
 pub fn exports(service: &Service, opener: Opener) -> Result<Values, Mistake> {
+    exports_and_their_secrets(service, opener).map(|(exports, _)| exports)
+}
+
+/// The same, and the secrets that may have been expanded into them.
+pub fn exports_and_their_secrets(service: &Service, opener: Opener) -> Result<(Values, Vec<Secret>), Mistake> {
     let host = object_name(service.name(), service.kind);
     // An ExternalName Service is only a DNS alias, so clients must use the far end's port.
     let domain = service
@@ -222,7 +248,7 @@ pub fn exports(service: &Service, opener: Opener) -> Result<Values, Mistake> {
             exports.insert(variable.name.to_string(), value);
         }
     }
-    Ok(exports)
+    Ok((exports, own.into_expanded_secrets()))
 }
 
 pub fn exports_digest(exports: &Values, salt: &str) -> String {
@@ -245,7 +271,7 @@ mod tests {
     #[test]
     fn only_our_two_forms_expand() {
         let env = env(&[("A", "${B}!"), ("B", "b"), ("EMPTY", ""), ("PATH", "${PATH}:/x")]);
-        let mut variables = Variables::new(Values::new(), true, Opener::Blind).with(&env).unwrap();
+        let mut variables = Variables::new(Values::new(), Some(true), Opener::Blind).with(&env).unwrap();
         let mut expand = |text| variables.value(text, false, None).unwrap().text().unwrap().expose().to_owned();
         assert_eq!(expand("${A} ${B:x} [${EMPTY:x}] ${PATH}"), "b! b [] ${PATH}:/x");
         assert_eq!(expand("${URL:http://a:80/{x}} ${X:${B}} [${X:}]"), "http://a:80/{x} b []");
@@ -259,7 +285,7 @@ mod tests {
     #[test]
     fn a_secret_taints_text_and_stays_out_of_arguments() {
         let env = env(&[("PW", "hunter2"), ("URL", "u:${PW}@db")]);
-        let mut variables = Variables::new(Values::new(), true, Opener::Blind).with(&env).unwrap();
+        let mut variables = Variables::new(Values::new(), Some(true), Opener::Blind).with(&env).unwrap();
         assert_eq!(variables.values()["URL"], EnvValue::Secret("u:hunter2@db".into()));
         assert_eq!(variables.argument("--url=${URL} $(X) $$").unwrap(), "--url=$(URL) $$(X) $$$$");
     }
@@ -268,7 +294,7 @@ mod tests {
     fn a_borrowed_value_is_joined_with_the_text_around_it() {
         let mut env = env(&[("PW", "hunter2"), ("URL", "db://${TOKEN}:${PW}@db"), ("SAME", "${TOKEN}")]);
         env.push(from_value(json!({"name": "TOKEN", "from_secret": {"name": "s", "key": "k"}})).unwrap());
-        let mut variables = Variables::new(Values::new(), true, Opener::Blind).with(&env).unwrap();
+        let mut variables = Variables::new(Values::new(), Some(true), Opener::Blind).with(&env).unwrap();
         let borrowed = json!({"borrowed": {"name": "s", "key": "k"}});
         let joined = json!({"joined": [{"plain": "db://"}, borrowed, {"secret": ":hunter2@db"}]});
         assert_eq!(json!([variables.values()["URL"], variables.values()["SAME"]]), json!([joined, borrowed]));
@@ -279,7 +305,7 @@ mod tests {
     fn a_value_has_its_own_say_on_expansion() {
         let env = env(&[("A", "a")]);
         for expand in [true, false] {
-            let mut variables = Variables::new(Values::new(), expand, Opener::Blind).with(&env).unwrap();
+            let mut variables = Variables::new(Values::new(), Some(expand), Opener::Blind).with(&env).unwrap();
             let values = [true, false].map(|own| variables.value("${X:${A}}", false, Some(own)).unwrap());
             assert_eq!(values, ["a", "${X:${A}}"].map(|text| EnvValue::Plain(text.into())));
         }
@@ -290,7 +316,12 @@ mod tests {
         let doubling: Vec<_> = (0..30).map(|n| (format!("V{n}"), format!("${{V{0}}}${{V{0}}}", n + 1))).collect();
         let env = env(&doubling.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>());
         assert!(
-            Variables::new(Values::new(), true, Opener::Blind).with(&env).err().unwrap().reason.contains("too large")
+            Variables::new(Values::new(), Some(true), Opener::Blind)
+                .with(&env)
+                .err()
+                .unwrap()
+                .reason
+                .contains("too large")
         );
     }
 }

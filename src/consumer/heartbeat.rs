@@ -9,6 +9,7 @@ use std::{
 
 use parking_lot::Mutex;
 
+use super::key_agreement;
 use crate::{
     db::{
         self, Db,
@@ -36,6 +37,7 @@ pub(super) struct Heartbeat<'a> {
     /// Its own connection, so that tasks which wait for a lock can't starve their own leases.
     pub db: Db,
     pub max_tasks: u16,
+    pub allows_plain_secrets: bool,
     pub slots: &'a Slots,
     pub leases: &'a HeldLeases,
     pub pulse: &'a Pulse,
@@ -80,7 +82,8 @@ impl Heartbeat<'_> {
         // A worker whose renewals wait for a lock must still be able to say so.
         let mut missing = self.health.missing().lines();
         missing.retain(|line| !line.starts_with(&Requirement::Database.to_string()));
-        self.db
+        let pool_key = self
+            .db
             .announce_worker(&Presence {
                 id: self.worker_id,
                 capacity: self.max_tasks.into(),
@@ -90,6 +93,7 @@ impl Heartbeat<'_> {
                 stalls: self.stalls.lines(),
             })
             .await?;
+        key_agreement::follow(pool_key, &self.db, self.health, self.allows_plain_secrets).await?;
         renewal
     }
 

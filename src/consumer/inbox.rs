@@ -57,7 +57,7 @@ impl Inbox<'_> {
         };
         let collect = async {
             loop {
-                self.health.until(Missing::database_is_up).await;
+                self.health.until(Missing::can_record).await;
                 if let Err(error) = self.empty_inbox(&mut recorder).await {
                     recorder.note_failure(&error);
                 }

@@ -29,6 +29,8 @@ use crate::{
 const DEAD_LETTER_INTERVAL: Duration = Duration::from_millis(500);
 /// Workers that have lost the database too, and hold no message, have unsubscribed by then.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
+/// What a quorum queue takes a message without a priority for.
+const NORMAL_PRIORITY: u8 = 4;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -72,7 +74,7 @@ impl Intake<'_> {
 
     /// A worker that can't record stays away, so that one which can becomes the active consumer.
     async fn subscribe(&self) -> Result<Subscription, Error> {
-        self.health.until(Missing::database_is_up).await;
+        self.health.until(Missing::can_record).await;
         let predecessor = self.db.last_subscription().await?;
         Ok(Subscription::open(self.broker, predecessor).await?)
     }
@@ -162,6 +164,14 @@ fn arrival(Delivery { data, properties, .. }: &Delivery) -> Arrival {
         message.task = Err("reply_to or correlation_id holds a NUL character".into());
     } else {
         (origin.reply_to, origin.correlation_id) = (reply_to, correlation_id);
+    }
+    match properties.priority().unwrap_or(NORMAL_PRIORITY) {
+        priority @ ..=NORMAL_PRIORITY => origin.priority = Some(priority.into()),
+        priority => {
+            message.task = Err(format!(
+                "its AMQP priority is {priority}, and above {NORMAL_PRIORITY} the broker lets it overtake earlier tasks"
+            ));
+        }
     }
     if properties.kind().as_ref().is_some_and(|kind| kind.as_str() == frame_filter::UNREADABLE) {
         message.task = Err("a property or a header's name is not UTF-8, so its properties were dropped".into());

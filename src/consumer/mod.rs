@@ -14,6 +14,7 @@ mod gate;
 mod heartbeat;
 mod inbox;
 mod intake;
+mod key_agreement;
 mod last_attempt;
 mod lending;
 mod line_repair;
@@ -83,7 +84,9 @@ pub async fn run(worker_id: &str, context: Context, broker: &Broker, limits: Lim
     let line_repair = LineRepair { db, tickets, health, stalls, outbox };
     let watchdog = Watchdog { db, quick_db, publisher, health, stalls };
     let leases = &attempts.leases;
-    let heartbeat = Heartbeat { worker_id, db: db.quick(1), max_tasks, slots, leases, pulse, health, stalls };
+    let allows_plain_secrets = attempts.context.allows_plain_secrets;
+    let heartbeat =
+        Heartbeat { worker_id, db: db.quick(1), max_tasks, allows_plain_secrets, slots, leases, pulse, health, stalls };
     let ticket_sender = TicketSender { tickets, publisher, rescue_now };
     let relay = Relay { db: quick_db, publisher, health, outbox };
 

@@ -105,7 +105,9 @@ impl Settlement {
     }
 
     async fn finish(&self, attempt: &Attempt<'_>, mut outcome: Outcome, findings: &Findings, began: Instant) -> bool {
-        outcome.message = attempt.presentable(&outcome.message);
+        for text in outcome.notes.iter_mut().chain([&mut outcome.message]) {
+            *text = attempt.presentable(text);
+        }
         if self.persist(attempt.task, || self.conclude(attempt.task, &outcome, findings)).await != Some(true) {
             return false;
         }

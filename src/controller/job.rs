@@ -27,7 +27,7 @@ pub fn decide(
         key: objects.job.key.clone(),
         cause,
         release: number,
-        template: job::template_digest(&release, salt),
+        template: job::template_digest(&release, salt).map(|digest| situation.settings.keys.keyed(&digest)),
         is_jobs_own,
         timeout,
         removal_deadline: release.removal_deadline(),

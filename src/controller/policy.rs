@@ -1,12 +1,10 @@
 //! Keeps a tenant's policy in step: by itself, and around the changes to its services.
 
-use std::collections::BTreeSet;
-
 use super::{Commit, Decision, Situation};
 use crate::{
     db::policies::PolicyState,
-    model::outcome::Outcome,
-    rollout::{Program, Step},
+    model::{definition::Isolation, outcome::Outcome, release::RulePorts},
+    rollout::{Goal, Program, Step},
 };
 
 pub fn apply() -> Decision {
@@ -24,23 +22,37 @@ pub fn around(mut decision: Decision, policy: PolicyState, situation: &Situation
         Commit::Nothing | Commit::Postponed(_) => return decision,
     };
     let is_job = program.job().is_some();
-    if policy.is_isolated && !is_job {
-        if goal.is_some_and(|goal| !goal.exposed_ports().is_empty()) {
-            // The old ports serve until the change is through.
-            let mut also = BTreeSet::new();
-            if state.open {
-                let serving = state.release().into_iter().chain(situation.stable().map(|stable| &stable.release));
-                also.extend(serving.flat_map(|release| release.network.exposed_ports()));
-            }
-            program.steps.insert(0, Step::Admit { also: also.into_iter().collect() });
-        }
-        // No release tells of a port that was left open by a task which was cut short.
-        program.steps.push(Step::Admit { also: Vec::new() });
+    if let Some(isolation) = policy.isolation.filter(|_| !is_job) {
+        admit(&mut program.steps, goal, isolation, situation);
     }
     let makes_pods = is_job || goal.is_some_and(|goal| goal.open);
     let is_first_start = !state.open && (policy.is_set || settings.pod_security.is_some());
-    if makes_pods && !policy.is_current && (policy.is_applied || is_first_start) {
+    if makes_pods && !policy.is_current && (policy.is_applied || policy.wants_default || is_first_start) {
         program.steps.insert(0, Step::ApplyPolicy);
     }
     decision
+}
+
+/// Opens the ports of the goal's rules before anything else, and closes those that no rule leads to any more.
+fn admit(steps: &mut Vec<Step>, goal: Option<&Goal>, isolation: Isolation, situation: &Situation) {
+    let has_any = |ports: &RulePorts| !ports.open_under(isolation).is_empty();
+    let mut released = RulePorts::default();
+    for release in situation.state.release().into_iter().chain(situation.stable().map(|stable| &stable.release)) {
+        released.add(release.network.rule_ports());
+    }
+    let opens = goal.is_some_and(|goal| has_any(&goal.rule_ports()));
+    // Most services have no rule, and are spared the request. Those that a removal reads have had theirs left out.
+    if isolation == Isolation::FromTenants && goal.is_some_and(|goal| goal.open) && !opens && !has_any(&released) {
+        return;
+    }
+    let closing = Step::Admit(RulePorts::default());
+    match steps.iter().position(|step| *step == Step::ReleaseDomains) {
+        // With no rule left, no later task would know of the opening, so no wait that can be cut short comes first.
+        Some(after_routes) if !opens => steps.insert(after_routes + 1, closing),
+        _ => steps.push(closing),
+    }
+    if opens {
+        // The old ports serve until the change is through.
+        steps.insert(0, Step::Admit(if situation.state.open { released } else { RulePorts::default() }));
+    }
 }

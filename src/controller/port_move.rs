@@ -40,7 +40,9 @@ pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
     let strands_old_pods = |it: &Move| it.old.offered() == it.new.offered() && !from.listens_on(it.new);
     moves.retain(|it| !to.listens_on(it.old) || strands_old_pods(it));
     let kept_ports = others.iter().flat_map(|other| dropped_ports(&other.network, &to.network)).collect();
-    let unpinned = Bridge { kept_ports, ..Bridge::default() };
+    // Until the switch, the routes lead to the Services of the release before.
+    let keeps_targets = routes::changes_targets(from, to);
+    let unpinned = Bridge { kept_ports, keeps_targets, ..Bridge::default() };
     let pinned_to = |release: &Release| Bridge {
         revision: release.revision().map(str::to_owned),
         redirects: redirects(release, &moves),

@@ -20,7 +20,7 @@ pub(super) struct Move<'a> {
 /// Whether a rule moves to a port that the Services don't offer yet, or from one that they will stop offering.
 pub(super) fn has_gap_on_the_same_pods(Transition { from, to, view, .. }: &Transition) -> bool {
     let Some(from) = from.filter(|from| plan::ready_pods(from, view) > 0) else { return false };
-    let has_gap = |it: Move| !offers(&to.network, it.old) || !offers(&from.network, it.new);
+    let has_gap = |it: Move| !serves(&to.network, it.old) || !serves(&from.network, it.new);
     let goes_down_anyway = has_gap_between_pods(to, view) && from.revision() != to.revision();
     !goes_down_anyway && moved_http_rules(&from.network, &to.network).any(has_gap)
 }
@@ -72,6 +72,11 @@ fn offers(network: &Network, port: &Port) -> bool {
     offer(network, port).is_some()
 }
 
+/// The Service that rules lead to has only the outer ports.
+fn serves(network: &Network, port: &Port) -> bool {
+    offer(network, port).is_some_and(|own| own.outer || !port.outer)
+}
+
 pub(super) fn dropped_ports(from: &Network, to: &Network) -> Vec<Port> {
-    from.open_ports().filter(|port| !offers(to, port)).cloned().collect()
+    from.open_ports().filter(|port| !serves(to, port)).cloned().collect()
 }

@@ -2,7 +2,7 @@
 
 use super::{Transition, ports};
 use crate::{
-    model::{kind::Kind, labels::Part},
+    model::{kind::Kind, labels::Part, release::Release},
     render::bridge::Bridge,
     rollout::Step,
 };
@@ -32,13 +32,13 @@ pub(super) fn handover(transition: &Transition) -> Vec<Step> {
     if !changes_way(transition) && !ports::has_gap_on_the_same_pods(transition) {
         return Vec::new();
     }
-    let both_ports =
-        Bridge { kept_ports: ports::dropped_ports(&from.network, &transition.to.network), ..Bridge::default() };
-    let mut steps = vec![
-        Step::Bridge(both_ports.clone()),
-        Step::Pause { seconds: ENDPOINT_SECONDS },
-        Step::Bridge(Bridge { has_routes: true, ..both_ports }),
-    ];
+    let kept_ports = ports::dropped_ports(&from.network, &transition.to.network);
+    let both_ports = Bridge { kept_ports, ..Bridge::default() };
+    let mut steps = vec![Step::Bridge(both_ports.clone())];
+    if changes_targets(from, transition.to) {
+        steps.push(Step::AwaitEndpoints);
+    }
+    steps.extend([Step::Pause { seconds: ENDPOINT_SECONDS }, Step::Bridge(Bridge { has_routes: true, ..both_ports })]);
     steps.extend(await_in_force(transition));
     steps
 }
@@ -48,11 +48,15 @@ pub(super) fn changes_way(Transition { from, to, view, .. }: &Transition) -> boo
     let is_left =
         |kind: Kind| if to.network.gateway.is_some() { kind == Kind::Ingress } else { kind.is_gateway_route() };
     let leaves_routes = view.iter().any(|object| is_left(object.key.kind) && !object.terminating);
-    let changes_services = from.is_some_and(|from| {
-        from.network.has_backends != to.network.has_backends && !from.network.http_rules.is_empty()
-    });
+    let changes_services = from.is_some_and(|from| changes_targets(from, to));
     let serves = to.is_third_party() || view.pods().any(|(_, pod)| pod.ready);
     (leaves_routes || changes_services) && serves && !to.network.http_rules.is_empty()
+}
+
+/// Whether the rules of both lead to other Services.
+pub(super) fn changes_targets(from: &Release, to: &Release) -> bool {
+    let has_rules = |release: &Release| !release.network.http_rules.is_empty();
+    has_rules(from) && has_rules(to) && from.network.targets() != to.network.targets()
 }
 
 /// Only a Gateway's routes are awaited, because an Ingress has no status that says it was accepted.

@@ -3,8 +3,10 @@
 use super::{Commit, Decision, Record, Situation, Transition, canary, reach, stop};
 use crate::{
     model::{
+        definition::Strategy,
         outcome::Outcome,
-        release::{Candidate, Numbered, Purpose, Release},
+        release::{Candidate, Numbered, Purpose, Release, RulePorts},
+        single_writer,
     },
     rollout::{Course, Failure, Findings, Goal, Program, Reach, Setback, Step, WayBack, volumes},
 };
@@ -104,6 +106,14 @@ impl Undo<'_> {
         if let Some(target) = target.as_mut().filter(|_| self.aborts_canary()) {
             outcome = abort_canary(target, outcome);
         }
+        // The pod that has failed may still be writing to the volume that the earlier one mounts.
+        if let Some(pod) = target.as_mut().and_then(|target| target.release.pod.as_mut())
+            && self.failed.recreates()
+            && single_writer::release_has_one(self.failed)
+            && Some(&*pod.revision) != self.failed.revision()
+        {
+            pod.spec.strategy = Strategy::Recreate;
+        }
         let steps = self.steps(target.as_ref().map(|target| &target.release), await_ready);
         let number = target.as_ref().map(|target| target.number);
         let stable = stable.filter(|_| self.is_candidate(&steps));
@@ -142,7 +152,7 @@ impl Undo<'_> {
             _ => stop::back_to_closed(target.is_some()),
         };
         if *opens_ports {
-            steps.push(Step::Admit { also: Vec::new() });
+            steps.push(Step::Admit(RulePorts::default()));
         }
         steps
     }

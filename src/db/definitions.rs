@@ -12,6 +12,7 @@ use super::{
 use crate::model::{
     definition::Mistake,
     file::{Document, FileError},
+    keyring::Storage,
     name::Id,
     task::{Target, Task, TenantTarget},
     text,
@@ -39,8 +40,9 @@ impl Db {
         let contents =
             |it: &Document| json!({"tenant": it.tenant, "certificates": it.certificates, "services": it.services});
         let write = sqlx::query_scalar!(
-            "select towline.write_documents($1)",
-            serde_json::Value::from_iter(documents.iter().map(contents))
+            "select towline.write_documents($1, $2)",
+            serde_json::Value::from_iter(documents.iter().map(contents)),
+            self.keys.storage() == Storage::Plain
         );
         let refusal: Option<Refusal> = parsed(self.for_long().run(async |db| write.fetch_one(db).await).await?)?;
         match refusal {

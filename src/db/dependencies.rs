@@ -11,6 +11,14 @@ impl Db {
         self.run(async |db| ids.fetch_all(db).await).await
     }
 
+    pub async fn dependants(&self, service: &str) -> Result<Vec<String>> {
+        let ids = sqlx::query_scalar!(
+            r#"select service_id::text as "id!" from towline.dependencies where depends_on = $1::text order by 1"#,
+            service
+        );
+        self.run(async |db| ids.fetch_all(db).await).await
+    }
+
     /// Those of the candidates that `service` may wait for: its tenant's, and not waiting for it.
     pub async fn awaitable(&self, service: &str, candidates: &[&str]) -> Result<Vec<String>> {
         let awaitable = sqlx::query_scalar!(

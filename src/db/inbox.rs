@@ -7,6 +7,7 @@ use super::{
     intake::{Arrival, BATCH_BYTES, BATCH_MESSAGES, Origin},
 };
 use crate::model::{
+    body_keys,
     message::{self, Message},
     task::Task,
 };
@@ -20,6 +21,7 @@ pub struct Sender<'a> {
     pub user: Option<&'a str>,
     pub retry_of: Option<&'a str>,
     pub event_id: Option<&'a str>,
+    pub is_dry_run: bool,
 }
 
 impl Db {
@@ -64,6 +66,9 @@ impl Db {
 pub(super) async fn enqueue(db: &mut PgConnection, task: &Task, sender: Sender<'_>) -> sqlx::Result<String> {
     let mut body = task.body();
     body["event_id"] = sender.event_id.into();
+    if sender.is_dry_run {
+        body[body_keys::DRY_RUN] = true.into();
+    }
     let insert = sqlx::query_scalar!(
         "insert into towline.inbox (type, body, retry_of, username)
          select $1, $2, $3, $4 from pg_notify('towline_inbox', '') returning id",

@@ -1,6 +1,6 @@
 //! Gives tasks their places in line.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -8,11 +8,12 @@ use sqlx::PgConnection;
 
 use super::{Db, Error, Result, groups::Expansion, ledger::Ticket, parsed, schema};
 use crate::model::{
-    keyring::Keyring,
+    body_keys,
+    keyring::{self, Keyring, Storage},
     message::Message,
     name::Id,
     order::{Node, Order},
-    outcome::{Code, State},
+    outcome::{Code, Outcome, State},
     task::{Precedence, Scope, Task, TaskType},
 };
 
@@ -45,6 +46,9 @@ pub struct Origin {
     pub correlation_id: Option<String>,
     pub traceparent: Option<String>,
     pub retry_of: Option<String>,
+    /// Of its AMQP message.
+    #[serde(skip)]
+    pub priority: Option<i16>,
 }
 
 /// Where arrivals come from: the inbox, or a subscription to the task queue.
@@ -84,6 +88,9 @@ struct Row {
     state: State,
     code: Option<Code>,
     message: Option<String>,
+    notes: Vec<String>,
+    #[serde(skip)]
+    is_dry_run: bool,
     #[serde(flatten)]
     origin: Origin,
 }
@@ -112,21 +119,30 @@ impl Row {
             state: State::Rejected,
             code: Some(Code::BadMessage),
             message: message.task.as_ref().err().cloned(),
+            notes: message.notes(),
+            is_dry_run: envelope.is_dry_run,
             origin: origin.clone(),
         };
         Ok(match &message.task {
+            Ok(task) if task.has_plain_password() && keys.storage() == Storage::Refused => {
+                rejected.queued(task).failed(keyring::missing("its password"))
+            }
             Ok(task) => rejected.queued(task.to_sealed(keys)?.as_ref().unwrap_or(task)),
             Err(_) => rejected,
         })
     }
 
     fn queued(self, task: &Task) -> Self {
-        let (body, password) = task.body_and_password();
+        let (mut body, password) = task.body_and_password();
+        if self.is_dry_run {
+            body[body_keys::DRY_RUN] = true.into();
+        }
         let (service, tenant) = task.ids();
         Self {
             r#type: task.kind().to_string(),
             scope: task.scope(),
-            precedence: task.kind().precedence(),
+            // A dry run ends no other task's waiting.
+            precedence: task.kind().precedence().filter(|_| !self.is_dry_run),
             yields: task.yields(),
             service_id: service.cloned(),
             tenant_id: tenant.cloned(),
@@ -138,11 +154,15 @@ impl Row {
         }
     }
 
+    fn failed(self, Outcome { state, code, message, .. }: Outcome) -> Self {
+        Self { state, code, message: Some(message), password: None, ..self }
+    }
+
     /// The group's body is set aside, or each member would copy the whole list.
     fn members(&mut self, tasks: &[Task]) -> Vec<Self> {
         let body = self.body.take();
         let origin = Origin { traceparent: self.origin.traceparent.clone(), ..Origin::default() };
-        let template = Self { group_id: Some(self.id.clone()), origin, ..self.clone() };
+        let template = Self { group_id: Some(self.id.clone()), origin, notes: Vec::new(), ..self.clone() };
         self.body = body;
         tasks.iter().map(|task| Self { id: new_id(), ..template.clone() }.queued(task)).collect()
     }
@@ -159,7 +179,7 @@ impl Db {
         let expansions = self.expand_batch(arrivals).await?;
         let arrivals = &arrivals[..expansions.len()];
         self.transact(SETTINGS, async |mut transaction| {
-            let last_subscription = begin_batch(&mut transaction, source.subscription()).await?;
+            let last_subscription = begin_batch(&mut transaction, source.subscription(), arrivals).await?;
             if !source.is_active(&last_subscription).await || !take_inbox_rows(&mut transaction, arrivals).await? {
                 transaction.rollback().await?;
                 return Ok(None);
@@ -199,6 +219,15 @@ impl Db {
         self.run(async |db| last.fetch_one(db).await).await
     }
 
+    /// The AMQP priorities that tasks have come with in the last hour.
+    pub async fn recent_priorities(&self) -> Result<Vec<String>> {
+        let recent = sqlx::query_scalar!(
+            r#"select key as "priority!" from towline.intake, jsonb_each_text(priorities)
+               where value::timestamptz > now() - interval '1 hour' order by 1"#
+        );
+        self.run(async |db| recent.fetch_all(db).await).await
+    }
+
     /// Those of the given ids that are taken, each with the digest of its task's content.
     pub async fn digests(&self, ids: &[&str]) -> Result<HashMap<String, String>> {
         self.run(async |db| digests(db, ids).await).await
@@ -206,11 +235,13 @@ impl Db {
 }
 
 /// Takes the order lock, and returns the subscription that recorded last.
-async fn begin_batch(db: &mut PgConnection, subscription: Option<&str>) -> Result<String> {
+async fn begin_batch(db: &mut PgConnection, subscription: Option<&str>, arrivals: &[Arrival]) -> Result<String> {
+    let priorities = BTreeSet::from_iter(arrivals.iter().filter_map(|arrival| arrival.origin.priority));
     let begin = sqlx::query_scalar!(
-        r#"select towline.begin_batch($1, $2) as "previous!" from towline.require_comparison()"#,
+        r#"select towline.begin_batch($1, $2, $3) as "previous!" from towline.require_comparison()"#,
         subscription,
-        schema::own_version()
+        schema::own_version(),
+        &Vec::from_iter(priorities)
     );
     match begin.fetch_one(db).await.map_err(Error::from) {
         // The time went on waiting, so it says nothing against the batch.
@@ -236,6 +267,7 @@ async fn record(
     let mut additions = Additions::default();
     let mut refused = Vec::new();
     let mut cancels = Vec::new();
+    let mut has_outcomes = false;
 
     for (position, (arrival, expansion)) in arrivals.iter().zip(expansions).enumerate() {
         let Message { envelope, task } = &arrival.message;
@@ -255,13 +287,14 @@ async fn record(
                 if task.as_ref().is_ok_and(|task| task.kind() == TaskType::Cancel) {
                     cancels.push(row.id.clone());
                 }
+                has_outcomes |= row.state.is_final();
                 additions.rows.push(row);
             }
         }
     }
     let mut tickets = additions.insert(db).await?;
     tickets.extend(carry_out(db, &cancels).await?);
-    let has_outcomes = !refused.is_empty() || !cancels.is_empty();
+    has_outcomes |= !refused.is_empty() || !cancels.is_empty();
     Ok(Recorded { taken: arrivals.len(), tickets, refused, has_outcomes })
 }
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Db, Result, json, parsed, schema};
 use crate::model::{
+    body_keys,
     name::Id,
     outcome::{Outcome, State},
     task::Task,
@@ -68,6 +69,10 @@ impl Claimed {
             fields.insert("password".into(), password.clone().into());
         }
         Task::from_stored(&self.r#type, body)
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.body[body_keys::DRY_RUN] == true
     }
 }
 

@@ -18,6 +18,7 @@ mod namespaces;
 pub mod outbox;
 pub mod policies;
 mod pool;
+pub mod pool_key;
 pub mod recovery;
 pub mod reports;
 mod routes;

@@ -27,11 +27,30 @@ impl Db {
         self.run(async |db| recorded.fetch_one(db).await).await
     }
 
-    /// The claims that releases in a namespace have named, and that Towline didn't make.
-    pub async fn borrowed_claims(&self, namespace: &str) -> Result<Vec<String>> {
-        let claims =
-            sqlx::query_scalar!("select borrowed_claims from towline.used_namespaces where namespace = $1", namespace);
-        Ok(self.run(async |db| claims.fetch_optional(db).await).await?.unwrap_or_default())
+    /// Whether the tenant used the namespace before that took its label, and the label isn't known to be there.
+    pub async fn has_inherited(&self, tenant: &str, namespace: &str) -> Result<bool> {
+        let inherited = sqlx::query_scalar!(
+            "select is_inherited from towline.used_namespaces
+             where namespace = $1 and tenant_id = $2 and cleared_at is null",
+            namespace,
+            tenant
+        );
+        Ok(self.run(async |db| inherited.fetch_optional(db).await).await?.unwrap_or(false))
+    }
+
+    /// All such tenants, each with its namespace.
+    pub async fn inherited_namespaces(&self) -> Result<Vec<(String, String)>> {
+        let inherited = sqlx::query!(
+            "select tenant_id, namespace from towline.used_namespaces where is_inherited and cleared_at is null"
+        );
+        let rows = self.run(async |db| inherited.fetch_all(db).await).await?;
+        Ok(rows.into_iter().map(|row| (row.tenant_id, row.namespace)).collect())
+    }
+
+    pub async fn end_inheritance(&self, namespace: &str) -> Result<()> {
+        let end =
+            sqlx::query!("update towline.used_namespaces set is_inherited = false where namespace = $1", namespace);
+        self.run(async |db| end.execute(db).await).await.map(drop)
     }
 
     /// By service, the namespace where its objects are or would be.

@@ -5,22 +5,27 @@ use serde_json::value::RawValue;
 
 use super::{Db, Result, parsed};
 use crate::model::{
-    definition::{Mistake, Policy, from_stored},
+    definition::{Isolation, Mistake, Policy, from_stored},
     name::Id,
     release::Network,
+    task::TaskType,
 };
 
 /// How things stand with a tenant's policy.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct PolicyState {
-    /// The tenant's row has any.
+    /// The tenant's row has more than the default.
     pub is_set: bool,
+    /// Its row leaves `isolated` unset.
+    pub wants_default: bool,
+    /// Its row may have something that only `apply_tenant` would bring about.
+    pub is_due: bool,
     /// Its namespace may have labels or objects of one.
     pub is_applied: bool,
     /// All of one was written to the cluster that the pool has now.
     pub is_current: bool,
-    /// The one that was applied isolates the tenant.
-    pub is_isolated: bool,
+    /// Of the one that was applied.
+    pub isolation: Option<Isolation>,
     /// Its row has `pod_security: restricted`.
     pub is_restricted: bool,
     /// Its row has a quota on CPU.
@@ -32,10 +37,16 @@ pub struct PolicyState {
 #[derive(Debug, Deserialize)]
 pub struct OpenService {
     pub id: Id,
-    /// Only with its ports and TCP rules.
+    /// Only with its ports and rules.
     pub network: Network,
     pub has_pods: bool,
     pub is_restricted: bool,
+}
+
+pub struct DefaultIsolation {
+    pub namespace: String,
+    /// It isn't where the namespace had a policy of someone else's.
+    pub is_in_place: bool,
 }
 
 impl Db {
@@ -61,7 +72,7 @@ impl Db {
         let services = sqlx::query_scalar!(
             r#"select coalesce(jsonb_agg(jsonb_build_object(
                    'id', service_id, 'has_pods', spec -> 'pod' <> 'null',
-                   'network', spec -> 'network' || '{"http_rules": [], "certificates": [], "endpoints": []}',
+                   'network', spec -> 'network' || '{"certificates": [], "endpoints": []}',
                    'is_restricted', spec #> '{pod,template,spec,securityContext,runAsNonRoot}'
                                     is not distinct from 'true')), '[]')
                from towline.open_releases($1)"#,
@@ -71,25 +82,36 @@ impl Db {
     }
 
     /// Comes before the first write, so the record errs on the side of their being there. Returns the cluster's epoch.
-    pub async fn begin_policy(&self, policy: &Policy) -> Result<i64> {
+    pub async fn begin_policy(&self, policy: &Policy, is_outdated: bool) -> Result<i64> {
         let begin = sqlx::query_scalar!(
-            r#"insert into towline.applied_policies as a select $1, $2, null, $3 from towline.use_namespace($1, $2)
+            r#"insert into towline.applied_policies as a (namespace, tenant_id, isolation)
+               select $1, $2, $3 from towline.use_namespace($1, $2)
                on conflict (namespace) do update
-               set tenant_id = $2, cluster_epoch = null, is_isolated = a.is_isolated or $3
+               set tenant_id = $2, cluster_epoch = case when not $4 then a.cluster_epoch end,
+                   isolation = coalesce(a.isolation, $3)
                returning (select cluster_epoch from towline.continuity) as "epoch!""#,
             &*policy.namespace,
             &*policy.id,
-            policy.isolated
+            policy.isolation().map(|isolation| isolation.to_string()),
+            is_outdated
         );
         self.run(async |db| begin.fetch_one(db).await).await
     }
 
-    pub async fn finish_policy(&self, policy: &Policy, epoch: i64) -> Result<()> {
+    pub async fn finish_policy(
+        &self,
+        namespace: &str,
+        epoch: i64,
+        isolation: Option<Isolation>,
+        is_default: bool,
+    ) -> Result<()> {
         let finish = sqlx::query!(
-            "update towline.applied_policies set cluster_epoch = $2, is_isolated = $3 where namespace = $1",
-            &*policy.namespace,
+            "update towline.applied_policies set cluster_epoch = $2, isolation = $3, is_default = $4
+             where namespace = $1",
+            namespace,
             epoch,
-            policy.isolated
+            isolation.map(|isolation| isolation.to_string()),
+            is_default
         );
         self.run(async |db| finish.execute(db).await).await.map(drop)
     }
@@ -118,13 +140,32 @@ impl Db {
         self.run(async |db| forget.execute(db).await).await.map(drop)
     }
 
-    /// Those of a tenant's addresses that are known to lead into another's isolated namespace.
-    pub async fn isolated_addresses(&self, tenant: &str, addresses: &[String]) -> Result<Vec<String>> {
-        let isolated = sqlx::query_scalar!(
-            r#"select address as "address!" from towline.isolated_addresses($1, $2) address"#,
-            tenant,
-            addresses
+    /// Of the tenants whose policy is applied, and leaves `isolated` unset.
+    pub async fn default_isolations(&self) -> Result<Vec<DefaultIsolation>> {
+        let defaults = sqlx::query_as!(
+            DefaultIsolation,
+            r#"select a.namespace, isolation is not null as "is_in_place!"
+               from towline.applied_policies a join towline.tenants t on t.namespace = a.namespace
+               where t.isolated is null and isolation is distinct from 'strict' and cluster_epoch is not null"#
         );
-        self.run(async |db| isolated.fetch_all(db).await).await
+        self.run(async |db| defaults.fetch_all(db).await).await
+    }
+
+    /// Queues `apply_tenant`. The policy counts as not applied from now on, so it is queued once.
+    pub async fn queue_policy(&self, default: &DefaultIsolation) -> Result<()> {
+        let queue = sqlx::query!(
+            "with outdated as (update towline.applied_policies set cluster_epoch = null
+                               where namespace = $1 and cluster_epoch is not null returning tenant_id)
+             select from outdated, towline.enqueue($2, jsonb_build_object('tenant_id', tenant_id))",
+            default.namespace,
+            TaskType::ApplyTenant.to_string()
+        );
+        self.run(async |db| queue.execute(db).await).await.map(drop)
+    }
+
+    /// The tenants that have `isolated: false`.
+    pub async fn open_tenants(&self) -> Result<Vec<String>> {
+        let ids = sqlx::query_scalar!(r#"select id::text as "id!" from towline.tenants where not isolated order by 1"#);
+        self.run(async |db| ids.fetch_all(db).await).await
     }
 }

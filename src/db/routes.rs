@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{Db, Result, parsed};
-use crate::model::{address::Domain, name::Id, release::Identity};
+use crate::model::{
+    address::{Address, Domain},
+    name::Id,
+    release::Identity,
+};
 
 /// A certificate in the latest release of an open service.
 pub struct ServedCertificate {
@@ -12,7 +16,27 @@ pub struct ServedCertificate {
     pub services: Vec<String>,
 }
 
+/// Of an open third-party service.
+#[derive(serde::Deserialize)]
+pub struct ReleasedEndpoints {
+    pub id: String,
+    pub namespace: String,
+    pub addresses: Vec<Address>,
+}
+
 impl Db {
+    pub async fn released_endpoints(&self) -> Result<Vec<ReleasedEndpoints>> {
+        let released = sqlx::query_scalar!(
+            "select coalesce(jsonb_agg(jsonb_build_object(
+                 'id', s.service_id, 'namespace', s.namespace,
+                 'addresses', jsonb_path_query_array(spec, '$.network.endpoints[*].address'))), '[]')
+             from towline.service_states s
+             join towline.releases r on r.service_id = s.service_id and r.number = s.release
+             where s.open and r.revision is null and spec @? '$.network.endpoints[*]'"
+        );
+        parsed(self.run(async |db| released.fetch_one(db).await).await?)
+    }
+
     /// For each domain, the tenant's other services that have a certificate for it. And the domains that overlap
     /// another tenant's, if a wildcard stands for any number of labels.
     pub async fn domain_neighbours(

@@ -57,6 +57,8 @@ pub struct Snapshot {
     /// The cluster has objects of it, and SQL has forgotten their release.
     pub is_orphan: bool,
     pub policy: PolicyState,
+    /// Its row has no `strategy` and no canary steps.
+    pub leaves_strategy_open: bool,
     /// The tenant in the service's row, if it has one.
     defined_for: Option<String>,
     /// A mistake is kept as a value, because it concerns only the tasks that ask for the definition.
@@ -78,6 +80,7 @@ struct Stored<'a> {
     defined_for: Option<String>,
     policy: Option<PolicyState>,
     is_orphan: bool,
+    leaves_strategy_open: bool,
     #[serde(borrow)]
     definition: Option<&'a RawValue>,
     /// Why the database left the definition out.
@@ -144,6 +147,7 @@ impl Snapshot {
             id: definition.service.id.to_string(),
             namespace: Some(definition.tenant.namespace.to_string()),
             defined_for: Some(definition.tenant.id.to_string()),
+            leaves_strategy_open: definition.service.strategy.is_none() && definition.service.canary.is_empty(),
             definition: Some(Ok(Arc::new(definition))),
             state: Some(state),
             ..Self::default()
@@ -187,6 +191,7 @@ impl Db {
             namespace: stored.namespace,
             dependants: stored.dependants,
             is_orphan: stored.is_orphan,
+            leaves_strategy_open: stored.leaves_strategy_open,
             policy: stored.policy.unwrap_or_default(),
             defined_for: stored.defined_for,
             definition,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{
     Db, Result, parsed,
+    pool_key::PoolKey,
     schema::{self, Served},
 };
 
@@ -20,10 +21,11 @@ pub struct Presence<'a> {
 
 impl Db {
     /// Also fails when another version of Towline serves the database.
-    pub async fn announce_worker(&self, worker: &Presence<'_>) -> Result<()> {
+    pub async fn announce_worker(&self, worker: &Presence<'_>) -> Result<PoolKey> {
         let upsert = sqlx::query_scalar!(
-            r#"insert into towline.workers (id, version, capacity, running, missing, stalls, clock_ms, build)
-               select $1, $2, $3, $4, $5, $6, $7, $8 from towline.skip_flush()
+            r#"insert into towline.workers
+                   (id, version, capacity, running, missing, stalls, clock_ms, build, public_key)
+               select $1, $2, $3, $4, $5, $6, $7, $8, $9 from towline.skip_flush()
                on conflict (id) do update set running = $4, missing = $5, stalls = $6, clock_ms = $7, seen_at = now()
                returning (select to_jsonb(pool) from towline.pool)"#,
             worker.id,
@@ -33,9 +35,12 @@ impl Db {
             &worker.missing,
             &worker.stalls,
             worker.clock.as_millis() as i64,
-            schema::own_version()
+            schema::own_version(),
+            self.keys.public_key()
         );
-        parsed::<Served>(self.run(async |db| upsert.fetch_one(db).await).await?)?.check_version()
+        let pool = self.run(async |db| upsert.fetch_one(db).await).await?;
+        parsed::<Served>(pool.clone())?.check_version()?;
+        parsed(pool)
     }
 
     /// Leaves the pool, and frees the worker's roles at once.

@@ -4,8 +4,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    Attempt, Halt, Result,
-    ownership::{ensure_namespace, guarded, stranger},
+    Attempt, Halt, Result, namespace,
+    ownership::{guarded, stranger},
     policy,
 };
 use crate::{
@@ -149,9 +149,9 @@ pub async fn read_own(attempt: &Attempt<'_>, key: &Key) -> Result<Option<Value>>
 /// For a namespace that a write has found missing. If it had a policy, someone has deleted it, and
 /// it must not come back without.
 pub async fn create_namespace(attempt: &Attempt<'_>, name: &str, tenant: &str) -> Result {
-    ensure_namespace(attempt, name, tenant).await?;
+    namespace::ensure(attempt, name, tenant).await?;
     if attempt.context.db.policy_state(tenant).await?.is_applied {
-        Box::pin(policy::apply(attempt)).await?;
+        Box::pin(policy::apply(attempt, policy::Occasion::Change)).await?;
     }
     Ok(())
 }

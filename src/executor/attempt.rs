@@ -14,12 +14,12 @@ use crate::{
     health::Requirement,
     leases::{lease::Lease, slots::Slot},
     model::{
-        labels,
+        labels, masking,
         name::Id,
         outcome::{Code, Outcome},
         quota,
         release::Release,
-        secret::{self, Secret},
+        secret::Secret,
         text,
     },
 };
@@ -137,12 +137,12 @@ impl<'a> Attempt<'a> {
 
     /// Text from the cluster, without the service's secrets and fit to store.
     pub fn presentable(&self, message: &str) -> String {
-        text::clip(&text::inert(&secret::scrub(message, self.secrets.lock().iter())), 4000)
+        text::clip(&text::inert(&masking::mask(message, &self.secrets.lock())), 4000)
     }
 
     /// The last lines of a log, likewise, and short enough to quote.
     pub(super) fn quotable(&self, lines: &[String]) -> String {
-        let masked = secret::scrub_from_midway(&lines.join("\n"), &self.secrets.lock());
+        let masked = masking::mask_from_midway(&lines.join("\n"), &self.secrets.lock());
         Vec::from_iter(masked.split('\n').map(|line| text::clip(&text::inert(line), 300))).join("\n")
     }
 

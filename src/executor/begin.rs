@@ -2,7 +2,13 @@
 
 use jiff::Timestamp;
 
-use super::{Attempt, Result, commit, decide::decide, runner::Runner, view::Overlay};
+use super::{
+    Attempt, Result, commit,
+    decide::{Asker, decide},
+    dry_run,
+    runner::Runner,
+    view::Overlay,
+};
 use crate::{
     controller::{Decision, Situation, Stored},
     db::snapshot::{Reading, Snapshot},
@@ -53,12 +59,17 @@ async fn ask_handler<'a>(
 ) -> Result<Beginning<'a>> {
     let mut found = Found::read(attempt, handlers::reading(task, carryover), overlay).await?;
     found.confirm_leftovers(attempt).await?;
-    let (id, is_member) = (&attempt.task.lease_id.id, attempt.task.group_id.is_some());
-    let (program, to_commit) =
-        match decide(attempt, id, task, is_member, carryover, &found.service, &found.view).await? {
-            Decision::End(outcome, findings) => return Ok(Beginning::End(outcome, findings)),
-            Decision::Run(program, to_commit) => (program, to_commit),
-        };
+    let claimed = attempt.task;
+    let is_dry_run = claimed.is_dry_run();
+    let asker = Asker { id: &claimed.lease_id.id, task, is_member: claimed.group_id.is_some(), is_dry_run };
+    let (program, to_commit) = match decide(attempt, asker, carryover, &found.service, &found.view).await? {
+        decision if is_dry_run => {
+            let outcome = Box::pin(dry_run::describe(attempt, decision, found.service.state(), &found.view)).await?;
+            return Ok(Beginning::End(outcome, Findings::default()));
+        }
+        Decision::End(outcome, findings) => return Ok(Beginning::End(outcome, findings)),
+        Decision::Run(program, to_commit) => (program, to_commit),
+    };
     let goal = commit::beginning(attempt, &program, to_commit).await?;
     if let Course::Back { failure, .. } = &program.course {
         attempt.report(&format!("going back, because of this: {}", text::headline(&failure.message))).await;

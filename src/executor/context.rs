@@ -29,6 +29,7 @@ pub struct Context {
     pub dns: dns::Resolver,
     pub kept_releases: u16,
     pub max_attempts: u32,
+    pub allows_plain_secrets: bool,
     /// Told when an event has been put into the outbox.
     pub outbox: Arc<Notify>,
 }

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{
     Attempt, Halt, Result,
-    facts::{borrowed::Borrowed, budgets, entrance, imports},
-    read,
+    facts::{borrowed::Borrowed, budgets, endpoints, entrance, imports},
+    namespace, read,
 };
 use crate::{
     controller::Decision,
@@ -21,12 +21,19 @@ use crate::{
 /// How long a member stays away when its turn has not come after all.
 const EARLY_PAUSE: Duration = Duration::from_secs(1);
 
+/// The task for which a handler decides.
+#[derive(Clone, Copy)]
+pub struct Asker<'a> {
+    pub id: &'a str,
+    pub task: &'a Task,
+    pub is_member: bool,
+    pub is_dry_run: bool,
+}
+
 /// It writes nothing, so it can also tell what another task of the same service would do.
 pub async fn decide(
     attempt: &Attempt<'_>,
-    task_id: &str,
-    task: &Task,
-    is_member: bool,
+    Asker { id: task_id, task, is_member, is_dry_run }: Asker<'_>,
     carryover: Option<&Carryover>,
     service: &Snapshot,
     view: &View,
@@ -38,16 +45,18 @@ pub async fn decide(
     // What a handler has drafted must fit what it sees of the service in its next call.
     let now = Timestamp::now();
     loop {
-        let input = Input { task_id, is_member, carryover, service, view, settings, now, facts: &facts, drafts };
+        let input =
+            Input { task_id, is_member, is_dry_run, carryover, service, view, settings, now, facts: &facts, drafts };
         match handlers::ask(task, &input) {
             Answer::Decided(decision) => return Ok(decision),
             Answer::Early(reason) => return Err(Halt::Later { reason, delay: EARLY_PAUSE }),
-            Answer::Needs(need) => meet(attempt, need, task_id, &service.id, &mut facts).await?,
+            Answer::Needs(need) => meet(attempt, need, task_id, service, &mut facts).await?,
         }
     }
 }
 
-async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, service: &str, facts: &mut Facts) -> Result {
+async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, snapshot: &Snapshot, facts: &mut Facts) -> Result {
+    let service = &*snapshot.id;
     let db = &attempt.context.db;
     match need {
         Need::PodDns => {
@@ -83,9 +92,18 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, service: &str, f
             let found = budgets::obstacle(&context.cluster, &context.settings.pool, &namespace, &pod_labels).await;
             facts.budget_obstacle = Some(attempt.or_blame(found, "list the disruption budgets").await?);
         }
-        Need::IsolatedAddresses { tenant, addresses } => {
-            facts.isolated_addresses = Some(db.isolated_addresses(&tenant, &addresses).await?);
+        Need::EndpointObstacles { namespace, addresses } => {
+            facts.endpoint_obstacles = Some(Box::pin(endpoints::obstacles(attempt, &namespace, addresses)).await?);
         }
+        Need::NamespaceRefusal { tenant, namespace } => {
+            // Applying the policy has checked the namespace, and the pool's objects show that it is still that one.
+            let is_known = snapshot.policy.is_current && attempt.context.store.any_in(&namespace, |_| true);
+            let refusal =
+                if is_known { None } else { Box::pin(namespace::refusal(attempt, &namespace, &tenant)).await? };
+            facts.namespace_refusal = Some(refusal);
+        }
+        Need::UnsealableSecrets => facts.unsealable_secrets = Some(db.new_secrets(service).await?),
+        Need::Dependants => facts.dependants = Some(db.dependants(service).await?),
         Need::Entrance { of, is_new } => facts.entrance = Some(Box::pin(entrance::find(attempt, &of, is_new)).await?),
         Need::Preparation => facts.preparation = Some(db.preparation(service, task_id).await?),
         Need::UpgradeBehind => {

@@ -4,7 +4,10 @@
 
 use std::time::Duration;
 
-use super::{Attempt, Halt, Result, decide::decide};
+use super::{
+    Attempt, Halt, Result,
+    decide::{Asker, decide},
+};
 use crate::{
     controller::{Commit, Decision},
     db::{
@@ -29,7 +32,7 @@ pub enum Intent<'a> {
     /// Whatever follows from its Job. A rollback must wait for that release, or it would go back too far.
     AfterJob,
     /// The job whose pod has this digest, once it has run. Only an upgrade to another pod ends that.
-    OwnJob(Option<&'a str>),
+    OwnJob(&'a Option<String>),
     /// The service's latest release.
     Recorded,
     /// Whatever this task would compose now. It waits for its dependencies.
@@ -116,7 +119,7 @@ async fn takes_over(
     let decision = would_decide(attempt, &contender.id, &task, &service).await?;
     let Some(release) = decision.release() else { return Ok(false) };
     if let Intent::OwnJob(template) = intent
-        && (!must_differ || template_digest(release, &service.salt).as_deref() == template)
+        && (!must_differ || db.keys().is_record_of(template, &template_digest(release, &service.salt)))
     {
         return Ok(false);
     }
@@ -132,5 +135,5 @@ async fn takes_over(
 
 async fn would_decide(attempt: &Attempt<'_>, id: &str, task: &Task, service: &Snapshot) -> Result<Decision> {
     let view = attempt.context.store.view(&Owner::new(service.home().unwrap_or_default(), &service.id));
-    decide(attempt, id, task, false, None, service, &view).await
+    decide(attempt, Asker { id, task, is_member: false, is_dry_run: false }, None, service, &view).await
 }

@@ -1,23 +1,11 @@
 //! What keeps a write from taking over an object that is someone else's.
 
-use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
-use super::{Attempt, Result};
 use crate::{
-    model::{json::merged, kind::ApiType, labels},
-    render,
+    model::{json::merged, labels, ownership},
     store::Object,
 };
-
-/// A create, not an apply, so that a namespace which exists never gets our labels.
-pub async fn ensure_namespace(attempt: &Attempt<'_>, name: &str, tenant: &str) -> Result {
-    let namespace = render::namespace(name, &attempt.context.settings.pool, tenant);
-    match attempt.write(attempt.context.cluster.create(&ApiType::of::<Namespace>().path(None), &namespace)).await? {
-        Err(error) if error.is_conflict() => Ok(()),
-        result => attempt.or_blame(result, format!("create namespace {name}")).await.map(drop),
-    }
-}
 
 /// Who has an object, if it isn't this pool's and service's.
 pub fn stranger(object: &Value, pool: &str, service: Option<&str>) -> Option<&'static str> {
@@ -28,6 +16,8 @@ pub fn stranger(object: &Value, pool: &str, service: Option<&str>) -> Option<&'s
         Some("belongs to another pool")
     } else if labels[labels::SERVICE].as_str() != service {
         Some("belongs to another service")
+    } else if ownership::is_another_controllers(object["kind"].as_str().unwrap_or_default(), object) {
+        Some("belongs to another controller")
     } else {
         None
     }

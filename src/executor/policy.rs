@@ -10,21 +10,21 @@ use k8s_openapi::api::{
 };
 use serde_json::{Value, json};
 
-use super::{Attempt, Halt, Result, ownership, read};
+use super::{Attempt, Halt, Result, namespace, ownership, read};
 use crate::{
     cluster::Query,
     db::policies::OpenService,
     model::{
-        definition::{PodSecurity, Policy, Transport},
+        definition::{Isolation, PodSecurity, Policy},
         json::merged,
         kind::ApiType,
         labels,
         outcome::{Code, Outcome},
-        quantity::PortNumber,
+        release::RulePorts,
         text,
     },
     render::{
-        self,
+        self, isolation,
         policy::{self, PolicyObject, Scope},
     },
 };
@@ -34,65 +34,121 @@ const MAX_CONFLICTS: usize = 5;
 const QUOTA_LOOKS: u32 = 100;
 const QUOTA_INTERVAL: Duration = Duration::from_millis(50);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// The row may have changed, or the namespace is new. Until all is written, the policy counts as not applied.
+    Change,
+    /// A service's task has found it not applied, as many others may have at the same moment.
+    FirstUse,
+}
+
+/// What a policy takes in its namespace.
+pub struct Plan {
+    pub wanted: Vec<PolicyObject>,
+    pub surplus: Vec<Live>,
+    isolation: Option<Isolation>,
+    pub remarks: Vec<String>,
+}
+
+/// `None` if the task's tenant has no row.
+pub async fn read_policy(attempt: &Attempt<'_>) -> Result<Option<Policy>> {
+    let tenant = attempt.task.tenant_id.as_deref().unwrap_or_default();
+    Ok(attempt.context.db.policy(tenant).await?.transpose().map_err(Outcome::from)?)
+}
+
 /// Returns what the outcome should mention.
-pub async fn apply(attempt: &Attempt<'_>) -> Result<Vec<String>> {
+pub async fn apply(attempt: &Attempt<'_>, occasion: Occasion) -> Result<Vec<String>> {
     let db = &attempt.context.db;
     let settings = &attempt.context.settings;
-    let tenant = attempt.task.tenant_id.as_deref().unwrap_or_default();
-    let Some(policy) = db.policy(tenant).await? else { return Ok(Vec::new()) };
-    let policy = policy.map_err(Outcome::from)?;
+    let Some(policy) = read_policy(attempt).await? else { return Ok(Vec::new()) };
+    let (tenant, namespace) = (&*policy.id, &*policy.namespace);
     remove_from(attempt, db.abandoned_namespaces(tenant).await?).await?;
-    let namespace = &*policy.namespace;
-    let is_empty = policy.is_empty() && settings.pod_security.is_none();
+    let has_rules = policy.has_rules() || settings.pod_security.is_some();
+    let is_empty = !has_rules && policy.isolation().is_none();
     if is_empty && !db.policy_state(tenant).await?.is_applied {
         db.use_namespace(tenant, namespace).await?;
-        ownership::ensure_namespace(attempt, namespace, tenant).await?;
+        namespace::ensure(attempt, namespace, tenant).await?;
         return Ok(Vec::new());
     }
 
-    let epoch = db.begin_policy(&policy).await?;
-    ownership::ensure_namespace(attempt, namespace, tenant).await?;
-    let mut remarks = Vec::from_iter(label_namespace(attempt, &policy).await?);
-    // A service commits its release before it opens its ports.
-    // So all that this list shows is in the SQL that is read next.
-    let scope = Scope { tenant, namespace, settings };
-    let existing = list(attempt, &scope).await?;
-    let services = db.open_services(tenant).await?;
-
-    let mut wanted = scope.quota(&policy.quota);
-    if policy.isolated {
-        let with_pods = services.iter().filter(|service| service.has_pods);
-        wanted.extend(with_pods.filter_map(|service| scope.opening(&service.id, &service.network.exposed_ports())));
-        wanted.push(scope.isolation());
+    let epoch = db.begin_policy(&policy, occasion == Occasion::Change).await?;
+    namespace::ensure(attempt, namespace, tenant).await?;
+    let mut remarks = Vec::new();
+    if has_rules || occasion == Occasion::Change {
+        remarks.extend(label_namespace(attempt, &policy).await?);
     }
-    for object in &wanted {
+    let plan = plan(attempt, &policy).await?;
+    for object in &plan.wanted {
         put(attempt, namespace, object).await?;
     }
-    for live in existing.iter().filter(|live| !wanted.iter().any(|it| it.api == live.api && it.name == live.name)) {
+    for live in &plan.surplus {
         delete(attempt, namespace, live).await?;
     }
-    if wanted.iter().any(|object| object.api == ApiType::of::<ResourceQuota>()) {
-        await_quota(attempt, &scope).await?;
+    if plan.wanted.iter().any(|object| object.api == ApiType::of::<ResourceQuota>()) {
+        await_quota(attempt, &Scope { tenant, namespace, settings }).await?;
     }
 
     if is_empty {
-        db.forget_policy(namespace).await?
+        db.forget_policy(namespace).await?;
     } else {
-        db.finish_policy(&policy, epoch).await?
+        db.finish_policy(namespace, epoch, plan.isolation, !has_rules && policy.isolated.is_none()).await?;
     }
-    remarks.extend(remark_on_pods(attempt, &policy, &services));
-    if policy.isolated && settings.trusted_namespaces.is_empty() {
-        remarks.push("TOWLINE_TRUSTED_NAMESPACES is empty, so no ingress controller may reach the tenant".into());
-    }
+    remarks.extend(plan.remarks);
     Ok(remarks)
 }
 
+/// It writes nothing.
+pub async fn plan(attempt: &Attempt<'_>, policy: &Policy) -> Result<Plan> {
+    let settings = &attempt.context.settings;
+    let scope = Scope { tenant: &policy.id, namespace: &policy.namespace, settings };
+    // A service commits its release before it opens its ports.
+    // So all that this list shows is in the SQL that is read next.
+    let mut surplus = list(attempt, &scope).await?;
+    let services = attempt.context.db.open_services(&policy.id).await?;
+
+    let mut remarks = Vec::from_iter(remark_on_pods(attempt, policy, &services));
+    let mut isolation = policy.isolation();
+    if isolation == Some(Isolation::FromTenants)
+        && let Some(theirs) = policy_of_someone_else(attempt, &scope).await?
+    {
+        remarks.push(format!("Towline leaves the tenant's isolation to NetworkPolicy {theirs}, which it would loosen"));
+        isolation = None;
+    }
+    let trusts_nobody = settings.trusted_namespaces.is_empty() && settings.trusted_networks.is_empty();
+    if isolation == Some(Isolation::Strict) && trusts_nobody {
+        remarks.push("TOWLINE_TRUSTED_NAMESPACES is empty, so no ingress controller may reach the tenant".into());
+    }
+
+    let mut wanted = scope.quota(&policy.quota);
+    if let Some(isolation) = isolation {
+        let with_pods = services.iter().filter(|service| service.has_pods);
+        wanted.extend(with_pods.filter_map(|it| scope.opening(isolation, &it.id, &it.network.rule_ports())));
+        wanted.push(scope.isolation(isolation));
+    }
+    surplus.retain(|live| !wanted.iter().any(|it| it.api == live.api && it.name == live.name));
+    Ok(Plan { wanted, surplus, isolation, remarks })
+}
+
+async fn policy_of_someone_else(attempt: &Attempt<'_>, scope: &Scope<'_>) -> Result<Option<String>> {
+    let mut name = None;
+    let note = |policy: Value| {
+        if isolation::would_be_loosened(&policy, &scope.settings.pool) {
+            name = policy["metadata"]["name"].as_str().map(str::to_owned);
+        }
+    };
+    let query = Query::of(ApiType::of::<NetworkPolicy>(), Some(scope.namespace), String::new());
+    let listed = attempt.context.cluster.list(&query, note).await;
+    attempt.or_blame(listed, "list the network policies").await?;
+    Ok(name)
+}
+
 /// Lets anyone reach just these ports of the task's service, in an isolated namespace.
-pub async fn admit(attempt: &Attempt<'_>, namespace: &str, ports: &[(PortNumber, Transport)]) -> Result {
+pub async fn admit(attempt: &Attempt<'_>, namespace: &str, ports: &RulePorts) -> Result {
     let tenant = attempt.task.tenant_id.as_deref().unwrap_or_default();
     let service = attempt.task.service_id.as_deref().unwrap_or_default();
     let scope = Scope { tenant, namespace, settings: &attempt.context.settings };
-    if let Some(opening) = scope.opening(service, ports) {
+    let isolation = attempt.context.db.policy_state(tenant).await?.isolation;
+    if let Some(opening) = isolation.and_then(|isolation| scope.opening(isolation, service, ports)) {
         return put(attempt, namespace, &opening).await;
     }
     let api = ApiType::of::<NetworkPolicy>();
@@ -122,9 +178,9 @@ async fn remove_from(attempt: &Attempt<'_>, namespaces: Vec<String>) -> Result {
     Ok(())
 }
 
-struct Live {
-    api: ApiType,
-    name: String,
+pub struct Live {
+    pub api: ApiType,
+    pub name: String,
     uid: String,
 }
 

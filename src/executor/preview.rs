@@ -32,6 +32,16 @@ pub struct Difference {
     pub note: Option<String>,
 }
 
+impl Difference {
+    pub fn verb(&self) -> &'static str {
+        match (&self.before, &self.after) {
+            (None, Some(_)) => "create",
+            (Some(_), None) => "delete",
+            _ => "change",
+        }
+    }
+}
+
 #[derive(Debug, Default, Serialize)]
 pub struct Preview {
     pub changes: Vec<Difference>,
@@ -46,7 +56,8 @@ pub async fn preview(
     state: &ServiceState,
 ) -> cluster::Result<Preview> {
     let view = live_view(cluster, settings, &release.identity).await?;
-    let mut preview = differences(cluster, settings, &Goal::new(release.clone(), true, settings), &view, state).await?;
+    let mut preview =
+        differences(cluster, settings, &Goal::new(release.clone(), true, settings), Part::ALL, &view, state).await?;
     if let Err(refusal) = volumes::check(release, state, &view) {
         preview.refusals.insert(0, refusal.message);
     }
@@ -64,7 +75,7 @@ pub async fn preview_converge(
     let view = live_view(cluster, settings, &latest.release.identity).await?;
     let situation = Situation { state, view: &view, settings, now: Timestamp::now() };
     let base = situation.base().filter(|_| state.open).unwrap_or(latest);
-    differences(cluster, settings, &Goal::recorded(base.clone(), state.open, settings), &view, state).await
+    differences(cluster, settings, &Goal::recorded(base.clone(), state.open, settings), Part::ALL, &view, state).await
 }
 
 async fn live_view(cluster: &Cluster, settings: &RenderSettings, identity: &Identity) -> cluster::Result<View> {
@@ -81,17 +92,18 @@ async fn live_view(cluster: &Cluster, settings: &RenderSettings, identity: &Iden
     Ok(view)
 }
 
-async fn differences(
+pub(super) async fn differences(
     cluster: &Cluster,
     settings: &RenderSettings,
     goal: &Goal,
+    parts: &[Part],
     view: &View,
     state: &ServiceState,
 ) -> cluster::Result<Preview> {
     let release = &goal.release;
     let identity = &release.identity;
     let mut preview = Preview::default();
-    for action in plan::apply(goal, Part::ALL, view, &state.writes) {
+    for action in plan::apply(goal, parts, view, &state.writes) {
         let manifest = match action {
             Action::Apply(manifest) => manifest,
             Action::Grow { claim, size } => {
@@ -129,7 +141,7 @@ async fn differences(
             preview.changes.push(Difference { key, before, after, note });
         }
     }
-    for object in plan::stale(goal, Part::ALL, view) {
+    for object in plan::stale(goal, parts, view) {
         let before = cluster.get(&object.key.path()).await?.map(|before| shown(before, None));
         preview.changes.push(Difference { key: object.key.clone(), before, after: None, note: None });
     }

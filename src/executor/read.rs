@@ -1,19 +1,16 @@
 //! Asks the API server what the store can't tell.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::Value;
 
-use super::{Attempt, Result, inspect::inspect};
+use super::{Attempt, Result, inspect::inspect, occupants};
 use crate::{
     cluster::Query,
     db::snapshot::Reading,
     model::{
-        kind::{ApiType, Key, Kind},
+        kind::{ApiType, Kind},
         labels,
         name::Id,
     },
@@ -37,7 +34,7 @@ pub async fn perform(attempt: &Attempt<'_>, read: Read) -> Result<Report> {
         }
         Read::Survey(clean_up) => Report::Survey(survey(attempt, &clean_up).await?),
         Read::Objects(selection) => Report::Objects(objects(attempt, &selection).await?),
-        Read::Occupied(namespaces) => Report::Occupied(occupied(attempt, namespaces).await?),
+        Read::Occupied(namespaces) => Report::Occupied(occupants::find(attempt, namespaces).await?),
         Read::Namespaces(selection) => {
             let created = created_namespaces(attempt, selection.tenant.as_ref()).await?;
             Report::Namespaces(created.into_iter().map(|(_, uid)| uid).collect())
@@ -66,7 +63,7 @@ pub async fn sightings(attempt: &Attempt<'_>, selector: &str) -> Result<BTreeSet
 }
 
 /// Keeps only what `keep` makes of each object.
-async fn list_all_kinds<T>(
+pub(super) async fn list_all_kinds<T>(
     attempt: &Attempt<'_>,
     namespace: Option<&str>,
     selector: &str,
@@ -107,32 +104,7 @@ async fn created_namespaces(attempt: &Attempt<'_>, tenant: Option<&Id>) -> Resul
     names_and_uids(attempt, &query).await
 }
 
-async fn occupied(attempt: &Attempt<'_>, namespaces: Vec<String>) -> Result<BTreeMap<String, String>> {
-    let anyones = format!("{}={}", labels::MANAGED_BY, labels::MANAGER);
-    let mut occupied = BTreeMap::new();
-    for namespace in namespaces {
-        if !list_all_kinds(attempt, Some(&namespace), &anyones, |_, _| ()).await?.is_empty() {
-            occupied.insert(namespace, "another pool or tenant has objects in it".into());
-        } else if let Some(claim) = borrowed_claim(attempt, &namespace).await? {
-            occupied.insert(namespace, format!("it holds claim {claim}, which is not Towline's to delete"));
-        }
-    }
-    Ok(occupied)
-}
-
-/// One that a service has mounted, and that is still there.
-async fn borrowed_claim(attempt: &Attempt<'_>, namespace: &str) -> Result<Option<String>> {
-    for name in attempt.context.db.borrowed_claims(namespace).await? {
-        let key = Key { kind: Kind::PersistentVolumeClaim, namespace: namespace.into(), name };
-        let claim = attempt.context.cluster.get::<Value>(&key.path()).await;
-        if attempt.or_blame(claim, format!("read {key}")).await?.is_some() {
-            return Ok(Some(key.name));
-        }
-    }
-    Ok(None)
-}
-
-async fn survey(attempt: &Attempt<'_>, clean_up: &CleanUp) -> Result<Survey> {
+pub(super) async fn survey(attempt: &Attempt<'_>, clean_up: &CleanUp) -> Result<Survey> {
     let tenant = clean_up.tenant.as_ref();
     let sightings = sightings(attempt, &attempt.selector(tenant)).await?;
     let mut created = created_namespaces(attempt, tenant).await?;

@@ -145,7 +145,7 @@ impl<'a> Runner<'a> {
     fn intent(&self) -> Intent<'_> {
         match &self.program.course {
             Course::Preparing => Intent::Postponed(self.task),
-            Course::Job(plan) if plan.cause == Cause::Start => Intent::OwnJob(plan.template.as_deref()),
+            Course::Job(plan) if plan.cause == Cause::Start => Intent::OwnJob(&plan.template),
             Course::Job(_) => Intent::AfterJob,
             Course::Forward { way_back: None, .. } => Intent::Unknown,
             Course::Forward { .. } | Course::Back { .. } => Intent::Recorded,

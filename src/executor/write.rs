@@ -5,7 +5,14 @@ use std::fmt::Display;
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Namespace};
 use serde_json::json;
 
-use super::{Attempt, Result, apply, facts::entrance, job, policy, read, registry, view::Overlay};
+use super::{
+    Attempt, Result, apply, endpoints,
+    facts::entrance,
+    job,
+    policy::{self, Occasion},
+    read, registry,
+    view::Overlay,
+};
 use crate::{
     cluster::Query,
     model::{
@@ -79,10 +86,15 @@ impl<'a> Writer<'a> {
                 self.run.note_gone(&object.uid);
                 Ok(())
             }
+            Action::AwaitEndpoints(services) => Box::pin(endpoints::wait_for(attempt, &services)).await,
             Action::EditCredentials(edit) => registry::edit(attempt, edit).await,
             // These are rare, and without a box their state would be a part of every task's.
             Action::ApplyPolicy => {
-                Box::pin(policy::apply(attempt)).await?.into_iter().for_each(|remark| self.run.remark(remark));
+                let occasion = if attempt.task.service_id.is_some() { Occasion::FirstUse } else { Occasion::Change };
+                Box::pin(policy::apply(attempt, occasion))
+                    .await?
+                    .into_iter()
+                    .for_each(|remark| self.run.remark(remark));
                 Ok(())
             }
             Action::Admit { namespace, ports } => Box::pin(policy::admit(attempt, &namespace, &ports)).await,
@@ -152,7 +164,7 @@ impl<'a> Writer<'a> {
             selector = format!("{selector},{}={}", labels::PART, <&str>::from(part));
         }
         for namespace in &selection.namespaces {
-            let query = Query::of(api.clone(), Some(namespace), selector.clone());
+            let query = Query { spares_others: true, ..Query::of(api.clone(), Some(namespace), selector.clone()) };
             for (name, uid) in read::names_and_uids(self.attempt, &query).await? {
                 let path = api.object_path(Some(namespace), &name);
                 self.delete(format!("ReplicaSet {name}"), &path, &uid, false).await?;

@@ -17,6 +17,7 @@ pub fn decide(input: &Input, body: &RegistryAuth) -> Result {
     let namespace = input.require_tenant(&tenant_id)?;
     let change = match (action, secret_id, domain) {
         (RegistryAction::Apply, id, domain) => {
+            input.require_own_namespace(&tenant_id, namespace)?;
             let domain = domain.unwrap_or_default();
             let id = id.unwrap_or_else(|| domain.clone());
             let username = username.unwrap_or_default();

@@ -16,7 +16,8 @@ pub fn decide(input: &Input, body: &ApplyRule) -> Result {
         input.require_open()?;
     }
     let mut draft = input.draft(&definition, Draft::take_network)?;
-    input.require_own_endpoints(&draft.release)?;
+    input.require_key_for(&draft.release)?;
+    input.vet_endpoints(&mut draft)?;
     draft.notes.extend(input.outdated_dependants(&definition));
 
     let was_open = input.service.state().open;

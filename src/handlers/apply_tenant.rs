@@ -4,6 +4,6 @@ use super::{Input, Result};
 use crate::{controller::policy, model::task::TenantTarget};
 
 pub fn decide(input: &Input, body: &TenantTarget) -> Result {
-    input.require_tenant(&body.tenant_id)?;
+    input.require_own_namespace(&body.tenant_id, input.require_tenant(&body.tenant_id)?)?;
     Ok(policy::apply())
 }

@@ -28,6 +28,7 @@ pub fn decide(input: &Input) -> Result {
         return input.change(Proposal::new(base.clone(), Reach::Everything, DONE, Vec::new()));
     }
     let Some(latest) = &state.current else { return input.close(Outcome::succeeded(DONE), Vec::new()) };
+    input.require_own_namespace_for(&latest.release)?;
     let closed = Goal::recorded(latest.clone(), false, input.settings);
     match stop::restore(closed, Outcome::succeeded(DONE), &input.situation()) {
         Some(decision) => Ok(decision),

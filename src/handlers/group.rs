@@ -11,8 +11,17 @@ use crate::{
     },
 };
 
+/// A group's dry run repeats what this many of its members say.
+const MOST_PREVIEWS: usize = 50;
+
 pub fn decide(input: &Input, task: &Task) -> Result {
     let members = Need::Members.met_by(&input.facts.members)?;
+    if input.is_dry_run && !members.is_empty() && members.iter().all(|member| member.state.is_good()) {
+        let notes = members.iter().take(MOST_PREVIEWS).map(describe).collect();
+        let message =
+            format!("the task of each of {} says what it would change", text::count(members.len(), "service"));
+        return Ok(Outcome { notes, ..Outcome::skipped(message) }.into());
+    }
     if !members.is_empty() {
         return Ok(sum_up(members).into());
     }

@@ -90,7 +90,7 @@ fn check_guards(task: &Task, input: &Input) -> Result<()> {
 fn decide(task: &Task, input: &Input) -> Result {
     let decision = match task {
         Task::Start(body) => start::decide(input, body),
-        Task::Stop(body) => stop::decide(input, body),
+        Task::Stop(_) => stop::decide(input),
         Task::Restart(body) => restart::decide(input, body),
         Task::RollingUpgrade(body) => rolling_upgrade::decide(input, body),
         Task::HorizontalScaling(body) => horizontal_scaling::decide(input, body),

@@ -1,7 +1,14 @@
 //! `service_gc`: removes every object of a service, whether or not its rows still exist.
 
 use super::{Input, Need, Result};
-use crate::{controller::clean_up, model::task::Target};
+use crate::{
+    controller::clean_up,
+    model::{
+        outcome::{Code, Outcome},
+        task::Target,
+        text,
+    },
+};
 
 pub fn decide(input: &Input, body: &Target) -> Result {
     // With no row to say whose service it is, the objects' labels do.
@@ -10,6 +17,14 @@ pub fn decide(input: &Input, body: &Target) -> Result {
         if labelled.iter().any(|tenant| *tenant != **named) {
             return Err(input.wrong_tenant(named).into());
         }
+    }
+    let dependants = Need::Dependants.met_by(&input.facts.dependants)?;
+    if !dependants.is_empty() {
+        let message = format!(
+            "nothing was removed, because these depend on the service: {}; first take it out of their `depends_on`",
+            text::list(dependants)
+        );
+        return Err(Outcome::failed(Code::InUse, message).into());
     }
     Ok(clean_up::of_service(input.service.state().release()))
 }

@@ -1,9 +1,9 @@
 //! `stop`: takes nothing from SQL, so it works when the definition is broken or gone.
 
-use super::{Input, Result, ignored_configs};
-use crate::model::{outcome::Outcome, task::Lifecycle};
+use super::{Input, Result};
+use crate::model::outcome::Outcome;
 
-pub fn decide(input: &Input, body: &Lifecycle) -> Result {
+pub fn decide(input: &Input) -> Result {
     input.require_service()?;
-    input.close(Outcome::succeeded("stopped"), Vec::from_iter(ignored_configs(body)))
+    input.close(Outcome::succeeded("stopped"), Vec::new())
 }

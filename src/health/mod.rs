@@ -22,6 +22,8 @@ pub enum Requirement {
     Rights,
     /// The cluster that answers is the one that the pool has on record. The watches wait for that.
     Identity,
+    /// The worker has the key that the pool seals with.
+    SecretKey,
     Watch(Kind),
     /// A source or sink of the mirror. It is logged, and holds back neither tasks nor readiness.
     Mirror(String),
@@ -36,6 +38,7 @@ impl Display for Requirement {
             Self::Cluster => f.write_str("cluster"),
             Self::Rights => f.write_str("cluster (rights)"),
             Self::Identity => f.write_str("the pool's cluster"),
+            Self::SecretKey => f.write_str("the pool's key"),
             Self::Watch(kind) => write!(f, "store ({kind:?})"),
             Self::Mirror(name) => write!(f, "mirror ({name})"),
         }
@@ -63,9 +66,14 @@ impl Missing {
         !self.has(&Requirement::Database)
     }
 
+    /// Recording a task may take sealing its password.
+    pub fn can_record(&self) -> bool {
+        self.database_is_up() && !self.has(&Requirement::SecretKey)
+    }
+
     /// Tasks need no broker: they can be claimed from SQL, and their events wait in the outbox.
     pub fn can_work(&self) -> bool {
-        self.store_is_ready() && self.cluster_serves_us() && self.database_is_up()
+        self.store_is_ready() && self.cluster_serves_us() && self.can_record()
     }
 
     /// Whether the cluster answers, and lets this worker do all that it needs to.
@@ -86,7 +94,7 @@ impl Missing {
             Requirement::Rights => self.has(&Requirement::Cluster),
             Requirement::Publishing => self.has(&Requirement::Broker),
             Requirement::Mirror(_) => true,
-            Requirement::Database | Requirement::Broker | Requirement::Cluster => false,
+            Requirement::Database | Requirement::Broker | Requirement::Cluster | Requirement::SecretKey => false,
         };
         self.0
             .iter()

@@ -4,7 +4,9 @@ mod canaries;
 mod election;
 mod observer;
 mod repairs;
+mod sealing;
 mod statuses;
+mod tenancy;
 
 use std::sync::Arc;
 
@@ -40,6 +42,8 @@ impl Leader {
             Box::pin(audit.run(&replica.freshness, &replica.feed, term.number)),
             Box::pin(reaper.run()),
             Box::pin(certificates::keep_counting(db)),
+            Box::pin(sealing::keep_sealing(db)),
+            Box::pin(tenancy::keep_reviewing(db, watches, &term)),
         ])
         .await;
     }

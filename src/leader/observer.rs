@@ -199,8 +199,11 @@ fn judge_status(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{definitions, release};
-    use crate::{db::drift::Repairing, model::definition::DriftPolicy};
+    use crate::{
+        db::drift::Repairing,
+        model::definition::DriftPolicy,
+        testing::{definitions, release},
+    };
 
     fn record(stamp: &str) -> ServiceRecord {
         ServiceRecord {

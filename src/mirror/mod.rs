@@ -27,7 +27,7 @@ use self::{
     postgres::Postgres,
     sink::{POSTGRES_SINK, STORAGE_SINK, Writer},
 };
-use crate::{db::Db, leases::term::Term, net::loops::side_by_side, store::watch::Watches};
+use crate::{db::Db, leases::term::Term, model::keyring, net::loops::side_by_side, store::watch::Watches};
 
 pub use self::{bcs::Storage, kinds::KindName, sink::Timing, zookeeper::Tree};
 
@@ -68,7 +68,7 @@ impl Mirror {
             cache,
             shared_kinds: kinds::shared(&self.further_kinds).collect(),
             statuses: Lanes::new(1),
-            hides_last_words: self.db.seals(),
+            hides_last_words: self.db.keys().storage() != keyring::Storage::Plain,
         });
         Replica { feed, freshness: Freshness::default(), postgres_lanes, storage_lanes }
     }

@@ -23,6 +23,8 @@ pub struct TaskEvent {
     /// Why the task didn't succeed.
     code: Option<String>,
     message: String,
+    /// Remarks, such as the keys of its body that were ignored.
+    notes: Vec<String>,
     /// The release that the task made or found.
     release: Option<i32>,
     rolled_back_to: Option<i32>,

@@ -2,6 +2,8 @@
 //!
 //! Whatever is written names every group, kind and weight, so that nothing rests on a definition's defaults.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::name::{self, Id};
@@ -47,6 +49,14 @@ pub struct ListenersSpec {
     #[serde(skip_serializing)]
     pub allowed_listeners: Option<Allowed>,
     pub listeners: Vec<Listener>,
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    pub infrastructure: Option<Infrastructure>,
+}
+
+/// For what a controller makes to serve a Gateway. Without it, Istio gives that the Gateway's own labels.
+#[derive(Debug, Serialize)]
+pub struct Infrastructure {
+    pub labels: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -5,26 +5,93 @@
 
 use std::{fmt, io::Read, sync::Arc};
 
-use age::{DecryptError, Decryptor, armor::ArmoredReader, pq, x25519};
+use age::{DecryptError, Decryptor, armor::ArmoredReader, pq, secrecy::ExposeSecret, x25519};
+use parking_lot::Mutex;
+use ring::hmac;
 
-use super::secret::Secret;
+use super::{
+    digest,
+    outcome::{Code, Outcome},
+    secret::Secret,
+};
 
 const ARMOUR: &str = "-----BEGIN AGE ENCRYPTED FILE-----";
 
-/// The first key seals, and all open. Without any, nothing is sealed.
+/// Begins a keyed digest. No hex digit is that letter.
+const KEYED: char = 'k';
+
+/// The first key seals, and all open. Its clones share its [`Storage`].
 #[derive(Clone, Default)]
-pub struct Keyring(Arc<[Key]>);
+pub struct Keyring {
+    keys: Arc<[Key]>,
+    storage: Arc<Mutex<Storage>>,
+}
+
+/// What becomes of a secret that is to be stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Storage {
+    Sealed,
+    /// The operator has chosen to do without a key.
+    Plain,
+    /// Only what is stored in plain text already is stored so again.
+    #[default]
+    Refused,
+}
 
 struct Key {
     public: PublicKey,
     /// `None` where only the public key was given.
-    private: Option<Box<dyn age::Identity + Send + Sync>>,
+    private: Option<PrivateKey>,
+}
+
+struct PrivateKey {
+    identity: Box<dyn age::Identity + Send + Sync>,
+    for_digests: hmac::Key,
+}
+
+impl PrivateKey {
+    fn new(identity: impl age::Identity + Send + Sync + 'static, line: &str) -> Self {
+        Self { identity: Box::new(identity), for_digests: hmac::Key::new(hmac::HMAC_SHA256, line.as_bytes()) }
+    }
+
+    fn keyed(&self, digest: &str) -> String {
+        format!("{KEYED}{}", digest::hex(hmac::sign(&self.for_digests, digest.as_bytes()), 32))
+    }
+}
+
+/// The failure of a task that would have to store that in plain text.
+pub fn missing(what: &str) -> Outcome {
+    let message = format!(
+        "the pool has no key to seal {what} with: make one by `towline seal --new-key FILE`, and give it to every \
+         worker as TOWLINE_SECRET_KEY_FILE"
+    );
+    Outcome::failed(Code::SecretKeyMissing, message)
+}
+
+/// A new key, in the form in which `age-keygen` writes one.
+#[expect(deprecated, reason = "most programs and libraries for age know only such keys")]
+pub fn generate() -> Secret {
+    let identity = x25519::Identity::generate();
+    format!("# public key: {}\n{}\n", identity.to_public(), identity.to_string().expose_secret()).into()
+}
+
+pub fn is_keyed(digest: &str) -> bool {
+    digest.starts_with(KEYED)
 }
 
 enum PublicKey {
     #[expect(deprecated, reason = "most programs and libraries for age know only such keys")]
     Classic(x25519::Recipient),
     PostQuantum(Box<pq::Recipient>),
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Classic(key) => key.fmt(f),
+            Self::PostQuantum(key) => key.fmt(f),
+        }
+    }
 }
 
 /// None of these quotes the value.
@@ -45,11 +112,12 @@ pub enum Unopened {
 impl Key {
     fn parse(line: &str) -> Option<Self> {
         if let Ok(identity) = line.parse::<x25519::Identity>() {
-            return Some(Self { public: PublicKey::Classic(identity.to_public()), private: Some(Box::new(identity)) });
+            let public = PublicKey::Classic(identity.to_public());
+            return Some(Self { public, private: Some(PrivateKey::new(identity, line)) });
         }
         if let Ok(identity) = line.parse::<pq::Identity>() {
             let public = PublicKey::PostQuantum(Box::new(identity.to_public()));
-            return Some(Self { public, private: Some(Box::new(identity)) });
+            return Some(Self { public, private: Some(PrivateKey::new(identity, line)) });
         }
         let classic = line.parse().map(PublicKey::Classic);
         let public = classic.or_else(|_| line.parse().map(|key| PublicKey::PostQuantum(Box::new(key)))).ok()?;
@@ -65,33 +133,68 @@ impl Keyring {
         for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
             keys.push(Key::parse(line).ok_or_else(|| format!("line {number} is no age key"))?);
         }
-        if keys.is_empty() { Err("it holds no key".into()) } else { Ok(Self(keys.into())) }
+        if keys.is_empty() {
+            return Err("it holds no key".into());
+        }
+        Ok(Self { keys: keys.into(), storage: Arc::new(Mutex::new(Storage::Sealed)) })
+    }
+
+    pub fn storage(&self) -> Storage {
+        *self.storage.lock()
+    }
+
+    pub fn set_storage(&self, storage: Storage) {
+        *self.storage.lock() = storage;
+    }
+
+    /// Whether what is stored now is sealed. It is not while some workers of a pool in plain text lack the key.
+    pub fn seals(&self) -> bool {
+        self.storage() == Storage::Sealed
+    }
+
+    /// A digest of something secret, as it may be stored or put into a name: without the key, it tests no guess.
+    pub fn keyed(&self, digest: &str) -> String {
+        match self.keys.first().and_then(|key| key.private.as_ref()) {
+            Some(key) if self.seals() && !is_keyed(digest) => key.keyed(digest),
+            _ => digest.to_owned(),
+        }
+    }
+
+    /// Whether what is on record is that digest, as it is or as any of the keys has keyed it.
+    pub fn is_record_of(&self, record: &Option<String>, digest: &Option<String>) -> bool {
+        let (Some(record), Some(digest)) = (record, digest) else { return record == digest };
+        record == digest || self.keys.iter().flat_map(|key| &key.private).any(|key| key.keyed(digest) == *record)
+    }
+
+    pub fn has(&self, public_key: &str) -> bool {
+        self.keys.iter().any(|key| key.public.to_string() == public_key)
+    }
+
+    pub fn opens(&self, public_key: &str) -> bool {
+        self.keys.iter().any(|key| key.private.is_some() && key.public.to_string() == public_key)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.keys.is_empty()
     }
 
     /// The key that seals.
     pub fn public_key(&self) -> Option<String> {
-        self.0.first().map(|key| match &key.public {
-            PublicKey::Classic(key) => key.to_string(),
-            PublicKey::PostQuantum(key) => key.to_string(),
-        })
+        self.keys.first().map(|key| key.public.to_string())
     }
 
     pub fn opens_any(&self) -> bool {
-        self.0.iter().any(|key| key.private.is_some())
+        self.keys.iter().any(|key| key.private.is_some())
     }
 
     /// Whether it could open whatever it seals.
     pub fn opens_its_own(&self) -> bool {
-        self.0.first().is_none_or(|key| key.private.is_some())
+        self.keys.first().is_none_or(|key| key.private.is_some())
     }
 
     /// `None` without a key.
     pub fn seal(&self, tenant: &str, value: &Secret) -> Result<Option<Secret>, age::EncryptError> {
-        let Some(key) = self.0.first() else { return Ok(None) };
+        let Some(key) = self.keys.first() else { return Ok(None) };
         let plain = format!("{tenant}\n{}", value.expose());
         let sealed = match &key.public {
             PublicKey::Classic(key) => age::encrypt_and_armor(key, plain.as_bytes())?,
@@ -101,12 +204,12 @@ impl Keyring {
     }
 
     pub fn open(&self, tenant: &str, sealed: &Secret) -> Result<Secret, Unopened> {
-        open(&self.0, tenant, sealed)
+        open(&self.keys, tenant, sealed)
     }
 
     /// Whether the key that seals is one that opens this value.
     pub fn has_sealed(&self, tenant: &str, sealed: &Secret) -> bool {
-        open(self.0.get(..1).unwrap_or_default(), tenant, sealed).is_ok()
+        open(self.keys.get(..1).unwrap_or_default(), tenant, sealed).is_ok()
     }
 }
 
@@ -116,7 +219,7 @@ fn open(keys: &[Key], tenant: &str, sealed: &Secret) -> Result<Secret, Unopened>
         return Err(Unopened::Damaged);
     }
     let file = Decryptor::new_buffered(ArmoredReader::new(armoured.as_bytes())).map_err(|_| Unopened::Damaged)?;
-    let identities = || keys.iter().filter_map(|key| Some(key.private.as_deref()? as &dyn age::Identity));
+    let identities = || keys.iter().filter_map(|key| Some(&*key.private.as_ref()?.identity as &dyn age::Identity));
     let mut reader = file.decrypt(identities()).map_err(|error| match error {
         DecryptError::NoMatchingKeys if identities().next().is_none() => Unopened::NoKey,
         DecryptError::NoMatchingKeys => Unopened::OtherKey,

@@ -18,6 +18,8 @@ pub const REVISION: &str = "towline/revision";
 /// The API server gives this to every namespace, and lets nobody change it.
 pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
+/// Ties an EndpointSlice to its Service.
+pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 pub const SLICE_MANAGER: &str = "endpointslice.kubernetes.io/managed-by";
 
 /// On a third-party service's EndpointSlice or ExternalName Service: how to probe it.
@@ -25,6 +27,12 @@ pub const PROBE: &str = "towline/probe";
 /// Beside [`PROBE`]: [`HEALTHY`], or why an endpoint is not.
 pub const HEALTH: &str = "towline/health";
 pub const HEALTHY: &str = "healthy";
+/// Beside [`PROBE`]: none of the endpoints was the cluster's own when they were released, so none may come to be.
+pub const VETTED: &str = "towline/vetted";
+/// On an ExternalName Service that the prober has taken out of traffic: the domain that it led to.
+pub const BARRED: &str = "towline/barred";
+/// For the pods that a Gateway's controller makes, which would otherwise get the labels of the service's own.
+pub const GATEWAY_OF: &str = "towline/gateway-of";
 /// On a StatefulSet that is scaled to nothing to be recreated: the count that it had.
 pub const EMPTIED_FROM: &str = "towline/emptied-from";
 /// On a pod. Any change to it makes the kubelet refresh the plugins' config.
@@ -70,6 +78,8 @@ impl Part {
         Self::Workload,
         Self::Canary,
     ];
+    /// Those that a pod can have.
+    pub const OF_PODS: [Part; 3] = [Self::Workload, Self::Canary, Self::Job];
     /// What a pod template stands on.
     pub const POD: &[Part] = &[Self::Volume, Self::Config, Self::Plugins, Self::Workload];
 }

@@ -1,11 +1,11 @@
 //! Turns the bytes of a message into a task, or says why they can't be one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, value::RawValue};
 
 use super::{
-    digest,
+    body_keys, digest,
     name::Id,
     task::{Task, TaskType},
     text,
@@ -24,6 +24,10 @@ pub struct Envelope {
     pub service_id: Option<Id>,
     pub event_id: Option<String>,
     pub user: Option<String>,
+    /// The task is to write nothing, and to say what it would change.
+    pub is_dry_run: bool,
+    /// The keys that mean nothing to the task.
+    pub ignored_keys: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,7 +67,22 @@ impl Message {
     /// left out, because the digest outlives it and would let guesses be tested.
     pub fn digest(&self) -> String {
         let task = self.task.as_ref().map(|task| (task.kind().to_string(), task.body_and_password().0));
-        digest::of_json(&(task, &self.envelope.event_id), 32)
+        let content = (task, &self.envelope.event_id);
+        // The digests of other tasks are stored, and must stay as they are.
+        if self.envelope.is_dry_run {
+            return digest::of_json(&(content, body_keys::DRY_RUN), 32);
+        }
+        digest::of_json(&content, 32)
+    }
+
+    /// What a task has in its notes from the start.
+    pub fn notes(&self) -> Vec<String> {
+        let keys = &self.envelope.ignored_keys;
+        if keys.is_empty() {
+            return Vec::new();
+        }
+        let shown = keys.iter().map(|key| text::inert(&text::clip(key, 80)));
+        vec![format!("ignored, because this task has no use for them: {}", text::list(shown))]
     }
 }
 
@@ -114,7 +133,18 @@ fn read(json: Value, message_id: Option<&str>, envelope: &mut Envelope) -> Resul
     if has_nul {
         return Err("a string holds a NUL character".into());
     }
-    Task::from_body(kind?, body.ok_or("missing field `body`")?)
+    let kind = kind?;
+    let body = body.ok_or("missing field `body`")?;
+    let around_body = Value::Object(fields);
+    envelope.is_dry_run = body_keys::is_dry_run(&body)? | body_keys::is_dry_run(&around_body)?;
+    if envelope.is_dry_run && kind == TaskType::Cancel {
+        return Err("dry_run: a cancel has no dry run".into());
+    }
+    let given = body_keys::given(&body);
+    let task = Task::from_body(kind, body)?;
+    envelope.ignored_keys = body_keys::ignored(given, &task);
+    envelope.ignored_keys.extend(body_keys::ignored_around_body(&around_body));
+    Ok(task)
 }
 
 /// The first of a field's spellings that has a value.
@@ -180,7 +210,8 @@ mod tests {
              {\"eventID\":\"e\",\"tenant_id\":\"\",\"configs\":null,\"service_id\":\"web\",\"strategy\":[1]}}",
         );
         assert!(plain.task.is_ok());
-        assert_eq!(plain, other);
+        assert_eq!(other.notes(), ["ignored, because this task has no use for them: arch, strategy"]);
+        assert_eq!((&plain.envelope.id, &plain.task), (&other.envelope.id, &other.task));
         assert_eq!(plain.digest(), other.digest());
     }
 

@@ -1,7 +1,9 @@
 //! Tasks, definitions, releases and outcomes: types and rules, with no I/O.
 
 pub mod address;
+pub mod body_keys;
 pub mod certificate;
+pub mod cluster_addresses;
 pub mod configs;
 pub mod definition;
 pub mod digest;
@@ -12,10 +14,12 @@ pub mod json;
 pub mod keyring;
 pub mod kind;
 pub mod labels;
+pub mod masking;
 pub mod message;
 pub mod name;
 pub mod order;
 pub mod outcome;
+pub mod ownership;
 pub mod plugin_config;
 pub mod ports;
 pub mod quantity;
@@ -28,8 +32,9 @@ pub mod run;
 pub mod schedule;
 pub mod secret;
 pub mod setting;
-pub mod shared_volumes;
+pub mod single_writer;
 pub mod span;
 pub mod stuck;
 pub mod task;
+pub mod tenancy;
 pub mod text;

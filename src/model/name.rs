@@ -153,6 +153,15 @@ validated!(
     }
 );
 
+validated!(
+    /// An extended resource in a quota.
+    QuotaResource,
+    |name| {
+        let expected = "cpu, memory, pods, storage, node_ports, load_balancers, or a resource such as example.com/gpu";
+        require(is_extended_resource(&name), name, expected)
+    }
+);
+
 /// A quota names it with `requests.` in front, and its domain must have room for that.
 fn is_extended_resource(name: &str) -> bool {
     let Some((domain, _)) = name.split_once('/') else { return false };
@@ -261,6 +270,15 @@ pub fn legal(name: &str, limit: usize) -> String {
         return name.to_owned();
     }
     derived(name, "", name, limit)
+}
+
+/// A Service's name that stays unique when a proxy joins it to its namespace with a hyphen, as Traefik and
+/// ingress-nginx do. It has no hyphen at which it could be split in another way, and is as long as a name can be, so
+/// that no other can end in it.
+pub fn unspellable(stem: &str, role: &str, key: &str) -> String {
+    let letters = stem.chars().filter(char::is_ascii_alphanumeric).skip_while(char::is_ascii_digit);
+    let head = format!("{}{role}", String::from_iter(letters.take(20)).to_ascii_lowercase());
+    format!("{head}{}", digest::hex(key, 63 - head.len()))
 }
 
 /// `<stem>-<role>-<hash of key>`, made legal and cut to `limit`. Only the hash keeps it unique.

@@ -87,6 +87,7 @@ pub enum Code {
     TaskLocked,
     VersionMismatch,
     SecretSealed,
+    SecretKeyMissing,
     InvalidDefinition,
     InvalidCertificate,
     ImmutableChange,
@@ -96,6 +97,7 @@ pub enum Code {
     RouteRefused,
     CanaryRefused,
     NotOurs,
+    InUse,
     ClusterRefused,
     DnsUnavailable,
     ImagePull,
@@ -135,11 +137,14 @@ pub struct Outcome {
     pub message: String,
     pub release: Option<i32>,
     pub rolled_back_to: Option<i32>,
+    /// Remarks that stand beside the message.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 impl Outcome {
     fn new(state: State, code: Option<Code>, message: impl Into<String>) -> Self {
-        Self { state, code, message: message.into(), release: None, rolled_back_to: None }
+        Self { state, code, message: message.into(), release: None, rolled_back_to: None, notes: Vec::new() }
     }
 
     pub fn succeeded(message: impl Into<String>) -> Self {

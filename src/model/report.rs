@@ -43,6 +43,8 @@ pub struct TaskSummary {
     pub code: Option<String>,
     /// The outcome, or before that the latest progress.
     pub message: Option<String>,
+    /// Remarks, such as the keys of its body that were ignored.
+    pub notes: Vec<String>,
     pub release: Option<i32>,
     pub rolled_back_to: Option<i32>,
     pub created_at: Time,

@@ -50,17 +50,22 @@ impl Setting {
     }
 
     pub fn of_policy(policy: &Policy) -> Vec<Self> {
-        let Quota { cpu, memory, pods, storage } = &policy.quota;
+        let Quota { cpu, memory, pods, storage, node_ports, load_balancers, resources } = &policy.quota;
         let quota = [
             cpu.map(|cpu| format!("{}m of CPU", cpu.0)),
             memory.map(|memory| format!("{}Mi of memory", memory.0)),
             pods.map(|pods| text::count(pods, "pod")),
             storage.as_ref().map(|size| format!("{size} of storage")),
+            node_ports.map(|ports| text::count(ports, "node port")),
+            load_balancers.map(|balancers| text::count(balancers, "load balancer")),
         ];
-        let rules = [policy.pod_security.map(|level| level.to_string()), policy.isolated.then(|| "isolated".into())];
+        let resources = resources.iter().map(|(name, amount)| format!("{amount} {name}"));
+        let isolation =
+            policy.isolated.map(|is_isolated| if is_isolated { "isolated" } else { "open to other tenants" });
+        let rules = [policy.pod_security.map(|level| level.to_string()), isolation.map(String::from)];
         settings([
             ("tenant is", text::list(rules.iter().flatten())),
-            ("tenant's quota", text::list(quota.iter().flatten())),
+            ("tenant's quota", text::list(quota.into_iter().flatten().chain(resources))),
         ])
     }
 }

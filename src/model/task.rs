@@ -1,4 +1,4 @@
-//! The task types and their bodies. In every body `null` means absent, and unknown keys are ignored.
+//! The task types and their bodies. In every body `null` means absent, and unknown keys are only noted.
 
 use std::collections::BTreeMap;
 
@@ -356,11 +356,15 @@ impl Task {
         (body, password)
     }
 
+    pub fn has_plain_password(&self) -> bool {
+        matches!(self, Self::ApplyRegistryAuthSecret(auth) if auth.password.is_some() && auth.sealed != Some(true))
+    }
+
     /// The task as it is stored under these keys. `None` if sealing would change nothing.
     pub fn to_sealed(&self, keys: &Keyring) -> Result<Option<Self>, age::EncryptError> {
         let Self::ApplyRegistryAuthSecret(auth) = self else { return Ok(None) };
         let Some(password) = &auth.password else { return Ok(None) };
-        if auth.sealed == Some(true) {
+        if !self.has_plain_password() || !keys.seals() {
             return Ok(None);
         }
         let Some(password) = keys.seal(&auth.tenant_id, password)? else { return Ok(None) };

@@ -3,3 +3,4 @@
 pub mod backoff;
 pub mod hosts;
 pub mod loops;
+pub mod names;

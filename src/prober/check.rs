@@ -9,7 +9,8 @@ use tokio::{
     time::MissedTickBehavior,
 };
 
-use crate::model::{address, release::Probe, text};
+use super::{Target, guard::Guard};
+use crate::model::{release::Probe, text};
 
 /// Checks of one endpoint overlap only when it hangs, and its timeout is close to its period.
 const MOST_AT_ONCE: usize = 4;
@@ -20,6 +21,8 @@ pub enum Health {
     Unknown,
     Healthy,
     Failing(String),
+    /// It leads where its tenant may not go, and so isn't probed.
+    Barred(String),
 }
 
 /// Turns single results into a verdict, by the probe's thresholds.
@@ -46,51 +49,79 @@ impl Streak {
 }
 
 #[derive(Clone)]
-pub struct Checker(reqwest::Client);
+pub(super) struct Checker {
+    client: reqwest::Client,
+    guard: Guard,
+}
 
 impl Checker {
-    pub fn new() -> reqwest::Result<Self> {
-        client().build().map(Self)
+    pub fn new(guard: Guard) -> reqwest::Result<Self> {
+        Ok(Self { client: client().build()?, guard })
     }
 
-    pub async fn keep_checking(
-        self,
-        address: String,
-        probe: Probe,
-        health: watch::Sender<Health>,
-        verdicts: Arc<Notify>,
-    ) {
+    pub async fn keep_checking(self, target: Target, health: watch::Sender<Health>, verdicts: Arc<Notify>) {
+        let report = |verdict| {
+            health.send_replace(verdict);
+            verdicts.notify_one();
+        };
+        let mut refusal = self.guard.look(&target).await;
+        loop {
+            if let Some(reason) = refusal {
+                report(Health::Barred(reason));
+                self.guard.until_changed(&target, true).await;
+                report(Health::Unknown);
+            }
+            refusal = tokio::select! {
+                refusal = self.guard.until_changed(&target, false) => refusal,
+                () = self.keep_probing(&target, &health, report) => return,
+            };
+        }
+    }
+
+    async fn keep_probing(&self, target: &Target, health: &watch::Sender<Health>, report: impl Fn(Health)) {
+        let Some(probe) = &target.probe else {
+            report(Health::Healthy);
+            return std::future::pending().await;
+        };
         // What a new leader finds in traffic has had its initial delay.
         let delay = if *health.borrow() == Health::Healthy { 0 } else { probe.initial_delay.get() };
         let first = Duration::from_secs(delay.into()) + Duration::from_millis(fastrand::u64(..500));
-        let (interval, timeout) = pace(&probe);
+        let (interval, timeout) = pace(probe);
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + first, interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let check = |_| async {
-            let result = tokio::time::timeout(timeout, self.check(&address, &probe)).await;
+            let result = tokio::time::timeout(timeout, self.check(target, probe)).await;
             result.unwrap_or_else(|_| Err(format!("no answer in {} s", timeout.as_secs())))
         };
         let ticks = futures::stream::poll_fn(|context| ticks.poll_tick(context).map(Some));
         let mut results = ticks.map(check).buffered(MOST_AT_ONCE);
         let mut streak = Streak::default();
         while let Some(result) = results.next().await {
-            let verdict = streak.judge(&health.borrow(), result, &probe);
+            let verdict = streak.judge(&health.borrow(), result, probe);
             if let Some(verdict) = verdict {
-                health.send_replace(verdict);
-                verdicts.notify_one();
+                report(verdict);
             }
         }
     }
 
-    async fn check(&self, address: &str, probe: &Probe) -> Result<(), String> {
+    /// The address to connect to. It is judged here, after resolving, because a name can point elsewhere each time.
+    async fn permitted(&self, endpoint: &Target, port: u16) -> Result<SocketAddr, String> {
+        let resolved = lookup_host((&*endpoint.address, port)).await;
+        let resolved = Vec::from_iter(resolved.map_err(|error| format!("the name doesn't resolve: {error}"))?);
+        if let Some(reason) = self.guard.refusal(endpoint, &Vec::from_iter(resolved.iter().map(SocketAddr::ip))).await {
+            return Err(reason);
+        }
+        resolved.into_iter().min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the name has no address".into())
+    }
+
+    async fn check(&self, endpoint: &Target, probe: &Probe) -> Result<(), String> {
+        let address = &*endpoint.address;
         let port = probe.port.and_then(|port| u16::try_from(port.get()).ok()).ok_or("the probe has no port")?;
-        let resolved =
-            lookup_host((address, port)).await.map_err(|error| format!("the name doesn't resolve: {error}"))?;
-        let target = permitted(resolved.collect())?;
+        let target = self.permitted(endpoint, port).await?;
         let Some(path) = &probe.http else {
             return TcpStream::connect(target).await.map(drop).map_err(|error| error.to_string());
         };
-        let is_name = address.parse::<std::net::IpAddr>().is_err();
+        let is_name = endpoint.is_name();
         let host = if is_name { format!("{address}:{port}") } else { target.to_string() };
         let mut request = match (probe.https, is_name) {
             // A server that has several names needs this one in the handshake.
@@ -98,8 +129,8 @@ impl Checker {
                 let client = client().resolve(address, target).build().map_err(|error| text::causes(&error))?;
                 client.get(format!("https://{host}{path}"))
             }
-            (true, false) => self.0.get(format!("https://{target}{path}")),
-            (false, _) => self.0.get(format!("http://{target}{path}")),
+            (true, false) => self.client.get(format!("https://{target}{path}")),
+            (false, _) => self.client.get(format!("http://{target}{path}")),
         };
         if !probe.headers.keys().any(|name| name.eq_ignore_ascii_case("host")) {
             request = request.header(http::header::HOST, host);
@@ -132,26 +163,10 @@ fn pace(probe: &Probe) -> (Duration, Duration) {
     (period - time_to_make_up / probe.failure_threshold.get(), timeout)
 }
 
-/// The address to connect to. It is checked here, after resolving, because a name can point
-/// anywhere, and an object can be edited after Towline wrote it.
-fn permitted(resolved: Vec<SocketAddr>) -> Result<SocketAddr, String> {
-    for target in &resolved {
-        address::reachable(target.ip())?;
-    }
-    resolved.into_iter().min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the name has no address".into())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::model::quantity::{Count, PositiveSeconds};
-
-    #[test]
-    fn a_name_with_any_refused_address_is_refused() {
-        let resolved = |addresses: &[&str]| permitted(addresses.iter().map(|it| it.parse().unwrap()).collect());
-        assert_eq!(resolved(&["192.0.2.1:80", "127.0.0.1:80"]).unwrap_err(), "127.0.0.1 is a loopback address");
-        assert_eq!(resolved(&["[2001:db8::1]:80", "192.0.2.1:80"]).unwrap().to_string(), "192.0.2.1:80");
-    }
 
     #[test]
     fn a_long_timeout_does_not_delay_the_verdict() {

@@ -4,6 +4,7 @@
 //! new leader starts from what the last one found.
 
 mod check;
+mod guard;
 mod originals;
 
 use std::{
@@ -19,13 +20,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::{
     check::{Checker, Health},
+    guard::Guard,
     originals::Originals,
 };
 use crate::{
     cluster::Cluster,
     db::Db,
     leases::term::Term,
-    model::{kind::Kind, labels, release::Probe},
+    model::{json::merged, kind::Kind, labels, release::Probe},
+    render::{RenderSettings, variants},
     store::{Object, Store, View, object::Endpoints},
 };
 
@@ -38,8 +41,17 @@ const PARALLEL_WRITES: usize = 16;
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Target {
     service: Option<String>,
+    namespace: String,
     address: String,
-    probe: Probe,
+    is_vetted: bool,
+    /// Without one, it is healthy for as long as it is allowed.
+    probe: Option<Probe>,
+}
+
+impl Target {
+    fn is_name(&self) -> bool {
+        self.address.parse::<std::net::IpAddr>().is_err()
+    }
 }
 
 struct Probing {
@@ -77,8 +89,8 @@ pub async fn run(db: &Db, store: &Store, cluster: &Cluster, prober: &Prober, ter
 pub struct Prober(Checker);
 
 impl Prober {
-    pub fn new() -> anyhow::Result<Self> {
-        Ok(Self(Checker::new()?))
+    pub fn new(store: Arc<Store>, settings: RenderSettings) -> anyhow::Result<Self> {
+        Ok(Self(Checker::new(Guard { store, settings: Arc::new(settings) })?))
     }
 
     /// Keeps the probes that are still wanted, and starts the missing ones. Each has its own
@@ -101,16 +113,20 @@ impl Prober {
 
     fn start(&self, target: &Target, in_traffic: bool, verdicts: &Arc<Notify>) -> Probing {
         let (report, health) = watch::channel(if in_traffic { Health::Healthy } else { Health::Unknown });
-        let task = self.0.clone().keep_checking(target.address.clone(), target.probe.clone(), report, verdicts.clone());
+        let task = self.0.clone().keep_checking(target.clone(), report, verdicts.clone());
         Probing { health, _task: AbortOnDropHandle::new(tokio::spawn(task)) }
     }
 }
 
-/// Each endpoint of an object that has a probe, and whether the object has it in traffic.
+/// Each endpoint of an object, and whether the object has it in traffic.
 fn targets(object: &Object, set: &Endpoints) -> Vec<(Target, bool)> {
-    let Some(probe) = &set.probe else { return Vec::new() };
-    let target =
-        |address: &str| Target { service: object.service.clone(), address: address.into(), probe: probe.clone() };
+    let target = |address: &str| Target {
+        service: object.service.clone(),
+        namespace: object.key.namespace.clone(),
+        address: address.into(),
+        is_vetted: set.is_vetted,
+        probe: set.probe.clone(),
+    };
     set.addresses.iter().map(|(address, in_traffic)| (target(address), *in_traffic)).collect()
 }
 
@@ -141,7 +157,10 @@ fn patch(object: &Object, set: &Endpoints, probing: &HashMap<Target, Probing>) -
     }
     let summary = summary(&findings)?;
     let is_traffic_right = findings.iter().all(|finding| finding.is_healthy() == finding.in_traffic);
-    if is_traffic_right && set.health.as_ref() == Some(&summary) {
+    let is_barred = |finding: &ProbedEndpoint| matches!(finding.health, Health::Barred(_));
+    let alias = findings.first().filter(|_| object.key.kind == Kind::Service);
+    let is_alias_right = alias.is_none_or(|domain| is_barred(domain) == set.is_barred);
+    if is_traffic_right && is_alias_right && set.health.as_ref() == Some(&summary) {
         return None;
     }
     let mut patch = json!({"metadata": {
@@ -154,13 +173,16 @@ fn patch(object: &Object, set: &Endpoints, probing: &HashMap<Target, Probing>) -
             |it: &ProbedEndpoint| json!({"addresses": [it.address], "conditions": {"ready": it.is_healthy()}});
         patch["endpoints"] = findings.iter().map(endpoint).collect();
     }
+    if let Some(domain) = alias.filter(|_| !is_alias_right) {
+        patch = merged(patch, variants::barring(&domain.address, is_barred(domain)));
+    }
     Some(patch)
 }
 
 /// Names the first endpoint that fails, or else the first healthy one. `None` while none has a verdict.
 fn summary(findings: &[ProbedEndpoint]) -> Option<String> {
     for finding in findings {
-        if let Health::Failing(reason) = &finding.health {
+        if let Health::Failing(reason) | Health::Barred(reason) = &finding.health {
             return Some(format!("{}: {reason}", finding.address));
         }
     }

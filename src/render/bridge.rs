@@ -25,6 +25,9 @@ pub struct Bridge {
     pub redirects: Vec<Redirect>,
     /// The release's routes are written too. Otherwise those that are there stay.
     pub has_routes: bool,
+    /// The other release's routes lead to Services with the other kind of name, which are bridged too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_targets: bool,
 }
 
 /// A Service's port that leads to another number on the pods.
@@ -45,10 +48,18 @@ pub fn objects(release: &Release, bridge: &Bridge, settings: &RenderSettings) ->
     widened.network.ports.retain(|port| !is_kept(port));
     widened.network.ports.extend(bridge.kept_ports.iter().cloned());
 
-    let services = network(&widened).filter(|manifest| manifest.key.kind == Kind::Service);
-    let mut objects = Vec::from_iter(services.map(|service| bridged(service, bridge)));
+    let mut renamed = widened.clone();
+    renamed.network.has_unique_targets ^= bridge.keeps_targets;
+
+    let is_service = |manifest: &Manifest| matches!(manifest.key.kind, Kind::Service | Kind::EndpointSlice);
+    let mut objects = Vec::<Manifest>::new();
+    for manifest in network(&widened).chain(network(&renamed)).filter(is_service) {
+        if objects.iter().all(|earlier| earlier.key != manifest.key) {
+            objects.push(if manifest.key.kind == Kind::Service { bridged(manifest, bridge) } else { manifest });
+        }
+    }
     if bridge.has_routes {
-        objects.extend(network(release).filter(|manifest| manifest.key.kind != Kind::Service));
+        objects.extend(network(release).filter(|manifest| !is_service(manifest)));
     }
     objects
 }

@@ -3,7 +3,7 @@
 //! A released Deployment's selector can't change, so it matches the canary's pods too. That is harmless, because
 //! they have an owner. It also has the autoscaler size the stable side for all of the load, as an abort needs it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1 as core;
 use serde_json::Value;
@@ -30,6 +30,8 @@ impl Renderer<'_> {
     /// The pods that the service's own Services lead to.
     pub(super) fn serving_selector(&self) -> BTreeMap<String, String> {
         match self.canary_weight {
+            // A controller that serves the rules may copy the other two labels to its own pods.
+            None if self.release.network.has_unique_targets => self.selector_of(Part::Workload),
             None => self.selector(),
             Some(weight) if weight == 0 || self.release.network.gateway.is_some() => self.selector_of(Part::Workload),
             Some(100) => self.selector_of(Part::Canary),
@@ -43,10 +45,16 @@ impl Renderer<'_> {
         selector
     }
 
-    pub(super) fn canary_service(&self) -> Option<Manifest> {
+    /// The Service through which a Gateway's routes lead to the canary.
+    pub(super) fn canary_backend_name(&self) -> String {
+        let identity = &self.release.identity;
+        if self.release.network.has_unique_targets { identity.canary_target_name() } else { identity.canary_name() }
+    }
+
+    pub(super) fn canary_services(&self) -> Vec<Manifest> {
         let ports = Vec::from_iter(self.release.network.open_ports());
         if self.release.canary.is_none() || ports.is_empty() {
-            return None;
+            return Vec::new();
         }
         let mut spec = self.cluster_ip_spec(&ports);
         spec.selector = Some(self.selector_of(Part::Canary));
@@ -56,7 +64,11 @@ impl Renderer<'_> {
             offered.app_protocol = protocol.map(|protocol| protocol.app_protocol.into());
         }
         let service = core::Service { spec: Some(spec), ..Default::default() };
-        Some(self.manifest(Kind::Service, Part::Network, self.release.identity.canary_name(), service))
+        let mut names = BTreeSet::from([self.release.identity.canary_name()]);
+        if self.release.network.gateway.is_some() {
+            names.insert(self.canary_backend_name());
+        }
+        names.into_iter().map(|name| self.manifest(Kind::Service, Part::Network, name, service.clone())).collect()
     }
 
     /// Its Deployment and its config. Config is named after its content, so the two sides share only what is the same.

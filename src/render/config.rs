@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
+use serde_json::json;
 
-use super::{escape, fields::int};
+use super::{escape, fields::int, template::Plan};
 use crate::model::{
     definition::Mistake,
     digest,
+    keyring::Keyring,
     name::{self, Id},
     release::{Bundle, Container, EnvValue, File, Identity, PodSpec},
     secret::Secret,
@@ -15,6 +17,10 @@ use crate::model::{
 
 const PLAIN_FILES_VOLUME: &str = "files";
 const SECRET_FILES_VOLUME: &str = "secret-files";
+/// Fits between the limit on a service's values and the 1 MiB of a Secret.
+const MOST_BYTES_OF_PARTS: usize = 32 * 1024;
+
+type Data = BTreeMap<String, Secret>;
 
 pub(super) struct Config<'a> {
     spec: &'a PodSpec,
@@ -43,7 +49,8 @@ enum ConfigSource<'a> {
 }
 
 impl<'a> Config<'a> {
-    pub fn new(spec: &'a PodSpec, identity: &Identity, salt: &str) -> Result<Self, Mistake> {
+    pub fn new(plan: &'a Plan, identity: &Identity, salt: &str, keys: &Keyring) -> Result<Self, Mistake> {
+        let spec = &plan.spec;
         let mut plain = BTreeMap::new();
         let mut secret = BTreeMap::new();
         for file in &spec.files {
@@ -58,8 +65,10 @@ impl<'a> Config<'a> {
                 }
             }
         }
-        let config_map = bundle("config", plain, identity, salt)?;
-        Ok(Self { spec, config_map, secret: bundle("secret", secret, identity, salt)? })
+        let config_map = bundle(plain, |data| identity.name_for("config", &digest::of_json(&(salt, data), 32)))?;
+        let secret_name = |data: &Data| identity.name_for("secret", &keys.keyed(&digest::of_json(&(salt, data), 32)));
+        let secret = bundle(secret, secret_name)?.map(|bundle| with_parts(bundle, &plan.secret_parts));
+        Ok(Self { spec, config_map, secret })
     }
 
     pub fn env(&self, plugin: Option<&Id>, container: &Container) -> Vec<core::EnvVar> {
@@ -111,18 +120,32 @@ fn name_of(bundle: &Option<Bundle>) -> &str {
     bundle.as_ref().map_or("", |bundle| &bundle.name)
 }
 
-fn bundle(
-    role: &str,
-    data: BTreeMap<String, Secret>,
-    identity: &Identity,
-    salt: &str,
-) -> Result<Option<Bundle>, Mistake> {
+fn bundle(data: Data, name_for: impl Fn(&Data) -> String) -> Result<Option<Bundle>, Mistake> {
     if data.is_empty() {
         return Ok(None);
     }
     Mistake::check_env_and_file_size(data.iter().map(|(key, value)| key.len() + value.expose().len()).sum())?;
-    let name = identity.name_for(role, &digest::of_json(&(salt, &data), 32));
-    Ok(Some(Bundle { name, data }))
+    Ok(Some(Bundle { name: name_for(&data), data }))
+}
+
+/// Lists the secrets that are only a part of its values. The name stays, because the list changes no pod.
+fn with_parts(mut bundle: Bundle, secrets: &[Secret]) -> Bundle {
+    let is_part = |secret: &&Secret| {
+        let mut values = bundle.data.values();
+        values.clone().all(|value| value != *secret) && values.any(|value| value.expose().contains(secret.expose()))
+    };
+    let mut parts = Vec::new();
+    let mut room = MOST_BYTES_OF_PARTS;
+    for part in secrets.iter().filter(is_part) {
+        if let Some(left) = room.checked_sub(json!(part).to_string().len() + 1) {
+            parts.push(part);
+            room = left;
+        }
+    }
+    if !parts.is_empty() {
+        bundle.data.insert(Bundle::PARTS.into(), json!(parts).to_string().into());
+    }
+    bundle
 }
 
 fn declarations<'a>(spec: &PodSpec, plugin: Option<&Id>, container: &'a Container) -> Vec<Declaration<'a>> {

@@ -6,15 +6,20 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Manifest, Renderer, fields::non_empty, routes::ISSUER, service_labels};
+use super::{
+    Manifest, Renderer,
+    fields::{non_empty, string_map},
+    routes::ISSUER,
+    service_labels,
+};
 use crate::model::{
     definition::Protocol,
     gateway::{
-        Allowed, BackendRef, Filter, GROUP, Listener, ListenerTls, ListenersSpec, LocalRef, Match, Namespaces,
-        ParentRef, Redirect, RouteRule, RouteSpec, Tls, listener_holder,
+        Allowed, BackendRef, Filter, GROUP, Infrastructure, Listener, ListenerTls, ListenersSpec, LocalRef, Match,
+        Namespaces, ParentRef, Redirect, RouteRule, RouteSpec, Tls, listener_holder,
     },
     kind::{Key, Kind},
-    labels::Part,
+    labels::{self, Part},
     release::{Gateway, HttpRule, Port},
 };
 
@@ -78,6 +83,10 @@ impl Renderer<'_> {
                 // arrive here too.
                 spec.listeners.push(listener(HTTP, gateway.http_port));
                 spec.gateway_class_name = Some(gateway.class.clone());
+                if self.release.network.has_unique_targets {
+                    let labels = string_map([(labels::GATEWAY_OF, &*self.release.identity.service_id)]);
+                    spec.infrastructure = Some(Infrastructure { labels });
+                }
             }
         }
         let annotations = rule.issuer.iter().map(|issuer| (ISSUER.to_owned(), issuer.to_string())).collect();
@@ -116,7 +125,7 @@ impl Renderer<'_> {
         let mut backends = vec![backend(self.backend_name(port), 100_u32.saturating_sub(weight))];
         // A controller may refuse a whole route for a Service without endpoints, whatever its weight.
         if weight > 0 {
-            backends.push(backend(self.release.identity.canary_name(), weight));
+            backends.push(backend(self.canary_backend_name(), weight));
         }
         backends
     }

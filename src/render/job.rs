@@ -78,8 +78,8 @@ pub fn one_off(
     };
 
     let spec = one_off_spec(release, &released.spec, run.command);
-    let plan = Plan { spec, restart: None, surroundings: released.surroundings.clone() };
-    let pod = template::render_as(Role::OneOff(&name), plan, release, &settings.pool, salt)?;
+    let plan = Plan { spec, restart: None, ..Plan::of(released) };
+    let pod = template::render_as(Role::OneOff(&name), plan, release, settings, salt)?;
     let renderer = Renderer { release, settings, canary_weight: None };
     let mounted = Vec::from_iter(volumes::claims(release).filter(|claim| pod.spec.volumes.contains(claim.volume)));
     let mut claims = renderer.claims();

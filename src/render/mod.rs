@@ -11,6 +11,7 @@ mod config;
 mod config_objects;
 mod fields;
 pub mod gateway;
+pub mod isolation;
 pub mod job;
 pub mod patch;
 mod placement;
@@ -30,11 +31,13 @@ mod workload;
 
 use std::collections::BTreeMap;
 
+use ipnet::IpNet;
 use k8s_openapi::{Metadata, api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::model::{
+    cluster_addresses::Allowance,
     definition::PodSecurity,
     gateway::Tls,
     keyring::Keyring,
@@ -69,7 +72,26 @@ pub struct RenderSettings {
     pub pod_patch: Option<Value>,
     /// Pods in these namespaces may reach isolated tenants.
     pub trusted_namespaces: Vec<String>,
+    /// So may these networks.
+    pub trusted_networks: Vec<IpNet>,
+    /// Endpoints may be in these networks, even where those are the cluster's own.
+    pub endpoint_networks: Vec<IpNet>,
+    pub cluster_domain: String,
+    /// The taints that pods may tolerate: keys, or prefixes that end in `*`.
+    pub tolerations: Vec<String>,
     pub keys: Keyring,
+}
+
+impl RenderSettings {
+    /// Where the endpoints of a service in that namespace may lead.
+    pub fn allowance<'a>(&'a self, namespace: &'a str) -> Allowance<'a> {
+        Allowance {
+            namespace,
+            trusted_namespaces: &self.trusted_namespaces,
+            networks: &self.endpoint_networks,
+            cluster_domain: &self.cluster_domain,
+        }
+    }
 }
 
 /// Whether a key is in a list of keys, and of prefixes that end in `*`.
@@ -121,6 +143,17 @@ pub fn pull_secret_name(pool: &str) -> String {
 pub fn namespace(name: &str, pool: &str, tenant: &str) -> Value {
     let metadata =
         ObjectMeta { name: Some(name.into()), labels: Some(tenant_labels(pool, tenant)), ..Default::default() };
+    fields::to_json(&core::Namespace { metadata, ..Default::default() })
+}
+
+/// All that Towline writes to a namespace that it didn't create. That label alone never has one deleted.
+pub fn label_of_namespace(live: &core::Namespace, tenant: &str) -> Value {
+    let metadata = ObjectMeta {
+        name: live.metadata.name.clone(),
+        uid: live.metadata.uid.clone(),
+        labels: Some(fields::string_map([(labels::TENANT, tenant)])),
+        ..Default::default()
+    };
     fields::to_json(&core::Namespace { metadata, ..Default::default() })
 }
 

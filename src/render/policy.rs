@@ -4,24 +4,16 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{
     api::{core::v1 as core, networking::v1 as networking},
-    apimachinery::pkg::{
-        api::resource::Quantity,
-        apis::meta::v1::{LabelSelector, LabelSelectorRequirement, ObjectMeta},
-    },
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
 };
 use serde_json::Value;
 
-use super::{
-    RenderSettings,
-    fields::{non_empty, numbered_port, protocol, string_map, to_json},
-    template::amounts,
-    tenant_labels,
-};
+use super::{RenderSettings, fields::to_json, template::amounts, tenant_labels};
 use crate::model::{
-    definition::{Mistake, PodSecurity, Policy, Quota, Transport},
+    definition::{Mistake, PodSecurity, Policy, Quota},
     kind::ApiType,
-    labels, name,
-    quantity::{Bounded, Memory, PortNumber},
+    name,
+    quantity::{Bounded, Memory},
     release::PodSpec,
 };
 
@@ -84,11 +76,7 @@ impl Scope<'_> {
         name::legal(&self.settings.pool, 63)
     }
 
-    pub fn opening_name(&self, service: &str) -> String {
-        name::derived(service, "ports", &format!("{}/{service}", self.settings.pool), 63)
-    }
-
-    fn metadata(&self, name: &str) -> ObjectMeta {
+    pub(super) fn metadata(&self, name: &str) -> ObjectMeta {
         ObjectMeta {
             name: Some(name.into()),
             namespace: Some(self.namespace.into()),
@@ -122,6 +110,11 @@ impl Scope<'_> {
         let mut hard = BTreeMap::from_iter(limits);
         hard.extend(quota.pods.map(|pods| ("pods".into(), Quantity(pods.to_string()))));
         hard.extend(quota.storage.as_ref().map(|size| ("requests.storage".into(), Quantity(size.to_string()))));
+        hard.extend(quota.node_ports.map(|ports| ("services.nodeports".into(), Quantity(ports.to_string()))));
+        hard.extend(quota.load_balancers.map(|count| ("services.loadbalancers".into(), Quantity(count.to_string()))));
+        for (name, amount) in &quota.resources {
+            hard.insert(format!("requests.{name}"), Quantity(amount.to_string()));
+        }
         if !hard.is_empty() {
             let spec = core::ResourceQuotaSpec { hard: Some(hard), ..Default::default() };
             let quota = core::ResourceQuota { metadata: self.metadata(&self.name()), spec: Some(spec), status: None };
@@ -132,54 +125,5 @@ impl Scope<'_> {
             });
         }
         objects
-    }
-
-    pub fn isolation(&self) -> PolicyObject {
-        self.network_policy(self.name(), LabelSelector::default(), vec![self.rule_for_friends()])
-    }
-
-    /// Lets anyone reach these ports of one service's pods. It repeats the tenant's own rule, so
-    /// that it cuts nobody off while it stands alone.
-    pub fn opening(&self, service: &str, ports: &[(PortNumber, Transport)]) -> Option<PolicyObject> {
-        let port = |&(port, transport): &(PortNumber, Transport)| networking::NetworkPolicyPort {
-            port: Some(numbered_port(port)),
-            protocol: Some(protocol(transport)),
-            end_port: None,
-        };
-        // A rule without ports would open all of them.
-        let ports = non_empty(Vec::from_iter(ports.iter().map(port)))?;
-        let from_anyone = networking::NetworkPolicyIngressRule { from: None, ports: Some(ports) };
-        let pods = string_map([(labels::POOL, &*self.settings.pool), (labels::SERVICE, service)]);
-        let pods = LabelSelector { match_labels: Some(pods), ..Default::default() };
-        Some(self.network_policy(self.opening_name(service), pods, vec![self.rule_for_friends(), from_anyone]))
-    }
-
-    /// Namespaces are chosen by the one label that no tenant can give itself.
-    fn rule_for_friends(&self) -> networking::NetworkPolicyIngressRule {
-        let names = [self.namespace.to_owned()].into_iter().chain(self.settings.trusted_namespaces.iter().cloned());
-        let named = LabelSelectorRequirement {
-            key: labels::NAMESPACE_NAME.into(),
-            operator: "In".into(),
-            values: Some(names.collect()),
-        };
-        let namespaces = LabelSelector { match_expressions: Some(vec![named]), ..Default::default() };
-        let peer = networking::NetworkPolicyPeer { namespace_selector: Some(namespaces), ..Default::default() };
-        networking::NetworkPolicyIngressRule { from: Some(vec![peer]), ports: None }
-    }
-
-    fn network_policy(
-        &self,
-        name: String,
-        pods: LabelSelector,
-        rules: Vec<networking::NetworkPolicyIngressRule>,
-    ) -> PolicyObject {
-        let spec = networking::NetworkPolicySpec {
-            pod_selector: Some(pods),
-            policy_types: Some(vec!["Ingress".into()]),
-            ingress: Some(rules),
-            egress: None,
-        };
-        let policy = networking::NetworkPolicy { metadata: self.metadata(&name), spec: Some(spec) };
-        PolicyObject { api: ApiType::of::<networking::NetworkPolicy>(), name, json: to_json(&policy) }
     }
 }

@@ -7,10 +7,10 @@ use super::{
     template::{self, Plan},
 };
 use crate::model::{
-    definition::{Labels, Mistake, PodSecurity},
+    definition::{Labels, Mistake, PodSecurity, Toleration},
     labels,
     name::LabelKey,
-    release::{HouseRules, Release},
+    release::{HouseRules, PodSpec, Release},
 };
 
 impl RenderSettings {
@@ -24,12 +24,23 @@ impl RenderSettings {
         }
     }
 
+    /// Refuses a toleration that the operator hasn't allowed, unless one of the `released` has it already.
+    pub fn check_tolerations(&self, spec: &PodSpec, released: &[&Release]) -> Result<(), Mistake> {
+        let specs = released.iter().flat_map(|it| it.pod.iter().chain(it.canary.as_ref().map(|canary| &canary.pod)));
+        let in_use = Vec::from_iter(specs.flat_map(|pod| &pod.spec.tolerations).map(|toleration| &toleration.key));
+        for Toleration { key, .. } in &spec.tolerations {
+            if !is_allowed(key, &self.tolerations) && !in_use.contains(&key) {
+                return Err(Mistake::new("tolerations", format!("TOWLINE_TOLERATIONS doesn't list the key {key}")));
+            }
+        }
+        Ok(())
+    }
+
     /// Renders a release's pod again, with a mark that has its pods replaced.
     pub fn restart(&self, release: &mut Release, task_id: &str, salt: &str) -> Result<(), Mistake> {
         let Some(pod) = &release.pod else { return Ok(()) };
-        let restart = Some(task_id.to_owned());
-        let plan = Plan { spec: pod.spec.clone(), restart, surroundings: pod.surroundings.clone() };
-        release.pod = Some(template::render(plan, release, &self.pool, salt)?);
+        let plan = Plan { restart: Some(task_id.to_owned()), ..Plan::of(pod) };
+        release.pod = Some(template::render(plan, release, self, salt)?);
         Ok(())
     }
 
@@ -45,8 +56,8 @@ impl RenderSettings {
         if spec.must_be_restricted() && spec.run_as_user.is_some_and(|user| user.get() == 0) {
             return Err(Mistake::new("run_as_user", "that release runs as root, which `restricted` no longer allows"));
         }
-        let plan = Plan { spec, restart: pod.restart.clone(), surroundings: pod.surroundings.clone() };
-        release.pod = Some(template::render(plan, release, &self.pool, salt)?);
+        let plan = Plan { spec, ..Plan::of(pod) };
+        release.pod = Some(template::render(plan, release, self, salt)?);
         Ok(())
     }
 }

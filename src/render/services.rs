@@ -9,7 +9,7 @@ use k8s_openapi::{
 
 use super::{
     Manifest, Renderer,
-    fields::{int, numbered_port, protocol, string_map, to_json},
+    fields::{int, non_empty, numbered_port, protocol, string_map, to_json},
 };
 use crate::model::{
     definition::{Endpoint, Exposure, Protocol, Transport},
@@ -20,8 +20,6 @@ use crate::model::{
     release::{Port, Probe, TcpRule},
 };
 
-/// Ties an EndpointSlice to its Service.
-const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 /// Traefik's Ingress provider reads this, for a whole Service, and not a port's `appProtocol`.
 const TRAEFIK_SCHEME: &str = "traefik.ingress.kubernetes.io/service.serversscheme";
 
@@ -50,7 +48,8 @@ impl Renderer<'_> {
     pub(super) fn services(&self, open: bool) -> Vec<Manifest> {
         let network = &self.release.network;
         let mut by_name = BTreeMap::<String, Vec<&Port>>::new();
-        for port in network.open_ports() {
+        // A port that is only outer needs no Service beside that of its rules.
+        for port in network.open_ports().filter(|port| port.inner || !network.has_unique_targets) {
             by_name.entry(self.service_name(port)).or_default().push(port);
         }
         let mut objects = Vec::new();
@@ -59,7 +58,7 @@ impl Renderer<'_> {
         }
         if open {
             objects.extend(self.backend_services());
-            objects.extend(self.canary_service());
+            objects.extend(self.canary_services());
             for rule in network.tcp_rules.iter().filter(|rule| !rule.joins_tcp) {
                 objects.extend(self.tcp_rule_service(rule));
             }
@@ -83,30 +82,39 @@ impl Renderer<'_> {
 
     /// The Service through which a rule leads to a port.
     pub(super) fn backend_name(&self, port: &Port) -> String {
-        match self.backend_protocol(port) {
-            Some(protocol) => self.release.identity.name_for(protocol.scheme, ""),
+        let identity = &self.release.identity;
+        let scheme = self.backend_protocol(port).map(|protocol| protocol.scheme);
+        match scheme {
+            _ if self.release.network.has_unique_targets => identity.target_name(scheme.unwrap_or("http")),
+            Some(scheme) => identity.name_for(scheme, ""),
             None => self.service_name(port),
         }
     }
 
-    /// Each protocol has a Service of its own, because an annotation holds for all of a Service's ports.
+    /// The Services that are only for rules. Each protocol has one of its own, because an annotation holds for all of
+    /// a Service's ports.
     fn backend_services(&self) -> Vec<Manifest> {
-        let mut objects = Vec::new();
-        for protocol in [Protocol::Grpc, Protocol::Https] {
-            let outer = self.release.network.ports.iter().filter(|port| port.outer);
-            let ports = Vec::from_iter(outer.filter(|port| port.protocol == protocol));
-            let Some(first) = ports.first() else { continue };
-            let Some(BackendProtocol { app_protocol, scheme }) = self.backend_protocol(first) else { continue };
-            let mut spec = self.cluster_ip_spec(&ports);
-            for port in spec.ports.iter_mut().flatten() {
-                port.app_protocol = Some(app_protocol.into());
+        let network = &self.release.network;
+        let mut by_name = BTreeMap::<String, Vec<&Port>>::new();
+        for port in network.ports.iter().filter(|port| port.outer && port.transport() == Transport::Tcp) {
+            if network.has_unique_targets || self.backend_protocol(port).is_some() {
+                by_name.entry(self.backend_name(port)).or_default().push(port);
             }
-            for mut manifest in self.service(&self.backend_name(first), spec, &ports, true) {
-                if manifest.key.kind == Kind::Service {
-                    manifest.json["metadata"]["annotations"][TRAEFIK_SCHEME] = scheme.into();
-                }
-                objects.push(manifest);
-            }
+        }
+        by_name.iter().flat_map(|(name, ports)| self.backend_service(name, ports)).collect()
+    }
+
+    fn backend_service(&self, name: &str, ports: &[&Port]) -> Vec<Manifest> {
+        let mut spec = self.cluster_ip_spec(ports);
+        let Some(protocol) = ports.first().and_then(|port| self.backend_protocol(port)) else {
+            return self.service(name, spec, ports, true);
+        };
+        for port in spec.ports.iter_mut().flatten() {
+            port.app_protocol = Some(protocol.app_protocol.into());
+        }
+        let mut objects = self.service(name, spec, ports, true);
+        for service in objects.iter_mut().filter(|manifest| manifest.key.kind == Kind::Service) {
+            service.json["metadata"]["annotations"][TRAEFIK_SCHEME] = protocol.scheme.into();
         }
         objects
     }
@@ -178,7 +186,7 @@ impl Renderer<'_> {
             }
             spec.type_ = Some("ExternalName".into());
             spec.external_name = Some(domain.address.to_string());
-            metadata.annotations = self.probe_annotation(domain);
+            metadata.annotations = self.annotations_for_prober(domain);
         } else if open {
             slices = self.slices(name, ports);
         }
@@ -217,8 +225,8 @@ impl Renderer<'_> {
         });
         let slice = discovery::EndpointSlice {
             metadata: ObjectMeta {
-                labels: Some(string_map([(SERVICE_NAME_LABEL, service), (labels::SLICE_MANAGER, labels::MANAGER)])),
-                annotations: self.probe_annotation(first),
+                labels: Some(string_map([(labels::SERVICE_NAME, service), (labels::SLICE_MANAGER, labels::MANAGER)])),
+                annotations: self.annotations_for_prober(first),
                 ..Default::default()
             },
             address_type: family.into(),
@@ -234,8 +242,17 @@ impl Renderer<'_> {
         Some(self.manifest(Kind::EndpointSlice, Part::Network, name, slice))
     }
 
-    /// The probe travels with the object, so the prober needs nothing but the store.
-    fn probe_annotation(&self, endpoint: &Endpoint) -> Option<BTreeMap<String, String>> {
+    /// They travel with the object, so the prober needs nothing but the store.
+    fn annotations_for_prober(&self, endpoint: &Endpoint) -> Option<BTreeMap<String, String>> {
+        let mut annotations = BTreeMap::new();
+        annotations.extend(self.probe_of(endpoint).map(|probe| (labels::PROBE.to_owned(), probe_text(&probe))));
+        if self.release.network.has_vetted_endpoints {
+            annotations.insert(labels::VETTED.into(), "true".into());
+        }
+        non_empty(annotations)
+    }
+
+    fn probe_of(&self, endpoint: &Endpoint) -> Option<Probe> {
         let network = &self.release.network;
         let mut probe = network.probe.clone()?;
         probe.port = probe.port.or(lowest_tcp_port(&network.ports));
@@ -245,7 +262,7 @@ impl Renderer<'_> {
         {
             probe.port = Some(endpoint.port_for(port, &network.ports));
         }
-        Some(string_map([(labels::PROBE, &probe_text(&probe))]))
+        Some(probe)
     }
 }
 

@@ -8,6 +8,7 @@ use k8s_openapi::{
 };
 
 use super::{
+    RenderSettings,
     config::{Config, config_map_volume},
     fields::{int, non_empty, protocol, to_json},
     patch, placement,
@@ -21,6 +22,7 @@ use crate::model::{
     name::{self, Id, MAIN_CONTAINER},
     quantity::Memory,
     release::{Container, Identity, Pod, PodSpec, Release, Surroundings},
+    secret::Secret,
 };
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
@@ -32,6 +34,20 @@ pub struct Plan {
     pub spec: PodSpec,
     pub restart: Option<String>,
     pub surroundings: Surroundings,
+    /// Secrets that were expanded into others.
+    pub secret_parts: Vec<Secret>,
+}
+
+impl Plan {
+    /// The plan from which that pod was made.
+    pub fn of(pod: &Pod) -> Self {
+        Self {
+            spec: pod.spec.clone(),
+            restart: pod.restart.clone(),
+            surroundings: pod.surroundings.clone(),
+            secret_parts: pod.secret_parts(),
+        }
+    }
 }
 
 /// What a pod is for.
@@ -46,16 +62,24 @@ pub(super) enum Role<'a> {
 }
 
 /// From `release` it takes only the identity and the version.
-pub fn render(plan: Plan, release: &Release, pool: &str, salt: &str) -> Result<Pod, Mistake> {
-    render_as(if release.is_job() { Role::Scheduled } else { Role::Serving }, plan, release, pool, salt)
+pub fn render(plan: Plan, release: &Release, settings: &RenderSettings, salt: &str) -> Result<Pod, Mistake> {
+    render_as(if release.is_job() { Role::Scheduled } else { Role::Serving }, plan, release, settings, salt)
 }
 
-pub(super) fn render_as(role: Role, plan: Plan, release: &Release, pool: &str, salt: &str) -> Result<Pod, Mistake> {
+pub(super) fn render_as(
+    role: Role,
+    plan: Plan,
+    release: &Release,
+    settings: &RenderSettings,
+    salt: &str,
+) -> Result<Pod, Mistake> {
     let identity = &release.identity;
-    let config = match role {
-        Role::OneOff(job) => Config::new(&plan.spec, identity, &format!("{salt}/{job}"))?,
-        Role::Serving | Role::Canary | Role::Scheduled => Config::new(&plan.spec, identity, salt)?,
+    let pool = &settings.pool;
+    let salt = match role {
+        Role::OneOff(job) => &format!("{salt}/{job}"),
+        Role::Serving | Role::Canary | Role::Scheduled => salt,
     };
+    let config = Config::new(&plan, identity, salt, &settings.keys)?;
     let surroundings = &plan.surroundings;
     let renderer = PodRenderer { role, spec: &plan.spec, identity, config: &config, surroundings, pool };
     let mut template =
@@ -69,7 +93,7 @@ pub(super) fn render_as(role: Role, plan: Plan, release: &Release, pool: &str, s
     let pod_labels = template.metadata.get_or_insert_default().labels.get_or_insert_default();
     pod_labels.insert(labels::REVISION.into(), revision.clone());
     let Config { config_map, secret, .. } = config;
-    let Plan { spec, restart, surroundings } = plan;
+    let Plan { spec, restart, surroundings, .. } = plan;
     Ok(Pod { spec, template: to_json(&template), config_map, secret, revision, restart, surroundings })
 }
 

@@ -83,8 +83,41 @@ fn a_closed_service_keeps_its_claims_and_cluster_ips() {
     assert_eq!(kinds(&release, false), [Kind::PersistentVolumeClaim, Kind::Service]);
     assert_eq!(
         kinds(&release, true),
-        [Kind::PersistentVolumeClaim, Kind::Service, Kind::Service, Kind::Ingress, Kind::Deployment]
+        [Kind::PersistentVolumeClaim, Kind::Service, Kind::Service, Kind::Service, Kind::Ingress, Kind::Deployment]
     );
+}
+
+/// The Services of a release with one rule, and the one that the rule leads to.
+fn services_and_target(tenant: &str, service: &str, port: &str, is_unique: bool) -> (usize, String) {
+    let file = format!(
+        "{{tenant: {{id: {tenant}}}, services: [{{id: {service}, image: a, ports: [{{port: 80, outer: true, {port}}}],
+          http_rules: [{{domain: a.test}}]}}]}}"
+    );
+    let mut release = release(&definitions(&file)[0]);
+    release.network.has_unique_targets &= is_unique;
+    let all = objects(&release, true, &render_settings());
+    let ingress = all.iter().find(|object| object.key.kind == Kind::Ingress).unwrap();
+    let target = &ingress.json["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"];
+    (all.iter().filter(|object| object.key.kind == Kind::Service).count(), target.as_str().unwrap().to_owned())
+}
+
+#[test]
+fn a_rule_leads_to_a_name_that_nothing_else_can_spell_and_that_takes_at_most_one_more_service() {
+    for service in ["web", "prod-web", "7_Eleven", "0", &"a-".repeat(31)[..61]] {
+        for (port, services) in [("inner: true", 2), ("inner: false", 1), ("protocol: grpc", 2)] {
+            let (count, name) = services_and_target("acme", service, port, true);
+            assert_eq!(count, services, "{port}");
+            assert!(name.len() == 63 && !name.contains('-') && name == name::legal(&name, 63), "{name}");
+            assert_ne!(name, services_and_target("other", service, port, true).1);
+        }
+    }
+}
+
+#[test]
+fn an_earlier_release_keeps_the_services_that_it_had() {
+    assert_eq!(services_and_target("acme", "web", "inner: true", false), (1, "web".into()));
+    let (count, name) = services_and_target("acme", "web", "inner: false", false);
+    assert_eq!((count, name), (1, name::derived("web", "outer", "web/", 63)));
 }
 
 #[test]
@@ -111,7 +144,7 @@ fn only_allowed_annotations_pass_and_a_redirect_needs_a_certificate() {
         ..render_settings()
     };
     let release = release(&definitions(file)[0]);
-    assert_eq!(objects(&release, true, &settings)[1].json["metadata"]["annotations"], json!({"ok.test/a": "1"}));
+    assert_eq!(objects(&release, true, &settings)[2].json["metadata"]["annotations"], json!({"ok.test/a": "1"}));
     assert!(refused_annotations(&release.network.http_rules, &settings).unwrap().ends_with("evil.test/snippet"));
 }
 

@@ -9,7 +9,7 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Manifest,
@@ -93,4 +93,35 @@ pub fn with_ready(slice: &Manifest, addresses: &HashSet<&str>) -> Manifest {
         }
     }
     Manifest { json: to_json(&typed), ..slice.clone() }
+}
+
+/// A DNS alias has no endpoint that could be unready, so it is taken out of traffic by leading it to this name.
+const NOWHERE: &str = "barred.invalid";
+
+/// The merge patch that takes an ExternalName Service for that domain out of traffic, or puts it back.
+pub fn barring(domain: &str, is_barred: bool) -> Value {
+    json!({
+        "metadata": {"annotations": {labels::BARRED: is_barred.then_some(domain)}},
+        "spec": {"externalName": if is_barred { NOWHERE } else { domain }},
+    })
+}
+
+/// A live Service as it is when it isn't barred. `None` if that is how it is.
+pub fn unbarred(service: &Value) -> Option<Value> {
+    if service["spec"]["externalName"] != NOWHERE {
+        return None;
+    }
+    let domain = service["metadata"]["annotations"][labels::BARRED].as_str()?;
+    let mut unbarred = service.clone();
+    unbarred["spec"]["externalName"] = domain.into();
+    Some(unbarred)
+}
+
+/// Leaves a Service out of traffic, if it is to keep the domain that was barred.
+pub fn still_barred(service: &Manifest, barred: &[(String, bool)]) -> Manifest {
+    let mut variant = service.clone();
+    if barred.iter().any(|(domain, _)| service.json["spec"]["externalName"] == **domain) {
+        variant.json["spec"]["externalName"] = NOWHERE.into();
+    }
+    variant
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{CredentialEdit, Selection};
 use crate::{
-    model::{definition::Transport, kind::Key, quantity::PortNumber},
+    model::{kind::Key, release::RulePorts},
     render::{Manifest, job::JobObjects},
     store::Object,
 };
@@ -42,6 +42,8 @@ pub enum Action {
         name: String,
         uid: String,
     },
+    /// Only waits, until these Services have their endpoints. The store has none that Kubernetes makes.
+    AwaitEndpoints(Vec<Key>),
     /// Makes those of them that aren't there yet.
     CreateJob(Box<JobObjects>),
     ResumeJob(Arc<Object>),
@@ -57,7 +59,7 @@ pub enum Action {
     /// Opens just these ports of the task's service to anyone.
     Admit {
         namespace: String,
-        ports: Vec<(PortNumber, Transport)>,
+        ports: RulePorts,
     },
     RemovePolicy,
 }

@@ -134,7 +134,7 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
         (Step::EditCredentials(edit), None, _) => write(vec![Action::EditCredentials(edit.clone())]),
         (Step::ApplyPolicy, None, _) => write(vec![Action::ApplyPolicy]),
         (Step::RemovePolicy, None, _) => write(vec![Action::RemovePolicy]),
-        (Step::Admit { also }, None, goal) => write(plan::admission(goal, also, seen.owner)),
+        (Step::Admit(also), None, goal) => write(plan::admission(goal, also, seen.owner)),
 
         (Step::AwaitRecords, None, _) => job::await_records(run, seen),
         (
@@ -193,6 +193,7 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
             let manifests = bridge::objects(&goal.release, bridge, seen.settings);
             write(plan::apply_these(goal, manifests.iter(), view, run.writes()))
         }
+        (Step::AwaitEndpoints, None, Some(goal)) => write(plan::wait_for_endpoints(goal)),
         (Step::Surge, None, Some(goal)) => write(plan::surge(goal, view, run.writes())),
         (Step::Shrink { .. }, None, Some(goal)) => Look { program, goal, run, seen }.shrink(),
         (Step::AwaitSurge, None, Some(goal)) => Look { program, goal, run, seen }.await_surge(),
@@ -291,7 +292,7 @@ fn fail(program: &Program, step: &Step, run: &Run, outcome: Outcome) -> Effect {
         outcome,
         way_back: way_back.clone(),
         pins_services: program.pins_services(),
-        opens_ports: program.steps.iter().any(|step| matches!(step, Step::Admit { .. })),
+        opens_ports: program.steps.iter().any(|step| matches!(step, Step::Admit(_))),
         withheld,
     };
     let next = Next::WayBack(Box::new(failure));

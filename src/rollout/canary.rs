@@ -75,11 +75,11 @@ fn await_failure(fails_fast: bool, run: &Run, seen: &Seen) -> Option<StepResult>
 
 pub(super) fn deletion_of_service(goal: &Goal, run: &Run, view: &View) -> Vec<Action> {
     let identity = &goal.release.identity;
-    let key = Key { kind: Kind::Service, namespace: identity.namespace.to_string(), name: identity.canary_name() };
-    match view.get(&key) {
-        Some(live) if !live.terminating && !run.deleted.contains(&live.uid) => vec![Action::Delete(live.clone())],
-        _ => Vec::new(),
-    }
+    let key = |name| Key { kind: Kind::Service, namespace: identity.namespace.to_string(), name };
+    // The one that tells a later task of a canary's remains goes last.
+    let keys = [identity.canary_target_name(), identity.canary_name()].map(key);
+    let live = keys.iter().filter_map(|key| view.get(key));
+    live.filter(|live| !live.terminating && !run.deleted.contains(&live.uid)).cloned().map(Action::Delete).collect()
 }
 
 fn failure(ailment: &Ailment, run: &Run) -> Pending {

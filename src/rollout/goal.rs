@@ -2,11 +2,9 @@
 
 use crate::{
     model::{
-        definition::Transport,
         kind::Key,
         labels::Part,
-        quantity::PortNumber,
-        release::{Numbered, Release},
+        release::{Numbered, Release, RulePorts},
     },
     render::{self, Manifest, RenderSettings},
 };
@@ -56,9 +54,8 @@ impl Goal {
         self.release.network.http_rules.iter().map(|rule| rule.domain.to_string()).collect()
     }
 
-    /// The ports of its pods that anyone may reach.
-    pub fn exposed_ports(&self) -> Vec<(PortNumber, Transport)> {
-        if self.open && self.release.pod.is_some() { self.release.network.exposed_ports() } else { Vec::new() }
+    pub fn rule_ports(&self) -> RulePorts {
+        if self.open && self.release.pod.is_some() { self.release.network.rule_ports() } else { RulePorts::default() }
     }
 
     /// Keeps only what a wait needs, because nothing bounds how many tasks are parked.

@@ -7,12 +7,10 @@ use serde_json::Value;
 use super::{Action, Goal, volumes};
 use crate::{
     model::{
-        definition::Transport,
         digest,
-        kind::Key,
+        kind::{Key, Kind},
         labels::Part,
-        quantity::PortNumber,
-        release::{Release, Write},
+        release::{Release, RulePorts, Write},
         run::Cause,
     },
     render::{Manifest, variants},
@@ -143,12 +141,21 @@ pub fn surge(goal: &Goal, view: &View, writes: &[Write]) -> Vec<Action> {
     apply_these(goal, [variants::surging(manifest, count(&goal.release, view))].iter(), view, writes)
 }
 
-pub fn admission(goal: Option<&Goal>, also: &[(PortNumber, Transport)], owner: Option<&Owner>) -> Vec<Action> {
+pub fn admission(goal: Option<&Goal>, also: &RulePorts, owner: Option<&Owner>) -> Vec<Action> {
     let Some(owner) = owner else { return Vec::new() };
-    let mut ports = goal.map(Goal::exposed_ports).unwrap_or_default();
-    let further = Vec::from_iter(also.iter().filter(|port| !ports.contains(port)));
-    ports.extend(further);
+    let mut ports = goal.map(Goal::rule_ports).unwrap_or_default();
+    ports.add(also.clone());
     vec![Action::Admit { namespace: owner.namespace.clone(), ports }]
+}
+
+/// A DNS alias has no endpoints to wait for.
+pub fn wait_for_endpoints(goal: &Goal) -> Vec<Action> {
+    let is_awaited = |manifest: &&Manifest| {
+        manifest.key.kind == Kind::Service
+            && manifest.part == Part::Network
+            && manifest.json["spec"]["type"] == "ClusterIP"
+    };
+    vec![Action::AwaitEndpoints(goal.manifests.iter().filter(is_awaited).map(|service| service.key.clone()).collect())]
 }
 
 pub fn nudges(view: &View, round: u8) -> Vec<Action> {
@@ -221,6 +228,10 @@ fn is_untouched(live: &Object, write: &Write) -> bool {
 }
 
 fn sent(manifest: &Manifest) -> String {
+    // A digest would let guesses at a pod's secrets be tested, and the name of their Secret changes with them.
+    if manifest.key.kind == Kind::Secret && manifest.part == Part::Config {
+        return "named".into();
+    }
     digest::of_json(&manifest.json, 16)
 }
 
@@ -250,6 +261,7 @@ pub fn respecting(manifest: &Manifest, release: &Release, live: Option<&Object>)
         return variants::with_partition(variants::with_count(manifest, replicas_of(manifest, release, live))).json;
     }
     match live.map(|live| &live.detail) {
+        Some(Detail::Endpoints(known)) if known.is_barred => variants::still_barred(manifest, &known.addresses).json,
         Some(Detail::Endpoints(known)) => {
             let healthy = known.addresses.iter().filter(|(_, is_healthy)| *is_healthy);
             variants::with_ready(manifest, &HashSet::from_iter(healthy.map(|(address, _)| &**address))).json

@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::Stragglers;
 use crate::{
     model::{
-        definition::{CanaryStep, Transport},
+        definition::CanaryStep,
         kind::Key,
         labels::Part,
         name::Id,
         outcome::{Code, Outcome},
-        quantity::PortNumber,
+        release::RulePorts,
         run::Cause,
         text,
     },
@@ -169,6 +169,8 @@ pub enum Step {
     AwaitEmpty,
     /// Writes Services that serve the ports of two releases.
     Bridge(Bridge),
+    /// Waits until the Services that the routes are to lead to have their endpoints.
+    AwaitEndpoints,
     /// Starts the new pods, and holds on to the old ones.
     Surge,
     AwaitSurge,
@@ -233,10 +235,8 @@ pub enum Step {
 
     /// Writes the tenant's policy, as SQL has it at that moment.
     ApplyPolicy,
-    /// In an isolated namespace, opens the ports of the goal's TCP rules and these, and closes all others.
-    Admit {
-        also: Vec<(PortNumber, Transport)>,
-    },
+    /// In an isolated namespace, opens the ports of the goal's rules and these, and closes all others.
+    Admit(RulePorts),
     /// Deletes the objects of the tenant's policy.
     RemovePolicy,
 
@@ -391,10 +391,11 @@ mod tests {
     use super::*;
 
     /// Programs as released versions stored them. These files never change.
-    const GOLDEN: [&str; 3] = [
+    const GOLDEN: [&str; 4] = [
         include_str!("golden/format-2.json"),
         include_str!("golden/format-2-canaries.json"),
         include_str!("golden/format-2-jobs.json"),
+        include_str!("golden/schema-52.json"),
     ];
 
     #[test]

@@ -12,7 +12,7 @@ pub enum Read {
     Dependencies,
     Survey(CleanUp),
     Objects(Selection),
-    /// Which of these namespaces have objects of any pool.
+    /// Which of these namespaces hold what must not go with them.
     Occupied(Vec<String>),
     /// The uids of the namespaces with the selection's labels.
     Namespaces(Selection),

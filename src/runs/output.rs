@@ -3,11 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::model::{
-    run::GAP,
-    secret::{self, Secret},
-    text,
-};
+use crate::model::{masking, run::GAP, secret::Secret, text};
 
 /// These limits hold both for what is passed on at a time, and for what is kept.
 pub const MOST_LINES: usize = 200;
@@ -34,7 +30,7 @@ impl Output {
         // Masking comes first, because half a secret would be missed.
         let raw = Vec::from_iter(new.iter().map(|(_, text)| *text)).join("\n");
         let is_all_new = new.len() == lines.len();
-        let whole = if is_all_new { secret::scrub_from_midway(&raw, secrets) } else { secret::scrub(&raw, secrets) };
+        let whole = if is_all_new { masking::mask_from_midway(&raw, secrets) } else { masking::mask(&raw, secrets) };
         let fit = whole.split('\n').map(|line| text::clip(&text::inert_output(line), LINE_CHARACTERS) + "\n");
         let all = String::from_iter(fit);
         let follows_gap = may_lack_earlier && is_all_new;

@@ -11,11 +11,11 @@ use crate::{
     cluster::{Cluster, Query, Result},
     model::{
         kind::{Key, Kind, LogSource},
-        labels,
+        labels, masking,
         name::MAIN_CONTAINER,
         outcome::Outcome,
         run::{Cause, Ending},
-        secret::{self, Secret},
+        secret::Secret,
         text,
     },
     rollout::job_ending,
@@ -94,7 +94,7 @@ impl Reader {
         }
 
         let (outcome, exit_code) = job_ending::judge(cause, job, pod, cut);
-        let message = secret::scrub(&outcome.message, self.secrets.iter().flatten());
+        let message = masking::mask(&outcome.message, self.secrets.as_deref().unwrap_or_default());
         let ending = Ending {
             state: outcome.state,
             code: outcome.code,

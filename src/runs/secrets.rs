@@ -11,6 +11,7 @@ use crate::{
     cluster::{Cluster, Result},
     model::{
         kind::{Key, Kind},
+        release::Bundle,
         secret::Secret,
     },
 };
@@ -24,13 +25,16 @@ pub async fn of_pod(cluster: &Cluster, namespace: &str, spec: &Value) -> Result<
     Ok(values.into_iter().collect())
 }
 
-/// The value of each of these keys in one Secret, or `None` for one that is gone.
+/// The value of each of these keys in one Secret, or `None` for one that is gone. The secrets that were expanded
+/// into its values follow.
 pub async fn read(cluster: &Cluster, namespace: &str, name: &str, keys: BTreeSet<&str>) -> Result<Vec<Option<Secret>>> {
     let path = Key { kind: Kind::Secret, namespace: namespace.into(), name: name.into() }.path();
     let secret = cluster.get::<core::Secret>(&path).await?;
     let data = secret.and_then(|secret| secret.data).unwrap_or_default();
     let value_of = |key| data.get(key).map(|value| Secret::from(String::from_utf8_lossy(&value.0)));
-    Ok(keys.into_iter().map(value_of).collect())
+    let mut values = Vec::from_iter(keys.into_iter().map(value_of));
+    values.extend(value_of(Bundle::PARTS).iter().flat_map(Bundle::parts_in).map(Some));
+    Ok(values)
 }
 
 /// The keys that are used of each Secret, in the two ways in which Towline's pods use any.

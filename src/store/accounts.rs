@@ -46,7 +46,8 @@ impl DefaultAccounts {
 
     /// Runs for ever. The worker is ready without it.
     pub(super) async fn follow(&self, watches: &Watches) {
-        let query = Query { name: Some(DEFAULT), ..Query::of(ApiType::of::<ServiceAccount>(), None, String::new()) };
+        let query =
+            Query { name: Some(DEFAULT.into()), ..Query::of(ApiType::of::<ServiceAccount>(), None, String::new()) };
         let mut backoff = Backoff::default();
         loop {
             watches.health.until(Missing::store_is_ready).await;

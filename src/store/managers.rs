@@ -163,9 +163,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::json::merged;
     use crate::{
-        model::release::Write,
+        model::{json::merged, release::Write},
         store::{
             Object,
             likeness::{Likeness, likeness},

@@ -4,6 +4,7 @@
 //! kind has come, so that an object's absence can be told from its not having arrived yet.
 
 pub mod accounts;
+pub mod addresses;
 pub mod canary;
 pub mod drift;
 pub mod job;
@@ -65,6 +66,7 @@ struct Index {
 pub struct Store {
     pub trust: trust::Trust,
     pub accounts: accounts::DefaultAccounts,
+    pub addresses: addresses::Addresses,
     index: Mutex<Index>,
     progress: signal::Sender<()>,
     endpoints_changed: signal::Sender<()>,

@@ -25,12 +25,15 @@ use super::{
     pod::Pod,
     route::Route,
 };
-use crate::model::{
-    digest,
-    kind::{Key, Kind},
-    labels::{self, Part},
-    quantity,
-    release::{Imprint, Probe},
+use crate::{
+    model::{
+        digest,
+        kind::{Key, Kind},
+        labels::{self, Part},
+        quantity,
+        release::{Imprint, Probe},
+    },
+    render::variants,
 };
 
 #[derive(Clone, Debug)]
@@ -106,6 +109,10 @@ pub struct Endpoints {
     pub addresses: Vec<(String, bool)>,
     /// The prober's last word.
     pub health: Option<String>,
+    /// None of them was the cluster's own when it was released.
+    pub is_vetted: bool,
+    /// The prober has led its domain nowhere.
+    pub is_barred: bool,
 }
 
 pub fn node_port(service: &Value) -> Option<u32> {
@@ -125,6 +132,9 @@ fn holders(finalizers: Vec<String>) -> Box<[String]> {
 impl Object {
     /// It never fails: a part that doesn't fit its type is logged, and counts as empty.
     pub fn project(kind: Kind, json: &Value) -> Self {
+        // What the prober does to take a domain out of traffic is no edit.
+        let unbarred = if kind == Kind::Service { variants::unbarred(json) } else { None };
+        let json = unbarred.as_ref().unwrap_or(json);
         let metadata = parts::metadata(json);
         let job_of = label(&metadata, labels::JOB_OF);
         let detail = match kind {
@@ -139,7 +149,7 @@ impl Object {
             Kind::Pod => Detail::Pod(Box::new(pod(&metadata, &parts::status(json), json))),
             Kind::PersistentVolumeClaim => Detail::Claim(Box::new(claim(parts::spec(json), parts::status(json)))),
             Kind::EndpointSlice => Detail::Endpoints(Box::new(endpoint_slice(&metadata, parts::endpoints(json)))),
-            Kind::Service => service(&metadata, parts::spec(json)),
+            Kind::Service => service(&metadata, parts::spec(json), unbarred.is_some()),
             Kind::Ingress => lingering_domain(&metadata, json).map_or(Detail::None, Detail::LingeringDomain),
             Kind::HTTPRoute | Kind::GRPCRoute => {
                 let generation = metadata.generation.unwrap_or_default();
@@ -308,15 +318,15 @@ fn claim(spec: PersistentVolumeClaimSpec, status: PersistentVolumeClaimStatus) -
     }
 }
 
-fn service(metadata: &ObjectMeta, spec: ServiceSpec) -> Detail {
+fn service(metadata: &ObjectMeta, spec: ServiceSpec, is_barred: bool) -> Detail {
     if spec.type_.as_deref() != Some("ExternalName") {
         return first_node_port(&spec).map_or(Detail::None, Detail::NodePort);
     }
-    let mut endpoints = Endpoints::without_addresses(metadata);
+    let mut endpoints = Endpoints { is_barred, ..Endpoints::without_addresses(metadata) };
     if let Some(domain) = non_empty(&spec.external_name) {
         let when_healthy = format!("{domain}: {}", labels::HEALTHY);
         let healthy = endpoints.probe.is_none() || endpoints.health == Some(when_healthy);
-        endpoints.addresses.push((domain, healthy));
+        endpoints.addresses.push((domain, healthy && !is_barred));
     }
     Detail::Endpoints(Box::new(endpoints))
 }
@@ -348,6 +358,8 @@ impl Endpoints {
             probe: annotation(metadata, labels::PROBE).and_then(|probe| serde_json::from_str(probe).ok()),
             addresses: Vec::new(),
             health: annotation(metadata, labels::HEALTH).map(str::to_owned),
+            is_vetted: annotation(metadata, labels::VETTED).is_some(),
+            is_barred: false,
         }
     }
 }

@@ -63,6 +63,7 @@ impl Watches {
         tokio::select! {
             _ = tasks.join_next() => {}
             () = self.store.accounts.follow(self) => {}
+            () = self.store.addresses.follow(self) => {}
         }
     }
 

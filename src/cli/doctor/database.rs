@@ -1,6 +1,6 @@
 //! The doctor's checks of the database, and of what it shows of the pool.
 
-use super::{Checks, recovery, routes, stalls, unless_warned};
+use super::{Checks, recovery, routes, stalls, tenants, unless_warned};
 use crate::{
     cli::settings::Settings,
     cluster::Cluster,
@@ -36,6 +36,14 @@ pub(super) async fn check(settings: &Settings, cluster: Option<&Cluster>, checks
 
     let remedy = "store a new one, and send apply_rule with its certificate_id";
     checks.add("certificates", remedy, routes::check_certificates(&db).await);
+    let remedy = "run `towline seal --new-key FILE`, and give that to every worker as TOWLINE_SECRET_KEY_FILE";
+    checks.add("secrets", remedy, secrets(&db).await);
+    let remedy = "publish every task without a priority, as the `towline` command does";
+    checks.add("priorities", remedy, priorities(&db).await);
+    // The check of the cluster has named any setting that is wrong.
+    if let Ok(render_settings) = settings.render_settings() {
+        tenants::check(&db, cluster, &render_settings, checks).await;
+    }
     recovery::check(&db, cluster, &settings.pool, checks).await;
 }
 
@@ -58,4 +66,27 @@ async fn workers(db: &Db) -> anyhow::Result<String> {
 
 async fn mirror(db: &Db) -> anyhow::Result<&'static str> {
     unless_warned(db.mirror_health().await?.warning(), "it is current")
+}
+
+async fn secrets(db: &Db) -> anyhow::Result<String> {
+    let pool = db.pool_key().await?;
+    if let Some(key) = pool.public_key {
+        return Ok(format!("they are sealed for {}", text::clip(&key, 80)));
+    }
+    if pool.allows_plain_secrets {
+        return Ok("they are plain text, as TOWLINE_PLAIN_SECRETS asks".into());
+    }
+    anyhow::ensure!(!db.has_plain_secrets().await?, "some are plain text, because not every worker has a key");
+    Ok("none is plain text, and new ones are refused until every worker has a key".into())
+}
+
+async fn priorities(db: &Db) -> anyhow::Result<&'static str> {
+    let seen = db.recent_priorities().await?;
+    anyhow::ensure!(
+        seen.len() < 2,
+        "in the last hour tasks came with the AMQP priorities {}, where none counts as 4, and from version 4.3 \
+         RabbitMQ lets the higher overtake",
+        text::list(seen)
+    );
+    Ok("no task can overtake another")
 }

@@ -6,6 +6,7 @@ mod database;
 mod recovery;
 mod routes;
 mod stalls;
+mod tenants;
 
 use serde::Serialize;
 

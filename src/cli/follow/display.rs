@@ -203,7 +203,10 @@ fn label_width(tasks: &[TaskSummary]) -> usize {
 /// The whole outcome, with any log lines indented below it.
 fn outcome(task: &TaskSummary) -> String {
     let state = task.state.to_string();
-    let message = output::indent_log(&text::inert(task.message.as_deref().unwrap_or_default()));
+    let mut message = output::indent_log(&text::inert(task.message.as_deref().unwrap_or_default()));
+    for note in &task.notes {
+        message += &format!("\n  note: {}", text::inert(note));
+    }
     match &task.code {
         Some(code) if *code != state => format!("{state} ({code}): {message}"),
         _ => format!("{state}: {message}"),

@@ -15,8 +15,9 @@ use crate::{
     cluster::{Cluster, LogStart},
     model::{
         kind::{Key, Kind, LogSource},
+        masking::Masker,
         name::MAIN_CONTAINER,
-        secret, text,
+        text,
     },
     render::template::plugin_name,
     runs::{dated_line, secrets},
@@ -99,6 +100,7 @@ impl<'a> Tap<'a> {
             (None, None) => LogStart::Beginning,
         };
         let mut stream = std::pin::pin!(cluster.log_stream(&self.log, start, self.options.follow).await?);
+        let masker = Masker::new(&secrets);
         let mut may_be_midway = !matches!(start, LogStart::Beginning);
         loop {
             let line = match next_line(&mut stream).await {
@@ -111,11 +113,7 @@ impl<'a> Tap<'a> {
             let Some((time, words)) = dated_line(&line) else { continue };
             if shown_before.is_none_or(|shown| time > shown) {
                 *shown_until = Some(time).max(*shown_until);
-                let masked = if may_be_midway {
-                    secret::scrub_from_midway(words, &secrets)
-                } else {
-                    secret::scrub(words, &secrets)
-                };
+                let masked = if may_be_midway { masker.mask_from_midway(words) } else { masker.mask(words) };
                 show(out, &pod.name, Some(time), &text::clip(&masked, SHOWN_LINE_CHARACTERS));
             }
             may_be_midway = false;

@@ -27,6 +27,7 @@ use crate::{
     net::loops::side_by_side,
     prober::{self, Prober},
     recovery::Continuity,
+    render::RenderSettings,
     store::{Store, watch::Watches},
 };
 
@@ -42,7 +43,8 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     // Each probe of a third-party endpoint that hangs holds a socket.
     _ = rlimit::increase_nofile_limit(65536);
     let (db, broker, cluster) = (settings.db(1)?, settings.broker()?, settings.cluster().await?);
-    let render_settings = settings.render_settings()?;
+    // The heartbeat tells the keys when they are in force, so all parts must have the same ones.
+    let render_settings = RenderSettings { keys: db.keys().clone(), ..settings.render_settings()? };
     if !render_settings.keys.opens_its_own() {
         return Err(Usage("TOWLINE_SECRET_KEY_FILE: a worker's first key must be a private one".into()).into());
     }
@@ -60,7 +62,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     };
     let leader_db = db.apart(2);
     let leader = worker.mirror.leader(&settings.pool, leader_db.clone(), watches.clone(), outbox.clone())?;
-    let prober = Prober::new()?;
+    let prober = Prober::new(store.clone(), render_settings.clone())?;
 
     let access = worker.access()?;
     let listener = TcpListener::bind(worker.http_addr)
@@ -87,6 +89,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         dns: settings.dns(),
         kept_releases: worker.kept_releases,
         max_attempts: worker.max_attempts,
+        allows_plain_secrets: settings.allows_plain_secrets()?,
         outbox,
     };
     let limits = Limits { max_tasks: worker.max_tasks, retention: worker.retention };

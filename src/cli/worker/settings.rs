@@ -114,8 +114,11 @@ impl WorkerSettings {
     }
 
     pub(super) fn access(&self) -> Result<Access, Usage> {
-        let token =
-            read_secret("TOWLINE_HTTP_TOKEN_FILE", self.http_token_file.as_deref())?.or(self.http_token.clone());
+        let from_file = read_secret("TOWLINE_HTTP_TOKEN_FILE", self.http_token_file.as_deref())?;
+        if from_file.as_ref().is_some_and(|token| token.trim().is_empty()) {
+            return Err(Usage("TOWLINE_HTTP_TOKEN_FILE: the file holds no token".into()));
+        }
+        let token = from_file.or(self.http_token.clone());
         Ok(Access::new(self.http_addr, token.filter(|token| !token.is_empty()).map(Into::into)))
     }
 }

@@ -76,7 +76,7 @@ pub async fn obstacle_to_kind(cluster: &Cluster, pool: &str, kind: Kind) -> clus
 fn lacks_definition(kind: Kind) -> String {
     let remedy = match kind {
         Kind::ListenerSet => "of version 1.5 or later, or set TOWLINE_GATEWAY_TLS=gateway",
-        _ => "of version 1.1 or later",
+        _ => "of version 1.2 or later",
     };
     format!("the cluster has no {kind:?}: install the standard CRDs of the Gateway API, {remedy}")
 }

@@ -3,5 +3,6 @@
 pub mod borrowed;
 pub mod budgets;
 pub mod dns;
+pub mod endpoints;
 pub mod entrance;
 pub mod imports;

@@ -11,7 +11,7 @@ use crate::{
         definition::CanaryStep,
         outcome::{Code, Outcome},
         release::{Canary, Numbered, Release},
-        shared_volumes, text,
+        single_writer, text,
     },
     render::volumes::claims,
     rollout::{Reach, Sequel, plan},
@@ -35,7 +35,7 @@ pub fn propose_beside(input: &Input, proposal: Proposal, weight: u32, then: Then
         let in_order = Proposal::new(base.release.clone(), Reach::Everything, done, Vec::new());
         return input.change(Proposal { sequel: Some(Sequel::OwnChange), ..in_order });
     }
-    notes.extend(shared_volumes::of_release(&candidate));
+    notes.extend(single_writer::warning_on_release(&candidate));
 
     let standing = base.release.canary.as_ref();
     let same = standing.filter(|canary| Some(&*canary.pod.revision) == candidate.revision());

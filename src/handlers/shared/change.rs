@@ -12,8 +12,10 @@ use crate::{
         stop,
     },
     model::{
+        definition::Strategy,
         outcome::Outcome,
         release::{CanaryState, Release},
+        single_writer,
     },
     rollout::{Goal, Reach, Selection, Sequel},
     store::Owner,
@@ -21,13 +23,24 @@ use crate::{
 
 impl Input<'_> {
     pub(in crate::handlers) fn change(&self, mut proposal: Proposal) -> Result {
+        self.require_own_namespace_for(&proposal.release)?;
+        self.choose_strategy(&mut proposal.release);
         proposal.notes.extend(risks::notes(self, &proposal)?);
         let situation = self.situation();
-        let first = make_way(&proposal, &situation);
+        let first = make_way(&proposal, &situation).filter(|_| !self.is_dry_run);
         match change::decide(proposal, &situation) {
             // No canary is aborted for a change that is then refused.
             Decision::End(refusal, _) if !refusal.state.is_good() => Err(refusal.into()),
             decision => Ok(first.unwrap_or(decision)),
+        }
+    }
+
+    /// Where the definition names none, the strategy is chosen whenever pods are replaced, by whichever task.
+    fn choose_strategy(&self, release: &mut Release) {
+        let replaces_pods = self.service.state().release().and_then(Release::revision) != release.revision();
+        let strategy = if single_writer::release_has_one(release) { Strategy::Recreate } else { Strategy::Rolling };
+        if let Some(pod) = release.pod.as_mut().filter(|_| replaces_pods && self.service.leaves_strategy_open) {
+            pod.spec.strategy = strategy;
         }
     }
 

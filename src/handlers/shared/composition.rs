@@ -56,6 +56,7 @@ pub fn compose<'a>(input: &Input<'a>, body: &Lifecycle, pods: Pods) -> Result<&'
     input.drafts.composed.get_or_make(|| {
         let definition = input.definition()?;
         let mut draft = draft(input, &definition, body, pods)?;
+        input.require_key_for(&draft.release)?;
         fit_to_cluster(input, &mut draft, pods)?;
         let release_command = draft.release_command().map_err(Outcome::from)?;
         let Draft { release, mut notes, .. } = draft;
@@ -71,7 +72,7 @@ fn fit_to_cluster(input: &Input, draft: &mut Draft, pods: Pods) -> Result<()> {
     if !matches!(pods, Pods::Beside(_)) {
         input.take_entrance(draft)?;
         input.take_budget(draft)?;
-        input.require_own_endpoints(&draft.release)?;
+        input.vet_endpoints(draft)?;
     }
     if makes_pods(input, &draft.release)
         && let Some(surroundings) = input.require_startable(&draft.release)?

@@ -7,6 +7,8 @@ use crate::{
     controller::Decision,
     db::{ledger::Member, runs::Preparation, services::Historic},
     model::{
+        address::Address,
+        cluster_addresses::Obstacle,
         name::Id,
         outcome::Outcome,
         release::{Identity, Numbered, PodDns, PodSpec, Release, Surroundings},
@@ -47,11 +49,20 @@ pub enum Need {
         namespace: String,
         pod_labels: BTreeMap<String, String>,
     },
-    /// Which of a tenant's addresses are in another's isolated namespace.
-    IsolatedAddresses {
-        tenant: Id,
-        addresses: Vec<String>,
+    /// Which of these endpoints of a service in that namespace lead where they may not.
+    EndpointObstacles {
+        namespace: String,
+        addresses: Vec<Address>,
     },
+    /// Why the tenant can't have that namespace, if it can't.
+    NamespaceRefusal {
+        tenant: Id,
+        namespace: String,
+    },
+    /// The places of the service's secrets that the pool has no key for.
+    UnsealableSecrets,
+    /// The services whose rows depend on this one.
+    Dependants,
     /// What bears on the HTTP rules of this outline. `is_new` says that they are not in force yet.
     Entrance {
         of: Box<Release>,
@@ -70,7 +81,10 @@ pub enum Need {
 pub struct Facts {
     pub budget_obstacle: Option<Option<String>>,
     pub surroundings: Option<std::result::Result<Surroundings, Outcome>>,
-    pub isolated_addresses: Option<Vec<String>>,
+    pub endpoint_obstacles: Option<Vec<(Address, Obstacle)>>,
+    pub namespace_refusal: Option<Option<Outcome>>,
+    pub unsealable_secrets: Option<Vec<String>>,
+    pub dependants: Option<Vec<String>>,
     pub entrance: Option<std::result::Result<Entrance, Outcome>>,
     pub pod_dns: Option<Option<PodDns>>,
     pub history: Option<Vec<Historic>>,

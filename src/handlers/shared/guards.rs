@@ -4,12 +4,15 @@ use super::{
     facts::{Need, Result},
     input::Input,
 };
-use crate::model::{
-    definition::Mistake,
-    name::Id,
-    outcome::{Code, Outcome},
-    release::Release,
-    text,
+use crate::{
+    compose::Draft,
+    model::{
+        keyring::{self, Storage},
+        name::Id,
+        outcome::{Code, Outcome},
+        release::Release,
+        text,
+    },
 };
 
 impl<'a> Input<'a> {
@@ -62,20 +65,40 @@ impl<'a> Input<'a> {
         Ok(namespace.ok_or_else(|| Outcome::failed(Code::TenantNotFound, format!("no tenant has the id {tenant}")))?)
     }
 
+    /// The guard of whatever writes to a namespace, or reads from it for a tenant.
+    pub(in crate::handlers) fn require_own_namespace(&self, tenant: &Id, namespace: &str) -> Result<()> {
+        let need = Need::NamespaceRefusal { tenant: tenant.clone(), namespace: namespace.to_owned() };
+        need.met_by(&self.facts.namespace_refusal)?.clone().map_or(Ok(()), |refusal| Err(refusal.into()))
+    }
+
+    /// The same for a release. A namespace in which the service lives already can't have been made anew by someone.
+    pub(in crate::handlers) fn require_own_namespace_for(&self, release: &Release) -> Result<()> {
+        if self.service.state().current.is_some() && !self.view.0.is_empty() {
+            return Ok(());
+        }
+        self.require_own_namespace(&release.identity.tenant_id, &release.identity.namespace)
+    }
+
+    /// The guard of tasks that take secrets from the definition.
+    pub(in crate::handlers) fn require_key_for(&self, release: &Release) -> Result<()> {
+        let is_refusing = self.settings.keys.storage() == Storage::Refused;
+        if !is_refusing || !release.adds_secret_to(self.service.state().release()) {
+            return Ok(());
+        }
+        match &Need::UnsealableSecrets.met_by(&self.facts.unsealable_secrets)?[..] {
+            [] => Ok(()),
+            places => Err(keyring::missing(&text::list(places)).into()),
+        }
+    }
+
     /// The guard of tasks that take a third-party service's endpoints.
-    pub(in crate::handlers) fn require_own_endpoints(&self, release: &Release) -> Result<()> {
-        let addresses = Vec::from_iter(release.network.endpoints.iter().map(|endpoint| endpoint.address.to_string()));
+    pub(in crate::handlers) fn vet_endpoints(&self, draft: &mut Draft) -> Result<()> {
+        let addresses = draft.release.network.addresses();
         if addresses.is_empty() {
             return Ok(());
         }
-        let need = Need::IsolatedAddresses { tenant: release.identity.tenant_id.clone(), addresses };
-        match &need.met_by(&self.facts.isolated_addresses)?[..] {
-            [] => Ok(()),
-            refused => {
-                let reason =
-                    format!("these are in the namespace of another tenant, which is isolated: {}", text::list(refused));
-                Err(Outcome::from(Mistake::new("endpoints", reason)).into())
-            }
-        }
+        let need = Need::EndpointObstacles { namespace: draft.release.identity.namespace.to_string(), addresses };
+        let obstacles = need.met_by(&self.facts.endpoint_obstacles)?;
+        Ok(draft.vet_endpoints(obstacles, self.service.state().release()).map_err(Outcome::from)?)
     }
 }

@@ -22,6 +22,8 @@ pub struct Input<'a> {
     pub task_id: &'a str,
     /// The task is a member of a group.
     pub is_member: bool,
+    /// The decision is only to be described, so it is to be the whole change, and not what has to come first.
+    pub is_dry_run: bool,
     /// What the task's program before has left for it to do.
     pub carryover: Option<&'a Carryover>,
     /// Empty for a task that has no service.
@@ -113,7 +115,8 @@ impl<'a> Input<'a> {
         let digest =
             if exports.is_empty() { None } else { Some(variables::exports_digest(&exports, &self.service.salt)) };
         let dependants = self.service.dependants.iter();
-        let outdated = Vec::from_iter(dependants.filter(|(_, imported)| **imported != digest).map(|(id, _)| id));
+        let is_current = |imported: &Option<String>| self.settings.keys.is_record_of(imported, &digest);
+        let outdated = Vec::from_iter(dependants.filter(|(_, imported)| !is_current(imported)).map(|(id, _)| id));
         if outdated.is_empty() {
             return None;
         }

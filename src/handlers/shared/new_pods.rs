@@ -18,6 +18,12 @@ impl<'a> Input<'a> {
         let Some(spec) = release.pod_spec() else { return Ok(None) };
         let state = self.service.policy;
         policy::check_default_limits(spec, state.caps_cpu, state.caps_memory).map_err(Outcome::from)?;
+        let situation = self.situation();
+        let released = [situation.state.release(), situation.stable().map(|stable| &stable.release)];
+        self.settings
+            .check_tolerations(spec, &Vec::from_iter(released.into_iter().flatten()))
+            .map_err(Outcome::from)?;
+        self.require_own_namespace_for(release)?;
         let need =
             Need::Surroundings { namespace: release.identity.namespace.to_string(), spec: Box::new(spec.clone()) };
         let surroundings = need.met_by(&self.facts.surroundings)?.as_ref().map_err(Outcome::clone)?;

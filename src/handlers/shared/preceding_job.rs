@@ -45,7 +45,8 @@ pub fn find<'a>(
     let preparation = Need::Preparation.met_by(&input.facts.preparation)?;
     let digest = |release: &Release| template_digest(release, &input.service.salt);
     let template = digest(release);
-    if let Some(own) = preparation.own_runs.iter().find(|own| own.template == template) {
+    let is_for_this_pod = |record: &Option<String>| input.settings.keys.is_record_of(record, &template);
+    if let Some(own) = preparation.own_runs.iter().find(|own| is_for_this_pod(&own.template)) {
         return Ok(if release.is_job() { PrecedingJob::JobHasRun(own) } else { PrecedingJob::CommandHasRun(own) });
     }
     // The definition has changed while the Job ran. An upgrade that came with that change is the one to ship it.
@@ -66,7 +67,7 @@ pub fn find<'a>(
         return Ok(if is_idle_upgrade { PrecedingJob::None } else { due(Cause::Start, release.job_timeout()) });
     }
     let is_canarys = state.release().and_then(Release::canary_revision) == release.revision();
-    if preparation.template == template || released.any(has_same_pod) || is_canarys {
+    if is_for_this_pod(&preparation.template) || released.any(has_same_pod) || is_canarys {
         return Ok(PrecedingJob::None);
     }
     let seconds = service.release_timeout_seconds.map_or(DEFAULT_RELEASE_TIMEOUT_SECONDS, |own| own.get());

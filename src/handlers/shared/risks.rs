@@ -10,7 +10,7 @@ use crate::{
         Takeover,
         change::{Proposal, Source},
     },
-    model::{release::Release, shared_volumes},
+    model::{release::Release, single_writer},
 };
 
 pub fn notes(input: &Input, proposal: &Proposal) -> Result<Vec<String>> {
@@ -21,7 +21,7 @@ pub fn notes(input: &Input, proposal: &Proposal) -> Result<Vec<String>> {
     }
     let replaces_pods = input.service.state().release().and_then(Release::revision) != release.revision();
     if replaces_pods || proposal.source == Source::Definition {
-        notes.extend(shared_volumes::of_release(release));
+        notes.extend(single_writer::warning_on_release(release));
     }
     Ok(notes)
 }

@@ -28,6 +28,7 @@ pub fn release(input: &Input, body: &Lifecycle, pods: Pods) -> Result {
     let preceding_job = preceding_job::find(input, service, release, release_command.clone(), pods)?;
 
     if (starts_pods(input, release) || matches!(preceding_job, PrecedingJob::Due(_)))
+        && !input.is_dry_run
         && let Some(wait) = await_dependencies(input, service, release)?
     {
         let program = Program::new(vec![wait], Course::Preparing, Vec::new());
@@ -37,6 +38,11 @@ pub fn release(input: &Input, body: &Lifecycle, pods: Pods) -> Result {
     proposal.source = Source::Definition;
     match preceding_job {
         PrecedingJob::None => ship(input, service, proposal, pods),
+        PrecedingJob::Due(_) if input.is_dry_run => {
+            let job = if release.is_job() { "the job" } else { "the release command" };
+            proposal.notes.push(format!("{job} would run first"));
+            ship(input, service, proposal, pods)
+        }
         PrecedingJob::Due(run) => {
             // No Job runs for a release that would then be refused.
             ship(input, service, proposal, pods)?;
@@ -62,7 +68,9 @@ fn starts_pods(input: &Input, release: &Release) -> bool {
 fn ship(input: &Input, service: &Service, proposal: Proposal, pods: Pods) -> Result {
     match pods {
         Pods::Beside(weight) => canary_steps::propose_beside(input, proposal, weight.get(), Then::End),
-        Pods::ReplaceIfChanged if !service.canary.is_empty() => canary_steps::begin(input, proposal, &service.canary),
+        Pods::ReplaceIfChanged if !service.canary.is_empty() && !input.is_dry_run => {
+            canary_steps::begin(input, proposal, &service.canary)
+        }
         Pods::ReplaceIfChanged | Pods::Start | Pods::Replace => input.change(proposal),
     }
 }

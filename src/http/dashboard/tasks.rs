@@ -101,6 +101,7 @@ fn message(task: &TaskSummary) -> Markup {
             @if let Some(code) = &task.code { b { (code) } ": " }
             (task.headline())
             @if let Some((_, log)) = message.split_once('\n') { pre aria-label="The container's last lines" { (log) } }
+            @if !task.notes.is_empty() { ul aria-label="Notes" { @for note in &task.notes { li { (note) } } } }
         }
     }
 }

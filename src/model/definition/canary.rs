@@ -28,11 +28,14 @@ impl Service {
 
     pub fn check_fit_for_canary(&self) -> Checked {
         let reason = match self.kind {
+            ServiceKind::Stateless if self.strategy.is_none() => {
+                "its persistent volume would have two writers; `strategy: rolling` allows that"
+            }
             ServiceKind::Stateless => "with `strategy: recreate`, two versions may never run side by side",
             ServiceKind::Stateful => "a stateful service has none, because each member has its own name and data",
             ServiceKind::ThirdParty => "a third-party service has none, because it has no pods",
             ServiceKind::Job => "a job has none, because it gets no traffic",
         };
-        ensure(self.kind == ServiceKind::Stateless && self.strategy == Strategy::Rolling, "canary", reason)
+        ensure(self.kind == ServiceKind::Stateless && self.strategy() == Strategy::Rolling, "canary", reason)
     }
 }

@@ -23,7 +23,7 @@ use super::{
     name::{Id, Image, LabelKey, LabelValue, ObjectName, ResourceName},
     quantity::{Count, Cpu, Memory, PositiveSeconds, Quantity, Replicas, Retries, Seconds, UnixId},
     schedule::{Schedule, TimeZone},
-    text,
+    single_writer, text,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -95,8 +95,9 @@ pub struct Service {
     pub read_only_root: bool,
     /// Over nodes and zones. By default `prefer`.
     pub spread: Option<Spread>,
-    #[serde(default, deserialize_with = "null_as_default")]
-    pub strategy: Strategy,
+    /// By default `recreate` for one stateless replica with a persistent volume and no `canary` or `autoscale`, and
+    /// otherwise `rolling`.
+    pub strategy: Option<Strategy>,
     /// The steps that a `rolling_upgrade` takes new pods through, before they replace the stable ones.
     #[serde(default, deserialize_with = "null_as_default")]
     pub canary: Vec<CanaryStep>,
@@ -127,9 +128,9 @@ pub struct Service {
     pub min_ready_seconds: Option<Seconds>,
     pub run_as_user: Option<UnixId>,
     pub fs_group: Option<UnixId>,
-    /// Whether `${NAME}` is expanded in env, arguments and config files.
-    #[serde(default = "yes")]
-    pub expand: bool,
+    /// Whether `${NAME}` is expanded in env, arguments and config files. By default it is, and `${NAME:text}` is
+    /// refused.
+    pub expand: Option<bool>,
     #[serde(default, deserialize_with = "null_as_default")]
     pub depends_on: Vec<Id>,
     #[serde(default, deserialize_with = "null_as_default")]
@@ -160,6 +161,11 @@ pub struct Service {
 impl Service {
     pub fn name(&self) -> &str {
         self.name.as_deref().unwrap_or(&self.id)
+    }
+
+    pub fn strategy(&self) -> Strategy {
+        let default = if single_writer::definition_has_one(self) { Strategy::Recreate } else { Strategy::Rolling };
+        self.strategy.unwrap_or(default)
     }
 }
 

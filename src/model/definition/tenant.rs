@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::{Mistake, null_as_default};
 use crate::model::{
     labels,
-    name::{Id, LabelKey, LabelValue, Namespace},
+    name::{Id, LabelKey, LabelValue, Namespace, QuotaResource},
     quantity::{Bounded, Count, Cpu, Memory, Size},
 };
 
@@ -29,7 +29,8 @@ pub struct Tenant {
     pub pod_security: Option<Option<PodSecurity>>,
     #[serde(default, deserialize_with = "even_if_null", skip_serializing_if = "Option::is_none")]
     pub quota: Option<Option<Quota>>,
-    /// Its pods take traffic only from its own and the trusted namespaces, and at the ports of its TCP rules.
+    /// With true, its pods take traffic only from its own and the trusted namespaces, and at the ports of its TCP
+    /// rules. With false, from anyone. By default, from anyone but other tenants, and at the ports of all its rules.
     #[serde(default, deserialize_with = "even_if_null", skip_serializing_if = "Option::is_none")]
     pub isolated: Option<Option<bool>>,
     /// For its namespace, if Towline made that.
@@ -84,7 +85,6 @@ pub enum PodSecurity {
 
 /// The most that all of a tenant's pods and claims may have together.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Quota {
     /// Of the containers' limits.
     pub cpu: Option<Cpu>,
@@ -92,6 +92,23 @@ pub struct Quota {
     pub memory: Option<Memory>,
     pub pods: Option<Bounded<0, 1_000_000>>,
     pub storage: Option<Size>,
+    /// A load balancer takes a node port too.
+    pub node_ports: Option<Bounded<0, 1_000_000>>,
+    pub load_balancers: Option<Bounded<0, 1_000_000>>,
+    /// Any other key is an extended resource, such as `example.com/gpu`.
+    #[serde(flatten)]
+    pub resources: BTreeMap<QuotaResource, Bounded<0, 1_000_000>>,
+}
+
+/// Who is kept from a tenant's pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Isolation {
+    /// The default.
+    FromTenants,
+    /// All but its own and the trusted namespaces.
+    Strict,
 }
 
 /// What a service's definition needs of its tenant.
@@ -110,7 +127,7 @@ pub struct Policy {
     pub pod_security: Option<PodSecurity>,
     #[serde(default, deserialize_with = "null_as_default")]
     pub quota: Quota,
-    pub isolated: bool,
+    pub isolated: Option<bool>,
     #[serde(default, deserialize_with = "null_as_default")]
     pub labels: Labels,
 }
@@ -120,8 +137,17 @@ impl Policy {
         check_labels(&self.labels)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.pod_security.is_none() && self.quota == Quota::default() && !self.isolated && self.labels.is_empty()
+    pub fn isolation(&self) -> Option<Isolation> {
+        match self.isolated {
+            None => Some(Isolation::FromTenants),
+            Some(true) => Some(Isolation::Strict),
+            Some(false) => None,
+        }
+    }
+
+    /// Whether it has anything beside its isolation.
+    pub fn has_rules(&self) -> bool {
+        self.pod_security.is_some() || self.quota != Quota::default() || !self.labels.is_empty()
     }
 }
 

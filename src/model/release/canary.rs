@@ -40,6 +40,11 @@ impl Identity {
     pub fn canary_name(&self) -> String {
         name::legal(&format!("{}-canary", self.object_name()), 63)
     }
+
+    /// The name of the Service through which a Gateway's routes lead to a canary.
+    pub fn canary_target_name(&self) -> String {
+        self.target_name("canary")
+    }
 }
 
 impl Release {

@@ -85,6 +85,11 @@ impl Identity {
     pub fn name_for(&self, role: &str, detail: &str) -> String {
         name::derived(&self.name, role, &format!("{}/{detail}", self.service_id), 63)
     }
+
+    /// The name of a Service that HTTP rules lead to.
+    pub fn target_name(&self, role: &str) -> String {
+        name::unspellable(&self.name, role, &format!("{}/{}", self.namespace, self.service_id))
+    }
 }
 
 pub fn object_name(name: &str, kind: ServiceKind) -> String {

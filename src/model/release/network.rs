@@ -1,13 +1,13 @@
 //! The parts of a release that say how a service is reached.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Probe, is_default};
 use crate::model::{
-    address::Domain,
-    definition::{Endpoint, Exposure, Protocol, RoutePath, Transport},
+    address::{Address, Domain},
+    definition::{Endpoint, Exposure, Isolation, Protocol, RoutePath, Transport},
     gateway::Tls,
     name::{Alias, Id, LabelKey, ObjectName},
     ports::{self, ListedPort},
@@ -28,9 +28,42 @@ pub struct Network {
     /// Rules lead to `grpc` and `https` ports through Services of their own, which name the protocol.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_backends: bool,
+    /// Rules lead only to Services of their own, whose names no other namespace and Service can spell.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_unique_targets: bool,
+    /// No endpoint was the cluster's own when they were taken.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_vetted_endpoints: bool,
     /// Without one, the HTTP rules are Ingresses.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gateway: Option<Box<Gateway>>,
+}
+
+/// The ports of a service's pods that its rules lead to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RulePorts {
+    /// Of TCP and UDP rules.
+    #[serde(rename = "also")]
+    pub tcp: BTreeSet<(PortNumber, Transport)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub http: BTreeSet<PortNumber>,
+}
+
+impl RulePorts {
+    pub fn add(&mut self, other: RulePorts) {
+        self.tcp.extend(other.tcp);
+        self.http.extend(other.http);
+    }
+
+    /// Those that anyone may reach. By default that includes HTTP rules, because nothing says where the ingress
+    /// controller runs.
+    pub fn open_under(&self, isolation: Isolation) -> BTreeSet<(PortNumber, Transport)> {
+        let mut open = self.tcp.clone();
+        if isolation == Isolation::FromTenants {
+            open.extend(self.http.iter().map(|&port| (port, Transport::Tcp)));
+        }
+        open
+    }
 }
 
 /// The operator's Gateway, as it was when the rules were taken.
@@ -75,10 +108,22 @@ impl Network {
         self.http_rules.iter().any(|rule| self.protocol_behind(rule) == Some(protocol))
     }
 
-    /// The pods' ports that TCP and UDP rules lead to.
-    pub fn exposed_ports(&self) -> Vec<(PortNumber, Transport)> {
-        let targets = self.tcp_rules.iter().filter_map(|rule| rule.target(&self.ports));
-        targets.map(|port| (port.port, port.transport())).collect()
+    pub fn addresses(&self) -> Vec<Address> {
+        self.endpoints.iter().map(|endpoint| endpoint.address.clone()).collect()
+    }
+
+    /// What decides which Services the HTTP rules lead to.
+    pub fn targets(&self) -> (bool, bool) {
+        (self.has_backends, self.has_unique_targets)
+    }
+
+    pub fn rule_ports(&self) -> RulePorts {
+        let of_tcp_rules = self.tcp_rules.iter().filter_map(|rule| rule.target(&self.ports));
+        let of_http_rules = self.http_rules.iter().filter_map(|rule| rule.target(&self.ports));
+        RulePorts {
+            tcp: of_tcp_rules.map(|port| (port.port, port.transport())).collect(),
+            http: of_http_rules.map(|port| port.port).collect(),
+        }
     }
 
     /// The ports that a Service offers.

@@ -137,6 +137,8 @@ fn network(whole: &Network) -> Network {
         endpoints: whole.endpoints.clone(),
         probe: whole.probe.as_ref().map(probe),
         has_backends: whole.has_backends,
+        has_unique_targets: whole.has_unique_targets,
+        has_vetted_endpoints: whole.has_vetted_endpoints,
         gateway: whole.gateway.clone(),
     }
 }

@@ -29,6 +29,14 @@ pub struct Pod {
     pub surroundings: Surroundings,
 }
 
+impl Pod {
+    /// The secrets that were expanded into its values.
+    pub fn secret_parts(&self) -> Vec<Secret> {
+        let list = self.secret.as_ref().and_then(|bundle| bundle.data.get(Bundle::PARTS));
+        list.map(Bundle::parts_in).unwrap_or_default()
+    }
+}
+
 /// What the cluster was like when pods were last to be made. It shapes the template, but a change
 /// to it is no reason to replace pods.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +58,13 @@ pub struct Bundle {
 
 impl Bundle {
     pub const BINARY: &str = "binary.";
+    /// Under this key a Secret lists the secrets that were expanded into its values, so that they can be masked on
+    /// their own. No container gets it.
+    pub const PARTS: &str = "parts.json";
+
+    pub fn parts_in(list: &Secret) -> Vec<Secret> {
+        serde_json::from_str(list.expose()).unwrap_or_default()
+    }
 }
 
 /// A definition's pod, with dependencies, variables and defaults resolved.

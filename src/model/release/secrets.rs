@@ -1,8 +1,8 @@
 //! A release's secrets: where they are, and how they are sealed for storage.
 //!
 //! All of them go into one age file, as a JSON list in the order of [`Release::secrets_mut`]. So that
-//! order is a part of the stored format. The rest of the release stays readable to SQL, and to
-//! commands that have no key.
+//! order is a part of the stored format. The digests of its imports follow, and keyed ones stand in their places.
+//! The rest of the release stays readable to SQL, and to commands that have no key.
 
 use super::{Bundle, EnvValue, Pod, PodSpec, Release, Text};
 use crate::model::{
@@ -18,6 +18,10 @@ impl Release {
         let data = pods.flat_map(|pod| &pod.secret).flat_map(|bundle| &bundle.data);
         let mut secrets = Vec::new();
         for (key, value) in data {
+            if key == Bundle::PARTS {
+                secrets.extend(Bundle::parts_in(value));
+                continue;
+            }
             secrets.push(value.clone());
             if key.starts_with(Bundle::BINARY) {
                 secrets.extend(value.decoded().map(|bytes| String::from_utf8_lossy(&bytes).into()));
@@ -33,6 +37,22 @@ impl Release {
         secrets
     }
 
+    /// The digests of what its pods have imported, by which guesses at a secret could be tested.
+    fn imports_mut(&mut self) -> Vec<&mut String> {
+        let pods = self.pod.iter_mut().chain(self.canary.as_mut().map(|canary| &mut canary.pod));
+        pods.flat_map(|pod| pod.spec.imports.values_mut()).collect()
+    }
+
+    /// Whether it has a secret that the other one lacks.
+    pub fn adds_secret_to(&self, other: Option<&Release>) -> bool {
+        let own = self.clone().take_secrets();
+        if own.is_empty() {
+            return false;
+        }
+        let known = other.map(|other| other.clone().take_secrets()).unwrap_or_default();
+        own.iter().any(|secret| !known.contains(secret))
+    }
+
     /// Takes the secrets out, and leaves blanks in their places.
     pub fn take_secrets(&mut self) -> Vec<Secret> {
         self.secrets_mut().into_iter().map(std::mem::take).collect()
@@ -40,13 +60,17 @@ impl Release {
 
     /// The release as it is stored under these keys. `None` if sealing would change nothing.
     pub fn to_sealed(&self, keys: &Keyring) -> Result<Option<Self>, age::EncryptError> {
-        if keys.is_empty() || self.sealed.is_some() {
+        if !keys.seals() || self.sealed.is_some() {
             return Ok(None);
         }
         let mut stored = self.clone();
-        let secrets = stored.take_secrets();
+        let mut secrets = stored.take_secrets();
         if secrets.is_empty() {
             return Ok(None);
+        }
+        for digest in stored.imports_mut() {
+            secrets.push(Secret::from(digest.as_str()));
+            *digest = keys.keyed(digest);
         }
         stored.sealed = keys.seal(&self.identity.tenant_id, &serde_json::json!(secrets).to_string().into())?;
         Ok(Some(stored))
@@ -57,12 +81,17 @@ impl Release {
         let Some(sealed) = &self.sealed else { return Ok(()) };
         let list = keys.open(&self.identity.tenant_id, sealed)?;
         let secrets: Vec<Secret> = serde_json::from_str(list.expose()).map_err(|_| Unopened::Damaged)?;
-        let blanks = self.secrets_mut();
-        if blanks.len() != secrets.len() {
+        let (blanks, imports) = (self.secrets_mut().len(), self.imports_mut().len());
+        // Version 0.2.0 left the digests in their places.
+        if ![blanks, blanks + imports].contains(&secrets.len()) {
             return Err(Unopened::Damaged);
         }
-        for (blank, secret) in blanks.into_iter().zip(secrets) {
+        let mut secrets = secrets.into_iter();
+        for (blank, secret) in self.secrets_mut().into_iter().zip(&mut secrets) {
             *blank = secret;
+        }
+        for (keyed, digest) in self.imports_mut().into_iter().zip(secrets) {
+            digest.expose().clone_into(keyed);
         }
         self.sealed = None;
         Ok(())

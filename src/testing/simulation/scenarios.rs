@@ -15,14 +15,16 @@ pub struct Scenario {
     canary: Option<u32>,
     /// Whether the settings name a Gateway, before the task and for it.
     gateway: [bool; 2],
+    /// Its routes lead to the Services that version 0.2.0 named.
+    has_old_targets: bool,
 }
 
 const fn on_open(name: &'static str, fields: [&'static str; 2], task: &'static str, expected: State) -> Scenario {
-    Scenario { name, before: Some(fields[0]), after: fields[1], task, expected, canary: None, gateway: [false; 2] }
+    Scenario { before: Some(fields[0]), ..on_closed(name, fields[1], task, expected) }
 }
 
 const fn on_closed(name: &'static str, after: &'static str, task: &'static str, expected: State) -> Scenario {
-    Scenario { name, before: None, after, task, expected, canary: None, gateway: [false; 2] }
+    Scenario { name, before: None, after, task, expected, canary: None, gateway: [false; 2], has_old_targets: false }
 }
 
 const UPGRADE: &str = "rolling_upgrade";
@@ -47,6 +49,8 @@ const EXPOSED: [&str; 2] = [
     "tcp_rules: [{port: 8080, node_port: 30080}]",
     "image: b, ports: [{port: 9090, outer: true}], tcp_rules: [{port: 9090, node_port: 30080}]",
 ];
+const ONLY_OUTER: [&str; 2] =
+    ["ports: [{port: 8080, inner: false, outer: true}]", "image: b, ports: [{port: 9090, inner: false, outer: true}]"];
 const PLUGINS: [&str; 2] = ["plugins: [{id: p, image: a}]", "plugins: [{id: p, image: a, config: 1}]"];
 const JOB: &str = "kind: job, replicas: 1, ports: [], http_rules: []";
 const SCHEDULED: &str = "kind: job, replicas: 1, ports: [], http_rules: [], schedule: '@daily'";
@@ -81,6 +85,13 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("converge", ["", ""], "converge", Skipped),
     on_open("autoscale", ["", "autoscale: {min: 3, max: 4, cpu_percent: 50}"], "refreshhpa", Succeeded),
     on_open("rule to another port", [TWO_PORTS, SECOND_PORT], "apply_rule", Succeeded),
+    on_open("unique targets", ["", ""], "apply_rule", Succeeded).with_old_targets(),
+    on_open("unique targets that crash", [ONLY_OUTER[0], "image: crash"], UPGRADE, Failed).with_old_targets(),
+    on_open("unique targets with a port move", ONLY_OUTER, UPGRADE, Succeeded).with_old_targets(),
+    on_open("unique targets beside a canary", ["", ""], "apply_rule", Succeeded)
+        .with_old_targets()
+        .on_gateway()
+        .beside_canary(50),
     on_open("plugin config", PLUGINS, "apply_plugin_config", Succeeded),
     on_closed("start with a release command", "release_command: [a]", "start", Succeeded),
     on_open("release command", ["", "image: b, release_command: [a]"], UPGRADE, Succeeded),
@@ -118,12 +129,22 @@ impl Scenario {
         Self { canary: Some(weight), ..self }
     }
 
+    const fn with_old_targets(self) -> Self {
+        Self { has_old_targets: true, ..self }
+    }
+
     pub fn prepare(&self) -> Sim {
         let mut sim = Sim::default();
         sim.has_gateway = self.gateway[0];
         if let Some(fields) = self.before {
             sim.define(fields);
             assert_eq!(sim.run("start", &[]).state, Succeeded);
+            if self.has_old_targets {
+                for recorded in sim.ledger.releases.iter_mut().chain(&mut sim.ledger.state.current) {
+                    recorded.release.network.has_unique_targets = false;
+                }
+                assert_eq!(sim.run("converge", &[]).state, Succeeded);
+            }
             let removes = matches!(self.task, "stop" | "service_gc" | "delete_tenant");
             sim.cluster.checks_traffic = !removes && ![RECREATED, SINGLE].contains(&fields);
         }

@@ -177,6 +177,7 @@ fn a_handler_composes_its_release_once_however_many_facts_it_asks_for() {
         let input = Input {
             task_id: "t",
             is_member: false,
+            is_dry_run: false,
             carryover: None,
             service: &service,
             view,

@@ -18,7 +18,7 @@ use crate::{
     db::{policies::PolicyState, runs::OwnRun, snapshot::Snapshot},
     handlers::{self, Answer, Drafts, Facts, Input, Need},
     model::{
-        definition::Definition,
+        definition::{Definition, Isolation},
         json::merged,
         kind::{Key, Kind},
         outcome::{Code, Outcome},
@@ -103,7 +103,7 @@ impl Sim {
         let of_canary = release.canary.as_ref().map(|it| ((it.pod.revision.clone(), true), it.replicas as usize));
         assert_eq!(settled.pods, pods.into_iter().chain(of_canary).collect());
         assert_eq!(self.ledger.candidate, None);
-        assert!(release.network.exposed_ports().iter().all(|(port, _)| self.admitted.contains(&port.get())));
+        assert!(release.network.rule_ports().tcp.iter().all(|(port, _)| self.admitted.contains(&port.get())));
     }
 
     pub fn run(&mut self, kind: &str, faults: &[(usize, Fault)]) -> Outcome {
@@ -245,7 +245,7 @@ impl Sim {
             is_set: true,
             is_applied: true,
             is_current: self.ledger.state.open,
-            is_isolated: true,
+            isolation: Some(Isolation::Strict),
             ..Default::default()
         };
         let view = self.cluster.view();
@@ -255,6 +255,7 @@ impl Sim {
             let input = Input {
                 task_id: "t",
                 is_member: false,
+                is_dry_run: false,
                 carryover,
                 service: &service,
                 view: &view,
@@ -277,6 +278,9 @@ impl Sim {
                 facts.entrance = Some(Ok(Entrance { gateway: Some(Default::default()), ..Entrance::default() }));
             }
             Need::Dependencies { candidates, .. } => facts.unready_dependencies = Some(candidates),
+            Need::NamespaceRefusal { .. } => facts.namespace_refusal = Some(None),
+            Need::Dependants => facts.dependants = Some(Vec::new()),
+            Need::UnsealableSecrets => facts.unsealable_secrets = Some(Vec::new()),
             Need::Exports { .. } => facts.exports = Some(Default::default()),
             Need::Surroundings { spec, .. } => {
                 let missing = Outcome::failed(Code::MissingConfig, "the namespace has no Secrets");
@@ -339,8 +343,9 @@ impl Sim {
                 | Action::DeleteReplicaSets(_)
                 | Action::EditCredentials(_)
                 | Action::ApplyPolicy
+                | Action::AwaitEndpoints(_)
                 | Action::RemovePolicy => {}
-                Action::Admit { ports, .. } => self.admitted = ports.iter().map(|(port, _)| port.get()).collect(),
+                Action::Admit { ports, .. } => self.admitted = ports.tcp.iter().map(|(port, _)| port.get()).collect(),
             }
         }
     }

@@ -5,6 +5,7 @@ use age::secrecy::ExposeSecret;
 use super::*;
 
 pub const KEY_FILE: &str = "TOWLINE_SECRET_KEY_FILE";
+pub const PLAIN_SECRETS: &str = "TOWLINE_PLAIN_SECRETS";
 
 #[expect(deprecated, reason = "it is the kind that `age-keygen` makes")]
 pub fn new_key() -> String {
@@ -16,5 +17,6 @@ impl World {
     pub fn use_keys(&mut self, keys: &[&str]) {
         let file = self.write_file(&format!("{}.keys", fastrand::u32(..)), &keys.join("\n"));
         self.env.insert(KEY_FILE.into(), file);
+        self.env.remove(PLAIN_SECRETS);
     }
 }

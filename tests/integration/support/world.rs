@@ -69,6 +69,9 @@ pub struct Task {
     pub state: String,
     pub code: Option<String>,
     pub message: Option<String>,
+    /// The released versions have no such column.
+    #[serde(default)]
+    pub notes: Vec<String>,
     pub release: Option<i32>,
     pub rolled_back_to: Option<i32>,
     pub errors: i32,
@@ -89,6 +92,12 @@ impl Task {
     #[track_caller]
     pub fn says(self, part: &str) -> Self {
         assert_has(self.message.as_deref().unwrap_or_default(), part);
+        self
+    }
+
+    #[track_caller]
+    pub fn notes(self, part: &str) -> Self {
+        assert_has(&self.notes.join("\n"), part);
         self
     }
 
@@ -163,6 +172,8 @@ impl World {
             ("TOWLINE_POOL", &name),
             ("TOWLINE_HTTP_ADDR", "127.0.0.1:0"),
             ("TOWLINE_LOG_FORMAT", "json"),
+            // Most tests read what is stored. Those of secrets take this away.
+            (PLAIN_SECRETS, "true"),
         ];
         let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         Self {

@@ -1,0 +1,116 @@
+//! Says what a decision would change, in place of carrying it out. It writes nothing, to the cluster or to SQL.
+
+use super::{Attempt, Result, policy, preview, read};
+use crate::{
+    compose::compare,
+    controller::{Commit, Decision},
+    model::{
+        labels::Part,
+        outcome::{Code, Outcome, State},
+        release::ServiceState,
+        text,
+    },
+    rollout::{CleanUp, CredentialChange, Goal, Program, Selection, Step},
+    store::View,
+};
+
+/// It is `skipped`, unless the task would be refused.
+pub async fn describe(attempt: &Attempt<'_>, decision: Decision, state: &ServiceState, view: &View) -> Result<Outcome> {
+    attempt.mask(decision.release());
+    let mut outcome = match decision {
+        Decision::End(outcome, _) if outcome.state.is_good() => Outcome { state: State::Skipped, ..outcome },
+        Decision::End(refusal, _) => refusal,
+        Decision::Run(program, commit) => {
+            let mut outcome = match commit {
+                Commit::State(Some(goal), _) => of_goal(attempt, &goal, &program, state, view).await?,
+                Commit::State(None, _) => would(view.iter().map(|object| format!("delete {}", object.key)).collect()),
+                _ => would(of_steps(attempt, &program).await?),
+            };
+            outcome.notes.extend(program.notes);
+            outcome
+        }
+    };
+    outcome.message.insert_str(0, "dry run: ");
+    Ok(outcome)
+}
+
+fn would(changes: Vec<String>) -> Outcome {
+    if changes.is_empty() {
+        return Outcome::skipped("it would change no object");
+    }
+    Outcome::skipped(format!("it would {}", text::list(changes)))
+}
+
+async fn of_goal(
+    attempt: &Attempt<'_>,
+    goal: &Goal,
+    program: &Program,
+    state: &ServiceState,
+    view: &View,
+) -> Result<Outcome> {
+    let context = attempt.context;
+    let parts =
+        Vec::from_iter(Part::ALL.iter().copied().filter(|&part| program.steps.iter().any(|it| touches(it, part))));
+    let found = preview::differences(&context.cluster, &context.settings, goal, &parts, view, state).await;
+    let found = attempt.or_blame(found, "try the changes").await?;
+    if !found.refusals.is_empty() {
+        return Ok(Outcome::failed(
+            Code::ClusterRefused,
+            format!("it would be refused: {}", text::list(found.refusals)),
+        ));
+    }
+    let mut outcome = would(found.changes.iter().map(|change| format!("{} {}", change.verb(), change.key)).collect());
+    if let Some(latest) = state.current.as_ref().filter(|_| goal.open) {
+        let changed = compare::changed_parts(&latest.release, &goal.release);
+        if !changed.is_empty() {
+            outcome.notes.push(format!("it differs from release {} in its {}", latest.number, text::list(changed)));
+        }
+    }
+    Ok(outcome)
+}
+
+fn touches(step: &Step, part: Part) -> bool {
+    match step {
+        Step::Apply(parts) | Step::Prune(parts) => parts.contains(&part),
+        Step::Scale { .. } | Step::Shrink { .. } => part == Part::Workload,
+        Step::Bridge(_) | Step::Shift { .. } | Step::DeleteCanaryService => part == Part::Network,
+        // A closed service keeps its claims, and none is made for it.
+        Step::SelectUnwanted => part != Part::Volume,
+        _ => false,
+    }
+}
+
+/// For a program that leads to no release.
+async fn of_steps(attempt: &Attempt<'_>, program: &Program) -> Result<Vec<String>> {
+    let mut changes = Vec::from_iter(program.job().map(|plan| format!("run {}", plan.key)));
+    for step in &program.steps {
+        match step {
+            Step::Survey(clean_up) => changes.extend(of_clean_up(attempt, clean_up).await?),
+            Step::ApplyPolicy => changes.extend(of_policy(attempt).await?),
+            Step::EditCredentials(edit) => {
+                let verb = if matches!(edit.change, CredentialChange::Put { .. }) { "store" } else { "delete" };
+                changes.push(format!("{verb} the credentials"));
+            }
+            _ => {}
+        }
+    }
+    Ok(changes)
+}
+
+/// What is hardest to do without comes first, because a long list is cut.
+async fn of_clean_up(attempt: &Attempt<'_>, clean_up: &CleanUp) -> Result<Vec<String>> {
+    let survey = read::survey(attempt, clean_up).await?;
+    let mut objects = read::objects(attempt, &Selection::everything(clean_up.tenant.clone(), survey.own)).await?;
+    objects.sort_by_key(|object| std::cmp::Reverse(object.key.kind));
+    let namespaces = survey.created.iter().map(|(name, _)| format!("delete namespace {name} unless others use it"));
+    Ok(namespaces.chain(objects.iter().map(|object| format!("delete {}", object.key))).collect())
+}
+
+async fn of_policy(attempt: &Attempt<'_>) -> Result<Vec<String>> {
+    let Some(policy) = policy::read_policy(attempt).await? else { return Ok(Vec::new()) };
+    let plan = policy::plan(attempt, &policy).await?;
+    let mut changes = vec![format!("apply namespace {}", policy.namespace)];
+    changes.extend(plan.wanted.iter().map(|object| format!("apply {} {}", object.api.kind, object.name)));
+    changes.extend(plan.surplus.iter().map(|live| format!("delete {} {}", live.api.kind, live.name)));
+    Ok(changes)
+}
