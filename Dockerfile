@@ -13,10 +13,12 @@ COPY .sqlx .sqlx
 COPY migrations migrations
 COPY sql sql
 COPY src src
-RUN touch build.rs src/lib.rs src/main.rs && cargo build --release --locked
+RUN touch build.rs src/lib.rs src/main.rs && cargo build --release --locked && mkdir /key
 
 FROM ${RUNTIME}
 COPY --from=build /towline/target/release/towline /usr/local/bin/towline
+# A new volume takes its owner from this folder, so that the compose file can make a key in it.
+COPY --from=build --chown=65532:65532 /key /key
 USER 65532:65532
 ENV TOWLINE_HTTP_ADDR=0.0.0.0:9410
 EXPOSE 9410

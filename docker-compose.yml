@@ -21,9 +21,11 @@ services:
       TOWLINE_DRIFT: ${TOWLINE_DRIFT:-report}
       TOWLINE_HTTP_TOKEN: ${TOWLINE_HTTP_TOKEN:-towline}
       TOWLINE_REDIRECT_ANNOTATION: traefik.ingress.kubernetes.io/router.middlewares=kube-system-to-https@kubernetescrd
+      TOWLINE_SECRET_KEY_FILE: /key/towline.key
       # k3s enforces network policies, and its ingress controller runs there.
       TOWLINE_TRUSTED_NAMESPACES: kube-system
     volumes:
+      - key:/key:ro
       - kubeconfig:/kube:ro
       - ./examples:/examples:ro
     # A range, so that each of several workers gets a port: `docker compose ps` shows which.
@@ -36,6 +38,17 @@ services:
       rabbitmq: {condition: service_healthy}
       postgres: {condition: service_healthy}
       k3s: {condition: service_healthy}
+      key: {condition: service_completed_successfully}
+
+  # Makes the key that seals the secrets, unless its volume has one.
+  key:
+    image: towline:local
+    pull_policy: never
+    command: [seal, --new-key, /key/towline.key]
+    network_mode: none
+    read_only: true
+    cap_drop: [ALL]
+    volumes: ["key:/key"]
 
   rabbitmq:
     image: rabbitmq:4.2.5-management
@@ -96,6 +109,7 @@ services:
       start_period: 120s
 
 volumes:
+  key:
   rabbitmq:
   postgres:
   k3s:

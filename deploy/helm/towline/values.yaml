@@ -16,8 +16,13 @@ drift: report
 # the API and the dashboard are on.
 existingSecret: towline
 
-# An existing Secret that is mounted at /etc/towline, for certificates, password files and the files of
-# TOWLINE_SECRET_KEY_FILE and TOWLINE_POD_PATCH_FILE.
+# An existing Secret whose towline.key seals the secrets. The chart never makes it, because the key must outlive the
+# cluster: run `towline seal --new-key towline.key`, and back that file up. It isn't used if `env` has
+# TOWLINE_SECRET_KEY_FILE or TOWLINE_PLAIN_SECRETS.
+keySecret: towline-key
+
+# An existing Secret that is mounted at /etc/towline, for certificates, password files and the file of
+# TOWLINE_POD_PATCH_FILE.
 filesSecret: ""
 
 # Further settings, such as TOWLINE_INGRESS_CLASS: nginx

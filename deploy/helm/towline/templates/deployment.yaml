@@ -1,3 +1,5 @@
+{{- $ownChoice := or .Values.env.TOWLINE_SECRET_KEY_FILE (eq (toString .Values.env.TOWLINE_PLAIN_SECRETS) "true") -}}
+{{- $keySecret := and (not $ownChoice) .Values.keySecret -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -50,6 +52,9 @@ spec:
             {{- /* YAML reads a bare off as false. */}}
             - {name: TOWLINE_DRIFT, value: {{ ternary "off" .Values.drift (eq (toString .Values.drift) "false") | default "report" | quote }}}
             {{- end }}
+            {{- if $keySecret }}
+            - {name: TOWLINE_SECRET_KEY_FILE, value: /key/towline.key}
+            {{- end }}
             {{- range $name, $value := .Values.env }}
             - {name: {{ $name | quote }}, value: {{ $value | quote }}}
             {{- end }}
@@ -66,12 +71,20 @@ spec:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
-      {{- with .Values.filesSecret }}
           volumeMounts:
+            {{- if $keySecret }}
+            - {name: key, mountPath: /key, readOnly: true}
+            {{- end }}
+            {{- if .Values.filesSecret }}
             - {name: files, mountPath: /etc/towline, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with $keySecret }}
+        - {name: key, secret: {secretName: {{ . | quote }}}}
+        {{- end }}
+        {{- with .Values.filesSecret }}
         - {name: files, secret: {secretName: {{ . | quote }}}}
-      {{- end }}
+        {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
