@@ -32,7 +32,7 @@ begin
                coalesce((select tenant_id from towline.services s where s.id = r.service_id),
                         (select tenant_id from towline.service_states s where s.service_id = r.service_id), tenant_id),
                group_id, retry_of, event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
-               state, code, message, notes, case when state <> 'queued' then clock_timestamp() end
+               state, code, message, coalesce(notes, '{}'), case when state <> 'queued' then clock_timestamp() end
         from json_populate_recordset(null::towline.tasks, tasks) with ordinality r order by ordinality returning id)
     select array(select id from added) into ids;
 

@@ -82,13 +82,13 @@ async fn changes() {
     let status = Arc::new(AtomicU16::new(200));
     let answer = status.clone();
     let port = serve(
-        NODE_IP,
+        OUTSIDE_IP,
         axum::Router::new().fallback(async move || http::StatusCode::from_u16(answer.load(Relaxed)).unwrap()),
     )
     .await;
     let world = World::with(&format!(
         "{{id: stuck, {STUCK}}}, {{id: web, {WEB}, plugins: [{{id: p, image: localhost/pause:1}}]}},
-         {{id: far, kind: third_party, ports: [{{port: {port}}}], endpoints: [{{address: {NODE_IP}}}],
+         {{id: far, kind: third_party, ports: [{{port: {port}}}], endpoints: [{{address: {OUTSIDE_IP}}}],
            probes: {{readiness: {{http: /, period: 2}}}}}}"
     ))
     .await;

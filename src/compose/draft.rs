@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1 as core;
 use serde::Deserialize;
 
 use super::fallbacks;
@@ -17,7 +18,7 @@ use crate::{
         secret::Secret,
     },
     render::{
-        RenderSettings,
+        self, RenderSettings,
         template::{self, Plan},
         volumes,
     },
@@ -168,6 +169,15 @@ impl<'a> Draft<'a> {
         self.render(Plan { surroundings: surroundings.clone(), ..self.plan(pod.spec.clone()) })
     }
 
+    /// Has the pod use that Secret of the cluster, if it has the same values.
+    pub fn take_secret(&mut self, live: &core::Secret) -> Result<(), Outcome> {
+        let Some(pod) = self.release.pod.as_ref() else { return Ok(()) };
+        if !pod.secret.as_ref().is_some_and(|bundle| render::holds_bundle(live, bundle)) {
+            return Ok(());
+        }
+        self.render(Plan { secret_name: live.metadata.name.clone(), ..Plan::of(pod) })
+    }
+
     /// The frozen template stays while the spec does, even if this version would render it differently.
     fn set_pod(&mut self, spec: PodSpec) -> Result<(), Outcome> {
         if self.release.pod_spec().is_some_and(|last| self.is_same_pod(last, &spec)) {
@@ -189,7 +199,7 @@ impl<'a> Draft<'a> {
         let last = self.release.pod.as_ref();
         let restart = last.and_then(|pod| pod.restart.clone());
         let surroundings = last.map(|pod| pod.surroundings.clone()).unwrap_or_default();
-        Plan { spec, restart, surroundings, secret_parts: self.secret_parts.clone() }
+        Plan { spec, restart, surroundings, secret_parts: self.secret_parts.clone(), secret_name: None }
     }
 
     fn render(&mut self, plan: Plan) -> Result<(), Outcome> {

@@ -103,6 +103,10 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, snapshot: &Snaps
             facts.namespace_refusal = Some(refusal);
         }
         Need::UnsealableSecrets => facts.unsealable_secrets = Some(db.new_secrets(service).await?),
+        Need::LiveSecret(key) => {
+            let secret = attempt.context.cluster.get(&key.path()).await;
+            facts.live_secret = Some(attempt.or_blame(secret, format!("read {key}")).await?);
+        }
         Need::Dependants => facts.dependants = Some(db.dependants(service).await?),
         Need::Entrance { of, is_new } => facts.entrance = Some(Box::pin(entrance::find(attempt, &of, is_new)).await?),
         Need::Preparation => facts.preparation = Some(db.preparation(service, task_id).await?),

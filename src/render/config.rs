@@ -66,7 +66,10 @@ impl<'a> Config<'a> {
             }
         }
         let config_map = bundle(plain, |data| identity.name_for("config", &digest::of_json(&(salt, data), 32)))?;
-        let secret_name = |data: &Data| identity.name_for("secret", &keys.keyed(&digest::of_json(&(salt, data), 32)));
+        let secret_name = |data: &Data| match &plan.secret_name {
+            Some(name) => name.clone(),
+            None => identity.name_for("secret", &keys.keyed(&digest::of_json(&(salt, data), 32))),
+        };
         let secret = bundle(secret, secret_name)?.map(|bundle| with_parts(bundle, &plan.secret_parts));
         Ok(Self { spec, config_map, secret })
     }

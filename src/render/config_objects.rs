@@ -55,6 +55,14 @@ impl Renderer<'_> {
     }
 }
 
+/// Whether that Secret gives a pod the bundle's values.
+pub fn holds_bundle(secret: &core::Secret, bundle: &Bundle) -> bool {
+    let Some(data) = &secret.data else { return false };
+    let mut values = bundle.data.iter().filter(|(key, _)| *key != Bundle::PARTS);
+    let keys = data.keys().filter(|key| *key != Bundle::PARTS);
+    keys.count() == values.clone().count() && values.all(|(key, value)| data.get(key) == Some(&content(key, value)))
+}
+
 fn content(key: &str, value: &Secret) -> ByteString {
     // It was checked to be base64 before it was released.
     if key.starts_with(Bundle::BINARY) {

@@ -47,6 +47,7 @@ use crate::model::{
     release::{Identity, Release},
 };
 
+pub use config_objects::holds_bundle;
 pub use fields::escape;
 pub use pull_secret::pull_secret;
 pub use routes::{issued_secret_name, refused_annotations};

@@ -36,6 +36,8 @@ pub struct Plan {
     pub surroundings: Surroundings,
     /// Secrets that were expanded into others.
     pub secret_parts: Vec<Secret>,
+    /// A Secret that has these very values already. Otherwise its name is made from them.
+    pub secret_name: Option<String>,
 }
 
 impl Plan {
@@ -46,6 +48,7 @@ impl Plan {
             restart: pod.restart.clone(),
             surroundings: pod.surroundings.clone(),
             secret_parts: pod.secret_parts(),
+            secret_name: None,
         }
     }
 }

@@ -41,6 +41,7 @@ async fn a_bad_row_harms_no_dependant_and_no_task_that_does_not_take_it() {
         let status = world.cli_json("status").await.to_string();
         assert!(status.contains(cause) && status.contains(r#""pending":[]"#), "{status}");
         world.run_with("group_stop", json!({"tenant_id": world.name})).await.is("succeeded");
+        world.sql("delete from towline.dependencies").await;
         world.run("service_gc", "db").await.is("succeeded");
     }
 }
@@ -68,7 +69,8 @@ async fn a_release_that_cannot_be_read_can_still_be_stopped_and_removed() {
 
 #[tokio::test]
 async fn a_dependant_reads_the_exports_and_what_they_are_expanded_from() {
-    let env = "{name: URL, value: '${NONE:${HOST}}/${a.b-c}', scope: outer}, {name: HOST, value: '${ZONE}.test'},
+    let env = "{name: URL, value: '${NONE:${HOST}}/${a.b-c}', scope: outer, expand: true},
+               {name: HOST, value: '${ZONE}.test'},
                {name: ZONE, value: db}, {name: a.b-c, value: x}, {name: UNUSED, value: '${ZONE}'}";
     let world = World::with(&format!("{{id: db, {IDLE}, env: [{env}]}}, {{id: web, {IDLE}, depends_on: [db]}}")).await;
     assert_eq!(

@@ -56,8 +56,10 @@ async fn deployments(world: &World) -> Vec<String> {
 
 async fn assert_no_canary_is_left(world: &World) {
     assert_eq!(world.objects("deployments", "web").await.len(), 1);
-    let service = world.object("services", "web").await;
-    assert!(service["spec"]["selector"]["towline/part"].is_null());
+    for service in world.objects("services", "web").await {
+        assert!(!name(&service).contains("canary"));
+        assert_eq!(service["spec"]["selector"]["towline/part"], "workload");
+    }
     world.run("converge", "web").await.is("skipped");
     assert_eq!(world.value("select canary from towline.service_status").await, Value::Null);
 }
@@ -227,7 +229,7 @@ async fn a_promotion_ends_with_its_canarys_crash_and_one_that_is_cancelled_leave
         let promotion = world.send("promote", "web").await;
         world.progress(&promotion, "must stay up").await;
         world.cli(&format!("cancel {promotion} --wait")).await.ok();
-        until_equal(async || world.objects("services", "web").await.len(), 1).await;
+        until_equal(async || world.objects("services", "web").await.len(), 2).await;
     };
     assert_all_served(&under_traffic(INGRESS, Some(&domain), cut_short).await);
     assert_eq!(deployments(&world).await, ["web 1"]);
@@ -385,7 +387,7 @@ async fn an_abort_does_not_take_what_a_lagging_store_still_shows_for_a_leftover(
     world.run("start", "web").await.is("succeeded");
     first.signal("TERM").await;
     world.exit_of(&first).await;
-    let metadata = json!({"name": "web-canary", "labels": world.object("services", "web").await["metadata"]["labels"]});
+    let metadata = json!({"name": "web-canary", "labels": world.own_service("web").await["metadata"]["labels"]});
     world.create("services", json!({"metadata": metadata, "spec": {"ports": [{"port": 8080}]}})).await;
 
     let proxy = ApiProxy::new(&world).await;

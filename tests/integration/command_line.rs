@@ -85,7 +85,7 @@ async fn doctor_gives_a_remedy_for_each_fault() {
     let powerless = world.kubeconfig(API_SERVER, Some(world.kubectl("create token nobody").await.trim()));
     assert_eq!(
         faults(&[("KUBECONFIG", &powerless), ("AMQP_URL", "amqp://127.0.0.1:1")]).await,
-        ["broker", "permissions"]
+        ["broker", "permissions", "collisions"]
     );
 }
 

@@ -15,12 +15,15 @@ async fn nodes(world: &World, service: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn pods_spread_and_a_drain_loses_no_request_and_is_not_held_up_by_unhealthy_ones() {
-    let world = World::with(&format!(
-        "{{id: web, {WEB}, replicas: 4, spread: require, {ANYWHERE}, http_rules: [{{domain: NAME.test}}]}},
+    let world = World::new().await;
+    world.worker(&[("TOWLINE_TOLERATIONS", "stack/*")]).await;
+    world
+        .define(&format!(
+            "{{id: web, {WEB}, replicas: 4, spread: require, {ANYWHERE}, http_rules: [{{domain: NAME.test}}]}},
          {{id: usual, {WEB}, replicas: 2, {ANYWHERE}}},
          {{id: ill, {STUCK}, replicas: 2, spread: off, {ANYWHERE}, node_selector: {{kubernetes.io/hostname: node2}}}}"
-    ))
-    .await;
+        ))
+        .await;
     world.kubectl("uncordon node2").await;
     world.send("start", "ill").await;
     let (web, usual) = tokio::join!(world.run("start", "web"), world.run("start", "usual"));

@@ -142,7 +142,7 @@ async fn a_failure_stays_in_view_with_its_true_facts_also_on_a_phone() {
             "{{id: web, {WEB}, depends_on: [{east}, {west}],
                plugins: [{{id: p, kind: init, image: localhost/crash:1}}]}},
              {{id: {east}, {WEB}}}, {{id: idle, image: '{image}', replicas: 0}},
-             {{id: {west}, kind: third_party, ports: [{{port: 1}}], endpoints: [{{address: {NODE_IP}, port: 5432}}]}}"
+             {{id: {west}, kind: third_party, ports: [{{port: 1}}], endpoints: [{{address: {OUTSIDE_IP}, port: 5432}}]}}"
         ))
         .await;
     let worker = world.worker(&[]).await;

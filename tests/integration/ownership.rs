@@ -27,7 +27,7 @@ async fn copies_in_another_namespace_are_neither_touched_nor_counted() {
               volumes: [{{name: v, path: /v}}]}}"
         )
     };
-    let far = format!("{{id: far, kind: third_party, ports: [{{port: 80}}], endpoints: [{{address: {NODE_IP}}}]}}");
+    let far = format!("{{id: far, kind: third_party, ports: [{{port: 80}}], endpoints: [{{address: {OUTSIDE_IP}}}]}}");
     let world = World::new().await;
     // The namespace is not the default one, so only a record can say that it is the tenant's.
     let define = async |services: &str| {
@@ -121,7 +121,8 @@ async fn names_stay_taken_until_their_clean_up_has_succeeded() {
         world.set_undeletable("ingresses", "web", false).await;
         world.cli(&format!("{delete} --wait")).await.ok();
         world.sql("delete from towline.tenants where id = 'NAME'").await;
-        assert_eq!(names_refused(&world).await, [""; 0]);
+        // The tenant's policy stays in its namespace until delete_tenant.
+        assert_eq!(names_refused(&world).await, if target == "web" { &["namespace"][..] } else { &[] });
     }
 }
 

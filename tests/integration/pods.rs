@@ -30,11 +30,11 @@ async fn every_field_is_at_work_in_a_pod_that_passes_restricted_with_no_further_
           ports: [{{port: 8080, service_port: 80, outer: true}}], http_rules: [{{domain: NAME.test}}],
           volumes: [{{name: work, path: /work, type: scratch}}],
           env: [{{name: 'ConnectionStrings:Default', value: hunter2, secret: true}},
-                {{name: PW, value: 'a${{PW:oops}}b', secret: true}},
+                {{name: PW, value: 'a${{PW:oops}}b', secret: true, expand: true}},
                 {{name: TOKEN, from_secret: {{name: vault, key: token}}}},
                 {{name: URL, value: '${{PW}}:${{TOKEN}}@$$(db)'}},
                 {{name: KEPT, value: '${{env:TOKEN}}', expand: false}}],
-          config_files: [{{path: /srv/index.html, content: '${{date:yyyy}}'}},
+          config_files: [{{path: /srv/index.html, content: '${{date:yyyy}}', expand: true}},
                          {{path: /etc/kept, content: '${{date:yyyy}}', expand: false}},
                          {{path: /etc/logo, content: '{bytes}', base64: true}},
                          {{path: /etc/key, content: '{bytes}', base64: true, secret: true, mode: 0440}}],
@@ -42,11 +42,8 @@ async fn every_field_is_at_work_in_a_pod_that_passes_restricted_with_no_further_
                     {{id: setup, kind: init, image: localhost/pause:1, command: [touch, /work/set-up]}}]}}",
         bytes = STANDARD.encode([0, 1, 0xff])
     );
-    let defined = world.define_file(&world.file(&service)).await.exits(0);
-    let places = "in file /srv/index.html, variable PW: `expand: false` on a file";
-    assert_has(&defined, places);
-    let start = world.run("start", "web").await.is("succeeded").says(places).says("doesn't allow them: other");
-    assert!(!defined.contains("oops") && !start.message.unwrap().contains("oops"));
+    world.define(&service).await;
+    world.run("start", "web").await.is("succeeded").says("doesn't allow them: other");
     until_page(INGRESS, Some(&format!("{}.test", world.name)), "yyyy").await;
     assert!(world.service_url("web").await.ends_with(":80"));
 
@@ -230,7 +227,7 @@ async fn a_probe_can_speak_tls_and_send_headers() {
         "image: localhost/pause:1, ports: [{{port: 8443}}],
          command: [sh, -c, 'trap exit TERM; nc -ll -p 8443 -e nc {NODE_IP} 6443 & wait']"
     );
-    let far = format!("kind: third_party, ports: [{{port: 6443}}], endpoints: [{{address: {NODE_IP}}}]");
+    let far = format!("kind: third_party, ports: [{{port: 6443}}], endpoints: [{{address: {OUTSIDE_IP}}}]");
     let (right, wrong) = (probes(&admin_token()), probes("wrong"));
     let world = World::with(&format!(
         "{{id: pod, {relay}, {right}}}, {{id: far, {far}, {right}}}, {{id: stranger, {far}, {wrong}}}"

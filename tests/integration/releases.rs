@@ -143,12 +143,12 @@ async fn an_upgrade_restores_what_was_deleted_or_edited_by_hand() {
     .await;
     world.run("start", "web").await.is("succeeded");
     let state = async || {
-        let [config, workload, service, ingress] =
-            ["configmaps", "deployments", "services", "ingresses"].map(|plural| world.object(plural, "web"));
+        let [config, workload, ingress] =
+            ["configmaps", "deployments", "ingresses"].map(|plural| world.object(plural, "web"));
         [
             config.await["data"].take(),
             workload.await["spec"].take(),
-            service.await["spec"].take(),
+            world.own_service("web").await["spec"].take(),
             ingress.await["spec"].take(),
         ]
     };
@@ -182,7 +182,7 @@ async fn the_strategy_can_change_and_the_identity_cannot() {
     let before = version().await;
     for change in ["name: other", "kind: stateful"] {
         world.define(&format!("{{id: web, {IDLE}, {change}}}")).await;
-        world.run("rolling_upgrade", "web").await.is("failed/immutable_change").says("service_gc");
+        world.run("rolling_upgrade", "web").await.is("failed/immutable_change").says("another id");
     }
     assert_eq!(version().await, before);
     world.run("service_gc", "web").await.is("succeeded");
@@ -230,7 +230,7 @@ async fn variables_reach_the_container_as_promised() {
            {{id: app, image: localhost/pause:1, depends_on: [db], min_ready_seconds: 0, run_as_user: 1000,
              command: [sh, -c, 'trap exit TERM; echo "$0|$1" >/tmp/args; sleep 999 & wait'],
              args: ['{odd}', '-p${{PW}}'],
-             env: [{{name: ODD, value: '{odd}'}}, {{name: MODE, value: '${{NOPE:http://a:1}}'}},
+             env: [{{name: ODD, value: '{odd}'}}, {{name: MODE, value: '${{NOPE:http://a:1}}', expand: true}},
                    {{name: ZIP, value: 007}}],
              config_files: [{{path: /etc/app/a, content: '${{URL}} ${{PW}}'}}, {{path: /etc/b, content: '{odd}'}}]}},
            {{id: raw, image: localhost/pause:1, depends_on: [db], min_ready_seconds: 0, expand: false,
@@ -262,7 +262,7 @@ async fn pods_get_the_named_dns_service_and_their_placement() {
     world.create_namespace(json!({})).await;
     let placement = "node_selector: {kubernetes.io/os: linux}, tolerations: [{key: gpu}]";
     world.define(&format!("{{id: app, image: localhost/pause:1, min_ready_seconds: 0, {placement}}}")).await;
-    world.worker(&[("TOWLINE_POD_DNS", &format!("{}/dns", world.name))]).await;
+    world.worker(&[("TOWLINE_POD_DNS", &format!("{}/dns", world.name)), ("TOWLINE_TOLERATIONS", "gpu")]).await;
     world.run("start", "app").await.is("failed/dns_unavailable").says("TOWLINE_POD_DNS");
     let dns = world.create("services", json!({"metadata": {"name": "dns"}, "spec": {"ports": [{"port": 53}]}})).await;
     let configs = json!({"host_legacy": "192.0.2.7", "selecthost": "node1", "selectnode": "node1"});

@@ -4,9 +4,13 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 
 use crate::support::*;
 
+async fn end_worker(world: &World, worker: Worker) {
+    worker.signal("TERM").await;
+    world.exit_of(&worker).await;
+}
+
 async fn replace_worker(world: &World, old: Worker) -> Worker {
-    old.signal("TERM").await;
-    world.exit_of(&old).await;
+    end_worker(world, old).await;
     world.worker(&[]).await
 }
 
@@ -52,8 +56,7 @@ async fn sealing_all_and_rotating_the_key_leave_no_plain_text_and_replace_no_pod
         world.deploy(&with_secrets(&world, generation)).await.ok();
     }
     let pods = world.pod_uids("web").await;
-    worker.signal("TERM").await;
-    world.exit_of(&worker).await;
+    end_worker(&world, worker).await;
     let queued = world.enqueue("apply_registry_auth_secret", login(&world)).await;
     assert!(!is_dump_clean(&world).await);
 
@@ -71,6 +74,7 @@ async fn sealing_all_and_rotating_the_key_leave_no_plain_text_and_replace_no_pod
     assert!(is_dump_clean(&world).await);
 
     world.use_keys(&[&second, &first]);
+    let worker = replace_worker(&world, worker).await;
     assert_eq!(world.cli("seal --all").await.ok(), "sealed 6 values and 3 releases\n");
     assert_eq!(world.cli("seal --all").await.ok(), "sealed 0 values and 0 releases\n");
     world.use_keys(&[&second]);
@@ -163,7 +167,11 @@ async fn a_lost_key_fails_tasks_before_any_write_blocks_no_stop_and_is_mended_by
     let pods = world.pod_uids("web").await;
 
     world.use_keys(&[&new_key()]);
-    let worker = replace_worker(&world, worker).await;
+    end_worker(&world, worker).await;
+    let worker = world.unready_worker(&[]).await;
+    worker.until_lacking("seal --forget-key").await;
+    world.cli("seal --forget-key").await.ok();
+    worker.until_ready().await;
     let cause = "sealed for a key that is not in TOWLINE_SECRET_KEY_FILE";
     assert_has(&world.cli("seal --all").await.exits(1), &format!("release 1 of web: it was {cause}"));
     world.sql("update towline.services set replicas = 2, memory = 64 where id = 'web'").await;

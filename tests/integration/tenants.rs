@@ -1,5 +1,5 @@
 //! A tenant's policy: Pod Security, quota and isolation. The stack's network enforces no NetworkPolicy, so of
-//! those only the shape is tested.
+//! those only the shape is tested here. Whom they let in is tested beside their rendering.
 
 use reqwest::Method;
 
@@ -56,7 +56,7 @@ async fn a_first_start_brings_the_policy_and_an_image_that_runs_as_root_fails_wi
     world.run("start", "web").await.is("succeeded");
     assert_eq!(
         (policy_objects(&world).await, text(&world.namespace().await["metadata"]["labels"][ENFORCE])),
-        ([1, 1, 0], "restricted".into())
+        ([1, 1, 1], "restricted".into())
     );
 }
 
@@ -73,11 +73,17 @@ async fn a_rollout_that_cannot_fit_the_quota_says_by_how_much() {
     assert_has(&deployed, "the quota is short by 2048Mi of requests.storage");
     assert_has(&world.cli("status web").await.ok(), "1000m of CPU, 1Gi of storage");
 
+    let exposed = format!("{{id: exposed, {WEB}, replicas: 0, tcp_rules: [{{port: 8080}}]}}");
+    let quota = "quota: {cpu: 1000, node_ports: 0, load_balancers: 1, example.com/gpu: 2}";
+    assert_has(&world.deploy(&world.file_of(quota, &exposed)).await.exits(1), "services.nodeports");
+    let hard = world.object("resourcequotas", "").await["spec"]["hard"].take();
+    assert_eq!([&hard["services.loadbalancers"], &hard["requests.example.com/gpu"]], ["1", "2"]);
+
     // A file that says nothing of the quota keeps it, and null removes it.
     world.deploy(&world.file("")).await.ok();
-    assert_eq!(policy_objects(&world).await, [1, 1, 0]);
+    assert_eq!(policy_objects(&world).await, [1, 1, 1]);
     world.deploy(&world.file_of("quota: null", "")).await.ok();
-    assert_eq!(policy_objects(&world).await, [0, 0, 0]);
+    assert_eq!(policy_objects(&world).await, [0, 0, 1]);
 }
 
 #[tokio::test]
@@ -192,7 +198,7 @@ async fn an_isolated_tenant_is_open_only_at_its_tcp_rules_and_no_stranger_can_le
         .map(|name| name.replace("NAME", &world.name));
     let by_dashes = format!("{}.default.pod.cluster.local", cluster_ip.replace('.', "-"));
     for address in names.iter().map(String::as_str).chain([cluster_ip, &by_dashes]) {
-        lead_to("stranger", address).await.is("failed/invalid_definition").says("which is isolated");
+        lead_to("stranger", address).await.is("failed/invalid_definition").says("it leads into the cluster");
     }
     lead_to(&world.name, cluster_ip).await.is("timed_out/no_healthy_endpoint");
 

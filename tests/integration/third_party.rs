@@ -77,7 +77,8 @@ impl Upstream {
 }
 
 async fn in_traffic(world: &World) -> Vec<String> {
-    let slices = world.objects("endpointslices", "pay").await;
+    let mut slices = world.objects("endpointslices", "pay").await;
+    slices.retain(|slice| slice["metadata"]["labels"]["kubernetes.io/service-name"] == "pay");
     let endpoints = slices.iter().flat_map(|slice| slice["endpoints"].as_array().unwrap());
     endpoints
         .filter(|endpoint| endpoint["conditions"]["ready"] == true)
@@ -95,7 +96,7 @@ async fn an_endpoint_leaves_and_rejoins_even_when_the_prober_dies() {
         .await
         .is("succeeded")
         .says("started");
-    assert_eq!(world.inventory("pay").await, ["endpointslices", "endpointslices", "ingresses", "services"]);
+    assert_eq!(world.inventory("pay").await, [&["endpointslices"; 4][..], &["ingresses"], &["services"; 2]].concat());
     until_equal(async || in_traffic(&world).await, ["10.245.0.1", "10.245.0.2"]).await;
     assert_eq!(Vec::from_iter(upstream.paths.lock().unwrap().iter()), ["/health"]);
 

@@ -10,6 +10,7 @@ use crate::{
     compose::Draft,
     model::{
         definition::Definition,
+        kind::{Key, Kind},
         outcome::{Code, Outcome},
         quantity::Weight,
         release::Release,
@@ -57,6 +58,7 @@ pub fn compose<'a>(input: &Input<'a>, body: &Lifecycle, pods: Pods) -> Result<&'
         let definition = input.definition()?;
         let mut draft = draft(input, &definition, body, pods)?;
         input.require_key_for(&draft.release)?;
+        keep_unopened_secret(input, &mut draft)?;
         fit_to_cluster(input, &mut draft, pods)?;
         let release_command = draft.release_command().map_err(Outcome::from)?;
         let Draft { release, mut notes, .. } = draft;
@@ -65,6 +67,20 @@ pub fn compose<'a>(input: &Input<'a>, body: &Lifecycle, pods: Pods) -> Result<&'
         notes.extend(input.outdated_dependants(&definition));
         Ok(Composed { release, notes, release_command })
     })
+}
+
+/// A Secret's name comes from its values and the key. When that key is lost, only the cluster can tell that the values
+/// are the same, and so that no pod has to be replaced.
+fn keep_unopened_secret(input: &Input, draft: &mut Draft) -> Result<()> {
+    let Some(unopened) = input.service.state().release().filter(|release| release.sealed.is_some()) else {
+        return Ok(());
+    };
+    let Some(bundle) = unopened.pod.as_ref().and_then(|pod| pod.secret.as_ref()) else { return Ok(()) };
+    let key = Key { kind: Kind::Secret, namespace: unopened.identity.namespace.to_string(), name: bundle.name.clone() };
+    if let Some(live) = Need::LiveSecret(key).met_by(&input.facts.live_secret)? {
+        draft.take_secret(live)?;
+    }
+    Ok(())
 }
 
 fn fit_to_cluster(input: &Input, draft: &mut Draft, pods: Pods) -> Result<()> {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::api::core::v1 as core;
+
 use crate::{
     compose::{entrance::Entrance, imports::Exports},
     controller::Decision,
@@ -9,6 +11,7 @@ use crate::{
     model::{
         address::Address,
         cluster_addresses::Obstacle,
+        kind::Key,
         name::Id,
         outcome::Outcome,
         release::{Identity, Numbered, PodDns, PodSpec, Release, Surroundings},
@@ -61,6 +64,8 @@ pub enum Need {
     },
     /// The places of the service's secrets that the pool has no key for.
     UnsealableSecrets,
+    /// The Secret of a release that can't be opened, as the cluster has it.
+    LiveSecret(Key),
     /// The services whose rows depend on this one.
     Dependants,
     /// What bears on the HTTP rules of this outline. `is_new` says that they are not in force yet.
@@ -77,13 +82,14 @@ pub enum Need {
 }
 
 /// The answer to each [`Need`] that has been met. A handler has each kind of need only once.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Facts {
     pub budget_obstacle: Option<Option<String>>,
     pub surroundings: Option<std::result::Result<Surroundings, Outcome>>,
     pub endpoint_obstacles: Option<Vec<(Address, Obstacle)>>,
     pub namespace_refusal: Option<Option<Outcome>>,
     pub unsealable_secrets: Option<Vec<String>>,
+    pub live_secret: Option<Option<Box<core::Secret>>>,
     pub dependants: Option<Vec<String>>,
     pub entrance: Option<std::result::Result<Entrance, Outcome>>,
     pub pod_dns: Option<Option<PodDns>>,

@@ -8,6 +8,7 @@ async fn define(world: &World, document: Value) -> Result<(), String> {
 #[tokio::test]
 async fn sql_and_the_command_line_make_the_same_of_a_document() {
     let world = World::new().await;
+    world.sql("update towline.pool set allows_plain_secrets = true").await;
     let definitions = async || {
         let all = "select definition
                    from towline.definition_parts(array(select id::text from towline.services),

@@ -42,6 +42,7 @@ async fn a_services_whole_life_takes_one_statement_for_each_action() {
     let domain = format!("{}.test", world.name);
     let act = async |statement: &str| until_ended(&world, &as_role(&world, statement).await).await;
 
+    world.sql("update towline.pool set allows_plain_secrets = true").await;
     let start = as_role(&world, &define_and_enqueue(&world, json!({}), "start")).await;
     let found = format!("select state, username from towline.task_status where id = '{start}'");
     assert_eq!(as_role(&world, &found).await, "queued|mia");

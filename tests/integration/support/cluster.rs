@@ -1,6 +1,6 @@
 //! Looking at the cluster, and meddling with it as a person would.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use reqwest::Method;
 
@@ -8,6 +8,8 @@ use super::*;
 
 pub const API_SERVER: &str = "https://10.244.0.1:6443";
 pub const NODE_IP: &str = "10.244.0.1";
+/// The stack answers here too, and to Towline it is outside the cluster.
+pub const OUTSIDE_IP: &str = "10.245.0.1";
 pub const INGRESS: &str = "http://127.0.0.1";
 /// The stack's Gateway. Traefik has no ListenerSets.
 pub const GATEWAY: [(&str, &str); 2] = [("TOWLINE_GATEWAY", "edge/public"), ("TOWLINE_GATEWAY_TLS", "gateway")];
@@ -119,11 +121,22 @@ impl World {
     }
 
     pub async fn service_url(&self, name: &str) -> String {
-        let (_, service) = api(Method::GET, &format!("{}/{name}", self.path("services")), None).await;
+        let service = self.own_service(name).await;
         format!("http://{}:{}", text(&service["spec"]["clusterIP"]), service["spec"]["ports"][0]["port"])
     }
 
-    pub async fn create_namespace(&self, labels: Value) {
+    /// The Service by which other services reach it.
+    pub async fn own_service(&self, name: &str) -> Value {
+        api(Method::GET, &format!("{}/{name}", self.path("services")), None).await.1
+    }
+
+    /// Makes the tenant's namespace as an administrator would, and hands it over.
+    pub async fn create_namespace(&self, mut labels: Value) {
+        labels["towline/tenant-id"] = json!(self.name);
+        self.create_foreign_namespace(labels).await;
+    }
+
+    pub async fn create_foreign_namespace(&self, labels: Value) {
         let namespace = json!({"metadata": {"name": self.name, "labels": labels}});
         assert_eq!(api(Method::POST, "/api/v1/namespaces", Some(namespace)).await.0, 201);
     }
@@ -178,6 +191,12 @@ impl World {
             api(Method::GET, &path, None).await.1["status"]["used"].is_object()
         })
         .await;
+    }
+
+    /// Each check of `doctor` that fails, with what it has found.
+    pub async fn doctors_faults(&self) -> BTreeMap<String, String> {
+        let checks: Vec<Value> = serde_json::from_str(&self.cli("doctor --json").await.stdout).unwrap();
+        checks.iter().filter(|check| check["ok"] == false).map(|it| (text(&it["name"]), it.to_string())).collect()
     }
 
     pub async fn namespace(&self) -> Value {

@@ -307,6 +307,19 @@ impl World {
         self.define_file(&file).await.ok();
     }
 
+    /// The files of two tenants whose namespace and service spell the same, when they are joined by a hyphen.
+    /// `one.NAME.test` is to answer `v1`, and `two.NAME.test` `v2`.
+    pub fn colliding_tenants(&self) -> [String; 2] {
+        [("NAME", "prod-web", "one", 1), ("NAME-prod", "web", "two", 2)].map(|(tenant, service, host, version)| {
+            let file = format!(
+                "tenant: {{id: {tenant}}}
+services: [{{id: {service}, image: localhost/web:{version}, ports: [{{port: 8080, outer: true}}],
+            http_rules: [{{domain: {host}.NAME.test}}]}}]"
+            );
+            file.replace("NAME", &self.name)
+        })
+    }
+
     /// The rows of a query with one column, as JSON.
     pub async fn column(&self, query: &str) -> Vec<Value> {
         self.try_column(query).await.unwrap()

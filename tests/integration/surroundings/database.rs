@@ -61,11 +61,11 @@ async fn every_table_can_be_in_a_publication() {
     }
     let services = format!(
         "{{id: web, {WEB}, replicas: 0, tolerations: [{{key: gpu}}]}},
-         {{id: far, kind: third_party, ports: [{{port: 1}}], endpoints: [{{address: {NODE_IP}}}]}}"
+         {{id: far, kind: third_party, ports: [{{port: 1}}], endpoints: [{{address: {OUTSIDE_IP}}}]}}"
     );
     world.define(&services).await;
     world.define(&services).await;
-    world.worker(&[]).await;
+    world.worker(&[("TOWLINE_TOLERATIONS", "gpu")]).await;
     world.run("start", "web").await.is("succeeded");
     world.cli("delete web --wait").await.ok();
 }

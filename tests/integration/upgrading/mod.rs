@@ -1,5 +1,6 @@
 //! The current version takes over a database, queues and a cluster from each released one, whose real binary runs.
 
+mod defaults;
 mod fence;
 mod roles;
 mod services;

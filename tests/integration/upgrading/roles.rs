@@ -42,6 +42,7 @@ async fn act_as_the_platform(world: &World, tenant: &str) {
 
 async fn the_platforms_grants_still_serve(version: Released) {
     let mut world = World::released(version).await;
+    world.env.insert("TOWLINE_TOLERATIONS".into(), "a".into());
     world.sql("create role NAME").await;
     let grants = version.file("examples/publishers/grants.sql").display().to_string();
     let role = format!("-vrole={}", world.name);
@@ -106,7 +107,7 @@ async fn functions_that_were_taken_from_everyone_stay_so() {
         )
         .await;
     world.install_current();
-    world.worker(&[]).await;
+    world.worker(&[("TOWLINE_TOLERATIONS", "a")]).await;
     let open = format!(
         "select proname from pg_proc
          where pronamespace = 'towline'::regnamespace and has_function_privilege('{}_other', oid, 'execute')",

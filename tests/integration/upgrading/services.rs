@@ -39,11 +39,10 @@ async fn services_of_every_kind_run_on(version: Released) {
     world.worker(&[]).await;
     assert_nothing_is_in_doubt(&world).await;
     assert!(!world.cli("status").await.ok().contains("SQL differs"));
-    if version == Released::Schema7 {
-        // It may get a second replica, and that release made no budgets.
-        let upgrade = world.run("rolling_upgrade", "web").await.is("succeeded");
-        upgrade.says("changed its disruption budget; no pod was replaced");
-    }
+    // Its route gets a Service with a name of its own. It may get a second replica, and schema 7 made no budgets.
+    let changed = if version == Released::Schema7 { "disruption budget, routes" } else { "routes" };
+    let upgrade = world.run("rolling_upgrade", "web").await.is("succeeded");
+    upgrade.says(&format!("changed its {changed}; no pod was replaced"));
     for service in ["db", "far", "web"] {
         world.run("rolling_upgrade", service).await.is("skipped");
         until_equal(async || world.status(service).await, "running").await;
@@ -111,6 +110,7 @@ async fn sealed_secrets_a_canary_and_jobs_run_on_from_schema_47() {
 
     world.install_current();
     world.worker(&[]).await;
+    world.run("rolling_upgrade", "sealed").await.is("succeeded").says("changed its routes; no pod was replaced");
     for service in ["sealed", "migrating", "once", "yearly"] {
         world.run("rolling_upgrade", service).await.is("skipped");
     }

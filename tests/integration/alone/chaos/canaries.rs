@@ -5,7 +5,7 @@
 
 use std::{
     cell::Cell,
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -203,7 +203,7 @@ impl<'a> Trial<'a> {
             workloads.iter().map(|it| (name(it), json!([version_of(&it["spec"]["template"]), it["spec"]["replicas"]])));
         json!({
             "deployments": BTreeMap::from_iter(workloads),
-            "services": Vec::from_iter(list("services").await.iter().map(name)),
+            "services": BTreeSet::from_iter(list("services").await.iter().map(|it| without_digest(name(it)))),
             "configmaps": list("configmaps").await.len(),
         })
     }
@@ -213,7 +213,8 @@ impl<'a> Trial<'a> {
             let name = if part == "canary" { format!("{}-canary", self.id) } else { self.id.clone() };
             (name, json!([version_of(&side["pod"]["template"]), side["replicas"]]))
         }));
-        json!({"deployments": workloads, "services": Vec::from_iter(workloads.keys()), "configmaps": workloads.len()})
+        let services = Vec::from_iter(self.expected_sides(release).into_keys());
+        json!({"deployments": workloads, "services": services, "configmaps": workloads.len()})
     }
 
     /// How many there are of each side and version. A side and version that has only other pods counts 0.
@@ -231,32 +232,46 @@ impl<'a> Trial<'a> {
     /// The side that each Service is confined to, if any, and the weight of each backend of a Gateway's route.
     async fn traffic(&self) -> Value {
         let services = self.world.objects("services", &self.id).await;
-        let sides = services.iter().map(|it| (name(it), &it["spec"]["selector"]["towline/part"]));
+        let sides = services.iter().map(|it| (without_digest(name(it)), &it["spec"]["selector"]["towline/part"]));
         let route = self.world.objects("httproutes", &self.id).await.pop().unwrap_or_default();
         let backends = route["spec"]["rules"][0]["backendRefs"].as_array().into_iter().flatten();
-        let weights = backends.map(|backend| (text(&backend["name"]), &backend["weight"]));
+        let weights = backends.map(|backend| (without_digest(text(&backend["name"])), &backend["weight"]));
         json!({"sides": BTreeMap::from_iter(sides), "weights": BTreeMap::from_iter(weights)})
     }
 
-    fn expected_traffic(&self, release: &Value) -> Value {
-        let (stable, canary) = (self.id.clone(), format!("{}-canary", self.id));
+    fn expected_sides(&self, release: &Value) -> BTreeMap<String, Option<&'static str>> {
         let (weight, has_gateway) = (release["canary"]["weight"].as_u64(), !release["network"]["gateway"].is_null());
         let own_side = match weight {
-            None => None,
+            None | Some(0) => Some("workload"),
             Some(_) if has_gateway => Some("workload"),
-            Some(0) => Some("workload"),
             Some(100) => Some("canary"),
             // The share follows the counts of pods.
             Some(_) => None,
         };
-        let mut sides = BTreeMap::from([(&stable, own_side)]);
-        sides.extend(weight.map(|_| (&canary, Some("canary"))));
-        let mut weights = BTreeMap::new();
-        if has_gateway {
-            weights.insert(&stable, 100 - weight.unwrap_or(0));
-            weights.extend(weight.filter(|weight| *weight > 0).map(|weight| (&canary, weight)));
+        let (stable_target, canary_target) = self.targets();
+        let mut sides = BTreeMap::from([(self.id.clone(), own_side), (stable_target, own_side)]);
+        if weight.is_some() {
+            sides.insert(format!("{}-canary", self.id), Some("canary"));
+            sides.extend(has_gateway.then_some((canary_target, Some("canary"))));
         }
-        json!({"sides": sides, "weights": weights})
+        sides
+    }
+
+    /// The Services to which routes lead, without their digests.
+    fn targets(&self) -> (String, String) {
+        let stem = self.id.replace('-', "");
+        (format!("{stem}http"), format!("{stem}canary"))
+    }
+
+    fn expected_traffic(&self, release: &Value) -> Value {
+        let (stable, canary) = self.targets();
+        let weight = release["canary"]["weight"].as_u64();
+        let mut weights = BTreeMap::new();
+        if !release["network"]["gateway"].is_null() {
+            weights.insert(stable, 100 - weight.unwrap_or(0));
+            weights.extend(weight.filter(|weight| *weight > 0).map(|weight| (canary, weight)));
+        }
+        json!({"sides": self.expected_sides(release), "weights": weights})
     }
 }
 
@@ -281,4 +296,11 @@ fn expected_pods(release: &Value) -> Value {
         (format!("{part} {}", json!(version_of(&side["pod"]["template"]))), side["replicas"].clone())
     };
     Value::Object(sides(release).into_iter().map(count).collect())
+}
+
+fn without_digest(service: String) -> String {
+    if service.len() < 63 {
+        return service;
+    }
+    service.trim_end_matches(|letter: char| letter.is_ascii_hexdigit()).to_owned()
 }

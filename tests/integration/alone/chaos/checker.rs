@@ -176,7 +176,7 @@ async fn differences(world: &World, id: &str, model: &Model) -> Vec<String> {
     let pods = inventory.iter().filter(|plural| **plural == "pods").count();
     inventory.retain(|plural| !matches!(*plural, "pods" | "horizontalpodautoscalers"));
     let route = if world.env.contains_key("TOWLINE_GATEWAY") { "httproutes" } else { "ingresses" };
-    let mut expected = vec!["configmaps", "configmaps", "deployments", route, "secrets", "services"];
+    let mut expected = vec!["configmaps", "configmaps", "deployments", route, "secrets", "services", "services"];
     if model.may_be_partial {
         inventory.dedup();
         expected.dedup();
