@@ -206,7 +206,7 @@ async fn admit_pod(world: &World, changes: &Value) {
 
 async fn passes_dry_runs(level: &str, seed_offset: u64) {
     let mut world = World::new().await;
-    world.env.insert("TOWLINE_POD_METADATA".into(), "*".into());
+    world.env.extend(["TOWLINE_POD_METADATA", "TOWLINE_TOLERATIONS"].map(|setting| (setting.into(), "*".into())));
     world.create_namespace(json!({"pod-security.kubernetes.io/enforce": level})).await;
     world.kubectl("create serviceaccount lent").await;
     world.kubectl("create secret generic lent --from-literal k.e-y=a").await;

@@ -153,9 +153,11 @@ async fn a_start_costs_only_its_writes_and_an_unchanged_upgrade_nothing() {
     let proxy = ApiProxy::new(&world).await;
     world.worker(&proxy.env()).await;
     until_equal(async || world.cli_json("status").await[0]["stale"].take(), false).await;
+    world.run_with("apply_tenant", json!({"tenant_id": world.name})).await.is("succeeded");
     proxy.set(Meddling::None);
     world.run("start", "web").await.is("succeeded");
-    assert_eq!((proxy.requests().len(), proxy.writes().len()), (5, 5), "{:?}", proxy.requests());
+    // The one read is of the NetworkPolicy that opens its rule's port, because those are not watched.
+    assert_eq!((proxy.requests().len(), proxy.writes().len()), (8, 7), "{:?}", proxy.requests());
     proxy.set(Meddling::None);
     assert_eq!(world.run("rolling_upgrade", "web").await.is("skipped").release, Some(1));
     assert_eq!(proxy.requests(), [""; 0]);

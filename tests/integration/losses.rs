@@ -54,7 +54,7 @@ async fn a_volume_never_has_two_writers_whichever_task_replaces_its_pod() {
 
 #[tokio::test]
 async fn what_another_controller_owns_is_not_ours_whatever_its_labels() {
-    let world = World::with(&format!("{{id: web, {WEB}, replicas: 0}}")).await;
+    let world = World::with(&format!("{{id: web, {WEB}, replicas: 0, http_rules: [{{domain: NAME.test}}]}}")).await;
     world.run("start", "web").await.is("succeeded");
     let gateway = world.create("configmaps", json!({"metadata": {"name": "gateway"}})).await;
     let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "gateway", "controller": true,
@@ -107,7 +107,12 @@ async fn text_that_may_or_may_not_be_a_fallback_is_refused_with_its_place() {
     world.deploy(&world.file(&file(", expand: false"))).await.ok();
     assert_has(&world.object("configmaps", "web").await["data"].to_string(), "token=${env:API_TOKEN}");
     world.sql("update towline.config_files set expand = null").await;
-    world.run("rolling_upgrade", "web").await.is("failed/invalid_definition").says("/etc/a").says("is ambiguous");
+    world
+        .run("rolling_upgrade", "web")
+        .await
+        .is("failed/invalid_definition")
+        .says("config_files[0]")
+        .says("is ambiguous");
 }
 
 #[tokio::test]

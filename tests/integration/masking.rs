@@ -10,7 +10,7 @@ async fn the_parts_of_a_secret_are_masked_and_ordinary_words_are_not() {
     let script = r#"echo "$URL $DB_URL" | sed "s/[:@]/ /g"; sed "s/[=:]/ /" /etc/env /etc/app.json
                     printf %s "$URL" | cut -d: -f3 | cut -d@ -f1 | tr -d "\n" | base64; echo the end; exit 1"#;
     let services = json!([
-        {"id": "db", "image": "a", "replicas": 0, "env": [
+        {"id": "db", "image": "localhost/pause:1", "min_ready_seconds": 0, "env": [
             {"name": "PW", "value": "hunter-imported", "secret": true},
             {"name": "DB_URL", "value": "app:${PW}:db", "scope": "outer"}]},
         {"id": "web", "image": "localhost/web:1", "command": ["sh", "-c", script], "depends_on": ["db"],

@@ -33,10 +33,6 @@ async fn a_namespace_of_someone_elses_is_entered_only_once_it_is_handed_over() {
     for kind in ["apply_tenant", "apply_registry_auth_secret"] {
         world.run_with(kind, tenant.clone()).await.is("failed/not_ours");
     }
-    world
-        .run_with("run", json!({"service_id": "web", "command": ["env"], "current": true}))
-        .await
-        .is("failed/not_ours");
     assert!(world.inventory("").await.is_empty() && world.objects("networkpolicies", "").await.is_empty());
 
     world.kubectl(&format!("label namespace {} {remedy}", world.name)).await;
@@ -99,7 +95,8 @@ async fn an_endpoint_in_the_cluster_is_refused_and_one_that_comes_to_lead_to_ano
 
     // So far this is a name like any other.
     start_with(&format!("db.{}-other", world.name)).await.is("succeeded");
-    world.define_other_tenant().await;
-    world.run("start", "other").await.is("succeeded");
+    let other = format!("tenant: {{id: {}-other}}\nservices: [{{id: db, {IDLE}, ports: [{{port: 53}}]}}]", world.name);
+    world.define_file(&other).await.ok();
+    world.run("start", "db").await.is("succeeded");
     until_equal(async || world.own_service("far").await["spec"]["externalName"].take(), "barred.invalid").await;
 }

@@ -217,6 +217,7 @@ async fn a_frozen_worker_is_replaced_and_what_it_writes_late_is_undone() {
     world.define(&format!("{{id: web, {IDLE}, config_files: [{{path: /a, content: a}}]}}")).await;
     let proxy = ApiProxy::new(&world).await;
     let frozen = world.worker(&proxy.env()).await;
+    world.run_with("apply_tenant", json!({"tenant_id": world.name})).await.is("succeeded");
     proxy.set(Meddling::HoldBefore(0));
     let start = world.send("start", "web").await;
     proxy.until_holding().await;

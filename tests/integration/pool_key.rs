@@ -37,7 +37,7 @@ async fn without_a_key_nothing_stores_a_secret() {
 async fn once_its_workers_have_a_key_nobody_else_needs_it_and_plain_text_is_sealed_unnoticed() {
     let world = world_with_default_settings().await;
     world.cli("seal --new-key pool.key").await.ok();
-    world.cli("seal --new-key pool.key").await.exits(1);
+    assert_has(&world.cli("seal --new-key pool.key").await.ok(), "keeps the key that it has");
     world.worker(&[(KEY_FILE, "pool.key")]).await;
     until_equal(async || world.value("select public_key is not null from towline.pool").await, true).await;
     world.unready_worker(&[]).await.until_lacking("TOWLINE_SECRET_KEY_FILE lacks that private key").await;
