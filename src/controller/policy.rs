@@ -46,13 +46,18 @@ fn admit(steps: &mut Vec<Step>, goal: Option<&Goal>, isolation: Isolation, situa
         return;
     }
     let closing = Step::Admit(RulePorts::default());
+    if let Some(goal) = goal.filter(|_| opens) {
+        // The old ports serve until the change is through.
+        let old = if situation.state.open { released } else { RulePorts::default() };
+        if !old.open_under(isolation).is_subset(&goal.rule_ports().open_under(isolation)) {
+            steps.push(closing);
+        }
+        steps.insert(0, Step::Admit(old));
+        return;
+    }
     match steps.iter().position(|step| *step == Step::ReleaseDomains) {
         // With no rule left, no later task would know of the opening, so no wait that can be cut short comes first.
-        Some(after_routes) if !opens => steps.insert(after_routes + 1, closing),
-        _ => steps.push(closing),
-    }
-    if opens {
-        // The old ports serve until the change is through.
-        steps.insert(0, Step::Admit(if situation.state.open { released } else { RulePorts::default() }));
+        Some(after_routes) => steps.insert(after_routes + 1, closing),
+        None => steps.push(closing),
     }
 }
