@@ -119,11 +119,11 @@ begin
         where id = any(ids) and (state in ('succeeded', 'skipped')) is false order by seq));
 end $$;
 
--- The members of a group in their order, with the start of each outcome that was a bad one.
+-- The members of a group in their order, with the start of each outcome that was a bad one, or a dry run's.
 create function towline.members_of(group_task text) returns json language plpgsql stable as $$
 begin
     return to_json(array(
         select json_build_object('service_id', service_id, 'state', state, 'code', code,
-                                 'message', case when code is not null then left(message, 400) end)
+                                 'message', case when code is not null or body ? 'dry_run' then left(message, 400) end)
         from towline.tasks where group_id = group_task order by seq));
 end $$;

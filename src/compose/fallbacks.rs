@@ -19,7 +19,8 @@ pub fn check(service: &Service, opener: Opener) -> Checked {
     }
     for (at, file) in service.config_files.iter().enumerate() {
         if file.expand.is_none() && !file.base64 {
-            check_value(format_args!("config_files[{at}].content"), &file.content, file.sealed, opener)?;
+            check_value(format_args!("config_files[{at}].content"), &file.content, file.sealed, opener)
+                .map_err(|mistake| named(mistake, &file.path))?;
         }
     }
     check_env("env", &service.env, opener)?;
@@ -36,9 +37,15 @@ pub fn check(service: &Service, opener: Opener) -> Checked {
 
 fn check_env(field: &str, env: &[EnvVar], opener: Opener) -> Checked {
     for (at, variable) in env.iter().enumerate().filter(|(_, variable)| variable.expand.is_none()) {
-        check_value(format_args!("{field}[{at}].value"), &variable.value, variable.sealed, opener)?;
+        check_value(format_args!("{field}[{at}].value"), &variable.value, variable.sealed, opener)
+            .map_err(|mistake| named(mistake, &variable.name))?;
     }
     Ok(())
+}
+
+/// A position finds the line of a file, and only a name finds a row in SQL.
+fn named(mistake: Mistake, name: impl Display) -> Mistake {
+    Mistake::new(mistake.field, format_args!("{name}: {}", mistake.reason))
 }
 
 fn check_words(field: &str, words: &[String]) -> Checked {

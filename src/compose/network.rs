@@ -77,7 +77,14 @@ impl Draft<'_> {
             |address: &Address| unvetted.is_some_and(|it| it.endpoints.iter().any(|old| old.address == *address));
         for (address, obstacle) in obstacles {
             if *obstacle != Obstacle::Infrastructure || !is_released(address) {
-                return Err(Mistake::new("endpoints", format!("{address} is refused: {}", obstacle.describe())));
+                let remedy = match obstacle {
+                    Obstacle::Unreachable(_) => "",
+                    _ => ", and neither TOWLINE_TRUSTED_NAMESPACES nor TOWLINE_ENDPOINT_NETWORKS allows it",
+                };
+                return Err(Mistake::new(
+                    "endpoints",
+                    format!("{address} is refused: {}{remedy}", obstacle.describe()),
+                ));
             }
         }
         self.release.network.has_vetted_endpoints = obstacles.is_empty();

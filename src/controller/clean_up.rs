@@ -9,23 +9,33 @@ use crate::{
 
 pub fn of_service(latest: Option<&Release>) -> Decision {
     let deadline = latest.map(Release::removal_deadline).unwrap_or_default().max(Selection::DEFAULT_DEADLINE);
-    Decision::run(program(CleanUp { tenant: None, deadline, kept_namespace: true }), Commit::Forget)
+    Decision::run(program(CleanUp { deadline, ..everything() }), Commit::Forget)
+}
+
+/// Removes what has turned up since a service was removed. A claim may be one that someone has restored.
+pub fn of_latecomers() -> Decision {
+    Decision::run(program(CleanUp { spares_claims: true, ..everything() }), Commit::Forget)
 }
 
 pub fn of_tenant(tenant: Id) -> Decision {
-    let clean_up = CleanUp { tenant: Some(tenant), deadline: Selection::DEFAULT_DEADLINE, kept_namespace: true };
-    Decision::run(program(clean_up), Commit::Forget)
+    Decision::run(program(CleanUp { tenant: Some(tenant), ..everything() }), Commit::Forget)
+}
+
+fn everything() -> CleanUp {
+    CleanUp { tenant: None, deadline: Selection::DEFAULT_DEADLINE, kept_namespace: true, spares_claims: false }
 }
 
 pub(super) fn program(clean_up: CleanUp) -> Program {
     let is_tenant = clean_up.tenant.is_some();
+    let subject = if is_tenant { "tenant" } else { "service" };
+    let exception = if clean_up.spares_claims { ", except any claim" } else { "" };
+    let success = Outcome::succeeded(format!("removed every object of the {subject}{exception}"));
+
     let mut steps = vec![Step::Survey(clean_up)];
     steps.extend(stop::removal());
     if is_tenant {
         steps.extend([Step::RemovePolicy, Step::DeleteNamespaces, Step::AwaitNamespaces]);
     }
     steps.push(Step::ReleaseNames);
-
-    let subject = if is_tenant { "tenant" } else { "service" };
-    Program::one_way(steps, Outcome::succeeded(format!("removed every object of the {subject}")), Vec::new())
+    Program::one_way(steps, success, Vec::new())
 }

@@ -1,5 +1,7 @@
 //! Seals, under the first key, what the database holds. Workers and platforms may go on meanwhile.
 
+use std::collections::BTreeSet;
+
 use futures::TryStreamExt;
 use serde::Serialize;
 use sqlx::{PgConnection, types::Json};
@@ -48,6 +50,29 @@ impl Db {
         reader.run(async |reader| self.seal_all_values(reader, &mut sealed).await).await?;
         reader.run(async |reader| self.seal_all_releases(reader, &mut sealed).await).await?;
         Ok(sealed)
+    }
+
+    /// The owners of what these keys can't open, in a definition or in a service's latest release.
+    pub async fn owners_of_unopened(&self) -> Result<BTreeSet<String>> {
+        let sealed = sqlx::query!(
+            r#"select owner as "owner!", tenant_id as "tenant_id!", value as "value!"
+               from towline.stored_secrets('{}') where sealed
+               union all
+               select service_id, spec #>> '{identity,tenant_id}', spec ->> 'sealed'
+               from towline.service_states s join towline.releases r using (service_id)
+               where r.number = s.release and spec ? 'sealed'"#
+        );
+        let read = async |reader: &mut PgConnection| {
+            let mut owners = BTreeSet::new();
+            let mut rows = sealed.fetch(reader);
+            while let Some(row) = rows.try_next().await? {
+                if self.keys.open(&row.tenant_id, &row.value.into()).is_err() {
+                    owners.insert(row.owner);
+                }
+            }
+            Result::Ok(owners)
+        };
+        self.for_long().run(read).await
     }
 
     /// Seals some of what is plain text, and keys some digests. True if it has changed anything.

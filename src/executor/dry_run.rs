@@ -1,6 +1,6 @@
 //! Says what a decision would change, in place of carrying it out. It writes nothing, to the cluster or to SQL.
 
-use super::{Attempt, Result, policy, preview, read};
+use super::{Attempt, Result, occupants, policy, preview, read};
 use crate::{
     compose::compare,
     controller::{Commit, Decision},
@@ -59,7 +59,11 @@ async fn of_goal(
             format!("it would be refused: {}", text::list(found.refusals)),
         ));
     }
-    let mut outcome = would(found.changes.iter().map(|change| format!("{} {}", change.verb(), change.key)).collect());
+    let mut changes = Vec::from_iter(found.changes.iter().map(|change| format!("{} {}", change.verb(), change.key)));
+    if program.steps.contains(&Step::ApplyPolicy) {
+        changes.extend(of_policy(attempt).await?);
+    }
+    let mut outcome = would(changes);
     if let Some(latest) = state.current.as_ref().filter(|_| goal.open) {
         let changed = compare::changed_parts(&latest.release, &goal.release);
         if !changed.is_empty() {
@@ -100,10 +104,21 @@ async fn of_steps(attempt: &Attempt<'_>, program: &Program) -> Result<Vec<String
 /// What is hardest to do without comes first, because a long list is cut.
 async fn of_clean_up(attempt: &Attempt<'_>, clean_up: &CleanUp) -> Result<Vec<String>> {
     let survey = read::survey(attempt, clean_up).await?;
-    let mut objects = read::objects(attempt, &Selection::everything(clean_up.tenant.clone(), survey.own)).await?;
+    let mut changes = Vec::new();
+    for (name, _) in &survey.created {
+        changes.push(match occupants::someone_elses(attempt, name).await? {
+            Some(object) => format!("keep namespace {name} for {object}"),
+            None => format!("delete namespace {name} unless another pool uses it"),
+        });
+    }
+    let mut objects = read::objects(attempt, &Selection::of_clean_up(clean_up, survey.own.clone())).await?;
     objects.sort_by_key(|object| std::cmp::Reverse(object.key.kind));
-    let namespaces = survey.created.iter().map(|(name, _)| format!("delete namespace {name} unless others use it"));
-    Ok(namespaces.chain(objects.iter().map(|object| format!("delete {}", object.key))).collect())
+    changes.extend(objects.iter().map(|object| format!("delete {}", object.key)));
+    for namespace in &survey.own {
+        let own = policy::objects_of_task(attempt, namespace).await?;
+        changes.extend(own.iter().map(|live| format!("delete {} {}", live.api.kind, live.name)));
+    }
+    Ok(changes)
 }
 
 async fn of_policy(attempt: &Attempt<'_>) -> Result<Vec<String>> {

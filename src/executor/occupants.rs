@@ -28,7 +28,7 @@ pub async fn find(attempt: &Attempt<'_>, namespaces: Vec<String>) -> Result<BTre
     Ok(occupied)
 }
 
-async fn someone_elses(attempt: &Attempt<'_>, namespace: &str) -> Result<Option<String>> {
+pub async fn someone_elses(attempt: &Attempt<'_>, namespace: &str) -> Result<Option<String>> {
     for kind in KEPT_KINDS {
         let is_claim = kind == Kind::PersistentVolumeClaim;
         let mut name = None;

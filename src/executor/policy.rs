@@ -178,6 +178,17 @@ async fn remove_from(attempt: &Attempt<'_>, namespaces: Vec<String>) -> Result {
     Ok(())
 }
 
+/// What the task's tenant has of a policy in that namespace, or for a service's task just its opening.
+pub async fn objects_of_task(attempt: &Attempt<'_>, namespace: &str) -> Result<Vec<Live>> {
+    let tenant = attempt.task.tenant_id.as_deref().unwrap_or_default();
+    let scope = Scope { tenant, namespace, settings: &attempt.context.settings };
+    let mut objects = list(attempt, &scope).await?;
+    if let Some(service) = &attempt.task.service_id {
+        objects.retain(|live| live.name == scope.opening_name(service));
+    }
+    Ok(objects)
+}
+
 pub struct Live {
     pub api: ApiType,
     pub name: String,

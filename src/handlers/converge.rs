@@ -22,7 +22,7 @@ pub fn decide(input: &Input) -> Result {
     }
     // A clean-up that didn't succeed may have been cancelled to save the data, so that is only closed.
     if state.collected && state.namespace.is_none() {
-        return Ok(clean_up::of_service(None));
+        return Ok(clean_up::of_latecomers());
     }
     if let Some(base) = input.base().filter(|_| state.open) {
         return input.change(Proposal::new(base.clone(), Reach::Everything, DONE, Vec::new()));

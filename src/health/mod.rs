@@ -93,8 +93,9 @@ impl Missing {
             Requirement::Identity => !self.cluster_serves_us(),
             Requirement::Rights => self.has(&Requirement::Cluster),
             Requirement::Publishing => self.has(&Requirement::Broker),
+            Requirement::Broker => self.has(&Requirement::SecretKey),
             Requirement::Mirror(_) => true,
-            Requirement::Database | Requirement::Broker | Requirement::Cluster | Requirement::SecretKey => false,
+            Requirement::Database | Requirement::Cluster | Requirement::SecretKey => false,
         };
         self.0
             .iter()

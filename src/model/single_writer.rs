@@ -22,11 +22,13 @@ pub fn release_has_one(release: &Release) -> bool {
 }
 
 pub fn warning_on_definition(service: &Service) -> Option<String> {
-    warning(service.strategy(), &volumes_of_definition(service))
+    let most_pods = service.autoscale.map_or(service.replicas.get(), |rule| rule.max.get());
+    warning(service.strategy(), most_pods, &volumes_of_definition(service))
 }
 
 pub fn warning_on_release(release: &Release) -> Option<String> {
-    warning(release.pod_spec()?.strategy, &volumes_of_release(release))
+    let most_pods = release.autoscale.map_or(release.replicas, |rule| rule.max.get());
+    warning(release.pod_spec()?.strategy, most_pods, &volumes_of_release(release))
 }
 
 fn volumes_of_definition(service: &Service) -> Vec<&Id> {
@@ -45,16 +47,20 @@ fn common_to_all_pods<'a>(kind: ServiceKind, volumes: impl Iterator<Item = (&'a 
     volumes.filter(|(_, kind)| *kind == VolumeKind::Persistent).map(|(name, _)| name).collect()
 }
 
-fn warning(strategy: Strategy, volumes: &[&Id]) -> Option<String> {
-    let subject = match (strategy, volumes) {
-        (Strategy::Recreate, _) | (_, []) => return None,
-        (Strategy::Rolling, [name]) => format!("volume {name} has"),
-        (Strategy::Rolling, names) => format!("volumes {} have", text::list(names)),
+fn warning(strategy: Strategy, most_pods: u32, volumes: &[&Id]) -> Option<String> {
+    let subject = match volumes {
+        [] => return None,
+        [name] => format!("volume {name} has"),
+        names => format!("volumes {} have", text::list(names)),
     };
-    Some(format!(
-        "{subject} two writers while pods are replaced, because the new one starts before the old one goes, \
-         unless the service has `strategy: recreate`"
-    ))
+    match (most_pods, strategy) {
+        (0, _) | (1, Strategy::Recreate) => None,
+        (1, Strategy::Rolling) => Some(format!(
+            "{subject} two writers while pods are replaced, because the new one starts before the old one goes, \
+             unless the service has `strategy: recreate`"
+        )),
+        _ => Some(format!("{subject} up to {most_pods} writers at once; with `kind: stateful` each pod has its own")),
+    }
 }
 
 #[cfg(test)]
@@ -77,12 +83,18 @@ mod tests {
             (
                 format!("{one}, autoscale: {{max: 2, cpu_percent: 5}}"),
                 Strategy::Rolling,
-                Some("volume a has two writers"),
+                Some("volume a has up to 2 writers"),
             ),
+            (
+                format!("{one}, replicas: 3, strategy: recreate"),
+                Strategy::Recreate,
+                Some("volume a has up to 3 writers"),
+            ),
+            (format!("{one}, replicas: 0"), Strategy::Rolling, None),
             (
                 "volumes: [{name: a, path: /a}, {name: b, path: /b}], replicas: 2".into(),
                 Strategy::Rolling,
-                Some("volumes a, b have two writers"),
+                Some("volumes a, b have up to 2 writers"),
             ),
             (format!("{one}, kind: stateful"), Strategy::Rolling, None),
             ("volumes: [{name: a, path: /a, type: shared}]".into(), Strategy::Rolling, None),
@@ -91,7 +103,7 @@ mod tests {
             let definition = &definitions(&format!("services: [{{id: a, image: a, {fields}}}]"))[0];
             assert_eq!(definition.service.strategy(), strategy, "{fields}");
             let warning = warning_on_definition(&definition.service);
-            assert_eq!(warning.as_deref().and_then(|it| it.split(" while").next()), expected);
+            assert_eq!(warning.as_deref().and_then(|it| it.split_inclusive("writers").next()), expected);
             assert_eq!(warning_on_release(&release(definition)), warning);
         }
     }

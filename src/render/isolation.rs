@@ -8,7 +8,7 @@ use k8s_openapi::{
     api::networking::v1 as networking,
     apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     fields::{non_empty, numbered_port, protocol, string_map, to_json},
@@ -25,6 +25,9 @@ use crate::model::{
 
 /// Policies add up, so the default would let in what this one keeps out. Another pool's default is for its own pods.
 pub fn would_be_loosened(policy: &Value, pool: &str) -> bool {
+    if policy["spec"]["policyTypes"] == json!(["Egress"]) {
+        return false;
+    }
     let labels = &policy["metadata"]["labels"];
     if labels[labels::MANAGED_BY] != labels::MANAGER {
         return true;

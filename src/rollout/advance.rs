@@ -91,7 +91,7 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
             StepResult::Stay
         }
         (Step::Survey(clean_up), Some(Report::Survey(survey)), _) => {
-            let selection = Selection::everything(clean_up.tenant.clone(), survey.own.clone());
+            let selection = Selection::of_clean_up(clean_up, survey.own.clone());
             run.removal = Removal::new(selection, clean_up.deadline, view);
             run.removal.survey = survey;
             StepResult::Next

@@ -281,6 +281,8 @@ pub struct CleanUp {
     /// False in a decision of schema 7, which forgot the namespace before it removed anything.
     #[serde(default)]
     pub kept_namespace: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spares_claims: bool,
 }
 
 /// A change to a tenant's pull secret.

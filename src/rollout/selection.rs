@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::Goal;
+use super::{CleanUp, Goal};
 use crate::{
     model::{
         kind::{Key, Kind},
@@ -21,8 +21,9 @@ pub struct Selection {
     /// `None` for all parts.
     pub part: Option<Part>,
     spared: Vec<Key>,
-    /// Claims, and the Jobs of tasks, outlast a stop.
-    is_stop: bool,
+    spares_claims: bool,
+    /// Those of tasks, which outlast a stop.
+    spares_jobs: bool,
 }
 
 impl Selection {
@@ -31,6 +32,10 @@ impl Selection {
 
     pub fn everything(tenant: Option<Id>, namespaces: BTreeSet<String>) -> Self {
         Self { tenant, namespaces, ..Self::default() }
+    }
+
+    pub fn of_clean_up(clean_up: &CleanUp, namespaces: BTreeSet<String>) -> Self {
+        Self { spares_claims: clean_up.spares_claims, ..Self::everything(clean_up.tenant.clone(), namespaces) }
     }
 
     /// One part of the task's service.
@@ -45,13 +50,15 @@ impl Selection {
             part: None,
             namespaces: owner.iter().map(|owner| owner.namespace.clone()).collect(),
             spared: closed.iter().flat_map(|goal| goal.keys()).map(|(key, _)| key.clone()).collect(),
-            is_stop: true,
+            spares_claims: true,
+            spares_jobs: true,
         }
     }
 
     pub fn includes(&self, object: &Object) -> bool {
-        let is_lasting = object.key.kind == Kind::PersistentVolumeClaim || object.part == Some(Part::Job);
-        let is_spared = (self.is_stop && is_lasting) || self.spared.contains(&object.key);
+        let is_spared = (self.spares_claims && object.key.kind == Kind::PersistentVolumeClaim)
+            || (self.spares_jobs && object.part == Some(Part::Job))
+            || self.spared.contains(&object.key);
         let is_of_part = self.part.is_none() || self.part == object.part;
         self.namespaces.contains(&object.key.namespace) && is_of_part && !is_spared
     }

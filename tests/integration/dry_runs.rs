@@ -31,6 +31,7 @@ async fn a_dry_run_of_any_task_says_what_it_would_change_and_changes_nothing() {
         ("service_gc", &web, "delete PersistentVolumeClaim"),
         ("apply_registry_auth_secret", &login, "store the credentials"),
         ("delete_tenant", &tenant, "delete namespace"),
+        ("delete_tenant", &tenant, "delete NetworkPolicy"),
     ];
     for (kind, body, change) in cases {
         let mut body = body.clone();
@@ -38,6 +39,7 @@ async fn a_dry_run_of_any_task_says_what_it_would_change_and_changes_nothing() {
         world.run_with(kind, body).await.is("skipped").says("dry run: it would").says(change);
     }
     let group = world.run_with("group_upgrade", json!({"tenant_id": world.name, "dry_run": true})).await.is("skipped");
+    let group = group.notes("web skipped: dry run: it would");
     let members = format!("select message like 'dry run: %' from towline.tasks where group_id = '{}'", group.id);
     assert_eq!(world.column(&members).await, [true, true]);
     assert_eq!(everything().await, before);

@@ -102,17 +102,12 @@ async fn text_that_may_or_may_not_be_a_fallback_is_refused_with_its_place() {
     };
     let world = World::with("").await;
     let refusal = world.define_file(&world.file(&file(""))).await.exits(1);
-    assert_has(&refusal, "config_files[0].content: `${NAME:text}` is ambiguous");
+    assert_has(&refusal, "config_files[0].content: /etc/a: `${NAME:text}` is ambiguous");
 
     world.deploy(&world.file(&file(", expand: false"))).await.ok();
     assert_has(&world.object("configmaps", "web").await["data"].to_string(), "token=${env:API_TOKEN}");
     world.sql("update towline.config_files set expand = null").await;
-    world
-        .run("rolling_upgrade", "web")
-        .await
-        .is("failed/invalid_definition")
-        .says("config_files[0]")
-        .says("is ambiguous");
+    world.run("rolling_upgrade", "web").await.is("failed/invalid_definition").says("/etc/a").says("is ambiguous");
 }
 
 #[tokio::test]

@@ -59,6 +59,8 @@ async fn a_tenant_with_only_an_id_gets_a_policy_which_never_loosens_someone_else
 
     world.create("networkpolicies", json!({"metadata": {"name": "deny-all"}, "spec": {"podSelector": {}}})).await;
     until_equal(async || guarded().await.len(), 0).await;
+    let finding = format!("until their tenants have `isolated: true`: {}", world.name);
+    until_true("doctor names it", async || world.cli("doctor").await.stdout.contains(&finding)).await;
     world.kubectl("delete networkpolicy deny-all").await;
     world.run_with("apply_tenant", json!({"tenant_id": world.name})).await.is("succeeded");
     assert_eq!(guarded().await.len(), 2);

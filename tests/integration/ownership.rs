@@ -142,6 +142,20 @@ async fn converge_spares_the_data_of_a_cancelled_clean_up() {
 }
 
 #[tokio::test]
+async fn converge_spares_a_claim_that_was_restored_after_a_clean_up() {
+    let world = World::with(&format!("{{id: web, {IDLE}, volumes: [{{name: v, path: /v}}]}}")).await;
+    world.run("start", "web").await.is("succeeded");
+    let mut claim = world.object("persistentvolumeclaims", "web").await;
+    world.run("service_gc", "web").await.is("succeeded");
+    claim["metadata"] = json!({"name": name(&claim), "labels": claim["metadata"]["labels"]});
+    claim["spec"]["volumeName"] = Value::Null;
+    world.create("persistentvolumeclaims", claim).await;
+
+    world.run("converge", "web").await.is("succeeded");
+    assert_eq!(world.inventory("web").await, ["persistentvolumeclaims"]);
+}
+
+#[tokio::test]
 async fn a_pull_secret_keeps_its_namespace_taken() {
     let world = world_with_a_rival().await;
     let credentials = json!({"tenant_id": world.name, "domain": "r.test", "username": "u", "password": "p"});

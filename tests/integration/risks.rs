@@ -9,20 +9,20 @@ fn message(task: Task) -> String {
 #[tokio::test]
 async fn a_volume_with_two_writers_is_warned_of() {
     let world = World::with("").await;
-    let service = |fields: &str| format!("{{id: app, {IDLE}, volumes: [{{name: data, path: /data}}], {fields}}}");
-    let file = world.file(&service("memory: 32"));
+    let service = |fields: &str| {
+        let pod = "image: localhost/pause:1, min_ready_seconds: 0, settle_seconds: 0";
+        format!("{{id: app, {pod}, volumes: [{{name: data, path: /data}}], {fields}}}")
+    };
+    let file = world.file(&service("strategy: rolling"));
     for command in ["define -f -", "deploy -f -"] {
         let printed = world.cli_with(command, &[], file.as_bytes()).await;
         assert_has(&printed.stderr, "warning: service app: volume data has two writers");
         assert_has(&printed.exits(0), "`strategy: recreate`");
     }
     world.run("restart", "app").await.is("succeeded").says("two writers").says("`strategy: recreate`");
-    world.sql("update towline.services set memory = 48").await;
-    world.run("vertical_scaling", "app").await.is("succeeded").says("two writers");
-    assert!(!message(world.run("horizontal_scaling", "app").await).contains("two writers"));
-
-    assert_eq!(world.define_file(&world.file(&service("strategy: recreate"))).await.stderr, "");
-    assert!(!message(world.run("rolling_upgrade", "app").await.is("succeeded")).contains("two writers"));
+    assert!(!message(world.run("horizontal_scaling", "app").await).contains("writers"));
+    assert_has(&world.cli("scale app 2 --wait").await.ok(), "volume data has up to 2 writers at once");
+    assert_eq!(world.define_file(&world.file(&service("memory: 32"))).await.stderr, "");
 }
 
 #[tokio::test]

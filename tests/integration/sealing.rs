@@ -170,8 +170,12 @@ async fn a_lost_key_fails_tasks_before_any_write_blocks_no_stop_and_is_mended_by
     end_worker(&world, worker).await;
     let worker = world.unready_worker(&[]).await;
     worker.until_lacking("seal --forget-key").await;
+    let faults = async || world.doctors_faults().await;
+    until_true("doctor names the key", async || faults().await["workers"].contains("the pool's key")).await;
     world.cli("seal --forget-key").await.ok();
     worker.until_ready().await;
+    let unopened = until("the new key is the pool's", async || faults().await.remove("sealed")).await;
+    assert_has(&unopened, "c, db, web");
     let cause = "sealed for a key that is not in TOWLINE_SECRET_KEY_FILE";
     assert_has(&world.cli("seal --all").await.exits(1), &format!("release 1 of web: it was {cause}"));
     world.sql("update towline.services set replicas = 2, memory = 64 where id = 'web'").await;
@@ -185,5 +189,6 @@ async fn a_lost_key_fails_tasks_before_any_write_blocks_no_stop_and_is_mended_by
 
     world.deploy(&with_secrets(&world, 1)).await.ok();
     assert_eq!(world.pod_uids("web").await, pods);
+    assert!(!faults().await.contains_key("sealed"));
     world.cli("scale web 0 --wait").await.ok();
 }

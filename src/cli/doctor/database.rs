@@ -38,6 +38,11 @@ pub(super) async fn check(settings: &Settings, cluster: Option<&Cluster>, checks
     checks.add("certificates", remedy, routes::check_certificates(&db).await);
     let remedy = "run `towline seal --new-key FILE`, and give that to every worker as TOWLINE_SECRET_KEY_FILE";
     checks.add("secrets", remedy, secrets(&db).await);
+    // Only a private key tells what it opens, and the command may well have none.
+    if db.keys().opens_any() {
+        let remedy = "add the key that sealed them to TOWLINE_SECRET_KEY_FILE, or define them anew and upgrade";
+        checks.add("sealed", remedy, sealed(&db).await);
+    }
     let remedy = "publish every task without a priority, as the `towline` command does";
     checks.add("priorities", remedy, priorities(&db).await);
     // The check of the cluster has named any setting that is wrong.
@@ -78,6 +83,12 @@ async fn secrets(db: &Db) -> anyhow::Result<String> {
     }
     anyhow::ensure!(!db.has_plain_secrets().await?, "some are plain text, because not every worker has a key");
     Ok("none is plain text, and new ones are refused until every worker has a key".into())
+}
+
+async fn sealed(db: &Db) -> anyhow::Result<&'static str> {
+    let owners = db.owners_of_unopened().await?;
+    anyhow::ensure!(owners.is_empty(), "no key here opens the secrets of these: {}", text::list(owners));
+    Ok("the keys here open every definition and latest release")
 }
 
 async fn priorities(db: &Db) -> anyhow::Result<&'static str> {

@@ -24,13 +24,22 @@ pub(super) async fn check(db: &Db, cluster: Option<&Cluster>, settings: &RenderS
     checks.add("endpoints", remedy, endpoints(db, cluster, settings).await);
 }
 
-/// `isolated: false` may be meant, so it is no fault.
+/// Either may be meant, so neither is a fault.
 async fn isolation(db: &Db) -> anyhow::Result<String> {
+    let mut findings = Vec::new();
     let open = db.open_tenants().await?;
-    if open.is_empty() {
-        return Ok("no tenant has `isolated: false`".into());
+    if !open.is_empty() {
+        findings.push(format!("other tenants can reach these, which have `isolated: false`: {}", text::list(open)));
     }
-    Ok(format!("other tenants can reach these, which have `isolated: false`: {}", text::list(open)))
+    let defaults = db.default_isolations().await?;
+    let withdrawn = text::list(defaults.iter().filter(|it| !it.is_in_place).map(|it| &it.namespace));
+    if !withdrawn.is_empty() {
+        findings.push(format!(
+            "only someone else's NetworkPolicy guards these namespaces, until their tenants have `isolated: true`: \
+             {withdrawn}"
+        ));
+    }
+    Ok(if findings.is_empty() { "every tenant is kept from the others".into() } else { findings.join("; ") })
 }
 
 async fn endpoints(db: &Db, cluster: &Cluster, settings: &RenderSettings) -> anyhow::Result<&'static str> {

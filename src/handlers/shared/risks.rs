@@ -19,8 +19,10 @@ pub fn notes(input: &Input, proposal: &Proposal) -> Result<Vec<String>> {
     if let Some(number) = restored_release(input, proposal) {
         notes.extend(outdated_imports(input, release, number)?);
     }
-    let replaces_pods = input.service.state().release().and_then(Release::revision) != release.revision();
-    if replaces_pods || proposal.source == Source::Definition {
+    let latest = input.service.state().release();
+    let replaces_pods = latest.and_then(Release::revision) != release.revision();
+    let scales = latest.is_some_and(|it| it.replicas != release.replicas || it.autoscale != release.autoscale);
+    if replaces_pods || scales || proposal.source == Source::Definition {
         notes.extend(single_writer::warning_on_release(release));
     }
     Ok(notes)

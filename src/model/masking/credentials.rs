@@ -1,5 +1,6 @@
 //! Finds the credentials in a line of a secret, such as a URL's password, and leaves out its hosts, users and flags.
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use percent_encoding::percent_decode_str;
 
 /// No credential is longer, and this keeps the search linear.
@@ -35,7 +36,15 @@ pub(super) fn find(line: &str) -> Vec<String> {
     found.extend(in_pgpass(line));
     found.extend(random_tokens(line));
     found.retain(|value| !NO_VALUE.iter().any(|word| value.eq_ignore_ascii_case(word)));
-    found.into_iter().flat_map(as_programs_read_it).collect()
+    found.extend(["Bearer ", "Basic "].iter().filter_map(|scheme| line.trim().strip_prefix(scheme)));
+    let passwords = Vec::from_iter(found.iter().filter_map(|value| in_basic_login(value)));
+    found.into_iter().flat_map(as_programs_read_it).chain(passwords).collect()
+}
+
+/// The password of `user:password` in base64, as HTTP and Docker's `auth` have it.
+fn in_basic_login(value: &str) -> Option<String> {
+    let login = String::from_utf8(STANDARD.decode(value).ok()?).ok()?;
+    Some(login.split_once(':')?.1.to_owned())
 }
 
 /// The value as it is written, and with the escapes of a URL or of a JSON string resolved.

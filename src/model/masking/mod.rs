@@ -64,21 +64,34 @@ impl Masker {
     /// Masks the first `hidden_bytes` of the text, and the secrets anywhere in it.
     fn mask_after(&self, hidden_bytes: usize, text: &str) -> String {
         let Some(patterns) = &self.patterns else { return MASK.into() };
-        let mut hidden = vec![false; text.len()];
+        // Encoders wrap what they print, so a match may run across line breaks. Those stay where they are.
+        let unbroken = text.replace('\n', "");
+        let mut hidden = vec![false; unbroken.len()];
         hidden[..hidden_bytes].fill(true);
-        for found in patterns.find_overlapping_iter(text) {
+        for found in patterns.find_overlapping_iter(&unbroken) {
             hidden[found.range()].fill(true);
         }
-        let mut masked = String::with_capacity(text.len());
-        for (at, c) in text.char_indices() {
-            if !hidden[at] {
-                masked.push(c);
-            } else if at == 0 || !hidden[at - 1] {
-                masked.push_str(MASK);
-            }
-        }
-        masked
+        let mut hidden = &hidden[..];
+        let mask_line = |line: &str| {
+            let (of_line, rest) = hidden.split_at(line.len());
+            hidden = rest;
+            with_masks(line, of_line)
+        };
+        Vec::from_iter(text.split('\n').map(mask_line)).join("\n")
     }
+}
+
+/// Puts one mask in place of each run of hidden bytes.
+fn with_masks(line: &str, hidden: &[bool]) -> String {
+    let mut masked = String::with_capacity(line.len());
+    for (at, c) in line.char_indices() {
+        if !hidden[at] {
+            masked.push(c);
+        } else if at == 0 || !hidden[at - 1] {
+            masked.push_str(MASK);
+        }
+    }
+    masked
 }
 
 fn patterns(secret: &Secret) -> Vec<String> {
@@ -94,7 +107,7 @@ fn patterns(secret: &Secret) -> Vec<String> {
         }
         patterns.push(value);
     }
-    // The lines of a value are patterns already, and a match must not join two lines of a log.
+    // The lines of a value are patterns already.
     patterns.retain(|pattern| !pattern.contains('\n'));
     patterns
 }

@@ -21,7 +21,23 @@ const ESCAPED_IN_URLS: [&AsciiSet; 4] = [
 const SHORTEST_BASE64: usize = 7;
 
 pub(super) fn of(value: &str) -> Vec<String> {
-    [in_base64(value), in_hex(value), in_urls(value), in_strings(value), in_html(value)].concat()
+    let escaped = [in_urls(value), in_strings(value), in_html(value), in_shells(value)].concat();
+    [in_base64(value), in_hex(value), in_wrapped_lines(value), escaped].concat()
+}
+
+/// The lines that `base64`, `openssl base64` and `xxd -p` print, for a log that is read one line at a time.
+fn in_wrapped_lines(value: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    for printed in [value.to_owned(), format!("{value}\n")] {
+        let base64 = STANDARD.encode(&printed);
+        for (encoded, width) in [(&base64, 76), (&base64, 64), (&hex(&printed), 60)] {
+            if encoded.len() > width {
+                let chunks = encoded.as_bytes().chunks(width).filter(|chunk| chunk.len() >= SHORTEST_BASE64);
+                lines.extend(chunks.map(|chunk| String::from_utf8_lossy(chunk).into_owned()));
+            }
+        }
+    }
+    lines
 }
 
 /// Inside longer text, as in HTTP's basic authentication, a value may begin at any of a group's three bytes. The
@@ -42,8 +58,12 @@ fn in_base64(value: &str) -> Vec<String> {
 }
 
 fn in_hex(value: &str) -> Vec<String> {
-    let lower = String::from_iter(value.bytes().map(|byte| format!("{byte:02x}")));
+    let lower = hex(value);
     vec![lower.to_uppercase(), lower]
+}
+
+fn hex(value: &str) -> String {
+    String::from_iter(value.bytes().map(|byte| format!("{byte:02x}")))
 }
 
 fn in_urls(value: &str) -> Vec<String> {
@@ -71,4 +91,9 @@ fn in_html(value: &str) -> Vec<String> {
     let text = value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let attribute = text.replace('"', "&quot;");
     vec![text, attribute.replace('\'', "&#39;"), attribute.replace('\'', "&#x27;")]
+}
+
+/// As `set` and `set -x` have it between single quotes.
+fn in_shells(value: &str) -> Vec<String> {
+    vec![value.replace('\'', r"'\''"), value.replace('\'', r#"'"'"'"#)]
 }

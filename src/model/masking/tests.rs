@@ -43,6 +43,9 @@ fn the_credential_in_a_secret_is_masked_on_its_own() {
         ("port 6379\nrequirepass tulips\n", "tulips"),
         ("machine example.com login shop password tulips", "tulips"),
         ("db:5432:orders:shop:tulips", "tulips"),
+        ("Bearer tulips.42", "tulips.42"),
+        ("Basic c2hvcDp0dWxpcHM=", "tulips"),
+        (r#"{"auths": {"r.test": {"auth": "c2hvcDp0dWxpcHM="}}}"#, "tulips"),
         ("Authorization: Bearer tulips.42", "tulips.42"),
     ];
     for (secret, credential) in cases {
@@ -81,6 +84,21 @@ fn a_value_is_masked_in_the_usual_encodings() {
         assert_eq!(masked(&format!("got {spelling}."), secret), "got [secret].", "{spelling}");
     }
     assert_eq!(masked(r#"{"key": "first\nsecond"}"#, "first\nsecond\n"), r#"{"key": "[secret]"}"#);
+}
+
+#[test]
+fn a_value_is_masked_in_a_shells_quotes() {
+    assert_eq!(masked(r#"PW='tu'"'"'lips' PW='tu'\''lips'"#, "tu'lips"), "PW='[secret]' PW='[secret]'");
+}
+
+#[test]
+fn what_an_encoder_has_wrapped_is_masked_and_keeps_its_lines() {
+    let secret = "thirty-four tulips in a long, long row";
+    let lines = ["7468697274792d666f75722074756c69707320696e2061206c6f6e672c20", "6c6f6e6720726f77"];
+    assert_eq!(masked(&format!("a\n{}\n{}\n\nb\n", lines[0], lines[1]), secret), "a\n[secret]\n[secret]\n\nb\n");
+    assert_eq!(lines.map(|line| masked(line, secret)), [MASK; 2]);
+    // Within longer text, the break may fall anywhere.
+    assert_eq!(masked("QT0xIFBXPXR1bG\nlwcy00MiBCPTI=", "tulips-42"), "QT0xIFBXPX[secret]\n[secret]iBCPTI=");
 }
 
 proptest! {

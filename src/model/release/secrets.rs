@@ -101,7 +101,7 @@ impl Release {
     pub fn require_open(&self, keys: &Keyring) -> Result<(), Outcome> {
         let Some(sealed) = &self.sealed else { return Ok(()) };
         let cause = keys.open(&self.identity.tenant_id, sealed).err().unwrap_or(Unopened::Damaged);
-        let remedy = "give the workers that key, or define the secrets anew and upgrade the service";
+        let remedy = "add that key to TOWLINE_SECRET_KEY_FILE, or define the secrets anew and upgrade the service";
         Err(Outcome::failed(Code::SecretSealed, format!("the release can't be opened: {cause}; {remedy}")))
     }
 }

@@ -132,6 +132,8 @@ fn the_default_makes_way_for_any_policy_that_selects_its_pods() {
         Scope { tenant: "acme", namespace: "acme", settings: &settings }.isolation(isolation).json
     };
     assert!(would_be_loosened(&json!({"metadata": {"name": "deny-all"}, "spec": {"podSelector": {}}}), "ours"));
+    assert!(would_be_loosened(&json!({"spec": {"policyTypes": ["Ingress", "Egress"]}}), "ours"));
+    assert!(!would_be_loosened(&json!({"spec": {"policyTypes": ["Egress"]}}), "ours"));
     assert!(would_be_loosened(&of_pool("theirs", Isolation::Strict), "ours"));
     assert!(!would_be_loosened(&of_pool("theirs", Isolation::FromTenants), "ours"));
     assert!(!would_be_loosened(&of_pool("ours", Isolation::Strict), "ours"));
