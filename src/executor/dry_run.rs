@@ -104,15 +104,15 @@ async fn of_steps(attempt: &Attempt<'_>, program: &Program) -> Result<Vec<String
 /// What is hardest to do without comes first, because a long list is cut.
 async fn of_clean_up(attempt: &Attempt<'_>, clean_up: &CleanUp) -> Result<Vec<String>> {
     let survey = read::survey(attempt, clean_up).await?;
+    let mut objects = read::objects(attempt, &Selection::of_clean_up(clean_up, survey.own.clone())).await?;
+    objects.sort_by_key(|object| std::cmp::Reverse(object.key.kind));
     let mut changes = Vec::new();
     for (name, _) in &survey.created {
-        changes.push(match occupants::someone_elses(attempt, name).await? {
+        changes.push(match occupants::someone_elses(attempt, name, &objects).await? {
             Some(object) => format!("keep namespace {name} for {object}"),
             None => format!("delete namespace {name} unless another pool uses it"),
         });
     }
-    let mut objects = read::objects(attempt, &Selection::of_clean_up(clean_up, survey.own.clone())).await?;
-    objects.sort_by_key(|object| std::cmp::Reverse(object.key.kind));
     changes.extend(objects.iter().map(|object| format!("delete {}", object.key)));
     for namespace in &survey.own {
         let own = policy::objects_of_task(attempt, namespace).await?;

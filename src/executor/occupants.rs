@@ -1,6 +1,6 @@
 //! Finds what keeps a deleted tenant's namespace, because it would go with that and is not Towline's to delete.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
@@ -8,6 +8,7 @@ use super::{Attempt, Result, read};
 use crate::{
     cluster::Query,
     model::{kind::Kind, labels},
+    store::Object,
 };
 
 /// Data, and whatever runs. A Secret or ConfigMap is there for the tenant's pods, and must not outlive the tenant.
@@ -21,14 +22,15 @@ pub async fn find(attempt: &Attempt<'_>, namespaces: Vec<String>) -> Result<BTre
     for namespace in namespaces {
         if !read::list_all_kinds(attempt, Some(&namespace), &anyones, |_, _| ()).await?.is_empty() {
             occupied.insert(namespace, "another pool or tenant has objects in it".into());
-        } else if let Some(object) = someone_elses(attempt, &namespace).await? {
+        } else if let Some(object) = someone_elses(attempt, &namespace, &[]).await? {
             occupied.insert(namespace, format!("it holds {object}, which is not Towline's to delete"));
         }
     }
     Ok(occupied)
 }
 
-pub async fn someone_elses(attempt: &Attempt<'_>, namespace: &str) -> Result<Option<String>> {
+/// `own` has those of the tenant's objects that are still there.
+pub async fn someone_elses(attempt: &Attempt<'_>, namespace: &str, own: &[Arc<Object>]) -> Result<Option<String>> {
     for kind in KEPT_KINDS {
         let is_claim = kind == Kind::PersistentVolumeClaim;
         let mut name = None;
@@ -37,7 +39,8 @@ pub async fn someone_elses(attempt: &Attempt<'_>, namespace: &str) -> Result<Opt
             // What runs for an owner goes with that, as a Gateway's proxy is about to. Data stays, whoever owns it.
             let follows_ours = !is_claim && metadata["labels"][labels::POOL].is_string();
             let has_ended = matches!(object["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
-            if name.is_none() && metadata["deletionTimestamp"].is_null() && !follows_ours && !has_ended {
+            let is_leaving = !metadata["deletionTimestamp"].is_null() || own.iter().any(|it| metadata["uid"] == it.uid);
+            if name.is_none() && !is_leaving && !follows_ours && !has_ended {
                 name = metadata["name"].as_str().map(str::to_owned);
             }
         };
