@@ -94,7 +94,7 @@ impl ApiProxy {
         self.shared.expire.lock().unwrap().insert(plural.to_owned());
     }
 
-    /// Without watches, pings and reviews of rights.
+    /// Without watches, and what a worker asks by the clock: pings, its rights, and others' NetworkPolicies.
     pub fn requests(&self) -> Vec<String> {
         self.shared.requests.lock().unwrap().clone()
     }
@@ -128,7 +128,8 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
     let earlier_writes = shared.requests.lock().unwrap().iter().filter(|request| is_write(request)).count();
     let repeats = shared.requests.lock().unwrap().iter().filter(|request| **request == line).count();
     let is_ping = parts.uri.path() == "/readyz" || target.ends_with("kube-system") || target.contains("/selfsubject");
-    if !is_watch && !is_ping {
+    let is_review = parts.uri.path() == "/apis/networking.k8s.io/v1/networkpolicies";
+    if !is_watch && !is_ping && !is_review {
         shared.requests.lock().unwrap().push(line.clone());
     }
     if is_watch {
