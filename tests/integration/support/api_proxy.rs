@@ -42,6 +42,8 @@ struct Shared {
     requests: Mutex<Vec<String>>,
     /// The writes that are being held.
     holding: watch::Sender<Vec<String>>,
+    /// Every write that was ever held, also one whose answer came only after its worker had died.
+    ever_held: Mutex<Vec<String>>,
     dropped: AtomicUsize,
     /// The writes that [`Meddling::HoldAfterNew`] has held, each with how often its worker had made it before.
     held: Mutex<HashSet<(String, usize)>>,
@@ -107,6 +109,10 @@ impl ApiProxy {
         self.shared.holding.borrow().clone()
     }
 
+    pub fn ever_held(&self) -> Vec<String> {
+        self.shared.ever_held.lock().unwrap().clone()
+    }
+
     pub async fn until_holding(&self) {
         tokio::time::timeout(PATIENCE, self.shared.holding.subscribe().wait_for(|writes| !writes.is_empty()))
             .await
@@ -127,6 +133,14 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
     let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
     let earlier_writes = shared.requests.lock().unwrap().iter().filter(|request| is_write(request)).count();
     let repeats = shared.requests.lock().unwrap().iter().filter(|request| **request == line).count();
+    // Only the body says which namespace is being made, and so whose write this is.
+    let (write, repeats) = match line.as_str() {
+        "POST /api/v1/namespaces" => {
+            let namespace: Value = serde_json::from_slice(&body).unwrap();
+            (format!("{line}/{}", namespace["metadata"]["name"].as_str().unwrap()), 0)
+        }
+        _ => (line.clone(), repeats),
+    };
     let is_ping = parts.uri.path() == "/readyz" || target.ends_with("kube-system") || target.contains("/selfsubject");
     let is_review = parts.uri.path() == "/apis/networking.k8s.io/v1/networkpolicies";
     if !is_watch && !is_ping && !is_review {
@@ -145,7 +159,8 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
     let mut hold = async |due: bool| {
         if due {
             let dropped = shared.dropped.load(Relaxed);
-            shared.holding.send_modify(|writes| writes.push(line.clone()));
+            shared.ever_held.lock().unwrap().push(write.clone());
+            shared.holding.send_modify(|writes| writes.push(write.clone()));
             _ = meddling.changed().await;
             if shared.dropped.load(Relaxed) != dropped {
                 std::future::pending::<()>().await;
@@ -172,7 +187,7 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
         .body(body)
         .send()
         .await;
-    let is_new = plan == Meddling::HoldAfterNew && shared.held.lock().unwrap().insert((line.clone(), repeats));
+    let is_new = plan == Meddling::HoldAfterNew && shared.held.lock().unwrap().insert((write.clone(), repeats));
     hold(is_new || plan == Meddling::HoldAfter(earlier_writes)).await;
     let Ok(response) = sent else { return http::StatusCode::BAD_GATEWAY.into_response() };
 

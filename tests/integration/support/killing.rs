@@ -20,6 +20,12 @@ pub struct Target<'a> {
     pub namespace: String,
 }
 
+impl Target<'_> {
+    fn has_made(&self, write: &str) -> bool {
+        write.split('/').any(|part| part == self.namespace)
+    }
+}
+
 impl<'a> Victim<'a> {
     pub async fn new(world: &'a World, env: &'a [(&'a str, &'a str)]) -> Self {
         let proxy = ApiProxy::new(world).await;
@@ -50,37 +56,40 @@ impl<'a> Victim<'a> {
     /// attempt thus gets a write further than the one before. Returns each outcome, with the kills at its writes.
     pub async fn run_killed_at_every_write(&mut self, targets: &[Target<'_>]) -> Vec<(Task, usize)> {
         let world = self.world;
+        let held_earlier = self.proxy.ever_held().len();
         self.proxy.set(Meddling::HoldBeforeAll);
         let tasks = world.send_all(targets.iter().map(|target| (target.kind, target.body.clone()))).await;
-        let (mut kills, mut checkpoints) = (vec![0; targets.len()], vec![Vec::new(); targets.len()]);
-        while self.until_writes_are_held(&tasks).await {
-            let held = self.proxy.holding();
+        let mut checkpoints = vec![Vec::new(); targets.len()];
+        while self.until_writes_are_held(targets, &tasks).await {
             self.kill().await;
-            for (index, Target { namespace, .. }) in targets.iter().enumerate() {
-                let is_own = |write: &str| write.split('/').any(|part| part == namespace);
-                kills[index] += held.iter().filter(|write| is_own(write)).count();
+            for (index, target) in targets.iter().enumerate() {
                 // An attempt begins at the last checkpoint, so from a new one on, any write is new.
                 let reached = self.checkpoints_of(&tasks[index]).await;
                 if reached != checkpoints[index] {
-                    self.proxy.forget_held(is_own);
+                    self.proxy.forget_held(|write| target.has_made(write));
                 }
                 checkpoints[index] = reached;
             }
             self.start_another(Meddling::HoldAfterNew).await;
         }
         let outcomes = futures::future::join_all(tasks.iter().map(|task| world.outcome(task))).await;
+        let held = self.proxy.ever_held().split_off(held_earlier);
+        let kills = targets.iter().map(|target| held.iter().filter(|write| target.has_made(write)).count());
         outcomes.into_iter().zip(kills).collect()
     }
 
     /// Returns false once all the tasks have ended.
-    async fn until_writes_are_held(&self, tasks: &[String]) -> bool {
+    async fn until_writes_are_held(&self, targets: &[Target<'_>], tasks: &[String]) -> bool {
         let ids = tasks.join(",");
         let ended = format!("select id from towline.tasks where id = any('{{{ids}}}') and finished_at is not null");
         let mut first_held = None;
         until("the tasks write or end", async || {
-            let (unfinished, held) = (tasks.len() - self.world.column(&ended).await.len(), self.proxy.holding().len());
-            let has_gathered = held > 0 && first_held.get_or_insert_with(Instant::now).elapsed() > GATHERING;
-            (held >= unfinished || has_gathered).then_some(unfinished > 0)
+            let unfinished = tasks.len() - self.world.column(&ended).await.len();
+            let held = self.proxy.holding();
+            // Tasks are counted, since one task may make several writes at once.
+            let waiting = targets.iter().filter(|target| held.iter().any(|write| target.has_made(write))).count();
+            let has_gathered = !held.is_empty() && first_held.get_or_insert_with(Instant::now).elapsed() > GATHERING;
+            (waiting >= unfinished || has_gathered).then_some(unfinished > 0)
         })
         .await
     }
