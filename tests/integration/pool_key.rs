@@ -60,6 +60,22 @@ async fn once_its_workers_have_a_key_nobody_else_needs_it_and_plain_text_is_seal
 }
 
 #[tokio::test]
+async fn doctor_calls_the_secrets_sealed_only_once_all_of_them_are() {
+    let world = world_with_default_settings().await;
+    world.cli("seal --new-key pool.key").await.ok();
+    let worker = world.worker(&[(KEY_FILE, "pool.key")]).await;
+    until_equal(async || world.value("select public_key is not null from towline.pool").await, true).await;
+    world.define(&format!("{{id: web, {IDLE}, {WITH_SECRET}}}")).await;
+    worker.signal("TERM").await;
+    world.exit_of(&worker).await;
+
+    world.sql("update towline.env set value = 'hunter3'").await;
+    assert_has(&world.doctors_faults().await["secrets"], "not sealed with it yet");
+    world.cli_with("seal --all", &[(KEY_FILE, "pool.key")], b"").await.ok();
+    assert!(!world.doctors_faults().await.contains_key("secrets"));
+}
+
+#[tokio::test]
 async fn an_empty_file_for_the_dashboards_token_is_refused() {
     let world = World::new().await;
     for content in ["", " \n"] {

@@ -36,7 +36,8 @@ pub(super) async fn check(settings: &Settings, cluster: Option<&Cluster>, checks
 
     let remedy = "store a new one, and send apply_rule with its certificate_id";
     checks.add("certificates", remedy, routes::check_certificates(&db).await);
-    let remedy = "run `towline seal --new-key FILE`, and give that to every worker as TOWLINE_SECRET_KEY_FILE";
+    let remedy = "without a key, run `towline seal --new-key FILE`, and give that to every worker as \
+                  TOWLINE_SECRET_KEY_FILE; with one, wait for the leading worker, or run `towline seal --all`";
     checks.add("secrets", remedy, secrets(&db).await);
     // Only a private key tells what it opens, and the command may well have none.
     if db.keys().opens_any() {
@@ -76,6 +77,7 @@ async fn mirror(db: &Db) -> anyhow::Result<&'static str> {
 async fn secrets(db: &Db) -> anyhow::Result<String> {
     let pool = db.pool_key().await?;
     if let Some(key) = pool.public_key {
+        anyhow::ensure!(!db.has_plain_secrets().await?, "the pool has a key, and some are not sealed with it yet");
         return Ok(format!("they are sealed for {}", text::clip(&key, 80)));
     }
     if pool.allows_plain_secrets {

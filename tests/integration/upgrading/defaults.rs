@@ -57,9 +57,9 @@ async fn what_a_released_version_allowed_runs_on() {
     let stored = "select jsonb_build_array(strategy, expand) from towline.services where id = 'web'";
     assert_eq!(world.value(stored).await, json!([null, true]));
     assert!(world.objects("networkpolicies", "").await.is_empty());
-    let faults = world.doctors_faults().await;
-    assert_eq!(Vec::from_iter(faults.keys()), ["endpoints", "secrets"]);
-    assert_has(&faults["endpoints"], &format!("{NODE_IP} of far"));
+    // The mirror is a fault too, until the new leader has listed the cluster.
+    until_equal(async || Vec::from_iter(world.doctors_faults().await.into_keys()), ["endpoints", "secrets"]).await;
+    assert_has(&world.doctors_faults().await["endpoints"], &format!("{NODE_IP} of far"));
     assert_has(&world.cli("doctor").await.exits(1), &format!("`isolated: false`: {}", world.name));
 
     // The key comes with a rolling restart.
