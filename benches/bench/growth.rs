@@ -38,8 +38,7 @@ async fn count_rows(what: &str, size: usize, queue: impl AsyncFn(&World, usize))
     })
     .await;
     until_drained(&world).await;
-    worker.signal("TERM").await;
-    world.exit_of(&worker).await;
+    world.end_worker(&worker, "TERM").await;
 
     let mut read = Vec::from_iter(rows_read(&world).await.into_iter().map(|(name, rows)| {
         let each = (rows - before.get(&name).unwrap_or(&0.0)) / size as f64;

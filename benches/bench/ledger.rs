@@ -9,8 +9,7 @@ pub async fn run() {
     let (world, first) = standard_world(STANDARD).await;
     time_tasks(&world, "start", STANDARD, "succeeded").await;
     report_upgrades(&world, "unchanged upgrades a second, with a small ledger").await;
-    first.signal("TERM").await;
-    world.exit_of(&first).await;
+    world.end_worker(&first, "TERM").await;
 
     // They all stand behind a task that no worker of this version takes.
     world

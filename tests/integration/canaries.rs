@@ -300,8 +300,7 @@ async fn a_promotion_holds_a_slot_though_its_task_was_taken_over_while_parked() 
     world.progress(&upgrade, "must serve at 50%").await;
     let is_parked = "select parked_at_ms is not null from towline.tasks where type = 'rolling_upgrade'";
     until_equal(async || world.value(is_parked).await, true).await;
-    first.signal("KILL").await;
-    world.exit_of(&first).await;
+    world.end_worker(&first, "KILL").await;
 
     let skip_the_step_and_note_parking = "
         update towline.tasks set waited_ms = waited_ms + 3600000 where state = 'running';
@@ -385,8 +384,7 @@ async fn an_abort_does_not_take_what_a_lagging_store_still_shows_for_a_leftover(
     world.define(&format!("{{id: web, {WEB}, replicas: 0}}")).await;
     let first = world.worker(&[]).await;
     world.run("start", "web").await.is("succeeded");
-    first.signal("TERM").await;
-    world.exit_of(&first).await;
+    world.end_worker(&first, "TERM").await;
     let metadata = json!({"name": "web-canary", "labels": world.own_service("web").await["metadata"]["labels"]});
     world.create("services", json!({"metadata": metadata, "spec": {"ports": [{"port": 8080}]}})).await;
 

@@ -307,8 +307,7 @@ async fn tasks_that_fail_or_are_cut_short_are_no_drift_and_a_start_that_timed_ou
     world.define(&format!("{{id: web, {STUCK}, ports: [{{port: 9090, outer: true}}], {ROUTE}}}")).await;
     let upgrade = world.send("rolling_upgrade", "web").await;
     world.progress(&upgrade, "ready 0/1").await;
-    first.signal("TERM").await;
-    world.exit_of(&first).await;
+    world.end_worker(&first, "TERM").await;
     world.cli(&format!("cancel {upgrade}")).await.ok();
     world.worker(&REPAIR).await;
     world.outcome(&upgrade).await.is("cancelled");

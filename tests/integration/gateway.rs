@@ -6,8 +6,7 @@ use crate::{
 };
 
 async fn replace_worker(world: &World, old: Worker, env: &[(&str, &str)]) -> Worker {
-    old.signal("TERM").await;
-    world.exit_of(&old).await;
+    world.end_worker(&old, "TERM").await;
     world.worker(env).await
 }
 

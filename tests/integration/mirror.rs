@@ -82,8 +82,7 @@ async fn the_mirror_follows_churn_a_killed_leader_and_deletions_in_between() {
     let late = format!("select towline.write_resources({term}, 'NAME', '{{Pod}}', '{{a}}', '{{a}}', '{{1}}', '{{1}}')");
     assert_has(&world.try_sql(&late).await.unwrap_err(), "no longer leads");
 
-    second.signal("TERM").await;
-    world.exit_of(&second).await;
+    world.end_worker(&second, "TERM").await;
     world.kubectl("delete deployment,service d").await;
     world.sql("insert into towline.resources values ('former-id', 'Pod', 'a', 'b', '{}')").await;
     until_true("status says that the mirror is stale", async || world.cli("status").await.stderr.contains("stale"))
@@ -237,8 +236,7 @@ async fn storage_is_reached_over_verified_tls_with_a_client_certificate() {
     ] {
         let worker = world.worker(&env).await;
         worker.until_logged(reason).await;
-        worker.signal("TERM").await;
-        world.exit_of(&worker).await;
+        world.end_worker(&worker, "TERM").await;
     }
     world.worker(&env).await;
     world.run("start", "a").await.is("succeeded");
@@ -286,8 +284,7 @@ async fn zookeeper_documents_are_kept_whole_and_unknown_is_not_deleted() {
     set(names[1], "{broken".into()).await;
     zookeeper.set_acl(&format!("{top}/locked"), &[Acl::new(Permission::ADMIN, AuthId::anyone())], None).await.unwrap();
     first.until_logged("kept as they were").await;
-    first.signal("TERM").await;
-    world.exit_of(&first).await;
+    world.end_worker(&first, "TERM").await;
     let second = world.worker(&env).await;
     set(names[0], document(2).to_string()).await;
     until_versions(&[2, 1, 1, 1]).await;

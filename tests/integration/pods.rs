@@ -176,8 +176,7 @@ async fn a_pod_is_not_quoted_once_a_borrowed_value_can_no_longer_be_masked() {
     until_true("the pod runs", runs).await;
 
     // The next worker has never seen the value.
-    first.signal("TERM").await;
-    world.exit_of(&first).await;
+    world.end_worker(&first, "TERM").await;
     world.kubectl("delete secret vault").await;
     world.kubectl("exec deploy/web -c main -- touch /v/crash").await;
     world.worker(&[]).await;

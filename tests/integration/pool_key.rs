@@ -66,8 +66,7 @@ async fn doctor_calls_the_secrets_sealed_only_once_all_of_them_are() {
     let worker = world.worker(&[(KEY_FILE, "pool.key")]).await;
     until_equal(async || world.value("select public_key is not null from towline.pool").await, true).await;
     world.define(&format!("{{id: web, {IDLE}, {WITH_SECRET}}}")).await;
-    worker.signal("TERM").await;
-    world.exit_of(&worker).await;
+    world.end_worker(&worker, "TERM").await;
 
     world.sql("update towline.env set value = 'hunter3'").await;
     assert_has(&world.doctors_faults().await["secrets"], "not sealed with it yet");

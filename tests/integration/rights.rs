@@ -120,8 +120,7 @@ async fn a_job_that_a_worker_may_not_watch_is_not_taken_for_deleted() {
     until_doctor_says(&world, lack).await;
     let second = world.unready_worker(&[]).await;
     second.until_lacking(lack).await;
-    first.signal("TERM").await;
-    world.exit_of(&first).await;
+    world.end_worker(&first, "TERM").await;
     second.until_logged("store (Job) is unavailable").await;
     assert_eq!(world.task(&task).await.unwrap().state, "queued");
     until_doctor_says(&world, "no worker is ready").await;

@@ -161,8 +161,7 @@ async fn grpc_and_https_ports_are_spoken_to_in_their_protocols_by_an_ingress_and
         until_true("gRPC is answered", async || check_health().await.contains("grpc-status: 0")).await;
         let version = async || get(&format!("{INGRESS}/version"), Some(&format!("{}.test", world.name))).await.1;
         until_true("HTTPS is answered", async || version().await.contains("etcdserver")).await;
-        worker.signal("TERM").await;
-        world.exit_of(&worker).await;
+        world.end_worker(&worker, "TERM").await;
     }
     assert!(world.objects("ingresses", "etcd").await.is_empty());
 }

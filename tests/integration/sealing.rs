@@ -4,13 +4,8 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 
 use crate::support::*;
 
-async fn end_worker(world: &World, worker: Worker) {
-    worker.signal("TERM").await;
-    world.exit_of(&worker).await;
-}
-
 async fn replace_worker(world: &World, old: Worker) -> Worker {
-    end_worker(world, old).await;
+    world.end_worker(&old, "TERM").await;
     world.worker(&[]).await
 }
 
@@ -56,7 +51,7 @@ async fn sealing_all_and_rotating_the_key_leave_no_plain_text_and_replace_no_pod
         world.deploy(&with_secrets(&world, generation)).await.ok();
     }
     let pods = world.pod_uids("web").await;
-    end_worker(&world, worker).await;
+    world.end_worker(&worker, "TERM").await;
     let queued = world.enqueue("apply_registry_auth_secret", login(&world)).await;
     assert!(!is_dump_clean(&world).await);
 
@@ -167,7 +162,7 @@ async fn a_lost_key_fails_tasks_before_any_write_blocks_no_stop_and_is_mended_by
     let pods = world.pod_uids("web").await;
 
     world.use_keys(&[&new_key()]);
-    end_worker(&world, worker).await;
+    world.end_worker(&worker, "TERM").await;
     let worker = world.unready_worker(&[]).await;
     worker.until_lacking("seal --forget-key").await;
     let faults = async || world.doctors_faults().await;

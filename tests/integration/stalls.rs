@@ -145,8 +145,7 @@ async fn tasks_behind_one_that_was_ended_by_hand_are_rescued() {
     let first = world.worker(&[]).await;
     let group = world.send_with("group_start", json!({"tenant_id": world.name})).await;
     until_equal(async || world.objects("pods", "db").await.len(), 1).await;
-    first.signal("TERM").await;
-    world.exit_of(&first).await;
+    world.end_worker(&first, "TERM").await;
     world.sql("update towline.tasks set state = 'skipped', finished_at = now() where service_id = 'db'").await;
     let overlooked = text(&world.value("select id from towline.tasks where service_id = 'web'").await);
     assert_has(&fault(&world, "turns").await.unwrap(), &overlooked);

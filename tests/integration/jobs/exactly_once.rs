@@ -71,8 +71,7 @@ async fn a_command_is_adopted_while_it_runs_and_its_end_is_found_afterwards() {
 
     victim.replace().await;
     world.progress(&task, "runs in pod").await;
-    victim.worker.signal("TERM").await;
-    world.exit_of(&victim.worker).await;
+    world.end_worker(&victim.worker, "TERM").await;
     journal.open("a");
     until_equal(async || world.object("jobs", "web").await["status"]["failed"].take(), 1).await;
     world.worker(&[]).await;
@@ -98,8 +97,7 @@ async fn what_is_lost_midway_fails_and_is_never_run_again() {
 
     let task = world.send_run("web", journal.command("hold job")).await;
     journal.until_written("job").await;
-    worker.signal("TERM").await;
-    world.exit_of(&worker).await;
+    world.end_worker(&worker, "TERM").await;
     world.kubectl("delete jobs --all").await;
     world.worker(&[]).await;
     world.outcome(&task).await.is("failed/job_failed").says("its Job was deleted");
@@ -114,8 +112,7 @@ async fn a_migration_outlives_its_task_and_a_retry_does_not_repeat_it() {
     world.define(&migrating(&journal, 1, "hold $V")).await;
     let task = world.send("start", "web").await;
     journal.until_written("v1").await;
-    worker.signal("KILL").await;
-    world.exit_of(&worker).await;
+    world.end_worker(&worker, "KILL").await;
     let exhausted = r#"{"state": "failed", "code": "attempts_exhausted", "message": "workers died"}"#;
     world.sql(&format!("select towline.end_task('{task}', '{exhausted}')")).await;
     world.worker(&[]).await;

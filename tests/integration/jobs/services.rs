@@ -62,8 +62,7 @@ async fn a_schedule_fires_is_recorded_with_no_worker_and_ends_with_stop() {
     let fields = format!("schedule: '* * * * *', time_zone: Asia/Kathmandu, {PASSWORD}");
     world.define(&job(&journal.command("note tick; echo '<b>' $PASSWORD; exit 5"), &fields)).await;
     world.run("start", "task").await.is("succeeded").says("scheduled for * * * * *, Asia/Kathmandu");
-    worker.signal("TERM").await;
-    world.exit_of(&worker).await;
+    world.end_worker(&worker, "TERM").await;
     let spec = world.object("cronjobs", "task").await["spec"].take();
     assert_eq!([&spec["timeZone"], &spec["concurrencyPolicy"]], ["Asia/Kathmandu", "Forbid"]);
 

@@ -107,8 +107,7 @@ async fn neither_role_can_read_a_secret_and_the_reader_can_change_nothing() {
         json!({"tenant_id": world.name, "domain": "registry.example", "username": "a", "password": SECRET});
     let behind_start = world.send_with("apply_registry_auth_secret", credentials.clone()).await;
     until("it is recorded", async || world.task(&behind_start).await).await;
-    worker.signal("TERM").await;
-    world.exit_of(&worker).await;
+    world.end_worker(&worker, "TERM").await;
     world.enqueue("apply_registry_auth_secret", credentials).await;
     let last_words =
         json!({"status": {"containerStatuses": [{"state": {"terminated": {"message": format!("\"{SECRET}")}}}]}});

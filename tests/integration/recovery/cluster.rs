@@ -48,8 +48,7 @@ async fn an_empty_etcd_under_a_running_worker_is_rebuilt_by_the_manual() {
     let since = world.value("select beats from towline.continuity").await;
     let has_gone_on = format!("select beats > {since} + 4 and replaced_at is null from towline.continuity");
     until_equal(async || world.value(&has_gone_on).await, true).await;
-    stranger.signal("TERM").await;
-    world.exit_of(&stranger).await;
+    world.end_worker(&stranger, "TERM").await;
 
     plane.start(0).await;
     worker.until_logged("the cluster was replaced: its namespace kube-system has another uid").await;
@@ -120,8 +119,7 @@ async fn a_snapshot_is_noticed_whether_or_not_its_versions_are_lower() {
     until_in_doubt(&world, &["old"]).await;
 
     // This time no worker runs, and the versions are moved forward, as Kubernetes advises.
-    worker.signal("TERM").await;
-    world.exit_of(&worker).await;
+    world.end_worker(&worker, "TERM").await;
     plane.go_back_to_snapshot().await;
     plane.start(1000).await;
     // A write of a status, as any controller may make first, gives an old spec a new version.

@@ -35,8 +35,7 @@ async fn an_older_dump_is_brought_together_with_the_cluster_by_the_manual() {
     deploy(&world, &file(&[service("web", 1, 1, &["www"]), idle("api"), idle("batch"), idle("calm")])).await;
 
     // The dump has a clean-up in the ledger and a stop in the inbox, which must not run after the restore.
-    worker.signal("TERM").await;
-    world.exit_of(&worker).await;
+    world.end_worker(&worker, "TERM").await;
     let in_inbox = world.enqueue("stop", json!({"service_id": "web"})).await;
     world
         .sql(
@@ -61,8 +60,7 @@ async fn an_older_dump_is_brought_together_with_the_cluster_by_the_manual() {
     let pods = world.pod_uids("").await;
 
     let mut manual = Manual::section(&world, "recovery", "A restored database");
-    worker.signal("TERM").await;
-    world.exit_of(&worker).await;
+    world.end_worker(&worker, "TERM").await;
     manual.step("drop schema").await.ok();
     assert_has(&take_domain(&world, &domain("shop")).await.exits(1), "the database was restored");
     assert_has(&world.cli("status").await.stderr, "the mirror is stale");
@@ -176,8 +174,7 @@ async fn a_failover_of_any_length_keeps_unfinished_tasks_and_going_back_in_time_
     assert_eq!(world.value("select count(*) from towline.resources where kind = 'Pod'").await, 1);
     assert_eq!(world.task(&task).await.unwrap().state, "running");
 
-    worker.signal("TERM").await;
-    world.exit_of(&worker).await;
+    world.end_worker(&worker, "TERM").await;
     world.sql("update towline.continuity set timeline = 'earlier', beat_at = now() - interval '1 h'").await;
     world.define(&format!("{{id: web, {IDLE}}}")).await;
     world.worker(&[]).await;
@@ -195,8 +192,7 @@ async fn a_template_of_no_release_is_not_repaired_even_where_no_restore_shows() 
     deploy(&world, &acme(&world, "{id: web, image: first, replicas: 0}")).await;
     world.sql("create table earlier as select * from towline.service_states").await;
     deploy(&world, &acme(&world, "{id: web, image: second, replicas: 0}")).await;
-    worker.signal("TERM").await;
-    world.exit_of(&worker).await;
+    world.end_worker(&worker, "TERM").await;
     world
         .sql(
             "update towline.service_states s set release = 1, last_release = 1, writes = e.writes from earlier e;

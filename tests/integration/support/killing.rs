@@ -40,8 +40,7 @@ impl<'a> Victim<'a> {
     }
 
     async fn kill(&self) {
-        self.worker.signal("KILL").await;
-        self.world.exit_of(&self.worker).await;
+        self.world.end_worker(&self.worker, "KILL").await;
         // Spares the test the wait for the lease, and the task the cost of so many deaths.
         self.world.sql("update towline.tasks set lease_until = now(), lapses = '{}' where state = 'running'").await;
         self.proxy.drop_held();

@@ -39,6 +39,12 @@ impl World {
         Worker { id: text(&started["worker"]), url: format!("http://{}", text(&started["address"])), pid, log }
     }
 
+    /// Sends a worker that signal, and waits until it has ended.
+    pub async fn end_worker(&self, worker: &Worker, signal: &str) {
+        worker.signal(signal).await;
+        self.exit_of(worker).await;
+    }
+
     /// Waits for a worker's exit status, which is `None` if a signal ended it.
     pub async fn exit_of(&self, worker: &Worker) -> Option<i32> {
         let exited = async || {

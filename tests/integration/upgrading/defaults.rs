@@ -12,7 +12,7 @@ async fn routes_that_collide_are_named_by_doctor_and_parted_with_no_request_lost
     let pages = async || [get(INGRESS, Some(&one)).await, get(INGRESS, Some(&two)).await];
     until_true("one tenant answers both", async || matches!(pages().await, [a, b] if a == b && a.0 == 200)).await;
     let pods = world.pod_uids("").await;
-    end(&world, released, "TERM").await;
+    world.end_worker(&released, "TERM").await;
 
     world.install_current();
     world.worker(&[]).await;
@@ -43,7 +43,7 @@ async fn what_a_released_version_allowed_runs_on() {
     );
     world.deploy(&world.file(&services)).await.ok();
     let pods = world.pod_uids("web").await;
-    end(&world, released, "TERM").await;
+    world.end_worker(&released, "TERM").await;
 
     world.install_current();
     let keyless = world.worker(&[]).await;
@@ -65,7 +65,7 @@ async fn what_a_released_version_allowed_runs_on() {
     // The key comes with a rolling restart.
     world.use_keys(&[&new_key()]);
     world.worker(&[]).await;
-    end(&world, keyless, "TERM").await;
+    world.end_worker(&keyless, "TERM").await;
     until_true("all is sealed", async || !world.doctors_faults().await.contains_key("secrets")).await;
     assert!(!run("pg_dump", &[&world.env["DATABASE_URL"]]).await.contains("hunter2"));
     world.run("rolling_upgrade", "web").await.is("skipped");

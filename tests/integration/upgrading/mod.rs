@@ -9,11 +9,6 @@ mod tasks;
 
 use crate::support::{journal::Journal, *};
 
-async fn end(world: &World, worker: Worker, signal: &str) {
-    worker.signal(signal).await;
-    world.exit_of(&worker).await;
-}
-
 /// Each new leader compares the cluster with SQL, and must take nothing that it finds for the sign of a restore.
 async fn assert_nothing_is_in_doubt(world: &World) {
     let is_compared = "select compared_in_term = term and worker_id <> '' from towline.continuity, towline.leaders

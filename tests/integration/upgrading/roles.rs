@@ -49,7 +49,7 @@ async fn the_platforms_grants_still_serve(version: Released) {
     run("psql", &[&world.env["DATABASE_URL"], "-qX", "-vON_ERROR_STOP=1", &role, "-f", &grants]).await;
     let released = world.worker(&[]).await;
     act_as_the_platform(&world, &format!("{}-before", world.name)).await;
-    end(&world, released, "TERM").await;
+    world.end_worker(&released, "TERM").await;
 
     // A careful administrator's defaults must not take anything from the functions that are made anew.
     let owner = database_owner();

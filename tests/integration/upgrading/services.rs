@@ -33,7 +33,7 @@ async fn services_of_every_kind_run_on(version: Released) {
     }
     world.run("stop", "closed").await.is("succeeded");
     let pods = pods_of_every_kind(&world).await;
-    end(&world, released, "TERM").await;
+    world.end_worker(&released, "TERM").await;
 
     world.install_current();
     world.worker(&[]).await;
@@ -85,7 +85,7 @@ async fn sealed_secrets_a_canary_and_jobs_run_on_from_schema_47() {
     };
     let released = world.worker(&[]).await;
     world.deploy(&world.file(&with_secret("plain", 1))).await.ok();
-    end(&world, released, "TERM").await;
+    world.end_worker(&released, "TERM").await;
 
     world.use_keys(&[&new_key()]);
     let released = world.worker(&[]).await;
@@ -106,7 +106,7 @@ async fn sealed_secrets_a_canary_and_jobs_run_on_from_schema_47() {
     };
     let before = pods(&world).await;
     let schedule = world.object("cronjobs", "yearly").await["metadata"]["generation"].take();
-    end(&world, released, "TERM").await;
+    world.end_worker(&released, "TERM").await;
 
     world.install_current();
     world.worker(&[]).await;

@@ -30,7 +30,7 @@ async fn an_upgrade_that_was_cut_short_is_a_candidate_from_schema_7() {
     world.define(&format!("{{id: steady, {IDLE}}}")).await;
     world.run("start", "steady").await.is("succeeded");
     cut_an_upgrade_short(&world).await;
-    end(&world, released, "KILL").await;
+    world.end_worker(&released, "KILL").await;
 
     world.install_current();
     world.worker(&[]).await;
@@ -80,7 +80,7 @@ async fn each_candidate_gets_its_purpose_from_schema_47_and_its_task_ends_rightl
     world.set_undeletable("pods", "promoting", true).await;
     let promoting = world.send("rolling_upgrade", "promoting").await;
     world.progress(&promoting, "1 old pod to go").await;
-    end(&world, released, "KILL").await;
+    world.end_worker(&released, "KILL").await;
 
     world.install_current();
     world.cli("migrate").await.ok();

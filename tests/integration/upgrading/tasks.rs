@@ -43,7 +43,7 @@ async fn queued_and_half_run_tasks_end_rightly(version: Released) {
     let pod = world.pod_uids("starting").await;
     let in_the_ledger = world.send("start", "stopping").await;
     until("the task is in the ledger", async || world.task(&in_the_ledger).await).await;
-    end(&world, released, "KILL").await;
+    world.end_worker(&released, "KILL").await;
     let in_the_inbox = world.enqueue("refreshhpa", json!({"service_id": "starting"})).await;
     let in_the_broker = world.send("restart", "dependant").await;
 
@@ -106,7 +106,7 @@ async fn half_run_commands_and_canary_steps_go_on_from_schema_47_and_run_once() 
     let is_in_its_step = "select decision ? 'held_since' from towline.tasks
                           where service_id = 'stepping' and state = 'running'";
     until_equal(async || world.value(is_in_its_step).await, true).await;
-    end(&world, released, "KILL").await;
+    world.end_worker(&released, "KILL").await;
 
     world.install_current();
     world.worker(&[]).await;

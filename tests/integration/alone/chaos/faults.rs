@@ -14,8 +14,7 @@ pub async fn strike(world: &World, fault: &str, worker: &mut Worker, random: &mu
     tokio::time::sleep(Duration::from_millis(random.u64(..600))).await;
     match fault {
         "kill" | "term" => {
-            worker.signal(&fault.to_uppercase()).await;
-            world.exit_of(worker).await;
+            world.end_worker(worker, &fault.to_uppercase()).await;
             *worker = world.unready_worker(&[]).await;
         }
         "freeze" => {
