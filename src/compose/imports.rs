@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-use super::variables;
+use super::variables::{self, ExportsDigests};
 use crate::model::{
     definition::{Service, from_stored},
     keyring::Opener,
@@ -19,7 +19,7 @@ use crate::model::{
 #[derive(Clone, Debug, PartialEq)]
 pub enum Exported {
     Nothing,
-    Digest(String),
+    Digest(ExportsDigests),
     /// Its rows have a mistake, which must not stand in the way of another service's rollback.
     Unreadable,
 }
@@ -34,7 +34,7 @@ impl Exported {
         match service.and_then(|service| variables::exports(&service, opener).ok()) {
             None => Self::Unreadable,
             Some(exports) if exports.is_empty() => Self::Nothing,
-            Some(exports) => Self::Digest(variables::exports_digest(&exports, salt)),
+            Some(exports) => Self::Digest(ExportsDigests::of(&exports, salt)),
         }
     }
 }
@@ -51,7 +51,7 @@ pub fn outdated(release: &Release, number: i32, now: &Exports) -> Option<String>
     let mut unreadable = Vec::new();
     for (id, digest) in &then {
         match now.get(id) {
-            Some(Exported::Digest(current)) if current == *digest => {}
+            Some(Exported::Digest(current)) if current.both().contains(digest) => {}
             Some(Exported::Unreadable) => unreadable.push(id),
             _ => changed.push(id),
         }
@@ -116,7 +116,19 @@ mod tests {
     }
 
     #[test]
-    fn so_are_new_ones() {
+    fn a_release_without_secrets_records_nothing_of_a_secret_that_it_overrides() {
+        let web = "{id: web, image: a, depends_on: [db], env: [{name: PW, value: own}]}";
+        let defined = |password| definitions(&format!("services: [{web}, {}]", db(password)));
+        let released = release(&defined("hunter2")[0]);
+        assert_eq!(released, release(&defined("hunter3")[0]));
+
+        let stored = to_raw_value(&defined("hunter2")[1].service).unwrap();
+        let now = Exports::from([("db".into(), Exported::of(Some(&stored), "salt", Opener::Blind))]);
+        assert_eq!(outdated(&released, 3, &now), None);
+    }
+
+    #[test]
+    fn new_exports_are_named() {
         let note = note(&format!("{}, {{id: cache, image: a, ports: [{{port: 1, alias: C}}]}}", db("hunter2")));
         assert!(note.unwrap().starts_with("release 3 has none of the exports of cache:"));
     }

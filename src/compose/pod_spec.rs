@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{
     draft::{Draft, stored, tcp_probe},
-    variables::{self, Values, Variables},
+    variables::{self, ExportsDigests, Values, Variables},
 };
 use crate::model::{
     definition::{ConfigFile, EnvScope, Mistake, Plugin, PodSecurity, Service, from_stored},
@@ -22,7 +22,7 @@ const UNPROBED_READY_SECONDS: u32 = 5;
 impl Draft<'_> {
     pub(super) fn pod_spec(&mut self, dns: Option<PodDns>) -> Result<PodSpec, Mistake> {
         let service = &self.definition.service;
-        let (imported, imports) = self.imports()?;
+        let (imported, digests) = self.imports()?;
         let own = service.env.iter().filter(|variable| variable.scope != EnvScope::Outer);
         let mut variables = Variables::new(imported, service.expand, self.opener).with(own)?;
 
@@ -47,7 +47,7 @@ impl Draft<'_> {
         let mut probes = Probes::from(service.probes.clone());
         probes.readiness = probes.readiness.or_else(|| tcp_probe(&service.ports, PositiveSeconds::of::<1>()));
         let unprobed = if probes.readiness.is_none() { UNPROBED_READY_SECONDS } else { 0 };
-        let spec = PodSpec {
+        let mut spec = PodSpec {
             main,
             plugins,
             ports: service.ports.iter().map(|port| (port.port, port.transport())).collect(),
@@ -63,10 +63,14 @@ impl Draft<'_> {
             tolerations: service.tolerations.clone(),
             dns,
             configs: self.release.configs.for_pod(),
-            imports,
+            imports: BTreeMap::new(),
             options: self.options(),
             house_rules: self.house_rules.clone(),
         };
+        let has_secrets = !spec.secrets_mut().is_empty();
+        for (dependency, digests) in digests {
+            spec.imports.insert(dependency, if has_secrets { digests.whole } else { digests.without_secrets });
+        }
         service.check_user(spec.must_be_restricted().then_some(PodSecurity::Restricted))?;
         self.notes.extend([note_on_metadata(&spec), note_on_modes(&spec)].into_iter().flatten());
         Ok(spec)
@@ -116,8 +120,8 @@ impl Draft<'_> {
         })
     }
 
-    /// What the dependencies export, and a digest for each that exports anything.
-    fn imports(&mut self) -> Result<(Values, BTreeMap<Id, String>), Mistake> {
+    /// What the dependencies export, and the digests of each that exports anything.
+    fn imports(&mut self) -> Result<(Values, BTreeMap<Id, ExportsDigests>), Mistake> {
         #[derive(Deserialize)]
         struct Named {
             id: Id,
@@ -131,7 +135,7 @@ impl Draft<'_> {
             let (exports, secrets) = variables::exports_and_their_secrets(&dependency, self.opener).map_err(blame)?;
             self.secret_parts.extend(secrets);
             if !exports.is_empty() {
-                digests.insert(dependency.id.clone(), variables::exports_digest(&exports, self.salt));
+                digests.insert(dependency.id.clone(), ExportsDigests::of(&exports, self.salt));
             }
             for (name, value) in exports {
                 let earlier = values.insert(name.clone(), value.clone());

@@ -251,8 +251,26 @@ pub fn exports_and_their_secrets(service: &Service, opener: Opener) -> Result<(V
     Ok((exports, own.into_expanded_secrets()))
 }
 
-pub fn exports_digest(exports: &Values, salt: &str) -> String {
-    digest::of_json(&(salt, exports), 16)
+/// A dependant's release records one of these, to tell later whether the exports have changed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ExportsDigests {
+    pub whole: String,
+    /// For a pod that holds no secret. Nothing seals its release, so its digest must test no guess at one.
+    pub without_secrets: String,
+}
+
+impl ExportsDigests {
+    pub fn of(exports: &Values, salt: &str) -> Self {
+        let mut blanked = exports.clone();
+        for secret in blanked.values_mut().flat_map(EnvValue::secrets_mut) {
+            *secret = Secret::default();
+        }
+        Self { whole: digest::of_json(&(salt, exports), 16), without_secrets: digest::of_json(&(salt, blanked), 16) }
+    }
+
+    pub fn both(&self) -> [&String; 2] {
+        [&self.whole, &self.without_secrets]
+    }
 }
 
 #[cfg(test)]

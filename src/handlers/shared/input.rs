@@ -112,10 +112,13 @@ impl<'a> Input<'a> {
         }
         let opener = Opener::Keys { keys: &self.settings.keys, tenant: &definition.tenant.id };
         let exports = variables::exports(&definition.service, opener).ok()?;
-        let digest =
-            if exports.is_empty() { None } else { Some(variables::exports_digest(&exports, &self.service.salt)) };
+        let digests = if exports.is_empty() {
+            [None, None]
+        } else {
+            variables::ExportsDigests::of(&exports, &self.service.salt).both().map(|digest| Some(digest.clone()))
+        };
         let dependants = self.service.dependants.iter();
-        let is_current = |imported: &Option<String>| self.settings.keys.is_record_of(imported, &digest);
+        let is_current = |imported| digests.iter().any(|digest| self.settings.keys.is_record_of(imported, digest));
         let outdated = Vec::from_iter(dependants.filter(|(_, imported)| !is_current(imported)).map(|(id, _)| id));
         if outdated.is_empty() {
             return None;

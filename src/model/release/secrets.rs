@@ -128,7 +128,7 @@ impl PodSpec {
 }
 
 impl EnvValue {
-    fn secrets_mut(&mut self) -> Vec<&mut Secret> {
+    pub fn secrets_mut(&mut self) -> Vec<&mut Secret> {
         match self {
             Self::Secret(secret) => vec![secret],
             Self::Joined(parts) => parts.iter_mut().flat_map(Self::secrets_mut).collect(),
