@@ -74,7 +74,12 @@ impl Browser {
     pub async fn until_showing(&self, parts: &[&str]) {
         let missing = async || {
             let shown = text(&self.script("return document.querySelector('main').innerText").await);
-            (!parts.iter().all(|part| shown.contains(part))).then_some(shown)
+            if parts.iter().all(|part| shown.contains(part)) {
+                return None;
+            }
+            // These tell a page that is stale or paused from one whose script never ran.
+            let liveness = "return ['#live', '#outage'].map(it => document.querySelector(it)?.textContent)";
+            Some(format!("{} {shown}", self.script(liveness).await))
         };
         until_equal(missing, None::<String>).await;
     }
