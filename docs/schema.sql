@@ -121,7 +121,7 @@ COMMENT ON COLUMN towline.tasks.lapses IS 'Leases that ran out, and whose holder
 
 COMMENT ON COLUMN towline.tasks.decision IS 'The task''s program, or between two programs what it carries over, so that a later attempt goes on from there.';
 
-COMMENT ON COLUMN towline.tasks.precedence IS 'When it ends the waiting of the tasks before it: always, if_valid, if_different, or null for never.';
+COMMENT ON COLUMN towline.tasks.precedence IS 'When it ends the waiting of the tasks before it: always, if_unused, if_valid, if_different, or null for never.';
 
 COMMENT ON COLUMN towline.tasks.yields IS 'Whether a task behind it can end its waiting.';
 

@@ -23,6 +23,8 @@ begin
     end if;
     return coalesce(
         (select type || ' ' || id from towline.first_behind(task, 'always', 1)),
+        (select type || ' ' || id from towline.first_behind(task, 'if_unused', 1)
+         where not exists (select from towline.dependencies where depends_on = task.service_id)),
         (select type || ' ' || id from towline.tasks
          where tenant_id = task.tenant_id and state in ('queued', 'running') and precedence = 'always'
            and service_id is null

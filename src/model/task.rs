@@ -216,6 +216,8 @@ pub enum Scope {
 #[serde(rename_all = "snake_case")]
 pub enum Precedence {
     Always,
+    /// If no other service depends on its service.
+    IfUnused,
     /// If it passes its own guards, and has something to do.
     IfValid,
     /// If it also releases something else than they do.
@@ -234,7 +236,8 @@ impl TaskType {
 
     pub fn precedence(self) -> Option<Precedence> {
         match self {
-            Self::Stop | Self::ServiceGc | Self::DeleteTenant => Some(Precedence::Always),
+            Self::Stop | Self::DeleteTenant => Some(Precedence::Always),
+            Self::ServiceGc => Some(Precedence::IfUnused),
             Self::Rollback | Self::Abort => Some(Precedence::IfValid),
             Self::RollingUpgrade => Some(Precedence::IfDifferent),
             Self::Start
@@ -316,7 +319,7 @@ impl Task {
 
     /// Whether a task behind it can end its waiting. Only `cancel` cuts a removal or a `run` short.
     pub fn yields(&self) -> bool {
-        let is_removal = self.kind().precedence() == Some(Precedence::Always);
+        let is_removal = matches!(self.kind().precedence(), Some(Precedence::Always | Precedence::IfUnused));
         self.scope() == Scope::Service && !is_removal && self.kind() != TaskType::Run
     }
 

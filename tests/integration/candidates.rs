@@ -72,10 +72,13 @@ async fn a_task_that_would_fail_supersedes_nothing() {
     let missing = world.send_with("rollback", json!({"service_id": "web", "release": 999})).await;
     world.define(&format!("{{id: web, {WEB}, name: other}}")).await;
     let renaming = world.send("rolling_upgrade", "web").await;
+    world.define(&format!("{{id: app, {IDLE}, depends_on: [web]}}")).await;
+    let removal = world.send("service_gc", "web").await;
 
     assert_eq!(world.outcome(&upgrade).await.rolled_back_to, Some(1));
     world.outcome(&missing).await.is("failed/release_not_found");
     world.outcome(&renaming).await.is("failed/immutable_change");
+    world.outcome(&removal).await.is("failed/in_use");
     assert_eq!(world.image("web").await, "localhost/web:1");
 }
 

@@ -28,6 +28,15 @@ async fn a_service_on_which_others_depend_keeps_its_data() {
 }
 
 #[tokio::test]
+async fn removing_a_service_that_nothing_uses_ends_the_wait_for_its_pods() {
+    let world = World::with(&format!("{{id: web, {STUCK}}}")).await;
+    let start = world.send("start", "web").await;
+    world.progress(&start, "ready 0/1").await;
+    world.run("service_gc", "web").await.is("succeeded");
+    world.outcome(&start).await.is("superseded").says("service_gc");
+}
+
+#[tokio::test]
 async fn a_volume_never_has_two_writers_whichever_task_replaces_its_pod() {
     // It fails at once if another pod holds the volume, and lets go only a second after it is told to end.
     let command =
