@@ -90,7 +90,8 @@ async fn a_waiting_task_lends_its_slot_to_another_tenant() {
         other.id
     );
     assert_eq!(world.value(&went_before).await, json!([3, 0]));
-    until_equal(async || running(&world).await, json!([3, 1])).await;
+    let begun = "select count(started_at) > 3 from towline.tasks where service_id <> 'other'";
+    until_equal(async || world.value(begun).await, true).await;
 }
 
 #[tokio::test]

@@ -10,6 +10,8 @@ use reqwest::Method;
 
 use super::*;
 
+const TOMBSTONE_SECONDS: u32 = 180;
+
 /// Where etcd has what a namespace may hold, under `/registry`. Another kind would only be left lying there.
 const FOLDERS: [&str; 23] = [
     "configmaps",
@@ -45,17 +47,36 @@ pub(super) async fn purge_namespaces(pool: &str) {
         delete_from_etcd(&namespace).await;
         // Only the API server frees a Service's address and node ports.
         api(Method::DELETE, &path_in(&namespace, "services"), None).await;
+        leave_tombstone(&namespace).await;
     }
 }
 
+/// The kubelet writes its events one at a time, and the API server takes 50 ms to refuse one for a namespace that it
+/// doesn't know. Once the kubelet was behind, most of its events would be such, and it would never catch up. A
+/// terminating namespace is refused at once, and no controller acts on one that nobody has asked to delete.
+async fn leave_tombstone(namespace: &str) {
+    let tombstone = json!({"apiVersion": "v1", "kind": "Namespace", "status": {"phase": "Terminating"},
+                           "metadata": {"name": namespace, "uid": namespace}});
+    let lease = etcd("lease/grant", json!({"TTL": TOMBSTONE_SECONDS})).await["ID"].take();
+    let value = STANDARD.encode(tombstone.to_string());
+    etcd("kv/put", json!({"key": key(format!("namespaces/{namespace}")), "value": value, "lease": lease})).await;
+}
+
+fn key(path: String) -> String {
+    STANDARD.encode(format!("/registry/{path}"))
+}
+
+async fn etcd(call: &str, body: Value) -> Value {
+    let request = http_client().build().unwrap().post(format!("http://127.0.0.1:2379/v3/{call}"));
+    serde_json::from_str(&answer_to(request.json(&body)).await.1).unwrap_or_default()
+}
+
 async fn delete_from_etcd(namespace: &str) {
-    let key = |path: String| STANDARD.encode(format!("/registry/{path}"));
     let contents = FOLDERS.map(|folder| {
         // The character after `/` is `0`.
         json!({"key": key(format!("{folder}/{namespace}/")), "range_end": key(format!("{folder}/{namespace}0"))})
     });
     let ranges = contents.into_iter().chain([json!({"key": key(format!("namespaces/{namespace}"))})]);
     let deletions = Vec::from_iter(ranges.map(|range| json!({"request_delete_range": range})));
-    let request = http_client().build().unwrap().post("http://127.0.0.1:2379/v3/kv/txn");
-    answer_to(request.json(&json!({"success": deletions}))).await;
+    etcd("kv/txn", json!({"success": deletions})).await;
 }
