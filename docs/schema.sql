@@ -96,6 +96,10 @@ CREATE TABLE towline.tasks (
     postponed_for text,
     is_cancelled_by_restore boolean DEFAULT false NOT NULL,
     notes text[] DEFAULT '{}'::text[] NOT NULL,
+    queued_for jsonb,
+    keeps_definition boolean DEFAULT false NOT NULL,
+    lets_dependants_go boolean DEFAULT false NOT NULL,
+    phase text,
     CONSTRAINT finished_means_an_outcome CHECK (((finished_at IS NULL) = (state = ANY (ARRAY['queued'::text, 'running'::text])))),
     CONSTRAINT tasks_scope_check CHECK ((scope = ANY (ARRAY['service'::text, 'tenant'::text, 'group'::text]))),
     CONSTRAINT tasks_state_check CHECK ((state = ANY (ARRAY['queued'::text, 'running'::text, 'succeeded'::text, 'skipped'::text, 'failed'::text, 'timed_out'::text, 'superseded'::text, 'cancelled'::text, 'rejected'::text])))
@@ -132,6 +136,64 @@ COMMENT ON COLUMN towline.tasks.is_aside IS 'It has left its line, so no task wa
 COMMENT ON COLUMN towline.tasks.gives_up_at IS 'The deadline of the wait that its latest progress was about.';
 
 COMMENT ON COLUMN towline.tasks.notes IS 'Remarks beside the message, such as the keys of its body that were ignored.';
+
+COMMENT ON COLUMN towline.tasks.queued_for IS 'The mark of its service''s definition when it was queued.';
+
+COMMENT ON COLUMN towline.tasks.lets_dependants_go IS 'The members that come after it need not wait for its success, unless it has failed.';
+
+CREATE TABLE towline.service_states (
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    tenant_id text COLLATE pg_catalog."C",
+    namespace text,
+    open boolean NOT NULL,
+    release integer,
+    last_release integer DEFAULT 0 NOT NULL,
+    collected boolean DEFAULT false NOT NULL,
+    writes jsonb DEFAULT '[]'::jsonb NOT NULL,
+    cleared_at timestamp with time zone DEFAULT now() NOT NULL,
+    stable integer,
+    doubted_after text,
+    prepared_template text,
+    last_run_failed boolean DEFAULT false NOT NULL,
+    candidate text,
+    withdrawn jsonb DEFAULT '[]'::jsonb NOT NULL,
+    CONSTRAINT candidate_has_a_purpose CHECK ((candidate = ANY (ARRAY['upgrade'::text, 'canary_step'::text, 'promotion'::text, 'way_back'::text]))),
+    CONSTRAINT candidate_has_a_stable_release CHECK (((candidate IS NULL) = (stable IS NULL))),
+    CONSTRAINT doubted_after_names_a_disaster CHECK ((doubted_after = ANY (ARRAY['restore'::text, 'replacement'::text])))
+);
+
+COMMENT ON TABLE towline.service_states IS 'Whether a service is open, and which release it has.';
+
+COMMENT ON COLUMN towline.service_states.namespace IS 'Where its objects are. Null once a clean-up task has removed them all.';
+
+COMMENT ON COLUMN towline.service_states.collected IS 'Removed by service_gc or delete_tenant, and not started since.';
+
+COMMENT ON COLUMN towline.service_states.writes IS 'The uid, version and fingerprint that each object had when last written.';
+
+COMMENT ON COLUMN towline.service_states.cleared_at IS 'While the namespace is null: since when it has had no object.';
+
+COMMENT ON COLUMN towline.service_states.stable IS 'While `release` is a candidate, the release that it is to replace. Otherwise null.';
+
+COMMENT ON COLUMN towline.service_states.doubted_after IS 'Set until the cluster is seen to have what this row says. Without a release, the row stands for objects that SQL did not know.';
+
+COMMENT ON COLUMN towline.service_states.prepared_template IS 'The digest of the pod for which its last release command ran, if that succeeded.';
+
+COMMENT ON COLUMN towline.service_states.candidate IS 'Why `release` is a candidate: upgrade, canary_step, promotion or way_back. Null once it has proven itself.';
+
+COMMENT ON COLUMN towline.service_states.withdrawn IS 'The releases that were rolled back since the definition''s pod was last shipped.';
+
+CREATE TABLE towline.definition_marks (
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    tenant_id text NOT NULL COLLATE pg_catalog."C",
+    image text,
+    version text,
+    written_by text NOT NULL
+)
+WITH (fillfactor='70');
+
+COMMENT ON TABLE towline.definition_marks IS 'What a task records of a definition as it is queued. Only a committing transaction locks a row.';
+
+COMMENT ON COLUMN towline.definition_marks.written_by IS 'The last transaction that wrote any of its rows.';
 
 CREATE TABLE towline.continuity (
     only_row boolean DEFAULT true NOT NULL,
@@ -323,7 +385,12 @@ CREATE TABLE towline.releases (
     revision text,
     good boolean DEFAULT false NOT NULL,
     spec jsonb NOT NULL,
-    created_at timestamp with time zone DEFAULT now() NOT NULL
+    created_at timestamp with time zone DEFAULT now() NOT NULL,
+    changes text,
+    pod_key text,
+    canary_release integer,
+    canary_end text,
+    CONSTRAINT canary_end_is_known CHECK ((canary_end = ANY (ARRAY['promoted'::text, 'aborted'::text, 'failed'::text, 'replaced'::text])))
 )
 WITH (toast_tuple_target='8160');
 
@@ -332,6 +399,12 @@ COMMENT ON TABLE towline.releases IS 'Every change to a service, whole. The spec
 COMMENT ON COLUMN towline.releases.restores IS 'For a rollback, the release that it brought back.';
 
 COMMENT ON COLUMN towline.releases.good IS 'Its pod template was seen ready.';
+
+COMMENT ON COLUMN towline.releases.changes IS 'How it differs from the release before, in words.';
+
+COMMENT ON COLUMN towline.releases.pod_key IS 'Releases whose pods differ by no more than a restart have the same.';
+
+COMMENT ON COLUMN towline.releases.canary_release IS 'If it has a canary, the release that brought that.';
 
 CREATE TABLE towline.resources (
     cluster_id text NOT NULL,
@@ -350,44 +423,6 @@ COMMENT ON TABLE towline.resources IS 'The pool''s objects as the cluster has th
 COMMENT ON COLUMN towline.resources.digest IS 'Lets a new leader find what differs without reading the data.';
 
 COMMENT ON COLUMN towline.resources.updated_at IS 'When the object was last reported, changed or not.';
-
-CREATE TABLE towline.service_states (
-    service_id text NOT NULL COLLATE pg_catalog."C",
-    tenant_id text COLLATE pg_catalog."C",
-    namespace text,
-    open boolean NOT NULL,
-    release integer,
-    last_release integer DEFAULT 0 NOT NULL,
-    collected boolean DEFAULT false NOT NULL,
-    writes jsonb DEFAULT '[]'::jsonb NOT NULL,
-    cleared_at timestamp with time zone DEFAULT now() NOT NULL,
-    stable integer,
-    doubted_after text,
-    prepared_template text,
-    last_run_failed boolean DEFAULT false NOT NULL,
-    candidate text,
-    CONSTRAINT candidate_has_a_purpose CHECK ((candidate = ANY (ARRAY['upgrade'::text, 'canary_step'::text, 'promotion'::text, 'way_back'::text]))),
-    CONSTRAINT candidate_has_a_stable_release CHECK (((candidate IS NULL) = (stable IS NULL))),
-    CONSTRAINT doubted_after_names_a_disaster CHECK ((doubted_after = ANY (ARRAY['restore'::text, 'replacement'::text])))
-);
-
-COMMENT ON TABLE towline.service_states IS 'Whether a service is open, and which release it has.';
-
-COMMENT ON COLUMN towline.service_states.namespace IS 'Where its objects are. Null once a clean-up task has removed them all.';
-
-COMMENT ON COLUMN towline.service_states.collected IS 'Removed by service_gc or delete_tenant, and not started since.';
-
-COMMENT ON COLUMN towline.service_states.writes IS 'The uid, version and fingerprint that each object had when last written.';
-
-COMMENT ON COLUMN towline.service_states.cleared_at IS 'While the namespace is null: since when it has had no object.';
-
-COMMENT ON COLUMN towline.service_states.stable IS 'While `release` is a candidate, the release that it is to replace. Otherwise null.';
-
-COMMENT ON COLUMN towline.service_states.doubted_after IS 'Set until the cluster is seen to have what this row says. Without a release, the row stands for objects that SQL did not know.';
-
-COMMENT ON COLUMN towline.service_states.prepared_template IS 'The digest of the pod for which its last release command ran, if that succeeded.';
-
-COMMENT ON COLUMN towline.service_states.candidate IS 'Why `release` is a candidate: upgrade, canary_step, promotion or way_back. Null once it has proven itself.';
 
 CREATE TABLE towline.cancellations (
     id bigint NOT NULL,
@@ -676,12 +711,15 @@ CREATE TABLE towline.inbox (
     stamp text DEFAULT towline.database_stamp(),
     is_void boolean DEFAULT false NOT NULL,
     username text,
-    created_at timestamp with time zone DEFAULT now() NOT NULL
+    created_at timestamp with time zone DEFAULT now() NOT NULL,
+    queued_for jsonb
 );
 
 COMMENT ON TABLE towline.inbox IS 'Tasks from towline.enqueue() that have no place in line yet.';
 
 COMMENT ON COLUMN towline.inbox.is_void IS 'It was queued before a restore, so it may have run already.';
+
+COMMENT ON COLUMN towline.inbox.queued_for IS 'By service, the marks of the definitions when the row was committed.';
 
 ALTER TABLE towline.inbox ALTER COLUMN seq ADD GENERATED ALWAYS AS IDENTITY (
     SEQUENCE NAME towline.inbox_seq_seq
@@ -703,6 +741,14 @@ CREATE TABLE towline.intake (
 COMMENT ON TABLE towline.intake IS 'The subscription to the task queue that recorded last. One that was deposed can tell by it.';
 
 COMMENT ON COLUMN towline.intake.priorities IS 'When a task last came with each AMQP priority. None counts as 4.';
+
+CREATE TABLE towline.kept_definitions (
+    task_id text NOT NULL COLLATE pg_catalog."C",
+    definition text NOT NULL,
+    sealed boolean NOT NULL
+);
+
+COMMENT ON TABLE towline.kept_definitions IS 'The definition that an unfinished task has begun to ship. It is sealed if the pool has a key.';
 
 CREATE TABLE towline.leaders (
     role text NOT NULL,
@@ -883,6 +929,22 @@ COMMENT ON TABLE towline.rescue IS 'When the pool next looks for overlooked task
 
 COMMENT ON COLUMN towline.service_status.canary IS 'Null, or its release, stable_release, image, weight, share, status, replicas and ready_replicas.';
 
+CREATE TABLE towline.tag_lookups (
+    asker bigint NOT NULL,
+    tenant_id text NOT NULL COLLATE pg_catalog."C",
+    image text NOT NULL COLLATE pg_catalog."C",
+    digest text,
+    failure text,
+    is_early boolean NOT NULL,
+    asked_at timestamp with time zone DEFAULT now() NOT NULL
+);
+
+COMMENT ON TABLE towline.tag_lookups IS 'What registries have answered. A row without an answer is being asked for.';
+
+COMMENT ON COLUMN towline.tag_lookups.asker IS 'The seq of the task, or of its group.';
+
+COMMENT ON COLUMN towline.tag_lookups.is_early IS 'It was asked before the task''s turn.';
+
 CREATE TABLE towline.task_events (
     task_id text NOT NULL COLLATE pg_catalog."C",
     id bigint NOT NULL,
@@ -1062,6 +1124,9 @@ ALTER TABLE ONLY towline.continuity
 ALTER TABLE ONLY towline.dead_letters
     ADD CONSTRAINT dead_letters_pkey PRIMARY KEY (id);
 
+ALTER TABLE ONLY towline.definition_marks
+    ADD CONSTRAINT definition_marks_pkey PRIMARY KEY (service_id);
+
 ALTER TABLE ONLY towline.dependencies
     ADD CONSTRAINT dependencies_pkey PRIMARY KEY (service_id, depends_on);
 
@@ -1097,6 +1162,9 @@ ALTER TABLE ONLY towline.inherited_secrets
 
 ALTER TABLE ONLY towline.intake
     ADD CONSTRAINT intake_pkey PRIMARY KEY (only_row);
+
+ALTER TABLE ONLY towline.kept_definitions
+    ADD CONSTRAINT kept_definitions_pkey PRIMARY KEY (task_id);
 
 ALTER TABLE ONLY towline.leaders
     ADD CONSTRAINT leaders_pkey PRIMARY KEY (role);
@@ -1155,6 +1223,9 @@ ALTER TABLE ONLY towline.service_states
 ALTER TABLE ONLY towline.services
     ADD CONSTRAINT services_pkey PRIMARY KEY (id);
 
+ALTER TABLE ONLY towline.tag_lookups
+    ADD CONSTRAINT tag_lookups_pkey PRIMARY KEY (asker, tenant_id, image);
+
 ALTER TABLE ONLY towline.task_events
     ADD CONSTRAINT task_events_pkey PRIMARY KEY (task_id, id);
 
@@ -1203,6 +1274,8 @@ CREATE INDEX certificates_unsealed ON towline.certificates USING btree (id) WHER
 CREATE INDEX config_files_unsealed ON towline.config_files USING btree (service_id) WHERE ((secret OR sealed) AND (NOT sealed));
 
 CREATE INDEX dead_letters_created_at_idx ON towline.dead_letters USING btree (created_at);
+
+CREATE INDEX definition_marks_tenant_id_idx ON towline.definition_marks USING btree (tenant_id);
 
 CREATE INDEX dependencies_depends_on_idx ON towline.dependencies USING btree (depends_on);
 
@@ -1265,6 +1338,8 @@ CREATE INDEX service_states_service_id_idx ON towline.service_states USING btree
 CREATE INDEX service_states_tenant_id_idx ON towline.service_states USING btree (tenant_id);
 
 CREATE INDEX service_states_unkeyed ON towline.service_states USING btree (prepared_template) WHERE (prepared_template !~~ 'k%'::text);
+
+CREATE INDEX tag_lookups_asked_at_idx ON towline.tag_lookups USING btree (asked_at);
 
 CREATE INDEX task_prerequisites_prerequisite_id_idx ON towline.task_prerequisites USING btree (prerequisite_id);
 

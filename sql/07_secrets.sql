@@ -3,7 +3,8 @@
 -- Platforms' roles can read every column that is not listed here.
 create function towline.secret_columns() returns text[] language sql immutable
 return '{env.value, plugin_env.value, config_files.content, certificates.private_key, releases.spec,
-         tasks.password, tasks.decision, inbox.body, pool.salt, resources.data, inherited_secrets.digest}'::text[];
+         tasks.password, tasks.decision, inbox.body, pool.salt, resources.data, inherited_secrets.digest,
+         kept_definitions.definition}'::text[];
 
 -- A program that knows nothing of sealing may write plain text over a sealed value. That is then a plain secret again.
 create function towline.note_plain_text() returns trigger language plpgsql as $$
@@ -48,12 +49,16 @@ language sql stable as $$
     select 'inbox', i.seq::text, 'password', coalesce(i.body ->> 'tenant_id', ''), i.body ->> 'password',
            i.body -> 'sealed' is not distinct from 'true'
     from towline.inbox i where i.type = any(types_with_password) and i.body ->> 'password' <> ''
+    union all
+    select 'kept_definitions', k.task_id, 'definition', t.tenant_id, k.definition, k.sealed
+    from towline.kept_definitions k join towline.tasks t on t.id = k.task_id
 $$;
 
 -- False if the row has changed since it was read, or is locked: sealing never waits for a platform's transaction.
 create function towline.seal_secret(place text, owner text, item text, earlier text, later text) returns boolean
 language plpgsql as $$
 begin
+    perform set_config('towline.is_sealing', 'on', true);
     case place
     when 'env' then
         update towline.env set value = later, sealed = true where (service_id, name) = (
@@ -80,6 +85,9 @@ begin
     when 'inbox' then
         update towline.inbox set body = body || jsonb_build_object('password', later, 'sealed', true) where seq = (
             select seq from towline.inbox where seq = owner::bigint for no key update skip locked);
+    when 'kept_definitions' then
+        update towline.kept_definitions set definition = later, sealed = true where task_id = (
+            select task_id from towline.kept_definitions where task_id = owner for no key update skip locked);
     end case;
     return found;
 end $$;

@@ -347,3 +347,43 @@ begin
                     column = mistake ->> 'field', constraint = mistake ->> 'constraint';
     end if;
 end $$;
+
+-- Writes one of a service's variables, or with a null value removes it. It keeps its scope.
+create or replace function towline.set_env(service_id text, name text, value text, secret boolean default false)
+returns void language plpgsql set enable_seqscan = off set jit = off as $$
+#variable_conflict use_column
+declare
+    is_sealed constant boolean := (set_env.secret and set_env.value ~ '^\s*-----BEGIN AGE ENCRYPTED FILE-----') is true;
+    stored constant jsonb := jsonb_build_object(
+        'service_id', set_env.service_id, 'name', set_env.name, 'value', set_env.value,
+        'secret', set_env.secret is true, 'sealed', is_sealed);
+    wanted constant towline.definition_row := ('env'::text, 'env'::text, stored, '{}'::jsonb);
+    mistake jsonb;
+    broken text;
+    culprit text;
+begin
+    if not exists (select from towline.services where id = set_env.service_id) then
+        perform towline.refuse_field('service_id', format('no service has the id %s', left(set_env.service_id, 80)));
+    elsif set_env.value is null then
+        delete from towline.env where service_id = set_env.service_id and name = set_env.name;
+        return;
+    elsif (select public_key is null and not allows_plain_secrets from towline.pool) then
+        perform towline.refuse_new_secret(wanted, stored);
+    end if;
+    -- `on conflict do update` would need the right to read the secrets that it writes.
+    loop
+        update towline.env set value = set_env.value, secret = set_env.secret is true, sealed = is_sealed,
+                               from_secret = null
+        where service_id = set_env.service_id and name = set_env.name;
+        exit when found;
+        insert into towline.env (service_id, name, value, secret, sealed)
+        values (set_env.service_id, set_env.name, set_env.value, set_env.secret is true, is_sealed)
+        on conflict do nothing;
+        exit when found;
+    end loop;
+exception when integrity_constraint_violation then
+    get stacked diagnostics broken = constraint_name, culprit = column_name;
+    mistake := towline.blame(wanted, stored, sqlstate, broken, culprit, sqlerrm);
+    raise using errcode = sqlstate, message = format('%s: %s', mistake ->> 'field', mistake ->> 'reason'),
+                column = mistake ->> 'field', constraint = broken;
+end $$;

@@ -187,9 +187,11 @@ begin
         'is_orphan', state.release is null and state.doubted_after is not null,
         'definition', defined.definition,
         'fault', defined.fault,
+        'mark', (select towline.as_queued(mark) from towline.definition_marks mark
+                 where 'pod' = any(parts) and service_id = wanted.id),
         'state', case when state.service_id is not null then json_build_object(
             'open', state.open, 'collected', state.collected, 'writes', state.writes,
-            'tenant_id', state.tenant_id, 'namespace', state.namespace,
+            'tenant_id', state.tenant_id, 'namespace', state.namespace, 'withdrawn', state.withdrawn,
             'candidate', case when state.candidate is not null and whole_release then (
                 select json_build_object('purpose', state.candidate,
                                          'stable', json_build_object('number', number, 'good', good, 'release', spec))

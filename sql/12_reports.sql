@@ -6,23 +6,32 @@ select id, type, service_id, tenant_id, group_id, retry_of, event_id, username,
        towline.shown_state(scope, state, started_at) as state, code,
        case when towline.shown_state(scope, state, started_at) = state then message
            else towline.progress_of(id) end as message,
-       release, rolled_back_to, created_at, started_at, finished_at, notes
+       release, rolled_back_to, created_at, started_at, finished_at, notes,
+       case when finished_at is not null then 'ended' when started_at is null then 'queued'
+            when scope = 'group' then 'running' when state = 'queued' then 'waiting'
+            else coalesce(phase, 'preparing') end as phase
 from towline.tasks
 union all
 select id collate "C", type, body ->> 'service_id' collate "C",
        coalesce((select tenant_id from towline.services s where s.id = body ->> 'service_id'),
                 body ->> 'tenant_id') collate "C",
-       null, retry_of, body ->> 'event_id', username, 'queued', null, null, null, null, created_at, null, null, '{}'
+       null, retry_of, body ->> 'event_id', username, 'queued', null, null, null, null, created_at, null, null, '{}',
+       'queued'
 from towline.inbox i
 where not exists (select from towline.tasks t where t.id = i.id)
   and not exists (select from towline.inbox earlier where earlier.id collate "C" = i.id and earlier.seq < i.seq);
 
--- The releases that are kept, without their secrets.
+-- The releases that are kept, without their secrets. The row of one that has a canary is about the canary.
 create or replace view towline.release_history as
-select service_id, number, task_id, cause, restores, good,
-       spec #>> '{pod,spec,main,image}' as image, spec ->> 'version' as version,
-       (spec ->> 'replicas')::integer as replicas, (spec #>> '{canary,weight}')::integer as canary_weight, created_at
-from towline.releases;
+select service_id, number, task_id, cause, restores,
+       case when canary_release is null then good else canary_end is not distinct from 'promoted' end as good,
+       shown.image, side ->> 'version' as version,
+       (spec ->> 'replicas')::integer as replicas, (spec #>> '{canary,weight}')::integer as canary_weight, created_at,
+       coalesce(substring(shown.image from '@(.*)'), side #>> array['pod', 'builds', shown.image, 'digest']) as digest,
+       changes, case when canary_release is not null then coalesce(canary_end, 'standing') end as canary_state,
+       spec #>> '{pod,spec,main,image}' as stable_image
+from towline.releases, coalesce(spec -> 'canary', spec) side,
+     lateral (select side #>> '{pod,spec,main,image}') shown (image);
 
 -- It leaves out the password.
 create function towline.describe(task towline.tasks) returns jsonb language sql stable

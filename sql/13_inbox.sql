@@ -2,6 +2,7 @@
 
 -- Queues a task if and when the caller's transaction commits, and returns its id.
 create or replace function towline.enqueue(type text, body jsonb) returns text language sql as $$
+    set constraints towline.ask_for_marks, towline.record_marks deferred;
     select pg_notify('towline_inbox', '');
     insert into towline.inbox (type, body) values (type, body) returning id;
 $$;
@@ -25,6 +26,7 @@ begin
         or coalesce(earlier.service_id <> body ->> 'service_id', earlier.tenant_id <> body ->> 'tenant_id')) then
         raise unique_violation using message = format('the id %s belongs to a task with other content', id);
     end if;
+    set constraints towline.ask_for_marks, towline.record_marks deferred;
     insert into towline.inbox (id, type, body, username)
     values (enqueue.id, enqueue.type, enqueue.body, nullif(enqueue.username, ''));
     perform pg_notify('towline_inbox', '');
@@ -37,7 +39,8 @@ return towline.enqueue(type, body, null::text, username::text);
 -- The oldest rows of the inbox as messages, until they have `batch_bytes` together. A body of over `message_bytes` is
 -- only measured, and one that can't be printed has a fault.
 create function towline.read_inbox(most_rows integer, batch_bytes bigint, message_bytes bigint)
-returns table (seq bigint, id text, retry_of text, bytes bigint, message text, fault text) language plpgsql stable as $$
+returns table (seq bigint, id text, retry_of text, bytes bigint, message text, fault text, queued_for jsonb)
+language plpgsql stable as $$
 declare
     waiting towline.inbox;
     body text;
@@ -65,8 +68,9 @@ begin
         end if;
         message := format('{"type":%s,"body":%s}', to_json(left(waiting.type, 1024)),
                           coalesce(case when bytes <= message_bytes then body end, 'null'));
+        queued_for := waiting.queued_for;
         return next;
-        total := total + bytes;
+        total := total + bytes + coalesce(octet_length(queued_for::text), 0);
         -- A small row can be slow to print, and a read that ran out of time would be tried for ever.
         exit when total >= batch_bytes or clock_timestamp() > statement_timestamp() + interval '1 s';
     end loop;

@@ -17,7 +17,8 @@ begin
 end $$;
 
 -- Adds tasks to the lines in the order given, and returns tickets for those that can run. A wait is a pair of ids, of
--- tasks or of the given gates. The caller holds the order lock.
+-- tasks or of the given gates. A task whose `queued_for` is true gets its definition's mark as it is now. The caller
+-- holds the order lock.
 create function towline.take_in(tasks json, gates text[], waits json) returns jsonb
 language plpgsql set plan_cache_mode = force_generic_plan as $$
 declare
@@ -27,13 +28,17 @@ begin
     with added as (
         insert into towline.tasks (id, type, scope, precedence, yields, service_id, tenant_id, group_id, retry_of,
                                    event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
-                                   state, code, message, notes, finished_at)
+                                   state, code, message, notes, finished_at, queued_for)
         select id, type, scope, precedence, yields, service_id,
-               coalesce((select tenant_id from towline.services s where s.id = r.service_id),
+               coalesce(defined.tenant, (select tenant_id from towline.services s where s.id = r.service_id),
                         (select tenant_id from towline.service_states s where s.service_id = r.service_id), tenant_id),
                group_id, retry_of, event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
-               state, code, message, coalesce(notes, '{}'), case when state <> 'queued' then clock_timestamp() end
-        from json_populate_recordset(null::towline.tasks, tasks) with ordinality r order by ordinality returning id)
+               state, code, message, coalesce(notes, '{}'), case when state <> 'queued' then clock_timestamp() end,
+               case when queued_for = 'true' then defined.mark else queued_for end
+        from json_populate_recordset(null::towline.tasks, tasks) with ordinality r left join lateral (
+            select tenant_id, towline.as_queued(mark) from towline.definition_marks mark
+            where mark.service_id = r.service_id limit 1) defined (tenant, mark) on true
+        order by ordinality returning id)
     select array(select id from added) into ids;
 
     with pairs as materialized (

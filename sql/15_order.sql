@@ -122,10 +122,7 @@ begin
         return towline.fronts_after(task.tenant_id, task.seq);
     end if;
     if task.group_id is not null then
-        with met as (update towline.task_prerequisites set pending = false where prerequisite_id = task.id
-                     returning task_id)
-        select array(select task_id from met) into waiters;
-        waiters := waiters || towline.pass_gates(task);
+        waiters := towline.free_dependants(task);
     end if;
     return waiters || array[
         towline.head_of_line(task.service_id), task.group_id, (select id from towline.next_barrier(task.tenant_id, 0))];

@@ -69,12 +69,17 @@ begin
     perform pg_advisory_xact_lock(hashtext('towline.gates'), hashtext(group_task));
 end $$;
 
--- Opens the gates that waited only for a member which has just ended, and returns the tasks that waited for them. Those
--- get a gate's culprit as a prerequisite of their own.
+-- Whether the members that come after this one may run.
+create function towline.has_gone_well(task towline.tasks) returns boolean language sql immutable
+return task.state in ('succeeded', 'skipped')
+    or task.lets_dependants_go and task.state in ('queued', 'running', 'superseded');
+
+-- Opens the gates that waited only for a member which is awaited no more, and returns the tasks that waited for them.
+-- Those get a gate's culprit as a prerequisite of their own.
 create function towline.pass_gates(task towline.tasks) returns text[] language plpgsql as $$
 declare
     passed towline.gates[] :=
-        array[(task.id, 0, case when task.state not in ('succeeded', 'skipped') then task.id end)::towline.gates];
+        array[(task.id, 0, case when not towline.has_gone_well(task) then task.id end)::towline.gates];
     position integer := 0;
     awaited towline.gates;
     gate towline.gates;
@@ -107,6 +112,33 @@ begin
     return freed;
 end $$;
 
+-- Ends the waiting for a member, and returns the tasks that waited for it.
+create function towline.free_dependants(task towline.tasks) returns text[] language plpgsql set enable_sort = off as $$
+declare
+    waiters text[];
+begin
+    with met as (update towline.task_prerequisites set pending = false where prerequisite_id = task.id
+                 returning task_id)
+    select array(select task_id from met) into waiters;
+    return waiters || towline.pass_gates(task);
+end $$;
+
+-- Lets those that come after a running member go ahead. Returns their tickets, or null when the lease is no longer the
+-- caller's.
+create function towline.let_dependants_go(task_id text, worker text, token integer) returns jsonb
+language plpgsql as $$
+declare
+    task towline.tasks;
+begin
+    perform towline.lock_order(alone => false);
+    task := towline.lock_held(task_id, worker, token);
+    if task.id is null then
+        return null;
+    end if;
+    update towline.tasks set lets_dependants_go = true where id = task.id returning * into task;
+    return towline.promote(towline.free_dependants(task));
+end $$;
+
 -- The tasks that a member comes after, less those that went well.
 create function towline.unmet_prerequisites(member text) returns jsonb
 language plpgsql stable set plan_cache_mode = force_generic_plan as $$
@@ -115,8 +147,8 @@ declare
         || array(select towline.behind_gates(awaited_id) from towline.gate_waits where waiter_id = member);
 begin
     return to_jsonb(array(
-        select jsonb_build_object('service_id', service_id, 'state', state) from towline.tasks
-        where id = any(ids) and (state in ('succeeded', 'skipped')) is false order by seq));
+        select jsonb_build_object('service_id', service_id, 'state', state) from towline.tasks t
+        where id = any(ids) and towline.has_gone_well(t) is false order by seq));
 end $$;
 
 -- The members of a group in their order, with the start of each outcome that was a bad one, or a dry run's.

@@ -57,7 +57,7 @@ begin
         'cancel', task.cancel_requested,
         'successor', towline.successor(task),
         'contenders', array(
-            select jsonb_build_object('id', id, 'type', type, 'body', body)
+            select jsonb_build_object('id', id, 'type', type, 'body', body, 'queued_for', queued_for)
             from (select * from towline.first_behind(task, 'if_valid', 8)
                   union all select * from towline.last_rival(task)) behind
             where task.yields));

@@ -1,5 +1,59 @@
 -- What a task records of its service: its program and release before it writes, and its findings afterwards.
 
+-- Keeps the newest `keep` releases, and those that mark the newest `keep` pods: each one's first and last, and the last
+-- rollback to it. It also keeps whatever the service may still go back to, or holds back.
+create function towline.prune_releases(state towline.service_states, keep integer) returns void language plpgsql as $$
+begin
+    delete from towline.releases where service_id = state.service_id and number <= state.release - keep
+        and number is distinct from state.stable
+        and not state.withdrawn @> jsonb_build_array(jsonb_build_object('release', number))
+        and number <> (select coalesce(max(number), 0) from towline.releases
+                       where service_id = state.service_id and good)
+        and number <> all(array(
+            select unnest(array_remove(landmarks, null)) from (
+                select array[min(number), max(number) filter (where canary_release is null),
+                             max(number) filter (where good), max(number) filter (where restores is not null)]
+                from towline.releases where service_id = state.service_id and pod_key is not null
+                group by pod_key order by max(number) desc limit keep) pods (landmarks)));
+end $$;
+
+-- Appends a release to the service's history, and returns the service's new state.
+create function towline.append_release(task_id text, state towline.service_states, change jsonb, keep integer)
+returns towline.service_states language plpgsql as $$
+declare
+    appended constant jsonb := change -> 'append';
+    its_revision constant text := appended #>> '{pod,revision}';
+    its_canary constant integer := (appended #>> '{canary,release}')::integer;
+begin
+    if change ->> 'canary_end' is not null then
+        update towline.releases set canary_end = change ->> 'canary_end'
+        where service_id = state.service_id and canary_release = (
+            select canary_release from towline.releases
+            where service_id = state.service_id and canary_release is not null order by number desc limit 1);
+    end if;
+    -- A canary stands again if its promotion is undone.
+    if its_canary is not null then
+        update towline.releases set canary_end = null
+        where service_id = state.service_id and canary_release = its_canary and canary_end is not null;
+    end if;
+
+    insert into towline.releases (service_id, number, task_id, cause, restores, revision, spec, changes, canary_release,
+                                  good, pod_key)
+    select state.service_id, state.last_release + 1, task_id, change ->> 'cause', (change ->> 'restores')::integer,
+           its_revision, appended, change ->> 'changes', its_canary,
+           (bool_or(good) filter (where revision = its_revision)) is true, coalesce(min(pod_key), its_revision)
+    from (select good, revision, pod_key from towline.releases where service_id = state.service_id
+          and (revision = its_revision or number = state.release and (change ->> 'has_same_pod')::boolean)) alike;
+    update towline.service_states set
+        release = last_release + 1, last_release = last_release + 1, collected = false,
+        tenant_id = appended #>> '{identity,tenant_id}', namespace = appended #>> '{identity,namespace}'
+    where service_id = state.service_id returning * into state;
+    if state.release > keep then
+        perform towline.prune_releases(state, keep);
+    end if;
+    return state;
+end $$;
+
 -- Commits a task's program, before its first write to the cluster. Returns the service's release (0 for none), or null
 -- when the lease is no longer the caller's.
 create function towline.decide(task_id text, worker text, token integer, decided jsonb, change jsonb, keep integer)
@@ -7,7 +61,6 @@ returns integer language plpgsql set enable_bitmapscan = off as $$
 declare
     task towline.tasks := towline.lock_held(task_id, worker, token);
     state towline.service_states;
-    appended jsonb := change -> 'append';
     wanted text;
 begin
     if task.id is null then
@@ -18,7 +71,9 @@ begin
     values (task.service_id, (change ->> 'open')::boolean, change #>> '{candidate,purpose}',
             (change #>> '{candidate,stable}')::integer)
     on conflict (service_id) do update
-    set open = excluded.open, candidate = excluded.candidate, stable = excluded.stable returning * into state;
+    set open = excluded.open, candidate = excluded.candidate, stable = excluded.stable,
+        withdrawn = coalesce(nullif(change -> 'withdrawn', 'null'), service_states.withdrawn)
+    returning * into state;
     if (change ->> 'current_is_ready')::boolean then
         update towline.releases set good = true
         where service_id = state.service_id and number = state.release and not good;
@@ -26,20 +81,8 @@ begin
 
     if (change ->> 'unrelease')::boolean then
         update towline.service_states set release = null where service_id = state.service_id returning * into state;
-    elsif appended <> 'null' then
-        insert into towline.releases (service_id, number, task_id, cause, restores, revision, spec, good)
-        values (state.service_id, state.last_release + 1, task.id, change ->> 'cause', (change ->> 'restores')::integer,
-                appended #>> '{pod,revision}', appended,
-                exists (select from towline.releases
-                        where service_id = state.service_id and good and revision = appended #>> '{pod,revision}'));
-        update towline.service_states set
-            release = last_release + 1, last_release = last_release + 1, collected = false,
-            tenant_id = appended #>> '{identity,tenant_id}', namespace = appended #>> '{identity,namespace}'
-        where service_id = state.service_id returning * into state;
-        delete from towline.releases where service_id = state.service_id and number <= state.release - keep
-            and number is distinct from state.stable
-            and number <> (select coalesce(max(number), 0) from towline.releases
-                           where service_id = state.service_id and good);
+    elsif change -> 'append' <> 'null' then
+        state := towline.append_release(task.id, state, change, keep);
     end if;
 
     for wanted in select jsonb_array_elements_text(change -> 'domains')
@@ -49,7 +92,8 @@ begin
         insert into towline.served_domains values (wanted, state.service_id, state.tenant_id);
     end loop;
 
-    update towline.tasks set decision = decided, waited_ms = 0, release = coalesce(release, state.release)
+    update towline.tasks set
+        decision = decided, waited_ms = 0, release = coalesce(release, state.release), phase = change ->> 'phase'
     where id = task.id;
     return coalesce(state.release, 0);
 end $$;
@@ -98,7 +142,7 @@ begin
     end if;
     services := towline.services_to_clear(task);
     update towline.service_states
-    set open = false, collected = true, release = null, candidate = null, stable = null, writes = '[]'
+    set open = false, collected = true, release = null, candidate = null, stable = null, writes = '[]', withdrawn = '[]'
     where service_id = any(services);
     delete from towline.releases where service_id = any(services);
     -- Nothing that the mirror watches changes when a closed service goes.
@@ -144,6 +188,9 @@ begin
     end if;
     if learned ? 'domains' then
         delete from towline.served_domains where service_id = task.service_id and not learned -> 'domains' ? domain;
+    end if;
+    if learned ? 'lets_dependants_go' then
+        update towline.tasks set lets_dependants_go = true where id = task.id;
     end if;
     if learned ? 'names_are_free' then
         perform towline.release_names(task);

@@ -40,7 +40,7 @@ begin
     end if;
     update towline.tasks set
         decision = program, waited_ms = 0, release = (run ->> 'release')::integer,
-        yields = (run ->> 'yields')::boolean, is_aside = (run ->> 'is_aside')::boolean
+        yields = (run ->> 'yields')::boolean, is_aside = (run ->> 'is_aside')::boolean, phase = run ->> 'phase'
     where id = task.id returning * into task;
     insert into towline.runs (id, service_id, tenant_id, task_id, cause, name, template, is_jobs_own)
     values (run ->> 'id', task.service_id, task.tenant_id, task.id, run ->> 'cause', run ->> 'name',

@@ -35,6 +35,7 @@ mod render;
 mod broker;
 mod cluster;
 mod db;
+mod registry;
 
 mod health;
 mod net;

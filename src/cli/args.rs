@@ -63,7 +63,13 @@ pub enum Command {
     },
     /// Start a service
     #[command(after_help = examples!("towline start web --wait", "towline start web --config startup_sequence=true"))]
-    Start(ReleaseOptions),
+    Start {
+        #[command(flatten)]
+        whole: ReleaseOptions,
+        /// Start it as it was released, and take nothing from SQL
+        #[arg(long, conflicts_with_all = ["configs", "if_version"])]
+        current: bool,
+    },
     /// Stop a service. Its volumes and cluster IPs stay
     #[command(after_help = examples!("towline stop web --wait"))]
     Stop(OneService),
@@ -87,6 +93,9 @@ pub enum Command {
         /// By default, the newest good release whose pod differs
         #[arg(long, visible_alias = "release", value_name = "RELEASE")]
         to: Option<i32>,
+        /// Bring back that release's secrets too. By default, the running ones stay
+        #[arg(long)]
+        secrets: bool,
     },
     /// Put the definition's pod beside the stable one, or change its share of the traffic
     #[command(after_help = examples!("towline canary web --weight 10 --wait"))]
@@ -164,8 +173,13 @@ pub enum Command {
     #[command(after_help = examples!("towline retry 7f3a --wait"))]
     Retry(OneTask),
     /// List a service's releases
-    #[command(after_help = examples!("towline history web"))]
-    History { service: Id },
+    #[command(after_help = examples!("towline history web", "towline history web --diff"))]
+    History {
+        service: Id,
+        /// Show how each differs from the one before
+        #[arg(long)]
+        diff: bool,
+    },
     /// Show what an upgrade would change, checked by a server-side dry run
     #[command(after_help = examples!("towline diff web"))]
     Diff { service: Id },

@@ -13,19 +13,23 @@ use super::{
 };
 use crate::{
     compose::fallbacks,
-    db::definitions::DefineError,
+    db::definitions::{DefineError, Deploy},
     model::{
         file::{self, Document, FileError},
         keyring::{Keyring, Opener},
         name::Id,
         single_writer,
-        task::{Group, HorizontalScaling, Task, TenantTarget},
+        task::{HorizontalScaling, Task},
         text,
     },
 };
 
 fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
     file::read(&read_input(path, file::MAX_BYTES)?).with_context(|| path.display().to_string())
+}
+
+fn service_ids(documents: &[Document]) -> Vec<Id> {
+    documents.iter().flat_map(|document| &document.services).map(|service| service.id.clone()).collect()
 }
 
 fn risks(document: &Document, keys: &Keyring) -> Vec<String> {
@@ -51,7 +55,13 @@ fn refuse_fallbacks(document: &Document, keys: &Keyring) -> Result<(), FileError
 }
 
 impl Session {
-    async fn write(&self, path: &Path, documents: &mut [Document]) -> anyhow::Result<Vec<Id>> {
+    /// Returns the ids of the deploy's tasks.
+    async fn write(
+        &self,
+        path: &Path,
+        documents: &mut [Document],
+        deploy: Option<Deploy<'_>>,
+    ) -> anyhow::Result<Vec<String>> {
         let db = self.settings.checked_db().await?;
         let keys = sealing_keys(&db).await?;
         let risks = Vec::from_iter(documents.iter().flat_map(|document| risks(document, &keys)));
@@ -59,12 +69,12 @@ impl Session {
             let checked = refuse_fallbacks(document, &keys).and_then(|()| document.seal(&keys));
             checked.with_context(|| path.display().to_string())?;
         }
-        match db.define(documents).await {
-            Ok(()) => {
+        match db.define(documents, deploy).await {
+            Ok(tasks) => {
                 for risk in risks {
                     output::warn(format_args!("warning: {risk}"));
                 }
-                Ok(documents.iter().flat_map(|document| &document.services).map(|service| service.id.clone()).collect())
+                Ok(tasks)
             }
             Err(DefineError::File(mistake)) => Err(anyhow!(mistake).context(path.display().to_string())),
             Err(error) => Err(error.into()),
@@ -73,7 +83,8 @@ impl Session {
 
     pub(super) async fn define(&self, path: &Path) -> Verdict {
         let mut documents = read(path)?;
-        let services = self.write(path, &mut documents).await?;
+        self.write(path, &mut documents, None).await?;
+        let services = service_ids(&documents);
         let mut names = Vec::from_iter(services.iter().map(ToString::to_string));
         let certificates = documents.iter().flat_map(|document| &document.certificates);
         names.extend(certificates.map(|certificate| format!("certificate {}", certificate.id)));
@@ -84,23 +95,12 @@ impl Session {
 
     pub(super) async fn deploy(&self, path: &Path, prune: bool) -> Verdict {
         let mut documents = read(path)?;
-        let outlet = self.outlet().await?;
         let has_pool_policy = self.settings.render_settings()?.pod_security.is_some();
-        let services = self.write(path, &mut documents).await?;
+        let tasks = self.write(path, &mut documents, Some(Deploy { sender: self.sender(), has_pool_policy })).await?;
+        let has_succeeded = self.queued(&tasks, Wait { wait: true }).await?;
 
-        let db = self.settings.checked_db().await?;
-        let mut tasks = Vec::new();
-        let tenants = BTreeSet::from_iter(documents.into_iter().map(|document| document.tenant.id));
-        for tenant_id in tenants.iter().cloned() {
-            if has_pool_policy || db.policy_state(&tenant_id).await?.is_due {
-                tasks.push(Task::ApplyTenant(TenantTarget { tenant_id }));
-            }
-        }
-        // They are sent together, so that the upgrades can end the wait of a task that holds up the tenant's own.
-        tasks.push(Task::GroupUpgrade(Group::of(services.clone())));
-        let has_succeeded = self.submit_all(outlet, &tasks, Wait { wait: true }).await?;
-
-        let strays = prune::strays(&db, &tenants, &services).await?;
+        let tenants = BTreeSet::from_iter(documents.iter().map(|document| document.tenant.id.clone()));
+        let strays = prune::strays(&self.settings.checked_db().await?, &tenants, &service_ids(&documents)).await?;
         match (prune, has_succeeded) {
             (true, true) => return self.prune(strays).await,
             (true, false) => output::warn("nothing was pruned, because the deploy did not succeed"),

@@ -2,6 +2,7 @@
 
 use anyhow::anyhow;
 use jiff::Timestamp;
+use serde_json::json;
 
 use super::{
     Session, Verdict, output,
@@ -9,21 +10,25 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    compose::{Draft, entrance::Entrance},
+    compose::{Draft, builds::Occasion, changes, entrance::Entrance},
     db::{
         Db,
         snapshot::{Reading, Snapshot},
     },
     executor::{
-        facts::{borrowed::Borrowed, budgets, endpoints::Resolved, entrance},
+        facts::{borrowed::Borrowed, budgets, endpoints::Resolved, entrance, tags},
         preview::{preview, shown},
     },
+    handlers::Tags,
     model::{
+        image::Lookups,
+        json::merged,
         outcome::Outcome,
         release::{Identity, Release},
         run::Cause,
         single_writer,
         tenancy::{self, Standing},
+        text,
     },
     render::{
         self, RenderSettings,
@@ -83,6 +88,9 @@ impl Session {
         if let Some(cluster) = cluster {
             check_reach(&mut draft, &snapshot, cluster, &db, &render_settings).await?;
         }
+        if let Some(cluster) = cluster {
+            self.take_builds(&mut draft, &snapshot, cluster, &render_settings.pool).await?;
+        }
         let obstacle = match (cluster, draft.pods_that_want_a_budget()) {
             (Some(cluster), Some(labels)) => {
                 budgets::obstacle(cluster, &render_settings.pool, &definition.tenant.namespace, &labels).await?
@@ -114,6 +122,29 @@ impl Session {
             output::warn(format_args!("note: {note}"));
         }
         Ok((snapshot, release))
+    }
+
+    /// The pull secrets are in the cluster, so only with that are tags resolved.
+    async fn take_builds(
+        &self,
+        draft: &mut Draft<'_>,
+        snapshot: &Snapshot,
+        cluster: &Cluster,
+        pool: &str,
+    ) -> anyhow::Result<()> {
+        let state = snapshot.state();
+        let last = state.release();
+        let wanted = Tags::of(&draft.release, draft.tags_to_resolve(last));
+        let mut lookups = Lookups::new();
+        if !wanted.images.is_empty() {
+            let (registries, logins) = (self.settings.registries()?, tags::logins(cluster, pool, &wanted).await?);
+            for image in &wanted.images {
+                lookups.insert(image.clone(), registries.resolve(image, &logins).await);
+            }
+        }
+        let makes_pods = !state.open || last.and_then(Release::revision) != draft.release.revision();
+        let is_in_use = last.is_some_and(|last| last.replicas > 0 || last.runs_at_start());
+        draft.take_builds(&lookups, Occasion { last, task_id: "the next task", makes_pods, is_in_use }).map_err(refused)
     }
 
     /// Routes can't be rendered without reading their Gateway, but Ingresses can.
@@ -159,7 +190,13 @@ impl Session {
         let (snapshot, release) = self.next_release(service, Some(&cluster)).await?;
         let mut preview = preview(&cluster, &self.settings.render_settings()?, &release, snapshot.state()).await?;
         mask_live_objects(&mut preview, &release);
-        self.out.show(&preview, || in_full(&preview));
+        let latest = snapshot.state().current.as_ref();
+        let summary = latest.and_then(|latest| {
+            let changes = text::inert(&changes::in_words(&latest.release, &release)?);
+            Some(format!("it differs from release {} in its {changes}", latest.number))
+        });
+        let lines = || Vec::from_iter(summary.clone().into_iter().chain([in_full(&preview)])).join("\n");
+        self.out.show(&merged(json!(preview), json!({"summary": summary})), lines);
         Ok(preview.refusals.is_empty())
     }
 }

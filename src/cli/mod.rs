@@ -105,13 +105,15 @@ impl Session {
             Command::Define(file) => self.define(&file.file).await,
             Command::Deploy { file, prune } => self.deploy(&file.file, prune).await,
             Command::Delete { service, tenant, wait } => self.delete(service, tenant, wait).await,
-            Command::Start(whole) => self.release(Task::Start, whole).await,
+            Command::Start { whole, current } => {
+                self.release(|body| Task::Start(Lifecycle { current, ..body }), whole).await
+            }
             Command::Restart { whole, current } => {
                 self.release(|body| Task::Restart(Lifecycle { current, ..body }), whole).await
             }
             Command::Upgrade(whole) => self.release(Task::RollingUpgrade, whole).await,
             Command::Stop(target) => self.stop(target).await,
-            Command::Rollback { target, to } => self.rollback(target, to).await,
+            Command::Rollback { target, to, secrets } => self.rollback(target, to, secrets).await,
             Command::Canary { target, weight, if_version } => self.canary(target, weight, if_version).await,
             Command::Promote(target) => self.promote(target).await,
             Command::Abort(target) => self.abort(target).await,
@@ -127,7 +129,7 @@ impl Session {
             Command::Task(task) => self.task(task).await,
             Command::Cancel(task) => self.cancel(task).await,
             Command::Retry(task) => self.retry(task).await,
-            Command::History { service } => self.history(&service).await,
+            Command::History { service, diff } => self.history(&service, diff).await,
             Command::Diff { service } => self.diff(&service).await,
             Command::Render { service } => self.render(&service).await,
             Command::Seal(seal) => self.seal(seal).await,

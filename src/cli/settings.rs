@@ -25,6 +25,7 @@ use crate::{
         kind::{Key, Kind},
         name::{Id, is_dns_label, is_dns_name},
     },
+    registry::{Listed, Registries},
     render::{self, RenderSettings},
 };
 
@@ -137,6 +138,13 @@ struct Rendering {
     #[arg(long, env = "TOWLINE_TOLERATIONS", global = true, hide_short_help = true)]
     #[arg(value_delimiter = ',', value_name = "KEYS")]
     tolerations: Vec<String>,
+    /// Whether tags are resolved to digests: prefer, the default, require or off
+    #[arg(long, env = "TOWLINE_PIN_IMAGES", global = true, value_name = "MODE", hide_short_help = true)]
+    pin_images: Option<String>,
+    /// The registries and token services that may be asked, besides those with HTTPS on a public address
+    #[arg(long, env = "TOWLINE_REGISTRIES", global = true, hide_short_help = true, hide_env_values = true)]
+    #[arg(value_delimiter = ',', value_name = "URLS")]
+    registries: Vec<String>,
     /// A DNS Service that pods use as their name server
     #[arg(long, env = "TOWLINE_POD_DNS", global = true, hide_short_help = true)]
     #[arg(value_name = "NAMESPACE/NAME", value_parser = service_key)]
@@ -235,8 +243,15 @@ impl Settings {
             endpoint_networks: networks("TOWLINE_ENDPOINT_NETWORKS", &rendering.endpoint_networks)?,
             cluster_domain: rendering.cluster_domain.clone(),
             tolerations: entries(&rendering.tolerations),
+            pinning: parse_word(&rendering.pin_images, "TOWLINE_PIN_IMAGES must be prefer, require or off")?
+                .unwrap_or_default(),
             keys: self.keys()?,
         })
+    }
+
+    pub fn registries(&self) -> Result<Registries, Usage> {
+        let listed = Listed::parse(&entries(&self.rendering.registries));
+        listed.map(Registries::new).map_err(|reason| Usage(format!("TOWLINE_REGISTRIES: {reason}")))
     }
 
     pub fn dns(&self) -> Resolver {

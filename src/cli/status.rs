@@ -72,10 +72,10 @@ impl Session {
         Ok(true)
     }
 
-    pub(super) async fn history(&self, id: &str) -> Verdict {
+    pub(super) async fn history(&self, id: &str, with_changes: bool) -> Verdict {
         let db = self.settings.checked_db().await?;
         let releases = self.find_service(&db, id).await?.releases;
-        self.out.show(&releases, || release_table(&releases));
+        self.out.show(&releases, || if with_changes { describe_changes(&releases) } else { release_table(&releases) });
         Ok(true)
     }
 }
@@ -112,12 +112,25 @@ fn release_table(releases: &[ReleaseSummary]) -> String {
             release.origin(),
             or_dash(release.image.as_ref()),
             or_dash(release.version.as_ref()),
+            or_dash(release.build()),
             release.replicas.to_string(),
             if release.good { "yes" } else { "no" }.into(),
             release.task_id.clone(),
         ]
     };
-    table(["RELEASE", "MADE", "BY", "IMAGE", "VERSION", "REPLICAS", "GOOD", "TASK"], releases.iter().map(row))
+    table(["RELEASE", "MADE", "BY", "IMAGE", "VERSION", "BUILD", "REPLICAS", "GOOD", "TASK"], releases.iter().map(row))
+}
+
+fn describe_changes(releases: &[ReleaseSummary]) -> String {
+    let row = |release: &ReleaseSummary| {
+        [
+            release.number.to_string(),
+            release.created_at.to_string(),
+            release.origin(),
+            or_dash(release.changes.as_ref()),
+        ]
+    };
+    table(["RELEASE", "MADE", "BY", "CHANGES"], releases.iter().map(row))
 }
 
 fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> String {

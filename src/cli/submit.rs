@@ -108,8 +108,13 @@ impl Session {
         self.submit(Task::Stop(Lifecycle::of(service)), wait).await
     }
 
-    pub(super) async fn rollback(&self, OneService { service, wait }: OneService, release: Option<i32>) -> Verdict {
-        let body = Rollback { service_id: service, tenant_id: None, release };
+    pub(super) async fn rollback(
+        &self,
+        OneService { service, wait }: OneService,
+        release: Option<i32>,
+        secrets: bool,
+    ) -> Verdict {
+        let body = Rollback { service_id: service, tenant_id: None, release, secrets };
         self.submit(Task::Rollback(body), wait).await
     }
 

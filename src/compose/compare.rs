@@ -1,14 +1,14 @@
-//! Says in which parts two releases differ, or a definition from a release.
+//! Says in which parts a definition differs from a release.
 
 use std::collections::BTreeMap;
 
-use super::draft::Draft;
+use super::{changes, draft::Draft};
 use crate::{
     model::{
         definition::Definition,
         keyring::Opener,
         outcome::Outcome,
-        release::{HouseRules, Network, PodSpec, Release},
+        release::{HouseRules, Release},
     },
     render::RenderSettings,
 };
@@ -44,8 +44,7 @@ pub fn differences(
 }
 
 fn all_changes(old: &Release, new: &Release) -> Vec<String> {
-    let parts = changed_parts(old, new);
-    if parts.is_empty() && old != new { vec!["other settings".into()] } else { parts }
+    changes::between(old, new).into_iter().map(|change| change.part.to_owned()).collect()
 }
 
 /// Whatever is derived from a secret goes too, such as the digests in the template.
@@ -59,56 +58,6 @@ fn without_secrets(mut release: Release) -> Release {
         pod.template.take();
     }
     release
-}
-
-/// The parts that have a name of their own for users, in alphabetical order.
-pub fn changed_parts<'a>(old: &'a Release, new: &'a Release) -> Vec<String> {
-    let specs = [old.pod_spec(), new.pod_spec()];
-    let routes = |it: &'a Network| (&it.http_rules, &it.tcp_rules, &it.certificates, it.targets(), &it.gateway);
-    // A plugin inherits the service's variables, so comparing them would blame it for every change of `env`.
-    let plugins = |spec: &'a PodSpec| {
-        Vec::from_iter(spec.plugins.iter().map(|(id, kind, it)| (id, kind, &it.image, &it.command, &it.args)))
-    };
-    let parts = [
-        ("autoscaling", old.autoscale != new.autoscale),
-        ("command", differ(specs, |spec| (&spec.main.command, &spec.main.args))),
-        ("config files", differ(specs, |spec| &spec.files)),
-        (
-            "cpu or memory",
-            differ(specs, |spec| (spec.main.cpu, spec.main.memory, spec.main.cpu_request, spec.main.memory_request)),
-        ),
-        ("disruption budget", old.has_budget != new.has_budget),
-        ("endpoints", old.network.endpoints != new.network.endpoints),
-        ("env", differ(specs, |spec| &spec.main.env)),
-        ("image", differ(specs, |spec| &spec.main.image)),
-        ("labels or annotations", differ(specs, |spec| (&spec.options.labels, &spec.options.annotations))),
-        ("plugin configs", old.plugin_configs != new.plugin_configs),
-        ("plugins", differ(specs, plugins)),
-        ("ports", old.network.ports != new.network.ports),
-        ("probes", differ(specs, |spec| &spec.probes)),
-        ("pull policy", differ(specs, |spec| spec.options.pull_policy)),
-        ("replicas", old.replicas != new.replicas),
-        ("resources", differ(specs, |spec| &spec.options.resources)),
-        ("retries", old.job.as_ref().map(|job| job.retries) != new.job.as_ref().map(|job| job.retries)),
-        ("routes", routes(&old.network) != routes(&new.network)),
-        ("schedule", old.timetable() != new.timetable()),
-        (
-            "security",
-            differ(specs, |spec| {
-                (spec.run_as_user, spec.fs_group, spec.must_be_restricted(), spec.options.read_only_root)
-            }),
-        ),
-        ("service account", differ(specs, |spec| &spec.options.service_account)),
-        ("spread", differ(specs, |spec| spec.options.spread)),
-        ("version", old.version != new.version),
-        ("volumes", differ(specs, |spec| &spec.volumes)),
-    ];
-    parts.into_iter().filter(|(_, changed)| *changed).map(|(part, _)| part.to_owned()).collect()
-}
-
-/// Whether two pods differ in a part. A pod differs in every part from no pod.
-fn differ<'a, T: PartialEq>([old, new]: [Option<&'a PodSpec>; 2], part: impl Fn(&'a PodSpec) -> T) -> bool {
-    old.map(&part) != new.map(&part)
 }
 
 #[cfg(test)]

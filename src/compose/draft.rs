@@ -14,7 +14,7 @@ use crate::{
         plugin_config::PluginConfig,
         ports::{ListedPort, lowest_tcp_port},
         quantity::PositiveSeconds,
-        release::{HouseRules, Identity, Job, Pod, PodDns, PodSpec, Probe, Release, Surroundings, Timetable},
+        release::{Builds, HouseRules, Identity, Job, Pod, PodDns, PodSpec, Probe, Release, Surroundings, Timetable},
         secret::Secret,
     },
     render::{
@@ -138,6 +138,16 @@ impl<'a> Draft<'a> {
         self.set_pod(spec)
     }
 
+    pub fn take_variables(&mut self) -> Result<(), Outcome> {
+        let Some(released) = self.release.pod_spec().cloned() else { return Ok(()) };
+        let service = &self.definition.service;
+        service.check()?;
+        fallbacks::check(service, self.opener)?;
+        self.secret_parts.clear();
+        let spec = self.with_defined_variables(&released)?;
+        self.set_pod(spec)
+    }
+
     /// A plugin that is defined and not yet released waits for the next upgrade.
     pub fn take_plugin_configs(&mut self) -> Result<(), Outcome> {
         for plugin in &self.definition.service.plugins {
@@ -178,6 +188,11 @@ impl<'a> Draft<'a> {
         self.render(Plan { secret_name: live.metadata.name.clone(), ..Plan::of(pod) })
     }
 
+    pub(super) fn set_builds(&mut self, builds: Builds) -> Result<(), Outcome> {
+        let Some(pod) = self.release.pod.as_ref().filter(|pod| pod.builds != builds) else { return Ok(()) };
+        self.render(Plan { builds, ..self.plan(pod.spec.clone()) })
+    }
+
     /// The frozen template stays while the spec does, even if this version would render it differently.
     fn set_pod(&mut self, spec: PodSpec) -> Result<(), Outcome> {
         if self.release.pod_spec().is_some_and(|last| self.is_same_pod(last, &spec)) {
@@ -199,7 +214,9 @@ impl<'a> Draft<'a> {
         let last = self.release.pod.as_ref();
         let restart = last.and_then(|pod| pod.restart.clone());
         let surroundings = last.map(|pod| pod.surroundings.clone()).unwrap_or_default();
-        Plan { spec, restart, surroundings, secret_parts: self.secret_parts.clone(), secret_name: None }
+        let mut builds = last.map(|pod| pod.builds.clone()).unwrap_or_default();
+        builds.retain(|image, _| spec.has_image(image));
+        Plan { spec, builds, restart, surroundings, secret_parts: self.secret_parts.clone(), secret_name: None }
     }
 
     fn render(&mut self, plan: Plan) -> Result<(), Outcome> {

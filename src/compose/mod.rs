@@ -3,7 +3,9 @@
 //! A [`Draft`] begins as the last release, and takes parts of the definition anew. [`render`](crate::render) then
 //! turns the release into objects.
 
+pub mod builds;
 mod certificates;
+pub mod changes;
 pub mod compare;
 mod draft;
 pub mod entrance;
@@ -12,6 +14,7 @@ pub mod fallbacks;
 pub mod imports;
 mod network;
 mod pod_spec;
+pub mod running_secrets;
 pub mod variables;
 
 pub use self::draft::Draft;

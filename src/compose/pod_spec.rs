@@ -76,6 +76,38 @@ impl Draft<'_> {
         Ok(spec)
     }
 
+    /// A released pod, with the definition's variables and files. Its commands are expanded anew, unless the definition
+    /// has other commands by now.
+    pub(super) fn with_defined_variables(&mut self, released: &PodSpec) -> Result<PodSpec, Mistake> {
+        let defined = self.pod_spec(None)?;
+        let service = &self.definition.service;
+        let mut spec = released.clone();
+        spec.take_variables_of(&defined);
+        self.expand_anew(&mut spec.main, &released.main, [&service.command, &service.args])?;
+        for ((id, _, plugin), (.., before)) in spec.plugins.iter_mut().zip(&released.plugins) {
+            if let Some(Plugin { command, args, .. }) = service.plugins.iter().find(|it| it.id == *id) {
+                self.expand_anew(plugin, before, [command, args])?;
+            }
+        }
+        Ok(spec)
+    }
+
+    fn expand_anew(
+        &self,
+        container: &mut Container,
+        before: &Container,
+        written: [&[String]; 2],
+    ) -> Result<(), Mistake> {
+        let expanded = |env: &Values| {
+            let mut variables = Variables::new(env.clone(), self.definition.service.expand, self.opener);
+            Ok::<_, Mistake>((arguments(written[0], &mut variables)?, arguments(written[1], &mut variables)?))
+        };
+        if expanded(&before.env)? == (before.command.clone(), before.args.clone()) {
+            (container.command, container.args) = expanded(&container.env)?;
+        }
+        Ok(())
+    }
+
     /// The release command in Kubernetes' syntax, expanded from the variables of the draft's pod, if there is one.
     pub fn release_command(&self) -> Result<Option<Vec<String>>, Mistake> {
         let service = &self.definition.service;

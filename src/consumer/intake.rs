@@ -181,5 +181,5 @@ fn arrival(Delivery { data, properties, .. }: &Delivery) -> Arrival {
         origin.retry_of = message.envelope.id.clone();
         message.envelope.id = origin.retry_of.as_ref().map(|id| format!("{id}.replay-{}", &message.digest()[..8]));
     }
-    Arrival { message, origin, inbox_seq: None }
+    Arrival { message, origin, inbox_row: None }
 }

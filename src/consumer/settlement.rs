@@ -119,6 +119,9 @@ impl Settlement {
         } else {
             tracing::warn!(state = %outcome.state, code, "{}", outcome.message.replace('\n', " | "));
         }
+        for note in &outcome.notes {
+            tracing::info!("note: {note}");
+        }
         true
     }
 

@@ -14,7 +14,7 @@ use crate::{
         definition::CanaryStep,
         labels::Part,
         outcome::Outcome,
-        release::{Candidate, Numbered, Purpose, Release},
+        release::{CanaryEnd, Candidate, Numbered, Purpose, Release},
     },
     rollout::{self, Course, Goal, Program, Reach, Sequel, Step, WayBack, plan},
     store::{View, canary::ailment},
@@ -36,7 +36,8 @@ pub fn no_canary() -> Outcome {
 pub fn decide(base: &Numbered, release: Release, then: Then, notes: Vec<String>, situation: &Situation) -> Decision {
     let Some(canary) = &release.canary else { return no_canary().into() };
     let share = release.describe_share(plan::count(&release, situation.view));
-    let success = Outcome::succeeded(format!("the canary of release {} {share}", canary.release));
+    let ships = release.promoted().and_then(|side| side.describe_build());
+    let success = Outcome::succeeded(format!("the canary of release {} {share}", canary.release)).naming(ships.clone());
     let weights = Weights::of(&base.release, &release, situation);
     let mut steps = weights.steps(&release);
     let record = record_of_step(base, &release, situation);
@@ -44,7 +45,7 @@ pub fn decide(base: &Numbered, release: Release, then: Then, notes: Vec<String>,
 
     let sequel = match then {
         Then::End if !record.is_new && !weights.is_raised && is_in_force(&goal, situation) => {
-            let skipped = Outcome::skipped("nothing to change").noting([success.message]).noting(notes);
+            let skipped = Outcome::skipped("nothing to change").and([success.message]).noting(notes);
             return Outcome { release: Some(base.number), ..skipped }.into();
         }
         Then::End => {
@@ -64,7 +65,7 @@ pub fn decide(base: &Numbered, release: Release, then: Then, notes: Vec<String>,
         aborts_canary: true,
     };
     let program = Program::new(steps, Course::Forward { success, way_back: Some(way_back) }, notes);
-    Decision::run(Program { sequel, ..program }, Commit::State(Some(Box::new(goal)), record))
+    Decision::run(Program { sequel, ships, ..program }, Commit::State(Some(Box::new(goal)), record))
 }
 
 /// The weights that one step of a canary passes through.
@@ -115,11 +116,13 @@ impl Weights {
 fn record_of_step(base: &Numbered, release: &Release, situation: &Situation) -> Record {
     let before_earlier_steps = situation.stable().filter(|_| situation.purpose() == Some(Purpose::CanaryStep));
     let stable = before_earlier_steps.unwrap_or(base).number;
+    let is_replaced = base.release.canary.is_some() && base.release.canary_revision() != release.canary_revision();
     Record {
         is_new: base.release != *release,
         candidate: Some(Candidate { purpose: Purpose::CanaryStep, stable }),
-        latest_is_ready: situation.latest_is_ready(),
-        restores: None,
+        latest_is_ready: situation.latest_is_ready() && situation.latest_is_good(),
+        canary_end: is_replaced.then_some(CanaryEnd::Replaced),
+        ..Record::default()
     }
 }
 
@@ -145,6 +148,8 @@ pub fn abort(base: &Numbered, success: Outcome, sequel: Option<Sequel>, situatio
         restores: (takeover == Some(Takeover::Unfinished)).then_some(base.number),
         candidate: purpose.zip(situation.stable()).map(candidate),
         latest_is_ready: takeover == Some(Takeover::Finished),
+        withdrawn: situation.state.withdrawing_for(&release),
+        canary_end: base.release.canary.as_ref().map(|_| CanaryEnd::Aborted),
     };
     let goal = Goal::new(release, true, situation.settings);
     let program = Program { sequel, ..Program::one_way(steps, success, Vec::new()) };

@@ -1,11 +1,16 @@
 //! Turns the release that a handler has composed into a program, or finds that there is nothing to do.
 
-use super::{Commit, Decision, Record, Situation, Takeover, Transition, reach, upgrade};
+use super::{
+    Commit, Decision, Record, Situation, Takeover, Transition, reach,
+    settling::{self, replaces_good_pods},
+    upgrade,
+};
 use crate::{
+    compose::changes,
     model::{
         labels::Part,
         outcome::{Outcome, State},
-        release::{Candidate, Purpose, Release},
+        release::{CanaryEnd, Candidate, Purpose, Release},
         text,
     },
     rollout::{self, Course, Findings, Goal, Program, Reach, Sequel, Step, WayBack, missing_objects, plan, volumes},
@@ -63,9 +68,7 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     if situation.has_unproven_pods() {
         widen(&mut proposal);
     }
-    if situation.takeover() == Some(Takeover::Unfinished) {
-        leave_candidate(&mut proposal, situation);
-    }
+    let went_back = leave_candidate(&mut proposal, situation);
     if let Err(refusal) = check_volumes(&proposal, situation) {
         return refusal.into();
     }
@@ -80,9 +83,14 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
         return skip(&goal, &record, &steps, notes, situation);
     }
     let missing = MissingObjects::of(&steps, &goal, situation);
-    let success = success.noting(missing.made_anew);
+    let running = situation.open_release().and_then(Release::revision);
+    let ships = goal.release.describe_build().filter(|_| open && running != goal.release.revision());
+    let changes = situation.open_release().and_then(|latest| changes::in_words(latest, &goal.release));
+    let changes = changes.filter(|changes| ships.is_some() && changes != changes::RESTART);
+    let success = success.naming(ships.clone()).and(went_back).and(changes.map(|it| format!("changed its {it}")));
+    let success = success.and(missing.made_anew);
     notes.splice(0..0, missing.volumes);
-    let program = Program { sequel, ..Program::new(steps, Course::Forward { success, way_back }, notes) };
+    let program = Program { sequel, ships, ..Program::new(steps, Course::Forward { success, way_back }, notes) };
     Decision::run(program, Commit::State(Some(Box::new(goal)), record))
 }
 
@@ -97,19 +105,20 @@ fn widen(proposal: &mut Proposal) {
     }
 }
 
-/// A task that takes only a part of the definition builds on the stable release instead.
-fn leave_candidate(proposal: &mut Proposal, situation: &Situation) {
-    let (Some(stable), Some(latest)) = (situation.stable(), &situation.state.current) else { return };
-    if proposal.source == Source::Base {
-        proposal.source = Source::Release(stable.number);
-        let note = format!("went back to release {}, because release {} never came up", stable.number, latest.number);
-        proposal.notes.insert(0, note);
+/// A task that takes only a part of the definition builds on the stable release, and not on an unfinished candidate.
+/// Returns the words for that, if it is so.
+fn leave_candidate(proposal: &mut Proposal, situation: &Situation) -> Option<String> {
+    let (stable, latest) = situation.stable().zip(situation.state.current.as_ref())?;
+    if proposal.source != Source::Base || situation.takeover() != Some(Takeover::Unfinished) {
+        return None;
     }
+    proposal.source = Source::Release(stable.number);
+    Some(format!("went back to release {}, because release {} never came up", stable.number, latest.number))
 }
 
 /// `None` for a change that only puts the latest release back in place, which leaves nothing to go back to.
 fn way_back(proposal: &Proposal, record: &Record, situation: &Situation) -> Option<WayBack> {
-    if proposal.restores_all() && !record.is_new && situation.takeover().is_none() {
+    if proposal.restores_all() && situation.state.open && !record.is_new && situation.takeover().is_none() {
         return None;
     }
     let Proposal { reach, await_ready, aborts_canary, .. } = *proposal;
@@ -186,7 +195,7 @@ fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
         view: situation.view,
         starts: !situation.state.open,
         await_ready: proposal.await_ready,
-        settles: replaces_good_pods(proposal, situation) && !proposal.release.settling_time().is_zero(),
+        settles: settling::is_due(proposal, situation),
         wakes_plugins: latest.is_some_and(|latest| has_other_plugin_configs(latest, &proposal.release)),
     };
     let steps = reach::steps(proposal.reach, &transition);
@@ -222,20 +231,6 @@ fn serving<'a>(situation: &Situation<'a>, next: &Release) -> Option<&'a Release>
     Some(if goes_back || (has_taken_over && !goes_on) { latest } else { stable })
 }
 
-fn replaces_good_pods(proposal: &Proposal, situation: &Situation) -> bool {
-    let with_good_pods = match situation.takeover() {
-        Some(Takeover::Settling) => situation.stable(),
-        Some(Takeover::Finished) => situation.base(),
-        Some(Takeover::Unfinished) | None => situation.base().filter(|base| base.good || latest_is_good(situation)),
-    };
-    situation.state.open && with_good_pods.is_some_and(|good| good.release.revision() != proposal.release.revision())
-}
-
-fn latest_is_good(situation: &Situation) -> bool {
-    let has_ready_pods = situation.latest_is_ready() && situation.view.pods().next().is_some();
-    has_ready_pods && !situation.has_unproven_pods()
-}
-
 /// `None` if the proposal puts no good pod at risk, and so is stable at once.
 fn candidate(proposal: &Proposal, steps: &[Step], situation: &Situation) -> Option<Candidate<i32>> {
     let is_risky = replaces_good_pods(proposal, situation) || steps.iter().any(Step::is_pinned);
@@ -256,13 +251,21 @@ fn candidate(proposal: &Proposal, steps: &[Step], situation: &Situation) -> Opti
 }
 
 fn record(proposal: &Proposal, steps: &[Step], situation: &Situation) -> Record {
+    let state = situation.state;
+    let (restores, withdrawn) = match proposal.source {
+        Source::Release(number) => (Some(number), state.withdrawing_for(&proposal.release)),
+        Source::Definition => (None, Some(Vec::new())),
+        Source::Base => (None, None),
+    };
+    let ends_canary =
+        state.release().is_some_and(|latest| latest.canary.is_some()) && proposal.release.canary.is_none();
+    let canary_end = if proposal.reach == Reach::Promotion { CanaryEnd::Promoted } else { CanaryEnd::Aborted };
     Record {
-        is_new: situation.state.release() != Some(&proposal.release),
-        restores: match proposal.source {
-            Source::Release(number) => Some(number),
-            Source::Definition | Source::Base => None,
-        },
+        is_new: state.release() != Some(&proposal.release),
+        restores,
         candidate: candidate(proposal, steps, situation),
-        latest_is_ready: latest_is_good(situation),
+        latest_is_ready: situation.latest_has_settled(),
+        withdrawn,
+        canary_end: ends_canary.then_some(canary_end),
     }
 }

@@ -3,7 +3,7 @@
 use crate::{
     model::{
         outcome::{Outcome, State},
-        release::{Candidate, Release},
+        release::{CanaryEnd, Candidate, Release, Withdrawn},
     },
     rollout::{Carryover, Findings, Goal, Next, Program},
     store::View,
@@ -43,6 +43,10 @@ pub struct Record {
     pub candidate: Option<Candidate<i32>>,
     /// The release that is being left has its pods ready.
     pub latest_is_ready: bool,
+    /// What counts as rolled back from now on, if that changes.
+    pub withdrawn: Option<Vec<Withdrawn>>,
+    /// What it makes of the service's last canary.
+    pub canary_end: Option<CanaryEnd>,
 }
 
 impl Decision {
@@ -52,7 +56,7 @@ impl Decision {
 
     /// Makes this the continuation of the task's earlier programs, whose work the outcome also mentions.
     pub fn after(self, earlier: &Carryover, view: &View) -> Self {
-        let mut notes = earlier.notes.clone();
+        let notes = earlier.notes.clone();
         match self {
             Self::Run(mut program, commit) => {
                 program.notes.retain(|note| !notes.contains(note));
@@ -67,7 +71,6 @@ impl Decision {
                 if outcome.state == State::Skipped {
                     outcome.state = State::Succeeded;
                 }
-                notes.retain(|note| !outcome.message.contains(note));
                 Self::End(earlier.stragglers.qualify(outcome.noting(notes), view), findings)
             }
         }
@@ -81,6 +84,14 @@ impl Decision {
             }
             other => other,
         }
+    }
+
+    /// For a canary that makes way for the definition, which is no rollback.
+    pub fn withdrawing_nothing(mut self) -> Self {
+        if let Self::Run(_, Commit::State(_, record)) = &mut self {
+            record.withdrawn = None;
+        }
+        self
     }
 
     /// What the task would release.

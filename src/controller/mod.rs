@@ -2,6 +2,7 @@
 //!
 //! A change is undone by the same list of steps, with the two releases the other way round.
 
+pub mod builds;
 pub mod canary;
 pub mod change;
 pub mod clean_up;
@@ -16,6 +17,7 @@ mod ports;
 mod reach;
 mod routes;
 mod scale;
+mod settling;
 mod situation;
 mod start;
 pub mod stop;

@@ -16,6 +16,7 @@ pub(super) fn count(transition: &Transition) -> Vec<Step> {
     }
     if transition.await_ready {
         steps.push(Step::AwaitCount);
+        steps.extend(transition.settles.then_some(Step::Settle));
     }
     steps.extend(transition.await_canary());
     steps

@@ -8,10 +8,13 @@ pub(super) fn steps(transition: &Transition) -> Vec<Step> {
     steps.extend(pods::apply(Part::ALL, transition));
     steps.extend([Step::Prune(pods::SERVING.to_vec()), Step::ReleaseDomains]);
     if transition.await_ready {
-        steps.extend(pods::await_pods(transition));
+        steps.push(Step::AwaitReady);
     }
     // Only now can a controller tell whether a route leads anywhere.
     steps.extend(routes::await_acceptance(transition));
+    if transition.await_ready && transition.settles {
+        steps.extend([Step::LetDependantsGo, Step::Settle]);
+    }
     steps.extend(pods::conclude(transition));
     steps
 }

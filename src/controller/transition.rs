@@ -12,7 +12,7 @@ pub(super) struct Transition<'a> {
     pub view: &'a View,
     pub starts: bool,
     pub await_ready: bool,
-    /// The new pods replace good ones, and so must prove that they stay up.
+    /// The new pods replace good ones, or have never been good, and so must prove that they stay up.
     pub settles: bool,
     /// Running plugins must be made to notice their new config.
     pub wakes_plugins: bool,

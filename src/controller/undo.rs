@@ -1,11 +1,11 @@
 //! Goes back after a change has failed. The outcome then tells of both.
 
-use super::{Commit, Decision, Record, Situation, Transition, canary, reach, stop};
+use super::{Commit, Decision, Record, Situation, Transition, builds, canary, reach, stop};
 use crate::{
     model::{
         definition::Strategy,
         outcome::Outcome,
-        release::{Candidate, Numbered, Purpose, Release, RulePorts},
+        release::{CanaryEnd, Candidate, Numbered, Purpose, Release, RulePorts},
         single_writer,
     },
     rollout::{Course, Failure, Findings, Goal, Program, Reach, Setback, Step, WayBack, volumes},
@@ -22,6 +22,7 @@ pub struct Undo<'a> {
     /// The newest good release up to that one.
     pub last_good: Option<&'a Numbered>,
     pub situation: Situation<'a>,
+    pub salt: &'a str,
 }
 
 impl Undo<'_> {
@@ -93,7 +94,7 @@ impl Undo<'_> {
     /// Later tasks build on a change that stays, unless it has left the Services pinned.
     fn stay(&self, why: &str) -> Decision {
         let Failure { outcome, pins_services, withheld, .. } = self.failure;
-        Decision::End(outcome.clone().noting([why]), Findings { is_stable: !pins_services, ..withheld.clone() })
+        Decision::End(outcome.clone().and([why]), Findings { is_stable: !pins_services, ..withheld.clone() })
     }
 
     fn go_back(&self, mut target: Option<Numbered>, await_ready: bool) -> Decision {
@@ -106,6 +107,11 @@ impl Undo<'_> {
         if let Some(target) = target.as_mut().filter(|_| self.aborts_canary()) {
             outcome = abort_canary(target, outcome);
         }
+        if let Some(target) = target.as_mut().filter(|it| was_open && it.release.revision() != self.failed.revision())
+            && let Err(mistake) = builds::keep(&mut target.release, &self.situation, self.salt)
+        {
+            return self.stay(&format!("it was not rolled back, because of this: {mistake}"));
+        }
         // The pod that has failed may still be writing to the volume that the earlier one mounts.
         if let Some(pod) = target.as_mut().and_then(|target| target.release.pod.as_mut())
             && self.failed.recreates()
@@ -117,15 +123,20 @@ impl Undo<'_> {
         let steps = self.steps(target.as_ref().map(|target| &target.release), await_ready);
         let number = target.as_ref().map(|target| target.number);
         let stable = stable.filter(|_| self.is_candidate(&steps));
+        let reopened = target.as_ref().filter(|_| was_open).map(|target| &target.release);
         let record = Record {
             is_new: target.as_ref().is_some_and(|target| target.release != *self.failed),
             restores: number,
             candidate: stable.map(|stable| Candidate { purpose: Purpose::WayBack, stable }),
             latest_is_ready: false,
+            withdrawn: reopened.and_then(|target| self.situation.state.withdrawing_for(target)),
+            canary_end: matches!(self.failure.way_back.reach, Reach::Canary | Reach::Promotion)
+                .then_some(CanaryEnd::Failed),
         };
+        let ships = reopened.and_then(Release::describe_build);
         let course = Course::Back { failure: outcome, to: number.filter(|_| was_open) };
         let goal = target.map(|target| Box::new(Goal::new(target.release, was_open, self.situation.settings)));
-        Decision::run(Program::new(steps, course, Vec::new()), Commit::State(goal, record))
+        Decision::run(Program { ships, ..Program::new(steps, course, Vec::new()) }, Commit::State(goal, record))
     }
 
     fn aborts_canary(&self) -> bool {
@@ -165,7 +176,14 @@ impl Undo<'_> {
 }
 
 fn with_pod_of(previous: &Numbered, good: &Numbered) -> Numbered {
-    Numbered { number: good.number, good: true, release: previous.release.with_pod_of(&good.release) }
+    // The history shows a release with a canary as the canary's.
+    let number = good
+        .release
+        .canary
+        .as_ref()
+        .filter(|_| previous.release.canary.is_none())
+        .map_or(good.number, |it| it.stable_release);
+    Numbered { number, good: true, release: previous.release.with_pod_of(&good.release) }
 }
 
 /// Makes the target the release from before its canary, and says so.
@@ -173,5 +191,5 @@ fn abort_canary(target: &mut Numbered, outcome: Outcome) -> Outcome {
     if let Some(canary) = target.release.canary.take() {
         target.number = canary.stable_release;
     }
-    outcome.noting(["the canary is aborted"])
+    outcome.and(["the canary is aborted"])
 }

@@ -1,20 +1,23 @@
 //! Writes definitions for the command line, as a platform's API would.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 use serde_json::json;
-use sqlx::Connection;
+use sqlx::{Connection, PgConnection};
 
 use super::{
     Db, Error, Result,
     inbox::{Sender, enqueue},
     parsed,
+    policies::policy_state,
 };
 use crate::model::{
     definition::Mistake,
     file::{Document, FileError},
     keyring::Storage,
     name::Id,
-    task::{Target, Task, TenantTarget},
+    task::{Group, Target, Task, TenantTarget},
     text,
 };
 
@@ -34,9 +37,37 @@ struct Refusal {
     mistake: Mistake,
 }
 
+/// The tasks that release a file's services.
+#[derive(Clone, Copy)]
+pub struct Deploy<'a> {
+    pub sender: Sender<'a>,
+    /// The operator's settings give every tenant a policy.
+    pub has_pool_policy: bool,
+}
+
+impl Deploy<'_> {
+    async fn enqueue(self, db: &mut PgConnection, documents: &[Document]) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
+        for tenant in BTreeSet::from_iter(documents.iter().map(|document| &document.tenant.id)) {
+            if self.has_pool_policy || policy_state(db, tenant).await?.is_due {
+                let apply = Task::ApplyTenant(TenantTarget { tenant_id: tenant.clone() });
+                ids.push(enqueue(db, &apply, self.sender).await?);
+            }
+        }
+        let services = documents.iter().flat_map(|document| &document.services).map(|service| service.id.clone());
+        ids.push(enqueue(db, &Task::GroupUpgrade(Group::of(services)), self.sender).await?);
+        Ok(ids)
+    }
+}
+
 impl Db {
-    /// Replaces the definitions of the documents' services, all or none.
-    pub async fn define(&self, documents: &[Document]) -> std::result::Result<(), DefineError> {
+    /// Replaces the definitions of the documents' services, all or none. With a deploy, it queues that in the same
+    /// transaction, and returns the ids of its tasks.
+    pub async fn define(
+        &self,
+        documents: &[Document],
+        deploy: Option<Deploy<'_>>,
+    ) -> std::result::Result<Vec<String>, DefineError> {
         let contents =
             |it: &Document| json!({"tenant": it.tenant, "certificates": it.certificates, "services": it.services});
         let write = sqlx::query_scalar!(
@@ -44,11 +75,20 @@ impl Db {
             serde_json::Value::from_iter(documents.iter().map(contents)),
             self.keys.storage() == Storage::Plain
         );
-        let refusal: Option<Refusal> = parsed(self.for_long().run(async |db| write.fetch_one(db).await).await?)?;
-        match refusal {
-            None => Ok(()),
-            Some(Refusal { document, mistake }) => Err(documents[document].locate(mistake).into()),
-        }
+        let define = async |db: &mut PgConnection| {
+            let mut transaction = db.begin().await?;
+            if let Some(refusal) = parsed::<Option<Refusal>>(write.fetch_one(&mut *transaction).await?)? {
+                return Result::Ok(Err(refusal));
+            }
+            let ids = match deploy {
+                Some(deploy) => deploy.enqueue(&mut transaction, documents).await?,
+                None => Vec::new(),
+            };
+            transaction.commit().await?;
+            Ok(Ok(ids))
+        };
+        let written = self.for_long().run(define).await?;
+        written.map_err(|Refusal { document, mistake }| documents[document].locate(mistake).into())
     }
 
     /// False if there is no such service.

@@ -112,6 +112,7 @@ fn member(group: &Task, body: Lifecycle) -> Task {
     let guarded =
         |body: Lifecycle, group: &Group| Lifecycle { if_version: body.if_version.or(group.if_version.clone()), ..body };
     match group {
+        Task::GroupStart(_) if body.current => Task::Start(Lifecycle { if_version: None, ..body }),
         Task::GroupStart(group) => Task::Start(guarded(body, group)),
         Task::GroupUpgrade(group) => Task::RollingUpgrade(guarded(body, group)),
         Task::GroupStop(_) => Task::Stop(body),

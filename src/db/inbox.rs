@@ -4,7 +4,7 @@ use sqlx::PgConnection;
 
 use super::{
     Db, Result,
-    intake::{Arrival, BATCH_BYTES, BATCH_MESSAGES, Origin},
+    intake::{Arrival, BATCH_BYTES, BATCH_MESSAGES, InboxRow, Origin},
 };
 use crate::model::{
     body_keys,
@@ -33,7 +33,7 @@ impl Db {
     /// The oldest batch. Its rows stay until they are recorded.
     pub async fn read_inbox(&self) -> Result<Vec<Arrival>> {
         let read = sqlx::query!(
-            r#"select seq as "seq!", id as "id!", retry_of, bytes as "bytes!", message as "message!", fault,
+            r#"select seq as "seq!", id as "id!", retry_of, bytes as "bytes!", message as "message!", fault, queued_for,
                       (select is_void from towline.inbox where seq = batch.seq),
                       (select left(username, 1024) from towline.inbox where seq = batch.seq) as username
                from towline.require_comparison(), towline.read_inbox($1, $2, $3) batch"#,
@@ -52,7 +52,8 @@ impl Db {
                 message.task = Err(VOID.into());
             }
             let origin = Origin { retry_of: row.retry_of, ..Origin::default() };
-            arrivals.push(Arrival { message, origin, inbox_seq: Some(row.seq) });
+            let inbox_row = Some(InboxRow { seq: row.seq, queued_for: row.queued_for.unwrap_or_default() });
+            arrivals.push(Arrival { message, origin, inbox_row });
         }
         Ok(arrivals)
     }

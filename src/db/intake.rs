@@ -30,8 +30,15 @@ const SETTINGS: &str = "set local statement_timeout = '10s'";
 pub struct Arrival {
     pub message: Message,
     pub origin: Origin,
-    /// Its row in the inbox, which goes as it is recorded.
-    pub inbox_seq: Option<i64>,
+    pub inbox_row: Option<InboxRow>,
+}
+
+/// It goes as its task is recorded.
+#[derive(Clone, Debug)]
+pub struct InboxRow {
+    pub seq: i64,
+    /// By service, the marks of the definitions when it was committed.
+    pub queued_for: Value,
 }
 
 impl Arrival {
@@ -89,6 +96,8 @@ struct Row {
     code: Option<Code>,
     message: Option<String>,
     notes: Vec<String>,
+    /// A mark, or `true` for the one that the service has as it is recorded.
+    queued_for: Value,
     #[serde(skip)]
     is_dry_run: bool,
     #[serde(flatten)]
@@ -100,7 +109,8 @@ pub fn new_id() -> String {
 }
 
 impl Row {
-    fn new(Arrival { message, origin, .. }: &Arrival, id: String, keys: &Keyring) -> Result<Self> {
+    fn new(arrival: &Arrival, id: String, keys: &Keyring) -> Result<Self> {
+        let Arrival { message, origin, .. } = arrival;
         let envelope = message.envelope.clone();
         let rejected = Self {
             id,
@@ -120,25 +130,32 @@ impl Row {
             code: Some(Code::BadMessage),
             message: message.task.as_ref().err().cloned(),
             notes: message.notes(),
+            queued_for: Value::Null,
             is_dry_run: envelope.is_dry_run,
             origin: origin.clone(),
         };
         Ok(match &message.task {
             Ok(task) if task.has_plain_password() && keys.storage() == Storage::Refused => {
-                rejected.queued(task).failed(keyring::missing("its password"))
+                rejected.queued(task, arrival).failed(keyring::missing("its password"))
             }
-            Ok(task) => rejected.queued(task.to_sealed(keys)?.as_ref().unwrap_or(task)),
+            Ok(task) => rejected.queued(task.to_sealed(keys)?.as_ref().unwrap_or(task), arrival),
             Err(_) => rejected,
         })
     }
 
-    fn queued(self, task: &Task) -> Self {
+    fn queued(self, task: &Task, arrival: &Arrival) -> Self {
         let (mut body, password) = task.body_and_password();
         if self.is_dry_run {
             body[body_keys::DRY_RUN] = true.into();
         }
         let (service, tenant) = task.ids();
+        let queued_for = match (service.filter(|_| task.takes_definition()), &arrival.inbox_row) {
+            (Some(service), Some(row)) => row.queued_for[&**service].clone(),
+            (Some(_), None) => true.into(),
+            (None, _) => Value::Null,
+        };
         Self {
+            queued_for,
             r#type: task.kind().to_string(),
             scope: task.scope(),
             // A dry run ends no other task's waiting.
@@ -159,12 +176,12 @@ impl Row {
     }
 
     /// The group's body is set aside, or each member would copy the whole list.
-    fn members(&mut self, tasks: &[Task]) -> Vec<Self> {
+    fn members(&mut self, tasks: &[Task], arrival: &Arrival) -> Vec<Self> {
         let body = self.body.take();
         let origin = Origin { traceparent: self.origin.traceparent.clone(), ..Origin::default() };
         let template = Self { group_id: Some(self.id.clone()), origin, notes: Vec::new(), ..self.clone() };
         self.body = body;
-        tasks.iter().map(|task| Self { id: new_id(), ..template.clone() }.queued(task)).collect()
+        tasks.iter().map(|task| Self { id: new_id(), ..template.clone() }.queued(task, arrival)).collect()
     }
 }
 
@@ -282,7 +299,7 @@ async fn record(
             None => {
                 digests.insert(row.id.clone(), row.digest.clone());
                 if let Some(Expansion { members, sequence }) = expansion {
-                    additions.add_members(row.members(&members), &sequence);
+                    additions.add_members(row.members(&members, arrival), &sequence);
                 }
                 if task.as_ref().is_ok_and(|task| task.kind() == TaskType::Cancel) {
                     cancels.push(row.id.clone());
@@ -352,7 +369,7 @@ impl Additions {
 
 /// False if another worker has taken any of the rows meanwhile.
 async fn take_inbox_rows(db: &mut PgConnection, arrivals: &[Arrival]) -> sqlx::Result<bool> {
-    let rows = Vec::from_iter(arrivals.iter().filter_map(|arrival| arrival.inbox_seq));
+    let rows = Vec::from_iter(arrivals.iter().filter_map(|arrival| Some(arrival.inbox_row.as_ref()?.seq)));
     if rows.is_empty() {
         return Ok(true);
     }

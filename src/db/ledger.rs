@@ -8,8 +8,10 @@ use serde_json::Value;
 use super::{Db, Result, json, parsed, schema};
 use crate::model::{
     body_keys,
+    mark::Mark,
     name::Id,
     outcome::{Outcome, State},
+    phase::Phase,
     task::Task,
 };
 
@@ -49,6 +51,8 @@ pub struct Claimed {
     /// Why its last attempt put it back in line.
     pub postponed_for: Option<Requeue>,
     pub decision: Option<Value>,
+    pub queued_for: Option<Mark>,
+    pub keeps_definition: bool,
     pub cancel_requested: bool,
     /// The leases that ran out, and whose holder never came back.
     pub lapses: Vec<i32>,
@@ -151,6 +155,7 @@ pub struct Contender {
     pub id: String,
     pub r#type: String,
     pub body: Value,
+    pub queued_for: Option<Mark>,
 }
 
 /// Why a task goes back to the head of its line.
@@ -261,11 +266,17 @@ impl Db {
         parsed(self.run(async |db| requeue.fetch_one(db).await).await?)
     }
 
-    pub async fn report_progress(&self, lease: &LeaseId, message: &str, gives_up_in: Option<Duration>) -> Result<()> {
+    pub async fn report_progress(
+        &self,
+        lease: &LeaseId,
+        message: &str,
+        phase: Phase,
+        gives_up_in: Option<Duration>,
+    ) -> Result<()> {
         // `is true` keeps the plan off the index of running tasks, which it would have to read whole.
         let report = sqlx::query!(
             "with changed as (
-                 update towline.tasks t set message = $4, gives_up_at = now() + make_interval(secs => $5)
+                 update towline.tasks t set message = $4, phase = $6, gives_up_at = now() + make_interval(secs => $5)
                  where id = $1 and (worker_id = $2 and token = $3 and state = 'running') is true and message <> $4
                  returning t)
              select from changed, towline.announce(t), towline.skip_flush()",
@@ -274,7 +285,8 @@ impl Db {
             lease.token,
             message,
             // A wait that is as good as endless must not overflow the time.
-            gives_up_in.map(|span| span.as_secs_f64()).filter(|seconds| *seconds < 1e9)
+            gives_up_in.map(|span| span.as_secs_f64()).filter(|seconds| *seconds < 1e9),
+            <&str>::from(phase)
         );
         self.run(async |db| report.execute(db).await).await.map(drop)
     }
@@ -332,6 +344,13 @@ impl Db {
                 None => return Ok(tickets),
             }
         }
+    }
+
+    /// Returns tickets for the members that have waited for this one, or `None` if the lease is lost.
+    pub async fn let_dependants_go(&self, lease: &LeaseId) -> Result<Option<Vec<Ticket>>> {
+        let release =
+            sqlx::query_scalar!("select towline.let_dependants_go($1, $2, $3)", lease.id, lease.worker_id, lease.token);
+        parsed(self.run(async |db| release.fetch_one(db).await).await?)
     }
 
     pub async fn members(&self, group: &str) -> Result<Vec<Member>> {

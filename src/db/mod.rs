@@ -1,6 +1,7 @@
 //! All SQL. Queries are checked at compile time; `scripts/prepare-sql` renews the data for that.
 
 pub mod batches;
+pub mod builds;
 pub mod dead_letters;
 mod deadlines;
 pub mod definitions;
@@ -11,6 +12,7 @@ mod exports;
 pub mod groups;
 pub mod inbox;
 pub mod intake;
+pub mod kept;
 pub mod ledger;
 mod lock_monitor;
 pub mod mirror;

@@ -49,6 +49,11 @@ pub struct DefaultIsolation {
     pub is_in_place: bool,
 }
 
+pub(super) async fn policy_state(db: &mut sqlx::PgConnection, tenant: &str) -> Result<PolicyState> {
+    let state = sqlx::query_scalar!("select towline.policy_state($1)", tenant);
+    Ok(parsed::<Option<_>>(state.fetch_one(db).await?)?.unwrap_or_default())
+}
+
 impl Db {
     /// `None` if there is no such tenant.
     pub async fn policy(&self, tenant: &str) -> Result<Option<std::result::Result<Policy, Mistake>>> {
@@ -64,8 +69,7 @@ impl Db {
     }
 
     pub async fn policy_state(&self, tenant: &str) -> Result<PolicyState> {
-        let state = sqlx::query_scalar!("select towline.policy_state($1)", tenant);
-        Ok(parsed::<Option<_>>(self.run(async |db| state.fetch_one(db).await).await?)?.unwrap_or_default())
+        self.run(async |db| policy_state(db, tenant).await).await
     }
 
     pub async fn open_services(&self, tenant: &str) -> Result<Vec<OpenService>> {

@@ -12,6 +12,7 @@ use super::{
     parsed,
 };
 use crate::model::{
+    phase::Phase,
     release::{Identity, Write},
     run::{Beginning, Cause, Ending, OUTPUT_FOLLOWS},
     task::TaskType,
@@ -58,6 +59,7 @@ pub struct TaskRun<'a> {
     pub yields: bool,
     /// The task leaves its line, so that none waits for it.
     pub is_aside: bool,
+    pub phase: Phase,
 }
 
 /// A progress message with a job's output.

@@ -10,7 +10,8 @@ use super::{Db, Error, Result, json, ledger::LeaseId, parsed};
 use crate::model::{
     digest,
     name::Id,
-    release::{Candidate, Numbered, PodSpec, Release, Write},
+    phase::Phase,
+    release::{Builds, CanaryEnd, Candidate, Numbered, PodSpec, Release, Withdrawn, Write, builds_differ},
     secret::Secret,
 };
 
@@ -27,7 +28,14 @@ pub struct StateChange<'a> {
     pub candidate: Option<Candidate<i32>>,
     /// The release that is being left has its pods ready.
     pub current_is_ready: bool,
-    pub domains: Vec<String>,
+    pub domains: &'a [String],
+    pub withdrawn: Option<&'a [Withdrawn]>,
+    pub canary_end: Option<CanaryEnd>,
+    /// How the appended release differs from the one before.
+    pub changes: Option<&'a str>,
+    /// Their pods differ by no more than a restart.
+    pub has_same_pod: bool,
+    pub phase: Phase,
 }
 
 /// The end of a program that doesn't end its task.
@@ -55,7 +63,7 @@ pub struct Historic {
     pub number: i32,
     pub good: bool,
     pub restores: Option<i32>,
-    /// Its pod's spec is that of the newest release.
+    /// Its pod's spec and builds are those of the newest release.
     pub has_current_pod: bool,
     pub has_canary: bool,
 }
@@ -72,7 +80,7 @@ impl Db {
     ) -> Result<Option<i32>> {
         let sealed = change.append.map(|release| release.to_sealed(&self.keys)).transpose()?.flatten();
         let change = match &sealed {
-            Some(sealed) => &StateChange { append: Some(sealed), domains: change.domains.clone(), ..*change },
+            Some(sealed) => &StateChange { append: Some(sealed), ..*change },
             None => change,
         };
         let decide = sqlx::query_scalar!(
@@ -162,6 +170,7 @@ impl Db {
         let releases = sqlx::query!(
             r#"select number, good, restores, (spec #> '{pod,spec}')::text as spec,
                       spec #>> '{pod,secret,name}' as secret_name,
+                      coalesce(spec #> '{pod,builds}', '{}') as "builds!: Json<Builds>",
                       spec ? 'canary' as "has_canary!"
                from towline.releases where service_id = $1 order by number desc"#,
             service
@@ -175,7 +184,8 @@ impl Db {
                 let mut spec: Option<PodSpec> = row.spec.as_deref().map(serde_json::from_str).transpose()?;
                 spec.iter_mut().flat_map(PodSpec::secrets_mut).for_each(|secret| *secret = Secret::default());
                 let pod = digest::of_json(&(spec, row.secret_name), 32);
-                let has_current_pod = *newest.get_or_insert(pod.clone()) == pod;
+                let (newest_pod, newest_builds) = newest.get_or_insert_with(|| (pod.clone(), row.builds.0.clone()));
+                let has_current_pod = *newest_pod == pod && !builds_differ(newest_builds, &row.builds);
                 history.push(Historic {
                     number: row.number,
                     good: row.good,

@@ -9,6 +9,9 @@ use serde_json::value::RawValue;
 use super::{Db, Result, policies::PolicyState};
 use crate::model::{
     definition::{Definition, Mistake, from_stored},
+    image::Digest,
+    mark::Mark,
+    name::Image,
     outcome::{Code, Outcome},
     plugin_config::PluginConfig,
     release::{Numbered, Release, ServiceState},
@@ -59,6 +62,10 @@ pub struct Snapshot {
     pub policy: PolicyState,
     /// Its row has no `strategy` and no canary steps.
     pub leaves_strategy_open: bool,
+    /// `None` unless the whole definition was read, and as SQL has it now.
+    pub mark: Option<Mark>,
+    /// The definition as it was read, likewise.
+    json: Option<Box<RawValue>>,
     /// The tenant in the service's row, if it has one.
     defined_for: Option<String>,
     /// A mistake is kept as a value, because it concerns only the tasks that ask for the definition.
@@ -81,6 +88,7 @@ struct Stored<'a> {
     policy: Option<PolicyState>,
     is_orphan: bool,
     leaves_strategy_open: bool,
+    mark: Option<Mark>,
     #[serde(borrow)]
     definition: Option<&'a RawValue>,
     /// Why the database left the definition out.
@@ -115,6 +123,7 @@ impl Snapshot {
             current: None,
             candidate: None,
             writes: Vec::new(),
+            withdrawn: Vec::new(),
         };
         self.state.as_ref().unwrap_or(&NONE)
     }
@@ -125,6 +134,30 @@ impl Snapshot {
             (Some(latest), _) => Some(&latest.identity.namespace),
             (None, Some(Ok(definition))) => Some(&definition.tenant.namespace),
             (None, _) => self.namespace.as_deref(),
+        }
+    }
+
+    pub fn definition_to_keep(&self) -> Option<&RawValue> {
+        self.json.as_deref()
+    }
+
+    pub fn go_by_kept_definition(&mut self, json: Box<RawValue>) {
+        let definition = read_definition(&json);
+        if let Ok(Definition { service, .. }) = definition.as_deref() {
+            self.leaves_strategy_open = service.strategy.is_none() && service.canary.is_empty();
+        }
+        (self.definition, self.mark, self.json) = (Some(definition), None, None);
+    }
+
+    /// Gives its releases the digests that their pods report, by revision. The leader may not have stored those yet.
+    pub fn learn_builds(&mut self, reported: &BTreeMap<String, BTreeMap<Image, Digest>>) {
+        let Some(ServiceState { current, candidate, .. }) = &mut self.state else { return };
+        for Numbered { release, .. } in current.iter_mut().chain(candidate.as_mut().map(|it| &mut it.stable)) {
+            for pod in release.pod.iter_mut().chain(release.canary.as_mut().map(|canary| &mut canary.pod)) {
+                if let Some(digests) = reported.get(&pod.revision) {
+                    pod.learn(digests);
+                }
+            }
         }
     }
 
@@ -193,6 +226,8 @@ impl Db {
             is_orphan: stored.is_orphan,
             leaves_strategy_open: stored.leaves_strategy_open,
             policy: stored.policy.unwrap_or_default(),
+            json: stored.definition.filter(|_| stored.mark.is_some()).map(RawValue::to_owned),
+            mark: stored.mark,
             defined_for: stored.defined_for,
             definition,
             state: stored.state,

@@ -17,6 +17,7 @@ use crate::{
         labels, masking,
         name::Id,
         outcome::{Code, Outcome},
+        phase::Phase,
         quota,
         release::Release,
         secret::Secret,
@@ -34,6 +35,7 @@ pub struct Attempt<'a> {
     /// For tasks that have become runnable before this one ends.
     pub(super) issue: IssueTickets<'a>,
     secrets: Mutex<Vec<Secret>>,
+    phase: Mutex<Phase>,
 }
 
 impl<'a> Attempt<'a> {
@@ -44,7 +46,7 @@ impl<'a> Attempt<'a> {
         slot: &'a Slot,
         issue: IssueTickets<'a>,
     ) -> Self {
-        Self { context, task, lease, slot, issue, secrets: Mutex::default() }
+        Self { context, task, lease, slot, issue, secrets: Mutex::default(), phase: Mutex::default() }
     }
 
     pub fn is_last(&self) -> bool {
@@ -90,7 +92,7 @@ impl<'a> Attempt<'a> {
             Outcome::failed(Code::NodePortTaken, message).into()
         } else {
             let shortfall = quota::shortfall(&message, 1).map(|lack| format!("the quota is short by {lack}"));
-            Outcome::failed(Code::ClusterRefused, message).noting(shortfall).into()
+            Outcome::failed(Code::ClusterRefused, message).and(shortfall).into()
         }
     }
 
@@ -117,6 +119,11 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    /// It is stored with the next progress.
+    pub(super) fn enter(&self, phase: Phase) {
+        *self.phase.lock() = phase;
+    }
+
     /// Progress is a courtesy: a task goes on without it.
     pub async fn report(&self, message: &str) {
         self.report_wait(message, None).await;
@@ -125,11 +132,12 @@ impl<'a> Attempt<'a> {
     /// The same for a wait, with how long it may still last.
     pub(super) async fn report_wait(&self, message: &str, gives_up_in: Option<std::time::Duration>) {
         let message = self.presentable(message);
+        let phase = *self.phase.lock();
         tracing::info!("{message}");
         tokio::select! {
             biased;
             () = self.context.health.until(|missing| missing.has(&Requirement::Database)) => {}
-            _ = self.context.db.report_progress(&self.task.lease_id, &message, gives_up_in) => {
+            _ = self.context.db.report_progress(&self.task.lease_id, &message, phase, gives_up_in) => {
                 self.context.outbox.notify_one();
             }
         }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{
     Attempt, Result, commit,
     decide::{Asker, decide},
-    dry_run,
+    dry_run, kept,
     runner::Runner,
     view::Overlay,
 };
@@ -57,11 +57,17 @@ async fn ask_handler<'a>(
     carryover: Option<&Carryover>,
     overlay: Option<Overlay>,
 ) -> Result<Beginning<'a>> {
-    let mut found = Found::read(attempt, handlers::reading(task, carryover), overlay).await?;
+    let reading = handlers::reading(task, carryover);
+    let mut found = Found::read(attempt, reading, overlay).await?;
+    if reading == Reading::Everything {
+        kept::restore(attempt, carryover, &mut found.service).await?;
+    }
     found.confirm_leftovers(attempt).await?;
     let claimed = attempt.task;
     let is_dry_run = claimed.is_dry_run();
-    let asker = Asker { id: &claimed.lease_id.id, task, is_member: claimed.group_id.is_some(), is_dry_run };
+    attempt.context.learn_builds(&mut found.service, &found.view);
+    let (is_member, queued_for) = (claimed.group_id.is_some(), claimed.queued_for.as_ref());
+    let asker = Asker { id: &claimed.lease_id.id, task, is_member, is_dry_run, queued_for };
     let (program, to_commit) = match decide(attempt, asker, carryover, &found.service, &found.view).await? {
         decision if is_dry_run => {
             let outcome = Box::pin(dry_run::describe(attempt, decision, found.service.state(), &found.view)).await?;
@@ -70,7 +76,9 @@ async fn ask_handler<'a>(
         Decision::End(outcome, findings) => return Ok(Beginning::End(outcome, findings)),
         Decision::Run(program, to_commit) => (program, to_commit),
     };
-    let goal = commit::beginning(attempt, &program, to_commit).await?;
+    kept::keep(attempt, task, &program, &found.service).await?;
+    attempt.enter(program.phase_at(program.cursor));
+    let goal = commit::beginning(attempt, &program, to_commit, found.service.state().release()).await?;
     if let Course::Back { failure, .. } = &program.course {
         attempt.report(&format!("going back, because of this: {}", text::headline(&failure.message))).await;
     }

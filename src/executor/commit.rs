@@ -2,14 +2,20 @@
 
 use super::{Attempt, Halt, Result};
 use crate::{
+    compose::changes,
     controller::Commit,
     db::services::{ProgramEnd, StateChange},
-    model::task::Task,
+    model::{release::Release, task::Task, text},
     rollout::{Carryover, Course, Findings, Goal, Program},
 };
 
 /// Stores a program with what it changes, and returns its goal. The deadline starts anew.
-pub async fn beginning(attempt: &Attempt<'_>, program: &Program, commit: Commit) -> Result<Option<Goal>> {
+pub async fn beginning(
+    attempt: &Attempt<'_>,
+    program: &Program,
+    commit: Commit,
+    latest: Option<&Release>,
+) -> Result<Option<Goal>> {
     let db = &attempt.context.db;
     let lease_id = &attempt.task.lease_id;
     match commit {
@@ -30,15 +36,23 @@ pub async fn beginning(attempt: &Attempt<'_>, program: &Program, commit: Commit)
             }
             attempt.mask(release);
             let is_way_back = matches!(program.course, Course::Back { .. });
+            let append = release.filter(|_| record.is_new);
+            let changes =
+                latest.zip(append).and_then(|(old, new)| changes::in_words(old, new)).map(|words| text::inert(&words));
             let change = StateChange {
                 open: goal.as_ref().is_some_and(|goal| goal.open),
-                append: release.filter(|_| record.is_new),
+                append,
                 unrelease: release.is_none(),
                 cause: if is_way_back { "automatic_rollback" } else { &attempt.task.r#type },
                 restores: record.restores,
                 candidate: record.candidate,
                 current_is_ready: record.latest_is_ready,
-                domains: goal.as_deref().map(Goal::domains).unwrap_or_default(),
+                domains: &goal.as_deref().map(Goal::domains).unwrap_or_default(),
+                withdrawn: record.withdrawn.as_deref(),
+                canary_end: record.canary_end,
+                changes: changes.as_deref(),
+                has_same_pod: latest.zip(append).is_some_and(|(old, new)| old.runs_the_same_as(new)),
+                phase: program.phase_at(0),
             };
             attempt.lease.fence().await?;
             attempt.lease.reset_waited();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use super::facts::dns;
+use super::facts::{dns, tags};
 use crate::{
     cluster::Cluster,
     db::{
@@ -13,8 +13,9 @@ use crate::{
         snapshot::{Reading, Snapshot},
     },
     health::Health,
+    model::image::Pinning,
     render::RenderSettings,
-    store::Store,
+    store::{Store, View},
 };
 
 /// What all of a worker's tasks share.
@@ -27,9 +28,18 @@ pub struct Context {
     pub health: Arc<Health>,
     pub settings: RenderSettings,
     pub dns: dns::Resolver,
+    pub tags: tags::Resolver,
     pub kept_releases: u16,
     pub max_attempts: u32,
     pub allows_plain_secrets: bool,
     /// Told when an event has been put into the outbox.
     pub outbox: Arc<Notify>,
+}
+
+impl Context {
+    pub(super) fn learn_builds(&self, service: &mut Snapshot, view: &View) {
+        if self.settings.pinning != Pinning::Off {
+            service.learn_builds(&view.reported_builds());
+        }
+    }
 }

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 
 use super::{
     Attempt, Halt, Result,
-    facts::{borrowed::Borrowed, budgets, endpoints, entrance, imports},
+    facts::{borrowed::Borrowed, budgets, endpoints, entrance, imports, tags},
     namespace, read,
 };
 use crate::{
     controller::Decision,
     db::{services::Wanted, snapshot::Snapshot},
     handlers::{self, Answer, Drafts, Facts, Input, Need},
-    model::task::{Task, TaskType},
+    model::{mark::Mark, task::Task},
     rollout::{Carryover, verdict},
     store::{Owner, View},
 };
@@ -28,12 +28,13 @@ pub struct Asker<'a> {
     pub task: &'a Task,
     pub is_member: bool,
     pub is_dry_run: bool,
+    pub queued_for: Option<&'a Mark>,
 }
 
 /// It writes nothing, so it can also tell what another task of the same service would do.
 pub async fn decide(
     attempt: &Attempt<'_>,
-    Asker { id: task_id, task, is_member, is_dry_run }: Asker<'_>,
+    Asker { id: task_id, task, is_member, is_dry_run, queued_for }: Asker<'_>,
     carryover: Option<&Carryover>,
     service: &Snapshot,
     view: &View,
@@ -45,8 +46,19 @@ pub async fn decide(
     // What a handler has drafted must fit what it sees of the service in its next call.
     let now = Timestamp::now();
     loop {
-        let input =
-            Input { task_id, is_member, is_dry_run, carryover, service, view, settings, now, facts: &facts, drafts };
+        let input = Input {
+            task_id,
+            is_member,
+            is_dry_run,
+            queued_for,
+            carryover,
+            service,
+            view,
+            settings,
+            now,
+            facts: &facts,
+            drafts,
+        };
         match handlers::ask(task, &input) {
             Answer::Decided(decision) => return Ok(decision),
             Answer::Early(reason) => return Err(Halt::Later { reason, delay: EARLY_PAUSE }),
@@ -110,11 +122,8 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, snapshot: &Snaps
         Need::Dependants => facts.dependants = Some(db.dependants(service).await?),
         Need::Entrance { of, is_new } => facts.entrance = Some(Box::pin(entrance::find(attempt, &of, is_new)).await?),
         Need::Preparation => facts.preparation = Some(db.preparation(service, task_id).await?),
-        Need::UpgradeBehind => {
-            let interrupts = db.interrupts(&attempt.task.lease_id).await?.ok_or(Halt::LeaseLost)?;
-            let upgrade = interrupts.contenders.iter().find(|it| it.r#type.parse() == Ok(TaskType::RollingUpgrade));
-            facts.upgrade_behind = Some(upgrade.map(|it| format!("{} {}", it.r#type, it.id)));
-        }
+        Need::LaterUpgrade => facts.later_upgrade = Some(db.later_upgrade(task_id).await?),
+        Need::Lookups(wanted) => facts.lookups = Some(Box::pin(tags::resolve(attempt, task_id, &wanted)).await?),
         Need::Members => facts.members = Some(db.members(task_id).await?),
         Need::Prerequisites => facts.unmet_prerequisites = Some(db.unmet_prerequisites(task_id).await?),
     }

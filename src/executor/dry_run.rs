@@ -2,7 +2,7 @@
 
 use super::{Attempt, Result, occupants, policy, preview, read};
 use crate::{
-    compose::compare,
+    compose::changes::in_words,
     controller::{Commit, Decision},
     model::{
         labels::Part,
@@ -64,11 +64,10 @@ async fn of_goal(
         changes.extend(of_policy(attempt).await?);
     }
     let mut outcome = would(changes);
-    if let Some(latest) = state.current.as_ref().filter(|_| goal.open) {
-        let changed = compare::changed_parts(&latest.release, &goal.release);
-        if !changed.is_empty() {
-            outcome.notes.push(format!("it differs from release {} in its {}", latest.number, text::list(changed)));
-        }
+    if let Some(latest) = state.current.as_ref().filter(|_| goal.open)
+        && let Some(changes) = in_words(&latest.release, &goal.release)
+    {
+        outcome.notes.push(format!("it differs from release {} in its {changes}", latest.number));
     }
     Ok(outcome)
 }

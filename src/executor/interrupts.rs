@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{
     Attempt, Halt, Result,
     decide::{Asker, decide},
+    kept,
 };
 use crate::{
     controller::{Commit, Decision},
@@ -16,6 +17,7 @@ use crate::{
     },
     handlers,
     model::{
+        mark::Mark,
         outcome::Outcome,
         release::Release,
         task::{Precedence, Task, TaskType},
@@ -90,8 +92,12 @@ pub(super) async fn judge(
 
 /// A task behind this one may come with a new definition, by which this one has nothing to wait for.
 async fn recompose(attempt: &Attempt<'_>, task: &Task) -> Result<Release> {
-    let service = attempt.snapshot(Reading::Everything).await?;
-    match would_decide(attempt, &attempt.task.lease_id.id, task, &service).await? {
+    let mut service = attempt.snapshot(Reading::Everything).await?;
+    let own = attempt.task;
+    if own.keeps_definition {
+        kept::restore(attempt, None, &mut service).await?;
+    }
+    match would_decide(attempt, &own.lease_id.id, task, own.queued_for.as_ref(), &mut service).await? {
         Decision::Run(_, Commit::Postponed(release)) => Ok(*release),
         _ => Err(Halt::Later { reason: "it has nothing more to wait for".into(), delay: Duration::ZERO }),
     }
@@ -116,7 +122,7 @@ async fn takes_over(
         service.suppose_released(release.clone());
     }
 
-    let decision = would_decide(attempt, &contender.id, &task, &service).await?;
+    let decision = would_decide(attempt, &contender.id, &task, contender.queued_for.as_ref(), &mut service).await?;
     let Some(release) = decision.release() else { return Ok(false) };
     if let Intent::OwnJob(template) = intent
         && (!must_differ || db.keys().is_record_of(template, &template_digest(release, &service.salt)))
@@ -133,7 +139,14 @@ async fn takes_over(
     Ok(!prerequisites.iter().any(|prerequisite| prerequisite.state.is_final()))
 }
 
-async fn would_decide(attempt: &Attempt<'_>, id: &str, task: &Task, service: &Snapshot) -> Result<Decision> {
+async fn would_decide(
+    attempt: &Attempt<'_>,
+    id: &str,
+    task: &Task,
+    queued_for: Option<&Mark>,
+    service: &mut Snapshot,
+) -> Result<Decision> {
     let view = attempt.context.store.view(&Owner::new(service.home().unwrap_or_default(), &service.id));
-    decide(attempt, Asker { id, task, is_member: false, is_dry_run: false }, None, service, &view).await
+    attempt.context.learn_builds(service, &view);
+    decide(attempt, Asker { id, task, is_member: false, is_dry_run: false, queued_for }, None, service, &view).await
 }

@@ -109,6 +109,7 @@ impl<'a> Follower<'a> {
             // From here on, no later task ends a release command, and none waits for a `run`.
             yields: plan.cause == Cause::Start,
             is_aside: plan.cause == Cause::Run,
+            phase: program.phase_at(program.cursor),
         };
         attempt.lease.fence().await?;
         attempt.lease.reset_waited();
@@ -148,7 +149,7 @@ impl<'a> Follower<'a> {
         let (mut ending, news) = attempt.or_blame(concluded, format!("read {}", plan.key)).await?;
         show(attempt, &news, reader).await;
 
-        ending.message = Outcome::succeeded(ending.message).noting(&program.notes).message;
+        ending.message = Outcome::succeeded(ending.message).and(&program.notes).message;
         // The task's outcome may come of the program as it is, so that must not run ahead of the record.
         let mut ended = program.clone();
         ended.record_job(cursor, |plan| plan.outcome = Some(ending.outcome()));

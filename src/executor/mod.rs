@@ -18,6 +18,7 @@ mod halt;
 mod inspect;
 pub mod interrupts;
 mod job;
+mod kept;
 mod namespace;
 mod occupants;
 mod ownership;

@@ -86,6 +86,7 @@ impl<'a> Runner<'a> {
         loop {
             self.attempt.lease.check()?;
             let effect = self.advance(report.take());
+            self.attempt.enter(self.program.phase_at(self.run.cursor));
             if needs_slot(&effect) {
                 self.stop_waiting().await?;
             }
@@ -102,6 +103,7 @@ impl<'a> Runner<'a> {
                     Ok(Report::Done)
                 }
                 Effect::Checkpoint(cursor) => self.checkpoint(cursor).await,
+                Effect::LetDependantsGo => self.let_dependants_go().await,
                 Effect::Fail { outcome, log } => self.fail(outcome, log).await,
                 Effect::Job(effect) => Box::pin(self.job.perform(effect, &mut self.program, &self.run)).await,
                 Effect::DecideAgain(findings, carryover) => return Box::pin(self.end(findings, carryover)).await,
@@ -167,6 +169,14 @@ impl<'a> Runner<'a> {
         let db = &self.attempt.context.db;
         let is_held = db.checkpoint(&self.attempt.task.lease_id, &self.program, Some(self.run.writes())).await?;
         if is_held { Ok(Report::Done) } else { Err(Halt::LeaseLost) }
+    }
+
+    async fn let_dependants_go(&self) -> Result<Report> {
+        let Attempt { context, task, issue, .. } = self.attempt;
+        if task.group_id.is_some() {
+            issue(context.db.let_dependants_go(&task.lease_id).await?.ok_or(Halt::LeaseLost)?);
+        }
+        Ok(Report::Done)
     }
 
     async fn wait(&mut self, wait: &Wait) -> Result {
@@ -268,6 +278,6 @@ fn needs_slot(effect: &Effect) -> bool {
     match effect {
         Effect::Proceed | Effect::Write(_) | Effect::Sleep(_) | Effect::Checkpoint(_) | Effect::DecideAgain(..) => true,
         Effect::Job(effect) => !matches!(effect, JobEffect::PassOnOutput(_)),
-        Effect::Wait(_) | Effect::Read(_) | Effect::Fail { .. } | Effect::End(_) => false,
+        Effect::Wait(_) | Effect::Read(_) | Effect::LetDependantsGo | Effect::Fail { .. } | Effect::End(_) => false,
     }
 }

@@ -7,7 +7,7 @@ use super::{Input, Result};
 use crate::{
     controller::{change::Proposal, clean_up, stop},
     model::outcome::Outcome,
-    rollout::{Goal, Reach, missing_objects},
+    rollout::{Goal, Reach, missing_objects, plan},
 };
 
 const DONE: &str = "put back as it is recorded";
@@ -25,7 +25,11 @@ pub fn decide(input: &Input) -> Result {
         return Ok(clean_up::of_latecomers());
     }
     if let Some(base) = input.base().filter(|_| state.open) {
-        return input.change(Proposal::new(base.clone(), Reach::Everything, DONE, Vec::new()));
+        let mut release = base.clone();
+        if plan::live_pods(base, input.view).next().is_none() {
+            input.keep_builds(&mut release)?;
+        }
+        return input.change(Proposal::new(release, Reach::Everything, DONE, Vec::new()));
     }
     let Some(latest) = &state.current else { return input.close(Outcome::succeeded(DONE), Vec::new()) };
     input.require_own_namespace_for(&latest.release)?;

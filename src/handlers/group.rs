@@ -79,11 +79,11 @@ fn sum_up(members: &[Member]) -> Outcome {
         matches!(member.state, State::Failed | State::TimedOut | State::Rejected) && !is_held_back(member)
     });
     if failed {
-        Outcome::failed(Code::MembersFailed, tally).noting(notes)
+        Outcome::failed(Code::MembersFailed, tally).and(notes)
     } else if count(State::Cancelled) > 0 {
-        Outcome::cancelled(tally).noting(notes)
+        Outcome::cancelled(tally).and(notes)
     } else if count(State::Superseded) > 0 {
-        Outcome::superseded(tally).noting(notes)
+        Outcome::superseded(tally).and(notes)
     } else if changed == 0 {
         Outcome::skipped(format!("nothing to change in {}", text::count(unchanged, "service")))
     } else {

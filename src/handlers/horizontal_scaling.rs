@@ -3,8 +3,8 @@
 use super::{Input, Result, overruled};
 use crate::{
     controller::change::Proposal,
-    model::{outcome::Outcome, task::HorizontalScaling},
-    rollout::Reach,
+    model::{image::Pinning, outcome::Outcome, release::Release, task::HorizontalScaling},
+    rollout::{Reach, plan},
 };
 
 pub fn decide(input: &Input, body: &HorizontalScaling) -> Result {
@@ -22,10 +22,31 @@ pub fn decide(input: &Input, body: &HorizontalScaling) -> Result {
     draft.notes.extend(overruled("replicas", body.replicas, Some(replicas.into())));
 
     let mut proposal = Proposal::new(draft.release, Reach::Count, format!("scaled to {replicas}"), draft.notes);
+    if proposal.release.autoscale.is_none() && has_a_tag_that_may_have_moved(input, &proposal.release)? {
+        input.bring_up_to_date(&mut proposal.release)?;
+        input.settings.pin(&mut proposal.release, &input.service.salt).map_err(Outcome::from)?;
+        proposal.notes.push(
+            "its pods were replaced by ones that name their build, because a new pod would have pulled the tag anew"
+                .into(),
+        );
+        proposal.reach = Reach::Pods;
+    }
     if proposal.release.autoscale.is_some() {
         proposal.notes.push(format!("the autoscaler sets the count; {replicas} applies once it is switched off"));
         let success = Outcome::skipped("nothing to change");
         proposal = Proposal { reach: Reach::Nothing, await_ready: false, success, ..proposal };
     }
     input.change(proposal)
+}
+
+/// Whether a further pod may get another build than those that run, for which no release command has run.
+fn has_a_tag_that_may_have_moved(input: &Input, release: &Release) -> Result<bool> {
+    let adds_pods = plan::live_pods(release, input.view).count() < release.replicas as usize;
+    let may_pin = adds_pods && release.canary.is_none() && input.settings.pinning != Pinning::Off;
+    let Some(pod) = release.pod.as_ref().filter(|_| may_pin) else { return Ok(false) };
+    let lookups = input.look_up(release, pod.unpinned_images().cloned().collect())?;
+    Ok(lookups.iter().any(|(image, answer)| match answer {
+        Ok(digest) => Some(digest) != pod.digest_of(image),
+        Err(_) => pod.always_pulls(image),
+    }))
 }

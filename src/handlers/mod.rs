@@ -6,6 +6,7 @@
 //! It is asked again whenever a program ends that doesn't end the task, with that program's [`Carryover`].
 
 mod abort;
+mod apply_env;
 mod apply_plugin_config;
 mod apply_registry_auth_secret;
 mod apply_rule;
@@ -28,7 +29,7 @@ mod vertical_scaling;
 
 pub use self::shared::{
     drafts::Drafts,
-    facts::{Facts, Need},
+    facts::{Facts, Need, Tags},
     input::Input,
 };
 use self::shared::{
@@ -58,7 +59,7 @@ pub enum Answer {
 pub fn ask(task: &Task, input: &Input) -> Answer {
     let result = match input.carryover.map(|carryover| &carryover.next) {
         None | Some(Next::Sequel(Sequel::OwnChange)) => check_guards(task, input).and_then(|()| decide(task, input)),
-        // Once an upgrade's canary stands, that goes on whatever SQL has by then.
+        // An upgrade whose canary stands has passed them.
         Some(Next::Sequel(Sequel::CanarySteps(_) | Sequel::RestOfUpgrade)) => decide(task, input),
         Some(Next::WayBack(failure)) => way_back::decide(input, failure),
     };
@@ -97,6 +98,7 @@ fn decide(task: &Task, input: &Input) -> Result {
         Task::VerticalScaling(body) => vertical_scaling::decide(input, body),
         Task::ApplyRule(body) if body.service_id.is_some() => apply_rule::decide(input, body),
         Task::ApplyPluginConfig(_) => apply_plugin_config::decide(input),
+        Task::ApplyEnv(_) => apply_env::decide(input),
         Task::Refreshhpa(_) => refreshhpa::decide(input),
         Task::Rollback(body) => rollback::decide(input, body),
         Task::ApplyRule(_)
@@ -143,7 +145,9 @@ fn first_reading(task: &Task) -> Reading {
         Task::HorizontalScaling(_) | Task::VerticalScaling(_) | Task::Refreshhpa(_) => Reading::Scale,
         Task::ApplyPluginConfig(_) => Reading::PluginConfigs,
         Task::ApplyRule(_) => Reading::Network,
-        Task::Start(_) | Task::Restart(_) | Task::RollingUpgrade(_) | Task::Canary(_) => Reading::Everything,
+        Task::Start(_) | Task::Restart(_) | Task::RollingUpgrade(_) | Task::Canary(_) | Task::ApplyEnv(_) => {
+            Reading::Everything
+        }
         // These have no service.
         Task::GroupStart(_)
         | Task::GroupStop(_)

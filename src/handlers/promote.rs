@@ -16,5 +16,6 @@ pub fn decide(input: &Input) -> Result {
     let canary = base.canary.as_ref().ok_or_else(no_canary)?;
     let mut release = base.promoted().ok_or_else(no_canary)?;
     input.bring_up_to_date(&mut release)?;
+    input.keep_builds(&mut release)?;
     input.change(promotion(release, format!("promoted the canary of release {}", canary.release)))
 }

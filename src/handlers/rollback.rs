@@ -1,8 +1,9 @@
 //! `rollback`: brings back the pod and config of an earlier release. Replicas, autoscaling,
-//! routes and endpoints stay as they are.
+//! routes and endpoints stay as they are, and so do secrets, unless they are asked for.
 
 use super::{Input, Need, Result};
 use crate::{
+    compose::running_secrets::{self, Secrets},
     controller::{
         canary,
         change::{Proposal, Source},
@@ -10,11 +11,15 @@ use crate::{
     db::services::Historic,
     model::{
         outcome::{Code, Outcome},
-        release::Purpose,
+        release::{Purpose, Release},
         task::Rollback,
+        text,
     },
+    render::template::{self, Plan},
     rollout::Reach,
 };
+
+const REMEDY: &str = "`secrets: true` (`--secrets`) brings the earlier ones back";
 
 pub fn decide(input: &Input, body: &Rollback) -> Result {
     let base = input.require_pods()?;
@@ -47,10 +52,34 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
     };
     let latest = input.service.state().release().unwrap_or(base);
     let mut release = latest.with_pod_of(&target.release);
+    let mut notes = Vec::new();
+    // The history shows a release with a canary as the canary's, and its stable pod is an earlier one's.
+    let number = target.release.canary.as_ref().map_or(number, |canary| canary.stable_release);
+    if body.release.is_some_and(|named| named != number) {
+        notes.push(format!("release {} has a canary, so its stable pod comes back", target.number));
+    }
+    if !body.secrets {
+        let Secrets { kept, restored } = keep_secrets(input, &mut release, base)?;
+        if !kept.is_empty() && release.runs_the_same_as(base) && !situation.has_unproven_pods() {
+            let message = format!("release {number} differs only in its secrets: {}; {REMEDY}", text::list(kept));
+            return Err(Outcome::skipped(message).into());
+        }
+        if !kept.is_empty() {
+            notes.push(format!("these secrets keep their running values: {}; {REMEDY}", text::list(kept)));
+        }
+        if !restored.is_empty() {
+            notes.push(format!(
+                "these secrets are those of release {number}, because none run now: {}",
+                text::list(restored)
+            ));
+        }
+    }
     if release.revision() != base.revision() {
         input.bring_up_to_date(&mut release)?;
     }
-    let mut notes = Vec::new();
+    if release.revision() != latest.revision() {
+        input.keep_builds(&mut release)?;
+    }
     // Routes follow the pods, so those of a candidate that never came up were never served.
     if latest.network.ports != base.network.ports {
         release.network = base.network.clone();
@@ -59,6 +88,23 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
     let mut proposal = Proposal::new(release, Reach::Pods, format!("rolled back to release {number}"), notes);
     proposal.success.rolled_back_to = Some(number);
     input.change(Proposal { source: Source::Release(number), ..proposal })
+}
+
+/// The running secrets are those of the stable pods. A candidate's own may be what keeps it from coming up, so they
+/// count only once its pods have taken over.
+fn keep_secrets(input: &Input, release: &mut Release, running: &Release) -> Result<Secrets> {
+    release.require_open(&input.settings.keys)?;
+    let Some((earlier, running)) = release.pod.as_ref().zip(running.pod.as_ref()) else {
+        return Ok(Secrets::default());
+    };
+    let mut plan = Plan::of(earlier);
+    let secrets = running_secrets::keep(&mut plan.spec, &running.spec);
+    if !secrets.kept.is_empty() {
+        plan.secret_parts.extend(running.secret_parts());
+        let pod = template::render(plan, release, input.settings, &input.service.salt);
+        release.pod = Some(pod.map_err(Outcome::from)?);
+    }
+    Ok(secrets)
 }
 
 /// The newest good release whose pod differs. A restart is no difference.

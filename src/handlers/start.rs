@@ -1,9 +1,9 @@
 //! `start`: a closed service starts. An open one is left alone if it is ready, and else upgraded.
-//! A job without a schedule runs at each start.
+//! A job without a schedule runs at each start. With `current` it takes nothing from the definition.
 
 use super::{
     Input, Result, ignored_configs,
-    shared::{composition::Pods, whole_definition},
+    shared::{as_released, composition::Pods, whole_definition},
 };
 use crate::{
     controller::{Takeover, change::Proposal},
@@ -18,7 +18,7 @@ pub fn decide(input: &Input, body: &Lifecycle) -> Result {
     let latest = situation.state.current.as_ref();
     let ready = latest.filter(|latest| situation.latest_is_ready() && !latest.release.runs_at_start());
     match (ready, situation.takeover()) {
-        (Some(latest), None) => {
+        (Some(latest), None) if situation.latest_is_good() || input.view.pods().next().is_none() => {
             let skipped =
                 Outcome::skipped(RUNNING).noting(missing_objects(latest, input)).noting(ignored_configs(body));
             Err(Outcome { release: Some(latest.number), ..skipped }.into())
@@ -27,7 +27,16 @@ pub fn decide(input: &Input, body: &Lifecycle) -> Result {
             let notes = Vec::from_iter(ignored_configs(body));
             input.change(Proposal::new(latest.release.clone(), Reach::Nothing, RUNNING, notes))
         }
-        _ => whole_definition::release(input, body, Pods::Start),
+        // Its pods are ready, and no task has seen them settle.
+        (Some(latest), None) => {
+            let notes = Vec::from_iter(ignored_configs(body));
+            input.change(Proposal::new(latest.release.clone(), Reach::Count, RUNNING, notes))
+        }
+        _ if body.current => as_released::release(input, body, Pods::Start, "as it was released", None),
+        _ => match input.end_if_redefined()? {
+            Some(end) => Ok(end),
+            None => whole_definition::release(input, body, Pods::Start),
+        },
     }
 }
 

@@ -1,5 +1,6 @@
 //! What only one worker of a pool does at a time, and how that worker is chosen.
 
+mod builds;
 mod canaries;
 mod election;
 mod observer;
@@ -26,6 +27,8 @@ pub struct Leader {
     pub outbox: Arc<Notify>,
     /// For the services that have no setting of their own.
     pub drift: DriftPolicy,
+    /// Releases get the digests that their pods report.
+    pub learns_builds: bool,
 }
 
 impl Leader {
@@ -33,7 +36,14 @@ impl Leader {
     pub async fn run(&self, term: Term) {
         let (Mirror { db, watches, timing, .. }, outbox) = (&self.mirror, &*self.outbox);
         let replica = self.mirror.new_replica();
-        let statuses = Statuses { db, watches, outbox, drift: self.drift, review_interval: timing.heartbeat };
+        let statuses = Statuses {
+            db,
+            watches,
+            outbox,
+            drift: self.drift,
+            review_interval: timing.heartbeat,
+            learns_builds: self.learns_builds,
+        };
         let audit = Audit { db, watches, outbox, search_interval: timing.heartbeat };
         let reaper = Reaper { db, cluster: &watches.cluster, store: &watches.store, health: &watches.health, outbox };
         side_by_side([

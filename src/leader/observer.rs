@@ -8,6 +8,7 @@ use std::{
 use serde::Serialize;
 
 use super::{
+    builds::Told,
     canaries::{Canaries, ServiceRecord, Verdict},
     repairs::{self, DriftCheck, Judgement},
 };
@@ -60,6 +61,7 @@ pub struct Observer {
     /// When to look at a service again, though nothing may have happened to it.
     reminders: HashMap<String, Instant>,
     pub canaries: Canaries,
+    pub builds: Told,
 }
 
 impl Observer {

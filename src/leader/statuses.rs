@@ -24,7 +24,7 @@ use crate::{
         task::{Abort, Task},
     },
     net::backoff::Backoff,
-    store::{Owner, watch::Watches},
+    store::{Owner, View, watch::Watches},
     telemetry::metrics::METRICS,
 };
 
@@ -44,6 +44,7 @@ pub struct Statuses<'a> {
     pub drift: DriftPolicy,
     /// How often every service is judged, whether or not anything has changed.
     pub review_interval: Duration,
+    pub learns_builds: bool,
 }
 
 impl Statuses<'_> {
@@ -110,6 +111,9 @@ impl Statuses<'_> {
         self.learn_releases(observer, &records).await?;
         // A store that is half filled, or cut off, would call everything missing.
         self.watches.health.until(Missing::store_is_ready).await;
+        if self.learns_builds {
+            self.learn_builds(observer, &records).await?;
+        }
         let mut observations = Vec::new();
         for record in &records {
             let (observation, abort) = self.observe(&mut observer.borrow_mut(), record);
@@ -160,6 +164,24 @@ impl Statuses<'_> {
         Ok(())
     }
 
+    async fn learn_builds(&self, observer: &RefCell<Observer>, records: &[ServiceRecord]) -> db::Result<()> {
+        let news = |record| observer.borrow_mut().builds.news(record, &self.view_of(record));
+        let reports = Vec::from_iter(records.iter().flat_map(news));
+        if reports.is_empty() {
+            return Ok(());
+        }
+        self.db.learn_builds(&reports).await.inspect_err(|_| {
+            for report in &reports {
+                observer.borrow_mut().builds.forget(report.service_id);
+            }
+        })
+    }
+
+    fn view_of(&self, record: &ServiceRecord) -> View {
+        let owner = record.namespace.as_ref().map(|namespace| Owner::new(namespace, &record.service_id));
+        owner.map(|owner| self.watches.store.view(&owner)).unwrap_or_default()
+    }
+
     fn observe<'a>(
         &self,
         observer: &mut Observer,
@@ -168,8 +190,7 @@ impl Statuses<'_> {
         let store = &self.watches.store;
         // A write that the store has yet to show brings an event of its own, and with that another look.
         let is_current = record.writes.iter().flatten().all(|write| store.shows(write));
-        let owner = record.namespace.as_ref().map(|namespace| Owner::new(namespace, &record.service_id));
-        let view = owner.map(|owner| store.view(&owner)).unwrap_or_default();
+        let view = self.view_of(record);
         let now = Instant::now();
         let observation = observer.observe(record, &view, is_current, now);
         let abort = observer.abort_for(record, &view, is_current, now);

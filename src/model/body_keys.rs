@@ -64,7 +64,7 @@ pub fn ignored(mut given_keys: BTreeSet<String>, task: &Task) -> BTreeSet<String
 /// Several task types share one type of body, and don't all use the whole of it.
 fn read_without_effect(kind: TaskType) -> &'static [&'static str] {
     match kind {
-        TaskType::Start | TaskType::RollingUpgrade | TaskType::GroupStart | TaskType::GroupUpgrade => &["current"],
+        TaskType::RollingUpgrade | TaskType::GroupUpgrade => &["current"],
         TaskType::Stop | TaskType::GroupStop | TaskType::GroupConverge => {
             &["current", "configs", "if_version", "deploy_version"]
         }

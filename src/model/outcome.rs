@@ -100,6 +100,7 @@ pub enum Code {
     InUse,
     ClusterRefused,
     DnsUnavailable,
+    ImageUnresolved,
     ImagePull,
     CrashLoop,
     OutOfMemory,
@@ -175,12 +176,33 @@ impl Outcome {
         Self::new(State::Cancelled, Some(Code::Cancelled), message)
     }
 
-    /// Adds remarks to the message's first line, before any log that it quotes.
-    pub fn noting(mut self, notes: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        for note in notes {
-            let end_of_headline = super::text::headline(&self.message).len();
-            self.message.insert_str(end_of_headline, &format!("; {}", note.as_ref()));
+    /// Adds more of what has happened to the message's first line, before any log that it quotes.
+    pub fn and(mut self, facts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        for fact in facts {
+            self.extend_headline(&format!("; {}", fact.as_ref()));
         }
         self
+    }
+
+    /// Says which image and version the message is about.
+    pub fn naming(mut self, build: Option<String>) -> Self {
+        if let Some(build) = build {
+            self.extend_headline(&format!(" ({build})"));
+        }
+        self
+    }
+
+    pub fn noting(mut self, remarks: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        for remark in remarks {
+            if !self.notes.iter().any(|note| note == remark.as_ref()) {
+                self.notes.push(remark.as_ref().to_owned());
+            }
+        }
+        self
+    }
+
+    fn extend_headline(&mut self, more: &str) {
+        let end_of_headline = super::text::headline(&self.message).len();
+        self.message.insert_str(end_of_headline, more);
     }
 }

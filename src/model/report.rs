@@ -315,13 +315,18 @@ pub struct ReleaseSummary {
     pub cause: String,
     pub task_id: String,
     pub restores: Option<i32>,
-    /// Its pods were seen ready.
+    /// Its pods were seen ready, and have settled. For a canary, that it was promoted.
     pub good: bool,
+    /// These three are the canary's, if it has one.
     pub image: Option<String>,
     pub version: Option<String>,
+    pub digest: Option<String>,
+    /// How it differs from the release before. It is not known of a first release, or of one that 0.2.0 has made.
+    pub changes: Option<String>,
     pub replicas: i32,
-    /// If it has a canary beside that image.
     pub canary_weight: Option<i32>,
+    /// `standing`, `promoted`, `aborted`, `failed` or `replaced`.
+    pub canary_state: Option<String>,
     pub created_at: Time,
 }
 
@@ -334,7 +339,15 @@ impl ReleaseSummary {
         if let Some(weight) = self.canary_weight {
             origin += &format!(", with a canary at {weight}%");
         }
+        if let Some(state) = &self.canary_state {
+            origin += &format!(" ({state})");
+        }
         origin
+    }
+
+    /// As many digits of its digest as people compare.
+    pub fn build(&self) -> Option<&str> {
+        self.digest.as_ref()?.split_once(':')?.1.get(..12)
     }
 }
 

@@ -31,6 +31,8 @@ pub enum Task {
     VerticalScaling(VerticalScaling),
     ApplyRule(ApplyRule),
     ApplyPluginConfig(Target),
+    /// Takes only the variables and config files, and runs no release command.
+    ApplyEnv(Target),
     Refreshhpa(Target),
     Rollback(Rollback),
     GroupStart(Group),
@@ -111,7 +113,7 @@ pub struct Lifecycle {
     pub deploy_version: Option<String>,
     /// The task fails before any write, unless SQL has this `version`.
     pub if_version: Option<String>,
-    /// Only for `restart`: it replaces the pods, and takes nothing from SQL.
+    /// For `start` and `restart`: it keeps to the stable release, and takes nothing from the definition.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[schemars(with = "Option<bool>")]
     pub current: bool,
@@ -155,6 +157,10 @@ pub struct Rollback {
     pub tenant_id: Option<Id>,
     /// By default, the newest good release whose pod differs.
     pub release: Option<i32>,
+    /// Also brings back that release's secrets. By default, the running ones stay.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(with = "Option<bool>")]
+    pub secrets: bool,
 }
 
 /// Needs `services`, or a `tenant_id` alone for all of that tenant's.
@@ -231,7 +237,7 @@ impl TaskType {
     /// Whether its success makes up for any earlier failure of its service.
     pub fn mends_failures(self) -> bool {
         use TaskType::*;
-        matches!(self, Start | Restart | RollingUpgrade | Rollback | Promote | Stop | ServiceGc)
+        matches!(self, Start | Restart | RollingUpgrade | ApplyEnv | Rollback | Promote | Stop | ServiceGc)
     }
 
     pub fn precedence(self) -> Option<Precedence> {
@@ -246,6 +252,7 @@ impl TaskType {
             | Self::VerticalScaling
             | Self::ApplyRule
             | Self::ApplyPluginConfig
+            | Self::ApplyEnv
             | Self::Refreshhpa
             | Self::GroupStart
             | Self::GroupStop
@@ -284,6 +291,7 @@ impl Task {
             TaskType::VerticalScaling => Self::VerticalScaling(typed(body)?),
             TaskType::ApplyRule => Self::ApplyRule(typed(body)?),
             TaskType::ApplyPluginConfig => Self::ApplyPluginConfig(typed(body)?),
+            TaskType::ApplyEnv => Self::ApplyEnv(typed(body)?),
             TaskType::Refreshhpa => Self::Refreshhpa(typed(body)?),
             TaskType::Rollback => Self::Rollback(typed(body)?),
             TaskType::GroupStart => Self::GroupStart(typed(body)?),
@@ -304,8 +312,8 @@ impl Task {
         if let Self::Run(run) = &task {
             check_command("body.command", &run.command).map_err(|mistake| mistake.to_string())?;
         }
-        if let Self::Restart(Lifecycle { current: true, if_version: Some(_), .. }) = &task {
-            return Err("body.if_version: with `current`, a restart takes no version from SQL".into());
+        if !task.takes_definition() && task.required_version().is_some() {
+            return Err(format!("body.if_version: with `current`, a {kind} takes no version from SQL"));
         }
         match task.missing() {
             Some(fields) => Err(format!("body: missing {fields}")),
@@ -375,6 +383,14 @@ impl Task {
         Ok(Some(Self::ApplyRegistryAuthSecret(sealed)))
     }
 
+    /// Whether it takes all of its service's definition.
+    pub fn takes_definition(&self) -> bool {
+        match self {
+            Self::Start(body) | Self::Restart(body) => !body.current,
+            _ => matches!(self, Self::RollingUpgrade(_) | Self::Canary(_)),
+        }
+    }
+
     /// The `if_version` of a task that takes all of its service's definition.
     pub fn required_version(&self) -> Option<&str> {
         match self {
@@ -391,6 +407,7 @@ impl Task {
                 (Some(&body.service_id), body.tenant_id.as_ref())
             }
             Self::ApplyPluginConfig(body)
+            | Self::ApplyEnv(body)
             | Self::Refreshhpa(body)
             | Self::ServiceGc(body)
             | Self::Converge(body)

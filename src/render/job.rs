@@ -56,7 +56,11 @@ pub fn template_digest(release: &Release, salt: &str) -> Option<String> {
     // These two shape only the workload.
     let spec = PodSpec { strategy: Strategy::default(), min_ready_seconds: 0, ..release.pod_spec()?.clone() };
     let version = if spec.follows_version() { release.version.as_ref() } else { None };
-    Some(digest::of_json(&(salt, &spec, version), 16))
+    Some(match &release.pod.as_ref()?.builds {
+        // SQL has digests that were made before there were builds.
+        builds if builds.is_empty() => digest::of_json(&(salt, &spec, version), 16),
+        builds => digest::of_json(&(salt, &spec, version, builds), 16),
+    })
 }
 
 /// `None` for a release without a pod.

@@ -40,6 +40,7 @@ use crate::model::{
     cluster_addresses::Allowance,
     definition::PodSecurity,
     gateway::Tls,
+    image::Pinning,
     keyring::Keyring,
     kind::{Key, Kind},
     labels::{self, Part},
@@ -80,6 +81,7 @@ pub struct RenderSettings {
     pub cluster_domain: String,
     /// The taints that pods may tolerate: keys, or prefixes that end in `*`.
     pub tolerations: Vec<String>,
+    pub pinning: Pinning,
     pub keys: Keyring,
 }
 

@@ -44,6 +44,14 @@ impl RenderSettings {
         Ok(())
     }
 
+    /// Renders a release's pod again, if it has builds that were learned after its template was made.
+    pub fn pin(&self, release: &mut Release, salt: &str) -> Result<(), Mistake> {
+        if let Some(pod) = release.pod.as_ref().filter(|pod| pod.unpinned_images().next().is_some()) {
+            release.pod = Some(template::render(Plan::of(pod), release, self, salt)?);
+        }
+        Ok(())
+    }
+
     /// Renders a release's pod again, if the rules have changed since it was made.
     pub fn impose(&self, release: &mut Release, is_tenant_restricted: bool, salt: &str) -> Result<(), Mistake> {
         let Some(pod) = &release.pod else { return Ok(()) };

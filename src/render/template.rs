@@ -21,17 +21,19 @@ use crate::model::{
     labels::{self, Part},
     name::{self, Id, MAIN_CONTAINER},
     quantity::Memory,
-    release::{Container, Identity, Pod, PodSpec, Release, Surroundings},
+    release::{Build, Builds, Container, Identity, Pod, PodSpec, Release, Surroundings},
     secret::Secret,
 };
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 const RESTARTED_BY: &str = "towline/restarted-by";
+const PULLED_FOR: &str = "towline/pulled-for";
 const VERSION: &str = "towline/version-digest";
 
 /// A pod, before its template has been made.
 pub struct Plan {
     pub spec: PodSpec,
+    pub builds: Builds,
     pub restart: Option<String>,
     pub surroundings: Surroundings,
     /// Secrets that were expanded into others.
@@ -45,6 +47,7 @@ impl Plan {
     pub fn of(pod: &Pod) -> Self {
         Self {
             spec: pod.spec.clone(),
+            builds: pod.builds.clone(),
             restart: pod.restart.clone(),
             surroundings: pod.surroundings.clone(),
             secret_parts: pod.secret_parts(),
@@ -83,8 +86,8 @@ pub(super) fn render_as(
         Role::Serving | Role::Canary | Role::Scheduled => salt,
     };
     let config = Config::new(&plan, identity, salt, &settings.keys)?;
-    let surroundings = &plan.surroundings;
-    let renderer = PodRenderer { role, spec: &plan.spec, identity, config: &config, surroundings, pool };
+    let Plan { spec, builds, surroundings, .. } = &plan;
+    let renderer = PodRenderer { role, spec, builds, identity, config: &config, surroundings, pool };
     let mut template =
         core::PodTemplateSpec { metadata: Some(metadata(role, &plan, release, pool)), spec: Some(renderer.pod()) };
     if let Some(operators) = &plan.spec.house_rules.patch {
@@ -96,11 +99,11 @@ pub(super) fn render_as(
     let pod_labels = template.metadata.get_or_insert_default().labels.get_or_insert_default();
     pod_labels.insert(labels::REVISION.into(), revision.clone());
     let Config { config_map, secret, .. } = config;
-    let Plan { spec, restart, surroundings, .. } = plan;
-    Ok(Pod { spec, template: to_json(&template), config_map, secret, revision, restart, surroundings })
+    let Plan { spec, builds, restart, surroundings, .. } = plan;
+    Ok(Pod { spec, template: to_json(&template), config_map, secret, revision, restart, surroundings, builds })
 }
 
-fn metadata(role: Role, Plan { spec, restart, .. }: &Plan, release: &Release, pool: &str) -> ObjectMeta {
+fn metadata(role: Role, Plan { spec, builds, restart, .. }: &Plan, release: &Release, pool: &str) -> ObjectMeta {
     let left_out = &spec.house_rules.left_out;
     let own_labels = spec.options.labels.iter().filter(|(key, _)| !left_out.contains(key));
     let mut labels = BTreeMap::from_iter(own_labels.map(|(key, value)| (key.to_string(), value.to_string())));
@@ -116,6 +119,11 @@ fn metadata(role: Role, Plan { spec, restart, .. }: &Plan, release: &Release, po
     annotations.insert(DEFAULT_CONTAINER.into(), MAIN_CONTAINER.into());
     if let Some(task_id) = restart {
         annotations.insert(RESTARTED_BY.into(), task_id.clone());
+    }
+    for build in builds.values() {
+        if let Build::PulledFor(task_id) = build {
+            annotations.insert(PULLED_FOR.into(), task_id.clone());
+        }
     }
     if let Some(version) = &release.version
         && spec.follows_version()
@@ -140,6 +148,7 @@ pub fn plugin_config_key(plugin: &Id) -> String {
 struct PodRenderer<'a> {
     role: Role<'a>,
     spec: &'a PodSpec,
+    builds: &'a Builds,
     identity: &'a Identity,
     config: &'a Config<'a>,
     surroundings: &'a Surroundings,
@@ -239,13 +248,22 @@ impl PodRenderer<'_> {
 
     /// The fields that are rendered alike for the main container and for a plugin's.
     fn container(&self, plugin: Option<&Id>, container: &Container) -> core::Container {
+        let tag = &container.image;
+        let (image, pull_policy) = match self.builds.get(tag) {
+            // A node that has the build can then start it, whatever has become of the registry.
+            Some(Build::Digest(digest)) => {
+                (format!("{tag}@{digest}"), self.spec.options.pull_policy.unwrap_or(PullPolicy::IfNotPresent))
+            }
+            Some(Build::PulledFor(_)) => (tag.to_string(), PullPolicy::Always),
+            None => (tag.to_string(), self.spec.pull_policy(container)),
+        };
         // Left to the API server, the policy would stay that of the workload's first image.
-        let pull_policy = match self.spec.pull_policy(container) {
+        let pull_policy = match pull_policy {
             PullPolicy::Always => "Always",
             PullPolicy::IfNotPresent => "IfNotPresent",
         };
         core::Container {
-            image: Some(container.image.to_string()),
+            image: Some(image),
             image_pull_policy: Some(pull_policy.into()),
             command: non_empty(container.command.clone()),
             args: non_empty(container.args.clone()),

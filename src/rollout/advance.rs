@@ -122,6 +122,7 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
         }
         (Step::Pause { seconds }, None, _) => StepResult::Do(Effect::Sleep(Duration::from_secs(*seconds))),
         (Step::Checkpoint, None, _) => StepResult::Do(Effect::Checkpoint(run.cursor + 1)),
+        (Step::LetDependantsGo, None, _) => StepResult::Do(Effect::LetDependantsGo),
         (Step::NudgePods { round }, None, _) => write(plan::nudges(view, *round)),
         (Step::MarkStable, None, _) => {
             run.findings.is_stable = true;
@@ -286,6 +287,7 @@ fn keep_waiting(
 
 fn fail(program: &Program, step: &Step, run: &Run, outcome: Outcome) -> Effect {
     let Some(way_back) = program.way_back_at(run.cursor) else { return Effect::End(program.cut_short(outcome)) };
+    let outcome = outcome.and(program.ships.iter().map(|build| format!("the task shipped {build}")));
     let (findings, withheld) = run.findings.clone().split();
     let failure = Failure {
         setback: setback(step, &outcome),
@@ -324,19 +326,19 @@ fn conclude(program: &Program, run: &Run, view: &View) -> Effect {
         Course::Job(plan) => {
             return match &plan.outcome {
                 Some(outcome) if plan.cause == Cause::Run || !outcome.state.is_good() => {
-                    Effect::End(outcome.clone().noting(&run.remarks))
+                    Effect::End(outcome.clone().and(&run.remarks))
                 }
                 _ => decide_again(program, run),
             };
         }
         Course::Forward { .. } if program.sequel.is_some() => return decide_again(program, run),
-        Course::Forward { success, .. } => success.clone().noting(&run.remarks),
+        Course::Forward { success, .. } => success.clone().and(&run.remarks),
         Course::Back { failure, to: Some(number) } => {
             let failure = Outcome { rolled_back_to: Some(*number), ..failure.clone() };
-            failure.noting([format!("rolled back to release {number}")])
+            failure.and([format!("rolled back to release {number}")]).naming(program.ships.clone())
         }
         Course::Back { failure, to: None } => {
-            failure.clone().noting(["what the task had created was removed, except volumes"])
+            failure.clone().and(["what the task had created was removed, except volumes"])
         }
     };
     Effect::End(run.stragglers.qualify(outcome.noting(&program.notes), view))

@@ -23,6 +23,8 @@ pub enum Effect {
     Sleep(Duration),
     /// Store the program with this cursor, and report [`Report::Done`].
     Checkpoint(usize),
+    /// Make runnable the members that wait only for this task, and report [`Report::Done`].
+    LetDependantsGo,
     /// Report this as [`Report::Failed`], with the end of that log.
     Fail {
         outcome: Outcome,

@@ -22,6 +22,9 @@ pub struct Findings {
     pub domains: Option<Vec<String>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub names_are_free: bool,
+    /// The task was superseded in a way that holds back no other member of its group.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lets_dependants_go: bool,
 }
 
 impl Findings {

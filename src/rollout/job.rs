@@ -44,7 +44,7 @@ pub(super) fn run_step(
         }
         (Step::AwaitJob, Some(Report::Failed(reason))) => {
             let ended = (reason.state == State::TimedOut).then_some("it was ended");
-            run.job.cut = Some(reason.clone().noting(ended));
+            run.job.cut = Some(reason.clone().and(ended));
             StepResult::Next
         }
         // The outcome is stored, and the leader removes what is left.

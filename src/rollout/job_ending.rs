@@ -49,7 +49,7 @@ pub fn judge(
     };
     // The Job's count of failed pods is still one short at this moment, but it fails only when its tries are used up.
     let tries = (job.retries > 0).then(|| format!("it was tried {} times", job.retries + 1));
-    (outcome.noting(tries), exit_code)
+    (outcome.and(tries), exit_code)
 }
 
 fn exit(pod: &JobPod) -> (String, Option<i32>) {
@@ -92,7 +92,7 @@ pub fn interrupted(cause: Cause, reason: &Outcome) -> Outcome {
     let ended = format!("{} was ended before it finished", cause.subject());
     match reason.state {
         State::Cancelled => Outcome { message: ended, ..reason.clone() },
-        _ => reason.clone().noting([ended]),
+        _ => reason.clone().and([ended]),
     }
 }
 

@@ -61,7 +61,8 @@ impl<'a> Look<'a> {
 
     pub fn await_count(self) -> StepResult {
         let pending = verdict::count(self.release(), self.seen.view, self.run.waiting.warning.as_ref());
-        let proves_the_release = plan::has_own_template(self.release(), self.seen.view, self.run.writes());
+        let proves_the_release =
+            !self.settles() && plan::has_own_template(self.release(), self.seen.view, self.run.writes());
         self.await_pods(pending, proves_the_release)
     }
 

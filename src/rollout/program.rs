@@ -15,6 +15,7 @@ use crate::{
         labels::Part,
         name::Id,
         outcome::{Code, Outcome},
+        phase::Phase,
         release::RulePorts,
         run::Cause,
         text,
@@ -41,6 +42,9 @@ pub struct Program {
     /// As of the last checkpoint.
     #[serde(default, skip_serializing_if = "Stragglers::is_empty")]
     pub stragglers: Stragglers,
+    /// The image and version of the pods that it brings in, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ships: Option<String>,
 }
 
 /// What a task goes on with, after a program that is only a part of its work.
@@ -188,6 +192,8 @@ pub enum Step {
     AwaitReady,
     /// Waits until the workload has as many pods up as it asks for, of whatever template it has.
     AwaitCount,
+    /// Lets the members of a group that come after this task go ahead.
+    LetDependantsGo,
     /// Waits until the release's pods have been up for its settling time, with no restart.
     Settle,
     /// Waits until the Gateway's controller has accepted the routes as they are now.
@@ -303,7 +309,16 @@ pub enum CredentialChange {
 
 impl Program {
     pub fn new(steps: Vec<Step>, course: Course, notes: Vec<String>) -> Self {
-        Self { steps, cursor: 0, course, notes, sequel: None, held_since: None, stragglers: Stragglers::default() }
+        Self {
+            steps,
+            cursor: 0,
+            course,
+            notes,
+            sequel: None,
+            held_since: None,
+            stragglers: Stragglers::default(),
+            ships: None,
+        }
     }
 
     /// A program that has no way back.
@@ -326,6 +341,28 @@ impl Program {
     /// Whether it only waits for other services or for a Job. It gives up its slot to do so.
     pub fn waits_for_others(&self) -> bool {
         matches!(self.course, Course::Preparing | Course::Job(_))
+    }
+
+    /// Whether it writes or runs something, and its success doesn't end its task.
+    pub fn leads_on_after_a_change(&self) -> bool {
+        match self.course {
+            Course::Forward { .. } => self.sequel.is_some(),
+            Course::Job(_) => self.steps.contains(&Step::RecordStart),
+            Course::Back { .. } | Course::Preparing => false,
+        }
+    }
+
+    pub fn phase_at(&self, cursor: usize) -> Phase {
+        match (&self.course, self.steps.get(cursor)) {
+            (Course::Preparing, _) => Phase::Waiting,
+            (Course::Back { .. }, _) => Phase::Reverting,
+            (Course::Job(plan), _) if plan.cause == Cause::ReleaseCommand => Phase::Migrating,
+            (Course::Job(_), _) => Phase::Running,
+            (Course::Forward { way_back: Some(WayBack { reach: Reach::Canary, .. }), .. }, _) => Phase::Canary,
+            (Course::Forward { .. }, Some(Step::Settle)) => Phase::Settling,
+            (Course::Forward { .. }, _) if self.steps.contains(&Step::ConfirmRemoval) => Phase::Removing,
+            (Course::Forward { .. }, _) => Phase::Applying,
+        }
     }
 
     pub fn job(&self) -> Option<&JobPlan> {
@@ -361,7 +398,7 @@ impl Program {
     pub fn cut_short(&self, reason: Outcome) -> Outcome {
         let outcome = match &self.course {
             Course::Forward { .. } | Course::Preparing => reason,
-            Course::Job(plan) => reason.noting(plan.outcome.as_ref().map(|outcome| text::headline(&outcome.message))),
+            Course::Job(plan) => reason.and(plan.outcome.as_ref().map(|outcome| text::headline(&outcome.message))),
             Course::Back { failure, .. } => unfinished_way_back(failure, &reason),
         };
         outcome.noting(&self.notes)
@@ -376,7 +413,7 @@ impl Step {
 }
 
 pub(super) fn unfinished_way_back(failure: &Outcome, reason: &Outcome) -> Outcome {
-    failure.clone().noting([format!("going back did not finish: {}", text::headline(&reason.message))])
+    failure.clone().and([format!("going back did not finish: {}", text::headline(&reason.message))])
 }
 
 pub fn no_release() -> Outcome {
@@ -393,11 +430,12 @@ mod tests {
     use super::*;
 
     /// Programs as released versions stored them. These files never change.
-    const GOLDEN: [&str; 4] = [
+    const GOLDEN: [&str; 5] = [
         include_str!("golden/format-2.json"),
         include_str!("golden/format-2-canaries.json"),
         include_str!("golden/format-2-jobs.json"),
         include_str!("golden/schema-52.json"),
+        include_str!("golden/schema-54.json"),
     ];
 
     #[test]

@@ -34,7 +34,7 @@ impl Stragglers {
         }
         let complaint = format!("gave up waiting for these to go: {}", leaving::describe(left));
         if !outcome.state.is_good() {
-            return outcome.noting([complaint]);
+            return outcome.and([complaint]);
         }
         let message = format!("{complaint}; the change is in force: {}", outcome.message);
         Outcome { state: State::TimedOut, code: Some(Code::StillTerminating), message, ..outcome }

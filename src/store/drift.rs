@@ -163,6 +163,7 @@ fn describe_edit(live: &Object, expected: &Expected) -> String {
     words += &format!(" by {} ({})", text::list(&edits.managers), text::list(&edits.fields));
     if let (Some(image), Some(pods)) = (&edits.image, expected.pods_of(live))
         && *image != pods.image
+        && image.split_once('@').is_none_or(|(tag, _)| tag != pods.image)
     {
         words += &format!(": image is {image}, released {}", pods.image);
     }

@@ -5,6 +5,7 @@
 
 pub mod accounts;
 pub mod addresses;
+pub mod builds;
 pub mod canary;
 pub mod drift;
 pub mod job;

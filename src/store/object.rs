@@ -305,7 +305,8 @@ impl WorkloadSpec {
 }
 
 fn pod(metadata: &ObjectMeta, status: &PodStatus, json: &Value) -> Pod {
-    Pod { life: Life::project(parts::spec(json), status), ..Pod::project(metadata, status) }
+    let builds = super::builds::project(json, status);
+    Pod { life: Life::project(parts::spec(json), status), builds, ..Pod::project(metadata, status) }
 }
 
 fn claim(spec: PersistentVolumeClaimSpec, status: PersistentVolumeClaimStatus) -> Claim {

@@ -10,6 +10,7 @@ use k8s_openapi::{
 };
 
 use super::{
+    builds::Digests,
     life::{Life, condition, running_since},
     object::parts::{label, non_empty},
 };
@@ -31,6 +32,7 @@ pub struct Pod {
     /// The latest end of any of its containers, even of one that is ready again.
     pub last_crash: Option<Box<Crash>>,
     pub life: Life,
+    pub builds: Digests,
 }
 
 /// Why Kubernetes has turned a pod away, or has taken it away, in its own words.
@@ -99,6 +101,7 @@ impl Pod {
             trouble: worst_trouble(status),
             last_crash: last_crash(status).map(Box::new),
             life: Life::default(),
+            builds: Digests::new(),
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::{
     model::{
         definition::{Definition, Service, StoredTenant},
         file,
+        image::Digest,
         json::merged,
         kind::Kind,
         release::Release,
@@ -30,6 +31,11 @@ pub fn seeded(cases: u32) -> Config {
 #[expect(deprecated, reason = "it is the kind that `age-keygen` makes")]
 pub fn new_key() -> String {
     age::secrecy::ExposeSecret::expose_secret(&age::x25519::Identity::generate().to_string()).to_owned()
+}
+
+/// One of a registry's builds.
+pub fn digest(build: u8) -> Digest {
+    format!("sha256:{}", format!("{build:02x}").repeat(32)).parse().unwrap()
 }
 
 pub fn render_settings() -> RenderSettings {

@@ -20,7 +20,7 @@ use super::{settings::Settings, usage::Usage};
 use crate::{
     cluster::Monitor,
     consumer::{self, Limits},
-    executor::Context,
+    executor::{Context, facts::tags},
     health::Health,
     http::{self, Site},
     leader::Election,
@@ -61,7 +61,13 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         follower: Default::default(),
     };
     let leader_db = db.apart(2);
-    let leader = worker.mirror.leader(&settings.pool, leader_db.clone(), watches.clone(), outbox.clone())?;
+    let leader = worker.mirror.leader(
+        &settings.pool,
+        leader_db.clone(),
+        watches.clone(),
+        outbox.clone(),
+        render_settings.pinning,
+    )?;
     let prober = Prober::new(store.clone(), render_settings.clone())?;
 
     let access = worker.access()?;
@@ -87,6 +93,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         health: health.clone(),
         settings: render_settings,
         dns: settings.dns(),
+        tags: tags::Resolver::new(settings.registries()?),
         kept_releases: worker.kept_releases,
         max_attempts: worker.max_attempts,
         allows_plain_secrets: settings.allows_plain_secrets()?,

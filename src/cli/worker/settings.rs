@@ -12,7 +12,7 @@ use crate::{
     http::Access,
     leader::Leader,
     mirror::{KindName, Mirror, Storage, Timing, Tree},
-    model::{definition::DriftPolicy, name::Id, span::duration},
+    model::{definition::DriftPolicy, image::Pinning, name::Id, span::duration},
     store::watch::Watches,
     telemetry::{self, LogFormat},
 };
@@ -28,7 +28,7 @@ pub struct WorkerSettings {
     /// How long finished tasks and their timelines are kept
     #[arg(long, env = "TOWLINE_RETENTION", default_value = "30d", value_parser = positive, value_name = "SPAN")]
     pub retention: Duration,
-    /// Releases kept of each service, besides its last good one
+    /// Pod templates kept of each service, to roll back to. Scaling, rules and restarts use none up
     #[arg(long, env = "TOWLINE_KEPT_RELEASES", default_value_t = 20, value_parser = value_parser!(u16).range(2..))]
     pub kept_releases: u16,
     /// Serves /livez, /readyz, /metrics, the API and the dashboard
@@ -124,7 +124,14 @@ impl WorkerSettings {
 }
 
 impl MirrorSettings {
-    pub fn leader(&self, pool: &Id, db: Db, watches: Watches, outbox: Arc<Notify>) -> anyhow::Result<Leader> {
+    pub fn leader(
+        &self,
+        pool: &Id,
+        db: Db,
+        watches: Watches,
+        outbox: Arc<Notify>,
+        pinning: Pinning,
+    ) -> anyhow::Result<Leader> {
         KindName::check(&self.mirror_kinds).map_err(Usage)?;
         let cluster_id = self.cluster_id.as_ref().unwrap_or(pool).to_string();
         let timing = Timing {
@@ -134,7 +141,7 @@ impl MirrorSettings {
         let (storage, zookeeper) = (self.storage(&cluster_id)?, self.tree()?);
         let mirror =
             Mirror { db, watches, cluster_id, timing, further_kinds: self.mirror_kinds.clone(), storage, zookeeper };
-        Ok(Leader { mirror, outbox, drift: self.drift })
+        Ok(Leader { mirror, outbox, drift: self.drift, learns_builds: pinning != Pinning::Off })
     }
 
     fn storage(&self, cluster_id: &str) -> anyhow::Result<Option<Storage>> {

@@ -120,7 +120,7 @@ impl Db {
                select jsonb_build_object('total', count(*), 'items', array(
                    select to_jsonb(page) || jsonb_build_object(
                        'canary', (select canary from towline.canaries c where c.service_id = page.service_id limit 1),
-                       'image', (select image from towline.release_history r
+                       'image', (select stable_image from towline.release_history r
                                  where r.service_id = page.service_id and number = page.release),
                        'task', (select towline.describe(t) from towline.tasks t
                                 where id = (select towline.head_of_line(page.service_id))))

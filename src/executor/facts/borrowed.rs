@@ -45,11 +45,11 @@ impl Borrowed<'_> {
             return Ok(Err(refusal));
         }
         let account = self.spec.options.service_account.as_deref().unwrap_or(accounts::DEFAULT);
-        let pull_secrets = match of_default_account.filter(|_| account == accounts::DEFAULT) {
+        let found = match of_default_account.filter(|_| account == accounts::DEFAULT) {
             Some(known) => Some(known),
-            None => self.pull_secrets(account).await?,
+            None => pull_secrets(self.cluster, self.namespace, Some(account)).await?,
         };
-        let Some(pull_secrets) = pull_secrets else {
+        let Some(pull_secrets) = found else {
             let message = format!("namespace {} has no service account {account}", self.namespace);
             return Ok(Err(Outcome::failed(Code::MissingConfig, message)));
         };
@@ -69,16 +69,6 @@ impl Borrowed<'_> {
     fn borrows_anything(&self) -> bool {
         let has_claim = self.spec.volumes.iter().any(|volume| volume.claim.is_some());
         has_claim || self.spec.options.service_account.is_some() || !self.keys_by_secret().is_empty()
-    }
-
-    /// `None` if there is no such account.
-    async fn pull_secrets(&self, account: &str) -> Result<Option<Vec<String>>> {
-        let path = ApiType::of::<ServiceAccount>().object_path(Some(self.namespace), account);
-        Ok(match self.cluster.get(&path).await? {
-            Some(account) => Some(accounts::pull_secrets(&account)),
-            // Kubernetes makes the default one a moment after the namespace.
-            None => (account == accounts::DEFAULT).then(Vec::new),
-        })
     }
 
     async fn has_zones(&self) -> Result<bool> {
@@ -129,6 +119,21 @@ impl Borrowed<'_> {
         }
         Ok(None)
     }
+}
+
+/// Those of that account, or of the default one. `None` if there is no such account.
+pub(super) async fn pull_secrets(
+    cluster: &Cluster,
+    namespace: &str,
+    account: Option<&str>,
+) -> Result<Option<Vec<String>>> {
+    let account = account.unwrap_or(accounts::DEFAULT);
+    let path = ApiType::of::<ServiceAccount>().object_path(Some(namespace), account);
+    Ok(match cluster.get(&path).await? {
+        Some(account) => Some(accounts::pull_secrets(&account)),
+        // Kubernetes makes the default one a moment after the namespace.
+        None => (account == accounts::DEFAULT).then(Vec::new),
+    })
 }
 
 /// Towline deletes its own objects when their service is done with them, and its pull secret is not for pods to read.

@@ -6,3 +6,4 @@ pub mod dns;
 pub mod endpoints;
 pub mod entrance;
 pub mod imports;
+pub mod tags;

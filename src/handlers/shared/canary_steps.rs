@@ -121,7 +121,8 @@ pub fn go_on(input: &Input, steps: &[CanaryStep]) -> Result {
         let canary = Canary { weight: step.weight.get(), ..canary.clone() };
         return Ok(with_canary(input, latest, canary, hold(step, further), Vec::new()));
     }
-    let promoted = latest.release.promoted().ok_or_else(lost)?;
+    let mut promoted = latest.release.promoted().ok_or_else(lost)?;
+    input.settings.pin(&mut promoted, &input.service.salt).map_err(Outcome::from)?;
     let proposal = promotion(promoted, "its canary was promoted");
     let proposal = Proposal { aborts_canary: true, sequel: Some(Sequel::RestOfUpgrade), ..proposal };
     Ok(change::decide(proposal, &input.situation()))

@@ -86,5 +86,6 @@ fn make_way(proposal: &Proposal, situation: &Situation) -> Option<Decision> {
         CanaryState::Absent | CanaryState::Standing => false,
     };
     let success = Outcome::succeeded("the canary was aborted first");
-    must_abort.then(|| canary::abort(base, success, Some(Sequel::OwnChange), situation))
+    let abort = must_abort.then(|| canary::abort(base, success, Some(Sequel::OwnChange), situation))?;
+    Some(if proposal.source == Source::Definition { abort.withdrawing_nothing() } else { abort })
 }

@@ -7,7 +7,7 @@ use super::{
     notes::overruled,
 };
 use crate::{
-    compose::Draft,
+    compose::{Draft, builds::Occasion},
     model::{
         definition::Definition,
         kind::{Key, Kind},
@@ -39,18 +39,37 @@ pub fn draft<'d>(input: &'d Input, definition: &'d Definition, body: &Lifecycle,
     let promoted = input.situation().open_release().and_then(Release::promoted);
     input.draft_on(promoted.as_ref().or(latest), definition, |draft| {
         draft.take_all(&body.configs, dns.clone())?;
-        if let Some(stable) = latest.filter(|_| promoted.is_some()) {
-            keep_stable_template(&mut draft.release, stable);
+        if let Some(stable) = stable_side_if_defined_again(input, &draft.release) {
+            draft.release.pod.clone_from(&stable.pod);
         }
         if pods == Pods::Replace { draft.restart(input.task_id) } else { Ok(()) }
     })
 }
 
-/// A definition that has gone back to the stable pod gets that pod's frozen template again.
-fn keep_stable_template(release: &mut Release, stable: &Release) {
-    if stable.pod_spec() == release.pod_spec() && stable.version == release.version {
-        release.pod.clone_from(&stable.pod);
-    }
+/// A definition that has gone back from its canary's pod to the stable one gets that pod's frozen template again.
+fn stable_side_if_defined_again<'a>(input: &Input<'a>, defined: &Release) -> Option<&'a Release> {
+    let stable = input.situation().open_release()?;
+    let canary = stable.canary.as_ref()?;
+    let is_defined = |spec, version: &Option<String>| spec == defined.pod_spec() && *version == defined.version;
+    let is_back =
+        is_defined(stable.pod_spec(), &stable.version) && !is_defined(Some(&canary.pod.spec), &canary.version);
+    is_back.then_some(stable)
+}
+
+fn take_builds(input: &Input, draft: &mut Draft) -> Result<()> {
+    let state = input.service.state();
+    let promoted = input.situation().open_release().and_then(Release::promoted);
+    let last = stable_side_if_defined_again(input, &draft.release).or(promoted.as_ref()).or(state.release());
+    let lookups = input.look_up(&draft.release, draft.tags_to_resolve(last))?;
+    // A job without a schedule runs again for another pod, and one with a schedule has none that would be replaced.
+    let runs_anyway = !state.open || last.and_then(Release::revision) != draft.release.revision();
+    let occasion = Occasion {
+        last,
+        task_id: input.task_id,
+        makes_pods: if draft.release.is_job() { runs_anyway } else { makes_pods(input, &draft.release) },
+        is_in_use: input.view.pods().next().is_some() || draft.release.runs_at_start(),
+    };
+    Ok(draft.take_builds(&lookups, occasion)?)
 }
 
 pub fn compose<'a>(input: &Input<'a>, body: &Lifecycle, pods: Pods) -> Result<&'a Composed> {
@@ -59,6 +78,7 @@ pub fn compose<'a>(input: &Input<'a>, body: &Lifecycle, pods: Pods) -> Result<&'
         let mut draft = draft(input, &definition, body, pods)?;
         input.require_key_for(&draft.release)?;
         keep_unopened_secret(input, &mut draft)?;
+        take_builds(input, &mut draft)?;
         fit_to_cluster(input, &mut draft, pods)?;
         let release_command = draft.release_command().map_err(Outcome::from)?;
         let Draft { release, mut notes, .. } = draft;

@@ -7,12 +7,13 @@ use k8s_openapi::api::core::v1 as core;
 use crate::{
     compose::{entrance::Entrance, imports::Exports},
     controller::Decision,
-    db::{ledger::Member, runs::Preparation, services::Historic},
+    db::{kept::LaterUpgrade, ledger::Member, runs::Preparation, services::Historic},
     model::{
         address::Address,
         cluster_addresses::Obstacle,
+        image::Lookups,
         kind::Key,
-        name::Id,
+        name::{Id, Image},
         outcome::Outcome,
         release::{Identity, Numbered, PodDns, PodSpec, Release, Surroundings},
     },
@@ -75,10 +76,27 @@ pub enum Need {
     },
     /// What has been run for the service, and by this task.
     Preparation,
-    /// The type and id of an upgrade that stands behind this task.
-    UpgradeBehind,
+    /// The last upgrade that stands behind this task.
+    LaterUpgrade,
+    /// The builds that these tags stand for.
+    Lookups(Tags),
     Members,
     Prerequisites,
+}
+
+/// Some images of a pod, and where that gets its pull secrets.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tags {
+    pub images: BTreeSet<Image>,
+    pub namespace: String,
+    pub account: Option<String>,
+}
+
+impl Tags {
+    pub fn of(release: &Release, images: BTreeSet<Image>) -> Self {
+        let account = release.pod_spec().and_then(|spec| spec.options.service_account.as_ref());
+        Self { images, namespace: release.identity.namespace.to_string(), account: account.map(ToString::to_string) }
+    }
 }
 
 /// The answer to each [`Need`] that has been met. A handler has each kind of need only once.
@@ -103,7 +121,8 @@ pub struct Facts {
     pub namespace: Option<Option<String>>,
     pub has_certificate: Option<bool>,
     pub preparation: Option<Preparation>,
-    pub upgrade_behind: Option<Option<String>>,
+    pub later_upgrade: Option<LaterUpgrade>,
+    pub lookups: Option<Lookups>,
     pub members: Option<Vec<Member>>,
     pub unmet_prerequisites: Option<Vec<Member>>,
 }

@@ -12,7 +12,7 @@ use crate::{
     compose::{Draft, variables},
     controller::Situation,
     db::snapshot::Snapshot,
-    model::{definition::Definition, keyring::Opener, outcome::Outcome, release::Release, text},
+    model::{definition::Definition, keyring::Opener, mark::Mark, outcome::Outcome, release::Release, text},
     render::RenderSettings,
     rollout::{Carryover, Next, Sequel},
     store::View,
@@ -24,6 +24,8 @@ pub struct Input<'a> {
     pub is_member: bool,
     /// The decision is only to be described, so it is to be the whole change, and not what has to come first.
     pub is_dry_run: bool,
+    /// The definition's mark when the task was queued. An earlier version recorded none.
+    pub queued_for: Option<&'a Mark>,
     /// What the task's program before has left for it to do.
     pub carryover: Option<&'a Carryover>,
     /// Empty for a task that has no service.

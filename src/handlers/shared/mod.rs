@@ -1,5 +1,7 @@
 //! What the handlers of several task types share.
 
+mod as_queued;
+pub mod as_released;
 pub mod canary_steps;
 pub mod change;
 pub mod composition;
@@ -11,5 +13,6 @@ mod new_pods;
 pub mod notes;
 mod preceding_job;
 mod risks;
+mod shipping;
 pub mod way_back;
 pub mod whole_definition;

@@ -1,11 +1,16 @@
 //! What a task sees to before it makes pods, so that none that serves makes way for one that can't start.
 
+use std::collections::BTreeSet;
+
 use super::{
-    facts::{Need, Result},
+    facts::{Need, Result, Tags},
     input::Input,
 };
 use crate::{
+    controller::builds,
     model::{
+        image::Lookups,
+        name::Image,
         outcome::Outcome,
         release::{Release, Surroundings},
     },
@@ -35,5 +40,20 @@ impl<'a> Input<'a> {
         release.require_open(&self.settings.keys)?;
         self.settings.impose(release, self.service.policy.is_restricted, &self.service.salt).map_err(Outcome::from)?;
         self.require_startable(release).map(drop)
+    }
+
+    /// For a pod that comes back, or moves to the stable side.
+    pub(in crate::handlers) fn keep_builds(&self, release: &mut Release) -> Result<()> {
+        release.require_open(&self.settings.keys)?;
+        Ok(builds::keep(release, &self.situation(), &self.service.salt).map_err(Outcome::from)?)
+    }
+
+    /// What the registries have for these images of a release.
+    pub(in crate::handlers) fn look_up(&self, release: &Release, images: BTreeSet<Image>) -> Result<Lookups> {
+        if images.is_empty() {
+            return Ok(Lookups::new());
+        }
+        self.require_own_namespace_for(release)?;
+        Need::Lookups(Tags::of(release, images)).met_by(&self.facts.lookups).cloned()
     }
 }

@@ -14,7 +14,6 @@ use crate::{
     db::runs::OwnRun,
     model::{
         definition::Service,
-        outcome::Outcome,
         release::Release,
         run::{Cause, DEFAULT_RELEASE_TIMEOUT_SECONDS},
     },
@@ -33,7 +32,7 @@ pub enum PrecedingJob<'a> {
 /// `command` is the release command, if the service has one.
 pub fn find<'a>(
     input: &Input<'a>,
-    service: &Service,
+    service: Option<&Service>,
     release: &Release,
     command: Option<Vec<String>>,
     pods: Pods,
@@ -49,13 +48,6 @@ pub fn find<'a>(
     if let Some(own) = preparation.own_runs.iter().find(|own| is_for_this_pod(&own.template)) {
         return Ok(if release.is_job() { PrecedingJob::JobHasRun(own) } else { PrecedingJob::CommandHasRun(own) });
     }
-    // The definition has changed while the Job ran. An upgrade that came with that change is the one to ship it.
-    if let Some(own) = preparation.own_runs.last()
-        && let Some(upgrade) = Need::UpgradeBehind.met_by(&input.facts.upgrade_behind)?
-    {
-        let superseded = Outcome::superseded(format!("went no further, because {upgrade} stands behind it"));
-        return Err(superseded.noting([&own.message]).into());
-    }
 
     let state = input.service.state();
     let mut released = state.release().into_iter().chain(input.base());
@@ -70,6 +62,7 @@ pub fn find<'a>(
     if is_for_this_pod(&preparation.template) || released.any(has_same_pod) || is_canarys {
         return Ok(PrecedingJob::None);
     }
-    let seconds = service.release_timeout_seconds.map_or(DEFAULT_RELEASE_TIMEOUT_SECONDS, |own| own.get());
+    let seconds =
+        service.and_then(|it| it.release_timeout_seconds).map_or(DEFAULT_RELEASE_TIMEOUT_SECONDS, |own| own.get());
     Ok(due(Cause::ReleaseCommand, Duration::from_secs(seconds.into())))
 }

@@ -19,7 +19,8 @@ pub fn decide(input: &Input, failure: &Failure) -> Result {
         ),
         None => (None, None),
     };
-    let mut decision = Undo { failure, failed, previous, last_good, situation: input.situation() }.decide();
+    let (situation, salt) = (input.situation(), &*input.service.salt);
+    let mut decision = Undo { failure, failed, previous, last_good, situation, salt }.decide();
     if let Decision::Run(program, Commit::State(Some(goal), record)) = &mut decision
         && let Some(number) = record.restores
         && goal.open

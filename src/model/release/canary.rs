@@ -35,6 +35,18 @@ pub struct Canary {
     pub stable_release: i32,
 }
 
+/// How a canary has ended, for the history.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CanaryEnd {
+    Promoted,
+    Aborted,
+    /// Its task has found it failing, or has had to undo its promotion.
+    Failed,
+    /// By another canary.
+    Replaced,
+}
+
 impl Identity {
     /// The name of a canary's Deployment and Service.
     pub fn canary_name(&self) -> String {

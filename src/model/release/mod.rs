@@ -4,6 +4,7 @@
 //! new one has a default and is left out while it has that. A release has a type of its own wherever it resolves or
 //! drops something of a definition's. Plain values, such as a toleration, are shared, and the same rule holds for them.
 
+mod build;
 mod canary;
 mod candidate;
 mod convert;
@@ -14,15 +15,18 @@ mod secrets;
 mod state;
 #[cfg(test)]
 mod tests;
+mod withdrawn;
 
 use std::{collections::BTreeMap, time::Duration};
 
-pub use canary::Canary;
+pub use build::{Build, Builds, builds_differ};
+pub use canary::{Canary, CanaryEnd};
 pub use candidate::{CanaryState, Candidate, Purpose};
 pub use network::*;
 pub use pod::*;
 use serde::{Deserialize, Serialize};
 pub use state::{Imprint, Numbered, ServiceState, Write};
+pub use withdrawn::Withdrawn;
 
 use super::{
     configs::Configs,

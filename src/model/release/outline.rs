@@ -69,6 +69,7 @@ fn pod(whole: &Pod) -> Pod {
         revision: whole.revision.clone(),
         restart: whole.restart.clone(),
         surroundings: whole.surroundings.clone(),
+        builds: whole.builds.clone(),
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::is_default;
+use super::{Builds, is_default};
 use crate::model::{
     configs::Configs,
     definition::{PluginKind, PullPolicy, RequestPath, SecretKey, Spread, Strategy, Toleration, Transport, VolumeKind},
@@ -27,6 +27,8 @@ pub struct Pod {
     pub restart: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub surroundings: Surroundings,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub builds: Builds,
 }
 
 impl Pod {
@@ -131,6 +133,26 @@ const DRAIN_SECONDS: u32 = 3;
 impl PodSpec {
     pub fn containers(&self) -> impl Iterator<Item = &Container> {
         [&self.main].into_iter().chain(self.plugins.iter().map(|(_, _, plugin)| plugin))
+    }
+
+    pub fn has_image(&self, image: &Image) -> bool {
+        self.containers().any(|container| container.image == *image)
+    }
+
+    /// Takes the other's variables and files. A plugin that the other lacks keeps its own, and inherits the new ones.
+    pub fn take_variables_of(&mut self, other: &PodSpec) {
+        for (id, _, plugin) in &mut self.plugins {
+            if let Some((.., counterpart)) = other.plugins.iter().find(|(its, ..)| its == id) {
+                plugin.env.clone_from(&counterpart.env);
+                continue;
+            }
+            let mut own = std::mem::replace(&mut plugin.env, other.main.env.clone());
+            own.retain(|name, value| self.main.env.get(name) != Some(value));
+            plugin.env.extend(own);
+        }
+        self.main.env.clone_from(&other.main.env);
+        self.files.clone_from(&other.files);
+        self.imports.clone_from(&other.imports);
     }
 
     /// The main container's CPU request and limit. A `configs` key moves the other end if it must.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Candidate, Release, is_default};
+use super::{Candidate, Release, Withdrawn, is_default};
 use crate::model::{kind::Key, name::Id};
 
 /// A release, as the ledger holds it.
@@ -56,10 +56,16 @@ pub struct ServiceState {
     /// `None` once the latest release has proven itself, and for a task that reads only an outline.
     pub candidate: Option<Candidate<Numbered>>,
     pub writes: Vec<Write>,
+    pub withdrawn: Vec<Withdrawn>,
 }
 
 impl ServiceState {
     pub fn release(&self) -> Option<&Release> {
         self.current.as_ref().map(|current| &current.release)
+    }
+
+    /// What counts as rolled back once the service has gone back to that release.
+    pub fn withdrawing_for(&self, kept: &Release) -> Option<Vec<Withdrawn>> {
+        Some(Withdrawn::after_going_back(&self.withdrawn, self.current.as_ref()?, kept))
     }
 }

@@ -71,12 +71,13 @@ fn is_ready(pod: &Value) -> bool {
 fn status(pod: &Value, now: Timestamp) -> Value {
     let started = pod["status"]["startTime"].as_str().map_or(now, |time| time.parse().unwrap());
     let age = now.as_second() - started.as_second();
-    let (up_since, restarts) = match pod["spec"]["containers"][0]["image"].as_str() {
-        Some("crash") => return crashed(1)["status"].take(),
-        Some("hang") => return json!({}),
-        Some("flaky") => (Timestamp::from_second(now.as_second() - age % 5).unwrap(), age / 5),
-        _ => (started, 0),
-    };
+    let (up_since, restarts) =
+        match pod["spec"]["containers"][0]["image"].as_str().and_then(|image| image.split('@').next()) {
+            Some("crash") => return crashed(1)["status"].take(),
+            Some("hang") => return json!({}),
+            Some("flaky") => (Timestamp::from_second(now.as_second() - age % 5).unwrap(), age / 5),
+            _ => (started, 0),
+        };
     json!({
         "startTime": started,
         "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": up_since}],

@@ -33,7 +33,7 @@ impl EffectKind {
             Effect::Read(_) | Effect::Sleep(_) | Effect::Checkpoint(_) | Effect::Fail { .. } | Effect::Job(_) => {
                 Self::Call
             }
-            Effect::Proceed | Effect::DecideAgain(..) | Effect::End(_) => Self::Other,
+            Effect::Proceed | Effect::LetDependantsGo | Effect::DecideAgain(..) | Effect::End(_) => Self::Other,
         }
     }
 }

@@ -59,6 +59,9 @@ impl Ledger {
                     self.mark_good(self.releases.len() as i32);
                 }
                 self.candidate = record.candidate;
+                if let Some(withdrawn) = record.withdrawn {
+                    self.state.withdrawn = withdrawn;
+                }
                 self.domains.extend(goal.iter().flat_map(|goal| goal.domains()));
                 self.state.open = goal.as_ref().is_some_and(|goal| goal.open);
                 match goal {

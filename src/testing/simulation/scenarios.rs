@@ -79,6 +79,7 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("recreate", [RECREATED, RECREATED], "restart", Succeeded),
     on_open("recreate that crashes", [RECREATED, RECREATED_BADLY], UPGRADE, Failed),
     on_open("resize", ["", "memory: 64"], "vertical_scaling", Succeeded),
+    on_open("variables", ["", NEW_POD], "apply_env", Succeeded),
     on_open("scale", ["", "replicas: 4"], "horizontal_scaling", Succeeded),
     on_open("scale to one", ["", "replicas: 1"], "horizontal_scaling", Succeeded),
     on_open("shrink", ["kind: stateful, replicas: 4", SINGLE], "horizontal_scaling", Succeeded),

@@ -81,7 +81,7 @@ fn a_canary_task_that_puts_an_upgrade_in_order_frees_the_domain_that_is_not_serv
             sim.define("image: c, ports: [{port: 8080, outer: true}, {port: 9090}]");
             sim.cluster.checks_traffic = false;
             let outcome = sim.run("canary", &[]);
-            assert!(outcome.message.contains("put in order first"), "{}", outcome.message);
+            assert!(outcome.notes.concat().contains("put in order first"), "{outcome:?}");
             let domains = sim.ledger.goal().unwrap().domains();
             assert_eq!(reserved(&sim), domains);
             served.extend(domains);
@@ -105,15 +105,14 @@ fn a_candidate_that_needs_no_write_is_put_in_order_before_a_canary_too() {
 }
 
 #[test]
-fn what_a_program_has_found_stays_found_if_the_task_ends_before_the_next() {
+fn what_a_program_has_found_stays_found_if_the_next_fails() {
     let mut before = started();
     before.define("image: b");
     let (mut sim, _) = after_each_cut(&before, UPGRADE).pop().unwrap();
-    sim.define("image: c");
-    sim.redefinition = Some("image: c, kind: stateful");
+    sim.define("image: crash");
     let outcome = sim.run("canary", &[]);
-    assert_eq!(outcome.code, Some(Code::CanaryRefused));
-    assert!(outcome.message.contains("put in order first"), "{}", outcome.message);
+    assert_eq!(outcome.code, Some(Code::CrashLoop));
+    assert!(outcome.notes.concat().contains("put in order first"), "{outcome:?}");
     assert_eq!(purpose(&sim), None);
     assert!(sim.ledger.state.current.as_ref().unwrap().good);
     sim.assert_whole();
@@ -147,11 +146,11 @@ fn a_promoted_upgrade_succeeds_whatever_is_defined_during_its_steps() {
     ];
     for later in later_definitions {
         let mut sim = started();
-        sim.define(STEPS);
+        sim.define(&format!("{STEPS}, replicas: 3"));
         sim.redefinition = Some(later);
         let outcome = sim.run(UPGRADE, &[]);
         assert_eq!(outcome.state, State::Succeeded, "{later}: {}", outcome.message);
-        assert!(outcome.message.contains("so only the canary's"), "{later}: {}", outcome.message);
+        assert_eq!(sim.ledger.state.release().unwrap().replicas, 3);
         assert_eq!(&*sim.ledger.state.release().unwrap().pod_spec().unwrap().main.image, "b");
         sim.assert_whole();
     }
@@ -178,6 +177,7 @@ fn a_handler_composes_its_release_once_however_many_facts_it_asks_for() {
             task_id: "t",
             is_member: false,
             is_dry_run: false,
+            queued_for: None,
             carryover: None,
             service: &service,
             view,

@@ -31,7 +31,7 @@ use crate::{
         job_ending, plan,
     },
     store::{Object, Owner, View},
-    testing::{definitions, render_settings},
+    testing::{definitions, digest, render_settings},
 };
 
 const NAMESPACE: &str = "default";
@@ -41,11 +41,15 @@ pub struct Sim {
     pub cluster: Cluster,
     pub ledger: Ledger,
     pub has_gateway: bool,
+    /// What every tag stands for.
+    pub build: u8,
     /// For a `canary` task.
     pub weight: u32,
     /// The service is defined anew with these fields when the next program ends that its task outlasts.
     pub redefinition: Option<&'static str>,
     definition: Option<Definition>,
+    /// That of a task which has begun to ship it.
+    kept_definition: Option<Definition>,
     /// The ports that anyone may reach, in the tenant's isolated namespace.
     admitted: Vec<u32>,
 
@@ -118,6 +122,7 @@ impl Sim {
             if let Some((outcome, findings)) = self.run_program(&task, faults) {
                 self.left_a_job = self.cluster.delete_jobs();
                 self.ledger.finish(findings);
+                self.kept_definition = None;
                 return outcome;
             }
         }
@@ -137,6 +142,9 @@ impl Sim {
             Decision::End(outcome, findings) => return Some((outcome, findings)),
             Decision::Run(program, commit) => self.ledger.commit(*program, commit),
         };
+        if program.leads_on_after_a_change() && task.takes_definition() && self.kept_definition.is_none() {
+            self.kept_definition = self.definition.clone();
+        }
         let goal = self.ledger.goal();
         let mut run = Run::new(&program, self.ledger.state.writes.clone(), self.ledger.waited);
         let mut report = None;
@@ -191,7 +199,7 @@ impl Sim {
                     self.cluster.tick();
                     None
                 }
-                (Effect::Sleep(_), _) => Some(Report::Done),
+                (Effect::Sleep(_) | Effect::LetDependantsGo, _) => Some(Report::Done),
                 (Effect::Checkpoint(cursor), _) => {
                     program.move_cursor(cursor, self.ledger.waited, &run.stragglers);
                     self.ledger.decision = Some(json!(program));
@@ -240,7 +248,8 @@ impl Sim {
     }
 
     fn decide(&self, task: &Task, carryover: Option<&Carryover>, settings: &RenderSettings) -> Decision {
-        let mut service = Snapshot::of(self.definition.clone().unwrap(), self.ledger.read());
+        let definition = self.kept_definition.as_ref().or(self.definition.as_ref());
+        let mut service = Snapshot::of(definition.unwrap().clone(), self.ledger.read());
         service.policy = PolicyState {
             is_set: true,
             is_applied: true,
@@ -256,6 +265,7 @@ impl Sim {
                 task_id: "t",
                 is_member: false,
                 is_dry_run: false,
+                queued_for: None,
                 carryover,
                 service: &service,
                 view: &view,
@@ -288,7 +298,9 @@ impl Sim {
             }
             Need::BudgetObstacle { .. } => facts.budget_obstacle = Some(None),
             Need::Preparation => facts.preparation = Some(self.ledger.preparation.clone()),
-            Need::UpgradeBehind => facts.upgrade_behind = Some(None),
+            Need::Lookups(tags) => {
+                facts.lookups = Some(tags.images.into_iter().map(|image| (image, Ok(digest(self.build)))).collect());
+            }
             Need::Release(number) => facts.release = Some(self.ledger.release(number)),
             Need::GoodRelease(number) => {
                 let good = self.ledger.releases.iter().rfind(|release| release.good && release.number <= number);

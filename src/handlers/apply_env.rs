@@ -1,0 +1,28 @@
+//! `apply_env`: takes the variables and config files, and nothing else. It runs no release command.
+
+use super::{Input, Result};
+use crate::{compose::Draft, controller::change::Proposal, model::outcome::Outcome, rollout::Reach};
+
+pub fn decide(input: &Input) -> Result {
+    input.require_service()?;
+    let Some(base) = input.base().filter(|base| base.pod.is_some()) else {
+        return Err(Outcome::skipped("the service has no release with a pod").into());
+    };
+    base.require_open(&input.settings.keys)?;
+    let definition = input.definition()?;
+    let mut draft = input.draft(&definition, Draft::take_variables)?;
+    input.require_key_for(&draft.release)?;
+    draft.notes.extend(input.outdated_dependants(&definition));
+
+    // A start may keep to the release, so that must have the variables.
+    if !input.service.state().open {
+        let proposal = Proposal::new(draft.release, Reach::Nothing, "recorded for the next start", draft.notes);
+        return input.change(Proposal { open: false, await_ready: false, ..proposal });
+    }
+    // With nothing to take, it must replace no pod, also where people have edited the template.
+    let reach = if draft.release.pod == base.pod && !base.is_job() { Reach::Count } else { Reach::Pods };
+    if reach == Reach::Pods {
+        input.bring_up_to_date(&mut draft.release)?;
+    }
+    input.change(Proposal::new(draft.release, reach, "applied the variables and files", draft.notes))
+}

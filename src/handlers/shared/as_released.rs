@@ -1,0 +1,93 @@
+//! A start or a restart that keeps to the stable release: because it is asked to, or because a rollback holds.
+
+use super::{
+    composition::{self, Pods},
+    facts::{Need, Result},
+    input::Input,
+    notes::ignored_configs,
+    shipping::{self, Shipment},
+};
+use crate::{
+    compose::Draft,
+    controller::{Decision, change::Proposal},
+    model::{
+        mark::image_and_version,
+        outcome::{Code, Outcome},
+        release::{Release, Withdrawn},
+        task::Lifecycle,
+    },
+    rollout::Reach,
+};
+
+/// `None` unless SQL names what was rolled back.
+pub fn if_a_rollback_holds(input: &Input, body: &Lifecycle, pods: Pods) -> Result<Option<Decision>> {
+    let Some(withdrawn) = withdrawn_in_sql(input, body, pods)? else { return Ok(None) };
+    let named = image_and_version(Some(&withdrawn.image), withdrawn.version.as_deref());
+    let remedy = format!("SQL still has release {} ({named}), which only an upgrade ships again", withdrawn.release);
+    if body.if_version.is_some() && input.base().is_some_and(|stable| stable.version != body.if_version) {
+        let message = format!("the task is for a version that was rolled back: {remedy}");
+        return Err(Outcome::failed(Code::VersionMismatch, message).into());
+    }
+    release(input, body, pods, "with the stable release, because the rollback holds", Some(remedy)).map(Some)
+}
+
+fn withdrawn_in_sql<'a>(input: &Input<'a>, body: &Lifecycle, pods: Pods) -> Result<Option<&'a Withdrawn>> {
+    let all = &input.service.state().withdrawn;
+    let Some(stable) = input.base().filter(|_| !all.is_empty()) else { return Ok(None) };
+    let definition = input.definition()?;
+    let service = &definition.service;
+    let Some(withdrawn) = all.iter().find(|it| it.names(service.image.as_ref(), service.version.as_deref())) else {
+        return Ok(None);
+    };
+    if !withdrawn.names(stable.image(), stable.version.as_deref()) {
+        return Ok(Some(withdrawn));
+    }
+    // The rollback has changed neither of the two, so only the whole pod can tell.
+    let Some(found) = Need::Release(withdrawn.release).met_by(&input.facts.release)? else { return Ok(None) };
+    let rolled_back = found.release.promoted().filter(|_| withdrawn.is_canary).unwrap_or(found.release.clone());
+    let defined = composition::draft(input, &definition, body, pods)?.release;
+    // The variables that `apply_env` has released since are no change to what was rolled back.
+    let variants = [with_variables_of(rolled_back.clone(), stable), rolled_back];
+    let is_defined = |it: &Release| it.pod_spec().zip(defined.pod_spec()).is_some_and(|(a, b)| a.is_defined_like(b));
+    Ok(variants.iter().any(|it| is_defined(it) && !it.runs_the_same_as(stable)).then_some(withdrawn))
+}
+
+fn with_variables_of(mut release: Release, stable: &Release) -> Release {
+    if let Some((pod, spec)) = release.pod.as_mut().zip(stable.pod_spec()) {
+        pod.spec.take_variables_of(spec);
+    }
+    release
+}
+
+/// `how` completes "started …" or "restarted …".
+pub fn release(input: &Input, body: &Lifecycle, pods: Pods, how: &str, note: Option<String>) -> Result {
+    let Some(stable) = input.base().filter(|stable| stable.pod.is_some() || stable.is_third_party()) else {
+        input.require_service()?;
+        let message = "the service has no release to keep to; a start without `current` makes one";
+        return Err(Outcome::failed(Code::ReleaseNotFound, message).into());
+    };
+    let mut notes = Vec::from_iter(note.into_iter().chain(ignored_configs(body)));
+    let mut release = stable.clone();
+    let definition = input.definition().ok();
+    if !input.service.state().open {
+        release.canary = None;
+        // The rules of a closed service were not fitted to the cluster as they were recorded.
+        if let Some(definition) = &definition {
+            let mut draft = Draft::new(definition, Some(&release), input.settings, &input.service.salt);
+            input.take_entrance(&mut draft)?;
+            notes.extend(draft.notes);
+            release = draft.release;
+        }
+    }
+    input.bring_up_to_date(&mut release)?;
+    let (reach, done) = if pods == Pods::Replace {
+        input.settings.restart(&mut release, input.task_id, &input.service.salt).map_err(Outcome::from)?;
+        (if release.is_third_party() { Reach::Everything } else { Reach::Pods }, "restarted")
+    } else {
+        input.keep_builds(&mut release)?;
+        (Reach::Everything, "started")
+    };
+    let proposal = Proposal::new(release, reach, format!("{done} {how}"), notes);
+    let service = definition.as_ref().map(|definition| &definition.service);
+    shipping::ship(input, Shipment { proposal, release_command: None, service, pods })
+}

@@ -1,0 +1,99 @@
+//! Which build each of a pod's images stands for.
+//!
+//! Builds sit beside the pod's spec. So one that is learned from running pods changes neither the spec nor the frozen
+//! template, and replaces no pod. It goes into the template whenever that is rendered anyway.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Pod, PodSpec, Release};
+use crate::model::{image::Digest, mark, name::Image};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Build {
+    Digest(Digest),
+    /// Whatever the nodes pull for the task with this id. It gives way to the digest that the pods report.
+    PulledFor(String),
+}
+
+/// An image that is missing here is pulled as its policy says.
+pub type Builds = BTreeMap<Image, Build>;
+
+impl Build {
+    pub fn digest(&self) -> Option<&Digest> {
+        match self {
+            Self::Digest(digest) => Some(digest),
+            Self::PulledFor(_) => None,
+        }
+    }
+}
+
+impl Pod {
+    pub fn digest_of(&self, image: &Image) -> Option<&Digest> {
+        self.builds.get(image)?.digest()
+    }
+
+    /// Takes the digests that its running pods report, where it has none.
+    pub fn learn(&mut self, reported: &BTreeMap<Image, Digest>) {
+        for (image, digest) in reported {
+            if self.spec.has_image(image) && self.digest_of(image).is_none() {
+                self.builds.insert(image.clone(), Build::Digest(digest.clone()));
+            }
+        }
+    }
+
+    /// The images whose build is known, though the template names only their tag.
+    pub fn unpinned_images(&self) -> impl Iterator<Item = &Image> {
+        self.builds.keys().filter(|image| self.digest_of(image).is_some() && self.container_with(image).is_some())
+    }
+
+    /// Whether each new pod pulls that tag anew.
+    pub fn always_pulls(&self, image: &Image) -> bool {
+        self.container_with(image).is_some_and(|container| container["imagePullPolicy"] == "Always")
+    }
+
+    fn container_with(&self, image: &str) -> Option<&Value> {
+        let lists = ["containers", "initContainers"].map(|list| self.template["spec"][list].as_array());
+        lists.into_iter().flatten().flatten().find(|container| container["image"] == image)
+    }
+}
+
+/// Whether any image is known to stand for another build in the second.
+pub fn builds_differ(one: &Builds, other: &Builds) -> bool {
+    one.iter().any(|(image, build)| other.get(image).is_some_and(|its| its != build))
+}
+
+impl PodSpec {
+    /// Whether they are the same in all that a definition says. The rest comes from tasks and from the operator.
+    pub fn is_defined_like(&self, other: &PodSpec) -> bool {
+        let PodSpec { strategy, dns, configs, house_rules, .. } = self.clone();
+        *self == PodSpec { strategy, dns, configs, house_rules, ..other.clone() }
+    }
+}
+
+impl Release {
+    pub fn image(&self) -> Option<&Image> {
+        self.pod_spec().map(|spec| &spec.main.image)
+    }
+
+    /// Whether its pods run what the other's do. A restart is no difference.
+    pub fn runs_the_same_as(&self, other: &Release) -> bool {
+        let (Some(own), Some(others)) = (&self.pod, &other.pod) else { return self.pod == other.pod };
+        own.spec.is_defined_like(&others.spec)
+            && !builds_differ(&own.builds, &others.builds)
+            && self.version == other.version
+    }
+
+    /// "web:main, version 7, build 1a2b3c4d5e6f". `None` without a pod.
+    pub fn describe_build(&self) -> Option<String> {
+        let pod = self.pod.as_ref()?;
+        let named = mark::image_and_version(Some(&pod.spec.main.image), self.version.as_deref());
+        Some(match pod.digest_of(&pod.spec.main.image) {
+            Some(digest) => format!("{named}, build {}", digest.short()),
+            None => named,
+        })
+    }
+}
