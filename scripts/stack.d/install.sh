@@ -72,6 +72,7 @@ install_programs() {
   unpack node "${unpacked_packages[@]}"
   # Some tests start these, and installing them would start servers too.
   unpack neighbours pgbouncer prometheus
+  unpack registry docker-registry
   conda_install kubernetes "${kubernetes_programs[@]}"
   conda_install runtime "${runtime_programs[@]}"
   conda_install services "${service_programs[@]}"

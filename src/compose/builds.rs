@@ -69,7 +69,11 @@ impl Draft<'_> {
             builds.extend(chosen.map(|build| (image.clone(), build)));
         }
         self.notes.extend(notes);
-        self.set_builds(builds)
+        self.set_builds(builds)?;
+        if occasion.makes_pods {
+            self.settings.pin(&mut self.release, self.salt)?;
+        }
+        Ok(())
     }
 
     fn reason(&self, container: &Container, last: Option<&Release>) -> Option<Reason> {

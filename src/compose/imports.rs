@@ -73,12 +73,7 @@ pub fn outdated(release: &Release, number: i32, now: &Exports) -> Option<String>
     if findings.is_empty() {
         return None;
     }
-    let service = &release.identity.service_id;
-    Some(format!(
-        "{}: to take the new ones, define the service as it should run, and send rolling_upgrade \
-         (`towline upgrade {service}`)",
-        findings.join(", and ")
-    ))
+    Some(format!("{}: `apply_env` takes the new ones", findings.join(", and ")))
 }
 
 #[cfg(test)]
@@ -111,7 +106,7 @@ mod tests {
         for services in [&db("hunter3"), "{id: db, image: a}", ""] {
             let note = note(services).unwrap();
             assert!(note.starts_with("the exports of db have changed since release 3"), "{note}");
-            assert!(note.contains("towline upgrade web") && !note.contains("hunter"), "{note}");
+            assert!(note.contains("apply_env") && !note.contains("hunter"), "{note}");
         }
     }
 

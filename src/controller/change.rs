@@ -75,7 +75,7 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     let steps = list_steps(&proposal, situation);
     let record = record(&proposal, &steps, situation);
     let way_back = way_back(&proposal, &record, situation);
-    let Proposal { release, open, success, mut notes, sequel, .. } = proposal;
+    let Proposal { release, open, success, notes, sequel, .. } = proposal;
     let goal = Goal::new(release, open, situation.settings);
 
     // Only a program leads on to a sequel, so that has one even if it writes nothing.
@@ -89,8 +89,12 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     let changes = changes.filter(|changes| ships.is_some() && changes != changes::RESTART);
     let success = success.naming(ships.clone()).and(went_back).and(changes.map(|it| format!("changed its {it}")));
     let success = success.and(missing.made_anew);
-    notes.splice(0..0, missing.volumes);
-    let program = Program { sequel, ships, ..Program::new(steps, Course::Forward { success, way_back }, notes) };
+    let program = Program {
+        sequel,
+        ships,
+        facts: missing.volumes,
+        ..Program::new(steps, Course::Forward { success, way_back }, notes)
+    };
     Decision::run(program, Commit::State(Some(Box::new(goal)), record))
 }
 

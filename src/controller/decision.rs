@@ -56,11 +56,12 @@ impl Decision {
 
     /// Makes this the continuation of the task's earlier programs, whose work the outcome also mentions.
     pub fn after(self, earlier: &Carryover, view: &View) -> Self {
-        let notes = earlier.notes.clone();
         match self {
             Self::Run(mut program, commit) => {
-                program.notes.retain(|note| !notes.contains(note));
-                program.notes.splice(0..0, notes);
+                for (own, before) in [(&mut program.notes, &earlier.notes), (&mut program.facts, &earlier.facts)] {
+                    own.retain(|entry| !before.contains(entry));
+                    own.splice(0..0, before.clone());
+                }
                 program.stragglers.clone_from(&earlier.stragglers);
                 if let (Next::Sequel(sequel), true) = (&earlier.next, program.waits_for_others()) {
                     program.sequel = Some(sequel.clone());
@@ -71,8 +72,22 @@ impl Decision {
                 if outcome.state == State::Skipped {
                     outcome.state = State::Succeeded;
                 }
-                Self::End(earlier.stragglers.qualify(outcome.noting(notes), view), findings)
+                Self::End(
+                    earlier.stragglers.qualify(outcome.and(&earlier.facts).noting(&earlier.notes), view),
+                    findings,
+                )
             }
+        }
+    }
+
+    /// Has any outcome tell of something that has happened before this decision.
+    pub fn following(self, fact: String) -> Self {
+        match self {
+            Self::Run(mut program, commit) => {
+                program.facts.insert(0, fact);
+                Self::Run(program, commit)
+            }
+            Self::End(outcome, findings) => Self::End(outcome.and([fact]), findings),
         }
     }
 

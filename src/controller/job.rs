@@ -35,7 +35,7 @@ pub fn decide(
         outcome: None,
     };
     // A claim that is made anew here would look to the release as if it had never been gone.
-    let notes = if objects.claims.is_empty() {
+    let facts = if objects.claims.is_empty() {
         Vec::new()
     } else {
         missing_objects::notes_on_volumes(&release, situation.state, situation.view)
@@ -53,7 +53,8 @@ pub fn decide(
             Step::AwaitJobGone,
         ]);
     }
-    Ok(Decision::run(Program::new(steps, Course::Job(Box::new(plan)), notes), Commit::Home(Box::new(release))))
+    let program = Program { facts, ..Program::new(steps, Course::Job(Box::new(plan)), Vec::new()) };
+    Ok(Decision::run(program, Commit::Home(Box::new(release))))
 }
 
 /// Keeps a change from removing scheduled runs that have ended while no worker led.

@@ -19,7 +19,8 @@ pub fn restore(closed: Goal, success: Outcome, situation: &Situation) -> Option<
         return None;
     }
     let missing = MissingObjects::of(&kept, &closed, situation);
-    let program = Program::one_way(back_to_closed(true), success.and(missing.made_anew), missing.volumes);
+    let program = Program::one_way(back_to_closed(true), success.and(missing.made_anew), Vec::new());
+    let program = Program { facts: missing.volumes, ..program };
     Some(Decision::run(program, Commit::State(Some(Box::new(closed)), Record::default())))
 }
 

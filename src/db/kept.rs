@@ -1,7 +1,7 @@
 //! The definition that a task keeps through its programs, and what stands behind a task whose own has changed.
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::{Db, Result, ledger::LeaseId, parsed};
 use crate::model::{
@@ -39,6 +39,25 @@ impl Db {
         self.run(async |db| keep.fetch_one(db).await).await
     }
 
+    /// The tasks whose kept definition has a value that is not sealed under the first key.
+    pub(super) async fn tasks_that_keep_old_seals(&self) -> Result<Vec<String>> {
+        let keepers = sqlx::query!(
+            r#"select id, tenant_id as "tenant_id!" from towline.kept_definitions join towline.tasks on id = task_id"#
+        );
+        let mut found = Vec::new();
+        for task in self.run(async |db| keepers.fetch_all(db).await).await? {
+            let Ok(Some(json)) = self.kept_definition(&task.id, &task.tenant_id).await? else { continue };
+            let is_old = |value: &str| {
+                let value = Secret::from(value);
+                self.keys.open(&task.tenant_id, &value).is_ok() && !self.keys.has_sealed(&task.tenant_id, &value)
+            };
+            if serde_json::from_str(json.get()).is_ok_and(|definition| has_text(&definition, &is_old)) {
+                found.push(task.id);
+            }
+        }
+        Ok(found)
+    }
+
     /// The inner error is for one that can't be opened.
     pub async fn kept_definition(
         &self,
@@ -53,5 +72,14 @@ impl Db {
                 Err(Outcome::failed(Code::SecretSealed, format!("the task's definition can't be opened: {cause}")))
             }
         })
+    }
+}
+
+fn has_text(json: &Value, matches: &impl Fn(&str) -> bool) -> bool {
+    match json {
+        Value::String(text) => matches(text),
+        Value::Array(items) => items.iter().any(|item| has_text(item, matches)),
+        Value::Object(fields) => fields.values().any(|value| has_text(value, matches)),
+        _ => false,
     }
 }

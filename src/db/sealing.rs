@@ -49,6 +49,9 @@ impl Db {
         let reader = self.for_long();
         reader.run(async |reader| self.seal_all_values(reader, &mut sealed).await).await?;
         reader.run(async |reader| self.seal_all_releases(reader, &mut sealed).await).await?;
+        for task in self.tasks_that_keep_old_seals().await? {
+            sealed.left.push(format!("task {task} ships values of another key, so run this again when it has ended"));
+        }
         Ok(sealed)
     }
 

@@ -26,7 +26,7 @@ pub async fn describe(attempt: &Attempt<'_>, decision: Decision, state: &Service
                 Commit::State(None, _) => would(view.iter().map(|object| format!("delete {}", object.key)).collect()),
                 _ => would(of_steps(attempt, &program).await?),
             };
-            outcome.notes.extend(program.notes);
+            outcome.notes.extend(program.facts.into_iter().chain(program.notes));
             outcome
         }
     };

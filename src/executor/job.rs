@@ -149,7 +149,7 @@ impl<'a> Follower<'a> {
         let (mut ending, news) = attempt.or_blame(concluded, format!("read {}", plan.key)).await?;
         show(attempt, &news, reader).await;
 
-        ending.message = Outcome::succeeded(ending.message).and(&program.notes).message;
+        ending.message = Outcome::succeeded(ending.message).and(&program.facts).message;
         // The task's outcome may come of the program as it is, so that must not run ahead of the record.
         let mut ended = program.clone();
         ended.record_job(cursor, |plan| plan.outcome = Some(ending.outcome()));

@@ -298,7 +298,8 @@ fn fail(program: &Program, step: &Step, run: &Run, outcome: Outcome) -> Effect {
         withheld,
     };
     let next = Next::WayBack(Box::new(failure));
-    let carryover = Carryover { next, notes: program.notes.clone(), stragglers: run.stragglers.clone() };
+    let Program { notes, facts, .. } = program.clone();
+    let carryover = Carryover { next, notes, facts, stragglers: run.stragglers.clone() };
     Effect::DecideAgain(findings, Some(carryover))
 }
 
@@ -322,11 +323,11 @@ fn decide_again(program: &Program, run: &Run) -> Effect {
 fn conclude(program: &Program, run: &Run, view: &View) -> Effect {
     let outcome = match &program.course {
         Course::Preparing => return decide_again(program, run),
-        // The recorded outcome has the notes already.
+        // The recorded outcome has the facts already.
         Course::Job(plan) => {
             return match &plan.outcome {
                 Some(outcome) if plan.cause == Cause::Run || !outcome.state.is_good() => {
-                    Effect::End(outcome.clone().and(&run.remarks))
+                    Effect::End(outcome.clone().and(&run.remarks).noting(&program.notes))
                 }
                 _ => decide_again(program, run),
             };
@@ -341,5 +342,5 @@ fn conclude(program: &Program, run: &Run, view: &View) -> Effect {
             failure.clone().and(["what the task had created was removed, except volumes"])
         }
     };
-    Effect::End(run.stragglers.qualify(outcome.noting(&program.notes), view))
+    Effect::End(run.stragglers.qualify(outcome.and(&program.facts).noting(&program.notes), view))
 }

@@ -12,8 +12,10 @@ use crate::model::outcome::Outcome;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Carryover {
     pub next: Next,
-    /// What any outcome should mention of the programs so far.
+    /// The remarks and the facts of the programs so far.
     pub notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub facts: Vec<String>,
     #[serde(default, skip_serializing_if = "Stragglers::is_empty")]
     pub stragglers: Stragglers,
 }
@@ -55,16 +57,16 @@ impl Carryover {
     /// `None` if the task has changed nothing so far, and so decides as it did at first.
     pub(super) fn after_success(program: &Program, stragglers: Stragglers) -> Option<Self> {
         let sequel = program.sequel.clone()?;
-        let mut notes = program.notes.clone();
+        let mut facts = program.facts.clone();
         match (&program.course, &sequel) {
             // A weight that has served its time is not worth a mention.
             (Course::Forward { .. }, Sequel::CanarySteps(_)) => {}
-            (Course::Forward { success, .. }, _) => notes.push(success.message.clone()),
+            (Course::Forward { success, .. }, _) => facts.push(success.message.clone()),
             // The run's record has them, and the handler quotes that.
-            (Course::Job(plan), _) if plan.outcome.is_some() => notes.clear(),
+            (Course::Job(plan), _) if plan.outcome.is_some() => facts.clear(),
             _ => {}
         }
-        Some(Self { next: Next::Sequel(sequel), notes, stragglers })
+        Some(Self { next: Next::Sequel(sequel), notes: program.notes.clone(), facts, stragglers })
     }
 
     /// How the task ends if it stops here, for that reason.
@@ -73,7 +75,7 @@ impl Carryover {
             Next::Sequel(_) => (reason, Findings::default()),
             Next::WayBack(failure) => (unfinished_way_back(&failure.outcome, &reason), failure.withheld),
         };
-        (outcome.noting(self.notes), findings)
+        (outcome.and(self.facts).noting(self.notes), findings)
     }
 }
 

@@ -31,8 +31,11 @@ pub struct Program {
     /// the cluster that it has been done.
     pub cursor: usize,
     pub course: Course,
-    /// What any outcome should mention.
+    /// Remarks for any outcome.
     pub notes: Vec<String>,
+    /// What has happened already, and so goes into any outcome's message.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub facts: Vec<String>,
     /// What the task goes on with when these steps have succeeded. A Job or a wait passes on the one that it got.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sequel: Option<Sequel>,
@@ -314,6 +317,7 @@ impl Program {
             cursor: 0,
             course,
             notes,
+            facts: Vec::new(),
             sequel: None,
             held_since: None,
             stragglers: Stragglers::default(),
@@ -401,7 +405,7 @@ impl Program {
             Course::Job(plan) => reason.and(plan.outcome.as_ref().map(|outcome| text::headline(&outcome.message))),
             Course::Back { failure, .. } => unfinished_way_back(failure, &reason),
         };
-        outcome.noting(&self.notes)
+        outcome.and(&self.facts).noting(&self.notes)
     }
 }
 

@@ -372,7 +372,7 @@ async fn a_promoted_upgrade_succeeds_though_the_next_definition_lacks_its_secret
     let upgrade = world.send("rolling_upgrade", "web").await;
     until_equal(async || world.value("select candidate from towline.service_states").await, "canary_step").await;
     world.define(&format!("{{id: web, {WEB}, env: [{{name: V, from_secret: {{name: missing, key: a}}}}]}}")).await;
-    world.outcome(&upgrade).await.is("succeeded").says("only the canary's was released");
+    world.outcome(&upgrade).await.is("succeeded").says("its canary was promoted");
     assert_share(&domain, "v2", 100).await;
 }
 

@@ -75,7 +75,7 @@ async fn pods_that_have_someone_elses_budget_get_no_second() {
     let world = World::with(&format!("{{id: covered, {WEB}, replicas: 2}}, {{id: other, {WEB}, replicas: 2}}")).await;
     world.create_namespace(json!({})).await;
     world.kubectl("create poddisruptionbudget mine --selector towline/service-id=covered --max-unavailable 1").await;
-    world.run("start", "covered").await.is("succeeded").says("its pods have someone else's: mine");
+    world.run("start", "covered").await.is("succeeded").notes("its pods have someone else's: mine");
     world.run("start", "other").await.is("succeeded");
     assert_eq!(world.objects("poddisruptionbudgets", "covered").await.len(), 0);
     assert_eq!(world.objects("poddisruptionbudgets", "other").await.len(), 1);

@@ -111,7 +111,7 @@ async fn a_stalled_wait_is_parked_and_still_hears_of_everything() {
     world.run("stop", "s").await.is("succeeded");
     world.outcome(&stopped).await.is("superseded");
     world.task(&upgraded).await.unwrap().is("running");
-    world.define(&format!("{{id: u, {IDLE}}}")).await;
+    world.define("{id: u, image: localhost/pause:1, replicas: 0}").await;
     world.outcome(&upgraded).await.is("superseded").says(&upgrade);
 
     world.open_gate("g").await;

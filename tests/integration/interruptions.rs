@@ -139,6 +139,7 @@ async fn tasks_without_pods() {
         Case::new("start", BAD_NODE_PORT).closed().ends("failed/cluster_refused"),
         Case::new("rolling_upgrade", &format!("{NEW_POD}; {BAD_NODE_PORT}")).ends("failed/cluster_refused"),
         Case::new("vertical_scaling", "update towline.services set memory = 32 where id = 'ID'"),
+        Case::new("apply_env", "select towline.set_env('ID', 'ADDED', 'a')"),
         Case::new("apply_rule", "update towline.http_rules set path = '/b' where service_id = 'ID'"),
         Case::new("apply_plugin_config", NEW_PLUGIN_CONFIG),
         Case::new("apply_registry_auth_secret", "").closed(),

@@ -53,6 +53,7 @@ mod risks;
 mod routes;
 mod schema;
 mod sealing;
+mod shipping;
 mod stalls;
 mod support;
 mod surroundings;

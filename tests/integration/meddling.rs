@@ -49,7 +49,7 @@ async fn a_new_version_of_the_same_image_says_that_it_replaced_nothing() {
     world.run("start", "web").await.is("succeeded");
     let pods = world.pod_uids("web").await;
     world.sql("update towline.services set version = 'b'").await;
-    world.run("rolling_upgrade", "web").await.is("succeeded").says("changed its version; no pod was replaced");
+    world.run("rolling_upgrade", "web").await.is("succeeded").says("version (a to b); no pod was replaced");
     assert_eq!(world.pod_uids("web").await, pods);
 }
 
@@ -63,7 +63,7 @@ async fn what_had_to_be_made_anew_is_named_and_lost_data_above_all() {
 
     world.kubectl("delete ingresses --all").await;
     let says_so =
-        async || world.run("start", "web").await.message.unwrap().contains("`converge` makes them anew: Ingress");
+        async || world.run("start", "web").await.notes.concat().contains("`converge` makes them anew: Ingress");
     until_true("a start names the missing route", says_so).await;
     world.run("converge", "web").await.is("succeeded").says("made anew, because they were gone: Ingress");
 

@@ -43,7 +43,7 @@ async fn every_field_is_at_work_in_a_pod_that_passes_restricted_with_no_further_
         bytes = STANDARD.encode([0, 1, 0xff])
     );
     world.define(&service).await;
-    world.run("start", "web").await.is("succeeded").says("doesn't allow them: other");
+    world.run("start", "web").await.is("succeeded").notes("doesn't allow them: other");
     until_page(INGRESS, Some(&format!("{}.test", world.name)), "yyyy").await;
     assert!(world.service_url("web").await.ends_with(":80"));
 
@@ -261,7 +261,7 @@ async fn one_port_has_one_outside_address_for_tcp_and_udp() {
     assert_has(&world.kubectl("get services").await, &format!("5353:{alone}/TCP"));
     node_ports("NodePort", "{port: 53, protocol: udp}").await;
     world.sql("insert into towline.tcp_rules (service_id, port) values ('dns', 53)").await;
-    world.run("apply_rule", "dns").await.is("succeeded").says("UDP port 53 has a new outside address");
+    world.run("apply_rule", "dns").await.is("succeeded").notes("UDP port 53 has a new outside address");
     let twice = "{port: 53}, {port: 53, protocol: udp, node_port: 30054}, {port: 80, node_port: 30054}";
     let ports = ports.replace("ports: [", "ports: [{port: 80, outer: true}, ");
     assert_has(

@@ -82,7 +82,7 @@ async fn a_bad_release_never_blocks_its_fix_or_its_stop() {
     let foreign = world.send_with("stop", json!({"service_id": "web", "tenant_id": "other"})).await;
     world.progress(&start, "probe failed").await.is("running");
 
-    world.define(&format!("{{id: web, {WEB}, settle_seconds: 0}}")).await;
+    world.define("{id: web, image: localhost/pause:1, min_ready_seconds: 0, settle_seconds: 0}").await;
     world.outcome(&start).await.is("superseded").says(&same);
     world.outcome(&same).await.is("succeeded");
     world.outcome(&foreign).await.is("rejected/wrong_tenant");
@@ -91,7 +91,7 @@ async fn a_bad_release_never_blocks_its_fix_or_its_stop() {
     world.progress(&world.send("rolling_upgrade", "web").await, "ready 0/1").await;
     world.define(&format!("{{id: web, {WEB}, settle_seconds: 0, tcp_rules: [{{port: 8080, node_port: 1}}]}}")).await;
     assert_eq!(world.run("rolling_upgrade", "web").await.is("failed/cluster_refused").rolled_back_to, Some(2));
-    assert_eq!(world.image("web").await, "localhost/web:1");
+    assert_eq!(world.image("web").await, "localhost/pause:1");
     for fix in ["rollback", "stop"] {
         world.define(&format!("{{id: web, {STUCK}}}")).await;
         let bad = world.send("rolling_upgrade", "web").await;

@@ -20,7 +20,7 @@ async fn an_upgrade_and_a_restart_drop_no_request() {
             .run_with("rolling_upgrade", json!({"service_id": "web", "deploy_version": "7"}))
             .await
             .is("succeeded")
-            .says("SQL has 2, which wins");
+            .notes("SQL has 2, which wins");
         world.run("restart", "web").await.is("succeeded");
     };
     let through_service = async { assert_all_served(&under_traffic(&service, None, changes).await) };
@@ -66,14 +66,14 @@ async fn scaling_ships_only_its_own_part() {
         .run_with("start", json!({"service_id": "web", "configs": configs}))
         .await
         .is("succeeded")
-        .says("ignored configs: hostnetwork");
+        .notes("ignored configs: hostnetwork");
     let first = world.pod_uids("web").await;
     world.sql("update towline.services set image = 'localhost/web:2', replicas = 2, memory = 48").await;
     world
         .run_with("horizontal_scaling", json!({"service_id": "web", "replicas": 9}))
         .await
         .is("succeeded")
-        .says("SQL has 2, which wins");
+        .notes("SQL has 2, which wins");
     let scaled = world.pod_uids("web").await;
     assert!(scaled.len() == 2 && scaled.is_superset(&first));
 
@@ -116,7 +116,7 @@ async fn changed_config_rolls_the_pods_and_a_rollback_brings_the_old_back() {
     assert_eq!(world.inventory("app").await, ["configmaps", "deployments", "pods", "pods", "secrets"]);
     assert_has(&world.cli("diff app").await.ok(), "nothing would change");
     assert_eq!(world.run("rollback", "app").await.is("succeeded").rolled_back_to, Some(1));
-    assert_eq!((seen().await, world.replicas("app").await), ("pw-one file-one\n".into(), json!(2)));
+    assert_eq!((seen().await, world.replicas("app").await), ("pw-two file-one\n".into(), json!(2)));
     world.run("rollback", "app").await.is("skipped");
     world.cli("rollback app --to 2 --wait").await.ok();
     assert_eq!(seen().await, "pw-two file-two\n");
@@ -210,7 +210,7 @@ async fn towline_and_an_autoscaler_never_fight() {
     // There is no metrics server, so the test scales as an autoscaler does.
     api(Method::PATCH, &format!("{}/app/scale", world.path("deployments")), Some(json!({"spec": {"replicas": 3}})))
         .await;
-    world.run("horizontal_scaling", "app").await.is("skipped").says("autoscaler");
+    world.run("horizontal_scaling", "app").await.is("skipped").notes("autoscaler");
     world.define(&service(&format!("replicas: 1, {rule}, env: [{{name: A}}]"))).await;
     world.run("rolling_upgrade", "app").await.is("succeeded").says("3 pods ready");
     world.run("rolling_upgrade", "app").await.is("skipped");
@@ -245,7 +245,7 @@ async fn variables_reach_the_container_as_promised() {
     assert_eq!(world.exec("raw", None, "echo $A").await, "${DB_HOST}\n");
 
     world.sql("update towline.env set value = 'hunter3' where name = 'PW'").await;
-    world.run("rolling_upgrade", "db").await.is("succeeded").says("out of date until they are upgraded: app, raw");
+    world.run("rolling_upgrade", "db").await.is("succeeded").notes("out of date until they are upgraded: app, raw");
     let mut shown = world.kubectl("get all,configmaps -o json").await + &world.logs();
     for command in
         ["render app", "diff app", "diff app --json", "status app --json", "tasks --json", "history app --json"]

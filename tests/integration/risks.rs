@@ -2,8 +2,8 @@
 
 use crate::support::*;
 
-fn message(task: Task) -> String {
-    task.message.unwrap_or_default()
+fn said(task: Task) -> String {
+    task.message.unwrap() + &task.notes.concat()
 }
 
 #[tokio::test]
@@ -19,8 +19,8 @@ async fn a_volume_with_two_writers_is_warned_of() {
         assert_has(&printed.stderr, "warning: service app: volume data has two writers");
         assert_has(&printed.exits(0), "`strategy: recreate`");
     }
-    world.run("restart", "app").await.is("succeeded").says("two writers").says("`strategy: recreate`");
-    assert!(!message(world.run("horizontal_scaling", "app").await).contains("writers"));
+    world.run("restart", "app").await.is("succeeded").notes("two writers").notes("`strategy: recreate`");
+    assert!(!said(world.run("horizontal_scaling", "app").await).contains("writers"));
     assert_has(&world.cli("scale app 2 --wait").await.ok(), "volume data has up to 2 writers at once");
     assert_eq!(world.define_file(&world.file(&service("memory: 32"))).await.stderr, "");
 }
@@ -35,8 +35,8 @@ async fn every_way_back_names_the_dependencies_whose_exports_have_changed() {
     world.run("start", "web").await.is("succeeded");
     world.sql("update towline.env set value = 'hunter3' where service_id = 'db'").await;
     let warns = |task: Task, release: i32| {
-        let warning = format!("; the exports of db have changed since release {release}, which has the old ones");
-        let message = message(task.says(&warning).says("`towline upgrade web`"));
+        let warning = format!("the exports of db have changed since release {release}, which has the old ones");
+        let message = said(task.notes(&warning).notes("`apply_env`"));
         assert!(!message.contains("cache") && !message.contains("hunter"), "{message}");
     };
 
@@ -50,11 +50,11 @@ async fn every_way_back_names_the_dependencies_whose_exports_have_changed() {
     warns(world.run("horizontal_scaling", "web").await.is("succeeded"), 3);
 
     world.define(&web(WEB)).await;
-    assert!(!message(world.run("rolling_upgrade", "web").await.is("succeeded")).contains("exports"));
-    warns(world.run("rollback", "web").await.is("succeeded"), 5);
+    assert!(!said(world.run("rolling_upgrade", "web").await.is("succeeded")).contains("exports"));
+    warns(world.run_with("rollback", json!({"service_id": "web", "secrets": true})).await.is("succeeded"), 5);
 
     // A dependency's bad row stands in nobody's way.
     world.sql("update towline.env set value = repeat('x', 9000000) where service_id = 'cache'").await;
     let rollback = world.run_with("rollback", json!({"service_id": "web", "release": 6})).await;
-    rollback.is("succeeded").says("the exports of cache can't be read");
+    rollback.is("succeeded").notes("the exports of cache can't be read");
 }

@@ -20,7 +20,7 @@ async fn a_rule_is_added_changed_and_removed_without_touching_the_pods() {
                values ('web', 'Bücher.NAME.test', 8080, '{"ok.test/a": "1", "snippet": "x"}')"#,
         )
         .await;
-    world.run("apply_rule", "web").await.is("succeeded").says("doesn't allow them: snippet");
+    world.run("apply_rule", "web").await.is("succeeded").notes("doesn't allow them: snippet");
     until_page(INGRESS, Some(&format!("xn--bcher-kva.{zone}")), "v1").await;
     assert_eq!(world.object("ingresses", "web").await["metadata"]["annotations"], json!({"ok.test/a": "1"}));
 
@@ -44,7 +44,7 @@ async fn https_serves_the_stored_certificate_and_a_bad_one_changes_nothing() {
     let rules =
         "{domain: NAME.test, certificate: cert, redirect_https: true}, {domain: plain.NAME.test, redirect_https: true}";
     world.define(&format!("{{id: web, {WEB}, http_rules: [{rules}]}}")).await;
-    world.run("start", "web").await.is("succeeded").says(&format!("the rule has no certificate: plain.{domain}"));
+    world.run("start", "web").await.is("succeeded").notes(&format!("the rule has no certificate: plain.{domain}"));
     let old = until("HTTPS answers", async || presented(&domain).await).await;
     assert_eq!(get(INGRESS, Some(&domain)).await.0, 302);
     until_page(INGRESS, Some(&format!("plain.{domain}")), "v1").await;
@@ -79,9 +79,9 @@ async fn a_certificate_that_replaces_no_good_one_is_warned_of_and_shown_until_it
         .await;
     let first = world.worker(&[]).await;
     let warning = "clients will refuse HTTPS, because certificate cert expired at";
-    world.run("start", "web").await.is("succeeded").says(warning);
+    world.run("start", "web").await.is("succeeded").notes(warning);
     world.sql("update towline.services set image = 'other'").await;
-    world.run("rolling_upgrade", "web").await.is("succeeded").says(warning);
+    world.run("rolling_upgrade", "web").await.is("succeeded").notes(warning);
     assert_has(&world.cli("doctor").await.exits(1), "FAULT certificates certificate cert of web expired at");
 
     let (brief, key) = certificate(&world, &domain, 13).await;
@@ -121,12 +121,12 @@ async fn an_outcome_says_what_the_ingress_controller_lacks_for_a_rule() {
         .says("TOWLINE_ISSUERS doesn't list the issuer mine");
 
     world.define(&web("live")).await;
-    let started = world.run("start", "web").await.is("succeeded").says("the cluster has no cert-manager");
-    started.says("not redirected to HTTPS, because traefik.io/ingress-controller needs TOWLINE_REDIRECT_ANNOTATION");
+    let started = world.run("start", "web").await.is("succeeded").notes("the cluster has no cert-manager");
+    started.notes("not redirected to HTTPS, because traefik.io/ingress-controller needs TOWLINE_REDIRECT_ANNOTATION");
     let ingress = world.object("ingresses", "web").await;
     assert_eq!(ingress["metadata"]["annotations"]["cert-manager.io/cluster-issuer"], "live");
     world.create("secrets", json!({"metadata": {"name": ingress["spec"]["tls"][0]["secretName"]}})).await;
-    assert!(!world.run("apply_rule", "web").await.is("skipped").message.unwrap().contains("cert-manager"));
+    assert!(!world.run("apply_rule", "web").await.is("skipped").notes.concat().contains("cert-manager"));
 
     let outside = "kind: third_party, ports: [{port: 6443, outer: true}], http_rules: [{domain: out.NAME.test}]";
     world.define(&format!("{{id: out, {outside}, endpoints: [{{address: api.NAME.test}}], timeout_seconds: 1}}")).await;
@@ -156,7 +156,7 @@ async fn grpc_and_https_ports_are_spoken_to_in_their_protocols_by_an_ingress_and
     };
     for (env, task, route) in [(&[][..], "start", "ingresses"), (&GATEWAY[..], "apply_rule", "grpcroutes")] {
         let worker = world.worker(env).await;
-        world.run(task, "etcd").await.is("succeeded").says("trusts the certificate of the `https` port");
+        world.run(task, "etcd").await.is("succeeded").notes("trusts the certificate of the `https` port");
         assert!(!world.objects(route, "etcd").await.is_empty());
         until_true("gRPC is answered", async || check_health().await.contains("grpc-status: 0")).await;
         let version = async || get(&format!("{INGRESS}/version"), Some(&format!("{}.test", world.name))).await.1;

@@ -78,7 +78,7 @@ async fn sealing_all_and_rotating_the_key_leave_no_plain_text_and_replace_no_pod
     assert_eq!(world.pod_uids("web").await, pods);
 
     // A password that waits behind the rollback lies in the ledger meanwhile.
-    let rollback = world.send("rollback", "web").await;
+    let rollback = world.send_with("rollback", json!({"service_id": "web", "secrets": true})).await;
     let waiting = world.send_with("apply_registry_auth_secret", login(&world)).await;
     until("it is in line", async || world.task(&waiting).await).await;
     assert!(is_dump_clean(&world).await);

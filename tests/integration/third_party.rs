@@ -138,7 +138,7 @@ async fn a_domain_becomes_an_external_name_and_can_turn_into_addresses() {
     assert_eq!(env, json!([{"name": "PAY_HOST", "value": "pay"}, {"name": "PAY_PORT", "value": "8443"}]));
 
     world.define(&upstream.service(["10.245.0.1"], 1)).await;
-    world.run("apply_rule", "pay").await.is("succeeded").says("out of date until they are upgraded: app");
+    world.run("apply_rule", "pay").await.is("succeeded").notes("out of date until they are upgraded: app");
     until_page(&world.service_url("pay").await, None, "10.245.0.1").await;
     world.run("stop", "pay").await.is("succeeded");
     assert_eq!(world.inventory("pay").await, ["services"]);

@@ -38,7 +38,7 @@ async fn data_survives_stop_start_and_upgrade() {
         .run("rolling_upgrade", "db")
         .await
         .is("succeeded")
-        .says("volume all is no longer mounted, and its claim is kept");
+        .notes("volume all is no longer mounted, and its claim is kept");
     let sizes = Vec::from_iter(
         world
             .objects("persistentvolumeclaims", "db")

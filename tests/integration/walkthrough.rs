@@ -18,6 +18,8 @@ async fn an_app_is_deployed_migrated_tried_as_a_canary_and_rolled_back() {
     assert!(counts.contains(" v1\n") && counts.ends_with(" v2\n"), "{counts}");
     assert!(manual.step("promote").await.ok().ends_with("v2\n"));
     assert_has(&manual.step("rollback").await.ok(), "\nv1\n");
+    assert_has(&manual.step("towline stop").await.ok(), "the rollback holds");
+    assert!(manual.step("apply_env").await.ok().contains("\nv1\n"));
     manual.finish();
     assert_eq!(
         world.column("select state from towline.runs order by started_at").await,

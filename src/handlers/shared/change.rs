@@ -45,17 +45,17 @@ impl Input<'_> {
     }
 
     /// Closes the service, unless it is closed and a live list shows nothing left.
-    pub(in crate::handlers) fn close(&self, success: Outcome, notes: Vec<String>) -> Result {
+    pub(in crate::handlers) fn close(&self, success: Outcome, facts: Vec<String>) -> Result {
         let state = self.service.state();
         let closed = state.current.clone().map(|latest| Goal::recorded(latest, false, self.settings));
         if !state.open {
             let owner = self.service.namespace.as_ref().map(|namespace| Owner::new(namespace, &self.service.id));
             let unwanted = Selection::unwanted(owner.as_ref(), closed.as_ref());
             if !*Need::Leftovers(unwanted).met_by(&self.facts.has_leftovers)? {
-                return Ok(Decision::from(Outcome::skipped("the service is already closed").noting(notes)));
+                return Ok(Decision::from(Outcome::skipped("the service is already closed").and(facts)));
             }
         }
-        Ok(stop::decide(closed, success.noting(notes)))
+        Ok(stop::decide(closed, success.and(facts)))
     }
 }
 

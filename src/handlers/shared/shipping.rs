@@ -46,10 +46,7 @@ pub fn ship(input: &Input, Shipment { mut proposal, release_command, service, po
             propose(input, service, proposal, pods)?;
             Ok(job::decide(release, None, run, &input.service.salt, &input.situation())?)
         }
-        PrecedingJob::CommandHasRun(own) => {
-            proposal.notes.insert(0, own.message.clone());
-            propose(input, service, proposal, pods)
-        }
+        PrecedingJob::CommandHasRun(own) => Ok(propose(input, service, proposal, pods)?.following(own.message.clone())),
         // The run was the task's work, and the release only records it.
         PrecedingJob::JobHasRun(own) => {
             let success = Outcome::succeeded(run::with_last_lines(&own.message, &own.output));

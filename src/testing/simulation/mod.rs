@@ -132,7 +132,7 @@ fn the_worker_can_die_at_any_effect() {
 fn a_refused_write_fails_the_task_and_a_change_is_then_undone() {
     at_every_effect(Fault::Refuse, |scenario, mut sim, outcome| {
         assert!(!outcome.state.is_good());
-        if outcome.rolled_back_to.is_some() && outcome.notes.concat().contains("its canary was promoted") {
+        if outcome.rolled_back_to.is_some() && outcome.message.contains("its canary was promoted") {
             // The rest of such an upgrade goes back only as far as the promotion.
             sim.assert_whole();
         } else if outcome.rolled_back_to.is_some() {

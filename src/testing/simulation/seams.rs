@@ -81,7 +81,7 @@ fn a_canary_task_that_puts_an_upgrade_in_order_frees_the_domain_that_is_not_serv
             sim.define("image: c, ports: [{port: 8080, outer: true}, {port: 9090}]");
             sim.cluster.checks_traffic = false;
             let outcome = sim.run("canary", &[]);
-            assert!(outcome.notes.concat().contains("put in order first"), "{outcome:?}");
+            assert!(outcome.message.contains("put in order first"), "{outcome:?}");
             let domains = sim.ledger.goal().unwrap().domains();
             assert_eq!(reserved(&sim), domains);
             served.extend(domains);
@@ -112,7 +112,7 @@ fn what_a_program_has_found_stays_found_if_the_next_fails() {
     sim.define("image: crash");
     let outcome = sim.run("canary", &[]);
     assert_eq!(outcome.code, Some(Code::CrashLoop));
-    assert!(outcome.notes.concat().contains("put in order first"), "{outcome:?}");
+    assert!(outcome.message.contains("put in order first"), "{outcome:?}");
     assert_eq!(purpose(&sim), None);
     assert!(sim.ledger.state.current.as_ref().unwrap().good);
     sim.assert_whole();

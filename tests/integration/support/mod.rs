@@ -4,6 +4,7 @@ pub mod browser;
 mod cluster;
 mod databases;
 mod following;
+pub mod images;
 pub mod journal;
 mod keys;
 pub mod killing;

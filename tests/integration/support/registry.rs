@@ -1,93 +1,86 @@
-//! An image registry of one test's own, which the node really pulls from. It can demand a password, or be unwell.
+//! An image registry of one test's own, which the node really pulls from. It can demand a password or a token, send
+//! its callers elsewhere, or be unwell.
 //!
-//! containerd speaks plain HTTP to a registry on 127.0.0.1. The only image is `web:3`: the stack's
-//! layer, with a command that answers `v3` on port 8080.
+//! containerd speaks plain HTTP to a registry on 127.0.0.1. It begins with the image `web:3`, which answers `v3`.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
 
 use axum::{
-    Router,
-    body::Bytes,
+    Json, Router,
     extract::State,
-    http::{HeaderMap, StatusCode, Uri, header},
+    http::{HeaderMap, Method, StatusCode, Uri, header},
     response::{IntoResponse, Response},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 
-use super::*;
+use super::{
+    images::{Blob, Build, serving},
+    *,
+};
 
-const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
+pub const REGISTRIES: &str = "TOWLINE_REGISTRIES";
+/// The body of each refusal, which no outcome may quote.
+pub const PRIVATE_WORDS: &str = "only for the registry's own eyes";
+const TOKEN: &str = "a-token";
 
 pub struct Registry {
     /// Its host and port.
     pub domain: String,
     /// In each image's name, because the node keeps what it has pulled, and a port may be used again.
     folder: String,
-    shared: Arc<Shared>,
-}
-
-struct Shared {
-    manifest: Blob,
-    config: Blob,
-    layer: Blob,
-    mood: Mutex<Mood>,
+    shared: Arc<Mutex<Shared>>,
 }
 
 #[derive(Default)]
-struct Mood {
+struct Shared {
+    /// By the end of their paths.
+    blobs: HashMap<String, Blob>,
     /// The `Authorization` header that a request must have.
     authorization: Option<String>,
+    /// Where tokens come from, if requests need one.
+    realm: Option<String>,
+    /// These three concern only the requests of workers.
+    redirect: Option<String>,
+    is_silent: bool,
+    requests: Vec<Request>,
     /// The answer to every request.
     refusal: Option<StatusCode>,
 }
 
-struct Blob {
-    digest: String,
-    media_type: &'static str,
-    bytes: Bytes,
+/// One that a worker has made.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub method: Method,
+    pub path: String,
+    pub authorization: Option<String>,
 }
 
-impl Blob {
-    fn new(media_type: &'static str, bytes: impl Into<Bytes>) -> Self {
-        let bytes = bytes.into();
-        let hash = ring::digest::digest(&ring::digest::SHA256, &bytes);
-        let hex = String::from_iter(hash.as_ref().iter().map(|byte| format!("{byte:02x}")));
-        Self { digest: format!("sha256:{hex}"), media_type, bytes }
-    }
-
-    fn descriptor(&self) -> Value {
-        json!({"mediaType": self.media_type, "digest": self.digest, "size": self.bytes.len()})
-    }
-
-    fn response(&self) -> Response {
-        let headers = [("content-type", self.media_type), ("docker-content-digest", &self.digest)];
-        (headers, self.bytes.clone()).into_response()
-    }
+pub fn basic(username: &str, password: &str) -> String {
+    format!("Basic {}", STANDARD.encode(format!("{username}:{password}")))
 }
 
 impl Registry {
     pub async fn new(world: &World) -> Self {
-        let tar = std::fs::read(stack_file("images/layer.tar")).unwrap();
-        let layer = Blob::new("application/vnd.oci.image.layer.v1.tar", tar);
-        let script = "trap 'exit 0' TERM; echo v3 >/www/index.html; httpd -f -p 8080 -h /www & wait";
-        // The label makes it an image that the node has never seen.
-        let labels = json!({"test": fastrand::u64(..).to_string()});
-        let config = json!({
-            "architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": [layer.digest]},
-            "config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", script], "Labels": labels},
-        });
-        let config = Blob::new("application/vnd.oci.image.config.v1+json", config.to_string());
-        let manifest = json!({
-            "schemaVersion": 2,
-            "mediaType": MANIFEST_TYPE,
-            "config": config.descriptor(),
-            "layers": [layer.descriptor()],
-        });
-        let manifest = Blob::new(MANIFEST_TYPE, manifest.to_string());
-
-        let shared = Arc::new(Shared { manifest, config, layer, mood: Mutex::default() });
+        let shared = Arc::<Mutex<Shared>>::default();
         let port = serve("127.0.0.1", Router::new().fallback(answer).with_state(shared.clone())).await;
-        Self { domain: format!("127.0.0.1:{port}"), folder: world.name.clone(), shared }
+        let registry = Self { domain: format!("127.0.0.1:{port}"), folder: world.name.clone(), shared };
+        registry.push("web:3", &serving("v3"));
+        registry
+    }
+
+    /// The world's workers and commands may ask it.
+    pub async fn listed(world: &mut World) -> Self {
+        let registry = Self::new(world).await;
+        let entries = world.env.entry(REGISTRIES.into()).or_default();
+        *entries += &format!(",{}", registry.url());
+        registry
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.domain)
     }
 
     /// The full name of an image such as `web:3`.
@@ -95,36 +88,90 @@ impl Registry {
         format!("{}/{}/{name}", self.domain, self.folder)
     }
 
+    /// Has a name such as `web:3` stand for a new build, which runs that script. Returns its digest.
+    pub fn push(&self, name: &str, script: &str) -> String {
+        let Build { layer, config, manifest } = Build::new("amd64", script);
+        let digest = manifest.digest.clone();
+        let mut shared = self.shared.lock().unwrap();
+        shared.blobs.insert(name.replace(':', "/manifests/"), manifest.clone());
+        shared.blobs.extend([layer, config, manifest].map(|blob| (blob.digest.clone(), blob)));
+        digest
+    }
+
     pub fn demand(&self, username: &str, password: &str) {
-        let credentials = STANDARD.encode(format!("{username}:{password}"));
-        self.shared.mood.lock().unwrap().authorization = Some(format!("Basic {credentials}"));
+        self.shared.lock().unwrap().authorization = Some(basic(username, password));
+    }
+
+    /// Has callers get a token from that other registry, which may demand a password for it.
+    pub fn demand_token_of(&self, issuer: &Registry) {
+        let mut shared = self.shared.lock().unwrap();
+        shared.authorization = Some(format!("Bearer {TOKEN}"));
+        shared.realm = Some(format!("{}/token", issuer.url()));
+    }
+
+    pub fn redirect_workers_to(&self, other: &Registry) {
+        self.shared.lock().unwrap().redirect = Some(other.url());
+    }
+
+    pub fn never_answer_workers(&self) {
+        self.shared.lock().unwrap().is_silent = true;
     }
 
     /// Answers every request with that status, until it recovers.
     pub fn refuse(&self, status: u16) {
-        self.shared.mood.lock().unwrap().refusal = Some(StatusCode::from_u16(status).unwrap());
+        self.shared.lock().unwrap().refusal = Some(StatusCode::from_u16(status).unwrap());
     }
 
     pub fn recover(&self) {
-        self.shared.mood.lock().unwrap().refusal = None;
+        self.shared.lock().unwrap().refusal = None;
+    }
+
+    /// Those since the last call.
+    pub fn requests(&self) -> Vec<Request> {
+        std::mem::take(&mut self.shared.lock().unwrap().requests)
     }
 }
 
-async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap) -> Response {
-    let mood = shared.mood.lock().unwrap();
-    if let Some(status) = mood.refusal {
-        return status.into_response();
+async fn answer(State(shared): State<Arc<Mutex<Shared>>>, method: Method, uri: Uri, headers: HeaderMap) -> Response {
+    let value = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(str::to_owned);
+    let request = Request { method, path: uri.path().to_owned(), authorization: value(header::AUTHORIZATION) };
+    let is_workers = value(header::USER_AGENT).as_deref() == Some("towline");
+    let response = shared.lock().unwrap().answer(request, is_workers);
+    match response {
+        Some(response) => response,
+        None => std::future::pending().await,
     }
-    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    if mood.authorization.is_some() && mood.authorization.as_deref() != given {
-        return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"tests\"")]).into_response();
-    }
-    let path = uri.path();
-    if path.ends_with("/web/manifests/3") {
-        return shared.manifest.response();
-    }
-    match [&shared.manifest, &shared.config, &shared.layer].into_iter().find(|blob| path.ends_with(&blob.digest)) {
-        Some(blob) => blob.response(),
-        None => StatusCode::NOT_FOUND.into_response(),
+}
+
+impl Shared {
+    fn answer(&mut self, request: Request, is_workers: bool) -> Option<Response> {
+        self.requests.extend(is_workers.then(|| request.clone()));
+        if self.is_silent && is_workers {
+            return None;
+        }
+        if let Some(status) = self.refusal {
+            return Some((status, PRIVATE_WORDS).into_response());
+        }
+        if self.authorization.is_some() && self.authorization != request.authorization {
+            let challenge = match &self.realm {
+                Some(realm) => format!("Bearer realm=\"{realm}\",service=\"tests\""),
+                None => "Basic realm=\"tests\"".into(),
+            };
+            return Some(
+                (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, challenge)], PRIVATE_WORDS).into_response(),
+            );
+        }
+        if let Some(other) = self.redirect.as_ref().filter(|_| is_workers) {
+            let location = [(header::LOCATION, format!("{other}{}", request.path))];
+            return Some((StatusCode::TEMPORARY_REDIRECT, location).into_response());
+        }
+        Some(match self.blobs.iter().find(|(end, _)| request.path.ends_with(&format!("/{end}"))) {
+            Some((_, blob)) => {
+                let headers = [("content-type", blob.media_type), ("docker-content-digest", &blob.digest)];
+                (headers, blob.bytes.clone()).into_response()
+            }
+            None if request.path == "/token" => Json(json!({"token": TOKEN})).into_response(),
+            None => StatusCode::NOT_FOUND.into_response(),
+        })
     }
 }

@@ -91,12 +91,6 @@ impl Task {
 
     #[track_caller]
     pub fn says(self, part: &str) -> Self {
-        if !self.message.as_deref().unwrap_or_default().contains(part) && self.notes.join("\n").contains(part) {
-            use std::io::Write;
-            let mut log = std::fs::OpenOptions::new().create(true).append(true).open("/tmp/w/says.log").unwrap();
-            log.write_all(format!("{}\t{part}\n", std::panic::Location::caller()).as_bytes()).unwrap();
-            return self;
-        }
         assert_has(self.message.as_deref().unwrap_or_default(), part);
         self
     }
@@ -287,7 +281,7 @@ impl World {
         self.sql(&format!(
             "insert into towline.tenants (id) values ('NAME') on conflict do nothing;
              insert into towline.services (id, tenant_id, image, replicas)
-             select '{prefix}' || n, 'NAME', 'a', 0 from generate_series(1, {count}) n"
+             select '{prefix}' || n, 'NAME', 'localhost/a:1', 0 from generate_series(1, {count}) n"
         ))
         .await;
     }
@@ -298,7 +292,7 @@ impl World {
         self.define_many("upper", width).await;
         self.define_many("lower", width).await;
         self.sql(&format!(
-            "insert into towline.services (id, tenant_id, image, replicas) values ('hub', 'NAME', 'a', 0);
+            "insert into towline.services (id, tenant_id, image, replicas) values ('hub', 'NAME', 'localhost/a:1', 0);
              insert into towline.dependencies select 'upper' || n, 'hub' from generate_series(1, {width}) n
              union all select 'hub', 'lower' || n from generate_series(1, {width}) n"
         ))

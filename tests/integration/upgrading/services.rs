@@ -120,7 +120,8 @@ async fn sealed_secrets_a_canary_and_jobs_run_on_from_schema_47() {
     assert_eq!(pods(&world).await, before);
     assert_eq!(world.object("cronjobs", "yearly").await["metadata"]["generation"], schedule);
 
-    let (promotion, rollback) = tokio::join!(world.run("promote", "plain"), world.run("rollback", "sealed"));
+    let with_secrets = json!({"service_id": "sealed", "secrets": true});
+    let (promotion, rollback) = tokio::join!(world.run("promote", "plain"), world.run_with("rollback", with_secrets));
     promotion.is("succeeded");
     assert_eq!(rollback.is("succeeded").rolled_back_to, Some(1));
     assert_eq!(world.exec("plain", None, "echo $PW").await.trim(), "hunter-plain-2");

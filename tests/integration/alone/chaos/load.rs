@@ -12,7 +12,7 @@ const MIGRATING: usize = 1;
 const OF_SMALL_TENANT: usize = 2;
 
 /// Each type, and how often it is drawn.
-const KINDS: [(&str, usize); 20] = [
+const KINDS: [(&str, usize); 21] = [
     ("start", 8),
     ("rolling_upgrade", 10),
     ("restart", 4),
@@ -22,6 +22,7 @@ const KINDS: [(&str, usize); 20] = [
     ("vertical_scaling", 3),
     ("apply_rule", 3),
     ("apply_plugin_config", 3),
+    ("apply_env", 2),
     ("refreshhpa", 2),
     ("rollback", 3),
     ("converge", 2),

@@ -4,6 +4,7 @@
 //! `CHAOS_SEED`, `CHAOS_TASKS` and `CHAOS_FAULTS` make other and longer runs, and `CHAOS_GATEWAY=1` puts the rules on
 //! a Gateway.
 
+mod builds;
 mod canaries;
 mod checker;
 mod failover;
@@ -15,6 +16,7 @@ use std::{cell::Cell, time::Duration};
 use fastrand::Rng;
 
 use self::{
+    builds::Builds,
     canaries::{Move, Trial},
     checker::check,
     faults::{FAULTS, settle, strike},
@@ -90,26 +92,34 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
     }
     let api_server = TcpProxy::to(6443).await;
     world.env.insert("KUBECONFIG".into(), world.kubeconfig(&format!("https://127.0.0.1:{}", api_server.port), None));
+    // The checker needs each task's release.
+    world.env.insert("TOWLINE_KEPT_RELEASES".into(), "10000".into());
     define(&world, &journal, services).await;
+    let mut builds = Builds::new(&mut world).await;
     let mut workers = futures::future::join_all((0..WORKERS).map(|_| world.worker(&[]))).await;
     let (mut first, mut second) =
         tokio::join!(Trial::start(&world, "first", random.fork()), Trial::start(&world, "second", random.fork()));
 
-    let is_over = Cell::new(false);
+    let (is_over, pushes) = (Cell::new(false), random.fork());
     let load = async {
         let size = Size { tasks: count, services, faults };
         let tasks = publish_under_faults(&world, &journal, &mut workers, &api_server, &size, &mut random).await;
         is_over.set(true);
         tasks
     };
-    let (tasks, (), ()) = tokio::join!(
+    let (tasks, (), (), ()) = tokio::join!(
         load,
+        builds.run(&world, pushes, &is_over),
         first.run(&[Move::Try, Move::Promote], &is_over),
         second.run(&[Move::Try, Move::Abort], &is_over)
     );
     settle(&world, &tasks).await;
 
     assert_eq!(check(&world, &journal, &tasks, services).await, [""; 0]);
+    assert_eq!(builds.check(&world).await, [""; 0]);
+    let shipped = Builds::tally(&world).await;
+    assert!(shipped["succeeded"].as_u64() > Some(0), "{shipped}");
+    println!("upgrades while images and tags changed: {shipped}");
     for mut trial in [first, second] {
         trial.check("at the end").await;
         assert_eq!(trial.faults, [""; 0]);
@@ -142,6 +152,20 @@ async fn the_checker_notices_broken_order() {
     world.worker(&[]).await;
     settle(&world, &tasks).await;
     assert_has(&check(&world, &journal, &tasks, 8).await.join("\n"), "ran out of order");
+}
+
+#[tokio::test]
+async fn the_checker_notices_a_task_that_ships_a_later_definition() {
+    let mut world = World::new().await;
+    let (mut builds, mut random) = (Builds::new(&mut world).await, Rng::with_seed(1));
+    world.sql("update towline.services set replicas = 0").await;
+    for _ in 0..8 {
+        builds.make_a_move(&world, &mut random).await;
+    }
+    world.sql("update towline.inbox set queued_for = null").await;
+    world.worker(&[]).await;
+    world.until_all_ended().await;
+    assert_has(&builds.check(&world).await.join("\n"), r#""state":"succeeded""#);
 }
 
 #[tokio::test]
