@@ -55,6 +55,6 @@ async fn every_way_back_names_the_dependencies_whose_exports_have_changed() {
 
     // A dependency's bad row stands in nobody's way.
     world.sql("update towline.env set value = repeat('x', 9000000) where service_id = 'cache'").await;
-    let rollback = world.run_with("rollback", json!({"service_id": "web", "release": 6})).await;
+    let rollback = world.run_with("rollback", json!({"service_id": "web", "release": 6, "secrets": true})).await;
     rollback.is("succeeded").notes("the exports of cache can't be read");
 }

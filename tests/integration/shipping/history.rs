@@ -18,7 +18,8 @@ async fn rules_scaling_and_restarts_use_up_no_kept_release() {
         world.sql(&format!("update towline.http_rules set domain = 'd{round}.NAME.test'")).await;
         world.run(if round % 5 == 4 { "restart" } else { "apply_rule" }, "web").await.is("succeeded");
     }
-    assert_eq!(world.column("select number from towline.release_history order by 1").await, [1, 2, 22, 23]);
+    // Of the second template, the first release and the last good one are left, beside the two newest.
+    assert_eq!(world.column("select number from towline.release_history order by 1").await, [1, 2, 7, 22, 23]);
     assert_eq!(world.run("rollback", "web").await.is("succeeded").rolled_back_to, Some(1));
 }
 

@@ -80,7 +80,7 @@ impl Builds {
     pub async fn check(&self, world: &World) -> Vec<String> {
         let rows = "select jsonb_object_agg(t.id, jsonb_build_object(
                         'state', state, 'code', code, 'message', message, 'image', image, 'version', version,
-                        'digest', digest))
+                        'digest', h.digest))
                     from towline.tasks t left join towline.release_history h
                         on (h.service_id, h.number) = (t.service_id, t.release)";
         let rows = world.value(rows).await;

@@ -46,12 +46,16 @@ impl Model {
                 self.released = true;
             }
             "converge" => {}
+            "apply_env" if self.released => {}
             _ if !was_open => return &["skipped"],
             "rollback" if row["code"] == "release_not_found" => return &["failed"],
             _ => {}
         }
         self.may_be_partial |= is_superseded;
-        if matches!(kind, "rolling_upgrade" | "restart") {
+        // A restart that keeps to the stable release takes no host name, and one that is cut short doesn't say which it did.
+        let may_be_held = text(&row["message"]).contains("the rollback holds") || (is_superseded && kind == "restart");
+        self.went_back |= may_be_held;
+        if matches!(kind, "rolling_upgrade" | "restart") && !may_be_held {
             self.hostname = Some(hostname.to_owned());
             self.went_back = false;
             self.may_be_partial = is_superseded;
