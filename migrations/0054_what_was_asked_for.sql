@@ -11,7 +11,9 @@ comment on table towline.definition_marks is
     'What a task records of a definition as it is queued. Only a committing transaction locks a row.';
 comment on column towline.definition_marks.written_by is 'The last transaction that wrote any of its rows.';
 
-insert into towline.definition_marks select id, tenant_id, image, version, '0' from towline.services;
+insert into towline.definition_marks
+select id, tenant_id, image, case when length(version) > 200 then left(version, 160) || md5(version) else version end, '0'
+from towline.services;
 
 alter table towline.inbox add column queued_for jsonb;
 comment on column towline.inbox.queued_for is 'By service, the marks of the definitions when the row was committed.';

@@ -26,7 +26,8 @@ create function towline.with_builds(pod jsonb, reported jsonb) returns jsonb lan
 return (select coalesce(pod -> 'builds', '{}') || jsonb_object_agg(image, jsonb_build_object('digest', digest))
         from jsonb_each(reported) pairs (image, digest)
         where pod #> array['builds', image, 'digest'] is null
-          and (pod #>> '{spec,main,image}' = image or jsonb_path_query_array(pod, '$.spec.plugins[*][2].image') ? image));
+          and (pod #>> '{spec,main,image}' = image
+               or jsonb_path_query_array(pod, '$.spec.plugins[*][2].image') ? image));
 
 -- Each report has a service_id, a revision, and by image the digests that such pods run. The template stays as it is.
 create function towline.learn_builds(reports jsonb) returns void language plpgsql as $$

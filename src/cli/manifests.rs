@@ -87,8 +87,6 @@ impl Session {
         }
         if let Some(cluster) = cluster {
             check_reach(&mut draft, &snapshot, cluster, &db, &render_settings).await?;
-        }
-        if let Some(cluster) = cluster {
             self.take_builds(&mut draft, &snapshot, cluster, &render_settings.pool).await?;
         }
         let obstacle = match (cluster, draft.pods_that_want_a_budget()) {

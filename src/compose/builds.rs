@@ -87,7 +87,7 @@ impl Draft<'_> {
     }
 }
 
-/// `None` leaves the image as it is. So it is for pods that have reported no build, if nothing else speaks for new ones.
+/// `None` leaves the image as it is. That is for pods that report no build, if nothing else speaks for new ones.
 fn resolved(digest: &Digest, reason: Reason, known: Option<&Build>, occasion: Occasion) -> Option<Build> {
     let is_comparable = known.and_then(Build::digest).is_some();
     let stays = reason == Reason::AlwaysPulls && !is_comparable && occasion.is_in_use && !occasion.makes_pods;

@@ -63,7 +63,8 @@ mod tests {
     fn spec(password: &str, more: &str) -> PodSpec {
         let file = format!(
             "services: [{{id: web, image: a, plugins: [{{id: p, image: p}}],
-                          env: [{{name: PW, value: {password}, secret: true}}, {{name: URL, value: 'u:${{PW}}'}}, {more}],
+                          env: [{{name: PW, value: {password}, secret: true}},
+                                {{name: URL, value: 'u:${{PW}}'}}, {more}],
                           config_files: [{{path: /pw, content: '${{PW}}'}}]}}]"
         );
         release(&definitions(&file)[0]).pod.unwrap().spec

@@ -177,12 +177,10 @@ impl Undo<'_> {
 
 fn with_pod_of(previous: &Numbered, good: &Numbered) -> Numbered {
     // The history shows a release with a canary as the canary's.
-    let number = good
-        .release
-        .canary
-        .as_ref()
-        .filter(|_| previous.release.canary.is_none())
-        .map_or(good.number, |it| it.stable_release);
+    let number = match (&good.release.canary, &previous.release.canary) {
+        (Some(canary), None) => canary.stable_release,
+        _ => good.number,
+    };
     Numbered { number, good: true, release: previous.release.with_pod_of(&good.release) }
 }
 

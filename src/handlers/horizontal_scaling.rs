@@ -22,19 +22,15 @@ pub fn decide(input: &Input, body: &HorizontalScaling) -> Result {
     draft.notes.extend(overruled("replicas", body.replicas, Some(replicas.into())));
 
     let mut proposal = Proposal::new(draft.release, Reach::Count, format!("scaled to {replicas}"), draft.notes);
-    if proposal.release.autoscale.is_none() && has_a_tag_that_may_have_moved(input, &proposal.release)? {
-        input.bring_up_to_date(&mut proposal.release)?;
-        input.settings.pin(&mut proposal.release, &input.service.salt).map_err(Outcome::from)?;
-        proposal.notes.push(
-            "its pods were replaced by ones that name their build, because a new pod would have pulled the tag anew"
-                .into(),
-        );
-        proposal.reach = Reach::Pods;
-    }
     if proposal.release.autoscale.is_some() {
         proposal.notes.push(format!("the autoscaler sets the count; {replicas} applies once it is switched off"));
         let success = Outcome::skipped("nothing to change");
         proposal = Proposal { reach: Reach::Nothing, await_ready: false, success, ..proposal };
+    } else if has_a_tag_that_may_have_moved(input, &proposal.release)? {
+        input.bring_up_to_date(&mut proposal.release)?;
+        input.settings.pin(&mut proposal.release, &input.service.salt).map_err(Outcome::from)?;
+        proposal.notes.push("all pods now name their build, because a further one could have pulled another".into());
+        proposal.reach = Reach::Pods;
     }
     input.change(proposal)
 }

@@ -59,20 +59,7 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
         notes.push(format!("release {} has a canary, so its stable pod comes back", target.number));
     }
     if !body.secrets {
-        let Secrets { kept, restored } = keep_secrets(input, &mut release, base)?;
-        if !kept.is_empty() && release.runs_the_same_as(base) && !situation.has_unproven_pods() {
-            let message = format!("release {number} differs only in its secrets: {}; {REMEDY}", text::list(kept));
-            return Err(Outcome::skipped(message).into());
-        }
-        if !kept.is_empty() {
-            notes.push(format!("these secrets keep their running values: {}; {REMEDY}", text::list(kept)));
-        }
-        if !restored.is_empty() {
-            notes.push(format!(
-                "these secrets are those of release {number}, because none run now: {}",
-                text::list(restored)
-            ));
-        }
+        notes.extend(keep_secrets(input, &mut release, base, number)?);
     }
     if release.revision() != base.revision() {
         input.bring_up_to_date(&mut release)?;
@@ -90,21 +77,30 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
     input.change(Proposal { source: Source::Release(number), ..proposal })
 }
 
-/// The running secrets are those of the stable pods. A candidate's own may be what keeps it from coming up, so they
-/// count only once its pods have taken over.
-fn keep_secrets(input: &Input, release: &mut Release, running: &Release) -> Result<Secrets> {
+/// Gives release `number` the secrets of the base, and returns the notes on that. An unfinished candidate's own
+/// secrets don't count, because they may be what keeps it from coming up.
+fn keep_secrets(input: &Input, release: &mut Release, base: &Release, number: i32) -> Result<Vec<String>> {
     release.require_open(&input.settings.keys)?;
-    let Some((earlier, running)) = release.pod.as_ref().zip(running.pod.as_ref()) else {
-        return Ok(Secrets::default());
-    };
+    let Some((earlier, running)) = release.pod.as_ref().zip(base.pod.as_ref()) else { return Ok(Vec::new()) };
     let mut plan = Plan::of(earlier);
-    let secrets = running_secrets::keep(&mut plan.spec, &running.spec);
-    if !secrets.kept.is_empty() {
+    let Secrets { kept, restored } = running_secrets::keep(&mut plan.spec, &running.spec);
+    let mut notes = Vec::new();
+    if !kept.is_empty() {
         plan.secret_parts.extend(running.secret_parts());
         let pod = template::render(plan, release, input.settings, &input.service.salt);
         release.pod = Some(pod.map_err(Outcome::from)?);
+        let names = text::list(kept);
+        if release.runs_the_same_as(base) && !input.situation().has_unproven_pods() {
+            let message = format!("release {number} differs only in its secrets: {names}; {REMEDY}");
+            return Err(Outcome::skipped(message).into());
+        }
+        notes.push(format!("these secrets keep their running values: {names}; {REMEDY}"));
     }
-    Ok(secrets)
+    if !restored.is_empty() {
+        let names = text::list(restored);
+        notes.push(format!("these secrets come back as release {number} had them, because none run now: {names}"));
+    }
+    Ok(notes)
 }
 
 /// The newest good release whose pod differs. A restart is no difference.

@@ -217,8 +217,8 @@ mod tests {
 
     fn lease(asked_at: Instant) -> Lease {
         let task = json!({"id": "t", "worker_id": "w", "lease": 1, "token": 1, "type": "start", "body": {},
-                          "lapses": [], "keeps_definition": false, "cancel_requested": false, "strikes": 0, "waited_ms": 0, "queued_seconds": 0,
-                          "was_parked": false, "is_capped": false});
+                          "lapses": [], "cancel_requested": false, "strikes": 0, "waited_ms": 0, "queued_seconds": 0,
+                          "was_parked": false, "is_capped": false, "keeps_definition": false});
         Lease::new(&serde_json::from_value(task).unwrap(), asked_at, Arc::default())
     }
 

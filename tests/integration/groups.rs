@@ -11,7 +11,10 @@ async fn order(world: &World, group: &str) -> Vec<Value> {
 async fn dependencies_start_first_and_stop_last_with_one_slot() {
     let world = World::new().await;
     world
-        .define(&format!("{{id: a, {IDLE}, depends_on: [b]}}, {{id: b, {IDLE}, depends_on: [c]}}, {{id: c, {WEB}, settle_seconds: 0}}"))
+        .define(&format!(
+            "{{id: a, {IDLE}, depends_on: [b]}}, {{id: b, {IDLE}, depends_on: [c]}},
+                          {{id: c, {WEB}, settle_seconds: 0}}"
+        ))
         .await;
     world.worker(&[("TOWLINE_MAX_TASKS", "1")]).await;
     let start = world.run_with("group_start", json!({"tenant_id": world.name})).await.is("succeeded");

@@ -160,7 +160,11 @@ fn release_table(releases: &[ReleaseSummary]) -> Markup {
         cells: [
             cell(release.number),
             html! { a href=(href("tasks", &release.task_id)) { (release.origin()) } },
-            html! { @if release.good { (badge("good")) } @else if let Some(state) = &release.canary_state { (state) } @else if release.image.is_some() { "not seen ready" } },
+            html! {
+                @if release.good { (badge("good")) }
+                @else if let Some(state) = &release.canary_state { (state) }
+                @else if release.image.is_some() { "not seen ready" }
+            },
             image(release.image.as_deref()),
             optional(release.version.as_ref().map(|version| text::clip_middle(version, 32))),
             cell(release.replicas),

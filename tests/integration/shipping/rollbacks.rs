@@ -58,7 +58,8 @@ async fn a_rollback_keeps_the_running_secrets_unless_it_asks_for_the_earlier_one
         web(
             image,
             &format!(
-                "env: [{{name: PW, value: {password}, secret: true}}], config_files: [{{path: /pw, content: '${{PW}}'}}]"
+                "env: [{{name: PW, value: {password}, secret: true}}],
+                 config_files: [{{path: /pw, content: '${{PW}}'}}]"
             ),
         )
     };
@@ -72,7 +73,8 @@ async fn a_rollback_keeps_the_running_secrets_unless_it_asks_for_the_earlier_one
     assert_eq!((pages(&world).await, passwords().await), (vec!["v1".into()], "fresher fresher".into()));
     world.cli("rollback web --to 1 --secrets --wait").await.ok();
     assert_eq!(passwords().await, "leaked leaked");
-    let said = "select concat((select jsonb_agg(h) from towline.release_history h), (select jsonb_agg(t) from towline.task_status t))";
+    let said = "select concat((select jsonb_agg(h) from towline.release_history h),
+                              (select jsonb_agg(t) from towline.task_status t))";
     let said = text(&world.value(said).await) + &world.logs();
     assert!(!said.contains("leaked") && !said.contains("fresh"), "{said}");
 }

@@ -53,7 +53,8 @@ impl Build {
             "config": {"Env": env, "Cmd": ["sh", "-c", script]},
         });
         let config = Blob::new("application/vnd.oci.image.config.v1+json", config.to_string());
-        let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config.descriptor(), "layers": [layer.descriptor()]});
+        let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config.descriptor(),
+                              "layers": [layer.descriptor()]});
         Self { layer, config, manifest: Blob::new(MANIFEST, manifest.to_string()) }
     }
 }

@@ -52,7 +52,7 @@ impl Model {
             _ => {}
         }
         self.may_be_partial |= is_superseded;
-        // A restart that keeps to the stable release takes no host name, and one that is cut short doesn't say which it did.
+        // A restart that keeps to the stable release takes no host name, and doesn't say so if it is cut short.
         let may_be_held = text(&row["message"]).contains("the rollback holds") || (is_superseded && kind == "restart");
         self.went_back |= may_be_held;
         if matches!(kind, "rolling_upgrade" | "restart") && !may_be_held {
