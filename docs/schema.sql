@@ -180,7 +180,7 @@ COMMENT ON COLUMN towline.service_states.prepared_template IS 'The digest of the
 
 COMMENT ON COLUMN towline.service_states.candidate IS 'Why `release` is a candidate: upgrade, canary_step, promotion or way_back. Null once it has proven itself.';
 
-COMMENT ON COLUMN towline.service_states.withdrawn IS 'The releases that were rolled back since the definition''s pod was last shipped.';
+COMMENT ON COLUMN towline.service_states.withdrawn IS 'The pods that were rolled back, and have not been shipped again.';
 
 CREATE TABLE towline.definition_marks (
     service_id text NOT NULL COLLATE pg_catalog."C",
@@ -249,6 +249,7 @@ CREATE TABLE towline.runs (
     template text,
     is_jobs_own boolean NOT NULL,
     shown_until text,
+    digests jsonb,
     CONSTRAINT cause_is_known CHECK ((cause = ANY (ARRAY['release_command'::text, 'run'::text, 'start'::text, 'schedule'::text]))),
     CONSTRAINT finished_means_an_end CHECK (((finished_at IS NULL) = (state = 'running'::text)))
 );
@@ -270,6 +271,8 @@ COMMENT ON COLUMN towline.runs.template IS 'The digest of the pod that it was ru
 COMMENT ON COLUMN towline.runs.is_jobs_own IS 'It ran the command of a service of the kind job, and so decides that service''s status.';
 
 COMMENT ON COLUMN towline.runs.shown_until IS 'The time of the last line that was passed on, to the nanosecond.';
+
+COMMENT ON COLUMN towline.runs.digests IS 'The builds that its pod ran, of the images that it named only by a tag.';
 
 CREATE TABLE towline.env (
     service_id towline.id NOT NULL,
@@ -713,7 +716,8 @@ CREATE TABLE towline.inbox (
     username text,
     created_at timestamp with time zone DEFAULT now() NOT NULL,
     queued_for jsonb
-);
+)
+WITH (fillfactor='25');
 
 COMMENT ON TABLE towline.inbox IS 'Tasks from towline.enqueue() that have no place in line yet.';
 

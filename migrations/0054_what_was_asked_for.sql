@@ -15,7 +15,8 @@ insert into towline.definition_marks
 select id, tenant_id, image, case when length(version) > 200 then left(version, 160) || md5(version) else version end, '0'
 from towline.services;
 
-alter table towline.inbox add column queued_for jsonb;
+-- A row is written twice more as it commits, and the room keeps those versions out of the indexes.
+alter table towline.inbox add column queued_for jsonb, set (fillfactor = 25);
 comment on column towline.inbox.queued_for is 'By service, the marks of the definitions when the row was committed.';
 
 alter table towline.tasks
@@ -72,9 +73,12 @@ update towline.releases r set canary_end = case
 where canary_release is not null and canary_release is distinct from (
     select canary_release from towline.releases where service_id = r.service_id order by number desc limit 1);
 
+alter table towline.runs add column digests jsonb;
+comment on column towline.runs.digests is 'The builds that its pod ran, of the images that it named only by a tag.';
+
 alter table towline.service_states add column withdrawn jsonb not null default '[]';
 comment on column towline.service_states.withdrawn is
-    'The releases that were rolled back since the definition''s pod was last shipped.';
+    'The pods that were rolled back, and have not been shipped again.';
 
 -- A rollback that an earlier version made holds too.
 update towline.service_states s set withdrawn = jsonb_build_array(jsonb_build_object(

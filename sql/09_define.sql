@@ -356,7 +356,7 @@ declare
     is_sealed constant boolean := (set_env.secret and set_env.value ~ '^\s*-----BEGIN AGE ENCRYPTED FILE-----') is true;
     stored constant jsonb := jsonb_build_object(
         'service_id', set_env.service_id, 'name', set_env.name, 'value', set_env.value,
-        'secret', set_env.secret is true, 'sealed', is_sealed);
+        'secret', set_env.secret, 'sealed', is_sealed);
     wanted constant towline.definition_row := ('env'::text, 'env'::text, stored, '{}'::jsonb);
     mistake jsonb;
     broken text;
@@ -367,17 +367,19 @@ begin
     elsif set_env.value is null then
         delete from towline.env where service_id = set_env.service_id and name = set_env.name;
         return;
+    elsif set_env.secret is null then
+        perform towline.refuse_field('secret', 'secret: expected true or false');
     elsif (select public_key is null and not allows_plain_secrets from towline.pool) then
         perform towline.refuse_new_secret(wanted, stored);
     end if;
     -- `on conflict do update` would need the right to read the secrets that it writes.
     loop
-        update towline.env set value = set_env.value, secret = set_env.secret is true, sealed = is_sealed,
+        update towline.env set value = set_env.value, secret = set_env.secret, sealed = is_sealed,
                                from_secret = null
         where service_id = set_env.service_id and name = set_env.name;
         exit when found;
         insert into towline.env (service_id, name, value, secret, sealed)
-        values (set_env.service_id, set_env.name, set_env.value, set_env.secret is true, is_sealed)
+        values (set_env.service_id, set_env.name, set_env.value, set_env.secret, is_sealed)
         on conflict do nothing;
         exit when found;
     end loop;

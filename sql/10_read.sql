@@ -38,7 +38,7 @@ return query select s.id::text, jsonb_strip_nulls(case
         'memory', s.memory, 'cpu_request', s.cpu_request, 'memory_request', s.memory_request, 'strategy', s.strategy,
         'timeout_seconds', s.timeout_seconds, 'grace_seconds', s.grace_seconds,
         'min_ready_seconds', s.min_ready_seconds, 'run_as_user', s.run_as_user, 'fs_group', s.fs_group,
-        'expand', s.expand) end)
+        'expand', s.expand, 'version', s.version) end)
 || jsonb_build_object(
     'autoscale', (select to_jsonb(a) - 'service_id' from towline.autoscaling a where service_id = s.id),
 
@@ -160,7 +160,7 @@ create function towline.release_outline(spec jsonb) returns jsonb language sql i
 return spec - '{sealed,canary}'::text[] || jsonb_build_object(
     'plugin_configs', '{}'::jsonb, 'configs', '{}'::jsonb, 'version', null,
     'network', spec -> 'network' || '{"http_rules": [], "certificates": []}',
-    'pod', nullif(spec -> 'pod', 'null') || '{"secret": null, "template": {}, "config_map": null}'
+    'pod', nullif(spec -> 'pod', 'null') || '{"secret": null, "template": {}, "config_map": null, "formulas": {}}'
         || jsonb_build_object(
             'spec', spec #> '{pod,spec}' || '{"files": [], "configs": {}, "plugins": []}' || jsonb_build_object(
                 'main', spec #> '{pod,spec,main}' || '{"env": {}, "args": [], "command": []}')));

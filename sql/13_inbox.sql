@@ -39,7 +39,7 @@ return towline.enqueue(type, body, null::text, username::text);
 -- The oldest rows of the inbox as messages, until they have `batch_bytes` together. A body of over `message_bytes` is
 -- only measured, and one that can't be printed has a fault.
 create function towline.read_inbox(most_rows integer, batch_bytes bigint, message_bytes bigint)
-returns table (seq bigint, id text, retry_of text, bytes bigint, message text, fault text, queued_for jsonb)
+returns table (seq bigint, id text, retry_of text, bytes bigint, message text, fault text, queued_for text)
 language plpgsql stable as $$
 declare
     waiting towline.inbox;
@@ -70,7 +70,7 @@ begin
                           coalesce(case when bytes <= message_bytes then body end, 'null'));
         queued_for := waiting.queued_for;
         return next;
-        total := total + bytes + coalesce(octet_length(queued_for::text), 0);
+        total := total + bytes + coalesce(octet_length(queued_for), 0);
         -- A small row can be slow to print, and a read that ran out of time would be tried for ever.
         exit when total >= batch_bytes or clock_timestamp() > statement_timestamp() + interval '1 s';
     end loop;

@@ -36,8 +36,9 @@ begin
                state, code, message, coalesce(notes, '{}'), case when state <> 'queued' then clock_timestamp() end,
                case when queued_for = 'true' then defined.mark else queued_for end
         from json_populate_recordset(null::towline.tasks, tasks) with ordinality r left join lateral (
-            select tenant_id, towline.as_queued(mark) from towline.definition_marks mark
-            where mark.service_id = r.service_id limit 1) defined (tenant, mark) on true
+            select tenant_id, case when r.queued_for = 'true' then towline.as_queued(mark) end
+            from towline.definition_marks mark where mark.service_id = r.service_id limit 1) defined (tenant, mark)
+            on true
         order by ordinality returning id)
     select array(select id from added) into ids;
 

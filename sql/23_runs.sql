@@ -78,7 +78,7 @@ declare
 begin
     update towline.runs set
         state = ending ->> 'state', exit_code = (ending ->> 'exit_code')::integer, message = ending ->> 'message',
-        output = coalesce(ending ->> 'output', output),
+        output = coalesce(ending ->> 'output', output), digests = ending -> 'digests',
         finished_at = greatest(started_at, coalesce((ending ->> 'finished_at')::timestamptz, clock_timestamp()))
     where id = run_id and (finished_at is null) is true returning * into run;
     if not found then

@@ -142,7 +142,14 @@ impl Session {
         }
         let makes_pods = !state.open || last.and_then(Release::revision) != draft.release.revision();
         let is_in_use = last.is_some_and(|last| last.replicas > 0 || last.runs_at_start());
-        draft.take_builds(&lookups, Occasion { last, task_id: "the next task", makes_pods, is_in_use }).map_err(refused)
+        let occasion = Occasion {
+            last,
+            task_id: "the next task",
+            makes_pods,
+            was_rolled_back: state.has_withdrawn(&draft.release),
+            is_in_use,
+        };
+        draft.take_builds(&lookups, occasion).map_err(refused)
     }
 
     /// Routes can't be rendered without reading their Gateway, but Ingresses can.

@@ -137,6 +137,7 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
     let ServiceDetail { service, pods, routes, .. } = detail;
     let neighbours =
         |all: &[Neighbour]| Some(text::list(all.iter().map(|it| format!("{} ({})", it.service_id, it.status))));
+    let stable_release = detail.releases.iter().find(|release| release.canary_weight.is_none());
     let own = [
         ("service", Some(service.service_id.clone())),
         ("tenant", service.tenant_id.clone()),
@@ -144,6 +145,7 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
         ("drift", service.drift.clone()),
         ("release", service.release.map(|number| number.to_string())),
         ("image", service.image.clone()),
+        ("build", stable_release.and_then(|release| release.digest.clone())),
         ("schedule", detail.schedule.as_ref().map(|schedule| schedule.in_words())),
         ("next run", detail.schedule.as_ref().and_then(|schedule| schedule.next_run_in_words())),
         ("routes", Some(text::list(routes.iter().map(|route| format!("{} -> {}", route.from, route.port))))),

@@ -19,6 +19,8 @@ pub struct Occasion<'a> {
     pub task_id: &'a str,
     /// New pods are made whatever the builds are.
     pub makes_pods: bool,
+    /// The draft's image and version were rolled back, so its tag may have another build than the pods.
+    pub was_rolled_back: bool,
     /// The last pod is in use, so that another one is no matter of course.
     pub is_in_use: bool,
 }
@@ -61,7 +63,11 @@ impl Draft<'_> {
                         return Err(Outcome::failed(Code::ImageUnresolved, trouble));
                     }
                     let chosen = unresolved(reason, pod.spec.pull_policy(container), occasion);
-                    let sequel = if chosen.is_some() { "the nodes pull it anew" } else { "it keeps its pull policy" };
+                    let sequel = match (&chosen, reason) {
+                        (Some(_), _) => "the nodes pull it anew",
+                        (None, Reason::NewImage) => "it keeps its pull policy",
+                        (None, _) => "a new `version` has the nodes pull it anew",
+                    };
                     notes.push(format!("{trouble}; {sequel}"));
                     chosen
                 }
@@ -96,7 +102,8 @@ fn resolved(digest: &Digest, reason: Reason, known: Option<&Build>, occasion: Oc
 
 /// Whatever pulls anew counts as another build, so that the release command runs for it.
 fn unresolved(reason: Reason, policy: PullPolicy, occasion: Occasion) -> Option<Build> {
-    let pulls_anew = reason == Reason::NewVersion || (policy == PullPolicy::Always && occasion.makes_pods);
+    let pulls_anew = reason == Reason::NewVersion
+        || (policy == PullPolicy::Always && (occasion.makes_pods || occasion.was_rolled_back));
     pulls_anew.then(|| Build::PulledFor(occasion.task_id.to_owned()))
 }
 
@@ -118,7 +125,10 @@ mod tests {
         let lookups = draft.tags_to_resolve(last).into_iter().map(|image| (image, answer.clone())).collect();
         let makes_pods = last.and_then(Release::revision) != draft.release.revision();
         let task_id = &format!("after {:?}", last.and_then(Release::revision));
-        draft.take_builds(&lookups, Occasion { last, task_id, makes_pods, is_in_use: last.is_some() })?;
+        draft.take_builds(
+            &lookups,
+            Occasion { last, task_id, makes_pods, was_rolled_back: false, is_in_use: last.is_some() },
+        )?;
         Ok(draft.release)
     }
 
@@ -183,6 +193,15 @@ mod tests {
         last.pod.as_mut().unwrap().learn(&[("a".parse().unwrap(), digest(1))].into());
         assert_eq!(next(Some(&last), "image: a", Some(1)), last);
         assert_eq!(pulls(&next(Some(&last), "image: a", Some(2))), "02 IfNotPresent");
+    }
+
+    #[test]
+    fn an_unresolved_latest_that_was_rolled_back_is_pulled_anew() {
+        let choose = |was_rolled_back| {
+            let occasion = Occasion { last: None, task_id: "t", makes_pods: false, was_rolled_back, is_in_use: true };
+            unresolved(Reason::AlwaysPulls, PullPolicy::Always, occasion)
+        };
+        assert_eq!([false, true].map(choose), [None, Some(Build::PulledFor("t".into()))]);
     }
 
     #[test]

@@ -124,12 +124,14 @@ impl Changes {
 
     /// Of the images that both have.
     fn of_builds(&mut self, old: &Pod, new: &Pod) {
+        let is_newly_pinned =
+            |image| [old, new].map(|pod| pod.unpinned_images().any(|it| it == image)) == [true, false];
         let mut moved = Vec::new();
         for (image, build) in new.builds.iter().filter(|(image, _)| old.spec.has_image(image)) {
             moved.push(match (old.builds.get(image), build) {
-                (Some(before), _) if before == build => continue,
+                (Some(before), _) if before == build && !is_newly_pinned(image) => continue,
                 (_, Build::PulledFor(_)) => format!("{image} pulled anew"),
-                (Some(Build::Digest(before)), Build::Digest(after)) => {
+                (Some(Build::Digest(before)), Build::Digest(after)) if before != after => {
                     format!("{image} from {} to {}", before.short(), after.short())
                 }
                 (_, Build::Digest(after)) => format!("{image} pinned to {}", after.short()),

@@ -54,6 +54,7 @@ fn without_secrets(mut release: Release) -> Release {
     if let Some(pod) = &mut release.pod {
         pod.spec.imports.clear();
         pod.secret = None;
+        pod.formulas.clear();
         pod.revision.clear();
         pod.template.take();
     }

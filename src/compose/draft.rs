@@ -14,7 +14,9 @@ use crate::{
         plugin_config::PluginConfig,
         ports::{ListedPort, lowest_tcp_port},
         quantity::PositiveSeconds,
-        release::{Builds, HouseRules, Identity, Job, Pod, PodDns, PodSpec, Probe, Release, Surroundings, Timetable},
+        release::{
+            Builds, Formulas, HouseRules, Identity, Job, Pod, PodDns, PodSpec, Probe, Release, Surroundings, Timetable,
+        },
         secret::Secret,
     },
     render::{
@@ -41,6 +43,7 @@ pub struct Draft<'a> {
     pub(super) salt: &'a str,
     /// The secrets that the pod's values were expanded from.
     pub(super) secret_parts: Vec<Secret>,
+    pub(super) formulas: Formulas,
 }
 
 impl<'a> Draft<'a> {
@@ -54,7 +57,8 @@ impl<'a> Draft<'a> {
         let opener = Opener::Keys { keys: &settings.keys, tenant: &definition.tenant.id };
         let house_rules = settings.house_rules(&definition.service.labels, &definition.service.annotations);
         let secret_parts = release.pod.as_ref().map(Pod::secret_parts).unwrap_or_default();
-        Self { release, notes: Vec::new(), definition, opener, house_rules, settings, salt, secret_parts }
+        let formulas = release.pod.as_ref().map(|pod| pod.formulas.clone()).unwrap_or_default();
+        Self { release, notes: Vec::new(), definition, opener, house_rules, settings, salt, secret_parts, formulas }
     }
 
     pub fn take_all(&mut self, configs: &BTreeMap<String, String>, dns: Option<PodDns>) -> Result<(), Outcome> {
@@ -216,7 +220,8 @@ impl<'a> Draft<'a> {
         let surroundings = last.map(|pod| pod.surroundings.clone()).unwrap_or_default();
         let mut builds = last.map(|pod| pod.builds.clone()).unwrap_or_default();
         builds.retain(|image, _| spec.has_image(image));
-        Plan { spec, builds, restart, surroundings, secret_parts: self.secret_parts.clone(), secret_name: None }
+        let (secret_parts, formulas) = (self.secret_parts.clone(), self.formulas.clone());
+        Plan { spec, builds, formulas, restart, surroundings, secret_parts, secret_name: None }
     }
 
     fn render(&mut self, plan: Plan) -> Result<(), Outcome> {

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::{
     draft::{Draft, stored, tcp_probe},
+    running_secrets,
     variables::{self, ExportsDigests, Values, Variables},
 };
 use crate::model::{
@@ -67,6 +68,7 @@ impl Draft<'_> {
             options: self.options(),
             house_rules: self.house_rules.clone(),
         };
+        self.formulas = running_secrets::formulas(service, &spec);
         let has_secrets = !spec.secrets_mut().is_empty();
         for (dependency, digests) in digests {
             spec.imports.insert(dependency, if has_secrets { digests.whole } else { digests.without_secrets });

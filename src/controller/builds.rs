@@ -16,5 +16,5 @@ pub fn keep(release: &mut Release, situation: &Situation, salt: &str) -> Result<
     let latest = situation.state.release().and_then(|latest| latest.pod.as_ref());
     let has_moved = latest.is_some_and(|latest| builds_differ(&pod.builds, &latest.builds));
     let makes_pods = plan::ready_pods(release, situation.view) < plan::count(release, situation.view) as usize;
-    if has_moved || makes_pods { situation.settings.pin(release, salt) } else { Ok(()) }
+    if has_moved || makes_pods || release.is_job() { situation.settings.pin(release, salt) } else { Ok(()) }
 }

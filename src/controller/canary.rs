@@ -116,7 +116,8 @@ impl Weights {
 fn record_of_step(base: &Numbered, release: &Release, situation: &Situation) -> Record {
     let before_earlier_steps = situation.stable().filter(|_| situation.purpose() == Some(Purpose::CanaryStep));
     let stable = before_earlier_steps.unwrap_or(base).number;
-    let is_replaced = base.release.canary.is_some() && base.release.canary_revision() != release.canary_revision();
+    let canaries = base.release.canary.as_ref().zip(release.canary.as_ref());
+    let is_replaced = canaries.is_some_and(|(before, after)| before.release != after.release);
     Record {
         is_new: base.release != *release,
         candidate: Some(Candidate { purpose: Purpose::CanaryStep, stable }),

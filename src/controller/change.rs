@@ -10,7 +10,7 @@ use crate::{
     model::{
         labels::Part,
         outcome::{Outcome, State},
-        release::{CanaryEnd, Candidate, Purpose, Release},
+        release::{CanaryEnd, Candidate, Purpose, Release, Withdrawn},
         text,
     },
     rollout::{self, Course, Findings, Goal, Program, Reach, Sequel, Step, WayBack, missing_objects, plan, volumes},
@@ -87,8 +87,12 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     let ships = goal.release.describe_build().filter(|_| open && running != goal.release.revision());
     let changes = situation.open_release().and_then(|latest| changes::in_words(latest, &goal.release));
     let changes = changes.filter(|changes| ships.is_some() && changes != changes::RESTART);
-    let success = success.naming(ships.clone()).and(went_back).and(changes.map(|it| format!("changed its {it}")));
-    let success = success.and(missing.made_anew);
+    let success = match sequel {
+        // The task's last program names what it has shipped.
+        Some(_) => success,
+        None => success.naming(ships.clone()).and(changes.map(|changes| format!("changed its {changes}"))),
+    };
+    let success = success.and(went_back).and(missing.made_anew);
     let program = Program {
         sequel,
         ships,
@@ -258,7 +262,7 @@ fn record(proposal: &Proposal, steps: &[Step], situation: &Situation) -> Record 
     let state = situation.state;
     let (restores, withdrawn) = match proposal.source {
         Source::Release(number) => (Some(number), state.withdrawing_for(&proposal.release)),
-        Source::Definition => (None, Some(Vec::new())),
+        Source::Definition => (None, Some(Withdrawn::after_shipping(&state.withdrawn, &proposal.release))),
         Source::Base => (None, None),
     };
     let ends_canary =

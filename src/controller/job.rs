@@ -16,6 +16,7 @@ pub fn decide(
     release: Release,
     number: Option<i32>,
     run: OneOff,
+    notes: Vec<String>,
     salt: &str,
     situation: &Situation,
 ) -> Result<Decision, Outcome> {
@@ -53,7 +54,7 @@ pub fn decide(
             Step::AwaitJobGone,
         ]);
     }
-    let program = Program { facts, ..Program::new(steps, Course::Job(Box::new(plan)), Vec::new()) };
+    let program = Program { facts, ..Program::new(steps, Course::Job(Box::new(plan)), notes) };
     Ok(Decision::run(program, Commit::Home(Box::new(release))))
 }
 

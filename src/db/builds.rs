@@ -1,11 +1,15 @@
 //! What is known of the builds that tags stand for: from registries, and from running pods.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use serde::Serialize;
 
 use super::{Db, Result, json};
-use crate::model::{image::Digest, name::Image, text};
+use crate::model::{
+    image::{Digest, Digests},
+    name::Image,
+    text,
+};
 
 pub enum Lookup {
     Answered(std::result::Result<Digest, String>),
@@ -26,7 +30,7 @@ pub struct LookupKey {
 pub struct ReportedBuilds<'a> {
     pub service_id: &'a str,
     pub revision: String,
-    pub digests: BTreeMap<Image, Digest>,
+    pub digests: Digests,
 }
 
 impl Db {

@@ -52,7 +52,9 @@ impl Db {
                 message.task = Err(VOID.into());
             }
             let origin = Origin { retry_of: row.retry_of, ..Origin::default() };
-            let inbox_row = Some(InboxRow { seq: row.seq, queued_for: row.queued_for.unwrap_or_default() });
+            // A row that was queued under an earlier version has none.
+            let queued_for = row.queued_for.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+            let inbox_row = Some(InboxRow { seq: row.seq, queued_for });
             arrivals.push(Arrival { message, origin, inbox_row });
         }
         Ok(arrivals)

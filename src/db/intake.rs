@@ -1,9 +1,9 @@
 //! Gives tasks their places in line.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use sqlx::PgConnection;
 
 use super::{Db, Error, Result, groups::Expansion, ledger::Ticket, parsed, schema};
@@ -38,7 +38,16 @@ pub struct Arrival {
 pub struct InboxRow {
     pub seq: i64,
     /// By service, the marks of the definitions when it was committed.
-    pub queued_for: Value,
+    pub queued_for: BTreeMap<String, Box<RawValue>>,
+}
+
+/// The mark that a task is recorded with.
+#[derive(Clone, Serialize)]
+#[serde(untagged)]
+enum QueuedFor {
+    Mark(Box<RawValue>),
+    /// With `true`, the one that its service has as it is recorded.
+    Present(bool),
 }
 
 impl Arrival {
@@ -96,8 +105,7 @@ struct Row {
     code: Option<Code>,
     message: Option<String>,
     notes: Vec<String>,
-    /// A mark, or `true` for the one that the service has as it is recorded.
-    queued_for: Value,
+    queued_for: Option<QueuedFor>,
     #[serde(skip)]
     is_dry_run: bool,
     #[serde(flatten)]
@@ -130,7 +138,7 @@ impl Row {
             code: Some(Code::BadMessage),
             message: message.task.as_ref().err().cloned(),
             notes: message.notes(),
-            queued_for: Value::Null,
+            queued_for: None,
             is_dry_run: envelope.is_dry_run,
             origin: origin.clone(),
         };
@@ -150,9 +158,9 @@ impl Row {
         }
         let (service, tenant) = task.ids();
         let queued_for = match (service.filter(|_| task.takes_definition()), &arrival.inbox_row) {
-            (Some(service), Some(row)) => row.queued_for[&**service].clone(),
-            (Some(_), None) => true.into(),
-            (None, _) => Value::Null,
+            (Some(service), Some(row)) => row.queued_for.get(&**service).cloned().map(QueuedFor::Mark),
+            (Some(_), None) => Some(QueuedFor::Present(true)),
+            (None, _) => None,
         };
         Self {
             queued_for,

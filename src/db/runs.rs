@@ -12,6 +12,7 @@ use super::{
     parsed,
 };
 use crate::model::{
+    image::Digests,
     phase::Phase,
     release::{Identity, Write},
     run::{Beginning, Cause, Ending, OUTPUT_FOLLOWS},
@@ -32,6 +33,8 @@ pub struct OwnRun {
     pub template: Option<String>,
     pub message: String,
     pub output: String,
+    /// `None` if an earlier version has run it.
+    pub digests: Option<Digests>,
 }
 
 /// How a task has left its Job behind.
@@ -75,7 +78,8 @@ impl Db {
         let read = sqlx::query_scalar!(
             "select jsonb_build_object(
                  'template', (select prepared_template from towline.service_states where service_id = $1),
-                 'own_runs', array(select jsonb_build_object('template', template, 'message', message, 'output', output)
+                 'own_runs', array(select jsonb_build_object('template', template, 'message', message, 'output', output,
+                                                             'digests', digests)
                                    from towline.runs where task_id = $2 and state = 'succeeded' order by finished_at))",
             service,
             task

@@ -9,9 +9,8 @@ use serde_json::value::RawValue;
 use super::{Db, Result, policies::PolicyState};
 use crate::model::{
     definition::{Definition, Mistake, from_stored},
-    image::Digest,
+    image::Digests,
     mark::Mark,
-    name::Image,
     outcome::{Code, Outcome},
     plugin_config::PluginConfig,
     release::{Numbered, Release, ServiceState},
@@ -150,7 +149,7 @@ impl Snapshot {
     }
 
     /// Gives its releases the digests that their pods report, by revision. The leader may not have stored those yet.
-    pub fn learn_builds(&mut self, reported: &BTreeMap<String, BTreeMap<Image, Digest>>) {
+    pub fn learn_builds(&mut self, reported: &BTreeMap<String, Digests>) {
         let Some(ServiceState { current, candidate, .. }) = &mut self.state else { return };
         for Numbered { release, .. } in current.iter_mut().chain(candidate.as_mut().map(|it| &mut it.stable)) {
             for pod in release.pod.iter_mut().chain(release.canary.as_mut().map(|canary| &mut canary.pod)) {

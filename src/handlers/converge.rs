@@ -26,7 +26,7 @@ pub fn decide(input: &Input) -> Result {
     }
     if let Some(base) = input.base().filter(|_| state.open) {
         let mut release = base.clone();
-        if plan::live_pods(base, input.view).next().is_none() {
+        if !base.is_job() && plan::live_pods(base, input.view).next().is_none() {
             input.keep_builds(&mut release)?;
         }
         return input.change(Proposal::new(release, Reach::Everything, DONE, Vec::new()));

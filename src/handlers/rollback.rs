@@ -30,7 +30,10 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
         && let Some(latest) = situation.base()
     {
         let rolled_back_to = base.canary.as_ref().map(|canary| canary.stable_release);
-        let success = Outcome { rolled_back_to, ..Outcome::succeeded("aborted the canary") };
+        let success = Outcome {
+            rolled_back_to,
+            ..Outcome::succeeded("aborted the canary, and the stable release stays").naming(base.describe_build())
+        };
         return Ok(canary::abort(latest, success, None, &situation));
     }
     let number = match body.release {
@@ -82,10 +85,10 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
 fn keep_secrets(input: &Input, release: &mut Release, base: &Release, number: i32) -> Result<Vec<String>> {
     release.require_open(&input.settings.keys)?;
     let Some((earlier, running)) = release.pod.as_ref().zip(base.pod.as_ref()) else { return Ok(Vec::new()) };
-    let mut plan = Plan::of(earlier);
-    let Secrets { kept, restored } = running_secrets::keep(&mut plan.spec, &running.spec);
+    let (spec, Secrets { kept, restored }) = running_secrets::keep(earlier, running);
     let mut notes = Vec::new();
     if !kept.is_empty() {
+        let mut plan = Plan { spec, ..Plan::of(earlier) };
         plan.secret_parts.extend(running.secret_parts());
         let pod = template::render(plan, release, input.settings, &input.service.salt);
         release.pod = Some(pod.map_err(Outcome::from)?);
@@ -98,7 +101,9 @@ fn keep_secrets(input: &Input, release: &mut Release, base: &Release, number: i3
     }
     if !restored.is_empty() {
         let names = text::list(restored);
-        notes.push(format!("these secrets come back as release {number} had them, because none run now: {names}"));
+        notes.push(format!(
+            "these secrets come back as release {number} had them, because the running pods lack them: {names}"
+        ));
     }
     Ok(notes)
 }

@@ -43,5 +43,5 @@ pub fn decide(input: &Input, body: &Run) -> Result {
         None => Duration::from_secs(DEFAULT_TIMEOUT_SECONDS.into()),
     };
     let run = OneOff { task_id: input.task_id, cause: Cause::Run, command, timeout };
-    Ok(job::decide(release, Some(stable.number), run, &input.service.salt, &situation)?)
+    Ok(job::decide(release, Some(stable.number), run, Vec::new(), &input.service.salt, &situation)?)
 }

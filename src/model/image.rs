@@ -28,6 +28,9 @@ impl Digest {
     }
 }
 
+/// By image, the builds that pods report.
+pub type Digests = BTreeMap<Image, Digest>;
+
 /// For each image, the build that its registry has under that tag, or why that isn't known.
 pub type Lookups = BTreeMap<Image, Result<Digest, String>>;
 

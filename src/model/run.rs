@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    image::Digests,
     outcome::{Code, Outcome, State},
     text,
 };
@@ -66,6 +67,7 @@ pub struct Ending {
     pub exit_code: Option<i32>,
     /// Its last lines.
     pub output: String,
+    pub digests: Digests,
     /// `None` for now.
     pub finished_at: Option<Timestamp>,
 }

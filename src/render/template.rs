@@ -21,7 +21,7 @@ use crate::model::{
     labels::{self, Part},
     name::{self, Id, MAIN_CONTAINER},
     quantity::Memory,
-    release::{Build, Builds, Container, Identity, Pod, PodSpec, Release, Surroundings},
+    release::{Build, Builds, Container, Formulas, Identity, Pod, PodSpec, Release, Surroundings},
     secret::Secret,
 };
 
@@ -34,6 +34,7 @@ const VERSION: &str = "towline/version-digest";
 pub struct Plan {
     pub spec: PodSpec,
     pub builds: Builds,
+    pub formulas: Formulas,
     pub restart: Option<String>,
     pub surroundings: Surroundings,
     /// Secrets that were expanded into others.
@@ -48,6 +49,7 @@ impl Plan {
         Self {
             spec: pod.spec.clone(),
             builds: pod.builds.clone(),
+            formulas: pod.formulas.clone(),
             restart: pod.restart.clone(),
             surroundings: pod.surroundings.clone(),
             secret_parts: pod.secret_parts(),
@@ -99,8 +101,18 @@ pub(super) fn render_as(
     let pod_labels = template.metadata.get_or_insert_default().labels.get_or_insert_default();
     pod_labels.insert(labels::REVISION.into(), revision.clone());
     let Config { config_map, secret, .. } = config;
-    let Plan { spec, builds, restart, surroundings, .. } = plan;
-    Ok(Pod { spec, template: to_json(&template), config_map, secret, revision, restart, surroundings, builds })
+    let Plan { spec, builds, formulas, restart, surroundings, .. } = plan;
+    Ok(Pod {
+        spec,
+        template: to_json(&template),
+        config_map,
+        secret,
+        revision,
+        restart,
+        surroundings,
+        builds,
+        formulas,
+    })
 }
 
 fn metadata(role: Role, Plan { spec, builds, restart, .. }: &Plan, release: &Release, pool: &str) -> ObjectMeta {

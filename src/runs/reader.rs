@@ -101,6 +101,7 @@ impl Reader {
             message: text::clip(&text::inert(&message), 4000),
             exit_code,
             output: self.output.tail.clone(),
+            digests: pod.map(|(_, run)| run.pod.builds.clone()).unwrap_or_default(),
             finished_at: job.and_then(|job| job.end.as_ref()?.at),
         };
         Ok((ending, news))

@@ -6,9 +6,7 @@ use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::Value;
 
 use super::{Detail, View};
-use crate::model::{image::Digest, name::Image};
-
-pub type Digests = BTreeMap<Image, Digest>;
+use crate::model::{image::Digests, name::Image};
 
 /// They go by the image in the pod's spec, so those of a pod that someone has edited fit no release.
 pub(super) fn project(pod: &Value, status: &PodStatus) -> Digests {
@@ -25,10 +23,12 @@ pub(super) fn project(pod: &Value, status: &PodStatus) -> Digests {
 }
 
 impl View {
-    /// By revision, a canary's too. Where ready pods disagree, the oldest counts, since the tag has moved after it.
+    /// By revision, a canary's and a scheduled job's too. Where pods disagree, the oldest counts, since the
+    /// tag has moved after it.
     pub fn reported_builds(&self) -> BTreeMap<String, Digests> {
         let mut pods = Vec::from_iter(self.iter().filter_map(|object| match &object.detail {
-            Detail::Pod(pod) if pod.ready && !pod.builds.is_empty() => Some(pod),
+            Detail::Pod(pod) if pod.ready && !pod.builds.is_empty() => Some(&**pod),
+            Detail::JobPod(run) if !run.pod.builds.is_empty() => Some(&run.pod),
             _ => None,
         }));
         pods.sort_by_key(|pod| std::cmp::Reverse(pod.life.started));

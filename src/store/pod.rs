@@ -10,11 +10,10 @@ use k8s_openapi::{
 };
 
 use super::{
-    builds::Digests,
     life::{Life, condition, running_since},
     object::parts::{label, non_empty},
 };
-use crate::model::labels;
+use crate::model::{image::Digests, labels};
 
 pub use self::{stage::Stage, summary::summarise};
 

@@ -2,18 +2,18 @@
 
 use super::{
     composition::{self, Pods},
-    facts::{Need, Result},
+    facts::{Need, Result, Undecided},
     input::Input,
     notes::ignored_configs,
     shipping::{self, Shipment},
 };
 use crate::{
-    compose::Draft,
+    compose::{Draft, changes},
     controller::{Decision, change::Proposal},
     model::{
         mark::image_and_version,
         outcome::{Code, Outcome},
-        release::{Release, Withdrawn},
+        release::{PodSpec, Release, Withdrawn},
         task::Lifecycle,
     },
     rollout::Reach,
@@ -23,12 +23,26 @@ use crate::{
 pub fn if_a_rollback_holds(input: &Input, body: &Lifecycle, pods: Pods) -> Result<Option<Decision>> {
     let Some(withdrawn) = withdrawn_in_sql(input, body, pods)? else { return Ok(None) };
     let named = image_and_version(Some(&withdrawn.image), withdrawn.version.as_deref());
-    let remedy = format!("SQL still has release {} ({named}), which only an upgrade ships again", withdrawn.release);
+    let remedy = "an upgrade ships it again, and `apply_env` only its variables";
+    let differences = left_out(input, body, pods)?.map(|changes| format!(", which differs in its {changes}"));
+    let remedy =
+        format!("SQL still has release {} ({named}){}; {remedy}", withdrawn.release, differences.unwrap_or_default());
     if body.if_version.is_some() && input.base().is_some_and(|stable| stable.version != body.if_version) {
         let message = format!("the task is for a version that was rolled back: {remedy}");
         return Err(Outcome::failed(Code::VersionMismatch, message).into());
     }
     release(input, body, pods, "with the stable release, because the rollback holds", Some(remedy)).map(Some)
+}
+
+/// How the definition differs from the stable release. A mistake in it is none of this task's.
+fn left_out(input: &Input, body: &Lifecycle, pods: Pods) -> Result<Option<String>> {
+    let definition = input.definition()?;
+    let changes = match composition::draft(input, &definition, body, pods) {
+        Ok(draft) => input.base().and_then(|stable| changes::in_words(stable, &draft.release)),
+        Err(Undecided::Ends(_)) => None,
+        Err(undecided) => return Err(undecided),
+    };
+    Ok(changes.filter(|changes| changes != changes::RESTART))
 }
 
 fn withdrawn_in_sql<'a>(input: &Input<'a>, body: &Lifecycle, pods: Pods) -> Result<Option<&'a Withdrawn>> {
@@ -46,15 +60,19 @@ fn withdrawn_in_sql<'a>(input: &Input<'a>, body: &Lifecycle, pods: Pods) -> Resu
     let Some(found) = Need::Release(withdrawn.release).met_by(&input.facts.release)? else { return Ok(None) };
     let rolled_back = found.release.promoted().filter(|_| withdrawn.is_canary).unwrap_or(found.release.clone());
     let defined = composition::draft(input, &definition, body, pods)?.release;
-    // The variables that `apply_env` has released since are no change to what was rolled back.
-    let variants = [with_variables_of(rolled_back.clone(), stable), rolled_back];
+    // What `apply_env` and `vertical_scaling` have released since is no change to what was rolled back.
+    let resized = taking_from(stable, &rolled_back, PodSpec::take_resources_of);
+    let [with_variables, with_both] =
+        [&rolled_back, &resized].map(|it| taking_from(stable, it, PodSpec::take_variables_of));
+    let variants = [rolled_back, resized, with_variables, with_both];
     let is_defined = |it: &Release| it.pod_spec().zip(defined.pod_spec()).is_some_and(|(a, b)| a.is_defined_like(b));
     Ok(variants.iter().any(|it| is_defined(it) && !it.runs_the_same_as(stable)).then_some(withdrawn))
 }
 
-fn with_variables_of(mut release: Release, stable: &Release) -> Release {
+fn taking_from(stable: &Release, release: &Release, take: fn(&mut PodSpec, &PodSpec)) -> Release {
+    let mut release = release.clone();
     if let Some((pod, spec)) = release.pod.as_mut().zip(stable.pod_spec()) {
-        pod.spec.take_variables_of(spec);
+        take(&mut pod.spec, spec);
     }
     release
 }

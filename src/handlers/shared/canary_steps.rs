@@ -3,7 +3,6 @@
 use super::{change::promotion, facts::Result, input::Input};
 use crate::{
     controller::{
-        Decision,
         canary::{self, Then},
         change::{self, Proposal},
     },
@@ -53,13 +52,21 @@ pub fn propose_beside(input: &Input, proposal: Proposal, weight: u32, then: Then
         release: same.map_or(base.number + 1, |canary| canary.release),
         stable_release: standing.map_or(base.number, |canary| canary.stable_release),
     };
-    Ok(with_canary(input, base, canary, then, notes))
+    with_canary(input, base, canary, then, notes)
 }
 
-fn with_canary(input: &Input, base: &Numbered, canary: Canary, then: Then, notes: Vec<String>) -> Decision {
+fn with_canary(input: &Input, base: &Numbered, canary: Canary, then: Then, notes: Vec<String>) -> Result {
     let mut release = Release { canary: Some(Box::new(canary)), ..base.release.clone() };
     release.size_canary(plan::count(&release, input.view));
-    canary::decide(base, release, then, notes, &input.situation())
+    // A further pod could pull another build than the canary's, if its template names only a tag.
+    let standing = base.release.canary.as_ref().map_or(0, |canary| canary.replicas);
+    if let (Some(mut side), Some(canary)) = (release.promoted(), &mut release.canary)
+        && canary.replicas > standing
+    {
+        input.settings.pin(&mut side, &input.service.salt).map_err(Outcome::from)?;
+        canary.pod = side.pod.ok_or_else(|| refusal("the definition has no pod"))?;
+    }
+    Ok(canary::decide(base, release, then, notes, &input.situation()))
 }
 
 /// The two sides share their Services' ports and their claims.
@@ -119,7 +126,7 @@ pub fn go_on(input: &Input, steps: &[CanaryStep]) -> Result {
     let canary = latest.release.canary.as_deref().ok_or_else(lost)?;
     if let Some((step, further)) = steps.split_first() {
         let canary = Canary { weight: step.weight.get(), ..canary.clone() };
-        return Ok(with_canary(input, latest, canary, hold(step, further), Vec::new()));
+        return with_canary(input, latest, canary, hold(step, further), Vec::new());
     }
     let mut promoted = latest.release.promoted().ok_or_else(lost)?;
     input.settings.pin(&mut promoted, &input.service.salt).map_err(Outcome::from)?;

@@ -56,17 +56,19 @@ fn stable_side_if_defined_again<'a>(input: &Input<'a>, defined: &Release) -> Opt
     is_back.then_some(stable)
 }
 
-fn take_builds(input: &Input, draft: &mut Draft) -> Result<()> {
+fn take_builds(input: &Input, draft: &mut Draft, pods: Pods) -> Result<()> {
     let state = input.service.state();
     let promoted = input.situation().open_release().and_then(Release::promoted);
     let last = stable_side_if_defined_again(input, &draft.release).or(promoted.as_ref()).or(state.release());
     let lookups = input.look_up(&draft.release, draft.tags_to_resolve(last))?;
     // A job without a schedule runs again for another pod, and one with a schedule has none that would be replaced.
-    let runs_anyway = !state.open || last.and_then(Release::revision) != draft.release.revision();
+    let runs_anyway =
+        !state.open || pods == Pods::Start || last.and_then(Release::revision) != draft.release.revision();
     let occasion = Occasion {
         last,
         task_id: input.task_id,
         makes_pods: if draft.release.is_job() { runs_anyway } else { makes_pods(input, &draft.release) },
+        was_rolled_back: state.has_withdrawn(&draft.release),
         is_in_use: input.view.pods().next().is_some() || draft.release.runs_at_start(),
     };
     Ok(draft.take_builds(&lookups, occasion)?)
@@ -78,7 +80,7 @@ pub fn compose<'a>(input: &Input<'a>, body: &Lifecycle, pods: Pods) -> Result<&'
         let mut draft = draft(input, &definition, body, pods)?;
         input.require_key_for(&draft.release)?;
         keep_unopened_secret(input, &mut draft)?;
-        take_builds(input, &mut draft)?;
+        take_builds(input, &mut draft, pods)?;
         fit_to_cluster(input, &mut draft, pods)?;
         let release_command = draft.release_command().map_err(Outcome::from)?;
         let Draft { release, mut notes, .. } = draft;

@@ -9,7 +9,8 @@ use super::{
 };
 use crate::{
     controller::{Commit, Decision, canary::Then, change::Proposal, job},
-    model::{configs::Awaited, definition::Service, outcome::Outcome, release::Release, run},
+    db::runs::OwnRun,
+    model::{configs::Awaited, definition::Service, image::Pinning, outcome::Outcome, release::Release, run},
     rollout::{Course, Program, Step},
     store::Owner,
 };
@@ -33,18 +34,21 @@ pub fn ship(input: &Input, Shipment { mut proposal, release_command, service, po
         let program = Program::new(vec![wait], Course::Preparing, Vec::new());
         return Ok(Decision::run(program, Commit::Postponed(Box::new(proposal.release))));
     }
+    if let PrecedingJob::CommandHasRun(own) | PrecedingJob::JobHasRun(own) = preceding_job {
+        keep_to_builds_of(own, &mut proposal.release, input)?;
+    }
     match preceding_job {
         PrecedingJob::None => propose(input, service, proposal, pods),
         PrecedingJob::Due(_) if input.is_dry_run => {
-            let job = if release.is_job() { "the job" } else { "the release command" };
+            let job = if proposal.release.is_job() { "the job" } else { "the release command" };
             proposal.notes.push(format!("{job} would run first"));
             propose(input, service, proposal, pods)
         }
         PrecedingJob::Due(run) => {
-            let release = release.clone();
+            let (release, notes) = (proposal.release.clone(), proposal.notes.clone());
             // No Job runs for a release that would then be refused.
             propose(input, service, proposal, pods)?;
-            Ok(job::decide(release, None, run, &input.service.salt, &input.situation())?)
+            Ok(job::decide(release, None, run, notes, &input.service.salt, &input.situation())?)
         }
         PrecedingJob::CommandHasRun(own) => Ok(propose(input, service, proposal, pods)?.following(own.message.clone())),
         // The run was the task's work, and the release only records it.
@@ -55,6 +59,16 @@ pub fn ship(input: &Input, Shipment { mut proposal, release_command, service, po
             Ok(propose(input, service, proposal, pods)?.or_else_succeeding(success))
         }
     }
+}
+
+/// A tag that was not resolved may move after the Job has pulled it.
+fn keep_to_builds_of(run: &OwnRun, release: &mut Release, input: &Input) -> Result<()> {
+    let digests = run.digests.as_ref().filter(|_| input.settings.pinning != Pinning::Off);
+    if let Some((pod, digests)) = release.pod.as_mut().zip(digests) {
+        pod.learn(digests);
+        input.settings.pin(release, &input.service.salt).map_err(Outcome::from)?;
+    }
+    Ok(())
 }
 
 fn starts_pods(input: &Input, release: &Release) -> bool {

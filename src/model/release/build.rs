@@ -9,7 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Pod, PodSpec, Release};
-use crate::model::{image::Digest, mark, name::Image};
+use crate::model::{
+    image::{Digest, Digests},
+    mark,
+    name::Image,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -37,7 +41,7 @@ impl Pod {
     }
 
     /// Takes the digests that its running pods report, where it has none.
-    pub fn learn(&mut self, reported: &BTreeMap<Image, Digest>) {
+    pub fn learn(&mut self, reported: &Digests) {
         for (image, digest) in reported {
             if self.spec.has_image(image) && self.digest_of(image).is_none() {
                 self.builds.insert(image.clone(), Build::Digest(digest.clone()));
@@ -61,9 +65,12 @@ impl Pod {
     }
 }
 
-/// Whether any image is known to stand for another build in the second.
+/// Whether any image is known to stand for two builds, or was pulled anew for only one of the two pods.
 pub fn builds_differ(one: &Builds, other: &Builds) -> bool {
-    one.iter().any(|(image, build)| other.get(image).is_some_and(|its| its != build))
+    one.keys().chain(other.keys()).any(|image| match (one.get(image), other.get(image)) {
+        (Some(Build::Digest(_)), None) | (None, Some(Build::Digest(_))) => false,
+        (own, others) => own != others,
+    })
 }
 
 impl PodSpec {

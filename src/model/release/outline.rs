@@ -70,6 +70,7 @@ fn pod(whole: &Pod) -> Pod {
         restart: whole.restart.clone(),
         surroundings: whole.surroundings.clone(),
         builds: whole.builds.clone(),
+        formulas: BTreeMap::new(),
     }
 }
 

@@ -29,7 +29,13 @@ pub struct Pod {
     pub surroundings: Surroundings,
     #[serde(default, skip_serializing_if = "is_default")]
     pub builds: Builds,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub formulas: Formulas,
 }
+
+/// By name or path, the written text of the variables and files that are no secrets themselves, but name some. A
+/// rollback fills them in anew.
+pub type Formulas = BTreeMap<String, String>;
 
 impl Pod {
     /// The secrets that were expanded into its values.
@@ -137,6 +143,11 @@ impl PodSpec {
 
     pub fn has_image(&self, image: &Image) -> bool {
         self.containers().any(|container| container.image == *image)
+    }
+
+    pub fn take_resources_of(&mut self, other: &PodSpec) {
+        let Container { cpu, memory, cpu_request, memory_request, .. } = other.main;
+        self.main = Container { cpu, memory, cpu_request, memory_request, ..self.main.clone() };
     }
 
     /// Takes the other's variables and files. A plugin that the other lacks keeps its own, and inherits the new ones.
@@ -264,6 +275,15 @@ impl EnvValue {
 pub enum Text {
     Plain(String),
     Secret(Secret),
+}
+
+impl From<Text> for EnvValue {
+    fn from(text: Text) -> Self {
+        match text {
+            Text::Plain(text) => Self::Plain(text),
+            Text::Secret(secret) => Self::Secret(secret),
+        }
+    }
 }
 
 impl Text {

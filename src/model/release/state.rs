@@ -64,6 +64,11 @@ impl ServiceState {
         self.current.as_ref().map(|current| &current.release)
     }
 
+    /// Whether that release's image and version were rolled back.
+    pub fn has_withdrawn(&self, release: &Release) -> bool {
+        self.withdrawn.iter().any(|withdrawn| withdrawn.names(release.image(), release.version.as_deref()))
+    }
+
     /// What counts as rolled back once the service has gone back to that release.
     pub fn withdrawing_for(&self, kept: &Release) -> Option<Vec<Withdrawn>> {
         Some(Withdrawn::after_going_back(&self.withdrawn, self.current.as_ref()?, kept))

@@ -31,6 +31,11 @@ impl Withdrawn {
         all.split_off(all.len().saturating_sub(MOST_KEPT))
     }
 
+    /// The list once the definition's pod is shipped.
+    pub fn after_shipping(earlier: &[Self], shipped: &Release) -> Vec<Self> {
+        earlier.iter().filter(|it| !it.names(shipped.image(), shipped.version.as_deref())).cloned().collect()
+    }
+
     pub fn names(&self, image: Option<&Image>, version: Option<&str>) -> bool {
         Some(&self.image) == image && self.version.as_deref() == version
     }

@@ -234,7 +234,12 @@ impl Sim {
                 let pod = view.pod_of_job(&plan.started.as_ref().unwrap().uid);
                 let (outcome, _) = job_ending::judge(plan.cause, job.as_ref().and_then(Object::job), pod, cut);
                 if outcome.state.is_good() {
-                    let own = OwnRun { template: plan.template.clone(), message: "ran".into(), output: String::new() };
+                    let own = OwnRun {
+                        template: plan.template.clone(),
+                        message: "ran".into(),
+                        output: String::new(),
+                        digests: None,
+                    };
                     self.ledger.preparation.own_runs.push(own);
                     if plan.cause == Cause::ReleaseCommand {
                         self.ledger.preparation.template.clone_from(&plan.template);

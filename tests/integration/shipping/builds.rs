@@ -75,30 +75,56 @@ async fn a_build_has_its_release_command_first_whichever_task_brings_it_in() {
 #[tokio::test]
 async fn a_tag_that_is_not_resolved_is_pulled_anew_and_its_pods_tell_the_build() {
     let world = World::with("").await;
-    let (registry, journal) = (Registry::new(&world).await, Journal::new().await);
-    let service = |version| {
-        web(
-            &registry.image("web:main"),
-            &format!("version: {version}, release_command: {}", journal.command("note run")),
-        )
+    let registry = Registry::new(&world).await;
+    let define = async |version| {
+        world.define(&web(&registry.image("web:main"), &format!("version: {version}"))).await;
+        registry.push("web:main", &serving(version))
     };
-    let ship = async |version| {
-        let digest = registry.push("web:main", &serving(version));
-        upgrade(&world, &service(version)).await.is("succeeded").notes("TOWLINE_REGISTRIES doesn't list it");
+    for version in ["a", "b"] {
+        let digest = define(version).await;
+        world.run(UPGRADE, "web").await.is("succeeded").notes("TOWLINE_REGISTRIES doesn't list it");
         until_equal(async || latest(&world, "digest").await, digest).await;
         assert_eq!(pages(&world).await, [version]);
-    };
-    ship("a").await;
-    ship("b").await;
-    assert_eq!(journal.count("run"), 2);
-
+    }
     registry.push("web:main", CRASHING);
     world.cli("scale web 2 --wait").await.ok();
     assert_eq!(pages(&world).await, ["b"; 2]);
     world.cli("scale web 1 --wait").await.ok();
     world.run("rollback", "web").await.is("succeeded");
     assert_eq!(pages(&world).await, ["a"]);
+
+    define("c").await;
+    world.cli("canary web --weight 50 --wait").await.ok();
+    registry.push("web:main", CRASHING);
+    world.cli("canary web --weight 66 --wait").await.ok();
+    let mut all = pages(&world).await;
+    all.sort();
+    assert_eq!(all, ["a", "c", "c"]);
     assert!(registry.requests().is_empty());
+}
+
+#[tokio::test]
+async fn what_follows_a_command_or_a_job_runs_its_build_though_the_tag_is_not_resolved() {
+    let world = World::with("").await;
+    let (registry, journal) = (Registry::new(&world).await, Journal::new().await);
+    let image = registry.image("web:main");
+    let migrated = registry.push("web:main", &serving("migrated"));
+    let job = format!("{{id: job, kind: job, image: '{image}', command: ['true']}}");
+    world
+        .define(&format!("{job}, {}", web(&image, &format!("release_command: {}", journal.command("hold run")))))
+        .await;
+    world.run("start", "job").await.is("succeeded").says(&migrated[7..19]);
+    let start = world.send("start", "web").await;
+    journal.until_written("run").await;
+    registry.push("web:main", &serving("later"));
+    journal.open("run");
+    world.outcome(&start).await.is("succeeded");
+    assert_eq!(world.image("web").await, format!("{image}@{migrated}"));
+
+    world.define(&web(&image, "version: b, release_command: ['false']")).await;
+    world.run(UPGRADE, "web").await.is("failed/release_command_failed").notes("the nodes pull it anew");
+    world.cli("scale web 2 --wait").await.ok();
+    assert_eq!(pages(&world).await, ["migrated"; 2]);
 }
 
 #[tokio::test]

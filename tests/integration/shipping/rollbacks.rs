@@ -37,8 +37,9 @@ async fn a_rollback_that_changed_neither_image_nor_version_holds_while_the_pod_i
     upgrade(&world, &service("good", "")).await.is("succeeded");
     upgrade(&world, &service("bad", "")).await.is("succeeded");
     world.cli("rollback web --to 1 --wait").await.ok();
-    world.define(&service("bad", "timeout_seconds: 99")).await;
-    world.run("restart", "web").await.is("succeeded").says("the rollback holds");
+    world.define(&service("bad", "timeout_seconds: 99, memory: 64")).await;
+    world.run("vertical_scaling", "web").await.is("succeeded");
+    world.run("restart", "web").await.is("succeeded").says("the rollback holds").notes("env (A changed)");
     assert_eq!(variables(&world).await, "A=good");
 
     world.define(&service("mended", "")).await;
@@ -66,10 +67,10 @@ async fn a_rollback_keeps_the_running_secrets_unless_it_asks_for_the_earlier_one
     let passwords = async || world.exec("web", None, "echo $PW $(cat /pw)").await.trim().to_owned();
     upgrade(&world, &service("localhost/web:1", "leaked")).await.is("succeeded");
     upgrade(&world, &service("localhost/web:1", "fresh")).await.is("succeeded");
-    world.run("rollback", "web").await.is("skipped").says("only in its secrets: /pw, PW; `secrets: true`");
+    world.run("rollback", "web").await.is("skipped").says("only in its secrets: PW; `secrets: true`");
 
     upgrade(&world, &service("localhost/web:2", "fresher")).await.is("succeeded");
-    world.run("rollback", "web").await.is("succeeded").notes("keep their running values: /pw, PW");
+    world.run("rollback", "web").await.is("succeeded").notes("keep their running values: PW");
     assert_eq!((pages(&world).await, passwords().await), (vec!["v1".into()], "fresher fresher".into()));
     world.cli("rollback web --to 1 --secrets --wait").await.ok();
     assert_eq!(passwords().await, "leaked leaked");
@@ -92,7 +93,9 @@ async fn apply_env_takes_only_variables_and_files_and_runs_no_command() {
     let main = world.object("deployments", "web").await["spec"]["template"]["spec"]["containers"][0].take();
     assert_eq!(json!([main["image"], main["args"], main["resources"]]), json!(["localhost/web:1", ["--a=b"], {}]));
 
-    for (arguments, reason) in [("'none', 'A', 'b'", "no service has the id none"), ("'web', 'A=', 'hunter2'", "name")]
+    let null_flag = ("'web', 'A', 'hunter2', null", "secret: expected true or false");
+    for (arguments, reason) in
+        [null_flag, ("'none', 'A', 'b'", "no service has the id none"), ("'web', 'A=', 'hunter2'", "name")]
     {
         let refusal = world.try_sql(&format!("select towline.set_env({arguments})")).await.unwrap_err();
         assert!(refusal.contains(reason) && !refusal.contains("hunter2"), "{refusal}");
