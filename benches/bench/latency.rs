@@ -89,7 +89,8 @@ async fn last_pod_to_outcome(world: &World) {
     let (mut changes, mut samples) = (watch(world, "pods").await, Vec::new());
     for at in 0..15 {
         let service = format!("pod{at}");
-        world.define(&format!("{{id: {service}, image: localhost/pause:1, min_ready_seconds: 0}}")).await;
+        let fields = "image: localhost/pause:1, min_ready_seconds: 0, settle_seconds: 0";
+        world.define(&format!("{{id: {service}, {fields}}}")).await;
         let task = world.send("start", &service).await;
         let ready_at = loop {
             let (arrived, pod) = changes.recv().await.unwrap();

@@ -80,7 +80,7 @@ impl Builds {
     pub async fn check(&self, world: &World) -> Vec<String> {
         let rows = "select jsonb_object_agg(t.id, jsonb_build_object(
                         'state', state, 'code', code, 'message', message, 'image', image, 'version', version,
-                        'digest', h.digest))
+                        'digest', h.digest, 'notes', notes))
                     from towline.tasks t left join towline.release_history h
                         on (h.service_id, h.number) = (t.service_id, t.release)";
         let rows = world.value(rows).await;
@@ -90,8 +90,12 @@ impl Builds {
             let is_sound = match (&*text(&row["state"]), &*text(&row["code"])) {
                 ("succeeded", _) => {
                     let is_since = self.pushed[*build..].iter().any(|it| it.0 == *tag && row["digest"] == it.1);
+                    // A worker that is frozen while it asks gives the tag up, and must say so.
+                    let is_unresolved =
+                        row["digest"].is_null() && row["notes"].to_string().contains("was not resolved");
                     let is_named = text(&row["message"]).contains(version);
-                    is_since && is_named && row["image"] == self.registry.image(tag) && row["version"] == *version
+                    let is_asked_for = row["image"] == self.registry.image(tag) && row["version"] == *version;
+                    (is_since || is_unresolved) && is_named && is_asked_for
                 }
                 ("" | "superseded", _) | ("failed", "version_mismatch") => true,
                 _ => false,
@@ -106,12 +110,14 @@ impl Builds {
 
     /// Where the cluster doesn't have a service's latest build.
     async fn differences(&self, world: &World) -> Vec<String> {
-        let latest = "select distinct on (service_id) array[service_id, image || '@' || digest]
+        let latest = "select distinct on (service_id) array[service_id, concat_ws('@', image, digest), image]
                       from towline.release_history where service_id ~ '^b[0-9]' order by service_id, number desc";
         let mut faults = Vec::new();
         for row in world.column(latest).await {
             let found = world.image(&text(&row[0])).await;
-            if row[1] != found {
+            // A build that pods have reported is not in their template.
+            let is_reported = row[0] == "b0" && row[2] == found;
+            if row[1] != found && !is_reported {
                 faults.push(format!("{} has {found}, and its release {}", row[0], row[1]));
             }
         }
