@@ -143,9 +143,13 @@ async fn a_version_that_was_replaced_takes_nothing_and_never_comes_back() {
     let worker = world.worker(&[]).await;
     assert_eq!(world.task(&held).await.unwrap().lease, 1, "a worker of the same version revokes nothing");
 
-    // The task is runnable from the very moment of the takeover, long before the workers' next heartbeat.
+    // The task is runnable right after the takeover, long before the workers' next heartbeat. As in a migration, the
+    // lock waits for a claim that has just passed its check of the version.
     let takeover = r#"
+        begin;
         select towline.take_over(name, version || '-next', oldest_schema, internal_functions) from towline.pool;
+        commit;
+        begin; lock table towline.pool; commit;
         insert into towline.tasks (id, type, scope, service_id, body, digest, runnable_at)
         values ('ready', 'start', 'service', 'web', '{"service_id": "web"}', '', now() - interval '1 min');
         select towline.enqueue('stop', '{"service_id": "web"}')"#;
