@@ -196,10 +196,8 @@ impl Session {
         let mut preview = preview(&cluster, &self.settings.render_settings()?, &release, snapshot.state()).await?;
         mask_live_objects(&mut preview, &release);
         let latest = snapshot.state().current.as_ref();
-        let summary = latest.and_then(|latest| {
-            let changes = text::inert(&changes::in_words(&latest.release, &release)?);
-            Some(format!("it differs from release {} in its {changes}", latest.number))
-        });
+        let summary = latest.and_then(|latest| changes::from_latest(latest.number, &latest.release, &release));
+        let summary = summary.map(|summary| text::inert(&summary));
         let lines = || Vec::from_iter(summary.clone().into_iter().chain([in_full(&preview)])).join("\n");
         self.out.show(&merged(json!(preview), json!({"summary": summary})), lines);
         Ok(preview.refusals.is_empty())

@@ -37,6 +37,11 @@ pub fn in_words(old: &Release, new: &Release) -> Option<String> {
     (!changes.is_empty()).then(|| text::list(changes))
 }
 
+/// What `diff` and a dry run say of the release that they would make. `None` if it is the same as the latest.
+pub fn from_latest(number: impl Display, latest: &Release, next: &Release) -> Option<String> {
+    in_words(latest, next).map(|changes| format!("it differs from release {number} in its {changes}"))
+}
+
 /// In the alphabetical order of their parts.
 pub fn between(old: &Release, new: &Release) -> Vec<Change> {
     let mut changes = Changes::default();

@@ -85,8 +85,9 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     let missing = MissingObjects::of(&steps, &goal, situation);
     let running = situation.open_release().and_then(Release::revision);
     let ships = goal.release.describe_build().filter(|_| open && running != goal.release.revision());
-    let changes = situation.open_release().and_then(|latest| changes::in_words(latest, &goal.release));
-    let changes = changes.filter(|changes| ships.is_some() && changes != changes::RESTART);
+    let replaced = situation.open_release().filter(|_| ships.is_some());
+    let changes = replaced.and_then(|latest| changes::in_words(latest, &goal.release));
+    let changes = changes.filter(|changes| changes != changes::RESTART);
     let success = match sequel {
         // The task's last program names what it has shipped.
         Some(_) => success,

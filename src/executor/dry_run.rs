@@ -2,7 +2,7 @@
 
 use super::{Attempt, Result, occupants, policy, preview, read};
 use crate::{
-    compose::changes::in_words,
+    compose::changes::from_latest,
     controller::{Commit, Decision},
     model::{
         labels::Part,
@@ -64,10 +64,8 @@ async fn of_goal(
         changes.extend(of_policy(attempt).await?);
     }
     let mut outcome = would(changes);
-    if let Some(latest) = state.current.as_ref().filter(|_| goal.open)
-        && let Some(changes) = in_words(&latest.release, &goal.release)
-    {
-        outcome.notes.push(format!("it differs from release {} in its {changes}", latest.number));
+    if let Some(latest) = state.current.as_ref().filter(|_| goal.open) {
+        outcome.notes.extend(from_latest(latest.number, &latest.release, &goal.release));
     }
     Ok(outcome)
 }

@@ -94,9 +94,7 @@ pub(super) async fn judge(
 async fn recompose(attempt: &Attempt<'_>, task: &Task) -> Result<Release> {
     let mut service = attempt.snapshot(Reading::Everything).await?;
     let own = attempt.task;
-    if own.keeps_definition {
-        kept::restore(attempt, None, &mut service).await?;
-    }
+    kept::restore(attempt, None, &mut service).await?;
     match would_decide(attempt, &own.lease_id.id, task, own.queued_for.as_ref(), &mut service).await? {
         Decision::Run(_, Commit::Postponed(release)) => Ok(*release),
         _ => Err(Halt::Later { reason: "it has nothing more to wait for".into(), delay: Duration::ZERO }),

@@ -19,10 +19,6 @@ pub fn decide(input: &Input) -> Result {
         let proposal = Proposal::new(draft.release, Reach::Nothing, "recorded for the next start", draft.notes);
         return input.change(Proposal { open: false, await_ready: false, ..proposal });
     }
-    // With nothing to take, it must replace no pod, also where people have edited the template.
-    let reach = if draft.release.pod == base.pod && !base.is_job() { Reach::Count } else { Reach::Pods };
-    if reach == Reach::Pods {
-        input.bring_up_to_date(&mut draft.release)?;
-    }
+    let reach = input.prepare_edited_pod(base, &mut draft.release)?;
     input.change(Proposal::new(draft.release, reach, "applied the variables and files", draft.notes))
 }

@@ -30,7 +30,7 @@ pub fn decide(input: &Input, body: &HorizontalScaling) -> Result {
         proposal = Proposal { reach: Reach::Nothing, await_ready: false, success, ..proposal };
     } else if has_a_tag_that_may_have_moved(input, &proposal.release, &definition.service)? {
         input.bring_up_to_date(&mut proposal.release)?;
-        input.settings.pin(&mut proposal.release, &input.service.salt).map_err(Outcome::from)?;
+        input.pin_builds(&mut proposal.release)?;
         proposal.notes.push("all pods now name their build, because a further one could have pulled another".into());
         proposal.reach = Reach::Pods;
     }

@@ -17,21 +17,19 @@ pub fn decide(input: &Input, body: &Lifecycle) -> Result {
     let situation = input.situation();
     let latest = situation.state.current.as_ref();
     let ready = latest.filter(|latest| situation.latest_is_ready() && !latest.release.runs_at_start());
+    let go_on_with = |latest: &Numbered, reach| {
+        let notes = Vec::from_iter(ignored_configs(body));
+        input.change(Proposal::new(latest.release.clone(), reach, RUNNING, notes))
+    };
     match (ready, situation.takeover()) {
         (Some(latest), None) if situation.latest_is_good() || input.view.pods().next().is_none() => {
             let skipped =
                 Outcome::skipped(RUNNING).noting(missing_objects(latest, input)).noting(ignored_configs(body));
             Err(Outcome { release: Some(latest.number), ..skipped }.into())
         }
-        (Some(latest), Some(Takeover::Finished | Takeover::Settling)) => {
-            let notes = Vec::from_iter(ignored_configs(body));
-            input.change(Proposal::new(latest.release.clone(), Reach::Nothing, RUNNING, notes))
-        }
+        (Some(latest), Some(Takeover::Finished | Takeover::Settling)) => go_on_with(latest, Reach::Nothing),
         // Its pods are ready, and no task has seen them settle.
-        (Some(latest), None) => {
-            let notes = Vec::from_iter(ignored_configs(body));
-            input.change(Proposal::new(latest.release.clone(), Reach::Count, RUNNING, notes))
-        }
+        (Some(latest), None) => go_on_with(latest, Reach::Count),
         _ if body.current => as_released::release(input, body, Pods::Start, "as it was released", None),
         _ => match input.end_if_redefined()? {
             Some(end) => Ok(end),

@@ -1,7 +1,7 @@
 //! `vertical_scaling`: takes the main container's CPU and memory with their requests, and nothing else.
 
 use super::{Input, Result, overruled};
-use crate::{compose::Draft, controller::change::Proposal, model::task::VerticalScaling, rollout::Reach};
+use crate::{compose::Draft, controller::change::Proposal, model::task::VerticalScaling};
 
 pub fn decide(input: &Input, body: &VerticalScaling) -> Result {
     let base = input.require_pods()?;
@@ -12,11 +12,7 @@ pub fn decide(input: &Input, body: &VerticalScaling) -> Result {
     draft.notes.extend(overruled("CPU", meant(body.container_cpu, cpu), cpu));
     draft.notes.extend(overruled("memory", meant(body.container_memory, memory), memory));
 
-    // With nothing to resize, it must replace no pod, also where people have edited the template.
-    let reach = if draft.release.pod == base.pod && !base.is_job() { Reach::Count } else { Reach::Pods };
-    if reach == Reach::Pods {
-        input.bring_up_to_date(&mut draft.release)?;
-    }
+    let reach = input.prepare_edited_pod(base, &mut draft.release)?;
     input.change(Proposal::new(draft.release, reach, "resized", draft.notes))
 }
 

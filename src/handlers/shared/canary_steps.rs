@@ -63,7 +63,7 @@ fn with_canary(input: &Input, base: &Numbered, canary: Canary, then: Then, notes
     if let (Some(mut side), Some(canary)) = (release.promoted(), &mut release.canary)
         && canary.replicas > standing
     {
-        input.settings.pin(&mut side, &input.service.salt).map_err(Outcome::from)?;
+        input.pin_builds(&mut side)?;
         canary.pod = side.pod.ok_or_else(|| refusal("the definition has no pod"))?;
     }
     Ok(canary::decide(base, release, then, notes, &input.situation()))
@@ -129,7 +129,7 @@ pub fn go_on(input: &Input, steps: &[CanaryStep]) -> Result {
         return with_canary(input, latest, canary, hold(step, further), Vec::new());
     }
     let mut promoted = latest.release.promoted().ok_or_else(lost)?;
-    input.settings.pin(&mut promoted, &input.service.salt).map_err(Outcome::from)?;
+    input.pin_builds(&mut promoted)?;
     let proposal = promotion(promoted, "its canary was promoted");
     let proposal = Proposal { aborts_canary: true, sequel: Some(Sequel::RestOfUpgrade), ..proposal };
     Ok(change::decide(proposal, &input.situation()))

@@ -15,6 +15,7 @@ use crate::{
         release::{Release, Surroundings},
     },
     render::policy,
+    rollout::Reach,
 };
 
 impl<'a> Input<'a> {
@@ -40,6 +41,20 @@ impl<'a> Input<'a> {
         release.require_open(&self.settings.keys)?;
         self.settings.impose(release, self.service.policy.is_restricted, &self.service.salt).map_err(Outcome::from)?;
         self.require_startable(release).map(drop)
+    }
+
+    /// For a task that takes one part of the pod from the definition, and returns how far that has to reach.
+    pub(in crate::handlers) fn prepare_edited_pod(&self, base: &Release, release: &mut Release) -> Result<Reach> {
+        // With nothing to take, it must replace no pod, also where people have edited the template.
+        if release.pod == base.pod && !base.is_job() {
+            return Ok(Reach::Count);
+        }
+        self.bring_up_to_date(release)?;
+        Ok(Reach::Pods)
+    }
+
+    pub(in crate::handlers) fn pin_builds(&self, release: &mut Release) -> Result<()> {
+        Ok(self.settings.pin(release, &self.service.salt).map_err(Outcome::from)?)
     }
 
     /// For a pod that comes back, or moves to the stable side.

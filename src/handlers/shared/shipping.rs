@@ -66,7 +66,7 @@ fn keep_to_builds_of(run: &OwnRun, release: &mut Release, input: &Input) -> Resu
     let digests = run.digests.as_ref().filter(|_| input.settings.pinning != Pinning::Off);
     if let Some((pod, digests)) = release.pod.as_mut().zip(digests) {
         pod.learn(digests);
-        input.settings.pin(release, &input.service.salt).map_err(Outcome::from)?;
+        input.pin_builds(release)?;
     }
     Ok(())
 }

@@ -41,8 +41,6 @@ pub struct Sim {
     pub cluster: Cluster,
     pub ledger: Ledger,
     pub has_gateway: bool,
-    /// What every tag stands for.
-    pub build: u8,
     /// For a `canary` task.
     pub weight: u32,
     /// The service is defined anew with these fields when the next program ends that its task outlasts.
@@ -304,7 +302,7 @@ impl Sim {
             Need::BudgetObstacle { .. } => facts.budget_obstacle = Some(None),
             Need::Preparation => facts.preparation = Some(self.ledger.preparation.clone()),
             Need::Lookups(tags) => {
-                facts.lookups = Some(tags.images.into_iter().map(|image| (image, Ok(digest(self.build)))).collect());
+                facts.lookups = Some(tags.images.into_iter().map(|image| (image, Ok(digest(0)))).collect());
             }
             Need::Release(number) => facts.release = Some(self.ledger.release(number)),
             Need::GoodRelease(number) => {
