@@ -99,7 +99,7 @@ impl Weights {
             steps.push(Step::Shift { weight: 0 });
         }
         steps.push(Step::Checkpoint);
-        steps.extend([Step::Apply(vec![Part::Config, Part::Plugins, Part::Canary]), Step::AwaitCanary]);
+        steps.extend([Step::Apply(vec![Part::Config, Part::Plugins, Part::Budget, Part::Canary]), Step::AwaitCanary]);
         if self.is_raised {
             steps.extend([Step::Pause { seconds: ENDPOINT_SECONDS }, Step::Apply(vec![Part::Network])]);
             if release.network.gateway.is_some() {
@@ -128,7 +128,7 @@ fn record_of_step(base: &Numbered, release: &Release, situation: &Situation) -> 
 }
 
 fn is_in_force(goal: &Goal, Situation { state, view, .. }: &Situation) -> bool {
-    let all_it_touches = [Step::Apply(vec![Part::Config, Part::Plugins, Part::Network, Part::Canary])];
+    let all_it_touches = [Step::Apply(vec![Part::Config, Part::Plugins, Part::Network, Part::Budget, Part::Canary])];
     !rollout::has_work(&all_it_touches, goal, view, &state.writes)
 }
 
@@ -186,14 +186,15 @@ pub(super) fn promotion(transition: &Transition) -> Vec<Step> {
 
 /// Whether the canary is failing, while the stable side has a pod to take its requests.
 pub(super) fn is_worse_than_stable(release: &Release, view: &View) -> bool {
-    ailment(&view.canary_side(), release.fails_fast()).is_some() && view.pods().any(|(_, pod)| pod.ready)
+    let is_failing = ailment(&view.canary_side(), release.fails_fast()).is_some_and(|it| !it.may_pass());
+    is_failing && view.pods().any(|(_, pod)| pod.ready)
 }
 
 /// Takes the canary out of traffic, and then removes it. This prunes no route, because a task that was superseded
 /// may not have seen its new routes in force.
 pub(super) fn removal(release: &Release) -> Vec<Step> {
     let mut steps = lower_to(0, release);
-    steps.extend([Step::Prune(vec![Part::Canary]), Step::AwaitCanaryGone, Step::Checkpoint]);
+    steps.extend([Step::Prune(vec![Part::Canary, Part::Budget]), Step::AwaitCanaryGone, Step::Checkpoint]);
     steps.extend([Step::Apply(vec![Part::Network]), Step::Prune(CONFIG.to_vec()), Step::DeleteCanaryService]);
     steps
 }

@@ -25,7 +25,10 @@ pub(super) fn count(transition: &Transition) -> Vec<Step> {
 /// The disruption budget goes with the count. A task that was cut short may have left the two apart.
 pub(super) fn budget(Transition { from, to, view, .. }: &Transition) -> Vec<Step> {
     let exists = view.iter().any(|object| object.key.kind == Kind::PodDisruptionBudget);
-    if exists == to.has_budget && from.is_none_or(|from| from.has_budget == to.has_budget) {
+    let is_as_wanted = exists == to.has_any_budget() && from.is_none_or(|from| from.has_budget == to.has_budget);
+    // A canary that is being promoted keeps its budget, which goes with its removal.
+    let is_canarys = view.has_canary() && !to.has_any_budget();
+    if is_as_wanted || is_canarys {
         return Vec::new();
     }
     vec![Step::Apply(vec![Part::Budget]), Step::Prune(vec![Part::Budget])]

@@ -43,7 +43,7 @@ pub async fn apply(
     let key = &manifest.key;
     let was_edited = |live: &Object| last_write.is_none_or(|write| write.fingerprint != live.fingerprint);
     if manifest.part != Part::Volume && live.as_ref().is_some_and(was_edited) {
-        live = reclaim(attempt, key).await?;
+        live = reclaim(attempt, key, release).await?;
     }
     for _ in 0..MAX_CONFLICTS {
         match &live {
@@ -117,10 +117,10 @@ pub async fn set_count(
 }
 
 /// Makes the fields that someone added by hand ours, so that the next apply removes them.
-async fn reclaim(attempt: &Attempt<'_>, key: &Key) -> Result<Option<Object>> {
+async fn reclaim(attempt: &Attempt<'_>, key: &Key, release: &Release) -> Result<Option<Object>> {
     for _ in 0..MAX_CONFLICTS {
         let Some(live) = read_own(attempt, key).await? else { return Ok(None) };
-        let Some(patch) = reclaim::patch(&live) else { return Ok(Some(Object::project(key.kind, &live))) };
+        let Some(patch) = reclaim::patch(&live, release) else { return Ok(Some(Object::project(key.kind, &live))) };
         match attempt.write(attempt.context.cluster.patch(key, &patch)).await? {
             Ok(answer) => return Ok(Some(Object::project(key.kind, &answer))),
             Err(error) if error.is_conflict() || error.is_not_found() => {}

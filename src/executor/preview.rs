@@ -122,8 +122,8 @@ pub(super) async fn differences(
             continue;
         }
         let wanted = plan::respecting(&manifest, release, view.get(&key).map(|live| &**live));
-        let edited =
-            before.as_ref().and_then(reclaim::patch).map(|_| "any field that was added by hand goes too".to_owned());
+        let reclaiming = before.as_ref().and_then(|live| reclaim::patch(live, release));
+        let edited = reclaiming.map(|_| "any field that was added by hand goes too".to_owned());
         let (after, note) = match cluster.apply(&key, &wanted, true).await {
             Ok(after) => (after, edited),
             Err(error) if error.is_not_found() => {

@@ -31,8 +31,8 @@ pub enum Verdict {
 
 #[derive(Default)]
 pub struct Canaries {
-    /// Since when each service's canary has been in trouble.
-    troubled: HashMap<String, Instant>,
+    /// How long each service's canary may be in the trouble that it is in, and since when it has been.
+    troubled: HashMap<String, (Duration, Instant)>,
     /// The last abort of each service. It outlasts the task, which may fail.
     queued: HashMap<String, QueuedAbort>,
 }
@@ -63,7 +63,9 @@ impl Canaries {
             return Verdict::Well;
         };
         let release = expected.canary.as_ref().map(|canary| canary.release);
-        let since = *self.troubled.entry(service.clone()).or_insert(now);
+        let earlier = self.troubled.get(service).filter(|(earlier, _)| *earlier == patience);
+        let since = earlier.map_or(now, |(_, since)| *since);
+        self.troubled.insert(service.clone(), (patience, since));
         let due = match self.queued.get(service) {
             Some(earlier) if earlier.release == release => earlier.at + REPEAT,
             _ => since + patience,
@@ -100,10 +102,19 @@ fn trouble(record: &ServiceRecord, expected: &Expected, is_idle: bool, view: &Vi
 /// The same for a canary that may stay for as long as its pods are well.
 fn trouble_with_pods(expected: &Expected, is_idle: bool, view: &View) -> Option<(String, Duration)> {
     let side = view.canary_side();
-    match ailment(&side, expected.canary.as_ref().is_none_or(|canary| canary.fails_fast))? {
+    let canary = expected.canary.as_deref();
+    match ailment(&side, canary.is_none_or(|canary| canary.fails_fast))? {
         crash @ Ailment::Crashed(..) => Some((crash.words(), Duration::ZERO)),
         // A task that scales it, or makes it anew, waits for its pods itself.
-        Ailment::NoReadyPod if !is_idle => None,
+        Ailment::NoReadyPod | Ailment::Replacing { .. } if !is_idle => None,
+        // An earlier version gave even such a canary a single pod.
+        Ailment::Replacing { ready: 0, .. } if canary.is_some_and(|canary| canary.serves_alone) => {
+            Some((Ailment::NoReadyPod.words(), PATIENCE))
+        }
+        // Until then the budget holds up a drain, which the abort lets go on.
+        replacing @ Ailment::Replacing { .. } => {
+            Some((replacing.words(), canary.map_or(expected.deadline, |canary| canary.deadline)))
+        }
         other => Some((other.words(), PATIENCE)),
     }
 }

@@ -35,6 +35,8 @@ pub const BARRED: &str = "towline/barred";
 pub const GATEWAY_OF: &str = "towline/gateway-of";
 /// On a StatefulSet that is scaled to nothing to be recreated: the count that it had.
 pub const EMPTIED_FROM: &str = "towline/emptied-from";
+/// On a pod template whose edit was undone: the workload's version at that time.
+pub const RESTORED_AT: &str = "towline/restored-at";
 /// On a pod. Any change to it makes the kubelet refresh the plugins' config.
 pub const PLUGIN_CONFIG: &str = "towline/plugin-config";
 

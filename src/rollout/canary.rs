@@ -44,11 +44,17 @@ pub(super) fn await_up(goal: &Goal, run: &Run, seen: &Seen) -> StepResult {
     StepResult::Await { pending, on: seen.owner.cloned(), deadline: release.deadline(release.replicas) }
 }
 
-pub(super) fn hold(program: &Program, seconds: u64, goal: &Goal, run: &Run, seen: &Seen) -> StepResult {
+pub(super) fn hold(program: &Program, seconds: u64, goal: &Goal, run: &mut Run, seen: &Seen) -> StepResult {
     let Some(canary) = &goal.release.canary else { return StepResult::Next };
     let until = program.held_since.unwrap_or_default() + Duration::from_secs(seconds);
-    if let Some(result) = await_failure(canary.fail_fast != Some(false), run, seen) {
-        return result;
+    let side = seen.view.canary_side();
+    match (ailment(&side, canary.fail_fast != Some(false)), goal.release.canary_side()) {
+        (Some(ailment), Some(release)) if ailment.may_pass() => {
+            return await_verdict(replacement(&ailment, &release, &side, run), seen);
+        }
+        (Some(ailment), _) => return await_verdict(failure(&ailment, run), seen),
+        // The wait begins anew, so that the next trouble gets its whole patience.
+        (None, _) => run.go_to(run.cursor, seen.waited),
     }
     if seen.waited >= until {
         return StepResult::Next;
@@ -63,14 +69,27 @@ pub(super) fn failure_in_promotion(program: &Program, step: &Step, run: &Run, se
     if !is_promotion || !matches!(step, Step::AwaitReady | Step::Settle) || !seen.view.has_canary() {
         return None;
     }
-    await_failure(seen.goal?.release.fails_fast(), run, seen)
+    let side = seen.view.canary_side();
+    let ailment = ailment(&side, seen.goal?.release.fails_fast()).filter(|ailment| !ailment.may_pass())?;
+    Some(await_verdict(failure(&ailment, run), seen))
 }
 
-/// `None` if the canary is sound.
-fn await_failure(fails_fast: bool, run: &Run, seen: &Seen) -> Option<StepResult> {
-    let pending = failure(&ailment(&seen.view.canary_side(), fails_fast)?, run);
-    // The failure's patience ends the wait long before this deadline.
-    Some(StepResult::Await { pending, on: seen.owner.cloned(), deadline: seen.waited + Duration::from_secs(60) })
+/// Only the trouble's patience ends this wait, because its deadline moves on with each look.
+fn await_verdict(pending: Pending, seen: &Seen) -> StepResult {
+    StepResult::Await { pending, on: seen.owner.cloned(), deadline: seen.waited + Duration::from_secs(60) }
+}
+
+/// A pod in place of one that was taken away has as long to start as the first had.
+fn replacement(ailment: &Ailment, release: &Release, side: &View, run: &Run) -> Pending {
+    let cause = diagnosis::diagnose(release, side, run.waiting.warning.as_ref());
+    let cause = cause.unwrap_or_else(|| Pending::new(Code::NotReady, "waiting for Kubernetes"));
+    Pending {
+        message: format!("canary: {}: {}", ailment.words(), cause.message),
+        patience: Some(release.deadline(release.replicas)),
+        read: cause.read,
+        // One code for all of its causes, or each new one would begin the time anew.
+        ..Pending::new(Code::NotReady, "")
+    }
 }
 
 pub(super) fn deletion_of_service(goal: &Goal, run: &Run, view: &View) -> Vec<Action> {
@@ -88,7 +107,9 @@ fn failure(ailment: &Ailment, run: &Run) -> Pending {
             .unwrap_or_else(|| Pending::new(Code::CrashLoop, ailment.words()))
             .hopeless_after(0),
         Ailment::Unready(_) => Pending::new(Code::ProbeFailing, ailment.words()).hopeless_after(UNREADY_SECONDS),
-        Ailment::NoReadyPod => Pending::new(Code::NotReady, ailment.words()).hopeless_after(UNREADY_SECONDS),
+        Ailment::NoReadyPod | Ailment::Replacing { .. } => {
+            Pending::new(Code::NotReady, ailment.words()).hopeless_after(UNREADY_SECONDS)
+        }
     };
     Pending { message: format!("the canary has failed: {}", pending.message), ..pending }
 }

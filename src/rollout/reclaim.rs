@@ -6,13 +6,16 @@
 use serde_json::{Map, Value, json};
 
 use crate::{
-    model::{json::merged, labels},
-    store::managers::{self, CONTENT, RESTART_FIELD},
+    model::{json::merged, labels, release::Release},
+    store::{
+        managers::{self, CONTENT},
+        restarts,
+    },
 };
 
 /// A patch that moves other managers' share of an object's content to ours, if they have any.
 /// Labels, annotations, finalizers and status stay theirs.
-pub fn patch(live: &Value) -> Option<Value> {
+pub fn patch(live: &Value, release: &Release) -> Option<Value> {
     let metadata = &live["metadata"];
     let mut entries = metadata["managedFields"].as_array()?.clone();
     let ours = entries.iter().position(managers::is_ours)?;
@@ -26,22 +29,33 @@ pub fn patch(live: &Value) -> Option<Value> {
     if taken == json!({}) {
         return None;
     }
+    let must_restart = taken["f:spec"]["f:template"].is_object() && reads_others_secrets(release);
     // No object has this label. If the apply is refused, the claim to it goes on showing that there was an edit.
     let trace = json!({"f:metadata": {"f:labels": {"f:towline/reclaimed": {}}}});
     entries[ours]["fieldsV1"] = merged(entries[ours]["fieldsV1"].take(), merged(taken, trace));
     entries.retain(|entry| entry["fieldsV1"] != json!({}));
     let uid = &metadata["uid"];
     let version = &metadata["resourceVersion"];
-    Some(json!({"metadata": {"uid": uid, "resourceVersion": version, "managedFields": entries}}))
+    let mut patch = json!({"metadata": {"uid": uid, "resourceVersion": version, "managedFields": entries}});
+    // The edit may have been a restart by a reloader that we don't know. This keeps the pods from before it from staying.
+    if must_restart {
+        patch["spec"]["template"]["metadata"]["annotations"][labels::RESTORED_AT] = version.clone();
+    }
+    Some(patch)
 }
 
-/// The mark of `kubectl rollout restart` stays its manager's, because to remove it would replace the pods again.
+/// Towline's own Secrets never change, so a pod that has only those can't be out of date.
+fn reads_others_secrets(release: &Release) -> bool {
+    let pods = release.pod.iter().chain(release.canary.as_ref().map(|canary| &canary.pod));
+    pods.map(|pod| &pod.spec).any(|spec| !spec.borrowed_values().is_empty() || spec.house_rules.patch.is_some())
+}
+
+/// The marks of restarts stay their manager's.
 fn take_content(fields: &mut Map<String, Value>) -> Value {
-    let has_restarted = managers::take_field(fields, &RESTART_FIELD);
+    let marks = restarts::take_from_fields(fields);
     let content = CONTENT.into_iter().filter_map(|name| fields.remove_entry(name)).collect();
-    if has_restarted {
-        let [first, rest @ ..] = RESTART_FIELD;
-        fields.insert(first.into(), rest.into_iter().rev().fold(json!({}), |inner, name| json!({name: inner})));
+    if let Value::Object(marks) = marks {
+        fields.extend(marks);
     }
     content
 }

@@ -9,10 +9,21 @@ pub enum Ailment<'a> {
     Crashed(&'a Object, &'a Pod),
     /// The pod was ready, and is not any more.
     Unready(&'a Object),
+    /// It has lost all of several pods, or its Deployment.
     NoReadyPod,
+    /// A pod was taken away, as by a drain, and the one in its place is not ready yet.
+    Replacing {
+        ready: usize,
+        wanted: u32,
+    },
 }
 
 impl Ailment<'_> {
+    /// Whether it says nothing against the canary, unless it lasts longer than pods may take to start.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Replacing { .. })
+    }
+
     /// It quotes nothing that a container has said, which may hold a secret.
     pub fn words(&self) -> String {
         match self {
@@ -22,6 +33,7 @@ impl Ailment<'_> {
             },
             Self::Unready(object) => format!("pod {} is not ready any more", object.key.name),
             Self::NoReadyPod => "it has no ready pod".into(),
+            Self::Replacing { ready, wanted } => format!("ready {ready}/{wanted}: a pod that it lost is not replaced"),
         }
     }
 }
@@ -60,5 +72,31 @@ pub fn ailment(side: &View, fails_fast: bool) -> Option<Ailment<'_>> {
     if let Some((object, _)) = pods().find(|(_, pod)| !pod.ready && (pod.was_ready || pod.life.restarts > 0)) {
         return Some(Ailment::Unready(object));
     }
-    (workload.wanted > 0 && !pods().any(|(_, pod)| pod.ready)).then_some(Ailment::NoReadyPod)
+    // A drain leaves one of several pods. A canary with a single pod has the stable ones to take its requests.
+    match (pods().filter(|(_, pod)| pod.ready).count(), workload.wanted) {
+        (0, 2..) => Some(Ailment::NoReadyPod),
+        (ready, wanted) => (ready < wanted as usize).then_some(Ailment::Replacing { ready, wanted }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{deployment, pod, view};
+
+    #[test]
+    fn an_eviction_is_no_failure_unless_it_leaves_none_of_several_pods() {
+        let up = || pod("up", "new", true, json!({}));
+        let starting = || pod("starting", "new", false, json!({}));
+        let evicted =
+            || pod("evicted", "new", true, json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}));
+        let may_pass = |objects| ailment(&view(objects), true).map(|it| it.may_pass());
+        assert_eq!(may_pass(vec![deployment(1, 1), up(), evicted()]), None);
+        assert_eq!(may_pass(vec![deployment(1, 0), evicted(), starting()]), Some(true));
+        assert_eq!(may_pass(vec![deployment(2, 1), up(), evicted()]), Some(true));
+        assert_eq!(may_pass(vec![deployment(2, 0), evicted(), starting()]), Some(false));
+        assert_eq!(may_pass(vec![up()]), Some(false));
+    }
 }

@@ -42,6 +42,9 @@ pub struct ExpectedPods {
 pub struct ExpectedCanary {
     pub release: i32,
     pub fails_fast: bool,
+    pub serves_alone: bool,
+    /// How long its pods may take to come up.
+    pub deadline: Duration,
     pods: ExpectedPods,
 }
 
@@ -76,7 +79,13 @@ impl Expected {
                 image: canary.pod.spec.main.image.to_string(),
                 revision: canary.pod.revision.clone(),
             };
-            Box::new(ExpectedCanary { release: canary.release, fails_fast: canary.fail_fast != Some(false), pods })
+            Box::new(ExpectedCanary {
+                release: canary.release,
+                fails_fast: canary.fail_fast != Some(false),
+                serves_alone: release.canary_serves_alone(),
+                deadline: release.canary_side().map_or(deadline, |side| side.deadline(side.replicas)),
+                pods,
+            })
         });
         Self { open, keys: objects.into_iter().map(|object| object.key).collect(), pods, canary, deadline }
     }

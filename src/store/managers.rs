@@ -8,14 +8,11 @@ use std::{borrow::Cow, collections::BTreeSet};
 
 use serde_json::{Map, Value};
 
+use super::restarts;
 use crate::model::{digest, kind::Kind, labels, name::MAIN_CONTAINER, release::Imprint, text};
 
 /// The parts of an object that are Towline's alone. Others may add labels, annotations and finalizers.
 pub const CONTENT: [&str; 5] = ["f:spec", "f:data", "f:binaryData", "f:endpoints", "f:ports"];
-/// Where `kubectl rollout restart` leaves its mark, in a manager's fields.
-pub const RESTART_FIELD: [&str; 5] =
-    ["f:spec", "f:template", "f:metadata", "f:annotations", "f:kubectl.kubernetes.io/restartedAt"];
-const RESTART_IN_SPEC: [&str; 4] = ["template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"];
 const COUNT_FIELD: [&str; 2] = ["f:spec", "f:replicas"];
 /// The key under which `managedFields` lists the main container.
 const MAIN_CONTAINER_KEY: &str = r#"k:{"name":"main"}"#;
@@ -54,7 +51,7 @@ pub(super) fn edits(object: &Value) -> Option<Edits> {
         let mut fields = entry["fieldsV1"].as_object().cloned().unwrap_or_default();
         fields.retain(|name, _| CONTENT.contains(&name.as_str()));
         take_field(&mut fields, &COUNT_FIELD);
-        take_field(&mut fields, &RESTART_FIELD);
+        restarts::take_from_fields(&mut fields);
         if fields.is_empty() {
             continue;
         }
@@ -118,11 +115,9 @@ pub(super) fn imprint(kind: Kind, object: &Value, is_edited: bool) -> Imprint {
 fn spec_without_restart_and_count(object: &Value) -> Vec<(&String, Cow<'_, Value>)> {
     let spec = object["spec"].as_object().into_iter().flatten().filter(|(name, _)| *name != "replicas");
     let mut spec = Vec::from_iter(spec.map(|(name, value)| (name, Cow::Borrowed(value))));
-    let [template, in_template @ ..] = RESTART_IN_SPEC;
-    for (name, value) in &mut spec {
-        let is_restarted = *name == template && in_template.iter().fold(&**value, |at, step| &at[step]).is_string();
-        if is_restarted && let Some(template) = value.to_mut().as_object_mut() {
-            take_field(template, &in_template);
+    for (_, template) in spec.iter_mut().filter(|(name, _)| *name == "template") {
+        if let Some(unmarked) = restarts::unmarked(template) {
+            *template = Cow::Owned(unmarked);
         }
     }
     spec
@@ -145,7 +140,7 @@ fn number(value: &impl serde::Serialize) -> i64 {
 }
 
 /// Removes a field, and those above it that held nothing else. Returns whether it was there.
-pub fn take_field(fields: &mut Map<String, Value>, path: &[&str]) -> bool {
+fn take_field(fields: &mut Map<String, Value>, path: &[&str]) -> bool {
     let [first, rest @ ..] = path else { return false };
     if rest.is_empty() {
         return fields.remove(*first).is_some();
@@ -170,6 +165,10 @@ mod tests {
             likeness::{Likeness, likeness},
         },
     };
+
+    const RESTART_FIELD: [&str; 5] =
+        ["f:spec", "f:template", "f:metadata", "f:annotations", "f:kubectl.kubernetes.io/restartedAt"];
+    const RESTART_IN_SPEC: [&str; 4] = ["template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"];
 
     fn own_entry(container: Value, time: &str) -> Value {
         let template = json!({"f:spec": {"f:containers": {MAIN_CONTAINER_KEY: container}}});

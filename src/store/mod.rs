@@ -14,6 +14,7 @@ pub mod likeness;
 pub mod managers;
 pub mod object;
 pub mod pod;
+pub mod restarts;
 pub mod route;
 pub mod status;
 pub mod trust;

@@ -139,9 +139,11 @@ fn status_of_pods(view: &View, released: bool) -> Status {
     };
     let wanted = workload.wanted as usize;
     let has_failing_pod = pods.iter().any(|pod| !pod.ready && (pod.trouble.is_some() || pod.was_ready));
+    // Someone else's restart replaces pods without a new revision.
+    let is_restarting = workload.updated < workload.total && (workload.updated as usize) < pods.len();
     let status = if workload.failure.is_some() || has_failing_pod {
         troubled(ready)
-    } else if pods.iter().any(|pod| pod.revision != workload.revision) {
+    } else if is_restarting || pods.iter().any(|pod| pod.revision != workload.revision) {
         Phase::Upgrade
     } else if ready >= wanted && workload.available >= workload.wanted {
         Phase::Running

@@ -1,5 +1,7 @@
 //! Canaries, with real traffic through Traefik.
 
+use reqwest::Method;
+
 use crate::support::{api_proxy::*, journal::Journal, killing::*, tls::*, *};
 
 /// It answers `$V`, and exits with 7 at SIGUSR1.
@@ -64,6 +66,87 @@ async fn assert_no_canary_is_left(world: &World) {
     assert_eq!(world.value("select canary from towline.service_status").await, Value::Null);
 }
 
+async fn canary_pods(world: &World) -> Vec<Value> {
+    let mut pods = world.objects("pods", "web").await;
+    pods.retain(|pod| pod["metadata"]["labels"]["towline/part"] == "canary");
+    pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+    pods
+}
+
+/// Whether the budget lets the pod go.
+async fn evict(world: &World, pod: &Value) -> bool {
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(pod)}});
+    let path = format!("{}/{}/eviction", world.path("pods"), name(pod));
+    let (status, answer) = api(Method::POST, &path, Some(eviction)).await;
+    assert!(matches!(status, 201 | 429), "{answer}");
+    status == 201
+}
+
+/// Evicts the canary's pods as a drain of their node would, and waits for as many others.
+async fn drain_the_canary(world: &World) {
+    let pods = canary_pods(world).await;
+    for pod in &pods {
+        until_true("the pod is evicted", async || evict(world, pod).await).await;
+    }
+    let is_ready = |pod: &&Value| pod["status"]["containerStatuses"][0]["ready"] == true;
+    until_equal(async || canary_pods(world).await.iter().filter(is_ready).count(), pods.len()).await;
+}
+
+/// A pod then takes longer to start than a canary may be unready.
+const SLOW_START: &str = "probes: {readiness: {tcp: true, initial_delay: 4, period: 1}}";
+
+#[tokio::test]
+async fn on_a_gateway_a_drain_costs_no_request_and_no_canary_unless_its_pods_cannot_be_replaced() {
+    let world = World::new().await;
+    world.worker(&GATEWAY).await;
+    let domain = start(&world, "").await;
+    define(&world, "v2", &format!("{SLOW_START}, timeout_seconds: 20")).await;
+    canary(&world, 50).await.is("succeeded");
+    let aborts = "select id from towline.tasks where type = 'abort'";
+
+    let drains = async {
+        drain_the_canary(&world).await;
+        assert_share(&domain, "v2", 50).await;
+        assert_eq!(world.column(aborts).await.len(), 0);
+
+        world.set_quota(json!({"pods": "1"})).await;
+        let pods = canary_pods(&world).await;
+        until_true("one pod is evicted", async || evict(&world, &pods[0]).await).await;
+        assert!(!evict(&world, &pods[1]).await);
+        let abort = until("an abort is queued", async || world.column(aborts).await.first().map(text)).await;
+        world.outcome(&abort).await.is("succeeded").says("a pod that it lost is not replaced");
+    };
+    assert_all_served(&under_traffic(INGRESS, Some(&domain), drains).await);
+    assert_eq!(world.objects("poddisruptionbudgets", "web").await.len(), 0);
+    assert_no_canary_is_left(&world).await;
+}
+
+#[tokio::test]
+async fn without_a_gateway_a_drain_fails_no_step_whether_the_canary_has_some_of_the_traffic_or_all() {
+    let world = World::new().await;
+    world.worker(&[]).await;
+    let domain = start(&world, "").await;
+
+    let drains = async {
+        for (weight, pods) in [(10, 1), (100, 2)] {
+            define(
+                &world,
+                &format!("v{weight}"),
+                &format!("{SLOW_START}, canary: [{{weight: {weight}, seconds: 3600}}]"),
+            )
+            .await;
+            let upgrade = world.send("rolling_upgrade", "web").await;
+            world.progress(&upgrade, "must serve at").await;
+            assert_eq!(canary_pods(&world).await.len(), pods);
+            drain_the_canary(&world).await;
+            world.progress(&upgrade, "must serve at").await;
+            world.run("abort", "web").await.is("succeeded");
+            world.outcome(&upgrade).await.is("superseded");
+        }
+    };
+    assert_all_served(&under_traffic(INGRESS, Some(&domain), drains).await);
+}
+
 #[tokio::test]
 async fn on_a_gateway_the_weights_are_exact_through_scaling_a_renewal_a_second_candidate_and_promotion() {
     let world = World::new().await;
@@ -75,7 +158,7 @@ async fn on_a_gateway_the_weights_are_exact_through_scaling_a_renewal_a_second_c
 
     let release = async {
         define(&world, "v2", rules).await;
-        canary(&world, 10).await.is("succeeded").says("release 2 has 1 pod, and 10% of the requests");
+        canary(&world, 10).await.is("succeeded").says("release 2 has 2 pods, and 10% of the requests");
         assert_share(&domain, "v2", 10).await;
         for _ in 0..10 {
             assert_eq!(get(&world.service_url("web").await, None).await.1, "v1");
@@ -184,7 +267,7 @@ async fn a_canary_that_crashes_or_whose_task_is_cancelled_is_aborted_unasked() {
     define(&world, "v3", &format!("{autoscale}, probes: {{readiness: {{tcp: true, port: 1}}}}")).await;
     let cut_short = async {
         let stuck = world.send_with("canary", json!({"service_id": "web", "weight": 50})).await;
-        world.progress(&stuck, "canary: ready 0/1").await;
+        world.progress(&stuck, "canary: ready 0/2").await;
         world.cli(&format!("cancel {stuck} --wait")).await.ok();
         aborts(2).await.says("its task was cut short");
     };
@@ -206,7 +289,7 @@ async fn a_promotion_that_fails_leaves_the_canary_serving() {
     };
     let answers = under_traffic(INGRESS, Some(&domain), promotion).await;
     assert!(answers.iter().all(|answer| *answer == (200, "v2".into())), "{answers:?}");
-    assert_eq!(deployments(&world).await, ["web 1", "web-canary 1"]);
+    assert_eq!(deployments(&world).await, ["web 1", "web-canary 2"]);
     world.run("stop", "web").await.is("succeeded");
     assert_eq!(world.inventory("web").await, ["services"]);
 }

@@ -321,3 +321,49 @@ async fn tasks_that_fail_or_are_cut_short_are_no_drift_and_a_start_that_timed_ou
     assert_eq!(drift_in_events(&world).await, ["Deployment witness is missing"; 3]);
     assert_eq!(world.value("select count(*) from towline.tasks where type = 'converge'").await, 0);
 }
+
+#[tokio::test]
+async fn a_reloaders_restart_is_never_undone_and_no_pod_keeps_the_old_password() {
+    let world = World::new().await;
+    world.worker(&REPAIR).await;
+    world.create_namespace(json!({})).await;
+    world.kubectl("create secret generic db --from-literal password=0").await;
+    let borrowing = "env: [{name: PASSWORD, from_secret: {name: db, key: password}}]";
+    // The old pod stays for longer than a repair takes to come.
+    let web = format!("{{id: web, {WEB}, {borrowing}, settle_seconds: 0, min_ready_seconds: 4}}");
+    world.define(&format!("{web}, {WITNESS}")).await;
+    world.run("start", "web").await.is("succeeded");
+
+    let rotate = async |password: &str, template: Value| {
+        world.kubectl(&format!("patch secret db -p {}", json!({"stringData": {"password": password}}))).await;
+        let patch = json!({"spec": {"template": template}});
+        world.kubectl(&format!("patch deployment web --field-manager reloader -p {patch}")).await;
+    };
+    let assert_in_use = async |password: &str| {
+        world.kubectl("rollout status deployment/web --timeout 50s").await;
+        until_equal(async || world.objects("pods", "web").await.len(), 1).await;
+        assert_eq!(world.exec("web", None, "echo -n $PASSWORD").await, password);
+    };
+
+    let variable = json!({"name": "STAKATER_DB_SECRET", "value": "1"});
+    let marks = json!({
+        "metadata": {"annotations": {"reloader.stakater.com/last-reloaded-from": "1", "wave.pusher.com/config-hash": "1"}},
+        "spec": {"containers": [{"name": "main", "env": [variable]}]},
+    });
+    rotate("1", marks).await;
+    until_equal(async || status(&world, "web").await.starts_with("upgrade"), true).await;
+    assert_in_use("1").await;
+    until_all_is_judged(&world).await;
+    assert_eq!((drift(&world, "web").await, repairs(&world, "web").await), (String::new(), Vec::new()));
+
+    // This repair writes the workload, and leaves the marks on it.
+    let pods = world.pod_uids("web").await;
+    world.kubectl(r#"patch deployment web -p {"spec":{"revisionHistoryLimit":9}}"#).await;
+    until_equal(async || repairs(&world, "web").await, ["succeeded"]).await;
+    assert_eq!(world.pod_uids("web").await, pods);
+
+    rotate("2", json!({"metadata": {"annotations": {"example.com/unknown-reloader": "2"}}})).await;
+    until_equal(async || repairs(&world, "web").await, ["succeeded"; 2]).await;
+    assert_in_use("2").await;
+    world.run("rolling_upgrade", "web").await.is("skipped");
+}

@@ -1,6 +1,14 @@
 //! Puts a pod beside the stable one: for a `canary` task, and for each of an upgrade's canary steps.
 
-use super::{change::promotion, facts::Result, input::Input};
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::{
+    change::promotion,
+    facts::{Need, Result},
+    input::Input,
+};
 use crate::{
     controller::{
         canary::{self, Then},
@@ -36,6 +44,8 @@ pub fn propose_beside(input: &Input, proposal: Proposal, weight: u32, then: Then
     }
     notes.extend(single_writer::warning_on_release(&candidate));
 
+    let has_budget = may_have_budget(input, &base.release)?;
+
     let standing = base.release.canary.as_ref();
     let same = standing.filter(|canary| Some(&*canary.pod.revision) == candidate.revision());
     let Release { pod, plugin_configs, configs, version, timeout_seconds, settle_seconds, fail_fast, .. } = candidate;
@@ -51,8 +61,19 @@ pub fn propose_beside(input: &Input, proposal: Proposal, weight: u32, then: Then
         replicas: 0,
         release: same.map_or(base.number + 1, |canary| canary.release),
         stable_release: standing.map_or(base.number, |canary| canary.stable_release),
+        has_budget,
     };
     with_canary(input, base, canary, then, notes)
+}
+
+fn may_have_budget(input: &Input, stable: &Release) -> Result<bool> {
+    let pod_labels =
+        stable.pod.as_ref().and_then(|pod| BTreeMap::deserialize(&pod.template["metadata"]["labels"]).ok());
+    let need = Need::BudgetObstacle {
+        namespace: stable.identity.namespace.to_string(),
+        pod_labels: pod_labels.unwrap_or_default(),
+    };
+    Ok(stable.has_budget || need.met_by(&input.facts.budget_obstacle)?.is_none())
 }
 
 fn with_canary(input: &Input, base: &Numbered, canary: Canary, then: Then, notes: Vec<String>) -> Result {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, Pod, Release};
+use super::{Identity, Pod, Release, is_default};
 use crate::model::{
     configs::Configs,
     name::{self, Id},
@@ -15,6 +15,8 @@ use crate::model::{
 
 /// Where the share follows the pod counts, a canary has at most this many pods for each stable one.
 const MOST_PODS_EACH: u32 = 3;
+/// A canary that has requests to itself needs one pod to serve them while a drain takes the other.
+const LEAST_PODS_ALONE: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Canary {
@@ -33,6 +35,9 @@ pub struct Canary {
     /// The release that brought this pod, and the last one without a canary.
     pub release: i32,
     pub stable_release: i32,
+    /// The service has a disruption budget for as long as the canary lasts, even with one stable pod.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_budget: bool,
 }
 
 /// How a canary has ended, for the history.
@@ -89,6 +94,16 @@ impl Release {
         Some(Self { replicas: self.canary.as_ref()?.replicas, autoscale: None, ..self.promoted()? })
     }
 
+    /// Whether some requests can reach only the canary's pods, and so fail while it has none.
+    pub fn canary_serves_alone(&self) -> bool {
+        self.canary.as_ref().is_some_and(|canary| serves_alone(canary.weight, self.network.gateway.is_some()))
+    }
+
+    /// Whether it has a disruption budget, for its stable pods or for its canary's.
+    pub fn has_any_budget(&self) -> bool {
+        self.has_budget || self.canary.as_ref().is_some_and(|canary| canary.has_budget)
+    }
+
     /// Gives the canary the pods that its weight takes, beside that many stable ones.
     pub fn size_canary(&mut self, stable: u32) {
         if let Some(canary) = &mut self.canary {
@@ -115,14 +130,18 @@ impl Release {
     }
 }
 
+fn serves_alone(weight: u32, has_exact_weights: bool) -> bool {
+    weight >= 100 || (has_exact_weights && weight > 0)
+}
+
 /// How many pods a canary gets. With exact weights, each has as much to do as a stable one had before. Otherwise
 /// the share follows the counts, so this is the count that comes nearest to the weight.
 fn replicas(stable: u32, weight: u32, has_exact_weights: bool) -> u32 {
     if stable == 0 {
         return 0;
     }
-    if has_exact_weights || weight >= 100 {
-        return (stable * weight).div_ceil(100).max(1);
+    if serves_alone(weight, has_exact_weights) {
+        return (stable * weight).div_ceil(100).max(LEAST_PODS_ALONE);
     }
     let rest = 100 - weight;
     ((stable * weight + rest / 2) / rest).clamp(1, MOST_PODS_EACH * stable)
@@ -135,8 +154,9 @@ mod tests {
     #[test]
     fn a_canary_has_the_pods_for_its_share() {
         let weights = [0, 10, 25, 50, 90, 100];
-        assert_eq!(weights.map(|weight| replicas(9, weight, true)), [1, 1, 3, 5, 9, 9]);
+        assert_eq!(weights.map(|weight| replicas(9, weight, true)), [1, 2, 3, 5, 9, 9]);
         assert_eq!(weights.map(|weight| replicas(9, weight, false)), [1, 1, 3, 9, 27, 9]);
+        assert_eq!(weights.map(|weight| replicas(1, weight, false)), [1, 1, 1, 1, 3, 2]);
         assert_eq!(replicas(0, 50, true), 0);
     }
 }

@@ -53,6 +53,7 @@ fn canary(whole: &Canary) -> Canary {
         replicas: whole.replicas,
         release: whole.release,
         stable_release: whole.stable_release,
+        has_budget: whole.has_budget,
     }
 }
 
