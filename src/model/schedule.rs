@@ -1,19 +1,15 @@
 //! When a job runs by itself.
 
-use croner::{
-    Cron,
-    parser::{CronParser, Seconds, Year},
-};
+mod times;
+
 use jiff::{Timestamp, tz};
 
+use self::times::Times;
 use super::{
     name::{require, validated},
     text,
 };
 
-const NICKNAMES: [&str; 6] = ["@yearly", "@annually", "@monthly", "@weekly", "@daily", "@hourly"];
-const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
-const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
 const MAX_SCHEDULE_BYTES: usize = 500;
 
 validated!(
@@ -41,55 +37,19 @@ validated!(
 /// `None` if either isn't valid.
 pub fn next_run(schedule: &str, time_zone: &str, after: Timestamp) -> Option<Timestamp> {
     let start = after.in_tz(time_zone).ok()?;
-    parse(schedule).ok()?.find_next_occurrence(&start, false).ok().map(|next| next.timestamp())
-}
-
-fn parse(schedule: &str) -> Result<Cron, String> {
-    let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();
-    parser.parse(schedule).map_err(|error| error.to_string())
+    Times::parse(schedule).ok()?.first_after(&start).map(|next| next.timestamp())
 }
 
 fn check(schedule: &str) -> Result<(), String> {
-    if NICKNAMES.contains(&schedule) {
-        return Ok(());
-    }
     if schedule.contains("TZ=") {
         return Err("give the zone as `time_zone`".into());
     }
-    let fields = Vec::from_iter(schedule.split(' '));
-    if fields.len() != 5 || schedule.len() > MAX_SCHEDULE_BYTES {
-        return Err(format!("write minute, hour, day, month and weekday, or one of {}", text::list(NICKNAMES)));
+    if schedule.len() > MAX_SCHEDULE_BYTES {
+        return Err(format!("it is longer than {MAX_SCHEDULE_BYTES} bytes"));
     }
-    let names: [&[&str]; 5] = [&[], &[], &[], &MONTHS, &WEEKDAYS];
-    for (field, names) in fields.iter().zip(names) {
-        field.split(',').try_for_each(|item| check_dialect(item, names))?;
-    }
-    parse(schedule)?;
-    match next_run(schedule, "UTC", Timestamp::UNIX_EPOCH) {
+    match Times::parse(schedule)?.first_after(&Timestamp::UNIX_EPOCH.to_zoned_datetime(tz::TimeZone::UTC)) {
         Some(_) => Ok(()),
         None => Err("it names a day that never comes".into()),
-    }
-}
-
-/// The library reads more than Kubernetes does: `L`, `W`, `#`, 7 for Sunday, and ranges that wrap around.
-fn check_dialect(item: &str, names: &[&str]) -> Result<(), String> {
-    let (range, step) = item.split_once('/').unwrap_or((item, "1"));
-    let number = |word: &str| word.parse::<u8>().ok().filter(|_| !word.starts_with('+')).map(usize::from);
-    let first_number = if names == MONTHS { 1 } else { 0 };
-    let value = |word: &str| {
-        let named = names.iter().position(|name| name.eq_ignore_ascii_case(word));
-        named.map(|at| at + first_number).or(number(word))
-    };
-    let bounds = if matches!(range, "*" | "?") {
-        Some((0, 0))
-    } else {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        value(first).zip(value(last))
-    };
-    match (bounds, number(step)) {
-        (Some((_, 7)), _) if names == WEEKDAYS => Err("write 0 or sun for Sunday".into()),
-        (Some((first, last)), Some(1..)) if first <= last => Ok(()),
-        _ => Err(format!("{:?} is no number, name, rising range or step", text::clip(item, 20))),
     }
 }
 
@@ -112,12 +72,37 @@ mod tests {
             ("0 0 * * sat-sun", "rising range"),
             ("*/0 * * * *", "or step"),
             ("0 0 * * 1-7", "0 or sun"),
-            ("60 * * * *", "is not a schedule"),
+            ("60 * * * *", "not within 0 to 59"),
             ("0 0 30 2 *", "never comes"),
         ];
         for (schedule, expected) in bad {
             let reason = schedule.parse::<Schedule>().unwrap_err();
             assert!(reason.contains(expected), "{reason}");
+        }
+    }
+
+    /// Each answer is that of robfig/cron 3.0.1.
+    #[test]
+    fn the_next_run_is_the_one_that_kubernetes_makes() {
+        const WEDNESDAY: &str = "2026-01-07T12:00:30Z";
+        let cases = [
+            ("* * */1 * mon", "UTC", WEDNESDAY, "2026-01-12T00:00:00Z"),
+            ("0 0 5,* * mon", "UTC", WEDNESDAY, "2026-01-12T00:00:00Z"),
+            ("0 0 20 * ?/1", "UTC", WEDNESDAY, "2026-01-20T00:00:00Z"),
+            ("0 0 */2 * mon", "UTC", WEDNESDAY, "2026-01-09T00:00:00Z"),
+            ("0 0 1-31 * mon", "UTC", WEDNESDAY, "2026-01-08T00:00:00Z"),
+            ("0 0 * * mon/2", "UTC", "2026-01-09T01:00:00Z", "2026-01-12T00:00:00Z"),
+            ("@weekly", "Asia/Kathmandu", WEDNESDAY, "2026-01-10T18:15:00Z"),
+            // The clocks skip these times.
+            ("30 2 * * *", "Europe/Berlin", "2026-03-28T12:00:00Z", "2026-03-30T00:30:00Z"),
+            ("@daily", "America/Santiago", "2026-09-05T12:00:00Z", "2026-09-07T03:00:00Z"),
+            // They repeat this one.
+            ("30 2 * * *", "Europe/Berlin", "2026-10-24T12:00:00Z", "2026-10-25T00:30:00Z"),
+            ("30 2 * * *", "Europe/Berlin", "2026-10-25T00:30:00Z", "2026-10-25T01:30:00Z"),
+        ];
+        for (schedule, zone, after, expected) in cases {
+            let next = next_run(schedule, zone, after.parse().unwrap()).unwrap();
+            assert_eq!(next.to_string(), expected, "{schedule} in {zone}");
         }
     }
 
