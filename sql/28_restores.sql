@@ -9,12 +9,13 @@ begin
                      'towline._sqlx_migrations'::text::regclass::oid);
 end $$;
 
--- A point-in-time recovery begins a new timeline, and so does a failover. Null where the server won't say.
+-- A point-in-time recovery begins a new timeline, and so does a failover. Where the server won't say, as
+-- Aurora won't, the time of its start stands in, since neither happens without a start.
 create or replace function towline.timeline() returns text language plpgsql as $$
 begin
     return left(pg_walfile_name(pg_current_wal_lsn()), 8);
 exception when others then
-    return null;
+    return 'started at ' || extract(epoch from pg_postmaster_start_time());
 end $$;
 
 -- A restore of only the data keeps the tables, and so the stamp. But it must empty them first.

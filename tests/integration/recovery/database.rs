@@ -204,3 +204,23 @@ async fn a_template_of_no_release_is_not_repaired_even_where_no_restore_shows() 
     assert_only_reported(&world, &["web"]).await;
     assert_eq!(world.image("web").await, "second");
 }
+
+/// Aurora refuses the functions of the write-ahead log, unless `wal_level` is `logical`.
+#[tokio::test]
+async fn a_server_that_names_no_timeline_is_known_by_its_start() {
+    let world = World::new().await;
+    world
+        .sql(
+            "alter function pg_catalog.pg_current_wal_lsn() rename to refused;
+             create function pg_catalog.pg_current_wal_lsn() returns pg_lsn language plpgsql
+             as $$ begin raise object_not_in_prerequisite_state using message = 'wal_level must be set'; end $$",
+        )
+        .await;
+    let worker = world.worker(&[]).await;
+    until_equal(async || world.value("select timeline like 'started at %' from towline.continuity").await, true).await;
+    world.end_worker(&worker, "TERM").await;
+
+    world.sql("update towline.continuity set timeline = 'started at 1', beat_at = now() - interval '1 h'").await;
+    world.worker(&[]).await;
+    until_equal(async || world.value("select restored_at is not null from towline.continuity").await, true).await;
+}
