@@ -28,8 +28,8 @@ services:
       - key:/key:ro
       - kubeconfig:/kube:ro
       - ./examples:/examples:ro
-    # A range, so that each of several workers gets a port: `docker compose ps` shows which.
-    ports: ["127.0.0.1:9410-9419:9410"]
+    # Docker chooses a free port for each worker: `docker compose ps` shows which.
+    ports: ["127.0.0.1::9410"]
     healthcheck:
       test: [CMD, /usr/local/bin/towline, ready]
       interval: 5s
@@ -84,6 +84,9 @@ services:
     image: rancher/k3s:v1.34.3-k3s1
     hostname: k3s
     command: [server, --tls-san, k3s]
+    # k3s keeps its node's address with its data, and can fail to start under another.
+    networks:
+      default: {ipv4_address: "${TOWLINE_COMPOSE_NETWORK:-10.241.0}.2"}
     privileged: true
     restart: unless-stopped
     tmpfs: [/run, /var/run]
@@ -107,6 +110,15 @@ services:
           && chmod 644 /kube/next && mv /kube/next /kube/config
       interval: 5s
       start_period: 120s
+
+networks:
+  default:
+    ipam:
+      config:
+        - subnet: ${TOWLINE_COMPOSE_NETWORK:-10.241.0}.0/24
+          gateway: ${TOWLINE_COMPOSE_NETWORK:-10.241.0}.1
+          # The other containers get their addresses from here, so none takes that of k3s.
+          ip_range: ${TOWLINE_COMPOSE_NETWORK:-10.241.0}.128/25
 
 volumes:
   key:

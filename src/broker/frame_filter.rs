@@ -4,6 +4,10 @@
 //! unless they are UTF-8. Such a message would stand at the head of the queue for ever, so the relay
 //! swaps unreadable properties for a mark. lapin also takes in whatever the broker sends, so the
 //! relay is where [backpressure](super::backpressure) holds messages back.
+//!
+//! The relay also ends the connection when the broker cancels the subscription. From 4.3 on, that is all that RabbitMQ
+//! does at a consumer timeout: it gives the overdue messages to a successor, and leaves the channel open. lapin would
+//! tell of it only behind the messages that it holds, and intake would record those as well.
 
 use std::{io, net::Ipv4Addr, sync::Arc, time::Duration};
 
@@ -11,7 +15,7 @@ use amq_protocol::frame::parse_frame;
 use futures::{AsyncRead, AsyncReadExt, io::BufReader};
 use lapin::{
     tcp::{AMQPUriTcpExt, TLSConfig},
-    uri::{AMQPScheme, AMQPUri},
+    uri::AMQPScheme,
 };
 use tokio::{
     io::{AsyncWrite, AsyncWriteExt, BufWriter},
@@ -19,13 +23,16 @@ use tokio::{
 };
 use tokio_util::compat::FuturesAsyncWriteCompatExt;
 
-use super::{Broker, DEADLINE, Error, Link, Result, backpressure::Backpressure};
+use super::{Address, Broker, DEADLINE, Error, Link, Result, backpressure::Backpressure};
 
 /// The `type` property of a message whose own properties were dropped.
 pub const UNREADABLE: &str = "towline-unreadable";
 
+const METHOD_FRAME: u8 = 1;
 const HEADER_FRAME: u8 = 2;
 const FRAME_END: u8 = 0xce;
+/// The class and the method with which a `basic.cancel` begins.
+const BASIC_CANCEL: [u8; 4] = [0, 60, 0, 30];
 /// A frame's type, channel and size.
 const PREAMBLE: usize = 7;
 /// A header frame's class, weight and body size, which come before its properties.
@@ -38,24 +45,24 @@ const BUFFER_BYTES: usize = 64 * 1024;
 impl Broker {
     /// Like [`Broker::open_declared`], through the relay.
     pub async fn open_filtered(&self, purpose: &str, backpressure: Arc<Backpressure>) -> Result<Link> {
-        self.at_any_host(|uri| self.open_filtered_at(uri, purpose, backpressure.clone())).await
+        self.at_any_host(|address| self.open_filtered_at(address, purpose, backpressure.clone())).await
     }
 
-    async fn open_filtered_at(&self, uri: &AMQPUri, purpose: &str, backpressure: Arc<Backpressure>) -> Result<Link> {
-        let started = tokio::time::timeout(DEADLINE, self.start_relay(uri, backpressure)).await;
+    async fn open_filtered_at(&self, address: Address, purpose: &str, backpressure: Arc<Backpressure>) -> Result<Link> {
+        let started = tokio::time::timeout(DEADLINE, Self::start_relay(&address, backpressure)).await;
         let started = started.unwrap_or_else(|elapsed| Err(elapsed.into()));
         let port = started.map_err(|error| Error::Unavailable(error.to_string()))?;
-        let mut relayed = uri.clone();
+        let mut relayed = address.uri;
         relayed.scheme = AMQPScheme::AMQP;
         relayed.authority.host = Ipv4Addr::LOCALHOST.to_string();
         relayed.authority.port = port;
-        self.open_declared_at(relayed, purpose).await
+        self.open_declared_at(Address { uri: relayed, ca: None }, purpose).await
     }
 
     /// Relays one connection from a loopback port, which it returns.
-    async fn start_relay(&self, uri: &AMQPUri, backpressure: Arc<Backpressure>) -> io::Result<u16> {
+    async fn start_relay(Address { uri, ca }: &Address, backpressure: Arc<Backpressure>) -> io::Result<u16> {
         let runtime = lapin::runtime::default_runtime().map_err(io::Error::other)?;
-        let tls = TLSConfig { cert_chain: self.ca.as_deref(), ..TLSConfig::default() };
+        let tls = TLSConfig { cert_chain: ca.as_deref(), ..TLSConfig::default() };
         let (from_broker, to_broker) = uri.connect_with_config_async(tls, &runtime).await?.split();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let port = listener.local_addr()?.port();
@@ -92,6 +99,10 @@ async fn filter_frames(
         frame.resize(PREAMBLE + frame_size(size)? + 1, 0);
         from.read_exact(&mut frame[PREAMBLE..]).await?;
 
+        if kind == METHOD_FRAME && frame[PREAMBLE..].starts_with(&BASIC_CANCEL) {
+            tracing::warn!("the broker has cancelled intake's subscription: it timed out, or the queue was deleted");
+            return Ok(());
+        }
         if kind == HEADER_FRAME && !backpressure.is_abandoned() {
             backpressure.count(message_size(&frame));
             mend_properties(&mut frame);

@@ -22,7 +22,10 @@ use lapin::{
 };
 
 pub use self::queues::Queue;
-use crate::{model::text, net::hosts::Hosts};
+use crate::{
+    model::{secret::Secret, text},
+    net::{hosts::Hosts, renewable::Renewable},
+};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// The broker replaces a silent active consumer after three of these; by default, after 180 s. Below 5 s, RabbitMQ
@@ -77,9 +80,32 @@ pub async fn bounded<T>(call: impl Future<Output = lapin::Result<T>>) -> Result<
 #[derive(Clone)]
 pub struct Broker {
     hosts: Arc<Hosts<AMQPUri>>,
-    /// PEM certificates to trust besides the system's.
-    ca: Option<String>,
+    credentials: Renewable<Credentials>,
     pool: String,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Credentials {
+    /// It takes the place of each host's own.
+    pub password: Option<Secret>,
+    /// PEM certificates to trust besides the system's.
+    pub ca: Option<String>,
+}
+
+/// One host, with all that it takes to connect to it.
+struct Address {
+    uri: AMQPUri,
+    ca: Option<String>,
+}
+
+impl Credentials {
+    fn address_of(&self, host: &AMQPUri) -> Address {
+        let mut uri = host.clone();
+        if let Some(password) = &self.password {
+            uri.authority.userinfo.password = password.expose().to_owned();
+        }
+        Address { uri, ca: self.ca.clone() }
+    }
 }
 
 /// Fills in Towline's defaults, where the URL names none of its own.
@@ -93,30 +119,34 @@ pub fn with_defaults(mut uri: AMQPUri) -> AMQPUri {
 }
 
 impl Broker {
-    pub fn new(hosts: Hosts<AMQPUri>, ca: Option<String>, pool: &str) -> Self {
-        Self { hosts: Arc::new(hosts), ca, pool: pool.to_owned() }
+    pub fn new(hosts: Hosts<AMQPUri>, credentials: Renewable<Credentials>, pool: &str) -> Self {
+        Self { hosts: Arc::new(hosts), credentials, pool: pool.to_owned() }
     }
 
     pub async fn open(&self, purpose: &str) -> Result<Link> {
-        self.at_any_host(|uri| self.open_at(uri.clone(), purpose)).await
+        self.at_any_host(|address| self.open_at(address, purpose)).await
     }
 
     /// Opens a link, and declares whatever of the pool's queues and exchange is missing.
     pub async fn open_declared(&self, purpose: &str) -> Result<Link> {
-        self.at_any_host(|uri| self.open_declared_at(uri.clone(), purpose)).await
+        self.at_any_host(|address| self.open_declared_at(address, purpose)).await
     }
 
-    async fn at_any_host<'a, F>(&'a self, open: impl Fn(&'a AMQPUri) -> F) -> Result<Link>
+    async fn at_any_host<F>(&self, open: impl Fn(Address) -> F) -> Result<Link>
     where
         F: Future<Output = Result<Link>>,
     {
-        self.hosts.connect(|uri| open(uri).map_err(Error::into_cause)).await.map_err(Error::Unavailable)
+        let open = &open;
+        let open_any = |credentials: Credentials| {
+            self.hosts.connect(move |host| open(credentials.address_of(host)).map_err(Error::into_cause))
+        };
+        self.credentials.connect(open_any).await.map_err(Error::Unavailable)
     }
 
-    async fn open_at(&self, uri: AMQPUri, purpose: &str) -> Result<Link> {
+    async fn open_at(&self, Address { uri, ca }: Address, purpose: &str) -> Result<Link> {
         let properties =
             ConnectionProperties::default().with_connection_name(format!("towline {} {purpose}", self.pool).into());
-        let tls = OwnedTLSConfig { cert_chain: self.ca.clone(), ..OwnedTLSConfig::default() };
+        let tls = OwnedTLSConfig { cert_chain: ca, ..OwnedTLSConfig::default() };
         let builder = DefaultConnectionBuilder::new()?.with_uri(uri).with_properties(properties).with_tls_config(tls);
         let connection = bounded(builder.connect()).await?;
         let channel = bounded(connection.create_channel()).await?;
@@ -124,8 +154,8 @@ impl Broker {
         Ok(Link { connection, channel, pool: self.pool.clone() })
     }
 
-    async fn open_declared_at(&self, uri: AMQPUri, purpose: &str) -> Result<Link> {
-        let link = self.open_at(uri, purpose).await?;
+    async fn open_declared_at(&self, address: Address, purpose: &str) -> Result<Link> {
+        let link = self.open_at(address, purpose).await?;
         link.declare().await?;
         Ok(link)
     }

@@ -24,7 +24,9 @@ use crate::{
         keyring::{Keyring, Storage},
         kind::{Key, Kind},
         name::{Id, is_dns_label, is_dns_name},
+        secret::Secret,
     },
+    net::renewable::Renewable,
     registry::{Listed, Registries},
     render::{self, RenderSettings},
 };
@@ -163,18 +165,16 @@ struct Rendering {
 
 impl Settings {
     pub fn db(&self, connections: usize) -> anyhow::Result<Db> {
-        let password = read_secret("TOWLINE_DATABASE_PASSWORD_FILE", self.database_password_file.as_deref())?;
+        let file = self.database_password_file.clone();
+        let password = Renewable::new(move || read_password("TOWLINE_DATABASE_PASSWORD_FILE", file.as_deref()))?;
         let hosts = hosts("DATABASE_URL", self.database_url.as_deref(), &["postgres", "postgresql"], |url| {
-            let mut options = PgConnectOptions::from_url(url)
+            let options = PgConnectOptions::from_url(url)
                 .map_err(|error| Usage(format!("DATABASE_URL can't be used: {error}")))?;
-            if let Some(password) = &password {
-                options = options.password(password);
-            }
             let name = options.get_application_name().unwrap_or("towline").to_owned();
             // PgBouncer refuses a client that sends `extra_float_digits`.
             Ok(options.application_name(&name).extra_float_digits(None).disable_statement_logging())
         })?;
-        Ok(Db::new(hosts, connections, self.keys()?))
+        Ok(Db::new(hosts, password, connections, self.keys()?))
     }
 
     pub fn keys(&self) -> Result<Keyring, Usage> {
@@ -197,18 +197,20 @@ impl Settings {
     }
 
     pub fn broker(&self) -> anyhow::Result<Broker> {
-        let password = read_secret("TOWLINE_AMQP_PASSWORD_FILE", self.amqp_password_file.as_deref())?;
+        let (password_file, ca_file) = (self.amqp_password_file.clone(), self.amqp_ca_file.clone());
+        let credentials = Renewable::new(move || {
+            let password = read_password("TOWLINE_AMQP_PASSWORD_FILE", password_file.as_deref())?;
+            let ca = read_secret("TOWLINE_AMQP_CA_FILE", ca_file.as_deref())?;
+            Ok::<_, Usage>(broker::Credentials { password, ca })
+        })?;
         let hosts = hosts("AMQP_URL", self.amqp_url.as_deref(), &["amqp", "amqps"], |url| {
-            let mut uri: AMQPUri = url
+            let uri: AMQPUri = url
                 .as_str()
                 .parse()
                 .map_err(|_| Usage("AMQP_URL has a host or an option that can't be used".into()))?;
-            if let Some(password) = &password {
-                uri.authority.userinfo.password = password.clone();
-            }
             Ok(broker::with_defaults(uri))
         })?;
-        Ok(Broker::new(hosts, read_secret("TOWLINE_AMQP_CA_FILE", self.amqp_ca_file.as_deref())?, &self.pool))
+        Ok(Broker::new(hosts, credentials, &self.pool))
     }
 
     pub async fn cluster(&self) -> anyhow::Result<Cluster> {
@@ -298,6 +300,10 @@ pub fn read_secret(setting: &str, path: Option<&Path>) -> Result<Option<String>,
     let text = std::fs::read_to_string(path)
         .map_err(|error| Usage(format!("{setting}: can't read {}: {error}", path.display())))?;
     Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()))
+}
+
+pub fn read_password(setting: &str, path: Option<&Path>) -> Result<Option<Secret>, Usage> {
+    Ok(read_secret(setting, path)?.map(Secret::from))
 }
 
 pub fn pair(text: &str) -> Result<(String, String), &'static str> {

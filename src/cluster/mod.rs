@@ -3,6 +3,7 @@
 mod connection;
 mod error;
 mod identity;
+mod karpenter;
 mod logs;
 mod monitor;
 mod rights;
@@ -19,6 +20,7 @@ use kube::{
     },
     error::DiscoveryError,
 };
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json, value::RawValue};
 
@@ -52,18 +54,20 @@ pub struct Cluster {
     connection: Arc<Connection>,
     /// The namespace of this process, if it runs in a pod.
     pub home: Option<String>,
+    karpenter: Arc<Mutex<Option<karpenter::Finding>>>,
 }
 
 impl Cluster {
     /// Reads the configuration. It doesn't contact the cluster.
     pub async fn new(kubeconfig: Option<&str>) -> anyhow::Result<Self> {
         let home = kube::Config::incluster().ok().map(|pod| pod.default_namespace);
-        Ok(Self { connection: Arc::new(Connection::new(kubeconfig).await?), home })
+        Ok(Self { connection: Arc::new(Connection::new(kubeconfig).await?), home, karpenter: Arc::default() })
     }
 
     /// Whether the API server can serve, which includes its reaching etcd. Credentials that it refuses are read again.
     pub async fn ping(&self) -> Result<()> {
-        let answer = self.text(request(Method::GET, "/readyz", None)?, PING_DEADLINE).await;
+        // A server that is to shut down fails that one check, to warn its load balancer, and serves on for a while.
+        let answer = self.text(request(Method::GET, "/readyz?exclude=shutdown", None)?, PING_DEADLINE).await;
         if answer.as_ref().is_err_and(Error::is_unauthorized) {
             self.connection.renew_credentials();
         }

@@ -37,6 +37,8 @@ impl Monitor<'_> {
         let lacks_rights = || self.health.missing().has(&Requirement::Rights);
         loop {
             self.health.until(|missing| !missing.has(&Requirement::Cluster)).await;
+            // This keeps the answer at hand, so that no task has to ask.
+            _ = self.cluster.has_karpenter().await;
             match self.cluster.lacking_rights(self.uses_gateway).await {
                 Ok(lacking) => self.health.report(Requirement::Rights, lacking.map_or(Ok(()), Err)),
                 Err(error) if lacks_rights() => {

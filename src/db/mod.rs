@@ -47,7 +47,10 @@ use self::{
     pool::{Pool, Server},
     session::Settings,
 };
-use crate::{model::keyring::Keyring, net::hosts::Hosts};
+use crate::{
+    model::{keyring::Keyring, secret::Secret},
+    net::{hosts::Hosts, renewable::Renewable},
+};
 
 const ORDINARY: Settings =
     Settings { statement: Duration::from_secs(30), lock: None, pause: Duration::from_secs(5), may_scan_tables: false };
@@ -69,8 +72,13 @@ pub struct Db {
 
 impl Db {
     /// It connects when it is first used.
-    pub fn new(hosts: Hosts<PgConnectOptions>, connections: usize, keys: Keyring) -> Self {
-        let server = Arc::new(Server::new(hosts));
+    pub fn new(
+        hosts: Hosts<PgConnectOptions>,
+        password: Renewable<Option<Secret>>,
+        connections: usize,
+        keys: Keyring,
+    ) -> Self {
+        let server = Arc::new(Server::new(hosts, password));
         Self { pool: Arc::new(Pool::new(server, connections, FOR_REPORTS)), lock_monitor: None, keys }
     }
 
@@ -123,7 +131,7 @@ impl Db {
     pub async fn listen_to_inbox(&self) -> Result<Option<PgListener>> {
         let Some(host) = self.pool.server().direct_host() else { return Ok(None) };
         let listen = async {
-            let source = PgPoolOptions::new().max_connections(1).connect_lazy_with(host.clone());
+            let source = PgPoolOptions::new().max_connections(1).connect_lazy_with(host);
             let mut listener = PgListener::connect_with(&source).await?;
             listener.eager_reconnect(false);
             listener.listen("towline_inbox").await?;

@@ -19,7 +19,10 @@ use super::{
     deadlines::{CONNECT_DEADLINE, within},
     session::{Session, Settings, Way},
 };
-use crate::net::hosts::Hosts;
+use crate::{
+    model::secret::Secret,
+    net::{hosts::Hosts, renewable::Renewable},
+};
 
 /// Shorter than the time after which a firewall may forget a quiet connection.
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
@@ -27,6 +30,8 @@ const LONGEST_IDLE: Duration = Duration::from_secs(60);
 /// What all of a process's pools share.
 pub struct Server {
     hosts: Hosts<PgConnectOptions>,
+    /// It takes the place of each host's own.
+    password: Renewable<Option<Secret>>,
     /// That of the last connection that was made.
     way: Mutex<Option<Way>>,
     /// Connections that have been idle since before this are probably dead.
@@ -34,30 +39,38 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(hosts: Hosts<PgConnectOptions>) -> Self {
-        Self { hosts, way: Mutex::default(), last_outage: Mutex::default() }
+    pub fn new(hosts: Hosts<PgConnectOptions>, password: Renewable<Option<Secret>>) -> Self {
+        Self { hosts, password, way: Mutex::default(), last_outage: Mutex::default() }
     }
 
     /// Of several hosts it takes the writable one. One alone may be a standby, on which commands can still read.
     async fn connect(&self, settings: Settings) -> Result<Session> {
-        let open = |options| async move {
-            let session = Session::open(options, settings, self.hosts.are_several());
+        let open = |options: PgConnectOptions| async move {
+            let session = Session::open(&options, settings, self.hosts.are_several());
             within(CONNECT_DEADLINE, session).await.map_err(Error::into_cause)
         };
-        let session = self.hosts.connect(open).await.map_err(Error::Unavailable)?;
+        let open_any = |password| self.hosts.connect(move |host| open(with_password(host, &password)));
+        let session = self.password.connect(open_any).await.map_err(Error::Unavailable)?;
         *self.way.lock() = Some(session.way);
         Ok(session)
     }
 
     /// `None` unless the last connection has reached the server itself, and no pooler.
-    pub fn direct_host(&self) -> Option<&PgConnectOptions> {
+    pub fn direct_host(&self) -> Option<PgConnectOptions> {
         let way = *self.way.lock();
-        (way == Some(Way::Direct)).then(|| self.hosts.current())
+        (way == Some(Way::Direct)).then(|| with_password(self.hosts.current(), &self.password.current()))
     }
 
     fn is_stale(&self, session: &Session) -> bool {
         let predates_outage = self.last_outage.lock().is_some_and(|outage| session.last_used < outage);
         predates_outage || session.last_used.elapsed() >= LONGEST_IDLE
+    }
+}
+
+fn with_password(host: &PgConnectOptions, password: &Option<Secret>) -> PgConnectOptions {
+    match password {
+        Some(password) => host.clone().password(password.expose()),
+        None => host.clone(),
     }
 }
 

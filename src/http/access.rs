@@ -11,20 +11,22 @@ use axum::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::Shared;
-use crate::model::{digest, secret::Secret};
+use crate::{
+    model::{digest, secret::Secret},
+    net::renewable::Renewable,
+};
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub struct Access {
     on_loopback: bool,
-    /// Compared as digests, so that the time a comparison takes says nothing about the token.
-    token_digest: Option<String>,
+    token: Renewable<Option<Secret>>,
 }
 
 impl Access {
-    pub fn new(address: SocketAddr, token: Option<Secret>) -> Self {
-        Self { on_loopback: address.ip().is_loopback(), token_digest: token.map(|token| digest_of(token.expose())) }
+    pub fn new(address: SocketAddr, token: Renewable<Option<Secret>>) -> Self {
+        Self { on_loopback: address.ip().is_loopback(), token }
     }
 
     fn check(&self, headers: &HeaderMap) -> Result<(), (StatusCode, &'static str)> {
@@ -33,12 +35,15 @@ impl Access {
         if self.on_loopback && !text(header::HOST).is_some_and(is_local) {
             return Err((StatusCode::FORBIDDEN, "the Host header must be localhost or a loopback address\n"));
         }
-        let Some(expected) = &self.token_digest else {
+        // A token that was replaced must stop working at once.
+        self.token.renew();
+        let Some(expected) = self.token.current() else {
             let off = "beyond loopback, the API and the dashboard are off until TOWLINE_HTTP_TOKEN is set\n";
             return if self.on_loopback { Ok(()) } else { Err((StatusCode::FORBIDDEN, off)) };
         };
         match text(header::AUTHORIZATION).and_then(token) {
-            Some(sent) if digest_of(&sent) == *expected => Ok(()),
+            // They are compared as digests, so that the time which that takes says nothing about the token.
+            Some(sent) if digest_of(&sent) == digest_of(expected.expose()) => Ok(()),
             _ => Err((StatusCode::UNAUTHORIZED, "send the token as a Bearer token, or as the password of any user\n")),
         }
     }
@@ -94,7 +99,8 @@ mod tests {
             (header::HOST, host.parse().unwrap()),
             (header::AUTHORIZATION, authorization.parse().unwrap()),
         ]);
-        Access::new(address.parse().unwrap(), token.map(Secret::from))
+        let token = token.map(Secret::from);
+        Access::new(address.parse().unwrap(), Renewable::new(move || Ok::<_, ()>(token.clone())).unwrap())
             .check(&headers)
             .map_or_else(|(status, _)| status.as_u16(), |()| 200)
     }

@@ -10,13 +10,14 @@ mod params;
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Router,
+    Json, Router,
     extract::State,
     http::{StatusCode, header},
     middleware,
     response::IntoResponse,
     routing::get,
 };
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 pub use self::access::Access;
@@ -43,7 +44,8 @@ pub fn router(site: Site) -> Router {
         .route("/livez", get("ok\n"))
         .route("/readyz", get(readyz))
         .route("/healthz", get(readyz))
-        .route("/metrics", get(metrics));
+        .route("/metrics", get(metrics))
+        .route("/load", get(load));
     public.merge(private).with_state(site)
 }
 
@@ -58,6 +60,12 @@ async fn readyz(State(site): Shared) -> impl IntoResponse {
         missing if missing.is_empty() => (StatusCode::OK, "ok\n".to_owned()),
         missing => (StatusCode::SERVICE_UNAVAILABLE, missing.join("\n") + "\n"),
     }
+}
+
+/// What an autoscaler of the workers goes by. It is the whole pool's, so any worker can answer.
+async fn load(State(site): Shared) -> Result<Json<Value>, StatusCode> {
+    let tasks = site.db.tasks_that_need_a_slot().await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+    Ok(Json(json!({"tasks": tasks})))
 }
 
 async fn metrics(State(site): Shared) -> impl IntoResponse {

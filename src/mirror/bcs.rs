@@ -10,6 +10,7 @@ use std::{
 
 use http::{Method, header};
 use jiff::Timestamp;
+use parking_lot::RwLock;
 use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
@@ -19,7 +20,10 @@ use super::{
     sink::Sink,
     zookeeper,
 };
-use crate::model::text;
+use crate::{
+    model::{secret::Secret, text},
+    net::renewable::Renewable,
+};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const PAGE: usize = 500;
@@ -27,10 +31,19 @@ const DELETE_FAILED: i64 = 1_405_084;
 const DOES_NOT_EXIST: i64 = 1_405_087;
 
 pub struct Storage {
-    client: reqwest::Client,
+    client: RwLock<reqwest::Client>,
+    certificates: Renewable<Certificates>,
     servers: Vec<Url>,
     turn: AtomicUsize,
     cluster_id: String,
+}
+
+/// Both are PEM.
+#[derive(Clone, PartialEq)]
+pub struct Certificates {
+    pub ca: Option<String>,
+    /// A client certificate and its key.
+    pub identity: Option<Secret>,
 }
 
 /// Every answer has status 200, failures too.
@@ -58,16 +71,9 @@ impl Answer {
 }
 
 impl Storage {
-    /// `ca` and `identity` are PEM; the second holds a client certificate and its key.
-    pub fn new(servers: Vec<Url>, cluster_id: &str, ca: Option<&str>, identity: Option<&str>) -> anyhow::Result<Self> {
-        let mut builder = reqwest::Client::builder().timeout(DEADLINE).redirect(reqwest::redirect::Policy::none());
-        if ca.is_some() || servers.iter().all(|server| server.scheme() == "http") {
-            builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(ca.unwrap_or_default().as_bytes())?);
-        }
-        if let Some(identity) = identity {
-            builder = builder.identity(reqwest::Identity::from_pem(identity.as_bytes())?);
-        }
-        Ok(Self { client: builder.build()?, servers, turn: 0.into(), cluster_id: cluster_id.to_owned() })
+    pub fn new(servers: Vec<Url>, cluster_id: &str, certificates: Renewable<Certificates>) -> anyhow::Result<Self> {
+        let client = client(&servers, &certificates.current())?.into();
+        Ok(Self { client, certificates, servers, turn: 0.into(), cluster_id: cluster_id.to_owned() })
     }
 
     /// Tries each server in turn, beginning with the one that answered last.
@@ -84,7 +90,8 @@ impl Storage {
         for at in (first..first + self.servers.len()).map(|at| at % self.servers.len()) {
             let mut url = url(&self.servers[at], kind, route)?;
             url.set_query(query);
-            let mut request = self.client.request(method.clone(), url).header(header::ACCEPT, "application/json");
+            let mut request =
+                self.client.read().request(method.clone(), url).header(header::ACCEPT, "application/json");
             if let Some(body) = &body {
                 request = request.header(header::CONTENT_TYPE, "application/json").body(body.clone());
             }
@@ -95,6 +102,13 @@ impl Storage {
                     return Ok(answer);
                 }
                 Err(error) => failure = text::causes(&error.without_url()),
+            }
+        }
+        // The next call has the new ones, if they were rotated.
+        if let Some(certificates) = self.certificates.renew() {
+            match client(&self.servers, &certificates) {
+                Ok(client) => *self.client.write() = client,
+                Err(error) => tracing::warn!("the new TOWLINE_STORAGE_* files can't be used: {}", text::causes(&error)),
             }
         }
         Err(format!("no server of TOWLINE_STORAGE_URL answers: {failure}"))
@@ -123,6 +137,18 @@ impl Storage {
         }
         answer.checked().map(drop)
     }
+}
+
+fn client(servers: &[Url], Certificates { ca, identity }: &Certificates) -> reqwest::Result<reqwest::Client> {
+    let mut builder = reqwest::Client::builder().timeout(DEADLINE).redirect(reqwest::redirect::Policy::none());
+    if ca.is_some() || servers.iter().all(|server| server.scheme() == "http") {
+        let bundle = ca.as_deref().unwrap_or_default();
+        builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(bundle.as_bytes())?);
+    }
+    if let Some(identity) = identity {
+        builder = builder.identity(reqwest::Identity::from_pem(identity.expose().as_bytes())?);
+    }
+    builder.build()
 }
 
 async fn answer(request: reqwest::RequestBuilder) -> reqwest::Result<Answer> {

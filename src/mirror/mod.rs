@@ -29,7 +29,12 @@ use self::{
 };
 use crate::{db::Db, leases::term::Term, model::keyring, net::loops::side_by_side, store::watch::Watches};
 
-pub use self::{bcs::Storage, kinds::KindName, sink::Timing, zookeeper::Tree};
+pub use self::{
+    bcs::{Certificates, Storage},
+    kinds::KindName,
+    sink::Timing,
+    zookeeper::Tree,
+};
 
 /// PostgreSQL takes whole batches, so more lanes would only make them smaller.
 const POSTGRES_LANES: usize = 1;

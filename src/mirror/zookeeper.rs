@@ -10,6 +10,7 @@ use super::cache::{Cache, Name, Record, RecordKey, Unknown};
 use crate::{
     health::{Health, Requirement},
     model::{secret::Secret, text},
+    net::renewable::Renewable,
 };
 
 pub const KIND: &str = "deployment";
@@ -18,14 +19,14 @@ const PARALLEL_READS: usize = 32;
 /// Well within what a PostgreSQL index entry holds.
 const LONGEST_PATH: usize = 1024;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Tree {
     /// `host:port[,host:port]`
     pub servers: String,
     pub root: String,
     pub interval: Duration,
     /// `user:password`, for nodes with a digest ACL.
-    pub digest: Option<Secret>,
+    pub digest: Renewable<Option<Secret>>,
 }
 
 /// The transaction that last changed each node which has been read.
@@ -67,6 +68,10 @@ impl Tree {
                 }
                 Err(error) => Err(self.explain(error)),
             };
+            // A session keeps the password that it began with.
+            if report.is_err() && self.digest.renew().is_some() {
+                session = None;
+            }
             health.report(Requirement::Mirror("ZooKeeper".into()), report);
         }
     }
@@ -83,7 +88,7 @@ impl Tree {
 
     async fn connect(&self) -> Result<Client, Error> {
         let mut connector = Client::connector();
-        if let Some(digest) = &self.digest {
+        if let Some(digest) = self.digest.current() {
             connector = connector.with_auth("digest", digest.expose().as_bytes());
         }
         connector.connect(&self.servers).await

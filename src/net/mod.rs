@@ -1,6 +1,7 @@
-//! What the clients of all servers share: which host to try, and how long to pause between tries.
+//! What the clients of all servers share: which host to try, with which credentials, and how long to pause between tries.
 
 pub mod backoff;
 pub mod hosts;
 pub mod loops;
 pub mod names;
+pub mod renewable;

@@ -32,15 +32,18 @@ pub fn pod_spec(spec: &PodSpec, identity: &Identity, surroundings: &Surroundings
         pod.dns_config = Some(dns_config(dns, identity));
     }
     let own_pods = LabelSelector { match_labels: Some(selector(pool, identity)), ..Default::default() };
-    spread(&mut pod, spec.options.spread.unwrap_or_default(), own_pods, surroundings.has_zones);
+    spread(&mut pod, spec.options.spread.unwrap_or_default(), own_pods, surroundings);
     pod
 }
 
 /// The scheduler passes over a node that lacks the label of any constraint, even of a preferred one.
 /// So zones are a constraint only where they are known to exist, and otherwise a wish to be apart.
-fn spread(pod: &mut core::PodSpec, spread: Spread, own_pods: LabelSelector, has_zones: bool) {
+fn spread(pod: &mut core::PodSpec, spread: Spread, own_pods: LabelSelector, surroundings: &Surroundings) {
     let when_unsatisfiable = match spread {
         Spread::Off => return,
+        // Karpenter makes a node for each pod, to grant the wish. It doesn't see the scheduler's default constraints,
+        // which spread a pod without any of its own over the nodes and zones that there are.
+        Spread::Prefer if surroundings.has_karpenter => return,
         Spread::Prefer => "ScheduleAnyway",
         Spread::Require => "DoNotSchedule",
     };
@@ -55,7 +58,7 @@ fn spread(pod: &mut core::PodSpec, spread: Spread, own_pods: LabelSelector, has_
         node_taints_policy: Some("Honor".into()),
         ..Default::default()
     };
-    if spread == Spread::Require && has_zones {
+    if spread == Spread::Require && surroundings.has_zones {
         pod.topology_spread_constraints = Some(vec![constraint(HOST), constraint(labels::ZONE)]);
         return;
     }

@@ -230,15 +230,14 @@ async fn storage_is_reached_over_verified_tls_with_a_client_certificate() {
         ("TOWLINE_STORAGE_CERT_FILE", &certificate),
         ("TOWLINE_STORAGE_KEY_FILE", &key),
     ];
-    for (env, reason) in [
-        ([&env[..], &[("TOWLINE_STORAGE_CA_FILE", &other_ca)]].concat(), "invalid peer certificate"),
-        (env[..2].to_vec(), "no server of"),
-    ] {
-        let worker = world.worker(&env).await;
-        worker.until_logged(reason).await;
-        world.end_worker(&worker, "TERM").await;
-    }
-    world.worker(&env).await;
+    let without_certificate = world.worker(&env[..2]).await;
+    without_certificate.until_logged("no server of").await;
+    world.end_worker(&without_certificate, "TERM").await;
+
+    let rotated = world.write_file("ca.crt", &std::fs::read_to_string(other_ca).unwrap());
+    let worker = world.worker(&[&env[..], &[("TOWLINE_STORAGE_CA_FILE", &rotated)]].concat()).await;
+    worker.until_logged("invalid peer certificate").await;
+    std::fs::copy(&ca, &rotated).unwrap();
     world.run("start", "a").await.is("succeeded");
     until_mirrored(&world, &storage).await;
 }

@@ -51,6 +51,3 @@ keda:
   enabled: false
   minReplicas: 2
   maxReplicas: 10
-  # The key of existingSecret that KEDA connects with. KEDA doesn't have the workers' files, so add
-  # another key if DATABASE_URL needs a password file or a certificate file.
-  connectionKey: DATABASE_URL

@@ -7,12 +7,17 @@ use clap::{Args, value_parser};
 use tokio::sync::Notify;
 
 use crate::{
-    cli::{settings::read_secret, urls::url, usage::Usage},
+    cli::{
+        settings::{read_password, read_secret},
+        urls::url,
+        usage::Usage,
+    },
     db::Db,
     http::Access,
     leader::Leader,
-    mirror::{KindName, Mirror, Storage, Timing, Tree},
-    model::{definition::DriftPolicy, image::Pinning, name::Id, span::duration},
+    mirror::{Certificates, KindName, Mirror, Storage, Timing, Tree},
+    model::{definition::DriftPolicy, image::Pinning, name::Id, secret::Secret, span::duration},
+    net::renewable::Renewable,
     store::watch::Watches,
     telemetry::{self, LogFormat},
 };
@@ -114,12 +119,15 @@ impl WorkerSettings {
     }
 
     pub(super) fn access(&self) -> Result<Access, Usage> {
-        let from_file = read_secret("TOWLINE_HTTP_TOKEN_FILE", self.http_token_file.as_deref())?;
-        if from_file.as_ref().is_some_and(|token| token.trim().is_empty()) {
-            return Err(Usage("TOWLINE_HTTP_TOKEN_FILE: the file holds no token".into()));
-        }
-        let token = from_file.or(self.http_token.clone());
-        Ok(Access::new(self.http_addr, token.filter(|token| !token.is_empty()).map(Into::into)))
+        let file = self.http_token_file.clone();
+        let given = self.http_token.clone().filter(|token| !token.is_empty()).map(Secret::from);
+        let token = Renewable::new(move || match read_password("TOWLINE_HTTP_TOKEN_FILE", file.as_deref())? {
+            Some(token) if token.expose().trim().is_empty() => {
+                Err(Usage("TOWLINE_HTTP_TOKEN_FILE: the file holds no token".into()))
+            }
+            from_file => Ok(from_file.or(given.clone())),
+        })?;
+        Ok(Access::new(self.http_addr, token))
     }
 }
 
@@ -150,11 +158,16 @@ impl MirrorSettings {
             .split([',', ';'])
             .map(|it| url("TOWLINE_STORAGE_URL", Some(it), &["https", "http"]))
             .collect::<Result<_, _>>()?;
-        let ca = read_secret("TOWLINE_STORAGE_CA_FILE", self.storage_ca_file.as_deref())?;
-        let certificate = read_secret("TOWLINE_STORAGE_CERT_FILE", self.storage_cert_file.as_deref())?;
-        let key = read_secret("TOWLINE_STORAGE_KEY_FILE", self.storage_key_file.as_deref())?;
-        let identity = certificate.zip(key).map(|(certificate, key)| format!("{certificate}\n{key}\n"));
-        Storage::new(servers, cluster_id, ca.as_deref(), identity.as_deref())
+        let [ca_file, certificate_file, key_file] =
+            [&self.storage_ca_file, &self.storage_cert_file, &self.storage_key_file].map(Clone::clone);
+        let certificates = Renewable::new(move || {
+            let ca = read_secret("TOWLINE_STORAGE_CA_FILE", ca_file.as_deref())?;
+            let certificate = read_secret("TOWLINE_STORAGE_CERT_FILE", certificate_file.as_deref())?;
+            let key = read_secret("TOWLINE_STORAGE_KEY_FILE", key_file.as_deref())?;
+            let identity = certificate.zip(key).map(|(certificate, key)| format!("{certificate}\n{key}\n").into());
+            Ok::<_, Usage>(Certificates { ca, identity })
+        })?;
+        Storage::new(servers, cluster_id, certificates)
             .map(Some)
             .context("can't use the TOWLINE_STORAGE_* certificates")
     }
@@ -165,12 +178,15 @@ impl MirrorSettings {
             .split_once('/')
             .filter(|(servers, _)| !servers.is_empty())
             .ok_or(Usage("write TOWLINE_ZOOKEEPER as host:port[,host:port]/root".into()))?;
-        let digest = read_secret("TOWLINE_ZOOKEEPER_AUTH_FILE", self.zookeeper_auth_file.as_deref())?;
-        if digest.as_ref().is_some_and(|digest| !digest.contains(':')) {
-            return Err(Usage("TOWLINE_ZOOKEEPER_AUTH_FILE must hold user:password".into()));
-        }
+        let file = self.zookeeper_auth_file.clone();
+        let digest = Renewable::new(move || match read_password("TOWLINE_ZOOKEEPER_AUTH_FILE", file.as_deref())? {
+            Some(digest) if !digest.expose().contains(':') => {
+                Err(Usage("TOWLINE_ZOOKEEPER_AUTH_FILE must hold user:password".into()))
+            }
+            digest => Ok(digest),
+        })?;
         Ok(Some(Tree {
-            digest: digest.map(Into::into),
+            digest,
             servers: servers.into(),
             root: format!("/{}", root.trim_matches('/')),
             interval: self.zookeeper_interval,

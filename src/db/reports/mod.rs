@@ -164,6 +164,15 @@ impl Db {
         )
     }
 
+    /// Those that hold one, and those that wait for one.
+    pub async fn tasks_that_need_a_slot(&self) -> Result<u64> {
+        report!(
+            self,
+            "select to_jsonb((select count(*) from towline.tasks where state = 'running' and parked_at_ms is null)
+                           + (select count(*) from towline.tasks where state = 'queued' and runnable_at <= now()))"
+        )
+    }
+
     pub async fn mirror_health(&self) -> Result<MirrorHealth> {
         report!(
             self,

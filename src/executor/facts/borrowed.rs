@@ -53,8 +53,10 @@ impl Borrowed<'_> {
             let message = format!("namespace {} has no service account {account}", self.namespace);
             return Ok(Err(Outcome::failed(Code::MissingConfig, message)));
         };
-        let has_zones = self.spec.options.spread == Some(Spread::Require) && self.has_zones().await?;
-        Ok(Ok(Surroundings { pull_secrets, has_zones }))
+        let spread = self.spec.options.spread.unwrap_or_default();
+        let has_zones = spread == Spread::Require && self.has_zones().await?;
+        let has_karpenter = spread == Spread::Prefer && self.cluster.has_karpenter().await?;
+        Ok(Ok(Surroundings { pull_secrets, has_zones, has_karpenter }))
     }
 
     /// The values, to keep them out of messages. One that is gone is `None`.

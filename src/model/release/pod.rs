@@ -54,6 +54,9 @@ pub struct Surroundings {
     pub pull_secrets: Vec<String>,
     /// Some node is in a zone. It is asked only for a service that must be spread.
     pub has_zones: bool,
+    /// Karpenter makes the nodes. It is asked only for a service that prefers to be spread.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_karpenter: bool,
 }
 
 /// The name and data of a ConfigMap or Secret. The name changes with the data, so that old pods

@@ -34,6 +34,10 @@ pub enum Meddling {
     HoldAfterNew,
     /// End every watch, and keep new ones waiting.
     StallWatches,
+    /// Act as a server within its `--shutdown-delay-duration`, which fails that one check of its readiness.
+    ShutDownSoon,
+    /// Have Karpenter's API group.
+    HaveKarpenter,
 }
 
 #[derive(Default)]
@@ -145,6 +149,15 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
     let is_review = parts.uri.path() == "/apis/networking.k8s.io/v1/networkpolicies";
     if !is_watch && !is_ping && !is_review {
         shared.requests.lock().unwrap().push(line.clone());
+    }
+    match (*meddling.borrow(), parts.uri.path()) {
+        (Meddling::ShutDownSoon, "/readyz") if !target.contains("exclude=shutdown") => {
+            return (http::StatusCode::INTERNAL_SERVER_ERROR, "[-]shutdown failed: reason withheld").into_response();
+        }
+        (Meddling::HaveKarpenter, "/apis/karpenter.sh") => {
+            return axum::Json(json!({"kind": "APIGroup", "name": "karpenter.sh"})).into_response();
+        }
+        _ => {}
     }
     if is_watch {
         _ = meddling.wait_for(|now| *now != Meddling::StallWatches).await;

@@ -1,9 +1,13 @@
 //! Databases, brokers and networks that are not set up as the stack's own are.
 
 mod broker;
+mod cluster;
+mod consumer_timeout;
 mod database;
+mod installs;
 mod network;
 mod prometheus;
+mod rotation;
 
 use crate::support::*;
 

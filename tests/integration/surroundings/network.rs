@@ -94,8 +94,11 @@ async fn a_zookeeper_tree_with_a_digest_acl_is_read_with_its_password() {
     let stranger = world.worker(&[("TOWLINE_ZOOKEEPER", &tree)]).await;
     stranger.until_logged("check TOWLINE_ZOOKEEPER_AUTH_FILE").await;
     stranger.signal("TERM").await;
-    let file = world.write_file("digest", "bcs:hunter2\r\n");
-    world.worker(&[("TOWLINE_ZOOKEEPER", &tree), ("TOWLINE_ZOOKEEPER_AUTH_FILE", &file)]).await;
+    let file = world.write_file("digest", "bcs:expired");
+    let env =
+        [("TOWLINE_ZOOKEEPER", &*tree), ("TOWLINE_ZOOKEEPER_AUTH_FILE", &file), ("TOWLINE_ZOOKEEPER_INTERVAL", "1s")];
+    world.worker(&env).await.until_logged("check TOWLINE_ZOOKEEPER_AUTH_FILE").await;
+    world.write_file("digest", "bcs:hunter2\r\n");
     until_equal(async || world.column("select name from towline.resources where kind = 'deployment'").await, ["b"])
         .await;
     assert!(!world.logs().contains("hunter2"));

@@ -33,9 +33,8 @@ spec:
             matchLabels:
               {{- include "towline.selector" . | nindent 14 }}
       securityContext:
+        # The image has a numeric user. OpenShift puts its own in that place, and refuses a pod that names another.
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker

@@ -3,14 +3,6 @@
 {{- fail "keda.minReplicas must be at least 1: with no worker, nothing takes tasks in or keeps the mirror" }}
 {{- end }}
 apiVersion: keda.sh/v1alpha1
-kind: TriggerAuthentication
-metadata:
-  {{- include "towline.metadata" . | nindent 2 }}
-spec:
-  secretTargetRef:
-    - {parameter: connection, name: {{ .Values.existingSecret | quote }}, key: {{ .Values.keda.connectionKey | quote }}}
----
-apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
   {{- include "towline.metadata" . | nindent 2 }}
@@ -19,11 +11,10 @@ spec:
   minReplicaCount: {{ .Values.keda.minReplicas }}
   maxReplicaCount: {{ .Values.keda.maxReplicas }}
   triggers:
-    - type: postgresql
-      authenticationRef: {name: {{ .Release.Name }}}
+    # KEDA runs in a namespace of its own, without the workers' files, where DATABASE_URL may not work. So it asks them.
+    - type: metrics-api
       metadata:
-        query: >-
-          select (select count(*) from towline.tasks where state = 'running' and parked_at_ms is null)
-          + (select count(*) from towline.tasks where state = 'queued' and runnable_at <= now())
-        targetQueryValue: {{ .Values.maxTasks | quote }}
+        url: http://{{ .Release.Name }}.{{ .Release.Namespace }}.svc:9410/load
+        valueLocation: tasks
+        targetValue: {{ .Values.maxTasks | quote }}
 {{- end }}
