@@ -49,7 +49,9 @@ begin
     if task.is_aside then
         return towline.promote(towline.make_way(task));
     end if;
-    update towline.service_states set prepared_template = null, writes = coalesce(written, writes)
+    update towline.service_states set
+        prepared_template = case when run ->> 'cause' <> 'release_command' then prepared_template end,
+        writes = coalesce(written, writes)
     where service_id = task.service_id;
     return '[]';
 end $$;

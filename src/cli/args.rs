@@ -8,7 +8,7 @@ use super::{schemas::Schema, settings::Settings, worker::WorkerSettings};
 use crate::model::{
     name::Id,
     outcome::StateFilter,
-    quantity::{PositiveSeconds, Weight},
+    quantity::{PositiveSeconds, Replicas, Weight},
     span::{duration, moment},
 };
 
@@ -259,6 +259,9 @@ pub struct Run {
     /// End it after this long, such as 90s or 2h. By default an hour, or a job's own timeout
     #[arg(long, value_name = "SPAN", value_parser = timeout)]
     pub timeout: Option<PositiveSeconds>,
+    /// Mount the volumes of this member of a stateful service, and not those of member 0
+    #[arg(long, value_name = "NUMBER", value_parser = replica)]
+    pub replica: Option<Replicas>,
     /// The program and its arguments. Without it, a job runs its own
     #[arg(last = true)]
     pub command: Vec<String>,
@@ -379,6 +382,10 @@ fn state() -> impl clap::builder::TypedValueParser<Value = StateFilter> {
 fn weight(text: &str) -> Result<Weight, String> {
     let percent: i64 = text.trim_end_matches('%').parse().map_err(|_| "expected a whole number")?;
     percent.try_into()
+}
+
+fn replica(text: &str) -> Result<Replicas, String> {
+    text.parse::<i64>().map_err(|_| "expected a whole number")?.try_into()
 }
 
 fn timeout(text: &str) -> Result<PositiveSeconds, String> {

@@ -177,8 +177,9 @@ impl Session {
         let render_settings = self.settings.render_settings()?;
         let mut objects = render::objects(&release, true, &render_settings);
         if release.runs_at_start() {
-            let run = OneOff { task_id: "", cause: Cause::Start, command: None, timeout: release.job_timeout() };
-            let made = job::one_off(&release, run, &render_settings, &snapshot.salt)
+            let run =
+                OneOff { task_id: "", cause: Cause::Start, command: None, timeout: release.job_timeout(), replica: 0 };
+            let made = job::one_off(&release, run, None, &render_settings, &snapshot.salt)
                 .map_err(|mistake| anyhow!("{mistake}"))?;
             if let Some(made) = made {
                 objects.extend(made.config);

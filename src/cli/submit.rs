@@ -137,9 +137,9 @@ impl Session {
         self.submit(Task::Abort(body), wait).await
     }
 
-    pub(super) async fn run_command(&self, args::Run { target, timeout, command }: args::Run) -> Verdict {
+    pub(super) async fn run_command(&self, args::Run { target, timeout, replica, command }: args::Run) -> Verdict {
         check_command("the command", &command).map_err(|mistake| Usage(mistake.to_string()))?;
-        let body = Run { service_id: target.service, tenant_id: None, command, timeout_seconds: timeout };
+        let body = Run { service_id: target.service, tenant_id: None, command, timeout_seconds: timeout, replica };
         self.submit(Task::Run(body), target.wait).await
     }
 }

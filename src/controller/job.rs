@@ -3,11 +3,15 @@
 use super::{Commit, Decision, Situation};
 use crate::{
     model::{
+        definition::ServiceKind,
         outcome::{Code, Outcome},
         release::Release,
         run::Cause,
     },
-    render::job::{self, OneOff},
+    render::{
+        job::{self, Holder, OneOff},
+        volumes,
+    },
     rollout::{self, Course, JobPlan, Program, Step, missing_objects},
 };
 
@@ -22,7 +26,9 @@ pub fn decide(
 ) -> Result<Decision, Outcome> {
     let OneOff { cause, timeout, .. } = run;
     let is_jobs_own = run.command.is_none();
-    let objects = job::one_off(&release, run, situation.settings, salt)?;
+    let stays_in_line = job::stays_in_line(cause, &release);
+    let holder = holder(&release, run.replica, situation);
+    let objects = job::one_off(&release, run, holder, situation.settings, salt)?;
     let objects = objects.ok_or_else(|| Outcome::failed(Code::JobFailed, "the service has no pod to run it in"))?;
     let plan = JobPlan {
         key: objects.job.key.clone(),
@@ -30,6 +36,7 @@ pub fn decide(
         release: number,
         template: job::template_digest(&release, salt).map(|digest| situation.settings.keys.keyed(&digest)),
         is_jobs_own,
+        holds_volume: cause == Cause::Run && stays_in_line,
         timeout,
         removal_deadline: release.removal_deadline(),
         started: None,
@@ -42,9 +49,9 @@ pub fn decide(
         missing_objects::notes_on_volumes(&release, situation.state, situation.view)
     };
 
-    let mut steps = if cause == Cause::Run { Vec::new() } else { vec![Step::AwaitEarlierJobs] };
+    let mut steps = if stays_in_line { vec![Step::AwaitEarlierJobs] } else { Vec::new() };
     // An earlier Job may do this one's work, so the task only waits for it, and then decides anew.
-    if cause == Cause::Run || rollout::earlier_jobs(situation.view).is_none() {
+    if !stays_in_line || rollout::earlier_jobs(situation.view).is_none() {
         steps.extend([
             Step::CreateJob { objects: Some(Box::new(objects)) },
             Step::RecordStart,
@@ -56,6 +63,24 @@ pub fn decide(
     }
     let program = Program { facts, ..Program::new(steps, Course::Job(Box::new(plan)), notes) };
     Ok(Decision::run(program, Commit::Home(Box::new(release))))
+}
+
+/// `None` if no pod has any of the job's persistent volumes, so that the scheduler may choose.
+fn holder<'a>(release: &Release, replica: u32, situation: &Situation<'a>) -> Option<Holder<'a>> {
+    let has_its_volume = |running: &&Release| {
+        volumes::persistent(running).any(|had| volumes::persistent(release).any(|volume| volume.name == had.name))
+    };
+    let stable = situation.stable().map(|stable| &stable.release);
+    let running = stable.into_iter().chain(situation.state.release()).find(has_its_volume)?;
+
+    let member = format!("{}-{replica}", release.identity.object_name());
+    let is_stateful = release.identity.kind == ServiceKind::Stateful;
+    let of_jobs = situation.view.job_pods().map(|(object, job)| (object, &job.pod)).filter(|(_, pod)| !pod.ended);
+    let pods = situation.view.pods().chain(of_jobs).filter(|(object, _)| !is_stateful || object.key.name == member);
+    let placed = pods.filter_map(|(object, pod)| Some((object, pod, pod.life.node.as_deref()?)));
+    // A pod that waits for the volume on another node is not ready.
+    let (.., node) = placed.max_by_key(|(object, pod, _)| (pod.ready, !object.terminating))?;
+    Some(Holder { node, tolerations: &running.pod_spec()?.tolerations })
 }
 
 /// Keeps a change from removing scheduled runs that have ended while no worker led.

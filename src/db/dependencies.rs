@@ -1,6 +1,7 @@
 //! Which services depend on which.
 
 use super::{Db, Result};
+use crate::model::task::TaskType;
 
 impl Db {
     pub async fn dependencies(&self, service: &str) -> Result<Vec<String>> {
@@ -33,6 +34,22 @@ impl Db {
             candidates as &[&str]
         );
         self.run(async |db| awaitable.fetch_all(db).await).await
+    }
+
+    /// Those of these services that have a start or an upgrade under way, or in line before that task. A later one may
+    /// be waiting for the task itself.
+    pub async fn being_opened(&self, services: &[&str], task: &str) -> Result<Vec<String>> {
+        let opening = [TaskType::Start, TaskType::RollingUpgrade].map(|kind| kind.to_string());
+        let ids = sqlx::query_scalar!(
+            r#"select distinct service_id as "id!" from towline.tasks
+               where service_id = any($1::text[]) and finished_at is null and type = any($2::text[])
+                 and (state = 'running' or runnable_at is not null
+                      or seq < (select seq from towline.tasks where id = $3))"#,
+            services as &[&str],
+            &opening,
+            task
+        );
+        self.run(async |db| ids.fetch_all(db).await).await
     }
 
     /// Pairs of one of the tenant's services and one that it depends on.

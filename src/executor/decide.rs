@@ -86,6 +86,9 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, snapshot: &Snaps
             let unready = if down.is_empty() { Vec::new() } else { db.awaitable(service, &down).await? };
             facts.unready_dependencies = Some(unready);
         }
+        Need::StartingDependencies { namespace } => {
+            facts.starting_dependencies = Some(read::starting_dependencies(attempt, &namespace).await?);
+        }
         Need::Exports { of, sources } => facts.exports = Some(imports::exports(attempt, &of, &sources).await?),
         Need::Leftovers(selection) => facts.has_leftovers = Some(!read::objects(attempt, &selection).await?.is_empty()),
         Need::LabelledTenants => {

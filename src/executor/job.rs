@@ -106,9 +106,9 @@ impl<'a> Follower<'a> {
             template: plan.template.as_deref(),
             is_jobs_own: plan.is_jobs_own,
             release: plan.release,
-            // From here on, no later task ends a release command, and none waits for a `run`.
+            // From here on, no later task ends a release command, and none waits for a `run` that holds no volume.
             yields: plan.cause == Cause::Start,
-            is_aside: plan.cause == Cause::Run,
+            is_aside: plan.cause == Cause::Run && !plan.holds_volume,
             phase: program.phase_at(program.cursor),
         };
         attempt.lease.fence().await?;

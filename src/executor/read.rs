@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::Value;
 
-use super::{Attempt, Result, inspect::inspect, occupants};
+use super::{Attempt, Context, Result, inspect::inspect, occupants};
 use crate::{
     cluster::Query,
     db::snapshot::Reading,
@@ -14,8 +14,8 @@ use crate::{
         labels,
         name::Id,
     },
-    rollout::{CleanUp, Read, Report, Selection, Survey},
-    store::Object,
+    rollout::{CleanUp, Read, Report, Selection, Survey, verdict},
+    store::{Object, Owner, status::status},
 };
 
 /// A namespace in which objects with certain labels were seen, and the tenant that they name.
@@ -32,6 +32,9 @@ pub async fn perform(attempt: &Attempt<'_>, read: Read) -> Result<Report> {
             let service = attempt.task.service_id.as_deref().unwrap_or_default();
             Report::Dependencies(attempt.context.db.dependencies(service).await?)
         }
+        Read::StartingDependencies { namespace } => {
+            Report::Dependencies(starting_dependencies(attempt, &namespace).await?)
+        }
         Read::Survey(clean_up) => Report::Survey(survey(attempt, &clean_up).await?),
         Read::Objects(selection) => Report::Objects(objects(attempt, &selection).await?),
         Read::Occupied(namespaces) => Report::Occupied(occupants::find(attempt, namespaces).await?),
@@ -40,6 +43,22 @@ pub async fn perform(attempt: &Attempt<'_>, read: Read) -> Result<Report> {
             Report::Namespaces(created.into_iter().map(|(_, uid)| uid).collect())
         }
     })
+}
+
+/// The dependencies of the task's service that are not up, and that a task or Kubernetes is bringing up.
+pub async fn starting_dependencies(attempt: &Attempt<'_>, namespace: &str) -> Result<Vec<String>> {
+    let Context { db, store, .. } = attempt.context;
+    let service = attempt.task.service_id.as_deref().unwrap_or_default();
+    let view_of = |id: &str| store.view(&Owner::new(namespace, id));
+    let all = db.dependencies(service).await?;
+    let down = Vec::from_iter(all.iter().map(String::as_str).filter(|id| !verdict::is_up(&view_of(id))));
+    if down.is_empty() {
+        return Ok(Vec::new());
+    }
+    let being_opened = db.being_opened(&down, &attempt.task.lease_id.id).await?;
+    let mut starting = db.awaitable(service, &down).await?;
+    starting.retain(|id| being_opened.contains(id) || status(&view_of(id), true).status.is_on_its_way_up());
+    Ok(starting)
 }
 
 pub async fn objects(attempt: &Attempt<'_>, selection: &Selection) -> Result<Vec<Arc<Object>>> {

@@ -267,7 +267,7 @@ impl<'a> Runner<'a> {
 
 fn why_it_waits_no_more(program: &Program) -> &str {
     match program.job().map(|plan| &plan.outcome) {
-        None => "its dependencies are ready",
+        None => "the wait for its dependencies is over",
         Some(Some(outcome)) => text::headline(&outcome.message),
         Some(None) => "it decides anew, before any Job of its own has begun",
     }

@@ -7,11 +7,16 @@ use super::{Input, Result};
 use crate::{
     controller::job,
     model::{
+        definition::ServiceKind,
+        kind::Kind,
         outcome::{Code, Outcome},
+        release::Release,
         run::{Cause, DEFAULT_TIMEOUT_SECONDS},
         task::Run,
     },
-    render::{escape, job::OneOff},
+    render::{escape, job::OneOff, volumes},
+    rollout::plan,
+    store::View,
 };
 
 /// Runs hold no slot, so nothing else bounds how many a service has.
@@ -34,6 +39,9 @@ pub fn decide(input: &Input, body: &Run) -> Result {
         return Err(Outcome::failed(Code::JobFailed, message).into());
     }
 
+    let replica = body.replica.map_or(0, |replica| replica.get());
+    require_member(replica, &stable.release, input.view)?;
+
     let mut release = stable.release.clone();
     input.bring_up_to_date(&mut release)?;
     let command = (!body.command.is_empty()).then(|| body.command.iter().map(|word| escape(word)).collect());
@@ -42,6 +50,27 @@ pub fn decide(input: &Input, body: &Run) -> Result {
         None if command.is_none() => release.job_timeout(),
         None => Duration::from_secs(DEFAULT_TIMEOUT_SECONDS.into()),
     };
-    let run = OneOff { task_id: input.task_id, cause: Cause::Run, command, timeout };
+    if let Some(wait) = input.await_starting_dependencies(&release, timeout)? {
+        return Ok(wait);
+    }
+    let run = OneOff { task_id: input.task_id, cause: Cause::Run, command, timeout, replica };
     Ok(job::decide(release, Some(stable.number), run, Vec::new(), &input.service.salt, &situation)?)
+}
+
+/// A mistyped number must not get a new and empty volume. A member that was scaled away still has its own.
+fn require_member(replica: u32, release: &Release, view: &View) -> Result<()> {
+    let refusal = |reason: String| Err(Outcome::rejected(Code::BadMessage, format!("body.replica: {reason}")).into());
+    if replica == 0 {
+        return Ok(());
+    }
+    if release.identity.kind != ServiceKind::Stateful {
+        return refusal("only a stateful service has numbered members".into());
+    }
+    let is_there =
+        |name: String| view.iter().any(|it| it.key.kind == Kind::PersistentVolumeClaim && it.key.name == name);
+    let has_claim = volumes::claims(release).any(|claim| is_there(claim.name_of_member(replica)));
+    if replica >= plan::count(release, view) && !has_claim {
+        return refusal(format!("the service has no member {replica}; they are numbered from 0"));
+    }
+    Ok(())
 }

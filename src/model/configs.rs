@@ -63,6 +63,11 @@ impl Configs {
         self.get("selectnode")
     }
 
+    pub fn select_only(&mut self, node: &str) {
+        self.0.remove("selecthost");
+        self.0.insert("selectnode".into(), node.into());
+    }
+
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str)
     }

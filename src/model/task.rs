@@ -11,7 +11,7 @@ use super::{
     definition::check_command,
     keyring::Keyring,
     name::Id,
-    quantity::{PositiveSeconds, Weight},
+    quantity::{PositiveSeconds, Replicas, Weight},
     secret::Secret,
 };
 
@@ -96,6 +96,8 @@ pub struct Run {
     pub command: Vec<String>,
     /// By default 3600, or for a job its own.
     pub timeout_seconds: Option<PositiveSeconds>,
+    /// The member of a stateful service whose volumes it mounts. By default 0.
+    pub replica: Option<Replicas>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -16,7 +16,7 @@ use super::{
     volumes,
 };
 use crate::model::{
-    definition::{Mistake, Overlap, Spread, Strategy, VolumeKind},
+    definition::{Mistake, Overlap, Spread, Strategy, Toleration},
     digest,
     kind::Kind,
     labels::{self, Part},
@@ -39,6 +39,15 @@ pub struct OneOff<'a> {
     /// In Kubernetes' syntax. `None` for the release's own.
     pub command: Option<Vec<String>>,
     pub timeout: Duration,
+    /// The member of a stateful service whose volumes it mounts.
+    pub replica: u32,
+}
+
+/// The node that holds a job's volumes, because a pod there has them mounted.
+pub struct Holder<'a> {
+    pub node: &'a str,
+    /// Those with which that pod got there.
+    pub tolerations: &'a [Toleration],
 }
 
 /// In the order in which to make them.
@@ -67,6 +76,7 @@ pub fn template_digest(release: &Release, salt: &str) -> Option<String> {
 pub fn one_off(
     release: &Release,
     run: OneOff,
+    holder: Option<Holder>,
     settings: &RenderSettings,
     salt: &str,
 ) -> Result<Option<JobObjects>, Mistake> {
@@ -81,14 +91,20 @@ pub fn one_off(
         _ => 0,
     };
 
-    let spec = one_off_spec(release, &released.spec, run.command);
+    let mut spec = one_off_spec(&released.spec, run.command);
+    volumes::borrow_from_member(&mut spec, identity, run.replica);
+    if let Some(holder) = holder {
+        keep_to(holder, &mut spec);
+    }
     let plan = Plan { spec, restart: None, ..Plan::of(released) };
     let pod = template::render_as(Role::OneOff(&name), plan, release, settings, salt)?;
     let renderer = Renderer { release, settings, canary_weight: None };
-    let mounted = Vec::from_iter(volumes::claims(release).filter(|claim| pod.spec.volumes.contains(claim.volume)));
-    let mut claims = renderer.claims();
-    // A `run` is not in its service's line, so it makes nothing that the service shares.
-    claims.retain(|manifest| run.cause != Cause::Run && mounted.iter().any(|claim| claim.name == manifest.key.name));
+    // A job that has left its service's line makes nothing that the service shares.
+    let claims = if stays_in_line(run.cause, release) {
+        [renderer.claims(), renderer.claims_of_member(run.replica)].concat()
+    } else {
+        Vec::new()
+    };
 
     let annotations =
         string_map([(labels::TASK, run.task_id), (labels::CAUSE, &run.cause.to_string()), (labels::HELD, "true")]);
@@ -105,18 +121,30 @@ pub fn one_off(
     Ok(Some(JobObjects { claims, job, config: renderer.config(Role::OneOff(&name), &pod) }))
 }
 
-fn one_off_spec(release: &Release, released: &PodSpec, command: Option<Vec<String>>) -> PodSpec {
+/// Later tasks go on beside a `run`, unless they could give one of its volumes a further writer.
+pub fn stays_in_line(cause: Cause, release: &Release) -> bool {
+    cause != Cause::Run || volumes::persistent(release).next().is_some()
+}
+
+fn one_off_spec(released: &PodSpec, command: Option<Vec<String>>) -> PodSpec {
     let mut spec = PodSpec { ports: Vec::new(), probes: Probes::default(), ..released.clone() };
     spec.options.spread = Some(Spread::Off);
     if let Some(command) = command {
         spec.main.command = command;
         spec.main.args = Vec::new();
     }
-    // Such a volume has one writer, which is the serving pod.
-    if !release.is_job() {
-        spec.volumes.retain(|volume| volume.kind != VolumeKind::Persistent);
-    }
     spec
+}
+
+/// No other node can mount the volumes meanwhile, wherever the new release is to run.
+fn keep_to(holder: Holder, spec: &mut PodSpec) {
+    spec.configs.select_only(holder.node);
+    spec.node_selector.clear();
+    for toleration in holder.tolerations {
+        if !spec.tolerations.contains(toleration) {
+            spec.tolerations.push(toleration.clone());
+        }
+    }
 }
 
 fn job_spec(retries: u32, timeout: Duration) -> batch::JobSpec {

@@ -29,6 +29,9 @@ const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 const RESTARTED_BY: &str = "towline/restarted-by";
 const PULLED_FOR: &str = "towline/pulled-for";
 const VERSION: &str = "towline/version-digest";
+/// With these, Karpenter and the Cluster Autoscaler let a job end before they free its node.
+const AGAINST_CONSOLIDATION: [(&str, &str); 2] =
+    [("karpenter.sh/do-not-disrupt", "true"), ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false")];
 
 /// A pod, before its template has been made.
 pub struct Plan {
@@ -129,6 +132,11 @@ fn metadata(role: Role, Plan { spec, builds, restart, .. }: &Plan, release: &Rel
     let own_annotations = spec.options.annotations.iter().filter(|(key, _)| !left_out.contains(key));
     let mut annotations = BTreeMap::from_iter(own_annotations.map(|(key, value)| (key.to_string(), value.clone())));
     annotations.insert(DEFAULT_CONTAINER.into(), MAIN_CONTAINER.into());
+    if role != Role::Serving {
+        for (key, value) in AGAINST_CONSOLIDATION {
+            annotations.entry(key.into()).or_insert(value.into());
+        }
+    }
     if let Some(task_id) = restart {
         annotations.insert(RESTARTED_BY.into(), task_id.clone());
     }

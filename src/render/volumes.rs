@@ -37,6 +37,10 @@ impl<'a> Claim<'a> {
         claim_name.strip_prefix(&self.name).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
     }
 
+    pub fn name_of_member(&self, replica: u32) -> String {
+        format!("{}-{replica}", self.name)
+    }
+
     pub fn size(&self) -> &str {
         self.volume.size.as_deref().unwrap_or("1Gi")
     }
@@ -64,6 +68,21 @@ pub fn claimed(spec: &PodSpec) -> impl Iterator<Item = &Volume> {
 
 pub fn claims(release: &Release) -> impl Iterator<Item = Claim<'_>> {
     release.pod_spec().into_iter().flat_map(claimed).map(|volume| Claim::new(volume, &release.identity))
+}
+
+/// The volumes that only one node can mount at a time, whoever has made their claims.
+pub fn persistent(release: &Release) -> impl Iterator<Item = &Volume> {
+    release.pod_spec().into_iter().flat_map(|spec| &spec.volumes).filter(|it| it.kind == VolumeKind::Persistent)
+}
+
+/// Has a pod outside the StatefulSet mount the claims of that member.
+pub(super) fn borrow_from_member(spec: &mut PodSpec, identity: &Identity, replica: u32) {
+    for volume in spec.volumes.iter_mut().filter(|volume| volume.claim.is_none()) {
+        let claim = Claim::new(volume, identity);
+        if claim.per_replica {
+            volume.claim = claim.name_of_member(replica).parse().ok();
+        }
+    }
 }
 
 /// The hash keeps volume `a-b` of service `c` apart from volume `a` of service `b-c`.
@@ -98,6 +117,13 @@ impl Renderer<'_> {
         claims(self.release)
             .filter(|claim| !claim.per_replica)
             .map(|claim| self.manifest(Kind::PersistentVolumeClaim, Part::Volume, claim.name.clone(), claim.object()))
+            .collect()
+    }
+
+    /// As the StatefulSet would make them. It takes any that it finds under their names.
+    pub(super) fn claims_of_member(&self, replica: u32) -> Vec<Manifest> {
+        let own = claims(self.release).filter(|claim| claim.per_replica);
+        own.map(|it| self.manifest(Kind::PersistentVolumeClaim, Part::Volume, it.name_of_member(replica), it.object()))
             .collect()
     }
 

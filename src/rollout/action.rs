@@ -52,6 +52,7 @@ pub enum Action {
         pod: Key,
         uid: String,
     },
+    /// Deletes a Job, or one of its pods.
     DeleteJob(Arc<Object>),
     EditCredentials(CredentialEdit),
     /// Makes the namespace of the task's tenant what its row says now.

@@ -85,6 +85,10 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
             run.waiting.note_read(seen.waited);
             StepResult::Stay
         }
+        (Step::AwaitStarts { .. }, Some(Report::Dependencies(starting)), _) => {
+            run.waiting.note_read(seen.waited);
+            if starting.is_empty() { StepResult::Next } else { StepResult::Stay }
+        }
         (_, Some(Report::Dependencies(ids)), Some(goal)) => {
             let services = ids.iter().map(|id| Owner::new(&goal.release.identity.namespace, id)).collect();
             run.crashes = Some(Crashes::new(services, &goal.release, view, seen.view_of));
@@ -119,6 +123,9 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
         // Steps that need no release.
         (Step::AwaitDependencies { services, deadline }, None, _) => {
             until_each(verdict::dependencies(services, seen.view_of), *deadline)
+        }
+        (Step::AwaitStarts { services, deadline }, None, _) => {
+            until_each(verdict::starts(services, seen.view_of), *deadline)
         }
         (Step::Pause { seconds }, None, _) => StepResult::Do(Effect::Sleep(Duration::from_secs(*seconds))),
         (Step::Checkpoint, None, _) => StepResult::Do(Effect::Checkpoint(run.cursor + 1)),

@@ -89,8 +89,11 @@ fn await_job(plan: &JobPlan, run: &mut Run, seen: &Seen) -> StepResult {
         seen.interruption.filter(|reason| reason.state == State::Cancelled || plan.cause == Cause::Start);
     let interruption = interruption.map(|reason| job_ending::interrupted(plan.cause, reason));
     run.job.cut = loss(plan, object, job, seen.view).or(interruption);
-    if job.end.is_some() || run.job.cut.is_some() {
+    if seen.view.end_of_job(object).is_some() || run.job.cut.is_some() {
         return StepResult::Next;
+    }
+    if let Some(spent) = seen.view.spent_pod_of_job(object).filter(|pod| !run.deleted.contains(&pod.uid)) {
+        return StepResult::Do(Effect::Write(vec![Action::DeleteJob(spent.clone())]));
     }
     if job.is_held {
         return StepResult::Do(Effect::Write(vec![Action::ResumeJob(object.clone())]));
@@ -175,5 +178,6 @@ pub(super) fn await_records(run: &Run, seen: &Seen) -> StepResult {
 
 /// The leader deletes a scheduled Job once it has recorded it.
 pub fn has_unrecorded_runs(view: &View) -> bool {
-    view.jobs().any(|(object, job)| job.cause == Cause::Schedule && job.end.is_some() && !object.terminating)
+    let mut scheduled = view.jobs().filter(|(object, job)| job.cause == Cause::Schedule && !object.terminating);
+    scheduled.any(|(object, _)| view.end_of_job(object).is_some())
 }

@@ -22,7 +22,7 @@ pub fn judge(
 ) -> (Outcome, Option<i32>) {
     let subject = cause.subject();
     let failed = |words: String| Outcome::failed(cause.code(), format!("{subject} {words}"));
-    let end = job.and_then(|job| job.end.as_ref());
+    let end = job.and_then(|job| job.end_with(pod.map(|(_, pod)| pod)));
     // A Job that ends just before it is cancelled has still ended.
     if let Some(cut) = cut.filter(|cut| end.is_none() || cut.state == State::Failed) {
         return (cut, None);
@@ -139,6 +139,22 @@ mod tests {
             let (words, exit_code) = ending(condition, pod, None);
             assert!(words.contains(expected) && exit_code == expected_code, "{words}, {exit_code:?}");
         }
+    }
+
+    #[test]
+    fn the_command_decides_and_not_a_container_that_someone_has_added() {
+        let beside = |code: i32, proxy: Value, phase: &str| {
+            let main = json!({"name": "main", "state": {"terminated": {"exitCode": code}}});
+            json!({"status": {"phase": phase, "containerStatuses": [{"name": "proxy", "state": proxy}, main]}})
+        };
+        let (runs, has_failed) = (json!({"running": {}}), json!({"terminated": {"exitCode": 1}}));
+        let failed = Some(("Failed", "BackoffLimitExceeded"));
+        assert_eq!(ending(None, Some(beside(0, runs.clone(), "Running")), None).1, Some(0));
+        assert_eq!(ending(None, Some(beside(3, runs, "Running")), None).1, Some(3));
+        let (words, _) = ending(failed, Some(beside(0, has_failed.clone(), "Failed")), None);
+        assert_eq!(words, "succeeded: the command exited with code 0");
+        let evicted = merged(beside(0, has_failed, "Failed"), json!({"status": {"reason": "Evicted"}}));
+        assert!(ending(failed, Some(evicted), None).0.contains("was taken away"));
     }
 
     #[test]

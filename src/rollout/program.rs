@@ -92,6 +92,9 @@ pub struct JobPlan {
     pub template: Option<String>,
     /// It runs the command of a service of the kind `job`, and so decides that service's status.
     pub is_jobs_own: bool,
+    /// It is a `run` that mounts a persistent volume, and so keeps its place in line.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub holds_volume: bool,
     pub timeout: Duration,
     pub removal_deadline: Duration,
     /// The only Job that this program ever lets go.
@@ -156,6 +159,12 @@ pub enum Step {
     /// Waits for other services to be up.
     #[serde(skip)]
     AwaitDependencies {
+        services: Vec<Owner>,
+        deadline: Duration,
+    },
+    /// The same, but only for as long as any of them is on its way up.
+    #[serde(skip)]
+    AwaitStarts {
         services: Vec<Owner>,
         deadline: Duration,
     },
@@ -444,7 +453,7 @@ mod tests {
 
     #[test]
     fn every_stored_step_keeps_its_form() {
-        let mut covered = BTreeSet::from(["AwaitDependencies", "EditCredentials"]);
+        let mut covered = BTreeSet::from(["AwaitDependencies", "AwaitStarts", "EditCredentials"]);
         for file in GOLDEN {
             let mut stored: Vec<serde_json::Map<String, Value>> = serde_json::from_str(file).unwrap();
             let programs: Vec<Program> = serde_json::from_str(file).unwrap();

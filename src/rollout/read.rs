@@ -10,6 +10,10 @@ pub enum Read {
     Warning(Inquiry),
     /// The ids of the services that the task's own depends on.
     Dependencies,
+    /// Those of them that are on their way up.
+    StartingDependencies {
+        namespace: String,
+    },
     Survey(CleanUp),
     Objects(Selection),
     /// Which of these namespaces hold what must not go with them.

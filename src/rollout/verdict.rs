@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Goal, Pending, Warning, diagnosis, leaving, plan};
+use super::{Goal, Pending, Read, Warning, diagnosis, leaving, plan};
 use crate::{
     model::{
         kind::Kind,
@@ -210,6 +210,13 @@ pub fn dependencies(services: &[Owner], view_of: &dyn Fn(&Owner) -> View) -> Opt
     let first = *unready.first()?;
     let message = format!("waiting for {} to be ready", text::list(unready.iter().map(|owner| &owner.service)));
     Some((first.clone(), Pending { left: unready.len(), ..Pending::new(Code::DependencyNotReady, message) }))
+}
+
+/// The same for services that are starting. No watch shows that a task has given up on one.
+pub fn starts(services: &[Owner], view_of: &dyn Fn(&Owner) -> View) -> Option<(Owner, Pending)> {
+    let (first, pending) = dependencies(services, view_of)?;
+    let read = Read::StartingDependencies { namespace: first.namespace.to_string() };
+    Some((first, Pending { read: Some(read), ..pending }))
 }
 
 #[cfg(test)]

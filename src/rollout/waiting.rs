@@ -122,7 +122,7 @@ impl Waiting {
         let interval = match read {
             // The interval doubles, so that thousands of parked tasks cost the API server little.
             Read::Warning(_) if stalled_for >= STALL && !self.is_news(read) => stalled_for,
-            Read::Warning(_) => EVENTS_INTERVAL,
+            Read::Warning(_) | Read::StartingDependencies { .. } => EVENTS_INTERVAL,
             _ => LIST_INTERVAL,
         };
         Some((last + interval).min(deadline))

@@ -21,7 +21,7 @@ use crate::{
         run::Beginning,
     },
     rollout::{self, job_ending},
-    store::{Object, Store, job::Job},
+    store::{Object, Store, View, job::Job},
 };
 
 /// No watch shows that a task has ended, so SQL is asked this often while there is any Job.
@@ -112,8 +112,12 @@ impl Reaper<'_> {
                 Scheduled { is_at_home: self.db.begin_scheduled_run(&beginning(object, job)).await?, trouble: None }
             }
         };
+        let view = self.view_of(object);
+        if let Some(spent) = view.spent_pod_of_job(object).filter(|_| scheduled.is_at_home) {
+            self.cluster.delete(&spent.key.path(), &spent.uid, false).await?;
+        }
         // For a Job that has ended by itself, its own end outranks this cancellation.
-        let cut = if job.end.is_some() || object.terminating {
+        let cut = if view.end_of_job(object).is_some() || object.terminating {
             Some(Outcome::cancelled("the job was removed before it finished"))
         } else {
             self.failure_to_start(object, job, &mut scheduled.trouble)
@@ -141,9 +145,10 @@ impl Reaper<'_> {
 
     /// Neither a restore nor a task that has only run out of attempts is a reason to end a command midway.
     async fn attend_abandoned(&self, object: &Object, job: &Job, task_end: TaskEnd) -> anyhow::Result<()> {
-        let view = object.owner().map(|owner| self.store.view(&owner)).unwrap_or_default();
+        let view = self.view_of(object);
         let is_at_gate = view.pod_of_job(&object.uid).is_some_and(|(_, pod)| pod.is_gated);
-        let goes_on = job.end.is_none()
+        let goes_on = view.end_of_job(object).is_none()
+            && view.spent_pod_of_job(object).is_none()
             && !job.is_held
             && !is_at_gate
             && match task_end {
@@ -160,6 +165,10 @@ impl Reaper<'_> {
             self.conclude(object, job, job_ending::interrupted(job.cause, &Outcome::cancelled(""))).await?;
         }
         Ok(())
+    }
+
+    fn view_of(&self, object: &Object) -> View {
+        object.owner().map(|owner| self.store.view(&owner)).unwrap_or_default()
     }
 
     async fn conclude(&self, object: &Object, job: &Job, cut: Outcome) -> anyhow::Result<()> {

@@ -8,7 +8,7 @@ use k8s_openapi::{
 
 use super::{
     life::{condition, timestamp},
-    object::parts::{annotation, count, label},
+    object::parts::{annotation, count, label, non_empty},
     pod::Pod,
 };
 use crate::model::{labels, name::MAIN_CONTAINER, run::Cause};
@@ -41,6 +41,11 @@ pub struct JobPod {
     /// It waits at Towline's scheduling gate.
     pub is_gated: bool,
     pub main: Main,
+    /// It has an ordinary container beside the command's, such as a proxy that a webhook has added. Kubernetes then
+    /// goes by that container too.
+    pub has_guests: bool,
+    /// Kubernetes has begun to take it away, so its command may only have obeyed a signal.
+    pub is_disrupted: bool,
     pub pod: Pod,
 }
 
@@ -80,12 +85,33 @@ impl Job {
             end,
         }
     }
+
+    /// How it has ended, given its last pod. Its command decides, and not what others have added to that pod.
+    pub fn end_with(&self, pod: Option<&JobPod>) -> Option<JobEnd> {
+        let at = self.end.as_ref().and_then(|end| end.at);
+        match pod.and_then(|pod| Some((pod, pod.exit_beside_guests()?))) {
+            Some((_, 0)) => Some(JobEnd { succeeded: true, is_overdue: false, at }),
+            // Kubernetes counts a pod once all of it has ended, and then decides on the next try by itself.
+            Some((pod, _)) if !pod.pod.ended && self.failed_pods >= self.retries => {
+                Some(JobEnd { succeeded: false, is_overdue: false, at })
+            }
+            _ => self.end.clone(),
+        }
+    }
 }
 
 impl JobPod {
     /// Whether its command runs, or is yet to.
     pub fn is_active(&self) -> bool {
         !self.pod.ended && !matches!(self.main, Main::Exited { .. })
+    }
+
+    /// The code with which its command has exited by itself, if Kubernetes doesn't go by that alone.
+    pub fn exit_beside_guests(&self) -> Option<i32> {
+        match self.main {
+            Main::Exited { code, .. } if self.has_guests && !self.is_disrupted => Some(code),
+            _ => None,
+        }
     }
 
     pub(super) fn project(metadata: &ObjectMeta, status: &PodStatus, gates: &[&str], mut pod: Pod) -> Self {
@@ -111,6 +137,10 @@ impl JobPod {
             created_at: metadata.creation_timestamp.as_ref().and_then(timestamp),
             is_gated: gates.contains(&labels::GATE),
             main,
+            has_guests: status.container_statuses.iter().flatten().any(|it| it.name != MAIN_CONTAINER),
+            is_disrupted: metadata.deletion_timestamp.is_some()
+                || non_empty(&status.reason).is_some()
+                || condition(status, "DisruptionTarget").is_some_and(|it| it.status == "True"),
             pod,
         }
     }

@@ -52,6 +52,17 @@ impl View {
         pods.max_by_key(|(object, pod)| (!pod.is_gated, !(pod.is_gated && object.terminating), pod.created_at))
     }
 
+    pub fn end_of_job(&self, object: &Object) -> Option<job::JobEnd> {
+        object.job()?.end_with(self.pod_of_job(&object.uid).map(|(_, pod)| pod))
+    }
+
+    /// A pod whose command has failed, and whose other containers keep Kubernetes from beginning the next try.
+    pub fn spent_pod_of_job(&self, object: &Object) -> Option<&Arc<Object>> {
+        let (pod_object, pod) = self.pod_of_job(&object.uid)?;
+        let is_spent = pod.exit_beside_guests().is_some() && !pod.pod.ended && self.end_of_job(object).is_none();
+        self.get(&pod_object.key).filter(|_| is_spent)
+    }
+
     pub fn job_pods(&self) -> impl Iterator<Item = (&Object, &job::JobPod)> {
         self.iter().filter_map(|object| match &object.detail {
             Detail::JobPod(pod) => Some((&**object, &**pod)),

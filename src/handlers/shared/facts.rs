@@ -32,6 +32,10 @@ pub enum Need {
         namespace: String,
         candidates: Vec<String>,
     },
+    /// Which of the service's dependencies, in that namespace, are on their way up.
+    StartingDependencies {
+        namespace: String,
+    },
     /// What that service's dependencies export now, and those `sources` that it once had.
     Exports {
         of: Box<Identity>,
@@ -115,6 +119,7 @@ pub struct Facts {
     pub release: Option<Option<Numbered>>,
     pub good_release: Option<Option<Numbered>>,
     pub unready_dependencies: Option<Vec<String>>,
+    pub starting_dependencies: Option<Vec<String>>,
     pub exports: Option<Exports>,
     pub has_leftovers: Option<bool>,
     pub labelled_tenants: Option<BTreeSet<String>>,

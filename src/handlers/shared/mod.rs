@@ -5,6 +5,7 @@ pub mod as_released;
 pub mod canary_steps;
 pub mod change;
 pub mod composition;
+mod dependencies;
 pub mod drafts;
 pub mod facts;
 mod guards;

@@ -52,7 +52,8 @@ pub fn find<'a>(
     let state = input.service.state();
     let mut released = state.release().into_iter().chain(input.base());
     let has_same_pod = |it: &Release| digest(it) == template || it.revision() == release.revision();
-    let due = |cause, timeout| PrecedingJob::Due(OneOff { task_id: input.task_id, cause, command, timeout });
+    let due =
+        |cause, timeout| PrecedingJob::Due(OneOff { task_id: input.task_id, cause, command, timeout, replica: 0 });
     if is_own_job {
         let is_unchanged = released.any(|it| has_same_pod(it) && it.job == release.job);
         let is_idle_upgrade = state.open && is_unchanged && pods == Pods::ReplaceIfChanged;

@@ -3,16 +3,14 @@
 use super::{
     canary_steps,
     composition::Pods,
-    facts::{Need, Result},
+    facts::Result,
     input::Input,
     preceding_job::{self, PrecedingJob},
 };
 use crate::{
-    controller::{Commit, Decision, canary::Then, change::Proposal, job},
+    controller::{canary::Then, change::Proposal, job},
     db::runs::OwnRun,
-    model::{configs::Awaited, definition::Service, image::Pinning, outcome::Outcome, release::Release, run},
-    rollout::{Course, Program, Step},
-    store::Owner,
+    model::{definition::Service, image::Pinning, outcome::Outcome, release::Release, run},
 };
 
 pub struct Shipment<'a> {
@@ -27,12 +25,10 @@ pub fn ship(input: &Input, Shipment { mut proposal, release_command, service, po
     let release = &proposal.release;
     let preceding_job = preceding_job::find(input, service, release, release_command, pods)?;
     if (starts_pods(input, release) || matches!(preceding_job, PrecedingJob::Due(_)))
-        && !input.is_dry_run
         && let Some(service) = service
-        && let Some(wait) = await_dependencies(input, service, release)?
+        && let Some(wait) = input.await_startup_sequence(service, release)?
     {
-        let program = Program::new(vec![wait], Course::Preparing, Vec::new());
-        return Ok(Decision::run(program, Commit::Postponed(Box::new(proposal.release))));
+        return Ok(wait);
     }
     if let PrecedingJob::CommandHasRun(own) | PrecedingJob::JobHasRun(own) = preceding_job {
         keep_to_builds_of(own, &mut proposal.release, input)?;
@@ -48,6 +44,9 @@ pub fn ship(input: &Input, Shipment { mut proposal, release_command, service, po
             let (release, notes) = (proposal.release.clone(), proposal.notes.clone());
             // No Job runs for a release that would then be refused.
             propose(input, service, proposal, pods)?;
+            if let Some(wait) = input.await_starting_dependencies(&release, run.timeout)? {
+                return Ok(wait);
+            }
             Ok(job::decide(release, None, run, notes, &input.service.salt, &input.situation())?)
         }
         PrecedingJob::CommandHasRun(own) => Ok(propose(input, service, proposal, pods)?.following(own.message.clone())),
@@ -82,21 +81,4 @@ fn propose(input: &Input, service: Option<&Service>, proposal: Proposal, pods: P
         Pods::ReplaceIfChanged if !steps.is_empty() && !input.is_dry_run => canary_steps::begin(input, proposal, steps),
         Pods::ReplaceIfChanged | Pods::Start | Pods::Replace => input.change(proposal),
     }
-}
-
-/// The wait that keeps to `startup_sequence`, if any dependency is not up.
-fn await_dependencies(input: &Input, service: &Service, release: &Release) -> Result<Option<Step>> {
-    let candidates = match release.configs.awaited() {
-        Awaited::None => return Ok(None),
-        Awaited::All => service.depends_on.iter().map(|id| id.to_string()).collect(),
-        Awaited::Only(ids) => ids.into_iter().map(str::to_owned).collect(),
-    };
-    let namespace = &release.identity.namespace;
-    let need = Need::Dependencies { namespace: namespace.to_string(), candidates };
-    let unready = need.met_by(&input.facts.unready_dependencies)?;
-    if unready.is_empty() {
-        return Ok(None);
-    }
-    let services = unready.iter().map(|id| Owner::new(namespace, id)).collect();
-    Ok(Some(Step::AwaitDependencies { services, deadline: release.deadline(release.replicas) }))
 }

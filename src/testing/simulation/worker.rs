@@ -291,6 +291,7 @@ impl Sim {
                 facts.entrance = Some(Ok(Entrance { gateway: Some(Default::default()), ..Entrance::default() }));
             }
             Need::Dependencies { candidates, .. } => facts.unready_dependencies = Some(candidates),
+            Need::StartingDependencies { .. } => facts.starting_dependencies = Some(Vec::new()),
             Need::NamespaceRefusal { .. } => facts.namespace_refusal = Some(None),
             Need::Dependants => facts.dependants = Some(Vec::new()),
             Need::UnsealableSecrets => facts.unsealable_secrets = Some(Vec::new()),
@@ -369,7 +370,7 @@ impl Sim {
         let created = || Vec::from_iter(self.cluster.has_namespace.then(|| (NAMESPACE.to_owned(), "uid".to_owned())));
         match read {
             Read::Warning(_) => Report::Warning(None),
-            Read::Dependencies => Report::Dependencies(Vec::new()),
+            Read::Dependencies | Read::StartingDependencies { .. } => Report::Dependencies(Vec::new()),
             Read::Survey(clean_up) => Report::Survey(Survey {
                 own: [NAMESPACE.into()].into(),
                 foreign: BTreeSet::new(),

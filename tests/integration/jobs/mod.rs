@@ -5,6 +5,7 @@ mod logs;
 mod release_commands;
 mod runs;
 mod services;
+mod surroundings;
 
 use crate::support::{journal::Journal, *};
 

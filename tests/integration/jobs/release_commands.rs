@@ -98,14 +98,14 @@ async fn only_cancel_and_its_deadline_end_it() {
 async fn its_pod_is_locked_down_and_diagnosed_like_any_other() {
     let (world, journal) = (World::new().await, Journal::new().await);
     world.worker(&[]).await;
-    let command = journal.command("note $(id -u)-$(ls -d /data /scratch 2>/dev/null | tr -d /)");
+    let command = journal.command("note $(id -u)-$(ls -d /data /scratch | tr -d '/\\n')");
     let service = format!(
         "{{id: db, kind: stateful, image: localhost/pause:1, replicas: 0, run_as_user: 1000, release_command: {command},
           plugins: [{{id: proxy, image: localhost/pause:1, config: 1}}],
           volumes: [{{name: data, path: /data}}, {{name: scratch, path: /scratch, type: scratch}}]}}"
     );
     world.deploy(&world.file_of("pod_security: restricted", &service)).await.ok();
-    assert_eq!(journal.lines(), ["1000-scratch"]);
+    assert_eq!(journal.lines(), ["1000-datascratch"]);
 
     world.sql("update towline.services set image = 'Not/Valid'").await;
     world.run("rolling_upgrade", "db").await.is("failed/image_pull").says("the release command is not running");
