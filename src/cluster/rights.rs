@@ -54,8 +54,9 @@ fn needed(uses_gateway: bool) -> Vec<Right> {
         (ApiType::of::<Node>(), &["list"]),
         (ApiType::of::<Event>(), &["list"]),
     ];
+    let of_gateways = [ApiType::gateway_class(), ApiType::certificate()].map(|api| (api, &["get"][..]));
     let mut rights = Vec::new();
-    for (api, verbs) in managed.chain(others) {
+    for (api, verbs) in managed.chain(others).chain(of_gateways.into_iter().filter(|_| uses_gateway)) {
         rights.extend(verbs.iter().map(|verb| Right { verb, group: api.group.clone(), resource: api.plural.clone() }));
     }
     rights.push(Right { verb: "get", group: String::new(), resource: "pods/log".into() });

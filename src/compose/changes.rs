@@ -95,7 +95,7 @@ impl Changes {
             by_name(http.chain(it.tcp_rules.iter().map(|rule| (format!("port {}", rule.port), (None, Some(rule))))))
         });
         if before == after {
-            self.whole("routes", both.map(|it| (it.targets(), &it.gateway)));
+            self.whole("routes", both.map(|it| (it.targets(), it.proxy, &it.gateway)));
         } else {
             self.named("routes", [before, after]);
         }

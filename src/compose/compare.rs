@@ -30,6 +30,7 @@ pub fn differences(
         draft.take_all(&BTreeMap::new(), released.pod_spec().and_then(|spec| spec.dns.clone()))?;
         // The names that a newer version gives are no change of the definition's.
         draft.release.network.has_unique_targets = released.network.has_unique_targets;
+        draft.release.network.take_conventions_of(&released.network);
         Ok(draft.release)
     };
     match next(false) {

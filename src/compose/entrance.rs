@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::draft::Draft;
+use super::{draft::Draft, paths};
 use crate::{
     model::{
         address::Domain,
@@ -11,28 +11,27 @@ use crate::{
         kind::{Key, Kind},
         name::Id,
         outcome::{Code, Outcome},
+        proxy::Proxy,
         release::{Attachment, Gateway, HttpRule, Network},
         text,
     },
-    render::{
-        RenderSettings,
-        gateway::{grpc_matches, holder_kind},
-        is_allowed,
-    },
+    render::{RenderSettings, gateway::holder_kind, is_allowed},
 };
 
 /// A route can have 32 parents, so a domain keeps only this many listeners, and this many other services.
 const MOST_PARENTS: usize = 10;
-const NGINX: &str = "k8s.io/ingress-nginx";
-const TRAEFIK: &str = "traefik.io/ingress-controller";
 
 /// What the cluster and SQL have that bears on a service's rules.
 #[derive(Debug, Default)]
 pub struct Entrance {
     /// The spec of the Gateway that the settings name.
     pub gateway: Option<ListenersSpec>,
-    /// The controller of the Ingresses' class, where that was asked and could be told.
+    /// Why that Gateway isn't `Programmed`, if it isn't.
+    pub gateway_fault: Option<String>,
+    /// The controller of the Gateway's class or the Ingresses', where that can be told.
     pub controller: Option<String>,
+    /// Without that, the rules keep the proxy that they had.
+    pub has_asked_for_controller: bool,
     /// The settings name a class that the cluster doesn't have.
     pub lacks_class: bool,
     /// The domains whose issuer has made no certificate yet.
@@ -44,10 +43,10 @@ pub struct Entrance {
     pub contested: Vec<String>,
 }
 
-/// Whether it matters to these rules which ingress controller serves them.
+/// Whether it matters to these rules which ingress controller serves them, even while nothing else changes.
 pub fn depends_on_controller(network: &Network, settings: &RenderSettings) -> bool {
     let redirects = settings.redirect_annotation.is_none() && network.http_rules.iter().any(HttpRule::redirects);
-    redirects || network.has_backends || leads_to_domain(network)
+    redirects || network.has_backends || leads_to_domain(network) || paths::has_escapes(network)
 }
 
 /// The kinds of the Gateway API that these rules become.
@@ -81,6 +80,10 @@ pub fn obstacle_to_tls(key: &Key, gateway: &ListenersSpec, tls: Tls) -> Option<S
     })
 }
 
+pub fn not_programmed(key: &Key, fault: &str) -> String {
+    format!("Gateway {}/{} is not Programmed: {fault}", key.namespace, key.name)
+}
+
 fn leads_to_domain(network: &Network) -> bool {
     network.endpoints.iter().any(|endpoint| endpoint.address.is_domain())
 }
@@ -88,16 +91,35 @@ fn leads_to_domain(network: &Network) -> bool {
 impl Draft<'_> {
     pub fn take_entrance(&mut self, entrance: &Entrance) -> Result<(), Outcome> {
         self.check_issuers()?;
+        self.check_gateway_serves(entrance)?;
         self.release.network.gateway = match self.settings.gateway.as_ref().zip(entrance.gateway.as_ref()) {
             Some((key, spec)) => Some(Box::new(self.gateway(key, spec, entrance)?)),
             None => None,
         };
+        if entrance.has_asked_for_controller {
+            self.release.network.proxy = entrance.controller.as_deref().and_then(Proxy::of_controller);
+            paths::check(&self.release.network)?;
+        }
         let network = &self.release.network;
+        check_cloud_ingresses(network)?;
         self.notes.extend(match &network.gateway {
             Some(gateway) => notes_on_gateway(network, gateway, self.settings),
             None => notes_on_ingress(network, entrance, self.settings),
         });
         self.notes.extend(notes_on_rules(network, entrance));
+        Ok(())
+    }
+
+    /// No route moves to a Gateway that doesn't serve. A service that is on it already may still get new pods.
+    fn check_gateway_serves(&mut self, entrance: &Entrance) -> Result<(), Outcome> {
+        let Some((key, fault)) = self.settings.gateway.as_ref().zip(entrance.gateway_fault.as_ref()) else {
+            return Ok(());
+        };
+        let last = self.release.network.gateway.as_ref();
+        if !last.is_some_and(|last| last.namespace == key.namespace && last.name == key.name) {
+            return Err(Outcome::failed(Code::GatewayUnavailable, not_programmed(key, fault)));
+        }
+        self.notes.push(not_programmed(key, fault));
         Ok(())
     }
 
@@ -125,9 +147,15 @@ impl Draft<'_> {
         {
             return Err(Outcome::failed(Code::GatewayUnavailable, obstacle));
         }
+        if let Some(domain) = entrance.unissued.first().filter(|_| entrance.lacks_cert_manager) {
+            let message = format!("{domain} would have no listener for HTTPS, because the cluster has no cert-manager");
+            return Err(Outcome::failed(Code::GatewayUnavailable, message));
+        }
         let mut domains = BTreeMap::new();
         for rule in &network.http_rules {
-            check_path_on_gateway(network, rule)?;
+            let of_domain = network.http_rules.iter().filter(|other| other.domain == rule.domain);
+            let speak_grpc =
+                BTreeSet::from_iter(of_domain.map(|it| network.protocol_behind(it) == Some(Protocol::Grpc)));
             let plain = spec.listeners.iter().filter(|listener| {
                 listener.protocol == "HTTP" && listener.hostname.as_ref().is_none_or(|name| overlap(name, &rule.domain))
             });
@@ -136,6 +164,7 @@ impl Draft<'_> {
                 http_listeners: plain.map(|listener| listener.name.clone()).take(MOST_PARENTS).collect(),
                 sharers: sharers.take(MOST_PARENTS).cloned().collect(),
                 awaits_issuer: entrance.unissued.contains(&rule.domain),
+                mixes_protocols: speak_grpc.len() > 1,
             };
             domains.insert(rule.domain.clone(), attachment);
         }
@@ -152,15 +181,24 @@ impl Draft<'_> {
     }
 }
 
-/// The Gateway API takes fewer paths than a definition does.
-fn check_path_on_gateway(network: &Network, rule: &HttpRule) -> Result<(), Mistake> {
-    if network.protocol_behind(rule) == Some(Protocol::Grpc) && grpc_matches(&rule.path).is_none() {
-        let reason = format!("{} is not /, /package.Service or /package.Service/Method, as gRPC needs", rule.path);
-        return Err(Mistake::new("http_rules", reason));
+/// Refuses the new domains that a cloud's controller would not serve as their rules say.
+fn check_cloud_ingresses(network: &Network) -> Result<(), Mistake> {
+    if network.gateway.is_some() {
+        return Ok(());
     }
-    let is_escape = |rest: &str| rest.get(..2).is_some_and(|digits| digits.chars().all(|c| c.is_ascii_hexdigit()));
-    if !rule.path.split('%').skip(1).all(is_escape) {
-        let reason = format!("on a Gateway, each % in the path {} needs two hexadecimal digits", rule.path);
+    for rule in network.http_rules.iter().filter(|rule| rule.has_cloud_defaults) {
+        let domain = &rule.domain;
+        let paths = network.http_rules.iter().filter(|other| other.domain == *domain).count();
+        let reason = match network.proxy {
+            Some(Proxy::Aws) if rule.is_secured() => format!(
+                "AWS's load balancer reads no certificate from the cluster: \
+                 give {domain} the annotation alb.ingress.kubernetes.io/certificate-arn instead"
+            ),
+            Some(Proxy::Google) if paths > 1 => {
+                format!("GKE gives each Ingress an address of its own, so {domain} needs a Gateway for several paths")
+            }
+            _ => continue,
+        };
         return Err(Mistake::new("http_rules", reason));
     }
     Ok(())
@@ -186,7 +224,7 @@ fn notes_on_rules(network: &Network, entrance: &Entrance) -> Vec<String> {
         "no certificate until cert-manager has issued it"
     };
     // Only ingress-nginx is known not to check the certificate of a pod.
-    let checks_pods = entrance.controller.as_deref() != Some(NGINX);
+    let checks_pods = network.proxy != Some(Proxy::IngressNginx);
     let notes = [
         note_on(
             network,
@@ -209,12 +247,11 @@ fn notes_on_ingress(network: &Network, entrance: &Entrance, settings: &RenderSet
     if let Some(class) = settings.ingress_class.as_ref().filter(|_| entrance.lacks_class) {
         notes.push(format!("the rules may not be served, because the cluster has no IngressClass {class}"));
     }
-    let controller = entrance.controller.as_deref();
-    if controller == Some(NGINX) {
+    if network.proxy == Some(Proxy::IngressNginx) {
         return notes;
     }
     if settings.redirect_annotation.is_none() {
-        let words = match controller {
+        let words = match &entrance.controller {
             Some(controller) => {
                 format!("not redirected to HTTPS, because {controller} needs TOWLINE_REDIRECT_ANNOTATION")
             }
@@ -222,7 +259,7 @@ fn notes_on_ingress(network: &Network, entrance: &Entrance, settings: &RenderSet
         };
         notes.extend(note_on(network, HttpRule::redirects, &words));
     }
-    if network.has_backends && controller != Some(TRAEFIK) {
+    if network.has_backends && network.proxy != Some(Proxy::Traefik) {
         notes.push("a `grpc` or `https` port is served only if the ingress controller follows `appProtocol`".into());
     }
     let words = "served only if the ingress controller follows an ExternalName Service, as Traefik does only with \
@@ -245,3 +282,6 @@ fn notes_on_gateway(network: &Network, gateway: &Gateway, settings: &RenderSetti
     ];
     notes.into_iter().flatten().collect()
 }
+
+#[cfg(test)]
+mod tests;

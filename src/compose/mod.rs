@@ -13,6 +13,7 @@ mod expand;
 pub mod fallbacks;
 pub mod imports;
 mod network;
+mod paths;
 mod pod_spec;
 pub mod running_secrets;
 pub mod variables;

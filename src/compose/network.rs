@@ -33,10 +33,10 @@ impl Draft<'_> {
             self.notes.push(format!("not served, because the port is not outer: {}", text::count(idle, "rule")));
         }
 
+        self.give_cloud_defaults(&mut http_rules, &mut tcp_rules);
         self.note_new_addresses(&tcp_rules, &ports);
         self.note_new_load_balancers(&tcp_rules);
         let certificates = self.certificates(&http_rules)?;
-        self.notes.extend(render::refused_annotations(&http_rules, self.settings));
 
         let probe = if service.kind == ServiceKind::ThirdParty {
             let defined = service.probes.readiness.clone().map(Probe::from);
@@ -47,9 +47,13 @@ impl Draft<'_> {
         let endpoints = service.endpoints.clone();
         // Only the cluster can say what the Gateway is like now, so the last one stays until `take_entrance`.
         let gateway = self.release.network.gateway.take().filter(|_| !http_rules.is_empty());
+        let proxy = self.release.network.proxy.filter(|_| !http_rules.is_empty());
         let has_vetted_endpoints = self.release.network.has_vetted_endpoints;
         let mut network = Network {
             has_unique_targets: !http_rules.is_empty(),
+            names_protocols: ports.iter().any(|port| matches!(port.protocol, Protocol::Http | Protocol::Grpc)),
+            has_bare_name: false,
+            proxy,
             ports,
             http_rules,
             tcp_rules,
@@ -61,8 +65,34 @@ impl Draft<'_> {
             gateway,
         };
         network.has_backends = network.has_rule_to(Protocol::Grpc) || network.has_rule_to(Protocol::Https);
+        self.notes.extend(render::refused_annotations(&network, self.settings));
         self.release.network = network;
         Ok(())
+    }
+
+    /// A load balancer that was made without them keeps its address, and stays as private as it is.
+    fn give_cloud_defaults(&self, http_rules: &mut [HttpRule], tcp_rules: &mut [TcpRule]) {
+        let last = &self.release.network;
+        for rule in http_rules {
+            let mut earlier = last.http_rules.iter().filter(|earlier| earlier.domain == rule.domain);
+            rule.has_cloud_defaults = earlier.all(|earlier| earlier.has_cloud_defaults);
+        }
+        let is_balanced = |rule: &TcpRule| rule.exposure == Exposure::LoadBalancer;
+        for rule in tcp_rules.iter_mut().filter(|rule| is_balanced(rule)) {
+            let is_same =
+                |it: &&TcpRule| it.port == rule.port || (it.node_port.is_some() && it.node_port == rule.node_port);
+            let mut earlier = last.tcp_rules.iter().filter(|earlier| is_balanced(earlier)).filter(is_same);
+            rule.has_cloud_defaults = earlier.all(|earlier| earlier.has_cloud_defaults);
+        }
+    }
+
+    /// What a newer Towline would add to the network waits for a change that the service has anyway.
+    pub fn keep_conventions_unless_changed(&mut self, running: &Release) {
+        let mut as_before = self.release.clone();
+        as_before.network.take_conventions_of(&running.network);
+        if as_before == *running {
+            self.release = as_before;
+        }
     }
 
     /// Refuses endpoints that lead into the cluster. One that was released before they were vetted may stay, unless it

@@ -42,7 +42,8 @@ pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
     let kept_ports = others.iter().flat_map(|other| dropped_ports(&other.network, &to.network)).collect();
     // Until the switch, the routes lead to the Services of the release before.
     let keeps_targets = routes::changes_targets(from, to);
-    let unpinned = Bridge { kept_ports, keeps_targets, ..Bridge::default() };
+    let unpinned =
+        Bridge { kept_ports, keeps_targets, kept_gateway: routes::left_gateway(from, to), ..Bridge::default() };
     let pinned_to = |release: &Release| Bridge {
         revision: release.revision().map(str::to_owned),
         redirects: redirects(release, &moves),
@@ -56,7 +57,7 @@ pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
         Step::Apply(vec![Part::Volume, Part::Config, Part::Plugins, Part::Autoscaler, Part::Budget]),
     ];
     if moves.is_empty() {
-        steps.push(Step::Bridge(unpinned));
+        steps.push(Step::Bridge(unpinned.clone()));
     } else if new_pods >= old_pods {
         // This is the way back from a move whose pods never took over.
         steps.push(Step::Bridge(to_new_pods));
@@ -64,15 +65,20 @@ pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
         steps.extend([Step::Bridge(to_old_pods), Step::Surge, Step::AwaitSurge]);
         steps.extend([Step::Checkpoint, Step::Bridge(to_new_pods)]);
     }
+    // The old routes need the old port until the new ones are in force.
+    let hands_over = routes::changes_way(transition);
+    if !moves.is_empty() && hands_over {
+        steps.extend(routes::await_in_force(transition));
+    }
     steps.push(Step::Apply(vec![Part::Workload]));
     steps.extend(config::wake_plugins(transition));
     steps.extend(pods::await_pods(transition));
-    steps.push(Step::Apply(vec![Part::Network]));
-    if routes::changes_way(transition) {
+    if moves.is_empty() && hands_over {
+        steps.push(Step::Bridge(Bridge { has_routes: true, ..unpinned }));
         steps.extend(routes::await_in_force(transition));
-    } else {
-        steps.extend(routes::await_acceptance(transition));
     }
+    steps.push(Step::Apply(vec![Part::Network]));
+    steps.extend(routes::await_acceptance(transition));
     steps.push(Step::Prune(pods::SERVING.to_vec()));
     steps.extend([Step::ReleaseDomains, Step::MarkStable, Step::Prune(pods::CONFIG.to_vec())]);
     Some(steps)

@@ -2,7 +2,11 @@
 
 use super::{Transition, ports};
 use crate::{
-    model::{kind::Kind, labels::Part, release::Release},
+    model::{
+        kind::Kind,
+        labels::Part,
+        release::{Gateway, Release},
+    },
     render::bridge::Bridge,
     rollout::Step,
 };
@@ -33,7 +37,7 @@ pub(super) fn handover(transition: &Transition) -> Vec<Step> {
         return Vec::new();
     }
     let kept_ports = ports::dropped_ports(&from.network, &transition.to.network);
-    let both_ports = Bridge { kept_ports, ..Bridge::default() };
+    let both_ports = Bridge { kept_ports, kept_gateway: left_gateway(from, transition.to), ..Bridge::default() };
     let mut steps = vec![Step::Bridge(both_ports.clone())];
     if changes_targets(from, transition.to) {
         steps.push(Step::AwaitEndpoints);
@@ -43,14 +47,21 @@ pub(super) fn handover(transition: &Transition) -> Vec<Step> {
     steps
 }
 
-/// Whether rules that serve move between Ingresses and a Gateway, or to other Services.
+/// Whether rules that serve move between Ingresses and a Gateway, to another Gateway, or to other Services.
 pub(super) fn changes_way(Transition { from, to, view, .. }: &Transition) -> bool {
     let is_left =
         |kind: Kind| if to.network.gateway.is_some() { kind == Kind::Ingress } else { kind.is_gateway_route() };
     let leaves_routes = view.iter().any(|object| is_left(object.key.kind) && !object.terminating);
     let changes_services = from.is_some_and(|from| changes_targets(from, to));
+    let changes_gateway = from.is_some_and(|from| left_gateway(from, to).is_some());
     let serves = to.is_third_party() || view.pods().any(|(_, pod)| pod.ready);
-    (leaves_routes || changes_services) && serves && !to.network.http_rules.is_empty()
+    (leaves_routes || changes_gateway || changes_services) && serves && !to.network.http_rules.is_empty()
+}
+
+/// The Gateway of `from`, if the routes of `to` attach to another one, or to other listeners for their certificates.
+pub(super) fn left_gateway(from: &Release, to: &Release) -> Option<Box<Gateway>> {
+    let (old, new) = from.network.gateway.as_ref().zip(to.network.gateway.as_ref())?;
+    ((&old.namespace, &old.name, old.tls) != (&new.namespace, &new.name, new.tls)).then(|| old.clone())
 }
 
 /// Whether the rules of both lead to other Services.

@@ -29,6 +29,9 @@ pub fn decide(input: &Input, body: &ApplyRule) -> Result {
     if open {
         input.take_entrance(&mut draft)?;
     }
+    if let Some(base) = input.base() {
+        draft.keep_conventions_unless_changed(base);
+    }
     let changes_split =
         input.base().is_some_and(|base| base.network.gateway.is_some() != draft.release.network.gateway.is_some());
     if open && changes_split && draft.release.canary.is_some() {

@@ -6,7 +6,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::name::{self, Id};
+use super::{
+    name::{self, Id},
+    text,
+};
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 
@@ -36,6 +39,51 @@ pub struct ParentRef {
     pub name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub section_name: Option<String>,
+}
+
+/// One thing that a controller says of an object.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    reason: String,
+    message: String,
+    pub observed_generation: Option<i64>,
+}
+
+impl Condition {
+    pub fn words(&self) -> String {
+        text::clip(format!("{}: {}", self.reason, self.message).trim_end_matches([':', ' ']), 300)
+    }
+}
+
+/// The operator's Gateway, as the cluster has it.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct LiveGateway {
+    pub spec: ListenersSpec,
+    status: GatewayStatus,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct GatewayStatus {
+    conditions: Vec<Condition>,
+}
+
+impl LiveGateway {
+    /// Why it isn't `Programmed`, if it isn't.
+    pub fn fault(&self) -> Option<String> {
+        let conditions = &self.status.conditions;
+        let find = |name, status| conditions.iter().find(|it| it.r#type == name && it.status == status);
+        if find("Programmed", "True").is_some() {
+            return None;
+        }
+        let class = self.spec.gateway_class_name.as_deref().unwrap_or_default();
+        let refusal = find("Accepted", "False").or(find("Programmed", "False")).map(Condition::words);
+        Some(refusal.unwrap_or_else(|| format!("no controller of its class {class} has said that it serves it")))
+    }
 }
 
 /// Of a Gateway or a ListenerSet.
@@ -147,7 +195,8 @@ pub struct Filter {
 #[serde(rename_all = "camelCase")]
 pub struct Redirect {
     pub scheme: &'static str,
-    pub port: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
     pub status_code: u16,
 }
 
@@ -157,4 +206,27 @@ pub struct BackendRef {
     pub service: LocalRef,
     pub port: u32,
     pub weight: u32,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_gateway_has_a_fault_until_it_is_programmed() {
+        let fault = |conditions: Value| {
+            let json = json!({"spec": {"gatewayClassName": "c"}, "status": {"conditions": conditions}});
+            LiveGateway::deserialize(json).unwrap().fault()
+        };
+        let said = |kind, status| json!({"type": kind, "status": status, "reason": "AddressNotAssigned"});
+        assert_eq!(fault(json!([said("Programmed", "True")])), None);
+        let pending = json!([said("Accepted", "True"), said("Programmed", "False")]);
+        assert_eq!(fault(pending).unwrap(), "AddressNotAssigned");
+        // The real definition fills this in for a Gateway that nobody has looked at.
+        for unserved in [json!([]), json!([said("Accepted", "Unknown"), said("Programmed", "Unknown")])] {
+            assert!(fault(unserved).unwrap().starts_with("no controller of its class c"));
+        }
+    }
 }

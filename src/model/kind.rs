@@ -49,6 +49,15 @@ impl ApiType {
         Self(ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(super::gateway::GROUP, "v1", kind), plural))
     }
 
+    pub fn gateway_class() -> Self {
+        Self::of_gateway_api("GatewayClass", "gatewayclasses")
+    }
+
+    /// cert-manager's order for one certificate.
+    pub fn certificate() -> Self {
+        Self(ApiResource::from_gvk(&GroupVersionKind::gvk("cert-manager.io", "v1", "Certificate")))
+    }
+
     /// The path of the collection, in one namespace or in all.
     pub fn path(&self, namespace: Option<&str>) -> String {
         DynamicObject::url_path(self, namespace)

@@ -25,6 +25,7 @@ pub mod ownership;
 pub mod phase;
 pub mod plugin_config;
 pub mod ports;
+pub mod proxy;
 pub mod quantity;
 pub mod quota;
 pub mod recovery;

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1 as core;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
     Manifest, RenderSettings,
@@ -12,7 +13,7 @@ use crate::model::{
     kind::Kind,
     labels::{self, Part},
     quantity::PortNumber,
-    release::{Port, Release},
+    release::{Gateway, Port, Release},
 };
 
 /// How the Services differ from those of the release. It is stored as part of a program.
@@ -28,6 +29,9 @@ pub struct Bridge {
     /// The other release's routes lead to Services with the other kind of name, which are bridged too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_targets: bool,
+    /// The routes stay on this Gateway too, until the release's has accepted them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_gateway: Option<Box<Gateway>>,
 }
 
 /// A Service's port that leads to another number on the pods.
@@ -59,9 +63,30 @@ pub fn objects(release: &Release, bridge: &Bridge, settings: &RenderSettings) ->
         }
     }
     if bridge.has_routes {
-        objects.extend(network(release).filter(|manifest| !is_service(manifest)));
+        let mut routes = Vec::from_iter(network(release).filter(|manifest| !is_service(manifest)));
+        if let Some(gateway) = &bridge.kept_gateway {
+            let mut before = release.clone();
+            before.network.gateway = Some(gateway.clone());
+            keep_parents(&mut routes, &super::objects(&before, true, settings));
+        }
+        objects.extend(routes);
     }
     objects
+}
+
+/// Adds to each route the parents that it has among the `earlier` objects.
+fn keep_parents(routes: &mut [Manifest], earlier: &[Manifest]) {
+    for route in routes.iter_mut().filter(|manifest| manifest.key.kind.is_gateway_route()) {
+        let same = earlier.iter().find(|manifest| manifest.key == route.key);
+        let kept = same.and_then(|manifest| manifest.json["spec"]["parentRefs"].as_array());
+        let Some((parents, kept)) = route.json["spec"]["parentRefs"].as_array_mut().zip(kept) else { continue };
+        // A route may not name both a whole Gateway and one of its listeners.
+        let is_new = |parent: &&Value| {
+            !parents.iter().any(|named| ["kind", "namespace", "name"].iter().all(|field| named[field] == parent[field]))
+        };
+        let added = Vec::from_iter(kept.iter().filter(is_new).cloned());
+        parents.extend(added);
+    }
 }
 
 fn bridged(manifest: Manifest, bridge: &Bridge) -> Manifest {

@@ -20,12 +20,15 @@ use crate::model::{
     },
     kind::{Key, Kind},
     labels::{self, Part},
+    proxy::Proxy,
     release::{Gateway, HttpRule, Port},
 };
 
 /// The names of a service's own listeners.
 const HTTP: &str = "http";
 const HTTPS: &str = "https";
+/// Has cert-manager answer an HTTP-01 challenge on the Gateway, since the ListenerSet takes no plain HTTP.
+const CHALLENGE_ON_PARENT: &str = "acme.cert-manager.io/http01-parentreffallback";
 
 pub fn holder_kind(tls: Tls) -> Kind {
     match tls {
@@ -89,7 +92,10 @@ impl Renderer<'_> {
                 }
             }
         }
-        let annotations = rule.issuer.iter().map(|issuer| (ISSUER.to_owned(), issuer.to_string())).collect();
+        let mut annotations = BTreeMap::from_iter(rule.issuer.iter().map(|it| (ISSUER.to_owned(), it.to_string())));
+        if rule.issuer.is_some() && gateway.tls == Tls::ListenerSet && self.release.network.has_unique_targets {
+            annotations.insert(CHALLENGE_ON_PARENT.into(), "true".into());
+        }
         let name = listener_holder(&self.release.identity.service_id, &rule.domain);
         self.custom_manifest(holder_kind(gateway.tls), name, annotations, spec)
     }
@@ -106,13 +112,19 @@ impl Renderer<'_> {
         } else if !rule.redirects() {
             parent_refs.extend(self.plain_listeners(gateway, rule));
         }
+        let is_mixed = gateway.domains.get(&rule.domain).is_some_and(|domain| domain.mixes_protocols);
         let (kind, matches) = match port.protocol {
-            Protocol::Grpc => (Kind::GRPCRoute, grpc_matches(&rule.path)?),
+            Protocol::Grpc if !is_mixed => (Kind::GRPCRoute, grpc_matches(&rule.path)?),
             _ => (Kind::HTTPRoute, path_matches(rule)),
         };
         let rules = vec![RouteRule { matches, backend_refs: self.backend_refs(port), ..RouteRule::default() }];
         let spec = RouteSpec { parent_refs, hostnames: vec![rule.domain.to_string()], rules };
-        Some(self.custom_manifest(kind, self.route_name("http", rule), self.allowed_annotations(rule), spec))
+        Some(self.custom_manifest(
+            kind,
+            self.route_name("http", rule),
+            self.allowed_annotations(&rule.annotations),
+            spec,
+        ))
     }
 
     fn backend_refs(&self, port: &Port) -> Vec<BackendRef> {
@@ -135,8 +147,9 @@ impl Renderer<'_> {
             return None;
         }
         let parent_refs = non_empty(self.plain_listeners(gateway, rule))?;
-        // Without a port, some controllers keep that of the request.
-        let request_redirect = Redirect { scheme: "https", port: 443, status_code: 301 };
+        // Without a port, some controllers keep that of the request. With one, GKE refuses the route.
+        let port = (self.release.network.proxy != Some(Proxy::Google)).then_some(443);
+        let request_redirect = Redirect { scheme: "https", port, status_code: 301 };
         let filters = vec![Filter { r#type: "RequestRedirect", request_redirect }];
         let rules = vec![RouteRule { matches: path_matches(rule), filters, ..RouteRule::default() }];
         let spec = RouteSpec { parent_refs, hostnames: vec![rule.domain.to_string()], rules };

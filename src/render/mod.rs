@@ -4,6 +4,7 @@
 //! not even by an empty list, or a new version of Towline would rewrite objects and replace pods.
 
 mod autoscaler;
+mod aws;
 pub mod bridge;
 mod budget;
 pub mod canary;

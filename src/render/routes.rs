@@ -6,9 +6,10 @@ use k8s_openapi::{
     api::{core::v1 as core, networking::v1 as networking},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
+use percent_encoding::percent_decode_str;
 
 use super::{
-    Manifest, RenderSettings, Renderer,
+    Manifest, RenderSettings, Renderer, aws,
     fields::{bytes, int, non_empty},
     is_allowed,
 };
@@ -16,8 +17,9 @@ use crate::model::{
     definition::Protocol,
     kind::Kind,
     labels::Part,
-    name::Id,
-    release::{Certificate, HttpRule, Identity, Port},
+    name::{Id, LabelKey},
+    proxy::Proxy,
+    release::{Certificate, HttpRule, Identity, Network, Port},
     text,
 };
 
@@ -32,13 +34,25 @@ pub fn issued_secret_name(identity: &Identity, domain: &str) -> String {
 }
 
 /// A note on the annotations that are left out.
-pub fn refused_annotations(rules: &[HttpRule], settings: &RenderSettings) -> Option<String> {
-    let keys = rules.iter().flat_map(|rule| rule.annotations.keys());
+pub fn refused_annotations(network: &Network, settings: &RenderSettings) -> Option<String> {
+    let of_http_rules = network.http_rules.iter().flat_map(|rule| rule.annotations.keys());
+    let keys = of_http_rules.chain(network.tcp_rules.iter().flat_map(|rule| rule.annotations.keys()));
     let refused: BTreeSet<_> = keys.filter(|key| !is_allowed(key, &settings.allowed_annotations)).collect();
     if refused.is_empty() {
         return None;
     }
     Some(format!("left out, because TOWLINE_INGRESS_ANNOTATIONS doesn't allow them: {}", text::list(refused)))
+}
+
+/// A rule's path as that proxy matches it, and its type.
+fn ingress_path(path: &str, proxy: Option<Proxy>) -> (String, &'static str) {
+    let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    match proxy {
+        Some(Proxy::Traefik) => (percent_decode_str(path).decode_utf8_lossy().into_owned(), "Prefix"),
+        // Its webhook refuses any other character in a `Prefix`.
+        Some(Proxy::IngressNginx) if !is_plain => (path.to_owned(), "ImplementationSpecific"),
+        _ => (path.to_owned(), "Prefix"),
+    }
 }
 
 impl Renderer<'_> {
@@ -64,8 +78,8 @@ impl Renderer<'_> {
         self.release.identity.name_for(role, &format!("{}{}", rule.domain, rule.path))
     }
 
-    pub(super) fn allowed_annotations(&self, rule: &HttpRule) -> BTreeMap<String, String> {
-        let allowed = rule.annotations.iter().filter(|(key, _)| is_allowed(key, &self.settings.allowed_annotations));
+    pub(super) fn allowed_annotations(&self, given: &BTreeMap<LabelKey, String>) -> BTreeMap<String, String> {
+        let allowed = given.iter().filter(|(key, _)| is_allowed(key, &self.settings.allowed_annotations));
         allowed.map(|(key, value)| (key.to_string(), value.clone())).collect()
     }
 
@@ -85,11 +99,9 @@ impl Renderer<'_> {
     /// Each rule has an Ingress of its own, because annotations belong to the whole Ingress.
     fn ingress(&self, rule: &HttpRule) -> Option<Manifest> {
         let port = rule.target(&self.release.network.ports)?;
-        let path = networking::HTTPIngressPath {
-            path: Some(rule.path.to_string()),
-            path_type: "Prefix".into(),
-            backend: self.backend(port),
-        };
+        let (path, path_type) = ingress_path(&rule.path, self.release.network.proxy);
+        let path =
+            networking::HTTPIngressPath { path: Some(path), path_type: path_type.into(), backend: self.backend(port) };
         let tls = self
             .secret_of(rule)
             .map(|name| networking::IngressTLS { hosts: Some(vec![rule.domain.to_string()]), secret_name: Some(name) });
@@ -119,7 +131,11 @@ impl Renderer<'_> {
     }
 
     fn annotations(&self, rule: &HttpRule, port: &Port) -> BTreeMap<String, String> {
-        let mut annotations = self.allowed_annotations(rule);
+        let mut annotations = BTreeMap::new();
+        if rule.has_cloud_defaults && self.release.network.proxy == Some(Proxy::Aws) {
+            annotations = aws::of_ingress(&self.release.identity, rule);
+        }
+        annotations.extend(self.allowed_annotations(&rule.annotations));
         if rule.is_secured() {
             annotations.insert(NGINX_REDIRECT.into(), rule.redirect_https.to_string());
         }

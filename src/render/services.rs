@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 
 use super::{
-    Manifest, Renderer,
+    Manifest, Renderer, aws,
     fields::{int, non_empty, numbered_port, protocol, string_map, to_json},
 };
 use crate::model::{
@@ -16,6 +16,7 @@ use crate::model::{
     kind::Kind,
     labels::{self, Part},
     ports::lowest_tcp_port,
+    proxy::Proxy,
     quantity::PortNumber,
     release::{Port, Probe, TcpRule},
 };
@@ -54,7 +55,9 @@ impl Renderer<'_> {
         }
         let mut objects = Vec::new();
         for (name, ports) in by_name {
-            objects.extend(self.service(&name, self.cluster_ip_spec(&ports), &ports, open));
+            let mut spec = self.cluster_ip_spec(&ports);
+            self.name_protocols(&mut spec);
+            objects.extend(self.service(&name, spec, &ports, open));
         }
         if open {
             objects.extend(self.backend_services());
@@ -64,6 +67,26 @@ impl Renderer<'_> {
             }
         }
         objects
+    }
+
+    /// Istio reads a port's name, such as `tcp-80`, as opaque TCP unless it has an `appProtocol`. The names stay,
+    /// because proxies find a port's endpoints by its name.
+    pub(super) fn name_protocols(&self, spec: &mut core::ServiceSpec) {
+        let network = &self.release.network;
+        if !network.names_protocols {
+            return;
+        }
+        for offered in spec.ports.iter_mut().flatten() {
+            let is_target = |port: &&Port| {
+                offered.target_port == Some(numbered_port(port.port))
+                    && offered.protocol == Some(protocol(port.transport()))
+            };
+            offered.app_protocol = match network.ports.iter().find(is_target).map(|port| port.protocol) {
+                Some(Protocol::Http) => Some("http".into()),
+                Some(Protocol::Grpc) => Some("grpc".into()),
+                _ => None,
+            };
+        }
     }
 
     /// A port that is only outer stays off the Service that other services use.
@@ -107,15 +130,18 @@ impl Renderer<'_> {
     fn backend_service(&self, name: &str, ports: &[&Port]) -> Vec<Manifest> {
         let mut spec = self.cluster_ip_spec(ports);
         let Some(protocol) = ports.first().and_then(|port| self.backend_protocol(port)) else {
+            // A Gateway's controller may refuse a Service whose `appProtocol` it doesn't know.
+            let network = &self.release.network;
+            if network.gateway.is_none() || network.proxy == Some(Proxy::Envoy) {
+                self.name_protocols(&mut spec);
+            }
             return self.service(name, spec, ports, true);
         };
         for port in spec.ports.iter_mut().flatten() {
             port.app_protocol = Some(protocol.app_protocol.into());
         }
         let mut objects = self.service(name, spec, ports, true);
-        for service in objects.iter_mut().filter(|manifest| manifest.key.kind == Kind::Service) {
-            service.json["metadata"]["annotations"][TRAEFIK_SCHEME] = protocol.scheme.into();
-        }
+        annotate_services(&mut objects, &string_map([(TRAEFIK_SCHEME, protocol.scheme)]));
         objects
     }
 
@@ -150,8 +176,8 @@ impl Renderer<'_> {
         let identity = &self.release.identity;
         let network = &self.release.network;
         let Some(port) = rule.target(&network.ports) else { return Vec::new() };
-        let joined = network.tcp_rules.iter().filter(|other| other.joins_tcp && other.port == rule.port);
-        let ports = Vec::from_iter([port].into_iter().chain(joined.filter_map(|other| other.target(&network.ports))));
+        let joined = network.tcp_rules.iter().find(|other| other.joins_tcp && other.port == rule.port);
+        let ports = Vec::from_iter([port].into_iter().chain(joined.and_then(|other| other.target(&network.ports))));
         // The Service is named after its node port, so that leading that to another port is one change in place.
         let name = match rule.node_port {
             Some(node_port) => identity.name_for(&format!("node-{node_port}"), ""),
@@ -170,7 +196,14 @@ impl Renderer<'_> {
             ports: Some(exposed.collect()),
             ..Default::default()
         };
-        self.service(&name, spec, &ports, true)
+        let mut annotations = joined.map(|other| self.allowed_annotations(&other.annotations)).unwrap_or_default();
+        annotations.extend(self.allowed_annotations(&rule.annotations));
+        if rule.has_cloud_defaults {
+            aws::add_to_load_balancer(&mut annotations, joined.is_some());
+        }
+        let mut objects = self.service(&name, spec, &ports, true);
+        annotate_services(&mut objects, &annotations);
+        objects
     }
 
     /// Leads a Service to the pods, to a domain, or to addresses in slices that follow it.
@@ -263,6 +296,14 @@ impl Renderer<'_> {
             probe.port = Some(endpoint.port_for(port, &network.ports));
         }
         Some(probe)
+    }
+}
+
+fn annotate_services(objects: &mut [Manifest], annotations: &BTreeMap<String, String>) {
+    for service in objects.iter_mut().filter(|manifest| manifest.key.kind == Kind::Service) {
+        for (key, value) in annotations {
+            service.json["metadata"]["annotations"][key] = value.as_str().into();
+        }
     }
 }
 

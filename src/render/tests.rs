@@ -145,7 +145,7 @@ fn only_allowed_annotations_pass_and_a_redirect_needs_a_certificate() {
     };
     let release = release(&definitions(file)[0]);
     assert_eq!(objects(&release, true, &settings)[2].json["metadata"]["annotations"], json!({"ok.test/a": "1"}));
-    assert!(refused_annotations(&release.network.http_rules, &settings).unwrap().ends_with("evil.test/snippet"));
+    assert!(refused_annotations(&release.network, &settings).unwrap().ends_with("evil.test/snippet"));
 }
 
 #[test]

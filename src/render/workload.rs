@@ -101,7 +101,7 @@ impl Renderer<'_> {
 
     fn headless_service(&self, pod: &Pod) -> Manifest {
         let ports = pod.spec.ports.iter().map(|&(port, transport)| service_port(port, port, transport));
-        let spec = core::ServiceSpec {
+        let mut spec = core::ServiceSpec {
             cluster_ip: Some("None".into()),
             // Members must find each other in DNS before they are ready.
             publish_not_ready_addresses: Some(true),
@@ -109,6 +109,7 @@ impl Renderer<'_> {
             ports: non_empty(ports.collect()),
             ..Default::default()
         };
+        self.name_protocols(&mut spec);
         let service = core::Service { spec: Some(spec), ..Default::default() };
         self.manifest(Kind::Service, Part::Workload, self.headless_service_name(), service)
     }

@@ -5,17 +5,17 @@ use std::time::Duration;
 use super::{Course, Goal, Pending, Program, Run, Seen, Step, plan, step::StepResult};
 use crate::{
     model::{gateway::listener_holder, outcome::Code, release::Write},
+    render::gateway::holder_kind,
     store::{
         Detail, View,
         route::{Answer, Route},
     },
 };
 
-/// Some controllers serve a route and never say so.
+/// How long a way back, or a canary's removal, waits for a controller that has never spoken of a route.
 const SILENCE: Duration = Duration::from_secs(10);
 /// A controller may judge a route before it has seen the Service, listener or Secret that came with it.
 const REFUSAL_SECONDS: u64 = 5;
-const DEADLINE: Duration = Duration::from_secs(60);
 
 /// What the controller says of a route, from the best to the worst. The text names the route, mostly by its domain.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,27 +28,26 @@ enum Acceptance {
 }
 
 pub fn have_work(goal: &Goal, view: &View, writes: &[Write]) -> bool {
-    matches!(acceptance(goal, view, writes), Acceptance::Refused(_) | Acceptance::Outdated(_))
+    acceptance(goal, view, writes) != Acceptance::InForce
 }
 
 /// For [`Step::AwaitRoutes`] and [`Step::AwaitShift`].
 pub(super) fn run_step(program: &Program, step: &Step, goal: &Goal, run: &mut Run, seen: &Seen) -> StepResult {
     let began = run.waiting.began();
-    let deadline = began + DEADLINE.min(goal.release.deadline(1)).max(SILENCE);
+    let deadline = began + goal.release.route_deadline().max(SILENCE);
     // Nothing about the routes may keep good pods from coming back.
     let is_way_back = matches!(program.course, Course::Back { .. });
-    let is_awaited_again = program.steps.iter().skip(run.cursor + 1).any(|step| *step == Step::AwaitRoutes);
+    let may_go_on = is_way_back || *step == Step::AwaitShift;
     let pending = match acceptance(goal, seen.view, run.writes()) {
         Acceptance::InForce => return StepResult::Next,
-        Acceptance::Silent(domain) if run.has_met_silence || seen.waited >= began + SILENCE => {
+        // Silence is no acceptance, so what serves now stays until the controller speaks.
+        Acceptance::Silent(domain) if !may_go_on => unacknowledged(&domain),
+        Acceptance::Silent(_) if run.has_met_silence || seen.waited >= began + SILENCE => {
             run.has_met_silence = true;
-            if !is_awaited_again {
-                run.remark(format!("no controller has said that it serves the route for {domain}"));
-            }
             return StepResult::Next;
         }
-        Acceptance::Silent(domain) => Pending { ends_at: Some(began + SILENCE), ..unanswered(&domain) },
-        Acceptance::Refused(_) if is_way_back || *step == Step::AwaitShift => return StepResult::Next,
+        Acceptance::Silent(domain) => Pending { ends_at: Some(began + SILENCE), ..unacknowledged(&domain) },
+        Acceptance::Refused(_) if may_go_on => return StepResult::Next,
         Acceptance::Refused(words) => Pending::new(Code::RouteRefused, words).hopeless_after(REFUSAL_SECONDS),
         // A canary's pods must stay for as long as a route may still lead to them.
         Acceptance::Outdated(_) if is_way_back && seen.waited >= deadline && *step != Step::AwaitShift => {
@@ -61,6 +60,11 @@ pub(super) fn run_step(program: &Program, step: &Step, goal: &Goal, run: &mut Ru
 
 fn unanswered(domain: &str) -> Pending {
     let message = format!("waiting for the Gateway's controller to take up the route for {domain}");
+    Pending { is_routine: true, ..Pending::new(Code::GatewayUnavailable, message) }
+}
+
+fn unacknowledged(domain: &str) -> Pending {
+    let message = format!("no controller has said that it serves the route for {domain}");
     Pending { is_routine: true, ..Pending::new(Code::GatewayUnavailable, message) }
 }
 
@@ -83,16 +87,22 @@ fn judge(route: &Route, goal: &Goal, view: &View) -> Acceptance {
     let release = &goal.release;
     let Some(gateway) = &release.network.gateway else { return Acceptance::InForce };
     let domain = &route.domain;
-    let (shared, holders): (Vec<_>, Vec<_>) = route
-        .parents
-        .iter()
-        .partition(|(parent, _)| parent.namespace == gateway.namespace && parent.name == gateway.name);
+    let attachment = gateway.domains.iter().find(|(name, _)| ***name == **domain).map(|(_, attachment)| attachment);
     let own_holder = listener_holder(&release.identity.service_id, domain);
+    let sharers = attachment.into_iter().flat_map(|attachment| &attachment.sharers);
+    let other_holders = Vec::from_iter(sharers.map(|service| listener_holder(service, domain)));
+    // While a route moves from another Gateway it names that too, whose answer counts for nothing.
+    let kind_of_holders = holder_kind(gateway.tls).api().0.kind;
+    let holders = Vec::from_iter(route.parents.iter().filter(|(parent, _)| {
+        parent.kind == kind_of_holders && (parent.name == own_holder || other_holders.contains(&parent.name))
+    }));
+    let shared =
+        route.parents.iter().filter(|(parent, _)| parent.namespace == gateway.namespace && parent.name == gateway.name);
     let needs_holder = holders.iter().any(|(parent, _)| parent.name == own_holder);
     // A listener is refused until it has its Secret, and the outcome says that it waits for the issuer.
-    let awaits_issuer = gateway.domains.iter().any(|(name, attachment)| **name == **domain && attachment.awaits_issuer);
+    let awaits_issuer = attachment.is_some_and(|attachment| attachment.awaits_issuer);
     let is_excused = |answer: &&Answer| awaits_issuer && matches!(answer, Answer::Refused(_) | Answer::Unresolved(_));
-    let of_shared = shared.into_iter().map(|(_, answer)| answer).max();
+    let of_shared = shared.map(|(_, answer)| answer).max();
     let of_holders = holders.into_iter().map(|(_, answer)| answer).max();
     let answers = of_shared.into_iter().chain(of_holders.filter(|answer| needs_holder && !is_excused(answer)));
 

@@ -4,10 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::object::parts;
-use crate::model::{
-    gateway::{ParentRef, RouteSpec},
-    text,
-};
+use crate::model::gateway::{Condition, ParentRef, RouteSpec};
 
 #[derive(Clone, Debug)]
 pub struct Route {
@@ -43,16 +40,6 @@ struct ParentStatus {
     conditions: Vec<Condition>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Condition {
-    r#type: String,
-    status: String,
-    reason: String,
-    message: String,
-    observed_generation: Option<i64>,
-}
-
 impl Route {
     pub(super) fn project(json: &Value, generation: i64, lingers: bool) -> Self {
         let spec: RouteSpec = parts::spec(json);
@@ -66,10 +53,15 @@ impl Route {
     }
 }
 
-/// A controller may leave out the parts that have defaults.
+/// A controller may leave out the parts that have defaults. Where a route names a whole Gateway, it may answer for
+/// the listener that took it, as NGINX Gateway Fabric does.
 fn is_same(echoed: &ParentRef, written: &ParentRef) -> bool {
-    let has_namespace = echoed.namespace.is_empty() || echoed.namespace == written.namespace;
-    echoed.name == written.name && echoed.section_name == written.section_name && has_namespace
+    let agrees = |echoed: &str, written: &str| echoed.is_empty() || echoed == written;
+    let has_section = written.section_name.is_none() || echoed.section_name == written.section_name;
+    echoed.name == written.name
+        && has_section
+        && agrees(&echoed.namespace, &written.namespace)
+        && agrees(&echoed.kind, &written.kind)
 }
 
 impl ParentStatus {
@@ -84,12 +76,6 @@ impl ParentStatus {
             }
             _ => Answer::Outdated,
         }
-    }
-}
-
-impl Condition {
-    fn words(&self) -> String {
-        text::clip(format!("{}: {}", self.reason, self.message).trim_end_matches([':', ' ']), 300)
     }
 }
 
@@ -118,5 +104,22 @@ mod tests {
         assert_eq!(answer("public", json!([said("Accepted", "False", 2)])), Answer::Refused("Why".into()));
         let unresolved = json!([accepted, said("ResolvedRefs", "False", 2)]);
         assert_eq!(answer("public", unresolved), Answer::Unresolved("Why".into()));
+    }
+
+    #[test]
+    fn a_listener_may_answer_for_its_gateway_but_not_for_another_listener_or_kind() {
+        let answer = |written: Value, echoed: Value| {
+            let conditions = json!([{"type": "Accepted", "status": "False", "reason": "Why"}]);
+            let json = json!({
+                "spec": {"parentRefs": [written]},
+                "status": {"parents": [{"parentRef": echoed, "conditions": conditions}]},
+            });
+            Route::project(&json, 1, false).parents.remove(0).1
+        };
+        let whole = json!({"kind": "Gateway", "name": "a"});
+        let listener = |name| json!({"kind": "Gateway", "name": "a", "sectionName": name});
+        assert_eq!(answer(whole.clone(), listener("web")), Answer::Refused("Why".into()));
+        assert_eq!(answer(listener("secure"), listener("web")), Answer::Silent);
+        assert_eq!(answer(whole, json!({"kind": "ListenerSet", "name": "a"})), Answer::Silent);
     }
 }

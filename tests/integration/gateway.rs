@@ -42,7 +42,10 @@ async fn a_service_moves_to_the_gateway_and_back_and_loses_no_request() {
         let status = world.cli("status web").await.ok();
         assert_has(&status, &format!("http://{plain}/ -> 8080, https://{domain}/ -> 8080"));
         assert!(!status.contains("SQL differs"), "{status}");
-        assert_has(&world.cli_with("doctor", &GATEWAY, b"").await.stdout, "ok    gateway      edge/public is there");
+        assert_has(
+            &world.cli_with("doctor", &GATEWAY, b"").await.stdout,
+            "ok    gateway      edge/public is programmed",
+        );
 
         replace_worker(&world, worker, &[]).await;
         world.run("rolling_upgrade", "web").await.is("succeeded").says("changed its routes");
@@ -91,7 +94,7 @@ async fn a_tenants_services_share_a_domain_and_no_other_tenant_gets_a_part_of_it
 }
 
 #[tokio::test]
-async fn a_gateway_that_is_missing_or_refuses_fails_only_what_needs_it_and_the_ingress_stays() {
+async fn a_gateway_that_is_missing_unserved_or_refuses_fails_only_what_needs_it_and_the_ingress_stays() {
     let world = World::new().await;
     world.define(&format!("{{id: web, {WEB}, http_rules: [{{domain: NAME.test}}]}}, {{id: inner, {IDLE}}}")).await;
     let worker = world.worker(&[]).await;
@@ -101,7 +104,7 @@ async fn a_gateway_that_is_missing_or_refuses_fails_only_what_needs_it_and_the_i
 
     let setting = format!("{}/own", world.name);
     let env = [("TOWLINE_GATEWAY", &*setting)];
-    replace_worker(&world, worker, &env).await;
+    let worker = replace_worker(&world, worker, &env).await;
     let missing = format!("there is no Gateway {setting}");
     world.run("apply_rule", "web").await.is("failed/gateway_unavailable").says(&missing);
     assert_has(&world.cli_with("doctor", &env, b"").await.exits(1), &missing);
@@ -111,17 +114,53 @@ async fn a_gateway_that_is_missing_or_refuses_fails_only_what_needs_it_and_the_i
     let listener = json!({"name": "web", "protocol": "HTTP", "port": 80, "hostname": format!("other.{domain}"),
                           "allowedRoutes": {"namespaces": {"from": "Same"}}});
     let gateway = json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "Gateway", "metadata": {"name": "own"},
-                         "spec": {"gatewayClassName": "traefik", "listeners": [listener]}});
+                         "spec": {"gatewayClassName": "nobodys", "listeners": [listener]}});
     world.create("gateways", gateway).await;
     let refusal = async {
+        let unserved = format!("Gateway {setting} is not Programmed: no controller of its class nobodys");
+        world.run("apply_rule", "web").await.is("failed/gateway_unavailable").says(&unserved);
+        assert_has(&world.cli_with("doctor", &env, b"").await.exits(1), &unserved);
+
+        // Its controller has served it once, and is gone.
+        let programmed = json!({"status": {"conditions": [{"type": "Programmed", "status": "True"}]}});
+        world.kubectl(&format!("patch gateway own --subresource status --type merge -p {programmed}")).await;
+        world.sql("update towline.services set timeout_seconds = 10").await;
+        let silence = world.run("rolling_upgrade", "web").await.is("timed_out/gateway_unavailable");
+        assert_eq!(silence.says("no controller has said that it serves").rolled_back_to, Some(1));
+        assert_eq!(counts(&world).await, [1, 0, 0]);
+
+        world.kubectl(r#"patch gateway own --type merge -p {"spec":{"gatewayClassName":"traefik"}}"#).await;
         let refused = world.run("apply_rule", "web").await.is("failed/route_refused");
-        assert_eq!(refused.says("NoMatchingListenerHostname").rolled_back_to, Some(1));
+        assert!(refused.says("NoMatchingListenerHostname").rolled_back_to.is_some());
+        assert_eq!(counts(&world).await, [1, 0, 0]);
+
+        // Nor does a route leave a Gateway that serves it for one that refuses it.
+        let worker = replace_worker(&world, worker, &GATEWAY).await;
+        world.run("apply_rule", "web").await.is("succeeded");
+        replace_worker(&world, worker, &env).await;
+        world.run("apply_rule", "web").await.is("failed/route_refused");
     };
     assert_all_served(&under_traffic(INGRESS, Some(&domain), refusal).await);
-    assert_eq!(counts(&world).await, [1, 0, 0]);
+    assert_eq!(counts(&world).await, [0, 1, 0]);
 }
 
-/// The cluster has no controller, so this checks objects, and what a silent controller costs.
+async fn install_cert_manager_definitions(world: &World, plane: &ControlPlane) {
+    for (kind, scope) in [("ClusterIssuer", "Cluster"), ("Certificate", "Namespaced")] {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema = json!({"openAPIV3Schema": {"type": "object"}});
+        let definition = json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{plural}.cert-manager.io")},
+            "spec": {"group": "cert-manager.io", "names": {"kind": kind, "plural": plural}, "scope": scope,
+                     "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]},
+        });
+        let file = world.write_file("definition.json", &definition.to_string());
+        plane.kubectl(&format!("apply -f {file}")).await;
+        plane.kubectl(&format!("wait --for condition=Established -f {file}")).await;
+    }
+}
+
+/// The cluster has no controller, so the test does the part of a Gateway's, and of cert-manager.
 #[tokio::test]
 async fn missing_definitions_fail_only_what_needs_them_until_they_are_installed() {
     let mut world = World::new().await;
@@ -154,15 +193,29 @@ async fn missing_definitions_fail_only_what_needs_them_until_they_are_installed(
         plane.kubectl(&format!("apply -f {}", world.write_file("gateway.yaml", &format!("---\n{gateway}")))).await;
     };
     set_up("None").await;
+    let programmed = json!({"status": {"conditions": [{"type": "Programmed", "status": "True"}]}});
+    plane.kubectl(&format!("patch gateway public -n default --subresource status --type merge -p {programmed}")).await;
     world.run("start", "web").await.is("failed/gateway_unavailable").says("set its `allowedListeners`");
     set_up("All").await;
-    world.run("start", "web").await.is("succeeded").says("no controller has said that it serves the route");
+    world.run("start", "web").await.is("failed/gateway_unavailable").says("the cluster has no cert-manager");
+    install_cert_manager_definitions(&world, &plane).await;
 
     let specs = async |plural: &str| {
         let list: Value =
             serde_json::from_str(&plane.kubectl(&format!("get {plural} -n {} -o json", world.name)).await).unwrap();
         list["items"].as_array().unwrap().clone()
     };
+    let start = world.send_with("start", json!({"service_id": "web"})).await;
+    until_equal(async || specs("httproutes").await.len(), 2).await;
+    for route in specs("httproutes").await {
+        let accepted = json!([{"type": "Accepted", "status": "True"}]);
+        let status =
+            json!({"status": {"parents": [{"parentRef": route["spec"]["parentRefs"][0], "conditions": accepted}]}});
+        let route = format!("httproute {} -n {}", name(&route), world.name);
+        plane.kubectl(&format!("patch {route} --subresource status --type merge -p {status}")).await;
+    }
+    world.outcome(&start).await.is("succeeded").notes("no certificate until cert-manager has issued it");
+
     let set = specs("listenersets").await.remove(0);
     assert_eq!(set["metadata"]["annotations"]["cert-manager.io/cluster-issuer"], "live");
     assert_eq!(

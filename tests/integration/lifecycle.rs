@@ -156,8 +156,8 @@ async fn a_start_costs_only_its_writes_and_an_unchanged_upgrade_nothing() {
     world.run_with("apply_tenant", json!({"tenant_id": world.name})).await.is("succeeded");
     proxy.set(Meddling::None);
     world.run("start", "web").await.is("succeeded");
-    // It reads the two things that are not watched: a namespace with no object of the pool's, and its NetworkPolicy.
-    assert_eq!((proxy.requests().len(), proxy.writes().len()), (9, 7), "{:?}", proxy.requests());
+    // It reads what is not watched: a namespace with no object of the pool's, its NetworkPolicy, and the IngressClass.
+    assert_eq!((proxy.requests().len(), proxy.writes().len()), (10, 7), "{:?}", proxy.requests());
     proxy.set(Meddling::None);
     assert_eq!(world.run("rolling_upgrade", "web").await.is("skipped").release, Some(1));
     assert_eq!(proxy.requests(), [""; 0]);

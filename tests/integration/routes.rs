@@ -35,6 +35,23 @@ async fn a_rule_is_added_changed_and_removed_without_touching_the_pods() {
 }
 
 #[tokio::test]
+async fn a_path_with_escapes_is_served_or_refused() {
+    let files =
+        "config_files: [{path: /www/My Job/index.html, content: job}, {path: /www/café/index.html, content: cafe}]";
+    let rules = "http_rules: [{domain: NAME.test, path: /My%20Job}, {domain: NAME.test, path: /caf%C3%A9}]";
+    let world = World::with(&format!("{{id: web, {WEB}, settle_seconds: 0, {files}, {rules}}}")).await;
+    world.run("start", "web").await.is("succeeded");
+    let domain = format!("{}.test", world.name);
+    for (path, page) in [("My%20Job", "job"), ("caf%C3%A9", "cafe"), ("caf%c3%a9", "cafe")] {
+        until_page(&format!("{INGRESS}/{path}/"), Some(&domain), page).await;
+    }
+    assert_has(&world.cli_with("diff web", &GATEWAY, b"").await.stderr, "Traefik matches no percent-escape");
+
+    world.sql("update towline.http_rules set path = '/a%60b' where path = '/My%20Job'").await;
+    world.run("apply_rule", "web").await.is("failed/invalid_definition").says("may escape only a space");
+}
+
+#[tokio::test]
 async fn https_serves_the_stored_certificate_and_a_bad_one_changes_nothing() {
     let world = World::with("").await;
     let domain = format!("{}.test", world.name);
@@ -143,12 +160,12 @@ async fn grpc_and_https_ports_are_spoken_to_in_their_protocols_by_an_ingress_and
                   --listen-client-urls, 'http://0.0.0.0:9000,https://0.0.0.0:9443'],
         ports: [{port: 9000, protocol: grpc, outer: true}, {port: 9443, protocol: https, outer: true}],
         http_rules: [{domain: rpc.NAME.test, port: 9000, path: /grpc.health.v1.Health},
-                     {domain: NAME.test, port: 9443}]}";
+                     {domain: NAME.test, port: 9443}, {domain: NAME.test, port: 9000, path: /grpc.health.v1.Health}]}";
     world.define(service).await;
-    let check_health = async || {
+    let check_health = async |host: &str| {
         let empty_message = world.write_file("message", "\0\0\0\0\0");
         let line = format!(
-            "-s -m 5 --http2-prior-knowledge -o /dev/null -D - -H host:rpc.{}.test -H content-type:application/grpc \
+            "-s -m 5 --http2-prior-knowledge -o /dev/null -D - -H host:{host}{}.test -H content-type:application/grpc \
              -H te:trailers --data-binary @{empty_message} {INGRESS}/grpc.health.v1.Health/Check",
             world.name
         );
@@ -158,7 +175,10 @@ async fn grpc_and_https_ports_are_spoken_to_in_their_protocols_by_an_ingress_and
         let worker = world.worker(env).await;
         world.run(task, "etcd").await.is("succeeded").notes("trusts the certificate of the `https` port");
         assert!(!world.objects(route, "etcd").await.is_empty());
-        until_true("gRPC is answered", async || check_health().await.contains("grpc-status: 0")).await;
+        // The second domain has a rule for plain HTTP too.
+        for host in ["rpc.", ""] {
+            until_true("gRPC is answered", async || check_health(host).await.contains("grpc-status: 0")).await;
+        }
         let version = async || get(&format!("{INGRESS}/version"), Some(&format!("{}.test", world.name))).await.1;
         until_true("HTTPS is answered", async || version().await.contains("etcdserver")).await;
         world.end_worker(&worker, "TERM").await;

@@ -4,7 +4,7 @@ use anyhow::{anyhow, ensure};
 
 use crate::{
     cluster::Cluster,
-    compose::entrance::obstacle_to_tls,
+    compose::entrance::{not_programmed, obstacle_to_tls},
     db::Db,
     executor::facts::entrance,
     model::{
@@ -23,10 +23,13 @@ pub(super) async fn check_gateway(cluster: &Cluster, key: &Key, settings: &Rende
         return Err(anyhow!(obstacle));
     }
     let gateway = entrance::gateway(cluster, key).await?.map_err(|missing| anyhow!(missing))?;
-    let mut findings = vec![format!("{}/{} is there", key.namespace, key.name)];
+    if let Some(fault) = gateway.fault() {
+        return Err(anyhow!(not_programmed(key, &fault)));
+    }
+    let mut findings = vec![format!("{}/{} is programmed", key.namespace, key.name)];
     findings.extend(obstacle(Kind::GRPCRoute).await?.map(|obstacle| format!("for gRPC, {obstacle}")));
     if settings.gateway_tls == Tls::ListenerSet {
-        let of_tls = obstacle(Kind::ListenerSet).await?.or(obstacle_to_tls(key, &gateway, settings.gateway_tls));
+        let of_tls = obstacle(Kind::ListenerSet).await?.or(obstacle_to_tls(key, &gateway.spec, settings.gateway_tls));
         findings.extend(of_tls.map(|obstacle| format!("for rules with a certificate, {obstacle}")));
     }
     Ok(findings.join("; "))

@@ -13,9 +13,10 @@ use crate::{
     db::{self, Db},
     executor::{Attempt, Halt, Result},
     model::{
-        gateway::ListenersSpec,
+        gateway::LiveGateway,
         kind::{ApiType, Key, Kind},
         labels,
+        name::is_dns_name,
         outcome::{Code, Outcome},
         release::Release,
     },
@@ -82,9 +83,9 @@ fn lacks_definition(kind: Kind) -> String {
 }
 
 /// The inner error says what is missing.
-pub async fn gateway(cluster: &Cluster, key: &Key) -> cluster::Result<std::result::Result<ListenersSpec, String>> {
+pub async fn gateway(cluster: &Cluster, key: &Key) -> cluster::Result<std::result::Result<LiveGateway, String>> {
     if let Some(gateway) = cluster.get::<Value>(&key.path()).await? {
-        return Ok(Ok(ListenersSpec::deserialize(&gateway["spec"])?));
+        return Ok(Ok(LiveGateway::deserialize(&gateway)?));
     }
     let api = key.kind.api();
     if cluster.discover(&GroupVersionKind::gvk(&api.group, &api.version, &api.kind)).await?.is_none() {
@@ -102,16 +103,27 @@ pub async fn in_cluster(
     let mut found = Entrance::default();
     if let Some(key) = &settings.gateway {
         match gateway(cluster, key).await? {
-            Ok(spec) => found.gateway = Some(spec),
+            Ok(live) => {
+                found.gateway_fault = live.fault();
+                found.controller = controller_of(cluster, &live).await?;
+                found.has_asked_for_controller = true;
+                found.gateway = Some(live.spec);
+            }
             Err(missing) => return Ok(Err(Outcome::failed(Code::GatewayUnavailable, missing))),
         }
-    } else if entrance::depends_on_controller(&release.network, settings)
-        || (is_new && settings.ingress_class.is_some())
-    {
+    } else if is_new || entrance::depends_on_controller(&release.network, settings) {
         add_controller(&mut found, cluster, settings.ingress_class.as_deref()).await?;
     }
     add_issuance(&mut found, cluster, release).await?;
     Ok(Ok(found))
+}
+
+async fn controller_of(cluster: &Cluster, gateway: &LiveGateway) -> cluster::Result<Option<String>> {
+    let Some(name) = gateway.spec.gateway_class_name.as_deref().filter(|name| is_dns_name(name)) else {
+        return Ok(None);
+    };
+    let class = cluster.get::<Value>(&ApiType::gateway_class().object_path(None, name)).await?;
+    Ok(class.and_then(|class| class["spec"]["controllerName"].as_str().map(str::to_owned)))
 }
 
 async fn add_controller(found: &mut Entrance, cluster: &Cluster, named: Option<&str>) -> cluster::Result<()> {
@@ -125,6 +137,7 @@ async fn add_controller(found: &mut Entrance, cluster: &Cluster, named: Option<&
         Some(name) => classes.iter().find(|class| class.metadata.name.as_deref() == Some(name)),
         None => classes.iter().find(is_default).or(classes.first().filter(|_| classes.len() == 1)),
     };
+    found.has_asked_for_controller = true;
     found.lacks_class = named.is_some() && class.is_none();
     found.controller = class.and_then(|class| class.spec.as_ref()?.controller.clone());
     Ok(())

@@ -91,7 +91,7 @@ impl<'a> Input<'a> {
         }
         let serving = if self.service.state().open { self.base().map(|base| &base.network) } else { None };
         draft.judge_certificates(serving, self.now)?;
-        let is_new = serving.is_none_or(|serving| serving.http_rules != draft.release.network.http_rules);
+        let is_new = serving.is_none() || self.base() != Some(&draft.release);
         let need = Need::Entrance { of: Box::new(draft.release.outline()), is_new };
         let entrance = need.met_by(&self.facts.entrance)?.as_ref().map_err(Outcome::clone)?;
         Ok(draft.take_entrance(entrance)?)

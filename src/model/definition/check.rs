@@ -120,6 +120,7 @@ impl Service {
                 format_args!("tcp_rules[{at}].port"),
                 "it must be listed under `ports`",
             )?;
+            check_metadata_size(format_args!("tcp_rules[{at}].annotations"), &rule.annotations)?;
         }
         let transport = |rule: &TcpRule| rule.target(&self.ports).map(Port::transport);
         unique("tcp_rules", &self.tcp_rules, "port", |rule| Some((rule.port, transport(rule))))?;

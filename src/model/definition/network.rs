@@ -138,6 +138,9 @@ pub struct TcpRule {
     pub exposure: Exposure,
     /// By default, the cluster picks one.
     pub node_port: Option<PortNumber>,
+    /// For its Service. Only those that the operator allows are passed on.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub annotations: BTreeMap<LabelKey, String>,
 }
 
 impl TcpRule {

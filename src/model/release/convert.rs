@@ -16,14 +16,14 @@ impl From<definition::Port> for Port {
 impl From<definition::HttpRule> for HttpRule {
     fn from(input: definition::HttpRule) -> Self {
         let definition::HttpRule { domain, path, port, certificate, issuer, redirect_https, annotations } = input;
-        Self { domain, path, port, certificate, issuer, redirect_https, annotations }
+        Self { domain, path, port, certificate, issuer, redirect_https, annotations, has_cloud_defaults: false }
     }
 }
 
 impl From<definition::TcpRule> for TcpRule {
     fn from(input: definition::TcpRule) -> Self {
-        let definition::TcpRule { port, protocol, exposure, node_port } = input;
-        Self { port, protocol, exposure, node_port, joins_tcp: false }
+        let definition::TcpRule { port, protocol, exposure, node_port, annotations } = input;
+        Self { port, protocol, exposure, node_port, joins_tcp: false, annotations, has_cloud_defaults: false }
     }
 }
 

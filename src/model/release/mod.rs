@@ -193,6 +193,13 @@ impl Release {
         Duration::from_secs(120 + each * u64::from(replicas))
     }
 
+    /// How long to wait for a Gateway's controller to accept a route.
+    pub fn route_deadline(&self) -> Duration {
+        // GKE commonly takes a minute or two over each change.
+        let usual = if self.network.is_behind_cloud() { 600 } else { 60 };
+        Duration::from_secs(self.timeout_seconds.map_or(usual, |own| own.get()).into())
+    }
+
     /// How long pods that replace good ones must stay up.
     pub fn settling_time(&self) -> Duration {
         if self.is_job() {

@@ -11,6 +11,7 @@ use crate::model::{
     gateway::Tls,
     name::{Alias, Id, LabelKey, ObjectName},
     ports::{self, ListedPort},
+    proxy::Proxy,
     quantity::PortNumber,
     secret::Secret,
 };
@@ -34,6 +35,15 @@ pub struct Network {
     /// No endpoint was the cluster's own when they were taken.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_vetted_endpoints: bool,
+    /// Services name the protocol of each `http` and `grpc` port, for a mesh to read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub names_protocols: bool,
+    /// It has no ports, and a headless Service gives its pods a name in DNS.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_bare_name: bool,
+    /// What served the HTTP rules when they were taken, if it is one that Towline knows.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proxy: Option<Proxy>,
     /// Without one, the HTTP rules are Ingresses.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gateway: Option<Box<Gateway>>,
@@ -88,6 +98,10 @@ pub struct Attachment {
     pub sharers: Vec<Id>,
     /// Its issuer had made no certificate yet.
     pub awaits_issuer: bool,
+    /// It has rules for both gRPC and plain HTTP. A controller may accept only one kind of route for a domain, so all
+    /// of them are HTTPRoutes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mixes_protocols: bool,
 }
 
 impl Network {
@@ -106,6 +120,16 @@ impl Network {
 
     pub fn has_rule_to(&self, protocol: Protocol) -> bool {
         self.http_rules.iter().any(|rule| self.protocol_behind(rule) == Some(protocol))
+    }
+
+    pub fn is_behind_cloud(&self) -> bool {
+        self.proxy.is_some_and(Proxy::is_clouds_own)
+    }
+
+    /// Takes from `other` what only tells which version of Towline has made the network.
+    pub fn take_conventions_of(&mut self, other: &Network) {
+        self.names_protocols = other.names_protocols;
+        self.has_bare_name = other.has_bare_name;
     }
 
     pub fn addresses(&self) -> Vec<Address> {
@@ -181,6 +205,9 @@ pub struct HttpRule {
     pub redirect_https: bool,
     /// All that the definition gave. The operator's list of allowed ones applies when they are rendered.
     pub annotations: BTreeMap<LabelKey, String>,
+    /// Its domain has had the annotations for AWS from the start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_cloud_defaults: bool,
 }
 
 impl HttpRule {
@@ -208,6 +235,12 @@ pub struct TcpRule {
     /// This rule for UDP has no Service of its own, and shares that of the same port's rule for TCP.
     #[serde(default, skip_serializing_if = "is_default")]
     pub joins_tcp: bool,
+    /// All that the definition gave, as for an HTTP rule.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<LabelKey, String>,
+    /// Its load balancer has had the annotations for AWS from the start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_cloud_defaults: bool,
 }
 
 impl TcpRule {

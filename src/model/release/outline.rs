@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Bundle, Canary, Certificate, Container, HouseRules, HttpRule, Network, Options, Pod, PodSpec, Probe, Probes,
-    Release,
+    Release, TcpRule,
 };
 use crate::model::{configs::Configs, name::Id, plugin_config::PluginConfig, secret::Secret};
 
@@ -135,19 +135,26 @@ fn network(whole: &Network) -> Network {
     Network {
         ports: whole.ports.clone(),
         http_rules: whole.http_rules.iter().map(http_rule).collect(),
-        tcp_rules: whole.tcp_rules.clone(),
+        tcp_rules: whole.tcp_rules.iter().map(tcp_rule).collect(),
         certificates: whole.certificates.iter().map(certificate).collect(),
         endpoints: whole.endpoints.clone(),
         probe: whole.probe.as_ref().map(probe),
         has_backends: whole.has_backends,
         has_unique_targets: whole.has_unique_targets,
         has_vetted_endpoints: whole.has_vetted_endpoints,
+        names_protocols: whole.names_protocols,
+        has_bare_name: whole.has_bare_name,
+        proxy: whole.proxy,
         gateway: whole.gateway.clone(),
     }
 }
 
 fn http_rule(whole: &HttpRule) -> HttpRule {
     HttpRule { annotations: BTreeMap::new(), ..whole.clone() }
+}
+
+fn tcp_rule(whole: &TcpRule) -> TcpRule {
+    TcpRule { annotations: BTreeMap::new(), ..whole.clone() }
 }
 
 fn certificate(whole: &Certificate) -> Certificate {

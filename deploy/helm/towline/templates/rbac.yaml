@@ -29,8 +29,10 @@ rules:
   - apiGroups: [gateway.networking.k8s.io]
     resources: [gateways, grpcroutes, httproutes, listenersets]
     verbs: *manage
-  # To say where the ingress controller can't do what a rule asks.
+  # To tell which controller serves the rules, and whether cert-manager has taken up a Gateway's certificate.
   - {apiGroups: [networking.k8s.io], resources: [ingressclasses], verbs: [list]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [gatewayclasses], verbs: [get]}
+  - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [get]}
   # For a tenant's quota, isolation and Pod Security level.
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: &keep [get, list, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *keep}
