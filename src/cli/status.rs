@@ -150,6 +150,7 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
         ("next run", detail.schedule.as_ref().and_then(|schedule| schedule.next_run_in_words())),
         ("routes", Some(text::list(routes.iter().map(|route| format!("{} -> {}", route.from, route.port))))),
         ("endpoints", Some(text::list(&detail.endpoints))),
+        ("claims", Some(text::list(detail.claims.iter().map(|claim| claim.in_words())))),
         ("needs", neighbours(&detail.dependencies)),
         ("needed by", neighbours(&detail.dependants)),
         ("doing", service.task.as_ref().map(|task| format!("{} (task {})", doing(task), task.id))),

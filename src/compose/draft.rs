@@ -199,10 +199,12 @@ impl<'a> Draft<'a> {
 
     /// The frozen template stays while the spec does, even if this version would render it differently.
     fn set_pod(&mut self, spec: PodSpec) -> Result<(), Outcome> {
-        if self.release.pod_spec().is_some_and(|last| self.is_same_pod(last, &spec)) {
-            return Ok(());
+        let resized = self.release.pod_spec().map(|last| with_claim_sizes_of(last, &spec));
+        match (resized.filter(|resized| self.is_same_pod(resized, &spec)), &mut self.release.pod) {
+            (Some(resized), Some(pod)) => pod.spec = resized,
+            _ => self.render(self.plan(spec))?,
         }
-        self.render(self.plan(spec))
+        Ok(())
     }
 
     /// A default strategy is chosen anew when pods are replaced, so it is no change by itself.
@@ -253,6 +255,15 @@ impl<'a> Draft<'a> {
             }
         }
     }
+}
+
+/// The size of a claim is no part of a pod's template.
+fn with_claim_sizes_of(last: &PodSpec, next: &PodSpec) -> PodSpec {
+    let mut resized = last.clone();
+    for (volume, next) in resized.volumes.iter_mut().zip(&next.volumes).filter(|(_, next)| next.kind.is_lasting()) {
+        volume.size.clone_from(&next.size);
+    }
+    resized
 }
 
 fn job(service: &Service) -> Option<Job> {

@@ -4,7 +4,7 @@
 //! the controller has had time to follow, before any of them goes.
 
 use super::{
-    Commit, Decision, Record, Situation, Takeover, Transition,
+    Commit, Decision, Record, Situation, Takeover, Transition, making_do,
     pods::CONFIG,
     routes::{ENDPOINT_SECONDS, ROUTE_SECONDS},
     upgrade,
@@ -99,7 +99,10 @@ impl Weights {
             steps.push(Step::Shift { weight: 0 });
         }
         steps.push(Step::Checkpoint);
-        steps.extend([Step::Apply(vec![Part::Config, Part::Plugins, Part::Budget, Part::Canary]), Step::AwaitCanary]);
+        steps.extend([
+            Step::Apply(vec![Part::Volume, Part::Config, Part::Plugins, Part::Budget, Part::Canary]),
+            Step::AwaitCanary,
+        ]);
         if self.is_raised {
             steps.extend([Step::Pause { seconds: ENDPOINT_SECONDS }, Step::Apply(vec![Part::Network])]);
             if release.network.gateway.is_some() {
@@ -159,7 +162,7 @@ pub fn abort(base: &Numbered, success: Outcome, sequel: Option<Sequel>, situatio
 
 fn back_to_stable_pods(stable: &Release, situation: &Situation) -> Vec<Step> {
     let latest = situation.state.release();
-    promotion(&Transition {
+    let steps = promotion(&Transition {
         from: latest,
         leftover: None,
         to: stable,
@@ -168,7 +171,8 @@ fn back_to_stable_pods(stable: &Release, situation: &Situation) -> Vec<Step> {
         await_ready: true,
         settles: false,
         wakes_plugins: latest.is_some_and(|latest| latest.plugin_configs != stable.plugin_configs),
-    })
+    });
+    making_do::going_back(steps, stable, situation.view)
 }
 
 /// Changes the stable pods, forth or back. A sound canary keeps its share until they are proven, because its own
@@ -180,7 +184,9 @@ pub(super) fn promotion(transition: &Transition) -> Vec<Step> {
     } else if is_worse_than_stable(transition.to, transition.view) {
         [removal(transition.to), pods].concat()
     } else {
-        [pods, vec![Step::Checkpoint], removal(transition.to)].concat()
+        // Without room for both, it makes way for the stable side's new pods.
+        let making_way = [lower_to(0, transition.to), vec![Step::Prune(vec![Part::Canary])]].concat();
+        [making_do::with_remedy(pods, making_way), vec![Step::Checkpoint], removal(transition.to)].concat()
     }
 }
 

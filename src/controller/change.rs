@@ -1,7 +1,7 @@
 //! Turns the release that a handler has composed into a program, or finds that there is nothing to do.
 
 use super::{
-    Commit, Decision, Record, Situation, Takeover, Transition, reach,
+    Commit, Decision, Record, Situation, Takeover, Transition, making_do, reach,
     settling::{self, replaces_good_pods},
     upgrade,
 };
@@ -13,7 +13,9 @@ use crate::{
         release::{CanaryEnd, Candidate, Purpose, Release, Withdrawn},
         text,
     },
-    rollout::{self, Course, Findings, Goal, Program, Reach, Sequel, Step, WayBack, missing_objects, plan, volumes},
+    rollout::{
+        self, Course, Findings, Goal, Program, Reach, Sequel, Step, WayBack, growth, missing_objects, plan, volumes,
+    },
 };
 
 /// What a handler asks for.
@@ -72,7 +74,7 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     if let Err(refusal) = check_volumes(&proposal, situation) {
         return refusal.into();
     }
-    let steps = list_steps(&proposal, situation);
+    let steps = with_growth(list_steps(&proposal, situation), &proposal.release, situation);
     let record = record(&proposal, &steps, situation);
     let way_back = way_back(&proposal, &record, situation);
     let Proposal { release, open, success, notes, sequel, .. } = proposal;
@@ -207,7 +209,10 @@ fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
         settles: settling::is_due(proposal, situation),
         wakes_plugins: latest.is_some_and(|latest| has_other_plugin_configs(latest, &proposal.release)),
     };
-    let steps = reach::steps(proposal.reach, &transition);
+    let mut steps = reach::steps(proposal.reach, &transition);
+    if matches!(proposal.source, Source::Release(_)) {
+        steps = making_do::going_back(steps, &proposal.release, situation.view);
+    }
     let Some(latest) = latest else { return steps };
     // A finished candidate's task may have left work undone, which only a change of everything does by itself.
     let is_finished = situation.takeover() == Some(Takeover::Finished);
@@ -221,6 +226,16 @@ fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
         [steps, upgrade::remainder()].concat()
     };
     steps.push(Step::MarkStable);
+    steps
+}
+
+/// A claim grows before any pod is replaced, unless it is bound only then. The wait comes last, because a driver may
+/// need the pod to be replaced.
+fn with_growth(mut steps: Vec<Step>, release: &Release, situation: &Situation) -> Vec<Step> {
+    let applies_volumes = steps.iter().any(|step| matches!(step, Step::Apply(parts) if parts.contains(&Part::Volume)));
+    if applies_volumes && growth::is_due(release, situation.view) {
+        steps.extend([Step::Apply(vec![Part::Volume]), Step::AwaitCapacity]);
+    }
     steps
 }
 

@@ -1,6 +1,6 @@
 //! Goes back after a change has failed. The outcome then tells of both.
 
-use super::{Commit, Decision, Record, Situation, Transition, builds, canary, reach, stop};
+use super::{Commit, Decision, Record, Situation, Transition, builds, canary, making_do, reach, stop};
 use crate::{
     model::{
         definition::Strategy,
@@ -158,7 +158,7 @@ impl Undo<'_> {
                     settles: false,
                     wakes_plugins: self.failed.plugin_configs != to.plugin_configs,
                 };
-                reach::steps(way_back.reach, &transition)
+                making_do::going_back(reach::steps(way_back.reach, &transition), to, self.situation.view)
             }
             _ => stop::back_to_closed(target.is_some()),
         };

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Attempt, Halt, Result,
-    facts::{borrowed::Borrowed, budgets, endpoints, entrance, imports, tags},
+    facts::{borrowed::Borrowed, budgets, endpoints, entrance, imports, room, tags},
     namespace, read,
 };
 use crate::{
@@ -106,6 +106,11 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, snapshot: &Snaps
             let context = attempt.context;
             let found = budgets::obstacle(&context.cluster, &context.settings.pool, &namespace, &pod_labels).await;
             facts.budget_obstacle = Some(attempt.or_blame(found, "list the disruption budgets").await?);
+        }
+        Need::Room { namespace } => {
+            let owner = Owner::new(&namespace, service);
+            let found = Box::pin(room::find(&attempt.context.cluster, &attempt.context.store, &owner)).await;
+            facts.room = Some(attempt.or_blame(found, "read the quota").await?);
         }
         Need::EndpointObstacles { namespace, addresses } => {
             facts.endpoint_obstacles = Some(Box::pin(endpoints::obstacles(attempt, &namespace, addresses)).await?);

@@ -56,7 +56,9 @@ impl<'a> Writer<'a> {
                 let patch =
                     json!({"metadata": {"uid": claim.uid}, "spec": {"resources": {"requests": {"storage": size}}}});
                 let result = attempt.write(attempt.context.cluster.patch(&claim.key, &patch)).await?;
-                attempt.or_blame(result, format!("grow {} to {size}", claim.key)).await.map(drop)
+                let answer = attempt.or_blame(result, format!("grow {} to {size}", claim.key)).await?;
+                self.overlay.add(Object::project(claim.key.kind, &answer));
+                Ok(())
             }
             Action::Nudge { pod, round } => self.nudge(&pod, round).await,
             Action::Delete(object) => self.delete_object(&object, object.key.kind.owns_pods()).await,

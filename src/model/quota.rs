@@ -1,6 +1,8 @@
 //! Reads the API server's refusal of something that exceeds a quota. That ends in
 //! `requested: cpu=2,pods=1, used: cpu=1,pods=1, limited: cpu=1,pods=1`.
 
+pub mod room;
+
 use std::collections::BTreeMap;
 
 use super::{quantity, text};
@@ -18,15 +20,20 @@ pub fn shortfall(reason: &str, objects: usize) -> Option<String> {
     let mut lacks = Vec::new();
     for (name, wanted) in amounts(reason, "requested: ") {
         let lack = wanted * objects as f64 + used.get(name)? - limits.get(name)?;
-        // Amounts are read as floats, which can be a hair above what was written.
-        let in_units = |unit: f64| (lack / unit - 1e-6).ceil();
-        lacks.push(match name.rsplit(['.', '-']).next() {
-            Some("cpu") => format!("{}m of {name}", in_units(1e-3)),
-            Some("memory" | "storage") => format!("{}Mi of {name}", in_units(1024.0 * 1024.0)),
-            _ => format!("{} of {name}", in_units(1.0)),
-        });
+        lacks.push(in_words(name, lack));
     }
     (!lacks.is_empty()).then(|| text::list(lacks))
+}
+
+/// An amount of a quota's resource, rounded up to the units of a definition.
+pub fn in_words(name: &str, amount: f64) -> String {
+    // Amounts are read as floats, which can be a hair above what was written.
+    let in_units = |unit: f64| (amount / unit - 1e-6).ceil();
+    match name.rsplit(['.', '-']).next() {
+        Some("cpu") => format!("{}m of {name}", in_units(1e-3)),
+        Some("memory" | "storage") => format!("{}Mi of {name}", in_units(1024.0 * 1024.0)),
+        _ => format!("{} of {name}", in_units(1.0)),
+    }
 }
 
 fn amounts<'a>(reason: &'a str, heading: &str) -> BTreeMap<&'a str, f64> {

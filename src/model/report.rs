@@ -203,6 +203,8 @@ pub struct ServiceDetail {
     pub settings: Vec<super::setting::Setting>,
     #[serde(default)]
     pub pods: Vec<PodSummary>,
+    #[serde(default)]
+    pub claims: Vec<ClaimSummary>,
     /// Of a third-party service, as they are released.
     pub endpoints: Vec<EndpointSummary>,
     pub routes: Vec<RouteSummary>,
@@ -284,6 +286,29 @@ pub struct PodSummary {
     pub node: Option<String>,
     pub ip: Option<String>,
     pub created_at: Time,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ClaimSummary {
+    pub name: String,
+    /// The size that it asks for.
+    pub request: String,
+    /// What its volume really has, once it is bound.
+    pub capacity: Option<String>,
+    /// What its driver says, while that is at work on its size.
+    pub resizing: Option<String>,
+}
+
+impl ClaimSummary {
+    pub fn in_words(&self) -> String {
+        let Self { name, request, capacity, resizing } = self;
+        let size = match capacity {
+            Some(capacity) if super::quantity::parse(capacity) >= super::quantity::parse(request) => capacity.clone(),
+            Some(capacity) => format!("{capacity} of {request}"),
+            None => "not bound".into(),
+        };
+        format!("{name} ({})", super::text::list([&size].into_iter().chain(resizing)))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -2,7 +2,7 @@
 //!
 //! A workload is changed as JSON, because the types would drop what they don't know of its frozen template.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use k8s_openapi::{
     api::{apps::v1 as apps, discovery::v1 as discovery},
@@ -15,7 +15,10 @@ use super::{
     Manifest,
     fields::{int, to_json},
 };
-use crate::model::{kind::Kind, labels};
+use crate::model::{
+    kind::{Key, Kind},
+    labels::{self, Part},
+};
 
 /// Longer than any deadline, and shorter than the Deployment's own, as Kubernetes demands.
 const NEVER_AVAILABLE_SECONDS: i32 = i32::MAX / 2;
@@ -36,6 +39,35 @@ pub fn with_partition(mut workload: Manifest) -> Manifest {
         }
     }
     workload
+}
+
+/// A StatefulSet whose claim templates keep these sizes, because Kubernetes lets nobody change them.
+pub fn with_claim_sizes(mut workload: Manifest, sizes: &BTreeMap<String, String>) -> Manifest {
+    let templates = workload.json.pointer_mut("/spec/volumeClaimTemplates").and_then(Value::as_array_mut);
+    for template in templates.into_iter().flatten() {
+        if let Some(size) = template["metadata"]["name"].as_str().and_then(|name| sizes.get(name)) {
+            template["spec"]["resources"]["requests"]["storage"] = size.clone().into();
+        }
+    }
+    workload
+}
+
+/// The claim that a StatefulSet would make from one of its templates, for the member with that number.
+pub fn member_claim(workload: &Manifest, template: &Value, ordinal: u32) -> Manifest {
+    let volume = template["metadata"]["name"].as_str().unwrap_or_default();
+    let name = format!("{volume}-{}-{ordinal}", workload.key.name);
+    let key = Key { kind: Kind::PersistentVolumeClaim, namespace: workload.key.namespace.clone(), name };
+    let api = key.kind.api();
+    let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": template["metadata"]["labels"]});
+    let json = json!({"apiVersion": api.api_version, "kind": api.kind, "metadata": metadata, "spec": template["spec"]});
+    Manifest { key, part: Part::Volume, json }
+}
+
+/// A Deployment that removes one old pod before its successor is there.
+pub fn making_room(workload: &Manifest) -> Manifest {
+    let mut variant = workload.clone();
+    variant.json["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] = 1.into();
+    variant
 }
 
 /// A workload without pods, which remembers the count that it had.

@@ -11,7 +11,7 @@ use crate::{
         setting::Setting,
     },
     render::RenderSettings,
-    store::pod,
+    store::{claim, pod},
 };
 
 pub async fn pending(db: &Db, pool: &str, service: &str) -> db::Result<Vec<String>> {
@@ -32,7 +32,8 @@ pub async fn service_detail(db: &Db, pool: &str, service: &str) -> db::Result<Op
     let timetable = state.filter(|state| state.open).and_then(|state| state.release()?.timetable());
     let schedule = timetable.map(|timetable| ScheduleSummary::new(timetable, Time::now()));
     let pods = db.mirrored_pods(service).await?.into_iter().map(pod::summarise).collect();
-    Ok(Some(ServiceDetail { pods, pending: differences(db, pool, &snapshot), settings, schedule, ..detail }))
+    let claims = db.mirrored_claims(service).await?.into_iter().map(claim::summarise).collect();
+    Ok(Some(ServiceDetail { pods, claims, pending: differences(db, pool, &snapshot), settings, schedule, ..detail }))
 }
 
 /// One service's rows must not take the report on all the others with them, so only an outage is an error.

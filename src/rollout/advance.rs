@@ -9,11 +9,11 @@ use super::{
     Action, Carryover, Course, Effect, Failure, Goal, Next, Pending, Program, Read, Report, Run, Seen, Selection,
     Setback, Step, Wait, canary, collector,
     crashes::Crashes,
-    job, plan,
+    growth, job, plan,
     pods::Look,
     program::no_release,
     removal::{Leftovers, Removal},
-    routes,
+    room, routes,
     step::StepResult,
     verdict,
     waiting::Judgement,
@@ -206,6 +206,9 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
         (Step::Shrink { .. }, None, Some(goal)) => Look { program, goal, run, seen }.shrink(),
         (Step::AwaitSurge, None, Some(goal)) => Look { program, goal, run, seen }.await_surge(),
         (Step::AwaitReady, None, Some(goal)) => Look { program, goal, run, seen }.await_ready(),
+        (Step::AwaitRoom { remedy }, None, Some(goal)) => room::await_room(*remedy, Look { program, goal, run, seen }),
+        (Step::ReplaceInPlace, None, Some(goal)) => write(room::replacement_in_place(goal, run, view)),
+        (Step::AwaitCapacity, None, Some(goal)) => growth::await_capacity(goal, run, seen),
         (Step::AwaitCount, None, Some(goal)) => Look { program, goal, run, seen }.await_count(),
         (Step::Settle, None, Some(goal)) => Look { program, goal, run, seen }.settle(),
         (Step::AwaitRoutes | Step::AwaitShift, None, Some(goal)) => routes::run_step(program, step, goal, run, seen),
@@ -235,7 +238,7 @@ pub fn has_work(steps: &[Step], goal: &Goal, view: &View, writes: &[Write]) -> b
         Step::AwaitCanary => !canary::is_up(&goal.release, view, writes),
         Step::AwaitCanaryGone => !canary::surplus(&goal.release, view).is_empty(),
         Step::AwaitRoutes => routes::have_work(goal, view, writes),
-        Step::AwaitVacancy(_) | Step::MarkStable | Step::ReleaseDomains => false,
+        Step::AwaitVacancy(_) | Step::AwaitCapacity | Step::MarkStable | Step::ReleaseDomains => false,
         _ => true,
     })
 }
@@ -313,6 +316,7 @@ fn fail(program: &Program, step: &Step, run: &Run, outcome: Outcome) -> Effect {
 fn setback(step: &Step, outcome: &Outcome) -> Setback {
     match step {
         Step::AwaitReady
+        | Step::AwaitRoom { .. }
         | Step::AwaitCount
         | Step::AwaitSurge
         | Step::Settle

@@ -66,10 +66,12 @@ pub(super) fn hold(program: &Program, seconds: u64, goal: &Goal, run: &mut Run, 
 /// A canary has its share for as long as the stable side gets its pod, so its failure is that of the promotion.
 pub(super) fn failure_in_promotion(program: &Program, step: &Step, run: &Run, seen: &Seen) -> Option<StepResult> {
     let is_promotion = program.way_back_at(run.cursor)?.reach == Reach::Promotion;
-    if !is_promotion || !matches!(step, Step::AwaitReady | Step::Settle) || !seen.view.has_canary() {
+    if !is_promotion || !matches!(step, Step::AwaitRoom { .. } | Step::AwaitReady | Step::Settle) {
         return None;
     }
     let side = seen.view.canary_side();
+    // It may have been removed to make room.
+    side.live_workload()?;
     let ailment = ailment(&side, seen.goal?.release.fails_fast()).filter(|ailment| !ailment.may_pass())?;
     Some(await_verdict(failure(&ailment, run), seen))
 }

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use serde_json::Value;
 
-use super::{Action, Goal, volumes};
+use super::{Action, Goal, growth};
 use crate::{
     model::{
         digest,
@@ -27,8 +27,8 @@ use crate::{
 pub fn apply(goal: &Goal, parts: &[Part], view: &View, writes: &[Write]) -> Vec<Action> {
     let mut actions = Vec::new();
     if parts.contains(&Part::Volume) {
-        let growth = volumes::growth(&goal.release, view).into_iter();
-        actions.extend(growth.map(|(claim, size)| Action::Grow { claim, size }));
+        actions.extend(growth::of_claims(&goal.release, view));
+        actions.extend(growth::claims_of_new_members(goal, view));
     }
     // An autoscaler that is switched off must go before the count is set.
     if parts.contains(&Part::Autoscaler) {
@@ -94,7 +94,9 @@ pub fn prunable(goal: &Goal, parts: &[Part], view: &View) -> Vec<Arc<Object>> {
 pub fn scale(goal: &Goal, from: u32, view: &View, writes: &[Write]) -> Vec<Action> {
     match goal.workload() {
         Some(manifest) if view.get(&manifest.key).is_some() => {
-            vec![Action::SetCount { manifest: manifest.clone(), from }]
+            let mut actions = growth::claims_of_new_members(goal, view);
+            actions.push(Action::SetCount { manifest: manifest.clone(), from });
+            actions
         }
         _ => apply(goal, &[Part::Workload], view, writes),
     }
@@ -133,7 +135,15 @@ pub fn empty(goal: &Goal, view: &View) -> Vec<Action> {
     if old_pods(&goal.release, view) == 0 {
         return Vec::new();
     }
-    vec![Action::Empty(variants::emptied(manifest, count(&goal.release, view)))]
+    let emptied = variants::emptied(manifest, count(&goal.release, view));
+    vec![Action::Empty(with_live_claim_sizes(emptied, view.workload().map(|(live, _)| live)))]
+}
+
+fn with_live_claim_sizes(workload: Manifest, live: Option<&Object>) -> Manifest {
+    match live.map(|live| &live.detail) {
+        Some(Detail::Workload(live)) => variants::with_claim_sizes(workload, &live.claim_sizes),
+        _ => workload,
+    }
 }
 
 pub fn surge(goal: &Goal, view: &View, writes: &[Write]) -> Vec<Action> {
@@ -258,7 +268,8 @@ fn replicas_of(workload: &Manifest, release: &Release, live: Option<&Object>) ->
 /// The manifest, with what others are in charge of taken from the live object.
 pub fn respecting(manifest: &Manifest, release: &Release, live: Option<&Object>) -> Value {
     if manifest.key.kind.is_workload() {
-        return variants::with_partition(variants::with_count(manifest, replicas_of(manifest, release, live))).json;
+        let counted = variants::with_count(manifest, replicas_of(manifest, release, live));
+        return with_live_claim_sizes(variants::with_partition(counted), live).json;
     }
     match live.map(|live| &live.detail) {
         Some(Detail::Endpoints(known)) if known.is_barred => variants::still_barred(manifest, &known.addresses).json,

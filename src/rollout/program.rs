@@ -190,6 +190,15 @@ pub enum Step {
     /// Starts the new pods, and holds on to the old ones.
     Surge,
     AwaitSurge,
+    /// Waits like [`Step::AwaitReady`], and then skips the next `remedy` steps. If the new pods lack room, it goes on
+    /// to those, which make some.
+    AwaitRoom {
+        remedy: usize,
+    },
+    /// Lets a Deployment remove each old pod before its successor is there.
+    ReplaceInPlace,
+    /// Gives the claims time to grow, and says what they have.
+    AwaitCapacity,
     /// Makes the kubelet refresh the pods' mounted config.
     NudgePods {
         round: u8,
@@ -443,12 +452,13 @@ mod tests {
     use super::*;
 
     /// Programs as released versions stored them. These files never change.
-    const GOLDEN: [&str; 5] = [
+    const GOLDEN: [&str; 6] = [
         include_str!("golden/format-2.json"),
         include_str!("golden/format-2-canaries.json"),
         include_str!("golden/format-2-jobs.json"),
         include_str!("golden/schema-52.json"),
         include_str!("golden/schema-54.json"),
+        include_str!("golden/schema-55-room.json"),
     ];
 
     #[test]

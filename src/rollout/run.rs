@@ -25,6 +25,8 @@ pub struct Run {
     pub(super) replaced: BTreeSet<String>,
     /// The count that it has last set, on the way down to the release's.
     pub(super) lowered_to: Option<u32>,
+    /// Since when a new pod has lacked room, as a time that the task had waited.
+    pub(super) short_of_room_since: Option<Duration>,
     /// `None` until a pod crashes.
     pub(super) crashes: Option<Crashes>,
     /// It has waited in vain for a word on its routes, and need not do so again.
@@ -81,7 +83,10 @@ impl Run {
 
     /// A success will mention this.
     pub fn remark(&mut self, remark: impl Into<String>) {
-        self.remarks.push(remark.into());
+        let remark = remark.into();
+        if !self.remarks.contains(&remark) {
+            self.remarks.push(remark);
+        }
     }
 
     fn writes_without(&mut self, key: &Key) -> &mut Vec<Write> {

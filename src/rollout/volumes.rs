@@ -9,14 +9,14 @@ use crate::{
         release::{Release, ServiceState},
     },
     render::volumes::{Claim, claims},
-    store::{Detail, Object, View, object},
+    store::{Detail, Object, View, claim},
 };
 
 /// Each live claim, with the volume that it was made for.
-fn matched<'a>(
+pub(super) fn matched<'a>(
     release: &'a Release,
     view: &'a View,
-) -> impl Iterator<Item = (Claim<'a>, &'a Arc<Object>, &'a object::Claim)> {
+) -> impl Iterator<Item = (Claim<'a>, &'a Arc<Object>, &'a claim::Claim)> {
     view.iter().filter_map(|object| match &object.detail {
         Detail::Claim(live) if !object.terminating => {
             Some((claims(release).find(|claim| claim.covers(&object.key.name))?, object, &**live))
@@ -25,13 +25,8 @@ fn matched<'a>(
     })
 }
 
-fn bytes(claim: &Claim) -> f64 {
+pub(super) fn bytes(claim: &Claim) -> f64 {
     quantity::parse(claim.size()).unwrap_or(0.0)
-}
-
-pub fn growth(release: &Release, view: &View) -> Vec<(Arc<Object>, String)> {
-    let small = matched(release, view).filter(|(claim, _, live)| live.bytes < bytes(claim));
-    small.map(|(claim, object, _)| (object.clone(), claim.size().to_owned())).collect()
 }
 
 /// Refuses a definition whose volumes can't be had from those that exist.
@@ -49,8 +44,10 @@ pub fn check(release: &Release, state: &ServiceState, view: &View) -> Result<(),
 fn check_claims(release: &Release, view: &View) -> Result<(), Outcome> {
     for (claim, _, live) in matched(release, view) {
         let class = claim.volume.storage_class.as_deref();
-        let obstacle = if live.bytes > bytes(&claim) {
-            format!("shrink from {}Mi to {}", (live.bytes / 1024.0 / 1024.0).ceil(), claim.size())
+        // A growth that has not come about is no reason to refuse a smaller one.
+        let size = live.capacity.as_ref().filter(|has| has.bytes < live.request.bytes).unwrap_or(&live.request);
+        let obstacle = if size.bytes > bytes(&claim) {
+            format!("shrink from {} to {}", size.text, claim.size())
         } else if live.access_mode != claim.access_mode() {
             "change its type".into()
         } else if class.is_some() && class != live.class.as_deref() {
@@ -67,16 +64,17 @@ fn check_claims(release: &Release, view: &View) -> Result<(), Outcome> {
     Ok(())
 }
 
-/// Refuses to change the claim templates of a StatefulSet that exists.
+/// Refuses to change the claim templates of a StatefulSet that exists. Their sizes may differ, because its claims grow
+/// without them.
 pub fn check_templates(old: &Release, new: &Release) -> Result<(), Outcome> {
     let templates = |release| {
         let per_replica = claims(release).filter(|claim| claim.per_replica);
-        Vec::from_iter(per_replica.map(|claim| (claim.size().to_owned(), &claim.volume.storage_class, claim.name)))
+        Vec::from_iter(per_replica.map(|claim| (&claim.volume.storage_class, claim.name)))
     };
     if templates(old) == templates(new) {
         return Ok(());
     }
-    let message = "a running stateful service can't add, remove or resize a persistent volume: \
+    let message = "a running stateful service can't add or remove a persistent volume: \
                    stop it, then start it, which keeps the data";
     Err(Outcome::failed(Code::ImmutableChange, message))
 }

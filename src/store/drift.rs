@@ -12,6 +12,7 @@ use super::{
 use crate::{
     model::{
         kind::{Key, Kind},
+        quantity,
         release::{Release, Write},
         text,
     },
@@ -23,6 +24,8 @@ use crate::{
 pub struct Expected {
     pub open: bool,
     keys: Box<[Key]>,
+    /// For each volume that every member has a claim of: the start of their names, and their size.
+    member_claims: Box<[(String, String)]>,
     /// `None` for a service without pods of its own.
     pub pods: Option<ExpectedPods>,
     pub canary: Option<Box<ExpectedCanary>>,
@@ -87,7 +90,10 @@ impl Expected {
                 pods,
             })
         });
-        Self { open, keys: objects.into_iter().map(|object| object.key).collect(), pods, canary, deadline }
+        let per_member = render::volumes::claims(release).filter(|claim| open && claim.per_replica);
+        let member_claims = per_member.map(|claim| (format!("{}-", claim.name), claim.size().to_owned())).collect();
+        let keys = objects.into_iter().map(|object| object.key).collect();
+        Self { open, keys, member_claims, pods, canary, deadline }
     }
 }
 
@@ -131,6 +137,7 @@ pub fn find(expected: &Expected, is_candidate: bool, writes: &[Write], view: &Vi
     }
     if !is_candidate {
         differences.extend(strays(expected, view));
+        differences.extend(small_claims(expected, view));
     }
     let claims = view.iter().filter(|object| object.key.kind == Kind::PersistentVolumeClaim && object.terminating);
     let mut doomed_claims = Vec::from_iter(claims.map(|claim| &claim.key));
@@ -197,6 +204,23 @@ fn strays(expected: &Expected, view: &View) -> Vec<Difference> {
     let why = if expected.open { "is not in the release" } else { "exists, though the service is stopped" };
     // They share a subject, or a controller that makes them under new names would be fought for ever.
     keys.into_iter().map(|key| Difference { subject: "strays".into(), words: format!("{key} {why}") }).collect()
+}
+
+/// A StatefulSet makes claims of the size that it began with, as for a member that its autoscaler adds.
+fn small_claims(expected: &Expected, view: &View) -> Vec<Difference> {
+    let mut differences = Vec::new();
+    for object in view.iter().filter(|object| !object.terminating) {
+        if let Detail::Claim(claim) = &object.detail
+            && let Some((_, size)) = expected.member_claims.iter().find(|(start, _)| object.key.name.starts_with(start))
+            && claim.bound
+            && Some(claim.request.bytes) < quantity::parse(size)
+        {
+            let words = format!("{} asks for {}, released {size}", object.key, claim.request.text);
+            differences.push(Difference::new(&object.key, "size", words));
+        }
+    }
+    differences.sort_by(|one, other| one.subject.cmp(&other.subject));
+    differences
 }
 
 fn join(differences: &[Difference]) -> String {

@@ -7,6 +7,7 @@ pub mod accounts;
 pub mod addresses;
 pub mod builds;
 pub mod canary;
+pub mod claim;
 pub mod drift;
 pub mod job;
 pub mod life;

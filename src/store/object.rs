@@ -4,10 +4,12 @@
 
 pub(super) mod parts;
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::{
     api::{
         apps::v1::{DeploymentStatus, StatefulSetStatus, StatefulSetUpdateStrategy},
-        core::v1::{PersistentVolumeClaimSpec, PersistentVolumeClaimStatus, PodStatus, ServiceSpec},
+        core::v1::{PersistentVolumeClaim, PodStatus, ServiceSpec},
         discovery::v1::Endpoint,
         networking::v1::IngressSpec,
     },
@@ -19,6 +21,7 @@ use serde_json::Value;
 use self::parts::{annotation, count, label, non_empty};
 use super::{
     Owner,
+    claim::Claim,
     job::{Job, JobPod},
     life::Life,
     managers::{self, Edits},
@@ -30,7 +33,6 @@ use crate::{
         digest,
         kind::{Key, Kind},
         labels::{self, Part},
-        quantity,
         release::{Imprint, Probe},
     },
     render::variants,
@@ -91,14 +93,8 @@ pub struct Workload {
     pub paused: bool,
     /// How many of a StatefulSet's members are kept from being updated.
     pub partition: u32,
-}
-
-#[derive(Clone, Debug)]
-pub struct Claim {
-    pub bytes: f64,
-    pub class: Option<String>,
-    pub access_mode: String,
-    pub bound: bool,
+    /// The size in each of a StatefulSet's claim templates, by its name.
+    pub claim_sizes: BTreeMap<String, String>,
 }
 
 /// A third-party service's EndpointSlice, or its ExternalName Service.
@@ -147,7 +143,9 @@ impl Object {
                 Detail::JobPod(Box::new(JobPod::project(&metadata, &status, &parts::scheduling_gates(json), pod)))
             }
             Kind::Pod => Detail::Pod(Box::new(pod(&metadata, &parts::status(json), json))),
-            Kind::PersistentVolumeClaim => Detail::Claim(Box::new(claim(parts::spec(json), parts::status(json)))),
+            Kind::PersistentVolumeClaim => {
+                Detail::Claim(Box::new(Claim::project(parts::spec(json), parts::status(json))))
+            }
             Kind::EndpointSlice => Detail::Endpoints(Box::new(endpoint_slice(&metadata, parts::endpoints(json)))),
             Kind::Service => service(&metadata, parts::spec(json), unbarred.is_some()),
             Kind::Ingress => lingering_domain(&metadata, json).map_or(Detail::None, Detail::LingeringDomain),
@@ -255,6 +253,7 @@ fn deployment(metadata: &ObjectMeta, json: &Value) -> Workload {
         failure: failure.and_then(|condition| non_empty(&condition.message)),
         paused: spec.paused,
         partition: 0,
+        claim_sizes: BTreeMap::new(),
     }
 }
 
@@ -273,7 +272,12 @@ fn stateful_set(metadata: &ObjectMeta, json: &Value) -> Workload {
         failure: None,
         paused: false,
         partition: count(spec.update_strategy.rolling_update.and_then(|update| update.partition)),
+        claim_sizes: spec.volume_claim_templates.into_iter().filter_map(claim_size).collect(),
     }
+}
+
+fn claim_size(template: PersistentVolumeClaim) -> Option<(String, String)> {
+    Some((template.metadata.name?, template.spec?.resources?.requests?.remove("storage")?.0))
 }
 
 fn job(metadata: &ObjectMeta, json: &Value) -> Job {
@@ -290,6 +294,7 @@ struct WorkloadSpec {
     paused: bool,
     update_strategy: StatefulSetUpdateStrategy,
     template: Template,
+    volume_claim_templates: Vec<PersistentVolumeClaim>,
 }
 
 #[derive(Default, Deserialize)]
@@ -307,16 +312,6 @@ impl WorkloadSpec {
 fn pod(metadata: &ObjectMeta, status: &PodStatus, json: &Value) -> Pod {
     let builds = super::builds::project(json, status);
     Pod { life: Life::project(parts::spec(json), status), builds, ..Pod::project(metadata, status) }
-}
-
-fn claim(spec: PersistentVolumeClaimSpec, status: PersistentVolumeClaimStatus) -> Claim {
-    let requests = spec.resources.and_then(|resources| resources.requests).unwrap_or_default();
-    Claim {
-        bytes: requests.get("storage").and_then(|size| quantity::parse(&size.0)).unwrap_or(0.0),
-        class: non_empty(&spec.storage_class_name),
-        access_mode: spec.access_modes.into_iter().flatten().next().unwrap_or_default(),
-        bound: status.phase.as_deref() == Some("Bound"),
-    }
 }
 
 fn service(metadata: &ObjectMeta, spec: ServiceSpec, is_barred: bool) -> Detail {

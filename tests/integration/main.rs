@@ -50,6 +50,7 @@ mod recovery;
 mod releases;
 mod rights;
 mod risks;
+mod room;
 mod routes;
 mod schema;
 mod sealing;

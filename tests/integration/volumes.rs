@@ -1,5 +1,7 @@
 //! Stateful services and their data.
 
+use reqwest::Method;
+
 use crate::support::*;
 
 const DATA: &str = "{name: data, path: /data, size: 2Gi}";
@@ -58,7 +60,7 @@ async fn what_cannot_change_in_place_is_refused_before_any_write() {
         ("{name: data, path: /data, size: 2Gi, storage_class: fast}", "storage class"),
         ("{name: data, path: /data, size: 2Gi, type: shared}", "change its type"),
         ("", "stop it, then start it"),
-        ("{name: data, path: /data, size: 5Gi}", "stop it, then start it"),
+        ("{name: data, path: /data, size: 2Gi}, {name: more, path: /more}", "stop it, then start it"),
     ];
     for (volumes, reason) in refusals {
         world.define(&stateful(volumes)).await;
@@ -68,7 +70,78 @@ async fn what_cannot_change_in_place_is_refused_before_any_write() {
     assert_eq!(world.object("statefulsets", "db").await["metadata"]["generation"], 1);
     world.run("stop", "db").await.is("succeeded");
     world.run("start", "db").await.is("succeeded");
-    assert_eq!(world.object("persistentvolumeclaims", "db").await["spec"]["resources"]["requests"]["storage"], "5Gi");
+    assert_eq!(world.objects("persistentvolumeclaims", "db").await.len(), 2);
+}
+
+async fn requests(world: &World, service: &str) -> Vec<String> {
+    let claims = world.objects("persistentvolumeclaims", service).await;
+    claims.iter().map(|claim| text(&claim["spec"]["resources"]["requests"]["storage"])).collect()
+}
+
+/// The stack's class allows growth, and has no driver for it. So this says what one would.
+async fn report_as_driver(world: &World, service: &str, status: Value) {
+    for claim in world.objects("persistentvolumeclaims", service).await {
+        let path = format!("{}/{}/status", world.path("persistentvolumeclaims"), name(&claim));
+        let (code, answer) = api(Method::PATCH, &path, Some(json!({"status": status}))).await;
+        assert_eq!(code, 200, "{answer}");
+    }
+}
+
+#[tokio::test]
+async fn a_stateful_services_volume_grows_in_place_and_its_capacity_is_reported() {
+    let world = World::with(&stateful(DATA)).await;
+    world.run("start", "db").await.is("succeeded");
+    let pods = world.pod_uids("db").await;
+
+    world.sql("update towline.volumes set size = '5Gi'").await;
+    let short = "volume data has 2Gi of the 5Gi asked for";
+    world.run("rolling_upgrade", "db").await.is("succeeded").says(short).says("no pod was replaced");
+    world.run("rolling_upgrade", "db").await.is("skipped").notes(short);
+    assert_has(&world.cli("status db").await.ok(), "2Gi of 5Gi");
+
+    // The StatefulSet still has the first size, for new members too.
+    world.cli("scale db 2 --wait").await.ok();
+    assert_eq!(requests(&world, "db").await, ["5Gi", "5Gi"]);
+    assert!(world.pod_uids("db").await.is_superset(&pods));
+
+    let resizing = json!([{"type": "Resizing", "status": "True"}]);
+    report_as_driver(&world, "db", json!({"conditions": resizing})).await;
+    world.sql("update towline.volumes set size = '6Gi'; update towline.services set image = 'localhost/web:2'").await;
+    let upgrade = world.send("rolling_upgrade", "db").await;
+    world.progress(&upgrade, "of the 6Gi asked for").await;
+    report_as_driver(&world, "db", json!({"conditions": null, "capacity": {"storage": "8Gi"}})).await;
+    world.outcome(&upgrade).await.is("succeeded").says("volume data has 8Gi");
+    world.run("rollback", "db").await.is("succeeded");
+    assert_eq!(requests(&world, "db").await, ["6Gi", "6Gi"]);
+}
+
+#[tokio::test]
+async fn a_claim_that_cannot_grow_fails_its_task_with_the_cause() {
+    let volume = |more: &str| format!("{IDLE}, volumes: [{{name: v, path: /v, {more}}}]");
+    let world =
+        World::with(&format!("{{id: fixed, {}}}, {{id: full, {}}}", volume("storage_class: NAME"), volume(""))).await;
+    let classes = "/apis/storage.k8s.io/v1/storageclasses";
+    let class = json!({"metadata": {"name": world.name}, "provisioner": "kubernetes.io/host-path"});
+    assert_eq!(api(Method::POST, classes, Some(class)).await.0, 201);
+    for service in ["fixed", "full"] {
+        world.run("start", service).await.is("succeeded");
+        until_equal(async || world.object("persistentvolumeclaims", service).await["status"]["phase"].take(), "Bound")
+            .await;
+    }
+    let error = json!([{"type": "ControllerResizeError", "status": "True", "message": "the pool is full"}]);
+    let stage = json!({"storage": "ControllerResizeInfeasible"});
+    report_as_driver(&world, "full", json!({"conditions": error, "allocatedResourceStatuses": stage})).await;
+
+    world.sql("update towline.volumes set size = '5Gi'").await;
+    let refused = world.run("rolling_upgrade", "fixed").await;
+    api(Method::DELETE, &format!("{classes}/{}", world.name), None).await;
+    refused.is("failed/cluster_refused").says("must support resize");
+    let failed = world.run("rolling_upgrade", "full").await.is("failed/volume_unavailable");
+    failed.says("has 1Gi of the 5Gi asked for").says("the pool is full");
+
+    world.sql("update towline.volumes set size = null").await;
+    world.run("rolling_upgrade", "fixed").await.is("skipped");
+    world.run("rolling_upgrade", "full").await.is("succeeded");
 }
 
 #[tokio::test]

@@ -118,6 +118,17 @@ impl Db {
         )
     }
 
+    pub async fn mirrored_claims(&self, service: &str) -> Result<Vec<core::PersistentVolumeClaim>> {
+        report!(
+            self,
+            "select to_jsonb(array(
+                 select data from towline.resources
+                 where service_id = $1 and kind = 'PersistentVolumeClaim' and namespace = towline.namespace_of($1)
+                 order by name))",
+            service
+        )
+    }
+
     /// The run with that id, or else the last one of the task with that id.
     pub async fn job_run(&self, id: &str) -> Result<Option<RunSummary>> {
         report!(

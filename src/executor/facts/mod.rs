@@ -6,4 +6,5 @@ pub mod dns;
 pub mod endpoints;
 pub mod entrance;
 pub mod imports;
+pub mod room;
 pub mod tags;

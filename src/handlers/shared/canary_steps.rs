@@ -21,7 +21,7 @@ use crate::{
         single_writer, text,
     },
     render::volumes::claims,
-    rollout::{Reach, Sequel, plan},
+    rollout::{Reach, Sequel, plan, volumes},
 };
 
 pub fn refusal(reason: &str) -> Outcome {
@@ -37,6 +37,11 @@ pub fn propose_beside(input: &Input, proposal: Proposal, weight: u32, then: Then
         return Err(Outcome::skipped("the definition has the stable pod, so there is nothing to try").into());
     }
     check_fit(&candidate, &base.release, input)?;
+    let further = match &then {
+        Then::Hold(_, further) => Some(&further[..]),
+        Then::End => None,
+    };
+    input.require_room_for_canary(&base.release, &candidate, weight, further)?;
     if situation.takeover().is_some() {
         let done = "an earlier change was put in order first";
         let in_order = Proposal::new(base.release.clone(), Reach::Everything, done, Vec::new());
@@ -108,7 +113,7 @@ fn check_fit(candidate: &Release, stable: &Release, input: &Input) -> std::resul
     if !same_claims {
         return Err(refusal(&format!("a canary must have the stable persistent and shared volumes: {remedy}")));
     }
-    Ok(())
+    volumes::check(candidate, input.service.state(), input.view)
 }
 
 /// The first of an upgrade's steps, unless it has no serving pods to replace.

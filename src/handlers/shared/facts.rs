@@ -15,6 +15,7 @@ use crate::{
         kind::Key,
         name::{Id, Image},
         outcome::Outcome,
+        quota::room::Room,
         release::{Identity, Numbered, PodDns, PodSpec, Release, Surroundings},
     },
     rollout::Selection,
@@ -56,6 +57,10 @@ pub enum Need {
     BudgetObstacle {
         namespace: String,
         pod_labels: BTreeMap<String, String>,
+    },
+    /// What the quotas of that namespace leave for the task's service.
+    Room {
+        namespace: String,
     },
     /// Which of these endpoints of a service in that namespace lead where they may not.
     EndpointObstacles {
@@ -106,6 +111,7 @@ impl Tags {
 /// The answer to each [`Need`] that has been met. A handler has each kind of need only once.
 #[derive(Default)]
 pub struct Facts {
+    pub room: Option<Room>,
     pub budget_obstacle: Option<Option<String>>,
     pub surroundings: Option<std::result::Result<Surroundings, Outcome>>,
     pub endpoint_obstacles: Option<Vec<(Address, Obstacle)>>,

@@ -14,6 +14,7 @@ mod new_pods;
 pub mod notes;
 mod preceding_job;
 mod risks;
+mod room;
 mod shipping;
 pub mod way_back;
 pub mod whole_definition;

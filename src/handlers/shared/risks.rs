@@ -11,6 +11,7 @@ use crate::{
         change::{Proposal, Source},
     },
     model::{release::Release, single_writer},
+    rollout::growth,
 };
 
 pub fn notes(input: &Input, proposal: &Proposal) -> Result<Vec<String>> {
@@ -25,6 +26,7 @@ pub fn notes(input: &Input, proposal: &Proposal) -> Result<Vec<String>> {
     if replaces_pods || scales || proposal.source == Source::Definition {
         notes.extend(single_writer::warning_on_release(release));
     }
+    notes.extend(growth::note(release, input.view));
     Ok(notes)
 }
 

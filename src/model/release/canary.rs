@@ -104,6 +104,11 @@ impl Release {
         self.has_budget || self.canary.as_ref().is_some_and(|canary| canary.has_budget)
     }
 
+    /// How many pods a canary of that weight has, beside that many stable ones.
+    pub fn canary_replicas(&self, stable: u32, weight: u32) -> u32 {
+        replicas(stable, weight, self.network.gateway.is_some())
+    }
+
     /// Gives the canary the pods that its weight takes, beside that many stable ones.
     pub fn size_canary(&mut self, stable: u32) {
         if let Some(canary) = &mut self.canary {

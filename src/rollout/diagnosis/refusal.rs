@@ -77,6 +77,9 @@ fn is_of_old_pods(failure: &str, workload: &Workload, view: &View) -> bool {
 
 /// Whether a service has pods that are leaving, or more than it is going to keep.
 pub fn frees_room(view: &View) -> bool {
-    let staying = view.live_workload().map_or(0, |(_, workload)| workload.wanted);
-    view.pods().count() > staying as usize || view.pods().any(|(object, _)| object.terminating)
+    let has_surplus = |side: &View| {
+        let staying = side.live_workload().map_or(0, |(_, workload)| workload.wanted);
+        side.pods().count() > staying as usize || side.pods().any(|(object, _)| object.terminating)
+    };
+    has_surplus(view) || (view.iter().any(|object| object.is_canary()) && has_surplus(&view.canary_side()))
 }

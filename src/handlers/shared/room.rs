@@ -1,0 +1,60 @@
+//! Refuses a change that the quota would stop halfway, before any of it takes traffic.
+
+use super::{
+    facts::{Need, Result},
+    input::Input,
+};
+use crate::{
+    controller::{
+        change::{Proposal, Source},
+        demand::Demand,
+    },
+    model::{definition::CanaryStep, release::Release},
+    rollout::plan,
+};
+
+impl Input<'_> {
+    /// Only a change that replaces pods can get stuck with some of each kind.
+    pub(super) fn require_room_for(&self, Proposal { release, source, .. }: &Proposal) -> Result<()> {
+        let is_other = |earlier: &&Release| earlier.revision() != release.revision();
+        let base = self.base().filter(is_other);
+        let from =
+            if *source == Source::Base { base } else { base.or(self.situation().open_release().filter(is_other)) };
+        let old = plan::pods_of_other_releases(release, self.view).filter(|pod| !pod.terminating).count();
+        let Some(from) = from.filter(|_| old > 0) else { return Ok(()) };
+
+        let goes_back = matches!(source, Source::Release(_));
+        let new = plan::count(release, self.view);
+        let mut demand = Demand::of_replacement(from, old.try_into().unwrap_or(u32::MAX), release, new, goes_back);
+        // The routes of a port that moves follow its pods.
+        if from.network.ports != release.network.ports {
+            demand = demand.with_objects(self.settings);
+        }
+        self.require_room(&demand, release)
+    }
+
+    /// `further` is `None` for a canary that is driven by hand, and may never be promoted.
+    pub(super) fn require_room_for_canary(
+        &self,
+        stable: &Release,
+        candidate: &Release,
+        weight: u32,
+        further: Option<&[CanaryStep]>,
+    ) -> Result<()> {
+        let count = plan::count(stable, self.view);
+        let weights = [weight].into_iter().chain(further.into_iter().flatten().map(|step| step.weight.get()));
+        let mut demand = Demand::of_canary(stable, count, candidate, weights);
+        if further.is_some() {
+            demand = demand.with_promotion(count, plan::count(candidate, self.view)).with_objects(self.settings);
+        }
+        self.require_room(&demand, stable)
+    }
+
+    fn require_room(&self, demand: &Demand, release: &Release) -> Result<()> {
+        if demand.is_harmless() {
+            return Ok(());
+        }
+        let need = Need::Room { namespace: release.identity.namespace.to_string() };
+        Ok(demand.check(need.met_by(&self.facts.room)?)?)
+    }
+}
