@@ -9,7 +9,9 @@ use crate::support::*;
 async fn chart_object(template: &str) -> Value {
     let (chart, template) = (repository_file("deploy/helm/towline"), format!("templates/{template}.yaml"));
     let args = ["template", "w", chart.to_str().unwrap(), "-n", "ops", "--set", "keda.enabled=true", "-s", &template];
-    serde_saphyr::from_str(run("helm", &args).await.split("---\n").nth(1).unwrap()).unwrap()
+    let rendered = run("helm", &args).await;
+    // Helm sorts the objects of a template by kind, and the one that is meant comes last.
+    serde_saphyr::from_str(rendered.rsplit("---\n").next().unwrap()).unwrap()
 }
 
 #[tokio::test]
