@@ -582,6 +582,7 @@ CREATE TABLE towline.services (
     overlap text,
     retries integer,
     canary jsonb,
+    drain_seconds towline.seconds,
     CONSTRAINT canary_is_a_list_of_steps CHECK (((jsonb_typeof(canary) = 'array'::text) AND (NOT (canary @? 'strict $[*]?(@.type() != "object")'::jsonpath)))),
     CONSTRAINT drift_is_off_report_or_repair CHECK ((drift = ANY (ARRAY['off'::text, 'report'::text, 'repair'::text]))),
     CONSTRAINT only_workloads_have_an_image CHECK (((kind = 'third_party'::text) = (image IS NULL))),
@@ -642,6 +643,8 @@ COMMENT ON COLUMN towline.services.schedule IS 'Of a job: five cron fields. Null
 COMMENT ON COLUMN towline.services.time_zone IS 'Of the schedule, such as Europe/Berlin. Null: UTC.';
 
 COMMENT ON COLUMN towline.services.canary IS 'The steps of an upgrade, such as [{"weight": 10, "seconds": 60}].';
+
+COMMENT ON COLUMN towline.services.drain_seconds IS 'How long a pod serves on after it is told to go. Null: 3, or 40 behind a cloud''s own load balancer.';
 
 CREATE TABLE towline.drifts (
     service_id text NOT NULL COLLATE pg_catalog."C",
@@ -995,6 +998,8 @@ CREATE TABLE towline.tcp_rules (
     protocol text DEFAULT 'tcp'::text NOT NULL,
     type text DEFAULT 'node_port'::text NOT NULL,
     node_port towline.port,
+    annotations jsonb DEFAULT '{}'::jsonb NOT NULL,
+    CONSTRAINT annotations_are_an_object_of_strings CHECK (((jsonb_typeof(annotations) = 'object'::text) AND (NOT (annotations @? 'strict $.*?(@.type() != "string")'::jsonpath)))),
     CONSTRAINT tcp_rules_protocol_check CHECK ((protocol = ANY (ARRAY['tcp'::text, 'udp'::text]))),
     CONSTRAINT tcp_rules_type_check CHECK ((type = ANY (ARRAY['node_port'::text, 'load_balancer'::text])))
 );
@@ -1002,6 +1007,8 @@ CREATE TABLE towline.tcp_rules (
 COMMENT ON TABLE towline.tcp_rules IS 'TCP and UDP routes. A rule is served while its port is outer.';
 
 COMMENT ON COLUMN towline.tcp_rules.node_port IS 'Null: the cluster picks one.';
+
+COMMENT ON COLUMN towline.tcp_rules.annotations IS 'For the Service; only those that the operator allows are passed on.';
 
 CREATE TABLE towline.tolerations (
     service_id towline.id NOT NULL,
@@ -1056,7 +1063,10 @@ CREATE TABLE towline.volumes (
     size text,
     storage_class text,
     claim towline.object_name,
+    "from" towline.id,
     CONSTRAINT claim_is_taken_as_it_is CHECK (((claim IS NULL) OR ((type = ANY (ARRAY['persistent'::text, 'shared'::text])) AND (size IS NULL) AND (storage_class IS NULL)))),
+    CONSTRAINT from_names_another_service CHECK ((("from")::text <> (service_id)::text)),
+    CONSTRAINT from_takes_the_volume_as_it_is CHECK ((("from" IS NULL) OR ((type = ANY (ARRAY['persistent'::text, 'shared'::text])) AND (size IS NULL) AND (storage_class IS NULL) AND (claim IS NULL)))),
     CONSTRAINT memory_has_no_storage_class CHECK (((type <> 'memory'::text) OR (storage_class IS NULL))),
     CONSTRAINT scratch_has_no_storage_class CHECK (((type <> 'scratch'::text) OR (storage_class IS NULL))),
     CONSTRAINT volumes_size_check CHECK ((size ~ '^[1-9][0-9]{0,5}[KMGT]i$'::text)),
@@ -1071,6 +1081,8 @@ COMMENT ON COLUMN towline.volumes.type IS 'persistent: a ReadWriteOnce claim, on
 COMMENT ON COLUMN towline.volumes.size IS 'Such as 512Mi or 10Gi. Null: 1Gi for a claim, no limit for memory.';
 
 COMMENT ON COLUMN towline.volumes.claim IS 'A claim that exists in the tenant''s namespace. Towline never changes or deletes it.';
+
+COMMENT ON COLUMN towline.volumes."from" IS 'Another service of the tenant, whose shared volume of the same name this is.';
 
 CREATE TABLE towline.wake_ups (
     worker_id text NOT NULL,
@@ -1317,6 +1329,8 @@ CASE
     ELSE ((spec @? '$."pod"."secret"."name"'::jsonpath) OR (spec @? '$."canary"."pod"."secret"."name"'::jsonpath) OR (spec @? '$."network"."certificates"[*]'::jsonpath))
 END;
 
+CREATE INDEX releases_with_others_volumes ON towline.releases USING btree (service_id, number) WHERE (spec @? '$?(exists (@."pod"."spec"."volumes"[*]."from") || exists (@."canary"."pod"."spec"."volumes"[*]."from"))'::jsonpath);
+
 CREATE INDEX resources_service_id_idx ON towline.resources USING btree (service_id);
 
 CREATE UNIQUE INDEX route_is_unique ON towline.http_rules USING btree (rtrim(lower(domain), '.'::text), path);
@@ -1382,6 +1396,8 @@ CREATE UNIQUE INDEX tolerations_service_id_key_coalesce_coalesce1_idx ON towline
 CREATE INDEX used_namespaces_cleared_at_idx ON towline.used_namespaces USING btree (cleared_at) WHERE (cleared_at IS NOT NULL);
 
 CREATE INDEX used_namespaces_tenant_id_idx ON towline.used_namespaces USING btree (tenant_id);
+
+CREATE INDEX volumes_by_owner ON towline.volumes USING btree ("from") WHERE ("from" IS NOT NULL);
 
 CREATE INDEX wake_ups_worker_id_idx ON towline.wake_ups USING btree (worker_id);
 

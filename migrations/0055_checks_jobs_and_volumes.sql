@@ -7,3 +7,15 @@ comment on column towline.tcp_rules.annotations is
 alter table towline.services add column drain_seconds towline.seconds;
 comment on column towline.services.drain_seconds is
     'How long a pod serves on after it is told to go. Null: 3, or 40 behind a cloud''s own load balancer.';
+
+-- A volume that another service owns. It has no foreign key, because it must outlast its owner's rows to keep
+-- service_gc from the data.
+alter table towline.volumes
+    add column "from" towline.id,
+    add constraint from_takes_the_volume_as_it_is check (
+        "from" is null or type in ('persistent', 'shared') and size is null and storage_class is null and claim is null),
+    add constraint from_names_another_service check ("from" <> service_id);
+comment on column towline.volumes."from" is 'Another service of the tenant, whose shared volume of the same name this is.';
+create index volumes_by_owner on towline.volumes ("from") where "from" is not null;
+create index releases_with_others_volumes on towline.releases (service_id, number)
+    where spec @? '$ ? (exists(@.pod.spec.volumes[*].from) || exists(@.canary.pod.spec.volumes[*].from))';

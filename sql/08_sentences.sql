@@ -80,6 +80,9 @@ create or replace view towline.constraint_sentences (name, key, sentence) as val
     ('scratch_has_no_storage_class', 'storage_class', 'a scratch volume has none'),
     ('claim_is_taken_as_it_is', 'claim',
      'it is taken as it is, with no `size` or `storage_class`, by a persistent or shared volume'),
+    ('from_takes_the_volume_as_it_is', 'from',
+     'it is its owner''s shared volume, with no other `type`, and no `size`, `storage_class` or `claim`'),
+    ('from_names_another_service', 'from', 'name another service'),
 
     ('probes_pkey', null, 'the service has a probe of this kind already'),
     ('probes_kind_check', null, 'a probe is for readiness, liveness or startup'),

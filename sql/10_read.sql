@@ -133,6 +133,15 @@ begin
                       and (select tenant_id from towline.services where id = d.depends_on) = s.tenant_id),
                     '{exports}') exporter
                 order by exporter.service collate "C"),
+            'volume_owners', array(
+                select jsonb_build_object('id', o.id, 'name', o.name, 'kind', o.kind, 'shared', array(
+                    select name::text from towline.volumes
+                    where service_id = o.id and type = 'shared' and claim is null and "from" is null order by 1))
+                from towline.services o
+                where 'pod' = any(parts)
+                  and o.id = any(array(select "from"::text from towline.volumes where service_id = s.id))
+                  and o.tenant_id is not distinct from s.tenant_id
+                order by o.id),
             'certificates', array(
                 select to_jsonb(c) - 'tenant_id' from towline.certificates c
                 where 'network' = any(parts)

@@ -36,14 +36,19 @@ begin
         dependencies := '[]';
         reached := 0;
         if wanted.certificate is null and cardinality(members) between 2 and most_members then
+            -- The owner of a volume goes first, as a dependency does, because it makes the claim.
             -- `offset 0` keeps the step a look-up for each service, where a join could read the whole table.
             with recursive closure (id) as (
                 select unnest(members) collate "C"
                 union select depends_on::text from closure,
-                      lateral (select depends_on from towline.dependencies where service_id = closure.id offset 0) next)
+                      lateral (select depends_on from towline.dependencies where service_id = closure.id
+                               union select "from" from towline.volumes
+                               where service_id = closure.id and "from" is not null offset 0) next)
             select coalesce(json_agg(json_build_array(id, depends_on)), '[]'), count(*) into dependencies, reached
             from (select id, depends_on from closure,
-                  lateral (select depends_on from towline.dependencies where service_id = closure.id offset 0) next
+                  lateral (select depends_on from towline.dependencies where service_id = closure.id
+                               union select "from" from towline.volumes
+                               where service_id = closure.id and "from" is not null offset 0) next
                   limit most_dependencies + 1) pairs;
         end if;
         return next;

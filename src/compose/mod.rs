@@ -17,5 +17,6 @@ mod paths;
 mod pod_spec;
 pub mod running_secrets;
 pub mod variables;
+mod volumes;
 
 pub use self::draft::Draft;

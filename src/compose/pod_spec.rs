@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{
-    draft::{Draft, stored, tcp_probe},
+    draft::{Draft, tcp_probe},
     running_secrets,
     variables::{self, ExportsDigests, Values, Variables},
 };
@@ -54,7 +54,7 @@ impl Draft<'_> {
             ports: service.ports.iter().map(|port| (port.port, port.transport())).collect(),
             probes,
             files,
-            volumes: stored(&service.volumes),
+            volumes: super::volumes::resolve(self.definition, &self.release.identity)?,
             strategy: service.strategy(),
             grace_seconds: service.grace_seconds.get(),
             min_ready_seconds: service.min_ready_seconds.map_or(unprobed, |seconds| seconds.get()),

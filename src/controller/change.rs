@@ -52,6 +52,12 @@ impl Proposal {
         }
     }
 
+    /// Whether it brings back an earlier release's pods, also by defining them again while their successors are on trial.
+    pub fn goes_back(&self, situation: &Situation) -> bool {
+        let is_stable = situation.stable().is_some_and(|stable| stable.release.revision() == self.release.revision());
+        is_stable || matches!(self.source, Source::Release(_))
+    }
+
     fn restores_all(&self) -> bool {
         self.source == Source::Base && self.reach == Reach::Everything
     }
@@ -210,7 +216,7 @@ fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
         wakes_plugins: latest.is_some_and(|latest| has_other_plugin_configs(latest, &proposal.release)),
     };
     let mut steps = reach::steps(proposal.reach, &transition);
-    if matches!(proposal.source, Source::Release(_)) {
+    if proposal.goes_back(situation) {
         steps = making_do::going_back(steps, &proposal.release, situation.view);
     }
     let Some(latest) = latest else { return steps };

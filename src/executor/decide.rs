@@ -127,6 +127,9 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, snapshot: &Snaps
             let secret = attempt.context.cluster.get(&key.path()).await;
             facts.live_secret = Some(attempt.or_blame(secret, format!("read {key}")).await?);
         }
+        Need::VolumeUsers => {
+            facts.volume_users = Some(db.volume_users(service, snapshot.tenant().unwrap_or_default()).await?);
+        }
         Need::Dependants => facts.dependants = Some(db.dependants(service).await?),
         Need::Entrance { of, is_new } => facts.entrance = Some(Box::pin(entrance::find(attempt, &of, is_new)).await?),
         Need::Preparation => facts.preparation = Some(db.preparation(service, task_id).await?),

@@ -26,5 +26,14 @@ pub fn decide(input: &Input, body: &Target) -> Result {
         );
         return Err(Outcome::failed(Code::InUse, message).into());
     }
+    let users = Need::VolumeUsers.met_by(&input.facts.volume_users)?;
+    if !users.is_empty() {
+        let message = format!(
+            "nothing was removed, because these have a volume `from` the service: {}; \
+             first take it out of their `volumes`, and upgrade or stop them",
+            text::list(users)
+        );
+        return Err(Outcome::failed(Code::InUse, message).into());
+    }
     Ok(clean_up::of_service(input.service.state().release()))
 }

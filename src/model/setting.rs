@@ -116,6 +116,9 @@ fn way(probe: &Probe) -> &'static str {
 }
 
 fn volume(volume: &Volume) -> String {
+    if let Some(owner) = &volume.from {
+        return format!("{} (from {owner})", volume.path);
+    }
     let kind = match (&volume.claim, volume.kind) {
         (Some(claim), _) => &format!("claim {claim}"),
         (None, VolumeKind::Persistent) => "persistent",

@@ -32,7 +32,7 @@ pub fn warning_on_release(release: &Release) -> Option<String> {
 }
 
 fn volumes_of_definition(service: &Service) -> Vec<&Id> {
-    common_to_all_pods(service.kind, service.volumes.iter().map(|volume| (&volume.name, volume.kind)))
+    common_to_all_pods(service.kind, service.volumes.iter().map(|volume| (&volume.name, volume.true_kind())))
 }
 
 fn volumes_of_release(release: &Release) -> Vec<&Id> {

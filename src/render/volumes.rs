@@ -26,7 +26,7 @@ pub struct Claim<'a> {
 }
 
 impl<'a> Claim<'a> {
-    fn new(volume: &'a Volume, identity: &Identity) -> Self {
+    pub fn new(volume: &'a Volume, identity: &Identity) -> Self {
         let per_replica = identity.kind == ServiceKind::Stateful && volume.kind == VolumeKind::Persistent;
         let name = format!("{}-{}", volume_name(volume, identity), identity.object_name());
         Self { volume, name, per_replica }

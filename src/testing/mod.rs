@@ -57,6 +57,7 @@ pub fn definitions(yaml: &str) -> Vec<Definition> {
             .map(|it| serde_json::value::to_raw_value(it).unwrap())
             .collect(),
         certificates: document.certificates.clone(),
+        volume_owners: Vec::new(),
     };
     document.services.iter().map(define).collect()
 }

@@ -170,3 +170,54 @@ async fn recreate_never_runs_two_versions_of_a_stateful_service() {
     world.run("restart", "db").await.is("succeeded");
     assert_eq!(world.exec("db", None, "echo $(cat /log/a)").await, "up up down down up up\n");
 }
+
+#[tokio::test]
+async fn two_services_share_a_volume_whose_owner_stays_for_as_long_as_it_is_mounted() {
+    let reader = |volumes: &str| format!("{{id: reader, {WEB}, settle_seconds: 0, volumes: [{volumes}]}}");
+    let volumes = "[{name: media, path: /media, type: shared}, {name: own, path: /own}]";
+    let world =
+        World::with(&format!("{{id: writer, name: uploads, {WEB}, settle_seconds: 0, volumes: {volumes}}}")).await;
+    world.define_other_tenant().await;
+    world
+        .sql(
+            "insert into towline.volumes (service_id, name, path, type) values ('other', 'media', '/m', 'shared');
+             insert into towline.volumes (service_id, name, path, \"from\") values ('other', 'v', '/v', 'writer')",
+        )
+        .await;
+
+    let mistakes = [
+        ("from: reader", "name another service"),
+        ("from: writer, size: 2Gi", "no `size`"),
+        ("from: writer, type: memory", "no other `type`"),
+    ];
+    for (fields, words) in mistakes {
+        let file = world.file(&reader(&format!("{{name: media, path: /in, {fields}}}")));
+        assert_has(&world.define_file(&file).await.exits(1), words);
+    }
+    let refusals = [
+        ("name: media, from: nobody", "failed/invalid_definition", "has no service nobody"),
+        ("name: media, from: other", "failed/invalid_definition", "has no service other"),
+        ("name: own, from: writer", "failed/invalid_definition", "has no volume own of `type: shared`"),
+        ("name: media, from: writer", "failed/volume_unavailable", "start or upgrade that service first"),
+    ];
+    for (fields, outcome, words) in refusals {
+        world.define(&reader(&format!("{{path: /in, {fields}}}"))).await;
+        world.run("start", "reader").await.is(outcome).says(words);
+    }
+
+    world.run_with("group_start", json!({"service_ids": ["reader", "writer"]})).await.is("succeeded");
+    world.exec("writer", None, "echo seen >/media/a").await;
+    assert_eq!(world.exec("reader", None, "cat /in/a").await, "seen\n");
+    assert_eq!(world.object("deployments", "reader").await["spec"]["strategy"]["type"], "RollingUpdate");
+    world.run("rolling_upgrade", "reader").await.is("skipped");
+
+    // First the rows hold the owner back, and then the pod that still runs.
+    world.run("service_gc", "reader").await.is("succeeded");
+    assert_eq!(world.exec("writer", None, "cat /media/a").await, "seen\n");
+    world.run("service_gc", "writer").await.is("failed/in_use").says("the service: reader;");
+    world.run("start", "reader").await.is("succeeded");
+    world.define(&reader("")).await;
+    world.run("service_gc", "writer").await.is("failed/in_use").says("the service: reader;");
+    world.run("stop", "reader").await.is("succeeded");
+    world.run("service_gc", "writer").await.is("succeeded");
+}

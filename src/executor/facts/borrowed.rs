@@ -69,7 +69,7 @@ impl Borrowed<'_> {
     }
 
     fn borrows_anything(&self) -> bool {
-        let has_claim = self.spec.volumes.iter().any(|volume| volume.claim.is_some());
+        let has_claim = self.spec.volumes.iter().any(|volume| volume.claim.is_some() && volume.from.is_none());
         has_claim || self.spec.options.service_account.is_some() || !self.keys_by_secret().is_empty()
     }
 
@@ -109,13 +109,26 @@ impl Borrowed<'_> {
     }
 
     async fn missing_claim(&self) -> Result<Option<Outcome>> {
-        for name in self.spec.volumes.iter().filter_map(|volume| volume.claim.as_ref()) {
-            let (code, message) = match self.get(Kind::PersistentVolumeClaim, name).await? {
-                None => (Code::VolumeUnavailable, format!("namespace {} has no claim {name}", self.namespace)),
-                Some(claim) if is_towlines(&claim) => {
-                    (Code::InvalidDefinition, format!("claim {name} is Towline's own, so `claim` can't name it"))
+        for volume in &self.spec.volumes {
+            let Some(name) = &volume.claim else { continue };
+            let (code, message) = match (self.get(Kind::PersistentVolumeClaim, name).await?, &volume.from) {
+                (Some(claim), Some(owner)) if is_lasting_claim_of(owner, &claim) => continue,
+                (_, Some(owner)) => {
+                    let remedy = "start or upgrade that service first";
+                    (
+                        Code::VolumeUnavailable,
+                        format!("service {owner} has no claim for volume {}: {remedy}", volume.name),
+                    )
                 }
-                Some(_) => continue,
+                (None, None) => (Code::VolumeUnavailable, format!("namespace {} has no claim {name}", self.namespace)),
+                (Some(claim), None) if is_towlines(&claim) => {
+                    let remedy = "another service's shared volume takes `from`";
+                    (
+                        Code::InvalidDefinition,
+                        format!("claim {name} is Towline's own, so `claim` can't name it; {remedy}"),
+                    )
+                }
+                (Some(_), None) => continue,
             };
             return Ok(Some(Outcome::failed(code, message)));
         }
@@ -136,6 +149,13 @@ pub(super) async fn pull_secrets(
         // Kubernetes makes the default one a moment after the namespace.
         None => (account == accounts::DEFAULT).then(Vec::new),
     })
+}
+
+/// A volume that was once `persistent` keeps such a claim, which pods on other nodes could not mount.
+fn is_lasting_claim_of(service: &str, claim: &Value) -> bool {
+    let metadata = &claim["metadata"];
+    let is_shared = claim["spec"]["accessModes"][0] == "ReadWriteMany";
+    is_shared && metadata["labels"][labels::SERVICE] == service && metadata["deletionTimestamp"].is_null()
 }
 
 /// Towline deletes its own objects when their service is done with them, and its pull secret is not for pods to read.

@@ -78,6 +78,8 @@ pub enum Need {
     LiveSecret(Key),
     /// The services whose rows depend on this one.
     Dependants,
+    /// The services that have one of this one's volumes.
+    VolumeUsers,
     /// What bears on the HTTP rules of this outline. `is_new` says that they are not in force yet.
     Entrance {
         of: Box<Release>,
@@ -118,6 +120,7 @@ pub struct Facts {
     pub namespace_refusal: Option<Option<Outcome>>,
     pub unsealable_secrets: Option<Vec<String>>,
     pub live_secret: Option<Option<Box<core::Secret>>>,
+    pub volume_users: Option<Vec<String>>,
     pub dependants: Option<Vec<String>>,
     pub entrance: Option<std::result::Result<Entrance, Outcome>>,
     pub pod_dns: Option<Option<PodDns>>,

@@ -15,7 +15,8 @@ use crate::{
 
 impl Input<'_> {
     /// Only a change that replaces pods can get stuck with some of each kind.
-    pub(super) fn require_room_for(&self, Proposal { release, source, .. }: &Proposal) -> Result<()> {
+    pub(super) fn require_room_for(&self, proposal: &Proposal) -> Result<()> {
+        let Proposal { release, source, .. } = proposal;
         let is_other = |earlier: &&Release| earlier.revision() != release.revision();
         let base = self.base().filter(is_other);
         let from =
@@ -23,7 +24,7 @@ impl Input<'_> {
         let old = plan::pods_of_other_releases(release, self.view).filter(|pod| !pod.terminating).count();
         let Some(from) = from.filter(|_| old > 0) else { return Ok(()) };
 
-        let goes_back = matches!(source, Source::Release(_));
+        let goes_back = proposal.goes_back(&self.situation());
         let new = plan::count(release, self.view);
         let mut demand = Demand::of_replacement(from, old.try_into().unwrap_or(u32::MAX), release, new, goes_back);
         // The routes of a port that moves follow its pods.

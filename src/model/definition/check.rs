@@ -267,6 +267,13 @@ impl Service {
                 "a scratch volume has none"
             };
             ensure(volume.kind.is_lasting() || volume.storage_class.is_none(), field("storage_class"), reason)?;
+            if let Some(owner) = &volume.from {
+                ensure(*owner != self.id, field("from"), "name another service")?;
+                let is_bare = volume.size.is_none() && volume.storage_class.is_none() && volume.claim.is_none();
+                let reason =
+                    "it is its owner's shared volume, with no other `type`, and no `size`, `storage_class` or `claim`";
+                ensure(is_bare && volume.kind.is_lasting(), field("from"), reason)?;
+            }
             if volume.claim.is_some() {
                 ensure(volume.kind.is_lasting(), field("claim"), reason)?;
                 let is_bare = volume.size.is_none() && volume.storage_class.is_none();

@@ -188,6 +188,18 @@ pub struct Definition {
     /// Not yet typed, so that a mistake in one is reported as that service's.
     pub dependencies: Vec<Box<RawValue>>,
     pub certificates: Vec<Certificate>,
+    /// Those of the tenant's services that a volume's `from` names. A definition that was kept earlier has none.
+    #[serde(default)]
+    pub volume_owners: Vec<VolumeOwner>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct VolumeOwner {
+    pub id: Id,
+    pub name: String,
+    pub kind: ServiceKind,
+    /// The `shared` volumes whose claims it makes.
+    pub shared: Vec<Id>,
 }
 
 /// Reads JSON from SQL. The error names the field.

@@ -108,6 +108,15 @@ pub struct Volume {
     pub storage_class: Option<ObjectName>,
     /// A claim that exists in the tenant's namespace. Towline never changes or deletes it.
     pub claim: Option<ObjectName>,
+    /// Another service of the tenant, whose `shared` volume of the same name this is.
+    pub from: Option<Id>,
+}
+
+impl Volume {
+    /// Another service's volume is shared, though its `type` may be left at the default.
+    pub fn true_kind(&self) -> VolumeKind {
+        if self.from.is_some() { VolumeKind::Shared } else { self.kind }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -86,7 +86,8 @@ impl From<definition::Probes> for Probes {
 
 impl From<definition::Volume> for Volume {
     fn from(input: definition::Volume) -> Self {
-        let definition::Volume { name, path, kind, size, storage_class, claim } = input;
-        Self { name, path, kind, size, storage_class, claim }
+        let kind = input.true_kind();
+        let definition::Volume { name, path, kind: _, size, storage_class, claim, from } = input;
+        Self { name, path, kind, size, storage_class, claim, from }
     }
 }

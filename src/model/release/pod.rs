@@ -329,6 +329,9 @@ pub struct Volume {
     pub storage_class: Option<ObjectName>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub claim: Option<ObjectName>,
+    /// The service that `claim` belongs to, if it is one of Towline's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub from: Option<Id>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

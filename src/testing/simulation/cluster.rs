@@ -31,6 +31,10 @@ pub struct Cluster {
     pub executions: usize,
     /// After every change, each route must lead only to ready pods that listen, and to at least one.
     pub checks_traffic: bool,
+    /// A quota on the number of pods.
+    pub most_pods: Option<usize>,
+    /// The quota holds only for pods of this revision, as if a neighbour had taken the room that they left.
+    pub crowded_out: Option<String>,
 }
 
 /// The objects without what differs from run to run, and how many pods of each revision are ready.
@@ -121,6 +125,12 @@ impl Cluster {
         self.apply(key, json)
     }
 
+    pub fn grow(&mut self, claim: &Key, size: &str) {
+        let json =
+            merged(self.objects[claim].to_json(), json!({"spec": {"resources": {"requests": {"storage": size}}}}));
+        self.apply(claim, json);
+    }
+
     pub(super) fn set_status(&mut self, key: &Key, status: Value) {
         self.objects.get_mut(key).unwrap().set("status", status);
     }
@@ -167,6 +177,8 @@ impl Cluster {
                 self.reconcile(&key, &object);
             } else if key.kind == Kind::HTTPRoute {
                 self.accept(&key, &object);
+            } else if key.kind == Kind::PersistentVolumeClaim {
+                self.set_status(&key, json!({"phase": "Bound", "capacity": object["spec"]["resources"]["requests"]}));
             }
         }
         self.check_traffic();
@@ -192,14 +204,25 @@ impl Cluster {
         let is_held = partition > Some(0) || spec["minReadySeconds"].as_u64() > Some(86400);
 
         let new = self.own_pods(workload, is_new);
+        let mut failures = Vec::new();
         for _ in new.len()..wanted - partition.unwrap_or(0) as usize {
+            if !self.has_room_for(&spec["template"]) {
+                failures.push(json!({"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"}));
+                break;
+            }
             let name = self.name_for_a_pod(key.kind, wanted);
             let pod = merged(spec["template"].clone(), json!({"metadata": {"name": name, "namespace": key.namespace}}));
             self.apply(&Key { kind: Kind::Pod, namespace: key.namespace.clone(), name }, pod);
         }
         let available =
             if is_held { 0 } else { self.own_pods(workload, |pod| is_new(pod) && is_ready(pod)).len().min(wanted) };
-        let old = self.own_pods(workload, |pod| !is_new(pod) && (available >= wanted || !is_ready(pod)));
+        let mut old = self.own_pods(workload, |pod| !is_new(pod) && (available >= wanted || !is_ready(pod)));
+        if self.most_pods.is_some() {
+            let may_lack = spec["strategy"]["rollingUpdate"]["maxUnavailable"].as_u64().unwrap_or(0) as usize;
+            let serving = self.own_pods(workload, |pod| !is_new(pod) && is_ready(pod));
+            let spare = (available + serving.len() + may_lack).saturating_sub(wanted);
+            old.extend(serving.into_iter().take(spare));
+        }
         let surplus = new.iter().skip(wanted);
         assert!(key.kind != Kind::StatefulSet || wanted == 0 || surplus.len() < 2, "members leave together");
         for pod in surplus.chain(&old) {
@@ -214,8 +237,14 @@ impl Cluster {
             "replicas": self.own_pods(workload, |pod| !is_leaving(pod)).len(),
             "updatedReplicas": self.own_pods(workload, |pod| is_new(pod) && !is_leaving(pod)).len(),
             "availableReplicas": available,
+            "conditions": failures,
         });
         self.set_status(key, status);
+    }
+
+    fn has_room_for(&self, template: &Value) -> bool {
+        let is_exempt = self.crowded_out.as_ref().is_some_and(|crowded_out| revision(template) != crowded_out);
+        is_exempt || self.most_pods.is_none_or(|most| self.pods(|_| true).len() < most)
     }
 
     /// The model makes new members beside the old ones, so a name has more than the ordinal.

@@ -17,6 +17,15 @@ pub struct Scenario {
     gateway: [bool; 2],
     /// Its routes lead to the Services that version 0.2.0 named.
     has_old_targets: bool,
+    room: Room,
+}
+
+/// For a service with two replicas.
+#[derive(Clone, Copy)]
+enum Room {
+    Plenty,
+    ForOneMore,
+    NoneToGoBack,
 }
 
 const fn on_open(name: &'static str, fields: [&'static str; 2], task: &'static str, expected: State) -> Scenario {
@@ -24,7 +33,17 @@ const fn on_open(name: &'static str, fields: [&'static str; 2], task: &'static s
 }
 
 const fn on_closed(name: &'static str, after: &'static str, task: &'static str, expected: State) -> Scenario {
-    Scenario { name, before: None, after, task, expected, canary: None, gateway: [false; 2], has_old_targets: false }
+    Scenario {
+        name,
+        before: None,
+        after,
+        task,
+        expected,
+        canary: None,
+        gateway: [false; 2],
+        has_old_targets: false,
+        room: Room::Plenty,
+    }
 }
 
 const UPGRADE: &str = "rolling_upgrade";
@@ -51,6 +70,7 @@ const EXPOSED: [&str; 2] = [
 ];
 const ONLY_OUTER: [&str; 2] =
     ["ports: [{port: 8080, inner: false, outer: true}]", "image: b, ports: [{port: 9090, inner: false, outer: true}]"];
+const VOLUMES: [&str; 2] = ["volumes: [{name: v, path: /v}]", "volumes: [{name: v, path: /v, size: 2Gi}]"];
 const PLUGINS: [&str; 2] = ["plugins: [{id: p, image: a}]", "plugins: [{id: p, image: a, config: 1}]"];
 const JOB: &str = "kind: job, replicas: 1, ports: [], http_rules: []";
 const SCHEDULED: &str = "kind: job, replicas: 1, ports: [], http_rules: [], schedule: '@daily'";
@@ -65,6 +85,8 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("upgrade that crashes", ["", "image: crash"], UPGRADE, Failed),
     on_open("upgrade that hangs", ["", "image: hang, timeout_seconds: 9"], UPGRADE, TimedOut),
     on_open("upgrade that crashes late", ["", "image: flaky"], UPGRADE, Failed),
+    on_open("way back without room", ["", "image: flaky"], UPGRADE, Failed).with_room(Room::NoneToGoBack),
+    on_open("larger volume", VOLUMES, UPGRADE, Succeeded),
     on_open("new domain", ["", "image: b, http_rules: [{domain: b.test}]"], UPGRADE, Succeeded).on_gateway(),
     on_open("new domain that crashes", ["", "image: crash, http_rules: [{domain: b.test}]"], UPGRADE, Failed),
     on_open("patient upgrade", ["", "image: crash, fail_fast: false, timeout_seconds: 9"], UPGRADE, TimedOut),
@@ -110,6 +132,7 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("scale beside a canary", ["", "replicas: 4"], "horizontal_scaling", Succeeded).beside_canary(50),
     on_open("upgrade beside a canary", ["", "image: c"], UPGRADE, Succeeded).beside_canary(100),
     on_open("promote", ["", ""], "promote", Succeeded).on_gateway().beside_canary(100),
+    on_open("promote without room", ["", ""], "promote", Succeeded).beside_canary(10).with_room(Room::ForOneMore),
     on_open("abort", ["", ""], "abort", Succeeded).on_gateway().beside_canary(100),
     on_open("canary steps", ["", STEPS], UPGRADE, Succeeded).on_gateway(),
     on_open("canary steps that crash late", ["", FLAKY_STEPS], UPGRADE, Failed),
@@ -134,6 +157,10 @@ impl Scenario {
         Self { has_old_targets: true, ..self }
     }
 
+    const fn with_room(self, room: Room) -> Self {
+        Self { room, ..self }
+    }
+
     pub fn prepare(&self) -> Sim {
         let mut sim = Sim::default();
         sim.has_gateway = self.gateway[0];
@@ -154,6 +181,14 @@ impl Scenario {
             sim.define("image: b");
             assert_eq!(sim.run("canary", &[]).state, Succeeded);
         }
+        match self.room {
+            Room::Plenty => {}
+            Room::ForOneMore => sim.cluster.most_pods = Some(3),
+            Room::NoneToGoBack => {
+                sim.cluster.most_pods = Some(2);
+                sim.cluster.crowded_out = sim.ledger.state.release().and_then(|it| it.revision()).map(Into::into);
+            }
+        }
         sim.weight = 50;
         sim.has_gateway = self.gateway[1];
         sim.cluster.end_a_scheduled_run();
@@ -163,6 +198,10 @@ impl Scenario {
 
     /// Those of a definition that works, and has the service's kind.
     pub fn healthy_fields(&self) -> &'static str {
+        // A claim can't shrink again.
+        if self.after == VOLUMES[1] {
+            return self.after;
+        }
         self.before.unwrap_or(if self.after.starts_with(JOB) { self.after } else { "" })
     }
 

@@ -294,6 +294,8 @@ impl Sim {
             Need::StartingDependencies { .. } => facts.starting_dependencies = Some(Vec::new()),
             Need::NamespaceRefusal { .. } => facts.namespace_refusal = Some(None),
             Need::Dependants => facts.dependants = Some(Vec::new()),
+            Need::VolumeUsers => facts.volume_users = Some(Vec::new()),
+            Need::Room { .. } => facts.room = Some(Default::default()),
             Need::UnsealableSecrets => facts.unsealable_secrets = Some(Vec::new()),
             Need::Exports { .. } => facts.exports = Some(Default::default()),
             Need::Surroundings { spec, .. } => {
@@ -354,8 +356,8 @@ impl Sim {
                     self.cluster.delete_jobs();
                     run.note_gone(&job.uid);
                 }
-                Action::Grow { .. }
-                | Action::Nudge { .. }
+                Action::Grow { claim, size } => self.cluster.grow(&claim.key, &size),
+                Action::Nudge { .. }
                 | Action::DeleteReplicaSets(_)
                 | Action::EditCredentials(_)
                 | Action::ApplyPolicy
