@@ -708,6 +708,20 @@ CREATE TABLE towline.grantees (
 
 COMMENT ON TABLE towline.grantees IS 'The roles of towline.grant_access(), whose grants every migration renews.';
 
+CREATE TABLE towline.halted_schedules (
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    namespace text NOT NULL,
+    revision text NOT NULL,
+    is_suspended boolean NOT NULL,
+    obstacle text
+);
+
+COMMENT ON TABLE towline.halted_schedules IS 'The CronJobs that start no runs, as the mirror''s leader finds them.';
+
+COMMENT ON COLUMN towline.halted_schedules.revision IS 'Of the pods that it makes.';
+
+COMMENT ON COLUMN towline.halted_schedules.obstacle IS 'What has kept its last run from beginning.';
+
 CREATE TABLE towline.inbox (
     seq bigint NOT NULL,
     id text DEFAULT gen_random_uuid() NOT NULL,
@@ -1166,6 +1180,9 @@ ALTER TABLE ONLY towline.gates
 
 ALTER TABLE ONLY towline.grantees
     ADD CONSTRAINT grantees_pkey PRIMARY KEY (role);
+
+ALTER TABLE ONLY towline.halted_schedules
+    ADD CONSTRAINT halted_schedules_pkey PRIMARY KEY (service_id);
 
 ALTER TABLE ONLY towline.http_rules
     ADD CONSTRAINT http_rules_pkey PRIMARY KEY (domain, path);

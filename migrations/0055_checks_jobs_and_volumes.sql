@@ -19,3 +19,14 @@ comment on column towline.volumes."from" is 'Another service of the tenant, whos
 create index volumes_by_owner on towline.volumes ("from") where "from" is not null;
 create index releases_with_others_volumes on towline.releases (service_id, number)
     where spec @? '$ ? (exists(@.pod.spec.volumes[*].from) || exists(@.canary.pod.spec.volumes[*].from))';
+
+create table towline.halted_schedules (
+    service_id text collate "C" primary key,
+    namespace text not null,
+    revision text not null,
+    is_suspended boolean not null,
+    obstacle text
+);
+comment on table towline.halted_schedules is 'The CronJobs that start no runs, as the mirror''s leader finds them.';
+comment on column towline.halted_schedules.revision is 'Of the pods that it makes.';
+comment on column towline.halted_schedules.obstacle is 'What has kept its last run from beginning.';

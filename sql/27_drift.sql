@@ -21,7 +21,8 @@ begin
                 select from (select state, finished_at from towline.tasks where service_id = wanted.id
                              order by created_at desc limit 10) latest
                 where state in ('failed', 'timed_out') and finished_at > o.updated_at - interval '2 s') else false end,
-            'last_run_failed', coalesce(s.last_run_failed, false),
+            'last_run_failed', coalesce(s.last_run_failed, false)
+                or (select obstacle from towline.halted_schedules where service_id = wanted.id) is not null,
             'drift', case when d.service_id is not null then to_json(d) end,
             'repairing', json_build_object(
                 'now', now(), 'policy', policy.name,

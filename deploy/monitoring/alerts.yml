@@ -43,6 +43,13 @@ groups:
         annotations:
           summary: A task's turn came, and it did not become runnable or no worker took it.
           description: "`towline doctor` names those that still wait, and the workers' log those that rescue promoted."
+      - alert: TowlineScheduleBlocked
+        expr: max(towline_stalls{kind="schedule"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A job's scheduled runs can't begin.
+          description: "`towline doctor` names the job and the cause."
       - alert: TowlineTasksFail
         expr: >
           sum(increase(towline_tasks_total{outcome=~"failed|timed_out"}[15m]))

@@ -148,6 +148,7 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
         ("build", stable_release.and_then(|release| release.digest.clone())),
         ("schedule", detail.schedule.as_ref().map(|schedule| schedule.in_words())),
         ("next run", detail.schedule.as_ref().and_then(|schedule| schedule.next_run_in_words())),
+        ("blocked", detail.schedule.as_ref().and_then(|schedule| schedule.obstacle.clone())),
         ("routes", Some(text::list(routes.iter().map(|route| format!("{} -> {}", route.from, route.port))))),
         ("endpoints", Some(text::list(&detail.endpoints))),
         ("claims", Some(text::list(detail.claims.iter().map(|claim| claim.in_words())))),

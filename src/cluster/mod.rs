@@ -125,6 +125,12 @@ impl Cluster {
         self.call(request(Method::PATCH, &path, Some(("application/merge-patch+json", patch)))?).await
     }
 
+    /// The same for an object's status.
+    pub async fn patch_status(&self, key: &Key, patch: &Value) -> Result<Value> {
+        let path = format!("{}/status?{WRITE_OPTIONS}", key.path());
+        self.call(request(Method::PATCH, &path, Some(("application/merge-patch+json", patch)))?).await
+    }
+
     /// A strategic merge patch, which can take one item out of a list whatever the others are.
     pub async fn patch_strategically(&self, key: &Key, patch: &Value) -> Result<Value> {
         let path = format!("{}?{WRITE_OPTIONS}", key.path());

@@ -60,6 +60,7 @@ fn needed(uses_gateway: bool) -> Vec<Right> {
         rights.extend(verbs.iter().map(|verb| Right { verb, group: api.group.clone(), resource: api.plural.clone() }));
     }
     rights.push(Right { verb: "get", group: String::new(), resource: "pods/log".into() });
+    rights.push(Right { verb: "patch", group: "batch".into(), resource: "cronjobs/status".into() });
     rights
 }
 

@@ -70,7 +70,7 @@ pub struct Limits {
 /// Works until it is told to drain, and returns when its tasks have been handed over.
 pub async fn run(worker_id: &str, context: Context, broker: &Broker, limits: Limits, draining: &CancellationToken) {
     let Limits { max_tasks, retention } = limits;
-    let (tickets, stalls, publisher) = (&Arc::default(), &Arc::default(), &Publisher::default());
+    let (tickets, stalls, publisher) = (&Arc::default(), &context.health.stalls.clone(), &Publisher::default());
     let claims = &Arc::new(task_path(worker_id, context, max_tasks, tickets, stalls, draining));
     let Claims { db: quick_db, slots, pulse, attempts, under_way, rescue_now, .. } = &**claims;
     let Context { db, health, outbox, .. } = &attempts.context;

@@ -25,6 +25,7 @@ pub mod recovery;
 pub mod reports;
 mod routes;
 pub mod runs;
+pub mod schedules;
 pub mod schema;
 pub mod sealing;
 pub mod services;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     Attempt, Halt, Result, namespace,
     ownership::{guarded, stranger},
-    policy,
+    policy, schedule,
 };
 use crate::{
     model::{
@@ -51,6 +51,16 @@ pub async fn apply(
             Some(live) if live.terminating => return Err(Halt::Retry(format!("{key} is being deleted"))),
             Some(_) if manifest.part == Part::Volume => return Ok(None),
             _ => {}
+        }
+        if let Some(cron_job) = live.as_ref().filter(|live| live.cron_job().is_some()) {
+            match schedule::skip_past_time(attempt, cron_job, manifest).await? {
+                Ok(patched) => live = patched.or(live),
+                Err(error) if error.is_conflict() || error.is_not_found() => {
+                    live = read_live(attempt, key).await?;
+                    continue;
+                }
+                Err(error) => return Err(attempt.blame(error, format!("set the last time of {key}")).await),
+            }
         }
         let json = match count {
             Count::Planned => plan::respecting(manifest, release, live.as_ref()),

@@ -1,24 +1,18 @@
 //! Takes a closer look at an object that a wait is stuck on. A look that fails only says less.
 
-use k8s_openapi::{List, api::core::v1 as core};
 use serde_json::Value;
 
 use super::Attempt;
 use crate::{
     cluster::Query,
-    model::{
-        kind::{ApiType, Kind},
-        labels,
-    },
-    rollout::{self, Event, Inquiry, Warning},
+    model::{kind::Kind, labels},
+    rollout::{self, Inquiry, Warning},
+    runs::events,
 };
 
 pub async fn inspect(attempt: &Attempt<'_>, inquiry: Inquiry) -> Warning {
     let Inquiry { namespace, uid, is_about_quota, .. } = inquiry;
-    let path =
-        format!("{}?fieldSelector=involvedObject.uid%3D{uid}", ApiType::of::<core::Event>().path(Some(&namespace)));
-    let listed: Option<List<core::Event>> = attempt.context.cluster.get(&path).await.ok().flatten();
-    let events = Event::latest(listed.map(|list| list.items).unwrap_or_default());
+    let events = events::of_object(&attempt.context.cluster, &namespace, &uid).await.unwrap_or_default();
     let room_is_coming = is_about_quota && room_is_coming(attempt, &namespace).await;
     Warning { uid, events, room_is_coming }
 }

@@ -28,6 +28,7 @@ mod quoting;
 mod read;
 mod registry;
 mod runner;
+mod schedule;
 mod view;
 mod wait;
 mod write;

@@ -5,10 +5,12 @@ pub mod stalls;
 use std::{
     collections::BTreeMap,
     fmt::{self, Display},
+    sync::Arc,
 };
 
 use tokio::sync::watch;
 
+use self::stalls::Stalls;
 use crate::model::kind::Kind;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,21 +107,25 @@ impl Missing {
     }
 }
 
-pub struct Health(watch::Sender<Missing>);
+pub struct Health {
+    missing: watch::Sender<Missing>,
+    pub stalls: Arc<Stalls>,
+}
 
 impl Default for Health {
     fn default() -> Self {
         let requirements = [Requirement::Database, Requirement::Broker, Requirement::Cluster, Requirement::Rights]
             .into_iter()
             .chain(Kind::ALL.iter().copied().map(Requirement::Watch));
-        Self(watch::Sender::new(Missing(requirements.map(|requirement| (requirement, STARTING.into())).collect())))
+        let missing = Missing(requirements.map(|requirement| (requirement, STARTING.into())).collect());
+        Self { missing: watch::Sender::new(missing), stalls: Arc::default() }
     }
 }
 
 impl Health {
     /// Logs only a change, so an outage of any length is two lines.
     pub fn report(&self, requirement: Requirement, result: Result<(), impl Display>) {
-        self.0.send_if_modified(|missing| {
+        self.missing.send_if_modified(|missing| {
             // One line for the cluster stands for all of its watches.
             let quiet = matches!(requirement, Requirement::Watch(_)) && missing.has(&Requirement::Cluster);
             let before = match &result {
@@ -146,15 +152,15 @@ impl Health {
     /// The store is not ready until every kind has been listed again. That is no fault, and isn't logged.
     pub fn expect_new_lists(&self) {
         let watches = Kind::ALL.iter().map(|&kind| (Requirement::Watch(kind), STARTING.to_owned()));
-        self.0.send_modify(|missing| missing.0.extend(watches));
+        self.missing.send_modify(|missing| missing.0.extend(watches));
     }
 
     pub fn missing(&self) -> watch::Ref<'_, Missing> {
-        self.0.borrow()
+        self.missing.borrow()
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Missing> {
-        self.0.subscribe()
+        self.missing.subscribe()
     }
 
     pub async fn until(&self, condition: impl FnMut(&Missing) -> bool) {

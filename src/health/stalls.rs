@@ -25,6 +25,8 @@ pub enum Stall {
     Lock,
     /// A task's turn has come, and no worker takes it.
     Turn,
+    /// A job's scheduled runs can't begin.
+    Schedule,
 }
 
 impl Stall {

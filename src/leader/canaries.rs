@@ -104,7 +104,7 @@ fn trouble_with_pods(expected: &Expected, is_idle: bool, view: &View) -> Option<
     let side = view.canary_side();
     let canary = expected.canary.as_deref();
     match ailment(&side, canary.is_none_or(|canary| canary.fails_fast))? {
-        crash @ Ailment::Crashed(..) => Some((crash.words(), Duration::ZERO)),
+        crash @ (Ailment::Crashed(..) | Ailment::OverLimit(_)) => Some((crash.words(), Duration::ZERO)),
         // A task that scales it, or makes it anew, waits for its pods itself.
         Ailment::NoReadyPod | Ailment::Replacing { .. } if !is_idle => None,
         // An earlier version gave even such a canary a single pod.

@@ -16,8 +16,13 @@ use tokio::sync::Notify;
 pub use self::election::Election;
 use self::statuses::Statuses;
 use crate::{
-    leases::term::Term, mirror::Mirror, model::definition::DriftPolicy, net::loops::side_by_side, recovery::Audit,
-    reports::certificates, runs::reaper::Reaper,
+    leases::term::Term,
+    mirror::Mirror,
+    model::definition::DriftPolicy,
+    net::loops::side_by_side,
+    recovery::Audit,
+    reports::certificates,
+    runs::{reaper::Reaper, schedules::Schedules},
 };
 
 /// The mirror, and the loops that run wherever it does.
@@ -45,7 +50,9 @@ impl Leader {
             learns_builds: self.learns_builds,
         };
         let audit = Audit { db, watches, outbox, search_interval: timing.heartbeat };
-        let reaper = Reaper { db, cluster: &watches.cluster, store: &watches.store, health: &watches.health, outbox };
+        let (cluster, store, health) = (&watches.cluster, &*watches.store, &*watches.health);
+        let schedules = Schedules::new(db, cluster, store, &health.stalls, &replica.feed);
+        let reaper = Reaper { db, cluster, store, health, outbox, schedules };
         side_by_side([
             Box::pin(self.mirror.run(&replica, &term)),
             Box::pin(statuses.run(&replica.feed, term.number)),

@@ -223,18 +223,26 @@ pub struct ScheduleSummary {
     pub schedule: String,
     pub time_zone: String,
     pub overlap: Overlap,
+    /// Absent while it is suspended.
     pub next_run: Option<Time>,
+    /// Someone has suspended its CronJob.
+    #[serde(default)]
+    pub is_suspended: bool,
+    /// What has kept its last run from beginning.
+    #[serde(default)]
+    pub obstacle: Option<String>,
 }
 
 impl ScheduleSummary {
-    pub fn new(timetable: &Timetable, now: Time) -> Self {
+    pub fn new(timetable: &Timetable, is_suspended: bool, obstacle: Option<String>, now: Time) -> Self {
         let Timetable { schedule, time_zone, overlap } = timetable.clone();
-        let next_run = schedule::next_run(&schedule, &time_zone, now.0).map(Time);
-        Self { schedule, time_zone, overlap, next_run }
+        let next_run = schedule::next_run(&schedule, &time_zone, now.0).filter(|_| !is_suspended).map(Time);
+        Self { schedule, time_zone, overlap, next_run, is_suspended, obstacle }
     }
 
     pub fn in_words(&self) -> String {
-        format!("{} in {}, overlap: {}", self.schedule, self.time_zone, self.overlap)
+        let suspended = if self.is_suspended { "; its CronJob is suspended" } else { "" };
+        format!("{} in {}, overlap: {}{suspended}", self.schedule, self.time_zone, self.overlap)
     }
 
     pub fn next_run_in_words(&self) -> Option<String> {

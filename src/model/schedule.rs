@@ -2,7 +2,7 @@
 
 mod times;
 
-use jiff::{Timestamp, tz};
+use jiff::{SignedDuration, Timestamp, tz};
 
 use self::times::Times;
 use super::{
@@ -10,6 +10,8 @@ use super::{
     text,
 };
 
+/// A run that can't begin within this long after its time is left out.
+pub const LATEST_START: SignedDuration = SignedDuration::from_mins(5);
 const MAX_SCHEDULE_BYTES: usize = 500;
 
 validated!(

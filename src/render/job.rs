@@ -23,14 +23,13 @@ use crate::model::{
     name,
     release::{Pod, PodSpec, Probes, Release, Timetable},
     run::Cause,
+    schedule::LATEST_START,
 };
 
 /// Kubernetes deletes the pod at its own deadline, and the log with it. So a task's deadline comes this much earlier.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(10);
 /// The leader deletes each scheduled Job that it has recorded. Without a leader, this many of each result stay.
 const UNRECORDED_RUNS: i32 = 100;
-/// A run that can't begin within this many seconds of its time is left out.
-const LATEST_START: i64 = 300;
 
 /// One run, on behalf of one task.
 pub struct OneOff<'a> {
@@ -185,7 +184,7 @@ impl Renderer<'_> {
             schedule: timetable.schedule.clone(),
             time_zone: Some(timetable.time_zone.clone()),
             concurrency_policy: Some(concurrency_policy.into()),
-            starting_deadline_seconds: Some(LATEST_START),
+            starting_deadline_seconds: Some(LATEST_START.as_secs()),
             successful_jobs_history_limit: Some(UNRECORDED_RUNS),
             failed_jobs_history_limit: Some(UNRECORDED_RUNS),
             suspend: Some(false),

@@ -30,7 +30,9 @@ pub async fn service_detail(db: &Db, pool: &str, service: &str) -> db::Result<Op
         settings.extend(Setting::of_policy(&policy));
     }
     let timetable = state.filter(|state| state.open).and_then(|state| state.release()?.timetable());
-    let schedule = timetable.map(|timetable| ScheduleSummary::new(timetable, Time::now()));
+    let halted = if timetable.is_some() { db.halted_schedules(Some(service)).await?.pop() } else { None };
+    let (is_suspended, obstacle) = halted.map_or((false, None), |halted| (halted.is_suspended, halted.obstacle));
+    let schedule = timetable.map(|timetable| ScheduleSummary::new(timetable, is_suspended, obstacle, Time::now()));
     let pods = db.mirrored_pods(service).await?.into_iter().map(pod::summarise).collect();
     let claims = db.mirrored_claims(service).await?.into_iter().map(claim::summarise).collect();
     Ok(Some(ServiceDetail { pods, claims, pending: differences(db, pool, &snapshot), settings, schedule, ..detail }))

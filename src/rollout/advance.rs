@@ -9,7 +9,7 @@ use super::{
     Action, Carryover, Course, Effect, Failure, Goal, Next, Pending, Program, Read, Report, Run, Seen, Selection,
     Setback, Step, Wait, canary, collector,
     crashes::Crashes,
-    growth, job, plan,
+    evictions, growth, job, plan,
     pods::Look,
     program::no_release,
     removal::{Leftovers, Removal},
@@ -61,6 +61,11 @@ pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &
 fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report>, seen: &Seen) -> StepResult {
     if let Some(plan) = program.job()
         && let Some(result) = job::run_step(plan, step, run, report.as_ref(), seen)
+    {
+        return result;
+    }
+    if report.is_none()
+        && let Some(result) = evictions::attend(program, step, run, seen)
     {
         return result;
     }

@@ -108,6 +108,7 @@ fn failure(ailment: &Ailment, run: &Run) -> Pending {
         Ailment::Crashed(object, pod) => diagnosis::of_last_crash(object, pod, run.waiting.warning.as_ref())
             .unwrap_or_else(|| Pending::new(Code::CrashLoop, ailment.words()))
             .hopeless_after(0),
+        Ailment::OverLimit(_) => Pending::new(Code::NotReady, ailment.words()).hopeless_after(0),
         Ailment::Unready(_) => Pending::new(Code::ProbeFailing, ailment.words()).hopeless_after(UNREADY_SECONDS),
         Ailment::NoReadyPod | Ailment::Replacing { .. } => {
             Pending::new(Code::NotReady, ailment.words()).hopeless_after(UNREADY_SECONDS)

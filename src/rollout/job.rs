@@ -144,8 +144,8 @@ fn obstacle(object: &Object, job: &Job, view: &View, warning: Option<&Warning>) 
 }
 
 /// `None` while its command runs: nothing that befalls a sidecar is a reason to end that midway.
-pub fn obstacle_to_job(object: &Object, job: &Job, view: &View) -> Option<Pending> {
-    running_pod(object, view).is_none().then(|| obstacle(object, job, view, None))
+pub fn obstacle_to_job(object: &Object, job: &Job, view: &View, warning: Option<&Warning>) -> Option<Pending> {
+    running_pod(object, view).is_none().then(|| obstacle(object, job, view, warning))
 }
 
 /// A task can end before its Job does, as when it runs out of attempts. The leader deletes that Job once it is

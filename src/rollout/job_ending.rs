@@ -8,6 +8,7 @@ use crate::{
     store::{
         Object,
         job::{Job, JobPod, Main},
+        pod::Loss,
     },
 };
 
@@ -75,16 +76,19 @@ pub(super) fn gone(cause: Cause) -> Outcome {
 
 /// The failure, if the pod was taken away.
 pub fn loss(cause: Cause, object: &Object, pod: &JobPod) -> Option<Outcome> {
-    let how = match pod.pod.loss.as_ref().filter(|loss| !matches!(&*loss.reason, "Failed" | "Succeeded")) {
-        Some(loss) => {
-            let said = loss.message.as_ref().map(|message| format!(": {}", message.replace('\n', " | ")));
-            format!("was taken away ({}{})", loss.reason, said.unwrap_or_default())
-        }
-        None if object.terminating => "was deleted".into(),
-        None => return None,
-    };
-    let message = format!("{} was lost: its pod {} {how}, {UNKNOWN}", cause.subject(), object.key.name);
-    Some(Outcome::failed(cause.code(), message))
+    match pod.pod.loss.as_ref().filter(|loss| loss.is_explained()) {
+        Some(loss) => Some(taken_away(cause, &object.key.name, loss)),
+        None => object.terminating.then(|| lost(cause, &object.key.name, "was deleted")),
+    }
+}
+
+pub fn taken_away(cause: Cause, pod: &str, loss: &Loss) -> Outcome {
+    let said = loss.message.as_ref().map(|message| format!(": {}", message.replace('\n', " | ")));
+    lost(cause, pod, &format!("was taken away ({}{})", loss.reason, said.unwrap_or_default()))
+}
+
+fn lost(cause: Cause, pod: &str, how: &str) -> Outcome {
+    Outcome::failed(cause.code(), format!("{} was lost: its pod {pod} {how}, {UNKNOWN}", cause.subject()))
 }
 
 /// For a Job whose task is cancelled or superseded.

@@ -14,6 +14,7 @@ mod crashes;
 mod diagnosis;
 mod effect;
 mod events;
+mod evictions;
 mod findings;
 mod goal;
 pub mod growth;

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    Findings, Program, Seen, Step, Stragglers, crashes::Crashes, job_run::JobRun, plan, removal::Removal,
-    settling::Settling, waiting::Waiting,
+    Findings, Program, Seen, Step, Stragglers, crashes::Crashes, evictions::Evictions, job_run::JobRun, plan,
+    removal::Removal, settling::Settling, waiting::Waiting,
 };
 use crate::model::{kind::Key, release::Write};
 
@@ -31,6 +31,7 @@ pub struct Run {
     pub(super) crashes: Option<Crashes>,
     /// It has waited in vain for a word on its routes, and need not do so again.
     pub(super) has_met_silence: bool,
+    pub(super) evictions: Evictions,
     pub(super) job: JobRun,
     pub(super) settling: Settling,
     pub(super) waiting: Waiting,

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Output, output::MOST_LINES, secrets};
+use super::{Output, interruption, output::MOST_LINES, secrets};
 use crate::{
     cluster::{Cluster, Query, Result},
     model::{
         kind::{Key, Kind, LogSource},
         labels, masking,
         name::MAIN_CONTAINER,
-        outcome::Outcome,
+        outcome::{Outcome, State},
         run::{Cause, Ending},
         secret::Secret,
         text,
@@ -93,7 +93,12 @@ impl Reader {
             None => {}
         }
 
-        let (outcome, exit_code) = job_ending::judge(cause, job, pod, cut);
+        let (mut outcome, mut exit_code) = job_ending::judge(cause, job, pod, cut);
+        if outcome.state == State::Succeeded
+            && let Some(loss) = interruption::find(cluster, cause, &self.job, &self.uid, pod).await?
+        {
+            (outcome, exit_code) = (loss, None);
+        }
         let message = masking::mask(&outcome.message, self.secrets.as_deref().unwrap_or_default());
         let ending = Ending {
             state: outcome.state,

@@ -5,26 +5,23 @@ use std::{
     cell::RefCell,
     collections::{HashMap, HashSet},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::StreamExt;
 use tokio::sync::Notify;
 
-use super::Reader;
+use super::{Reader, schedules::Schedules};
 use crate::{
     cluster::Cluster,
     db::{Db, runs::TaskEnd},
     health::{Health, Missing},
-    model::{
-        outcome::{Code, Outcome},
-        run::Beginning,
-    },
-    rollout::{self, job_ending},
+    model::{outcome::Outcome, run::Beginning},
+    rollout::job_ending,
     store::{Object, Store, View, job::Job},
 };
 
-/// No watch shows that a task has ended, so SQL is asked this often while there is any Job.
+/// No watch shows that a task has ended or a run is late, so it looks this often while there is any Job or CronJob.
 const BUSY_INTERVAL: Duration = Duration::from_secs(2);
 const IDLE_INTERVAL: Duration = Duration::from_secs(30);
 /// Lets a burst of changes come to one look.
@@ -38,24 +35,11 @@ pub struct Reaper<'a> {
     pub store: &'a Store,
     pub health: &'a Health,
     pub outbox: &'a Notify,
+    pub schedules: Schedules<'a>,
 }
 
-/// The scheduled Jobs that SQL has been told of, by uid.
-type Announced = RefCell<HashMap<String, Scheduled>>;
-
-#[derive(Clone, Copy)]
-struct Scheduled {
-    /// It is in its service's namespace, and no copy.
-    is_at_home: bool,
-    trouble: Option<Trouble>,
-}
-
-/// What keeps a command from starting, and can't heal.
-#[derive(Clone, Copy)]
-struct Trouble {
-    code: Code,
-    since: Instant,
-}
+/// The scheduled Jobs that SQL has been told of, by uid, and whether each is in its service's namespace and no copy.
+type Announced = RefCell<HashMap<String, bool>>;
 
 impl Reaper<'_> {
     pub async fn run(&self) {
@@ -64,20 +48,22 @@ impl Reaper<'_> {
         loop {
             self.health.until(Missing::store_is_ready).await;
             changes.mark_unchanged();
-            let jobs = self.store.jobs();
-            let result = self.look(&jobs, &announced).await;
+            let (jobs, cron_jobs) = (self.store.jobs(), self.store.cron_jobs());
+            let result = self.look(&jobs, &cron_jobs, &announced).await;
             if let Err(error) = &result
                 && self.health.missing().database_is_up()
             {
                 tracing::warn!("Jobs that no task follows are not recorded and removed yet: {error}");
             }
-            let interval = if jobs.is_empty() && result.is_ok() { IDLE_INTERVAL } else { BUSY_INTERVAL };
+            let is_idle = jobs.is_empty() && cron_jobs.is_empty() && result.is_ok();
+            let interval = if is_idle { IDLE_INTERVAL } else { BUSY_INTERVAL };
             _ = tokio::time::timeout(interval, changes.changed()).await;
             tokio::time::sleep(PAUSE).await;
         }
     }
 
-    async fn look(&self, jobs: &[Arc<Object>], announced: &Announced) -> anyhow::Result<()> {
+    async fn look(&self, jobs: &[Arc<Object>], cron_jobs: &[Arc<Object>], announced: &Announced) -> anyhow::Result<()> {
+        self.schedules.begin_look(jobs).await?;
         let present = HashSet::<&str>::from_iter(jobs.iter().map(|object| &*object.uid));
         announced.borrow_mut().retain(|uid, _| present.contains(&**uid));
         if self.db.close_runs(&Vec::from_iter(present)).await? {
@@ -101,46 +87,33 @@ impl Reaper<'_> {
             }
         };
         futures::stream::iter(jobs).for_each_concurrent(AT_ONCE, attend).await;
-        Ok(())
+        self.schedules.end_look(cron_jobs).await
     }
 
     async fn attend_scheduled(&self, object: &Object, job: &Job, announced: &Announced) -> anyhow::Result<()> {
         let known = announced.borrow().get(&object.uid).copied();
-        let mut scheduled = match known {
-            Some(scheduled) => scheduled,
-            None => {
-                Scheduled { is_at_home: self.db.begin_scheduled_run(&beginning(object, job)).await?, trouble: None }
-            }
+        let is_at_home = match known {
+            Some(is_at_home) => is_at_home,
+            None => self.db.begin_scheduled_run(&beginning(object, job)).await?,
         };
+        announced.borrow_mut().insert(object.uid.clone(), is_at_home);
+        if !is_at_home {
+            return Ok(());
+        }
         let view = self.view_of(object);
-        if let Some(spent) = view.spent_pod_of_job(object).filter(|_| scheduled.is_at_home) {
+        if let Some(spent) = view.spent_pod_of_job(object) {
             self.cluster.delete(&spent.key.path(), &spent.uid, false).await?;
         }
         // For a Job that has ended by itself, its own end outranks this cancellation.
         let cut = if view.end_of_job(object).is_some() || object.terminating {
             Some(Outcome::cancelled("the job was removed before it finished"))
         } else {
-            self.failure_to_start(object, job, &mut scheduled.trouble)
+            self.schedules.attend(object, job).await?
         };
-        announced.borrow_mut().insert(object.uid.clone(), scheduled);
         match cut {
-            Some(cut) if scheduled.is_at_home => self.conclude(object, job, cut).await,
-            _ => Ok(()),
+            Some(cut) => self.conclude(object, job, cut).await,
+            None => Ok(()),
         }
-    }
-
-    /// The reason to end a Job that can't start. Otherwise a missing image would hold back every later run until the
-    /// deadline.
-    fn failure_to_start(&self, object: &Object, job: &Job, trouble: &mut Option<Trouble>) -> Option<Outcome> {
-        let earlier = trouble.take();
-        let pending = rollout::obstacle_to_job(object, job, &self.store.view(&object.owner()?))?;
-        let patience = pending.patience?;
-        let since = match earlier {
-            Some(earlier) if earlier.code == pending.code => earlier.since,
-            _ => Instant::now(),
-        };
-        *trouble = Some(Trouble { code: pending.code, since });
-        (since.elapsed() >= patience).then(|| Outcome::failed(pending.code, pending.message))
     }
 
     /// Neither a restore nor a task that has only run out of attempts is a reason to end a command midway.

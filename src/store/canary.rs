@@ -7,6 +7,8 @@ use crate::model::labels::Part;
 
 pub enum Ailment<'a> {
     Crashed(&'a Object, &'a Pod),
+    /// Its node has ended the pod for what the pod itself has done.
+    OverLimit(&'a Object),
     /// The pod was ready, and is not any more.
     Unready(&'a Object),
     /// It has lost all of several pods, or its Deployment.
@@ -31,6 +33,9 @@ impl Ailment<'_> {
                 Some(crash) => format!("pod {} has exited with code {}", object.key.name, crash.exit_code),
                 None => format!("pod {} has restarted", object.key.name),
             },
+            Self::OverLimit(object) => {
+                format!("pod {} was ended by its node, as for using more storage than its limit", object.key.name)
+            }
             Self::Unready(object) => format!("pod {} is not ready any more", object.key.name),
             Self::NoReadyPod => "it has no ready pod".into(),
             Self::Replacing { ready, wanted } => format!("ready {ready}/{wanted}: a pod that it lost is not replaced"),
@@ -69,6 +74,9 @@ pub fn ailment(side: &View, fails_fast: bool) -> Option<Ailment<'_>> {
     if let Some((object, pod)) = pods().find(|(_, pod)| has_crashed(pod)) {
         return Some(Ailment::Crashed(object, pod));
     }
+    if let Some(object) = side.iter().find(|object| fails_fast && is_over_limit(object, &workload.revision)) {
+        return Some(Ailment::OverLimit(object));
+    }
     if let Some((object, _)) = pods().find(|(_, pod)| !pod.ready && (pod.was_ready || pod.life.restarts > 0)) {
         return Some(Ailment::Unready(object));
     }
@@ -77,6 +85,13 @@ pub fn ailment(side: &View, fails_fast: bool) -> Option<Ailment<'_>> {
         (0, 2..) => Some(Ailment::NoReadyPod),
         (ready, wanted) => (ready < wanted as usize).then_some(Ailment::Replacing { ready, wanted }),
     }
+}
+
+/// Kubernetes gives a reason for every other eviction, even if the pod exits with 0.
+fn is_over_limit(object: &Object, revision: &str) -> bool {
+    let Detail::Pod(pod) = &object.detail else { return false };
+    let is_own_doing = pod.loss.as_ref().is_some_and(|loss| loss.is_for_own_limit() || !loss.is_explained());
+    pod.ended && pod.revision == revision && is_own_doing
 }
 
 #[cfg(test)]
@@ -98,5 +113,18 @@ mod tests {
         assert_eq!(may_pass(vec![deployment(2, 1), up(), evicted()]), Some(true));
         assert_eq!(may_pass(vec![deployment(2, 0), evicted(), starting()]), Some(false));
         assert_eq!(may_pass(vec![up()]), Some(false));
+    }
+
+    #[test]
+    fn an_eviction_for_its_own_use_of_storage_is_a_failure_though_its_successor_is_up() {
+        let is_ailing = |status, fails_fast| {
+            let pods = [pod("up", "new", true, json!({})), pod("ended", "new", false, json!({"status": status}))];
+            ailment(&view([deployment(1, 1)].into_iter().chain(pods).collect()), fails_fast).is_some()
+        };
+        let evicted = |message| json!({"phase": "Failed", "reason": "Evicted", "message": message});
+        assert!(is_ailing(json!({"phase": "Succeeded"}), true));
+        assert!(is_ailing(evicted("Usage of EmptyDir volume \"v\" exceeds the limit \"1Mi\"."), true));
+        assert!(!is_ailing(evicted("The node was low on resource: memory."), true));
+        assert!(!is_ailing(json!({"phase": "Succeeded"}), false));
     }
 }

@@ -8,6 +8,7 @@ pub mod addresses;
 pub mod builds;
 pub mod canary;
 pub mod claim;
+pub mod cron_job;
 pub mod drift;
 pub mod job;
 pub mod life;
@@ -99,6 +100,12 @@ impl Store {
 
     pub fn jobs(&self) -> Vec<Arc<Object>> {
         self.index.lock().services.values().flat_map(View::jobs).map(|(object, _)| object.clone()).collect()
+    }
+
+    /// Without those that are being deleted.
+    pub fn cron_jobs(&self) -> Vec<Arc<Object>> {
+        let is_wanted = |object: &&Arc<Object>| object.cron_job().is_some() && !object.terminating;
+        self.index.lock().services.values().filter_map(View::job_anchor).filter(is_wanted).cloned().collect()
     }
 
     /// The resource version up to which a kind is complete.
@@ -196,7 +203,7 @@ impl Store {
     fn reach(&self, kind: Kind, version: u64) {
         self.index.lock().reached.insert(kind, version);
         self.progress.send_replace(());
-        if kind == Kind::Job {
+        if matches!(kind, Kind::Job | Kind::CronJob) {
             self.jobs_changed.send_replace(());
         }
     }

@@ -22,6 +22,7 @@ use self::parts::{annotation, count, label, non_empty};
 use super::{
     Owner,
     claim::Claim,
+    cron_job::CronJob,
     job::{Job, JobPod},
     life::Life,
     managers::{self, Edits},
@@ -63,6 +64,7 @@ pub enum Detail {
     Workload(Box<Workload>),
     Pod(Box<Pod>),
     Job(Box<Job>),
+    CronJob(Box<CronJob>),
     /// It is not one of the service's own pods.
     JobPod(Box<JobPod>),
     Claim(Box<Claim>),
@@ -137,6 +139,7 @@ impl Object {
             Kind::Deployment => Detail::Workload(Box::new(deployment(&metadata, json))),
             Kind::StatefulSet => Detail::Workload(Box::new(stateful_set(&metadata, json))),
             Kind::Job => Detail::Job(Box::new(job(&metadata, json))),
+            Kind::CronJob => Detail::CronJob(Box::new(CronJob::project(&metadata, json))),
             Kind::Pod if job_of.is_some() => {
                 let status = parts::status(json);
                 let pod = pod(&metadata, &status, json);
@@ -157,7 +160,6 @@ impl Object {
             | Kind::Gateway
             | Kind::HorizontalPodAutoscaler
             | Kind::PodDisruptionBudget
-            | Kind::CronJob
             | Kind::ConfigMap
             | Kind::Secret => Detail::None,
         };
@@ -198,6 +200,13 @@ impl Object {
     pub fn job(&self) -> Option<&Job> {
         match &self.detail {
             Detail::Job(job) => Some(job),
+            _ => None,
+        }
+    }
+
+    pub fn cron_job(&self) -> Option<&CronJob> {
+        match &self.detail {
+            Detail::CronJob(cron_job) => Some(cron_job),
             _ => None,
         }
     }

@@ -41,6 +41,19 @@ pub struct Loss {
     pub message: Option<String>,
 }
 
+impl Loss {
+    /// Otherwise its reason is only the phase in which the pod has ended.
+    pub fn is_explained(&self) -> bool {
+        !matches!(&*self.reason, "Failed" | "Succeeded")
+    }
+
+    /// Whether the kubelet has evicted it for going past its own limit on storage, or that of an `emptyDir`.
+    pub fn is_for_own_limit(&self) -> bool {
+        let phrases = ["ephemeral local storage usage exceeds", "local ephemeral storage limit", "Usage of EmptyDir"];
+        self.message.as_ref().is_some_and(|message| phrases.iter().any(|phrase| message.contains(phrase)))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Trouble {
     Unschedulable(String),

@@ -56,7 +56,7 @@ pub struct Circumstances {
     pub is_idle: bool,
     /// It has been on its way up for too long, or the task that waited for it has given up.
     pub is_overdue: bool,
-    /// It is a job, and its last run has failed.
+    /// It is a job, and its last run has failed or can't begin.
     pub last_run_failed: bool,
 }
 

@@ -29,6 +29,11 @@ pub(super) async fn check(db: &Db, checks: &mut Checks) {
                 "every task whose turn has come can run",
                 "end the session that is named, if any, and a running worker does the rest",
             ),
+            Stall::Schedule => (
+                "schedules",
+                "nothing keeps a scheduled run from beginning",
+                "correct the job and upgrade it, or remove the cause that is named",
+            ),
         };
         let find = async {
             let mut causes =
@@ -56,5 +61,9 @@ async fn stalls_in_database(db: &Db, kind: Stall) -> db::Result<Vec<String>> {
             [] => Vec::new(),
             ids => vec![format!("these should be runnable, and are not: {}", text::list(ids))],
         },
+        Stall::Schedule => {
+            let halted = db.halted_schedules(None).await?.into_iter();
+            halted.filter_map(|schedule| Some(format!("{}: {}", schedule.service_id, schedule.obstacle?))).collect()
+        }
     })
 }

@@ -107,6 +107,7 @@ fn main_facts(ServiceDetail { service, schedule, routes, endpoints, .. }: &Servi
         ("Image", service.image.as_ref().map(cell)),
         ("Schedule", schedule.as_ref().map(|schedule| cell(schedule.in_words()))),
         ("Next run", schedule.as_ref().and_then(|schedule| schedule.next_run_in_words()).map(cell)),
+        ("Blocked", schedule.as_ref().and_then(|schedule| schedule.obstacle.as_ref()).map(cell)),
         ("Routes", lines(routes.iter().map(|route| format!("{} → {}", route.from, route.port)).collect())),
         ("Endpoints", lines(endpoints.iter().map(ToString::to_string).collect())),
     ])

@@ -56,12 +56,27 @@ impl PodHistory {
         let Some(loss) = &self.loss else { return pending };
         match pending.code {
             // A successor that has had no time to pass its probe is not to blame.
-            Code::NotReady | Code::ProbeFailing => pending.code = loss.code,
-            Code::Unschedulable | Code::VolumeUnavailable | Code::ImagePull | Code::PodsForbidden => {}
-            _ => return pending,
+            Code::NotReady | Code::ProbeFailing => {
+                pending.code = loss.code;
+                pending.message = format!("{}; since then, {}", loss.words, pending.message);
+            }
+            Code::Unschedulable | Code::VolumeUnavailable | Code::ImagePull | Code::PodsForbidden => {
+                pending.message += &format!("; before that, {}", loss.words);
+            }
+            _ => {}
         }
-        pending.message += &format!("; before that, {}", loss.words);
         pending
+    }
+
+    /// A pod that has ended with no reason doesn't take the place of one that has a reason.
+    pub fn note_loss(&mut self, name: &str, loss: &Loss) {
+        if loss.is_explained() || !self.loss.as_ref().is_some_and(|earlier| earlier.is_explained) {
+            self.loss = Some(explain(name, loss));
+        }
+    }
+
+    pub fn describe(name: &str, loss: &Loss) -> String {
+        explain(name, loss).words
     }
 
     fn note_losses(&mut self, workload: &Workload, view: &View) {
@@ -76,7 +91,7 @@ impl PodHistory {
         });
         let losses = news.filter_map(|(object, pod)| Some((object, pod.loss.as_ref()?)));
         if let Some((object, loss)) = losses.max_by_key(|(object, _)| object.version) {
-            self.loss = Some(explain(&object.key.name, loss));
+            self.note_loss(&object.key.name, loss);
         }
         let highest = pods.iter().map(|(object, _)| object.version).max().unwrap_or(0);
         self.seen_up_to = Some(highest.max(self.seen_up_to.unwrap_or(0)));
@@ -103,15 +118,18 @@ impl PodHistory {
     }
 }
 
-fn explain(name: &str, Loss { reason, message }: &Loss) -> Remembered {
+fn explain(name: &str, loss: &Loss) -> Remembered {
+    let Loss { reason, message } = loss;
     let is_rejection = message.as_ref().is_some_and(|message| message.starts_with("Pod was rejected"));
     let (code, what) = match &**reason {
         _ if is_rejection || reason.starts_with("OutOf") => (Code::Unschedulable, "was turned away by its node"),
-        "Evicted" | "EvictionByEvictionAPI" | "DeletionByTaintManager" => (Code::NotReady, "was evicted"),
+        "Evicted" | "TerminationByKubelet" | "EvictionByEvictionAPI" | "DeletionByTaintManager" => {
+            (Code::NotReady, "was evicted")
+        }
         "Preempting" | "PreemptionByScheduler" => (Code::NotReady, "was preempted"),
         "NodeLost" | "DeletionByPodGC" => (Code::NotReady, "was lost with its node"),
         _ => (Code::NotReady, "was ended"),
     };
     let words = format!("pod {name} {what} ({reason}){}", quoting(message.as_deref()));
-    Remembered { code, words, is_explained: true }
+    Remembered { code, words, is_explained: loss.is_explained() }
 }

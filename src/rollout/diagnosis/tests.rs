@@ -389,6 +389,21 @@ fn a_pod_that_was_taken_away_is_remembered() {
 }
 
 #[test]
+fn a_pod_that_has_exited_with_0_hides_no_reason_that_is_known() {
+    let low = "The node was low on resource: ephemeral-storage.";
+    let condition =
+        json!({"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet", "message": low});
+    let ended = |name, version, conditions: Value| {
+        let pod = pod_with(name, json!({"phase": "Succeeded", "conditions": conditions}));
+        vec![deployment(1, 0), Object { version, ..pod }]
+    };
+    let pending =
+        with_history(vec![vec![deployment(1, 0)], ended("a", 2, json!([condition])), ended("c", 3, json!([]))]);
+    assert!(pending.message.starts_with("pod a was evicted"), "{pending:#?}");
+    assert_heals(pending, Code::NotReady, low);
+}
+
+#[test]
 fn neither_an_eviction_before_the_wait_nor_scaling_down_is_held_against_it() {
     let evicted = || Object { version: 2, ..pod_with("a", json!({"phase": "Failed", "reason": "Evicted"})) };
     let two = |wanted| vec![deployment(wanted, 0), pod_with("a", running(false)), pod_with("b", running(false))];

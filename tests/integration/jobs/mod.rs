@@ -1,9 +1,11 @@
 //! Release commands, `run`, services of the kind `job`, and `logs`.
 
+mod evictions;
 mod exactly_once;
 mod logs;
 mod release_commands;
 mod runs;
+mod schedules;
 mod services;
 mod surroundings;
 

@@ -26,6 +26,8 @@ rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [list, create, delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *manage}
   - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: *manage}
+  # So that a changed schedule starts no run for a time that has passed.
+  - {apiGroups: [batch], resources: [cronjobs/status], verbs: [patch]}
   - apiGroups: [gateway.networking.k8s.io]
     resources: [gateways, grpcroutes, httproutes, listenersets]
     verbs: *manage
