@@ -103,6 +103,8 @@ impl Changes {
 
     fn of_pod(&mut self, old: &Pod, new: &Pod) {
         let both = [&old.spec, &new.spec];
+        // The drain that comes and goes with a pod's ports needs no mention.
+        let are_comparable = old.spec.ports.is_empty() == new.spec.ports.is_empty();
         self.value("image", both.map(|it| Some(&it.main.image)));
         self.of_builds(old, new);
         self.whole("command", both.map(|it| (&it.main.command, &it.main.args)));
@@ -111,6 +113,7 @@ impl Changes {
             "cpu or memory",
             both.map(|it| (it.main.cpu, it.main.memory, it.main.cpu_request, it.main.memory_request)),
         );
+        self.value("drain_seconds", [old, new].map(|it| Some(it.drain_seconds()).filter(|_| are_comparable)));
         self.named("env", both.map(|it| by_name(&it.main.env)));
         self.whole("labels or annotations", both.map(|it| (&it.options.labels, &it.options.annotations)));
         self.whole("placement", both.map(|it| (&it.node_selector, &it.tolerations)));

@@ -177,10 +177,12 @@ impl<'a> Draft<'a> {
 
     /// Only a task that makes pods anyway may call this, because other surroundings make another revision.
     pub fn take_surroundings(&mut self, surroundings: &Surroundings) -> Result<(), Outcome> {
-        let Some(pod) = self.release.pod.as_ref().filter(|pod| pod.surroundings != *surroundings) else {
+        let surroundings =
+            Surroundings { is_behind_cloud: self.release.network.is_behind_cloud(), ..surroundings.clone() };
+        let Some(pod) = self.release.pod.as_ref().filter(|pod| pod.surroundings != surroundings) else {
             return Ok(());
         };
-        self.render(Plan { surroundings: surroundings.clone(), ..self.plan(pod.spec.clone()) })
+        self.render(Plan { surroundings, ..self.plan(pod.spec.clone()) })
     }
 
     /// Has the pod use that Secret of the cluster, if it has the same values.

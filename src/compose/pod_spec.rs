@@ -131,6 +131,7 @@ impl Draft<'_> {
             service_account: service.service_account.clone(),
             read_only_root: service.read_only_root,
             spread: service.spread,
+            drain_seconds: service.drain_seconds,
             is_restricted: self.definition.tenant.pod_security == Some(PodSecurity::Restricted),
         }
     }

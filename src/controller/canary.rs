@@ -6,7 +6,7 @@
 use super::{
     Commit, Decision, Record, Situation, Takeover, Transition, making_do,
     pods::CONFIG,
-    routes::{ENDPOINT_SECONDS, ROUTE_SECONDS},
+    routes::{ENDPOINT_SECONDS, let_proxy_follow},
     upgrade,
 };
 use crate::{
@@ -108,7 +108,7 @@ impl Weights {
             if release.network.gateway.is_some() {
                 steps.push(Step::AwaitRoutes);
             }
-            steps.push(Step::Pause { seconds: ROUTE_SECONDS });
+            steps.push(let_proxy_follow(release));
         }
         steps.extend([Step::AwaitCanaryGone, Step::Prune(CONFIG.to_vec())]);
         steps
@@ -210,6 +210,6 @@ fn lower_to(weight: u32, release: &Release) -> Vec<Step> {
     if release.network.gateway.is_some() {
         steps.push(Step::AwaitShift);
     }
-    steps.push(Step::Pause { seconds: ROUTE_SECONDS });
+    steps.push(let_proxy_follow(release));
     steps
 }

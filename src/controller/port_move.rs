@@ -12,7 +12,7 @@ use super::{
 use crate::{
     model::{
         labels::Part,
-        release::{Port, Release},
+        release::{PROXY_SECONDS, Port, Release},
     },
     render::bridge::{Bridge, Redirect},
     rollout::{Step, plan},
@@ -65,9 +65,9 @@ pub(super) fn with_new_pods(transition: &Transition) -> Option<Vec<Step>> {
         steps.extend([Step::Bridge(to_old_pods), Step::Surge, Step::AwaitSurge]);
         steps.extend([Step::Checkpoint, Step::Bridge(to_new_pods)]);
     }
-    // The old routes need the old port until the new ones are in force.
+    // The old routes need the old port until the new ones are in force. A quick proxy follows while the old pods drain.
     let hands_over = routes::changes_way(transition);
-    if !moves.is_empty() && hands_over {
+    if !moves.is_empty() && (hands_over || to.following_seconds() > PROXY_SECONDS) {
         steps.extend(routes::await_in_force(transition));
     }
     steps.push(Step::Apply(vec![Part::Workload]));

@@ -13,9 +13,6 @@ use crate::{
 
 /// For the Service's endpoints to have a new port, before a route leads there.
 pub(super) const ENDPOINT_SECONDS: u64 = 1;
-/// For a controller to follow a route, before what the route led to goes. Traefik says that it has
-/// accepted one before it loads it, and loads at most every 2 s.
-pub(super) const ROUTE_SECONDS: u64 = 3;
 
 pub(super) fn steps(transition: &Transition) -> Vec<Step> {
     let mut steps = vec![Step::AwaitVacancy(vec![Part::Network])];
@@ -76,5 +73,10 @@ pub(super) fn await_acceptance(transition: &Transition) -> Option<Step> {
 }
 
 pub(super) fn await_in_force(transition: &Transition) -> Vec<Step> {
-    await_acceptance(transition).into_iter().chain([Step::Pause { seconds: ROUTE_SECONDS }]).collect()
+    await_acceptance(transition).into_iter().chain([let_proxy_follow(transition.to)]).collect()
+}
+
+/// Comes between a change of routes or weights, and the removal of what they led to before.
+pub(super) fn let_proxy_follow(release: &Release) -> Step {
+    Step::Pause { seconds: release.following_seconds().into() }
 }

@@ -42,7 +42,7 @@ impl Renderer<'_> {
 
 /// Lets an autoscaler remove the next member only when the last has had its time to go.
 fn one_member_at_a_time(pod: &Pod) -> autoscaling::HorizontalPodAutoscalerBehavior {
-    let period_seconds = int(pod.spec.termination_seconds().clamp(1, LONGEST_SCALING_PERIOD));
+    let period_seconds = int(pod.termination_seconds().clamp(1, LONGEST_SCALING_PERIOD));
     let policy = autoscaling::HPAScalingPolicy { type_: "Pods".into(), value: 1, period_seconds };
     let scale_down = autoscaling::HPAScalingRules { policies: Some(vec![policy]), ..Default::default() };
     autoscaling::HorizontalPodAutoscalerBehavior { scale_down: Some(scale_down), scale_up: None }

@@ -41,6 +41,17 @@ impl RenderSettings {
         let Some(pod) = &release.pod else { return Ok(()) };
         let plan = Plan { restart: Some(task_id.to_owned()), ..Plan::of(pod) };
         release.pod = Some(template::render(plan, release, self, salt)?);
+        self.fit_drain(release, salt)
+    }
+
+    /// Renders a pod that is to be replaced anyway again, if its rules have come behind another kind of proxy.
+    pub fn fit_drain(&self, release: &mut Release, salt: &str) -> Result<(), Mistake> {
+        let is_behind_cloud = release.network.is_behind_cloud();
+        if let Some(pod) = release.pod.as_ref().filter(|pod| pod.surroundings.is_behind_cloud != is_behind_cloud) {
+            let mut plan = Plan::of(pod);
+            plan.surroundings.is_behind_cloud = is_behind_cloud;
+            release.pod = Some(template::render(plan, release, self, salt)?);
+        }
         Ok(())
     }
 

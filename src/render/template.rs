@@ -202,7 +202,7 @@ impl PodRenderer<'_> {
             restart_policy: (self.role != Role::Serving).then(|| "Never".into()),
             volumes: non_empty(volumes),
             image_pull_secrets: Some(self.pull_secrets()),
-            termination_grace_period_seconds: Some(spec.termination_seconds().into()),
+            termination_grace_period_seconds: Some((self.drain_seconds() + spec.grace_seconds).into()),
             service_account_name: account.map(ToString::to_string),
             // The API server copies each of these two fields into the other. If Towline owned only one, the other
             // would bring a removed account back.
@@ -293,9 +293,14 @@ impl PodRenderer<'_> {
         }
     }
 
+    /// A job's pod gets no traffic, whatever its service says.
+    fn drain_seconds(&self) -> u32 {
+        if self.role == Role::Serving { self.spec.drain_seconds(self.surroundings) } else { 0 }
+    }
+
     /// Keeps a container serving while proxies learn that its pod is going.
     fn drain(&self) -> Option<core::Lifecycle> {
-        let seconds = self.spec.drain_seconds();
+        let seconds = self.drain_seconds();
         if seconds == 0 {
             return None;
         }

@@ -186,7 +186,7 @@ impl<'a> Look<'a> {
             Step::Shrink { from } => Some(from.saturating_sub(count)),
             _ => None,
         });
-        let grace = Duration::from_secs(release.pod_spec().map_or(0, |spec| spec.termination_seconds()).into());
+        let grace = Duration::from_secs(release.pod.as_ref().map_or(0, |pod| pod.termination_seconds()).into());
         release.deadline(count) + grace * leavers.unwrap_or(0)
     }
 }

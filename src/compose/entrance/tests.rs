@@ -161,3 +161,37 @@ fn a_mesh_is_told_each_ports_protocol_under_its_old_name_once_the_service_change
         assert_eq!((draft.release.network.names_protocols, draft.release.revision()), (is_named, earlier.revision()));
     }
 }
+
+#[test]
+fn a_pod_drains_for_longer_behind_a_cloud_from_its_next_change_and_keeps_its_grace() {
+    let times = |release: &Release| {
+        let spec = &release.pod.as_ref().unwrap().template["spec"];
+        let sleep = &spec["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"];
+        json!([
+            sleep,
+            spec["terminationGracePeriodSeconds"],
+            release.following_seconds(),
+            release.deadline(2).as_secs()
+        ])
+    };
+    let settings = render_settings();
+    let behind_aws = |fields: &str, makes_pods: bool| {
+        let fields = format!("timeout_seconds: 20, http_rules: [{{domain: a.test}}], {fields}");
+        let definition = definitions(&file(&fields)).remove(0);
+        let mut draft = Draft::new(&definition, Some(&released_earlier(&fields)), &settings, "salt");
+        draft.take_all(&BTreeMap::new(), None).unwrap();
+        let entrance = Entrance { controller: Some(AWS.into()), has_asked_for_controller: true, ..Entrance::default() };
+        draft.take_entrance(&entrance).unwrap();
+        if makes_pods {
+            draft.take_surroundings(&Default::default()).unwrap();
+        }
+        draft.release
+    };
+    let mut untouched = behind_aws("", false);
+    assert_eq!(times(&untouched), json!([3, 33, 40, 20]));
+    assert_eq!(times(&behind_aws("", true)), json!([40, 70, 40, 94]));
+    settings.restart(&mut untouched, "task", "salt").unwrap();
+    assert_eq!(times(&untouched), json!([40, 70, 40, 94]));
+    assert_eq!(times(&behind_aws("drain_seconds: 10", true)), json!([10, 40, 10, 34]));
+    assert_eq!(times(&behind_aws("drain_seconds: 0", true)), json!([null, 30, 3, 20]));
+}

@@ -56,7 +56,7 @@ impl Borrowed<'_> {
         let spread = self.spec.options.spread.unwrap_or_default();
         let has_zones = spread == Spread::Require && self.has_zones().await?;
         let has_karpenter = spread == Spread::Prefer && self.cluster.has_karpenter().await?;
-        Ok(Ok(Surroundings { pull_secrets, has_zones, has_karpenter }))
+        Ok(Ok(Surroundings { pull_secrets, has_zones, has_karpenter, ..Surroundings::default() }))
     }
 
     /// The values, to keep them out of messages. One that is gone is `None`.

@@ -50,6 +50,7 @@ impl<'a> Input<'a> {
             return Ok(Reach::Count);
         }
         self.bring_up_to_date(release)?;
+        self.settings.fit_drain(release, &self.service.salt).map_err(Outcome::from)?;
         Ok(Reach::Pods)
     }
 

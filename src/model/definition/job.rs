@@ -33,6 +33,7 @@ impl Service {
         let serves = matches!(self.kind, ServiceKind::Stateless | ServiceKind::Stateful);
         let reason = "only a stateless or stateful service has one";
         ensure(serves || self.release_command.is_empty(), "release_command", reason)?;
+        ensure(serves || self.drain_seconds.is_none(), "drain_seconds", reason)?;
 
         let of_schedule = [("time_zone", self.time_zone.is_some()), ("overlap", self.overlap.is_some())];
         if self.kind != ServiceKind::Job {

@@ -122,6 +122,9 @@ pub struct Service {
     pub fail_fast: Option<bool>,
     /// What is done when the cluster differs from the release. By default, the pool's setting.
     pub drift: Option<DriftPolicy>,
+    /// How long a pod serves on after it is told to go, before its `grace_seconds` begin. By default 3 for a pod with
+    /// ports, or 40 behind a cloud's own load balancer.
+    pub drain_seconds: Option<Seconds>,
     #[serde(default = "Seconds::of::<30>")]
     pub grace_seconds: Seconds,
     /// How long a pod must stay ready to count. By default 5 if there is nothing to probe, else 0.

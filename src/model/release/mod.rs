@@ -186,11 +186,22 @@ impl Release {
 
     /// How long to wait for that many pods: two minutes for images, and each pod's turn.
     pub fn deadline(&self, replicas: u32) -> Duration {
-        if let Some(own) = self.timeout_seconds {
-            return Duration::from_secs(own.get().into());
+        let pod = self.pod.as_ref();
+        let (once, each) = match self.timeout_seconds {
+            // It may have been chosen before the service came behind a slow load balancer.
+            Some(own) => (own.get(), pod.map_or(0, |pod| pod.drain_seconds().saturating_sub(PROXY_SECONDS).into())),
+            None => (120, pod.map_or(0, |pod| pod.spec.startup_seconds() + u64::from(pod.termination_seconds()))),
+        };
+        Duration::from_secs(u64::from(once) + each * u64::from(replicas))
+    }
+
+    /// How long its proxy may take to follow a route or a weight, before what they led to may go.
+    pub fn following_seconds(&self) -> u32 {
+        match self.pod_spec().and_then(|spec| spec.options.drain_seconds) {
+            Some(own) => own.get().max(PROXY_SECONDS),
+            None if self.network.is_behind_cloud() => CLOUD_SECONDS,
+            None => PROXY_SECONDS,
         }
-        let each = self.pod_spec().map_or(0, |spec| spec.startup_seconds() + u64::from(spec.termination_seconds()));
-        Duration::from_secs(120 + each * u64::from(replicas))
     }
 
     /// How long to wait for a Gateway's controller to accept a route.
@@ -215,7 +226,7 @@ impl Release {
 
     /// How long to wait for the pods to go. It is never shorter than their grace period.
     pub fn removal_deadline(&self) -> Duration {
-        let grace = self.pod_spec().map_or(0, PodSpec::termination_seconds);
+        let grace = self.pod.as_ref().map_or(0, Pod::termination_seconds);
         self.deadline(1).max(Duration::from_secs(u64::from(grace) + 15))
     }
 }

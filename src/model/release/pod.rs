@@ -38,6 +38,15 @@ pub struct Pod {
 pub type Formulas = BTreeMap<String, String>;
 
 impl Pod {
+    pub fn drain_seconds(&self) -> u32 {
+        self.spec.drain_seconds(&self.surroundings)
+    }
+
+    /// The longest that it takes to go.
+    pub fn termination_seconds(&self) -> u32 {
+        self.drain_seconds() + self.spec.grace_seconds
+    }
+
     /// The secrets that were expanded into its values.
     pub fn secret_parts(&self) -> Vec<Secret> {
         let list = self.secret.as_ref().and_then(|bundle| bundle.data.get(Bundle::PARTS));
@@ -57,6 +66,9 @@ pub struct Surroundings {
     /// Karpenter makes the nodes. It is asked only for a service that prefers to be spread.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_karpenter: bool,
+    /// A cloud's own load balancer serves its rules.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_behind_cloud: bool,
 }
 
 /// The name and data of a ConfigMap or Secret. The name changes with the data, so that old pods
@@ -122,6 +134,8 @@ pub struct Options {
     pub spread: Option<Spread>,
     /// Its tenant's Pod Security level is `restricted`.
     pub is_restricted: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub drain_seconds: Option<Seconds>,
 }
 
 /// What the operator's settings made of a pod. They are kept apart, so that a command which lacks
@@ -136,8 +150,11 @@ pub struct HouseRules {
     pub patch: Option<Value>,
 }
 
-/// A pod keeps serving this long after it is told to go, while proxies learn that it is going.
-const DRAIN_SECONDS: u32 = 3;
+/// How long a proxy in the cluster takes to follow a change of pods or routes. Traefik says that it has accepted a route
+/// before it loads it, and loads at most every 2 s.
+pub const PROXY_SECONDS: u32 = 3;
+/// The same for a cloud's own load balancer, as Google advises for its own.
+pub const CLOUD_SECONDS: u32 = 40;
 
 impl PodSpec {
     pub fn containers(&self) -> impl Iterator<Item = &Container> {
@@ -209,13 +226,14 @@ impl PodSpec {
         borrowed.collect()
     }
 
-    pub fn drain_seconds(&self) -> u32 {
-        if self.ports.is_empty() { 0 } else { DRAIN_SECONDS }
-    }
-
-    /// The longest that a pod takes to go.
-    pub fn termination_seconds(&self) -> u32 {
-        self.drain_seconds() + self.grace_seconds
+    /// A pod keeps serving this long after it is told to go, while proxies learn that it is going.
+    pub fn drain_seconds(&self, surroundings: &Surroundings) -> u32 {
+        match self.options.drain_seconds {
+            Some(own) => own.get(),
+            None if self.ports.is_empty() => 0,
+            None if surroundings.is_behind_cloud => CLOUD_SECONDS,
+            None => PROXY_SECONDS,
+        }
     }
 
     /// The longest that the probes let a healthy pod take to count as ready.
