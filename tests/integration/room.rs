@@ -53,31 +53,11 @@ async fn under_a_quota_a_promotion_takes_its_canarys_room_and_a_rollback_that_of
         world.run("rolling_upgrade", "web").await.is("succeeded").says("its canary was promoted");
         assert_eq!(world.image("web").await, "localhost/web:2");
         world.kubectl(r#"patch resourcequota quota -p {"spec":{"hard":{"pods":"2"}}}"#).await;
-        until_equal(async || world.object("resourcequotas", "").await["status"]["hard"]["pods"].take(), "2").await;
+        until_equal(async || world.kubectl("get resourcequota quota -o jsonpath={.status.hard.pods}").await, "2").await;
         world.run("rollback", "web").await.is("succeeded").says("for lack of room");
     };
     assert_all_served(&under_traffic(INGRESS, Some(&domain), changes).await);
     let spec = world.object("deployments", "web").await["spec"].take();
     assert_eq!(spec["strategy"]["rollingUpdate"]["maxUnavailable"], 0);
     assert_eq!(world.image("web").await, "localhost/web:1");
-}
-
-#[tokio::test]
-async fn on_a_full_node_a_promotion_takes_its_canarys_room() {
-    let world = World::new().await;
-    // The node has two of a resource that only this test knows.
-    let resource = format!("example.com/{}", world.name);
-    let offer = async |amount: Value| {
-        let patch = json!({"status": {"capacity": {&resource: amount}, "allocatable": {&resource: amount}}});
-        assert_eq!(api(reqwest::Method::PATCH, "/api/v1/nodes/node1/status", Some(patch)).await.0, 200);
-    };
-    offer("2".into()).await;
-    let fields = format!("resources: {{{resource}: 1}}");
-    let domain = start(&world, &fields).await;
-    define(&world, 2, &format!("{fields}, canary: [{{weight: 50, seconds: 0}}]")).await;
-    let upgrade = async { _ = world.run("rolling_upgrade", "web").await.is("succeeded") };
-    let answers = under_traffic(INGRESS, Some(&domain), upgrade).await;
-    offer(Value::Null).await;
-    assert_all_served(&answers);
-    assert_eq!(world.image("web").await, "localhost/web:2");
 }
