@@ -16,13 +16,16 @@ pub(super) struct Finding {
 }
 
 impl Cluster {
-    /// Every account may ask which API groups there are.
+    /// By default every account may ask which API groups there are. One that may not finds none.
     pub async fn has_karpenter(&self) -> Result<bool> {
         let known = *self.karpenter.lock();
         if let Some(finding) = known.filter(|finding| finding.at.elapsed() < LIFE) {
             return Ok(finding.is_installed);
         }
-        let is_installed = self.get::<IgnoredAny>("/apis/karpenter.sh").await?.is_some();
+        let is_installed = match self.get::<IgnoredAny>("/apis/karpenter.sh").await {
+            Err(error) if error.is_forbidden() => false,
+            group => group?.is_some(),
+        };
         *self.karpenter.lock() = Some(Finding { is_installed, at: Instant::now() });
         Ok(is_installed)
     }

@@ -12,6 +12,8 @@ use super::{
 
 /// A run that can't begin within this long after its time is left out.
 pub const LATEST_START: SignedDuration = SignedDuration::from_mins(5);
+/// Kubernetes gives up on a schedule in the sixth year.
+const FURTHEST_AHEAD: SignedDuration = SignedDuration::from_hours(6 * 365 * 24);
 const MAX_SCHEDULE_BYTES: usize = 500;
 
 validated!(
@@ -39,7 +41,15 @@ validated!(
 /// `None` if either isn't valid.
 pub fn next_run(schedule: &str, time_zone: &str, after: Timestamp) -> Option<Timestamp> {
     let start = after.in_tz(time_zone).ok()?;
-    Times::parse(schedule).ok()?.first_after(&start).map(|next| next.timestamp())
+    let until = after.checked_add(FURTHEST_AHEAD).ok()?;
+    Times::parse(schedule).ok()?.first_after(&start, until).map(|next| next.timestamp())
+}
+
+/// The last time that is later than `after`, and no later than `until`.
+pub fn last_run(schedule: &str, time_zone: &str, after: Timestamp, until: Timestamp) -> Option<Timestamp> {
+    let times = Times::parse(schedule).ok()?;
+    let first = times.first_after(&after.in_tz(time_zone).ok()?, until);
+    std::iter::successors(first, |time| times.first_after(time, until)).last().map(|time| time.timestamp())
 }
 
 fn check(schedule: &str) -> Result<(), String> {
@@ -49,7 +59,8 @@ fn check(schedule: &str) -> Result<(), String> {
     if schedule.len() > MAX_SCHEDULE_BYTES {
         return Err(format!("it is longer than {MAX_SCHEDULE_BYTES} bytes"));
     }
-    match Times::parse(schedule)?.first_after(&Timestamp::UNIX_EPOCH.to_zoned_datetime(tz::TimeZone::UTC)) {
+    Times::parse(schedule)?;
+    match next_run(schedule, "UTC", Timestamp::UNIX_EPOCH) {
         Some(_) => Ok(()),
         None => Err("it names a day that never comes".into()),
     }

@@ -5,7 +5,7 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -33,6 +33,8 @@ use crate::{
 const PUNCTUALITY: SignedDuration = SignedDuration::from_secs(4);
 /// Between two reads of the events of a CronJob that is late.
 const READ_INTERVAL: Duration = Duration::from_secs(5);
+/// When Kubernetes falls behind, many are late at once, and their reads must not hold up the record of runs.
+const READS_PER_LOOK: usize = 20;
 
 pub struct Schedules<'a> {
     db: &'a Db,
@@ -47,6 +49,8 @@ pub struct Schedules<'a> {
 struct Memory {
     /// By the uid of their Jobs.
     runs: HashMap<String, WatchedRun>,
+    /// The uids of the Jobs whose command is known to have begun.
+    begun: HashSet<String>,
     obstacles: BTreeMap<Owner, Obstacle>,
     /// By uid, when the events of each CronJob that is late were last read.
     reads: HashMap<String, Instant>,
@@ -86,8 +90,14 @@ impl<'a> Schedules<'a> {
             (memory.given, memory.stored) = (Some(stored.clone()), stored);
         }
         let mut memory = self.memory.borrow_mut();
-        memory.runs.retain(|uid, _| jobs.iter().any(|object| object.uid == *uid));
-        memory.obstacles.retain(|owner, _| !has_begun_a_run(&self.store.view(owner)));
+        let present = HashSet::<&String>::from_iter(jobs.iter().map(|object| &object.uid));
+        memory.runs.retain(|uid, _| present.contains(uid));
+        memory.begun.retain(|uid| present.contains(uid));
+        for (owner, object) in jobs.iter().filter_map(|object| Some((object.owner()?, object))) {
+            if has_begun(object, &self.store.view(&owner)) && memory.begun.insert(object.uid.clone()) {
+                memory.obstacles.remove(&owner);
+            }
+        }
         Ok(())
     }
 
@@ -118,9 +128,7 @@ impl<'a> Schedules<'a> {
 
     /// Looks at the CronJobs themselves, and makes known all that was found.
     pub async fn end_look(&self, cron_jobs: &[Arc<Object>]) -> anyhow::Result<()> {
-        let late = Vec::from_iter(cron_jobs.iter().filter(|object| self.is_late(object)));
-        self.memory.borrow_mut().reads.retain(|uid, _| late.iter().any(|object| object.uid == *uid));
-        for object in late {
+        for object in self.to_be_read(cron_jobs) {
             self.look_for_refusal(object).await?;
         }
 
@@ -144,6 +152,18 @@ impl<'a> Schedules<'a> {
         Ok(printable(&masking::mask(words, reader.secrets(self.cluster).await?.unwrap_or_default())))
     }
 
+    /// Of those that are late, the ones whose events have gone unread for longest.
+    fn to_be_read<'b>(&self, cron_jobs: &'b [Arc<Object>]) -> Vec<&'b Arc<Object>> {
+        let mut late = Vec::from_iter(cron_jobs.iter().filter(|object| self.is_late(object)));
+        let uids = HashSet::<&String>::from_iter(late.iter().map(|object| &object.uid));
+        let reads = &mut self.memory.borrow_mut().reads;
+        reads.retain(|uid, _| uids.contains(uid));
+        late.retain(|object| reads.get(&object.uid).is_none_or(|at| at.elapsed() >= READ_INTERVAL));
+        late.sort_by_key(|object| reads.get(&object.uid).copied());
+        late.truncate(READS_PER_LOOK);
+        late
+    }
+
     /// Whether a run is due, and has no Job though no other holds it back.
     fn is_late(&self, object: &Object) -> bool {
         let is_due = object.cron_job().is_some_and(|cron_job| cron_job.due(Timestamp::now() - PUNCTUALITY).is_some());
@@ -154,9 +174,6 @@ impl<'a> Schedules<'a> {
     /// A quota or a policy can refuse the Job itself, and then only the CronJob's events tell of that run.
     async fn look_for_refusal(&self, object: &Object) -> anyhow::Result<()> {
         let (Some(owner), Some(cron_job)) = (object.owner(), object.cron_job()) else { return Ok(()) };
-        if self.memory.borrow().reads.get(&object.uid).is_some_and(|at| at.elapsed() < READ_INTERVAL) {
-            return Ok(());
-        }
         let events = events::of_object(self.cluster, &object.key.namespace, &object.uid).await?;
         let mut memory = self.memory.borrow_mut();
         memory.reads.insert(object.uid.clone(), Instant::now());
@@ -190,8 +207,8 @@ impl<'a> Schedules<'a> {
     }
 }
 
-fn has_begun_a_run(view: &View) -> bool {
-    view.jobs().any(|(object, _)| view.pod_of_job(&object.uid).is_some_and(|(_, pod)| pod.main != Main::Waiting))
+fn has_begun(job: &Object, view: &View) -> bool {
+    view.pod_of_job(&job.uid).is_some_and(|(_, pod)| pod.main != Main::Waiting)
 }
 
 fn standing(job: &Job, view: &View) -> Standing {

@@ -44,8 +44,7 @@ impl CronJob {
             return None;
         }
         let earliest = now.checked_sub(LATEST_START).ok()?.max(self.last_time?);
-        let next = |after: &Timestamp| schedule::next_run(&self.schedule, &self.time_zone, *after);
-        std::iter::successors(next(&earliest), next).take_while(|time| *time <= now).last()
+        schedule::last_run(&self.schedule, &self.time_zone, earliest, now)
     }
 
     /// The past time that would fall due only because this CronJob is changed into that one.

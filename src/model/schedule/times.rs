@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
-use jiff::{SignedDuration, ZonedDateTime};
+use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 use crate::model::text;
 
@@ -18,8 +18,6 @@ const NICKNAMES: [(&str, &str); 6] = [
 ];
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
-/// Kubernetes looks no further ahead.
-const YEARS_AHEAD: i16 = 5;
 
 pub(super) struct Times {
     minutes: Field,
@@ -55,13 +53,13 @@ impl Times {
 
     /// It steps through real time and reads the zone's clock. So a time that the clocks skip never comes, and one that
     /// they repeat comes twice.
-    pub fn first_after(&self, start: &ZonedDateTime) -> Option<ZonedDateTime> {
+    pub fn first_after(&self, start: &ZonedDateTime, until: Timestamp) -> Option<ZonedDateTime> {
         let later =
             |time: &ZonedDateTime, minutes: i8| time.checked_add(SignedDuration::from_mins(minutes.into())).ok();
         let into_minute = SignedDuration::new(start.second().into(), start.subsec_nanosecond());
         let first = later(&start.checked_sub(into_minute).ok()?, 1)?;
         let mut time = first.clone();
-        while time.year() <= start.year() + YEARS_AHEAD {
+        while time.timestamp() <= until {
             time = if !self.has_day_of(&time) {
                 time.date().tomorrow().ok()?.to_zoned_datetime(time.time_zone().clone()).ok()?
             } else if !self.hours.has(time.hour()) {

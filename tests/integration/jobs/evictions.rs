@@ -10,7 +10,6 @@ async fn an_eviction_for_the_use_of_storage_fails_a_job_and_a_release_that_settl
     let world =
         World::with(&format!("{{id: task, kind: job, {fields}}}, {{id: web, settle_seconds: 200, {fields}}}")).await;
     let (job, web) = (world.send("start", "task").await, world.send("start", "web").await);
-    world.progress(&web, "must stay up").await;
     world.outcome(&job).await.is("failed/job_failed").says("was taken away (Evicted").says("ephemeral");
     world.outcome(&web).await.is("failed/not_ready").says("was evicted").says("ephemeral");
 }
