@@ -205,7 +205,7 @@ async fn two_services_share_a_volume_whose_owner_stays_for_as_long_as_it_is_moun
         world.run("start", "reader").await.is(outcome).says(words);
     }
 
-    world.run_with("group_start", json!({"service_ids": ["reader", "writer"]})).await.is("succeeded");
+    world.run_with("group_start", json!({"tenant_id": world.name})).await.is("succeeded");
     world.exec("writer", None, "echo seen >/media/a").await;
     assert_eq!(world.exec("reader", None, "cat /in/a").await, "seen\n");
     assert_eq!(world.object("deployments", "reader").await["spec"]["strategy"]["type"], "RollingUpdate");
