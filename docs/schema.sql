@@ -157,6 +157,7 @@ CREATE TABLE towline.service_states (
     last_run_failed boolean DEFAULT false NOT NULL,
     candidate text,
     withdrawn jsonb DEFAULT '[]'::jsonb NOT NULL,
+    sound_paths jsonb DEFAULT '[]'::jsonb NOT NULL,
     CONSTRAINT candidate_has_a_purpose CHECK ((candidate = ANY (ARRAY['upgrade'::text, 'canary_step'::text, 'promotion'::text, 'way_back'::text]))),
     CONSTRAINT candidate_has_a_stable_release CHECK (((candidate IS NULL) = (stable IS NULL))),
     CONSTRAINT doubted_after_names_a_disaster CHECK ((doubted_after = ANY (ARRAY['restore'::text, 'replacement'::text])))
@@ -181,6 +182,8 @@ COMMENT ON COLUMN towline.service_states.prepared_template IS 'The digest of the
 COMMENT ON COLUMN towline.service_states.candidate IS 'Why `release` is a candidate: upgrade, canary_step, promotion or way_back. Null once it has proven itself.';
 
 COMMENT ON COLUMN towline.service_states.withdrawn IS 'The pods that were rolled back, and have not been shipped again.';
+
+COMMENT ON COLUMN towline.service_states.sound_paths IS 'While there is a candidate, the paths at which the stable pods gave no 5xx before it came.';
 
 CREATE TABLE towline.definition_marks (
     service_id text NOT NULL COLLATE pg_catalog."C",
@@ -250,7 +253,6 @@ CREATE TABLE towline.runs (
     is_jobs_own boolean NOT NULL,
     shown_until text,
     digests jsonb,
-    CONSTRAINT cause_is_known CHECK ((cause = ANY (ARRAY['release_command'::text, 'run'::text, 'start'::text, 'schedule'::text]))),
     CONSTRAINT finished_means_an_end CHECK (((finished_at IS NULL) = (state = 'running'::text)))
 );
 
@@ -583,6 +585,7 @@ CREATE TABLE towline.services (
     retries integer,
     canary jsonb,
     drain_seconds towline.seconds,
+    check_command towline.words,
     CONSTRAINT canary_is_a_list_of_steps CHECK (((jsonb_typeof(canary) = 'array'::text) AND (NOT (canary @? 'strict $[*]?(@.type() != "object")'::jsonpath)))),
     CONSTRAINT drift_is_off_report_or_repair CHECK ((drift = ANY (ARRAY['off'::text, 'report'::text, 'repair'::text]))),
     CONSTRAINT only_workloads_have_an_image CHECK (((kind = 'third_party'::text) = (image IS NULL))),
@@ -636,7 +639,7 @@ COMMENT ON COLUMN towline.services.service_account IS 'An account in the tenant'
 
 COMMENT ON COLUMN towline.services.spread IS 'Over nodes and zones. Null: prefer.';
 
-COMMENT ON COLUMN towline.services.release_command IS 'Runs once for each new pod, before any serving one is replaced.';
+COMMENT ON COLUMN towline.services.release_command IS 'Runs once for each new pod or command, before any serving pod is replaced.';
 
 COMMENT ON COLUMN towline.services.schedule IS 'Of a job: five cron fields. Null: it runs at each start.';
 
@@ -645,6 +648,8 @@ COMMENT ON COLUMN towline.services.time_zone IS 'Of the schedule, such as Europe
 COMMENT ON COLUMN towline.services.canary IS 'The steps of an upgrade, such as [{"weight": 10, "seconds": 60}].';
 
 COMMENT ON COLUMN towline.services.drain_seconds IS 'How long a pod serves on after it is told to go. Null: 3, or 40 behind a cloud''s own load balancer.';
+
+COMMENT ON COLUMN towline.services.check_command IS 'Runs as a job once new pods are ready, and at each canary step. If it fails, the release is rolled back.';
 
 CREATE TABLE towline.drifts (
     service_id text NOT NULL COLLATE pg_catalog."C",
@@ -1138,6 +1143,9 @@ ALTER TABLE ONLY towline.autoscaling
 
 ALTER TABLE ONLY towline.cancellations
     ADD CONSTRAINT cancellations_pkey PRIMARY KEY (id);
+
+ALTER TABLE towline.runs
+    ADD CONSTRAINT cause_is_known CHECK ((cause = ANY (ARRAY['release_command'::text, 'check'::text, 'run'::text, 'start'::text, 'schedule'::text]))) NOT VALID;
 
 ALTER TABLE ONLY towline.certificates
     ADD CONSTRAINT certificates_pkey PRIMARY KEY (id);

@@ -30,3 +30,28 @@ create table towline.halted_schedules (
 comment on table towline.halted_schedules is 'The CronJobs that start no runs, as the mirror''s leader finds them.';
 comment on column towline.halted_schedules.revision is 'Of the pods that it makes.';
 comment on column towline.halted_schedules.obstacle is 'What has kept its last run from beginning.';
+
+alter table towline.services add column check_command towline.words;
+comment on column towline.services.check_command is
+    'Runs as a job once new pods are ready, and at each canary step. If it fails, the release is rolled back.';
+comment on column towline.services.release_command is
+    'Runs once for each new pod or command, before any serving pod is replaced.';
+
+alter table towline.runs drop constraint cause_is_known,
+    add constraint cause_is_known check (cause in ('release_command', 'check', 'run', 'start', 'schedule')) not valid;
+
+alter table towline.service_states add column sound_paths jsonb not null default '[]';
+comment on column towline.service_states.sound_paths is
+    'While there is a candidate, the paths at which the stable pods gave no 5xx before it came.';
+
+-- A release now names its release command, and one that has run must not look new.
+update towline.releases r
+set spec = spec || jsonb_build_object('commands', named.commands) || case
+    when spec -> 'canary' <> 'null'
+        then jsonb_build_object('canary', spec -> 'canary' || jsonb_build_object('commands', named.commands))
+    else '{}' end
+from (select state.service_id, state.release, state.stable,
+             jsonb_build_object('release', to_jsonb(s.release_command::text[])) as commands
+      from towline.service_states state join towline.services s on s.id = state.service_id
+      where state.prepared_template is not null and cardinality(s.release_command) > 0) named
+where r.service_id = named.service_id and r.number in (named.release, named.stable);

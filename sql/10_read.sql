@@ -201,6 +201,7 @@ begin
         'state', case when state.service_id is not null then json_build_object(
             'open', state.open, 'collected', state.collected, 'writes', state.writes,
             'tenant_id', state.tenant_id, 'namespace', state.namespace, 'withdrawn', state.withdrawn,
+            'sound_paths', state.sound_paths,
             'candidate', case when state.candidate is not null and whole_release then (
                 select json_build_object('purpose', state.candidate,
                                          'stable', json_build_object('number', number, 'good', good, 'release', spec))

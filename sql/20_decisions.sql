@@ -67,11 +67,12 @@ begin
         return null;
     end if;
 
-    insert into towline.service_states (service_id, open, candidate, stable)
+    insert into towline.service_states (service_id, open, candidate, stable, sound_paths)
     values (task.service_id, (change ->> 'open')::boolean, change #>> '{candidate,purpose}',
-            (change #>> '{candidate,stable}')::integer)
+            (change #>> '{candidate,stable}')::integer, coalesce(change -> 'sound_paths', '[]'))
     on conflict (service_id) do update
     set open = excluded.open, candidate = excluded.candidate, stable = excluded.stable,
+        sound_paths = excluded.sound_paths,
         withdrawn = coalesce(nullif(change -> 'withdrawn', 'null'), service_states.withdrawn)
     returning * into state;
     if (change ->> 'current_is_ready')::boolean then

@@ -39,7 +39,8 @@ begin
         return null;
     end if;
     update towline.tasks set
-        decision = program, waited_ms = 0, release = (run ->> 'release')::integer,
+        decision = program, waited_ms = 0,
+        release = case when run ->> 'cause' = 'check' then release else (run ->> 'release')::integer end,
         yields = (run ->> 'yields')::boolean, is_aside = (run ->> 'is_aside')::boolean, phase = run ->> 'phase'
     where id = task.id returning * into task;
     insert into towline.runs (id, service_id, tenant_id, task_id, cause, name, template, is_jobs_own)

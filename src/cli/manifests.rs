@@ -106,10 +106,12 @@ impl Session {
         }
         let command = draft.release_command().map_err(|mistake| refused(mistake.into()))?;
         let Draft { release, mut notes, .. } = draft;
-        let digest = |release| job::template_digest(release, &snapshot.salt);
+        let digest = |release| job::preparation_digest(release, &snapshot.salt);
         if snapshot.state().release().and_then(digest) != digest(&release) {
             if command.is_some() {
-                notes.push("the pod is new, so the release command runs first, unless it has for this pod".into());
+                notes.push(
+                    "the pod or its command is new, so the release command runs first, unless it has already".into(),
+                );
             }
             if release.runs_at_start() {
                 notes.push("the pod is new, so the job runs; `render` shows it".into());
@@ -177,8 +179,7 @@ impl Session {
         let render_settings = self.settings.render_settings()?;
         let mut objects = render::objects(&release, true, &render_settings);
         if release.runs_at_start() {
-            let run =
-                OneOff { task_id: "", cause: Cause::Start, command: None, timeout: release.job_timeout(), replica: 0 };
+            let run = OneOff::new("", Cause::Start, None, release.job_timeout());
             let made = job::one_off(&release, run, None, &render_settings, &snapshot.salt)
                 .map_err(|mistake| anyhow!("{mistake}"))?;
             if let Some(made) = made {

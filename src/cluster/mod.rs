@@ -6,6 +6,7 @@ mod identity;
 mod karpenter;
 mod logs;
 mod monitor;
+mod proxy;
 mod rights;
 mod watch;
 

@@ -59,7 +59,9 @@ fn needed(uses_gateway: bool) -> Vec<Right> {
     for (api, verbs) in managed.chain(others).chain(of_gateways.into_iter().filter(|_| uses_gateway)) {
         rights.extend(verbs.iter().map(|verb| Right { verb, group: api.group.clone(), resource: api.plural.clone() }));
     }
-    rights.push(Right { verb: "get", group: String::new(), resource: "pods/log".into() });
+    for resource in ["pods/log", "pods/proxy"] {
+        rights.push(Right { verb: "get", group: String::new(), resource: resource.into() });
+    }
     rights.push(Right { verb: "patch", group: "batch".into(), resource: "cronjobs/status".into() });
     rights
 }

@@ -72,6 +72,8 @@ impl Changes {
             [before, after] if before == after => self.whole("autoscaling", both.map(|it| it.autoscale)),
             ranges => self.value("autoscaling", ranges),
         }
+        self.whole("check command", both.map(|it| it.commands.check_command()));
+        self.whole("release command", both.map(|it| &it.commands.release));
         self.whole("disruption budget", both.map(|it| it.has_budget));
         self.named("plugin configs", both.map(|it| by_name(&it.plugin_configs)));
         self.value("replicas", both.map(|it| Some(it.replicas)));

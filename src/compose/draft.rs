@@ -15,7 +15,8 @@ use crate::{
         ports::{ListedPort, lowest_tcp_port},
         quantity::PositiveSeconds,
         release::{
-            Builds, Formulas, HouseRules, Identity, Job, Pod, PodDns, PodSpec, Probe, Release, Surroundings, Timetable,
+            Builds, Commands, Formulas, HouseRules, Identity, Job, Pod, PodDns, PodSpec, Probe, Release, Surroundings,
+            Timetable,
         },
         secret::Secret,
     },
@@ -76,6 +77,7 @@ impl<'a> Draft<'a> {
         self.release.timeout_seconds = service.timeout_seconds;
         self.release.settle_seconds = service.settle_seconds;
         self.release.fail_fast = service.fail_fast;
+        self.release.commands = Commands::of(service);
         self.release.job = job(service);
         if service.kind != ServiceKind::ThirdParty {
             self.secret_parts.clear();

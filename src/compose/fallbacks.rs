@@ -27,6 +27,7 @@ pub fn check(service: &Service, opener: Opener) -> Checked {
     check_words("command", &service.command)?;
     check_words("args", &service.args)?;
     check_words("release_command", &service.release_command)?;
+    check_words("check_command", &service.check_command)?;
     for (at, plugin) in service.plugins.iter().enumerate() {
         check_env(&format!("plugins[{at}].env"), &plugin.env, opener)?;
         check_words(&format!("plugins[{at}].command"), &plugin.command)?;

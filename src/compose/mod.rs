@@ -6,6 +6,7 @@
 pub mod builds;
 mod certificates;
 pub mod changes;
+pub mod check;
 pub mod compare;
 mod draft;
 pub mod entrance;

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{
-    draft::{Draft, tcp_probe},
+    draft::Draft,
     running_secrets,
     variables::{self, ExportsDigests, Values, Variables},
 };
 use crate::model::{
     definition::{ConfigFile, EnvScope, Mistake, Plugin, PodSecurity, Service, from_stored},
     name::Id,
-    quantity::PositiveSeconds,
-    release::{Container, File, Options, PodDns, PodSpec, Probes},
+    ports::lowest_tcp_port,
+    release::{Container, File, Options, PodDns, PodSpec, Probe, Probes},
     text,
 };
 
@@ -46,7 +46,7 @@ impl Draft<'_> {
         self.secret_parts.extend(variables.into_expanded_secrets());
 
         let mut probes = Probes::from(service.probes.clone());
-        probes.readiness = probes.readiness.or_else(|| tcp_probe(&service.ports, PositiveSeconds::of::<1>()));
+        probes.readiness = probes.readiness.or_else(|| lowest_tcp_port(&service.ports).map(|_| Probe::by_default()));
         let unprobed = if probes.readiness.is_none() { UNPROBED_READY_SECONDS } else { 0 };
         let mut spec = PodSpec {
             main,

@@ -39,7 +39,11 @@ pub fn decide(base: &Numbered, release: Release, then: Then, notes: Vec<String>,
     let ships = release.promoted().and_then(|side| side.describe_build());
     let success = Outcome::succeeded(format!("the canary of release {} {share}", canary.release)).naming(ships.clone());
     let weights = Weights::of(&base.release, &release, situation);
-    let mut steps = weights.steps(&release);
+    let check = canary.commands.check.as_ref().map(|_| Step::Check { verdict: None });
+    // A step that follows another has had its trial at the end of that one.
+    let needs_trial = !weights.serves || (weights.is_raised && matches!(then, Then::End));
+    let trial = if needs_trial { [Step::AwaitAnswers].into_iter().chain(check.clone()).collect() } else { Vec::new() };
+    let mut steps = weights.steps(&release, trial);
     let record = record_of_step(base, &release, situation);
     let goal = Goal::new(release, true, situation.settings);
 
@@ -54,6 +58,7 @@ pub fn decide(base: &Numbered, release: Release, then: Then, notes: Vec<String>,
         }
         Then::Hold(seconds, further) => {
             steps.extend([Step::Checkpoint, Step::Hold { seconds }]);
+            steps.extend(check);
             Some(Sequel::CanarySteps(further))
         }
     };
@@ -90,7 +95,8 @@ impl Weights {
         Self { in_force, serves, lowest, is_raised }
     }
 
-    fn steps(&self, release: &Release) -> Vec<Step> {
+    /// `trial` is what the canary must pass before it gets more traffic.
+    fn steps(&self, release: &Release, trial: Vec<Step>) -> Vec<Step> {
         let mut steps = vec![Step::AwaitVacancy(Part::ALL.to_vec())];
         if self.in_force.is_some_and(|weight| weight > self.lowest) {
             steps.extend(lower_to(self.lowest, release));
@@ -103,6 +109,7 @@ impl Weights {
             Step::Apply(vec![Part::Volume, Part::Config, Part::Plugins, Part::Budget, Part::Canary]),
             Step::AwaitCanary,
         ]);
+        steps.extend(trial);
         if self.is_raised {
             steps.extend([Step::Pause { seconds: ENDPOINT_SECONDS }, Step::Apply(vec![Part::Network])]);
             if release.network.gateway.is_some() {
@@ -151,6 +158,7 @@ pub fn abort(base: &Numbered, success: Outcome, sequel: Option<Sequel>, situatio
         is_new: latest != Some(&release),
         restores: (takeover == Some(Takeover::Unfinished)).then_some(base.number),
         candidate: purpose.zip(situation.stable()).map(candidate),
+        sound_paths: situation.state.sound_paths.clone(),
         latest_is_ready: takeover == Some(Takeover::Finished),
         withdrawn: situation.state.withdrawing_for(&release),
         canary_end: base.release.canary.as_ref().map(|_| CanaryEnd::Aborted),

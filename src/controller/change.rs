@@ -1,7 +1,7 @@
 //! Turns the release that a handler has composed into a program, or finds that there is nothing to do.
 
 use super::{
-    Commit, Decision, Record, Situation, Takeover, Transition, making_do, reach,
+    Commit, Decision, Record, Situation, Takeover, Transition, check, making_do, reach,
     settling::{self, replaces_good_pods},
     upgrade,
 };
@@ -219,6 +219,9 @@ fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
     if proposal.goes_back(situation) {
         steps = making_do::going_back(steps, &proposal.release, situation.view);
     }
+    if check::is_due(proposal, situation) {
+        check::insert(&mut steps);
+    }
     let Some(latest) = latest else { return steps };
     // A finished candidate's task may have left work undone, which only a change of everything does by itself.
     let is_finished = situation.takeover() == Some(Takeover::Finished);
@@ -294,6 +297,7 @@ fn record(proposal: &Proposal, steps: &[Step], situation: &Situation) -> Record 
         is_new: state.release() != Some(&proposal.release),
         restores,
         candidate: candidate(proposal, steps, situation),
+        sound_paths: Vec::new(),
         latest_is_ready: situation.latest_has_settled(),
         withdrawn,
         canary_end: ends_canary.then_some(canary_end),

@@ -41,6 +41,8 @@ pub struct Record {
     pub restores: Option<i32>,
     /// With this, the goal is only a candidate until a program has seen it through.
     pub candidate: Option<Candidate<i32>>,
+    /// What that candidate is measured against, if a later task has to judge it.
+    pub sound_paths: Vec<String>,
     /// The release that is being left has its pods ready.
     pub latest_is_ready: bool,
     /// What counts as rolled back from now on, if that changes.

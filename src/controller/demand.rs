@@ -1,8 +1,11 @@
 //! The most room that a change takes on its way, so that one which would get stuck halfway is refused at its start.
 
+use serde_json::Value;
+
 use crate::{
     model::{
         definition::ServiceKind,
+        kind::Kind,
         outcome::{Code, Outcome},
         quota::{
             self,
@@ -40,6 +43,9 @@ impl<'a> Demand<'a> {
     pub fn of_replacement(from: &'a Release, old: u32, to: &'a Release, new: u32, goes_back: bool) -> Self {
         let mut demand = Self::none(from, to);
         demand.add("its pods", 0, new);
+        if !goes_back && new > 0 {
+            demand.add_check(0, new);
+        }
         if to.recreates() || new == 0 {
             return demand;
         }
@@ -56,7 +62,9 @@ impl<'a> Demand<'a> {
     pub fn of_canary(from: &'a Release, stable: u32, to: &'a Release, weights: impl Iterator<Item = u32>) -> Self {
         let mut demand = Self::none(from, to);
         for weight in weights {
-            demand.add(&format!("its canary at {weight}%"), stable, from.canary_replicas(stable, weight));
+            let pods = from.canary_replicas(stable, weight);
+            demand.add(&format!("its canary at {weight}%"), stable, pods);
+            demand.add_check(stable, pods);
         }
         demand
     }
@@ -86,6 +94,14 @@ impl<'a> Demand<'a> {
 
     fn add(&mut self, stage: &str, old: u32, new: u32) {
         self.stages.push((stage.into(), Mix { old, new }));
+    }
+
+    /// A check's pod is like a new one, and it has a Service.
+    fn add_check(&mut self, old: u32, new: u32) {
+        if self.to.commands.check.is_some() {
+            self.add("its pods and its check", old, new + 1);
+            self.objects = room::of_object(Kind::Service, &Value::Null);
+        }
     }
 
     /// An old pod goes only once there is a ready one too many. In between these three moments the room changes evenly.
@@ -144,7 +160,7 @@ fn refuse_any(room: &Room, lack: impl Fn(&Limit) -> f64, code: Code, subject: &s
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
     use crate::testing::{definitions, release, render_settings};
@@ -173,6 +189,15 @@ mod tests {
         assert!(Demand::of_replacement(&small, 3, &small, 3, false).is_harmless());
         assert_eq!(refusal(&Demand::of_replacement(&large, 3, &small, 3, false), json!({"limits.cpu": "0"})), None);
         assert!(refusal(&Demand::of_replacement(&small, 2, &small, 4, false), json!({"pods": "4"})).is_some());
+    }
+
+    #[test]
+    fn a_check_needs_room_beside_the_new_pods() {
+        let (old, new) = (service("kind: stateful"), service("kind: stateful, check_command: [a]"));
+        let demand = Demand::of_replacement(&old, 2, &new, 2, false);
+        assert_eq!(refusal(&demand, json!({"pods": "3", "services": "1"})), None);
+        assert!(refusal(&demand, json!({"pods": "2"})).unwrap().starts_with("its pods and its check"));
+        assert!(refusal(&demand, json!({"services": "0"})).unwrap().starts_with("its new objects"));
     }
 
     #[test]

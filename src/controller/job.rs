@@ -30,17 +30,19 @@ pub fn decide(
     let holder = holder(&release, run.replica, situation);
     let objects = job::one_off(&release, run, holder, situation.settings, salt)?;
     let objects = objects.ok_or_else(|| Outcome::failed(Code::JobFailed, "the service has no pod to run it in"))?;
+    let prepared = job::preparation_digest(&release, salt).filter(|_| cause != Cause::Check);
     let plan = JobPlan {
         key: objects.job.key.clone(),
         cause,
         release: number,
-        template: job::template_digest(&release, salt).map(|digest| situation.settings.keys.keyed(&digest)),
+        template: prepared.map(|digest| situation.settings.keys.keyed(&digest)),
         is_jobs_own,
         holds_volume: cause == Cause::Run && stays_in_line,
         timeout,
         removal_deadline: release.removal_deadline(),
         started: None,
         outcome: None,
+        checked: None,
     };
     // A claim that is made anew here would look to the release as if it had never been gone.
     let facts = if objects.claims.is_empty() {

@@ -5,6 +5,7 @@
 pub mod builds;
 pub mod canary;
 pub mod change;
+mod check;
 pub mod clean_up;
 mod config;
 mod decision;

@@ -4,13 +4,15 @@ use super::{Situation, Takeover, change::Proposal};
 use crate::rollout::{plan, verdict};
 
 pub(super) fn is_due(proposal: &Proposal, situation: &Situation) -> bool {
-    let release = &proposal.release;
-    let has_pods = release.pod.is_some() && plan::count(release, situation.view) > 0;
-    let is_untried = proposal.await_ready && has_pods && !has_been_good(proposal, situation);
-    (is_untried || replaces_good_pods(proposal, situation)) && !release.settling_time().is_zero()
+    let is_untried = awaits_pods(proposal, situation) && !has_been_good(proposal, situation);
+    (is_untried || replaces_good_pods(proposal, situation)) && !proposal.release.settling_time().is_zero()
 }
 
-fn has_been_good(proposal: &Proposal, situation: &Situation) -> bool {
+pub(super) fn awaits_pods(Proposal { release, await_ready, .. }: &Proposal, situation: &Situation) -> bool {
+    *await_ready && release.pod.is_some() && plan::count(release, situation.view) > 0
+}
+
+pub(super) fn has_been_good(proposal: &Proposal, situation: &Situation) -> bool {
     let latest = situation.state.current.iter().filter(|_| situation.latest_is_good());
     let stable = situation.stable().filter(|stable| stable.good);
     latest.chain(stable).any(|good| good.release.revision() == proposal.release.revision())
@@ -36,6 +38,7 @@ impl Situation<'_> {
     /// An app that dies some seconds after each start is ready now and then, so that alone shows nothing.
     pub(super) fn latest_has_settled(&self) -> bool {
         let has_settled = self.open_release().is_some_and(|latest| verdict::has_settled(latest, self.view, self.now));
-        has_settled && self.latest_is_ready() && self.view.pods().next().is_some() && !self.has_unproven_pods()
+        let is_up = self.latest_is_ready() && self.view.pods().next().is_some();
+        has_settled && is_up && !self.has_unproven_pods() && !self.latest_awaits_judgement()
     }
 }

@@ -27,7 +27,7 @@ pub struct Situation<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Takeover {
     Unfinished,
-    /// They have taken over, and it is too soon to tell whether they stay up.
+    /// They have taken over, and it is too soon to tell whether they stay up, or nobody has judged them yet.
     Settling,
     /// They have taken over, and stayed up.
     Finished,
@@ -65,11 +65,21 @@ impl<'a> Situation<'a> {
         if !verdict::has_taken_over(latest, self.view, &self.state.writes) {
             return Some(Takeover::Unfinished);
         }
-        if !must_settle || verdict::has_settled(latest, self.view, self.now) {
+        if !must_settle {
             return Some(Takeover::Finished);
+        }
+        if verdict::has_settled(latest, self.view, self.now) {
+            return Some(if self.latest_awaits_judgement() { Takeover::Settling } else { Takeover::Finished });
         }
         let has_crashed = plan::live_pods(latest, self.view).any(|(_, pod)| pod.life.restarts > 0);
         Some(if has_crashed { Takeover::Unfinished } else { Takeover::Settling })
+    }
+
+    /// Whether only a task can find the latest release good, by its check or its answers. Staying up is not enough.
+    pub(super) fn latest_awaits_judgement(&self) -> bool {
+        let has_baseline = self.state.candidate.is_some() && !self.state.sound_paths.is_empty();
+        let latest = self.state.current.as_ref();
+        latest.is_some_and(|latest| !latest.good && (has_baseline || latest.release.commands.check.is_some()))
     }
 
     /// Whether the latest release's pods have yet to show that they can replace the stable ones.

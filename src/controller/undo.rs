@@ -4,7 +4,7 @@ use super::{Commit, Decision, Record, Situation, Transition, builds, canary, mak
 use crate::{
     model::{
         definition::Strategy,
-        outcome::Outcome,
+        outcome::{Code, Outcome},
         release::{CanaryEnd, Candidate, Numbered, Purpose, Release, RulePorts},
         single_writer,
     },
@@ -45,8 +45,14 @@ impl Undo<'_> {
             Err(_) if *pins_services => self.go_back(self.previous.cloned(), false),
             // They were never all ready, but a canary is no reason to leave worse ones in their place.
             Err(_) if way_back.reach == Reach::Promotion => self.go_back(self.previous.cloned(), false),
+            // If a new check stayed on record, the next upgrade would find nothing to change.
+            Err(NO_POD_REPLACED) if self.has_added_its_check() => self.go_back(self.previous.cloned(), false),
             Err(why) => self.stay(why),
         }
+    }
+
+    fn has_added_its_check(&self) -> bool {
+        self.previous.is_some_and(|previous| previous.release.commands.check != self.failed.commands.check)
     }
 
     /// Puts all back as it was. For a closed service, that removes what the task created.
@@ -128,6 +134,7 @@ impl Undo<'_> {
             is_new: target.as_ref().is_some_and(|target| target.release != *self.failed),
             restores: number,
             candidate: stable.map(|stable| Candidate { purpose: Purpose::WayBack, stable }),
+            sound_paths: Vec::new(),
             latest_is_ready: false,
             withdrawn: reopened.and_then(|target| self.situation.state.withdrawing_for(target)),
             canary_end: matches!(self.failure.way_back.reach, Reach::Canary | Reach::Promotion)
@@ -141,7 +148,10 @@ impl Undo<'_> {
 
     fn aborts_canary(&self) -> bool {
         let WayBack { reach, aborts_canary, .. } = self.failure.way_back;
-        aborts_canary || (reach == Reach::Promotion && canary::is_worse_than_stable(self.failed, self.situation.view))
+        // The canary has the very pod that was judged.
+        let is_condemned = matches!(self.failure.outcome.code, Some(Code::CheckFailed | Code::BadAnswers));
+        let is_unsound = is_condemned || canary::is_worse_than_stable(self.failed, self.situation.view);
+        aborts_canary || (reach == Reach::Promotion && is_unsound)
     }
 
     fn steps(&self, target: Option<&Release>, await_ready: bool) -> Vec<Step> {

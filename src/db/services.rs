@@ -26,6 +26,7 @@ pub struct StateChange<'a> {
     pub restores: Option<i32>,
     /// Makes the latest release a candidate.
     pub candidate: Option<Candidate<i32>>,
+    pub sound_paths: &'a [String],
     /// The release that is being left has its pods ready.
     pub current_is_ready: bool,
     pub domains: &'a [String],

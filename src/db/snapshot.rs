@@ -121,6 +121,7 @@ impl Snapshot {
             namespace: None,
             current: None,
             candidate: None,
+            sound_paths: Vec::new(),
             writes: Vec::new(),
             withdrawn: Vec::new(),
         };

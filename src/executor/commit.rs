@@ -46,6 +46,7 @@ pub async fn beginning(
                 cause: if is_way_back { "automatic_rollback" } else { &attempt.task.r#type },
                 restores: record.restores,
                 candidate: record.candidate,
+                sound_paths: &record.sound_paths,
                 current_is_ready: record.latest_is_ready,
                 domains: &goal.as_deref().map(Goal::domains).unwrap_or_default(),
                 withdrawn: record.withdrawn.as_deref(),

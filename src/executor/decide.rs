@@ -89,6 +89,11 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, snapshot: &Snaps
         Need::StartingDependencies { namespace } => {
             facts.starting_dependencies = Some(read::starting_dependencies(attempt, &namespace).await?);
         }
+        // A task that is only being tried out leaves the pods alone.
+        Need::Answers(_) if task_id != attempt.task.lease_id.id || attempt.task.is_dry_run() => {
+            facts.answers = Some(Vec::new());
+        }
+        Need::Answers(questions) => facts.answers = Some(read::answers(attempt, questions).await),
         Need::Exports { of, sources } => facts.exports = Some(imports::exports(attempt, &of, &sources).await?),
         Need::Leftovers(selection) => facts.has_leftovers = Some(!read::objects(attempt, &selection).await?.is_empty()),
         Need::LabelledTenants => {

@@ -64,6 +64,9 @@ async fn of_goal(
         changes.extend(of_policy(attempt).await?);
     }
     let mut outcome = would(changes);
+    if program.has_check() {
+        outcome.notes.push("the check would run".into());
+    }
     if let Some(latest) = state.current.as_ref().filter(|_| goal.open) {
         outcome.notes.extend(from_latest(latest.number, &latest.release, &goal.release));
     }

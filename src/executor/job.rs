@@ -107,7 +107,7 @@ impl<'a> Follower<'a> {
             is_jobs_own: plan.is_jobs_own,
             release: plan.release,
             // From here on, no later task ends a release command, and none waits for a `run` that holds no volume.
-            yields: plan.cause == Cause::Start,
+            yields: plan.cause.yields(),
             is_aside: plan.cause == Cause::Run && !plan.holds_volume,
             phase: program.phase_at(program.cursor),
         };
@@ -149,7 +149,10 @@ impl<'a> Follower<'a> {
         let (mut ending, news) = attempt.or_blame(concluded, format!("read {}", plan.key)).await?;
         show(attempt, &news, reader).await;
 
-        ending.message = Outcome::succeeded(ending.message).and(&program.facts).message;
+        // The facts go on with the program that a check has set aside.
+        if plan.cause != Cause::Check {
+            ending.message = Outcome::succeeded(ending.message).and(&program.facts).message;
+        }
         // The task's outcome may come of the program as it is, so that must not run ahead of the record.
         let mut ended = program.clone();
         ended.record_job(cursor, |plan| plan.outcome = Some(ending.outcome()));

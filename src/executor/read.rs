@@ -10,7 +10,8 @@ use crate::{
     cluster::Query,
     db::snapshot::Reading,
     model::{
-        kind::{ApiType, Kind},
+        answers::{Answer, Question},
+        kind::{ApiType, Key, Kind},
         labels,
         name::Id,
     },
@@ -35,6 +36,7 @@ pub async fn perform(attempt: &Attempt<'_>, read: Read) -> Result<Report> {
         Read::StartingDependencies { namespace } => {
             Report::Dependencies(starting_dependencies(attempt, &namespace).await?)
         }
+        Read::Answers(questions) => Report::Answers(answers(attempt, questions).await),
         Read::Survey(clean_up) => Report::Survey(survey(attempt, &clean_up).await?),
         Read::Objects(selection) => Report::Objects(objects(attempt, &selection).await?),
         Read::Occupied(namespaces) => Report::Occupied(occupants::find(attempt, namespaces).await?),
@@ -59,6 +61,14 @@ pub async fn starting_dependencies(attempt: &Attempt<'_>, namespace: &str) -> Re
     let mut starting = db.awaitable(service, &down).await?;
     starting.retain(|id| being_opened.contains(id) || status(&view_of(id), true).status.is_on_its_way_up());
     Ok(starting)
+}
+
+pub async fn answers(attempt: &Attempt<'_>, questions: Vec<(Key, Question)>) -> Vec<Answer> {
+    let ask = async |(pod, question)| {
+        let status = attempt.context.cluster.ask(&pod, &question).await;
+        Answer { pod, question, status }
+    };
+    futures::future::join_all(questions.into_iter().map(ask)).await
 }
 
 pub async fn objects(attempt: &Attempt<'_>, selection: &Selection) -> Result<Vec<Arc<Object>>> {

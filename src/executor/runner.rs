@@ -15,9 +15,7 @@ use super::{
 use crate::{
     handlers,
     model::{kind::LogSource, outcome::Outcome, run::Cause, task::Task, text},
-    rollout::{
-        self, Action, Carryover, Course, Effect, Findings, Goal, JobEffect, Next, Program, Report, Run, Seen, Wait,
-    },
+    rollout::{self, Action, Carryover, Course, Effect, Findings, Goal, JobEffect, Program, Report, Run, Seen, Wait},
     store::{Owner, View},
 };
 
@@ -148,6 +146,7 @@ impl<'a> Runner<'a> {
         match &self.program.course {
             Course::Preparing => Intent::Postponed(self.task),
             Course::Job(plan) if plan.cause == Cause::Start => Intent::OwnJob(&plan.template),
+            Course::Job(plan) if plan.cause == Cause::Check => Intent::Recorded,
             Course::Job(_) => Intent::AfterJob,
             Course::Forward { way_back: None, .. } => Intent::Unknown,
             Course::Forward { .. } | Course::Back { .. } => Intent::Recorded,
@@ -251,9 +250,9 @@ impl<'a> Runner<'a> {
     }
 
     async fn end(&mut self, findings: Findings, mut carryover: Option<Carryover>) -> Result<Reached> {
-        if let Some(Carryover { next: Next::WayBack(failure), .. }) = &mut carryover {
+        if let Some(quotation) = carryover.as_mut().and_then(Carryover::quotation_mut) {
             // This is stored, and a later attempt no longer has the failed release's secrets.
-            failure.outcome.message = self.attempt.presentable(&failure.outcome.message);
+            *quotation = self.attempt.presentable(quotation);
         }
         commit::end(self.attempt, self.task, &self.program, &findings, carryover.as_ref()).await?;
         // Many tasks may have waited for the same thing, so each queues for the slot in which it goes on.

@@ -27,15 +27,16 @@ mod start;
 mod stop;
 mod vertical_scaling;
 
+use self::shared::{
+    baseline, check,
+    facts::{Result, Undecided},
+    notes::{ignored_configs, overruled},
+    way_back,
+};
 pub use self::shared::{
     drafts::Drafts,
     facts::{Facts, Need, Tags},
     input::Input,
-};
-use self::shared::{
-    facts::{Result, Undecided},
-    notes::{ignored_configs, overruled},
-    way_back,
 };
 use crate::{
     controller::{Decision, clean_up, job, policy},
@@ -62,6 +63,7 @@ pub fn ask(task: &Task, input: &Input) -> Answer {
         // An upgrade whose canary stands has passed them.
         Some(Next::Sequel(Sequel::CanarySteps(_) | Sequel::RestOfUpgrade)) => decide(task, input),
         Some(Next::WayBack(failure)) => way_back::decide(input, failure),
+        Some(Next::Check(program)) => check::decide(input, program),
     };
     let decision = match result {
         Ok(decision) => decision,
@@ -117,6 +119,7 @@ fn decide(task: &Task, input: &Input) -> Result {
         Task::Abort(body) => abort::decide(input, body),
         Task::Cancel(_) => Err(Outcome::failed(Code::Internal, "intake should have carried this task out").into()),
     }?;
+    let decision = if matches!(task, Task::Converge(_)) { decision } else { baseline::add(decision, input)? };
     let situation = input.situation();
     Ok(policy::around(job::after_records(decision, &situation), input.service.policy, &situation))
 }
@@ -124,7 +127,7 @@ fn decide(task: &Task, input: &Input) -> Result {
 /// How much of its service a task reads to decide.
 pub fn reading(task: &Task, carryover: Option<&Carryover>) -> Reading {
     match carryover.map(|carryover| &carryover.next) {
-        Some(Next::WayBack(_) | Next::Sequel(Sequel::CanarySteps(_))) => Reading::Release,
+        Some(Next::WayBack(_) | Next::Check(_) | Next::Sequel(Sequel::CanarySteps(_))) => Reading::Release,
         Some(Next::Sequel(Sequel::OwnChange | Sequel::RestOfUpgrade)) | None => first_reading(task),
     }
 }

@@ -53,7 +53,7 @@ pub fn decide(input: &Input, body: &Run) -> Result {
     if let Some(wait) = input.await_starting_dependencies(&release, timeout)? {
         return Ok(wait);
     }
-    let run = OneOff { task_id: input.task_id, cause: Cause::Run, command, timeout, replica };
+    let run = OneOff { replica, ..OneOff::new(input.task_id, Cause::Run, command, timeout) };
     Ok(job::decide(release, Some(stable.number), run, Vec::new(), &input.service.salt, &situation)?)
 }
 

@@ -1,6 +1,7 @@
 //! Tasks, definitions, releases and outcomes: types and rules, with no I/O.
 
 pub mod address;
+pub mod answers;
 pub mod body_keys;
 pub mod certificate;
 pub mod cluster_addresses;

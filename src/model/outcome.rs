@@ -114,6 +114,8 @@ pub enum Code {
     StillTerminating,
     ReleaseCommandFailed,
     JobFailed,
+    CheckFailed,
+    BadAnswers,
     DependencyNotReady,
     DependencyFailed,
     MembersFailed,

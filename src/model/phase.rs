@@ -15,6 +15,7 @@ pub enum Phase {
     Running,
     Applying,
     Canary,
+    Checking,
     Settling,
     Reverting,
     Removing,

@@ -26,6 +26,8 @@ const QUOTED_CHARACTERS: usize = 300;
 #[strum(serialize_all = "snake_case")]
 pub enum Cause {
     ReleaseCommand,
+    /// The `check_command`.
+    Check,
     /// The task `run`.
     Run,
     /// The start or upgrade of a job that has no schedule.
@@ -37,13 +39,23 @@ impl Cause {
     pub fn subject(self) -> &'static str {
         match self {
             Self::ReleaseCommand => "the release command",
+            Self::Check => "the check",
             Self::Run => "the command",
             Self::Start | Self::Schedule => "the job",
         }
     }
 
+    /// Whether a later task can end such a run.
+    pub fn yields(self) -> bool {
+        matches!(self, Self::Start | Self::Check)
+    }
+
     pub fn code(self) -> Code {
-        if self == Self::ReleaseCommand { Code::ReleaseCommandFailed } else { Code::JobFailed }
+        match self {
+            Self::ReleaseCommand => Code::ReleaseCommandFailed,
+            Self::Check => Code::CheckFailed,
+            Self::Run | Self::Start | Self::Schedule => Code::JobFailed,
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{
     Manifest, RenderSettings, Renderer,
+    check::Target,
     fields::{int, string_map},
     service_labels,
     template::{self, Plan, Role},
@@ -40,6 +41,14 @@ pub struct OneOff<'a> {
     pub timeout: Duration,
     /// The member of a stateful service whose volumes it mounts.
     pub replica: u32,
+    /// For a check, which a task may run several times.
+    pub target: Option<Target>,
+}
+
+impl<'a> OneOff<'a> {
+    pub fn new(task_id: &'a str, cause: Cause, command: Option<Vec<String>>, timeout: Duration) -> Self {
+        Self { task_id, cause, command, timeout, replica: 0, target: None }
+    }
 }
 
 /// The node that holds a job's volumes, because a pod there has them mounted.
@@ -55,7 +64,7 @@ pub struct JobObjects {
     pub claims: Vec<Manifest>,
     /// It is suspended.
     pub job: Manifest,
-    /// Copies that are the Job's own, so no other task changes or prunes them.
+    /// Copies that are the Job's own, so no other task changes or prunes them. A check has a Service too.
     pub config: Vec<Manifest>,
 }
 
@@ -71,6 +80,13 @@ pub fn template_digest(release: &Release, salt: &str) -> Option<String> {
     })
 }
 
+/// Stands for a release's pods together with its release command, so that a run is on record for just those two.
+pub fn preparation_digest(release: &Release, salt: &str) -> Option<String> {
+    let template = template_digest(release, salt)?;
+    let command = &release.commands.release;
+    Some(if command.is_empty() { template } else { digest::of_json(&(template, command), 16) })
+}
+
 /// `None` for a release without a pod.
 pub fn one_off(
     release: &Release,
@@ -82,7 +98,8 @@ pub fn one_off(
     let Some(released) = &release.pod else { return Ok(None) };
     let identity = &release.identity;
     // A Job's template can't change, so a task that decides on another takes another name.
-    let key = digest::of_json(&(&identity.service_id, run.task_id, &released.revision, &run.command), 16);
+    let occasion = run.target.as_ref().map_or(run.task_id, |target| &target.name);
+    let key = digest::of_json(&(&identity.service_id, occasion, &released.revision, &run.command), 16);
     let name = name::derived(&identity.name, &key[..8], &key, 58);
     // Only a job's own command is tried again.
     let retries = match (&release.job, &run.command) {
@@ -117,7 +134,9 @@ pub fn one_off(
     if retries == 0 {
         job.json["spec"]["template"]["spec"]["schedulingGates"] = json!([{"name": labels::GATE}]);
     }
-    Ok(Some(JobObjects { claims, job, config: renderer.config(Role::OneOff(&name), &pod) }))
+    let mut config = renderer.config(Role::OneOff(&name), &pod);
+    config.extend(run.target.and_then(|target| renderer.target_service(&target)));
+    Ok(Some(JobObjects { claims, job, config }))
 }
 
 /// Later tasks go on beside a `run`, unless they could give one of its volumes a further writer.

@@ -8,6 +8,7 @@ mod aws;
 pub mod bridge;
 mod budget;
 pub mod canary;
+pub mod check;
 mod config;
 mod config_objects;
 mod fields;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{
     Action, Carryover, Course, Effect, Failure, Goal, Next, Pending, Program, Read, Report, Run, Seen, Selection,
-    Setback, Step, Wait, canary, collector,
+    Setback, Step, Wait, canary, check, collector,
     crashes::Crashes,
     evictions, growth, job, plan,
     pods::Look,
@@ -97,6 +97,10 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
         (_, Some(Report::Dependencies(ids)), Some(goal)) => {
             let services = ids.iter().map(|id| Owner::new(&goal.release.identity.namespace, id)).collect();
             run.crashes = Some(Crashes::new(services, &goal.release, view, seen.view_of));
+            StepResult::Stay
+        }
+        (_, Some(Report::Answers(answers)), _) => {
+            run.comparison.take(answers, seen.waited);
             StepResult::Stay
         }
         (Step::Survey(clean_up), Some(Report::Survey(survey)), _) => {
@@ -221,6 +225,12 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
             let manifests = render::canary::network_at(*weight, &goal.release, seen.settings);
             write(plan::apply_these(goal, manifests.iter(), view, run.writes()))
         }
+        (Step::Check { verdict }, None, Some(goal)) => match verdict {
+            None => check::set_aside(program, run, seen),
+            Some(verdict) if verdict.state.is_good() => check::pass(program, goal, run),
+            Some(failure) => StepResult::Do(fail(program, step, run, failure.clone())),
+        },
+        (Step::AwaitAnswers, None, Some(goal)) => canary::await_answers(program, goal, run, seen),
         (Step::AwaitCanary, None, Some(goal)) => canary::await_up(goal, run, seen),
         (Step::Hold { seconds }, None, Some(goal)) => canary::hold(program, *seconds, goal, run, seen),
         (Step::DeleteCanaryService, None, Some(goal)) => write(canary::deletion_of_service(goal, run, view)),
@@ -278,7 +288,7 @@ fn keep_waiting(
 ) -> Effect {
     // What has befallen the stable pods says nothing of a Job's, or a canary's.
     let view = match step {
-        Step::AwaitCanary | Step::Hold { .. } => &seen.view.canary_side(),
+        Step::AwaitCanary | Step::AwaitAnswers | Step::Hold { .. } => &seen.view.canary_side(),
         _ if program.job().is_some() => &View::default(),
         _ => seen.view,
     };
@@ -301,6 +311,10 @@ fn keep_waiting(
 }
 
 fn fail(program: &Program, step: &Step, run: &Run, outcome: Outcome) -> Effect {
+    // A check that can't run has not passed.
+    if let Some(effect) = check::after_job(program, Some(outcome.clone()), run) {
+        return effect;
+    }
     let Some(way_back) = program.way_back_at(run.cursor) else { return Effect::End(program.cut_short(outcome)) };
     let outcome = outcome.and(program.ships.iter().map(|build| format!("the task shipped {build}")));
     let (findings, withheld) = run.findings.clone().split();
@@ -325,6 +339,8 @@ fn setback(step: &Step, outcome: &Outcome) -> Setback {
         | Step::AwaitCount
         | Step::AwaitSurge
         | Step::Settle
+        | Step::Check { .. }
+        | Step::AwaitAnswers
         | Step::AwaitCanary
         | Step::Hold { .. } => Setback::Unhealthy,
         Step::Shrink { .. } if outcome.code == Some(Code::StillTerminating) => Setback::Unhealthy,
@@ -339,8 +355,11 @@ fn decide_again(program: &Program, run: &Run) -> Effect {
 fn conclude(program: &Program, run: &Run, view: &View) -> Effect {
     let outcome = match &program.course {
         Course::Preparing => return decide_again(program, run),
-        // The recorded outcome has the facts already.
         Course::Job(plan) => {
+            if let Some(effect) = check::after_job(program, plan.outcome.clone(), run) {
+                return effect;
+            }
+            // The recorded outcome has the facts already.
             return match &plan.outcome {
                 Some(outcome) if plan.cause == Cause::Run || !outcome.state.is_good() => {
                     Effect::End(outcome.clone().and(&run.remarks).noting(&program.notes))

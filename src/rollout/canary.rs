@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use super::{
-    Action, Goal, Pending, Program, Reach, Run, Seen, Step, collector, diagnosis, leaving, step::StepResult, verdict,
+    Action, Goal, Pending, Program, Reach, Run, Seen, Step, collector,
+    comparison::{self, Side},
+    diagnosis, leaving,
+    step::StepResult,
+    verdict,
 };
 use crate::{
     model::{
@@ -56,11 +60,31 @@ pub(super) fn hold(program: &Program, seconds: u64, goal: &Goal, run: &mut Run, 
         // The wait begins anew, so that the next trouble gets its whole patience.
         (None, _) => run.go_to(run.cursor, seen.waited),
     }
-    if seen.waited >= until {
-        return StepResult::Next;
-    }
     let message = format!("the canary must serve at {}% for {seconds} s", canary.weight);
-    StepResult::Idle { pending: Pending::new(Code::NotReady, message), until }
+    let pending = Pending::new(Code::NotReady, message);
+    if let Some(release) = &goal.release.canary_side() {
+        let side = Side { release, view: &side, window: comparison::end_of(Duration::from_secs(seconds), until) };
+        if let Some(result) = run.comparison.judge(&program.questions, side, pending.clone(), seen.waited) {
+            return result;
+        }
+    }
+    if seen.waited >= until { StepResult::Next } else { StepResult::Idle { pending, until } }
+}
+
+pub(super) fn await_answers(program: &Program, goal: &Goal, run: &mut Run, seen: &Seen) -> StepResult {
+    let Some(release) = &goal.release.canary_side() else { return StepResult::Next };
+    let began = run.waiting.began();
+    let side = Side { release, view: &seen.view.canary_side(), window: began..began + release.settling_time() };
+    let pending = Pending::new(Code::NotReady, "the canary is ready, and must first answer without a 5xx");
+    run.comparison.judge(&program.questions, side, pending, seen.waited).unwrap_or(StepResult::Next)
+}
+
+/// A canary keeps its share during its check. A crash that it gets over is left to the steps that follow.
+pub(super) fn failure_during_check(run: &Run, seen: &Seen) -> Option<StepResult> {
+    let side = seen.view.canary_side();
+    side.live_workload()?;
+    let ailment = ailment(&side, false).filter(|ailment| !ailment.may_pass())?;
+    Some(await_verdict(failure(&ailment, run), seen))
 }
 
 /// A canary has its share for as long as the stable side gets its pod, so its failure is that of the promotion.

@@ -26,6 +26,8 @@ pub struct Carryover {
 pub enum Next {
     Sequel(Sequel),
     WayBack(Box<Failure>),
+    /// A program whose cursor is at a check. The task runs that, and then goes on with the program.
+    Check(Box<Program>),
 }
 
 /// A change that has failed, with all that the way back must know of its program.
@@ -69,10 +71,19 @@ impl Carryover {
         Some(Self { next: Next::Sequel(sequel), notes: program.notes.clone(), facts, stragglers })
     }
 
+    /// Words from the cluster, which are to be masked before this is stored.
+    pub fn quotation_mut(&mut self) -> Option<&mut String> {
+        match &mut self.next {
+            Next::Sequel(_) => None,
+            Next::WayBack(failure) => Some(&mut failure.outcome.message),
+            Next::Check(program) => Some(&mut program.verdict_mut()?.as_mut()?.message),
+        }
+    }
+
     /// How the task ends if it stops here, for that reason.
     pub fn cut_short(self, reason: Outcome) -> (Outcome, Findings) {
         let (outcome, findings) = match self.next {
-            Next::Sequel(_) => (reason, Findings::default()),
+            Next::Sequel(_) | Next::Check(_) => (reason, Findings::default()),
             Next::WayBack(failure) => (unfinished_way_back(&failure.outcome, &reason), failure.withheld),
         };
         (outcome.and(self.facts).noting(self.notes), findings)

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{Action, Carryover, Findings, Pending, Read, StartedJob, Survey, Warning};
 use crate::{
     model::{
+        answers::Answer,
         kind::{Key, LogSource},
         outcome::Outcome,
     },
@@ -59,6 +60,7 @@ pub enum Report {
     Output {
         is_news: bool,
     },
+    Answers(Vec<Answer>),
     Survey(Survey),
     Objects(Vec<Arc<Object>>),
     /// The namespaces that must stay, each with the reason.

@@ -6,11 +6,12 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Action, Effect, JobEffect, JobPlan, Pending, Report, Run, Seen, StartedJob, Step, Warning, diagnosis, job_ending,
-    job_gate, leaving, step::StepResult,
+    Action, Effect, JobEffect, JobPlan, Pending, Report, Run, Seen, StartedJob, Step, Warning, canary, diagnosis,
+    job_ending, job_gate, leaving, step::StepResult,
 };
 use crate::{
     model::{
+        kind::Kind,
         labels::Part,
         outcome::{Code, Outcome, State},
         run::Cause,
@@ -57,7 +58,11 @@ pub(super) fn run_step(
         (Step::AwaitEarlierJobs, None) => {
             earlier_jobs(seen.view).map_or(StepResult::Next, |pending| wait(pending, plan.timeout))
         }
-        (Step::CreateJob { objects: Some(objects) }, None) => write(Action::CreateJob(objects.clone())),
+        (Step::CreateJob { objects: Some(objects) }, None) => {
+            let services = objects.config.iter().map(|it| it.key.clone()).filter(|key| key.kind == Kind::Service);
+            let actions = vec![Action::CreateJob(objects.clone()), Action::AwaitEndpoints(services.collect())];
+            StepResult::Do(Effect::Write(actions))
+        }
         (Step::RecordStart, None) => match seen.view.get(&plan.key) {
             Some(job) => {
                 let started = StartedJob { uid: job.uid.clone(), version: job.version, pod: None };
@@ -85,8 +90,7 @@ fn own_job<'a>(plan: &JobPlan, run: &Run, view: &'a View) -> Option<(&'a Arc<Obj
 
 fn await_job(plan: &JobPlan, run: &mut Run, seen: &Seen) -> StepResult {
     let Some((object, job)) = own_job(plan, run, seen.view) else { return StepResult::Next };
-    let interruption =
-        seen.interruption.filter(|reason| reason.state == State::Cancelled || plan.cause == Cause::Start);
+    let interruption = seen.interruption.filter(|reason| reason.state == State::Cancelled || plan.cause.yields());
     let interruption = interruption.map(|reason| job_ending::interrupted(plan.cause, reason));
     run.job.cut = loss(plan, object, job, seen.view).or(interruption);
     if seen.view.end_of_job(object).is_some() || run.job.cut.is_some() {
@@ -94,6 +98,11 @@ fn await_job(plan: &JobPlan, run: &mut Run, seen: &Seen) -> StepResult {
     }
     if let Some(spent) = seen.view.spent_pod_of_job(object).filter(|pod| !run.deleted.contains(&pod.uid)) {
         return StepResult::Do(Effect::Write(vec![Action::DeleteJob(spent.clone())]));
+    }
+    if plan.cause == Cause::Check
+        && let Some(failure) = canary::failure_during_check(run, seen)
+    {
+        return failure;
     }
     if job.is_held {
         return StepResult::Do(Effect::Write(vec![Action::ResumeJob(object.clone())]));
@@ -153,7 +162,7 @@ pub fn obstacle_to_job(object: &Object, job: &Job, view: &View, warning: Option<
 pub fn earlier_jobs(view: &View) -> Option<Pending> {
     let is_of_a_run = |uid: &str| view.jobs().any(|(object, job)| object.uid == uid && job.cause == Cause::Run);
     let jobs = view.jobs().filter(|(object, job)| {
-        matches!(job.cause, Cause::ReleaseCommand | Cause::Start) && !job.is_held && !object.terminating
+        matches!(job.cause, Cause::ReleaseCommand | Cause::Check | Cause::Start) && !job.is_held && !object.terminating
     });
     let pods = view
         .job_pods()

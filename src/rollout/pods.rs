@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Action, Effect, Goal, Pending, Program, Read, Run, Seen, Step, diagnosis,
+    Action, Effect, Goal, Pending, Program, Read, Run, Seen, Step,
+    comparison::{self, Side},
+    diagnosis,
     members::{self, Shrinking},
     plan, settling,
     step::StepResult,
@@ -55,14 +57,14 @@ impl<'a> Look<'a> {
         }
         let warning = self.run.waiting.warning.as_ref();
         let pending = verdict::readiness(self.release(), self.seen.view, self.run.writes(), warning);
-        let proves_the_release = !self.settles();
+        let proves_the_release = self.is_last_test();
         self.await_pods(pending, proves_the_release)
     }
 
     pub fn await_count(self) -> StepResult {
         let pending = verdict::count(self.release(), self.seen.view, self.run.waiting.warning.as_ref());
         let proves_the_release =
-            !self.settles() && plan::has_own_template(self.release(), self.seen.view, self.run.writes());
+            self.is_last_test() && plan::has_own_template(self.release(), self.seen.view, self.run.writes());
         self.await_pods(pending, proves_the_release)
     }
 
@@ -72,7 +74,15 @@ impl<'a> Look<'a> {
         if let Some(result) = self.relapse(release.settling_time()) {
             return result;
         }
-        match self.run.settling.ends_at(release, view) {
+        let ends_at = self.run.settling.ends_at(release, view);
+        if let Some(ends_at) = ends_at {
+            let timer = settling::timer(release, ends_at);
+            let side = Side { release, view, window: comparison::end_of(release.settling_time(), ends_at) };
+            if let Some(result) = self.run.comparison.judge(&self.program.questions, side, timer, self.seen.waited) {
+                return result;
+            }
+        }
+        match ends_at {
             Some(ends_at) if self.seen.waited >= ends_at => {
                 self.mark_good();
                 StepResult::Next
@@ -92,6 +102,11 @@ impl<'a> Look<'a> {
 
     fn settles(&self) -> bool {
         self.program.steps.contains(&Step::Settle)
+    }
+
+    /// Whether pods that are ready have nothing more to prove.
+    fn is_last_test(&self) -> bool {
+        !self.settles() && !self.program.has_check()
     }
 
     /// An autoscaler that this program is going to change must go first, or it would raise the count again. The new

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Stragglers;
 use crate::{
     model::{
+        answers::Question,
         definition::CanaryStep,
         kind::Key,
         labels::Part,
@@ -48,6 +49,9 @@ pub struct Program {
     /// The image and version of the pods that it brings in, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ships: Option<String>,
+    /// What the new pods are asked, because the old ones gave no 5xx to it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub questions: Vec<Question>,
 }
 
 /// What a task goes on with, after a program that is only a part of its work.
@@ -74,8 +78,8 @@ pub enum Course {
     },
     /// Back from a change that failed: to the release `to`, or without one to a closed service.
     Back { failure: Outcome, to: Option<i32> },
-    /// To the end of one Job. A `run` ends with it, and so does any task whose Job fails. Otherwise the task then
-    /// decides anew. Such a program is first stored by [`Step::RecordStart`].
+    /// To the end of one Job. A `run` ends with it, and so does a task whose Job fails before its release. Otherwise
+    /// the task then decides anew. Such a program is first stored by [`Step::RecordStart`].
     Job(Box<JobPlan>),
     /// To the moment at which the task can decide. Such a program is never stored.
     #[serde(skip)]
@@ -100,6 +104,9 @@ pub struct JobPlan {
     /// The only Job that this program ever lets go.
     pub started: Option<StartedJob>,
     pub outcome: Option<Outcome>,
+    /// For a check, the program that waits for its verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checked: Option<Box<Program>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -217,6 +224,10 @@ pub enum Step {
     LetDependantsGo,
     /// Waits until the release's pods have been up for its settling time, with no restart.
     Settle,
+    /// Sets the program aside while the release's check runs. It is taken up again here, with the verdict.
+    Check {
+        verdict: Option<Outcome>,
+    },
     /// Waits until the Gateway's controller has accepted the routes as they are now.
     AwaitRoutes,
     /// Ends the release's time as a candidate. No later failure goes back.
@@ -233,6 +244,8 @@ pub enum Step {
     /// Like [`Step::AwaitRoutes`], but a route that is refused carries no traffic either.
     AwaitShift,
     AwaitCanary,
+    /// Gives the canary its settling time to answer each of the program's questions without a 5xx.
+    AwaitAnswers,
     /// Lets the canary serve for this long after the last checkpoint, and fails if the canary does.
     Hold {
         seconds: u64,
@@ -340,12 +353,17 @@ impl Program {
             held_since: None,
             stragglers: Stragglers::default(),
             ships: None,
+            questions: Vec::new(),
         }
     }
 
     /// A program that has no way back.
     pub fn one_way(steps: Vec<Step>, success: Outcome, notes: Vec<String>) -> Self {
         Self::new(steps, Course::Forward { success, way_back: None }, notes)
+    }
+
+    pub fn has_check(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Check { .. }))
     }
 
     /// For [`Effect::Checkpoint`](super::Effect::Checkpoint).
@@ -379,6 +397,7 @@ impl Program {
             (Course::Preparing, _) => Phase::Waiting,
             (Course::Back { .. }, _) => Phase::Reverting,
             (Course::Job(plan), _) if plan.cause == Cause::ReleaseCommand => Phase::Migrating,
+            (Course::Job(plan), _) if plan.cause == Cause::Check => Phase::Checking,
             (Course::Job(_), _) => Phase::Running,
             (Course::Forward { way_back: Some(WayBack { reach: Reach::Canary, .. }), .. }, _) => Phase::Canary,
             (Course::Forward { .. }, Some(Step::Settle)) => Phase::Settling,
@@ -452,12 +471,13 @@ mod tests {
     use super::*;
 
     /// Programs as released versions stored them. These files never change.
-    const GOLDEN: [&str; 6] = [
+    const GOLDEN: [&str; 7] = [
         include_str!("golden/format-2.json"),
         include_str!("golden/format-2-canaries.json"),
         include_str!("golden/format-2-jobs.json"),
         include_str!("golden/schema-52.json"),
         include_str!("golden/schema-54.json"),
+        include_str!("golden/checks.json"),
         include_str!("golden/schema-55-room.json"),
     ];
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{CleanUp, Inquiry, Selection};
+use crate::model::{answers::Question, kind::Key};
 
 /// Something that the store can't tell.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +15,8 @@ pub enum Read {
     StartingDependencies {
         namespace: String,
     },
+    /// What each of these pods answers to its question.
+    Answers(Vec<(Key, Question)>),
     Survey(CleanUp),
     Objects(Selection),
     /// Which of these namespaces hold what must not go with them.

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    Findings, Program, Seen, Step, Stragglers, crashes::Crashes, evictions::Evictions, job_run::JobRun, plan,
-    removal::Removal, settling::Settling, waiting::Waiting,
+    Findings, Program, Seen, Step, Stragglers, comparison::Comparison, crashes::Crashes, evictions::Evictions,
+    job_run::JobRun, plan, removal::Removal, settling::Settling, waiting::Waiting,
 };
 use crate::model::{kind::Key, release::Write};
 
@@ -34,6 +34,7 @@ pub struct Run {
     pub(super) evictions: Evictions,
     pub(super) job: JobRun,
     pub(super) settling: Settling,
+    pub(super) comparison: Comparison,
     pub(super) waiting: Waiting,
     pub(super) removal: Removal,
 }

@@ -11,6 +11,7 @@ mod bad_input;
 mod bad_rows;
 mod canaries;
 mod candidates;
+mod checks;
 mod cleanup;
 mod command_line;
 mod crashes;

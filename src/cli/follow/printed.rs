@@ -30,7 +30,8 @@ impl Printer {
             self.seen.insert(message.task_id, message.event);
         }
 
-        let of_jobs = [Code::ReleaseCommandFailed, Code::JobFailed].map(|code| Some(code.to_string()));
+        let of_jobs =
+            [Code::ReleaseCommandFailed, Code::CheckFailed, Code::JobFailed].map(|code| Some(code.to_string()));
         for task in detail.members.iter_mut().chain([&mut detail.task]) {
             if self.seen.contains_key(&task.id) && (task.state.is_good() || of_jobs.contains(&task.code)) {
                 task.message = Some(task.headline().to_owned());

@@ -53,7 +53,8 @@ pub fn propose_beside(input: &Input, proposal: Proposal, weight: u32, then: Then
 
     let standing = base.release.canary.as_ref();
     let same = standing.filter(|canary| Some(&*canary.pod.revision) == candidate.revision());
-    let Release { pod, plugin_configs, configs, version, timeout_seconds, settle_seconds, fail_fast, .. } = candidate;
+    let Release { pod, plugin_configs, configs, version, timeout_seconds, settle_seconds, fail_fast, commands, .. } =
+        candidate;
     let canary = Canary {
         pod: pod.ok_or_else(|| refusal("the definition has no pod"))?,
         plugin_configs,
@@ -62,6 +63,7 @@ pub fn propose_beside(input: &Input, proposal: Proposal, weight: u32, then: Then
         timeout_seconds,
         settle_seconds,
         fail_fast,
+        commands,
         weight,
         replicas: 0,
         release: same.map_or(base.number + 1, |canary| canary.release),

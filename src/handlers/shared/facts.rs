@@ -10,6 +10,7 @@ use crate::{
     db::{kept::LaterUpgrade, ledger::Member, runs::Preparation, services::Historic},
     model::{
         address::Address,
+        answers::{Answer, Question},
         cluster_addresses::Obstacle,
         image::Lookups,
         kind::Key,
@@ -37,6 +38,8 @@ pub enum Need {
     StartingDependencies {
         namespace: String,
     },
+    /// What each of these pods answers to its question.
+    Answers(Vec<(Key, Question)>),
     /// What that service's dependencies export now, and those `sources` that it once had.
     Exports {
         of: Box<Identity>,
@@ -129,6 +132,7 @@ pub struct Facts {
     pub good_release: Option<Option<Numbered>>,
     pub unready_dependencies: Option<Vec<String>>,
     pub starting_dependencies: Option<Vec<String>>,
+    pub answers: Option<Vec<Answer>>,
     pub exports: Option<Exports>,
     pub has_leftovers: Option<bool>,
     pub labelled_tenants: Option<BTreeSet<String>>,

@@ -45,7 +45,7 @@ impl<'a> Input<'a> {
     pub(in crate::handlers) fn sequel(&self) -> Option<&'a Sequel> {
         match &self.carryover?.next {
             Next::Sequel(sequel) => Some(sequel),
-            Next::WayBack(_) => None,
+            Next::WayBack(_) | Next::Check(_) => None,
         }
     }
 

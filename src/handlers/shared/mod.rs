@@ -2,8 +2,10 @@
 
 mod as_queued;
 pub mod as_released;
+pub mod baseline;
 pub mod canary_steps;
 pub mod change;
+pub mod check;
 pub mod composition;
 mod dependencies;
 pub mod drafts;

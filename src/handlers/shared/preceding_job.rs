@@ -3,8 +3,6 @@
 //! The task decides twice. First it only runs the Job, so a failure has changed nothing. Then it finds that Job on
 //! record.
 
-use std::time::Duration;
-
 use super::{
     composition::Pods,
     facts::{Need, Result},
@@ -14,10 +12,10 @@ use crate::{
     db::runs::OwnRun,
     model::{
         definition::Service,
-        release::Release,
-        run::{Cause, DEFAULT_RELEASE_TIMEOUT_SECONDS},
+        release::{Commands, Release},
+        run::Cause,
     },
-    render::job::{OneOff, template_digest},
+    render::job::{OneOff, preparation_digest, template_digest},
 };
 
 pub enum PrecedingJob<'a> {
@@ -42,28 +40,29 @@ pub fn find<'a>(
         return Ok(PrecedingJob::None);
     }
     let preparation = Need::Preparation.met_by(&input.facts.preparation)?;
-    let digest = |release: &Release| template_digest(release, &input.service.salt);
-    let template = digest(release);
-    let is_for_this_pod = |record: &Option<String>| input.settings.keys.is_record_of(record, &template);
-    if let Some(own) = preparation.own_runs.iter().find(|own| is_for_this_pod(&own.template)) {
+    let salt = &input.service.salt;
+    let (template, with_command) = (template_digest(release, salt), preparation_digest(release, salt));
+    let keys = &input.settings.keys;
+    // A run that version 0.2.0 has recorded names only the pod.
+    let is_for_this_pod =
+        |own: &&OwnRun| [&with_command, &template].iter().any(|it| keys.is_record_of(&own.template, it));
+    if let Some(own) = preparation.own_runs.iter().find(is_for_this_pod) {
         return Ok(if release.is_job() { PrecedingJob::JobHasRun(own) } else { PrecedingJob::CommandHasRun(own) });
     }
 
     let state = input.service.state();
     let mut released = state.release().into_iter().chain(input.base());
-    let has_same_pod = |it: &Release| digest(it) == template || it.revision() == release.revision();
-    let due =
-        |cause, timeout| PrecedingJob::Due(OneOff { task_id: input.task_id, cause, command, timeout, replica: 0 });
+    let has_same_pod = |it: &Release| template_digest(it, salt) == template || it.revision() == release.revision();
+    let due = |cause, timeout| PrecedingJob::Due(OneOff::new(input.task_id, cause, command, timeout));
     if is_own_job {
         let is_unchanged = released.any(|it| has_same_pod(it) && it.job == release.job);
         let is_idle_upgrade = state.open && is_unchanged && pods == Pods::ReplaceIfChanged;
         return Ok(if is_idle_upgrade { PrecedingJob::None } else { due(Cause::Start, release.job_timeout()) });
     }
-    let is_canarys = state.release().and_then(Release::canary_revision) == release.revision();
-    if is_for_this_pod(&preparation.template) || released.any(has_same_pod) || is_canarys {
+    let canary = state.release().and_then(Release::promoted);
+    let has_had_it = |it: &Release| has_same_pod(it) && it.commands.release == release.commands.release;
+    if keys.is_record_of(&preparation.template, &with_command) || released.chain(&canary).any(has_had_it) {
         return Ok(PrecedingJob::None);
     }
-    let seconds =
-        service.and_then(|it| it.release_timeout_seconds).map_or(DEFAULT_RELEASE_TIMEOUT_SECONDS, |own| own.get());
-    Ok(due(Cause::ReleaseCommand, Duration::from_secs(seconds.into())))
+    Ok(due(Cause::ReleaseCommand, Commands::timeout(service.and_then(|it| it.release_timeout_seconds))))
 }

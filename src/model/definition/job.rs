@@ -29,10 +29,12 @@ pub fn check_command(field: &str, command: &[String]) -> Checked {
 
 impl Service {
     pub(super) fn check_job(&self) -> Checked {
-        check_command("release_command", &self.release_command)?;
         let serves = matches!(self.kind, ServiceKind::Stateless | ServiceKind::Stateful);
         let reason = "only a stateless or stateful service has one";
-        ensure(serves || self.release_command.is_empty(), "release_command", reason)?;
+        for (field, command) in [("release_command", &self.release_command), ("check_command", &self.check_command)] {
+            check_command(field, command)?;
+            ensure(serves || command.is_empty(), field, reason)?;
+        }
         ensure(serves || self.drain_seconds.is_none(), "drain_seconds", reason)?;
 
         let of_schedule = [("time_zone", self.time_zone.is_some()), ("overlap", self.overlap.is_some())];

@@ -101,10 +101,13 @@ pub struct Service {
     /// The steps that a `rolling_upgrade` takes new pods through, before they replace the stable ones.
     #[serde(default, deserialize_with = "null_as_default")]
     pub canary: Vec<CanaryStep>,
-    /// Runs once for each new pod template, before any serving pod is replaced, in place of `command` and `args`.
+    /// Runs before any serving pod is replaced, in place of `command` and `args`, if it or the pod template is new.
     #[serde(default, deserialize_with = "null_as_default")]
     pub release_command: Vec<String>,
-    /// By default 600.
+    /// Runs as a job once new pods are ready, and at each canary step. `TOWLINE_TARGET` leads to those pods.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub check_command: Vec<String>,
+    /// For the release command, and for each run of the check. By default 600.
     pub release_timeout_seconds: Option<PositiveSeconds>,
     /// For a job.
     pub schedule: Option<Schedule>,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, Pod, Release, is_default};
+use super::{Commands, Identity, Pod, Release, is_default};
 use crate::model::{
     configs::Configs,
     name::{self, Id},
@@ -28,6 +28,8 @@ pub struct Canary {
     pub timeout_seconds: Option<PositiveSeconds>,
     pub settle_seconds: Option<Seconds>,
     pub fail_fast: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commands: Commands,
 
     /// In percent.
     pub weight: u32,
@@ -75,8 +77,9 @@ impl Release {
 
     /// This release with the canary's pod as its only one.
     pub fn promoted(&self) -> Option<Self> {
-        let Canary { pod, plugin_configs, configs, version, timeout_seconds, settle_seconds, fail_fast, .. } =
-            *self.canary.clone()?;
+        let Canary {
+            pod, plugin_configs, configs, version, timeout_seconds, settle_seconds, fail_fast, commands, ..
+        } = *self.canary.clone()?;
         Some(Self {
             pod: Some(pod),
             plugin_configs,
@@ -85,6 +88,7 @@ impl Release {
             timeout_seconds,
             settle_seconds,
             fail_fast,
+            commands,
             ..self.without_canary()
         })
     }

@@ -7,6 +7,7 @@
 mod build;
 mod canary;
 mod candidate;
+mod commands;
 mod convert;
 mod network;
 mod outline;
@@ -22,6 +23,7 @@ use std::{collections::BTreeMap, time::Duration};
 pub use build::{Build, Builds, builds_differ};
 pub use canary::{Canary, CanaryEnd};
 pub use candidate::{CanaryState, Candidate, Purpose};
+pub use commands::{Check, Commands};
 pub use network::*;
 pub use pod::*;
 use serde::{Deserialize, Serialize};
@@ -56,6 +58,8 @@ pub struct Release {
     pub settle_seconds: Option<Seconds>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fail_fast: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commands: Commands,
     /// Its pods have a disruption budget.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_budget: bool,
@@ -130,6 +134,7 @@ impl Release {
             timeout_seconds: None,
             settle_seconds: None,
             fail_fast: None,
+            commands: Commands::default(),
             has_budget: false,
             job: None,
             canary: None,
@@ -178,10 +183,10 @@ impl Release {
 
     /// This release, with the pod and config of another.
     pub fn with_pod_of(&self, other: &Release) -> Self {
-        let Release { pod, plugin_configs, configs, version, .. } = other.clone();
+        let Release { pod, plugin_configs, configs, version, commands, .. } = other.clone();
         // Where either could not be opened, the mixture has blanks too, and must not pass for whole.
         let sealed = self.sealed.clone().or(other.sealed.clone());
-        Self { pod, plugin_configs, configs, version, sealed, ..self.clone() }
+        Self { pod, plugin_configs, configs, version, commands, sealed, ..self.clone() }
     }
 
     /// How long to wait for that many pods: two minutes for images, and each pod's turn.

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value};
 
 use super::{
-    Bundle, Canary, Certificate, Container, HouseRules, HttpRule, Network, Options, Pod, PodSpec, Probe, Probes,
-    Release, TcpRule,
+    Bundle, Canary, Certificate, Commands, Container, HouseRules, HttpRule, Network, Options, Pod, PodSpec, Probe,
+    Probes, Release, TcpRule,
 };
 use crate::model::{configs::Configs, name::Id, plugin_config::PluginConfig, secret::Secret};
 
@@ -32,6 +32,7 @@ impl Release {
             timeout_seconds: self.timeout_seconds,
             settle_seconds: self.settle_seconds,
             fail_fast: self.fail_fast,
+            commands: Commands::default(),
             has_budget: self.has_budget,
             job: self.job.clone(),
             canary: self.canary.as_deref().map(canary).map(Box::new),
@@ -49,6 +50,7 @@ fn canary(whole: &Canary) -> Canary {
         timeout_seconds: whole.timeout_seconds,
         settle_seconds: whole.settle_seconds,
         fail_fast: whole.fail_fast,
+        commands: Commands::default(),
         weight: whole.weight,
         replicas: whole.replicas,
         release: whole.release,

@@ -382,3 +382,10 @@ pub struct Probe {
     pub failure_threshold: Count,
     pub success_threshold: Count,
 }
+
+impl Probe {
+    /// The readiness probe of a pod that has a TCP port, and no such probe of its own.
+    pub fn by_default() -> Self {
+        Self { tcp: true, period: PositiveSeconds::of::<1>(), ..Self::default() }
+    }
+}

@@ -55,6 +55,9 @@ pub struct ServiceState {
     pub current: Option<Numbered>,
     /// `None` once the latest release has proven itself, and for a task that reads only an outline.
     pub candidate: Option<Candidate<Numbered>>,
+    /// The paths at which the stable pods gave no 5xx before that candidate came.
+    #[serde(default)]
+    pub sound_paths: Vec<String>,
     pub writes: Vec<Write>,
     pub withdrawn: Vec<Withdrawn>,
 }

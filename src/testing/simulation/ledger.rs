@@ -59,6 +59,7 @@ impl Ledger {
                     self.mark_good(self.releases.len() as i32);
                 }
                 self.candidate = record.candidate;
+                self.state.sound_paths = record.sound_paths;
                 if let Some(withdrawn) = record.withdrawn {
                     self.state.withdrawn = withdrawn;
                 }

@@ -48,6 +48,7 @@ const fn on_closed(name: &'static str, after: &'static str, task: &'static str, 
 
 const UPGRADE: &str = "rolling_upgrade";
 const STEPS: &str = "image: b, replicas: 3, canary: [{weight: 10, seconds: 2}, {weight: 100, seconds: 2}]";
+const CHECKED_STEPS: &str = "image: b, check_command: [a], canary: [{weight: 50, seconds: 1}]";
 const FLAKY_STEPS: &str = "image: flaky, canary: [{weight: 10, seconds: 1}, {weight: 50, seconds: 9}]";
 const NEW_POD: &str = "image: b, env: [{name: A, value: b, secret: true}], replicas: 3";
 const NEW_PORT: &str = "image: b, ports: [{port: 9090, outer: true}]";
@@ -118,6 +119,10 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("plugin config", PLUGINS, "apply_plugin_config", Succeeded),
     on_closed("start with a release command", "release_command: [a]", "start", Succeeded),
     on_open("release command", ["", "image: b, release_command: [a]"], UPGRADE, Succeeded),
+    on_closed("start with a check", "check_command: [a]", "start", Succeeded),
+    on_open("check", ["", "image: b, check_command: [a]"], UPGRADE, Succeeded),
+    on_open("check that fails", ["", "image: b, check_command: ['false']"], UPGRADE, Failed),
+    on_open("bad answers", ["", "image: broken"], UPGRADE, Failed),
     on_open("release command that fails", ["", "image: b, release_command: ['false']"], UPGRADE, Failed),
     on_open("run", ["", ""], "run", Succeeded),
     on_closed("start on a Gateway", "", "start", Succeeded).on_gateway(),
@@ -136,6 +141,8 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("abort", ["", ""], "abort", Succeeded).on_gateway().beside_canary(100),
     on_open("canary steps", ["", STEPS], UPGRADE, Succeeded).on_gateway(),
     on_open("canary steps that crash late", ["", FLAKY_STEPS], UPGRADE, Failed),
+    on_open("canary with bad answers", ["", "image: broken"], "canary", Failed).on_gateway(),
+    on_open("checked canary steps", ["", CHECKED_STEPS], UPGRADE, Succeeded),
     on_closed("job", JOB, "start", Succeeded),
     on_closed("schedule", SCHEDULED, "start", Succeeded),
     on_open("end of a schedule", [SCHEDULED, SCHEDULED], "stop", Succeeded),

@@ -18,6 +18,7 @@ use crate::{
     db::{policies::PolicyState, runs::OwnRun, snapshot::Snapshot},
     handlers::{self, Answer, Drafts, Facts, Input, Need},
     model::{
+        answers::{self, Question},
         definition::{Definition, Isolation},
         json::merged,
         kind::{Key, Kind},
@@ -292,6 +293,7 @@ impl Sim {
             }
             Need::Dependencies { candidates, .. } => facts.unready_dependencies = Some(candidates),
             Need::StartingDependencies { .. } => facts.starting_dependencies = Some(Vec::new()),
+            Need::Answers(questions) => facts.answers = Some(self.answers(questions)),
             Need::NamespaceRefusal { .. } => facts.namespace_refusal = Some(None),
             Need::Dependants => facts.dependants = Some(Vec::new()),
             Need::VolumeUsers => facts.volume_users = Some(Vec::new()),
@@ -368,6 +370,15 @@ impl Sim {
         }
     }
 
+    /// The pods of the image `broken` are up, and answer 500.
+    fn answers(&self, questions: Vec<(Key, Question)>) -> Vec<answers::Answer> {
+        let answer = |(pod, question): (Key, Question)| {
+            let image = self.cluster.objects[&pod]["spec"]["containers"][0]["image"].as_str().unwrap();
+            answers::Answer { status: Some(if image.starts_with("broken") { 500 } else { 200 }), pod, question }
+        };
+        questions.into_iter().map(answer).collect()
+    }
+
     fn read(&self, read: Read) -> Report {
         let created = || Vec::from_iter(self.cluster.has_namespace.then(|| (NAMESPACE.to_owned(), "uid".to_owned())));
         match read {
@@ -381,6 +392,7 @@ impl Sim {
             Read::Objects(selection) => {
                 Report::Objects(self.cluster.view().0.into_iter().filter(|it| selection.includes(it)).collect())
             }
+            Read::Answers(questions) => Report::Answers(self.answers(questions)),
             Read::Occupied(_) => Report::Occupied(Default::default()),
             Read::Namespaces(_) => Report::Namespaces(created().into_iter().map(|(_, uid)| uid).collect()),
         }

@@ -129,3 +129,15 @@ async fn a_bad_rollout_still_goes_back_if_the_upgrade_that_superseded_it_fails_i
     world.until_all_ended().await;
     assert_eq!(world.image("web").await, "localhost/web:1");
 }
+
+#[tokio::test]
+async fn a_new_command_runs_though_the_pod_is_the_same() {
+    let (world, journal) = (World::with(&format!("{{id: web, {IDLE}}}")).await, Journal::new().await);
+    world.run("start", "web").await.is("succeeded");
+    for script in ["note added", "note changed"] {
+        world.define(&format!("{{id: web, {IDLE}, release_command: {}}}", journal.command(script))).await;
+        world.run("rolling_upgrade", "web").await.is("succeeded").says("changed its release command");
+        world.run("rolling_upgrade", "web").await.is("skipped");
+    }
+    assert_eq!(journal.lines(), ["added", "changed"]);
+}

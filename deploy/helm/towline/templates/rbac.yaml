@@ -42,6 +42,8 @@ rules:
   # A pod gets its account's pull secrets, and must be spread over zones only where nodes have any.
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  # To compare a new release's answers with those of the old one.
+  - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
   # For diagnosis.
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}

@@ -1,0 +1,27 @@
+//! When a release's check runs on the stable side.
+
+use super::{
+    Situation,
+    change::{Proposal, Source},
+    settling,
+};
+use crate::rollout::Step;
+
+/// A rollback has no check, because what fails one must never keep a service from going back.
+pub(super) fn is_due(proposal: &Proposal, situation: &Situation) -> bool {
+    let Some(command) = proposal.release.commands.check_command() else { return false };
+    let is_new = situation.base().is_none_or(|base| base.release.commands.check_command() != Some(command));
+    let is_rollback = matches!(proposal.source, Source::Release(_));
+    !is_rollback
+        && settling::awaits_pods(proposal, situation)
+        && (is_new || !settling::has_been_good(proposal, situation))
+}
+
+/// It comes once the pods are ready, and before they settle or count as stable.
+pub(super) fn insert(steps: &mut Vec<Step>) {
+    let Some(ready) = steps.iter().rposition(|step| matches!(step, Step::AwaitReady | Step::AwaitCount)) else {
+        return;
+    };
+    let before = steps[ready..].iter().position(|step| matches!(step, Step::Settle | Step::MarkStable));
+    steps.insert(before.map_or(steps.len(), |distance| ready + distance), Step::Check { verdict: None });
+}
