@@ -57,3 +57,45 @@ async fn every_alert_and_every_query_of_the_dashboard_works_on_what_is_scraped()
     worker.signal("KILL").await;
     until_equal(&troubles, ["TowlineHasNoReadyWorker is pending", "TowlineDeadLetters is firing"]).await;
 }
+
+#[tokio::test]
+async fn the_manuals_check_judges_a_canary_by_its_metrics() {
+    let world = World::new().await;
+    let began = std::time::Instant::now();
+    let metrics = async move || {
+        let ticks = began.elapsed().as_millis();
+        let line = |(namespace, code, rate)| {
+            format!(
+                "http_requests_total{{namespace={namespace:?},pod=\"web-canary-a\",code=\"{code}\"}} {}\n",
+                ticks * rate
+            )
+        };
+        String::from_iter([("bad", 200, 9), ("bad", 500, 1), ("good", 200, 999), ("good", 500, 1)].map(line))
+    };
+    let exporter = serve("127.0.0.1", axum::Router::new().route("/metrics", axum::routing::get(metrics))).await;
+    let settings = json!({
+        "global": {"scrape_interval": "1s"},
+        "scrape_configs": [{"job_name": "app", "static_configs": [{"targets": [format!("127.0.0.1:{exporter}")]}]}],
+    });
+    let port = free_port();
+    let args = [
+        format!("--config.file={}", world.write_file("prometheus.yml", &settings.to_string())),
+        format!("--storage.tsdb.path={}", world.folder.join("samples").display()),
+        format!("--web.listen-address=:{port}"),
+    ];
+    let _prometheus = Neighbour::start(&world, "prometheus", &args.each_ref().map(String::as_str), port).await;
+    world.worker(&[]).await;
+    let has_rates = async || each(&api(port, "query", "rate(http_requests_total[5m])").await["result"]).count() > 0;
+    until_true("the app is scraped twice", has_rates).await;
+
+    let page = std::fs::read_to_string(repository_file("docs/checks.md")).unwrap();
+    let example = page.rsplit("```yaml\n").next().unwrap().split("```").next().unwrap();
+    let example = example.replace("prometheus.monitoring:9090", &format!("{NODE_IP}:{port}"));
+    for (namespace, outcome) in [("bad", "failed/check_failed"), ("good", "succeeded")] {
+        let fields: Value = serde_saphyr::from_str(&example.replace("acme", namespace)).unwrap();
+        world
+            .define(&format!("{{id: web, {WEB}, settle_seconds: 0, check_command: {}}}", fields["check_command"]))
+            .await;
+        world.run("rolling_upgrade", "web").await.is(outcome);
+    }
+}
