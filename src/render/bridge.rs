@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1 as core;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::json;
 
 use super::{
     Manifest, RenderSettings,
@@ -29,7 +29,7 @@ pub struct Bridge {
     /// The other release's routes lead to Services with the other kind of name, which are bridged too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_targets: bool,
-    /// The routes stay on this Gateway too, until the release's has accepted them.
+    /// Copies of the routes stay on this Gateway, until the release's has accepted them and the copies are pruned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept_gateway: Option<Box<Gateway>>,
 }
@@ -62,31 +62,28 @@ pub fn objects(release: &Release, bridge: &Bridge, settings: &RenderSettings) ->
             objects.push(if manifest.key.kind == Kind::Service { bridged(manifest, bridge) } else { manifest });
         }
     }
+    if let Some(gateway) = &bridge.kept_gateway {
+        objects.extend(copies_on(gateway, release, settings));
+    }
     if bridge.has_routes {
-        let mut routes = Vec::from_iter(network(release).filter(|manifest| !is_service(manifest)));
-        if let Some(gateway) = &bridge.kept_gateway {
-            let mut before = release.clone();
-            before.network.gateway = Some(gateway.clone());
-            keep_parents(&mut routes, &super::objects(&before, true, settings));
-        }
-        objects.extend(routes);
+        objects.extend(network(release).filter(|manifest| !is_service(manifest)));
     }
     objects
 }
 
-/// Adds to each route the parents that it has among the `earlier` objects.
-fn keep_parents(routes: &mut [Manifest], earlier: &[Manifest]) {
-    for route in routes.iter_mut().filter(|manifest| manifest.key.kind.is_gateway_route()) {
-        let same = earlier.iter().find(|manifest| manifest.key == route.key);
-        let kept = same.and_then(|manifest| manifest.json["spec"]["parentRefs"].as_array());
-        let Some((parents, kept)) = route.json["spec"]["parentRefs"].as_array_mut().zip(kept) else { continue };
-        // A route may not name both a whole Gateway and one of its listeners.
-        let is_new = |parent: &&Value| {
-            !parents.iter().any(|named| ["kind", "namespace", "name"].iter().all(|field| named[field] == parent[field]))
-        };
-        let added = Vec::from_iter(kept.iter().filter(is_new).cloned());
-        parents.extend(added);
+/// One route with both parents would not do, because Traefik then gives the answer of one Gateway for both.
+fn copies_on(gateway: &Gateway, release: &Release, settings: &RenderSettings) -> Vec<Manifest> {
+    let mut before = release.clone();
+    before.network.gateway = Some(Box::new(gateway.clone()));
+    let mut routes = super::objects(&before, true, settings);
+    routes.retain(|manifest| manifest.key.kind.is_gateway_route());
+    for route in &mut routes {
+        // The way back from a failed move must not overwrite the copies that serve.
+        let Gateway { namespace, name, tls, .. } = gateway;
+        route.key.name = release.identity.name_for("kept", &json!([route.key.name, namespace, name, tls]).to_string());
+        route.json["metadata"]["name"] = route.key.name.clone().into();
     }
+    routes
 }
 
 fn bridged(manifest: Manifest, bridge: &Bridge) -> Manifest {

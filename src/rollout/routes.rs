@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::{Course, Goal, Pending, Program, Run, Seen, Step, plan, step::StepResult};
 use crate::{
     model::{gateway::listener_holder, outcome::Code, release::Write},
-    render::gateway::holder_kind,
     store::{
         Detail, View,
         route::{Answer, Route},
@@ -89,20 +88,15 @@ fn judge(route: &Route, goal: &Goal, view: &View) -> Acceptance {
     let domain = &route.domain;
     let attachment = gateway.domains.iter().find(|(name, _)| ***name == **domain).map(|(_, attachment)| attachment);
     let own_holder = listener_holder(&release.identity.service_id, domain);
-    let sharers = attachment.into_iter().flat_map(|attachment| &attachment.sharers);
-    let other_holders = Vec::from_iter(sharers.map(|service| listener_holder(service, domain)));
-    // While a route moves from another Gateway it names that too, whose answer counts for nothing.
-    let kind_of_holders = holder_kind(gateway.tls).api().0.kind;
-    let holders = Vec::from_iter(route.parents.iter().filter(|(parent, _)| {
-        parent.kind == kind_of_holders && (parent.name == own_holder || other_holders.contains(&parent.name))
-    }));
-    let shared =
-        route.parents.iter().filter(|(parent, _)| parent.namespace == gateway.namespace && parent.name == gateway.name);
+    let (shared, holders): (Vec<_>, Vec<_>) = route
+        .parents
+        .iter()
+        .partition(|(parent, _)| parent.namespace == gateway.namespace && parent.name == gateway.name);
     let needs_holder = holders.iter().any(|(parent, _)| parent.name == own_holder);
     // A listener is refused until it has its Secret, and the outcome says that it waits for the issuer.
     let awaits_issuer = attachment.is_some_and(|attachment| attachment.awaits_issuer);
     let is_excused = |answer: &&Answer| awaits_issuer && matches!(answer, Answer::Refused(_) | Answer::Unresolved(_));
-    let of_shared = shared.map(|(_, answer)| answer).max();
+    let of_shared = shared.into_iter().map(|(_, answer)| answer).max();
     let of_holders = holders.into_iter().map(|(_, answer)| answer).max();
     let answers = of_shared.into_iter().chain(of_holders.filter(|answer| needs_holder && !is_excused(answer)));
 

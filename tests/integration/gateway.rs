@@ -96,7 +96,8 @@ async fn a_tenants_services_share_a_domain_and_no_other_tenant_gets_a_part_of_it
 #[tokio::test]
 async fn a_gateway_that_is_missing_unserved_or_refuses_fails_only_what_needs_it_and_the_ingress_stays() {
     let world = World::new().await;
-    world.define(&format!("{{id: web, {WEB}, http_rules: [{{domain: NAME.test}}]}}, {{id: inner, {IDLE}}}")).await;
+    let web = format!("{{id: web, {WEB}, settle_seconds: 0, http_rules: [{{domain: NAME.test}}]}}");
+    world.define(&format!("{web}, {{id: inner, {IDLE}}}")).await;
     let worker = world.worker(&[]).await;
     world.run("start", "web").await.is("succeeded");
     let domain = format!("{}.test", world.name);
