@@ -60,6 +60,7 @@ create trigger check_http_rule before insert or update on towline.http_rules
 create function towline.refuse_second_spelling() returns trigger language plpgsql as $$
 declare
     spelling text;
+    rival text;
 begin
     select domain into spelling from towline.http_rules
     where towline.zone(domain) = towline.zone(new.domain)
@@ -69,11 +70,80 @@ begin
         raise unique_violation using constraint = 'route_is_unique',
             message = format('there is a rule for this domain and path already, spelled %s', spelling);
     end if;
+    -- As a prefix, a path is the same with a slash at its end.
+    select service_id into rival from towline.http_rules
+    where towline.zone(domain) = towline.zone(new.domain)
+      and towline.first_label(domain) = towline.first_label(new.domain)
+      and rtrim(path, '/') = rtrim(new.path, '/') and service_id <> new.service_id;
+    if found then
+        raise unique_violation using constraint = 'route_is_unique',
+            message = format('service %s has a rule for this domain and path, but for a slash at its end', rival);
+    end if;
     return null;
 end $$;
 
 create trigger refuse_second_spelling after insert or update of domain, path on towline.http_rules
     for each row execute function towline.refuse_second_spelling();
+
+-- For each domain, the tenant's other services that have a certificate for it, in their rows or in what they serve.
+create function towline.certificate_sharers(service text, tenant text, domains text[]) returns jsonb
+language plpgsql stable as $$
+declare
+    wanted text;
+    sharers jsonb := '{}';
+begin
+    for wanted in select distinct unnest(domains) loop
+        sharers := sharers || jsonb_build_object(wanted, array(
+            select r.service_id::text from towline.http_rules r
+            where towline.zone(r.domain) = towline.zone(wanted)
+              and towline.first_label(r.domain) = towline.first_label(wanted)
+              and r.service_id <> service and num_nonnulls(r.certificate_id, r.issuer) > 0
+              and (select tenant_id from towline.services where id = r.service_id) = tenant
+            union
+            select d.service_id from towline.served_domains d
+            join towline.service_states s using (service_id)
+            join towline.releases r on r.service_id = s.service_id and r.number = s.release
+            where d.domain = wanted and d.service_id <> service and d.tenant_id = tenant and s.open
+              and exists (select from jsonb_array_elements(r.spec #> '{network,http_rules}') rule
+                          where rule ->> 'domain' = wanted
+                            and coalesce(rule ->> 'certificate', rule ->> 'issuer') is not null)
+            order by 1));
+    end loop;
+    return sharers;
+end $$;
+
+create function towline.defined_places(service text) returns jsonb language plpgsql stable as $$
+begin
+    return to_jsonb(array(select jsonb_build_object('domain', towline.ascii_domain(domain), 'path', path)
+                          from towline.http_rules where service_id = service));
+end $$;
+
+create function towline.released_places(spec jsonb) returns jsonb language sql immutable
+return to_jsonb(array(select jsonb_build_object('domain', rule -> 'domain', 'path', rule -> 'path')
+                      from jsonb_array_elements(spec #> '{network,http_rules}') rule));
+
+-- The rules of a service, and of the tenant's other open services that serve any of these domains.
+create function towline.siblings(service text, tenant text, domains text[]) returns jsonb
+language plpgsql stable as $$
+begin
+    return jsonb_build_object(
+        'defined', towline.defined_places(service),
+        'sharers', towline.certificate_sharers(service, tenant, domains),
+        'others', array(
+            select jsonb_build_object(
+                'identity', latest.spec -> 'identity',
+                'defined', towline.defined_places(s.service_id),
+                'latest', towline.released_places(latest.spec),
+                'stable', towline.released_places(stable.spec),
+                'attachments', coalesce(latest.spec #> '{network,gateway,domains}', '{}'))
+            from towline.service_states s
+            join towline.releases latest on latest.service_id = s.service_id and latest.number = s.release
+            left join towline.releases stable on stable.service_id = s.service_id and stable.number = s.stable
+            where s.open and s.service_id = any(array(
+                select d.service_id from towline.served_domains d
+                where d.domain = any(domains) and d.service_id <> service and d.tenant_id = tenant))
+            order by s.service_id));
+end $$;
 
 -- Two things. For each domain, the tenant's other services that have a certificate for it. And the domains that overlap
 -- another tenant's on a Gateway, where a wildcard stands for any number of labels.
@@ -81,19 +151,10 @@ create function towline.domain_neighbours(service text, tenant text, domains tex
 language plpgsql stable set enable_seqscan = on as $$
 declare
     wanted text;
-    sharers jsonb := '{}';
     contested text[] := '{}';
     zones text[];
 begin
     for wanted in select distinct unnest(domains) order by 1 loop
-        sharers := sharers || jsonb_build_object(wanted, array(
-            select distinct r.service_id from towline.http_rules r
-            where towline.zone(r.domain) = towline.zone(wanted)
-              and towline.first_label(r.domain) = towline.first_label(wanted)
-              and r.service_id <> service and num_nonnulls(r.certificate_id, r.issuer) > 0
-              and (select tenant_id from towline.services where id = r.service_id) = tenant
-            order by 1));
-
         zones := array(select substr(wanted, place) from generate_series(1, length(wanted)) place
                        where substr(wanted, place, 1) = '.');
         if exists (select from towline.served_domains where towline.zone(domain) = any(zones)
@@ -109,5 +170,5 @@ begin
             end if;
         end if;
     end loop;
-    return jsonb_build_array(sharers, contested);
+    return jsonb_build_array(towline.certificate_sharers(service, tenant, domains), contested);
 end $$;

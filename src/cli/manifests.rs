@@ -17,6 +17,7 @@ use crate::{
     },
     executor::{
         facts::{borrowed::Borrowed, budgets, endpoints::Resolved, entrance, tags},
+        ownership::is_someone_elses,
         preview::{preview, shown},
     },
     handlers::Tags,
@@ -103,6 +104,14 @@ impl Session {
         {
             let surroundings = Borrowed { cluster, namespace: &definition.tenant.namespace, spec }.check(None).await?;
             draft.take_surroundings(&surroundings.map_err(refused)?).map_err(refused)?;
+        }
+        if let Some(serving) = serving {
+            draft.keep_conventions_unless_changed(serving);
+        }
+        if let Some((cluster, key)) = cluster.zip(draft.bare_name())
+            && is_someone_elses(cluster, &key, &render_settings.pool, service).await?
+        {
+            draft.leave_bare_name_to_its_owner();
         }
         let command = draft.release_command().map_err(|mistake| refused(mistake.into()))?;
         let Draft { release, mut notes, .. } = draft;

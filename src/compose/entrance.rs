@@ -7,7 +7,7 @@ use crate::{
     model::{
         address::Domain,
         definition::{Mistake, Protocol},
-        gateway::{ListenersSpec, Tls},
+        gateway::{ListenersSpec, MOST_PARENTS, Tls},
         kind::{Key, Kind},
         name::Id,
         outcome::{Code, Outcome},
@@ -17,9 +17,6 @@ use crate::{
     },
     render::{RenderSettings, gateway::holder_kind, is_allowed},
 };
-
-/// A route can have 32 parents, so a domain keeps only this many listeners, and this many other services.
-const MOST_PARENTS: usize = 10;
 
 /// What the cluster and SQL have that bears on a service's rules.
 #[derive(Debug, Default)]

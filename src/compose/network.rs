@@ -9,6 +9,7 @@ use crate::{
         cluster_addresses::Obstacle,
         definition::{Exposure, Mistake, Protocol, Service, ServiceKind, Transport},
         keyring::Opener,
+        kind::{Key, Kind},
         outcome::{Code, Outcome},
         quantity::PositiveSeconds,
         release::{Certificate, HttpRule, Network, Port, Probe, Release, TcpRule},
@@ -52,7 +53,7 @@ impl Draft<'_> {
         let mut network = Network {
             has_unique_targets: !http_rules.is_empty(),
             names_protocols: ports.iter().any(|port| matches!(port.protocol, Protocol::Http | Protocol::Grpc)),
-            has_bare_name: false,
+            has_bare_name: ports.is_empty() && matches!(service.kind, ServiceKind::Stateless | ServiceKind::Stateful),
             proxy,
             ports,
             http_rules,
@@ -84,6 +85,20 @@ impl Draft<'_> {
             let mut earlier = last.tcp_rules.iter().filter(|earlier| is_balanced(earlier)).filter(is_same);
             rule.has_cloud_defaults = earlier.all(|earlier| earlier.has_cloud_defaults);
         }
+    }
+
+    /// The Service that would give a service without ports its name.
+    pub fn bare_name(&self) -> Option<Key> {
+        let identity = &self.release.identity;
+        let key = Key { kind: Kind::Service, namespace: identity.namespace.to_string(), name: identity.object_name() };
+        self.release.network.has_bare_name.then_some(key)
+    }
+
+    /// People had to make such a Service themselves, and theirs goes on working.
+    pub fn leave_bare_name_to_its_owner(&mut self) {
+        self.release.network.has_bare_name = false;
+        let name = self.release.identity.object_name();
+        self.notes.push(format!("Towline gives it no name in DNS, because someone else has the Service {name}"));
     }
 
     /// What a newer Towline would add to the network waits for a change that the service has anyway.

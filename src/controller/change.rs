@@ -1,7 +1,7 @@
 //! Turns the release that a handler has composed into a program, or finds that there is nothing to do.
 
 use super::{
-    Commit, Decision, Record, Situation, Takeover, Transition, check, making_do, reach,
+    Commit, Decision, Record, Situation, Takeover, Transition, check, making_do, reach, routes,
     settling::{self, replaces_good_pods},
     upgrade,
 };
@@ -14,7 +14,8 @@ use crate::{
         text,
     },
     rollout::{
-        self, Course, Findings, Goal, Program, Reach, Sequel, Step, WayBack, growth, missing_objects, plan, volumes,
+        self, Course, Findings, Goal, Program, Reach, Sequel, Step, Takings, WayBack, growth, missing_objects, plan,
+        volumes,
     },
 };
 
@@ -34,6 +35,7 @@ pub struct Proposal {
     pub notes: Vec<String>,
     /// With one, the change is only a part of the task's work.
     pub sequel: Option<Sequel>,
+    pub takings: Takings,
 }
 
 impl Proposal {
@@ -49,6 +51,7 @@ impl Proposal {
             success: Outcome::succeeded(success),
             notes,
             sequel: None,
+            takings: Takings::default(),
         }
     }
 
@@ -80,7 +83,9 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     if let Err(refusal) = check_volumes(&proposal, situation) {
         return refusal.into();
     }
-    let steps = with_growth(list_steps(&proposal, situation), &proposal.release, situation);
+    let mut steps = list_steps(&proposal, situation);
+    steps.extend(routes::take_from_siblings(&proposal.takings, &proposal.release));
+    let steps = with_growth(steps, &proposal.release, situation);
     let record = record(&proposal, &steps, situation);
     let way_back = way_back(&proposal, &record, situation);
     let Proposal { release, open, success, notes, sequel, .. } = proposal;

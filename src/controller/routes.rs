@@ -8,7 +8,7 @@ use crate::{
         release::{Gateway, Release},
     },
     render::bridge::Bridge,
-    rollout::Step,
+    rollout::{Step, Takings},
 };
 
 /// For the Service's endpoints to have a new port, before a route leads there.
@@ -68,8 +68,24 @@ pub(super) fn changes_targets(from: &Release, to: &Release) -> bool {
 }
 
 /// Only a Gateway's routes are awaited, because an Ingress has no status that says it was accepted.
-pub(super) fn await_acceptance(transition: &Transition) -> Option<Step> {
-    transition.to.network.gateway.is_some().then_some(Step::AwaitRoutes)
+pub(super) fn await_acceptance(transition: &Transition) -> Vec<Step> {
+    match &transition.to.network.gateway {
+        None => Vec::new(),
+        Some(gateway) if gateway.domains.values().any(|it| it.awaits_issuer) => {
+            vec![Step::AwaitRoutes, Step::AwaitIssuer]
+        }
+        Some(_) => vec![Step::AwaitRoutes],
+    }
+}
+
+/// These come last, so that a sibling serves on for as long as the service may yet go back.
+pub(super) fn take_from_siblings(takings: &Takings, to: &Release) -> Vec<Step> {
+    let take = Step::TakeFromSiblings(takings.clone());
+    match (takings.followers.is_empty(), takings.routes.is_empty()) {
+        (true, _) => Vec::new(),
+        (false, true) => vec![take],
+        (false, false) => vec![let_proxy_follow(to), take, let_proxy_follow(to)],
+    }
 }
 
 pub(super) fn await_in_force(transition: &Transition) -> Vec<Step> {

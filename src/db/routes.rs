@@ -7,6 +7,7 @@ use crate::model::{
     address::{Address, Domain},
     name::Id,
     release::Identity,
+    siblings::Siblings,
 };
 
 /// A certificate in the latest release of an open service.
@@ -50,6 +51,16 @@ impl Db {
             &*service.service_id,
             &*service.tenant_id,
             &ascii
+        );
+        parsed(self.run(async |db| find.fetch_one(db).await).await?)
+    }
+
+    pub async fn siblings(&self, service: &Identity, domains: &[String]) -> Result<Siblings> {
+        let find = sqlx::query_scalar!(
+            "select towline.siblings($1, $2, $3)",
+            &*service.service_id,
+            &*service.tenant_id,
+            domains
         );
         parsed(self.run(async |db| find.fetch_one(db).await).await?)
     }

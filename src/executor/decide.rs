@@ -135,8 +135,15 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, snapshot: &Snaps
         Need::VolumeUsers => {
             facts.volume_users = Some(db.volume_users(service, snapshot.tenant().unwrap_or_default()).await?);
         }
+        Need::IsSomeoneElses(key) => {
+            let context = attempt.context;
+            let found =
+                super::ownership::is_someone_elses(&context.cluster, &key, &context.settings.pool, service).await;
+            facts.is_someone_elses = Some(attempt.or_blame(found, format!("read {key}")).await?);
+        }
         Need::Dependants => facts.dependants = Some(db.dependants(service).await?),
         Need::Entrance { of, is_new } => facts.entrance = Some(Box::pin(entrance::find(attempt, &of, is_new)).await?),
+        Need::Siblings { of, domains } => facts.siblings = Some(db.siblings(&of, &domains).await?),
         Need::Preparation => facts.preparation = Some(db.preparation(service, task_id).await?),
         Need::LaterUpgrade => facts.later_upgrade = Some(db.later_upgrade(task_id).await?),
         Need::Lookups(wanted) => facts.lookups = Some(Box::pin(tags::resolve(attempt, task_id, &wanted)).await?),

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    model::{json::merged, labels, ownership},
+    cluster::{self, Cluster},
+    model::{json::merged, kind::Key, labels, ownership},
     store::Object,
 };
 
@@ -21,6 +22,11 @@ pub fn stranger(object: &Value, pool: &str, service: Option<&str>) -> Option<&'s
     } else {
         None
     }
+}
+
+pub async fn is_someone_elses(cluster: &Cluster, key: &Key, pool: &str, service: &str) -> cluster::Result<bool> {
+    let live = cluster.get::<Value>(&key.path()).await?;
+    Ok(live.is_some_and(|live| stranger(&live, pool, Some(service)).is_some()))
 }
 
 pub fn guarded(json: Value, live: Option<&Object>) -> Value {

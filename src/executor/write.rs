@@ -8,17 +8,20 @@ use serde_json::json;
 use super::{
     Attempt, Result, apply, endpoints,
     facts::entrance,
-    job,
+    issuance, job,
     policy::{self, Occasion},
     read, registry,
     view::Overlay,
 };
 use crate::{
     cluster::Query,
+    db::inbox::Sender,
     model::{
         kind::{ApiType, Key},
         labels,
         outcome::{Code, Outcome},
+        siblings,
+        task::{ApplyRule, Task},
     },
     render::{Manifest, job::JobObjects},
     rollout::{Action, Goal, Run, Selection, plan},
@@ -89,6 +92,13 @@ impl<'a> Writer<'a> {
                 Ok(())
             }
             Action::AwaitEndpoints(services) => Box::pin(endpoints::wait_for(attempt, &services)).await,
+            Action::AwaitCertificates(secrets) => Box::pin(issuance::wait_for(attempt, &secrets)).await,
+            Action::HaveFollow(service) => {
+                let action = Some(siblings::FOLLOW.into());
+                let follow = Task::ApplyRule(ApplyRule { service_id: Some(service), action, ..ApplyRule::default() });
+                Box::pin(attempt.context.db.enqueue(&follow, Sender::default())).await?;
+                Ok(())
+            }
             Action::EditCredentials(edit) => registry::edit(attempt, edit).await,
             // These are rare, and without a box their state would be a part of every task's.
             Action::ApplyPolicy => {

@@ -5,13 +5,16 @@ use super::{Input, Result};
 use crate::{
     compose::Draft,
     controller::change::Proposal,
-    model::{definition::ServiceKind, task::ApplyRule},
+    model::{definition::ServiceKind, siblings, task::ApplyRule},
     rollout::{Reach, plan},
 };
 
 pub fn decide(input: &Input, body: &ApplyRule) -> Result {
-    let definition = input.definition()?;
     let action = body.action.as_deref().unwrap_or_default();
+    if action == siblings::FOLLOW {
+        return input.follow_siblings();
+    }
+    let definition = input.definition()?;
     if definition.service.kind != ServiceKind::ThirdParty && !action.starts_with("port") {
         input.require_open()?;
     }
@@ -29,9 +32,7 @@ pub fn decide(input: &Input, body: &ApplyRule) -> Result {
     if open {
         input.take_entrance(&mut draft)?;
     }
-    if let Some(base) = input.base() {
-        draft.keep_conventions_unless_changed(base);
-    }
+    input.take_conventions(&mut draft)?;
     let changes_split =
         input.base().is_some_and(|base| base.network.gateway.is_some() != draft.release.network.gateway.is_some());
     if open && changes_split && draft.release.canary.is_some() {

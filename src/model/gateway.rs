@@ -12,6 +12,8 @@ use super::{
 };
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
+/// A route can have 32 parents, so a domain keeps only this many listeners, and this many other services.
+pub const MOST_PARENTS: usize = 10;
 
 /// What serves a rule's own certificate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::EnumString)]

@@ -37,6 +37,7 @@ pub mod run;
 pub mod schedule;
 pub mod secret;
 pub mod setting;
+pub mod siblings;
 pub mod single_writer;
 pub mod span;
 pub mod stuck;

@@ -53,7 +53,7 @@ use crate::model::{
 pub use config_objects::holds_bundle;
 pub use fields::escape;
 pub use pull_secret::pull_secret;
-pub use routes::{issued_secret_name, refused_annotations};
+pub use routes::{issued_secret_name, refused_annotations, route_keys};
 
 /// The operator's choices that shape objects.
 #[derive(Clone, Debug, Default)]

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::model::{
     definition::Protocol,
-    kind::Kind,
+    kind::{Key, Kind},
     labels::Part,
     name::{Id, LabelKey},
     proxy::Proxy,
@@ -31,6 +31,21 @@ pub(super) const ISSUER: &str = "cert-manager.io/cluster-issuer";
 /// The Secret that cert-manager makes for a domain. It is the same behind an Ingress and a Gateway.
 pub fn issued_secret_name(identity: &Identity, domain: &str) -> String {
     identity.name_for("issued", domain)
+}
+
+fn route_name(identity: &Identity, role: &str, domain: &str, path: &str) -> String {
+    identity.name_for(role, &format!("{domain}{path}"))
+}
+
+/// Every object that can route a rule's requests to that service.
+pub fn route_keys(identity: &Identity, domain: &str, path: &str) -> [Key; 4] {
+    let objects =
+        [(Kind::Ingress, "http"), (Kind::HTTPRoute, "http"), (Kind::GRPCRoute, "http"), (Kind::HTTPRoute, "redirect")];
+    objects.map(|(kind, role)| Key {
+        kind,
+        namespace: identity.namespace.to_string(),
+        name: route_name(identity, role, domain, path),
+    })
 }
 
 /// A note on the annotations that are left out.
@@ -75,7 +90,7 @@ impl Renderer<'_> {
     }
 
     pub(super) fn route_name(&self, role: &str, rule: &HttpRule) -> String {
-        self.release.identity.name_for(role, &format!("{}{}", rule.domain, rule.path))
+        route_name(&self.release.identity, role, &rule.domain, &rule.path)
     }
 
     pub(super) fn allowed_annotations(&self, given: &BTreeMap<LabelKey, String>) -> BTreeMap<String, String> {

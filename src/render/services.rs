@@ -60,6 +60,7 @@ impl Renderer<'_> {
             objects.extend(self.service(&name, spec, &ports, open));
         }
         if open {
+            objects.extend(self.bare_name());
             objects.extend(self.backend_services());
             objects.extend(self.canary_services());
             for rule in network.tcp_rules.iter().filter(|rule| !rule.joins_tcp) {
@@ -67,6 +68,15 @@ impl Renderer<'_> {
             }
         }
         objects
+    }
+
+    /// Without ports a Service can have no cluster IP, so its name stands for the addresses of the ready pods.
+    fn bare_name(&self) -> Vec<Manifest> {
+        if !self.release.network.has_bare_name || self.release.network.has_open_port() {
+            return Vec::new();
+        }
+        let spec = core::ServiceSpec { cluster_ip: Some("None".into()), ..Default::default() };
+        self.service(&self.release.identity.object_name(), spec, &[], true)
     }
 
     /// Istio reads a port's name, such as `tcp-80`, as opaque TCP unless it has an `appProtocol`. The names stay,

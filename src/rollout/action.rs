@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{CredentialEdit, Selection};
 use crate::{
-    model::{kind::Key, release::RulePorts},
+    model::{kind::Key, name::Id, release::RulePorts},
     render::{Manifest, job::JobObjects},
     store::Object,
 };
@@ -44,6 +44,10 @@ pub enum Action {
     },
     /// Only waits, until these Services have their endpoints. The store has none that Kubernetes makes.
     AwaitEndpoints(Vec<Key>),
+    /// Only waits, until cert-manager has a Certificate for each of these Secrets.
+    AwaitCertificates(Vec<Key>),
+    /// Queues the task by which a service follows its siblings.
+    HaveFollow(Id),
     /// Makes those of them that aren't there yet.
     CreateJob(Box<JobObjects>),
     ResumeJob(Arc<Object>),

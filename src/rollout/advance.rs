@@ -35,7 +35,12 @@ pub fn advance(program: &Program, run: &mut Run, report: Option<Report>, seen: &
     }
     let Some(step) = program.steps.get(run.cursor) else { return conclude(program, run, seen.view) };
     match run_step(program, step, run, report, seen) {
-        StepResult::Next => run.go_to(run.cursor + 1, seen.waited),
+        StepResult::Next => {
+            if routes::is_proxys_time(step) {
+                run.waited_for_proxy += seen.waited.saturating_sub(run.waiting.began());
+            }
+            run.go_to(run.cursor + 1, seen.waited);
+        }
         StepResult::Stay => return advance(program, run, None, seen),
         StepResult::Repeat => {
             let first = program.steps.iter().position(|step| matches!(step, Step::Remove(_)));
@@ -136,7 +141,8 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
         (Step::AwaitStarts { services, deadline }, None, _) => {
             until_each(verdict::starts(services, seen.view_of), *deadline)
         }
-        (Step::Pause { seconds }, None, _) => StepResult::Do(Effect::Sleep(Duration::from_secs(*seconds))),
+        (Step::Pause { seconds }, None, _) => routes::pause(*seconds, run, seen),
+        (Step::TakeFromSiblings(takings), None, _) => write(routes::takeover(takings, run, seen)),
         (Step::Checkpoint, None, _) => StepResult::Do(Effect::Checkpoint(run.cursor + 1)),
         (Step::LetDependantsGo, None, _) => StepResult::Do(Effect::LetDependantsGo),
         (Step::NudgePods { round }, None, _) => write(plan::nudges(view, *round)),
@@ -221,6 +227,7 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
         (Step::AwaitCount, None, Some(goal)) => Look { program, goal, run, seen }.await_count(),
         (Step::Settle, None, Some(goal)) => Look { program, goal, run, seen }.settle(),
         (Step::AwaitRoutes | Step::AwaitShift, None, Some(goal)) => routes::run_step(program, step, goal, run, seen),
+        (Step::AwaitIssuer, None, Some(goal)) => write(routes::wait_for_issuer(program, goal)),
         (Step::Shift { weight }, None, Some(goal)) => {
             let manifests = render::canary::network_at(*weight, &goal.release, seen.settings);
             write(plan::apply_these(goal, manifests.iter(), view, run.writes()))
@@ -253,7 +260,9 @@ pub fn has_work(steps: &[Step], goal: &Goal, view: &View, writes: &[Write]) -> b
         Step::AwaitCanary => !canary::is_up(&goal.release, view, writes),
         Step::AwaitCanaryGone => !canary::surplus(&goal.release, view).is_empty(),
         Step::AwaitRoutes => routes::have_work(goal, view, writes),
-        Step::AwaitVacancy(_) | Step::AwaitCapacity | Step::MarkStable | Step::ReleaseDomains => false,
+        Step::AwaitVacancy(_) | Step::AwaitCapacity | Step::AwaitIssuer | Step::MarkStable | Step::ReleaseDomains => {
+            false
+        }
         _ => true,
     })
 }
@@ -295,7 +304,9 @@ fn keep_waiting(
     let pending = run.waiting.pod_history.review(pending, view);
     // A Job that has begun is ended and recorded first.
     let interruption = seen.interruption.filter(|_| !matches!(step, Step::AwaitJob | Step::AwaitJobGone));
-    match (run.waiting.judge(&pending, seen.waited, deadline), interruption) {
+    // A slow load balancer uses up none of the time that the pods have.
+    let due = if routes::is_proxys_time(step) { deadline } else { deadline + run.waited_for_proxy };
+    match (run.waiting.judge(&pending, seen.waited, due), interruption) {
         (Judgement::Hopeless, _) => {
             Effect::Fail { outcome: Outcome::failed(pending.code, pending.message), log: pending.log }
         }
@@ -304,7 +315,7 @@ fn keep_waiting(
         (Judgement::Read(read), None) => Effect::Read(read),
         (Judgement::GoOn { look_again_in, is_stalled }, None) => {
             let needs_slot = !is_stalled && !program.waits_for_others();
-            let gives_up_in = Some(deadline.saturating_sub(seen.waited));
+            let gives_up_in = Some(due.saturating_sub(seen.waited));
             Effect::Wait(Box::new(Wait { pending, on, look_again_in, gives_up_in, needs_slot }))
         }
     }

@@ -58,8 +58,8 @@ pub use self::{
     job::{earlier_jobs, has_unrecorded_runs, obstacle_to_job},
     pending::Pending,
     program::{
-        CleanUp, Course, CredentialChange, CredentialEdit, JobPlan, Program, Reach, Sequel, StartedJob, Step, Tier,
-        WayBack, no_release,
+        CleanUp, Course, CredentialChange, CredentialEdit, JobPlan, Program, Reach, Sequel, StartedJob, Step, Takings,
+        Tier, WayBack, no_release,
     },
     read::{Read, Survey},
     run::Run,

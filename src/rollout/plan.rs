@@ -53,7 +53,15 @@ pub fn apply_these<'a>(
         _ => false,
     };
     let deletions = stale(goal, &[Part::Network], view).into_iter().filter(is_in_the_way).map(Action::Delete);
+    let deletions = deletions.chain(due.iter().filter_map(|manifest| unchangeable(manifest, view)).map(Action::Delete));
     deletions.chain(due.iter().map(|&manifest| Action::Apply(manifest.clone()))).collect()
+}
+
+/// The live Service, if it is to get or lose its cluster IP, which Kubernetes allows only for a new one.
+fn unchangeable(manifest: &Manifest, view: &View) -> Option<Arc<Object>> {
+    let live = view.get(&manifest.key).filter(|live| live.key.kind == Kind::Service)?;
+    let is_headless = matches!(live.detail, Detail::Headless);
+    (is_headless != (manifest.json["spec"]["clusterIP"] == "None")).then(|| live.clone())
 }
 
 fn is_in_place(manifest: &Manifest, release: &Release, view: &View, writes: &[Write]) -> bool {

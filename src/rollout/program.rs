@@ -3,7 +3,7 @@
 //! A worker may read a program that an earlier version wrote, so nothing here is ever renamed, and a new field has a
 //! default.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -210,7 +210,7 @@ pub enum Step {
     NudgePods {
         round: u8,
     },
-    /// Gives others a moment to follow the last write. Nothing interrupts it, so it must be short.
+    /// Gives others time to follow the last write. Only a pause of more than a few seconds can be interrupted.
     Pause {
         seconds: u64,
     },
@@ -230,6 +230,10 @@ pub enum Step {
     },
     /// Waits until the Gateway's controller has accepted the routes as they are now.
     AwaitRoutes,
+    /// Waits until cert-manager has taken up the listeners that lack their certificates.
+    AwaitIssuer,
+    /// Has the tenant's other services follow this one, and deletes their routes for the rules that it has now.
+    TakeFromSiblings(Takings),
     /// Ends the release's time as a candidate. No later failure goes back.
     MarkStable,
     /// Deletes the objects of these parts that the release no longer has.
@@ -300,6 +304,15 @@ pub enum Step {
     /// It holds a password, and so is never stored.
     #[serde(skip)]
     EditCredentials(CredentialEdit),
+}
+
+/// What a change means for the tenant's other services on the same domains.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Takings {
+    /// Each gets a task that brings its own release up to date.
+    pub followers: BTreeSet<Id>,
+    /// Routes of theirs. A wait for those tasks to delete them could deadlock with a group's order.
+    pub routes: Vec<Key>,
 }
 
 /// What is removed together.
@@ -463,15 +476,13 @@ pub fn no_release() -> Outcome {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use serde_json::{Value, json};
     use strum::{VariantArray, VariantNames};
 
     use super::*;
 
     /// Programs as released versions stored them. These files never change.
-    const GOLDEN: [&str; 7] = [
+    const GOLDEN: [&str; 8] = [
         include_str!("golden/format-2.json"),
         include_str!("golden/format-2-canaries.json"),
         include_str!("golden/format-2-jobs.json"),
@@ -479,6 +490,7 @@ mod tests {
         include_str!("golden/schema-54.json"),
         include_str!("golden/checks.json"),
         include_str!("golden/schema-55-room.json"),
+        include_str!("golden/schema-55-routes.json"),
     ];
 
     #[test]

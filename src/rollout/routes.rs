@@ -1,12 +1,18 @@
-//! The wait for a Gateway's controller to take up a service's routes.
+//! The steps by which a service's routes come into force.
 
 use std::time::Duration;
 
-use super::{Course, Goal, Pending, Program, Run, Seen, Step, plan, step::StepResult};
+use super::{Action, Course, Effect, Goal, Pending, Program, Run, Seen, Step, Takings, plan, step::StepResult};
 use crate::{
-    model::{gateway::listener_holder, outcome::Code, release::Write},
+    model::{
+        gateway::listener_holder,
+        kind::{Key, Kind},
+        outcome::Code,
+        release::{PROXY_SECONDS, Write},
+    },
+    render::issued_secret_name,
     store::{
-        Detail, View,
+        Detail, Owner, View,
         route::{Answer, Route},
     },
 };
@@ -28,6 +34,49 @@ enum Acceptance {
 
 pub fn have_work(goal: &Goal, view: &View, writes: &[Write]) -> bool {
     acceptance(goal, view, writes) != Acceptance::InForce
+}
+
+pub(super) fn is_proxys_time(step: &Step) -> bool {
+    matches!(step, Step::AwaitRoutes | Step::AwaitShift | Step::Pause { .. })
+}
+
+/// A long pause gives up the task's slot, and lets a cancellation through.
+pub(super) fn pause(seconds: u64, run: &Run, seen: &Seen) -> StepResult {
+    let length = Duration::from_secs(seconds);
+    if seconds <= PROXY_SECONDS.into() {
+        return StepResult::Do(Effect::Sleep(length));
+    }
+    let until = run.waiting.began() + length;
+    if seen.waited >= until {
+        return StepResult::Next;
+    }
+    let message = format!("giving the load balancer {seconds} s to follow");
+    StepResult::Idle { pending: Pending::new(Code::NotReady, message), until }
+}
+
+/// The tasks are queued first. Without its own, a sibling would take a deleted route for drift.
+pub(super) fn takeover(takings: &Takings, run: &Run, seen: &Seen) -> Vec<Action> {
+    let mut actions = Vec::from_iter(takings.followers.iter().cloned().map(Action::HaveFollow));
+    for key in &takings.routes {
+        let views = takings.followers.iter().map(|id| (seen.view_of)(&Owner::new(&key.namespace, id)));
+        let live = views.filter_map(|view| view.get(key).cloned());
+        actions.extend(live.filter(|route| !run.deleted.contains(&route.uid)).map(Action::Delete));
+    }
+    actions
+}
+
+pub(super) fn wait_for_issuer(program: &Program, goal: &Goal) -> Vec<Action> {
+    if matches!(program.course, Course::Back { .. }) {
+        return Vec::new();
+    }
+    let identity = &goal.release.identity;
+    let domains = goal.release.network.gateway.iter().flat_map(|gateway| &gateway.domains);
+    let secrets = domains.filter(|(_, attachment)| attachment.awaits_issuer).map(|(domain, _)| Key {
+        kind: Kind::Secret,
+        namespace: identity.namespace.to_string(),
+        name: issued_secret_name(identity, domain),
+    });
+    vec![Action::AwaitCertificates(secrets.collect())]
 }
 
 /// For [`Step::AwaitRoutes`] and [`Step::AwaitShift`].

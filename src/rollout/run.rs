@@ -31,6 +31,8 @@ pub struct Run {
     pub(super) crashes: Option<Crashes>,
     /// It has waited in vain for a word on its routes, and need not do so again.
     pub(super) has_met_silence: bool,
+    /// How much of its waiting was for a proxy to follow its routes.
+    pub(super) waited_for_proxy: Duration,
     pub(super) evictions: Evictions,
     pub(super) job: JobRun,
     pub(super) settling: Settling,

@@ -71,6 +71,8 @@ pub enum Detail {
     Endpoints(Box<Endpoints>),
     /// Of a Service for a TCP or UDP rule.
     NodePort(u32),
+    /// Of a Service without a cluster IP.
+    Headless,
     /// Of an Ingress with a finalizer, which may go on serving this domain after it is deleted.
     LingeringDomain(String),
     Route(Box<Route>),
@@ -324,6 +326,9 @@ fn pod(metadata: &ObjectMeta, status: &PodStatus, json: &Value) -> Pod {
 }
 
 fn service(metadata: &ObjectMeta, spec: ServiceSpec, is_barred: bool) -> Detail {
+    if spec.cluster_ip.as_deref() == Some("None") {
+        return Detail::Headless;
+    }
     if spec.type_.as_deref() != Some("ExternalName") {
         return first_node_port(&spec).map_or(Detail::None, Detail::NodePort);
     }

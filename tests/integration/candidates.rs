@@ -60,7 +60,7 @@ async fn a_candidate_that_has_come_up_since_becomes_stable() {
     // The candidate has no port, and the old one was to go last.
     assert_eq!(world.inventory("web").await, ["deployments", "pods", "services"]);
     world.run("refreshhpa", "web").await.is("succeeded");
-    assert_eq!(world.inventory("web").await, ["deployments", "pods"]);
+    assert_eq!(world.object("services", "web").await["spec"]["clusterIP"], "None");
     assert_eq!(stable(&world).await, Value::Null);
     assert_eq!(world.column("select good from towline.releases order by number").await, [true, true]);
     assert_eq!(world.image("web").await, "localhost/web:2");

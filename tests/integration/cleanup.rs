@@ -28,7 +28,7 @@ async fn clean_up_leaves_the_neighbouring_service_tenant_and_pool_alone() {
     assert_has(&world.cli("delete web").await.exits(1), "depend on it: next");
     world.sql("delete from towline.dependencies").await;
     world.cli("delete web --wait").await.ok();
-    assert_eq!(world.inventory("").await, ["deployments", "deployments"]);
+    assert_eq!(world.inventory("").await, ["deployments", "deployments", "services", "services"]);
     assert_eq!(world.value("select count(*) from towline.releases where service_id = 'web'").await, 0);
     until_equal(async || world.status("web").await, "").await;
 
@@ -36,7 +36,7 @@ async fn clean_up_leaves_the_neighbouring_service_tenant_and_pool_alone() {
         &world.cli(&format!("delete --tenant {} --wait", world.name)).await.ok(),
         "another pool or tenant has objects in it",
     );
-    assert_eq!((world.inventory("").await, other_pool.inventory("").await), (vec!["deployments"], vec!["deployments"]));
+    assert_eq!([world.inventory("").await, other_pool.inventory("").await], [["deployments", "services"]; 2]);
     assert_has(&world.cli(&format!("delete --tenant {other_tenant} --wait")).await.ok(), "deleted namespace");
     assert_eq!((namespace_status(&other_tenant).await, namespace_status(&world.name).await), (404, 200));
 }
@@ -50,7 +50,7 @@ async fn only_a_task_deletes_and_only_what_is_ours() {
     world.worker(&[]).await;
     world.run("converge", "a").await.is("skipped");
     world.run_with("service_gc", json!({"service_id": "a", "tenant_id": "other"})).await.is("rejected/wrong_tenant");
-    assert_eq!(world.inventory("").await.len(), 2);
+    assert_eq!(world.inventory("").await.len(), 4);
 
     world.run_with("service_gc", json!({"service_id": "a", "tenant_id": world.name})).await.is("succeeded");
     assert_eq!(name(&world.object("deployments", "").await), "b");
@@ -111,7 +111,7 @@ async fn registry_credentials_become_the_pods_pull_secret_and_leave_the_ledger()
     task("delete", "a").await;
     assert_eq!(auths().await, json!({"b.test": entry}));
     task("delete", "b").await;
-    assert_eq!(world.inventory("").await, ["deployments"]);
+    assert_eq!(world.inventory("").await, ["deployments", "services"]);
     assert_has(&world.cli(&format!("retry {}", first.id)).await.exits(1), "erased");
     let dump = run("pg_dump", &[&world.env["DATABASE_URL"]]).await;
     assert!(dump.contains("a.test") && !(dump + &world.logs()).contains("hunter2"));

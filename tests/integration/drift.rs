@@ -165,7 +165,7 @@ async fn every_kind_of_edit_is_repaired_within_ten_seconds() {
     assert_has(&said, "Deployment stopped exists, though the service is stopped");
     assert!(!said.contains("hunter"), "{said}");
     assert_eq!(world.inventory("stopped").await, [""; 0]);
-    assert_eq!(world.inventory("claim").await, ["deployments", "persistentvolumeclaims"]);
+    assert_eq!(world.inventory("claim").await, ["deployments", "persistentvolumeclaims", "services"]);
 }
 
 /// Adds a sidecar and rewrites the image, in workloads and in pods. It stamps each workload anew at every write.

@@ -206,16 +206,26 @@ async fn missing_definitions_fail_only_what_needs_them_until_they_are_installed(
             serde_json::from_str(&plane.kubectl(&format!("get {plural} -n {} -o json", world.name)).await).unwrap();
         list["items"].as_array().unwrap().clone()
     };
-    let start = world.send_with("start", json!({"service_id": "web"})).await;
-    until_equal(async || specs("httproutes").await.len(), 2).await;
-    for route in specs("httproutes").await {
-        let accepted = json!([{"type": "Accepted", "status": "True"}]);
-        let status =
-            json!({"status": {"parents": [{"parentRef": route["spec"]["parentRefs"][0], "conditions": accepted}]}});
-        let route = format!("httproute {} -n {}", name(&route), world.name);
-        plane.kubectl(&format!("patch {route} --subresource status --type merge -p {status}")).await;
-    }
-    world.outcome(&start).await.is("succeeded").notes("no certificate until cert-manager has issued it");
+    let start = async || {
+        let start = world.send_with("start", json!({"service_id": "web"})).await;
+        until_equal(async || specs("httproutes").await.len(), 2).await;
+        for route in specs("httproutes").await {
+            let accepted = json!([{"type": "Accepted", "status": "True"}]);
+            let status =
+                json!({"status": {"parents": [{"parentRef": route["spec"]["parentRefs"][0], "conditions": accepted}]}});
+            let route = format!("httproute {} -n {}", name(&route), world.name);
+            plane.kubectl(&format!("patch {route} --subresource status --type merge -p {status}")).await;
+        }
+        start
+    };
+    let secret =
+        async || specs("listenersets").await[0]["spec"]["listeners"][0]["tls"]["certificateRefs"][0]["name"].take();
+    let ignored = start().await;
+    let metadata = json!({"name": secret().await, "namespace": world.name});
+    world.outcome(&ignored).await.is("failed/gateway_unavailable").says("`gatewayAPI.enableListenerSet`");
+    let certificate = json!({"apiVersion": "cert-manager.io/v1", "kind": "Certificate", "metadata": metadata});
+    plane.kubectl(&format!("apply -f {}", world.write_file("certificate.json", &certificate.to_string()))).await;
+    world.outcome(&start().await).await.is("succeeded").notes("no certificate until cert-manager has issued it");
 
     let set = specs("listenersets").await.remove(0);
     assert_eq!(set["metadata"]["annotations"]["cert-manager.io/cluster-issuer"], "live");

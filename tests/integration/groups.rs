@@ -86,7 +86,7 @@ async fn overlapping_groups_cannot_deadlock() {
     let ids = world.send_all(groups.into_iter().cycle().take(15).map(|(kind, ids)| (kind, members(ids)))).await;
     world.outcome(&ids[14]).await.is("succeeded");
     until_equal(async || world.value("select count(*) from towline.tasks where finished_at is null").await, 0).await;
-    assert_eq!(world.inventory("").await, ["deployments"; 3]);
+    assert_eq!(world.inventory("").await, [["deployments"; 3], ["services"; 3]].concat());
 }
 
 #[tokio::test]

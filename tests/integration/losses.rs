@@ -16,7 +16,7 @@ async fn a_service_on_which_others_depend_keeps_its_data() {
     world.run_with("group_start", json!({"tenant_id": world.name})).await.is("succeeded");
     world.run("service_gc", "db").await.is("failed/in_use").says("a, b");
     assert_has(&world.cli("delete db --wait").await.exits(1), "a, b");
-    assert_eq!(world.inventory("db").await, ["deployments", "persistentvolumeclaims"]);
+    assert_eq!(world.inventory("db").await, ["deployments", "persistentvolumeclaims", "services"]);
 
     world.sql("update towline.services set name = 'renamed' where id = 'db'").await;
     let rename = world.run("rolling_upgrade", "db").await.is("failed/immutable_change");

@@ -113,7 +113,7 @@ async fn changed_config_rolls_the_pods_and_a_rollback_brings_the_old_back() {
 
     world.cli("upgrade app --wait").await.ok();
     assert_eq!(seen().await, "pw-two file-two\n");
-    assert_eq!(world.inventory("app").await, ["configmaps", "deployments", "pods", "pods", "secrets"]);
+    assert_eq!(world.inventory("app").await, ["configmaps", "deployments", "pods", "pods", "secrets", "services"]);
     assert_has(&world.cli("diff app").await.ok(), "nothing would change");
     assert_eq!(world.run("rollback", "app").await.is("succeeded").rolled_back_to, Some(1));
     assert_eq!((seen().await, world.replicas("app").await), ("pw-two file-one\n".into(), json!(2)));
@@ -187,7 +187,7 @@ async fn the_strategy_can_change_and_the_identity_cannot() {
     assert_eq!(version().await, before);
     world.run("service_gc", "web").await.is("succeeded");
     world.run("start", "web").await.is("succeeded");
-    assert_eq!(world.inventory("web").await, ["services", "statefulsets"]);
+    assert_eq!(world.inventory("web").await, ["services", "services", "statefulsets"]);
 }
 
 #[tokio::test]
@@ -216,7 +216,7 @@ async fn towline_and_an_autoscaler_never_fight() {
     world.run("rolling_upgrade", "app").await.is("skipped");
     world.sql("delete from towline.autoscaling").await;
     world.run("refreshhpa", "app").await.is("succeeded");
-    assert_eq!(world.inventory("app").await, ["deployments", "pods"]);
+    assert_eq!(world.inventory("app").await, ["deployments", "pods", "services"]);
 }
 
 #[tokio::test]

@@ -25,6 +25,7 @@ impl Input<'_> {
     pub(in crate::handlers) fn change(&self, mut proposal: Proposal) -> Result {
         self.require_own_namespace_for(&proposal.release)?;
         self.choose_strategy(&mut proposal.release);
+        self.settle_with_siblings(&mut proposal)?;
         self.require_room_for(&proposal)?;
         proposal.notes.extend(risks::notes(self, &proposal)?);
         let situation = self.situation();

@@ -82,9 +82,7 @@ pub fn compose<'a>(input: &Input<'a>, body: &Lifecycle, pods: Pods) -> Result<&'
         keep_unopened_secret(input, &mut draft)?;
         take_builds(input, &mut draft, pods)?;
         fit_to_cluster(input, &mut draft, pods)?;
-        if let Some(running) = input.situation().open_release() {
-            draft.keep_conventions_unless_changed(running);
-        }
+        input.take_conventions(&mut draft)?;
         let release_command = draft.release_command().map_err(Outcome::from)?;
         let Draft { release, mut notes, .. } = draft;
         require_something_to_serve(&release)?;

@@ -18,6 +18,7 @@ use crate::{
         outcome::Outcome,
         quota::room::Room,
         release::{Identity, Numbered, PodDns, PodSpec, Release, Surroundings},
+        siblings::Siblings,
     },
     rollout::Selection,
 };
@@ -79,6 +80,8 @@ pub enum Need {
     UnsealableSecrets,
     /// The Secret of a release that can't be opened, as the cluster has it.
     LiveSecret(Key),
+    /// Whether that object exists, and is not the service's own.
+    IsSomeoneElses(Key),
     /// The services whose rows depend on this one.
     Dependants,
     /// The services that have one of this one's volumes.
@@ -87,6 +90,11 @@ pub enum Need {
     Entrance {
         of: Box<Release>,
         is_new: bool,
+    },
+    /// The tenant's other services on these domains.
+    Siblings {
+        of: Box<Identity>,
+        domains: Vec<String>,
     },
     /// What has been run for the service, and by this task.
     Preparation,
@@ -126,6 +134,8 @@ pub struct Facts {
     pub volume_users: Option<Vec<String>>,
     pub dependants: Option<Vec<String>>,
     pub entrance: Option<std::result::Result<Entrance, Outcome>>,
+    pub siblings: Option<Siblings>,
+    pub is_someone_elses: Option<bool>,
     pub pod_dns: Option<Option<PodDns>>,
     pub history: Option<Vec<Historic>>,
     pub release: Option<Option<Numbered>>,

@@ -97,6 +97,18 @@ impl<'a> Input<'a> {
         Ok(draft.take_entrance(entrance)?)
     }
 
+    /// For a draft that is complete but for what this version of Towline adds to its network.
+    pub(in crate::handlers) fn take_conventions(&self, draft: &mut Draft) -> Result<()> {
+        if let Some(running) = self.situation().open_release() {
+            draft.keep_conventions_unless_changed(running);
+        }
+        let Some(key) = draft.bare_name().filter(|key| self.view.get(key).is_none()) else { return Ok(()) };
+        if *Need::IsSomeoneElses(key).met_by(&self.facts.is_someone_elses)? {
+            draft.leave_bare_name_to_its_owner();
+        }
+        Ok(())
+    }
+
     pub(in crate::handlers) fn take_budget(&self, draft: &mut Draft) -> Result<()> {
         let namespace = draft.release.identity.namespace.to_string();
         let obstacle = match draft.pods_that_want_a_budget() {

@@ -18,5 +18,6 @@ mod preceding_job;
 mod risks;
 mod room;
 mod shipping;
+mod siblings;
 pub mod way_back;
 pub mod whole_definition;

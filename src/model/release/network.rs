@@ -126,6 +126,20 @@ impl Network {
         self.proxy.is_some_and(Proxy::is_clouds_own)
     }
 
+    /// Drops some rules, and all that was there only for them.
+    pub fn retain_http_rules(&mut self, is_kept: impl Fn(&HttpRule) -> bool) {
+        self.http_rules.retain(is_kept);
+        let rules = &self.http_rules;
+        self.certificates.retain(|it| rules.iter().any(|rule| rule.certificate.as_ref() == Some(&it.id)));
+        if let Some(gateway) = &mut self.gateway {
+            gateway.domains.retain(|domain, _| rules.iter().any(|rule| rule.domain == *domain));
+        }
+        if rules.is_empty() {
+            (self.gateway, self.proxy, self.has_unique_targets) = (None, None, false);
+        }
+        self.has_backends &= self.has_rule_to(Protocol::Grpc) || self.has_rule_to(Protocol::Https);
+    }
+
     /// Takes from `other` what only tells which version of Towline has made the network.
     pub fn take_conventions_of(&mut self, other: &Network) {
         self.names_protocols = other.names_protocols;

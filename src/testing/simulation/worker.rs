@@ -295,6 +295,8 @@ impl Sim {
             Need::StartingDependencies { .. } => facts.starting_dependencies = Some(Vec::new()),
             Need::Answers(questions) => facts.answers = Some(self.answers(questions)),
             Need::NamespaceRefusal { .. } => facts.namespace_refusal = Some(None),
+            Need::Siblings { .. } => facts.siblings = Some(Default::default()),
+            Need::IsSomeoneElses(_) => facts.is_someone_elses = Some(false),
             Need::Dependants => facts.dependants = Some(Vec::new()),
             Need::VolumeUsers => facts.volume_users = Some(Vec::new()),
             Need::Room { .. } => facts.room = Some(Default::default()),
@@ -364,6 +366,8 @@ impl Sim {
                 | Action::EditCredentials(_)
                 | Action::ApplyPolicy
                 | Action::AwaitEndpoints(_)
+                | Action::AwaitCertificates(_)
+                | Action::HaveFollow(_)
                 | Action::RemovePolicy => {}
                 Action::Admit { ports, .. } => self.admitted = ports.tcp.iter().map(|(port, _)| port.get()).collect(),
             }

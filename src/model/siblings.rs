@@ -1,0 +1,128 @@
+//! What a service's HTTP rules mean for the tenant's other services on the same domains, and theirs for it.
+//!
+//! SQL gives a domain and path to one service. But a release keeps a rule until its service's next task, so two of
+//! them can have the same one, and the proxy would then choose. The service that has the row wins.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::{
+    address::Domain,
+    gateway::MOST_PARENTS,
+    name::Id,
+    release::{Attachment, HttpRule, Identity, Network},
+};
+
+/// The `action` of the `apply_rule` by which a service follows its siblings. It takes nothing from the definition.
+pub const FOLLOW: &str = "follow-siblings";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Siblings {
+    /// The service's own rows.
+    defined: Vec<Place>,
+    others: Vec<Sibling>,
+    /// For each domain, the others that have a certificate for it.
+    pub sharers: BTreeMap<Domain, Vec<Id>>,
+}
+
+/// An open service that serves one of the domains.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Sibling {
+    pub identity: Identity,
+    defined: Vec<Place>,
+    latest: Vec<Place>,
+    /// Of the release that it may yet go back to.
+    stable: Vec<Place>,
+    /// Empty unless it is on a Gateway.
+    attachments: BTreeMap<Domain, Attachment>,
+}
+
+/// The requests that a rule takes.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Place {
+    pub domain: String,
+    pub path: String,
+}
+
+impl Place {
+    /// As a prefix, a path is the same with a slash at its end.
+    fn is_that_of(&self, rule: &HttpRule) -> bool {
+        self.domain == *rule.domain && self.path.trim_end_matches('/') == rule.path.trim_end_matches('/')
+    }
+}
+
+fn has(places: &[Place], rule: &HttpRule) -> bool {
+    places.iter().any(|place| place.is_that_of(rule))
+}
+
+impl Siblings {
+    /// The sibling that serves this rule's requests, if the service itself no longer has the row.
+    pub fn successor(&self, rule: &HttpRule) -> Option<&Id> {
+        let serving = self.others.iter().find(|other| has(&other.latest, rule));
+        serving.filter(|_| !has(&self.defined, rule)).map(|other| &other.identity.service_id)
+    }
+
+    /// The routes that siblings still have, of the rules that have moved to this network.
+    pub fn predecessors(&self, network: &Network) -> Vec<(&Sibling, &Place)> {
+        let mut found = Vec::new();
+        for rule in network.http_rules.iter().filter(|rule| has(&self.defined, rule)) {
+            for other in self.others.iter().filter(|other| !has(&other.defined, rule)) {
+                let mut released = other.latest.iter().chain(&other.stable);
+                found.extend(released.find(|place| place.is_that_of(rule)).map(|place| (other, place)));
+            }
+        }
+        found
+    }
+
+    /// The siblings whose routes lack a listener that the service `own` has, or name one that it gives up.
+    pub fn outdated_by(&self, own: &Id, before: Option<&Network>, after: &Network) -> Vec<&Id> {
+        let secures =
+            |network: &Network, domain: &Domain| network.gateway.is_some() && network.securing(domain).is_some();
+        let is_outdated = |other: &&Sibling| {
+            other.attachments.iter().any(|(domain, Attachment { sharers, .. })| {
+                if sharers.contains(own) {
+                    before.is_some_and(|before| secures(before, domain)) && !secures(after, domain)
+                } else {
+                    secures(after, domain) && sharers.len() < MOST_PARENTS
+                }
+            })
+        };
+        self.others.iter().filter(is_outdated).map(|other| &other.identity.service_id).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::{definitions, release};
+
+    fn network() -> Network {
+        let file = "services: [{id: a, image: a, ports: [{port: 80, outer: true}], http_rules: [{domain: a.test, path: /api}]}]";
+        release(&definitions(file)[0]).network
+    }
+
+    /// Whether the service gives its rule up, and whether it takes it over.
+    fn verdict(own_row: bool, sibling: Value) -> (bool, bool) {
+        let identity = json!({"service_id": "b", "tenant_id": "t", "namespace": "t", "name": "b", "kind": "stateless"});
+        let empty = json!({"identity": identity, "defined": [], "latest": [], "stable": [], "attachments": {}});
+        let defined = Vec::from_iter(own_row.then(|| json!({"domain": "a.test", "path": "/api"})));
+        let json = json!({"defined": defined, "others": [crate::model::json::merged(empty, sibling)], "sharers": {}});
+        let (siblings, network) = (Siblings::deserialize(json).unwrap(), network());
+        (siblings.successor(&network.http_rules[0]).is_some(), !siblings.predecessors(&network).is_empty())
+    }
+
+    #[test]
+    fn of_two_releases_with_one_rule_the_service_with_the_row_wins() {
+        let at = |path| json!([{"domain": "a.test", "path": path}]);
+        assert_eq!(verdict(true, json!({"latest": at("/api")})), (false, true));
+        assert_eq!(verdict(true, json!({"latest": at("/api/")})), (false, true));
+        assert_eq!(verdict(true, json!({"stable": at("/api")})), (false, true));
+        assert_eq!(verdict(true, json!({"latest": at("/api/v2")})), (false, false));
+        assert_eq!(verdict(false, json!({"latest": at("/api"), "defined": at("/api")})), (true, false));
+        // Until the sibling has released the rule, nobody else would serve it.
+        assert_eq!(verdict(false, json!({"defined": at("/api")})), (false, false));
+    }
+}

@@ -1,0 +1,24 @@
+//! The name by which a service is found in DNS.
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_service_without_ports_has_a_name_and_keeps_it_as_ports_come_and_go() {
+    let web = |ports: &str| {
+        format!("{{id: web, image: localhost/web:1, settle_seconds: 0, min_ready_seconds: 0, ports: [{ports}]}}")
+    };
+    let world = World::with(&format!("{}, {{id: other, {IDLE}}}", web(""))).await;
+    world.run("start", "web").await.is("succeeded");
+    let fetch = format!("wget -qO- -T 2 http://web.{}.svc.cluster.local:8080 || true", world.name);
+    until_equal(async || world.exec("web", None, &fetch).await.trim().to_owned(), "v1").await;
+
+    for (ports, is_headless) in [("{port: 8080}", false), ("", true)] {
+        world.define(&web(ports)).await;
+        world.run("apply_rule", "web").await.is("succeeded");
+        assert_eq!(world.object("services", "web").await["spec"]["clusterIP"] == "None", is_headless);
+    }
+    world.run("converge", "web").await.is("skipped");
+
+    world.kubectl("create service clusterip other --tcp 80").await;
+    world.run("start", "other").await.is("succeeded").notes("someone else has the Service other");
+}
