@@ -65,6 +65,8 @@ async fn a_quota_that_refuses_the_job_or_its_pod_shows_until_a_run_begins() {
     until_true("the pod's refusal shows", async || shown().await.contains("won't create pods")).await;
 
     world.kubectl("delete quota quota").await;
+    // A change ends Kubernetes' pause before its next try.
+    world.kubectl("annotate job --all again=1").await;
     until_equal(async || world.runs().await, ["schedule succeeded 0"]).await;
     world.until_unblocked().await;
 }
