@@ -167,9 +167,11 @@ fn after_a_cut_at_any_wait_a_small_task_leaves_good_pods_of_one_release() {
                 }
                 sim.define("memory: 99");
                 let outcome = sim.run(task, &[]);
-                // A task that takes over pods which are still settling may see them die.
-                let is_late_crash = outcome.message.contains("did not stay up") && outcome.rolled_back_to.is_some();
-                assert!(outcome.state.is_good() || is_late_crash, "{task} after {ticks} ticks: {}", outcome.message);
+                // A task that takes over pods which are still settling may see them die, or find them broken.
+                let is_broken = matches!(outcome.code, Some(Code::BadAnswers | Code::CheckFailed));
+                let has_gone_back =
+                    (is_broken || outcome.message.contains("did not stay up")) && outcome.rolled_back_to.is_some();
+                assert!(outcome.state.is_good() || has_gone_back, "{task} after {ticks} ticks: {}", outcome.message);
                 sim.assert_whole();
             }
         }

@@ -124,6 +124,7 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("check that fails", ["", "image: b, check_command: ['false']"], UPGRADE, Failed),
     on_open("bad answers", ["", "image: broken"], UPGRADE, Failed),
     on_open("release command that fails", ["", "image: b, release_command: ['false']"], UPGRADE, Failed),
+    on_open("run before a dependency", ["", "depends_on: [db]"], "run", Succeeded),
     on_open("run", ["", ""], "run", Succeeded),
     on_closed("start on a Gateway", "", "start", Succeeded).on_gateway(),
     Scenario { gateway: [false, true], ..on_open("move to a Gateway", ["", ""], "apply_rule", Succeeded) },

@@ -292,7 +292,12 @@ impl Sim {
                 facts.entrance = Some(Ok(Entrance { gateway: Some(Default::default()), ..Entrance::default() }));
             }
             Need::Dependencies { candidates, .. } => facts.unready_dependencies = Some(candidates),
-            Need::StartingDependencies { .. } => facts.starting_dependencies = Some(Vec::new()),
+            // A dependency is starting until the task first reads of it, and has then been given up.
+            Need::StartingDependencies { .. } => {
+                let all = self.definition.iter().flat_map(|definition| &definition.service.depends_on);
+                let starting = all.filter(|_| self.ledger.waited.is_zero()).map(ToString::to_string);
+                facts.starting_dependencies = Some(starting.collect());
+            }
             Need::Answers(questions) => facts.answers = Some(self.answers(questions)),
             Need::NamespaceRefusal { .. } => facts.namespace_refusal = Some(None),
             Need::Siblings { .. } => facts.siblings = Some(Default::default()),
