@@ -22,5 +22,5 @@ pub(super) fn going_back(steps: Vec<Step>, to: &Release, view: &View) -> Vec<Ste
     if !surges || plan::old_pods(to, view) == 0 {
         return steps;
     }
-    with_remedy(steps, vec![Step::ReplaceInPlace, Step::AwaitCount, Step::Apply(vec![Part::Workload])])
+    with_remedy(steps, vec![Step::ReplaceInPlace, Step::AwaitReady, Step::Apply(vec![Part::Workload])])
 }

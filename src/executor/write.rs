@@ -63,7 +63,7 @@ impl<'a> Writer<'a> {
                 self.overlay.add(Object::project(claim.key.kind, &answer));
                 Ok(())
             }
-            Action::Nudge { pod, round } => self.nudge(&pod, round).await,
+            Action::Nudge { object, round } => self.nudge(&object, round).await,
             Action::Delete(object) => self.delete_object(&object, object.key.kind.owns_pods()).await,
             Action::Abandon(object) => self.delete_object(&object, false).await,
             Action::DeleteReplicaSets(selection) => self.delete_replica_sets(&selection).await,
@@ -152,13 +152,14 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    async fn nudge(&self, pod: &Object, round: u8) -> Result {
+    async fn nudge(&self, object: &Object, round: u8) -> Result {
         let attempt = self.attempt;
         let value = format!("{}.{}.{round}", self.goal()?.number, attempt.task.lease_id.lease);
-        let patch = json!({"metadata": {"uid": pod.uid, "annotations": {labels::PLUGIN_CONFIG: value}}});
-        match attempt.write(attempt.context.cluster.patch(&pod.key, &patch)).await? {
+        let name = if object.key.kind.is_workload() { labels::RETRY } else { labels::PLUGIN_CONFIG };
+        let patch = json!({"metadata": {"uid": object.uid, "annotations": {name: value}}});
+        match attempt.write(attempt.context.cluster.patch(&object.key, &patch)).await? {
             Err(error) if error.is_not_found() || error.is_conflict() => Ok(()),
-            result => attempt.or_blame(result, format!("annotate {}", pod.key)).await.map(drop),
+            result => attempt.or_blame(result, format!("annotate {}", object.key)).await.map(drop),
         }
     }
 

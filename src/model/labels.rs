@@ -37,6 +37,8 @@ pub const GATEWAY_OF: &str = "towline/gateway-of";
 pub const EMPTIED_FROM: &str = "towline/emptied-from";
 /// On a pod template whose edit was undone: the workload's version at that time.
 pub const RESTORED_AT: &str = "towline/restored-at";
+/// On a Deployment, which passes it on to its ReplicaSet. Any change to it ends that one's pause after a refused pod.
+pub const RETRY: &str = "towline/retry";
 /// On a pod. Any change to it makes the kubelet refresh the plugins' config.
 pub const PLUGIN_CONFIG: &str = "towline/plugin-config";
 

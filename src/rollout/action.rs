@@ -29,8 +29,9 @@ pub enum Action {
         claim: Arc<Object>,
         size: String,
     },
+    /// Changes an annotation, so that the kubelet looks at a pod again, or a ReplicaSet at its Deployment.
     Nudge {
-        pod: Arc<Object>,
+        object: Arc<Object>,
         round: u8,
     },
     /// A workload stays until its pods are gone.

@@ -84,7 +84,12 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
     match (step, report, seen.goal) {
         // Answers to the last effect.
         (
-            Step::Shrink { .. } | Step::AwaitSurge | Step::AwaitReady | Step::AwaitVacancy(_) | Step::AwaitCanaryGone,
+            Step::Shrink { .. }
+            | Step::AwaitSurge
+            | Step::AwaitRoom { .. }
+            | Step::AwaitReady
+            | Step::AwaitVacancy(_)
+            | Step::AwaitCanaryGone,
             Some(Report::Done),
             _,
         ) => StepResult::Stay,
@@ -238,7 +243,7 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
             Some(failure) => StepResult::Do(fail(program, step, run, failure.clone())),
         },
         (Step::AwaitAnswers, None, Some(goal)) => canary::await_answers(program, goal, run, seen),
-        (Step::AwaitCanary, None, Some(goal)) => canary::await_up(goal, run, seen),
+        (Step::AwaitCanary, None, Some(goal)) => canary::await_up(program, goal, run, seen),
         (Step::Hold { seconds }, None, Some(goal)) => canary::hold(program, *seconds, goal, run, seen),
         (Step::DeleteCanaryService, None, Some(goal)) => write(canary::deletion_of_service(goal, run, view)),
         (Step::AwaitCanaryGone, None, Some(goal)) => canary::await_gone(goal, run, seen),

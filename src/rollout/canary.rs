@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    Action, Goal, Pending, Program, Reach, Run, Seen, Step, collector,
+    Action, Effect, Goal, Pending, Program, Reach, Run, Seen, Step, collector,
     comparison::{self, Side},
-    diagnosis, leaving,
+    diagnosis, leaving, room,
     step::StepResult,
     verdict,
 };
@@ -30,7 +30,7 @@ pub fn is_up(release: &Release, view: &View, writes: &[Write]) -> bool {
     release.canary_side().is_none_or(|side| verdict::is_ready(&side, &view.canary_side(), writes))
 }
 
-pub(super) fn await_up(goal: &Goal, run: &Run, seen: &Seen) -> StepResult {
+pub(super) fn await_up(program: &Program, goal: &Goal, run: &Run, seen: &Seen) -> StepResult {
     let Some(release) = goal.release.canary_side() else { return StepResult::Next };
     let side = seen.view.canary_side();
     let is_current = side.workload().is_some_and(|(_, workload)| Some(&*workload.revision) == release.revision());
@@ -45,7 +45,16 @@ pub(super) fn await_up(goal: &Goal, run: &Run, seen: &Seen) -> StepResult {
             _ => return StepResult::Next,
         },
     };
-    StepResult::Await { pending, on: seen.owner.cloned(), deadline: release.deadline(release.replicas) }
+    let deadline = release.deadline(release.replicas);
+    // Until the deadline, an autoscaler may still add a node.
+    let pending = match room::with_lower_weights(program, goal, &pending, seen.view) {
+        Some(carryover) if seen.waited >= deadline => {
+            return StepResult::Do(Effect::DecideAgain(run.findings.clone(), Some(carryover)));
+        }
+        Some(_) => Pending { patience: None, ..pending },
+        None => pending,
+    };
+    StepResult::Await { pending, on: seen.owner.cloned(), deadline }
 }
 
 pub(super) fn hold(program: &Program, seconds: u64, goal: &Goal, run: &mut Run, seen: &Seen) -> StepResult {

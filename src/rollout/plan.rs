@@ -178,7 +178,7 @@ pub fn wait_for_endpoints(goal: &Goal) -> Vec<Action> {
 
 pub fn nudges(view: &View, round: u8) -> Vec<Action> {
     let is_running = |object: &Object| !object.terminating && matches!(&object.detail, Detail::Pod(pod) if !pod.ended);
-    view.iter().filter(|object| is_running(object)).map(|pod| Action::Nudge { pod: pod.clone(), round }).collect()
+    view.iter().filter(|object| is_running(object)).map(|pod| Action::Nudge { object: pod.clone(), round }).collect()
 }
 
 /// The goal's domains, and those of deleted routes that a finalizer keeps.

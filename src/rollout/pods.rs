@@ -56,7 +56,10 @@ impl<'a> Look<'a> {
             return result;
         }
         let warning = self.run.waiting.warning.as_ref();
-        let pending = verdict::readiness(self.release(), self.seen.view, self.run.writes(), warning);
+        let mut pending = verdict::readiness(self.release(), self.seen.view, self.run.writes(), warning);
+        if let Some(write) = self.run.retries.wake(pending.as_mut(), self.seen) {
+            return write;
+        }
         let proves_the_release = self.is_last_test();
         self.await_pods(pending, proves_the_release)
     }

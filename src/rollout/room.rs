@@ -2,20 +2,57 @@
 
 use std::time::Duration;
 
-use super::{Action, Goal, Pending, Run, plan, pods::Look, step::StepResult, verdict};
+use super::{
+    Action, Carryover, Effect, Goal, Next, Pending, Program, Run, Seen, Sequel, Step, plan, pods::Look,
+    step::StepResult, verdict,
+};
 use crate::{
-    model::{outcome::Code, quota, release::Release},
+    model::{definition::CanaryStep, outcome::Code, quantity::Weight, quota, release::Release},
     render::variants,
-    store::{View, pod::Trouble},
+    store::{Detail, View, pod::Trouble},
 };
 
 /// How long room may be lacking. The quota's figures and the scheduler both lag behind a pod that has gone.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// When to have a refused pod tried again, after another has gone.
+const RETRIES: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
+
+/// A ReplicaSet doubles its pause each time that a quota refuses a pod, and doesn't notice when room comes. In a rollout
+/// with little room it would soon wait for minutes, so it is woken whenever a pod of the service has gone.
+#[derive(Debug, Default)]
+pub(super) struct Retries {
+    pods: usize,
+    round: u8,
+    /// As times that the task has waited, the latest first.
+    due: Vec<Duration>,
+}
+
+impl Retries {
+    /// The write that wakes it, if that is due. Otherwise the wait is made to look again when it will be.
+    pub fn wake(&mut self, pending: Option<&mut Pending>, seen: &Seen) -> Option<StepResult> {
+        let pods = seen.view.iter().filter(|object| matches!(object.detail, Detail::Pod(_))).count();
+        if pods < std::mem::replace(&mut self.pods, pods) {
+            self.due = RETRIES.iter().rev().map(|pause| seen.waited + *pause).collect();
+        }
+        let pending = pending.filter(|pending| pending.code == Code::PodsForbidden)?;
+        let (workload, _) = seen.view.live_workload().filter(|(_, workload)| workload.failure.is_some())?;
+        let next = *self.due.last()?;
+        if seen.waited < next {
+            pending.ends_at = Some(next);
+            return None;
+        }
+        self.due.retain(|moment| *moment > seen.waited);
+        self.round = self.round.wrapping_add(1);
+        let nudge = Action::Nudge { object: seen.view.get(&workload.key)?.clone(), round: self.round };
+        Some(StepResult::Do(Effect::Write(vec![nudge])))
+    }
+}
+
 pub(super) fn await_room(remedy: usize, look: Look) -> StepResult {
     let Look { program, goal, run, seen } = look;
     let verdict = verdict::readiness(&goal.release, seen.view, run.writes(), run.waiting.warning.as_ref());
-    let Some(pending) = verdict.filter(|pending| !verdict::serves(Some(pending))) else {
+    let Some(mut pending) = verdict.filter(|pending| !verdict::serves(Some(pending))) else {
         run.cursor += remedy;
         return StepResult::Next;
     };
@@ -23,9 +60,12 @@ pub(super) fn await_room(remedy: usize, look: Look) -> StepResult {
         run.short_of_room_since = None;
         return Look { program, goal, run, seen }.await_ready();
     }
+    if let Some(write) = run.retries.wake(Some(&mut pending), seen) {
+        return write;
+    }
     let until = *run.short_of_room_since.get_or_insert(seen.waited) + PATIENCE;
     if seen.waited < until {
-        return StepResult::Idle { pending, until };
+        return StepResult::Idle { until: pending.ends_at.map_or(until, |retry| retry.min(until)), pending };
     }
     run.short_of_room_since = None;
     StepResult::Next
@@ -33,9 +73,11 @@ pub(super) fn await_room(remedy: usize, look: Look) -> StepResult {
 
 /// Whether a new pod lacks only what the service's other pods hold, none of which is about to go.
 fn lacks_room(release: &Release, pending: &Pending, view: &View) -> bool {
-    if plan::old_pods(release, view) == 0 || view.pods().any(|(object, _)| object.terminating) {
-        return false;
-    }
+    let is_any_leaving = view.pods().any(|(object, _)| object.terminating);
+    plan::old_pods(release, view) > 0 && !is_any_leaving && is_for_lack_of_room(release, pending, view)
+}
+
+fn is_for_lack_of_room(release: &Release, pending: &Pending, view: &View) -> bool {
     match pending.code {
         Code::PodsForbidden => {
             let refusal = view.workload().and_then(|(_, workload)| workload.failure.as_deref());
@@ -47,6 +89,32 @@ fn lacks_room(release: &Release, pending: &Pending, view: &View) -> bool {
         }),
         _ => false,
     }
+}
+
+/// How an upgrade goes on if only some of a step's pods find room: this step and the further ones get the highest
+/// weight that those pods can serve. `None` if they can serve none, or if room is not what they lack.
+pub(super) fn with_lower_weights(program: &Program, goal: &Goal, pending: &Pending, view: &View) -> Option<Carryover> {
+    let Some(Sequel::CanarySteps(further)) = &program.sequel else { return None };
+    let (release, side) = (goal.release.canary_side()?, view.canary_side());
+    if !is_for_lack_of_room(&release, pending, &side) {
+        return None;
+    }
+    let (stable, ready) = (plan::count(&goal.release, view), plan::ready_pods(&release, &side));
+    let fits = |weight: &u32| goal.release.canary_replicas(stable, *weight) as usize <= ready;
+    let wanted = goal.release.canary.as_ref()?.weight;
+    let highest = Weight::try_from(i64::from((1..wanted).rev().find(fits)?)).ok()?;
+    let seconds = program.steps.iter().find_map(|step| match step {
+        Step::Hold { seconds } => i64::try_from(*seconds).ok()?.try_into().ok(),
+        _ => None,
+    })?;
+
+    let lowered =
+        |step: &CanaryStep| if fits(&step.weight.get()) { *step } else { CanaryStep { weight: highest, ..*step } };
+    let steps = [CanaryStep { weight: highest, seconds }].into_iter().chain(further.iter().map(lowered)).collect();
+    let mut carryover = Carryover::after_success(program, program.stragglers.clone())?;
+    carryover.next = Next::Sequel(Sequel::CanarySteps(steps));
+    carryover.facts.push(format!("for lack of room, the canary had weight {highest} in place of {wanted}"));
+    Some(carryover)
 }
 
 pub(super) fn replacement_in_place(goal: &Goal, run: &mut Run, view: &View) -> Vec<Action> {

@@ -27,6 +27,7 @@ pub struct Run {
     pub(super) lowered_to: Option<u32>,
     /// Since when a new pod has lacked room, as a time that the task had waited.
     pub(super) short_of_room_since: Option<Duration>,
+    pub(super) retries: super::room::Retries,
     /// `None` until a pod crashes.
     pub(super) crashes: Option<Crashes>,
     /// It has waited in vain for a word on its routes, and need not do so again.

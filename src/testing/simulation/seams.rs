@@ -197,3 +197,16 @@ fn a_handler_composes_its_release_once_however_many_facts_it_asks_for() {
     assert!(needs >= 4, "only {needs} facts were asked for");
     assert_eq!(&*decision.release().unwrap().pod_spec().unwrap().main.image, "first");
 }
+
+#[test]
+fn a_step_whose_pods_find_too_little_room_takes_the_weight_that_they_can_serve() {
+    let mut sim = started();
+    sim.cluster.most_pods = Some(4);
+    sim.define("image: b, canary: [{weight: 10, seconds: 1}, {weight: 70, seconds: 1}, {weight: 100, seconds: 1}]");
+    let outcome = sim.run("rolling_upgrade", &[]);
+    assert!(outcome.message.contains("the canary had weight 55 in place of 70"), "{}", outcome.message);
+    assert!(outcome.state.is_good());
+    let canaries = sim.ledger.releases.iter().filter_map(|recorded| recorded.release.canary.as_ref());
+    assert_eq!(Vec::from_iter(canaries.map(|canary| canary.weight)), [10, 70, 55, 100]);
+    sim.assert_whole();
+}
