@@ -9,8 +9,9 @@ async fn a_service_without_ports_has_a_name_and_keeps_it_as_ports_come_and_go() 
     };
     let world = World::with(&format!("{}, {{id: other, {IDLE}}}", web(""))).await;
     world.run("start", "web").await.is("succeeded");
-    let fetch = format!("wget -qO- -T 2 http://web.{}.svc.cluster.local:8080 || true", world.name);
-    until_equal(async || world.exec("web", None, &fetch).await.trim().to_owned(), "v1").await;
+    let address = text(&world.object("pods", "web").await["status"]["podIP"]);
+    let look_up = format!("nslookup web.{}.svc.cluster.local || true", world.name);
+    until_true("it resolves", async || world.exec("web", None, &look_up).await.contains(&address)).await;
 
     for (ports, is_headless) in [("{port: 8080}", false), ("", true)] {
         world.define(&web(ports)).await;

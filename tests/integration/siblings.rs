@@ -5,7 +5,7 @@ use crate::support::{tls::*, *};
 fn services(old_rules: &str, new_rules: &str) -> String {
     format!(
         "{{id: old, {WEB}, settle_seconds: 0, http_rules: [{old_rules}]}},
-         {{id: new, image: localhost/web:2, ports: [{{port: 8080, outer: true}}], settle_seconds: 0,
+         {{id: new, image: localhost/web:2, ports: [{{port: 8080, outer: true}}], settle_seconds: 0, drain_seconds: 4,
            config_files: [{{path: /www/api/index.html, content: api}}], http_rules: [{new_rules}]}}"
     )
 }
@@ -16,6 +16,7 @@ async fn a_domain_moves_to_a_sibling_and_stays_there() {
     world.run_with("group_start", json!({"tenant_id": world.name})).await.is("succeeded");
     let domain = format!("{}.test", world.name);
     until_page(INGRESS, Some(&domain), "v1").await;
+    assert_eq!(world.object("pods", "new").await["spec"]["terminationGracePeriodSeconds"], 34);
     let twin = "insert into towline.http_rules (service_id, domain, path, port)
                 values ('new', 'other.NAME.test', '/api/', 8080)";
     assert_has(&world.try_sql(twin).await.unwrap_err(), "service old has a rule for this domain and path");
@@ -28,7 +29,9 @@ async fn a_domain_moves_to_a_sibling_and_stays_there() {
         )
         .await;
     let moves = async {
-        world.run("apply_rule", "new").await.is("succeeded").says(&format!("took over {domain}/ from old"));
+        let task = world.send_with("apply_rule", json!({"service_id": "new"})).await;
+        world.progress(&task, "giving the load balancer 4 s to follow").await;
+        world.outcome(&task).await.is("succeeded").says(&format!("took over {domain}/ from old"));
         assert_eq!(get(INGRESS, Some(&domain)).await.1, "v2");
         world.until_all_ended().await;
     };
