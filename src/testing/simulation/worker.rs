@@ -72,7 +72,11 @@ impl Sim {
 
     fn settings(&self) -> RenderSettings {
         let gateway = Key { kind: Kind::Gateway, namespace: "edge".into(), name: "public".into() };
-        RenderSettings { gateway: self.has_gateway.then_some(gateway), ..render_settings() }
+        RenderSettings {
+            gateway: self.has_gateway.then_some(gateway),
+            issuers: vec!["live".into()],
+            ..render_settings()
+        }
     }
 
     pub fn has_canary(&self) -> bool {
@@ -288,8 +292,11 @@ impl Sim {
 
     pub fn meet(&self, need: Need, facts: &mut Facts) {
         match need {
-            Need::Entrance { .. } => {
-                facts.entrance = Some(Ok(Entrance { gateway: Some(Default::default()), ..Entrance::default() }));
+            Need::Entrance { of, .. } => {
+                let gateway = serde_json::from_value(json!({"allowedListeners": {"namespaces": {"from": "All"}}})).ok();
+                let issued = of.network.http_rules.iter().filter(|rule| rule.issuer.is_some());
+                let unissued = issued.map(|rule| rule.domain.clone()).collect();
+                facts.entrance = Some(Ok(Entrance { gateway, unissued, ..Entrance::default() }));
             }
             Need::Dependencies { candidates, .. } => facts.unready_dependencies = Some(candidates),
             // A dependency is starting until the task first reads of it, and has then been given up.
@@ -300,7 +307,14 @@ impl Sim {
             }
             Need::Answers(questions) => facts.answers = Some(self.answers(questions)),
             Need::NamespaceRefusal { .. } => facts.namespace_refusal = Some(None),
-            Need::Siblings { .. } => facts.siblings = Some(Default::default()),
+            Need::Siblings { of, .. } => {
+                let moved = json!([{"domain": "moved.test", "path": "/"}]);
+                let identity = merged(json!(of), json!({"service_id": "sibling", "name": "sibling"}));
+                let sibling =
+                    json!({"identity": identity, "defined": [], "latest": moved, "stable": [], "attachments": {}});
+                let siblings = json!({"defined": moved, "others": [sibling], "sharers": {}});
+                facts.siblings = Some(serde_json::from_value(siblings).unwrap());
+            }
             Need::IsSomeoneElses(_) => facts.is_someone_elses = Some(false),
             Need::Dependants => facts.dependants = Some(Vec::new()),
             Need::VolumeUsers => facts.volume_users = Some(Vec::new()),
