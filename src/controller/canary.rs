@@ -188,7 +188,8 @@ fn back_to_stable_pods(stable: &Release, situation: &Situation) -> Vec<Step> {
 pub(super) fn promotion(transition: &Transition) -> Vec<Step> {
     let pods = upgrade::pods(transition);
     if transition.to.canary.is_some() {
-        pods
+        // The promotion that is being undone may have taken the canary out of traffic, to make room.
+        [vec![Step::Apply(vec![Part::Network])], pods].concat()
     } else if is_worse_than_stable(transition.to, transition.view) {
         [removal(transition.to), pods].concat()
     } else {

@@ -239,6 +239,10 @@ fn list_steps(proposal: &Proposal, situation: &Situation) -> Vec<Step> {
     } else {
         [steps, upgrade::remainder()].concat()
     };
+    // A way back that lacked room may have left the Deployment with another strategy.
+    if situation.purpose() == Some(Purpose::WayBack) {
+        steps.push(Step::Apply(vec![Part::Workload]));
+    }
     steps.push(Step::MarkStable);
     steps
 }

@@ -49,10 +49,14 @@ pub fn propose_beside(input: &Input, proposal: Proposal, weight: u32, then: Then
     }
     notes.extend(single_writer::warning_on_release(&candidate));
 
-    let has_budget = may_have_budget(input, &base.release)?;
-
     let standing = base.release.canary.as_ref();
     let same = standing.filter(|canary| Some(&*canary.pod.revision) == candidate.revision());
+    // A canary that stays as it is needs no new budget, unless it has requests to lose.
+    let unchanged = same.filter(|canary| canary.weight == weight && !base.release.canary_serves_alone());
+    let has_budget = match unchanged {
+        Some(canary) => canary.has_budget,
+        None => may_have_budget(input, &base.release)?,
+    };
     let Release { pod, plugin_configs, configs, version, timeout_seconds, settle_seconds, fail_fast, commands, .. } =
         candidate;
     let canary = Canary {
