@@ -55,7 +55,7 @@ impl Proposal {
         }
     }
 
-    /// Whether it brings back an earlier release's pods, also by defining them again while their successors are on trial.
+    /// Whether it brings back earlier pods, also by defining them again while their successors are on trial.
     pub fn goes_back(&self, situation: &Situation) -> bool {
         let is_stable = situation.stable().is_some_and(|stable| stable.release.revision() == self.release.revision());
         is_stable || matches!(self.source, Source::Release(_))

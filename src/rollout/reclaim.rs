@@ -37,7 +37,7 @@ pub fn patch(live: &Value, release: &Release) -> Option<Value> {
     let uid = &metadata["uid"];
     let version = &metadata["resourceVersion"];
     let mut patch = json!({"metadata": {"uid": uid, "resourceVersion": version, "managedFields": entries}});
-    // The edit may have been a restart by a reloader that we don't know. This keeps the pods from before it from staying.
+    // The edit may have been a restart by a reloader that we don't know, so no pod from before it may stay.
     if must_restart {
         patch["spec"]["template"]["metadata"]["annotations"][labels::RESTORED_AT] = version.clone();
     }

@@ -18,8 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// When to have a refused pod tried again, after another has gone.
 const RETRIES: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
 
-/// A ReplicaSet doubles its pause each time that a quota refuses a pod, and doesn't notice when room comes. In a rollout
-/// with little room it would soon wait for minutes, so it is woken whenever a pod of the service has gone.
+/// A ReplicaSet doubles its pause each time that a quota refuses a pod, and doesn't notice when room comes. In a
+/// rollout with little room it would soon wait for minutes, so it is woken whenever a pod of the service has gone.
 #[derive(Debug, Default)]
 pub(super) struct Retries {
     pods: usize,

@@ -346,8 +346,9 @@ async fn a_reloaders_restart_is_never_undone_and_no_pod_keeps_the_old_password()
     };
 
     let variable = json!({"name": "STAKATER_DB_SECRET", "value": "1"});
+    let annotations = json!({"reloader.stakater.com/last-reloaded-from": "1", "wave.pusher.com/config-hash": "1"});
     let marks = json!({
-        "metadata": {"annotations": {"reloader.stakater.com/last-reloaded-from": "1", "wave.pusher.com/config-hash": "1"}},
+        "metadata": {"annotations": annotations},
         "spec": {"containers": [{"name": "main", "env": [variable]}]},
     });
     rotate("1", marks).await;
