@@ -100,7 +100,8 @@ mod tests {
     use crate::testing::{definitions, release};
 
     fn network() -> Network {
-        let file = "services: [{id: a, image: a, ports: [{port: 80, outer: true}], http_rules: [{domain: a.test, path: /api}]}]";
+        let file = "services: [{id: a, image: a, ports: [{port: 80, outer: true}],
+                                http_rules: [{domain: a.test, path: /api}]}]";
         release(&definitions(file)[0]).network
     }
 

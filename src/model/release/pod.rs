@@ -150,8 +150,8 @@ pub struct HouseRules {
     pub patch: Option<Value>,
 }
 
-/// How long a proxy in the cluster takes to follow a change of pods or routes. Traefik says that it has accepted a route
-/// before it loads it, and loads at most every 2 s.
+/// How long a proxy in the cluster takes to follow a change of pods or routes. Traefik says that it has accepted a
+/// route before it loads it, and loads at most every 2 s.
 pub const PROXY_SECONDS: u32 = 3;
 /// The same for a cloud's own load balancer, as Google advises for its own.
 pub const CLOUD_SECONDS: u32 = 40;
