@@ -13,9 +13,11 @@ comment on column towline.services.drain_seconds is
 alter table towline.volumes
     add column "from" towline.id,
     add constraint from_takes_the_volume_as_it_is check (
-        "from" is null or type in ('persistent', 'shared') and size is null and storage_class is null and claim is null),
+        "from" is null
+        or type in ('persistent', 'shared') and size is null and storage_class is null and claim is null),
     add constraint from_names_another_service check ("from" <> service_id);
-comment on column towline.volumes."from" is 'Another service of the tenant, whose shared volume of the same name this is.';
+comment on column towline.volumes."from" is
+    'Another service of the tenant, whose shared volume of the same name this is.';
 create index volumes_by_owner on towline.volumes ("from") where "from" is not null;
 create index releases_with_others_volumes on towline.releases (service_id, number)
     where spec @? '$ ? (exists(@.pod.spec.volumes[*].from) || exists(@.canary.pod.spec.volumes[*].from))';

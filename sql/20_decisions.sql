@@ -23,6 +23,7 @@ returns towline.service_states language plpgsql as $$
 declare
     appended constant jsonb := change -> 'append';
     its_revision constant text := appended #>> '{pod,revision}';
+    its_check constant jsonb := appended #> '{commands,check,command}';
     its_canary constant integer := (appended #>> '{canary,release}')::integer;
 begin
     if change ->> 'canary_end' is not null then
@@ -41,8 +42,11 @@ begin
                                   good, pod_key)
     select state.service_id, state.last_release + 1, task_id, change ->> 'cause', (change ->> 'restores')::integer,
            its_revision, appended, change ->> 'changes', its_canary,
-           (bool_or(good) filter (where revision = its_revision)) is true, coalesce(min(pod_key), its_revision)
-    from (select good, revision, pod_key from towline.releases where service_id = state.service_id
+           (bool_or(good) filter (where revision = its_revision and has_passed)) is true,
+           coalesce(min(pod_key), its_revision)
+    from (select good, revision, pod_key,
+                 its_check is null or its_check = spec #> '{commands,check,command}' as has_passed
+          from towline.releases where service_id = state.service_id
           and (revision = its_revision or number = state.release and (change ->> 'has_same_pod')::boolean)) alike;
     update towline.service_states set
         release = last_release + 1, last_release = last_release + 1, collected = false,

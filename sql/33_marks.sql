@@ -16,7 +16,8 @@ begin
     foreach service in array array_remove(services, null) loop
         -- A version may be of any length, and a group's task copies thousands.
         insert into towline.definition_marks as mark
-        select id, tenant_id, image, case when length(version) > 200 then left(version, 160) || md5(version) else version end,
+        select id, tenant_id, image,
+               case when length(version) > 200 then left(version, 160) || md5(version) else version end,
                pg_current_xact_id()
         from towline.services where id = service
         on conflict (service_id) do update

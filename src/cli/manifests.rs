@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     Session, Verdict, output,
-    previews::{in_full, mask_live_objects, yaml},
+    previews::{in_full, mask_live_objects, shows_nothing, yaml},
 };
 use crate::{
     cluster::Cluster,
@@ -126,6 +126,12 @@ impl Session {
                 notes.push("the pod is new, so the job runs; `render` shows it".into());
             }
         }
+        let is_checked = |latest: &Release| {
+            latest.revision() == release.revision() && latest.commands.check == release.commands.check
+        };
+        if release.commands.check.is_some() && !snapshot.state().release().is_some_and(is_checked) {
+            notes.push("the pod or its check is new, so the check runs".into());
+        }
         notes.extend(single_writer::warning_on_release(&release));
         for note in notes {
             output::warn(format_args!("note: {note}"));
@@ -209,7 +215,11 @@ impl Session {
         let latest = snapshot.state().current.as_ref();
         let summary = latest.and_then(|latest| changes::from_latest(latest.number, &latest.release, &release));
         let summary = summary.map(|summary| text::inert(&summary));
-        let lines = || Vec::from_iter(summary.clone().into_iter().chain([in_full(&preview)])).join("\n");
+        let lines = || match &summary {
+            Some(summary) if shows_nothing(&preview) => format!("{summary}\nno object would change"),
+            Some(summary) => format!("{summary}\n{}", in_full(&preview)),
+            None => in_full(&preview),
+        };
         self.out.show(&merged(json!(preview), json!({"summary": summary})), lines);
         Ok(preview.refusals.is_empty())
     }

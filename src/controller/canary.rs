@@ -195,7 +195,9 @@ pub(super) fn promotion(transition: &Transition) -> Vec<Step> {
     } else {
         // Without room for both, it makes way for the stable side's new pods.
         let making_way = [lower_to(0, transition.to), vec![Step::Prune(vec![Part::Canary])]].concat();
-        [making_do::with_remedy(pods, making_way), vec![Step::Checkpoint], removal(transition.to)].concat()
+        // The canary has been up for longer than the stable side's new pods will be, and may show what they won't.
+        let trial = Vec::from_iter(transition.settles.then_some(Step::AwaitAnswers));
+        [trial, making_do::with_remedy(pods, making_way), vec![Step::Checkpoint], removal(transition.to)].concat()
     }
 }
 

@@ -129,7 +129,7 @@ pub async fn plan(attempt: &Attempt<'_>, policy: &Policy) -> Result<Plan> {
     Ok(Plan { wanted, surplus, isolation, remarks })
 }
 
-async fn policy_of_someone_else(attempt: &Attempt<'_>, scope: &Scope<'_>) -> Result<Option<String>> {
+pub async fn policy_of_someone_else(attempt: &Attempt<'_>, scope: &Scope<'_>) -> Result<Option<String>> {
     let mut name = None;
     let note = |policy: Value| {
         if isolation::would_be_loosened(&policy, &scope.settings.pool) {

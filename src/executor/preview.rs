@@ -103,6 +103,7 @@ pub(super) async fn differences(
     let release = &goal.release;
     let identity = &release.identity;
     let mut preview = Preview::default();
+    let mut deleted = Vec::new();
     for action in plan::apply(goal, parts, view, &state.writes) {
         let manifest = match action {
             Action::Apply(manifest) => manifest,
@@ -111,7 +112,11 @@ pub(super) async fn differences(
                 preview.changes.push(Difference { key: claim.key.clone(), before: None, after: None, note });
                 continue;
             }
-            // What it deletes is among the stale objects below.
+            // What it deletes for good is among the stale objects below.
+            Action::Delete(object) => {
+                deleted.push(object.key.clone());
+                continue;
+            }
             _ => continue,
         };
         let key = manifest.key.clone();
@@ -125,6 +130,7 @@ pub(super) async fn differences(
         let reclaiming = before.as_ref().and_then(|live| reclaim::patch(live, release));
         let edited = reclaiming.map(|_| "any field that was added by hand goes too".to_owned());
         let (after, note) = match cluster.apply(&key, &wanted, true).await {
+            _ if deleted.contains(&key) => (wanted, Some("not checked, because it is deleted and made anew".into())),
             Ok(after) => (after, edited),
             Err(error) if error.is_not_found() => {
                 (wanted, Some("not checked, because its namespace doesn't exist yet".into()))

@@ -119,7 +119,7 @@ fn decide(task: &Task, input: &Input) -> Result {
         Task::Abort(body) => abort::decide(input, body),
         Task::Cancel(_) => Err(Outcome::failed(Code::Internal, "intake should have carried this task out").into()),
     }?;
-    let decision = if matches!(task, Task::Converge(_)) { decision } else { baseline::add(decision, input)? };
+    let decision = baseline::add(decision, input)?;
     let situation = input.situation();
     Ok(policy::around(job::after_records(decision, &situation), input.service.policy, &situation))
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     definition::Protocol,
     kind::Key,
+    ports::lowest_tcp_port,
     quantity::PortNumber,
     release::{HttpRule, Port, Probe, Release},
 };
@@ -37,14 +38,19 @@ impl Answer {
 }
 
 impl Question {
-    /// None if the service has its own way to tell that it is well, or asks for patience.
+    /// None for a port that has its own way to tell that it is well, or a service that asks for patience.
     pub fn all_for(release: &Release) -> Vec<Self> {
-        let has_own_probe = release.pod_spec().is_none_or(|spec| spec.probes.readiness != Some(Probe::by_default()));
-        if has_own_probe || !release.fails_fast() || release.settling_time().is_zero() {
+        let Some(spec) = release.pod_spec().filter(|_| release.fails_fast() && !release.settling_time().is_zero())
+        else {
             return Vec::new();
-        }
+        };
+        let own_probe = spec.probes.readiness.as_ref().filter(|probe| **probe != Probe::by_default());
+        let is_probed = |port| {
+            let probed = |probe: &Probe| probe.port.or_else(|| lowest_tcp_port(&release.network.ports));
+            own_probe.is_some_and(|probe| probe.command.is_some() || probed(probe) == Some(port))
+        };
         let all = BTreeSet::from_iter(release.network.http_rules.iter().filter_map(|rule| Self::of(rule, release)));
-        all.into_iter().take(MOST_QUESTIONS).collect()
+        all.into_iter().filter(|question| !is_probed(question.port)).take(MOST_QUESTIONS).collect()
     }
 
     /// The same question for the pods of the release before, which may have served that path on another port.
@@ -74,4 +80,30 @@ pub fn sound_paths(answers: &[Answer]) -> Vec<String> {
         BTreeSet::from_iter(answers.iter().filter(|answer| counts(answer)).map(|answer| answer.question.path.clone()))
     };
     paths(|answer| answer.status.is_some()).difference(&paths(Answer::is_server_error)).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{definitions, release};
+
+    fn asked_ports(fields: &str) -> Vec<u32> {
+        let file = format!(
+            "services: [{{id: a, image: a, {fields}
+               ports: [{{port: 80, outer: true}}, {{port: 81, outer: true}}, {{port: 82, outer: true, protocol: grpc}}],
+               http_rules: [{{domain: a.test}}, {{domain: b.test}}, {{domain: c.test, port: 81}},
+                            {{domain: d.test, port: 82}}]}}]"
+        );
+        Question::all_for(&release(&definitions(&file)[0])).iter().map(|question| question.port.get()).collect()
+    }
+
+    #[test]
+    fn only_ports_without_a_probe_of_their_own_are_asked() {
+        assert_eq!(asked_ports(""), [80, 81]);
+        assert_eq!(asked_ports("probes: {readiness: {http: /up}},"), [81]);
+        assert_eq!(asked_ports("probes: {readiness: {tcp: true, port: 81}},"), [80]);
+        for exempt in ["probes: {readiness: {command: [a]}},", "fail_fast: false,", "settle_seconds: 0,"] {
+            assert_eq!(asked_ports(exempt), [0; 0], "{exempt}");
+        }
+    }
 }

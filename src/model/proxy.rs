@@ -18,6 +18,9 @@ pub enum Proxy {
 }
 
 impl Proxy {
+    /// The names of Cilium's controllers.
+    pub const CILIUM: [&str; 2] = ["io.cilium/gateway-controller", "cilium.io/ingress-controller"];
+
     /// By the controller that an IngressClass or a GatewayClass names.
     pub fn of_controller(name: &str) -> Option<Self> {
         Some(match name {
@@ -26,10 +29,9 @@ impl Proxy {
             "gateway.envoyproxy.io/gatewayclass-controller"
             | "istio.io/gateway-controller"
             | "istio.io/ingress-controller"
-            | "io.cilium/gateway-controller"
-            | "cilium.io/ingress-controller"
             | "projectcontour.io/gateway-controller"
             | "projectcontour.io/ingress-controller" => Self::Envoy,
+            _ if Self::CILIUM.contains(&name) => Self::Envoy,
             "ingress.k8s.aws/alb" | "gateway.k8s.aws/alb" => Self::Aws,
             "networking.gke.io/gateway" | "k8s.io/ingress-gce" => Self::Google,
             "eks.amazonaws.com/alb"

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Action, Effect, Goal, Pending, Program, Reach, Run, Seen, Step, collector,
     comparison::{self, Side},
-    diagnosis, leaving, room,
+    diagnosis, leaving, plan, room,
     step::StepResult,
     verdict,
 };
@@ -81,9 +81,14 @@ pub(super) fn hold(program: &Program, seconds: u64, goal: &Goal, run: &mut Run, 
 }
 
 pub(super) fn await_answers(program: &Program, goal: &Goal, run: &mut Run, seen: &Seen) -> StepResult {
-    let Some(release) = &goal.release.canary_side() else { return StepResult::Next };
+    // The goal of a promotion has the canary's pod as its own.
+    let release = &goal.release.canary_side().unwrap_or_else(|| goal.release.clone());
+    let view = &seen.view.canary_side();
+    if plan::ready_pods(release, view) == 0 {
+        return StepResult::Next;
+    }
     let began = run.waiting.began();
-    let side = Side { release, view: &seen.view.canary_side(), window: began..began + release.settling_time() };
+    let side = Side { release, view, window: began..began + release.settling_time() };
     let pending = Pending::new(Code::NotReady, "the canary is ready, and must first answer without a 5xx");
     run.comparison.judge(&program.questions, side, pending, seen.waited).unwrap_or(StepResult::Next)
 }

@@ -53,6 +53,13 @@ async fn a_canary_that_answers_5xx_gets_no_request() {
         world.run("rolling_upgrade", "web").await.is("failed/bad_answers").says("the canary is aborted");
     };
     assert_all_served(&under_traffic(&url, Some(&host), upgrade).await);
+
+    // One that goes bad later is not promoted, though fresh pods of it would answer well.
+    let later = answering(200, "").replace("Status: 200 X", "Status: '$(test -e /tmp/bad && echo 500 || echo 200)' X");
+    world.define(&later).await;
+    world.run_with("canary", json!({"service_id": "web", "weight": 0})).await.is("succeeded");
+    world.kubectl("exec deployment/web-canary -- touch /tmp/bad").await;
+    world.run("promote", "web").await.is("failed/bad_answers").says("the canary is aborted");
 }
 
 /// The service `web`, whose check writes what its target answers, and fails unless that is `wanted`.
@@ -76,11 +83,15 @@ async fn a_release_is_good_only_once_its_check_has_passed() {
     world.define(&checked(&journal, 1, "v1", "")).await;
     world.run("rolling_upgrade", "web").await.is("succeeded").says("its check has passed");
     world.run("rolling_upgrade", "web").await.is("skipped");
+    world.define(&checked(&journal, 1, "other", "")).await;
+    world.run("rolling_upgrade", "web").await.is("failed/check_failed").says("rolled back to release 2");
+    let good = "select good from towline.release_history order by number";
+    assert_eq!(world.column(good).await, [false, true, false, true]);
 
     world.define(&checked(&journal, 2, "v1", "")).await;
     let task = world.run("rolling_upgrade", "web").await.is("failed/check_failed").says("exited with code 1");
-    assert_eq!((task.rolled_back_to, &*world.image("web").await), (Some(2), "localhost/web:1"));
-    assert_eq!(journal.lines(), ["v1", "v1", "v1", "v2"]);
+    assert_eq!((task.rolled_back_to, &*world.image("web").await), (Some(4), "localhost/web:1"));
+    assert_eq!(journal.lines(), ["v1", "v1", "v1", "v1", "v2"]);
     until_equal(async || world.objects("services", "web").await.len(), 0).await;
 }
 

@@ -240,3 +240,29 @@ async fn missing_definitions_fail_only_what_needs_them_until_they_are_installed(
     assert_eq!(parents, [format!("{} https", name(&set)), "public web".into()]);
     until_equal(async || world.value("select count(*) from towline.resources where kind = 'HTTPRoute'").await, 2).await;
 }
+
+#[tokio::test]
+async fn rules_are_refused_where_strict_isolation_would_keep_their_proxy_out() {
+    let world = World::new().await;
+    world.create_namespace(json!({})).await;
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": world.name,
+                       "uid": world.namespace().await["metadata"]["uid"]});
+    let class = json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "GatewayClass",
+                       "metadata": {"name": world.name, "ownerReferences": [owner]},
+                       "spec": {"controllerName": "io.cilium/gateway-controller"}});
+    assert_eq!(
+        api(reqwest::Method::POST, "/apis/gateway.networking.k8s.io/v1/gatewayclasses", Some(class)).await.0,
+        201
+    );
+    let listener = json!({"name": "web", "port": 80, "protocol": "HTTP"});
+    let gateway = json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "Gateway", "metadata": {"name": "edge"},
+                         "spec": {"gatewayClassName": world.name, "listeners": [listener]}});
+    world.create("gateways", gateway).await;
+    world.worker(&[("TOWLINE_GATEWAY", &format!("{}/edge", world.name))]).await;
+    let service = format!("{{id: web, {WEB}, replicas: 0, http_rules: [{{domain: NAME.test}}]}}");
+    world.define_file(&world.file_of("isolated: true", &service)).await.ok();
+    world.run("start", "web").await.is("failed/route_refused").says("by a CiliumNetworkPolicy");
+    // No controller serves that Gateway, which is the next thing to be found.
+    world.define_file(&world.file_of("isolated: null", &service)).await.ok();
+    world.run("start", "web").await.is("failed/gateway_unavailable");
+}

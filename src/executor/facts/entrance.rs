@@ -7,6 +7,7 @@ use kube::core::GroupVersionKind;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::admission;
 use crate::{
     cluster::{self, Cluster, Query},
     compose::entrance::{self, Entrance},
@@ -42,6 +43,11 @@ pub async fn find(
     let found = in_cluster(&context.cluster, &context.settings, release, is_new).await;
     let mut found = attempt.or_blame(found, "read what serves the rules").await?;
     if let Ok(entrance) = &mut found {
+        if let Some(controller) = &entrance.controller
+            && let Some(refusal) = admission::refusal(attempt, release, controller).await?
+        {
+            return Ok(Err(refusal));
+        }
         add_neighbours(entrance, &context.db, release).await?;
     }
     Ok(found)

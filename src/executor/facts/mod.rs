@@ -1,5 +1,6 @@
 //! Fetches from the cluster and SQL what a handler asks for.
 
+mod admission;
 pub mod borrowed;
 pub mod budgets;
 pub mod dns;

@@ -81,5 +81,8 @@ pub fn frees_room(view: &View) -> bool {
         let staying = side.live_workload().map_or(0, |(_, workload)| workload.wanted);
         side.pods().count() > staying as usize || side.pods().any(|(object, _)| object.terminating)
     };
-    has_surplus(view) || (view.iter().any(|object| object.is_canary()) && has_surplus(&view.canary_side()))
+    let has_leaving_job = view.job_pods().any(|(object, _)| object.terminating);
+    has_leaving_job
+        || has_surplus(view)
+        || (view.iter().any(|object| object.is_canary()) && has_surplus(&view.canary_side()))
 }

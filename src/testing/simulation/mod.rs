@@ -115,6 +115,22 @@ fn a_release_command_runs_once_for_a_new_pod_and_for_nothing_else() {
 }
 
 #[test]
+fn a_broken_release_whose_task_was_cut_is_never_made_good() {
+    for scenario in SCENARIOS.iter().filter(|it| matches!(it.name, "bad answers" | "check that fails")) {
+        let (calm, _) = undisturbed(scenario);
+        for (effect, _) in calm.effects.iter().enumerate().filter(|(_, kind)| Fault::Cut.can_strike(**kind)) {
+            let (mut sim, _) = run(scenario, &[(effect, Fault::Cut)]);
+            for _ in 0..30 {
+                sim.cluster.tick();
+            }
+            sim.run("converge", &[]);
+            let history = sim.ledger.history();
+            assert!(!history[1].1 && history.last() == history.first(), "{} at effect {effect}", scenario.name);
+        }
+    }
+}
+
+#[test]
 fn any_effect_can_be_repeated() {
     at_every_effect(Fault::Repeat, |scenario, sim, outcome| assert_as_if_undisturbed(scenario, sim, &outcome));
 }

@@ -64,7 +64,7 @@ async fn queued_and_half_run_tasks_end_rightly(version: Released) {
     world.outcome(&in_the_inbox).await.is("skipped");
     world.until_all_ended().await;
     assert_eq!(world.pod_uids("starting").await, pod);
-    assert_eq!(world.inventory("stopping").await, ["configmaps", "deployments"]);
+    assert_eq!(world.inventory("stopping").await, ["configmaps", "deployments", "services"]);
     assert!(world.inventory("removing").await.is_empty() && world.inventory("leaving").await.is_empty());
 }
 

@@ -35,6 +35,8 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [ingressclasses], verbs: [list]}
   - {apiGroups: [gateway.networking.k8s.io], resources: [gatewayclasses], verbs: [get]}
   - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [get]}
+  # To tell whether Cilium's proxy can reach an isolated tenant.
+  - {apiGroups: [cilium.io], resources: [ciliumclusterwidenetworkpolicies, ciliumnetworkpolicies], verbs: [list]}
   # For a tenant's quota, isolation and Pod Security level.
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: &keep [get, list, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *keep}
