@@ -17,11 +17,12 @@ pub(super) fn is_due(proposal: &Proposal, situation: &Situation) -> bool {
         && (is_new || !settling::has_been_good(proposal, situation))
 }
 
-/// It comes once the pods are ready, and before they settle or count as stable.
+/// It comes once the pods are ready, and before dependants rely on them, or they settle or count as stable.
 pub(super) fn insert(steps: &mut Vec<Step>) {
     let Some(ready) = steps.iter().rposition(|step| matches!(step, Step::AwaitReady | Step::AwaitCount)) else {
         return;
     };
-    let before = steps[ready..].iter().position(|step| matches!(step, Step::Settle | Step::MarkStable));
+    let trusts_pods = |step: &Step| matches!(step, Step::LetDependantsGo | Step::Settle | Step::MarkStable);
+    let before = steps[ready..].iter().position(trusts_pods);
     steps.insert(before.map_or(steps.len(), |distance| ready + distance), Step::Check { verdict: None });
 }

@@ -96,6 +96,15 @@ async fn a_release_is_good_only_once_its_check_has_passed() {
 }
 
 #[tokio::test]
+async fn a_failed_check_holds_back_the_dependants() {
+    let db = "{id: db, image: localhost/web:1, check_command: [sh, -c, 'exit 3']}";
+    let world = World::with(&format!("{db}, {{id: web, {IDLE}, depends_on: [db]}}")).await;
+    let group = world.run_with("group_start", json!({"tenant_id": world.name})).await;
+    group.is("failed/members_failed").says("exited with code 3").says("held back: web");
+    assert!(world.inventory("web").await.is_empty());
+}
+
+#[tokio::test]
 async fn a_canary_is_checked_before_it_takes_traffic_and_after_each_step() {
     let (world, journal) = (World::new().await, Journal::new().await);
     world.worker(&[]).await;

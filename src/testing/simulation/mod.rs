@@ -112,6 +112,8 @@ fn a_release_command_runs_once_for_a_new_pod_and_for_nothing_else() {
     assert_eq!(executions("rolling_upgrade", "image: b"), 1);
     assert_eq!(executions("rolling_upgrade", "image: b, env: [{name: A}]"), 1);
     assert_eq!(executions("vertical_scaling", "image: b, env: [{name: A}], memory: 64"), 0);
+    assert_eq!(executions("rolling_upgrade", "volumes: [{name: data, path: /data, size: 1Gi}]"), 1);
+    assert_eq!(executions("rolling_upgrade", "volumes: [{name: data, path: /data, size: 2Gi}]"), 0);
 }
 
 #[test]
