@@ -1,5 +1,7 @@
 //! Changes ports, rules, certificates and endpoints. For a third-party service that is all there is.
 
+use std::collections::BTreeSet;
+
 use super::{Transition, ports};
 use crate::{
     model::{
@@ -69,13 +71,29 @@ pub(super) fn changes_targets(from: &Release, to: &Release) -> bool {
 
 /// Only a Gateway's routes are awaited, because an Ingress has no status that says it was accepted.
 pub(super) fn await_acceptance(transition: &Transition) -> Vec<Step> {
-    match &transition.to.network.gateway {
-        None => Vec::new(),
-        Some(gateway) if gateway.domains.values().any(|it| it.awaits_issuer) => {
-            vec![Step::AwaitRoutes, Step::AwaitIssuer]
-        }
-        Some(_) => vec![Step::AwaitRoutes],
+    let Some(gateway) = &transition.to.network.gateway else { return Vec::new() };
+    let mut steps = vec![Step::AwaitRoutes];
+    if answers_for_listeners(transition) {
+        steps.push(Step::AwaitListeners);
     }
+    if gateway.domains.values().any(|it| it.awaits_issuer) {
+        steps.push(Step::AwaitIssuer);
+    }
+    steps
+}
+
+/// A listener that has broken since it was made must not keep a service from getting new pods.
+fn answers_for_listeners(transition: &Transition) -> bool {
+    let Transition { from, to, .. } = transition;
+    let secured = |release: &Release| {
+        let rules = release.network.http_rules.iter();
+        BTreeSet::from_iter(rules.map(|rule| rule.domain.clone()).filter(|it| release.network.securing(it).is_some()))
+    };
+    let only_gets_pods = from.is_some_and(|from| {
+        let changes_pods = from.revision() != to.revision() || from.canary.is_some() || to.canary.is_some();
+        changes_pods && secured(to).is_subset(&secured(from)) && !changes_way(transition)
+    });
+    !secured(to).is_empty() && !only_gets_pods
 }
 
 /// These come last, so that a sibling serves on for as long as the service may yet go back.

@@ -60,17 +60,17 @@ impl Condition {
     }
 }
 
-/// The operator's Gateway, as the cluster has it.
+/// A Gateway or a ListenerSet, as the cluster has it.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct LiveGateway {
     pub spec: ListenersSpec,
-    status: GatewayStatus,
+    pub status: GatewayStatus,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct GatewayStatus {
+pub struct GatewayStatus {
     conditions: Vec<Condition>,
 }
 
@@ -82,9 +82,9 @@ impl LiveGateway {
         if find("Programmed", "True").is_some() {
             return None;
         }
-        let class = self.spec.gateway_class_name.as_deref().unwrap_or_default();
+        let class = self.spec.gateway_class_name.as_ref().map(|it| format!(" of its class {it}")).unwrap_or_default();
         let refusal = find("Accepted", "False").or(find("Programmed", "False")).map(Condition::words);
-        Some(refusal.unwrap_or_else(|| format!("no controller of its class {class} has said that it serves it")))
+        Some(refusal.unwrap_or_else(|| format!("no controller{class} has said that it serves it")))
     }
 }
 

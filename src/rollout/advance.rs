@@ -232,6 +232,7 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
         (Step::AwaitCount, None, Some(goal)) => Look { program, goal, run, seen }.await_count(),
         (Step::Settle, None, Some(goal)) => Look { program, goal, run, seen }.settle(),
         (Step::AwaitRoutes | Step::AwaitShift, None, Some(goal)) => routes::run_step(program, step, goal, run, seen),
+        (Step::AwaitListeners, None, Some(goal)) => routes::await_listeners(program, goal, run, seen),
         (Step::AwaitIssuer, None, Some(goal)) => write(routes::wait_for_issuer(program, goal)),
         (Step::Shift { weight }, None, Some(goal)) => {
             let manifests = render::canary::network_at(*weight, &goal.release, seen.settings);
@@ -265,6 +266,7 @@ pub fn has_work(steps: &[Step], goal: &Goal, view: &View, writes: &[Write]) -> b
         Step::AwaitCanary => !canary::is_up(&goal.release, view, writes),
         Step::AwaitCanaryGone => !canary::surplus(&goal.release, view).is_empty(),
         Step::AwaitRoutes => routes::have_work(goal, view, writes),
+        Step::AwaitListeners => routes::unserved_listener(goal, view).is_some(),
         Step::AwaitVacancy(_) | Step::AwaitCapacity | Step::AwaitIssuer | Step::MarkStable | Step::ReleaseDomains => {
             false
         }

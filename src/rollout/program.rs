@@ -230,6 +230,8 @@ pub enum Step {
     },
     /// Waits until the Gateway's controller has accepted the routes as they are now.
     AwaitRoutes,
+    /// Waits until the objects that hold the service's own listeners are `Programmed`.
+    AwaitListeners,
     /// Waits until cert-manager has taken up the listeners that lack their certificates.
     AwaitIssuer,
     /// Has the tenant's other services follow this one, and deletes their routes for the rules that it has now.

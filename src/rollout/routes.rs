@@ -8,9 +8,9 @@ use crate::{
         gateway::listener_holder,
         kind::{Key, Kind},
         outcome::Code,
-        release::{PROXY_SECONDS, Write},
+        release::{PROXY_SECONDS, Release, Write},
     },
-    render::issued_secret_name,
+    render::{gateway::holder_kind, issued_secret_name},
     store::{
         Detail, Owner, View,
         route::{Answer, Route},
@@ -37,7 +37,7 @@ pub fn have_work(goal: &Goal, view: &View, writes: &[Write]) -> bool {
 }
 
 pub(super) fn is_proxys_time(step: &Step) -> bool {
-    matches!(step, Step::AwaitRoutes | Step::AwaitShift | Step::Pause { .. })
+    matches!(step, Step::AwaitRoutes | Step::AwaitListeners | Step::AwaitShift | Step::Pause { .. })
 }
 
 /// A long pause gives up the task's slot, and lets a cancellation through.
@@ -77,6 +77,35 @@ pub(super) fn wait_for_issuer(program: &Program, goal: &Goal) -> Vec<Action> {
         name: issued_secret_name(identity, domain),
     });
     vec![Action::AwaitCertificates(secrets.collect())]
+}
+
+/// A controller accepts routes for a listener that has no address or proxy yet, and may never get one.
+pub(super) fn await_listeners(program: &Program, goal: &Goal, run: &Run, seen: &Seen) -> StepResult {
+    let is_way_back = matches!(program.course, Course::Back { .. });
+    let Some(message) = unserved_listener(goal, seen.view).filter(|_| !is_way_back) else { return StepResult::Next };
+    let pending = Pending { is_routine: true, ..Pending::new(Code::GatewayUnavailable, message) };
+    let deadline = run.waiting.began() + goal.release.listener_deadline();
+    StepResult::Await { pending, on: seen.owner.cloned(), deadline }
+}
+
+/// One that lacks its certificate can't be served yet, and the outcome says that it waits for the issuer.
+pub(super) fn unserved_listener(goal: &Goal, view: &View) -> Option<String> {
+    let Release { identity, network, .. } = &goal.release;
+    let gateway = network.gateway.as_ref()?;
+    let mut domains = gateway
+        .domains
+        .iter()
+        .filter(|(domain, attachment)| network.securing(domain).is_some() && !attachment.awaits_issuer);
+    domains.find_map(|(domain, _)| {
+        let name = listener_holder(&identity.service_id, domain);
+        let key = Key { kind: holder_kind(gateway.tls), namespace: identity.namespace.to_string(), name };
+        let fault = match view.get(&key).map(|holder| &holder.detail) {
+            Some(Detail::Unprogrammed(fault)) => fault,
+            Some(_) => return None,
+            None => "it is not there yet",
+        };
+        Some(format!("{key}, which serves {domain}, is not Programmed: {fault}"))
+    })
 }
 
 /// For [`Step::AwaitRoutes`] and [`Step::AwaitShift`].

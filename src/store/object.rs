@@ -32,6 +32,7 @@ use super::{
 use crate::{
     model::{
         digest,
+        gateway::LiveGateway,
         kind::{Key, Kind},
         labels::{self, Part},
         release::{Imprint, Probe},
@@ -76,6 +77,8 @@ pub enum Detail {
     /// Of an Ingress with a finalizer, which may go on serving this domain after it is deleted.
     LingeringDomain(String),
     Route(Box<Route>),
+    /// Of a Gateway or a ListenerSet, with the reason.
+    Unprogrammed(String),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -158,12 +161,11 @@ impl Object {
                 let generation = metadata.generation.unwrap_or_default();
                 Detail::Route(Box::new(Route::project(json, generation, has_finalizer(&metadata))))
             }
-            Kind::ListenerSet
-            | Kind::Gateway
-            | Kind::HorizontalPodAutoscaler
-            | Kind::PodDisruptionBudget
-            | Kind::ConfigMap
-            | Kind::Secret => Detail::None,
+            Kind::ListenerSet | Kind::Gateway => {
+                let live = LiveGateway { spec: parts::spec(json), status: parts::status(json) };
+                live.fault().map_or(Detail::None, Detail::Unprogrammed)
+            }
+            Kind::HorizontalPodAutoscaler | Kind::PodDisruptionBudget | Kind::ConfigMap | Kind::Secret => Detail::None,
         };
         let is_applied = kind.is_kept_as_applied();
         let edits = if is_applied { managers::edits(json) } else { None };

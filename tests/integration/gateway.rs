@@ -206,9 +206,7 @@ async fn missing_definitions_fail_only_what_needs_them_until_they_are_installed(
             serde_json::from_str(&plane.kubectl(&format!("get {plural} -n {} -o json", world.name)).await).unwrap();
         list["items"].as_array().unwrap().clone()
     };
-    let start = async || {
-        let start = world.send_with("start", json!({"service_id": "web"})).await;
-        until_equal(async || specs("httproutes").await.len(), 2).await;
+    let accept_routes = async || {
         for route in specs("httproutes").await {
             let accepted = json!([{"type": "Accepted", "status": "True"}]);
             let status =
@@ -216,6 +214,11 @@ async fn missing_definitions_fail_only_what_needs_them_until_they_are_installed(
             let route = format!("httproute {} -n {}", name(&route), world.name);
             plane.kubectl(&format!("patch {route} --subresource status --type merge -p {status}")).await;
         }
+    };
+    let start = async || {
+        let start = world.send_with("start", json!({"service_id": "web"})).await;
+        until_equal(async || specs("httproutes").await.len(), 2).await;
+        accept_routes().await;
         start
     };
     let secret =
@@ -239,6 +242,23 @@ async fn missing_definitions_fail_only_what_needs_them_until_they_are_installed(
     }));
     assert_eq!(parents, [format!("{} https", name(&set)), "public web".into()]);
     until_equal(async || world.value("select count(*) from towline.resources where kind = 'HTTPRoute'").await, 2).await;
+
+    // Once there is a certificate, accepted routes are not enough.
+    world.run("stop", "web").await.is("succeeded");
+    renew(&world).await;
+    let rules = rules.replace("issuer: live", "certificate: cert");
+    world.define(&format!("{{id: web, {WEB}, replicas: 0, {rules}}}")).await;
+    let start = start().await;
+    let report = async |status: &str| {
+        let condition = json!({"type": "Programmed", "status": status, "reason": "AddressNotAssigned"});
+        let (set, patch) =
+            (format!("{} -n {}", name(&set), world.name), json!({"status": {"conditions": [condition]}}));
+        plane.kubectl(&format!("patch listenerset {set} --subresource status --type merge -p {patch}")).await;
+    };
+    report("False").await;
+    world.progress(&start, "is not Programmed: AddressNotAssigned").await;
+    report("True").await;
+    world.outcome(&start).await.is("succeeded");
 }
 
 #[tokio::test]

@@ -216,6 +216,11 @@ impl Release {
         Duration::from_secs(self.timeout_seconds.map_or(usual, |own| own.get()).into())
     }
 
+    /// How long a new listener may take to be served, for which a cloud may have to make a load balancer.
+    pub fn listener_deadline(&self) -> Duration {
+        Duration::from_secs(self.timeout_seconds.map_or(600, |own| own.get()).into())
+    }
+
     /// How long pods that replace good ones must stay up.
     pub fn settling_time(&self) -> Duration {
         if self.is_job() {
