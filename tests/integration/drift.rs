@@ -48,6 +48,8 @@ async fn drift_in_events(world: &World) -> Vec<Value> {
     while let Some(event) = world.try_take("listener").await {
         drifts.extend(Some(body(&event)["drift"].take()).filter(|drift| !drift.is_null()));
     }
+    // Each change of a service's status repeats its drift.
+    drifts.dedup();
     drifts
 }
 
@@ -318,7 +320,7 @@ async fn tasks_that_fail_or_are_cut_short_are_no_drift_and_a_start_that_timed_ou
         world.run(kind, "web").await.is("succeeded");
         until_all_is_judged(&world).await;
     }
-    assert_eq!(drift_in_events(&world).await, ["Deployment witness is missing"; 3]);
+    assert_eq!(drift_in_events(&world).await, ["Deployment witness is missing"]);
     assert_eq!(world.value("select count(*) from towline.tasks where type = 'converge'").await, 0);
 }
 

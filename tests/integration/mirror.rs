@@ -188,7 +188,7 @@ async fn further_kinds_are_mirrored_without_config_data() {
     world.run("start", "a").await.is("succeeded");
     until_equal(
         async || world.column("select kind from towline.resources order by 1").await,
-        ["ConfigMap", "Deployment", "Node", "Node", "Secret", "StorageClass"],
+        ["ConfigMap", "Deployment", "Node", "Node", "Secret", "Service", "StorageClass"],
     )
     .await;
     let all = json!(in_sql(&world).await).to_string();

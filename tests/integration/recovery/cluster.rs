@@ -133,7 +133,7 @@ async fn a_snapshot_is_noticed_whether_or_not_its_versions_are_lower() {
     assert_eq!(plane.kubectl(&image).await, "second");
 
     // An orphan that is removed by hand frees its names.
-    plane.kubectl(&format!("delete deployment old -n {}", world.name)).await;
+    plane.kubectl(&format!("delete deployment,service old -n {}", world.name)).await;
     until_in_doubt(&world, &[]).await;
     world.cli("doctor").await.ok();
 }
