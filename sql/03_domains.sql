@@ -122,12 +122,19 @@ create function towline.released_places(spec jsonb) returns jsonb language sql i
 return to_jsonb(array(select jsonb_build_object('domain', rule -> 'domain', 'path', rule -> 'path')
                       from jsonb_array_elements(spec #> '{network,http_rules}') rule));
 
--- The rules of a service, and of the tenant's other open services that serve any of these domains.
+-- The rules of a service, the rows that others have for these domains, and the tenant's other open services that serve
+-- any of them.
 create function towline.siblings(service text, tenant text, domains text[]) returns jsonb
 language plpgsql stable as $$
 begin
     return jsonb_build_object(
         'defined', towline.defined_places(service),
+        'elsewhere', array(
+            select jsonb_build_array(r.service_id, jsonb_build_object('domain', wanted, 'path', r.path))
+            from unnest(domains) wanted
+            join towline.http_rules r on towline.zone(r.domain) = towline.zone(wanted)
+                                     and towline.first_label(r.domain) = towline.first_label(wanted)
+            where r.service_id <> service),
         'sharers', towline.certificate_sharers(service, tenant, domains),
         'others', array(
             select jsonb_build_object(

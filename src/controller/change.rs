@@ -36,6 +36,8 @@ pub struct Proposal {
     /// With one, the change is only a part of the task's work.
     pub sequel: Option<Sequel>,
     pub takings: Takings,
+    /// A sibling has asked for it, and so the rules that have moved go even if their routes are still to be seen.
+    pub follows_siblings: bool,
 }
 
 impl Proposal {
@@ -52,6 +54,7 @@ impl Proposal {
             notes,
             sequel: None,
             takings: Takings::default(),
+            follows_siblings: false,
         }
     }
 
@@ -83,8 +86,7 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     if let Err(refusal) = check_volumes(&proposal, situation) {
         return refusal.into();
     }
-    let mut steps = list_steps(&proposal, situation);
-    steps.extend(routes::take_from_siblings(&proposal.takings, &proposal.release));
+    let steps = routes::with_takings(list_steps(&proposal, situation), &proposal.takings, &proposal.release);
     let steps = with_growth(steps, &proposal.release, situation);
     let record = record(&proposal, &steps, situation);
     let way_back = way_back(&proposal, &record, situation);
@@ -102,9 +104,11 @@ pub fn decide(mut proposal: Proposal, situation: &Situation) -> Decision {
     let changes = replaced.and_then(|latest| changes::in_words(latest, &goal.release));
     let changes = changes.filter(|changes| changes != changes::RESTART);
     let success = match sequel {
-        // The task's last program names what it has shipped.
-        Some(_) => success,
-        None => success.naming(ships.clone()).and(changes.map(|changes| format!("changed its {changes}"))),
+        // The task's last program that has to do with pods names what it has shipped.
+        Some(Sequel::OwnChange | Sequel::CanarySteps(_) | Sequel::RestOfUpgrade) => success,
+        Some(Sequel::RulesOfSiblings) | None => {
+            success.naming(ships.clone()).and(changes.map(|changes| format!("changed its {changes}")))
+        }
     };
     let success = success.and(went_back).and(missing.made_anew);
     let program = Program {

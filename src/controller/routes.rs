@@ -7,6 +7,7 @@ use crate::{
     model::{
         kind::Kind,
         labels::Part,
+        proxy::Proxy,
         release::{Gateway, Release},
     },
     render::bridge::Bridge,
@@ -96,13 +97,18 @@ fn answers_for_listeners(transition: &Transition) -> bool {
     !secured(to).is_empty() && !only_gets_pods
 }
 
-/// These come last, so that a sibling serves on for as long as the service may yet go back.
-pub(super) fn take_from_siblings(takings: &Takings, to: &Release) -> Vec<Step> {
+/// Siblings lose their routes last, so that they serve on for as long as the service may yet go back.
+pub(super) fn with_takings(steps: Vec<Step>, takings: &Takings, to: &Release) -> Vec<Step> {
     let take = Step::TakeFromSiblings(takings.clone());
-    match (takings.followers.is_empty(), takings.routes.is_empty()) {
-        (true, _) => Vec::new(),
-        (false, true) => vec![take],
-        (false, false) => vec![let_proxy_follow(to), take, let_proxy_follow(to)],
+    if takings.followers.is_empty() {
+        steps
+    } else if takings.routes.is_empty() {
+        [steps, vec![take]].concat()
+    } else if to.network.proxy == Some(Proxy::IngressNginx) {
+        // Its webhook refuses a second Ingress for one domain and path.
+        [vec![take, let_proxy_follow(to)], steps].concat()
+    } else {
+        [steps, vec![let_proxy_follow(to), take, let_proxy_follow(to)]].concat()
     }
 }
 

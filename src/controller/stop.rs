@@ -2,7 +2,8 @@
 
 use super::{Commit, Decision, Record, Situation, change::MissingObjects};
 use crate::{
-    model::{labels::Part, outcome::Outcome},
+    model::{labels::Part, outcome::Outcome, release::Numbered},
+    render::RenderSettings,
     rollout::{self, Goal, Program, Step, Tier},
 };
 
@@ -10,6 +11,14 @@ use crate::{
 pub fn decide(closed: Option<Goal>, success: Outcome) -> Decision {
     let commit = Commit::State(closed.map(Box::new), Record::default());
     Decision::run(Program::one_way(steps(), success, Vec::new()), commit)
+}
+
+/// Closes the service with its stable release as the latest, in the place of a candidate.
+pub fn back_at(stable: &Numbered, success: Outcome, settings: &RenderSettings) -> Decision {
+    let success = success.and([format!("the unfinished upgrade is dropped, and release {} stays", stable.number)]);
+    let closed = Goal::new(stable.release.clone(), false, settings);
+    let record = Record { is_new: true, restores: Some(stable.number), ..Record::default() };
+    Decision::run(Program::one_way(steps(), success, Vec::new()), Commit::State(Some(Box::new(closed)), record))
 }
 
 /// Gives a closed service exactly what it keeps. `None` if it has that, as far as the store shows.

@@ -121,6 +121,11 @@ impl Db {
                 let dependants = text::list(found.dependants);
                 return Ok(Err(format!("{service} can't be deleted while these depend on it: {dependants}")));
             }
+            let users = super::dependencies::volume_users(&mut transaction, service, &tenant).await?;
+            if !users.is_empty() {
+                let users = text::list(users);
+                return Ok(Err(format!("{service} can't be deleted while these have a volume `from` it: {users}")));
+            }
             let task = Task::ServiceGc(Target { service_id: service.clone(), tenant_id: tenant.parse().ok() });
             let id = enqueue(&mut transaction, &task, sender).await?;
             transaction.commit().await.map(|()| Ok(id))

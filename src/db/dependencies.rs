@@ -1,5 +1,7 @@
 //! Which services depend on which.
 
+use sqlx::PgConnection;
+
 use super::{Db, Result};
 use crate::model::task::TaskType;
 
@@ -22,21 +24,7 @@ impl Db {
 
     /// The services of that tenant which have a volume of this one, in their rows or in a release that runs.
     pub async fn volume_users(&self, service: &str, tenant: &str) -> Result<Vec<String>> {
-        let ids = sqlx::query_scalar!(
-            r#"select v.service_id::text collate "C" as "id!"
-               from towline.volumes v join towline.services s on s.id = v.service_id
-               where v."from" = $1::text and s.tenant_id = $2::text
-               union
-               select r.service_id from towline.releases r join towline.service_states s using (service_id)
-               where r.spec @? '$ ? (exists(@.pod.spec.volumes[*].from) || exists(@.canary.pod.spec.volumes[*].from))'
-                 and s.tenant_id = $2 and s.open and r.number in (s.release, s.stable)
-                 and (jsonb_path_query_array(r.spec, '$.pod.spec.volumes[*].from')
-                      || jsonb_path_query_array(r.spec, '$.canary.pod.spec.volumes[*].from')) ? $1
-               order by 1"#,
-            service,
-            tenant
-        );
-        self.run(async |db| ids.fetch_all(db).await).await
+        self.run(async |db| volume_users(db, service, tenant).await).await
     }
 
     /// Those of the candidates that `service` may wait for: its tenant's, and not waiting for it.
@@ -81,4 +69,22 @@ impl Db {
         let rows = self.run(async |db| pairs.fetch_all(db).await).await?;
         Ok(rows.into_iter().map(|row| (row.service, row.dependency)).collect())
     }
+}
+
+pub(super) async fn volume_users(db: &mut PgConnection, service: &str, tenant: &str) -> sqlx::Result<Vec<String>> {
+    let ids = sqlx::query_scalar!(
+        r#"select v.service_id::text collate "C" as "id!"
+           from towline.volumes v join towline.services s on s.id = v.service_id
+           where v."from" = $1::text and s.tenant_id = $2::text
+           union
+           select r.service_id from towline.releases r join towline.service_states s using (service_id)
+           where r.spec @? '$ ? (exists(@.pod.spec.volumes[*].from) || exists(@.canary.pod.spec.volumes[*].from))'
+             and s.tenant_id = $2 and s.open and r.number in (s.release, s.stable)
+             and (jsonb_path_query_array(r.spec, '$.pod.spec.volumes[*].from')
+                  || jsonb_path_query_array(r.spec, '$.canary.pod.spec.volumes[*].from')) ? $1
+           order by 1"#,
+        service,
+        tenant
+    );
+    ids.fetch_all(db).await
 }

@@ -184,7 +184,7 @@ impl Db {
                 // The Secret's name stands for the secrets, which one release may have sealed and another not.
                 let mut spec: Option<PodSpec> = row.spec.as_deref().map(serde_json::from_str).transpose()?;
                 spec.iter_mut().flat_map(PodSpec::secrets_mut).for_each(|secret| *secret = Secret::default());
-                let pod = digest::of_json(&(spec, row.secret_name), 32);
+                let pod = digest::of_json(&(spec.map(PodSpec::without_claim_sizes), row.secret_name), 32);
                 let (newest_pod, newest_builds) = newest.get_or_insert_with(|| (pod.clone(), row.builds.0.clone()));
                 let has_current_pod = *newest_pod == pod && !builds_differ(newest_builds, &row.builds);
                 history.push(Historic {

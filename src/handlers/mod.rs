@@ -43,7 +43,7 @@ use crate::{
     db::snapshot::Reading,
     model::{
         outcome::{Code, Outcome},
-        task::{Lifecycle, Task},
+        task::{ApplyRule, Lifecycle, Task},
     },
     rollout::{Carryover, Next, Sequel},
 };
@@ -62,6 +62,9 @@ pub fn ask(task: &Task, input: &Input) -> Answer {
         None | Some(Next::Sequel(Sequel::OwnChange)) => check_guards(task, input).and_then(|()| decide(task, input)),
         // An upgrade whose canary stands has passed them.
         Some(Next::Sequel(Sequel::CanarySteps(_) | Sequel::RestOfUpgrade)) => decide(task, input),
+        Some(Next::Sequel(Sequel::RulesOfSiblings)) => {
+            decide(&Task::ApplyRule(ApplyRule { service_id: task.ids().0.cloned(), ..ApplyRule::default() }), input)
+        }
         Some(Next::WayBack(failure)) => way_back::decide(input, failure),
         Some(Next::Check(program)) => check::decide(input, program),
     };
@@ -128,7 +131,9 @@ fn decide(task: &Task, input: &Input) -> Result {
 pub fn reading(task: &Task, carryover: Option<&Carryover>) -> Reading {
     match carryover.map(|carryover| &carryover.next) {
         Some(Next::WayBack(_) | Next::Check(_) | Next::Sequel(Sequel::CanarySteps(_))) => Reading::Release,
-        Some(Next::Sequel(Sequel::OwnChange | Sequel::RestOfUpgrade)) | None => first_reading(task),
+        Some(Next::Sequel(Sequel::OwnChange | Sequel::RestOfUpgrade | Sequel::RulesOfSiblings)) | None => {
+            first_reading(task)
+        }
     }
 }
 

@@ -25,7 +25,7 @@ pub fn decide(input: &Input, body: &Lifecycle) -> Result {
             None => whole_definition::release(input, body, Pods::ReplaceIfChanged),
         },
         Some(Sequel::CanarySteps(steps)) => canary_steps::go_on(input, steps),
-        Some(Sequel::RestOfUpgrade) => release_the_rest(input, body),
+        Some(Sequel::RestOfUpgrade | Sequel::RulesOfSiblings) => release_the_rest(input, body),
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a service's HTTP rules mean for the tenant's other services on the same domains, and theirs for it.
 //!
 //! SQL gives a domain and path to one service. But a release keeps a rule until its service's next task, so two of
-//! them can have the same one, and the proxy would then choose. The service that has the row wins.
+//! them can have the same one, and the proxy would then choose. The service that has the row wins, once it can serve.
 
 use std::collections::BTreeMap;
 
@@ -21,6 +21,8 @@ pub const FOLLOW: &str = "follow-siblings";
 pub struct Siblings {
     /// The service's own rows.
     defined: Vec<Place>,
+    /// The rows of other services, whether those are open or not.
+    elsewhere: Vec<(Id, Place)>,
     others: Vec<Sibling>,
     /// For each domain, the others that have a certificate for it.
     pub sharers: BTreeMap<Domain, Vec<Id>>,
@@ -47,7 +49,7 @@ pub struct Place {
 
 impl Place {
     /// As a prefix, a path is the same with a slash at its end.
-    fn is_that_of(&self, rule: &HttpRule) -> bool {
+    pub fn is_that_of(&self, rule: &HttpRule) -> bool {
         self.domain == *rule.domain && self.path.trim_end_matches('/') == rule.path.trim_end_matches('/')
     }
 }
@@ -57,6 +59,11 @@ fn has(places: &[Place], rule: &HttpRule) -> bool {
 }
 
 impl Siblings {
+    /// The other service to which SQL gives this rule's requests.
+    pub fn heir(&self, rule: &HttpRule) -> Option<&Id> {
+        self.elsewhere.iter().find(|(_, place)| place.is_that_of(rule)).map(|(service, _)| service)
+    }
+
     /// The sibling that serves this rule's requests, if the service itself no longer has the row.
     pub fn successor(&self, rule: &HttpRule) -> Option<&Id> {
         let serving = self.others.iter().find(|other| has(&other.latest, rule));
@@ -110,7 +117,8 @@ mod tests {
         let identity = json!({"service_id": "b", "tenant_id": "t", "namespace": "t", "name": "b", "kind": "stateless"});
         let empty = json!({"identity": identity, "defined": [], "latest": [], "stable": [], "attachments": {}});
         let defined = Vec::from_iter(own_row.then(|| json!({"domain": "a.test", "path": "/api"})));
-        let json = json!({"defined": defined, "others": [crate::model::json::merged(empty, sibling)], "sharers": {}});
+        let others = [crate::model::json::merged(empty, sibling)];
+        let json = json!({"defined": defined, "elsewhere": [], "others": others, "sharers": {}});
         let (siblings, network) = (Siblings::deserialize(json).unwrap(), network());
         (siblings.successor(&network.http_rules[0]).is_some(), !siblings.predecessors(&network).is_empty())
     }

@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::{
     Manifest, RenderSettings, Renderer,
     fields::int,
+    services::headless_spec,
     template::{self, Role},
 };
 use crate::model::{
@@ -53,10 +54,10 @@ impl Renderer<'_> {
 
     pub(super) fn canary_services(&self) -> Vec<Manifest> {
         let ports = Vec::from_iter(self.release.network.open_ports());
-        if self.release.canary.is_none() || ports.is_empty() {
+        if self.release.canary.is_none() || !self.release.network.has_name() {
             return Vec::new();
         }
-        let mut spec = self.cluster_ip_spec(&ports);
+        let mut spec = if ports.is_empty() { headless_spec() } else { self.cluster_ip_spec(&ports) };
         spec.selector = Some(self.selector_of(Part::Canary));
         for offered in spec.ports.iter_mut().flatten() {
             let same = ports.iter().filter(|port| int(port.offered().get()) == offered.port);

@@ -45,6 +45,10 @@ pub(super) fn service_port(offered: PortNumber, target: PortNumber, transport: T
     }
 }
 
+pub(super) fn headless_spec() -> core::ServiceSpec {
+    core::ServiceSpec { cluster_ip: Some("None".into()), ..Default::default() }
+}
+
 impl Renderer<'_> {
     pub(super) fn services(&self, open: bool) -> Vec<Manifest> {
         let network = &self.release.network;
@@ -75,8 +79,7 @@ impl Renderer<'_> {
         if !self.release.network.has_bare_name || self.release.network.has_open_port() {
             return Vec::new();
         }
-        let spec = core::ServiceSpec { cluster_ip: Some("None".into()), ..Default::default() };
-        self.service(&self.release.identity.object_name(), spec, &[], true)
+        self.service(&self.release.identity.object_name(), headless_spec(), &[], true)
     }
 
     /// Istio reads a port's name, such as `tcp-80`, as opaque TCP unless it has an `appProtocol`. The names stay,

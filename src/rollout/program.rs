@@ -64,6 +64,8 @@ pub enum Sequel {
     CanarySteps(Vec<CanaryStep>),
     /// All of the definition but its pod, which has been promoted.
     RestOfUpgrade,
+    /// The rules that siblings have served until the task's pods had proven themselves.
+    RulesOfSiblings,
 }
 
 /// Where a program leads.

@@ -74,3 +74,69 @@ async fn on_a_gateway_siblings_follow_a_certificate_and_a_secured_domain_moves()
         assert!(route["spec"]["parentRefs"].as_array().unwrap().iter().all(|parent| parent["name"] == holder));
     }
 }
+
+async fn a_rule_moves_only_to_pods_that_have_proven_themselves(env: &[(&str, &str)]) {
+    let world = World::new().await;
+    let domain = format!("{}.test", world.name);
+    let old = |rules: &str| format!("{{id: old, {WEB}, settle_seconds: 0, http_rules: [{rules}]}}");
+    world.define(&old("{domain: NAME.test}")).await;
+    world.worker(env).await;
+    world.run("start", "old").await.is("succeeded");
+    until_page(INGRESS, Some(&domain), "v1").await;
+
+    let deploy = async |fields: &str| {
+        let new = format!(
+            "{{id: new, ports: [{{port: 8080, outer: true}}], settle_seconds: 0, http_rules: [{{domain: NAME.test}}],
+              {fields}}}"
+        );
+        world.define(&format!("{}, {new}", old(""))).await;
+        world.run_with("group_upgrade", json!({"tenant_id": world.name})).await
+    };
+    let moves = async {
+        deploy("image: localhost/pause:1, timeout_seconds: 3").await.is("failed/members_failed");
+        world.run("apply_rule", "new").await.is("failed/not_ready").says("stays with old");
+        world.run("apply_rule", "old").await.is("skipped").notes("until new takes it over");
+        // The second time its pods are ready from the start.
+        for _ in 0..2 {
+            deploy("image: localhost/web:2, check_command: ['false']").await.is("failed/members_failed");
+        }
+        assert_eq!(get(INGRESS, Some(&domain)).await.1, "v1");
+
+        deploy("image: localhost/web:2, release_command: ['true'], env: [{name: A}]").await.is("succeeded");
+        assert_eq!(get(INGRESS, Some(&domain)).await.1, "v2");
+        world.until_all_ended().await;
+    };
+    assert_all_served(&under_traffic(INGRESS, Some(&domain), moves).await);
+    let outcome = "select message from towline.tasks where service_id = 'new' order by seq desc limit 1";
+    let outcome = text(&world.value(outcome).await);
+    for part in ["took over", "upgraded (localhost/web:2"] {
+        assert_has(&outcome, part);
+    }
+    assert!(world.objects("ingresses", "old").await.is_empty() && world.objects("httproutes", "old").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_deploy_moves_an_ingress_only_to_pods_that_have_proven_themselves() {
+    a_rule_moves_only_to_pods_that_have_proven_themselves(&[]).await;
+}
+
+#[tokio::test]
+async fn a_deploy_moves_a_gateways_route_only_to_pods_that_have_proven_themselves() {
+    a_rule_moves_only_to_pods_that_have_proven_themselves(&GATEWAY).await;
+}
+
+#[tokio::test]
+async fn either_owners_next_task_finishes_a_move_that_was_cancelled() {
+    let world = World::with(&services("{domain: NAME.test}", "")).await;
+    world.run_with("group_start", json!({"tenant_id": world.name})).await.is("succeeded");
+    world.sql("update towline.http_rules set service_id = 'new'").await;
+    let task = world.send_with("apply_rule", json!({"service_id": "new"})).await;
+    world.progress(&task, "giving the load balancer").await;
+    world.cli(&format!("cancel {task}")).await.ok();
+    world.outcome(&task).await;
+
+    world.run("apply_rule", "old").await;
+    until_equal(async || world.objects("ingresses", "old").await.len(), 0).await;
+    world.until_all_ended().await;
+    assert_eq!(world.objects("ingresses", "new").await.len(), 1);
+}

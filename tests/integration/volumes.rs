@@ -111,8 +111,12 @@ async fn a_stateful_services_volume_grows_in_place_and_its_capacity_is_reported(
     world.progress(&upgrade, "of the 6Gi asked for").await;
     report_as_driver(&world, "db", json!({"conditions": null, "capacity": {"storage": "8Gi"}})).await;
     world.outcome(&upgrade).await.is("succeeded").says("volume data has 8Gi");
-    world.run("rollback", "db").await.is("succeeded");
-    assert_eq!(requests(&world, "db").await, ["6Gi", "6Gi"]);
+
+    // A growth is no change of pods, so a rollback goes past it.
+    world.sql("update towline.volumes set size = '7Gi'").await;
+    world.run("rolling_upgrade", "db").await.is("succeeded");
+    world.run("rollback", "db").await.is("succeeded").says("localhost/web:2 to localhost/web:1");
+    assert_eq!(requests(&world, "db").await, ["7Gi", "7Gi"]);
 }
 
 #[tokio::test]
@@ -210,6 +214,8 @@ async fn two_services_share_a_volume_whose_owner_stays_for_as_long_as_it_is_moun
     assert_eq!(world.exec("reader", None, "cat /in/a").await, "seen\n");
     assert_eq!(world.object("deployments", "reader").await["spec"]["strategy"]["type"], "RollingUpdate");
     world.run("rolling_upgrade", "reader").await.is("skipped");
+
+    assert_has(&world.cli("delete writer").await.exits(1), "have a volume `from` it: reader");
 
     // First the rows hold the owner back, and then the pod that still runs.
     world.run("service_gc", "reader").await.is("succeeded");

@@ -114,7 +114,7 @@ impl Borrowed<'_> {
             let (code, message) = match (self.get(Kind::PersistentVolumeClaim, name).await?, &volume.from) {
                 (Some(claim), Some(owner)) if is_lasting_claim_of(owner, &claim) => continue,
                 (_, Some(owner)) => {
-                    let remedy = "start or upgrade that service first";
+                    let remedy = "start or upgrade that service first, without any volume `from` this one";
                     (
                         Code::VolumeUnavailable,
                         format!("service {owner} has no claim for volume {}: {remedy}", volume.name),

@@ -74,10 +74,19 @@ pub fn builds_differ(one: &Builds, other: &Builds) -> bool {
 }
 
 impl PodSpec {
-    /// Whether they are the same in all that a definition says. The rest comes from tasks and from the operator.
+    /// Whether they are the same in all that a definition says of a pod. The rest comes from tasks and from the operator.
     pub fn is_defined_like(&self, other: &PodSpec) -> bool {
         let PodSpec { strategy, dns, configs, house_rules, .. } = self.clone();
-        *self == PodSpec { strategy, dns, configs, house_rules, ..other.clone() }
+        let other = PodSpec { strategy, dns, configs, house_rules, ..other.clone() };
+        self.clone().without_claim_sizes() == other.without_claim_sizes()
+    }
+
+    /// A claim grows in place, so its size makes no other pod.
+    pub fn without_claim_sizes(mut self) -> Self {
+        for volume in self.volumes.iter_mut().filter(|volume| volume.kind.is_lasting()) {
+            volume.size = None;
+        }
+        self
     }
 }
 

@@ -125,6 +125,7 @@ impl Release {
         let Some(canary) = &self.canary else { return "has no traffic".into() };
         let pods = text::count(canary.replicas, "pod");
         match canary.weight {
+            _ if !self.network.has_name() => format!("has {pods}"),
             0 => format!("has {pods}, reached only through the Service {}", self.identity.canary_name()),
             weight if self.network.gateway.is_some() => {
                 format!("has {pods}, and {weight}% of the requests to HTTP rules")

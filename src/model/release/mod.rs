@@ -41,6 +41,8 @@ use super::{
 };
 
 const DEFAULT_SETTLE_SECONDS: u32 = 10;
+/// A runtime measures a pod's storage every 10 s, and the kubelet looks at that as often.
+const STORAGE_SETTLE_SECONDS: u32 = 25;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Release {
@@ -226,7 +228,9 @@ impl Release {
         if self.is_job() {
             return Duration::ZERO;
         }
-        Duration::from_secs(self.settle_seconds.map_or(DEFAULT_SETTLE_SECONDS, |own| own.get()).into())
+        let limits_storage = self.pod_spec().is_some_and(PodSpec::limits_ephemeral_storage);
+        let usual = if limits_storage { STORAGE_SETTLE_SECONDS } else { DEFAULT_SETTLE_SECONDS };
+        Duration::from_secs(self.settle_seconds.map_or(usual, |own| own.get()).into())
     }
 
     /// Whether a crash loop ends a wait before its deadline.

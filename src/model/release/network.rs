@@ -140,6 +140,24 @@ impl Network {
         self.has_backends &= self.has_rule_to(Protocol::Grpc) || self.has_rule_to(Protocol::Https);
     }
 
+    /// Adds a rule of the network before, with all that it needs from there. Its port must be among this one's.
+    pub fn keep_http_rule(&mut self, rule: &HttpRule, before: &Network) {
+        if self.http_rules.is_empty() {
+            (self.proxy, self.has_unique_targets) = (before.proxy, before.has_unique_targets);
+            let gateway = before.gateway.as_deref().cloned();
+            self.gateway = gateway.map(|gateway| Box::new(Gateway { domains: BTreeMap::new(), ..gateway }));
+        }
+        if let Some(gateway) = &mut self.gateway {
+            let attachment = before.gateway.as_ref().and_then(|gateway| gateway.domains.get(&rule.domain));
+            gateway.domains.entry(rule.domain.clone()).or_insert_with(|| attachment.cloned().unwrap_or_default());
+        }
+        let lacking = rule.certificate.as_ref().filter(|id| self.certificate(id).is_none());
+        self.certificates.extend(lacking.and_then(|id| before.certificate(id)).cloned());
+        self.http_rules.push(rule.clone());
+        self.has_backends |=
+            before.has_backends && matches!(self.protocol_behind(rule), Some(Protocol::Grpc | Protocol::Https));
+    }
+
     /// Takes from `other` what only tells which version of Towline has made the network.
     pub fn take_conventions_of(&mut self, other: &Network) {
         self.names_protocols = other.names_protocols;
@@ -167,6 +185,11 @@ impl Network {
     /// The ports that a Service offers.
     pub fn open_ports(&self) -> impl Iterator<Item = &Port> {
         self.ports.iter().filter(|port| port.inner || port.outer)
+    }
+
+    /// Whether any Service leads to its pods.
+    pub fn has_name(&self) -> bool {
+        self.has_open_port() || self.has_bare_name
     }
 
     pub fn has_open_port(&self) -> bool {

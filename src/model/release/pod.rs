@@ -9,7 +9,10 @@ use super::{Builds, is_default};
 use crate::model::{
     configs::Configs,
     definition::{PluginKind, PullPolicy, RequestPath, SecretKey, Spread, Strategy, Toleration, Transport, VolumeKind},
-    name::{HeaderName, HeaderValue, Id, Image, LabelKey, LabelValue, Mode, MountPath, ObjectName, ResourceName},
+    name::{
+        EPHEMERAL_STORAGE, HeaderName, HeaderValue, Id, Image, LabelKey, LabelValue, Mode, MountPath, ObjectName,
+        ResourceName,
+    },
     quantity::{Count, Cpu, Memory, PortNumber, PositiveSeconds, Quantity, Seconds, Size, UnixId},
     secret::Secret,
 };
@@ -234,6 +237,10 @@ impl PodSpec {
             None if surroundings.is_behind_cloud => CLOUD_SECONDS,
             None => PROXY_SECONDS,
         }
+    }
+
+    pub fn limits_ephemeral_storage(&self) -> bool {
+        self.options.resources.keys().any(|resource| **resource == *EPHEMERAL_STORAGE)
     }
 
     /// The longest that the probes let a healthy pod take to count as ready.

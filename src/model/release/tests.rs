@@ -58,3 +58,13 @@ fn the_order_in_which_secrets_are_sealed_never_changes() {
     assert_eq!(order(FORMAT_1[0]), "|hunter2||hunter2||another|hunter2||hunter2|hunter2|another|the key");
     assert_eq!(order(FORMAT_2[1]), "hunter2|https://u:|@hunter2|aHVudGVyMg==|aHVudGVyMg==|hunter2|https://u:|@hunter2");
 }
+
+#[test]
+fn pods_with_a_limit_on_storage_settle_until_the_kubelet_has_looked() {
+    let seconds = |fields: &str| {
+        let file = format!("services: [{{id: a, image: a, {fields}}}]");
+        crate::testing::release(&crate::testing::definitions(&file)[0]).settling_time().as_secs()
+    };
+    let limited = "resources: {ephemeral-storage: 1Mi}";
+    assert_eq!([seconds(""), seconds(limited), seconds(&format!("{limited}, settle_seconds: 3"))], [10, 25, 3]);
+}

@@ -133,6 +133,19 @@ fn a_broken_release_whose_task_was_cut_is_never_made_good() {
 }
 
 #[test]
+fn a_stop_leaves_no_unproven_candidate_as_the_release_to_start() {
+    let scenario = SCENARIOS.iter().find(|it| it.name == "upgrade that crashes").unwrap();
+    let (calm, _) = undisturbed(scenario);
+    for (effect, _) in calm.effects.iter().enumerate().filter(|(_, kind)| Fault::Cut.can_strike(**kind)) {
+        let (mut sim, _) = run(scenario, &[(effect, Fault::Cut)]);
+        sim.cluster.checks_traffic = false;
+        assert!(sim.run("stop", &[]).state.is_good());
+        let history = sim.ledger.history();
+        assert_eq!(history.last(), history.first(), "at effect {effect}");
+    }
+}
+
+#[test]
 fn any_effect_can_be_repeated() {
     at_every_effect(Fault::Repeat, |scenario, sim, outcome| assert_as_if_undisturbed(scenario, sim, &outcome));
 }
@@ -150,8 +163,9 @@ fn the_worker_can_die_at_any_effect() {
 fn a_refused_write_fails_the_task_and_a_change_is_then_undone() {
     at_every_effect(Fault::Refuse, |scenario, mut sim, outcome| {
         assert!(!outcome.state.is_good());
-        if outcome.rolled_back_to.is_some() && outcome.message.contains("its canary was promoted") {
-            // The rest of such an upgrade goes back only as far as the promotion.
+        let has_proven_pods = ["its canary was promoted", "upgraded ("].iter().any(|it| outcome.message.contains(it));
+        if outcome.rolled_back_to.is_some() && has_proven_pods {
+            // What an upgrade does after its pods have proven themselves goes back only as far as those.
             sim.assert_whole();
         } else if outcome.rolled_back_to.is_some() {
             let mut expected = before(scenario);

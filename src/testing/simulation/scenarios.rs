@@ -71,6 +71,7 @@ const EXPOSED: [&str; 2] = [
 ];
 const ONLY_OUTER: [&str; 2] =
     ["ports: [{port: 8080, inner: false, outer: true}]", "image: b, ports: [{port: 9090, inner: false, outer: true}]"];
+const TAKING: &str = "image: b, http_rules: [{domain: a.test}, {domain: moved.test}]";
 const VOLUMES: [&str; 2] = ["volumes: [{name: v, path: /v}]", "volumes: [{name: v, path: /v, size: 2Gi}]"];
 const PLUGINS: [&str; 2] = ["plugins: [{id: p, image: a}]", "plugins: [{id: p, image: a, config: 1}]"];
 const JOB: &str = "kind: job, replicas: 1, ports: [], http_rules: []";
@@ -115,6 +116,7 @@ pub const SCENARIOS: &[Scenario] = &[
         "apply_rule",
         Succeeded,
     ),
+    on_open("a sibling's domain for new pods", ["", TAKING], UPGRADE, Succeeded),
     on_open("issuer", ["", "http_rules: [{domain: a.test, issuer: live}]"], "apply_rule", Succeeded).on_gateway(),
     on_open("slow load balancer", ["drain_seconds: 4", "drain_seconds: 4"], "abort", Succeeded).beside_canary(50),
     on_open("unique targets", ["", ""], "apply_rule", Succeeded).with_old_targets(),

@@ -312,7 +312,7 @@ impl Sim {
                 let identity = merged(json!(of), json!({"service_id": "sibling", "name": "sibling"}));
                 let sibling =
                     json!({"identity": identity, "defined": [], "latest": moved, "stable": [], "attachments": {}});
-                let siblings = json!({"defined": moved, "others": [sibling], "sharers": {}});
+                let siblings = json!({"defined": moved, "elsewhere": [], "others": [sibling], "sharers": {}});
                 facts.siblings = Some(serde_json::from_value(siblings).unwrap());
             }
             Need::IsSomeoneElses(_) => facts.is_someone_elses = Some(false),
