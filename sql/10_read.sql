@@ -202,13 +202,14 @@ begin
             'open', state.open, 'collected', state.collected, 'writes', state.writes,
             'tenant_id', state.tenant_id, 'namespace', state.namespace, 'withdrawn', state.withdrawn,
             'sound_paths', state.sound_paths,
-            'candidate', case when state.candidate is not null and whole_release then (
+            'candidate', case when state.candidate is not null then (
                 select json_build_object('purpose', state.candidate,
                                          'stable', json_build_object('number', number, 'good', good, 'release', spec))
                 from towline.releases where service_id = wanted.id and number = state.stable) end,
             'current', (select json_build_object(
                             'number', number, 'good', good,
-                            'release', case when whole_release then spec else towline.release_outline(spec) end)
+                            'release', case when whole_release or state.candidate is not null then spec
+                                            else towline.release_outline(spec) end)
                         from towline.releases where service_id = wanted.id and number = state.release)) end,
         'dependants', (
             select coalesce(jsonb_object_agg(d.service_id, released.imported), '{}')

@@ -25,8 +25,9 @@ use crate::{
         image::Lookups,
         json::merged,
         outcome::Outcome,
-        release::{Identity, Release},
+        release::{HttpRule, Identity, Release},
         run::Cause,
+        siblings::Kept,
         single_writer,
         tenancy::{self, Standing},
         text,
@@ -62,6 +63,14 @@ async fn check_reach(
     let resolved = Resolved::of(draft.release.network.addresses()).await;
     let obstacles = resolved.obstacles(&addresses::read(cluster).await?, settings.allowance(&namespace));
     draft.vet_endpoints(&obstacles, snapshot.state().release()).map_err(|mistake| refused(mistake.into()))
+}
+
+/// Returns the notes on the rules that an upgrade would keep for a sibling.
+async fn keep_moving_rules(release: &mut Release, serving: &Release, db: &Db) -> anyhow::Result<Vec<String>> {
+    let domains = Vec::from_iter(serving.network.http_rules.iter().map(|rule| rule.domain.to_string()));
+    let siblings = db.siblings(&serving.identity, &domains).await?;
+    let has_route = |rule: &HttpRule| siblings.successor(rule).is_none();
+    Ok(siblings.keep_until_taken(&serving.network, &mut release.network, has_route).iter().map(Kept::note).collect())
 }
 
 impl Session {
@@ -114,7 +123,10 @@ impl Session {
             draft.leave_bare_name_to_its_owner();
         }
         let command = draft.release_command().map_err(|mistake| refused(mistake.into()))?;
-        let Draft { release, mut notes, .. } = draft;
+        let Draft { mut release, mut notes, .. } = draft;
+        if let Some(serving) = serving {
+            notes.extend(keep_moving_rules(&mut release, serving, &db).await?);
+        }
         let digest = |release| job::preparation_digest(release, &snapshot.salt);
         if snapshot.state().release().and_then(digest) != digest(&release) {
             if command.is_some() {

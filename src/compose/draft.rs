@@ -203,7 +203,10 @@ impl<'a> Draft<'a> {
 
     /// The frozen template stays while the spec does, even if this version would render it differently.
     fn set_pod(&mut self, spec: PodSpec) -> Result<(), Outcome> {
-        let resized = self.release.pod_spec().map(|last| with_claim_sizes_of(last, &spec));
+        let mut resized = self.release.pod_spec().cloned();
+        if let Some(last) = &mut resized {
+            last.take_claim_sizes_of(&spec);
+        }
         match (resized.filter(|resized| self.is_same_pod(resized, &spec)), &mut self.release.pod) {
             (Some(resized), Some(pod)) => pod.spec = resized,
             _ => self.render(self.plan(spec))?,
@@ -259,15 +262,6 @@ impl<'a> Draft<'a> {
             }
         }
     }
-}
-
-/// The size of a claim is no part of a pod's template.
-fn with_claim_sizes_of(last: &PodSpec, next: &PodSpec) -> PodSpec {
-    let mut resized = last.clone();
-    for (volume, next) in resized.volumes.iter_mut().zip(&next.volumes).filter(|(_, next)| next.kind.is_lasting()) {
-        volume.size.clone_from(&next.size);
-    }
-    resized
 }
 
 fn job(service: &Service) -> Option<Job> {

@@ -4,15 +4,14 @@
 //! port, the Service is pinned to the pods of one release, and offers both ports. It changes sides
 //! in one write, once the new pods are ready and while the old ones are still there.
 
-use super::{
-    Transition, config, pods,
-    ports::{Move, dropped_ports, has_gap_between_pods, moves},
-    routes,
-};
+use super::{Transition, config, pods, ports::has_gap_between_pods, routes};
 use crate::{
     model::{
         labels::Part,
-        release::{PROXY_SECONDS, Port, Release},
+        release::{
+            PROXY_SECONDS, Port, Release,
+            port_moves::{Move, dropped_ports, moves},
+        },
     },
     render::bridge::{Bridge, Redirect},
     rollout::{Step, plan},

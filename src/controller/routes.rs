@@ -8,7 +8,7 @@ use crate::{
         kind::Kind,
         labels::Part,
         proxy::Proxy,
-        release::{Gateway, Release},
+        release::{Gateway, Release, port_moves},
     },
     render::bridge::Bridge,
     rollout::{Step, Takings},
@@ -36,7 +36,7 @@ pub(super) fn handover(transition: &Transition) -> Vec<Step> {
     if !changes_way(transition) && !ports::has_gap_on_the_same_pods(transition) {
         return Vec::new();
     }
-    let kept_ports = ports::dropped_ports(&from.network, &transition.to.network);
+    let kept_ports = port_moves::dropped_ports(&from.network, &transition.to.network);
     let both_ports = Bridge { kept_ports, kept_gateway: left_gateway(from, transition.to), ..Bridge::default() };
     let mut steps = vec![Step::Bridge(both_ports.clone())];
     if changes_targets(from, transition.to) {

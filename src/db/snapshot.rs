@@ -23,7 +23,8 @@ pub(super) const MAX_DEFINITION_BYTES: i32 = 8 * 1024 * 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reading {
     /// No definition, and a release without its configs, variables, routes and template. That is
-    /// enough to remove the service. It must never be applied, or stored again.
+    /// enough to remove the service. It must never be applied, or stored again. A candidate and its stable release
+    /// are always read whole.
     Outline,
     /// The release, and no definition.
     Release,

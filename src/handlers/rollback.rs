@@ -1,5 +1,5 @@
 //! `rollback`: brings back the pod and config of an earlier release. Replicas, autoscaling,
-//! routes and endpoints stay as they are, and so do secrets, unless they are asked for.
+//! routes, sizes of volumes and endpoints stay as they are, and so do secrets, unless they are asked for.
 
 use super::{Input, Need, Result};
 use crate::{
@@ -55,6 +55,9 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
     };
     let latest = input.service.state().release().unwrap_or(base);
     let mut release = latest.with_pod_of(&target.release);
+    if let Some((pod, running)) = release.pod.as_mut().zip(base.pod_spec()) {
+        pod.spec.take_claim_sizes_of(running);
+    }
     let mut notes = Vec::new();
     // The history shows a release with a canary as the canary's, and its stable pod is an earlier one's.
     let number = target.release.canary.as_ref().map_or(number, |canary| canary.stable_release);
@@ -75,9 +78,18 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
         release.network = base.network.clone();
         notes.push("the ports and routes are those from before the unfinished upgrade".into());
     }
-    let mut proposal = Proposal::new(release, Reach::Pods, format!("rolled back to release {number}"), notes);
+    let reach = if release.lead_ports_back(&target.release) { Reach::Everything } else { Reach::Pods };
+    notes.extend(note_on_ports(&release, base));
+    let mut proposal = Proposal::new(release, reach, format!("rolled back to release {number}"), notes);
     proposal.success.rolled_back_to = Some(number);
     input.change(Proposal { source: Source::Release(number), ..proposal })
+}
+
+fn note_on_ports(release: &Release, base: &Release) -> Option<String> {
+    let unheard = release.network.open_ports().filter(|port| base.listens_on(port) && !release.listens_on(port));
+    let unheard = Vec::from_iter(unheard.map(|port| port.port));
+    (!unheard.is_empty())
+        .then(|| format!("these ports stay, though the earlier pod had none of them: {}", text::list(unheard)))
 }
 
 /// Gives release `number` the secrets of the base, and returns the notes on that. An unfinished candidate's own

@@ -11,7 +11,8 @@ use super::{
     address::Domain,
     gateway::MOST_PARENTS,
     name::Id,
-    release::{Attachment, HttpRule, Identity, Network},
+    quantity::PortNumber,
+    release::{Attachment, HttpRule, Identity, Network, port_moves},
 };
 
 /// The `action` of the `apply_rule` by which a service follows its siblings. It takes nothing from the definition.
@@ -58,9 +59,49 @@ fn has(places: &[Place], rule: &HttpRule) -> bool {
     places.iter().any(|place| place.is_that_of(rule))
 }
 
+/// A rule that its old owner serves until the new one has taken it over.
+pub struct Kept<'a> {
+    pub rule: &'a HttpRule,
+    heir: &'a Id,
+}
+
+impl Kept<'_> {
+    pub fn note(&self) -> String {
+        format!("{}{} is served here only until {} takes it over", self.rule.domain, self.rule.path, self.heir)
+    }
+}
+
+/// The outer port that takes over from the one that the rule led to. Any other may not be meant for those requests.
+fn port_in(next: &Network, rule: &HttpRule, before: &Network) -> Option<PortNumber> {
+    let old = rule.target(&before.ports)?;
+    let same = next.ports.iter().find(|port| port.port == old.port && port.transport() == old.transport());
+    let moved = || port_moves::moves(before, next).into_iter().find(|it| it.old == old).map(|it| it.new);
+    same.or_else(moved).filter(|port| port.outer).map(|port| port.port)
+}
+
 impl Siblings {
+    /// Gives `next` back the rules of `before` that SQL has given to a sibling, if they still have a route and a port.
+    pub fn keep_until_taken<'a>(
+        &'a self,
+        before: &'a Network,
+        next: &mut Network,
+        has_route: impl Fn(&HttpRule) -> bool,
+    ) -> Vec<Kept<'a>> {
+        let mut kept = Vec::new();
+        for rule in before.http_rules.iter().filter(|rule| has_route(rule)) {
+            let Some((heir, port)) = self.heir(rule).zip(port_in(next, rule, before)) else { continue };
+            if !next.http_rules.iter().any(|own| own.has_place_of(rule)) {
+                let leads_there = rule.target(&next.ports).is_some_and(|target| target.port == port);
+                let port = if leads_there { rule.port } else { Some(port) };
+                next.keep_http_rule(&HttpRule { port, ..rule.clone() }, before);
+            }
+            kept.push(Kept { rule, heir });
+        }
+        kept
+    }
+
     /// The other service to which SQL gives this rule's requests.
-    pub fn heir(&self, rule: &HttpRule) -> Option<&Id> {
+    fn heir(&self, rule: &HttpRule) -> Option<&Id> {
         self.elsewhere.iter().find(|(_, place)| place.is_that_of(rule)).map(|(service, _)| service)
     }
 
@@ -121,6 +162,26 @@ mod tests {
         let json = json!({"defined": defined, "elsewhere": [], "others": others, "sharers": {}});
         let (siblings, network) = (Siblings::deserialize(json).unwrap(), network());
         (siblings.successor(&network.http_rules[0]).is_some(), !siblings.predecessors(&network).is_empty())
+    }
+
+    #[test]
+    fn a_kept_rule_follows_its_port_and_leads_to_no_other() {
+        let elsewhere = json!([["b", {"domain": "a.test", "path": "/api"}]]);
+        let json = json!({"defined": [], "elsewhere": elsewhere, "others": [], "sharers": {}});
+        let siblings = Siblings::deserialize(json).unwrap();
+        let kept_port = |before: &str, after: &str| {
+            let network =
+                |fields| release(&definitions(&format!("services: [{{id: a, image: a, {fields}}}]"))[0]).network;
+            let before = network(format!("ports: [{before}], http_rules: [{{domain: a.test, path: /api, port: 80}}]"));
+            let mut next = network(format!("ports: [{after}]"));
+            siblings.keep_until_taken(&before, &mut next, |_| true);
+            next.http_rules.first().map(|rule| rule.target(&next.ports).unwrap().port.get())
+        };
+        let (web, admin) = ("{port: 80, outer: true}", "{port: 81, outer: true}");
+        assert_eq!(kept_port(web, web), Some(80));
+        assert_eq!(kept_port(web, admin), Some(81));
+        assert_eq!(kept_port(&format!("{web}, {admin}"), admin), None);
+        assert_eq!(kept_port(web, "{port: 80}"), None);
     }
 
     #[test]

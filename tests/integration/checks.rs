@@ -43,6 +43,18 @@ async fn a_broken_release_is_no_measure_for_the_one_that_supersedes_it() {
 }
 
 #[tokio::test]
+async fn a_stop_drops_a_release_that_was_not_judged_yet() {
+    let world = World::with(&answering(200, "")).await;
+    world.run("start", "web").await.is("succeeded");
+    world.define(&answering(500, "").replace(r#""settle_seconds":2"#, r#""settle_seconds":600"#)).await;
+    let upgrade = world.send("rolling_upgrade", "web").await;
+    world.progress(&upgrade, "must stay up").await;
+    world.run("stop", "web").await.is("succeeded").says("release 1 stays");
+    world.run_with("start", json!({"service_id": "web", "current": true})).await.is("succeeded");
+    until_page(&format!("{INGRESS}/cgi-bin/page"), Some(&format!("{}.test", world.name)), "200").await;
+}
+
+#[tokio::test]
 async fn a_canary_that_answers_5xx_gets_no_request() {
     let world = World::with(&answering(200, "")).await;
     world.run("start", "web").await.is("succeeded");

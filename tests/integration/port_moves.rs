@@ -38,6 +38,10 @@ async fn moves_without_loss(kind: &str) {
     assert_eq!(answers.last().unwrap().1, "v2");
     assert_service_offers_only(&world, 9090).await;
     world.run("rolling_upgrade", "web").await.is("skipped");
+
+    let rollback = async { _ = world.run("rollback", "web").await.is("succeeded") };
+    assert_all_served(&under_traffic(INGRESS, Some(&host), rollback).await);
+    until_page(INGRESS, Some(&host), "v1").await;
 }
 
 #[tokio::test]

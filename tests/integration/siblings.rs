@@ -96,10 +96,12 @@ async fn a_rule_moves_only_to_pods_that_have_proven_themselves(env: &[(&str, &st
         deploy("image: localhost/pause:1, timeout_seconds: 3").await.is("failed/members_failed");
         world.run("apply_rule", "new").await.is("failed/not_ready").says("stays with old");
         world.run("apply_rule", "old").await.is("skipped").notes("until new takes it over");
+        assert_has(&world.cli_with("diff old", env, b"").await.ok(), "nothing would change");
         // The second time its pods are ready from the start.
         for _ in 0..2 {
             deploy("image: localhost/web:2, check_command: ['false']").await.is("failed/members_failed");
         }
+        world.run("apply_rule", "new").await.is("failed/not_ready").says("passed their checks");
         assert_eq!(get(INGRESS, Some(&domain)).await.1, "v1");
 
         deploy("image: localhost/web:2, release_command: ['true'], env: [{name: A}]").await.is("succeeded");

@@ -12,7 +12,7 @@ use crate::{
         gateway::MOST_PARENTS,
         outcome::{Code, Outcome},
         release::{HttpRule, Release},
-        siblings::Siblings,
+        siblings::{Kept, Place, Siblings},
         text,
     },
     render,
@@ -61,42 +61,28 @@ impl<'a> Input<'a> {
         Ok(())
     }
 
-    /// Puts back the rules that SQL has given to a sibling, which has yet to delete their routes. Returns them.
-    fn keep_until_taken(&self, proposal: &mut Proposal, siblings: &Siblings) -> Vec<&'a HttpRule> {
-        let Some(Release { network: before, .. }) = self.situation().open_release() else { return Vec::new() };
-        let Release { identity, network, .. } = &mut proposal.release;
-        let (mut kept, mut words) = (Vec::new(), Vec::new());
-        for rule in &before.http_rules {
-            let Some(heir) = siblings.heir(rule) else { continue };
-            let keys = render::route_keys(identity, &rule.domain, &rule.path);
-            let is_served = keys.iter().any(|key| self.view.get(key).is_some_and(|route| !route.terminating));
-            let has_port = rule.target(&network.ports).is_some_and(|port| port.outer);
-            if !is_served || !has_port {
-                continue;
-            }
-            if !network.http_rules.contains(rule) {
-                network.keep_http_rule(rule, before);
-            }
-            // A sibling that has released the rule may have been cut short before it deleted the route.
-            proposal.takings.followers.extend(siblings.successor(rule).cloned());
-            words.push(format!("{} until {heir} takes it over", place(rule)));
-            kept.push(rule);
-        }
-        if !words.is_empty() {
-            proposal.notes.push(format!("still served here: {}", text::list(words)));
-        }
+    fn keep_until_taken(&self, proposal: &mut Proposal, siblings: &'a Siblings) -> Vec<Kept<'a>> {
+        let Some(before) = self.situation().open_release() else { return Vec::new() };
+        let has_route = |rule: &HttpRule| {
+            let keys = render::route_keys(&before.identity, &rule.domain, &rule.path);
+            keys.iter().any(|key| self.view.get(key).is_some_and(|route| !route.terminating))
+        };
+        let kept = siblings.keep_until_taken(&before.network, &mut proposal.release.network, has_route);
+        proposal.notes.extend(kept.iter().map(Kept::note));
+        // A sibling that has released the rule may have been cut short before it deleted the route.
+        proposal.takings.followers.extend(kept.iter().filter_map(|kept| siblings.successor(kept.rule)).cloned());
         kept
     }
 
-    /// Leaves a sibling's rules for a program of their own if this one brings up pods, and refuses them if no pod is
-    /// ready to serve them.
+    /// Leaves a sibling's rules for a program of their own if this one brings up pods, and refuses them if nothing
+    /// can serve them.
     fn take_only_with_pods(&self, proposal: &mut Proposal, siblings: &Siblings) -> Result<()> {
         let situation = self.situation();
         let latest = situation.open_release();
         let own_rules = latest.map(|latest| &latest.network.http_rules[..]).unwrap_or_default();
         let mut coming = siblings.predecessors(&proposal.release.network);
         coming.retain(|(_, place)| !own_rules.iter().any(|rule| place.is_that_of(rule)));
-        let Some((sibling, first)) = coming.first() else { return Ok(()) };
+        let Some((_, first)) = coming.first() else { return Ok(()) };
 
         let release = &proposal.release;
         let is_judged_alike = |latest: &Release| {
@@ -106,20 +92,40 @@ impl<'a> Input<'a> {
             && situation.latest_is_ready()
             && situation.latest_is_good()
             && !situation.has_unproven_pods();
-        let has_ready_pod = self.view.pods().any(|(object, pod)| pod.ready && !object.terminating);
         if proposal.source == Source::Definition && !has_its_pods && !self.is_dry_run {
             proposal.release.network.retain_http_rules(|rule| !coming.iter().any(|(_, place)| place.is_that_of(rule)));
             proposal.sequel = Some(Sequel::RulesOfSiblings);
         } else if release.pod.is_some() && plan::count(release, self.view) == 0 {
             proposal.notes.push(format!("nothing answers at {}{} while it has no replicas", first.domain, first.path));
-        } else if release.pod.is_some() && proposal.reach == Reach::Routes && !has_ready_pod {
-            let message = format!(
-                "{}{} stays with {}, because no pod is ready to take it over",
-                first.domain, first.path, sibling.identity.service_id
-            );
-            return Err(Outcome::failed(Code::NotReady, message).into());
+        } else if proposal.reach == Reach::Routes {
+            for (sibling, place) in &coming {
+                let Some(obstacle) = self.obstacle_to_serving(release, place) else { continue };
+                let (domain, path, id) = (&place.domain, &place.path, &sibling.identity.service_id);
+                let message = format!("{domain}{path} stays with {id}, because {obstacle}");
+                return Err(Outcome::failed(Code::NotReady, message).into());
+            }
         }
         Ok(())
+    }
+
+    /// For a change that leaves the pods as they are.
+    fn obstacle_to_serving(&self, release: &Release, place: &Place) -> Option<&'static str> {
+        let situation = self.situation();
+        if release.is_third_party() {
+            let is_probed = situation.open_release()?.network.endpoints == release.network.endpoints;
+            let is_down = is_probed && !self.view.endpoints().any(|(_, set)| set.is_healthy());
+            return is_down.then_some("no endpoint is healthy");
+        }
+        let rule = release.network.http_rules.iter().find(|rule| place.is_that_of(rule))?;
+        if !self.view.pods().any(|(object, pod)| pod.ready && !object.terminating) {
+            Some("no pod is ready")
+        } else if !situation.base()?.good && !situation.latest_is_good() {
+            Some("the pods have not settled and passed their checks")
+        } else if !release.listens_on(rule.target(&release.network.ports)?) {
+            Some("the running pods don't have the rule's port: send an upgrade")
+        } else {
+            None
+        }
     }
 
     /// Those on the domains that the service has, or is to have. `None` if there are no such domains.
@@ -134,16 +140,13 @@ impl<'a> Input<'a> {
     }
 }
 
-fn place(rule: &HttpRule) -> String {
-    format!("{}{}", rule.domain, rule.path)
-}
-
 /// A release that comes back may have rules that a sibling serves by now.
-fn leave_out_moved_rules(proposal: &mut Proposal, siblings: &Siblings, kept: &[&HttpRule]) {
+fn leave_out_moved_rules(proposal: &mut Proposal, siblings: &Siblings, kept: &[Kept]) {
     let network = &mut proposal.release.network;
-    let successor = |rule: &HttpRule| siblings.successor(rule).filter(|_| !kept.contains(&rule));
+    let is_kept = |rule: &HttpRule| kept.iter().any(|kept| kept.rule.has_place_of(rule));
+    let successor = |rule: &HttpRule| siblings.successor(rule).filter(|_| !is_kept(rule));
     let moved = network.http_rules.iter().filter_map(|rule| Some((rule, successor(rule)?)));
-    let moved = Vec::from_iter(moved.map(|(rule, to)| format!("{} to {to}", place(rule))));
+    let moved = Vec::from_iter(moved.map(|(rule, to)| format!("{}{} to {to}", rule.domain, rule.path)));
     if !moved.is_empty() {
         proposal.notes.push(format!("no longer served here, because it has moved: {}", text::list(moved)));
         network.retain_http_rules(|rule| successor(rule).is_none());

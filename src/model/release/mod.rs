@@ -12,6 +12,7 @@ mod convert;
 mod network;
 mod outline;
 mod pod;
+pub mod port_moves;
 mod secrets;
 mod state;
 #[cfg(test)]

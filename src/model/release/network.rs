@@ -252,6 +252,10 @@ impl HttpRule {
         self.certificate.is_some() || self.issuer.is_some()
     }
 
+    pub fn has_place_of(&self, other: &HttpRule) -> bool {
+        self.domain == other.domain && self.path == other.path
+    }
+
     pub fn redirects(&self) -> bool {
         self.redirect_https && self.is_secured()
     }

@@ -239,6 +239,15 @@ impl PodSpec {
         }
     }
 
+    /// The size of a claim is no part of a pod's template.
+    pub fn take_claim_sizes_of(&mut self, other: &PodSpec) {
+        for theirs in other.volumes.iter().filter(|volume| volume.kind.is_lasting()) {
+            for own in self.volumes.iter_mut().filter(|own| own.name == theirs.name && own.kind == theirs.kind) {
+                own.size.clone_from(&theirs.size);
+            }
+        }
+    }
+
     pub fn limits_ephemeral_storage(&self) -> bool {
         self.options.resources.keys().any(|resource| **resource == *EPHEMERAL_STORAGE)
     }

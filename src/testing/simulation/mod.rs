@@ -146,6 +146,19 @@ fn a_stop_leaves_no_unproven_candidate_as_the_release_to_start() {
 }
 
 #[test]
+fn a_rollback_leads_a_port_that_has_moved_back_to_the_earlier_pods() {
+    let has_moved = |it: &&Scenario| it.name.contains("port move") && it.expected == State::Succeeded;
+    for scenario in SCENARIOS.iter().filter(has_moved) {
+        println!("{}", scenario.name);
+        let (mut sim, _) = undisturbed(scenario);
+        assert_eq!(sim.run("rollback", &[]).state, State::Succeeded);
+        sim.assert_whole();
+        let release = sim.ledger.read().current.unwrap().release;
+        assert!(release.network.open_ports().all(|port| release.listens_on(port)));
+    }
+}
+
+#[test]
 fn any_effect_can_be_repeated() {
     at_every_effect(Fault::Repeat, |scenario, sim, outcome| assert_as_if_undisturbed(scenario, sim, &outcome));
 }
