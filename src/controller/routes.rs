@@ -120,3 +120,28 @@ pub(super) fn await_in_force(transition: &Transition) -> Vec<Step> {
 pub(super) fn let_proxy_follow(release: &Release) -> Step {
     Step::Pause { seconds: release.following_seconds().into() }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        render::route_keys,
+        testing::{definitions, release},
+    };
+
+    #[test]
+    fn a_siblings_route_goes_last_unless_the_proxy_refuses_two() {
+        let mut to = release(&definitions("services: [{id: a, image: a}]")[0]);
+        let routes = route_keys(&to.identity, "a.test", "/").to_vec();
+        let takings = Takings { followers: ["b".parse().unwrap()].into(), routes };
+        let mut order = |proxy| {
+            to.network.proxy = Some(proxy);
+            let mut steps = with_takings(vec![Step::AwaitRoutes], &takings, &to);
+            steps.retain(|step| !matches!(step, Step::Pause { .. }));
+            steps
+        };
+        let take = Step::TakeFromSiblings(takings.clone());
+        assert_eq!(order(Proxy::Traefik), [Step::AwaitRoutes, take.clone()]);
+        assert_eq!(order(Proxy::IngressNginx), [take, Step::AwaitRoutes]);
+    }
+}

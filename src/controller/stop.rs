@@ -2,7 +2,11 @@
 
 use super::{Commit, Decision, Record, Situation, change::MissingObjects};
 use crate::{
-    model::{labels::Part, outcome::Outcome, release::Numbered},
+    model::{
+        labels::Part,
+        outcome::Outcome,
+        release::{CanaryEnd, Numbered},
+    },
     render::RenderSettings,
     rollout::{self, Goal, Program, Step, Tier},
 };
@@ -15,9 +19,13 @@ pub fn decide(closed: Option<Goal>, success: Outcome) -> Decision {
 
 /// Closes the service with its stable release as the latest, in the place of a candidate.
 pub fn back_at(stable: &Numbered, success: Outcome, settings: &RenderSettings) -> Decision {
-    let success = success.and([format!("the unfinished upgrade is dropped, and release {} stays", stable.number)]);
-    let closed = Goal::new(stable.release.clone(), false, settings);
-    let record = Record { is_new: true, restores: Some(stable.number), ..Record::default() };
+    // A canary that was being promoted has the candidate's pod.
+    let canary = stable.release.canary.as_ref();
+    let number = canary.map_or(stable.number, |canary| canary.stable_release);
+    let success = success.and([format!("the unfinished upgrade is dropped, and release {number} stays")]);
+    let closed = Goal::new(stable.release.without_canary(), false, settings);
+    let canary_end = canary.map(|_| CanaryEnd::Aborted);
+    let record = Record { is_new: true, restores: Some(number), canary_end, ..Record::default() };
     Decision::run(Program::one_way(steps(), success, Vec::new()), Commit::State(Some(Box::new(closed)), record))
 }
 

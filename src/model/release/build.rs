@@ -74,7 +74,7 @@ pub fn builds_differ(one: &Builds, other: &Builds) -> bool {
 }
 
 impl PodSpec {
-    /// Whether they are the same in all that a definition says of a pod. The rest comes from tasks and from the operator.
+    /// Whether they are the same in all that a definition says of a pod. The rest comes from tasks and the operator.
     pub fn is_defined_like(&self, other: &PodSpec) -> bool {
         let PodSpec { strategy, dns, configs, house_rules, .. } = self.clone();
         let other = PodSpec { strategy, dns, configs, house_rules, ..other.clone() };

@@ -134,14 +134,15 @@ fn a_broken_release_whose_task_was_cut_is_never_made_good() {
 
 #[test]
 fn a_stop_leaves_no_unproven_candidate_as_the_release_to_start() {
-    let scenario = SCENARIOS.iter().find(|it| it.name == "upgrade that crashes").unwrap();
-    let (calm, _) = undisturbed(scenario);
-    for (effect, _) in calm.effects.iter().enumerate().filter(|(_, kind)| Fault::Cut.can_strike(**kind)) {
-        let (mut sim, _) = run(scenario, &[(effect, Fault::Cut)]);
-        sim.cluster.checks_traffic = false;
-        assert!(sim.run("stop", &[]).state.is_good());
-        let history = sim.ledger.history();
-        assert_eq!(history.last(), history.first(), "at effect {effect}");
+    for scenario in SCENARIOS.iter().filter(|it| it.name == "upgrade that crashes" || it.task == "promote") {
+        let (calm, _) = undisturbed(scenario);
+        for (effect, _) in calm.effects.iter().enumerate().filter(|(_, kind)| Fault::Cut.can_strike(**kind)) {
+            let (mut sim, _) = run(scenario, &[(effect, Fault::Cut)]);
+            sim.cluster.checks_traffic = false;
+            assert!(sim.run("stop", &[]).state.is_good());
+            let history = sim.ledger.history();
+            assert!(matches!(history.last(), Some((_, true))), "{} at effect {effect}", scenario.name);
+        }
     }
 }
 
