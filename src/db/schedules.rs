@@ -26,7 +26,7 @@ impl Db {
         parsed(self.run(async |db| read.fetch_one(db).await).await?)
     }
 
-    /// Puts these in the place of all. Returns them without those of copies, which are not in their service's namespace.
+    /// Puts these in the place of all. Returns them without those of copies, which are in another namespace.
     pub async fn store_halted_schedules(&self, all: &[HaltedSchedule]) -> Result<Vec<HaltedSchedule>> {
         let store = sqlx::query_scalar!(
             "with wanted as (

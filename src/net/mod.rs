@@ -1,4 +1,4 @@
-//! What the clients of all servers share: which host to try, with which credentials, and how long to pause between tries.
+//! What the clients of all servers share: which host to try, with which credentials, and how long to pause.
 
 pub mod backoff;
 pub mod hosts;

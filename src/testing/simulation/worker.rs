@@ -116,7 +116,7 @@ impl Sim {
     pub fn run(&mut self, kind: &str, faults: &[(usize, Fault)]) -> Outcome {
         let configs = json!({"startup_sequence": "true"});
         let body = json!({"service_id": "web", "tenant_id": "default", "action": "delete", "configs": configs,
-                          "command": ["a"], "weight": self.weight, "release": 1});
+                          "command": ["a"], "weight": self.weight, "release": (kind == "rollback").then_some(1)});
         let task = Task::from_stored(kind, body).unwrap();
         self.effects.clear();
         self.steps_taken.clear();

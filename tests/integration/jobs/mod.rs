@@ -24,6 +24,12 @@ fn migrating(journal: &Journal, version: u32, script: &str) -> String {
 }
 
 impl World {
+    /// Drift is not known until the mirror has been written in full.
+    async fn assert_no_drift(&self) {
+        until_true("drift is known", async || !self.cli("drift").await.stdout.contains("not known")).await;
+        self.cli("drift").await.ok();
+    }
+
     /// The pods of all of its jobs.
     async fn job_pods(&self) -> Vec<Value> {
         let mut pods = self.objects("pods", "").await;

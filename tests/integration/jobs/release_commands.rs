@@ -45,8 +45,10 @@ async fn it_runs_once_for_each_new_pod_and_a_failure_changes_nothing() {
 async fn later_tasks_wait_for_it_and_an_overlapping_upgrade_runs_its_own() {
     let (world, journal) = (World::new().await, Journal::new().await);
     world.worker(&[]).await;
+    let service = |version| migrating(&journal, version, "hold $V; note end-$(cat /etc/v)");
     let upgrade = async |version| {
-        world.define(&migrating(&journal, version, "hold $V; note end-$(cat /etc/v)")).await;
+        // A task whose pod is up at once could end before it hears of the one behind it.
+        world.define(&service(version).replace("settle_seconds: 0", "settle_seconds: 600")).await;
         world.send("rolling_upgrade", "web").await
     };
     let first = upgrade(1).await;
@@ -65,6 +67,7 @@ async fn later_tasks_wait_for_it_and_an_overlapping_upgrade_runs_its_own() {
     assert_eq!(journal.lines(), ["v1", "end-file1", "v2", "end-file2"]);
 
     // That pod has had its migration.
+    world.define(&service(2)).await;
     world.run("start", "web").await.is("succeeded");
     assert_eq!(journal.lines().len(), 4);
 }

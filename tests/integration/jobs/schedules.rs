@@ -82,7 +82,7 @@ async fn neither_a_new_time_nor_the_end_of_a_suspension_starts_a_run_for_the_pas
     world.define(&job(&schedule)).await;
     world.run("rolling_upgrade", "task").await.is("succeeded");
     assert_eq!(last_time().await, time.to_string());
-    world.cli("drift").await.ok();
+    world.assert_no_drift().await;
 
     world.kubectl(r#"patch cronjob task -p {"spec":{"suspend":true}}"#).await;
     world.age_cron_job().await;

@@ -49,7 +49,7 @@ async fn a_job_gates_its_dependants_and_runs_at_each_start_and_change() {
     world.run("rolling_upgrade", "task").await.is("succeeded");
     world.outcome(&hung).await.is("superseded").says("the job was ended before it finished");
     assert_eq!(journal.lines(), ["bad", "bad", "good", "good", "good", "hung", "changed"]);
-    world.cli("drift").await.ok();
+    world.assert_no_drift().await;
     world.run("stop", "task").await.is("succeeded");
     until_equal(async || world.status("task").await, "closed").await;
 }
@@ -92,7 +92,7 @@ async fn a_schedule_fires_is_recorded_with_no_worker_and_ends_with_stop() {
     until_equal(async || world.objects("jobs", "task").await.len(), 0).await;
     world.run("run", "task").await.is("succeeded");
     until_equal(async || world.status("task").await, "running").await;
-    world.cli("drift").await.ok();
+    world.assert_no_drift().await;
 
     // A run that can never begin doesn't wait for its deadline. This makes one without waiting for its time.
     world.sql("update towline.services set image = 'Not/Valid'").await;

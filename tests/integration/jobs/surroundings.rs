@@ -46,7 +46,7 @@ async fn a_run_takes_the_volume_of_the_member_that_it_names() {
     assert_eq!(world.cli("run db --wait -- cat /data/a").await.ok(), "migrated\ndb-0\n");
     assert_eq!(world.cli("run db --replica 1 --wait -- cat /data/a").await.ok(), "db-1\n");
     assert_has(&world.cli("run db --replica 2 --wait -- true").await.exits(1), "the service has no member 2");
-    world.cli("drift").await.ok();
+    world.assert_no_drift().await;
 }
 
 #[tokio::test]

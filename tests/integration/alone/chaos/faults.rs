@@ -23,8 +23,10 @@ pub async fn strike(world: &World, fault: &str, worker: &mut Worker, random: &mu
             worker.signal("CONT").await;
         }
         server => {
-            stack(&["kill", server, &random.u8(..4).to_string()]).await;
-            worker.until_lacking("").await;
+            // A server that came back by itself could do so before the worker has missed it.
+            stack(&["stop", server]).await;
+            tokio::join!(worker.until_lacking(""), tokio::time::sleep(Duration::from_secs(random.u64(..4))));
+            stack(&["start", server]).await;
         }
     }
     worker.until_ready().await;
