@@ -138,10 +138,8 @@ impl Session {
                 notes.push("the pod is new, so the job runs; `render` shows it".into());
             }
         }
-        let is_checked = |latest: &Release| {
-            latest.revision() == release.revision() && latest.commands.check == release.commands.check
-        };
-        if release.commands.check.is_some() && !snapshot.state().release().is_some_and(is_checked) {
+        let is_checked = snapshot.state().release().is_some_and(|latest| latest.is_judged_like(&release));
+        if release.commands.check.is_some() && !is_checked {
             notes.push("the pod or its check is new, so the check runs".into());
         }
         notes.extend(single_writer::warning_on_release(&release));

@@ -19,7 +19,7 @@ pub(super) fn is_due(proposal: &Proposal, situation: &Situation) -> bool {
 
 /// It comes once the pods are ready, and before dependants rely on them, or they settle or count as stable.
 pub(super) fn insert(steps: &mut Vec<Step>) {
-    let Some(ready) = steps.iter().rposition(|step| matches!(step, Step::AwaitReady | Step::AwaitCount)) else {
+    let Some(ready) = steps.iter().rposition(Step::awaits_stable_side) else {
         return;
     };
     let trusts_pods = |step: &Step| matches!(step, Step::LetDependantsGo | Step::Settle | Step::MarkStable);

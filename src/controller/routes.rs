@@ -87,8 +87,8 @@ pub(super) fn await_acceptance(transition: &Transition) -> Vec<Step> {
 fn answers_for_listeners(transition: &Transition) -> bool {
     let Transition { from, to, .. } = transition;
     let secured = |release: &Release| {
-        let rules = release.network.http_rules.iter();
-        BTreeSet::from_iter(rules.map(|rule| rule.domain.clone()).filter(|it| release.network.securing(it).is_some()))
+        let rules = release.network.http_rules.iter().filter(|rule| rule.is_secured());
+        BTreeSet::from_iter(rules.map(|rule| rule.domain.clone()))
     };
     let only_gets_pods = from.is_some_and(|from| {
         let changes_pods = from.revision() != to.revision() || from.canary.is_some() || to.canary.is_some();

@@ -2,6 +2,11 @@
 
 use serde_json::Value;
 
+/// None for anything but an array.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
 /// `base` with `more` laid over it, object by object.
 pub fn merged(base: Value, more: Value) -> Value {
     match (base, more) {

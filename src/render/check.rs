@@ -5,7 +5,10 @@
 
 use k8s_openapi::api::core::v1 as core;
 
-use super::{Manifest, Renderer, services::service_port};
+use super::{
+    Manifest, Renderer,
+    services::{headless_spec, service_port},
+};
 use crate::model::{
     definition::Transport,
     kind::Kind,
@@ -47,10 +50,9 @@ impl Renderer<'_> {
         let mut selector = self.selector();
         selector.insert(labels::REVISION.into(), self.release.revision()?.into());
         let spec = core::ServiceSpec {
-            cluster_ip: Some("None".into()),
             ports: Some(vec![service_port(port, port, transport)]),
             selector: Some(selector),
-            ..Default::default()
+            ..headless_spec()
         };
         let service = core::Service { spec: Some(spec), ..Default::default() };
         Some(self.manifest(Kind::Service, Part::Job, target.name.clone(), service))

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{
     Manifest, Renderer,
     fields::{int, non_empty},
-    services::service_port,
+    services::{headless_spec, service_port},
     template::Role,
 };
 use crate::model::{
@@ -102,12 +102,11 @@ impl Renderer<'_> {
     fn headless_service(&self, pod: &Pod) -> Manifest {
         let ports = pod.spec.ports.iter().map(|&(port, transport)| service_port(port, port, transport));
         let mut spec = core::ServiceSpec {
-            cluster_ip: Some("None".into()),
             // Members must find each other in DNS before they are ready.
             publish_not_ready_addresses: Some(true),
             selector: Some(self.selector()),
             ports: non_empty(ports.collect()),
-            ..Default::default()
+            ..headless_spec()
         };
         self.name_protocols(&mut spec);
         let service = core::Service { spec: Some(spec), ..Default::default() };

@@ -49,7 +49,7 @@ pub(super) fn set_aside(program: &Program, run: &Run, seen: &Seen) -> StepResult
 
 /// A canary's check says nothing of the stable pods, and pods that must settle have yet to.
 pub(super) fn pass(program: &Program, goal: &Goal, run: &mut Run) -> StepResult {
-    let has_awaited_pods = program.steps.iter().any(|step| matches!(step, Step::AwaitReady | Step::AwaitCount));
+    let has_awaited_pods = program.steps.iter().any(Step::awaits_stable_side);
     if has_awaited_pods && !program.steps.contains(&Step::Settle) {
         run.findings.ready_release = Some(goal.number);
     }

@@ -464,6 +464,10 @@ impl Program {
 }
 
 impl Step {
+    pub fn awaits_stable_side(&self) -> bool {
+        matches!(self, Self::AwaitReady | Self::AwaitCount)
+    }
+
     /// Whether it ties the Services to one revision. Only a task that applies everything undoes that.
     pub fn is_pinned(&self) -> bool {
         matches!(self, Self::Bridge(Bridge { revision: Some(_), .. }))

@@ -83,9 +83,8 @@ pub(super) fn wait_for_issuer(program: &Program, goal: &Goal) -> Vec<Action> {
 pub(super) fn await_listeners(program: &Program, goal: &Goal, run: &Run, seen: &Seen) -> StepResult {
     let is_way_back = matches!(program.course, Course::Back { .. });
     let Some(message) = unserved_listener(goal, seen.view).filter(|_| !is_way_back) else { return StepResult::Next };
-    let pending = Pending { is_routine: true, ..Pending::new(Code::GatewayUnavailable, message) };
     let deadline = run.waiting.began() + goal.release.listener_deadline();
-    StepResult::Await { pending, on: seen.owner.cloned(), deadline }
+    StepResult::Await { pending: on_controller(message), on: seen.owner.cloned(), deadline }
 }
 
 /// One that lacks its certificate can't be served yet, and the outcome says that it waits for the issuer.
@@ -136,12 +135,14 @@ pub(super) fn run_step(program: &Program, step: &Step, goal: &Goal, run: &mut Ru
 }
 
 fn unanswered(domain: &str) -> Pending {
-    let message = format!("waiting for the Gateway's controller to take up the route for {domain}");
-    Pending { is_routine: true, ..Pending::new(Code::GatewayUnavailable, message) }
+    on_controller(format!("waiting for the Gateway's controller to take up the route for {domain}"))
 }
 
 fn unacknowledged(domain: &str) -> Pending {
-    let message = format!("no controller has said that it serves the route for {domain}");
+    on_controller(format!("no controller has said that it serves the route for {domain}"))
+}
+
+fn on_controller(message: String) -> Pending {
     Pending { is_routine: true, ..Pending::new(Code::GatewayUnavailable, message) }
 }
 

@@ -11,6 +11,7 @@ use crate::{
     executor::{Attempt, Result, policy},
     model::{
         definition::Isolation,
+        json::items,
         kind::{ApiType, Kind},
         outcome::{Code, Outcome},
         proxy::Proxy,
@@ -65,9 +66,6 @@ async fn cilium_admits_its_proxy(attempt: &Attempt<'_>, namespace: &str) -> Resu
 }
 
 fn admits_proxy(policy: &Value) -> bool {
-    fn items(list: &Value) -> impl Iterator<Item = &Value> {
-        list.as_array().into_iter().flatten()
-    }
     let rules = items(&policy["specs"]).chain([&policy["spec"]]).flat_map(|spec| items(&spec["ingress"]));
     let mut entities = rules.flat_map(|rule| items(&rule["fromEntities"])).filter_map(Value::as_str);
     entities.any(|entity| matches!(entity, "ingress" | "cluster" | "all"))

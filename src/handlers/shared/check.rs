@@ -24,7 +24,7 @@ pub fn decide(input: &Input, program: &Program) -> Result {
 
 fn run(input: &Input, program: &Program, latest: &Numbered) -> std::result::Result<Decision, Outcome> {
     latest.release.require_open(&input.settings.keys)?;
-    let is_of_stable_side = program.steps.iter().any(|step| matches!(step, Step::AwaitReady | Step::AwaitCount));
+    let is_of_stable_side = program.steps.iter().any(Step::awaits_stable_side);
     let canary = latest.release.canary_side().filter(|_| !is_of_stable_side);
     let mut release = canary.unwrap_or_else(|| latest.release.clone());
     let target = Target::new(&release, &format!("{}/{}/{}", input.task_id, latest.number, program.cursor));

@@ -85,10 +85,7 @@ impl<'a> Input<'a> {
         let Some((_, first)) = coming.first() else { return Ok(()) };
 
         let release = &proposal.release;
-        let is_judged_alike = |latest: &Release| {
-            latest.revision() == release.revision() && latest.commands.check == release.commands.check
-        };
-        let has_its_pods = latest.is_some_and(is_judged_alike)
+        let has_its_pods = latest.is_some_and(|latest| latest.is_judged_like(release))
             && situation.latest_is_ready()
             && situation.latest_is_good()
             && !situation.has_unproven_pods();

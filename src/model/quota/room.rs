@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::model::{kind::Kind, quantity};
+use crate::model::{json::items, kind::Kind, quantity};
 
 /// By the resource's name, in the form of [`full_name`].
 pub type Amounts = BTreeMap<String, f64>;
@@ -63,10 +63,6 @@ fn full_name(resource: &str) -> String {
 fn amounts(prefix: &str, list: &Value) -> Amounts {
     let entries = list.as_object().into_iter().flatten();
     entries.filter_map(|(name, it)| Some((format!("{prefix}{name}"), quantity::parse(it.as_str()?)?))).collect()
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 pub fn add(sum: &mut Amounts, more: Amounts) {

@@ -184,6 +184,11 @@ impl Release {
         self.pod_spec().is_some_and(|spec| spec.strategy == Strategy::Recreate)
     }
 
+    /// Whether it has the other's pod and check, so that a verdict on one holds for both.
+    pub fn is_judged_like(&self, other: &Release) -> bool {
+        self.revision() == other.revision() && self.commands.check == other.commands.check
+    }
+
     /// This release, with the pod and config of another.
     pub fn with_pod_of(&self, other: &Release) -> Self {
         let Release { pod, plugin_configs, configs, version, commands, .. } = other.clone();

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::object::Modelled;
 use crate::{
     model::{
-        json::merged,
+        json::{items, merged},
         kind::{Key, Kind},
         labels,
     },
@@ -87,10 +87,6 @@ fn status(pod: &Value, now: Timestamp) -> Value {
         "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": up_since}],
         "containerStatuses": [{"name": "main", "restartCount": restarts}],
     })
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 impl Cluster {
