@@ -27,6 +27,18 @@ CREATE DOMAIN towline.label_value AS text
 CREATE DOMAIN towline.mebibytes AS integer
 	CONSTRAINT memory_is_1_to_16777216 CHECK (((VALUE >= 1) AND (VALUE <= 16777216)));
 
+CREATE TYPE towline.milestone AS ENUM (
+    'queued',
+    'arrived',
+    'checked',
+    'migrating',
+    'migrated',
+    'replacing',
+    'tried',
+    'serving',
+    'released'
+);
+
 CREATE DOMAIN towline.millicores AS integer
 	CONSTRAINT cpu_is_1_to_1000000 CHECK (((VALUE >= 1) AND (VALUE <= 1000000)));
 
@@ -100,6 +112,7 @@ CREATE TABLE towline.tasks (
     keeps_definition boolean DEFAULT false NOT NULL,
     lets_dependants_go boolean DEFAULT false NOT NULL,
     phase text,
+    cohort_id text COLLATE pg_catalog."C",
     CONSTRAINT finished_means_an_outcome CHECK (((finished_at IS NULL) = (state = ANY (ARRAY['queued'::text, 'running'::text])))),
     CONSTRAINT tasks_scope_check CHECK ((scope = ANY (ARRAY['service'::text, 'tenant'::text, 'group'::text]))),
     CONSTRAINT tasks_state_check CHECK ((state = ANY (ARRAY['queued'::text, 'running'::text, 'succeeded'::text, 'skipped'::text, 'failed'::text, 'timed_out'::text, 'superseded'::text, 'cancelled'::text, 'rejected'::text])))
@@ -236,6 +249,56 @@ COMMENT ON COLUMN towline.continuity.cluster_version IS 'The highest resource ve
 
 COMMENT ON COLUMN towline.continuity.cluster_epoch IS 'Changes whenever the cluster is found to be replaced.';
 
+CREATE TABLE towline.cohorts (
+    id text NOT NULL COLLATE pg_catalog."C",
+    group_id text NOT NULL COLLATE pg_catalog."C",
+    tenant_id text NOT NULL COLLATE pg_catalog."C",
+    app text NOT NULL COLLATE pg_catalog."C",
+    number integer,
+    phases text[] DEFAULT '{}'::text[] NOT NULL,
+    verdict text,
+    culprit text,
+    reason text,
+    lets_dependants_go boolean DEFAULT false NOT NULL,
+    CONSTRAINT verdict_is_known CHECK ((verdict = ANY (ARRAY['kept'::text, 'failed'::text, 'superseded'::text, 'cancelled'::text])))
+);
+
+COMMENT ON TABLE towline.cohorts IS 'The members of one app in one group, which pass their phases together.';
+
+COMMENT ON COLUMN towline.cohorts.number IS 'Of the app''s release, once all are checked and there is anything to record.';
+
+COMMENT ON COLUMN towline.cohorts.phases IS 'Those that it has entered, in words.';
+
+COMMENT ON COLUMN towline.cohorts.verdict IS 'The first that is given stays.';
+
+COMMENT ON COLUMN towline.cohorts.culprit IS 'The service for whose sake it was given up.';
+
+CREATE TABLE towline.app_releases (
+    tenant_id text NOT NULL COLLATE pg_catalog."C",
+    app text NOT NULL COLLATE pg_catalog."C",
+    number integer NOT NULL,
+    task_id text NOT NULL,
+    cause text NOT NULL,
+    restores integer,
+    good boolean DEFAULT false NOT NULL,
+    was_undone boolean DEFAULT false NOT NULL,
+    releases jsonb NOT NULL,
+    created_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+    ended_at timestamp with time zone
+);
+
+COMMENT ON TABLE towline.app_releases IS 'Each time that an app''s members were released as one. Read it freely.';
+
+COMMENT ON COLUMN towline.app_releases.task_id IS 'The group.';
+
+COMMENT ON COLUMN towline.app_releases.restores IS 'The release of the app that it has brought back.';
+
+COMMENT ON COLUMN towline.app_releases.was_undone IS 'It was given up after a member had begun to change.';
+
+COMMENT ON COLUMN towline.app_releases.releases IS 'By service, the number of that member''s own release.';
+
+COMMENT ON COLUMN towline.app_releases.ended_at IS 'When it was kept or given up.';
+
 CREATE TABLE towline.runs (
     id text NOT NULL COLLATE pg_catalog."C",
     service_id text NOT NULL COLLATE pg_catalog."C",
@@ -348,6 +411,20 @@ CREATE TABLE towline.observed_status (
     updated_at timestamp with time zone DEFAULT now() NOT NULL
 );
 
+CREATE TABLE towline.app_env (
+    tenant_id towline.id NOT NULL,
+    app towline.id NOT NULL,
+    name towline.env_name NOT NULL,
+    value text DEFAULT ''::text NOT NULL,
+    secret boolean DEFAULT false NOT NULL,
+    expand boolean,
+    sealed boolean DEFAULT false NOT NULL,
+    from_secret towline.secret_key,
+    CONSTRAINT from_secret_takes_no_value CHECK (((from_secret IS NULL) OR ((value = ''::text) AND (NOT sealed))))
+);
+
+COMMENT ON TABLE towline.app_env IS 'Variables for all of an app''s services. A service''s own win.';
+
 CREATE TABLE towline.applied_policies (
     namespace text NOT NULL,
     tenant_id text NOT NULL COLLATE pg_catalog."C",
@@ -364,6 +441,13 @@ COMMENT ON COLUMN towline.applied_policies.cluster_epoch IS 'Of the cluster in w
 COMMENT ON COLUMN towline.applied_policies.isolation IS 'Null while the namespace has no NetworkPolicy of the pool''s.';
 
 COMMENT ON COLUMN towline.applied_policies.is_default IS 'Neither the tenant nor the pool had set anything.';
+
+CREATE TABLE towline.apps (
+    tenant_id towline.id NOT NULL,
+    id towline.id NOT NULL
+);
+
+COMMENT ON TABLE towline.apps IS 'Sets of one tenant''s services that are released together.';
 
 CREATE TABLE towline.autoscaling (
     service_id towline.id NOT NULL,
@@ -464,6 +548,27 @@ CREATE TABLE towline.cluster_witnesses (
 );
 
 COMMENT ON TABLE towline.cluster_witnesses IS 'Workers that found the recorded cluster when they last reached one. No other cluster can take its place while they live.';
+
+CREATE TABLE towline.cohort_members (
+    task_id text NOT NULL COLLATE pg_catalog."C",
+    cohort_id text NOT NULL COLLATE pg_catalog."C",
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    place integer NOT NULL,
+    after text[] NOT NULL,
+    reached towline.milestone DEFAULT 'queued'::towline.milestone NOT NULL,
+    plan jsonb,
+    awaited_services text[],
+    awaited_milestone towline.milestone
+)
+WITH (fillfactor='50');
+
+COMMENT ON TABLE towline.cohort_members IS 'How far each member of a cohort has come, and what it waits for.';
+
+COMMENT ON COLUMN towline.cohort_members.place IS 'It is higher than that of every member in `after`.';
+
+COMMENT ON COLUMN towline.cohort_members.after IS 'The members that it depends on, also through other services.';
+
+COMMENT ON COLUMN towline.cohort_members.plan IS 'What its check has found.';
 
 CREATE TABLE towline.config_files (
     service_id towline.id NOT NULL,
@@ -586,6 +691,7 @@ CREATE TABLE towline.services (
     canary jsonb,
     drain_seconds towline.seconds,
     check_command towline.words,
+    app towline.id,
     CONSTRAINT canary_is_a_list_of_steps CHECK (((jsonb_typeof(canary) = 'array'::text) AND (NOT (canary @? 'strict $[*]?(@.type() != "object")'::jsonpath)))),
     CONSTRAINT drift_is_off_report_or_repair CHECK ((drift = ANY (ARRAY['off'::text, 'report'::text, 'repair'::text]))),
     CONSTRAINT only_workloads_have_an_image CHECK (((kind = 'third_party'::text) = (image IS NULL))),
@@ -650,6 +756,8 @@ COMMENT ON COLUMN towline.services.canary IS 'The steps of an upgrade, such as [
 COMMENT ON COLUMN towline.services.drain_seconds IS 'How long a pod serves on after it is told to go. Null: 3, or 40 behind a cloud''s own load balancer.';
 
 COMMENT ON COLUMN towline.services.check_command IS 'Runs as a job once new pods are ready, and at each canary step. If it fails, the release is rolled back.';
+
+COMMENT ON COLUMN towline.services.app IS 'The app of its tenant that it is a member of.';
 
 CREATE TABLE towline.drifts (
     service_id text NOT NULL COLLATE pg_catalog."C",
@@ -1135,8 +1243,17 @@ COMMENT ON COLUMN towline.workers.clock_ms IS 'For how long it has seen the clus
 
 COMMENT ON COLUMN towline.workers.public_key IS 'The public half of its first key.';
 
+ALTER TABLE ONLY towline.app_env
+    ADD CONSTRAINT app_env_pkey PRIMARY KEY (tenant_id, app, name);
+
+ALTER TABLE ONLY towline.app_releases
+    ADD CONSTRAINT app_releases_pkey PRIMARY KEY (tenant_id, app, number);
+
 ALTER TABLE ONLY towline.applied_policies
     ADD CONSTRAINT applied_policies_pkey PRIMARY KEY (namespace);
+
+ALTER TABLE ONLY towline.apps
+    ADD CONSTRAINT apps_pkey PRIMARY KEY (tenant_id, id);
 
 ALTER TABLE ONLY towline.autoscaling
     ADD CONSTRAINT autoscaling_pkey PRIMARY KEY (service_id);
@@ -1152,6 +1269,12 @@ ALTER TABLE ONLY towline.certificates
 
 ALTER TABLE ONLY towline.cluster_witnesses
     ADD CONSTRAINT cluster_witnesses_pkey PRIMARY KEY (worker_id);
+
+ALTER TABLE ONLY towline.cohort_members
+    ADD CONSTRAINT cohort_members_pkey PRIMARY KEY (task_id);
+
+ALTER TABLE ONLY towline.cohorts
+    ADD CONSTRAINT cohorts_pkey PRIMARY KEY (id);
 
 ALTER TABLE ONLY towline.config_files
     ADD CONSTRAINT config_files_pkey PRIMARY KEY (service_id, path);
@@ -1306,11 +1429,19 @@ ALTER TABLE ONLY towline.volumes
 ALTER TABLE ONLY towline.workers
     ADD CONSTRAINT workers_pkey PRIMARY KEY (id);
 
+CREATE INDEX app_env_unsealed ON towline.app_env USING btree (tenant_id) WHERE ((secret OR sealed) AND (from_secret IS NULL) AND (NOT sealed));
+
 CREATE INDEX applied_policies_tenant_id_idx ON towline.applied_policies USING btree (tenant_id);
 
 CREATE INDEX certificates_tenant_id_idx ON towline.certificates USING btree (tenant_id);
 
 CREATE INDEX certificates_unsealed ON towline.certificates USING btree (id) WHERE (NOT sealed);
+
+CREATE INDEX cohort_members_cohort_id_idx ON towline.cohort_members USING btree (cohort_id);
+
+CREATE INDEX cohorts_group_id_idx ON towline.cohorts USING btree (group_id);
+
+CREATE INDEX cohorts_under_way ON towline.cohorts USING btree (tenant_id, app) WHERE (verdict IS NULL);
 
 CREATE INDEX config_files_unsealed ON towline.config_files USING btree (service_id) WHERE ((secret OR sealed) AND (NOT sealed));
 
@@ -1382,6 +1513,8 @@ CREATE INDEX service_states_tenant_id_idx ON towline.service_states USING btree 
 
 CREATE INDEX service_states_unkeyed ON towline.service_states USING btree (prepared_template) WHERE (prepared_template !~~ 'k%'::text);
 
+CREATE INDEX services_of_app ON towline.services USING btree (tenant_id, app) WHERE (app IS NOT NULL);
+
 CREATE INDEX tag_lookups_asked_at_idx ON towline.tag_lookups USING btree (asked_at);
 
 CREATE INDEX task_prerequisites_prerequisite_id_idx ON towline.task_prerequisites USING btree (prerequisite_id);
@@ -1426,11 +1559,23 @@ CREATE INDEX volumes_by_owner ON towline.volumes USING btree ("from") WHERE ("fr
 
 CREATE INDEX wake_ups_worker_id_idx ON towline.wake_ups USING btree (worker_id);
 
+ALTER TABLE ONLY towline.app_env
+    ADD CONSTRAINT app_env_app_fkey FOREIGN KEY (tenant_id, app) REFERENCES towline.apps(tenant_id, id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.apps
+    ADD CONSTRAINT apps_tenant_id_fkey FOREIGN KEY (tenant_id) REFERENCES towline.tenants(id) ON DELETE CASCADE;
+
 ALTER TABLE ONLY towline.autoscaling
     ADD CONSTRAINT autoscaling_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
 
 ALTER TABLE ONLY towline.certificates
     ADD CONSTRAINT certificates_tenant_id_fkey FOREIGN KEY (tenant_id) REFERENCES towline.tenants(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.cohort_members
+    ADD CONSTRAINT cohort_members_task_id_fkey FOREIGN KEY (task_id) REFERENCES towline.tasks(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.cohorts
+    ADD CONSTRAINT cohorts_group_id_fkey FOREIGN KEY (group_id) REFERENCES towline.tasks(id) ON DELETE CASCADE;
 
 ALTER TABLE ONLY towline.config_files
     ADD CONSTRAINT config_files_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.services(id) ON DELETE CASCADE;
@@ -1479,6 +1624,9 @@ ALTER TABLE ONLY towline.tcp_rules
 
 ALTER TABLE ONLY towline.served_domains
     ADD CONSTRAINT served_domains_service_id_fkey FOREIGN KEY (service_id) REFERENCES towline.service_states(service_id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY towline.services
+    ADD CONSTRAINT services_app_fkey FOREIGN KEY (tenant_id, app) REFERENCES towline.apps(tenant_id, id);
 
 ALTER TABLE ONLY towline.services
     ADD CONSTRAINT services_tenant_id_fkey FOREIGN KEY (tenant_id) REFERENCES towline.tenants(id) ON DELETE CASCADE;

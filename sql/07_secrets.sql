@@ -2,7 +2,7 @@
 
 -- Platforms' roles can read every column that is not listed here.
 create function towline.secret_columns() returns text[] language sql immutable
-return '{env.value, plugin_env.value, config_files.content, certificates.private_key, releases.spec,
+return '{env.value, app_env.value, plugin_env.value, config_files.content, certificates.private_key, releases.spec,
          tasks.password, tasks.decision, inbox.body, pool.salt, resources.data, inherited_secrets.digest,
          kept_definitions.definition}'::text[];
 
@@ -19,6 +19,8 @@ end $$;
 
 create trigger note_plain_text before update of value on towline.env
     for each row when (old.sealed and new.sealed) execute function towline.note_plain_text('value');
+create trigger note_plain_text before update of value on towline.app_env
+    for each row when (old.sealed and new.sealed) execute function towline.note_plain_text('value');
 create trigger note_plain_text before update of value on towline.plugin_env
     for each row when (old.sealed and new.sealed) execute function towline.note_plain_text('value');
 create trigger note_plain_text before update of content on towline.config_files
@@ -33,6 +35,9 @@ language sql stable as $$
     select 'env', e.service_id::text, e.name::text, s.tenant_id::text, e.value, e.sealed
     from towline.env e join towline.services s on s.id = e.service_id
     where (e.secret or e.sealed) and e.from_secret is null
+    union all
+    select 'app_env', e.tenant_id || '/' || e.app, e.name, e.tenant_id, e.value, e.sealed
+    from towline.app_env e where (e.secret or e.sealed) and e.from_secret is null
     union all
     select 'plugin_env', e.service_id, e.plugin_id || '/' || e.name, s.tenant_id, e.value, e.sealed
     from towline.plugin_env e join towline.services s on s.id = e.service_id
@@ -64,6 +69,12 @@ begin
         update towline.env set value = later, sealed = true where (service_id, name) = (
             select service_id, name from towline.env
             where service_id = owner and name = item and value = earlier and (secret or sealed)
+            for no key update skip locked);
+    when 'app_env' then
+        update towline.app_env set value = later, sealed = true where (tenant_id, app, name) = (
+            select tenant_id, app, name from towline.app_env
+            where (tenant_id, app, name) = (split_part(owner, '/', 1), split_part(owner, '/', 2), item)
+              and value = earlier and (secret or sealed)
             for no key update skip locked);
     when 'plugin_env' then
         update towline.plugin_env set value = later, sealed = true where (service_id, plugin_id, name) = (
@@ -121,7 +132,7 @@ create function towline.new_secrets(service text) returns setof text language pl
 begin
     return query
     select place collate "default" from (
-        select 'variable ' || name, value from towline.env where service_id = service and (secret or sealed)
+        select 'variable ' || name, value from towline.env_of(service) where secret or sealed
         union all
         select format('variable %s of plugin %s', name, plugin_id), value from towline.plugin_env
         where service_id = service and (secret or sealed)

@@ -31,6 +31,12 @@ create or replace view towline.constraint_sentences (name, key, sentence) as val
     ('certificates_pkey', 'id', 'there is a certificate with this id already'),
     ('certificates_tenant_id_fkey', 'tenant_id', 'it names a tenant that is not defined'),
 
+    ('apps_pkey', 'id', 'the tenant has an app with this id already'),
+    ('apps_tenant_id_fkey', 'tenant_id', 'it names a tenant that is not defined'),
+    ('app_env_pkey', 'name', 'the app has a variable of this name already'),
+    ('app_env_app_fkey', 'app', 'it names an app that the tenant does not have'),
+
+    ('services_app_fkey', 'app', 'the tenant has no such app, neither in this file nor defined'),
     ('services_pkey', 'id', 'there is a service with this id already'),
     ('services_tenant_id_fkey', 'tenant_id', 'it names a tenant that is not defined'),
     ('name_is_unique_in_its_tenant', 'name', 'another service of the tenant has this name'),

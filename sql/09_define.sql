@@ -18,6 +18,21 @@ begin
                  from jsonb_array_elements(nullif(list, 'null')) with ordinality;
 end $$;
 
+create function towline.items_with_ids(field text, list jsonb) returns table (place text, item jsonb)
+language plpgsql as $$
+begin
+    perform towline.refuse_field(again.place || '.id', format('%s is defined twice', id))
+    from (select i.place, i.item ->> 'id' as id, number,
+                 row_number() over (partition by i.item ->> 'id' order by number) as mention
+          from towline.items_at(field, list) i order by number) again
+    where mention > 1 and id is not null;
+    return query select i.place, i.item from towline.items_at(field, list) i;
+end $$;
+
+-- The variables of plugins and apps are read as a service's are, and so may say that they are not exported.
+create function towline.without_scope(variable jsonb) returns jsonb language sql immutable
+return case when variable ->> 'scope' = 'inner' then variable - 'scope' else variable end;
+
 create function towline.parts_of(parent text, service jsonb) returns setof towline.definition_row language plpgsql as $$
 declare
     owner constant jsonb := jsonb_build_object('service_id', service -> 'id');
@@ -40,8 +55,7 @@ begin
     for plugin in select * from towline.items_at(parent || '.plugins', service -> 'plugins') loop
         return query select plugin.place, 'plugins', towline.object_at(plugin.place, plugin.item) - 'env',
                             owner || jsonb_build_object('position', plugin.number);
-        -- A plugin's variables are read as the service's are, and so may say that they are not exported.
-        return query select place, 'plugin_env', case when item ->> 'scope' = 'inner' then item - 'scope' else item end,
+        return query select place, 'plugin_env', towline.without_scope(item),
                             owner || jsonb_build_object('plugin_id', plugin.item -> 'id')
                      from towline.items_at(plugin.place || '.env', plugin.item -> 'env');
     end loop;
@@ -53,23 +67,25 @@ declare
                                depends_on,node_selector,probes,autoscale,plugins}';
     tenant constant jsonb := coalesce(nullif(document -> 'tenant', 'null'), '{"id": "default"}');
     owner constant jsonb := jsonb_build_object('tenant_id', tenant -> 'id');
+    app record;
     service record;
 begin
-    perform towline.refuse_field(key, 'unknown key; the keys here are tenant, certificates and services')
+    perform towline.refuse_field(key, 'unknown key; the keys here are tenant, certificates, apps and services')
     from jsonb_object_keys(towline.object_at('document', document)) key
-    where key !~ '^(tenant|certificates|services|[$]schema|x-.*|[.].*)$';
+    where key !~ '^(tenant|certificates|apps|services|[$]schema|x-.*|[.].*)$';
 
     -- Every other key of a tenant can be removed by a null.
     return query select 'tenant', 'tenants',
                         case when tenant -> 'namespace' = 'null' then tenant - 'namespace' else tenant end, '{}'::jsonb;
     return query select place, 'certificates', item, owner
         from towline.items_at('certificates', document -> 'certificates');
-    for service in select *, row_number() over (partition by item ->> 'id' order by number) as mention
-                   from towline.items_at('services', document -> 'services') order by number
-    loop
-        if service.mention > 1 and service.item ->> 'id' is not null then
-            perform towline.refuse_field(service.place || '.id', format('%s is defined twice', service.item ->> 'id'));
-        end if;
+    for app in select * from towline.items_with_ids('apps', document -> 'apps') loop
+        return query select app.place, 'apps', towline.object_at(app.place, app.item) - 'env', owner;
+        return query select place, 'app_env', towline.without_scope(item),
+                            owner || jsonb_build_object('app', app.item -> 'id')
+                     from towline.items_at(app.place || '.env', app.item -> 'env');
+    end loop;
+    for service in select * from towline.items_with_ids('services', document -> 'services') loop
         return query select service.place, 'services', towline.object_at(service.place, service.item) - parts, owner;
         return query select * from towline.parts_of(service.place, service.item);
     end loop;
@@ -196,6 +212,9 @@ begin
         execute format('update towline.%I kept set %s from %s where kept.id = given.id', relation, assignments, given)
             using stored;
         get diagnostics updated = row_count;
+    elsif relation = 'apps' then
+        delete from towline.app_env where (tenant_id, app) = (stored ->> 'tenant_id', stored ->> 'id');
+        select count(*) into updated from towline.apps where (tenant_id, id) = (stored ->> 'tenant_id', stored ->> 'id');
     end if;
     if updated = 0 then
         select string_agg(quote_ident(key), ', ') into names from jsonb_each(stored) where value <> 'null';
@@ -248,6 +267,8 @@ begin
         key := case when wanted.relation = 'http_rules' and culprit = 'name' then 'domain' else culprit end;
         reason := case when wanted.relation = 'http_rules' and key = 'port' then 'list a TCP port under `ports`'
             else 'it is missing' end;
+    when '23514' then
+        key := coalesce(key, nullif(culprit, ''));
     when '22003' then
         reason := 'the number is out of range';
     when '23P01' then
@@ -286,6 +307,7 @@ declare
     wanted towline.definition_row;
     stored jsonb;
     pass integer := 0;
+    mistake jsonb;
     broken text;
     culprit text;
 begin
@@ -298,8 +320,8 @@ begin
     -- In passes, so that a service may refer to a later one, and a name or a route may move between two.
     for step in
         select d.number - 1 as document, (r.place, r.relation, r.fields, r.implied)::towline.definition_row as wanted,
-               case when r.relation in ('tenants', 'certificates') then 0 when r.relation = 'services' then 1
-                   else 2 end as pass
+               case when r.relation in ('tenants', 'certificates', 'apps') then 0
+                    when r.relation = 'services' then 1 else 2 end as pass
         from jsonb_array_elements(documents) with ordinality d (content, number),
             towline.rows_of(d.content) with ordinality r
         order by 3, d.number, r.ordinality
@@ -322,11 +344,16 @@ begin
     end loop;
     set constraints towline.dependencies_depends_on_fkey, towline.check_dependency,
         towline.http_rules_certificate_id_fkey deferred;
+    mistake := towline.mistake_in_apps(documents);
+    if mistake is not null then
+        -- Only an error undoes what has been written.
+        raise check_violation;
+    end if;
     return null;
 exception when integrity_constraint_violation or data_exception then
     get stacked diagnostics broken = constraint_name, culprit = column_name;
-    return jsonb_build_object('document', document, 'code', sqlstate, 'constraint', broken)
-           || towline.blame(wanted, stored, sqlstate, broken, culprit, sqlerrm);
+    return coalesce(mistake, jsonb_build_object('document', document, 'code', sqlstate, 'constraint', broken)
+                             || towline.blame(wanted, stored, sqlstate, broken, culprit, sqlerrm));
 end $$;
 
 -- Replaces the definitions of the services in one document of a definition file, all or none.
@@ -348,44 +375,54 @@ begin
     end if;
 end $$;
 
--- Writes one of a service's variables, or with a null value removes it. It keeps its scope.
-create or replace function towline.set_env(service_id text, name text, value text, secret boolean default false)
-returns void language plpgsql set enable_seqscan = off set jit = off as $$
-#variable_conflict use_column
+-- Writes the variable of that table that has this key, or with a null value removes it.
+create function towline.set_variable(relation text, key jsonb, value text, secret boolean) returns void
+language plpgsql as $$
 declare
-    is_sealed constant boolean := (set_env.secret and set_env.value ~ '^\s*-----BEGIN AGE ENCRYPTED FILE-----') is true;
-    stored constant jsonb := jsonb_build_object(
-        'service_id', set_env.service_id, 'name', set_env.name, 'value', set_env.value,
-        'secret', set_env.secret, 'sealed', is_sealed);
-    wanted constant towline.definition_row := ('env'::text, 'env'::text, stored, '{}'::jsonb);
+    stored constant jsonb := key || jsonb_build_object(
+        'value', value, 'secret', secret,
+        'sealed', (secret and value ~ '^\s*-----BEGIN AGE ENCRYPTED FILE-----') is true);
+    wanted constant towline.definition_row := ('env'::text, relation, stored, '{}'::jsonb);
+    given constant text := format('jsonb_populate_record(null::towline.%I, $1) given', relation);
+    has_key constant text := (select string_agg(format('kept.%I = $1 ->> %1$L', name), ' and ')
+                              from jsonb_object_keys(key) name);
+    names constant text := (select string_agg(quote_ident(name), ', ') from jsonb_object_keys(stored) name);
+    written integer := 0;
     mistake jsonb;
     broken text;
     culprit text;
 begin
-    if not exists (select from towline.services where id = set_env.service_id) then
-        perform towline.refuse_field('service_id', format('no service has the id %s', left(set_env.service_id, 80)));
-    elsif set_env.value is null then
-        delete from towline.env where service_id = set_env.service_id and name = set_env.name;
+    if value is null then
+        execute format('delete from towline.%I kept where %s', relation, has_key) using key;
         return;
-    elsif set_env.secret is null then
+    elsif secret is null then
         perform towline.refuse_field('secret', 'secret: expected true or false');
     elsif (select public_key is null and not allows_plain_secrets from towline.pool) then
         perform towline.refuse_new_secret(wanted, stored);
     end if;
     -- `on conflict do update` would need the right to read the secrets that it writes.
-    loop
-        update towline.env set value = set_env.value, secret = set_env.secret, sealed = is_sealed,
-                               from_secret = null
-        where service_id = set_env.service_id and name = set_env.name;
-        exit when found;
-        insert into towline.env (service_id, name, value, secret, sealed)
-        values (set_env.service_id, set_env.name, set_env.value, set_env.secret, is_sealed)
-        on conflict do nothing;
-        exit when found;
+    while written = 0 loop
+        execute format('update towline.%I kept set value = given.value, secret = given.secret, sealed = given.sealed,
+                        from_secret = null from %s where %s', relation, given, has_key) using stored;
+        get diagnostics written = row_count;
+        exit when written > 0;
+        execute format('insert into towline.%I (%s) select %2$s from %s on conflict do nothing', relation, names, given)
+            using stored;
+        get diagnostics written = row_count;
     end loop;
 exception when integrity_constraint_violation then
     get stacked diagnostics broken = constraint_name, culprit = column_name;
     mistake := towline.blame(wanted, stored, sqlstate, broken, culprit, sqlerrm);
     raise using errcode = sqlstate, message = format('%s: %s', mistake ->> 'field', mistake ->> 'reason'),
                 column = mistake ->> 'field', constraint = broken;
+end $$;
+
+-- Writes one of a service's variables, or with a null value removes it. It keeps its scope.
+create or replace function towline.set_env(service_id text, name text, value text, secret boolean default false)
+returns void language plpgsql set enable_seqscan = off set jit = off as $$
+begin
+    if not exists (select from towline.services where id = service_id) then
+        perform towline.refuse_field('service_id', format('no service has the id %s', left(service_id, 80)));
+    end if;
+    perform towline.set_variable('env', jsonb_build_object('service_id', service_id, 'name', name), value, secret);
 end $$;

@@ -9,13 +9,15 @@ begin
         select e.name::text from towline.env e where e.service_id = service and e.scope <> 'inner'
         union
         select reference[1] from needed, regexp_matches(
-            (select e.value from towline.env e where e.service_id = service and e.name = needed.name) collate "C",
+            coalesce((select e.value from towline.env e where e.service_id = service and e.name = needed.name),
+                     (select a.value from towline.services s join towline.app_env a using (tenant_id, app)
+                      where s.id = service and a.name = needed.name)) collate "C",
             '\$\{([A-Za-z0-9_.-]+)', 'g') reference)
     select array(select name from needed) into names;
-    if exists (select from towline.env e where e.service_id = service and e.name = any(names) and e.sealed) then
-        return query select * from towline.env e where e.service_id = service;
+    if exists (select from towline.env_of(service) e where e.name = any(names) and e.sealed) then
+        return query select * from towline.env_of(service);
     else
-        return query select * from towline.env e where e.service_id = service and e.name = any(names);
+        return query select * from towline.env_of(service) e where e.name = any(names);
     end if;
 end $$;
 
@@ -57,8 +59,7 @@ return query select s.id::text, jsonb_strip_nulls(case
         from towline.tolerations t where service_id = s.id order by key, value, effect) end,
     'env', case
         when pod then array(
-            select jsonb_strip_nulls(to_jsonb(e) - 'service_id') from towline.env e where service_id = s.id
-            order by name)
+            select jsonb_strip_nulls(to_jsonb(e) - 'service_id') from towline.env_of(s.id) e order by name)
         when exports then array(
             select jsonb_strip_nulls(to_jsonb(e) - 'service_id') from towline.exported_env(s.id) e order by name) end,
     'plugins', case
@@ -105,7 +106,7 @@ begin
     with checked as materialized (
         select s.id::text, s.tenant_id, case
             when 'pod' = any(parts) and most_bytes <
-                (select coalesce(sum(octet_length(value)), 0) from towline.env where service_id = s.id)
+                (select coalesce(sum(octet_length(value)), 0) from towline.env_of(s.id))
                 + (select coalesce(sum(octet_length(content)), 0) from towline.config_files where service_id = s.id)
             then too_large
             when 'plugin_configs' = any(parts) then (

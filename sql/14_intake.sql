@@ -19,7 +19,7 @@ end $$;
 -- Adds tasks to the lines in the order given, and returns tickets for those that can run. A wait is a pair of ids, of
 -- tasks or of the given gates. A task whose `queued_for` is true gets its definition's mark as it is now. The caller
 -- holds the order lock.
-create function towline.take_in(tasks json, gates text[], waits json) returns jsonb
+create function towline.take_in(tasks json, gates text[], waits json, cohorts json default null) returns jsonb
 language plpgsql set plan_cache_mode = force_generic_plan as $$
 declare
     ids text[];
@@ -28,12 +28,13 @@ begin
     with added as (
         insert into towline.tasks (id, type, scope, precedence, yields, service_id, tenant_id, group_id, retry_of,
                                    event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
-                                   state, code, message, notes, finished_at, queued_for)
+                                   cohort_id, state, code, message, notes, finished_at, queued_for)
         select id, type, scope, precedence, yields, service_id,
                coalesce(defined.tenant, (select tenant_id from towline.services s where s.id = r.service_id),
                         (select tenant_id from towline.service_states s where s.service_id = r.service_id), tenant_id),
                group_id, retry_of, event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
-               state, code, message, coalesce(notes, '{}'), case when state <> 'queued' then clock_timestamp() end,
+               cohort_id, state, code, message, coalesce(notes, '{}'),
+               case when state <> 'queued' then clock_timestamp() end,
                case when queued_for = 'true' then defined.mark else queued_for end
         from json_populate_recordset(null::towline.tasks, tasks) with ordinality r left join lateral (
             select tenant_id, case when r.queued_for = 'true' then towline.as_queued(mark) end
@@ -50,6 +51,9 @@ begin
                     where not (gate_waits or gate_is_awaited)),
          gated as (insert into towline.gate_waits select waiter, awaited from pairs where gate_waits or gate_is_awaited)
     insert into towline.gates select waiter, count(*) from pairs where gate_waits group by waiter;
+    if json_array_length(cohorts) > 0 then
+        perform towline.add_cohorts(cohorts);
+    end if;
 
     return towline.admit_batch(ids);
 end $$;

@@ -64,6 +64,12 @@ begin
         return obstacle;
     end if;
 
+    if task.cohort_id is not null then
+        obstacle := towline.awaited_member(task);
+    end if;
+    if obstacle is not null then
+        return case when not towline.is_contested(task) then obstacle end;
+    end if;
     -- With `pending = true` the primary key would do as well, and walk past all that have ended.
     obstacle := coalesce(
         (select prerequisite_id from towline.task_prerequisites p where task_id = task.id and pending >= true
@@ -123,6 +129,9 @@ begin
     end if;
     if task.group_id is not null then
         waiters := towline.free_dependants(task);
+    end if;
+    if task.cohort_id is not null then
+        waiters := waiters || towline.leave_cohort(task);
     end if;
     return waiters || array[
         towline.head_of_line(task.service_id), task.group_id, (select id from towline.next_barrier(task.tenant_id, 0))];

@@ -1,9 +1,11 @@
 -- The members of a group, and the gates at which many of them wait for many others.
 
 -- The services of each group, and the pairs of a service and its dependency that can be reached from them. Either list
--- is cut off one past its limit. It stops after the group with which they have `batch_size` entries together.
+-- is cut off one past its limit. It stops after the group with which they have `batch_size` entries together. It also
+-- has the members' tenant, if that is one, and the tenant and app of each member that has an app.
 create function towline.expand_groups(groups jsonb, most_members integer, most_dependencies integer, batch_size integer)
-returns table (members text[], dependencies json) language plpgsql stable set plan_cache_mode = force_generic_plan as $$
+returns table (members text[], dependencies json, sole_tenant text, apps json)
+language plpgsql stable set plan_cache_mode = force_generic_plan as $$
 declare
     wanted record;
     total integer := 0;
@@ -11,13 +13,16 @@ declare
 begin
     for wanted in
         select * from jsonb_to_recordset(groups) x (listed text[], tenant text, with_open boolean, released boolean,
-                                                    certificate text)
+                                                    certificate text, app text)
     loop
         if wanted.listed is not null then
             members := wanted.listed;
         elsif wanted.certificate is not null then
             members := array(select distinct service_id::text from towline.http_rules
                              where certificate_id = wanted.certificate
+                             order by 1 limit most_members + 1);
+        elsif wanted.app is not null then
+            members := array(select id::text from towline.services where (tenant_id, app) = (wanted.tenant, wanted.app)
                              order by 1 limit most_members + 1);
         elsif wanted.released then
             members := array(
@@ -32,6 +37,15 @@ begin
                        where tenant_id = wanted.tenant and open and wanted.with_open limit most_members + 1)
                 order by 1 limit most_members + 1);
         end if;
+
+        select case when min(owner) = max(owner) then min(owner) end,
+               coalesce(json_agg(json_build_array(id, owner, app)) filter (where app is not null), '[]')
+        into sole_tenant, apps
+        from (select listed.id, s.app,
+                     coalesce(s.tenant_id, (select tenant_id from towline.service_states where service_id = listed.id))
+              from unnest(members[:most_members]) listed (id)
+              left join lateral (select tenant_id, app from towline.services where id = listed.id limit 1) s on true
+             ) found (id, app, owner);
 
         dependencies := '[]';
         reached := 0;
@@ -156,11 +170,11 @@ begin
         where id = any(ids) and towline.has_gone_well(t) is false order by seq));
 end $$;
 
--- The members of a group in their order, with the start of each outcome that was a bad one, or a dry run's.
-create function towline.members_of(group_task text) returns json language plpgsql stable as $$
+-- The members of a group in their order. The first few of each state and code have their message.
+create function towline.members_of(group_task text, most_messages integer) returns json language plpgsql stable as $$
 begin
     return to_json(array(
-        select json_build_object('service_id', service_id, 'state', state, 'code', code,
-                                 'message', case when code is not null or body ? 'dry_run' then left(message, 400) end)
+        select json_build_object('service_id', service_id, 'state', state, 'code', code, 'message', case
+                   when row_number() over (partition by state, code order by seq) <= most_messages then message end)
         from towline.tasks where group_id = group_task order by seq));
 end $$;

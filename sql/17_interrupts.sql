@@ -55,6 +55,8 @@ create function towline.interrupts_of(task towline.tasks) returns jsonb language
 begin
     return jsonb_build_object(
         'cancel', task.cancel_requested,
+        'verdict', (select towline.describe_verdict(c) from towline.cohorts c
+                    where task.cohort_id is not null and id = task.cohort_id),
         'successor', towline.successor(task),
         'contenders', array(
             select jsonb_build_object('id', id, 'type', type, 'body', body, 'queued_for', queued_for)

@@ -1,12 +1,14 @@
 -- What a task records of its service: its program and release before it writes, and its findings afterwards.
 
 -- Keeps the newest `keep` releases, and those that mark the newest `keep` pods: each one's first and last, and the last
--- rollback to it. It also keeps whatever the service may still go back to, or holds back.
+-- rollback to it. It also keeps whatever the service or its app may still go back to, and what it holds back.
 create function towline.prune_releases(state towline.service_states, keep integer) returns void language plpgsql as $$
 begin
     delete from towline.releases where service_id = state.service_id and number <= state.release - keep
         and number is distinct from state.stable
         and not state.withdrawn @> jsonb_build_array(jsonb_build_object('release', number))
+        and number <> all(array(select (releases ->> state.service_id)::integer from towline.app_releases
+                                where tenant_id = state.tenant_id and releases ? state.service_id))
         and number <> (select coalesce(max(number), 0) from towline.releases
                        where service_id = state.service_id and good)
         and number <> all(array(
@@ -150,6 +152,7 @@ begin
     set open = false, collected = true, release = null, candidate = null, stable = null, writes = '[]', withdrawn = '[]'
     where service_id = any(services);
     delete from towline.releases where service_id = any(services);
+    perform towline.forget_app_releases(task);
     -- Nothing that the mirror watches changes when a closed service goes.
     perform towline.store_status((service_id, 'undeploy', 0, 0, now())::towline.observed_status)
     from towline.observed_status where service_id = any(services) and status = 'closed';
@@ -193,6 +196,9 @@ begin
     end if;
     if learned ? 'domains' then
         delete from towline.served_domains where service_id = task.service_id and not learned -> 'domains' ? domain;
+    end if;
+    if learned ? 'withdrawn' then
+        update towline.service_states set withdrawn = learned -> 'withdrawn' where service_id = task.service_id;
     end if;
     if learned ? 'lets_dependants_go' then
         update towline.tasks set lets_dependants_go = true where id = task.id;

@@ -5,16 +5,24 @@ create function towline.cancel_now(target text) returns jsonb language plpgsql a
 declare
     task record;
     successor text;
-    candidates text[] := '{}';
+    candidates text[];
+    spared text[];
 begin
     -- All are locked at once, and in the order that `promote` takes. Otherwise workers would go on
     -- claiming members, and each that ended would hold a connection while it waited for the group.
-    perform from towline.tasks where (id = target or group_id = target) and (finished_at is null) is true
+    perform from towline.tasks
+    where (id = target or group_id = target or id = any(array(
+               select task_id from towline.cohort_members
+               where cohort_id = (select cohort_id from towline.tasks where id = target))))
+      and (finished_at is null) is true
     order by seq for no key update;
-    for task in select id, state, scope, decision is not null as has_decided from towline.tasks
-                where (id = target or group_id = target) and (finished_at is null) is true order by seq desc
+    select * into spared, candidates from towline.cancel_cohorts(target);
+    for task in select id, state, scope, cohort_id, decision is not null as has_decided from towline.tasks
+                where (id = target or group_id = target) and (finished_at is null and id <> all(spared)) is true
+                order by seq desc
     loop
-        if task.state = 'running' or task.scope = 'group' then
+        -- A member of a cohort takes back what it has changed, for which it needs a worker.
+        if task.state = 'running' or task.scope = 'group' or task.cohort_id is not null and task.has_decided then
             update towline.tasks set cancel_requested = true where id = task.id;
             continue;
         end if;

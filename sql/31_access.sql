@@ -24,7 +24,7 @@ begin
             towline.tenants, towline.certificates, towline.services, towline.dependencies, towline.ports, towline.env,
             towline.config_files, towline.volumes, towline.probes, towline.node_selectors, towline.tolerations,
             towline.autoscaling, towline.http_rules, towline.tcp_rules, towline.plugins, towline.plugin_env,
-            towline.endpoints to %I', role);
+            towline.endpoints, towline.apps, towline.app_env to %I', role);
     end if;
 end $$;
 

@@ -10,6 +10,12 @@ declare
 begin
     if tg_table_name = 'services' then
         services := array[old.id, nullif(new.id, old.id)];
+    elsif tg_table_name = 'app_env' then
+        services := array(
+            select id from towline.services s where (tenant_id, app) in ((old.tenant_id, old.app), (new.tenant_id, new.app))
+               and (select written_by from towline.definition_marks where service_id = s.id)
+                   is distinct from pg_current_xact_id()::text
+            order by id);
     else
         services := array[old.service_id, nullif(new.service_id, old.service_id)];
     end if;
@@ -37,7 +43,7 @@ declare
     part text;
 begin
     foreach part in array '{services,dependencies,ports,env,config_files,volumes,probes,node_selectors,tolerations,
-                            autoscaling,http_rules,tcp_rules,plugins,plugin_env,endpoints}'::text[]
+                            autoscaling,http_rules,tcp_rules,plugins,plugin_env,endpoints,app_env}'::text[]
     loop
         -- Sealing changes how a value is stored, and not what is defined.
         execute format($trigger$

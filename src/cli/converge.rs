@@ -108,7 +108,7 @@ fn no_release(service: &str) -> String {
 }
 
 fn group(tenant: Id, services: Option<Vec<Lifecycle>>) -> Task {
-    Task::GroupConverge(Group { tenant_id: Some(tenant), services, if_version: None })
+    Task::GroupConverge(Group { tenant_id: Some(tenant), services, ..Group::default() })
 }
 
 /// Groups of at most `size`, of which none depends on a later one, except within a cycle.

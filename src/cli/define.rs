@@ -47,6 +47,9 @@ fn risks(document: &Document, keys: &Keyring) -> Vec<String> {
 
 fn refuse_fallbacks(document: &Document, keys: &Keyring) -> Result<(), FileError> {
     let opener = Opener::Keys { keys, tenant: &document.tenant.id };
+    for (at, app) in document.apps.iter().enumerate() {
+        fallbacks::check_env(&format!("apps[{at}].env"), &app.env, opener).map_err(|it| document.locate(it))?;
+    }
     for (at, service) in document.services.iter().enumerate() {
         let checked = fallbacks::check(service, opener);
         checked.map_err(|mistake| document.locate(mistake.under(format_args!("services[{at}]"))))?;
@@ -86,6 +89,7 @@ impl Session {
         self.write(path, &mut documents, None).await?;
         let services = service_ids(&documents);
         let mut names = Vec::from_iter(services.iter().map(ToString::to_string));
+        names.extend(documents.iter().flat_map(|document| &document.apps).map(|app| format!("app {}", app.id)));
         let certificates = documents.iter().flat_map(|document| &document.certificates);
         names.extend(certificates.map(|certificate| format!("certificate {}", certificate.id)));
         let summary = if names.is_empty() { "no service".into() } else { text::list(names) };

@@ -42,7 +42,8 @@ impl Draft<'_> {
         containers.filter(|it| self.reason(it, last).is_some()).map(|it| it.image.clone()).collect()
     }
 
-    /// `lookups` has the answers for [`Draft::tags_to_resolve`].
+    /// `lookups` has the answers for [`Draft::tags_to_resolve`]. Any further tag in it is taken as if it were
+    /// always pulled.
     pub fn take_builds(&mut self, lookups: &Lookups, occasion: Occasion) -> Result<(), Outcome> {
         let Some(pod) = &self.release.pod else { return Ok(()) };
         let mut builds = pod.builds.clone();
@@ -52,9 +53,8 @@ impl Draft<'_> {
         let mut notes = Vec::new();
         for container in pod.spec.containers() {
             let image = &container.image;
-            let (Some(reason), Some(lookup)) = (self.reason(container, occasion.last), lookups.get(image)) else {
-                continue;
-            };
+            let Some(lookup) = lookups.get(image) else { continue };
+            let reason = self.reason(container, occasion.last).unwrap_or(Reason::AlwaysPulls);
             let chosen = match lookup {
                 Ok(digest) => resolved(digest, reason, builds.get(image), occasion),
                 Err(cause) => {

@@ -36,7 +36,7 @@ pub fn check(service: &Service, opener: Opener) -> Checked {
     Ok(())
 }
 
-fn check_env(field: &str, env: &[EnvVar], opener: Opener) -> Checked {
+pub fn check_env(field: &str, env: &[EnvVar], opener: Opener) -> Checked {
     for (at, variable) in env.iter().enumerate().filter(|(_, variable)| variable.expand.is_none()) {
         check_value(format_args!("{field}[{at}].value"), &variable.value, variable.sealed, opener)
             .map_err(|mistake| named(mistake, &variable.name))?;

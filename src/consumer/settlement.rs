@@ -18,6 +18,7 @@ use crate::{
     executor::{self, Attempt, Halt, exhausted},
     health::stalls::{Stall, Stalls},
     model::{
+        cohort::Awaited,
         outcome::Outcome,
         task::{Target, Task},
     },
@@ -81,6 +82,7 @@ impl Settlement {
                 postpone(Requeue::Locked, message, jittered(LOCKED_PAUSE, 0, LOCKED_PAUSE)).await
             }
             Err(Halt::Later { reason, delay }) => postpone(Requeue::Waiting, reason, delay).await,
+            Err(Halt::Awaits(awaited)) => self.await_members(task, &awaited).await,
             Err(Halt::HandOver) => {
                 let message = format!("handed over by {}, which is shutting down", self.worker_id);
                 postpone(Requeue::Draining, message, Duration::ZERO).await
@@ -104,10 +106,8 @@ impl Settlement {
         attempt.context.outbox.notify_one();
     }
 
-    async fn finish(&self, attempt: &Attempt<'_>, mut outcome: Outcome, findings: &Findings, began: Instant) -> bool {
-        for text in outcome.notes.iter_mut().chain([&mut outcome.message]) {
-            *text = attempt.presentable(text);
-        }
+    async fn finish(&self, attempt: &Attempt<'_>, outcome: Outcome, findings: &Findings, began: Instant) -> bool {
+        let outcome = attempt.presentable_outcome(outcome);
         if self.persist(attempt.task, || self.conclude(attempt.task, &outcome, findings)).await != Some(true) {
             return false;
         }
@@ -151,6 +151,14 @@ impl Settlement {
         } else {
             tokio::spawn(tokio::time::sleep(until.delay).map(move |()| tickets.issue([ticket])));
         }
+        true
+    }
+
+    async fn await_members(&self, task: &Claimed, awaited: &Awaited) -> bool {
+        let Some(Some(tickets)) = self.persist(task, || self.db.await_members(&task.lease_id, awaited)).await else {
+            return false;
+        };
+        self.tickets.issue(tickets);
         true
     }
 

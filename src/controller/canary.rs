@@ -62,15 +62,22 @@ pub fn decide(base: &Numbered, release: Release, then: Then, notes: Vec<String>,
             Some(Sequel::CanarySteps(further))
         }
     };
-    let way_back = WayBack {
-        was_open: true,
-        previous: Some(base.number),
-        reach: Reach::Canary,
-        await_ready: true,
-        aborts_canary: true,
-    };
-    let program = Program::new(steps, Course::Forward { success, way_back: Some(way_back) }, notes);
+    let program = Program::new(steps, course(base, success), notes);
     Decision::run(Program { sequel, ships, ..program }, Commit::State(Some(Box::new(goal)), record))
+}
+
+fn course(base: &Numbered, success: Outcome) -> Course {
+    let previous = Some(base.number);
+    let way_back = WayBack { was_open: true, previous, reach: Reach::Canary, await_ready: true, aborts_canary: true };
+    Course::Forward { success, way_back: Some(way_back) }
+}
+
+/// Lets a canary that has been through its steps serve for a moment more. `None` without a release.
+pub fn hold_on(situation: &Situation) -> Option<Decision> {
+    let latest = situation.state.current.as_ref()?;
+    let steps = vec![Step::Checkpoint, Step::Hold { seconds: 2 }];
+    let program = Program::new(steps, course(latest, Outcome::succeeded("its canary has served on")), Vec::new());
+    Some(situation.keeping_its_record(Program { sequel: Some(Sequel::CanarySteps(Vec::new())), ..program }, latest))
 }
 
 /// The weights that one step of a canary passes through.

@@ -1,9 +1,10 @@
 //! What a task has decided, and what is recorded with that.
 
+use super::Situation;
 use crate::{
     model::{
         outcome::{Outcome, State},
-        release::{CanaryEnd, Candidate, Release, Withdrawn},
+        release::{CanaryEnd, Candidate, Numbered, Release, Withdrawn},
     },
     rollout::{Carryover, Findings, Goal, Next, Program},
     store::View,
@@ -59,6 +60,8 @@ impl Decision {
     /// Makes this the continuation of the task's earlier programs, whose work the outcome also mentions.
     pub fn after(self, earlier: &Carryover, view: &View) -> Self {
         match self {
+            // The outcome of a member's own work is whole already.
+            _ if matches!(earlier.next, Next::Conclusion(_)) => self,
             Self::Run(mut program, commit) => {
                 for (own, before) in [(&mut program.notes, &earlier.notes), (&mut program.facts, &earlier.facts)] {
                     own.retain(|entry| !before.contains(entry));
@@ -111,6 +114,10 @@ impl Decision {
         self
     }
 
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::End(outcome, _) if !outcome.state.is_good())
+    }
+
     /// What the task would release.
     pub fn release(&self) -> Option<&Release> {
         match self {
@@ -118,6 +125,17 @@ impl Decision {
             Self::Run(_, Commit::State(Some(goal), _)) => Some(&goal.release),
             _ => None,
         }
+    }
+}
+
+impl Situation<'_> {
+    /// For a program that goes on towards the latest release.
+    pub fn keeping_its_record(&self, program: Program, latest: &Numbered) -> Decision {
+        let state = self.state;
+        let candidate = state.candidate.as_ref().map(|it| Candidate { purpose: it.purpose, stable: it.stable.number });
+        let record = Record { candidate, sound_paths: state.sound_paths.clone(), ..Record::default() };
+        let goal = Goal::recorded(latest.clone(), state.open, self.settings);
+        Decision::run(program, Commit::State(Some(Box::new(goal)), record))
     }
 }
 

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::format_1;
-use crate::rollout::{Carryover, Program};
+use crate::rollout::{Carryover, Course, Next, Program};
 
 /// Where an attempt begins, if its task has decided before.
 pub enum Stored {
@@ -16,6 +16,15 @@ pub enum Stored {
 }
 
 impl Stored {
+    /// Whether the task's own work is over, so that all it may still do is go back.
+    pub fn is_concluding(&self) -> bool {
+        match self {
+            Self::Program(program) => matches!(program.course, Course::Back { .. }),
+            Self::Carryover(carryover) => matches!(carryover.next, Next::WayBack(_) | Next::Conclusion(_)),
+            Self::Format1(_) => false,
+        }
+    }
+
     pub fn read(json: &Value) -> serde_json::Result<Self> {
         if json.get("steps").is_some() {
             Deserialize::deserialize(json).map(Self::Program)

@@ -1,14 +1,15 @@
 //! What a group stands for: its members, and the dependencies that order them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 use sqlx::types::Json;
 
 use super::{Db, Result};
 use crate::model::{
+    definition::App,
     name::Id,
-    task::{ApplyRule, Group, Lifecycle, Target, Task},
+    task::{ApplyEnv, ApplyRule, Group, Lifecycle, Rollback, Target, Task},
 };
 
 /// A group is recorded in one transaction, during which no task of the pool can end.
@@ -22,6 +23,19 @@ pub struct Expansion {
     pub members: Vec<Task>,
     /// Pairs of a service and one that goes before it. They may be outside the group.
     pub sequence: Vec<(String, String)>,
+    /// That of all members, if they have only one.
+    pub tenant: Option<Id>,
+    /// By tenant and app, the members that are released as one.
+    pub apps: BTreeMap<(String, String), Vec<String>>,
+}
+
+/// A group, as `towline.expand_groups` finds it.
+struct Found {
+    members: Vec<String>,
+    dependencies: Json<Vec<(String, String)>>,
+    sole_tenant: Option<String>,
+    /// Each has a service, its tenant and its app.
+    apps: Json<Vec<(String, String, String)>>,
 }
 
 /// How `towline.expand_groups` is told of a group.
@@ -34,6 +48,7 @@ struct Request<'a> {
     /// The services that have a release, in place of those that are defined.
     released: bool,
     certificate: Option<&'a Id>,
+    app: Option<&'a Id>,
 }
 
 impl Db {
@@ -44,8 +59,9 @@ impl Db {
             return Ok(Vec::new());
         }
         let requests = Vec::from_iter(groups.iter().map(|group| request(group)));
-        let expand = sqlx::query!(
-            r#"select members as "members!", dependencies as "dependencies!: Json<Vec<(String, String)>>"
+        let expand = sqlx::query_as!(
+            Found,
+            r#"select members as "members!", dependencies as "dependencies!: _", sole_tenant, apps as "apps!: _"
                from towline.expand_groups($1, $2, $3, $4)"#,
             Json(&requests) as _,
             MAX_MEMBERS as i32,
@@ -53,7 +69,7 @@ impl Db {
             BATCH_SIZE as i32
         );
         let rows = self.run(async |db| expand.fetch_all(db).await).await?;
-        Ok(groups.iter().zip(rows).map(|(group, row)| expansion(group, &row.members, row.dependencies.0)).collect())
+        Ok(groups.iter().zip(rows).map(|(group, found)| expansion(group, found)).collect())
     }
 }
 
@@ -66,28 +82,19 @@ fn request(group: &Task) -> Request<'_> {
             with_open: matches!(group, Task::GroupStop(_)),
             released: matches!(group, Task::GroupConverge(_)),
             certificate: None,
+            app: group.app(),
         },
     }
 }
 
 /// The bodies that a group lists, if it does. Of two for one service, the first counts.
 fn listed(group: &Task) -> Option<Vec<&Lifecycle>> {
-    let (Task::GroupStart(Group { services, .. })
-    | Task::GroupStop(Group { services, .. })
-    | Task::GroupUpgrade(Group { services, .. })
-    | Task::GroupConverge(Group { services, .. })) = group
-    else {
-        return None;
-    };
     let mut seen = HashSet::new();
-    Some(services.as_ref()?.iter().filter(|body| seen.insert(&body.service_id)).collect())
+    Some(group.listed_services()?.iter().filter(|body| seen.insert(&body.service_id)).collect())
 }
 
-fn expansion(
-    group: &Task,
-    services: &[String],
-    dependencies: Vec<(String, String)>,
-) -> std::result::Result<Expansion, String> {
+fn expansion(group: &Task, found: Found) -> std::result::Result<Expansion, String> {
+    let Found { members: services, dependencies: Json(dependencies), sole_tenant, apps: Json(apps) } = found;
     if services.len() > MAX_MEMBERS {
         return Err(format!("the group has over {MAX_MEMBERS} members, which is the limit: send it in parts"));
     }
@@ -102,9 +109,35 @@ fn expansion(
     };
     let sequence = match group {
         Task::GroupStop(_) => dependencies.into_iter().map(|(service, dependency)| (dependency, service)).collect(),
+        // Whoever rolls back is in a hurry, and an app that fails goes back side by side too.
+        Task::GroupRollback(_) => Vec::new(),
         _ => dependencies,
     };
-    Ok(Expansion { members: bodies.into_iter().map(|body| member(group, body)).collect(), sequence })
+    let members = Vec::from_iter(bodies.into_iter().map(|body| member(group, body)));
+    let apps = if releases_apps(group) { by_app(&members, apps)? } else { BTreeMap::new() };
+    Ok(Expansion { members, sequence, tenant: sole_tenant.and_then(|id| id.parse().ok()), apps })
+}
+
+fn releases_apps(group: &Task) -> bool {
+    matches!(group, Task::GroupStart(_) | Task::GroupUpgrade(_) | Task::GroupRollback(_) | Task::ApplyEnv(_))
+}
+
+/// A member that names the wrong tenant is rejected alone, and its group learns nothing of the app.
+fn by_app(
+    members: &[Task],
+    found: Vec<(String, String, String)>,
+) -> std::result::Result<BTreeMap<(String, String), Vec<String>>, String> {
+    let named_tenants = BTreeMap::from_iter(members.iter().filter_map(|it| Some((&**it.ids().0?, &**it.ids().1?))));
+    let mut apps = BTreeMap::<_, Vec<_>>::new();
+    for (service, tenant, app) in found {
+        if named_tenants.get(&*service).is_none_or(|named| *named == tenant) {
+            apps.entry((tenant, app)).or_default().push(service);
+        }
+    }
+    match apps.iter().find(|(_, services)| services.len() > App::MOST_MEMBERS) {
+        Some(((_, app), _)) => Err(format!("app {app} has over {} members, which is the limit", App::MOST_MEMBERS)),
+        None => Ok(apps),
+    }
 }
 
 fn member(group: &Task, body: Lifecycle) -> Task {
@@ -117,6 +150,15 @@ fn member(group: &Task, body: Lifecycle) -> Task {
         Task::GroupUpgrade(group) => Task::RollingUpgrade(guarded(body, group)),
         Task::GroupStop(_) => Task::Stop(body),
         Task::GroupConverge(_) => Task::Converge(Target { service_id: body.service_id, tenant_id: body.tenant_id }),
+        Task::GroupRollback(group) => Task::Rollback(Rollback {
+            service_id: body.service_id,
+            tenant_id: body.tenant_id,
+            release: None,
+            secrets: group.secrets,
+        }),
+        Task::ApplyEnv(_) => {
+            Task::ApplyEnv(ApplyEnv { service_id: Some(body.service_id), tenant_id: body.tenant_id, app: None })
+        }
         // The only other group is that of a certificate's users.
         _ => Task::ApplyRule(ApplyRule {
             service_id: Some(body.service_id),

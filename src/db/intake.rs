@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 use sqlx::PgConnection;
 
 use super::{Db, Error, Result, groups::Expansion, ledger::Ticket, parsed, schema};
@@ -12,7 +12,7 @@ use crate::model::{
     keyring::{self, Keyring, Storage},
     message::Message,
     name::Id,
-    order::{Node, Order},
+    order::{self, Node, Order},
     outcome::{Code, Outcome, State},
     task::{Precedence, Scope, Task, TaskType},
 };
@@ -96,6 +96,7 @@ struct Row {
     service_id: Option<Id>,
     tenant_id: Option<Id>,
     group_id: Option<String>,
+    cohort_id: Option<String>,
     event_id: Option<String>,
     username: Option<String>,
     body: Value,
@@ -129,9 +130,10 @@ impl Row {
             service_id: envelope.service_id,
             tenant_id: None,
             group_id: None,
+            cohort_id: None,
             event_id: envelope.event_id,
             username: envelope.user,
-            body: serde_json::json!({}),
+            body: json!({}),
             password: None,
             digest: message.digest(),
             state: State::Rejected,
@@ -306,8 +308,10 @@ async fn record(
             Some(_) => {}
             None => {
                 digests.insert(row.id.clone(), row.digest.clone());
-                if let Some(Expansion { members, sequence }) = expansion {
-                    additions.add_members(row.members(&members, arrival), &sequence);
+                if let Some(expansion) = expansion {
+                    let members = row.members(&expansion.members, arrival);
+                    additions.add_members(&row, members, &expansion);
+                    row.tenant_id = row.tenant_id.or(expansion.tenant);
                 }
                 if task.as_ref().is_ok_and(|task| task.kind() == TaskType::Cancel) {
                     cancels.push(row.id.clone());
@@ -342,14 +346,30 @@ struct Additions {
     barriers: Vec<String>,
     /// Pairs of ids: of what waits, and of what it waits for.
     waits: Vec<(String, String)>,
+    /// As `towline.add_cohorts` takes them.
+    cohorts: Vec<Value>,
 }
 
 impl Additions {
-    fn add_members(&mut self, members: Vec<Row>, sequence: &[(String, String)]) {
+    fn add_members(&mut self, group: &Row, mut members: Vec<Row>, Expansion { sequence, apps, .. }: &Expansion) {
         let task_ids: HashMap<&str, &String> =
             members.iter().filter_map(|row| Some((row.service_id.as_deref()?, &row.id))).collect();
         let services = Vec::from_iter(task_ids.keys().copied());
-        let pairs = Vec::from_iter(sequence.iter().map(|(later, earlier)| (&**later, &**earlier)));
+        let mut pairs = Vec::from_iter(sequence.iter().map(|(later, earlier)| (&**later, &**earlier)));
+        let dependencies = order::Dependencies::new(&pairs);
+        let mut cohort_ids = HashMap::new();
+        // A dry run changes nothing, so its members have nothing to wait for each other with.
+        for ((tenant, app), services) in apps.iter().filter(|_| !group.is_dry_run) {
+            let id = new_id();
+            let services = Vec::from_iter(services.iter().map(String::as_str));
+            let member =
+                |(service, after)| json!({"task_id": task_ids[service], "service_id": service, "after": after});
+            let members = Vec::from_iter(dependencies.among(&services).into_iter().map(member));
+            self.cohorts
+                .push(json!({"id": id, "group_id": group.id, "tenant_id": tenant, "app": app, "members": members}));
+            pairs.extend(order::as_a_cycle(&services));
+            cohort_ids.extend(services.into_iter().map(|service| (service, id.clone())));
+        }
         let order = Order::new(&services, &pairs);
 
         let barrier_ids = Vec::from_iter((0..order.barriers).map(|_| new_id()));
@@ -359,15 +379,19 @@ impl Additions {
         };
         self.waits.extend(order.waits.iter().map(|&(waiter, awaited)| (id_of(waiter), id_of(awaited))));
         self.barriers.extend(barrier_ids);
+        for row in &mut members {
+            row.cohort_id = row.service_id.as_deref().and_then(|service| cohort_ids.remove(service));
+        }
         self.rows.extend(members);
     }
 
     async fn insert(self, db: &mut PgConnection) -> Result<Vec<Ticket>> {
         let take_in = sqlx::query_scalar!(
-            "select towline.take_in($1::text::json, $2, $3::text::json)",
+            "select towline.take_in($1::text::json, $2, $3::text::json, $4::text::json)",
             serde_json::to_string(&self.rows)?,
             &self.barriers,
-            serde_json::to_string(&self.waits)?
+            serde_json::to_string(&self.waits)?,
+            serde_json::to_string(&self.cohorts)?
         );
         // The query has its own copy of the rows, which may have megabytes, so these are freed before the wait.
         drop(self);

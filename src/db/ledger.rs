@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Db, Result, json, parsed, schema};
 use crate::model::{
     body_keys,
+    cohort::Verdict,
     mark::Mark,
     name::Id,
     outcome::{Outcome, State},
@@ -44,6 +45,7 @@ pub struct Claimed {
     pub service_id: Option<Id>,
     pub tenant_id: Option<String>,
     pub group_id: Option<String>,
+    pub cohort_id: Option<String>,
     pub body: Value,
     pub password: Option<String>,
     pub traceparent: Option<String>,
@@ -144,6 +146,8 @@ pub struct Renewed {
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Interrupts {
     pub cancel: bool,
+    /// Of its cohort.
+    pub verdict: Option<Verdict>,
     /// The type and id of a task behind it that always does.
     pub successor: Option<String>,
     pub contenders: Vec<Contender>,
@@ -191,8 +195,12 @@ pub struct Member {
     pub service_id: String,
     pub state: State,
     pub code: Option<String>,
-    /// The start of its outcome, if that was a bad one.
     pub message: Option<String>,
+}
+
+impl Member {
+    /// Of a group's members with the same state and code, only this many have their message.
+    pub const MOST_MESSAGES: usize = 50;
 }
 
 impl Db {
@@ -354,7 +362,11 @@ impl Db {
     }
 
     pub async fn members(&self, group: &str) -> Result<Vec<Member>> {
-        let members = sqlx::query_scalar!(r#"select towline.members_of($1)::text as "json!""#, group);
+        let members = sqlx::query_scalar!(
+            r#"select towline.members_of($1, $2)::text as "json!""#,
+            group,
+            Member::MOST_MESSAGES as i32
+        );
         Ok(serde_json::from_str(&self.run(async |db| members.fetch_one(db).await).await?)?)
     }
 

@@ -1,5 +1,6 @@
 //! All SQL. Queries are checked at compile time; `scripts/prepare-sql` renews the data for that.
 
+pub mod apps;
 pub mod batches;
 pub mod builds;
 pub mod dead_letters;

@@ -148,6 +148,13 @@ impl<'a> Attempt<'a> {
         text::clip(&text::inert(&masking::mask(message, &self.secrets.lock())), 4000)
     }
 
+    pub fn presentable_outcome(&self, mut outcome: Outcome) -> Outcome {
+        for text in outcome.notes.iter_mut().chain([&mut outcome.message]) {
+            *text = self.presentable(text);
+        }
+        outcome
+    }
+
     /// The last lines of a log, likewise, and short enough to quote.
     pub(super) fn quotable(&self, lines: &[String]) -> String {
         let masked = masking::mask_from_midway(&lines.join("\n"), &self.secrets.lock());

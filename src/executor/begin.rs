@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
-    Attempt, Result, commit,
+    Attempt, Result, cohort, commit,
     decide::{Asker, decide},
     dry_run, kept,
     runner::Runner,
@@ -68,7 +68,12 @@ async fn ask_handler<'a>(
     attempt.context.learn_builds(&mut found.service, &found.view);
     let (is_member, queued_for) = (claimed.group_id.is_some(), claimed.queued_for.as_ref());
     let asker = Asker { id: &claimed.lease_id.id, task, is_member, is_dry_run, queued_for };
-    let (program, to_commit) = match decide(attempt, asker, carryover, &found.service, &found.view).await? {
+    let Found { service, view, .. } = &found;
+    let decision = match &claimed.cohort_id {
+        Some(id) => Box::pin(cohort::decide(attempt, id, asker, carryover, service, view)).await?,
+        None => decide(attempt, asker, carryover, service, view).await?,
+    };
+    let (program, to_commit) = match decision {
         decision if is_dry_run => {
             let outcome = Box::pin(dry_run::describe(attempt, decision, found.service.state(), &found.view)).await?;
             return Ok(Beginning::End(outcome, Findings::default()));

@@ -7,6 +7,7 @@
 use super::{
     Attempt, Halt, Result,
     begin::{Beginning, begin},
+    cohort,
     interrupts::{self, Intent},
     registry,
     runner::Ending,
@@ -24,7 +25,7 @@ use crate::{
 /// Runs a task as far as this attempt gets. The findings are to be stored with an outcome.
 pub async fn run(attempt: &Attempt<'_>) -> (Result<Outcome>, Findings) {
     let (mut result, findings) = match read_claim(attempt) {
-        Ok((task, stored)) => run_programs(attempt, &task, stored).await,
+        Ok((task, stored)) => run_own_work(attempt, &task, stored).await,
         Err(halt) => stop_between_programs(attempt, halt, None).await,
     };
     let rebuilds = matches!(attempt.task.r#type.parse(), Ok(TaskType::Converge | TaskType::GroupConverge));
@@ -41,7 +42,24 @@ fn read_claim(attempt: &Attempt<'_>) -> Result<(Task, Option<Stored>)> {
     Ok((task, stored))
 }
 
-async fn run_programs(attempt: &Attempt<'_>, task: &Task, mut stored: Option<Stored>) -> (Result<Outcome>, Findings) {
+/// A member of a cohort doesn't end with its own work. It takes the outcome to one more decision.
+async fn run_own_work(attempt: &Attempt<'_>, task: &Task, stored: Option<Stored>) -> (Result<Outcome>, Findings) {
+    let mut is_concluding = false;
+    match run_programs(attempt, task, stored, &mut is_concluding).await {
+        (Ok(outcome) | Err(Halt::End(outcome)), findings) if attempt.task.cohort_id.is_some() && !is_concluding => {
+            (Err(Box::pin(cohort::conclude(attempt, outcome, findings)).await), Findings::default())
+        }
+        ending => ending,
+    }
+}
+
+async fn run_programs(
+    attempt: &Attempt<'_>,
+    task: &Task,
+    mut stored: Option<Stored>,
+    is_concluding: &mut bool,
+) -> (Result<Outcome>, Findings) {
+    *is_concluding = stored.as_ref().is_some_and(Stored::is_concluding);
     if let Err(halt) = check_cancellation(attempt, task).await {
         return stop_between_programs(attempt, halt, carryover_of(stored.as_ref())).await;
     }
@@ -57,6 +75,7 @@ async fn run_programs(attempt: &Attempt<'_>, task: &Task, mut stored: Option<Sto
             Ending::Task(result, findings) => return (result, findings),
             Ending::Program(left, its_overlay) => (stored, overlay) = (left.map(Stored::Carryover), Some(its_overlay)),
         }
+        *is_concluding = stored.as_ref().is_some_and(Stored::is_concluding);
     }
 }
 
@@ -81,9 +100,10 @@ async fn stop_between_programs(
     halt: Halt,
     carryover: Option<Carryover>,
 ) -> (Result<Outcome>, Findings) {
+    let intent = if attempt.task.cohort_id.is_some() { Intent::NotYet } else { Intent::Unknown };
     let result = match halt {
         Halt::End(outcome) => Ok(outcome),
-        halt if halt.postpones() => interrupts::ask(attempt, Intent::Unknown).await.and_then(|end| end.ok_or(halt)),
+        halt if halt.postpones() => interrupts::ask(attempt, intent).await.and_then(|end| end.ok_or(halt)),
         halt => Err(halt),
     };
     match (result, carryover) {

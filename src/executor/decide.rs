@@ -6,14 +6,19 @@ use jiff::Timestamp;
 
 use super::{
     Attempt, Halt, Result,
-    facts::{borrowed::Borrowed, budgets, endpoints, entrance, imports, room, tags},
+    facts::{borrowed::Borrowed, budgets, endpoints, entrance, imports, refusal, room, tags},
     namespace, read,
 };
 use crate::{
     controller::Decision,
     db::{services::Wanted, snapshot::Snapshot},
     handlers::{self, Answer, Drafts, Facts, Input, Need},
-    model::{mark::Mark, task::Task},
+    model::{
+        cohort::{Move, Seat},
+        mark::Mark,
+        outcome::{Code, Outcome},
+        task::Task,
+    },
     rollout::{Carryover, verdict},
     store::{Owner, View},
 };
@@ -31,14 +36,33 @@ pub struct Asker<'a> {
     pub queued_for: Option<&'a Mark>,
 }
 
+pub enum Turn {
+    Decided(Decision),
+    Moves(Move),
+}
+
 /// It writes nothing, so it can also tell what another task of the same service would do.
 pub async fn decide(
     attempt: &Attempt<'_>,
-    Asker { id: task_id, task, is_member, is_dry_run, queued_for }: Asker<'_>,
+    asker: Asker<'_>,
     carryover: Option<&Carryover>,
     service: &Snapshot,
     view: &View,
 ) -> Result<Decision> {
+    match take_turn(attempt, asker, None, carryover, service, view).await? {
+        Turn::Decided(decision) => Ok(decision),
+        Turn::Moves(_) => Err(Outcome::failed(Code::Internal, "a task of no app has turned to its app").into()),
+    }
+}
+
+pub async fn take_turn(
+    attempt: &Attempt<'_>,
+    Asker { id: task_id, task, is_member, is_dry_run, queued_for }: Asker<'_>,
+    seat: Option<Seat<'_>>,
+    carryover: Option<&Carryover>,
+    service: &Snapshot,
+    view: &View,
+) -> Result<Turn> {
     let settings = &attempt.context.settings;
     // Without the box, its two releases would be a part of every task's state.
     let drafts = &*Box::<Drafts>::default();
@@ -49,6 +73,7 @@ pub async fn decide(
         let input = Input {
             task_id,
             is_member,
+            seat,
             is_dry_run,
             queued_for,
             carryover,
@@ -60,14 +85,22 @@ pub async fn decide(
             drafts,
         };
         match handlers::ask(task, &input) {
-            Answer::Decided(decision) => return Ok(decision),
+            Answer::Decided(decision) => return Ok(Turn::Decided(decision)),
+            Answer::Moves(step) => return Ok(Turn::Moves(step)),
             Answer::Early(reason) => return Err(Halt::Later { reason, delay: EARLY_PAUSE }),
-            Answer::Needs(need) => meet(attempt, need, task_id, service, &mut facts).await?,
+            Answer::Needs(need) => meet(attempt, need, task_id, service, view, &mut facts).await?,
         }
     }
 }
 
-async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, snapshot: &Snapshot, facts: &mut Facts) -> Result {
+async fn meet(
+    attempt: &Attempt<'_>,
+    need: Need,
+    task_id: &str,
+    snapshot: &Snapshot,
+    view: &View,
+    facts: &mut Facts,
+) -> Result {
     let service = &*snapshot.id;
     let db = &attempt.context.db;
     match need {
@@ -148,6 +181,13 @@ async fn meet(attempt: &Attempt<'_>, need: Need, task_id: &str, snapshot: &Snaps
         Need::LaterUpgrade => facts.later_upgrade = Some(db.later_upgrade(task_id).await?),
         Need::Lookups(wanted) => facts.lookups = Some(Box::pin(tags::resolve(attempt, task_id, &wanted)).await?),
         Need::Members => facts.members = Some(db.members(task_id).await?),
+        Need::CohortEnds => facts.cohort_ends = Some(read::cohort_ends(attempt, task_id).await?),
+        Need::App { tenant, app } => facts.has_app = Some(db.has_app(&tenant, &app).await?),
+        Need::AppFault { tenant, app } => facts.app_fault = Some(db.app_fault(&tenant, &app).await?),
+        Need::AppHistory => facts.app_history = Some(db.app_history(task_id).await?),
+        Need::Refusal(trial) => {
+            facts.refusal = Some(Box::pin(refusal::find(attempt, *trial, snapshot.state(), view)).await?);
+        }
         Need::Prerequisites => facts.unmet_prerequisites = Some(db.unmet_prerequisites(task_id).await?),
     }
     Ok(())

@@ -5,7 +5,6 @@ use crate::{
     compose::changes::from_latest,
     controller::{Commit, Decision},
     model::{
-        labels::Part,
         outcome::{Code, Outcome, State},
         release::ServiceState,
         text,
@@ -49,8 +48,7 @@ async fn of_goal(
     view: &View,
 ) -> Result<Outcome> {
     let context = attempt.context;
-    let parts =
-        Vec::from_iter(Part::ALL.iter().copied().filter(|&part| program.steps.iter().any(|it| touches(it, part))));
+    let parts = program.touched_parts();
     let found = preview::differences(&context.cluster, &context.settings, goal, &parts, view, state).await;
     let found = attempt.or_blame(found, "try the changes").await?;
     if !found.refusals.is_empty() {
@@ -71,17 +69,6 @@ async fn of_goal(
         outcome.notes.extend(from_latest(latest.number, &latest.release, &goal.release));
     }
     Ok(outcome)
-}
-
-fn touches(step: &Step, part: Part) -> bool {
-    match step {
-        Step::Apply(parts) | Step::Prune(parts) => parts.contains(&part),
-        Step::Scale { .. } | Step::Shrink { .. } => part == Part::Workload,
-        Step::Bridge(_) | Step::Shift { .. } | Step::DeleteCanaryService => part == Part::Network,
-        // A closed service keeps its claims, and none is made for it.
-        Step::SelectUnwanted => part != Part::Volume,
-        _ => false,
-    }
 }
 
 /// For a program that leads to no release.

@@ -6,6 +6,7 @@ use crate::{
     db,
     leases::lease::Revoked,
     model::{
+        cohort::Awaited,
         outcome::{Code, Outcome},
         text,
     },
@@ -26,6 +27,8 @@ pub enum Halt {
         reason: String,
         delay: Duration,
     },
+    /// It goes back to the head of its line, until those members of its cohort have come far enough.
+    Awaits(Awaited),
     /// The worker is shutting down.
     HandOver,
     LeaseLost,

@@ -17,6 +17,7 @@ use crate::{
     },
     handlers,
     model::{
+        cohort::Verdict,
         mark::Mark,
         outcome::Outcome,
         release::Release,
@@ -31,12 +32,17 @@ use crate::{
 pub enum Intent<'a> {
     /// Nothing, or nothing yet.
     Unknown,
-    /// Whatever follows from its Job. A rollback must wait for that release, or it would go back too far.
-    AfterJob,
+    /// Whatever follows from its Job, or from its app's check. A rollback must wait for that release, or it would go
+    /// back too far.
+    NotYet,
+    /// Whatever this member of an app has been checked for. A rollback must wait for that too.
+    Checked(&'a Task),
     /// The job whose pod has this digest, once it has run. Only an upgrade to another pod ends that.
     OwnJob(&'a Option<String>),
     /// The service's latest release.
     Recorded,
+    /// The same, on its way back.
+    Restored,
     /// Whatever this task would compose now. It waits for its dependencies.
     Postponed(&'a Task),
 }
@@ -74,12 +80,19 @@ pub(super) async fn judge(
     if let Some(successor) = &interrupts.successor {
         return Ok(Some(superseded(successor)));
     }
-    if interrupts.contenders.is_empty() || matches!(intent, Intent::AfterJob) {
+    // A command runs to its end, and so does a way back.
+    if let Some(given_up) = interrupts.verdict.as_ref().and_then(Verdict::given_up)
+        && matches!(intent, Intent::Recorded | Intent::Postponed(_))
+    {
+        return Ok(Some(given_up.outcome()));
+    }
+    if interrupts.contenders.is_empty() || matches!(intent, Intent::NotYet) {
         return Ok(None);
     }
     let postponed = match intent {
-        Intent::Postponed(task) => Some(recompose(attempt, task).await?),
-        Intent::Unknown | Intent::AfterJob | Intent::OwnJob(_) | Intent::Recorded => None,
+        Intent::Postponed(task) => Some(postponed_release(attempt, task).await?),
+        Intent::Checked(task) => recompose(attempt, task).await?.release().cloned(),
+        Intent::Unknown | Intent::NotYet | Intent::OwnJob(_) | Intent::Recorded | Intent::Restored => None,
     };
     for contender in &interrupts.contenders {
         // One that can't be judged now is judged again with the next renewal.
@@ -90,12 +103,16 @@ pub(super) async fn judge(
     Ok(None)
 }
 
-/// A task behind this one may come with a new definition, by which this one has nothing to wait for.
-async fn recompose(attempt: &Attempt<'_>, task: &Task) -> Result<Release> {
+async fn recompose(attempt: &Attempt<'_>, task: &Task) -> Result<Decision> {
     let mut service = attempt.snapshot(Reading::Everything).await?;
     let own = attempt.task;
     kept::restore(attempt, None, &mut service).await?;
-    match would_decide(attempt, &own.lease_id.id, task, own.queued_for.as_ref(), &mut service).await? {
+    would_decide(attempt, &own.lease_id.id, task, own.queued_for.as_ref(), &mut service).await
+}
+
+/// A task behind this one may come with a new definition, by which this one has nothing to wait for.
+async fn postponed_release(attempt: &Attempt<'_>, task: &Task) -> Result<Release> {
+    match recompose(attempt, task).await? {
         Decision::Run(_, Commit::Postponed(release)) => Ok(*release),
         _ => Err(Halt::Later { reason: "it has nothing more to wait for".into(), delay: Duration::ZERO }),
     }
@@ -111,6 +128,9 @@ async fn takes_over(
     let must_differ = task.kind().precedence() == Some(Precedence::IfDifferent);
     // A task that has no way back may be removing the canary already.
     if (must_differ || task.kind() == TaskType::Abort) && matches!(intent, Intent::Unknown) {
+        return Ok(false);
+    }
+    if !must_differ && matches!(intent, Intent::Checked(_)) {
         return Ok(false);
     }
     let db = &attempt.context.db;

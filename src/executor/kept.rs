@@ -26,7 +26,14 @@ pub async fn keep(attempt: &Attempt<'_>, task: &Task, program: &Program, service
     // A restart goes on without a definition that names another image than it was queued for.
     let is_as_queued = claimed.queued_for.iter().zip(&service.mark).all(|(then, now)| then.names_the_same_as(now));
     let is_needed = task.takes_definition() && is_as_queued && program.leads_on_after_a_change();
-    let Some(json) = service.definition_to_keep().filter(|_| is_needed) else { return Ok(()) };
+    // A member of a cohort has stored it with its check.
+    if is_needed && claimed.cohort_id.is_none() { store(attempt, service).await } else { Ok(()) }
+}
+
+/// Stores the definition, if the task has read it whole.
+pub async fn store(attempt: &Attempt<'_>, service: &Snapshot) -> Result {
+    let claimed = attempt.task;
+    let Some(json) = service.definition_to_keep() else { return Ok(()) };
     let tenant = claimed.tenant_id.as_deref().unwrap_or_default();
     if attempt.context.db.keep_definition(&claimed.lease_id, tenant, json).await? {
         Ok(())

@@ -7,6 +7,7 @@
 mod apply;
 mod attempt;
 mod begin;
+mod cohort;
 mod commit;
 mod context;
 mod course;

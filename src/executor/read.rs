@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Attempt, Context, Result, inspect::inspect, occupants};
 use crate::{
     cluster::Query,
+    db::apps::CohortEnd,
     db::snapshot::Reading,
     model::{
         answers::{Answer, Question},
@@ -61,6 +62,20 @@ pub async fn starting_dependencies(attempt: &Attempt<'_>, namespace: &str) -> Re
     let mut starting = db.awaitable(service, &down).await?;
     starting.retain(|id| being_opened.contains(id) || status(&view_of(id), true).status.is_on_its_way_up());
     Ok(starting)
+}
+
+/// The cohorts of a group, with the pods that their apps have now.
+pub async fn cohort_ends(attempt: &Attempt<'_>, group: &str) -> Result<Vec<CohortEnd>> {
+    let mut ends = attempt.context.db.cohorts_of(group).await?;
+    for member in ends.iter_mut().flat_map(|end| &mut end.members) {
+        let Some(namespace) = &member.namespace else { continue };
+        let view = attempt.context.store.view(&Owner::new(namespace, &member.service_id));
+        for side in [view.canary_side(), view] {
+            let staying = side.pods().filter(|(object, pod)| !object.terminating && !pod.ended);
+            member.pods.extend(staying.map(|(_, pod)| pod.revision.clone()));
+        }
+    }
+    Ok(ends)
 }
 
 pub async fn answers(attempt: &Attempt<'_>, questions: Vec<(Key, Question)>) -> Vec<Answer> {

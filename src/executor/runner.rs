@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Attempt, Halt, Result, commit, exhausted,
+    Attempt, Halt, Result, cohort, commit, exhausted,
     interrupts::{self, Intent},
     job::Follower,
     quoting::{self, Masked},
@@ -14,7 +14,14 @@ use super::{
 };
 use crate::{
     handlers,
-    model::{kind::LogSource, outcome::Outcome, run::Cause, task::Task, text},
+    model::{
+        cohort::{Milestone, News},
+        kind::LogSource,
+        outcome::Outcome,
+        run::Cause,
+        task::Task,
+        text,
+    },
     rollout::{self, Action, Carryover, Course, Effect, Findings, Goal, JobEffect, Program, Report, Run, Seen, Wait},
     store::{Owner, View},
 };
@@ -147,9 +154,10 @@ impl<'a> Runner<'a> {
             Course::Preparing => Intent::Postponed(self.task),
             Course::Job(plan) if plan.cause == Cause::Start => Intent::OwnJob(&plan.template),
             Course::Job(plan) if plan.cause == Cause::Check => Intent::Recorded,
-            Course::Job(_) => Intent::AfterJob,
+            Course::Job(_) => Intent::NotYet,
             Course::Forward { way_back: None, .. } => Intent::Unknown,
-            Course::Forward { .. } | Course::Back { .. } => Intent::Recorded,
+            Course::Forward { .. } => Intent::Recorded,
+            Course::Back { .. } => Intent::Restored,
         }
     }
 
@@ -172,7 +180,10 @@ impl<'a> Runner<'a> {
 
     async fn let_dependants_go(&self) -> Result<Report> {
         let Attempt { context, task, issue, .. } = self.attempt;
-        if task.group_id.is_some() {
+        if task.cohort_id.is_some() {
+            // Dependants outside its app wait for the verdict.
+            Box::pin(cohort::tell(self.attempt, News::reached(Milestone::Serving, None), None)).await?;
+        } else if task.group_id.is_some() {
             issue(context.db.let_dependants_go(&task.lease_id).await?.ok_or(Halt::LeaseLost)?);
         }
         Ok(Report::Done)

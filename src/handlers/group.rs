@@ -1,7 +1,7 @@
 //! Groups. Intake has already made their members tasks of their own; a group itself runs last,
 //! and only sums them up.
 
-use super::{Input, Need, Result, Undecided};
+use super::{Input, Need, Result, Undecided, app};
 use crate::{
     db::ledger::Member,
     model::{
@@ -11,19 +11,20 @@ use crate::{
     },
 };
 
-/// A group's dry run repeats what this many of its members say.
-const MOST_PREVIEWS: usize = 50;
+/// An outcome names the causes of no more members than this.
+const MOST_CAUSES: usize = 10;
 
 pub fn decide(input: &Input, task: &Task) -> Result {
     let members = Need::Members.met_by(&input.facts.members)?;
     if input.is_dry_run && !members.is_empty() && members.iter().all(|member| member.state.is_good()) {
-        let notes = members.iter().take(MOST_PREVIEWS).map(describe).collect();
+        let notes = members.iter().take(Member::MOST_MESSAGES).map(describe).collect();
         let message =
             format!("the task of each of {} says what it would change", text::count(members.len(), "service"));
         return Ok(Outcome { notes, ..Outcome::skipped(message) }.into());
     }
     if !members.is_empty() {
-        return Ok(sum_up(members).into());
+        let outcome = app::summary::add(sum_up(members), Need::CohortEnds.met_by(&input.facts.cohort_ends)?);
+        return Ok(with_causes(outcome, members, task).into());
     }
     if let Task::ApplyRule(ApplyRule { certificate_id: Some(id), .. }) = task
         && !*Need::Certificate(id.clone()).met_by(&input.facts.has_certificate)?
@@ -32,6 +33,11 @@ pub fn decide(input: &Input, task: &Task) -> Result {
     }
     if let (_, Some(tenant)) = task.ids() {
         input.require_tenant(tenant)?;
+        if let Some(app) = task.app()
+            && !*(Need::App { tenant: tenant.clone(), app: app.clone() }).met_by(&input.facts.has_app)?
+        {
+            return Err(Outcome::failed(Code::AppNotFound, format!("tenant {tenant} has no app {app}")).into());
+        }
     }
     Err(Outcome::skipped("it concerns no service").into())
 }
@@ -62,31 +68,54 @@ fn names(members: &[Member], matches: impl Fn(&Member) -> bool) -> Option<String
 
 fn describe(member: &Member) -> String {
     let headline = text::headline(member.message.as_deref().unwrap_or_default());
-    format!("{} {}: {}", member.service_id, member.state, text::clip(headline, 300))
+    format!("{} {}: {}", member.service_id, member.state, headline)
 }
 
 fn sum_up(members: &[Member]) -> Outcome {
     let count = |state| members.iter().filter(|member| member.state == state).count();
-    let is_held_back = |member: &Member| member.code == Some(Code::DependencyFailed.to_string());
-    let unsuccessful = members.iter().filter(|member| !member.state.is_good() && !is_held_back(member));
-    let causes = unsuccessful.take(10).map(describe);
-    let notes = causes.chain(names(members, is_held_back).map(|names| format!("held back: {names}")));
-
     let changed = count(State::Succeeded);
     let unchanged = count(State::Skipped);
     let tally = format!("{} of {} done", changed + unchanged, text::count(members.len(), "service"));
     let failed = members.iter().any(|member| {
-        matches!(member.state, State::Failed | State::TimedOut | State::Rejected) && !is_held_back(member)
+        matches!(member.state, State::Failed | State::TimedOut | State::Rejected)
+            && !has_code(member, Code::DependencyFailed)
     });
     if failed {
-        Outcome::failed(Code::MembersFailed, tally).and(notes)
+        Outcome::failed(Code::MembersFailed, tally)
     } else if count(State::Cancelled) > 0 {
-        Outcome::cancelled(tally).and(notes)
+        Outcome::cancelled(tally)
     } else if count(State::Superseded) > 0 {
-        Outcome::superseded(tally).and(notes)
+        Outcome::superseded(tally)
     } else if changed == 0 {
         Outcome::skipped(format!("nothing to change in {}", text::count(unchanged, "service")))
     } else {
         Outcome::succeeded(tally)
     }
+}
+
+fn has_code(member: &Member, code: Code) -> bool {
+    member.code == Some(code.to_string())
+}
+
+/// Adds the members that went wrong by themselves, and the last lines that the first of them quotes.
+fn with_causes(outcome: Outcome, members: &[Member], task: &Task) -> Outcome {
+    if let (Task::GroupRollback(_), State::Skipped) = (task, outcome.state) {
+        return outcome.and(members.first().and_then(|member| member.message.as_ref()));
+    }
+    let is_held_back = |member: &Member| has_code(member, Code::DependencyFailed);
+    let is_cause =
+        |member: &&Member| !member.state.is_good() && !is_held_back(member) && !has_code(member, Code::AppRolledBack);
+    let mut causes = Vec::from_iter(members.iter().filter(is_cause));
+    // A failure says more than what it has cut short.
+    causes.sort_by_key(|member| matches!(member.state, State::Superseded | State::Cancelled));
+    causes.truncate(MOST_CAUSES);
+    let held_back = names(members, is_held_back).map(|names| format!("held back: {names}"));
+    let mut outcome = outcome.and(causes.iter().copied().map(describe).chain(held_back));
+    let quoting =
+        causes.iter().find_map(|member| Some((&member.service_id, member.message.as_ref()?.split_once('\n')?.1)));
+    if let Some((service, lines)) = quoting {
+        let whose = if causes.len() > 1 { format!("; the log is that of {service}") } else { String::new() };
+        outcome.message += &format!("{whose}{}\n{lines}", text::LOG_FOLLOWS);
+    }
+    outcome
 }

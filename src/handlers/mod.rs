@@ -6,6 +6,7 @@
 //! It is asked again whenever a program ends that doesn't end the task, with that program's [`Carryover`].
 
 mod abort;
+mod app;
 mod apply_env;
 mod apply_plugin_config;
 mod apply_registry_auth_secret;
@@ -35,13 +36,14 @@ use self::shared::{
 };
 pub use self::shared::{
     drafts::Drafts,
-    facts::{Facts, Need, Tags},
+    facts::{Facts, Need, Tags, Trial},
     input::Input,
 };
 use crate::{
     controller::{Decision, clean_up, job, policy},
     db::snapshot::Reading,
     model::{
+        cohort::Move,
         outcome::{Code, Outcome},
         task::{ApplyRule, Lifecycle, Task},
     },
@@ -55,10 +57,30 @@ pub enum Answer {
     Needs(Need),
     /// The task's turn has not come after all.
     Early(String),
+    /// Only a member of a cohort answers so.
+    Moves(Move),
 }
 
 pub fn ask(task: &Task, input: &Input) -> Answer {
-    let result = match input.carryover.map(|carryover| &carryover.next) {
+    let result = match input.seat {
+        Some(seat) => app::decide(task, input, seat),
+        None => ask_own_handler(task, input),
+    };
+    let decision = match result {
+        Ok(decision) => decision,
+        Err(Undecided::Ends(outcome)) => outcome.into(),
+        Err(Undecided::Needs(need)) => return Answer::Needs(need),
+        Err(Undecided::Early(reason)) => return Answer::Early(reason),
+        Err(Undecided::Moves(step)) => return Answer::Moves(step),
+    };
+    Answer::Decided(match input.carryover {
+        Some(earlier) => decision.after(earlier, input.view),
+        None => decision,
+    })
+}
+
+fn ask_own_handler(task: &Task, input: &Input) -> Result {
+    match input.carryover.map(|carryover| &carryover.next) {
         None | Some(Next::Sequel(Sequel::OwnChange)) => check_guards(task, input).and_then(|()| decide(task, input)),
         // An upgrade whose canary stands has passed them.
         Some(Next::Sequel(Sequel::CanarySteps(_) | Sequel::RestOfUpgrade)) => decide(task, input),
@@ -66,18 +88,9 @@ pub fn ask(task: &Task, input: &Input) -> Answer {
             decide(&Task::ApplyRule(ApplyRule { service_id: task.ids().0.cloned(), ..ApplyRule::default() }), input)
         }
         Some(Next::WayBack(failure)) => way_back::decide(input, failure),
+        Some(Next::Conclusion(_)) => Err(Outcome::failed(Code::Internal, "the task has lost its app").into()),
         Some(Next::Check(program)) => check::decide(input, program),
-    };
-    let decision = match result {
-        Ok(decision) => decision,
-        Err(Undecided::Ends(outcome)) => outcome.into(),
-        Err(Undecided::Needs(need)) => return Answer::Needs(need),
-        Err(Undecided::Early(reason)) => return Answer::Early(reason),
-    };
-    Answer::Decided(match input.carryover {
-        Some(earlier) => decision.after(earlier, input.view),
-        None => decision,
-    })
+    }
 }
 
 /// The guards that every task has.
@@ -103,10 +116,12 @@ fn decide(task: &Task, input: &Input) -> Result {
         Task::VerticalScaling(body) => vertical_scaling::decide(input, body),
         Task::ApplyRule(body) if body.service_id.is_some() => apply_rule::decide(input, body),
         Task::ApplyPluginConfig(_) => apply_plugin_config::decide(input),
-        Task::ApplyEnv(_) => apply_env::decide(input),
+        Task::ApplyEnv(body) if body.service_id.is_some() => apply_env::decide(input),
         Task::Refreshhpa(_) => refreshhpa::decide(input),
         Task::Rollback(body) => rollback::decide(input, body),
         Task::ApplyRule(_)
+        | Task::ApplyEnv(_)
+        | Task::GroupRollback(_)
         | Task::GroupStart(_)
         | Task::GroupStop(_)
         | Task::GroupUpgrade(_)
@@ -130,7 +145,9 @@ fn decide(task: &Task, input: &Input) -> Result {
 /// How much of its service a task reads to decide.
 pub fn reading(task: &Task, carryover: Option<&Carryover>) -> Reading {
     match carryover.map(|carryover| &carryover.next) {
-        Some(Next::WayBack(_) | Next::Check(_) | Next::Sequel(Sequel::CanarySteps(_))) => Reading::Release,
+        Some(Next::WayBack(_) | Next::Check(_) | Next::Conclusion(_) | Next::Sequel(Sequel::CanarySteps(_))) => {
+            Reading::Release
+        }
         Some(Next::Sequel(Sequel::OwnChange | Sequel::RestOfUpgrade | Sequel::RulesOfSiblings)) | None => {
             first_reading(task)
         }
@@ -160,6 +177,7 @@ fn first_reading(task: &Task) -> Reading {
         Task::GroupStart(_)
         | Task::GroupStop(_)
         | Task::GroupUpgrade(_)
+        | Task::GroupRollback(_)
         | Task::GroupConverge(_)
         | Task::ApplyRegistryAuthSecret(_)
         | Task::ApplyTenant(_)

@@ -1,7 +1,7 @@
 //! `rollback`: brings back the pod and config of an earlier release. Replicas, autoscaling,
 //! routes, sizes of volumes and endpoints stay as they are, and so do secrets, unless they are asked for.
 
-use super::{Input, Need, Result};
+use super::{Input, Need, Result, app};
 use crate::{
     compose::running_secrets::{self, Secrets},
     controller::{
@@ -10,6 +10,7 @@ use crate::{
     },
     db::services::Historic,
     model::{
+        cohort::Restored,
         outcome::{Code, Outcome},
         release::{Purpose, Release},
         task::Rollback,
@@ -22,6 +23,9 @@ use crate::{
 const REMEDY: &str = "`secrets: true` (`--secrets`) brings the earlier ones back";
 
 pub fn decide(input: &Input, body: &Rollback) -> Result {
+    if input.is_member {
+        return with_its_app(input, body);
+    }
     let base = input.require_pods()?;
     let situation = input.situation();
     // The latest change is then an upgrade that has got no further than its canary.
@@ -47,6 +51,25 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
             default_target(history)?
         }
     };
+    restore(input, body, base, number)
+}
+
+/// For a member of a `group_rollback`. A closed one goes back too, or its next start would have another build.
+fn with_its_app(input: &Input, body: &Rollback) -> Result {
+    let Restored { app, own } = app::rollback::target(input)??;
+    let Some(base) = input.base().filter(|base| base.pod.is_some()) else {
+        return Err(Outcome::skipped("the service has no release with a pod").into());
+    };
+    let number = own.ok_or_else(|| Outcome::skipped(format!("it was not in release {app} of its app, and stays")))?;
+    let found = Need::Release(number).met_by(&input.facts.release)?;
+    let is_in_force = base.canary.is_none() && !input.situation().has_unproven_pods();
+    if is_in_force && found.as_ref().is_some_and(|found| found.release.runs_the_same_as(base)) {
+        return Err(Outcome::skipped(format!("it has the pods that it had in release {app} of its app")).into());
+    }
+    restore(input, body, base, number)
+}
+
+fn restore(input: &Input, body: &Rollback, base: &Release, number: i32) -> Result {
     let found = Need::Release(number).met_by(&input.facts.release)?;
     let Some(target) = found.as_ref().filter(|found| found.release.pod.is_some()) else {
         let message =
@@ -82,7 +105,11 @@ pub fn decide(input: &Input, body: &Rollback) -> Result {
     notes.extend(note_on_ports(&release, base));
     let mut proposal = Proposal::new(release, reach, format!("rolled back to release {number}"), notes);
     proposal.success.rolled_back_to = Some(number);
-    input.change(Proposal { source: Source::Release(number), ..proposal })
+    proposal.source = Source::Release(number);
+    if !input.service.state().open {
+        proposal = Proposal { reach: Reach::Nothing, open: false, await_ready: false, ..proposal };
+    }
+    input.change(proposal)
 }
 
 fn note_on_ports(release: &Release, base: &Release) -> Option<String> {

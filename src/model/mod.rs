@@ -2,9 +2,11 @@
 
 pub mod address;
 pub mod answers;
+pub mod app_builds;
 pub mod body_keys;
 pub mod certificate;
 pub mod cluster_addresses;
+pub mod cohort;
 pub mod configs;
 pub mod definition;
 pub mod digest;

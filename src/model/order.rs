@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use petgraph::{algo::kosaraju_scc, graphmap::DiGraphMap};
+use petgraph::{
+    algo::kosaraju_scc,
+    graphmap::DiGraphMap,
+    visit::{Dfs, Walker},
+};
 
 /// Up to this many members are waited for one by one, so that an outcome can name each that failed.
 const WIDEST_WAIT: usize = 8;
@@ -70,6 +74,34 @@ impl<'a> Order<'a> {
         self.barriers += 1;
         self.waits.extend(nodes.into_iter().map(|node| (barrier, node)));
         BTreeSet::from([barrier])
+    }
+}
+
+/// Pairs that make these members go together: after all that any of them waits for, and before all that waits for any.
+pub fn as_a_cycle<'a>(members: &[&'a str]) -> Vec<(&'a str, &'a str)> {
+    members.iter().copied().zip(members.iter().copied().cycle().skip(1)).collect()
+}
+
+pub struct Dependencies<'a>(DiGraphMap<&'a str, ()>);
+
+impl<'a> Dependencies<'a> {
+    pub fn new(pairs: &[(&'a str, &'a str)]) -> Self {
+        Self(pairs.iter().copied().collect())
+    }
+
+    /// Each of the members with those of them that go before it, and after all of those. A cycle has no order.
+    pub fn among(&self, members: &[&'a str]) -> Vec<(&'a str, Vec<&'a str>)> {
+        let reached_from = |member: &'a str| -> BTreeSet<&str> {
+            let walk = self.0.contains_node(member).then(|| Dfs::new(&self.0, member).iter(&self.0));
+            walk.into_iter().flatten().filter(|service| members.contains(service)).collect()
+        };
+        let reached: HashMap<_, _> = members.iter().map(|&member| (member, reached_from(member))).collect();
+        let before =
+            |member| reached[member].iter().copied().filter(|other| !reached[other].contains(member)).collect();
+        let mut ordered: Vec<(&str, Vec<&str>)> = members.iter().map(|&member| (member, before(member))).collect();
+        // A member has all that its dependencies have before them, and those too.
+        ordered.sort_by_key(|(member, before)| (before.len(), *member));
+        ordered
     }
 }
 

@@ -32,12 +32,14 @@ pub enum Task {
     ApplyRule(ApplyRule),
     ApplyPluginConfig(Target),
     /// Takes only the variables and config files, and runs no release command.
-    ApplyEnv(Target),
+    ApplyEnv(ApplyEnv),
     Refreshhpa(Target),
     Rollback(Rollback),
     GroupStart(Group),
     GroupStop(Group),
     GroupUpgrade(Group),
+    /// Brings back an earlier release of an app, for all of its members or for none.
+    GroupRollback(GroupRollback),
     ApplyRegistryAuthSecret(RegistryAuth),
     ServiceGc(Target),
     DeleteTenant(TenantTarget),
@@ -165,10 +167,31 @@ pub struct Rollback {
     pub secrets: bool,
 }
 
-/// Needs `services`, or a `tenant_id` alone for all of that tenant's.
+/// Needs a `service_id`, or a `tenant_id` with an `app` for all of that app's members.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ApplyEnv {
+    pub service_id: Option<Id>,
+    pub tenant_id: Option<Id>,
+    pub app: Option<Id>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GroupRollback {
+    pub tenant_id: Id,
+    pub app: Id,
+    /// By default, the app's newest good release whose pods differ.
+    pub release: Option<i32>,
+    /// Also brings back that release's secrets. By default, the running ones stay.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(with = "Option<bool>")]
+    pub secrets: bool,
+}
+
+/// Needs `services`, or a `tenant_id` with an `app` for its members, or a `tenant_id` alone for all of that tenant's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Group {
     pub tenant_id: Option<Id>,
+    pub app: Option<Id>,
     pub services: Option<Vec<Lifecycle>>,
     /// For each member that has none of its own.
     pub if_version: Option<String>,
@@ -259,6 +282,7 @@ impl TaskType {
             | Self::GroupStart
             | Self::GroupStop
             | Self::GroupUpgrade
+            | Self::GroupRollback
             | Self::GroupConverge
             | Self::ApplyRegistryAuthSecret
             | Self::ApplyTenant
@@ -299,6 +323,7 @@ impl Task {
             TaskType::GroupStart => Self::GroupStart(typed(body)?),
             TaskType::GroupStop => Self::GroupStop(typed(body)?),
             TaskType::GroupUpgrade => Self::GroupUpgrade(typed(body)?),
+            TaskType::GroupRollback => Self::GroupRollback(typed(body)?),
             TaskType::ApplyRegistryAuthSecret => Self::ApplyRegistryAuthSecret(typed(body)?),
             TaskType::ServiceGc => Self::ServiceGc(typed(body)?),
             TaskType::DeleteTenant => Self::DeleteTenant(typed(body)?),
@@ -316,6 +341,9 @@ impl Task {
         }
         if !task.takes_definition() && task.required_version().is_some() {
             return Err(format!("body.if_version: with `current`, a {kind} takes no version from SQL"));
+        }
+        if task.app().is_some() && (task.ids().0.is_some() || task.listed_services().is_some()) {
+            return Err("body.app: give either this, or the services by their ids".into());
         }
         match task.missing() {
             Some(fields) => Err(format!("body: missing {fields}")),
@@ -335,6 +363,10 @@ impl Task {
 
     fn missing(&self) -> Option<&'static str> {
         match self {
+            _ if self.app().is_some() && self.ids().1.is_none() => Some("`tenant_id`, which an `app` needs"),
+            Self::ApplyEnv(ApplyEnv { service_id: None, app: None, .. }) => {
+                Some("`service_id`, or `tenant_id` with `app`")
+            }
             Self::ApplyRule(ApplyRule { service_id: None, certificate_id: None, .. }) => {
                 Some("`service_id` or `certificate_id`")
             }
@@ -409,7 +441,6 @@ impl Task {
                 (Some(&body.service_id), body.tenant_id.as_ref())
             }
             Self::ApplyPluginConfig(body)
-            | Self::ApplyEnv(body)
             | Self::Refreshhpa(body)
             | Self::ServiceGc(body)
             | Self::Converge(body)
@@ -421,12 +452,36 @@ impl Task {
             Self::Canary(body) => (Some(&body.service_id), body.tenant_id.as_ref()),
             Self::Abort(body) => (Some(&body.service_id), body.tenant_id.as_ref()),
             Self::ApplyRule(body) => (body.service_id.as_ref(), body.tenant_id.as_ref()),
+            Self::ApplyEnv(body) => (body.service_id.as_ref(), body.tenant_id.as_ref()),
+            Self::GroupRollback(body) => (None, Some(&body.tenant_id)),
             Self::GroupStart(body) | Self::GroupStop(body) | Self::GroupUpgrade(body) | Self::GroupConverge(body) => {
                 (None, body.tenant_id.as_ref())
             }
             Self::Cancel(body) => (None, body.tenant_id.as_ref()),
             Self::ApplyRegistryAuthSecret(body) => (None, Some(&body.tenant_id)),
             Self::DeleteTenant(body) | Self::ApplyTenant(body) => (None, Some(&body.tenant_id)),
+        }
+    }
+
+    /// The app whose members it stands for.
+    pub fn app(&self) -> Option<&Id> {
+        match self {
+            Self::ApplyEnv(body) => body.app.as_ref(),
+            Self::GroupRollback(body) => Some(&body.app),
+            _ => self.group()?.app.as_ref(),
+        }
+    }
+
+    pub fn listed_services(&self) -> Option<&[Lifecycle]> {
+        self.group()?.services.as_deref()
+    }
+
+    fn group(&self) -> Option<&Group> {
+        match self {
+            Self::GroupStart(body) | Self::GroupStop(body) | Self::GroupUpgrade(body) | Self::GroupConverge(body) => {
+                Some(body)
+            }
+            _ => None,
         }
     }
 
@@ -443,7 +498,7 @@ impl Task {
 
 impl Group {
     pub fn of(services: impl IntoIterator<Item = Id>) -> Self {
-        Self { tenant_id: None, services: Some(services.into_iter().map(Lifecycle::of).collect()), if_version: None }
+        Self { services: Some(services.into_iter().map(Lifecycle::of).collect()), ..Self::default() }
     }
 }
 

@@ -87,6 +87,16 @@ pub fn preparation_digest(release: &Release, salt: &str) -> Option<String> {
     Some(if command.is_empty() { template } else { digest::of_json(&(template, command), 16) })
 }
 
+/// Equal for the release commands of two services, if one run does for both. `None` without such a command.
+pub fn command_digest(release: &Release, salt: &str) -> Option<String> {
+    let pod = release.pod.as_ref().filter(|_| !release.commands.release.is_empty())?;
+    let PodSpec { main, files, .. } = &pod.spec;
+    // What it writes to a service's own volume is there for no other.
+    let owner = volumes::persistent(release).next().map(|_| &release.identity.service_id);
+    let build = (&main.image, pod.digest_of(&main.image));
+    Some(digest::of_json(&(salt, &release.commands.release, build, &main.env, files, owner), 16))
+}
+
 /// `None` for a release without a pod.
 pub fn one_off(
     release: &Release,

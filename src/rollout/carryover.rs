@@ -28,6 +28,15 @@ pub enum Next {
     WayBack(Box<Failure>),
     /// A program whose cursor is at a check. The task runs that, and then goes on with the program.
     Check(Box<Program>),
+    Conclusion(Box<Conclusion>),
+}
+
+/// The own work of a cohort's member is over, and what becomes of it depends on the others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Conclusion {
+    pub outcome: Outcome,
+    /// As in a [`Failure`].
+    pub withheld: Findings,
 }
 
 /// A change that has failed, with all that the way back must know of its program.
@@ -71,10 +80,17 @@ impl Carryover {
         Some(Self { next: Next::Sequel(sequel), notes: program.notes.clone(), facts, stragglers })
     }
 
+    /// For a member of a cohort, with the findings that hold whatever the verdict is.
+    pub fn of_own_work(outcome: Outcome, mut findings: Findings) -> (Findings, Self) {
+        let withheld = Findings { domains: findings.domains.take(), ..Findings::default() };
+        let next = Next::Conclusion(Box::new(Conclusion { outcome, withheld }));
+        (findings, Self { next, notes: Vec::new(), facts: Vec::new(), stragglers: Stragglers::default() })
+    }
+
     /// Words from the cluster, which are to be masked before this is stored.
     pub fn quotation_mut(&mut self) -> Option<&mut String> {
         match &mut self.next {
-            Next::Sequel(_) => None,
+            Next::Sequel(_) | Next::Conclusion(_) => None,
             Next::WayBack(failure) => Some(&mut failure.outcome.message),
             Next::Check(program) => Some(&mut program.verdict_mut()?.as_mut()?.message),
         }
@@ -85,6 +101,8 @@ impl Carryover {
         let (outcome, findings) = match self.next {
             Next::Sequel(_) | Next::Check(_) => (reason, Findings::default()),
             Next::WayBack(failure) => (unfinished_way_back(&failure.outcome, &reason), failure.withheld),
+            Next::Conclusion(own) if own.outcome.state.is_good() => (reason.and([own.outcome.message]), own.withheld),
+            Next::Conclusion(own) => (unfinished_way_back(&own.outcome, &reason), own.withheld),
         };
         (outcome.and(self.facts).noting(self.notes), findings)
     }

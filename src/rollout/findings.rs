@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::release::Write;
+use crate::model::release::{Withdrawn, Write};
 
 /// They are committed when the program ends, however it does, and whether or not its task goes on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,9 @@ pub struct Findings {
     pub domains: Option<Vec<String>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub names_are_free: bool,
+    /// What counts as rolled back from now on, if that changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub withdrawn: Option<Vec<Withdrawn>>,
     /// The task was superseded in a way that holds back no other member of its group.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub lets_dependants_go: bool,

@@ -49,7 +49,7 @@ pub use self::{
     action::Action,
     advance::{advance, has_work},
     canary::is_up as canary_is_up,
-    carryover::{Carryover, Failure, Next, Setback},
+    carryover::{Carryover, Conclusion, Failure, Next, Setback},
     diagnosis::frees_room,
     effect::{Effect, JobEffect, Report, Wait},
     events::{Event, Inquiry, Warning},

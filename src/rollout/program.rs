@@ -383,6 +383,11 @@ impl Program {
         self.steps.iter().any(|step| matches!(step, Step::Check { .. }))
     }
 
+    /// The parts whose objects it may write or delete.
+    pub fn touched_parts(&self) -> Vec<Part> {
+        Part::ALL.iter().copied().filter(|&part| self.steps.iter().any(|step| step.touches(part))).collect()
+    }
+
     /// For [`Effect::Checkpoint`](super::Effect::Checkpoint).
     pub fn move_cursor(&mut self, cursor: usize, waited: Duration, stragglers: &Stragglers) {
         self.cursor = cursor;
@@ -466,6 +471,17 @@ impl Program {
 impl Step {
     pub fn awaits_stable_side(&self) -> bool {
         matches!(self, Self::AwaitReady | Self::AwaitCount)
+    }
+
+    fn touches(&self, part: Part) -> bool {
+        match self {
+            Self::Apply(parts) | Self::Prune(parts) => parts.contains(&part),
+            Self::Scale { .. } | Self::Shrink { .. } => part == Part::Workload,
+            Self::Bridge(_) | Self::Shift { .. } | Self::DeleteCanaryService => part == Part::Network,
+            // A closed service keeps its claims, and none is made for it.
+            Self::SelectUnwanted => part != Part::Volume,
+            _ => false,
+        }
     }
 
     /// Whether it ties the Services to one revision. Only a task that applies everything undoes that.

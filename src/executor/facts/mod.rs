@@ -7,5 +7,6 @@ pub mod dns;
 pub mod endpoints;
 pub mod entrance;
 pub mod imports;
+pub mod refusal;
 pub mod room;
 pub mod tags;

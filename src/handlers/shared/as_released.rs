@@ -25,8 +25,8 @@ pub fn if_a_rollback_holds(input: &Input, body: &Lifecycle, pods: Pods) -> Resul
     let named = image_and_version(Some(&withdrawn.image), withdrawn.version.as_deref());
     let remedy = "an upgrade ships it again, and `apply_env` only its variables";
     let differences = left_out(input, body, pods)?.map(|changes| format!(", which differs in its {changes}"));
-    let remedy =
-        format!("SQL still has release {} ({named}){}; {remedy}", withdrawn.release, differences.unwrap_or_default());
+    let named = withdrawn.release.map_or(named.clone(), |number| format!("release {number} ({named})"));
+    let remedy = format!("SQL still has {named}{}; {remedy}", differences.unwrap_or_default());
     if body.if_version.is_some() && input.base().is_some_and(|stable| stable.version != body.if_version) {
         let message = format!("the task is for a version that was rolled back: {remedy}");
         return Err(Outcome::failed(Code::VersionMismatch, message).into());
@@ -57,7 +57,8 @@ fn withdrawn_in_sql<'a>(input: &Input<'a>, body: &Lifecycle, pods: Pods) -> Resu
         return Ok(Some(withdrawn));
     }
     // The rollback has changed neither of the two, so only the whole pod can tell.
-    let Some(found) = Need::Release(withdrawn.release).met_by(&input.facts.release)? else { return Ok(None) };
+    let Some(number) = withdrawn.release else { return Ok(None) };
+    let Some(found) = Need::Release(number).met_by(&input.facts.release)? else { return Ok(None) };
     let rolled_back = found.release.promoted().filter(|_| withdrawn.is_canary).unwrap_or(found.release.clone());
     let defined = composition::draft(input, &definition, body, pods)?.release;
     // What `apply_env` and `vertical_scaling` have released since is no change to what was rolled back.

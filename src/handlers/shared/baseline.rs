@@ -8,6 +8,7 @@ use crate::{
     controller::{Commit, Decision},
     model::{
         answers::{self, Question},
+        cohort::Milestone,
         release::Release,
     },
     rollout::{Course, Step},
@@ -19,7 +20,10 @@ const MOST_PODS: usize = 3;
 /// Gives a program that watches new pods the questions that they must not answer with a 5xx. A rollback gets none.
 pub fn add(mut decision: Decision, input: &Input) -> Result {
     let Decision::Run(program, Commit::State(Some(goal), record)) = &mut decision else { return Ok(decision) };
-    if record.restores.is_some() || !matches!(program.course, Course::Forward { .. }) {
+    if record.restores.is_some()
+        || !matches!(program.course, Course::Forward { .. })
+        || input.is_before(Milestone::Replacing)
+    {
         return Ok(decision);
     }
     let judges_canary = program.steps.iter().any(|step| matches!(step, Step::AwaitAnswers | Step::Hold { .. }));

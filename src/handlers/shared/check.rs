@@ -3,23 +3,23 @@
 use super::{facts::Result, input::Input};
 use crate::{
     compose,
-    controller::{Commit, Decision, Record, job},
+    controller::{Decision, job},
     model::{
         outcome::Outcome,
-        release::{Candidate, Commands, Numbered},
+        release::{Commands, Numbered},
         run::Cause,
     },
     render::{check::Target, job::OneOff},
-    rollout::{self, Course, Goal, Program, Step},
+    rollout::{self, Course, Program, Step},
 };
 
 pub fn decide(input: &Input, program: &Program) -> Result {
     let latest = input.service.state().current.as_ref().ok_or_else(rollout::no_release)?;
     if !program.awaits_verdict() {
-        return Ok(go_on(input, program.clone(), latest));
+        return Ok(input.situation().keeping_its_record(program.clone(), latest));
     }
     Ok(run(input, program, latest)
-        .unwrap_or_else(|failure| go_on(input, program.clone().with_verdict(failure), latest)))
+        .unwrap_or_else(|failure| input.situation().keeping_its_record(program.clone().with_verdict(failure), latest)))
 }
 
 fn run(input: &Input, program: &Program, latest: &Numbered) -> std::result::Result<Decision, Outcome> {
@@ -40,13 +40,4 @@ fn run(input: &Input, program: &Program, latest: &Numbered) -> std::result::Resu
         plan.checked = Some(Box::new(program.clone()));
     }
     Ok(decision)
-}
-
-/// The service's record stays as that program has made it.
-fn go_on(input: &Input, program: Program, latest: &Numbered) -> Decision {
-    let state = input.service.state();
-    let candidate = state.candidate.as_ref().map(|it| Candidate { purpose: it.purpose, stable: it.stable.number });
-    let record = Record { candidate, sound_paths: state.sound_paths.clone(), ..Record::default() };
-    let goal = Goal::recorded(latest.clone(), state.open, input.settings);
-    Decision::run(program, Commit::State(Some(Box::new(goal)), record))
 }

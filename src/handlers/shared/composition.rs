@@ -60,7 +60,11 @@ fn take_builds(input: &Input, draft: &mut Draft, pods: Pods) -> Result<()> {
     let state = input.service.state();
     let promoted = input.situation().open_release().and_then(Release::promoted);
     let last = stable_side_if_defined_again(input, &draft.release).or(promoted.as_ref()).or(state.release());
-    let lookups = input.look_up(&draft.release, draft.tags_to_resolve(last))?;
+    let mut lookups = input.look_up(&draft.release, draft.tags_to_resolve(last))?;
+    // A tag that any member of an app has resolved anew stands for that build in all of them.
+    for (image, digest) in input.seat.iter().flat_map(|seat| &seat.cohort.resolved) {
+        lookups.insert(image.clone(), Ok(digest.clone()));
+    }
     // A job without a schedule runs again for another pod, and one with a schedule has none that would be replaced.
     let runs_anyway =
         !state.open || pods == Pods::Start || last.and_then(Release::revision) != draft.release.revision();

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     controller::{Commit, Decision},
-    model::{configs::Awaited, definition::Service, release::Release},
+    model::{cohort::Milestone, configs::Awaited, definition::Service, release::Release},
     rollout::{Course, Program, Step},
     store::Owner,
 };
@@ -41,7 +41,7 @@ impl Input<'_> {
     }
 
     fn postpone(&self, release: &Release, ids: &[String], wait: impl FnOnce(Vec<Owner>) -> Step) -> Option<Decision> {
-        if ids.is_empty() || self.is_dry_run {
+        if ids.is_empty() || self.is_dry_run || self.is_before(Milestone::Checked) {
             return None;
         }
         let services = ids.iter().map(|id| Owner::new(&release.identity.namespace, id)).collect();

@@ -7,13 +7,21 @@ use k8s_openapi::api::core::v1 as core;
 use crate::{
     compose::{entrance::Entrance, imports::Exports},
     controller::Decision,
-    db::{kept::LaterUpgrade, ledger::Member, runs::Preparation, services::Historic},
+    db::{
+        apps::{AppHistory, CohortEnd},
+        kept::LaterUpgrade,
+        ledger::Member,
+        runs::Preparation,
+        services::Historic,
+    },
     model::{
         address::Address,
         answers::{Answer, Question},
         cluster_addresses::Obstacle,
+        cohort::Move,
         image::Lookups,
         kind::Key,
+        labels::Part,
         name::{Id, Image},
         outcome::Outcome,
         quota::room::Room,
@@ -104,6 +112,30 @@ pub enum Need {
     Lookups(Tags),
     Members,
     Prerequisites,
+    /// How the apps of this group have fared.
+    CohortEnds,
+    App {
+        tenant: Id,
+        app: Id,
+    },
+    /// What keeps that app from being released, if anything.
+    AppFault {
+        tenant: String,
+        app: String,
+    },
+    /// The releases of the app that this member's group rolls back.
+    AppHistory,
+    /// Why the API server would refuse that change, if it would.
+    Refusal(Box<Trial>),
+}
+
+/// A change, as far as the API server can judge it beforehand.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trial {
+    pub release: Release,
+    pub open: bool,
+    pub parts: Vec<Part>,
+    pub applies_policy: bool,
 }
 
 /// Some images of a pod, and where that gets its pull secrets.
@@ -153,6 +185,11 @@ pub struct Facts {
     pub lookups: Option<Lookups>,
     pub members: Option<Vec<Member>>,
     pub unmet_prerequisites: Option<Vec<Member>>,
+    pub cohort_ends: Option<Vec<CohortEnd>>,
+    pub has_app: Option<bool>,
+    pub app_fault: Option<Option<String>>,
+    pub app_history: Option<AppHistory>,
+    pub refusal: Option<Option<Outcome>>,
 }
 
 /// Why a handler stops short of its controller.
@@ -162,6 +199,7 @@ pub enum Undecided {
     Ends(Outcome),
     Needs(Need),
     Early(String),
+    Moves(Move),
 }
 
 impl From<Outcome> for Undecided {

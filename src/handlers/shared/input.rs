@@ -12,7 +12,15 @@ use crate::{
     compose::{Draft, variables},
     controller::Situation,
     db::snapshot::Snapshot,
-    model::{definition::Definition, keyring::Opener, mark::Mark, outcome::Outcome, release::Release, text},
+    model::{
+        cohort::{Milestone, Seat},
+        definition::Definition,
+        keyring::Opener,
+        mark::Mark,
+        outcome::Outcome,
+        release::Release,
+        text,
+    },
     render::RenderSettings,
     rollout::{Carryover, Next, Sequel},
     store::View,
@@ -22,6 +30,8 @@ pub struct Input<'a> {
     pub task_id: &'a str,
     /// The task is a member of a group.
     pub is_member: bool,
+    /// The task is a member of a cohort.
+    pub seat: Option<Seat<'a>>,
     /// The decision is only to be described, so it is to be the whole change, and not what has to come first.
     pub is_dry_run: bool,
     /// The definition's mark when the task was queued. An earlier version recorded none.
@@ -42,10 +52,15 @@ impl<'a> Input<'a> {
         Situation { state: self.service.state(), view: self.view, settings: self.settings, now: self.now }
     }
 
+    /// Whether it is a member of a cohort that has yet to reach this. What it decides until then is only looked at.
+    pub(in crate::handlers) fn is_before(&self, milestone: Milestone) -> bool {
+        self.seat.is_some_and(|seat| !seat.has_reached(milestone))
+    }
+
     pub(in crate::handlers) fn sequel(&self) -> Option<&'a Sequel> {
         match &self.carryover?.next {
             Next::Sequel(sequel) => Some(sequel),
-            Next::WayBack(_) | Next::Check(_) => None,
+            Next::WayBack(_) | Next::Check(_) | Next::Conclusion(_) => None,
         }
     }
 

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     controller::builds,
     model::{
+        cohort::Milestone,
         image::Lookups,
         name::Image,
         outcome::Outcome,
@@ -30,8 +31,14 @@ impl<'a> Input<'a> {
             .check_tolerations(spec, &Vec::from_iter(released.into_iter().flatten()))
             .map_err(Outcome::from)?;
         self.require_own_namespace_for(release)?;
-        let need =
-            Need::Surroundings { namespace: release.identity.namespace.to_string(), spec: Box::new(spec.clone()) };
+        let mut spec = Box::new(spec.clone());
+        // Another member of the app makes that claim when its own turn comes, which is before this one's.
+        if let Some(seat) = self.seat.filter(|seat| !seat.has_reached(Milestone::Checked)) {
+            spec.volumes.retain(|volume| {
+                !volume.from.as_ref().is_some_and(|owner| seat.own.after.contains(&owner.to_string()))
+            });
+        }
+        let need = Need::Surroundings { namespace: release.identity.namespace.to_string(), spec };
         let surroundings = need.met_by(&self.facts.surroundings)?.as_ref().map_err(Outcome::clone)?;
         Ok(Some(surroundings))
     }

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     db::runs::OwnRun,
     model::{
+        cohort::{Milestone, Seat},
         definition::Service,
         release::{Commands, Release},
         run::Cause,
@@ -25,6 +26,8 @@ pub enum PrecedingJob<'a> {
     CommandHasRun(&'a OwnRun),
     /// The task has run the service's own job.
     JobHasRun(&'a OwnRun),
+    /// That member of the app has run the same release command.
+    CommandOf(&'a str),
 }
 
 /// `command` is the release command, if the service has one.
@@ -63,6 +66,12 @@ pub fn find<'a>(
     let has_had_it = |it: &Release| has_same_pod(it) && it.commands.release == release.commands.release;
     if keys.is_record_of(&preparation.template, &with_command) || released.chain(&canary).any(has_had_it) {
         return Ok(PrecedingJob::None);
+    }
+    if let Some(Seat { cohort, own }) = input.seat.filter(|seat| seat.has_reached(Milestone::Checked))
+        && own.plan.command.is_some()
+        && !cohort.runs_command(own)
+    {
+        return Ok(cohort.runner_for(own).map_or(PrecedingJob::None, |it| PrecedingJob::CommandOf(&it.service_id)));
     }
     Ok(due(Cause::ReleaseCommand, Commands::timeout(service.and_then(|it| it.release_timeout_seconds))))
 }

@@ -9,8 +9,13 @@ use super::{
 };
 use crate::{
     controller::{canary::Then, change::Proposal, job},
-    db::runs::OwnRun,
-    model::{definition::Service, image::Pinning, outcome::Outcome, release::Release, run},
+    model::{
+        definition::Service,
+        image::{Digests, Pinning},
+        outcome::Outcome,
+        release::Release,
+        run,
+    },
 };
 
 pub struct Shipment<'a> {
@@ -31,7 +36,11 @@ pub fn ship(input: &Input, Shipment { mut proposal, release_command, service, po
         return Ok(wait);
     }
     if let PrecedingJob::CommandHasRun(own) | PrecedingJob::JobHasRun(own) = preceding_job {
-        keep_to_builds_of(own, &mut proposal.release, input)?;
+        keep_to_builds(own.digests.as_ref(), &mut proposal.release, input)?;
+    }
+    if let Some(seat) = input.seat.filter(|_| starts_pods(input, &proposal.release)) {
+        let pulled = Some(&seat.cohort.migrated_with).filter(|digests| !digests.is_empty());
+        keep_to_builds(pulled, &mut proposal.release, input)?;
     }
     match preceding_job {
         PrecedingJob::None => propose(input, service, proposal, pods),
@@ -50,6 +59,9 @@ pub fn ship(input: &Input, Shipment { mut proposal, release_command, service, po
             Ok(job::decide(release, None, run, notes, &input.service.salt, &input.situation())?)
         }
         PrecedingJob::CommandHasRun(own) => Ok(propose(input, service, proposal, pods)?.following(own.message.clone())),
+        PrecedingJob::CommandOf(runner) => {
+            Ok(propose(input, service, proposal, pods)?.following(format!("{runner} has run its release command")))
+        }
         // The run was the task's work, and the release only records it.
         PrecedingJob::JobHasRun(own) => {
             let success = Outcome::succeeded(run::with_last_lines(&own.message, &own.output));
@@ -61,8 +73,8 @@ pub fn ship(input: &Input, Shipment { mut proposal, release_command, service, po
 }
 
 /// A tag that was not resolved may move after the Job has pulled it.
-fn keep_to_builds_of(run: &OwnRun, release: &mut Release, input: &Input) -> Result<()> {
-    let digests = run.digests.as_ref().filter(|_| input.settings.pinning != Pinning::Off);
+fn keep_to_builds(pulled: Option<&Digests>, release: &mut Release, input: &Input) -> Result<()> {
+    let digests = pulled.filter(|_| input.settings.pinning != Pinning::Off);
     if let Some((pod, digests)) = release.pod.as_mut().zip(digests) {
         pod.learn(digests);
         input.pin_builds(release)?;

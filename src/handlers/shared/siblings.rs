@@ -89,7 +89,9 @@ impl<'a> Input<'a> {
             && situation.latest_is_ready()
             && situation.latest_is_good()
             && !situation.has_unproven_pods();
-        if proposal.source == Source::Definition && !has_its_pods && !self.is_dry_run {
+        // An app may yet go back, however good these pods are.
+        let is_too_early = self.seat.is_some() || (!has_its_pods && !self.is_dry_run);
+        if proposal.source == Source::Definition && is_too_early {
             proposal.release.network.retain_http_rules(|rule| !coming.iter().any(|(_, place)| place.is_that_of(rule)));
             proposal.sequel = Some(Sequel::RulesOfSiblings);
         } else if release.pod.is_some() && plan::count(release, self.view) == 0 {

@@ -67,7 +67,7 @@ fn unique<'a, T, K: Eq + Hash>(field: &str, items: &'a [T], what: &str, key: imp
     }
 }
 
-fn check_env(field: &str, env: &[EnvVar]) -> Checked {
+pub(super) fn check_env(field: &str, env: &[EnvVar]) -> Checked {
     unique(field, env, "name", |variable| Some(&variable.name))?;
     for (at, variable) in env.iter().enumerate().filter(|(_, variable)| variable.from_secret.is_some()) {
         let has_value = variable.sealed || !variable.value.expose().is_empty();

@@ -1,5 +1,6 @@
 //! A service as users define it. The same types are read from files and from SQL.
 
+mod app;
 mod canary;
 mod check;
 mod job;
@@ -9,6 +10,7 @@ mod tenant;
 
 use std::collections::BTreeMap;
 
+pub use app::App;
 pub use canary::CanaryStep;
 pub use check::{MAX_CONFIG_BYTES, Mistake};
 pub use job::{Overlap, check_command};
@@ -61,6 +63,8 @@ pub struct Service {
     pub id: Id,
     /// Names the workload and the Service. By default, the id.
     pub name: Option<String>,
+    /// The tenant's app that it is a member of.
+    pub app: Option<Id>,
     #[serde(default, deserialize_with = "null_as_default")]
     pub kind: ServiceKind,
     /// Required, unless the service is third-party.

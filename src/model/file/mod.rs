@@ -16,7 +16,7 @@ use serde::{
 };
 
 use super::{
-    definition::{Certificate, Mistake, Service, Tenant},
+    definition::{App, Certificate, Mistake, Service, Tenant},
     text,
 };
 
@@ -31,6 +31,8 @@ pub struct Contents {
     #[schemars(default)]
     pub certificates: Vec<Certificate>,
     #[schemars(default)]
+    pub apps: Vec<App>,
+    #[schemars(default)]
     pub services: Vec<Service>,
 }
 
@@ -38,6 +40,7 @@ pub struct Contents {
 pub struct Document {
     pub tenant: Tenant,
     pub certificates: Vec<Certificate>,
+    pub apps: Vec<App>,
     pub services: Vec<Service>,
     line_map: LineMap,
 }
@@ -75,15 +78,24 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, FileError> {
     let text = decode(bytes)?.replace("\r\n", "\n").replace('\r', "\n");
     let mut documents: Vec<Document> = Vec::new();
     let mut ids = HashSet::new();
+    let mut app_ids = HashSet::new();
     for (source, line_map) in line_map::split(&text)? {
-        let Contents { tenant, certificates, services } = parse(source).map_err(|mistake| line_map.locate(mistake))?;
+        let Contents { tenant, certificates, apps, services } =
+            parse(source).map_err(|mistake| line_map.locate(mistake))?;
         let tenant = match (tenant, documents.last()) {
             (Some(own), _) => own,
             (None, Some(before)) => before.tenant.clone(),
             (None, None) => Tenant::default(),
         };
-        let document = Document { tenant, certificates, services, line_map };
+        let document = Document { tenant, certificates, apps, services, line_map };
         document.tenant.check().map_err(|mistake| document.locate(mistake.under("tenant")))?;
+        for (at, app) in document.apps.iter().enumerate() {
+            let locate = |mistake: Mistake| document.locate(mistake.under(format_args!("apps[{at}]")));
+            if !app_ids.insert((document.tenant.id.clone(), app.id.clone())) {
+                return Err(locate(Mistake::new("id", format!("{} is defined twice", app.id))));
+            }
+            app.check().map_err(locate)?;
+        }
         for (at, service) in document.services.iter().enumerate() {
             let locate = |mistake: Mistake| document.locate(mistake.under(format_args!("services[{at}]")));
             if !ids.insert(service.id.clone()) {
@@ -142,7 +154,7 @@ impl<'de> Visitor<'de> for Contents {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("the keys tenant, certificates and services")
+        f.write_str("the keys tenant, certificates, apps and services")
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
@@ -150,6 +162,7 @@ impl<'de> Visitor<'de> for Contents {
             match &*key {
                 "tenant" => self.tenant = map.next_value()?,
                 "certificates" => self.certificates = map.next_value::<Option<_>>()?.unwrap_or_default(),
+                "apps" => self.apps = map.next_value::<Option<_>>()?.unwrap_or_default(),
                 "services" => self.services = map.next_value::<Option<_>>()?.unwrap_or_default(),
                 _ => _ = map.next_value::<IgnoredAny>()?,
             }
@@ -162,7 +175,7 @@ struct TopKey(String);
 
 impl<'de> Deserialize<'de> for TopKey {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        const KEYS: &[&str] = &["tenant", "certificates", "services"];
+        const KEYS: &[&str] = &["tenant", "certificates", "apps", "services"];
         let key = String::deserialize(input)?;
         let known = KEYS.contains(&&*key) || key.starts_with("x-") || key.starts_with('.') || key == "$schema";
         if known { Ok(Self(key)) } else { Err(D::Error::unknown_field(&key, KEYS)) }

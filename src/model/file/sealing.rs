@@ -28,6 +28,9 @@ impl Document {
             let field = format!("certificates[{at}].private_key");
             places.push(Place { field, value: &mut certificate.private_key, is_sealed: &mut certificate.sealed });
         }
+        for (at, app) in self.apps.iter_mut().enumerate() {
+            places.extend(variables(format!("apps[{at}]"), &mut app.env));
+        }
         for (at, service) in self.services.iter_mut().enumerate() {
             places.extend(variables(format!("services[{at}]"), &mut service.env));
             for (number, plugin) in service.plugins.iter_mut().enumerate() {

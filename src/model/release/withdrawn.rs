@@ -9,7 +9,8 @@ const MOST_KEPT: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Withdrawn {
-    pub release: i32,
+    /// `None` if it was never released, because its app went back before this service's turn.
+    pub release: Option<i32>,
     /// The pod was that release's canary.
     pub is_canary: bool,
     pub image: Image,
@@ -25,9 +26,22 @@ impl Withdrawn {
         for (side, is_canary) in sides {
             let stays = [kept].into_iter().chain(&kept_canary).any(|it| it.runs_the_same_as(side));
             let Some(image) = side.image().filter(|_| !stays) else { continue };
-            all.retain(|it| !it.names(Some(image), side.version.as_deref()));
-            all.push(Self { release: left.number, is_canary, image: image.clone(), version: side.version.clone() });
+            let (image, version) = (image.clone(), side.version.clone());
+            all = Self { release: Some(left.number), is_canary, image, version }.added_to(&all);
         }
+        all
+    }
+
+    /// The entry for a release that is not made after all. `None` if it names the image and version of the one that stays.
+    pub fn unreleased((dropped, kept): (&Release, &Release)) -> Option<Self> {
+        let (image, version) = (dropped.image()?.clone(), dropped.version.clone());
+        Some(Self { release: None, is_canary: false, image, version })
+            .filter(|it| !it.names(kept.image(), kept.version.as_deref()))
+    }
+
+    pub fn added_to(&self, earlier: &[Self]) -> Vec<Self> {
+        let others = earlier.iter().filter(|it| !it.names(Some(&self.image), self.version.as_deref()));
+        let mut all = Vec::from_iter(others.chain([self]).cloned());
         all.split_off(all.len().saturating_sub(MOST_KEPT))
     }
 

@@ -176,6 +176,7 @@ fn a_handler_composes_its_release_once_however_many_facts_it_asks_for() {
         let input = Input {
             task_id: "t",
             is_member: false,
+            seat: None,
             is_dry_run: false,
             queued_for: None,
             carryover: None,
@@ -189,7 +190,7 @@ fn a_handler_composes_its_release_once_however_many_facts_it_asks_for() {
         match handlers::ask(&task, &input) {
             Answer::Decided(decision) => break decision,
             Answer::Needs(need) => Sim::default().meet(need, &mut facts),
-            Answer::Early(reason) => panic!("{reason}"),
+            other => panic!("{other:?}"),
         }
         needs += 1;
         service = defined("second");

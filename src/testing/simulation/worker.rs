@@ -272,6 +272,7 @@ impl Sim {
             let input = Input {
                 task_id: "t",
                 is_member: false,
+                seat: None,
                 is_dry_run: false,
                 queued_for: None,
                 carryover,
@@ -285,7 +286,7 @@ impl Sim {
             match handlers::ask(task, &input) {
                 Answer::Decided(decision) => return decision,
                 Answer::Needs(need) => self.meet(need, &mut facts),
-                Answer::Early(reason) => panic!("{reason}"),
+                other => panic!("{other:?}"),
             }
         }
     }
