@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, builder::NonEmptyStringValueParser};
 
-use super::{schemas::Schema, settings::Settings, worker::WorkerSettings};
+use super::{schemas::Schema, settings::Settings, usage::Usage, worker::WorkerSettings};
 use crate::model::{
     name::Id,
     outcome::StateFilter,
@@ -86,10 +86,16 @@ pub enum Command {
     #[command(after_help = examples!("towline upgrade web --wait"))]
     Upgrade(ReleaseOptions),
     /// Bring back the pod and config of an earlier release
-    #[command(after_help = examples!("towline rollback web --wait", "towline rollback web --to 3"))]
+    #[command(after_help = examples!(
+        "towline rollback web --wait",
+        "towline rollback web --to 3",
+        "towline rollback --tenant acme --app shop --wait"
+    ))]
     Rollback {
         #[command(flatten)]
-        target: OneService,
+        subject: ServiceOrApp,
+        #[command(flatten)]
+        wait: Wait,
         /// By default, the newest good release whose pod differs
         #[arg(long, visible_alias = "release", value_name = "RELEASE")]
         to: Option<i32>,
@@ -150,9 +156,9 @@ pub enum Command {
         #[command(flatten)]
         wait: Wait,
     },
-    /// Show the status of all services, or one in full
-    #[command(after_help = examples!("towline status", "towline status web"))]
-    Status { service: Option<Id> },
+    /// Show the status of all services, or one service or app in full
+    #[command(after_help = examples!("towline status", "towline status web", "towline status --tenant acme --app shop"))]
+    Status(ServiceOrApp),
     /// List the services that differ from their release, and exit 1 if there are any
     #[command(after_help = examples!("towline drift", "towline drift --tenant acme"))]
     Drift {
@@ -172,10 +178,15 @@ pub enum Command {
     /// Queue a finished task again, as a new one
     #[command(after_help = examples!("towline retry 7f3a --wait"))]
     Retry(OneTask),
-    /// List a service's releases
-    #[command(after_help = examples!("towline history web", "towline history web --diff"))]
+    /// List the releases of a service or an app
+    #[command(after_help = examples!(
+        "towline history web",
+        "towline history web --diff",
+        "towline history --tenant acme --app shop"
+    ))]
     History {
-        service: Id,
+        #[command(flatten)]
+        subject: ServiceOrApp,
         /// Show how each differs from the one before
         #[arg(long)]
         diff: bool,
@@ -238,6 +249,40 @@ pub struct OneService {
     pub service: Id,
     #[command(flatten)]
     pub wait: Wait,
+}
+
+#[derive(Args)]
+pub struct ServiceOrApp {
+    /// The service's id
+    #[arg(conflicts_with_all = ["tenant", "app"])]
+    service: Option<Id>,
+    /// The app's tenant. By default `default`, as in a file
+    #[arg(long, value_name = "ID", requires = "app")]
+    tenant: Option<Id>,
+    /// In place of a service, this app with all of its members
+    #[arg(long, value_name = "ID")]
+    app: Option<Id>,
+}
+
+pub enum Subject {
+    Service(Id),
+    App(AppId),
+}
+
+pub struct AppId {
+    pub tenant: Id,
+    pub app: Id,
+}
+
+impl ServiceOrApp {
+    pub fn named(self) -> Option<Subject> {
+        let tenant = self.tenant.unwrap_or_else(Id::default_tenant);
+        self.service.map(Subject::Service).or(self.app.map(|app| Subject::App(AppId { tenant, app })))
+    }
+
+    pub fn required(self) -> Result<Subject, Usage> {
+        self.named().ok_or_else(|| Usage("name a service, or an app by --tenant and --app".into()))
+    }
 }
 
 #[derive(Args)]

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod apps;
 mod args;
 mod converge;
 mod dead;
@@ -30,7 +31,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use self::{
-    args::{Cli, Command},
+    args::{Cli, Command, Subject},
     output::Output,
     settings::Settings,
     usage::Usage,
@@ -113,7 +114,9 @@ impl Session {
             }
             Command::Upgrade(whole) => self.release(Task::RollingUpgrade, whole).await,
             Command::Stop(target) => self.stop(target).await,
-            Command::Rollback { target, to, secrets } => self.rollback(target, to, secrets).await,
+            Command::Rollback { subject, wait, to, secrets } => {
+                self.rollback(subject.required()?, to, secrets, wait).await
+            }
             Command::Canary { target, weight, if_version } => self.canary(target, weight, if_version).await,
             Command::Promote(target) => self.promote(target).await,
             Command::Abort(target) => self.abort(target).await,
@@ -122,14 +125,20 @@ impl Session {
             Command::Run(run) => self.run_command(run).await,
             Command::Logs(logs) => self.logs(&logs).await,
             Command::Send { file, raw, wait } => self.send(&file, raw, wait).await,
-            Command::Status { service: None } => self.statuses().await,
-            Command::Status { service: Some(service) } => self.status(&service).await,
+            Command::Status(subject) => match subject.named() {
+                None => self.statuses().await,
+                Some(Subject::Service(service)) => self.status(&service).await,
+                Some(Subject::App(app)) => self.app_status(&app).await,
+            },
             Command::Drift { tenant } => self.drift(tenant).await,
             Command::Tasks(query) => self.tasks(query).await,
             Command::Task(task) => self.task(task).await,
             Command::Cancel(task) => self.cancel(task).await,
             Command::Retry(task) => self.retry(task).await,
-            Command::History { service, diff } => self.history(&service, diff).await,
+            Command::History { subject, diff } => match subject.required()? {
+                Subject::Service(service) => self.history(&service, diff).await,
+                Subject::App(app) => self.app_history(&app, diff).await,
+            },
             Command::Diff { service } => self.diff(&service).await,
             Command::Render { service } => self.render(&service).await,
             Command::Seal(seal) => self.seal(seal).await,

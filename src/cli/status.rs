@@ -81,7 +81,7 @@ impl Session {
 }
 
 /// What the task at the head of the service's line is doing.
-fn doing(task: &TaskSummary) -> String {
+pub(super) fn doing(task: &TaskSummary) -> String {
     format!("{} {}: {}", task.r#type, task.state, task.headline()).trim_end_matches([':', ' ']).to_owned()
 }
 
@@ -141,6 +141,7 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
     let own = [
         ("service", Some(service.service_id.clone())),
         ("tenant", service.tenant_id.clone()),
+        ("app", service.app.clone()),
         ("status", Some(format!("{}, ready {}/{}", service.status, service.ready_replicas, service.replicas))),
         ("drift", service.drift.clone()),
         ("release", service.release.map(|number| number.to_string())),

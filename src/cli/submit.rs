@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{
     Session, Verdict,
-    args::{self, OneService, ReleaseOptions, Wait},
+    args::{self, AppId, OneService, ReleaseOptions, Subject, Wait},
     usage::Usage,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
         definition::check_command,
         message::Message,
         quantity::Weight,
-        task::{Abort, Canary, Lifecycle, Rollback, Run, Target, Task},
+        task::{Abort, Canary, GroupRollback, Lifecycle, Rollback, Run, Target, Task},
     },
 };
 
@@ -108,14 +108,14 @@ impl Session {
         self.submit(Task::Stop(Lifecycle::of(service)), wait).await
     }
 
-    pub(super) async fn rollback(
-        &self,
-        OneService { service, wait }: OneService,
-        release: Option<i32>,
-        secrets: bool,
-    ) -> Verdict {
-        let body = Rollback { service_id: service, tenant_id: None, release, secrets };
-        self.submit(Task::Rollback(body), wait).await
+    pub(super) async fn rollback(&self, subject: Subject, release: Option<i32>, secrets: bool, wait: Wait) -> Verdict {
+        let task = match subject {
+            Subject::Service(service_id) => Task::Rollback(Rollback { service_id, tenant_id: None, release, secrets }),
+            Subject::App(AppId { tenant, app }) => {
+                Task::GroupRollback(GroupRollback { tenant_id: tenant, app, release, secrets })
+            }
+        };
+        self.submit(task, wait).await
     }
 
     pub(super) async fn canary(

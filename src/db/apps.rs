@@ -8,7 +8,7 @@ use super::{
     parsed,
 };
 use crate::model::{
-    app_builds::MemberBuilds,
+    app::builds::MemberBuilds,
     cohort::{Awaited, Cohort, News},
 };
 

@@ -2,7 +2,7 @@
 
 pub mod address;
 pub mod answers;
-pub mod app_builds;
+pub mod app;
 pub mod body_keys;
 pub mod certificate;
 pub mod cluster_addresses;

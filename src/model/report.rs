@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{definition::Overlap, outcome::State, release::Timetable, run::Cause, schedule};
+use super::{app::report::AppProgress, definition::Overlap, outcome::State, release::Timetable, run::Cause, schedule};
 
 /// RFC 3339.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -89,6 +89,9 @@ pub struct TaskDetail {
     /// For a task in a backoff, when it goes on.
     pub due_at: Option<Time>,
     pub members: Vec<TaskSummary>,
+    /// Those that a group releases.
+    #[serde(default)]
+    pub apps: Vec<AppProgress>,
     /// The jobs that it has run, oldest first.
     pub runs: Vec<RunSummary>,
 }
@@ -116,6 +119,8 @@ pub struct ServiceSummary {
     pub tenant_id: Option<String>,
     /// Absent once its definition has been deleted.
     pub kind: Option<String>,
+    /// The app that it is a member of.
+    pub app: Option<String>,
     pub status: String,
     pub replicas: i32,
     pub ready_replicas: i32,

@@ -7,6 +7,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod alone;
+mod apps;
 mod bad_input;
 mod bad_rows;
 mod canaries;

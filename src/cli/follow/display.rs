@@ -1,6 +1,9 @@
 //! Shows the progress of a task, or of a group's members.
 
-use std::{collections::HashMap, io::IsTerminal};
+use std::{
+    collections::{HashMap, HashSet},
+    io::IsTerminal,
+};
 
 use console::{Color, style};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -8,6 +11,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use crate::{
     cli::output,
     model::{
+        app::report::AppProgress,
         outcome::State,
         report::{TaskDetail, TaskSummary},
         run::GAP,
@@ -29,7 +33,7 @@ impl Display {
     pub fn new(json: bool, leaves_stdout_to_a_job: bool) -> Self {
         let is_terminal = std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
         if !json && is_terminal && !MultiProgress::new().is_hidden() {
-            Self::Live(Live { screen: MultiProgress::new(), lines: HashMap::new() })
+            Self::Live(Live { screen: MultiProgress::new(), lines: HashMap::new(), said_phases: HashSet::new() })
         } else {
             Self::Plain(Plain { said: HashMap::new(), uses_stderr: json || leaves_stdout_to_a_job })
         }
@@ -56,9 +60,10 @@ impl Display {
             Some(detail) if detail.members.is_empty() => std::slice::from_ref(&detail.task),
             Some(detail) => &detail.members,
         };
+        let apps = detail.map(|detail| &detail.apps[..]).unwrap_or_default();
         match self {
-            Self::Live(live) => live.update(tasks, reason),
-            Self::Plain(plain) => plain.update(tasks, reason),
+            Self::Live(live) => live.update(apps, tasks, reason),
+            Self::Plain(plain) => plain.update(apps, tasks, reason),
         }
     }
 
@@ -78,7 +83,10 @@ pub struct Plain {
 }
 
 impl Plain {
-    fn update(&mut self, tasks: &[TaskSummary], reason: Option<&str>) {
+    fn update(&mut self, apps: &[AppProgress], tasks: &[TaskSummary], reason: Option<&str>) {
+        for (id, line) in phases(apps) {
+            self.say_if_new(&id, line);
+        }
         for task in tasks {
             if task.state.is_final() {
                 self.say_if_new(&task.id, format!("{}: {}", label(task), outcome(task)));
@@ -120,6 +128,8 @@ pub struct Live {
     screen: MultiProgress,
     /// The line of each task, by its id.
     lines: HashMap<String, ProgressBar>,
+    /// These stay on the screen.
+    said_phases: HashSet<String>,
 }
 
 struct Line<'a> {
@@ -129,7 +139,12 @@ struct Line<'a> {
 }
 
 impl Live {
-    fn update(&mut self, tasks: &[TaskSummary], reason: Option<&str>) {
+    fn update(&mut self, apps: &[AppProgress], tasks: &[TaskSummary], reason: Option<&str>) {
+        for (id, line) in phases(apps) {
+            if self.said_phases.insert(id) {
+                self.screen.suspend(|| output::print(format_args!("{} {line}", style("›").blue())));
+            }
+        }
         let wanted = live_lines(tasks, reason);
         self.lines.retain(|id, _| wanted.iter().any(|line| line.id == id));
         for Line { id, spins, text } in wanted {
@@ -152,6 +167,13 @@ impl Live {
         }
         output::print(style(format_args!("  task {} took {}", text::inert(&task.id), task.took())).dim());
     }
+}
+
+/// A line for each phase that an app has entered, with an id that no task has.
+fn phases(apps: &[AppProgress]) -> impl Iterator<Item = (String, String)> {
+    apps.iter().flat_map(|AppProgress { tenant_id, app, phases, .. }| {
+        phases.iter().map(move |phase| (format!("{tenant_id}\n{app}\n{phase}"), format!("app {app}: {phase}")))
+    })
 }
 
 fn live_lines<'a>(tasks: &'a [TaskSummary], reason: Option<&str>) -> Vec<Line<'a>> {

@@ -37,6 +37,10 @@ impl Printer {
                 task.message = Some(task.headline().to_owned());
             }
         }
+        // A group quotes one of its members, whose own outcome is shown too.
+        if !detail.members.is_empty() && detail.task.state.is_final() {
+            detail.task.message = Some(detail.task.headline().to_owned());
+        }
         news
     }
 }

@@ -101,8 +101,8 @@ impl Db {
         report!(
             self,
             r#"with found as materialized (
-                   select o.service_id, coalesce(d.tenant_id, s.tenant_id) as tenant_id, d.kind, o.status, o.replicas,
-                          o.ready_replicas, o.drift, coalesce(s.open, false) as open, s.release
+                   select o.service_id, coalesce(d.tenant_id, s.tenant_id) as tenant_id, d.kind, d.app, o.status,
+                          o.replicas, o.ready_replicas, o.drift, coalesce(s.open, false) as open, s.release
                    from towline.service_status o
                    left join towline.services d on d.id = o.service_id
                    left join towline.service_states s on s.service_id = o.service_id

@@ -1,10 +1,14 @@
 //! Read-only queries for people. None selects a secret.
 
+mod apps;
 mod lists;
 
 use k8s_openapi::api::core::v1 as core;
 
-pub use self::lists::{ServiceFilter, TaskFilter, TenantFilter};
+pub use self::{
+    apps::AppState,
+    lists::{ServiceFilter, TaskFilter, TenantFilter},
+};
 use super::{Db, Result};
 use crate::model::{report::*, run::OUTPUT_FOLLOWS};
 
@@ -31,6 +35,9 @@ impl Db {
                  'behind', case when state = 'queued' and runnable_at is null then
                      (select towline.describe(b) from towline.tasks b where b.id = (select towline.blocker(t))) end,
                  'members', array(select towline.describe(m) from towline.tasks m where m.group_id = t.id order by seq),
+                 'apps', array(select jsonb_build_object('tenant_id', c.tenant_id, 'app', app, 'release', number,
+                                                         'phases', phases)
+                               from towline.cohorts c where c.group_id = t.id order by c.tenant_id, app),
                  'runs', array(select towline.describe_run(r) from towline.runs r
                                where r.task_id = t.id order by r.started_at),
                  'timeline', array(

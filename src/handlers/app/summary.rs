@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::{
     db::apps::CohortEnd,
     model::{
-        app_builds,
+        app::builds,
         cohort::{Cohort, Milestone, release_in_words},
         outcome::{Outcome, State},
         text,
@@ -27,22 +27,22 @@ fn restored(cohort: &Cohort) -> Option<i32> {
 
 fn in_words(CohortEnd { cohort, members }: &CohortEnd) -> Option<String> {
     let Cohort { app, number, .. } = cohort;
-    let running = app_builds::in_words(members);
+    let running = builds::in_words(members);
     let Some(given_up) = cohort.given_up() else {
         let restores = restored(cohort).map(|restored| format!(", which restores release {restored}"));
         return match number {
             Some(number) => {
                 Some(format!("app {app} is at release {number}{}: {running}", restores.unwrap_or_default()))
             }
-            None => app_builds::differ(members).then(|| format!("app {app}: {running}")),
+            None => builds::differ(members).then(|| format!("app {app}: {running}")),
         };
     };
     let changing = cohort.members.iter().filter(|member| member.plan.changes);
-    let builds = BTreeSet::from_iter(changing.filter_map(|member| member.plan.build.as_ref()));
-    let builds = if builds.is_empty() { String::new() } else { format!(" ({})", text::list(builds)) };
+    let shipped = BTreeSet::from_iter(changing.filter_map(|member| member.plan.build.as_ref()));
+    let shipped = if shipped.is_empty() { String::new() } else { format!(" ({})", text::list(shipped)) };
     let end = if given_up.state == State::Failed { "failed".into() } else { format!("was {}", given_up.state) };
     let when = if cohort.has_begun_replacing() { "" } else { " before any pod was replaced" };
     let migrated = text::list(cohort.runners().filter(|it| it.reached >= Milestone::Migrated).map(|it| &it.service_id));
     let migrated = if migrated.is_empty() { migrated } else { format!(", after the release command of {migrated}") };
-    Some(format!("{}{builds} {end}{when}{migrated}; now {running}", release_in_words(app, *number)))
+    Some(format!("{}{shipped} {end}{when}{migrated}; now {running}", release_in_words(app, *number)))
 }

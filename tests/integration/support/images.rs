@@ -28,6 +28,10 @@ impl Blob {
         Self { digest: format!("sha256:{hex}"), media_type, bytes }
     }
 
+    pub fn layer(archive: Vec<u8>) -> Self {
+        Self::new("application/vnd.oci.image.layer.v1.tar", archive)
+    }
+
     pub fn descriptor(&self) -> Value {
         json!({"mediaType": self.media_type, "digest": self.digest, "size": self.bytes.len()})
     }
@@ -41,20 +45,26 @@ pub struct Build {
 
 impl Build {
     pub fn new(architecture: &str, script: &str) -> Self {
+        Self::with(architecture, script, &[])
+    }
+
+    /// These layers lie on top of the stack's.
+    pub fn with(architecture: &str, script: &str, more: &[Blob]) -> Self {
         const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
-        static LAYER: LazyLock<Blob> = LazyLock::new(|| {
-            Blob::new("application/vnd.oci.image.layer.v1.tar", std::fs::read(stack_file("images/layer.tar")).unwrap())
-        });
+        static LAYER: LazyLock<Blob> =
+            LazyLock::new(|| Blob::layer(std::fs::read(stack_file("images/layer.tar")).unwrap()));
         let layer = LAYER.clone();
+        let layers = || [&layer].into_iter().chain(more);
+        let digests = Vec::from_iter(layers().map(|layer| &layer.digest));
         // `BUILD` makes it an image that the node has never seen, and tells a job which one it runs.
         let env = ["PATH=/bin".to_owned(), format!("BUILD={}", fastrand::u64(..))];
         let config = json!({
-            "architecture": architecture, "os": "linux", "rootfs": {"type": "layers", "diff_ids": [layer.digest]},
+            "architecture": architecture, "os": "linux", "rootfs": {"type": "layers", "diff_ids": digests},
             "config": {"Env": env, "Cmd": ["sh", "-c", script]},
         });
         let config = Blob::new("application/vnd.oci.image.config.v1+json", config.to_string());
         let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config.descriptor(),
-                              "layers": [layer.descriptor()]});
+                              "layers": Vec::from_iter(layers().map(Blob::descriptor))});
         Self { layer, config, manifest: Blob::new(MANIFEST, manifest.to_string()) }
     }
 }

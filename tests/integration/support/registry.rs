@@ -90,11 +90,17 @@ impl Registry {
 
     /// Has a name such as `web:3` stand for a new build, which runs that script. Returns its digest.
     pub fn push(&self, name: &str, script: &str) -> String {
-        let Build { layer, config, manifest } = Build::new("amd64", script);
+        self.push_with(name, script, &[])
+    }
+
+    /// The same with further layers.
+    pub fn push_with(&self, name: &str, script: &str, layers: &[Blob]) -> String {
+        let Build { layer, config, manifest } = Build::with("amd64", script, layers);
         let digest = manifest.digest.clone();
         let mut shared = self.shared.lock().unwrap();
         shared.blobs.insert(name.replace(':', "/manifests/"), manifest.clone());
-        shared.blobs.extend([layer, config, manifest].map(|blob| (blob.digest.clone(), blob)));
+        let blobs = [layer, config, manifest].into_iter().chain(layers.iter().cloned());
+        shared.blobs.extend(blobs.map(|blob| (blob.digest.clone(), blob)));
         digest
     }
 

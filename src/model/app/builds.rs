@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::{
+use crate::model::{
     image::{Digest, Reference},
     mark, text,
 };

@@ -1,0 +1,122 @@
+//! `towline status` and `towline history` for an app.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, ensure};
+use serde_json::json;
+
+use super::{
+    Session, Verdict,
+    args::AppId,
+    output::{facts, or_dash, table},
+    status::doing,
+};
+use crate::{
+    db::reports::{AppState, ServiceFilter},
+    model::{
+        app::{
+            builds::{self, MemberBuilds},
+            report::{AppRelease, MemberRelease},
+        },
+        json::merged,
+        mark,
+        report::ServiceSummary,
+        text,
+    },
+};
+
+fn unknown(AppId { tenant, app }: &AppId) -> String {
+    format!("tenant {tenant} has no app {app}")
+}
+
+impl Session {
+    pub(super) async fn app_status(&self, id: &AppId) -> Verdict {
+        let db = self.settings.checked_db().await?;
+        let state = db.app_state(&id.tenant, &id.app).await?.with_context(|| unknown(id))?;
+        let filter = ServiceFilter { tenant: Some(id.tenant.to_string()), limit: u32::MAX, ..ServiceFilter::default() };
+        let services = db.services(&filter).await?.items;
+        let stale = self.check_mirror(&db).await?;
+
+        let summary_of = |member: &MemberBuilds| services.iter().find(|it| it.service_id == member.service_id);
+        let members = Vec::from_iter(state.members.iter().filter_map(|member| Some((member, summary_of(member)?))));
+        let listed = members.iter().map(|(member, service)| merged(json!(service), json!({"runs": member.in_words()})));
+        let all = json!({
+            "tenant_id": id.tenant, "app": id.app, "release": state.release, "members": Vec::from_iter(listed),
+            "members_differ": builds::differ(&state.members), "changed_since_release": state.changed,
+            "task_id": state.under_way.as_ref().map(|(task, _)| task), "stale": stale,
+        });
+        self.out.show(&all, || format!("{}\n{}", describe(id, &state), member_table(&members)));
+        Ok(true)
+    }
+
+    pub(super) async fn app_history(&self, id: &AppId, with_changes: bool) -> Verdict {
+        let db = self.settings.checked_db().await?;
+        let releases = db.app_releases(&id.tenant, &id.app).await?;
+        ensure!(!releases.is_empty() || db.has_app(&id.tenant, &id.app).await?, unknown(id));
+        self.out.show(&releases, || if with_changes { change_table(&releases) } else { release_table(&releases) });
+        Ok(true)
+    }
+}
+
+fn describe(id: &AppId, AppState { members, release, changed, under_way }: &AppState) -> String {
+    let doing = |(task, phase): &(String, Option<String>)| {
+        format!("{} (task {task})", phase.as_deref().unwrap_or("waiting for its turn"))
+    };
+    let changed = release
+        .filter(|_| !changed.is_empty())
+        .map(|number| format!("the pods of {} are not those of release {number}", text::list(changed)));
+    facts([
+        ("app", Some(id.app.to_string())),
+        ("tenant", Some(id.tenant.to_string())),
+        ("release", release.map(|number| number.to_string())),
+        ("builds", Some(builds::in_words(members))),
+        ("changed", changed),
+        ("doing", under_way.as_ref().map(doing)),
+    ])
+}
+
+fn member_table(members: &[(&MemberBuilds, &ServiceSummary)]) -> String {
+    let row = |(member, service): &(&MemberBuilds, &ServiceSummary)| {
+        [
+            service.service_id.clone(),
+            service.status.clone(),
+            format!("{}/{}", service.ready_replicas, service.replicas),
+            or_dash(service.release),
+            member.in_words(),
+            service.task.as_ref().map(doing).unwrap_or_default(),
+        ]
+    };
+    table(["SERVICE", "STATUS", "READY", "RELEASE", "RUNS", "NOTE"], members.iter().map(row))
+}
+
+fn release_table(releases: &[AppRelease]) -> String {
+    let image = |it: &MemberRelease| Some(mark::image_and_version(Some(it.image.as_ref()?), it.version.as_deref()));
+    let row = |release: &AppRelease| {
+        let members = release.members.iter().map(|member| format!("{} {}", member.service_id, member.release));
+        let good = match (release.good, release.ended_at) {
+            (true, _) => "yes",
+            (false, Some(_)) => "no",
+            (false, None) => "not yet",
+        };
+        [
+            release.number.to_string(),
+            release.created_at.to_string(),
+            release.origin(),
+            text::list(BTreeSet::from_iter(release.members.iter().filter_map(image))),
+            text::list(members),
+            good.into(),
+            release.task_id.clone(),
+        ]
+    };
+    table(["RELEASE", "MADE", "BY", "IMAGES", "MEMBERS' RELEASES", "GOOD", "TASK"], releases.iter().map(row))
+}
+
+fn change_table(releases: &[AppRelease]) -> String {
+    let row = |release: &AppRelease| {
+        let changes =
+            release.members.iter().filter_map(|it| Some(format!("{}: {}", it.service_id, it.changes.as_ref()?)));
+        let changes = Some(Vec::from_iter(changes).join("; ")).filter(|changes| !changes.is_empty());
+        [release.number.to_string(), release.created_at.to_string(), release.origin(), or_dash(changes)]
+    };
+    table(["RELEASE", "MADE", "BY", "CHANGES"], releases.iter().map(row))
+}

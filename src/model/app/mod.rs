@@ -1,0 +1,4 @@
+//! What people are told of an app.
+
+pub mod builds;
+pub mod report;

@@ -1,0 +1,150 @@
+//! What other tasks do to a release that is under way.
+
+use super::*;
+use crate::support::journal::Journal;
+
+const MEMBERS: [&str; 3] = ["web", "mailer", "cron"];
+
+/// `web` has no pods, `cron` depends on `mailer`, and `mailer` has these fields.
+fn file(world: &World, tag: u32, mailer: &str) -> String {
+    let cron = format!("{{id: cron, APP, image: 'localhost/web:{tag}', replicas: 0, depends_on: [mailer]}}");
+    shop(
+        world,
+        &format!("{}, {cron}, {{id: mailer, APP, image: 'localhost/web:{tag}', {mailer}}}", idle(&["web"], tag)),
+    )
+}
+
+const NO_PODS: &str = "replicas: 0";
+const NEVER_READY: &str = "probes: {readiness: {tcp: true, port: 1}}";
+
+/// Begins a release of `web:2`, in which `web` is through, `mailer` hangs, and `cron` waits for that.
+async fn hang(world: &World) -> String {
+    let group = begin_release(world, &file(world, 2, NEVER_READY)).await;
+    until_reached(world, &group, "web", "released").await;
+    until_equal(async || tags(world, &MEMBERS).await, ["2", "2", "1"]).await;
+    group
+}
+
+async fn released() -> World {
+    let world = World::with("").await;
+    release(&world, &file(&world, 1, NO_PODS)).await.is("succeeded");
+    world
+}
+
+async fn assert_all_end(world: &World, group: &str, state: &str) {
+    world.outcome(group).await.is(state);
+    for service in MEMBERS {
+        member(world, group, service).await.is(state);
+    }
+}
+
+#[tokio::test]
+async fn a_cancel_of_the_group_or_of_any_member_takes_all_back() {
+    let world = released().await;
+    for target in ["group", "web", "cron"] {
+        let group = hang(&world).await;
+        let moved = world.try_sql("update towline.services set app = null where id = 'web'").await.unwrap_err();
+        assert_has(&moved, "can't change its app while a release of shop is under way");
+        let task = if target == "group" { group.clone() } else { member_id(&world, &group, target).await };
+        world.cli(&format!("cancel {task}")).await.ok();
+        assert_all_end(&world, &group, "cancelled").await;
+        world.outcome(&group).await.says("was cancelled; now all members run localhost/web:1");
+        assert_eq!(tags(&world, &MEMBERS).await, ["1"; 3]);
+        assert!(world.objects("pods", "").await.is_empty());
+    }
+    let group = hang(&world).await;
+    let leaving = file(&world, 2, NEVER_READY).replacen("app: shop,", "", 1);
+    assert_has(&world.define_file(&leaving).await.exits(1), "line 3: services[0].app: service web can't change");
+    world.cli(&format!("cancel {group} --wait")).await.ok();
+    world.define_file(&leaving).await.ok();
+}
+
+#[tokio::test]
+async fn a_stop_or_a_rollback_supersedes_all_and_goes_back_no_further() {
+    let world = released().await;
+    release(&world, &file(&world, 1, "replicas: 0, memory: 64")).await.is("succeeded");
+    let group = hang(&world).await;
+    let rollback = world.run_with("group_rollback", app(&world)).await;
+    rollback.is("skipped").says("already undone, back to its release 2");
+    assert_all_end(&world, &group, "superseded").await;
+    assert_eq!(tags(&world, &MEMBERS).await, ["1"; 3]);
+
+    let group = hang(&world).await;
+    world.run("stop", "web").await.is("succeeded");
+    assert_all_end(&world, &group, "superseded").await;
+    assert_eq!(tags(&world, &["mailer", "cron"]).await, ["1"; 2]);
+    world.run_with("group_start", app(&world)).await.is("succeeded");
+    assert_eq!(tags(&world, &MEMBERS).await, ["1"; 3]);
+}
+
+#[tokio::test]
+async fn a_newer_deploy_supersedes_all_if_any_member_differs() {
+    let world = released().await;
+    let first = hang(&world).await;
+    // Only a member that waits in its line has changed.
+    let with_memory = file(&world, 2, NEVER_READY).replacen("replicas: 0", "replicas: 0, memory: 64", 1);
+    let second = begin_release(&world, &with_memory).await;
+    assert_all_end(&world, &first, "superseded").await;
+    until_reached(&world, &second, "web", "released").await;
+
+    // It can't take over, because one of its members fails its check.
+    let missing = "replicas: 0, env: [{name: A, from_secret: {name: gone, key: a}}]";
+    release(&world, &file(&world, 3, missing)).await.is("failed/members_failed");
+    assert_all_end(&world, &second, "superseded").await;
+    assert_eq!(tags(&world, &MEMBERS).await, ["1"; 3]);
+
+    let hanging = hang(&world).await;
+    release(&world, &file(&world, 3, NO_PODS)).await.is("succeeded").says("all members run localhost/web:3");
+    assert_all_end(&world, &hanging, "superseded").await;
+}
+
+#[tokio::test]
+async fn a_migration_runs_to_its_end_and_the_same_deploy_again_waits() {
+    let (world, journal) = (released().await, Journal::new().await);
+    let migrating = |tag, gate| {
+        file(&world, tag, &format!("replicas: 0, release_command: {}", journal.command(&format!("hold {gate}"))))
+    };
+    let first = begin_release(&world, &migrating(2, "first")).await;
+    journal.until_written("first").await;
+    let again = begin_release(&world, &migrating(2, "first")).await;
+    let attempts = format!("select lease from towline.tasks where id = '{}'", member_id(&world, &first, "web").await);
+    let before = world.value(&attempts).await;
+    until_true("a waiting member has asked again", async || world.value(&attempts).await != before).await;
+    journal.open("first");
+    world.outcome(&first).await.is("succeeded");
+    world.outcome(&again).await.is("skipped");
+
+    let group = begin_release(&world, &migrating(3, "second")).await;
+    journal.until_written("second").await;
+    world.run("stop", "cron").await.is("succeeded");
+    journal.open("second");
+    assert_all_end(&world, &group, "superseded").await;
+    assert_eq!(world.column("select state from towline.runs").await, ["succeeded"; 2]);
+    assert_eq!(tags(&world, &["web", "mailer"]).await, ["2"; 2]);
+}
+
+#[tokio::test]
+async fn if_going_back_is_cut_short_the_outcome_names_what_each_member_runs() {
+    let (world, journal) = (World::with("").await, Journal::new().await);
+    let file = |tag: u32, mailer: &str| {
+        // Once the gate is open, no new pod of the first version gets ready.
+        let script = "httpd -f -p 8080 -h /www & wait";
+        let once = if tag == 1 { "[ -e /data/ran ] && hold again; touch /data/ran" } else { "true" };
+        let web = format!(
+            "image: 'localhost/web:{tag}', {QUICK}, strategy: rolling, volumes: [{{name: data, path: /data, size: 1Mi}}],
+             command: {}",
+            journal.command(&format!("{once}; {script}"))
+        );
+        shop(&world, &format!("{{id: web, APP, {web}}}, {{id: mailer, APP, {mailer}, depends_on: [web]}}"))
+    };
+    release(&world, &file(1, IDLE)).await.is("succeeded");
+    let group = begin_release(&world, &file(2, "image: Not/Valid")).await;
+    journal.until_written("again").await;
+    member(&world, &group, "mailer").await.is("failed/image_pull");
+    world.cli(&format!("cancel {group}")).await.ok();
+    let differ = "members differ: mailer runs localhost/web:1; web runs localhost/web:1 beside localhost/web:2";
+    world.outcome(&group).await.is("failed/members_failed").says(differ);
+    member(&world, &group, "web").await.is("failed/app_rolled_back").says("going back did not finish");
+    let status = format!("status --tenant {} --app shop", world.name);
+    until_true("status says so too", async || world.cli(&status).await.ok().contains(differ)).await;
+}
