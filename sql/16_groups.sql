@@ -175,6 +175,7 @@ create function towline.members_of(group_task text, most_messages integer) retur
 begin
     return to_json(array(
         select json_build_object('service_id', service_id, 'state', state, 'code', code, 'message', case
-                   when row_number() over (partition by state, code order by seq) <= most_messages then message end)
+                   when row_number() over (partition by state, code order by seq) <= most_messages then message end,
+                   'is_in_cohort', cohort_id is not null)
         from towline.tasks where group_id = group_task order by seq));
 end $$;

@@ -59,7 +59,8 @@ begin
                     where task.cohort_id is not null and id = task.cohort_id),
         'successor', towline.successor(task),
         'contenders', array(
-            select jsonb_build_object('id', id, 'type', type, 'body', body, 'queued_for', queued_for)
+            select jsonb_build_object('id', id, 'type', type, 'body', body, 'queued_for', queued_for,
+                                      'is_member', group_id is not null)
             from (select * from towline.first_behind(task, 'if_valid', 8)
                   union all select * from towline.last_rival(task)) behind
             where task.yields));

@@ -12,7 +12,8 @@ begin
     return array(
         select id::text from towline.services
         where (tenant_id, app) = (recorded.tenant_id, recorded.app) and recorded.releases ? id
-          and (select pod_key from towline.releases where service_id = id and number = towline.stable_release(id))
+          and (select pod_key from towline.releases join towline.service_states using (service_id)
+               where service_id = id and number = release)
               is distinct from
               (select pod_key from towline.releases where service_id = id and number = (recorded.releases ->> id)::integer)
         order by 1);

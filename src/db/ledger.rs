@@ -160,6 +160,7 @@ pub struct Contender {
     pub r#type: String,
     pub body: Value,
     pub queued_for: Option<Mark>,
+    pub is_member: bool,
 }
 
 /// Why a task goes back to the head of its line.
@@ -196,6 +197,8 @@ pub struct Member {
     pub state: State,
     pub code: Option<String>,
     pub message: Option<String>,
+    #[serde(default)]
+    pub is_in_cohort: bool,
 }
 
 impl Member {

@@ -18,8 +18,7 @@ use crate::{
     handlers,
     model::{
         cohort::Verdict,
-        mark::Mark,
-        outcome::Outcome,
+        outcome::{Outcome, State},
         release::Release,
         task::{Precedence, Task, TaskType},
     },
@@ -74,14 +73,19 @@ pub(super) async fn judge(
     intent: Intent<'_>,
 ) -> Result<Option<Outcome>> {
     let superseded = |by: &str| Outcome::superseded(format!("stopped waiting, because {by} stands behind it"));
+    let given_up = interrupts.verdict.as_ref().and_then(Verdict::given_up);
     if interrupts.cancel {
-        return Ok(Some(Outcome::cancelled("cancelled; what it had changed stays")));
+        // A member of an app goes back, unless it is the way back that is cancelled.
+        let goes_back = given_up.is_some_and(|it| it.state == State::Cancelled) && !matches!(intent, Intent::Restored);
+        let message =
+            if goes_back { "cancelled with its app's release" } else { "cancelled; what it had changed stays" };
+        return Ok(Some(Outcome::cancelled(message)));
     }
     if let Some(successor) = &interrupts.successor {
         return Ok(Some(superseded(successor)));
     }
     // A command runs to its end, and so does a way back.
-    if let Some(given_up) = interrupts.verdict.as_ref().and_then(Verdict::given_up)
+    if let Some(given_up) = given_up
         && matches!(intent, Intent::Recorded | Intent::Postponed(_))
     {
         return Ok(Some(given_up.outcome()));
@@ -107,7 +111,9 @@ async fn recompose(attempt: &Attempt<'_>, task: &Task) -> Result<Decision> {
     let mut service = attempt.snapshot(Reading::Everything).await?;
     let own = attempt.task;
     kept::restore(attempt, None, &mut service).await?;
-    would_decide(attempt, &own.lease_id.id, task, own.queued_for.as_ref(), &mut service).await
+    let queued_for = own.queued_for.as_ref();
+    let asker = Asker { id: &own.lease_id.id, task, is_member: false, is_dry_run: false, queued_for };
+    would_decide(attempt, asker, &mut service).await
 }
 
 /// A task behind this one may come with a new definition, by which this one has nothing to wait for.
@@ -140,7 +146,11 @@ async fn takes_over(
         service.suppose_released(release.clone());
     }
 
-    let decision = would_decide(attempt, &contender.id, &task, contender.queued_for.as_ref(), &mut service).await?;
+    // An upgrade needn't have its turn in its group yet. A rollback in a group goes by the history of its app.
+    let is_member = contender.is_member && !must_differ;
+    let queued_for = contender.queued_for.as_ref();
+    let asker = Asker { id: &contender.id, task: &task, is_member, is_dry_run: false, queued_for };
+    let decision = would_decide(attempt, asker, &mut service).await?;
     let Some(release) = decision.release() else { return Ok(false) };
     if let Intent::OwnJob(template) = intent
         && (!must_differ || db.keys().is_record_of(template, &template_digest(release, &service.salt)))
@@ -157,14 +167,8 @@ async fn takes_over(
     Ok(!prerequisites.iter().any(|prerequisite| prerequisite.state.is_final()))
 }
 
-async fn would_decide(
-    attempt: &Attempt<'_>,
-    id: &str,
-    task: &Task,
-    queued_for: Option<&Mark>,
-    service: &mut Snapshot,
-) -> Result<Decision> {
+async fn would_decide(attempt: &Attempt<'_>, asker: Asker<'_>, service: &mut Snapshot) -> Result<Decision> {
     let view = attempt.context.store.view(&Owner::new(service.home().unwrap_or_default(), &service.id));
     attempt.context.learn_builds(service, &view);
-    decide(attempt, Asker { id, task, is_member: false, is_dry_run: false, queued_for }, None, service, &view).await
+    decide(attempt, asker, None, service, &view).await
 }

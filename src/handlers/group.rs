@@ -103,11 +103,13 @@ fn with_causes(outcome: Outcome, members: &[Member], task: &Task) -> Outcome {
         return outcome.and(members.first().and_then(|member| member.message.as_ref()));
     }
     let is_held_back = |member: &Member| has_code(member, Code::DependencyFailed);
-    let is_cause =
-        |member: &&Member| !member.state.is_good() && !is_held_back(member) && !has_code(member, Code::AppRolledBack);
+    let is_cut_short = |member: &Member| matches!(member.state, State::Superseded | State::Cancelled);
+    let went_with_its_app =
+        |member: &Member| has_code(member, Code::AppRolledBack) || (member.is_in_cohort && is_cut_short(member));
+    let is_cause = |member: &&Member| !member.state.is_good() && !is_held_back(member) && !went_with_its_app(member);
     let mut causes = Vec::from_iter(members.iter().filter(is_cause));
     // A failure says more than what it has cut short.
-    causes.sort_by_key(|member| matches!(member.state, State::Superseded | State::Cancelled));
+    causes.sort_by_key(|member| is_cut_short(member));
     causes.truncate(MOST_CAUSES);
     let held_back = names(members, is_held_back).map(|names| format!("held back: {names}"));
     let mut outcome = outcome.and(causes.iter().copied().map(describe).chain(held_back));

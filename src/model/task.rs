@@ -308,6 +308,12 @@ impl Task {
             return Err("body: expected an object".into());
         }
         drop_absent(&mut body);
+        // Services that are named by their ids leave nothing for an app to stand for.
+        if let Some(fields) = body.as_object_mut().filter(|_| kind != TaskType::GroupRollback)
+            && fields.contains_key(if kind == TaskType::ApplyEnv { "service_id" } else { "services" })
+        {
+            fields.remove("app");
+        }
         let task = match kind {
             TaskType::Start => Self::Start(typed(body)?),
             TaskType::Stop => Self::Stop(typed(body)?),
@@ -341,9 +347,6 @@ impl Task {
         }
         if !task.takes_definition() && task.required_version().is_some() {
             return Err(format!("body.if_version: with `current`, a {kind} takes no version from SQL"));
-        }
-        if task.app().is_some() && (task.ids().0.is_some() || task.listed_services().is_some()) {
-            return Err("body.app: give either this, or the services by their ids".into());
         }
         match task.missing() {
             Some(fields) => Err(format!("body: missing {fields}")),

@@ -20,9 +20,13 @@ async fn an_app_is_deployed_migrated_tried_as_a_canary_and_rolled_back() {
     assert_has(&manual.step("rollback").await.ok(), "\nv1\n");
     assert_has(&manual.step("towline stop").await.ok(), "the rollback holds");
     assert!(manual.step("apply_env").await.ok().contains("\nv1\n"));
+    assert_has(&manual.step("id: oven, app").await.ok(), "app bakery is at release 1: all members run localhost/web:2");
+    let failure = manual.step("dough").await.exits(1);
+    assert_has(&failure, "release 2 of app bakery (localhost/web:1) failed");
+    assert_has(&failure, "now all members run localhost/web:2");
     manual.finish();
     assert_eq!(
         world.column("select state from towline.runs order by started_at").await,
-        ["failed", "succeeded", "succeeded"]
+        ["failed", "succeeded", "succeeded", "succeeded"]
     );
 }

@@ -35,7 +35,7 @@ fn choose(AppHistory { app, wanted, releases }: &AppHistory) -> std::result::Res
     let was_given_up = releases.iter().take_while(|release| !release.good).any(|release| release.was_undone);
     // Going back again would go further than anyone has asked for, or return to the release that was just left.
     let undone_to =
-        if was_given_up { in_force.first().map(|it| it.number) } else { in_force.last().and_then(|it| it.restores) };
+        if was_given_up { in_force.first().map(|it| it.number) } else { in_force.iter().find_map(|it| it.restores) };
     if let Some(number) = undone_to {
         return Err(Outcome::skipped(format!(
             "the latest change of app {app} was already undone, back to its release {number}; \
@@ -83,6 +83,7 @@ mod tests {
             ("+ = -", "skipped"),
             ("+ = - .", "skipped"),
             ("= + =1", "skipped"),
+            ("+ = =2", "skipped"),
             ("=", "failed"),
             ("-", "failed"),
         ];

@@ -6,7 +6,7 @@ use crate::{
     db::apps::CohortEnd,
     model::{
         app::builds,
-        cohort::{Cohort, Milestone, release_in_words},
+        cohort::{Cohort, GivenUp, Milestone, release_in_words},
         outcome::{Outcome, State},
         text,
     },
@@ -44,5 +44,7 @@ fn in_words(CohortEnd { cohort, members }: &CohortEnd) -> Option<String> {
     let when = if cohort.has_begun_replacing() { "" } else { " before any pod was replaced" };
     let migrated = text::list(cohort.runners().filter(|it| it.reached >= Milestone::Migrated).map(|it| &it.service_id));
     let migrated = if migrated.is_empty() { migrated } else { format!(", after the release command of {migrated}") };
-    Some(format!("{}{shipped} {end}{when}{migrated}; now {running}", release_in_words(app, *number)))
+    let GivenUp { culprit, reason, .. } = given_up;
+    let why = if given_up.state == State::Superseded { format!(" ({culprit}: {reason})") } else { String::new() };
+    Some(format!("{}{shipped} {end}{why}{when}{migrated}; now {running}", release_in_words(app, *number)))
 }

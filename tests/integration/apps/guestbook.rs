@@ -45,7 +45,7 @@ async fn postgres_layer(world: &World) -> (Blob, String) {
     let mut files = BTreeSet::from(programs.map(|program| format!("{home}/{program}")));
     let libraries = run("ldd", &Vec::from_iter(files.iter().map(String::as_str))).await;
     let paths = libraries.split_whitespace().filter(|word| word.starts_with('/') && !word.ends_with(':'));
-    files.extend(paths.map(|path| path.replace("/bin/../", "/").replace("/./", "/")));
+    files.extend(paths.map(|path| path.replace("/bin/../", "/").replace("./", "")));
     for entry in std::fs::read_dir(format!("{home}/share")).unwrap().map(Result::unwrap) {
         if entry.path().is_file()
             || ["extension", "timezonesets", "tsearch_data", "zoneinfo"].iter().any(|it| entry.file_name() == *it)
@@ -59,7 +59,7 @@ async fn postgres_layer(world: &World) -> (Blob, String) {
 
 async fn layer(world: &World, root: &str, files: &[&str]) -> Blob {
     let archive = world.folder.join("layer.tar").display().to_string();
-    run("tar", &[&["-chf", &archive, "--mode=a+rX", "-C", root], files].concat()).await;
+    run("tar", &[&["-chf", &archive, "--mode=a+rX", "--hard-dereference", "-C", root], files].concat()).await;
     Blob::layer(std::fs::read(archive).unwrap())
 }
 
@@ -82,9 +82,9 @@ async fn program_layer(world: &World, number: usize, bin: &str) -> Blob {
 
 fn file(world: &World, registry: &Registry, number: usize, bin: &str) -> String {
     let database = format!(
-        "PATH={bin}:/bin; export PGDATA=/data/pg
-         [ -d $PGDATA ] || {{ initdb --no-sync --no-locale && echo host all all all trust >>$PGDATA/pg_hba.conf; }}
-         exec postgres -h 0.0.0.0 -c shared_buffers=8MB -c jit=off"
+        "export PGDATA=/data/pg; chown postgres /data
+         [ -d $PGDATA ] || su postgres -c '{bin}/initdb --no-sync && echo host all all all trust >>$PGDATA/pg_hba.conf'
+         exec su postgres -c 'exec {bin}/postgres -h 0.0.0.0 -c shared_buffers=8MB -c jit=off'"
     );
     let image = registry.image(&format!("guestbook:{number}"));
     let member = json!({"app": "guestbook", "image": image, "depends_on": ["db"], "release_command": ["/app/migrate"],
@@ -97,7 +97,7 @@ fn file(world: &World, registry: &Registry, number: usize, bin: &str) -> String 
     let url = json!({"name": "DATABASE_URL", "value": "postgres://postgres@${DB_HOST}:${DB_PORT}", "secret": true});
     let services = [
         json!({"id": "db", "kind": "stateful", "image": registry.image("postgres:1"), "command": ["sh", "-c", database],
-               "run_as_user": 70, "fs_group": 70, "settle_seconds": 0, "ports": [{"port": 5432, "alias": "DB"}],
+               "settle_seconds": 0, "ports": [{"port": 5432, "alias": "DB"}],
                "volumes": [{"name": "data", "path": "/data", "size": "100Mi"}],
                "config_files": [{"path": "/etc/passwd", "content": "postgres:x:70:70::/tmp:/bin/sh\n"}]}),
         with(json!({"id": "web", "replicas": 2, "ports": [{"port": 8080, "outer": true}],
@@ -146,7 +146,8 @@ async fn under_load_a_migration_a_failed_release_and_a_rollback_lose_no_request_
     assert_all_served(&answers);
     assert!(answers.iter().any(|(_, page)| page == "v2") && answers.last().unwrap().1 == "v1", "{answers:?}");
 
-    let count = format!("{bin}/psql -h localhost -qAtc 'select count(*), bool_and(is_approved) from entries'");
+    let count =
+        format!("{bin}/psql -h 127.0.0.1 -U postgres -qAtc 'select count(*), bool_and(is_approved) from entries'");
     let rows = async || world.exec("db", None, &count).await.trim().to_owned();
     until_equal(rows, format!("{}|t", answers.len() + 1)).await;
     assert_eq!(world.column("select state from towline.runs").await, ["succeeded"; 3]);

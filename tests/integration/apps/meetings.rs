@@ -50,7 +50,7 @@ async fn a_cancel_of_the_group_or_of_any_member_takes_all_back() {
         assert_all_end(&world, &group, "cancelled").await;
         world.outcome(&group).await.says("was cancelled; now all members run localhost/web:1");
         assert_eq!(tags(&world, &MEMBERS).await, ["1"; 3]);
-        assert!(world.objects("pods", "").await.is_empty());
+        until_equal(async || world.objects("pods", "").await.len(), 0).await;
     }
     let group = hang(&world).await;
     let leaving = file(&world, 2, NEVER_READY).replacen("app: shop,", "", 1);
@@ -114,7 +114,7 @@ async fn a_migration_runs_to_its_end_and_the_same_deploy_again_waits() {
     world.outcome(&first).await.is("succeeded");
     world.outcome(&again).await.is("skipped");
 
-    let group = begin_release(&world, &migrating(3, "second")).await;
+    let group = begin_release(&world, &migrating(1, "second")).await;
     journal.until_written("second").await;
     world.run("stop", "cron").await.is("succeeded");
     journal.open("second");

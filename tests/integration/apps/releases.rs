@@ -142,7 +142,7 @@ async fn a_tag_that_one_member_resolves_anew_is_one_build_for_all() {
     for version in [1, 2] {
         let digest = registry.push("web:main", &serving("up"));
         release(&world, &file(version)).await.is("succeeded");
-        assert_eq!(registry.requests().len(), version as usize);
+        assert_eq!(registry.requests().len(), 1);
         for service in ["web", "mailer"] {
             assert_eq!(world.image(service).await, format!("{image}@{digest}"));
         }
@@ -169,4 +169,15 @@ async fn a_release_and_its_way_back_survive_when_killed_at_every_write() {
     assert!(kills > 5, "only {kills} kills");
     assert_eq!(journal.lines(), ["migration1", "migration2"]);
     assert_eq!(tags(&world, &["web", "cron", "mailer"]).await, ["1"; 3]);
+}
+
+#[tokio::test]
+async fn the_example_is_released() {
+    let world = World::with("").await;
+    let file = std::fs::read_to_string(repository_file("examples/library.yaml")).unwrap();
+    let file = file.replace("town", &world.name).replace("    image:", "    settle_seconds: 0\n    image:");
+    let printed = world.deploy(&file).await.ok();
+    assert_has(&printed, "desk | the schema is up to date");
+    assert_has(&printed, "4 of 4 services done; app library is at release 1: all members run localhost/web:1");
+    until_page(INGRESS, Some("library.test"), "v1").await;
 }
