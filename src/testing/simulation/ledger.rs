@@ -111,7 +111,10 @@ impl Ledger {
         self.decision = None;
     }
 
-    fn keep(&mut self, findings: Findings) {
+    pub fn keep(&mut self, findings: Findings) {
+        if let Some(withdrawn) = findings.withdrawn {
+            self.state.withdrawn = withdrawn;
+        }
         if let Some(served) = findings.domains {
             self.freed_domains.extend(self.domains.extract_if(.., |domain| !served.contains(domain)));
         }

@@ -1,7 +1,9 @@
 //! Runs every controller's programs through `advance`, against a model of the cluster and the
 //! ledger, and disturbs them at every effect.
 
+mod apps;
 mod cluster;
+mod cohort;
 mod faults;
 mod jobs;
 mod ledger;

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::{
     cluster::{Cluster, content},
+    cohort::Place,
     faults::{EffectKind, Fault},
     ledger::Ledger,
 };
@@ -19,6 +20,7 @@ use crate::{
     handlers::{self, Answer, Drafts, Facts, Input, Need},
     model::{
         answers::{self, Question},
+        cohort::{GivenUp, Milestone, Move, News},
         definition::{Definition, Isolation},
         json::merged,
         kind::{Key, Kind},
@@ -28,7 +30,7 @@ use crate::{
     },
     render::{self, RenderSettings},
     rollout::{
-        self, Action, Carryover, Effect, Findings, Goal, JobEffect, Program, Read, Report, Run, Seen, Survey,
+        self, Action, Carryover, Course, Effect, Findings, Goal, JobEffect, Program, Read, Report, Run, Seen, Survey,
         job_ending, plan,
     },
     store::{Object, Owner, View},
@@ -114,30 +116,55 @@ impl Sim {
     }
 
     pub fn run(&mut self, kind: &str, faults: &[(usize, Fault)]) -> Outcome {
-        let configs = json!({"startup_sequence": "true"});
-        let body = json!({"service_id": "web", "tenant_id": "default", "action": "delete", "configs": configs,
-                          "command": ["a"], "weight": self.weight, "release": (kind == "rollback").then_some(1)});
-        let task = Task::from_stored(kind, body).unwrap();
-        self.effects.clear();
-        self.steps_taken.clear();
-        self.ledger.waited = Duration::ZERO;
+        let task = self.begin(kind);
         loop {
-            if let Some((outcome, findings)) = self.run_program(&task, faults) {
-                self.left_a_job = self.cluster.delete_jobs();
-                self.ledger.finish(findings);
-                self.kept_definition = None;
+            if let Some(outcome) = self.go_on(&task, faults, None) {
                 return outcome;
             }
         }
     }
 
+    pub fn begin(&mut self, kind: &str) -> Task {
+        let configs = json!({"startup_sequence": "true"});
+        let body = json!({"service_id": "web", "tenant_id": "default", "action": "delete", "configs": configs,
+                          "command": ["a"], "weight": self.weight, "release": (kind == "rollback").then_some(1)});
+        self.effects.clear();
+        self.steps_taken.clear();
+        self.ledger.waited = Duration::ZERO;
+        Task::from_stored(kind, body).unwrap()
+    }
+
+    /// Takes the task as far as its next commit between two programs. `place` is that of a cohort's member.
+    pub fn go_on(&mut self, task: &Task, faults: &[(usize, Fault)], mut place: Option<&mut Place>) -> Option<Outcome> {
+        let stored = self.ledger.decision.as_ref().map(|json| Stored::read(json).unwrap());
+        let is_concluding = stored.as_ref().is_some_and(Stored::is_concluding);
+        let (outcome, findings) = self.run_program(task, stored, faults, &mut place)?;
+        self.left_a_job = self.cluster.delete_jobs();
+        if let Some(place) = place.filter(|_| !is_concluding) {
+            place.tell(News::of_outcome(&outcome));
+            let (findings, carryover) = Carryover::of_own_work(outcome, findings);
+            self.ledger.keep(findings);
+            self.ledger.decision = Some(json!(carryover));
+            return None;
+        }
+        self.ledger.finish(findings);
+        self.kept_definition = None;
+        Some(outcome)
+    }
+
     /// Runs the stored program, or else the one that the handler decides on. `None` if the task is not over by then.
     /// Nothing but the ledger leads from one call to the next, so each is as if a new worker made it.
-    fn run_program(&mut self, task: &Task, faults: &[(usize, Fault)]) -> Option<(Outcome, Findings)> {
+    fn run_program(
+        &mut self,
+        task: &Task,
+        stored: Option<Stored>,
+        faults: &[(usize, Fault)],
+        place: &mut Option<&mut Place>,
+    ) -> Option<(Outcome, Findings)> {
         let settings = self.settings();
-        let decision = match self.ledger.decision.as_ref().map(|json| Stored::read(json).unwrap()) {
-            None => self.decide(task, None, &settings),
-            Some(Stored::Carryover(carryover)) => self.decide(task, Some(&carryover), &settings),
+        let decision = match stored {
+            None => self.decide(task, None, &settings, place)?,
+            Some(Stored::Carryover(carryover)) => self.decide(task, Some(&carryover), &settings, place)?,
             Some(Stored::Program(program)) => Decision::Run(program, Commit::Nothing),
             Some(Stored::Format1(_)) => panic!("no simulated worker stores that"),
         };
@@ -151,7 +178,9 @@ impl Sim {
         let goal = self.ledger.goal();
         let mut run = Run::new(&program, self.ledger.state.writes.clone(), self.ledger.waited);
         let mut report = None;
-        let mut interruption = None;
+        let goes_forward = matches!(program.course, Course::Forward { way_back: Some(_), .. });
+        let given_up = place.as_ref().and_then(|place| place.cohort.given_up()).filter(|_| goes_forward);
+        let mut interruption = given_up.map(GivenUp::outcome);
         let owner = Owner::new(NAMESPACE, "web");
         loop {
             let view = self.cluster.view();
@@ -202,7 +231,11 @@ impl Sim {
                     self.cluster.tick();
                     None
                 }
-                (Effect::Sleep(_) | Effect::LetDependantsGo, _) => Some(Report::Done),
+                (Effect::Sleep(_), _) => Some(Report::Done),
+                (Effect::LetDependantsGo, _) => {
+                    place.iter_mut().for_each(|place| place.tell(News::reached(Milestone::Serving, None)));
+                    Some(Report::Done)
+                }
                 (Effect::Checkpoint(cursor), _) => {
                     program.move_cursor(cursor, self.ledger.waited, &run.stragglers);
                     self.ledger.decision = Some(json!(program));
@@ -255,7 +288,14 @@ impl Sim {
         Report::Done
     }
 
-    fn decide(&self, task: &Task, carryover: Option<&Carryover>, settings: &RenderSettings) -> Decision {
+    /// `None` if a member has turned to its cohort instead.
+    fn decide(
+        &self,
+        task: &Task,
+        carryover: Option<&Carryover>,
+        settings: &RenderSettings,
+        place: &mut Option<&mut Place>,
+    ) -> Option<Decision> {
         let definition = self.kept_definition.as_ref().or(self.definition.as_ref());
         let mut service = Snapshot::of(definition.unwrap().clone(), self.ledger.read());
         service.policy = PolicyState {
@@ -272,7 +312,7 @@ impl Sim {
             let input = Input {
                 task_id: "t",
                 is_member: false,
-                seat: None,
+                seat: place.as_ref().map(|place| place.seat()),
                 is_dry_run: false,
                 queued_for: None,
                 carryover,
@@ -283,10 +323,17 @@ impl Sim {
                 facts: &facts,
                 drafts: &drafts,
             };
-            match handlers::ask(task, &input) {
-                Answer::Decided(decision) => return decision,
-                Answer::Needs(need) => self.meet(need, &mut facts),
-                other => panic!("{other:?}"),
+            match (handlers::ask(task, &input), &mut *place) {
+                (Answer::Decided(decision), _) => return Some(decision),
+                (Answer::Needs(need), _) => self.meet(need, &mut facts),
+                (Answer::Moves(step), Some(place)) => {
+                    match step {
+                        Move::Tell(news) => place.tell(news),
+                        Move::Await(awaited) => *place.awaited = Some(awaited),
+                    }
+                    return None;
+                }
+                (other, _) => panic!("{other:?}"),
             }
         }
     }
@@ -317,6 +364,8 @@ impl Sim {
                 facts.siblings = Some(serde_json::from_value(siblings).unwrap());
             }
             Need::IsSomeoneElses(_) => facts.is_someone_elses = Some(false),
+            Need::AppFault { .. } => facts.app_fault = Some(None),
+            Need::Refusal(_) => facts.refusal = Some(None),
             Need::Dependants => facts.dependants = Some(Vec::new()),
             Need::VolumeUsers => facts.volume_users = Some(Vec::new()),
             Need::Room { .. } => facts.room = Some(Default::default()),

@@ -11,10 +11,9 @@ use std::{
 
 use fastrand::Rng;
 
+use super::{TASK_PATIENCE, read};
 use crate::support::*;
 
-/// A task may meet several faults in a row.
-const TASK_PATIENCE: Duration = Duration::from_secs(240);
 const WEIGHTS: [u32; 4] = [0, 25, 50, 100];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -138,10 +137,6 @@ impl<'a> Trial<'a> {
         until("the database takes the change", async || self.world.try_sql(&statement).await.ok()).await;
     }
 
-    async fn read(&self, query: &str) -> Value {
-        until("the database answers", async || self.world.try_column(query).await.ok()).await.pop().unwrap_or_default()
-    }
-
     /// Only a `canary` task reads the weight.
     async fn send(&self, kind: &str, weight: u32) -> String {
         self.world.send_with(kind, json!({"service_id": self.id, "weight": weight})).await
@@ -154,7 +149,7 @@ impl<'a> Trial<'a> {
         );
         let began = Instant::now();
         let row = loop {
-            let row = self.read(&query).await;
+            let row = read(self.world, &query).await;
             if row["ended"].is_string() {
                 break row;
             }
@@ -175,7 +170,7 @@ impl<'a> Trial<'a> {
              where service_id = '{}' and r.number = s.release",
             self.id
         );
-        let release = self.read(&latest).await;
+        let release = read(self.world, &latest).await;
         let released = json!([
             version_of(&release["pod"]["template"]),
             release["replicas"],

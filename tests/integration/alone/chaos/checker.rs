@@ -148,7 +148,8 @@ async fn wrong_executions(world: &World, journal: &Journal, tasks: &[Published],
         }
     }
     let written = journal.count("migration");
-    let recorded = world.column("select state from towline.runs where cause = 'release_command'").await;
+    let recorded =
+        world.column("select state from towline.runs where cause = 'release_command' and service_id ~ '^s[0-9]'").await;
     if recorded != vec!["succeeded"; written] {
         faults.push(format!("release commands were executed {written} times, and these are on record: {recorded:?}"));
     }

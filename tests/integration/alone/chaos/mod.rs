@@ -4,6 +4,7 @@
 //! `CHAOS_SEED`, `CHAOS_TASKS` and `CHAOS_FAULTS` make other and longer runs, and `CHAOS_GATEWAY=1` puts the rules on
 //! a Gateway.
 
+mod apps;
 mod builds;
 mod canaries;
 mod checker;
@@ -16,6 +17,7 @@ use std::{cell::Cell, time::Duration};
 use fastrand::Rng;
 
 use self::{
+    apps::App,
     builds::Builds,
     canaries::{Move, Trial},
     checker::check,
@@ -32,6 +34,8 @@ const WORKERS: usize = 3;
 /// The API server is killed at one in so many of its turns, and at the others only the workers lose it. If it died
 /// every half minute, Kubernetes' own components would back off for so long that no pod ever started.
 const TURNS_FOR_A_KILL: usize = 6;
+/// A task may meet several faults in a row.
+const TASK_PATIENCE: Duration = Duration::from_secs(240);
 
 struct Size {
     tasks: usize,
@@ -41,6 +45,10 @@ struct Size {
 
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+async fn read(world: &World, query: &str) -> Value {
+    until("the database answers", async || world.try_column(query).await.ok()).await.pop().unwrap_or_default()
 }
 
 async fn cut_off(api_server: &TcpProxy, worker: &Worker, random: &mut Rng) {
@@ -97,8 +105,11 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
     define(&world, &journal, services).await;
     let mut builds = Builds::new(&mut world).await;
     let mut workers = futures::future::join_all((0..WORKERS).map(|_| world.worker(&[]))).await;
-    let (mut first, mut second) =
-        tokio::join!(Trial::start(&world, "first", random.fork()), Trial::start(&world, "second", random.fork()));
+    let (mut first, mut second, mut app) = tokio::join!(
+        Trial::start(&world, "first", random.fork()),
+        Trial::start(&world, "second", random.fork()),
+        App::start(&world, &journal, random.fork())
+    );
 
     let (is_over, pushes) = (Cell::new(false), random.fork());
     let load = async {
@@ -107,8 +118,9 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
         is_over.set(true);
         tasks
     };
-    let (tasks, (), (), ()) = tokio::join!(
+    let (tasks, (), (), (), ()) = tokio::join!(
         load,
+        app.run(&is_over),
         builds.run(&world, pushes, &is_over),
         first.run(&[Move::Try, Move::Promote], &is_over),
         second.run(&[Move::Try, Move::Abort], &is_over)
@@ -120,6 +132,8 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
     let shipped = Builds::tally(&world).await;
     assert!(shipped["succeeded"].as_u64() > Some(0), "{shipped}");
     println!("upgrades while images and tags changed: {shipped}");
+    assert_eq!(app.check().await, [""; 0]);
+    println!("releases of an app: {}", App::tally(&world).await);
     for mut trial in [first, second] {
         trial.check("at the end").await;
         assert_eq!(trial.faults, [""; 0]);
@@ -199,4 +213,19 @@ async fn the_checker_notices_a_wrong_weight_a_false_outcome_and_what_is_left_of_
     for fault in ["should be one of", "Abort: the release", "leftovers: the objects", "leftovers: the ready pods"] {
         assert_has(&trial.faults.join("\n"), fault);
     }
+}
+
+#[tokio::test]
+async fn the_checker_notices_a_member_on_another_build() {
+    let (world, journal) = (World::with("").await, Journal::new().await);
+    let mut app = App::start(&world, &journal, Rng::with_seed(1)).await;
+    world.sql("select towline.set_env('cron', 'BUILD', 'another')").await;
+    world.run("apply_env", "cron").await.is("succeeded");
+    world
+        .sql("update towline.releases set spec = spec || '{\"version\": \"another\"}' where service_id = 'cron'")
+        .await;
+    app.compare_with_cluster().await;
+    let faults = app.check().await.join("\n");
+    assert_has(&faults, "the members have");
+    assert_has(&faults, "the members differ after");
 }
