@@ -281,21 +281,23 @@ CREATE TABLE towline.app_releases (
     cause text NOT NULL,
     restores integer,
     good boolean DEFAULT false NOT NULL,
-    was_undone boolean DEFAULT false NOT NULL,
     releases jsonb NOT NULL,
+    builds text[] DEFAULT '{}'::text[] NOT NULL,
     created_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
     ended_at timestamp with time zone
 );
 
 COMMENT ON TABLE towline.app_releases IS 'Each time that an app''s members were released as one. Read it freely.';
 
+COMMENT ON COLUMN towline.app_releases.number IS 'Release 0 is what the members ran before the app''s first release.';
+
 COMMENT ON COLUMN towline.app_releases.task_id IS 'The group.';
 
 COMMENT ON COLUMN towline.app_releases.restores IS 'The release of the app that it has brought back.';
 
-COMMENT ON COLUMN towline.app_releases.was_undone IS 'It was given up after a member had begun to change.';
-
 COMMENT ON COLUMN towline.app_releases.releases IS 'By service, the number of that member''s own release.';
+
+COMMENT ON COLUMN towline.app_releases.builds IS 'What it was to ship, in words.';
 
 COMMENT ON COLUMN towline.app_releases.ended_at IS 'When it was kept or given up.';
 

@@ -36,8 +36,8 @@ create table towline.app_releases (
     cause text not null,
     restores integer,
     good boolean not null default false,
-    was_undone boolean not null default false,
     releases jsonb not null,
+    builds text[] not null default '{}',
     created_at timestamptz not null default clock_timestamp(),
     ended_at timestamptz,
     primary key (tenant_id, app, number)
@@ -45,7 +45,8 @@ create table towline.app_releases (
 comment on table towline.app_releases is 'Each time that an app''s members were released as one. Read it freely.';
 comment on column towline.app_releases.task_id is 'The group.';
 comment on column towline.app_releases.restores is 'The release of the app that it has brought back.';
-comment on column towline.app_releases.was_undone is 'It was given up after a member had begun to change.';
+comment on column towline.app_releases.number is 'Release 0 is what the members ran before the app''s first release.';
+comment on column towline.app_releases.builds is 'What it was to ship, in words.';
 comment on column towline.app_releases.releases is 'By service, the number of that member''s own release.';
 comment on column towline.app_releases.ended_at is 'When it was kept or given up.';
 

@@ -59,9 +59,11 @@ return query select s.id::text, jsonb_strip_nulls(case
         from towline.tolerations t where service_id = s.id order by key, value, effect) end,
     'env', case
         when pod then array(
-            select jsonb_strip_nulls(to_jsonb(e) - 'service_id') from towline.env_of(s.id) e order by name)
+            select jsonb_strip_nulls(to_jsonb(e) - 'service_id') from towline.env_of(s.id) e
+            order by name, scope)
         when exports then array(
-            select jsonb_strip_nulls(to_jsonb(e) - 'service_id') from towline.exported_env(s.id) e order by name) end,
+            select jsonb_strip_nulls(to_jsonb(e) - 'service_id') from towline.exported_env(s.id) e
+            order by name, scope) end,
     'plugins', case
         when pod then array(
             select to_jsonb(p) - '{service_id,position}'::text[] || jsonb_build_object('env', array(

@@ -43,7 +43,7 @@ return jsonb_build_object(
                     else towline.progress_of(task.id) end,
     'release', task.release, 'rolled_back_to', task.rolled_back_to, 'created_at', towline.rfc3339(task.created_at),
     'started_at', towline.rfc3339(task.started_at), 'finished_at', towline.rfc3339(task.finished_at),
-    'notes', task.notes);
+    'notes', task.notes, 'app', (select app from towline.cohorts where task.cohort_id is not null and id = task.cohort_id));
 
 create function towline.describe_run(run towline.runs) returns jsonb language sql stable
 return jsonb_build_object(

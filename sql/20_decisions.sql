@@ -152,7 +152,8 @@ begin
     set open = false, collected = true, release = null, candidate = null, stable = null, writes = '[]', withdrawn = '[]'
     where service_id = any(services);
     delete from towline.releases where service_id = any(services);
-    perform towline.forget_app_releases(task);
+    -- The numbers of those releases may be given out again.
+    update towline.app_releases set releases = releases - services where tenant_id = task.tenant_id and releases ?| services;
     -- Nothing that the mirror watches changes when a closed service goes.
     perform towline.store_status((service_id, 'undeploy', 0, 0, now())::towline.observed_status)
     from towline.observed_status where service_id = any(services) and status = 'closed';

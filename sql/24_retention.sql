@@ -28,8 +28,6 @@ begin
 
     delete from towline.used_namespaces where namespace = any(array(
         select namespace from towline.used_namespaces where cleared_at < before for update skip locked));
-    delete from towline.app_releases r where ended_at < before
-       and not exists (select from towline.apps a where (a.tenant_id, a.id) = (r.tenant_id, r.app));
     delete from towline.outbox where created_at < before and (is_reply or payload ->> 'step' = 'appruntime');
     delete from towline.tag_lookups where asked_at < now() - interval '7 days';
     delete from towline.workers where seen_at < now() - interval '1 day';

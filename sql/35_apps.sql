@@ -1,6 +1,6 @@
 -- An app's definition: its variables, and the rules for its members.
 
--- A service's variables, with those of its app that it doesn't have itself.
+-- A service's variables, with those of its app that it doesn't have itself. One that it only exports has a namesake.
 create function towline.env_of(service text) returns setof towline.env language sql stable as $$
     select * from towline.env e where e.service_id = service
     union all
@@ -8,7 +8,8 @@ create function towline.env_of(service text) returns setof towline.env language 
          jsonb_populate_record(null::towline.env,
                                to_jsonb(a) || jsonb_build_object('service_id', s.id, 'scope', 'inner')) as_own
     where s.id = service and s.app is not null
-      and not exists (select from towline.env e where e.service_id = s.id and e.name = a.name offset 0)
+      and not exists (select from towline.env e where e.service_id = s.id and e.name = a.name and e.scope <> 'outer'
+                      offset 0)
 $$;
 
 -- Writes one of an app's variables, or with a null value removes it.

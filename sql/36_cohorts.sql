@@ -16,15 +16,14 @@ end $$;
 create function towline.describe_verdict(cohort towline.cohorts) returns jsonb language sql stable
 return case when cohort.verdict = 'kept' then '"kept"' when cohort.verdict is not null then jsonb_build_object(
     'given_up', jsonb_build_object(
-        'app', cohort.app, 'number', cohort.number, 'state', cohort.verdict, 'culprit', cohort.culprit,
-        'reason', cohort.reason, 'lets_dependants_go', cohort.lets_dependants_go)) end;
+        'app', cohort.app, 'state', cohort.verdict, 'culprit', cohort.culprit, 'reason', cohort.reason,
+        'lets_dependants_go', cohort.lets_dependants_go)) end;
 
 create function towline.describe_cohort(wanted text) returns jsonb language plpgsql stable as $$
 begin
     return (select jsonb_build_object(
         'tenant_id', c.tenant_id, 'app', c.app, 'number', c.number, 'verdict', towline.describe_verdict(c),
-        'has_good_release', exists (select from towline.app_releases r
-                                    where (r.tenant_id, r.app) = (c.tenant_id, c.app) and good),
+        'good_release', (towline.last_good_release(c.tenant_id, c.app)).number,
         'members', array(
             select jsonb_build_object('task_id', task_id, 'service_id', service_id, 'after', after, 'reached', reached,
                                       'plan', coalesce(plan, '{}'))
@@ -121,7 +120,6 @@ language plpgsql as $$
 declare
     cohort towline.cohorts;
     members text[];
-    has_begun boolean;
 begin
     perform towline.lock_gates(culprit_task.group_id);
     update towline.cohorts set
@@ -132,9 +130,8 @@ begin
     if not found then
         return '{}';
     end if;
-    select array_agg(task_id), max(reached) >= 'replacing' into members, has_begun
-    from towline.cohort_members where cohort_id = cohort.id;
-    update towline.app_releases set was_undone = has_begun, ended_at = clock_timestamp()
+    members := array(select task_id from towline.cohort_members where cohort_id = cohort.id);
+    update towline.app_releases set ended_at = clock_timestamp()
     where (tenant_id, app, number) = (cohort.tenant_id, cohort.app, cohort.number);
     perform towline.enter_phase(cohort.id, case cohort.verdict
         when 'failed' then format('giving the release up, because %s failed', cohort.culprit)
@@ -162,7 +159,7 @@ begin
     perform towline.enter_phase(cohort.id, progress ->> 'phase');
 
     slowest := (select min(reached) from towline.cohort_members where cohort_id = cohort.id);
-    if milestone = 'checked' and slowest = 'checked' then
+    if milestone = 'checked' and slowest = 'checked' and towline.has_news(cohort) then
         perform towline.begin_app_release(cohort, keep);
     elsif slowest = 'released' then
         update towline.cohorts set verdict = 'kept' where id = cohort.id;
@@ -201,6 +198,11 @@ begin
     end if;
     if news ? 'gives_up' then
         freed := towline.give_up(task, news #>> '{gives_up,state}', news #>> '{gives_up,message}');
+        -- A definition that fails its check is on record too, so that a rollback knows that there is nothing to undo.
+        perform towline.begin_app_release(c, keep) from towline.cohorts c
+        where id = task.cohort_id and verdict = 'failed' and number is null
+          and news #>> '{gives_up,code}' <> 'release_not_found'
+          and exists (select from towline.cohort_members where cohort_id = c.id and plan is null);
     else
         freed := towline.reach(task, news -> 'reached', keep);
     end if;

@@ -26,28 +26,67 @@ begin
             order by number desc limit 1);
 end $$;
 
--- Numbers the release of a cohort whose members are all checked, unless it would only repeat the last good one. Keeps
--- the newest `keep` releases of the app, and as many good ones.
-create function towline.begin_app_release(cohort towline.cohorts, keep integer) returns void language plpgsql as $$
+-- By service, the stable release of each member that has one. With `only_good`, those whose pods have never been good
+-- are left out.
+create function towline.releases_of_members(cohort towline.cohorts, only_good boolean) returns jsonb
+language plpgsql stable as $$
+begin
+    return (select coalesce(jsonb_object_agg(s.id, r.number), '{}')
+            from towline.services s join towline.releases r on (r.service_id, r.number) = (s.id, towline.stable_release(s.id))
+            where (s.tenant_id, s.app) = (cohort.tenant_id, cohort.app)
+              and (good or revision is null or spec -> 'replicas' = '0'
+                   or not only_good and s.id in (select service_id from towline.cohort_members where cohort_id = cohort.id)));
+end $$;
+
+-- The builds that a cohort is to ship. A member that has not been checked has the one that it was queued for.
+create function towline.builds_of_cohort(wanted text) returns text[] language plpgsql stable as $$
+begin
+    return array(
+        with members as materialized (select task_id, plan, plan -> 'changes' is distinct from 'false' as may_change
+                                      from towline.cohort_members where cohort_id = wanted)
+        select distinct build from members, lateral (
+            select coalesce(plan ->> 'build', (queued_for ->> 'image') || coalesce(', version ' || (queued_for ->> 'version'), ''))
+            from towline.tasks where id = task_id) planned (build)
+        where build is not null and (may_change or not exists (select from members where may_change)) order by 1);
+end $$;
+
+-- Whether a cohort whose members are all checked has anything to record. One that changes nothing has, if it vouches
+-- for the whole app, and that is not as its last good release had it.
+create function towline.has_news(cohort towline.cohorts) returns boolean language plpgsql stable as $$
 declare
     last_good constant towline.app_releases := towline.last_good_release(cohort.tenant_id, cohort.app);
-    before jsonb;
-    changes boolean;
-    restored integer;
+begin
+    return (select bool_or(plan -> 'changes' = 'true')
+                or count(*) = (select count(*) from towline.services where (tenant_id, app) = (cohort.tenant_id, cohort.app))
+                   and bool_or(plan #> '{before,base}' <> 'null')
+                   and (last_good.number is null or towline.changed_since(last_good) <> '{}')
+            from towline.cohort_members where cohort_id = cohort.id);
+end $$;
+
+-- Gives a cohort's release its number. Keeps the newest `keep` releases of the app, and as many good ones.
+create function towline.begin_app_release(cohort towline.cohorts, keep integer) returns void language plpgsql as $$
+declare
+    group_type constant text := (select type from towline.tasks where id = cohort.group_id);
     newest integer;
 begin
-    select bool_or(plan -> 'changes' = 'true'), max((plan #>> '{restores,app}')::integer) into changes, restored
-    from towline.cohort_members where cohort_id = cohort.id;
-    select jsonb_strip_nulls(coalesce(jsonb_object_agg(id, towline.stable_release(id)), '{}')) into before
-    from towline.services where (tenant_id, app) = (cohort.tenant_id, cohort.app);
-    if changes is not true and (before = '{}' or last_good.good is true and towline.changed_since(last_good) = '{}') then
+    if not exists (select from towline.apps where (tenant_id, id) = (cohort.tenant_id, cohort.app)) then
         return;
     end if;
+    -- Services that join an app as they are upgraded can be rolled back like any others.
+    insert into towline.app_releases (tenant_id, app, number, task_id, cause, good, releases, ended_at)
+    select cohort.tenant_id, cohort.app, 0, cohort.group_id, 'adoption', true,
+           towline.releases_of_members(cohort, only_good => true), clock_timestamp()
+    where (towline.last_good_release(cohort.tenant_id, cohort.app)).number is null and exists (
+        select from towline.cohort_members
+        where cohort_id = cohort.id and plan @> '{"changes": true, "before": {"open": true, "is_good": true}}')
+    on conflict do nothing;
     -- Another group may have other members of the app, and take a number at the same moment.
     while newest is null loop
-        insert into towline.app_releases (tenant_id, app, number, task_id, cause, restores, releases)
-        select cohort.tenant_id, cohort.app, coalesce(max(number), 0) + 1, cohort.group_id,
-               (select type from towline.tasks where id = cohort.group_id), restored, before
+        insert into towline.app_releases (tenant_id, app, number, task_id, cause, restores, releases, builds, ended_at)
+        select cohort.tenant_id, cohort.app, coalesce(max(number), 0) + 1, cohort.group_id, group_type,
+               (select max((plan #>> '{restores,app}')::integer) from towline.cohort_members where cohort_id = cohort.id),
+               towline.releases_of_members(cohort, only_good => false), towline.builds_of_cohort(cohort.id),
+               case when cohort.verdict is not null then clock_timestamp() end
         from towline.app_releases where (tenant_id, app) = (cohort.tenant_id, cohort.app)
         on conflict do nothing returning number into newest;
     end loop;
@@ -59,25 +98,25 @@ begin
                          order by number desc limit keep);
 end $$;
 
--- Until a member ends, its app's release names the one that it had before, which keeps that for the way back.
+-- Until a member ends, its app's release names the one that it had before, which keeps that for the way back. If the
+-- app's is given up, it names only what the member has tried.
 create function towline.record_member_release(task towline.tasks) returns void language plpgsql as $$
 begin
     update towline.app_releases r
-    set releases = releases || jsonb_strip_nulls(jsonb_build_object(
+    set releases = jsonb_strip_nulls(releases || jsonb_build_object(
         task.service_id, case when good then towline.stable_release(task.service_id) else task.release end))
     from towline.cohorts c where c.id = task.cohort_id and (r.tenant_id, r.app, r.number) = (c.tenant_id, c.app, c.number);
 end $$;
 
--- For a clean-up task. The numbers of what it removes may be given out again.
-create function towline.forget_app_releases(task towline.tasks) returns void language plpgsql as $$
+-- It runs with its owner's rights, because a platform's role may delete an app.
+create function towline.forget_app() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    if task.scope = 'tenant' then
-        delete from towline.app_releases where tenant_id = task.tenant_id;
-    else
-        update towline.app_releases set releases = releases - task.service_id
-        where tenant_id = task.tenant_id and releases ? task.service_id;
-    end if;
+    delete from towline.app_releases where (tenant_id, app) = (old.tenant_id, old.id);
+    return null;
 end $$;
+
+create trigger forget_app after delete on towline.apps for each row execute function towline.forget_app();
 
 -- What a member of a group that rolls an app back chooses from, newest first.
 create function towline.app_history(member text) returns jsonb language plpgsql stable as $$
@@ -88,7 +127,7 @@ begin
     return jsonb_build_object('app', group_task.body -> 'app', 'wanted', group_task.body -> 'release', 'releases', array(
         select jsonb_build_object(
             'number', number, 'good', good, 'restores', restores, 'own', releases -> task.service_id,
-            'was_undone', was_undone or (not good and ended_at > group_task.created_at) is true,
+            'was_undone', not good and ended_at is not null and cause <> group_task.type,
             'is_in_force', good and towline.changed_since(r) = '{}')
         from towline.app_releases r where (tenant_id, app) = (group_task.tenant_id, group_task.body ->> 'app')
         order by number desc));
@@ -117,7 +156,7 @@ end $$;
 create function towline.cohorts_of(group_task text, most integer) returns jsonb language plpgsql stable as $$
 begin
     return to_jsonb(array(
-        select jsonb_build_object('cohort', towline.describe_cohort(id),
+        select jsonb_build_object('cohort', towline.describe_cohort(id), 'builds', towline.builds_of_cohort(id),
                                   'members', towline.builds_of_members(tenant_id, app))
         from (select * from towline.cohorts where group_id = group_task
               order by verdict = 'kept', tenant_id, app limit most) shown));

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
+mod apps;
 mod argocd;
 mod fairness;
 mod floods;
@@ -39,6 +40,7 @@ async fn main() {
             "fairness" => fairness::run().await,
             "growth" => growth::run().await,
             "jobs" => jobs::run().await,
+            "apps" => apps::run().await,
             "pool" => scale::workers().await,
             "promises" => promises::run().await,
             "scale" => scale::services().await,

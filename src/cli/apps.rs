@@ -3,27 +3,37 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
+use serde::Serialize;
 use serde_json::json;
 
 use super::{
     Session, Verdict,
     args::AppId,
     output::{facts, or_dash, table},
-    status::doing,
+    status::service_row,
 };
 use crate::{
     db::reports::{AppState, ServiceFilter},
     model::{
         app::{
-            builds::{self, MemberBuilds},
+            builds,
             report::{AppRelease, MemberRelease},
         },
-        json::merged,
         mark,
         report::ServiceSummary,
         text,
     },
+    reports::service::pending,
 };
+
+#[derive(Serialize)]
+struct Member<'a> {
+    #[serde(flatten)]
+    service: &'a ServiceSummary,
+    runs: String,
+    /// The parts in which SQL differs from what is released.
+    pending: Vec<String>,
+}
 
 fn unknown(AppId { tenant, app }: &AppId) -> String {
     format!("tenant {tenant} has no app {app}")
@@ -37,11 +47,14 @@ impl Session {
         let services = db.services(&filter).await?.items;
         let stale = self.check_mirror(&db).await?;
 
-        let summary_of = |member: &MemberBuilds| services.iter().find(|it| it.service_id == member.service_id);
-        let members = Vec::from_iter(state.members.iter().filter_map(|member| Some((member, summary_of(member)?))));
-        let listed = members.iter().map(|(member, service)| merged(json!(service), json!({"runs": member.in_words()})));
+        let mut members = Vec::new();
+        for builds in &state.members {
+            let Some(service) = services.iter().find(|it| it.service_id == builds.service_id) else { continue };
+            let pending = pending(&db, &self.settings.pool, &service.service_id).await?;
+            members.push(Member { service, runs: builds.in_words(), pending });
+        }
         let all = json!({
-            "tenant_id": id.tenant, "app": id.app, "release": state.release, "members": Vec::from_iter(listed),
+            "tenant_id": id.tenant, "app": id.app, "release": state.release, "members": members,
             "members_differ": builds::differ(&state.members), "changed_since_release": state.changed,
             "task_id": state.under_way.as_ref().map(|(task, _)| task), "stale": stale,
         });
@@ -75,22 +88,24 @@ fn describe(id: &AppId, AppState { members, release, changed, under_way }: &AppS
     ])
 }
 
-fn member_table(members: &[(&MemberBuilds, &ServiceSummary)]) -> String {
-    let row = |(member, service): &(&MemberBuilds, &ServiceSummary)| {
-        [
-            service.service_id.clone(),
-            service.status.clone(),
-            format!("{}/{}", service.ready_replicas, service.replicas),
-            or_dash(service.release),
-            member.in_words(),
-            service.task.as_ref().map(doing).unwrap_or_default(),
-        ]
+fn member_table(members: &[Member]) -> String {
+    let row = |Member { service, runs, pending }: &Member| {
+        let [id, _tenant, status, ready, release, _image, note] = service_row(service, pending);
+        [id, status, ready, release, runs.clone(), note]
     };
     table(["SERVICE", "STATUS", "READY", "RELEASE", "RUNS", "NOTE"], members.iter().map(row))
 }
 
-fn release_table(releases: &[AppRelease]) -> String {
+/// Of a release that isn't good, only what was tried.
+fn images(release: &AppRelease) -> String {
+    if !release.good {
+        return text::list(&release.builds);
+    }
     let image = |it: &MemberRelease| Some(mark::image_and_version(Some(it.image.as_ref()?), it.version.as_deref()));
+    text::list(BTreeSet::from_iter(release.members.iter().filter_map(image)))
+}
+
+fn release_table(releases: &[AppRelease]) -> String {
     let row = |release: &AppRelease| {
         let members = release.members.iter().map(|member| format!("{} {}", member.service_id, member.release));
         let good = match (release.good, release.ended_at) {
@@ -102,7 +117,7 @@ fn release_table(releases: &[AppRelease]) -> String {
             release.number.to_string(),
             release.created_at.to_string(),
             release.origin(),
-            text::list(BTreeSet::from_iter(release.members.iter().filter_map(image))),
+            images(release),
             text::list(members),
             good.into(),
             release.task_id.clone(),

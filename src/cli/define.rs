@@ -104,7 +104,13 @@ impl Session {
         let has_succeeded = self.queued(&tasks, Wait { wait: true }).await?;
 
         let tenants = BTreeSet::from_iter(documents.iter().map(|document| document.tenant.id.clone()));
-        let strays = prune::strays(&self.settings.checked_db().await?, &tenants, &service_ids(&documents)).await?;
+        let db = self.settings.checked_db().await?;
+        let mut in_file = service_ids(&documents);
+        for (tenant, app) in file::apps_without_members(&documents) {
+            let members = db.app_state(tenant, app).await?.into_iter().flat_map(|state| state.members);
+            in_file.extend(members.filter_map(|member| member.service_id.parse().ok()));
+        }
+        let strays = prune::strays(&db, &tenants, &in_file).await?;
         match (prune, has_succeeded) {
             (true, true) => return self.prune(strays).await,
             (true, false) => output::warn("nothing was pruned, because the deploy did not succeed"),

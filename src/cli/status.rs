@@ -81,7 +81,7 @@ impl Session {
 }
 
 /// What the task at the head of the service's line is doing.
-pub(super) fn doing(task: &TaskSummary) -> String {
+fn doing(task: &TaskSummary) -> String {
     format!("{} {}: {}", task.r#type, task.state, task.headline()).trim_end_matches([':', ' ']).to_owned()
 }
 
@@ -89,7 +89,7 @@ fn differs(pending: &[String]) -> Option<String> {
     (!pending.is_empty()).then(|| format!("SQL differs: {}", pending.join(", ")))
 }
 
-fn service_row(service: &ServiceSummary, pending: &[String]) -> [String; 7] {
+pub(super) fn service_row(service: &ServiceSummary, pending: &[String]) -> [String; 7] {
     let task = service.task.as_ref().map(doing);
     let canary = service.canary.as_ref().map(|canary| canary.in_words());
     let drift = service.drift.as_ref().map(|drift| format!("drift: {}", text::clip(drift, 100)));

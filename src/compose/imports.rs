@@ -22,6 +22,8 @@ pub enum Exported {
     Digest(ExportsDigests),
     /// Its rows have a mistake, which must not stand in the way of another service's rollback.
     Unreadable,
+    /// Whatever its rows say, it goes back too.
+    AsItWas,
 }
 
 /// By dependency. One that is no longer defined is left out.
@@ -52,6 +54,7 @@ pub fn outdated(release: &Release, number: i32, now: &Exports) -> Option<String>
     for (id, digest) in &then {
         match now.get(id) {
             Some(Exported::Digest(current)) if current.both().contains(digest) => {}
+            Some(Exported::AsItWas) => {}
             Some(Exported::Unreadable) => unreadable.push(id),
             _ => changed.push(id),
         }

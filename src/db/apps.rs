@@ -33,6 +33,8 @@ pub struct OwnEnd<Findings, Carryover> {
 #[derive(Clone, Debug, Deserialize)]
 pub struct CohortEnd {
     pub cohort: Cohort,
+    /// What it was to ship, in words.
+    pub builds: Vec<String>,
     pub members: Vec<MemberBuilds>,
 }
 
@@ -53,7 +55,7 @@ pub struct Recorded {
     pub restores: Option<i32>,
     /// The member's own release in it.
     pub own: Option<i32>,
-    /// It was given up after a member had begun to change, or after the rollback was queued.
+    /// It was given up, and was no rollback.
     pub was_undone: bool,
     /// Its members have those pods now.
     pub is_in_force: bool,

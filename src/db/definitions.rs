@@ -14,10 +14,10 @@ use super::{
 };
 use crate::model::{
     definition::Mistake,
-    file::{Document, FileError},
+    file::{self, Document, FileError},
     keyring::Storage,
     name::Id,
-    task::{Group, Target, Task, TenantTarget},
+    task::{ApplyEnv, Group, Target, Task, TenantTarget},
     text,
 };
 
@@ -55,7 +55,16 @@ impl Deploy<'_> {
             }
         }
         let services = documents.iter().flat_map(|document| &document.services).map(|service| service.id.clone());
-        ids.push(enqueue(db, &Task::GroupUpgrade(Group::of(services)), self.sender).await?);
+        let services = Vec::from_iter(services);
+        let apps = Vec::from_iter(file::apps_without_members(documents));
+        if !services.is_empty() || apps.is_empty() {
+            ids.push(enqueue(db, &Task::GroupUpgrade(Group::of(services)), self.sender).await?);
+        }
+        // The file has nothing of those members but their variables.
+        for (tenant, app) in apps {
+            let body = ApplyEnv { service_id: None, tenant_id: Some(tenant.clone()), app: Some(app.clone()) };
+            ids.push(enqueue(db, &Task::ApplyEnv(body), self.sender).await?);
+        }
         Ok(ids)
     }
 }

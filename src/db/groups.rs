@@ -145,7 +145,9 @@ fn member(group: &Task, body: Lifecycle) -> Task {
     let guarded =
         |body: Lifecycle, group: &Group| Lifecycle { if_version: body.if_version.or(group.if_version.clone()), ..body };
     match group {
-        Task::GroupStart(_) if body.current => Task::Start(Lifecycle { if_version: None, ..body }),
+        Task::GroupStart(group) if body.current || group.current => {
+            Task::Start(Lifecycle { if_version: None, current: true, ..body })
+        }
         Task::GroupStart(group) => Task::Start(guarded(body, group)),
         Task::GroupUpgrade(group) => Task::RollingUpgrade(guarded(body, group)),
         Task::GroupStop(_) => Task::Stop(body),

@@ -22,6 +22,13 @@ pub fn decide(input: &Input, task: &Task) -> Result {
             format!("the task of each of {} says what it would change", text::count(members.len(), "service"));
         return Ok(Outcome { notes, ..Outcome::skipped(message) }.into());
     }
+    // That is about the app, and not about the member that came to it first.
+    if let Some(member) = members.iter().find(|member| member.is_in_cohort && has_code(member, Code::ReleaseNotFound))
+        && let (Task::GroupRollback(_), Some(message)) = (task, &member.message)
+        && !Need::CohortEnds.met_by(&input.facts.cohort_ends)?.iter().any(|end| end.cohort.has_begun_replacing())
+    {
+        return Err(Outcome::failed(Code::ReleaseNotFound, message).into());
+    }
     if !members.is_empty() {
         let outcome = app::summary::add(sum_up(members), Need::CohortEnds.met_by(&input.facts.cohort_ends)?);
         return Ok(with_causes(outcome, members, task).into());

@@ -36,6 +36,8 @@ pub struct TaskSummary {
     pub tenant_id: Option<String>,
     /// The group that it is a member of.
     pub group_id: Option<String>,
+    /// The app whose release it is a part of.
+    pub app: Option<String>,
     pub retry_of: Option<String>,
     pub event_id: Option<String>,
     pub user: Option<String>,

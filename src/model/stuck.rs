@@ -46,6 +46,8 @@ impl TaskDetail {
             ("towline doctor".into(), "says what is wrong with the pool, and how to mend it")
         } else if lacks_a_slot {
             ("towline tasks --state running".into(), "lists the tasks that hold the slots")
+        } else if root.app.is_some() {
+            (cancel_command(&root.id), "cancels the release of that task's app, and all of its members go back")
         } else {
             (cancel_command(&root.id), "ends the wait. What that task has changed stays")
         };

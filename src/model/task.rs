@@ -195,6 +195,10 @@ pub struct Group {
     pub services: Option<Vec<Lifecycle>>,
     /// For each member that has none of its own.
     pub if_version: Option<String>,
+    /// For `group_start`: every member keeps to its stable release.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(with = "Option<bool>")]
+    pub current: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

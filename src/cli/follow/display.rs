@@ -84,8 +84,8 @@ pub struct Plain {
 
 impl Plain {
     fn update(&mut self, apps: &[AppProgress], tasks: &[TaskSummary], reason: Option<&str>) {
-        for (id, line) in phases(apps) {
-            self.say_if_new(&id, line);
+        for line in phases(apps) {
+            self.say_if_new(&line, line.clone());
         }
         for task in tasks {
             if task.state.is_final() {
@@ -140,8 +140,8 @@ struct Line<'a> {
 
 impl Live {
     fn update(&mut self, apps: &[AppProgress], tasks: &[TaskSummary], reason: Option<&str>) {
-        for (id, line) in phases(apps) {
-            if self.said_phases.insert(id) {
+        for line in phases(apps) {
+            if self.said_phases.insert(line.clone()) {
                 self.screen.suspend(|| output::print(format_args!("{} {line}", style("›").blue())));
             }
         }
@@ -169,10 +169,12 @@ impl Live {
     }
 }
 
-/// A line for each phase that an app has entered, with an id that no task has.
-fn phases(apps: &[AppProgress]) -> impl Iterator<Item = (String, String)> {
-    apps.iter().flat_map(|AppProgress { tenant_id, app, phases, .. }| {
-        phases.iter().map(move |phase| (format!("{tenant_id}\n{app}\n{phase}"), format!("app {app}: {phase}")))
+/// A line for each phase that an app has entered.
+fn phases(apps: &[AppProgress]) -> impl Iterator<Item = String> {
+    let has_several_tenants = apps.windows(2).any(|pair| pair[0].tenant_id != pair[1].tenant_id);
+    apps.iter().flat_map(move |AppProgress { tenant_id, app, phases, .. }| {
+        let tenant = if has_several_tenants { format!(" of tenant {tenant_id}") } else { String::new() };
+        phases.iter().map(move |phase| format!("app {app}{tenant}: {phase}"))
     })
 }
 

@@ -37,8 +37,8 @@ impl Printer {
                 task.message = Some(task.headline().to_owned());
             }
         }
-        // A group quotes one of its members, whose own outcome is shown too.
-        if !detail.members.is_empty() && detail.task.state.is_final() {
+        // A group quotes the last lines of a member.
+        if detail.members.iter().any(|member| self.seen.contains_key(&member.id) && of_jobs.contains(&member.code)) {
             detail.task.message = Some(detail.task.headline().to_owned());
         }
         news

@@ -34,11 +34,13 @@ impl Db {
                            and not data -> 'metadata' ? 'deletionTimestamp'
                            and data #>> '{status,phase}' in ('Pending', 'Running')))
                      from jsonb_array_elements(towline.builds_of_members(a.tenant_id, a.id)) member),
-                 'release', last.number, 'changed', towline.changed_since(last),
-                 'under_way', (select jsonb_build_array(group_id, phases[cardinality(phases)]) from towline.cohorts c
-                               where (c.tenant_id, c.app) = (a.tenant_id, a.id) and verdict is null
-                               order by c.id limit 1))
-             from towline.apps a, towline.last_good_release(a.tenant_id, a.id) last
+                 'release', last.number,
+                 'changed', case when under_way is null then towline.changed_since(last) else '{}' end,
+                 'under_way', under_way)
+             from towline.apps a, towline.last_good_release(a.tenant_id, a.id) last left join lateral (
+                 select jsonb_build_array(group_id, phases[cardinality(phases)]) from towline.cohorts c
+                 where (c.tenant_id, c.app) = ($1::text, $2::text) and verdict is null
+                 order by c.id limit 1) first (under_way) on true
              where a.tenant_id = $1::text and a.id = $2::text",
             tenant,
             app
@@ -55,7 +57,8 @@ impl Db {
                      'members', array(
                          select jsonb_build_object(
                              'service_id', key, 'release', value::integer, 'image', image, 'version', version,
-                             'digest', digest, 'changes', case when h.created_at > r.created_at then changes end)
+                             'digest', digest,
+                             'changes', case when h.created_at > r.created_at then coalesce(changes, 'new') end)
                          from jsonb_each_text(releases) left join towline.release_history h
                              on (h.service_id, h.number) = (key, value::integer)
                          order by key))

@@ -81,7 +81,7 @@ fn plan(task: &Task, input: &Input, first_step: &Decision, whole_change: &Decisi
         is_due: runs_job(first_step, Cause::ReleaseCommand),
     });
     Ok(Plan {
-        changes: next != situation.state.release() || (opens && !situation.state.open),
+        changes: next != situation.state.release(),
         build: next.and_then(Release::describe_build),
         command: command.filter(|_| task.takes_definition()),
         is_down,

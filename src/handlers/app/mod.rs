@@ -10,7 +10,7 @@ use super::{Input, Result, Undecided, ask_own_handler, check_guards};
 use crate::{
     controller::{Decision, canary},
     model::{
-        cohort::{Awaited, Milestone, Move, News, Seat},
+        cohort::{Awaited, Member, Milestone, Move, News, Seat},
         run::Cause,
         task::Task,
         text,
@@ -75,7 +75,8 @@ fn replace(task: &Task, input: &Input, seat: Seat) -> Result {
 
 fn phase_of_replacing(Seat { cohort, own }: Seat) -> Option<String> {
     let mut commands_to_run = cohort.runners().filter(|runner| runner.reached < Milestone::Migrated);
-    let changing = cohort.members.iter().filter(|member| member.plan.changes && !member.plan.has_canary_steps);
+    let has_work = |member: &Member| member.plan.changes || member.plan.is_down;
+    let changing = cohort.members.iter().filter(|member| has_work(member) && !member.plan.has_canary_steps);
     let phase = if own.plan.has_canary_steps {
         format!("taking the canary steps of {}", own.service_id)
     } else if commands_to_run.next().is_some() {
@@ -83,7 +84,7 @@ fn phase_of_replacing(Seat { cohort, own }: Seat) -> Option<String> {
     } else {
         format!("releasing {}", text::list(changing.map(|member| &member.service_id)))
     };
-    own.plan.changes.then_some(phase)
+    has_work(own).then_some(phase)
 }
 
 fn runs_job(decision: &Decision, cause: Cause) -> bool {

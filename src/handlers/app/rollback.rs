@@ -52,7 +52,7 @@ fn choose(AppHistory { app, wanted, releases }: &AppHistory) -> std::result::Res
 mod tests {
     use super::*;
 
-    /// Oldest first. `=` is good and in force, `+` good, `-` given up and undone, `.` given up before any change. A
+    /// Oldest first. `=` is good and in force, `+` good, `-` given up, `.` a rollback that has failed. A
     /// digit after it is the release that it restores.
     fn chosen(history: &str, wanted: Option<i32>) -> String {
         let recorded = |(word, number): (&str, i32)| Recorded {

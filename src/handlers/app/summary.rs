@@ -1,12 +1,10 @@
 //! What a group's outcome says of each of its apps.
 
-use std::collections::BTreeSet;
-
 use crate::{
     db::apps::CohortEnd,
     model::{
         app::builds,
-        cohort::{Cohort, GivenUp, Milestone, release_in_words},
+        cohort::{Cohort, GivenUp, Milestone},
         outcome::{Outcome, State},
         text,
     },
@@ -18,33 +16,50 @@ pub fn add(mut outcome: Outcome, ends: &[CohortEnd]) -> Outcome {
         outcome.release = cohort.number;
         outcome.rolled_back_to = restored(cohort).filter(|_| cohort.given_up().is_none());
     }
-    outcome.and(ends.iter().filter_map(in_words))
+    let has_several_tenants = ends.windows(2).any(|pair| pair[0].cohort.tenant_id != pair[1].cohort.tenant_id);
+    outcome.and(ends.iter().filter_map(|end| {
+        let Cohort { tenant_id, app, .. } = &end.cohort;
+        let app = if has_several_tenants { format!("app {app} of tenant {tenant_id}") } else { format!("app {app}") };
+        match end.cohort.given_up() {
+            Some(given_up) => Some(of_given_up(&app, end, given_up)),
+            None => of_kept(&app, end),
+        }
+    }))
 }
 
 fn restored(cohort: &Cohort) -> Option<i32> {
     cohort.members.iter().find_map(|member| member.plan.restores).map(|restored| restored.app)
 }
 
-fn in_words(CohortEnd { cohort, members }: &CohortEnd) -> Option<String> {
-    let Cohort { app, number, .. } = cohort;
+fn of_kept(app: &str, CohortEnd { cohort, members, .. }: &CohortEnd) -> Option<String> {
     let running = builds::in_words(members);
-    let Some(given_up) = cohort.given_up() else {
-        let restores = restored(cohort).map(|restored| format!(", which restores release {restored}"));
-        return match number {
-            Some(number) => {
-                Some(format!("app {app} is at release {number}{}: {running}", restores.unwrap_or_default()))
-            }
-            None => builds::differ(members).then(|| format!("app {app}: {running}")),
-        };
+    let restores = restored(cohort).map(|number| format!(", which restores release {number}")).unwrap_or_default();
+    match cohort.number {
+        Some(number) => Some(format!("{app} is at release {number}{restores}: {running}")),
+        None => builds::differ(members).then(|| format!("{app}: {running}")),
+    }
+}
+
+fn of_given_up(app: &str, CohortEnd { cohort, builds, members }: &CohortEnd, given_up: &GivenUp) -> String {
+    let mut words =
+        cohort.number.map_or(format!("the release of {app}"), |number| format!("release {number} of {app}"));
+    if !builds.is_empty() {
+        words += &format!(" ({})", text::list(builds));
+    }
+    words += &match given_up {
+        GivenUp { state: State::Superseded, culprit, reason, .. } => format!(" was superseded ({culprit}: {reason})"),
+        GivenUp { state: State::Cancelled, .. } => " was cancelled".into(),
+        _ => " failed".into(),
     };
-    let changing = cohort.members.iter().filter(|member| member.plan.changes);
-    let shipped = BTreeSet::from_iter(changing.filter_map(|member| member.plan.build.as_ref()));
-    let shipped = if shipped.is_empty() { String::new() } else { format!(" ({})", text::list(shipped)) };
-    let end = if given_up.state == State::Failed { "failed".into() } else { format!("was {}", given_up.state) };
-    let when = if cohort.has_begun_replacing() { "" } else { " before any pod was replaced" };
-    let migrated = text::list(cohort.runners().filter(|it| it.reached >= Milestone::Migrated).map(|it| &it.service_id));
-    let migrated = if migrated.is_empty() { migrated } else { format!(", after the release command of {migrated}") };
-    let GivenUp { culprit, reason, .. } = given_up;
-    let why = if given_up.state == State::Superseded { format!(" ({culprit}: {reason})") } else { String::new() };
-    Some(format!("{}{shipped} {end}{why}{when}{migrated}; now {running}", release_in_words(app, *number)))
+    if !cohort.has_begun_replacing() {
+        words += " before any pod was replaced";
+    }
+    let migrated = Vec::from_iter(cohort.runners().filter(|runner| runner.reached >= Milestone::Migrated));
+    if !migrated.is_empty() {
+        words += &format!(", after the release command of {}", text::list(migrated.iter().map(|it| &it.service_id)));
+    }
+    if let Some(good) = cohort.good_release {
+        words += &format!("; the app's last good release is {good}");
+    }
+    format!("{words}; now {}", builds::in_words(members))
 }

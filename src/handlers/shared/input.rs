@@ -57,6 +57,11 @@ impl<'a> Input<'a> {
         self.seat.is_some_and(|seat| !seat.has_reached(milestone))
     }
 
+    /// Whether that service is in the task's cohort.
+    pub(in crate::handlers) fn goes_with(&self, service: &str) -> bool {
+        self.seat.is_some_and(|seat| seat.cohort.has_member(service))
+    }
+
     pub(in crate::handlers) fn sequel(&self) -> Option<&'a Sequel> {
         match &self.carryover?.next {
             Next::Sequel(sequel) => Some(sequel),
@@ -146,7 +151,8 @@ impl<'a> Input<'a> {
         } else {
             variables::ExportsDigests::of(&exports, &self.service.salt).both().map(|digest| Some(digest.clone()))
         };
-        let dependants = self.service.dependants.iter();
+        // The members of its app get the new exports in the same release.
+        let dependants = self.service.dependants.iter().filter(|(id, _)| !self.goes_with(id));
         let is_current = |imported| digests.iter().any(|digest| self.settings.keys.is_record_of(imported, digest));
         let outdated = Vec::from_iter(dependants.filter(|(_, imported)| !is_current(imported)).map(|(id, _)| id));
         if outdated.is_empty() {

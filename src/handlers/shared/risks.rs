@@ -5,7 +5,7 @@ use super::{
     input::Input,
 };
 use crate::{
-    compose::imports,
+    compose::imports::{self, Exported},
     controller::{
         Takeover,
         change::{Proposal, Source},
@@ -33,7 +33,12 @@ pub fn notes(input: &Input, proposal: &Proposal) -> Result<Vec<String>> {
 /// A note if that earlier release brings back variables which its dependencies no longer export.
 pub fn outdated_imports(input: &Input, release: &Release, number: i32) -> Result<Option<String>> {
     let need = Need::Exports { of: Box::new(release.identity.clone()), sources: imports::sources(release) };
-    Ok(imports::outdated(release, number, need.met_by(&input.facts.exports)?))
+    let mut exports = need.met_by(&input.facts.exports)?.clone();
+    // The members of its app go back with it.
+    for (_, exported) in exports.iter_mut().filter(|(id, _)| input.goes_with(id)) {
+        *exported = Exported::AsItWas;
+    }
+    Ok(imports::outdated(release, number, &exports))
 }
 
 /// The earlier release whose variables the proposal brings back.

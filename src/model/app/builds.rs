@@ -106,7 +106,8 @@ mod tests {
             "1": {"image": "shop:1"}, "2": {"image": "shop:2"}, "cache": {"image": "redis:7"},
             "a": {"image": "shop:main", "digest": digest(1)}, "b": {"image": "shop:main", "digest": digest(2)},
         });
-        let json = json!({"service_id": id, "open": !latest.is_empty(), "revision": latest, "builds": builds, "pods": pods});
+        let json =
+            json!({"service_id": id, "open": !latest.is_empty(), "revision": latest, "builds": builds, "pods": pods});
         serde_json::from_value(json).unwrap()
     }
 

@@ -13,6 +13,8 @@ pub struct AppRelease {
     pub cause: String,
     pub restores: Option<i32>,
     pub good: bool,
+    /// What it was to ship, in words.
+    pub builds: Vec<String>,
     pub created_at: Time,
     /// Absent while it is under way.
     pub ended_at: Option<Time>,

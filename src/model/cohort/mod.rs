@@ -22,7 +22,8 @@ pub struct Cohort {
     /// Of the app's release, once all members are checked, and if there is anything to record.
     pub number: Option<i32>,
     pub verdict: Option<Verdict>,
-    pub has_good_release: bool,
+    /// The app's last good one.
+    pub good_release: Option<i32>,
     /// Each comes after all that it depends on.
     pub members: Vec<Member>,
     /// What registries have answered to any member.
@@ -68,7 +69,7 @@ pub enum Milestone {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Plan {
-    /// It has a new release, or opens its service.
+    /// It has a new release.
     pub changes: bool,
     /// Its image and version, in words.
     pub build: Option<String>,
@@ -118,7 +119,6 @@ pub enum Verdict {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct GivenUp {
     pub app: String,
-    pub number: Option<i32>,
     /// `Failed`, `Superseded` or `Cancelled`.
     pub state: State,
     /// The member that this has befallen, and the first line of its outcome.
@@ -172,9 +172,11 @@ impl Cohort {
 
     /// Whether there is nothing to go back to, so that pods which fail stay for inspection.
     pub fn is_first(&self) -> bool {
-        let leaves_good_release =
-            |Member { plan, .. }: &Member| plan.changes && plan.before.open && plan.before.is_good;
-        !self.has_good_release && !self.members.iter().any(leaves_good_release)
+        self.good_release.is_none()
+    }
+
+    pub fn has_member(&self, service: &str) -> bool {
+        self.members.iter().any(|member| member.service_id == service)
     }
 
     pub fn has_begun_replacing(&self) -> bool {
@@ -205,7 +207,8 @@ impl Verdict {
 impl GivenUp {
     /// The outcome of a member that has no trouble of its own.
     pub fn outcome(&self) -> Outcome {
-        let (release, culprit) = (release_in_words(&self.app, self.number), &self.culprit);
+        // A number here would be mistaken for one of the member's own.
+        let (release, culprit) = (format!("the release of app {}", self.app), &self.culprit);
         let reason = text::headline(&self.reason);
         match self.state {
             State::Cancelled => Outcome::cancelled(format!("{release} was cancelled")),
@@ -239,14 +242,6 @@ impl Awaited {
     }
 }
 
-/// "release 3 of app shop".
-pub fn release_in_words(app: &str, number: Option<i32>) -> String {
-    match number {
-        Some(number) => format!("release {number} of app {app}"),
-        None => format!("the release of app {app}"),
-    }
-}
-
 #[cfg(test)]
 impl Cohort {
     /// It has no members yet.
@@ -256,7 +251,7 @@ impl Cohort {
             app: "shop".into(),
             number: None,
             verdict: None,
-            has_good_release: false,
+            good_release: None,
             members: Vec::new(),
             resolved: Digests::new(),
             migrated_with: Digests::new(),

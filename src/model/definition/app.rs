@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    EnvScope, EnvVar, Mistake,
+    EnvScope, EnvVar, MAX_CONFIG_BYTES, Mistake,
     check::{check_env, ensure},
     null_as_default,
 };
@@ -26,6 +26,13 @@ impl App {
 
     pub fn check(&self) -> Result<(), Mistake> {
         check_env("env", &self.env)?;
+        let plain = self.env.iter().filter(|variable| !variable.sealed);
+        let bytes: usize = plain.map(|variable| variable.name.len() + variable.value.expose().len()).sum();
+        ensure(
+            bytes <= MAX_CONFIG_BYTES,
+            "env",
+            format_args!("they have over {MAX_CONFIG_BYTES} bytes, the most that fits"),
+        )?;
         for (at, variable) in self.env.iter().enumerate() {
             let reason = "an app exports nothing, so its variables take no scope";
             ensure(variable.scope == EnvScope::Inner, format_args!("env[{at}].scope"), reason)?;

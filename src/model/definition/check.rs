@@ -68,7 +68,8 @@ fn unique<'a, T, K: Eq + Hash>(field: &str, items: &'a [T], what: &str, key: imp
 }
 
 pub(super) fn check_env(field: &str, env: &[EnvVar]) -> Checked {
-    unique(field, env, "name", |variable| Some(&variable.name))?;
+    // A variable that is only exported leaves its name to that of the service's app.
+    unique(field, env, "name", |variable| Some((&variable.name, variable.scope == EnvScope::Outer)))?;
     for (at, variable) in env.iter().enumerate().filter(|(_, variable)| variable.from_secret.is_some()) {
         let has_value = variable.sealed || !variable.value.expose().is_empty();
         ensure(!has_value, format_args!("{field}[{at}].from_secret"), "give either this or a `value`")?;

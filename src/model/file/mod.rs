@@ -17,6 +17,7 @@ use serde::{
 
 use super::{
     definition::{App, Certificate, Mistake, Service, Tenant},
+    name::Id,
     text,
 };
 
@@ -56,6 +57,16 @@ impl Document {
     pub fn locate(&self, mistake: Mistake) -> FileError {
         self.line_map.locate(mistake)
     }
+}
+
+/// The apps that the documents define without any of their members, each with its tenant.
+pub fn apps_without_members(documents: &[Document]) -> impl Iterator<Item = (&Id, &Id)> {
+    let has_member = |tenant: &Id, app: &Id| {
+        let of_tenant = documents.iter().filter(|document| document.tenant.id == *tenant);
+        of_tenant.flat_map(|document| &document.services).any(|service| service.app.as_ref() == Some(app))
+    };
+    let apps = documents.iter().flat_map(|document| document.apps.iter().map(|app| (&document.tenant.id, &app.id)));
+    apps.filter(move |(tenant, app)| !has_member(tenant, app))
 }
 
 /// Text from bytes as editors save them: UTF-8, or UTF-16 with a byte order mark.

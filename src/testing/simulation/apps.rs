@@ -62,7 +62,7 @@ struct App {
 
 impl Scenario {
     fn prepare(&self) -> App {
-        let mut app = App { sims: Vec::new(), cohort: Cohort { has_good_release: true, ..Cohort::example() } };
+        let mut app = App { sims: Vec::new(), cohort: Cohort { good_release: Some(1), ..Cohort::example() } };
         for (at, (before, fields, after)) in self.members.iter().enumerate() {
             let mut sim = Sim::default();
             if let Some(fields) = before {

@@ -24,7 +24,7 @@ impl Place<'_> {
     }
 
     pub fn tell(&mut self, news: News) {
-        let Cohort { app, number, verdict: verdict @ None, members, .. } = self.cohort else { return };
+        let Cohort { app, verdict: verdict @ None, members, .. } = self.cohort else { return };
         let own = &mut members[self.own];
         match news {
             News::Reached { milestone, plan, .. } => {
@@ -38,7 +38,6 @@ impl Place<'_> {
                 let is_cut_short = matches!(outcome.state, State::Cancelled | State::Superseded);
                 *verdict = Some(Verdict::GivenUp(GivenUp {
                     app: app.clone(),
-                    number: *number,
                     state: if is_cut_short { outcome.state } else { State::Failed },
                     culprit: own.service_id.clone(),
                     reason: outcome.message,

@@ -37,6 +37,15 @@ async fn an_apps_variables_reach_its_members_are_sealed_and_are_applied_as_one()
     let plain = "select count(*) from towline.app_env where value like 'hunter%'";
     until_equal(async || world.value(plain).await, 0).await;
     world.run_with("group_upgrade", app(&world)).await.is("skipped");
+
+    // What a member only exports leaves it the app's variable of that name.
+    world
+        .sql("insert into towline.env (service_id, name, value, scope) values ('mailer', 'HOST', 'own', 'outer')")
+        .await;
+    let only_the_app = shop_with(&world, "{name: HOST, value: db3}", "");
+    assert_has(&world.cli_with("deploy -f - --prune", &[], only_the_app.as_bytes()).await.ok(), "at release 3");
+    assert_eq!(template_env(&world, "mailer").await, json!({"HOST": "db3"}));
+    assert_eq!(world.column("select service_id from towline.service_states where not open").await, ["outside"]);
     assert!(!world.logs().contains("hunter"));
 
     let unknown = world.try_sql("select towline.set_app_env('NAME', 'nope', 'A', 'b')").await.unwrap_err();

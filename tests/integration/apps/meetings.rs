@@ -48,11 +48,15 @@ async fn a_cancel_of_the_group_or_of_any_member_takes_all_back() {
         let task = if target == "group" { group.clone() } else { member_id(&world, &group, target).await };
         world.cli(&format!("cancel {task}")).await.ok();
         assert_all_end(&world, &group, "cancelled").await;
-        world.outcome(&group).await.says("was cancelled; now all members run localhost/web:1");
+        world
+            .outcome(&group)
+            .await
+            .says("was cancelled; the app's last good release is 1; now all members run localhost/web:1");
         assert_eq!(tags(&world, &MEMBERS).await, ["1"; 3]);
         until_equal(async || world.objects("pods", "").await.len(), 0).await;
     }
     let group = hang(&world).await;
+    assert_has(&world.cli(&format!("task {group}")).await.ok(), "all of its members go back");
     let leaving = file(&world, 2, NEVER_READY).replacen("app: shop,", "", 1);
     assert_has(&world.define_file(&leaving).await.exits(1), "line 3: services[0].app: service web can't change");
     world.cli(&format!("cancel {group} --wait")).await.ok();

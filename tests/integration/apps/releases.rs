@@ -61,16 +61,17 @@ async fn nothing_starts_that_cannot_finish() {
     ];
     for (fault, expected) in faults {
         let group = release(&world, &file(1, fault)).await.is("failed/members_failed");
-        let group = group.says("before any pod was replaced");
+        let group = group.says("of app shop (localhost/web:1) failed before any pod was replaced");
         member(&world, &group.id, "mailer").await.is(expected);
         member(&world, &group.id, "web").await.is("failed/app_rolled_back");
     }
-    assert!(journal.lines().is_empty() && world.inventory("").await.is_empty() && history(&world).await.is_empty());
+    assert!(journal.lines().is_empty() && world.inventory("").await.is_empty());
 
     let dry_run = json!({"tenant_id": world.name, "app": "shop", "dry_run": true});
     world.define_file(&file(1, "")).await.ok();
     world.run_with("group_upgrade", dry_run).await.is("skipped").notes("web skipped: dry run");
-    assert!(journal.lines().is_empty() && history(&world).await.is_empty());
+    assert!(journal.lines().is_empty());
+    assert_eq!(history(&world).await, ["1 f {}", "2 f {}", "3 f {}"]);
 }
 
 #[tokio::test]
@@ -168,6 +169,12 @@ async fn a_release_and_its_way_back_survive_when_killed_at_every_write() {
     group.is("failed/members_failed").says("now all members run localhost/web:1");
     assert!(kills > 5, "only {kills} kills");
     assert_eq!(journal.lines(), ["migration1", "migration2"]);
+    assert_eq!(tags(&world, &["web", "cron", "mailer"]).await, ["1"; 3]);
+
+    release(&world, &file(2, IDLE)).await.is("succeeded");
+    let target = Target { kind: "group_rollback", body: app(&world), namespace: world.name.clone() };
+    let (group, kills) = victim.run_killed_at_every_write(&[target]).await.remove(0);
+    assert_eq!((group.is("succeeded").rolled_back_to, kills > 1), (Some(1), true));
     assert_eq!(tags(&world, &["web", "cron", "mailer"]).await, ["1"; 3]);
 }
 

@@ -35,3 +35,33 @@ async fn a_rollback_restores_every_member_however_long_ago_its_release_was() {
     assert_has(&world.cli("history --app shop").await.exits(1), "tenant default has no app shop");
     world.cli("rollback").await.exits(2);
 }
+
+#[tokio::test]
+async fn a_rollback_goes_only_to_what_was_good_and_not_after_a_release_that_has_failed() {
+    let world = World::with("").await;
+    let rollback = async || world.run_with("group_rollback", app(&world)).await;
+    let web = |tag: u32, more: &str| format!("{{id: web, image: 'localhost/web:{tag}', {QUICK}, {more}}}");
+    world.deploy(&world.file(&format!("{}, {{id: bad, image: Not/Valid}}", web(1, "")))).await.exits(1);
+
+    // The services join the app as one of them is upgraded. The other has never been good.
+    world.define_file(&shop(&world, "{id: bad, APP, image: Not/Valid}")).await.ok();
+    world.deploy(&shop(&world, &web(2, "APP"))).await.ok();
+    assert_eq!(history(&world).await, [r#"0 t {"web": 1}"#, r#"1 t {"web": 2}"#]);
+
+    for fault in ["release_command: ['false']", "env: [{name: A, from_secret: {name: gone, key: a}}]"] {
+        let failure = world.deploy(&shop(&world, &web(1, &format!("APP, version: next, {fault}")))).await.exits(1);
+        assert_has(&failure, "the app's last good release is 1");
+        rollback().await.is("skipped").says("already undone, back to its release 1");
+    }
+    let shown = world.cli(&format!("history --tenant {} --app shop", world.name)).await.ok();
+    assert_eq!(shown.matches("localhost/web:1, version next").count(), 2, "{shown}");
+    let to = async |number: i32| {
+        world.run_with("group_rollback", json!({"tenant_id": world.name, "app": "shop", "release": number})).await
+    };
+    to(2).await.is("failed/release_not_found").says("was never good");
+    to(0).await.is("succeeded");
+    assert_eq!(tags(&world, &["web"]).await, ["1"]);
+
+    world.sql("update towline.services set app = null; delete from towline.apps").await;
+    assert_eq!(history(&world).await, [""; 0]);
+}
