@@ -176,6 +176,7 @@ begin
     return to_json(array(
         select json_build_object('service_id', service_id, 'state', state, 'code', code, 'message', case
                    when row_number() over (partition by state, code order by seq) <= most_messages then message end,
-                   'is_in_cohort', cohort_id is not null)
+                   'is_in_cohort', cohort_id is not null,
+                   'has_kept_change', release is not null and rolled_back_to is null)
         from towline.tasks where group_id = group_task order by seq));
 end $$;

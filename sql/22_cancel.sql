@@ -17,12 +17,13 @@ begin
       and (finished_at is null) is true
     order by seq for no key update;
     select * into spared, candidates from towline.cancel_cohorts(target);
-    for task in select id, state, scope, cohort_id, decision is not null as has_decided from towline.tasks
+    for task in select id, state, scope, decision is not null as has_decided,
+                       cohort_id is not null and lease > 0 as has_joined_others from towline.tasks
                 where (id = target or group_id = target) and (finished_at is null and id <> all(spared)) is true
                 order by seq desc
     loop
-        -- A member of a cohort takes back what it has changed, for which it needs a worker.
-        if task.state = 'running' or task.scope = 'group' or task.cohort_id is not null and task.has_decided then
+        -- A member of a cohort goes back with the others, for which it needs a worker.
+        if task.state = 'running' or task.scope = 'group' or task.has_joined_others then
             update towline.tasks set cancel_requested = true where id = task.id;
             continue;
         end if;

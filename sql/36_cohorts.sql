@@ -40,21 +40,22 @@ begin
         from towline.cohorts c where id = wanted);
 end $$;
 
--- The task of a member that this one still waits for.
+-- The task of a member that this one still waits for. After a verdict, that can only be one whose command still runs.
 create function towline.awaited_member(task towline.tasks) returns text language plpgsql stable as $$
 begin
     return (select other.task_id
             from towline.cohort_members own join towline.cohort_members other on other.cohort_id = own.cohort_id
             where own.task_id = task.id and other.reached < own.awaited_milestone
               and other.service_id = any(own.awaited_services)
-              and (select verdict is null from towline.cohorts where id = task.cohort_id)
+              and (other.reached = 'migrating' or (select verdict is null from towline.cohorts where id = task.cohort_id))
             order by other.place limit 1);
 end $$;
 
 -- Whether a task behind a waiting member may supersede it. Only a worker can tell.
 create function towline.is_contested(task towline.tasks) returns boolean language plpgsql stable as $$
 begin
-    return towline.interrupter(task) is not null or exists (select from towline.last_rival(task));
+    return (towline.interrupter(task) is not null or exists (select from towline.last_rival(task)))
+        and (select verdict is null from towline.cohorts where id = task.cohort_id);
 end $$;
 
 -- Puts a member back at the head of its line, until those services have reached that milestone. One that is contested
@@ -114,7 +115,7 @@ begin
 end $$;
 
 -- Gives a cohort up for the sake of a member with that outcome, unless it has a verdict. Returns the members whose wait
--- that ends.
+-- that may end.
 create function towline.give_up(culprit_task towline.tasks, outcome_state text, outcome_message text) returns text[]
 language plpgsql as $$
 declare
@@ -122,6 +123,7 @@ declare
     members text[];
 begin
     perform towline.lock_gates(culprit_task.group_id);
+    members := array(select task_id from towline.cohort_members where cohort_id = culprit_task.cohort_id);
     update towline.cohorts set
         verdict = case when outcome_state in ('superseded', 'cancelled') then outcome_state else 'failed' end,
         culprit = culprit_task.service_id, reason = split_part(outcome_message, e'\n', 1),
@@ -130,7 +132,6 @@ begin
     if not found then
         return '{}';
     end if;
-    members := array(select task_id from towline.cohort_members where cohort_id = cohort.id);
     update towline.app_releases set ended_at = clock_timestamp()
     where (tenant_id, app, number) = (cohort.tenant_id, cohort.app, cohort.number);
     perform towline.enter_phase(cohort.id, case cohort.verdict
@@ -139,6 +140,13 @@ begin
     insert into towline.wake_ups select worker_id, id from towline.tasks
     where id = any(members) and (state = 'running' and parked_at_ms is not null) is true;
     return towline.end_pauses(members);
+end $$;
+
+-- For a member whose own work is over. Returns the members that may have waited for its command.
+create function towline.end_command(task towline.tasks) returns text[] language plpgsql as $$
+begin
+    update towline.cohort_members set reached = 'checked' where task_id = task.id and reached = 'migrating';
+    return array(select task_id from towline.cohort_members where found and cohort_id = task.cohort_id);
 end $$;
 
 -- Records a member's milestone, unless the cohort has a verdict. Returns the members whose wait that ends.
@@ -200,11 +208,14 @@ begin
         freed := towline.give_up(task, news #>> '{gives_up,state}', news #>> '{gives_up,message}');
         -- A definition that fails its check is on record too, so that a rollback knows that there is nothing to undo.
         perform towline.begin_app_release(c, keep) from towline.cohorts c
-        where id = task.cohort_id and verdict = 'failed' and number is null
+        where id = task.cohort_id and freed <> '{}' and verdict = 'failed' and number is null
           and news #>> '{gives_up,code}' <> 'release_not_found'
-          and exists (select from towline.cohort_members where cohort_id = c.id and plan is null);
+          and exists (select from towline.cohort_members where cohort_id = c.id and reached < 'checked');
     else
         freed := towline.reach(task, news -> 'reached', keep);
+    end if;
+    if conclusion is not null then
+        freed := freed || towline.end_command(task);
     end if;
     return jsonb_build_object('tickets', towline.promote(freed), 'cohort', towline.describe_cohort(task.cohort_id));
 end $$;
@@ -215,7 +226,7 @@ declare
     freed constant text[] := towline.give_up(task, task.state, task.message);
 begin
     perform towline.record_member_release(task);
-    return freed;
+    return freed || towline.end_command(task);
 end $$;
 
 -- Gives up the cohorts of a task that is cancelled: its own, or for a group those of its members. Returns the members

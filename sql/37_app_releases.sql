@@ -42,7 +42,7 @@ end $$;
 create function towline.builds_of_cohort(wanted text) returns text[] language plpgsql stable as $$
 begin
     return array(
-        with members as materialized (select task_id, plan, plan -> 'changes' is distinct from 'false' as may_change
+        with members as materialized (select task_id, plan, reached < 'checked' or plan -> 'changes' = 'true' as may_change
                                       from towline.cohort_members where cohort_id = wanted)
         select distinct build from members, lateral (
             select coalesce(plan ->> 'build', (queued_for ->> 'image') || coalesce(', version ' || (queued_for ->> 'version'), ''))
@@ -123,12 +123,16 @@ create function towline.app_history(member text) returns jsonb language plpgsql 
 declare
     task constant towline.tasks := (select t from towline.tasks t where id = member);
     group_task constant towline.tasks := (select t from towline.tasks t where id = task.group_id);
+    -- A member's latest release has not come up, and no earlier task is left to see to that.
+    is_unfinished constant boolean := exists (
+        select from towline.tasks t join towline.service_states using (service_id)
+        where group_id = task.group_id and candidate is not null and towline.head_of_line(service_id) = t.id);
 begin
     return jsonb_build_object('app', group_task.body -> 'app', 'wanted', group_task.body -> 'release', 'releases', array(
         select jsonb_build_object(
             'number', number, 'good', good, 'restores', restores, 'own', releases -> task.service_id,
-            'was_undone', not good and ended_at is not null and cause <> group_task.type,
-            'is_in_force', good and towline.changed_since(r) = '{}')
+            'was_undone', not good and cause <> group_task.type,
+            'is_in_force', good and not is_unfinished and towline.changed_since(r) = '{}')
         from towline.app_releases r where (tenant_id, app) = (group_task.tenant_id, group_task.body ->> 'app')
         order by number desc));
 end $$;
@@ -157,6 +161,9 @@ create function towline.cohorts_of(group_task text, most integer) returns jsonb 
 begin
     return to_jsonb(array(
         select jsonb_build_object('cohort', towline.describe_cohort(id), 'builds', towline.builds_of_cohort(id),
+                                  'jobs', array(select jsonb_build_array(r.service_id, cause)
+                                                from towline.cohort_members m join towline.runs r using (task_id)
+                                                where cohort_id = shown.id and state = 'succeeded' order by finished_at),
                                   'members', towline.builds_of_members(tenant_id, app))
         from (select * from towline.cohorts where group_id = group_task
               order by verdict = 'kept', tenant_id, app limit most) shown));

@@ -172,7 +172,7 @@ pub enum Command {
     /// Show a task: its outcome and timeline, or what it waits for
     #[command(after_help = examples!("towline task 7f3a", "towline task 7f3a --wait"))]
     Task(OneTask),
-    /// Cancel a task. What it has changed stays
+    /// Cancel a task. What it has changed stays, except that an app's release goes back
     #[command(after_help = examples!("towline cancel 7f3a"))]
     Cancel(OneTask),
     /// Queue a finished task again, as a new one

@@ -69,6 +69,11 @@ impl<'a> Demand<'a> {
         demand
     }
 
+    /// For a member of an app. By the time that its first pod is refused, other members may have done their part.
+    pub fn with_nothing_harmless(self) -> Self {
+        Self { harmless: Mix::default(), ..self }
+    }
+
     /// A promotion removes the canary first if it must, so it needs the room of any rollout.
     pub fn with_promotion(mut self, stable: u32, in_the_end: u32) -> Self {
         self.add_rolling("its promotion", stable, stable);
@@ -144,6 +149,16 @@ impl<'a> Demand<'a> {
         };
         refuse_any(room, lack, Code::ClusterRefused, "its new objects")
     }
+}
+
+/// How much more `new` pods of one release take than `old` pods of another, of each resource that they take more of.
+pub fn growth(from: &Release, old: u32, to: &Release, new: u32) -> Amounts {
+    let [before, mut after] = Demand::none(from, to).of_pods(&Amounts::new());
+    for (name, amount) in &mut after {
+        *amount = *amount * f64::from(new) - before.get(name).unwrap_or(&0.0) * f64::from(old);
+    }
+    after.retain(|_, amount| *amount > TOLERANCE);
+    after
 }
 
 fn refuse_any(room: &Room, lack: impl Fn(&Limit) -> f64, code: Code, subject: &str) -> Result<(), Outcome> {

@@ -8,7 +8,7 @@ use crate::{
         release::{CanaryEnd, Candidate, Numbered, Purpose, Release, RulePorts},
         single_writer,
     },
-    rollout::{Course, Failure, Findings, Goal, Program, Reach, Setback, Step, WayBack, volumes},
+    rollout::{Course, Failure, Findings, Goal, Program, Reach, Setback, Step, WayBack, plan, volumes},
 };
 
 const NO_POD_REPLACED: &str = "no good pod was replaced, so the change stays";
@@ -68,8 +68,9 @@ impl Undo<'_> {
             }
             (previous, _) => previous.cloned(),
         };
-        let is_good = target.as_ref().is_some_and(|target| target.good);
-        self.go_back(target, self.failure.way_back.await_ready && is_good)
+        let has_no_pods = |release: &Release| release.pod.is_some() && plan::count(release, self.situation.view) == 0;
+        let can_get_there = target.as_ref().is_some_and(|target| target.good || has_no_pods(&target.release));
+        self.go_back(target, self.failure.way_back.await_ready && can_get_there)
     }
 
     /// The release that brings back the last good pods, or why there is none to go to.

@@ -10,6 +10,7 @@ use super::{
 use crate::model::{
     app::builds::MemberBuilds,
     cohort::{Awaited, Cohort, News},
+    run::Cause,
 };
 
 /// A group's outcome names no more apps than this.
@@ -35,6 +36,8 @@ pub struct CohortEnd {
     pub cohort: Cohort,
     /// What it was to ship, in words.
     pub builds: Vec<String>,
+    /// The service and cause of each job that has succeeded.
+    pub jobs: Vec<(String, Cause)>,
     pub members: Vec<MemberBuilds>,
 }
 
@@ -55,7 +58,7 @@ pub struct Recorded {
     pub restores: Option<i32>,
     /// The member's own release in it.
     pub own: Option<i32>,
-    /// It was given up, and was no rollback.
+    /// It was given up, or the rollback is about to supersede it, and it is no rollback itself.
     pub was_undone: bool,
     /// Its members have those pods now.
     pub is_in_force: bool,

@@ -199,6 +199,9 @@ pub struct Member {
     pub message: Option<String>,
     #[serde(default)]
     pub is_in_cohort: bool,
+    /// It has begun a change, and has not rolled that back.
+    #[serde(default)]
+    pub has_kept_change: bool,
 }
 
 impl Member {

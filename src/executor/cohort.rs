@@ -31,13 +31,14 @@ pub async fn decide(
     loop {
         let lost = || Outcome::failed(Code::Internal, "the task is gone from its app's release");
         let seat = cohort.seat_of(asker.id).ok_or_else(lost)?;
-        let news = match decide::take_turn(attempt, asker, Some(seat), carryover, service, view).await? {
+        let step = match decide::take_turn(attempt, asker, Some(seat), carryover, service, view).await? {
             Turn::Decided(decision) => return Ok(decision),
-            Turn::Moves(Move::Tell(news)) => news,
-            Turn::Moves(Move::Await(awaited)) => match interrupts::ask(attempt, intent(asker.task, seat)).await? {
-                Some(interruption) => News::GivesUp(interruption),
-                None => return Err(Halt::Awaits(awaited)),
-            },
+            Turn::Moves(step) => step,
+        };
+        let news = match (interruption(attempt, asker.task, seat, &step).await?, step) {
+            (Some(interruption), _) => News::GivesUp(interruption),
+            (None, Move::Tell(news)) => news,
+            (None, Move::Await(awaited)) => return Err(Halt::Awaits(awaited)),
         };
         if let News::Reached { milestone: Milestone::Checked, .. } = news {
             kept::store(attempt, service).await?;
@@ -46,14 +47,21 @@ pub async fn decide(
     }
 }
 
-fn intent<'a>(task: &'a Task, seat: Seat) -> Intent<'a> {
-    if seat.has_reached(Milestone::Replacing) {
+/// A member asks before it waits, and before it starts pods that it would only have to take back.
+async fn interruption(attempt: &Attempt<'_>, task: &Task, seat: Seat<'_>, step: &Move) -> Result<Option<Outcome>> {
+    let is_worth_asking =
+        matches!(step, Move::Await(_) | Move::Tell(News::Reached { milestone: Milestone::Replacing, .. }));
+    if !is_worth_asking || seat.cohort.verdict.is_some() {
+        return Ok(None);
+    }
+    let intent = if seat.has_reached(Milestone::Replacing) {
         Intent::Recorded
-    } else if seat.has_reached(Milestone::Checked) && task.takes_definition() {
+    } else if seat.cohort.number.is_some() && task.takes_definition() {
         Intent::Checked(task)
     } else {
         Intent::NotYet
-    }
+    };
+    interrupts::ask(attempt, intent).await
 }
 
 /// Stores the outcome of the member's own work in place of ending the task, which then waits for the verdict.

@@ -34,7 +34,7 @@ pub enum Intent<'a> {
     /// Whatever follows from its Job, or from its app's check. A rollback must wait for that release, or it would go
     /// back too far.
     NotYet,
-    /// Whatever this member of an app has been checked for. A rollback must wait for that too.
+    /// Whatever this member of an app has been checked for. Only a rollback of the whole app needn't wait for that.
     Checked(&'a Task),
     /// The job whose pod has this digest, once it has run. Only an upgrade to another pod ends that.
     OwnJob(&'a Option<String>),
@@ -78,7 +78,7 @@ pub(super) async fn judge(
         // A member of an app goes back, unless it is the way back that is cancelled.
         let goes_back = given_up.is_some_and(|it| it.state == State::Cancelled) && !matches!(intent, Intent::Restored);
         let message =
-            if goes_back { "cancelled with its app's release" } else { "cancelled; what it had changed stays" };
+            if goes_back { "its app's release was cancelled" } else { "cancelled; what it had changed stays" };
         return Ok(Some(Outcome::cancelled(message)));
     }
     if let Some(successor) = &interrupts.successor {
@@ -136,7 +136,9 @@ async fn takes_over(
     if (must_differ || task.kind() == TaskType::Abort) && matches!(intent, Intent::Unknown) {
         return Ok(false);
     }
-    if !must_differ && matches!(intent, Intent::Checked(_)) {
+    // The member of an app that goes back removes its canary itself.
+    let is_member_of_app = attempt.task.cohort_id.is_some();
+    if is_member_of_app && task.kind() == TaskType::Abort && matches!(intent, Intent::Restored) {
         return Ok(false);
     }
     let db = &attempt.context.db;
@@ -151,6 +153,9 @@ async fn takes_over(
     let queued_for = contender.queued_for.as_ref();
     let asker = Asker { id: &contender.id, task: &task, is_member, is_dry_run: false, queued_for };
     let decision = would_decide(attempt, asker, &mut service).await?;
+    if !must_differ && matches!(intent, Intent::Checked(_)) {
+        return Ok(is_member && !decision.is_refusal());
+    }
     let Some(release) = decision.release() else { return Ok(false) };
     if let Intent::OwnJob(template) = intent
         && (!must_differ || db.keys().is_record_of(template, &template_digest(release, &service.salt)))

@@ -12,12 +12,13 @@ use crate::{
     db::snapshot::Reading,
     model::{
         answers::{Answer, Question},
+        app::builds::MemberBuilds,
         kind::{ApiType, Key, Kind},
         labels,
         name::Id,
     },
     rollout::{CleanUp, Read, Report, Selection, Survey, verdict},
-    store::{Object, Owner, status::status},
+    store::{Detail, Object, Owner, status::status},
 };
 
 /// A namespace in which objects with certain labels were seen, and the tenant that they name.
@@ -67,15 +68,31 @@ pub async fn starting_dependencies(attempt: &Attempt<'_>, namespace: &str) -> Re
 /// The cohorts of a group, with the pods that their apps have now.
 pub async fn cohort_ends(attempt: &Attempt<'_>, group: &str) -> Result<Vec<CohortEnd>> {
     let mut ends = attempt.context.db.cohorts_of(group).await?;
-    for member in ends.iter_mut().flat_map(|end| &mut end.members) {
-        let Some(namespace) = &member.namespace else { continue };
-        let view = attempt.context.store.view(&Owner::new(namespace, &member.service_id));
-        for side in [view.canary_side(), view] {
-            let staying = side.pods().filter(|(object, pod)| !object.terminating && !pod.ended);
-            member.pods.extend(staying.map(|(_, pod)| pod.revision.clone()));
+    for end in &mut ends {
+        let namespaces = BTreeSet::from_iter(end.members.iter().filter_map(|member| member.namespace.clone()));
+        for namespace in namespaces {
+            note_pods(attempt, &namespace, &mut end.members).await?;
         }
     }
     Ok(ends)
+}
+
+/// The members may have ended on other workers, which had seen more than this one's store shows yet.
+async fn note_pods(attempt: &Attempt<'_>, namespace: &str, members: &mut [MemberBuilds]) -> Result<()> {
+    let services = Vec::from_iter(members.iter().map(|member| member.service_id.as_str()));
+    let query = Query::new(Kind::Pod, Some(namespace), &labels::of_services(&attempt.context.settings.pool, &services));
+    let note = |json: Value| {
+        let object = Object::project(Kind::Pod, &json);
+        let member = members.iter_mut().find(|member| Some(&member.service_id) == object.service.as_ref());
+        if let (Some(member), Detail::Pod(pod)) = (member, &object.detail)
+            && !object.terminating
+            && !pod.ended
+        {
+            member.pods.insert((pod.revision.clone(), pod.ready));
+        }
+    };
+    attempt.or_blame(attempt.context.cluster.list(&query, note).await, "list the app's pods").await?;
+    Ok(())
 }
 
 pub async fn answers(attempt: &Attempt<'_>, questions: Vec<(Key, Question)>) -> Vec<Answer> {

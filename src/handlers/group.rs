@@ -3,8 +3,9 @@
 
 use super::{Input, Need, Result, Undecided, app};
 use crate::{
-    db::ledger::Member,
+    db::{apps::CohortEnd, ledger::Member},
     model::{
+        app::builds,
         outcome::{Code, Outcome, State},
         task::{ApplyRule, Task},
         text,
@@ -22,16 +23,14 @@ pub fn decide(input: &Input, task: &Task) -> Result {
             format!("the task of each of {} says what it would change", text::count(members.len(), "service"));
         return Ok(Outcome { notes, ..Outcome::skipped(message) }.into());
     }
-    // That is about the app, and not about the member that came to it first.
-    if let Some(member) = members.iter().find(|member| member.is_in_cohort && has_code(member, Code::ReleaseNotFound))
-        && let (Task::GroupRollback(_), Some(message)) = (task, &member.message)
-        && !Need::CohortEnds.met_by(&input.facts.cohort_ends)?.iter().any(|end| end.cohort.has_begun_replacing())
-    {
-        return Err(Outcome::failed(Code::ReleaseNotFound, message).into());
-    }
     if !members.is_empty() {
-        let outcome = app::summary::add(sum_up(members), Need::CohortEnds.met_by(&input.facts.cohort_ends)?);
-        return Ok(with_causes(outcome, members, task).into());
+        let ends = Need::CohortEnds.met_by(&input.facts.cohort_ends)?;
+        if let Task::GroupRollback(_) = task
+            && let Some(outcome) = without_a_target(members, ends)
+        {
+            return Err(outcome.into());
+        }
+        return Ok(with_causes(app::summary::add(sum_up(members), ends), members, ends).into());
     }
     if let Task::ApplyRule(ApplyRule { certificate_id: Some(id), .. }) = task
         && !*Need::Certificate(id.clone()).met_by(&input.facts.has_certificate)?
@@ -104,19 +103,36 @@ fn has_code(member: &Member, code: Code) -> bool {
     member.code == Some(code.to_string())
 }
 
-/// Adds the members that went wrong by themselves, and the last lines that the first of them quotes.
-fn with_causes(outcome: Outcome, members: &[Member], task: &Task) -> Outcome {
-    if let (Task::GroupRollback(_), State::Skipped) = (task, outcome.state) {
-        return outcome.and(members.first().and_then(|member| member.message.as_ref()));
+/// A rollback that has found no release to go to. That is about the app, and not the member that came to it first.
+fn without_a_target(members: &[Member], ends: &[CohortEnd]) -> Option<Outcome> {
+    let cohort = &ends.first()?.cohort;
+    if app::summary::restored(cohort).is_some() {
+        return None;
     }
+    match members.iter().find(|member| has_code(member, Code::ReleaseNotFound)) {
+        Some(member) => Some(Outcome::failed(Code::ReleaseNotFound, member.message.as_ref()?)),
+        None if cohort.given_up().is_none() => Some(Outcome::skipped(members.first()?.message.as_ref()?)),
+        None => None,
+    }
+}
+
+/// Adds the members that went wrong by themselves, and the last lines that the first of them quotes.
+fn with_causes(outcome: Outcome, members: &[Member], ends: &[CohortEnd]) -> Outcome {
     let is_held_back = |member: &Member| has_code(member, Code::DependencyFailed);
     let is_cut_short = |member: &Member| matches!(member.state, State::Superseded | State::Cancelled);
     let went_with_its_app =
         |member: &Member| has_code(member, Code::AppRolledBack) || (member.is_in_cohort && is_cut_short(member));
-    let is_cause = |member: &&Member| !member.state.is_good() && !is_held_back(member) && !went_with_its_app(member);
+    // Such a member's outcome says why it is not back.
+    let differing = Vec::from_iter(ends.iter().filter(|end| builds::differ(&end.members)));
+    let is_left_behind = |member: &Member| {
+        member.has_kept_change && differing.iter().any(|end| end.cohort.has_member(&member.service_id))
+    };
+    let is_cause = |member: &&Member| {
+        !member.state.is_good() && !is_held_back(member) && (!went_with_its_app(member) || is_left_behind(member))
+    };
     let mut causes = Vec::from_iter(members.iter().filter(is_cause));
     // A failure says more than what it has cut short.
-    causes.sort_by_key(|member| is_cut_short(member));
+    causes.sort_by_key(|member| is_cut_short(member) || went_with_its_app(member));
     causes.truncate(MOST_CAUSES);
     let held_back = names(members, is_held_back).map(|names| format!("held back: {names}"));
     let mut outcome = outcome.and(causes.iter().copied().map(describe).chain(held_back));

@@ -101,6 +101,10 @@ pub fn of_service(pool: &str, service: &str) -> String {
     format!("{},{SERVICE}={service}", of_pool(pool))
 }
 
+pub fn of_services(pool: &str, services: &[&str]) -> String {
+    format!("{},{SERVICE} in ({})", of_pool(pool), services.join(","))
+}
+
 /// Selects the pods of a service's jobs.
 pub fn of_jobs(pool: &str, service: &str) -> String {
     format!("{},{JOB_OF}={service}", of_pool(pool))

@@ -62,7 +62,7 @@ fn has(places: &[Place], rule: &HttpRule) -> bool {
 /// A rule that its old owner serves until the new one has taken it over.
 pub struct Kept<'a> {
     pub rule: &'a HttpRule,
-    heir: &'a Id,
+    pub heir: &'a Id,
 }
 
 impl Kept<'_> {

@@ -29,11 +29,15 @@ pub(super) struct Retries {
 }
 
 impl Retries {
+    fn plan(&mut self, now: Duration) {
+        self.due = RETRIES.iter().rev().map(|pause| now + *pause).collect();
+    }
+
     /// The write that wakes it, if that is due. Otherwise the wait is made to look again when it will be.
     pub fn wake(&mut self, pending: Option<&mut Pending>, seen: &Seen) -> Option<StepResult> {
         let pods = seen.view.iter().filter(|object| matches!(object.detail, Detail::Pod(_))).count();
         if pods < std::mem::replace(&mut self.pods, pods) {
-            self.due = RETRIES.iter().rev().map(|pause| seen.waited + *pause).collect();
+            self.plan(seen.waited);
         }
         let pending = pending.filter(|pending| pending.code == Code::PodsForbidden)?;
         let (workload, _) = seen.view.live_workload().filter(|(_, workload)| workload.failure.is_some())?;
@@ -63,11 +67,24 @@ pub(super) fn await_room(remedy: usize, look: Look) -> StepResult {
     if let Some(write) = run.retries.wake(Some(&mut pending), seen) {
         return write;
     }
-    let until = *run.short_of_room_since.get_or_insert(seen.waited) + PATIENCE;
+    let since = *run.short_of_room_since.get_or_insert(seen.waited);
+    let until = since + PATIENCE;
+    // A neighbour's rollout may have the spare room for now, which is asked as the patience begins and as it ends.
+    if let Some(read) = pending.read.as_ref().filter(|_| pending.code == Code::PodsForbidden) {
+        if !run.waiting.has_read_since(if seen.waited < until { since } else { until }) {
+            return StepResult::Do(Effect::Read(read.clone()));
+        }
+        run.room_was_coming |= run.waiting.warning.as_ref().is_some_and(|warning| warning.room_is_coming);
+    }
     if seen.waited < until {
         return StepResult::Idle { until: pending.ends_at.map_or(until, |retry| retry.min(until)), pending };
     }
     run.short_of_room_since = None;
+    let has_time = seen.waited < goal.release.deadline(plan::count(&goal.release, seen.view)) / 2;
+    if std::mem::take(&mut run.room_was_coming) && has_time {
+        run.retries.plan(seen.waited);
+        return StepResult::Stay;
+    }
     StepResult::Next
 }
 

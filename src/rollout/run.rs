@@ -27,6 +27,8 @@ pub struct Run {
     pub(super) lowered_to: Option<u32>,
     /// Since when a new pod has lacked room, as a time that the task had waited.
     pub(super) short_of_room_since: Option<Duration>,
+    /// A neighbour has been about to free some since then.
+    pub(super) room_was_coming: bool,
     pub(super) retries: super::room::Retries,
     /// `None` until a pod crashes.
     pub(super) crashes: Option<Crashes>,

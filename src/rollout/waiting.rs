@@ -48,6 +48,10 @@ impl Waiting {
         self.read_at.is_some()
     }
 
+    pub fn has_read_since(&self, moment: Duration) -> bool {
+        self.read_at >= Some(moment)
+    }
+
     pub fn note_read(&mut self, now: Duration) {
         self.read_at = Some(now);
     }

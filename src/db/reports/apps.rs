@@ -28,7 +28,9 @@ impl Db {
             "select jsonb_build_object(
                  'members', array(
                      select member || jsonb_build_object('pods', array(
-                         select data #>> '{metadata,labels,towline/revision}' from towline.resources
+                         select jsonb_build_array(data #> '{metadata,labels,towline/revision}',
+                             data @? '$.status.conditions[*] ? (@.type == \"Ready\" && @.status == \"True\")')
+                         from towline.resources
                          where service_id = member ->> 'service_id' and kind = 'Pod'
                            and namespace = member ->> 'namespace' and data #> '{metadata,labels}' ? 'towline/revision'
                            and not data -> 'metadata' ? 'deletionTimestamp'

@@ -1,32 +1,38 @@
 //! Finds out whether a member could finish, and what it would do, before any member runs a command or changes a pod.
 
-use super::{reach, rollback, runs_job, tell, wait};
+use super::{rollback, runs_job, tell, wait};
 use crate::{
-    controller::{Commit, Decision, Situation},
+    controller::{Commit, Decision, Situation, demand},
     handlers::{Input, Need, Result, Undecided, ask_own_handler, shared::facts::Trial},
     model::{
         cohort::{Before, Command, Milestone, News, Plan, Seat},
         outcome::{Code, Outcome},
-        release::{Release, Withdrawn},
+        quota::room::Amounts,
+        release::Release,
         run::Cause,
         task::Task,
         text,
     },
     render::job::command_digest,
-    rollout::{Step, verdict},
+    rollout::{Step, plan, verdict},
 };
 
-/// A member is tried twice. The first time has its tags resolved, so that the second has the builds of all members.
+/// A member is tried twice. The first time has its tags resolved and its growth measured, so that the second has those
+/// of all members.
 pub fn decide(task: &Task, input: &Input, seat: Seat) -> Result {
     let Seat { cohort, own } = seat;
-    let phase = Some(format!("checking {}", text::count(cohort.members.len(), "member")));
-    if task.takes_definition() && !seat.has_reached(Milestone::Arrived) {
-        let decision = own_decision(task, input)?;
-        if decision.is_refusal() {
-            return Ok(decision);
+    if !seat.has_reached(Milestone::Arrived) {
+        let mut plan = Plan::default();
+        if task.takes_definition() {
+            let change = whole_change(task, input)?;
+            if change.is_refusal() {
+                return Ok(change);
+            }
+            plan.growth = change.release().map(|next| growth(input, next)).unwrap_or_default();
         }
+        let phase = Some(format!("checking {}", text::count(cohort.members.len(), "member")));
+        return Err(tell(News::Reached { milestone: Milestone::Arrived, plan: Some(Box::new(plan)), phase }));
     }
-    reach(seat, Milestone::Arrived, phase)?;
     wait(cohort.wait_for_all(Milestone::Arrived))?;
 
     let is_first_member = cohort.members.first().is_some_and(|first| first.task_id == own.task_id);
@@ -40,12 +46,12 @@ pub fn decide(task: &Task, input: &Input, seat: Seat) -> Result {
     if first_step.is_refusal() {
         return Ok(first_step);
     }
-    let whole_change = own_decision(task, &Input { is_dry_run: true, ..*input })?;
+    let whole_change = whole_change(task, input)?;
     if whole_change.is_refusal() {
         return Ok(whole_change);
     }
     require_acceptance(input, &whole_change)?;
-    let plan = Some(Box::new(plan(task, input, &first_step, &whole_change)?));
+    let plan = Some(Box::new(plan_of(task, input, &first_step, &whole_change)?));
     Err(tell(News::Reached { milestone: Milestone::Checked, plan, phase: None }))
 }
 
@@ -55,6 +61,16 @@ pub fn own_decision(task: &Task, input: &Input) -> Result {
         Err(Undecided::Ends(outcome)) => Ok(outcome.into()),
         other => other,
     }
+}
+
+fn whole_change(task: &Task, input: &Input) -> Result {
+    own_decision(task, &Input { is_dry_run: true, ..*input })
+}
+
+fn growth(input: &Input, next: &Release) -> Amounts {
+    let running = input.view.pods().filter(|(object, _)| !object.terminating).count();
+    let running = running.try_into().unwrap_or(u32::MAX);
+    demand::growth(input.base().unwrap_or(next), running, next, plan::count(next, input.view))
 }
 
 fn require_acceptance(input: &Input, change: &Decision) -> Result<()> {
@@ -68,7 +84,7 @@ fn require_acceptance(input: &Input, change: &Decision) -> Result<()> {
     Need::Refusal(Box::new(trial)).met_by(&input.facts.refusal)?.clone().map_or(Ok(()), |refusal| Err(refusal.into()))
 }
 
-fn plan(task: &Task, input: &Input, first_step: &Decision, whole_change: &Decision) -> Result<Plan> {
+fn plan_of(task: &Task, input: &Input, first_step: &Decision, whole_change: &Decision) -> Result<Plan> {
     let situation = input.situation();
     let next = whole_change.release().or(input.base());
     let opens = matches!(whole_change, Decision::Run(_, Commit::State(Some(goal), _)) if goal.open);
@@ -87,7 +103,7 @@ fn plan(task: &Task, input: &Input, first_step: &Decision, whole_change: &Decisi
         is_down,
         has_canary_steps: has_steps && has_new_pod && !is_down,
         before: before(&situation),
-        held_back: next.zip(input.base()).filter(|_| task.takes_definition()).and_then(Withdrawn::unreleased),
+        growth: input.seat.map(|seat| seat.own.plan.growth.clone()).unwrap_or_default(),
         restores: if matches!(task, Task::Rollback(_)) { rollback::target(input)?.ok() } else { None },
     })
 }

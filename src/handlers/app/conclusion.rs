@@ -7,36 +7,39 @@ use crate::{
     model::{
         cohort::{Before, GivenUp, Milestone, News, Seat},
         outcome::{Outcome, State},
-        release::{CanaryState, Purpose},
+        release::{CanaryState, Purpose, Withdrawn},
+        task::Task,
     },
     rollout::{Conclusion, Failure, Findings, Reach, Setback, WayBack},
 };
 
-pub fn after_own_work(input: &Input, seat: Seat, Conclusion { outcome, withheld }: &Conclusion) -> Result {
+pub fn after_own_work(task: &Task, input: &Input, seat: Seat, Conclusion { outcome, withheld }: &Conclusion) -> Result {
     let Some(given_up) = seat.cohort.given_up() else {
         wait(seat.cohort.wait_for_all(Milestone::Released))?;
         return Ok(Decision::End(outcome.clone(), withheld.clone()));
     };
+    // Whatever stands behind this member must not ship its pods while the database is being changed.
+    wait(seat.cohort.wait_for_command())?;
     let outcome = if outcome.state.is_good() { given_up.outcome().noting(&outcome.notes) } else { outcome.clone() };
     let decision = match to_go_back_to(input, seat, given_up) {
         Some(before) => go_back(input, before, outcome, withheld, false)?,
         None if has_changed(input, seat) => Decision::End(outcome.and([STAYS]), withheld.clone()),
         None => Decision::End(outcome, withheld.clone()),
     };
-    Ok(holding_back(decision, input, seat, given_up))
+    Ok(holding_back(decision, task, input, seat, given_up))
 }
 
 const STAYS: &str = "the app has no good release to go back to, so the service stays as it is";
 
 /// The others are told first, so that they stop while this member goes back.
-pub fn after_failure(input: &Input, seat: Seat, failure: &Failure) -> Result {
+pub fn after_failure(task: &Task, input: &Input, seat: Seat, failure: &Failure) -> Result {
     let Some(verdict) = &seat.cohort.verdict else { return Err(tell(News::GivesUp(failure.outcome.clone()))) };
     let Some(given_up) = verdict.given_up() else { return way_back::decide(input, failure) };
     let decision = match to_go_back_to(input, seat, given_up) {
         Some(before) => go_back(input, before, failure.outcome.clone(), &failure.withheld, failure.pins_services)?,
         None => way_back::decide(input, failure)?,
     };
-    Ok(holding_back(decision, input, seat, given_up))
+    Ok(holding_back(decision, task, input, seat, given_up))
 }
 
 fn has_changed(input: &Input, seat: Seat) -> bool {
@@ -82,8 +85,17 @@ fn reach_back(situation: &Situation) -> Reach {
 }
 
 /// The rollback holds for every member, or a start or restart of one that had not changed would ship the new build.
-fn holding_back(mut decision: Decision, input: &Input, Seat { cohort, own }: Seat, given_up: &GivenUp) -> Decision {
-    let held_back = own.plan.held_back.as_ref().filter(|_| cohort.has_begun_replacing() && !cohort.is_first());
+fn holding_back(
+    mut decision: Decision,
+    task: &Task,
+    input: &Input,
+    Seat { cohort, .. }: Seat,
+    given_up: &GivenUp,
+) -> Decision {
+    // A start that has changed nothing may simply be sent again.
+    let holds = !cohort.is_first() && (matches!(task, Task::RollingUpgrade(_)) || cohort.has_begun_replacing());
+    let kept = decision.release().or(input.base()).filter(|_| holds);
+    let held_back = input.queued_for.zip(kept).and_then(|(dropped, kept)| Withdrawn::unreleased(dropped, kept));
     let withdrawn = held_back.map(|held_back| held_back.added_to(&input.service.state().withdrawn));
     match &mut decision {
         Decision::End(_, findings) => {

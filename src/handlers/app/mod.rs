@@ -20,8 +20,8 @@ use crate::{
 
 pub fn decide(task: &Task, input: &Input, seat: Seat) -> Result {
     match input.carryover.map(|carryover| &carryover.next) {
-        Some(Next::Conclusion(conclusion)) => return conclusion::after_own_work(input, seat, conclusion),
-        Some(Next::WayBack(failure)) => return conclusion::after_failure(input, seat, failure),
+        Some(Next::Conclusion(conclusion)) => return conclusion::after_own_work(task, input, seat, conclusion),
+        Some(Next::WayBack(failure)) => return conclusion::after_failure(task, input, seat, failure),
         Some(Next::Sequel(_) | Next::Check(_)) => {}
         None => check_guards(task, input)?,
     }
@@ -79,8 +79,8 @@ fn phase_of_replacing(Seat { cohort, own }: Seat) -> Option<String> {
     let changing = cohort.members.iter().filter(|member| has_work(member) && !member.plan.has_canary_steps);
     let phase = if own.plan.has_canary_steps {
         format!("taking the canary steps of {}", own.service_id)
-    } else if commands_to_run.next().is_some() {
-        format!("starting {}, which a release command needs", own.service_id)
+    } else if commands_to_run.next().is_some() || cohort.wait_before_promotion().is_some() {
+        format!("starting {}, on which another member depends", own.service_id)
     } else {
         format!("releasing {}", text::list(changing.map(|member| &member.service_id)))
     };

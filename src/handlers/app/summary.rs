@@ -4,8 +4,9 @@ use crate::{
     db::apps::CohortEnd,
     model::{
         app::builds,
-        cohort::{Cohort, GivenUp, Milestone},
+        cohort::{Cohort, GivenUp},
         outcome::{Outcome, State},
+        run::Cause,
         text,
     },
 };
@@ -27,39 +28,47 @@ pub fn add(mut outcome: Outcome, ends: &[CohortEnd]) -> Outcome {
     }))
 }
 
-fn restored(cohort: &Cohort) -> Option<i32> {
+pub fn restored(cohort: &Cohort) -> Option<i32> {
     cohort.members.iter().find_map(|member| member.plan.restores).map(|restored| restored.app)
 }
 
 fn of_kept(app: &str, CohortEnd { cohort, members, .. }: &CohortEnd) -> Option<String> {
     let running = builds::in_words(members);
     let restores = restored(cohort).map(|number| format!(", which restores release {number}")).unwrap_or_default();
-    match cohort.number {
-        Some(number) => Some(format!("{app} is at release {number}{restores}: {running}")),
-        None => builds::differ(members).then(|| format!("{app}: {running}")),
+    match (cohort.number, restored(cohort)) {
+        (Some(number), _) => Some(format!("{app} is at release {number}{restores}: {running}")),
+        (None, Some(number)) => Some(format!("{app} has the pods of its release {number} already: {running}")),
+        (None, None) => builds::differ(members).then(|| format!("{app}: {running}")),
     }
 }
 
-fn of_given_up(app: &str, CohortEnd { cohort, builds, members }: &CohortEnd, given_up: &GivenUp) -> String {
+fn of_given_up(app: &str, CohortEnd { cohort, builds, jobs, members }: &CohortEnd, given_up: &GivenUp) -> String {
     let mut words =
         cohort.number.map_or(format!("the release of {app}"), |number| format!("release {number} of {app}"));
     if !builds.is_empty() {
-        words += &format!(" ({})", text::list(builds));
+        words += &format!(" ({})", builds.join(" and "));
     }
     words += &match given_up {
-        GivenUp { state: State::Superseded, culprit, reason, .. } => format!(" was superseded ({culprit}: {reason})"),
+        GivenUp { state: State::Superseded, culprit, .. } => {
+            format!(" was superseded ({culprit}: {})", given_up.reason_in_brief())
+        }
         GivenUp { state: State::Cancelled, .. } => " was cancelled".into(),
         _ => " failed".into(),
     };
     if !cohort.has_begun_replacing() {
         words += " before any pod was replaced";
     }
-    let migrated = Vec::from_iter(cohort.runners().filter(|runner| runner.reached >= Milestone::Migrated));
-    if !migrated.is_empty() {
-        words += &format!(", after the release command of {}", text::list(migrated.iter().map(|it| &it.service_id)));
+    for (cause, what) in [(Cause::ReleaseCommand, "the release command of"), (Cause::Start, "the job")] {
+        let services = text::list(jobs.iter().filter(|(_, its)| *its == cause).map(|(service, _)| service));
+        if !services.is_empty() {
+            words += &format!(", after {what} {services}");
+        }
     }
     if let Some(good) = cohort.good_release {
         words += &format!("; the app's last good release is {good}");
     }
-    format!("{words}; now {}", builds::in_words(members))
+    if !members.is_empty() {
+        words += &format!("; now {}", builds::in_words(members));
+    }
+    words
 }

@@ -9,7 +9,7 @@ use crate::{
         change::{Proposal, Source},
         demand::Demand,
     },
-    model::{definition::CanaryStep, release::Release},
+    model::{cohort::Milestone, definition::CanaryStep, quota::room, release::Release},
     rollout::plan,
 };
 
@@ -22,7 +22,7 @@ impl Input<'_> {
         let from =
             if *source == Source::Base { base } else { base.or(self.situation().open_release().filter(is_other)) };
         let old = plan::pods_of_other_releases(release, self.view).filter(|pod| !pod.terminating).count();
-        let Some(from) = from.filter(|_| old > 0) else { return Ok(()) };
+        let Some(from) = from.filter(|_| old > 0) else { return self.require_room_to_grow(proposal) };
 
         let goes_back = proposal.goes_back(&self.situation());
         let new = plan::count(release, self.view);
@@ -31,7 +31,7 @@ impl Input<'_> {
         if from.network.ports != release.network.ports {
             demand = demand.with_objects(self.settings);
         }
-        self.require_room(&demand, release)
+        self.require_room(demand, release)
     }
 
     /// `further` is `None` for a canary that is driven by hand, and may never be promoted.
@@ -48,14 +48,33 @@ impl Input<'_> {
         if further.is_some() {
             demand = demand.with_promotion(count, plan::count(candidate, self.view)).with_objects(self.settings);
         }
-        self.require_room(&demand, stable)
+        self.require_room(demand, stable)
     }
 
-    fn require_room(&self, demand: &Demand, release: &Release) -> Result<()> {
+    /// A service that gets only some of its pods is none the worse for it, but its app would have to go back.
+    fn require_room_to_grow(&self, Proposal { release, open, .. }: &Proposal) -> Result<()> {
+        let wanted = plan::count(release, self.view);
+        if !open || !self.is_being_checked() || self.view.pods().count() >= wanted as usize {
+            return Ok(());
+        }
+        self.require_room(Demand::of_replacement(release, 0, release, wanted, true), release)
+    }
+
+    fn is_being_checked(&self) -> bool {
+        self.seat.is_some_and(|seat| seat.own.reached == Milestone::Arrived)
+    }
+
+    fn require_room(&self, demand: Demand, release: &Release) -> Result<()> {
+        let seat = self.seat.filter(|_| self.is_being_checked());
+        let demand = if seat.is_some() { demand.with_nothing_harmless() } else { demand };
         if demand.is_harmless() {
             return Ok(());
         }
         let need = Need::Room { namespace: release.identity.namespace.to_string() };
-        Ok(demand.check(need.met_by(&self.facts.room)?)?)
+        let mut room = need.met_by(&self.facts.room)?.clone();
+        let growth = seat.map(|seat| seat.growth_of_others()).unwrap_or_default();
+        let counted = (!growth.is_empty()).then_some("that counts what the app's other members add");
+        room::add(&mut room.held_by_others, growth);
+        Ok(demand.check(&room).map_err(|refusal| refusal.and(counted))?)
     }
 }

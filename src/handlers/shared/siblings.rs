@@ -68,7 +68,8 @@ impl<'a> Input<'a> {
             keys.iter().any(|key| self.view.get(key).is_some_and(|route| !route.terminating))
         };
         let kept = siblings.keep_until_taken(&before.network, &mut proposal.release.network, has_route);
-        proposal.notes.extend(kept.iter().map(Kept::note));
+        // A member of its app takes the rule in this very release, or else all go back.
+        proposal.notes.extend(kept.iter().filter(|kept| !self.goes_with(kept.heir)).map(Kept::note));
         // A sibling that has released the rule may have been cut short before it deleted the route.
         proposal.takings.followers.extend(kept.iter().filter_map(|kept| siblings.successor(kept.rule)).cloned());
         kept

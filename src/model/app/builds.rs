@@ -18,9 +18,9 @@ pub struct MemberBuilds {
     pub revision: Option<String>,
     /// By revision.
     pub builds: BTreeMap<String, Build>,
-    /// The revisions of its pods that are not on their way out.
+    /// Of each pod that is not on its way out, its revision and whether it is ready.
     #[serde(default)]
-    pub pods: BTreeSet<String>,
+    pub pods: BTreeSet<(String, bool)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -60,11 +60,23 @@ impl MemberBuilds {
     /// One without pods, such as a job, runs what it has released.
     fn running(&self) -> BTreeSet<&Build> {
         let released = self.revision.iter().filter(|_| self.open && self.pods.is_empty());
-        self.pods.iter().chain(released).filter_map(|revision| self.builds.get(revision)).collect()
+        self.pods
+            .iter()
+            .map(|(revision, _)| revision)
+            .chain(released)
+            .filter_map(|revision| self.builds.get(revision))
+            .collect()
     }
 
     pub fn in_words(&self) -> String {
-        let builds = Vec::from_iter(self.running().into_iter().map(Build::in_words));
+        let is_ready = |build: &Build| {
+            self.pods.is_empty()
+                || self.pods.iter().any(|(revision, ready)| *ready && self.builds.get(revision) == Some(build))
+        };
+        let words = |build: &Build| {
+            if is_ready(build) { build.in_words() } else { format!("{} (not ready)", build.in_words()) }
+        };
+        let builds = Vec::from_iter(self.running().into_iter().map(words));
         match &builds[..] {
             [] if self.open => "no image".into(),
             [] => "nothing".into(),
@@ -87,7 +99,7 @@ pub fn in_words(members: &[MemberBuilds]) -> String {
     }
     let clause = |(build, ids): (&String, &Vec<_>)| match ids.len() {
         1 => format!("{} runs {build}", text::list(ids)),
-        _ if by_build.len() == 1 => format!("all members run {build}"),
+        _ if by_build.len() == 1 && !differ(members) => format!("all members run {build}"),
         _ => format!("{} run {build}", text::list(ids)),
     };
     let clauses = Vec::from_iter(by_build.iter().map(clause)).join("; ");
@@ -106,6 +118,7 @@ mod tests {
             "1": {"image": "shop:1"}, "2": {"image": "shop:2"}, "cache": {"image": "redis:7"},
             "a": {"image": "shop:main", "digest": digest(1)}, "b": {"image": "shop:main", "digest": digest(2)},
         });
+        let pods = Vec::from_iter(pods.iter().map(|revision| (revision, *revision != "2")));
         let json =
             json!({"service_id": id, "open": !latest.is_empty(), "revision": latest, "builds": builds, "pods": pods});
         serde_json::from_value(json).unwrap()
@@ -121,7 +134,7 @@ mod tests {
         );
         assert_eq!(
             words(&[member("web", "1", &["1", "2"]), member("cron", "1", &[])]),
-            "its members differ: cron runs shop:1; web runs shop:1 beside shop:2"
+            "its members differ: cron runs shop:1; web runs shop:1 beside shop:2 (not ready)"
         );
         assert!(differ(&[member("web", "a", &["a"]), member("cron", "b", &[])]));
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     image::Digests,
     outcome::{Code, Outcome, State},
-    release::Withdrawn,
+    quota::room::{self, Amounts},
     text,
 };
 
@@ -39,7 +39,6 @@ pub struct Member {
     /// The members that it depends on, also through other services. Those of a cycle with it are left out.
     pub after: Vec<String>,
     pub reached: Milestone,
-    /// Empty until it is checked.
     pub plan: Plan,
 }
 
@@ -78,8 +77,8 @@ pub struct Plan {
     pub is_down: bool,
     pub has_canary_steps: bool,
     pub before: Before,
-    /// What counts as rolled back if the app goes back, though this member may never have shipped it.
-    pub held_back: Option<Withdrawn>,
+    /// How much more of a quota its pods will take. This alone is known from its arrival on.
+    pub growth: Amounts,
     pub restores: Option<Restored>,
 }
 
@@ -190,6 +189,14 @@ impl Cohort {
 }
 
 impl Seat<'_> {
+    pub fn growth_of_others(&self) -> Amounts {
+        let mut sum = Amounts::new();
+        for other in self.cohort.members.iter().filter(|member| member.task_id != self.own.task_id) {
+            room::add(&mut sum, other.plan.growth.clone());
+        }
+        sum
+    }
+
     pub fn has_reached(&self, milestone: Milestone) -> bool {
         self.own.reached >= milestone
     }
@@ -205,11 +212,16 @@ impl Verdict {
 }
 
 impl GivenUp {
+    /// Without the facts that an outcome adds.
+    pub fn reason_in_brief(&self) -> &str {
+        self.reason.split(';').next().unwrap_or_default()
+    }
+
     /// The outcome of a member that has no trouble of its own.
     pub fn outcome(&self) -> Outcome {
         // A number here would be mistaken for one of the member's own.
         let (release, culprit) = (format!("the release of app {}", self.app), &self.culprit);
-        let reason = text::headline(&self.reason);
+        let reason = self.reason_in_brief();
         match self.state {
             State::Cancelled => Outcome::cancelled(format!("{release} was cancelled")),
             State::Superseded => Outcome::superseded(format!("{release} was superseded: {culprit}: {reason}")),

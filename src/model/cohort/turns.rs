@@ -43,6 +43,11 @@ impl Cohort {
         })
     }
 
+    /// The only wait that outlasts a verdict.
+    pub fn wait_for_command(&self) -> Option<Awaited> {
+        Self::lagging(self.members.iter().filter(|member| member.reached == Milestone::Migrating), Milestone::Migrated)
+    }
+
     pub fn wait_before_promotion(&self) -> Option<Awaited> {
         Self::lagging(self.with_canary_steps(), Milestone::Tried)
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Numbered, Release};
-use crate::model::name::Image;
+use crate::model::{mark::Mark, name::Image};
 
 const MOST_KEPT: usize = 10;
 
@@ -33,8 +33,8 @@ impl Withdrawn {
     }
 
     /// The entry for a release that is not made after all. `None` if it names the image and version of the one that stays.
-    pub fn unreleased((dropped, kept): (&Release, &Release)) -> Option<Self> {
-        let (image, version) = (dropped.image()?.clone(), dropped.version.clone());
+    pub fn unreleased(dropped: &Mark, kept: &Release) -> Option<Self> {
+        let (image, version) = (dropped.image.as_ref()?.parse().ok()?, dropped.version.clone());
         Some(Self { release: None, is_canary: false, image, version })
             .filter(|it| !it.names(kept.image(), kept.version.as_deref()))
     }

@@ -1,7 +1,7 @@
 //! A cohort's rows in miniature, as one member's worker has to do with them.
 
 use crate::model::{
-    cohort::{Awaited, Cohort, GivenUp, Milestone, News, Seat, Verdict},
+    cohort::{Awaited, Cohort, GivenUp, Member, Milestone, News, Seat, Verdict},
     outcome::State,
 };
 
@@ -20,7 +20,16 @@ impl Place<'_> {
     pub fn is_waiting(&self) -> bool {
         let Some(Awaited { services, milestone }) = self.awaited.as_ref() else { return false };
         let mut awaited = self.cohort.members.iter().filter(|member| services.contains(&member.service_id));
-        self.cohort.verdict.is_none() && awaited.any(|member| member.reached < *milestone)
+        let counts = |member: &Member| self.cohort.verdict.is_none() || member.reached == Milestone::Migrating;
+        awaited.any(|member| member.reached < *milestone && counts(member))
+    }
+
+    pub fn conclude(&mut self, news: News) {
+        self.tell(news);
+        let own = &mut self.cohort.members[self.own];
+        if own.reached == Milestone::Migrating {
+            own.reached = Milestone::Checked;
+        }
     }
 
     pub fn tell(&mut self, news: News) {

@@ -141,7 +141,7 @@ impl Sim {
         let (outcome, findings) = self.run_program(task, stored, faults, &mut place)?;
         self.left_a_job = self.cluster.delete_jobs();
         if let Some(place) = place.filter(|_| !is_concluding) {
-            place.tell(News::of_outcome(&outcome));
+            place.conclude(News::of_outcome(&outcome));
             let (findings, carryover) = Carryover::of_own_work(outcome, findings);
             self.ledger.keep(findings);
             self.ledger.decision = Some(json!(carryover));

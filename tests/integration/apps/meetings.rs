@@ -120,11 +120,26 @@ async fn a_migration_runs_to_its_end_and_the_same_deploy_again_waits() {
 
     let group = begin_release(&world, &migrating(1, "second")).await;
     journal.until_written("second").await;
-    world.run("stop", "cron").await.is("succeeded");
+    let stop = world.send("stop", "cron").await;
+    world.progress(&member_id(&world, &group, "cron").await, "waiting for the release command").await;
+    let verdict = format!("select verdict from towline.cohorts where group_id = '{group}'");
+    until_equal(async || world.value(&verdict).await, "superseded").await;
+    assert_eq!(world.task(&stop).await.unwrap().lease, 0);
     journal.open("second");
+    world.outcome(&stop).await.is("succeeded");
     assert_all_end(&world, &group, "superseded").await;
+    world.outcome(&group).await.says("before any pod was replaced, after the release command of mailer");
+    world.run("restart", "web").await.is("succeeded").says("the rollback holds");
     assert_eq!(world.column("select state from towline.runs").await, ["succeeded"; 2]);
     assert_eq!(tags(&world, &["web", "mailer"]).await, ["2"; 2]);
+
+    let group = begin_release(&world, &migrating(1, "third")).await;
+    journal.until_written("third").await;
+    let rollback = world.enqueue("group_rollback", app(&world)).await;
+    until("the rollback is taken in", async || world.task(&rollback).await).await;
+    journal.open("third");
+    world.outcome(&group).await.is("superseded").says("before any pod was replaced");
+    world.outcome(&rollback).await.is("skipped").says("already undone");
 }
 
 #[tokio::test]
@@ -146,8 +161,9 @@ async fn if_going_back_is_cut_short_the_outcome_names_what_each_member_runs() {
     journal.until_written("again").await;
     member(&world, &group, "mailer").await.is("failed/image_pull");
     world.cli(&format!("cancel {group}")).await.ok();
-    let differ = "members differ: mailer runs localhost/web:1; web runs localhost/web:1 beside localhost/web:2";
-    world.outcome(&group).await.is("failed/members_failed").says(differ);
+    let differ =
+        "members differ: mailer runs localhost/web:1; web runs localhost/web:1 (not ready) beside localhost/web:2";
+    world.outcome(&group).await.is("failed/members_failed").says(differ).says("going back did not finish");
     member(&world, &group, "web").await.is("failed/app_rolled_back").says("going back did not finish");
     let status = format!("status --tenant {} --app shop", world.name);
     until_true("status says so too", async || world.cli(&status).await.ok().contains(differ)).await;

@@ -171,6 +171,7 @@ async fn a_release_and_its_way_back_survive_when_killed_at_every_write() {
     assert_eq!(journal.lines(), ["migration1", "migration2"]);
     assert_eq!(tags(&world, &["web", "cron", "mailer"]).await, ["1"; 3]);
 
+    victim.replace().await;
     release(&world, &file(2, IDLE)).await.is("succeeded");
     let target = Target { kind: "group_rollback", body: app(&world), namespace: world.name.clone() };
     let (group, kills) = victim.run_killed_at_every_write(&[target]).await.remove(0);
@@ -187,4 +188,27 @@ async fn the_example_is_released() {
     assert_has(&printed, "desk | the schema is up to date");
     assert_has(&printed, "4 of 4 services done; app library is at release 1: all members run localhost/web:1");
     until_page(INGRESS, Some("library.test"), "v1").await;
+}
+
+#[tokio::test]
+async fn members_need_room_together_and_take_turns_with_one_spare_pod_to_go_back() {
+    let world = World::with("").await;
+    let file = |tag: u32, replicas: u32, check: &str| {
+        let pod = format!("APP, image: 'localhost/web:{tag}', replicas: {replicas}, {QUICK}");
+        shop(&world, &format!("{{id: web, {pod}}}, {{id: mailer, {pod}, depends_on: [web], {check}}}"))
+    };
+    release(&world, &file(1, 1, "")).await.is("succeeded");
+    world.set_quota(json!({"pods": "4"})).await;
+    let refused = release(&world, &file(2, 2, "")).await.is("failed/members_failed");
+    refused.says("before any pod was replaced").says("that counts what the app's other members add");
+
+    // A pod that is slow to get ready keeps the spare room for longer than a way back's patience.
+    release(&world, &file(1, 1, "").replace(QUICK, &format!("{QUICK}, min_ready_seconds: 6"))).await.is("succeeded");
+    world.kubectl("delete resourcequota quota").await;
+    world.set_quota(json!({"pods": "3"})).await;
+    let group = release(&world, &file(2, 1, "check_command: ['false']")).await.says("all members run localhost/web:1");
+    for service in ["web", "mailer"] {
+        let message = member(&world, &group.id, service).await.says("rolled back to release").message.unwrap();
+        assert!(!message.contains("for lack of room"), "{message}");
+    }
 }
