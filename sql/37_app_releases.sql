@@ -32,10 +32,12 @@ create function towline.releases_of_members(cohort towline.cohorts, only_good bo
 language plpgsql stable as $$
 begin
     return (select coalesce(jsonb_object_agg(s.id, r.number), '{}')
-            from towline.services s join towline.releases r on (r.service_id, r.number) = (s.id, towline.stable_release(s.id))
+            from towline.services s
+            join towline.releases r on (r.service_id, r.number) = (s.id, towline.stable_release(s.id))
             where (s.tenant_id, s.app) = (cohort.tenant_id, cohort.app)
               and (good or revision is null or spec -> 'replicas' = '0'
-                   or not only_good and s.id in (select service_id from towline.cohort_members where cohort_id = cohort.id)));
+                   or not only_good
+                      and s.id in (select service_id from towline.cohort_members where cohort_id = cohort.id)));
 end $$;
 
 -- The builds that a cohort is to ship. A member that has not been checked has the one that it was queued for.
@@ -45,7 +47,8 @@ begin
         with members as materialized (select task_id, plan, reached < 'checked' or plan -> 'changes' = 'true' as may_change
                                       from towline.cohort_members where cohort_id = wanted)
         select distinct build from members, lateral (
-            select coalesce(plan ->> 'build', (queued_for ->> 'image') || coalesce(', version ' || (queued_for ->> 'version'), ''))
+            select coalesce(plan ->> 'build',
+                            (queued_for ->> 'image') || coalesce(', version ' || (queued_for ->> 'version'), ''))
             from towline.tasks where id = task_id) planned (build)
         where build is not null and (may_change or not exists (select from members where may_change)) order by 1);
 end $$;
@@ -57,7 +60,8 @@ declare
     last_good constant towline.app_releases := towline.last_good_release(cohort.tenant_id, cohort.app);
 begin
     return (select bool_or(plan -> 'changes' = 'true')
-                or count(*) = (select count(*) from towline.services where (tenant_id, app) = (cohort.tenant_id, cohort.app))
+                or count(*) = (select count(*) from towline.services
+                               where (tenant_id, app) = (cohort.tenant_id, cohort.app))
                    and bool_or(plan #> '{before,base}' <> 'null')
                    and (last_good.number is null or towline.changed_since(last_good) <> '{}')
             from towline.cohort_members where cohort_id = cohort.id);

@@ -389,7 +389,7 @@ fn conclude(program: &Program, run: &Run, view: &View) -> Effect {
         Course::Forward { success, .. } => success.clone().and(&run.remarks),
         Course::Back { failure, to: Some(number) } => {
             let failure = Outcome { rolled_back_to: Some(*number), ..failure.clone() };
-            failure.and([format!("rolled back to release {number}")]).and(&run.remarks).naming(program.ships.clone())
+            failure.and([format!("rolled back to release {number}")]).naming(program.ships.clone()).and(&run.remarks)
         }
         Course::Back { failure, to: None } => {
             failure.clone().and(["what the task had created was removed, except volumes"])

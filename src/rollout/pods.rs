@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Action, Effect, Goal, Pending, Program, Read, Run, Seen, Step,
+    Action, Course, Effect, Goal, Pending, Program, Read, Run, Seen, Step,
     comparison::{self, Side},
     diagnosis,
     members::{self, Shrinking},
@@ -161,6 +161,7 @@ impl<'a> Look<'a> {
         let deadline = self.deadline();
         match pending {
             None if self.release().is_third_party() || self.release().is_job() => {}
+            None if matches!(self.program.course, Course::Back { .. }) => {}
             None => {
                 let ready = self.seen.view.pods().filter(|(_, pod)| pod.ready).count();
                 self.run.remark(format!("{} ready", text::count(ready, "pod")));

@@ -7,8 +7,9 @@ use super::{
     worker::Sim,
 };
 use crate::model::{
-    cohort::{Cohort, Member, Milestone},
+    cohort::{Awaited, Cohort, Member, Milestone},
     outcome::{Code, Outcome, State},
+    task::Task,
 };
 
 struct Scenario {
@@ -84,28 +85,52 @@ impl Scenario {
     }
 }
 
-impl App {
-    /// The fault strikes one member, at the effect of that number.
-    fn release(&mut self, fault: Option<(usize, (usize, Fault))>) -> Vec<Outcome> {
-        let tasks = Vec::from_iter(self.sims.iter_mut().map(|sim| sim.begin("rolling_upgrade")));
-        let mut outcomes = vec![None; tasks.len()];
-        let mut waits = vec![None; tasks.len()];
-        while outcomes.contains(&None) {
-            let mut has_moved = false;
-            for (own, sim) in self.sims.iter_mut().enumerate() {
-                let mut place = Place { cohort: &mut self.cohort, own, awaited: &mut waits[own] };
-                if outcomes[own].is_none() && !place.is_waiting() {
-                    let faults = Vec::from_iter(fault.filter(|(member, _)| *member == own).map(|(_, fault)| fault));
-                    outcomes[own] = sim.go_on(&tasks[own], &faults, Some(&mut place));
-                    has_moved = true;
-                }
-            }
-            assert!(has_moved, "the members wait for each other: {waits:?}");
-            self.assert_phases_are_in_order();
-        }
-        outcomes.into_iter().flatten().collect()
+/// An app's release that is under way.
+#[derive(Clone)]
+struct Releasing {
+    app: App,
+    tasks: Vec<Task>,
+    outcomes: Vec<Option<Outcome>>,
+    waits: Vec<Option<Awaited>>,
+}
+
+/// It strikes the member of that number, at the effect of that number.
+type Strike = (usize, (usize, Fault));
+
+impl Releasing {
+    fn of(mut app: App) -> Self {
+        let tasks = Vec::from_iter(app.sims.iter_mut().map(|sim| sim.begin("rolling_upgrade")));
+        Self { app, outcomes: vec![None; tasks.len()], waits: vec![None; tasks.len()], tasks }
     }
 
+    fn is_over(&self) -> bool {
+        !self.outcomes.contains(&None)
+    }
+
+    /// Gives each member one turn.
+    fn go_on(&mut self, strike: Option<Strike>) {
+        let mut has_moved = false;
+        for (own, sim) in self.app.sims.iter_mut().enumerate() {
+            let mut place = Place { cohort: &mut self.app.cohort, own, awaited: &mut self.waits[own] };
+            if self.outcomes[own].is_none() && !place.is_waiting() {
+                let faults = Vec::from_iter(strike.filter(|(member, _)| *member == own).map(|(_, fault)| fault));
+                self.outcomes[own] = sim.go_on(&self.tasks[own], &faults, Some(&mut place));
+                has_moved = true;
+            }
+        }
+        assert!(has_moved, "the members wait for each other: {:?}", self.waits);
+        self.app.assert_phases_are_in_order();
+    }
+
+    fn finish(mut self, strike: Option<Strike>) -> (App, Vec<Outcome>) {
+        while !self.is_over() {
+            self.go_on(strike);
+        }
+        (self.app, self.outcomes.into_iter().flatten().collect())
+    }
+}
+
+impl App {
     fn assert_phases_are_in_order(&self) {
         let cohort = &self.cohort;
         let members = || cohort.members.iter().zip(&self.sims);
@@ -137,30 +162,36 @@ impl App {
 fn at_every_effect(faults: &[Fault], check: impl Fn(&App, (&App, &[Outcome]), (App, &[Outcome]))) {
     for scenario in SCENARIOS {
         let before = scenario.prepare();
-        let mut calm = before.clone();
-        let calm_outcomes = calm.release(None);
-        for (member, sim) in calm.sims.iter().enumerate() {
-            let is_wait = |effect: usize| matches!(sim.effects.get(effect), Some(EffectKind::Wait));
-            // A long wait is disturbed as it begins, and as it ends.
-            let is_midway = |effect: usize| effect > 0 && (effect - 1..=effect + 1).all(is_wait);
-            for (effect, kind) in sim.effects.iter().enumerate().filter(|(effect, _)| !is_midway(*effect)) {
-                for &fault in faults.iter().filter(|fault| fault.can_strike(*kind)) {
-                    println!("{}: {fault:?} at effect {effect} of member {member}", scenario.name);
-                    let mut app = before.clone();
-                    let outcomes = app.release(Some((member, (effect, fault))));
-                    check(&before, (&calm, &calm_outcomes), (app, &outcomes));
+        let (calm, calm_outcomes) = Releasing::of(before.clone()).finish(None);
+        // A disturbed release branches off at the round of its fault, which spares it all the rounds before.
+        let mut round = Releasing::of(before.clone());
+        while !round.is_over() {
+            let beginning = round.clone();
+            round.go_on(None);
+            for (member, sim) in round.app.sims.iter().enumerate() {
+                let effects = beginning.app.sims[member].effects.len()..sim.effects.len();
+                for effect in effects.filter(|effect| !is_midway_in_a_wait(&sim.effects, *effect)) {
+                    for &fault in faults.iter().filter(|fault| fault.can_strike(sim.effects[effect])) {
+                        println!("{}: {fault:?} at effect {effect} of member {member}", scenario.name);
+                        let (app, outcomes) = beginning.clone().finish(Some((member, (effect, fault))));
+                        check(&before, (&calm, &calm_outcomes), (app, &outcomes));
+                    }
                 }
             }
         }
     }
 }
 
+/// A long wait is disturbed as it begins, and as it ends.
+fn is_midway_in_a_wait(effects: &[EffectKind], effect: usize) -> bool {
+    effect > 0 && (effect - 1..=effect + 1).all(|at| matches!(effects.get(at), Some(EffectKind::Wait)))
+}
+
 #[test]
 fn all_members_are_kept_or_all_go_back() {
     for scenario in SCENARIOS {
         let before = scenario.prepare();
-        let mut app = before.clone();
-        let outcomes = app.release(None);
+        let (mut app, outcomes) = Releasing::of(before.clone()).finish(None);
         let with_the_app = outcomes.iter().filter(|outcome| outcome.code == Some(Code::AppRolledBack)).count();
         if scenario.is_kept {
             assert!(outcomes.iter().all(|outcome| outcome.state == State::Succeeded), "{outcomes:#?}");
@@ -170,8 +201,7 @@ fn all_members_are_kept_or_all_go_back() {
             app.assert_is_like(&before);
         }
     }
-    let mut app = SCENARIOS[0].prepare();
-    app.release(None);
+    let (app, _) = Releasing::of(SCENARIOS[0].prepare()).finish(None);
     assert_eq!(app.executions(), [1, 0, 0]);
 }
 
