@@ -6,12 +6,11 @@ use crate::{measure::*, support::*};
 fn file(world: &World, tag: usize, is_app: bool) -> String {
     let (prefix, member) = if is_app { ("app", "app: shop, release_command: ['true']") } else { ("plain", "") };
     let service = |id, after: &str| {
-        format!(
-            "{{id: {prefix}-{id}, image: 'localhost/web:{tag}', ports: [{{port: 8080}}], depends_on: [{after}], {member}}}"
-        )
+        let pod = format!("image: 'localhost/web:{tag}', ports: [{{port: 8080}}]");
+        format!("{{id: {prefix}-{id}, {pod}, depends_on: [{after}], {member}}}")
     };
     let services = [service("web", ""), service("mailer", &format!("{prefix}-web")), service("cron", "")];
-    world.file(&services.join(",")) + "apps: [{id: shop}]\n"
+    world.file(&services.join(",")) + if is_app { "apps: [{id: shop}]\n" } else { "" }
 }
 
 /// From the group's intake to its outcome, and the time in that of any release command.
@@ -22,7 +21,7 @@ async fn deploy(world: &World, file: &str) -> (f64, f64) {
             "select array[extract(epoch from finished_at - created_at),
                           (select coalesce(sum(extract(epoch from r.finished_at - r.started_at)), 0)
                            from towline.runs r where r.started_at > t.created_at)]
-             from towline.tasks t where scope = 'group' order by seq desc limit 1",
+             from towline.tasks t where type = 'group_upgrade' order by seq desc limit 1",
         )
         .await;
     (times[0].as_f64().unwrap(), times[1].as_f64().unwrap())
