@@ -1,5 +1,28 @@
 -- The members of a group, and the gates at which many of them wait for many others.
 
+-- The pairs of those services of which one is to take a fixed node port from the other. Two can't hold one, so the heir
+-- comes after the holder.
+create function towline.node_port_moves(members text[]) returns table (heir text, holder text)
+language plpgsql stable set plan_cache_mode = force_generic_plan as $$
+begin
+    if not exists (select from towline.tcp_rules where service_id = any(members) and node_port is not null) then
+        return;
+    end if;
+    return query
+        with wanted as materialized (
+            select service_id::text, tenant_id::text, node_port
+            from towline.tcp_rules join towline.services on id = service_id
+            where service_id = any(members) and node_port is not null),
+        held as materialized (
+            select state.service_id, state.tenant_id, port::integer as node_port
+            from towline.service_states state
+            join towline.releases r on (r.service_id, r.number) = (state.service_id, state.release),
+                 jsonb_path_query(spec, '$.network.tcp_rules[*].node_port ? (@ != null)') port
+            where state.service_id = any(members) and open)
+        select distinct wanted.service_id, given_up.service_id::text
+        from wanted join (select * from held except select * from wanted) given_up using (tenant_id, node_port);
+end $$;
+
 -- The services of each group, and the pairs of a service and its dependency that can be reached from them. Either list
 -- is cut off one past its limit. It stops after the group with which they have `batch_size` entries together. It also
 -- has the members' tenant, if that is one, and the tenant and app of each member that has an app.
@@ -59,10 +82,11 @@ begin
                                union select "from" from towline.volumes
                                where service_id = closure.id and "from" is not null offset 0) next)
             select coalesce(json_agg(json_build_array(id, depends_on)), '[]'), count(*) into dependencies, reached
-            from (select id, depends_on from closure,
+            from (select id, depends_on::text from closure,
                   lateral (select depends_on from towline.dependencies where service_id = closure.id
                                union select "from" from towline.volumes
                                where service_id = closure.id and "from" is not null offset 0) next
+                  union all select heir, holder from towline.node_port_moves(members)
                   limit most_dependencies + 1) pairs;
         end if;
         return next;

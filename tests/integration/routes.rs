@@ -187,7 +187,7 @@ async fn grpc_and_https_ports_are_spoken_to_in_their_protocols_by_an_ingress_and
 }
 
 #[tokio::test]
-async fn a_taken_node_port_fails_and_leaves_the_old_route_serving() {
+async fn a_taken_node_port_fails_and_leaves_the_old_route_serving_but_moves_within_a_group() {
     let rules = "tcp_rules: [{port: 8080}]";
     let udp = "ports: [{port: 53, protocol: udp, outer: true}], tcp_rules: [{port: 53, type: load_balancer}]";
     let world = World::with(&format!("{{id: web, {WEB}, {rules}}}, {{id: dns, {IDLE}, {udp}}}")).await;
@@ -214,6 +214,12 @@ async fn a_taken_node_port_fails_and_leaves_the_old_route_serving() {
     world.sql(&format!("update towline.tcp_rules set node_port = {assigned} where service_id = 'web'")).await;
     world.run("apply_rule", "web").await.is("succeeded");
     assert_eq!(&exposed("web").await["ports"][0]["nodePort"], assigned);
+
+    // The release command makes the old owner the slower of the two.
+    let heir = format!("ports: [{{port: 53, outer: true}}], tcp_rules: [{{port: 53, node_port: {assigned}}}]");
+    let holder = format!("{WEB}, release_command: ['true'], env: [{{name: A, value: b}}]");
+    world.deploy(&world.file(&format!("{{id: web, {holder}}}, {{id: dns, {IDLE}, {heir}}}"))).await.ok();
+    assert_eq!(&exposed("dns").await["ports"][0]["nodePort"], assigned);
 }
 
 #[tokio::test]
