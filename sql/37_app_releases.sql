@@ -112,6 +112,37 @@ begin
     from towline.cohorts c where c.id = task.cohort_id and (r.tenant_id, r.app, r.number) = (c.tenant_id, c.app, c.number);
 end $$;
 
+-- An earlier group that is still releasing other members of this member's app, or running a command for them.
+create function towline.earlier_release(member text) returns text language plpgsql stable as $$
+begin
+    return (
+        select earlier.group_id
+        from towline.tasks t join towline.cohorts own on own.id = t.cohort_id, lateral (
+            select group_id from towline.cohorts where (tenant_id, app) = (own.tenant_id, own.app) and verdict is null
+            union select c.group_id from towline.app_releases r
+                  join towline.cohorts c on (c.group_id, c.tenant_id, c.app) = (r.task_id, r.tenant_id, r.app)
+                  join towline.cohort_members m on m.cohort_id = c.id
+                  where (r.tenant_id, r.app) = (own.tenant_id, own.app) and not good and reached = 'migrating') earlier
+        where t.id = member and earlier.group_id <> t.group_id
+          and (select seq from towline.tasks where id = earlier.group_id and finished_at is null) < t.seq
+        limit 1);
+end $$;
+
+-- Whether a service came to its app with a build on which the app then went back, and has not been released since.
+create function towline.joined_in_vain(service text) returns boolean language plpgsql stable as $$
+begin
+    return exists (
+        select from towline.services s, towline.last_good_release(s.tenant_id, s.app) last_good,
+                    jsonb_each_text(last_good.releases) kept
+        join towline.service_states other on other.service_id = kept.key
+        join towline.releases r on (r.service_id, r.number) = (other.service_id, other.release)
+        where s.id = service and not last_good.releases ? s.id
+          and other.withdrawn @> jsonb_build_array(jsonb_build_object('image', s.image, 'version', s.version))
+          and (spec #>> '{pod,spec,main,image}', spec ->> 'version') is distinct from (s.image::text, s.version::text)
+          and not exists (select from towline.releases where service_id = s.id and created_at > (
+              select max(ended_at) from towline.app_releases where (tenant_id, app) = (s.tenant_id, s.app) and not good)));
+end $$;
+
 -- It runs with its owner's rights, because a platform's role may delete an app.
 create function towline.forget_app() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$

@@ -99,10 +99,10 @@ fn member_table(members: &[Member]) -> String {
 /// Of a release that isn't good, only what was tried.
 fn images(release: &AppRelease) -> String {
     if !release.good {
-        return text::list(&release.builds);
+        return release.builds.join(" and ");
     }
     let image = |it: &MemberRelease| Some(mark::image_and_version(Some(it.image.as_ref()?), it.version.as_deref()));
-    text::list(BTreeSet::from_iter(release.members.iter().filter_map(image)))
+    Vec::from_iter(BTreeSet::from_iter(release.members.iter().filter_map(image))).join(" and ")
 }
 
 fn release_table(releases: &[AppRelease]) -> String {

@@ -25,6 +25,10 @@ impl Stored {
         }
     }
 
+    pub fn has_started_a_job(&self) -> bool {
+        matches!(self, Self::Program(program) if program.job().is_some_and(|plan| plan.started.is_some()))
+    }
+
     pub fn read(json: &Value) -> serde_json::Result<Self> {
         if json.get("steps").is_some() {
             Deserialize::deserialize(json).map(Self::Program)

@@ -123,6 +123,17 @@ impl Db {
         Ok(self.run(async |db| read.fetch_optional(db).await).await?.flatten())
     }
 
+    /// The group for whose release of the same app this member has to wait, if any.
+    pub async fn earlier_release(&self, member: &str) -> Result<Option<String>> {
+        let read = sqlx::query_scalar!("select towline.earlier_release($1)", member);
+        self.run(async |db| read.fetch_one(db).await).await
+    }
+
+    pub async fn joined_in_vain(&self, service: &str) -> Result<bool> {
+        let read = sqlx::query_scalar!(r#"select towline.joined_in_vain($1) as "found!""#, service);
+        self.run(async |db| read.fetch_one(db).await).await
+    }
+
     pub async fn has_app(&self, tenant: &str, app: &str) -> Result<bool> {
         let read = sqlx::query_scalar!(
             r#"select exists (select from towline.apps where tenant_id = $1::text and id = $2::text) as "found!""#,

@@ -44,13 +44,15 @@ impl Db {
     }
 
     /// Those of these services that have a start or an upgrade under way, or in line before that task. A later one may
-    /// be waiting for the task itself, and so may a member of its cohort.
+    /// be waiting for the task itself, and so may any release of its app.
     pub async fn being_opened(&self, services: &[&str], task: &str) -> Result<Vec<String>> {
         let opening = [TaskType::Start, TaskType::RollingUpgrade].map(|kind| kind.to_string());
         let ids = sqlx::query_scalar!(
-            r#"select distinct service_id as "id!" from towline.tasks
+            r#"select distinct service_id as "id!" from towline.tasks t
                where service_id = any($1::text[]) and finished_at is null and type = any($2::text[])
-                 and (cohort_id = (select cohort_id from towline.tasks where id = $3)) is not true
+                 and not exists (select from towline.cohorts its join towline.cohorts own using (tenant_id, app)
+                                 where its.id = t.cohort_id
+                                   and own.id = (select cohort_id from towline.tasks where id = $3))
                  and (state = 'running' or runnable_at is not null
                       or seq < (select seq from towline.tasks where id = $3))"#,
             services as &[&str],

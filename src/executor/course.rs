@@ -60,7 +60,7 @@ async fn run_programs(
     is_concluding: &mut bool,
 ) -> (Result<Outcome>, Findings) {
     *is_concluding = stored.as_ref().is_some_and(Stored::is_concluding);
-    if let Err(halt) = check_cancellation(attempt, task).await {
+    if let Err(halt) = check_cancellation(attempt, task, stored.as_ref()).await {
         return stop_between_programs(attempt, halt, carryover_of(stored.as_ref())).await;
     }
     let mut overlay = None;
@@ -86,9 +86,10 @@ fn carryover_of(stored: Option<&Stored>) -> Option<Carryover> {
     }
 }
 
-async fn check_cancellation(attempt: &Attempt<'_>, task: &Task) -> Result {
-    // A cancelled group still sums up its members.
-    if !attempt.task.cancel_requested || task.scope() == Scope::Group {
+async fn check_cancellation(attempt: &Attempt<'_>, task: &Task, stored: Option<&Stored>) -> Result {
+    // A cancelled group still sums up its members, and a Job's program ends that Job and waits for its pod to go.
+    let has_work_left = task.scope() == Scope::Group || stored.is_some_and(Stored::has_started_a_job);
+    if !attempt.task.cancel_requested || has_work_left {
         return Ok(());
     }
     interrupts::ask(attempt, Intent::Unknown).await?.map_or(Ok(()), |cancelled| Err(cancelled.into()))

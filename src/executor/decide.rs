@@ -184,6 +184,8 @@ async fn meet(
         Need::CohortEnds => facts.cohort_ends = Some(read::cohort_ends(attempt, task_id).await?),
         Need::App { tenant, app } => facts.has_app = Some(db.has_app(&tenant, &app).await?),
         Need::AppFault { tenant, app } => facts.app_fault = Some(db.app_fault(&tenant, &app).await?),
+        Need::EarlierRelease => facts.earlier_release = Some(db.earlier_release(task_id).await?),
+        Need::JoinedInVain => facts.joined_in_vain = Some(db.joined_in_vain(service).await?),
         Need::AppHistory => facts.app_history = Some(db.app_history(task_id).await?),
         Need::Refusal(trial) => {
             facts.refusal = Some(Box::pin(refusal::find(attempt, *trial, snapshot.state(), view)).await?);

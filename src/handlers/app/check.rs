@@ -5,7 +5,7 @@ use crate::{
     controller::{Commit, Decision, Situation, demand},
     handlers::{Input, Need, Result, Undecided, ask_own_handler, shared::facts::Trial},
     model::{
-        cohort::{Before, Command, Milestone, News, Plan, Seat},
+        cohort::{Before, Cohort, Command, Milestone, News, Plan, Seat},
         outcome::{Code, Outcome},
         quota::room::Amounts,
         release::Release,
@@ -35,12 +35,8 @@ pub fn decide(task: &Task, input: &Input, seat: Seat) -> Result {
     }
     wait(cohort.wait_for_all(Milestone::Arrived))?;
 
-    let is_first_member = cohort.members.first().is_some_and(|first| first.task_id == own.task_id);
-    if task.takes_definition() && is_first_member {
-        let need = Need::AppFault { tenant: cohort.tenant_id.clone(), app: cohort.app.clone() };
-        if let Some(fault) = need.met_by(&input.facts.app_fault)? {
-            return Err(Outcome::failed(Code::InvalidDefinition, format!("the app is invalid: {fault}")).into());
-        }
+    if cohort.members.first().is_some_and(|first| first.task_id == own.task_id) {
+        check_the_app(task, input, cohort)?;
     }
     let first_step = own_decision(task, input)?;
     if first_step.is_refusal() {
@@ -53,6 +49,21 @@ pub fn decide(task: &Task, input: &Input, seat: Seat) -> Result {
     require_acceptance(input, &whole_change)?;
     let plan = Some(Box::new(plan_of(task, input, &first_step, &whole_change)?));
     Err(tell(News::Reached { milestone: Milestone::Checked, plan, phase: None }))
+}
+
+/// One member does this for all.
+fn check_the_app(task: &Task, input: &Input, Cohort { tenant_id, app, .. }: &Cohort) -> Result<()> {
+    // The members' lines keep two releases apart only if they have a member in common.
+    if let Some(group) = Need::EarlierRelease.met_by(&input.facts.earlier_release)? {
+        return Err(Undecided::Early(format!("waiting for task {group}, which releases other members of app {app}")));
+    }
+    if task.takes_definition() {
+        let need = Need::AppFault { tenant: tenant_id.clone(), app: app.clone() };
+        if let Some(fault) = need.met_by(&input.facts.app_fault)? {
+            return Err(Outcome::failed(Code::InvalidDefinition, format!("the app is invalid: {fault}")).into());
+        }
+    }
+    Ok(())
 }
 
 /// What the member's own handler decides, also if a guard of that ends the task.

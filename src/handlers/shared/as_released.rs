@@ -21,7 +21,7 @@ use crate::{
 
 /// `None` unless SQL names what was rolled back.
 pub fn if_a_rollback_holds(input: &Input, body: &Lifecycle, pods: Pods) -> Result<Option<Decision>> {
-    let Some(withdrawn) = withdrawn_in_sql(input, body, pods)? else { return Ok(None) };
+    let Some(withdrawn) = withdrawn_in_sql(input, body, pods)? else { return if_its_app_went_back(input) };
     let named = image_and_version(Some(&withdrawn.image), withdrawn.version.as_deref());
     let remedy = "an upgrade ships it again, and `apply_env` only its variables";
     let differences = left_out(input, body, pods)?.map(|changes| format!(", which differs in its {changes}"));
@@ -32,6 +32,23 @@ pub fn if_a_rollback_holds(input: &Input, body: &Lifecycle, pods: Pods) -> Resul
         return Err(Outcome::failed(Code::VersionMismatch, message).into());
     }
     release(input, body, pods, "with the stable release, because the rollback holds", Some(remedy)).map(Some)
+}
+
+/// A member that came with the release on which its app went back has no earlier pods to keep to.
+fn if_its_app_went_back(input: &Input) -> Result<Option<Decision>> {
+    let service = &input.definition()?.service;
+    let Some(app) = service.app.as_ref().filter(|_| !input.service.state().open) else { return Ok(None) };
+    if !*Need::JoinedInVain.met_by(&input.facts.joined_in_vain)? {
+        return Ok(None);
+    }
+    let named = image_and_version(service.image.as_deref(), service.version.as_deref());
+    let message = format!(
+        "it stays stopped, because it came to app {app} with {named}, which was rolled back; an upgrade ships that again"
+    );
+    // The rest of the app must be able to start as it was.
+    let outcome =
+        if input.seat.is_some() { Outcome::skipped(message) } else { Outcome::failed(Code::ReleaseNotFound, message) };
+    Ok(Some(outcome.into()))
 }
 
 /// How the definition differs from the stable release. A mistake in it is none of this task's.

@@ -123,6 +123,10 @@ pub enum Need {
         tenant: String,
         app: String,
     },
+    /// The earlier group that is still releasing this member's app, if any.
+    EarlierRelease,
+    /// Whether the service came to its app with a build on which that went back.
+    JoinedInVain,
     /// The releases of the app that this member's group rolls back.
     AppHistory,
     /// Why the API server would refuse that change, if it would.
@@ -188,6 +192,8 @@ pub struct Facts {
     pub cohort_ends: Option<Vec<CohortEnd>>,
     pub has_app: Option<bool>,
     pub app_fault: Option<Option<String>>,
+    pub earlier_release: Option<Option<String>>,
+    pub joined_in_vain: Option<bool>,
     pub app_history: Option<AppHistory>,
     pub refusal: Option<Option<Outcome>>,
 }

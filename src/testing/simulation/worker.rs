@@ -365,6 +365,7 @@ impl Sim {
             }
             Need::IsSomeoneElses(_) => facts.is_someone_elses = Some(false),
             Need::AppFault { .. } => facts.app_fault = Some(None),
+            Need::EarlierRelease => facts.earlier_release = Some(None),
             Need::Refusal(_) => facts.refusal = Some(None),
             Need::Dependants => facts.dependants = Some(Vec::new()),
             Need::VolumeUsers => facts.volume_users = Some(Vec::new()),

@@ -168,3 +168,56 @@ async fn if_going_back_is_cut_short_the_outcome_names_what_each_member_runs() {
     let status = format!("status --tenant {} --app shop", world.name);
     until_true("status says so too", async || world.cli(&status).await.ok().contains(differ)).await;
 }
+
+#[tokio::test]
+async fn a_cancel_after_its_workers_death_holds_all_members_until_the_migration_has_ended() {
+    let (world, journal) = (World::new().await, Journal::new().await);
+    let worker = world.worker(&[]).await;
+    release(&world, &file(&world, 1, NO_PODS)).await.is("succeeded");
+    let command = journal.command("trap 'hold ending; exit 1' TERM; hold migrating");
+    let group = begin_release(&world, &file(&world, 2, &format!("{NO_PODS}, release_command: {command}"))).await;
+    journal.until_written("migrating").await;
+    world.end_worker(&worker, "KILL").await;
+    world.cli(&format!("cancel {group}")).await.ok();
+    let restart = world.send("restart", "web").await;
+    world.worker(&[]).await;
+
+    journal.until_written("ending").await;
+    until("the restart is taken in", async || world.task(&restart).await).await;
+    assert_eq!(world.task(&member_id(&world, &group, "mailer").await).await.unwrap().state, "running");
+    assert_eq!(world.task(&restart).await.unwrap().lease, 0);
+    journal.open("migrating");
+    journal.open("ending");
+    member(&world, &group, "mailer").await.is("cancelled").says("the release command was ended");
+    world.outcome(&restart).await.is("succeeded");
+}
+
+#[tokio::test]
+async fn a_new_member_waits_for_a_release_of_the_others_and_does_not_start_on_what_was_rolled_back() {
+    let (world, journal) = (released().await, Journal::new().await);
+    let failing = format!("{NO_PODS}, release_command: {}", journal.command("hold migrating; exit 3"));
+    let newcomer = "services: [{id: new, app: shop, image: 'localhost/web:2', replicas: 0}, ";
+    let with_newcomer = file(&world, 2, &failing).replacen("services: [", newcomer, 1);
+    let group = begin_release(&world, &with_newcomer).await;
+    journal.until_written("migrating").await;
+
+    world.define_file(&shop(&world, &idle(&["late"], 1))).await.ok();
+    let late = world.enqueue("group_upgrade", json!({"services": [{"service_id": "late"}]})).await;
+    until("the group is taken in", async || world.task(&late).await).await;
+    world.progress(&member_id(&world, &late, "late").await, &format!("waiting for task {group}")).await;
+    journal.open("migrating");
+    world.outcome(&group).await.is("failed/members_failed");
+    world.outcome(&late).await.is("succeeded");
+
+    let retry = format!("retry {}", member_id(&world, &group, "new").await);
+    assert_has(&world.cli(&retry).await.exits(1), &format!("`towline retry {group}`"));
+    world.run("start", "new").await.is("failed/release_not_found").says("localhost/web:2, which was rolled back");
+    world.run_with("group_stop", app(&world)).await.is("succeeded");
+    world.run_with("group_start", app(&world)).await.is("succeeded");
+    assert_eq!(tags(&world, &MEMBERS).await, ["1"; 3]);
+    assert!(world.objects("deployments", "new").await.is_empty());
+
+    for task in ["rolling_upgrade", "stop", "start"] {
+        world.run(task, "new").await.is("succeeded");
+    }
+}
