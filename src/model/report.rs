@@ -91,8 +91,6 @@ pub struct TaskDetail {
     /// For a task in a backoff, when it goes on.
     pub due_at: Option<Time>,
     pub members: Vec<TaskSummary>,
-    /// For a member of a group, the app with whose other members it is released.
-    pub app: Option<String>,
     /// Those that a group releases.
     #[serde(default)]
     pub apps: Vec<AppProgress>,

@@ -35,7 +35,6 @@ impl Db {
                  'behind', case when state = 'queued' and runnable_at is null then
                      (select towline.describe(b) from towline.tasks b where b.id = (select towline.blocker(t))) end,
                  'members', array(select towline.describe(m) from towline.tasks m where m.group_id = t.id order by seq),
-                 'app', (select app from towline.cohorts where id = t.cohort_id),
                  'apps', array(select jsonb_build_object('tenant_id', c.tenant_id, 'app', app, 'release', number,
                                                          'phases', phases)
                                from towline.cohorts c where c.group_id = t.id order by c.tenant_id, app),

@@ -56,7 +56,9 @@ async fn a_cancel_of_the_group_or_of_any_member_takes_all_back() {
         until_equal(async || world.objects("pods", "").await.len(), 0).await;
     }
     let group = hang(&world).await;
-    assert_has(&world.cli(&format!("task {group}")).await.ok(), "all of its members go back");
+    for task in [&group, &member_id(&world, &group, "mailer").await] {
+        assert_has(&world.cli(&format!("task {task}")).await.ok(), "all of its members go back");
+    }
     let leaving = file(&world, 2, NEVER_READY).replacen("app: shop,", "", 1);
     assert_has(&world.define_file(&leaving).await.exits(1), "line 3: services[0].app: service web can't change");
     world.cli(&format!("cancel {group} --wait")).await.ok();
