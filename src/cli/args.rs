@@ -157,7 +157,11 @@ pub enum Command {
         wait: Wait,
     },
     /// Show the status of all services, or one service or app in full
-    #[command(after_help = examples!("towline status", "towline status web", "towline status --tenant acme --app shop"))]
+    #[command(after_help = examples!(
+        "towline status",
+        "towline status web",
+        "towline status --tenant acme --app shop"
+    ))]
     Status(ServiceOrApp),
     /// List the services that differ from their release, and exit 1 if there are any
     #[command(after_help = examples!("towline drift", "towline drift --tenant acme"))]

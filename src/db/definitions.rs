@@ -77,7 +77,10 @@ impl Db {
         documents: &[Document],
         deploy: Option<Deploy<'_>>,
     ) -> std::result::Result<Vec<String>, DefineError> {
-        let contents = |Document { tenant, certificates, apps, services, .. }: &Document| json!({"tenant": tenant, "certificates": certificates, "apps": apps, "services": services});
+        let contents = |document: &Document| {
+            let Document { tenant, certificates, apps, services, .. } = document;
+            json!({"tenant": tenant, "certificates": certificates, "apps": apps, "services": services})
+        };
         let write = sqlx::query_scalar!(
             "select towline.write_documents($1, $2)",
             serde_json::Value::from_iter(documents.iter().map(contents)),

@@ -352,24 +352,14 @@ struct Additions {
 
 impl Additions {
     fn add_members(&mut self, group: &Row, mut members: Vec<Row>, Expansion { sequence, apps, .. }: &Expansion) {
+        let mut pairs = Vec::from_iter(sequence.iter().map(|(later, earlier)| (&**later, &**earlier)));
+        // A dry run changes nothing, so its members have nothing to wait for each other with.
+        if !apps.is_empty() && !group.is_dry_run {
+            self.add_cohorts(group, &mut members, apps, &mut pairs);
+        }
         let task_ids: HashMap<&str, &String> =
             members.iter().filter_map(|row| Some((row.service_id.as_deref()?, &row.id))).collect();
         let services = Vec::from_iter(task_ids.keys().copied());
-        let mut pairs = Vec::from_iter(sequence.iter().map(|(later, earlier)| (&**later, &**earlier)));
-        let dependencies = order::Dependencies::new(&pairs);
-        let mut cohort_ids = HashMap::new();
-        // A dry run changes nothing, so its members have nothing to wait for each other with.
-        for ((tenant, app), services) in apps.iter().filter(|_| !group.is_dry_run) {
-            let id = new_id();
-            let services = Vec::from_iter(services.iter().map(String::as_str));
-            let member =
-                |(service, after)| json!({"task_id": task_ids[service], "service_id": service, "after": after});
-            let members = Vec::from_iter(dependencies.among(&services).into_iter().map(member));
-            self.cohorts
-                .push(json!({"id": id, "group_id": group.id, "tenant_id": tenant, "app": app, "members": members}));
-            pairs.extend(order::as_a_cycle(&services));
-            cohort_ids.extend(services.into_iter().map(|service| (service, id.clone())));
-        }
         let order = Order::new(&services, &pairs);
 
         let barrier_ids = Vec::from_iter((0..order.barriers).map(|_| new_id()));
@@ -379,10 +369,33 @@ impl Additions {
         };
         self.waits.extend(order.waits.iter().map(|&(waiter, awaited)| (id_of(waiter), id_of(awaited))));
         self.barriers.extend(barrier_ids);
-        for row in &mut members {
-            row.cohort_id = row.service_id.as_deref().and_then(|service| cohort_ids.remove(service));
-        }
         self.rows.extend(members);
+    }
+
+    /// Makes a cohort of each app's rows, and adds the pairs by which those go together.
+    fn add_cohorts<'a>(
+        &mut self,
+        group: &Row,
+        rows: &mut [Row],
+        apps: &'a BTreeMap<(String, String), Vec<String>>,
+        pairs: &mut Vec<(&'a str, &'a str)>,
+    ) {
+        let dependencies = order::Dependencies::new(pairs);
+        let mut rows: HashMap<String, &mut Row> =
+            rows.iter_mut().filter_map(|row| Some((row.service_id.as_deref()?.to_owned(), row))).collect();
+        for ((tenant, app), services) in apps {
+            let id = new_id();
+            let services = Vec::from_iter(services.iter().map(String::as_str));
+            let mut members = Vec::new();
+            for (service, after) in dependencies.among(&services) {
+                let Some(row) = rows.remove(service) else { continue };
+                row.cohort_id = Some(id.clone());
+                members.push(json!({"task_id": row.id, "service_id": service, "after": after}));
+            }
+            self.cohorts
+                .push(json!({"id": id, "group_id": group.id, "tenant_id": tenant, "app": app, "members": members}));
+            pairs.extend(order::as_a_cycle(&services));
+        }
     }
 
     async fn insert(self, db: &mut PgConnection) -> Result<Vec<Ticket>> {

@@ -7,7 +7,6 @@ use crate::{
     model::{
         kind::LogSource,
         outcome::{Code, Outcome},
-        text,
     },
     rollout::Goal,
 };
@@ -55,8 +54,5 @@ pub async fn failure(attempt: &Attempt<'_>, mut outcome: Outcome, log: Option<Lo
         // The container may have crashed or restarted once more since the store saw it.
         lines = cluster.log_tail(&LogSource { previous: !log.previous, ..log }).await.unwrap_or_default();
     }
-    if !lines.is_empty() {
-        outcome.message += &format!("{}\n{}", text::LOG_FOLLOWS, attempt.quotable(&lines));
-    }
-    outcome
+    if lines.is_empty() { outcome } else { outcome.quoting(&attempt.quotable(&lines)) }
 }

@@ -24,7 +24,8 @@ pub fn decide(input: &Input, task: &Task) -> Result {
         return Ok(Outcome { notes, ..Outcome::skipped(message) }.into());
     }
     if !members.is_empty() {
-        let ends = Need::CohortEnds.met_by(&input.facts.cohort_ends)?;
+        let has_apps = members.iter().any(|member| member.is_in_cohort);
+        let ends = if has_apps { &Need::CohortEnds.met_by(&input.facts.cohort_ends)?[..] } else { &[] };
         if let Task::GroupRollback(_) = task
             && let Some(outcome) = without_a_target(members, ends)
         {
@@ -135,12 +136,9 @@ fn with_causes(outcome: Outcome, members: &[Member], ends: &[CohortEnd]) -> Outc
     causes.sort_by_key(|member| is_cut_short(member) || went_with_its_app(member));
     causes.truncate(MOST_CAUSES);
     let held_back = names(members, is_held_back).map(|names| format!("held back: {names}"));
-    let mut outcome = outcome.and(causes.iter().copied().map(describe).chain(held_back));
+    let outcome = outcome.and(causes.iter().copied().map(describe).chain(held_back));
     let quoting =
         causes.iter().find_map(|member| Some((&member.service_id, member.message.as_ref()?.split_once('\n')?.1)));
-    if let Some((service, lines)) = quoting {
-        let whose = if causes.len() > 1 { format!("; the log is that of {service}") } else { String::new() };
-        outcome.message += &format!("{whose}{}\n{lines}", text::LOG_FOLLOWS);
-    }
-    outcome
+    let Some((service, lines)) = quoting else { return outcome };
+    outcome.and((causes.len() > 1).then(|| format!("the log is that of {service}"))).quoting(lines)
 }

@@ -4,6 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
+use super::text;
+
 #[derive(
     Clone,
     Copy,
@@ -193,6 +195,12 @@ impl Outcome {
         if let Some(build) = build {
             self.extend_headline(&format!(" ({build})"));
         }
+        self
+    }
+
+    /// Ends the message with the last lines of a log.
+    pub fn quoting(mut self, lines: &str) -> Self {
+        self.message += &format!("{}\n{lines}", text::LOG_FOLLOWS);
         self
     }
 

@@ -491,12 +491,12 @@ impl Step {
 }
 
 pub(super) fn unfinished_way_back(failure: &Outcome, reason: &Outcome) -> Outcome {
-    let mut outcome = failure.clone().and([format!("going back did not finish: {}", text::headline(&reason.message))]);
+    let outcome = failure.clone().and([format!("going back did not finish: {}", text::headline(&reason.message))]);
     // The log that the failure itself quotes matters more.
-    if let Some((_, lines)) = reason.message.split_once('\n').filter(|_| !failure.message.contains('\n')) {
-        outcome.message += &format!("{}\n{lines}", text::LOG_FOLLOWS);
+    match reason.message.split_once('\n') {
+        Some((_, lines)) if !failure.message.contains('\n') => outcome.quoting(lines),
+        _ => outcome,
     }
-    outcome
 }
 
 pub fn no_release() -> Outcome {

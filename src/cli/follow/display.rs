@@ -11,7 +11,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use crate::{
     cli::output,
     model::{
-        app::report::AppProgress,
+        app::{self, report::AppProgress},
         outcome::State,
         report::{TaskDetail, TaskSummary},
         run::GAP,
@@ -171,11 +171,8 @@ impl Live {
 
 /// A line for each phase that an app has entered.
 fn phases(apps: &[AppProgress]) -> impl Iterator<Item = String> {
-    let has_several_tenants = apps.windows(2).any(|pair| pair[0].tenant_id != pair[1].tenant_id);
-    apps.iter().flat_map(move |AppProgress { tenant_id, app, phases, .. }| {
-        let tenant = if has_several_tenants { format!(" of tenant {tenant_id}") } else { String::new() };
-        phases.iter().map(move |phase| format!("app {app}{tenant}: {phase}"))
-    })
+    let names = app::names(&Vec::from_iter(apps.iter().map(|it| (&*it.tenant_id, &*it.app))));
+    apps.iter().zip(names).flat_map(|(app, name)| app.phases.iter().map(move |phase| format!("{name}: {phase}")))
 }
 
 fn live_lines<'a>(tasks: &'a [TaskSummary], reason: Option<&str>) -> Vec<Line<'a>> {

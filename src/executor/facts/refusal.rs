@@ -39,8 +39,8 @@ pub async fn find(attempt: &Attempt<'_>, trial: Trial, state: &ServiceState, vie
     Ok((!refusals.is_empty()).then(|| Outcome::failed(Code::ClusterRefused, message)))
 }
 
-/// A dry run doesn't compare a node port with the cluster's range, and no API tells that. A real request does, before it
-/// validates the rest. So this one is invalid in another way too, and makes nothing.
+/// A dry run doesn't compare a node port with the cluster's range, and no API tells that. A real request does, before
+/// it validates the rest. So this one is invalid in another way too, and makes nothing.
 async fn node_port_out_of_range(attempt: &Attempt<'_>, service: &Manifest) -> Result<Option<String>> {
     if items(&service.json["spec"]["ports"]).all(|port| port["nodePort"].is_null()) {
         return Ok(None);

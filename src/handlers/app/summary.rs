@@ -3,7 +3,7 @@
 use crate::{
     db::apps::CohortEnd,
     model::{
-        app::builds,
+        app::{self, builds},
         cohort::{Cohort, GivenUp},
         outcome::{Outcome, State},
         run::Cause,
@@ -17,14 +17,10 @@ pub fn add(mut outcome: Outcome, ends: &[CohortEnd]) -> Outcome {
         outcome.release = cohort.number;
         outcome.rolled_back_to = restored(cohort).filter(|_| cohort.given_up().is_none());
     }
-    let has_several_tenants = ends.windows(2).any(|pair| pair[0].cohort.tenant_id != pair[1].cohort.tenant_id);
-    outcome.and(ends.iter().filter_map(|end| {
-        let Cohort { tenant_id, app, .. } = &end.cohort;
-        let app = if has_several_tenants { format!("app {app} of tenant {tenant_id}") } else { format!("app {app}") };
-        match end.cohort.given_up() {
-            Some(given_up) => Some(of_given_up(&app, end, given_up)),
-            None => of_kept(&app, end),
-        }
+    let names = app::names(&Vec::from_iter(ends.iter().map(|end| (&*end.cohort.tenant_id, &*end.cohort.app))));
+    outcome.and(ends.iter().zip(names).filter_map(|(end, app)| match end.cohort.given_up() {
+        Some(given_up) => Some(of_given_up(&app, end, given_up)),
+        None => of_kept(&app, end),
     }))
 }
 

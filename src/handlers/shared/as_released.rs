@@ -43,7 +43,8 @@ fn if_its_app_went_back(input: &Input) -> Result<Option<Decision>> {
     }
     let named = image_and_version(service.image.as_deref(), service.version.as_deref());
     let message = format!(
-        "it stays stopped, because it came to app {app} with {named}, which was rolled back; an upgrade ships that again"
+        "it stays stopped, because it came to app {app} with {named}, which was rolled back; \
+         an upgrade ships that again"
     );
     // The rest of the app must be able to start as it was.
     let outcome =

@@ -32,7 +32,7 @@ impl Withdrawn {
         all
     }
 
-    /// The entry for a release that is not made after all. `None` if it names the image and version of the one that stays.
+    /// The entry for a release that is not made after all. `None` if `kept` has the same image and version.
     pub fn unreleased(dropped: &Mark, kept: &Release) -> Option<Self> {
         let (image, version) = (dropped.image.as_ref()?.parse().ok()?, dropped.version.clone());
         Some(Self { release: None, is_canary: false, image, version })

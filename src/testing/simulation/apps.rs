@@ -1,5 +1,5 @@
-//! Releases an app, and disturbs each member at each of its effects. Every member has a cluster to itself, and they take
-//! turns, one program or one commit at a time.
+//! Releases an app, and disturbs each member at each of its effects. Every member has a cluster to itself, and they
+//! take turns, one program or one commit at a time.
 
 use super::{
     cohort::Place,

@@ -17,7 +17,8 @@ async fn an_apps_variables_reach_its_members_are_sealed_and_are_applied_as_one()
     world.worker(&[]).await;
     let env = "{name: MODE, value: app}, {name: HOST, value: db}, {name: TOKEN, value: hunter2, secret: true}";
     let services = format!(
-        "{{id: web, APP, {IDLE}, env: [{{name: MODE, value: own}}, {{name: URL, value: 'pg://${{HOST}}', scope: both}}]}},
+        "{{id: web, APP, {IDLE},
+           env: [{{name: MODE, value: own}}, {{name: URL, value: 'pg://${{HOST}}', scope: both}}]}},
          {{id: mailer, APP, {IDLE}}}, {{id: outside, {IDLE}, depends_on: [web]}}"
     );
     world.deploy(&shop_with(&world, env, &services)).await.ok();
@@ -28,7 +29,8 @@ async fn an_apps_variables_reach_its_members_are_sealed_and_are_applied_as_one()
     world
         .sql(
             "select towline.set_app_env('NAME', 'shop', 'KEY', 'hunter3', secret => true),
-                    towline.set_app_env('NAME', 'shop', 'HOST', 'db2'), towline.set_app_env('NAME', 'shop', 'MODE', null)",
+                    towline.set_app_env('NAME', 'shop', 'HOST', 'db2'),
+                    towline.set_app_env('NAME', 'shop', 'MODE', null)",
         )
         .await;
     assert_has(&world.cli("status mailer").await.ok(), "SQL differs");

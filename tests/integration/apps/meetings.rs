@@ -152,8 +152,8 @@ async fn if_going_back_is_cut_short_the_outcome_names_what_each_member_runs() {
         let script = "httpd -f -p 8080 -h /www & wait";
         let once = if tag == 1 { "[ -e /data/ran ] && hold again; touch /data/ran" } else { "true" };
         let web = format!(
-            "image: 'localhost/web:{tag}', {QUICK}, strategy: rolling, volumes: [{{name: data, path: /data, size: 1Mi}}],
-             command: {}",
+            "image: 'localhost/web:{tag}', {QUICK}, strategy: rolling,
+             volumes: [{{name: data, path: /data, size: 1Mi}}], command: {}",
             journal.command(&format!("{once}; {script}"))
         );
         shop(&world, &format!("{{id: web, APP, {web}}}, {{id: mailer, APP, {mailer}, depends_on: [web]}}"))
