@@ -171,6 +171,7 @@ CREATE TABLE towline.service_states (
     candidate text,
     withdrawn jsonb DEFAULT '[]'::jsonb NOT NULL,
     sound_paths jsonb DEFAULT '[]'::jsonb NOT NULL,
+    resumes boolean DEFAULT false NOT NULL,
     CONSTRAINT candidate_has_a_purpose CHECK ((candidate = ANY (ARRAY['upgrade'::text, 'canary_step'::text, 'promotion'::text, 'way_back'::text]))),
     CONSTRAINT candidate_has_a_stable_release CHECK (((candidate IS NULL) = (stable IS NULL))),
     CONSTRAINT doubted_after_names_a_disaster CHECK ((doubted_after = ANY (ARRAY['restore'::text, 'replacement'::text])))
@@ -197,6 +198,8 @@ COMMENT ON COLUMN towline.service_states.candidate IS 'Why `release` is a candid
 COMMENT ON COLUMN towline.service_states.withdrawn IS 'The pods that were rolled back, and have not been shipped again.';
 
 COMMENT ON COLUMN towline.service_states.sound_paths IS 'While there is a candidate, the paths at which the stable pods gave no 5xx before it came.';
+
+COMMENT ON COLUMN towline.service_states.resumes IS 'A suspension has closed it, and no task has stopped it since.';
 
 CREATE TABLE towline.definition_marks (
     service_id text NOT NULL COLLATE pg_catalog."C",
@@ -1065,6 +1068,36 @@ COMMENT ON TABLE towline.rescue IS 'When the pool next looks for overlooked task
 
 COMMENT ON COLUMN towline.service_status.canary IS 'Null, or its release, stable_release, image, weight, share, status, replicas and ready_replicas.';
 
+CREATE TABLE towline.suspensions (
+    id bigint NOT NULL,
+    tenant_id text NOT NULL COLLATE pg_catalog."C",
+    task_id text NOT NULL,
+    began_at timestamp with time zone DEFAULT now() NOT NULL,
+    ended_at timestamp with time zone,
+    first_seq bigint NOT NULL,
+    end_seq bigint,
+    marked_namespace text,
+    marked_in bigint,
+    CONSTRAINT suspension_ends_once CHECK (((ended_at IS NULL) = (end_seq IS NULL)))
+);
+
+COMMENT ON TABLE towline.suspensions IS 'A tenant is suspended while it has a row without `ended_at`.';
+
+COMMENT ON COLUMN towline.suspensions.first_seq IS 'It holds for the tasks from this place in line up to `end_seq`.';
+
+COMMENT ON COLUMN towline.suspensions.marked_namespace IS 'Where the cluster has a mark of it, for after a restore.';
+
+COMMENT ON COLUMN towline.suspensions.marked_in IS 'The epoch of the cluster in which that was last seen to.';
+
+ALTER TABLE towline.suspensions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME towline.suspensions_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
 CREATE TABLE towline.tag_lookups (
     asker bigint NOT NULL,
     tenant_id text NOT NULL COLLATE pg_catalog."C",
@@ -1154,6 +1187,46 @@ COMMENT ON TABLE towline.tolerations IS 'Node taints that the service tolerates.
 CREATE TABLE towline.truncations (
     truncated_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
 );
+
+CREATE TABLE towline.usage_days (
+    day timestamp with time zone NOT NULL,
+    tenant_id text NOT NULL COLLATE pg_catalog."C",
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    pod_seconds double precision NOT NULL,
+    cpu_seconds double precision NOT NULL,
+    memory_gib_seconds double precision NOT NULL,
+    quarters smallint[] NOT NULL,
+    pod_seconds_by_quarter real[] NOT NULL,
+    cpu_seconds_by_quarter real[] NOT NULL,
+    memory_gib_seconds_by_quarter real[] NOT NULL
+);
+
+COMMENT ON TABLE towline.usage_days IS 'The sums of short lives, for each day in UTC and each quarter of an hour in it.';
+
+CREATE TABLE towline.usage_lives (
+    uid text NOT NULL COLLATE pg_catalog."C",
+    tenant_id text NOT NULL COLLATE pg_catalog."C",
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    began_at timestamp with time zone NOT NULL,
+    ended_at timestamp with time zone,
+    pods smallint NOT NULL,
+    cpu double precision NOT NULL,
+    memory_gib double precision NOT NULL,
+    storage_gib double precision NOT NULL,
+    CONSTRAINT life_ends_after_it_begins CHECK ((ended_at >= began_at))
+);
+
+ALTER TABLE ONLY towline.usage_lives REPLICA IDENTITY FULL;
+
+COMMENT ON TABLE towline.usage_lives IS 'How long each pod and claim has held what. Read it through towline.usage().';
+
+CREATE TABLE towline.usage_sight (
+    only_row boolean DEFAULT true NOT NULL,
+    seen_at timestamp with time zone DEFAULT now() NOT NULL,
+    CONSTRAINT usage_sight_only_row_check CHECK (only_row)
+);
+
+COMMENT ON TABLE towline.usage_sight IS 'When the lives that have no end were last seen to go on.';
 
 CREATE TABLE towline.used_namespaces (
     namespace text NOT NULL,
@@ -1389,6 +1462,9 @@ ALTER TABLE ONLY towline.service_states
 ALTER TABLE ONLY towline.services
     ADD CONSTRAINT services_pkey PRIMARY KEY (id);
 
+ALTER TABLE ONLY towline.suspensions
+    ADD CONSTRAINT suspensions_pkey PRIMARY KEY (id);
+
 ALTER TABLE ONLY towline.tag_lookups
     ADD CONSTRAINT tag_lookups_pkey PRIMARY KEY (asker, tenant_id, image);
 
@@ -1415,6 +1491,12 @@ ALTER TABLE ONLY towline.tenants
 
 ALTER TABLE ONLY towline.truncations
     ADD CONSTRAINT truncations_pkey PRIMARY KEY (truncated_at);
+
+ALTER TABLE ONLY towline.usage_days
+    ADD CONSTRAINT usage_days_pkey PRIMARY KEY (day, tenant_id, service_id);
+
+ALTER TABLE ONLY towline.usage_sight
+    ADD CONSTRAINT usage_sight_pkey PRIMARY KEY (only_row);
 
 ALTER TABLE ONLY towline.used_namespaces
     ADD CONSTRAINT used_namespaces_pkey PRIMARY KEY (namespace);
@@ -1471,7 +1553,11 @@ CREATE INDEX http_rules_zone_first_label_idx ON towline.http_rules USING btree (
 
 CREATE INDEX inbox_by_id ON towline.inbox USING hash (id COLLATE "C");
 
+CREATE UNIQUE INDEX one_life_at_a_time ON towline.usage_lives USING btree (uid) WHERE (ended_at IS NULL);
+
 CREATE UNIQUE INDEX one_running_task_a_service ON towline.tasks USING btree (service_id) WHERE ((state = 'running'::text) AND (NOT is_aside));
+
+CREATE UNIQUE INDEX one_suspension_a_tenant ON towline.suspensions USING btree (tenant_id) WHERE (ended_at IS NULL);
 
 CREATE INDEX plugin_env_unsealed ON towline.plugin_env USING btree (service_id) WHERE ((secret OR sealed) AND (from_secret IS NULL) AND (NOT sealed));
 
@@ -1517,6 +1603,8 @@ CREATE INDEX service_states_unkeyed ON towline.service_states USING btree (prepa
 
 CREATE INDEX services_of_app ON towline.services USING btree (tenant_id, app) WHERE (app IS NOT NULL);
 
+CREATE INDEX suspensions_tenant_id_first_seq_idx ON towline.suspensions USING btree (tenant_id, first_seq);
+
 CREATE INDEX tag_lookups_asked_at_idx ON towline.tag_lookups USING btree (asked_at);
 
 CREATE INDEX task_prerequisites_prerequisite_id_idx ON towline.task_prerequisites USING btree (prerequisite_id);
@@ -1552,6 +1640,14 @@ CREATE INDEX tasks_under_way ON towline.tasks USING btree (tenant_id) WHERE ((st
 CREATE INDEX tasks_with_password ON towline.tasks USING btree (id) WHERE (password IS NOT NULL);
 
 CREATE UNIQUE INDEX tolerations_service_id_key_coalesce_coalesce1_idx ON towline.tolerations USING btree (service_id, key, COALESCE((value)::text, ''::text), COALESCE(effect, ''::text));
+
+CREATE INDEX usage_lives_by_time ON towline.usage_lives USING gist (tstzrange(began_at, ended_at));
+
+CREATE INDEX usage_lives_ended ON towline.usage_lives USING btree (ended_at) WHERE (ended_at IS NOT NULL);
+
+CREATE INDEX usage_lives_short ON towline.usage_lives USING btree (ended_at) WHERE ((pods > 0) AND ((ended_at - began_at) < '06:00:00'::interval));
+
+CREATE INDEX usage_lives_uid_idx ON towline.usage_lives USING btree (uid);
 
 CREATE INDEX used_namespaces_cleared_at_idx ON towline.used_namespaces USING btree (cleared_at) WHERE (cleared_at IS NOT NULL);
 

@@ -63,3 +63,10 @@ end $$;
 create trigger record_namespace after update of namespace on towline.service_states
     for each row when (new.namespace is not null and (old.collected or new.namespace is distinct from old.namespace))
     execute function towline.record_namespace();
+
+-- The tenant that defines a service, or else that of its objects.
+create function towline.tenant_of(service text) returns text language plpgsql stable as $$
+begin
+    return coalesce((select tenant_id::text from towline.services where id = service),
+                    (select tenant_id from towline.service_states where service_id = service));
+end $$;

@@ -202,7 +202,7 @@ begin
         'mark', (select towline.as_queued(mark) from towline.definition_marks mark
                  where 'pod' = any(parts) and service_id = wanted.id),
         'state', case when state.service_id is not null then json_build_object(
-            'open', state.open, 'collected', state.collected, 'writes', state.writes,
+            'open', state.open, 'collected', state.collected, 'resumes', state.resumes, 'writes', state.writes,
             'tenant_id', state.tenant_id, 'namespace', state.namespace, 'withdrawn', state.withdrawn,
             'sound_paths', state.sound_paths,
             'candidate', case when state.candidate is not null then (

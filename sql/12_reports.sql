@@ -67,7 +67,7 @@ begin
                                   then finished_at is null
                                        and towline.shown_state(scope, state, started_at) = any(states)
                                   else state = any(states) end)
-      and (since is null or created_at >= since) and (until is null or created_at <= until)
+      and (since is null or created_at >= since) and (until is null or created_at < until)
       and (after is null or created_at <= last.created_at and (created_at, seq) < (last.created_at, last.seq))
     order by created_at desc, seq desc limit most;
 end $$;

@@ -35,8 +35,8 @@ declare
     reached integer;
 begin
     for wanted in
-        select * from jsonb_to_recordset(groups) x (listed text[], tenant text, with_open boolean, released boolean,
-                                                    certificate text, app text)
+        select * from jsonb_to_recordset(groups) x (listed text[], tenant text, with_open boolean, with_placed boolean,
+                                                    released boolean, certificate text, app text)
     loop
         if wanted.listed is not null then
             members := wanted.listed;
@@ -57,7 +57,9 @@ begin
             members := array(
                 (select id::text from towline.services where tenant_id = wanted.tenant limit most_members + 1)
                 union (select service_id from towline.service_states
-                       where tenant_id = wanted.tenant and open and wanted.with_open limit most_members + 1)
+                       where tenant_id = wanted.tenant
+                         and (open and wanted.with_open or namespace is not null and wanted.with_placed)
+                       limit most_members + 1)
                 order by 1 limit most_members + 1);
         end if;
 

@@ -57,6 +57,7 @@ begin
         'cancel', task.cancel_requested,
         'verdict', (select towline.describe_verdict(c) from towline.cohorts c
                     where task.cohort_id is not null and id = task.cohort_id),
+        'suspension', towline.suspension_of(task),
         'successor', towline.successor(task),
         'contenders', array(
             select jsonb_build_object('id', id, 'type', type, 'body', body, 'queued_for', queued_for,

@@ -145,6 +145,7 @@ begin
 
     return (select jsonb_agg(to_jsonb(task) || jsonb_build_object(
                 'strikes', task.errors + cardinality(task.lapses),
+                'suspension', towline.suspension_of(task),
                 'was_parked', task.id = any(parked),
                 'is_capped', (select max_tasks from towline.tenants where id = task.tenant_id) is not null,
                 'queued_seconds', extract(epoch from task.started_at - task.created_at))

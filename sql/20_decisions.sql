@@ -78,7 +78,7 @@ begin
             (change #>> '{candidate,stable}')::integer, coalesce(change -> 'sound_paths', '[]'))
     on conflict (service_id) do update
     set open = excluded.open, candidate = excluded.candidate, stable = excluded.stable,
-        sound_paths = excluded.sound_paths,
+        sound_paths = excluded.sound_paths, resumes = coalesce((change ->> 'resumes')::boolean, service_states.resumes),
         withdrawn = coalesce(nullif(change -> 'withdrawn', 'null'), service_states.withdrawn)
     returning * into state;
     if (change ->> 'current_is_ready')::boolean then
@@ -149,14 +149,15 @@ begin
     end if;
     services := towline.services_to_clear(task);
     update towline.service_states
-    set open = false, collected = true, release = null, candidate = null, stable = null, writes = '[]', withdrawn = '[]'
+    set open = false, collected = true, release = null, candidate = null, stable = null, writes = '[]', withdrawn = '[]',
+        resumes = false
     where service_id = any(services);
     delete from towline.releases where service_id = any(services);
     -- The numbers of those releases may be given out again.
     update towline.app_releases set releases = releases - services where tenant_id = task.tenant_id and releases ?| services;
     -- Nothing that the mirror watches changes when a closed service goes.
     perform towline.store_status((service_id, 'undeploy', 0, 0, now())::towline.observed_status)
-    from towline.observed_status where service_id = any(services) and status = 'closed';
+    from towline.observed_status where service_id = any(services) and status in ('closed', 'suspended');
     return true;
 end $$;
 
@@ -175,6 +176,7 @@ begin
         update towline.used_namespaces set has_pull_secret = false, is_being_cleared = false, cleared_at = now()
         where tenant_id = task.tenant_id;
     end if;
+    perform towline.forget_suspension(task.tenant_id);
     -- With its namespace forgotten, the mirror might not see the last of a service's objects go.
     perform towline.store_status((service_id, 'undeploy', 0, 0, now())::towline.observed_status)
     from towline.observed_status where service_id = any(services);
@@ -196,7 +198,12 @@ begin
         where service_id = task.service_id and number = (learned ->> 'ready_release')::integer and not good;
     end if;
     if learned ? 'domains' then
-        delete from towline.served_domains where service_id = task.service_id and not learned -> 'domains' ? domain;
+        -- A service that is to be resumed keeps those of its release.
+        delete from towline.served_domains d where service_id = task.service_id and not learned -> 'domains' ? domain
+            and not exists (
+                select from towline.service_states s join towline.releases r using (service_id)
+                where service_id = task.service_id and resumes and not open and number = s.release
+                  and jsonb_path_query_array(spec, '$.network.http_rules[*].domain') ? d.domain);
     end if;
     if learned ? 'withdrawn' then
         update towline.service_states set withdrawn = learned -> 'withdrawn' where service_id = task.service_id;

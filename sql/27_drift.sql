@@ -10,6 +10,7 @@ begin
             'namespace', coalesce(s.namespace, towline.namespace_of(wanted.id)),
             'stamp', s.stamp,
             'open', coalesce(s.open, false),
+            'is_suspended', s.open is false and (s.resumes or towline.is_suspended(s.tenant_id)),
             'release', (select number || ' ' || task_id from towline.releases
                         where service_id = wanted.id and number = s.release),
             'candidate', s.candidate,

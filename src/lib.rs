@@ -13,12 +13,15 @@ mod leader;
 
 mod executor;
 
+mod logs;
 mod prober;
 mod recovery;
 mod reports;
 mod runs;
 
 mod mirror;
+
+mod usage;
 
 mod handlers;
 

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, builder::NonEmptyStringValueParser};
 
-use super::{schemas::Schema, settings::Settings, usage::Usage, worker::WorkerSettings};
+use super::{misuse::Misuse, schemas::Schema, settings::Settings, worker::WorkerSettings};
 use crate::model::{
     name::Id,
     outcome::StateFilter,
     quantity::{PositiveSeconds, Replicas, Weight},
-    span::{duration, moment},
+    span::{duration, end, moment},
 };
 
 /// Carries out a platform's service tasks on Kubernetes, and reports their true outcome.
@@ -61,6 +61,12 @@ pub enum Command {
         #[command(flatten)]
         wait: Wait,
     },
+    /// End all of a tenant's pods, runs and schedules. Its data and domains stay
+    #[command(after_help = examples!("towline suspend --tenant acme --wait"))]
+    Suspend(OneTenant),
+    /// Open what a suspension has closed, as it was released
+    #[command(after_help = examples!("towline resume --tenant acme --wait"))]
+    Resume(OneTenant),
     /// Start a service
     #[command(after_help = examples!("towline start web --wait", "towline start web --config startup_sequence=true"))]
     Start {
@@ -170,6 +176,9 @@ pub enum Command {
         #[arg(long, value_name = "ID")]
         tenant: Option<Id>,
     },
+    /// Show what each service has used: this month, or between two times
+    #[command(after_help = examples!("towline usage", "towline usage --tenant acme --since 2026-11-01 --until 2026-11-30"))]
+    Usage(UsageQuery),
     /// List tasks, newest first
     #[command(after_help = examples!("towline tasks --service web", "towline tasks --state went_wrong --since 2h"))]
     Tasks(TaskQuery),
@@ -256,6 +265,25 @@ pub struct OneService {
 }
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("which").required(true).args(["id", "tenant"])))]
+pub struct OneTenant {
+    /// The tenant's id
+    #[arg(value_name = "TENANT")]
+    id: Option<Id>,
+    /// The same, as other commands take it
+    #[arg(long, value_name = "ID")]
+    tenant: Option<Id>,
+    #[command(flatten)]
+    pub wait: Wait,
+}
+
+impl OneTenant {
+    pub fn id(&self) -> Result<Id, Misuse> {
+        self.id.clone().or(self.tenant.clone()).ok_or_else(|| Misuse("name a tenant".into()))
+    }
+}
+
+#[derive(Args)]
 pub struct ServiceOrApp {
     /// The service's id
     #[arg(conflicts_with_all = ["tenant", "app"])]
@@ -284,8 +312,8 @@ impl ServiceOrApp {
         self.service.map(Subject::Service).or(self.app.map(|app| Subject::App(AppId { tenant, app })))
     }
 
-    pub fn required(self) -> Result<Subject, Usage> {
-        self.named().ok_or_else(|| Usage("name a service, or an app by --tenant and --app".into()))
+    pub fn required(self) -> Result<Subject, Misuse> {
+        self.named().ok_or_else(|| Misuse("name a service, or an app by --tenant and --app".into()))
     }
 }
 
@@ -330,6 +358,9 @@ pub struct Logs {
     /// Print this plugin's log, and not the main container's
     #[arg(long, value_name = "ID")]
     pub plugin: Option<Id>,
+    /// Only lines since then: an age such as 30m, a date (UTC), or an RFC 3339 time
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    pub since: Option<jiff::Timestamp>,
     /// Begin with at most this many lines of each pod
     #[arg(long, value_name = "LINES")]
     pub tail: Option<u32>,
@@ -394,12 +425,25 @@ pub struct TaskQuery {
     /// Received since then: an age such as 30m or 2d, a date (UTC), or an RFC 3339 time
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     pub since: Option<jiff::Timestamp>,
-    /// Received before then
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    /// Received before then. A date includes its whole day
+    #[arg(long, value_name = "WHEN", value_parser = end)]
     pub until: Option<jiff::Timestamp>,
     /// At most this many
     #[arg(long, default_value_t = 50)]
     pub limit: u32,
+}
+
+#[derive(Args)]
+pub struct UsageQuery {
+    /// Only this tenant's
+    #[arg(long, value_name = "ID")]
+    pub tenant: Option<Id>,
+    /// An age such as 30d, a date (UTC), or an RFC 3339 time. By default, the start of the month
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    pub since: Option<jiff::Timestamp>,
+    /// Likewise. A date includes its whole day
+    #[arg(long, value_name = "WHEN", value_parser = end)]
+    pub until: Option<jiff::Timestamp>,
 }
 
 #[derive(Subcommand)]

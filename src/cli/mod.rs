@@ -11,6 +11,7 @@ mod follow;
 mod input;
 mod logs;
 mod manifests;
+mod misuse;
 mod output;
 mod previews;
 mod prune;
@@ -32,9 +33,9 @@ use clap::{CommandFactory, Parser};
 
 use self::{
     args::{Cli, Command, Subject},
+    misuse::Misuse,
     output::Output,
     settings::Settings,
-    usage::Usage,
 };
 use crate::{
     model::task::{Lifecycle, Task},
@@ -61,7 +62,7 @@ pub fn main() -> ExitCode {
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
             output::warn(format_args!("towline: {}", crate::model::text::causes(&*error)));
-            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+            ExitCode::from(if error.is::<Misuse>() { 2 } else { 1 })
         }
     }
 }
@@ -84,7 +85,7 @@ fn start(Cli { command, json, settings }: Cli) -> Verdict {
     if let Command::Worker(worker) = &command {
         exporter = worker.traces_url().map(Exporter::new).transpose()?;
         telemetry::start_logging(worker.log_format, &worker.log, exporter.as_ref())
-            .map_err(|error| Usage(format!("TOWLINE_LOG: {error}")))?;
+            .map_err(|error| Misuse(format!("TOWLINE_LOG: {error}")))?;
     }
     // One thread is plenty for work that mostly waits, and costs the least CPU and memory.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -106,6 +107,8 @@ impl Session {
             Command::Define(file) => self.define(&file.file).await,
             Command::Deploy { file, prune } => self.deploy(&file.file, prune).await,
             Command::Delete { service, tenant, wait } => self.delete(service, tenant, wait).await,
+            Command::Suspend(tenant) => self.for_tenant(Task::SuspendTenant, tenant).await,
+            Command::Resume(tenant) => self.for_tenant(Task::ResumeTenant, tenant).await,
             Command::Start { whole, current } => {
                 self.release(|body| Task::Start(Lifecycle { current, ..body }), whole).await
             }
@@ -131,6 +134,7 @@ impl Session {
                 Some(Subject::App(app)) => self.app_status(&app).await,
             },
             Command::Drift { tenant } => self.drift(tenant).await,
+            Command::Usage(query) => self.usage(query).await,
             Command::Tasks(query) => self.tasks(query).await,
             Command::Task(task) => self.task(task).await,
             Command::Cancel(task) => self.cancel(task).await,

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use serde_json::json;
 
-use super::{Session, Verdict, args::Seal, input::read_input, output, usage::Usage};
+use super::{Session, Verdict, args::Seal, input::read_input, misuse::Misuse, output};
 use crate::{
     db::Db,
     model::{
@@ -43,7 +43,7 @@ impl Session {
         if keys.is_empty() {
             keys = sealing_keys(&self.settings.checked_db().await?).await?;
         }
-        let no_key = || Usage("the pool has no key, and TOWLINE_SECRET_KEY_FILE is not set".into());
+        let no_key = || Misuse("the pool has no key, and TOWLINE_SECRET_KEY_FILE is not set".into());
         let public_key = keys.public_key().ok_or_else(no_key)?;
         match tenant {
             Some(tenant) => self.seal_input(&keys, &tenant),
@@ -99,7 +99,7 @@ impl Session {
         let keys = self.settings.keys()?;
         if keys.is_empty() || !keys.opens_its_own() {
             let reason = "`--all` needs the private key on the first line of TOWLINE_SECRET_KEY_FILE";
-            return Err(Usage(reason.into()).into());
+            return Err(Misuse(reason.into()).into());
         }
         let sealed = self.settings.checked_db().await?.seal_all().await?;
         for left in &sealed.left {

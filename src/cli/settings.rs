@@ -13,7 +13,7 @@ use ipnet::IpNet;
 use lapin::uri::AMQPUri;
 use sqlx::{ConnectOptions, postgres::PgConnectOptions};
 
-use super::{urls::hosts, usage::Usage};
+use super::{misuse::Misuse, urls::hosts};
 use crate::{
     broker::{self, Broker},
     cluster::Cluster,
@@ -169,7 +169,7 @@ impl Settings {
         let password = Renewable::new(move || read_password("TOWLINE_DATABASE_PASSWORD_FILE", file.as_deref()))?;
         let hosts = hosts("DATABASE_URL", self.database_url.as_deref(), &["postgres", "postgresql"], |url| {
             let options = PgConnectOptions::from_url(url)
-                .map_err(|error| Usage(format!("DATABASE_URL can't be used: {error}")))?;
+                .map_err(|error| Misuse(format!("DATABASE_URL can't be used: {error}")))?;
             let name = options.get_application_name().unwrap_or("towline").to_owned();
             // PgBouncer refuses a client that sends `extra_float_digits`.
             Ok(options.application_name(&name).extra_float_digits(None).disable_statement_logging())
@@ -177,7 +177,7 @@ impl Settings {
         Ok(Db::new(hosts, password, connections, self.keys()?))
     }
 
-    pub fn keys(&self) -> Result<Keyring, Usage> {
+    pub fn keys(&self) -> Result<Keyring, Misuse> {
         let keys = parse_file("TOWLINE_SECRET_KEY_FILE", &self.secret_key_file, Keyring::parse)?;
         if self.allows_plain_secrets()? && keys.is_empty() {
             keys.set_storage(Storage::Plain);
@@ -185,7 +185,7 @@ impl Settings {
         Ok(keys)
     }
 
-    pub fn allows_plain_secrets(&self) -> Result<bool, Usage> {
+    pub fn allows_plain_secrets(&self) -> Result<bool, Misuse> {
         Ok(parse_word(&self.plain_secrets, "TOWLINE_PLAIN_SECRETS must be true or false")?.unwrap_or(false))
     }
 
@@ -201,13 +201,13 @@ impl Settings {
         let credentials = Renewable::new(move || {
             let password = read_password("TOWLINE_AMQP_PASSWORD_FILE", password_file.as_deref())?;
             let ca = read_secret("TOWLINE_AMQP_CA_FILE", ca_file.as_deref())?;
-            Ok::<_, Usage>(broker::Credentials { password, ca })
+            Ok::<_, Misuse>(broker::Credentials { password, ca })
         })?;
         let hosts = hosts("AMQP_URL", self.amqp_url.as_deref(), &["amqp", "amqps"], |url| {
             let uri: AMQPUri = url
                 .as_str()
                 .parse()
-                .map_err(|_| Usage("AMQP_URL has a host or an option that can't be used".into()))?;
+                .map_err(|_| Misuse("AMQP_URL has a host or an option that can't be used".into()))?;
             Ok(broker::with_defaults(uri))
         })?;
         Ok(Broker::new(hosts, credentials, &self.pool))
@@ -217,11 +217,11 @@ impl Settings {
         Cluster::new(given(&self.kubeconfig)).await.context("can't use the cluster of KUBECONFIG")
     }
 
-    pub fn render_settings(&self) -> Result<RenderSettings, Usage> {
+    pub fn render_settings(&self) -> Result<RenderSettings, Misuse> {
         let rendering = &self.rendering;
         let trusted_namespaces = entries(&rendering.trusted_namespaces);
         if let Some(name) = trusted_namespaces.iter().find(|name| !is_dns_label(name)) {
-            return Err(Usage(format!("TOWLINE_TRUSTED_NAMESPACES: {name:?} is not the name of a namespace")));
+            return Err(Misuse(format!("TOWLINE_TRUSTED_NAMESPACES: {name:?} is not the name of a namespace")));
         }
         let gateway = match given(&rendering.gateway) {
             None | Some("off") => None,
@@ -251,9 +251,9 @@ impl Settings {
         })
     }
 
-    pub fn registries(&self) -> Result<Registries, Usage> {
+    pub fn registries(&self) -> Result<Registries, Misuse> {
         let listed = Listed::parse(&entries(&self.rendering.registries));
-        listed.map(Registries::new).map_err(|reason| Usage(format!("TOWLINE_REGISTRIES: {reason}")))
+        listed.map(Registries::new).map_err(|reason| Misuse(format!("TOWLINE_REGISTRIES: {reason}")))
     }
 
     pub fn dns(&self) -> Resolver {
@@ -270,39 +270,39 @@ fn entries(list: &[String]) -> Vec<String> {
     list.iter().map(|entry| entry.trim().to_owned()).filter(|entry| !entry.is_empty()).collect()
 }
 
-fn networks(setting: &str, list: &[String]) -> Result<Vec<IpNet>, Usage> {
+fn networks(setting: &str, list: &[String]) -> Result<Vec<IpNet>, Misuse> {
     let parse = |entry: &String| match entry.parse::<IpNet>() {
         Ok(network) => Ok(network.trunc()),
-        Err(_) => Err(Usage(format!("{setting}: {entry:?} is not a network, such as 10.0.0.0/24"))),
+        Err(_) => Err(Misuse(format!("{setting}: {entry:?} is not a network, such as 10.0.0.0/24"))),
     };
     entries(list).iter().map(parse).collect()
 }
 
-fn parse_word<T: FromStr>(setting: &Option<String>, complaint: &str) -> Result<Option<T>, Usage> {
+fn parse_word<T: FromStr>(setting: &Option<String>, complaint: &str) -> Result<Option<T>, Misuse> {
     let Some(word) = given(setting) else { return Ok(None) };
-    word.parse().map(Some).map_err(|_| Usage(complaint.into()))
+    word.parse().map(Some).map_err(|_| Misuse(complaint.into()))
 }
 
 fn parse_file<T: Default>(
     setting: &str,
     path: &Option<String>,
     parse: fn(&str) -> Result<T, String>,
-) -> Result<T, Usage> {
+) -> Result<T, Misuse> {
     let Some(path) = given(path) else { return Ok(T::default()) };
-    let bytes = std::fs::read(path).map_err(|error| Usage(format!("{setting}: can't read {path}: {error}")))?;
+    let bytes = std::fs::read(path).map_err(|error| Misuse(format!("{setting}: can't read {path}: {error}")))?;
     let text = file::decode(&bytes).map_err(|error| error.to_string());
-    text.and_then(|text| parse(&text)).map_err(|reason| Usage(format!("{setting}: {path}: {reason}")))
+    text.and_then(|text| parse(&text)).map_err(|reason| Misuse(format!("{setting}: {path}: {reason}")))
 }
 
 /// A file's text, without the byte order mark and the line ending that editors and `echo` add.
-pub fn read_secret(setting: &str, path: Option<&Path>) -> Result<Option<String>, Usage> {
+pub fn read_secret(setting: &str, path: Option<&Path>) -> Result<Option<String>, Misuse> {
     let Some(path) = path else { return Ok(None) };
     let text = std::fs::read_to_string(path)
-        .map_err(|error| Usage(format!("{setting}: can't read {}: {error}", path.display())))?;
+        .map_err(|error| Misuse(format!("{setting}: can't read {}: {error}", path.display())))?;
     Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()))
 }
 
-pub fn read_password(setting: &str, path: Option<&Path>) -> Result<Option<Secret>, Usage> {
+pub fn read_password(setting: &str, path: Option<&Path>) -> Result<Option<Secret>, Misuse> {
     Ok(read_secret(setting, path)?.map(Secret::from))
 }
 
@@ -319,11 +319,11 @@ fn service_key(text: &str) -> Result<Key, &'static str> {
     }
 }
 
-fn gateway_key(text: &str) -> Result<Key, Usage> {
+fn gateway_key(text: &str) -> Result<Key, Misuse> {
     match text.split_once('/') {
         Some((namespace, name)) if is_dns_label(namespace) && is_dns_name(name) => {
             Ok(Key { kind: Kind::Gateway, namespace: namespace.into(), name: name.into() })
         }
-        _ => Err(Usage("TOWLINE_GATEWAY: write it as NAMESPACE/NAME".into())),
+        _ => Err(Misuse("TOWLINE_GATEWAY: write it as NAMESPACE/NAME".into())),
     }
 }

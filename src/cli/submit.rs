@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::{
     Session, Verdict,
-    args::{self, AppId, OneService, ReleaseOptions, Subject, Wait},
-    usage::Usage,
+    args::{self, AppId, OneService, OneTenant, ReleaseOptions, Subject, Wait},
+    misuse::Misuse,
 };
 use crate::{
     broker::{Link, Queue, Route, json_properties},
@@ -15,7 +15,7 @@ use crate::{
         definition::check_command,
         message::Message,
         quantity::Weight,
-        task::{Abort, Canary, GroupRollback, Lifecycle, Rollback, Run, Target, Task},
+        task::{Abort, Canary, GroupRollback, Lifecycle, Rollback, Run, Target, Task, TenantTarget},
     },
 };
 
@@ -104,6 +104,10 @@ impl Session {
         self.submit(task(body), target.wait).await
     }
 
+    pub(super) async fn for_tenant(&self, task: impl Fn(TenantTarget) -> Task, tenant: OneTenant) -> Verdict {
+        self.submit(task(TenantTarget { tenant_id: tenant.id()? }), tenant.wait).await
+    }
+
     pub(super) async fn stop(&self, OneService { service, wait }: OneService) -> Verdict {
         self.submit(Task::Stop(Lifecycle::of(service)), wait).await
     }
@@ -138,7 +142,7 @@ impl Session {
     }
 
     pub(super) async fn run_command(&self, args::Run { target, timeout, replica, command }: args::Run) -> Verdict {
-        check_command("the command", &command).map_err(|mistake| Usage(mistake.to_string()))?;
+        check_command("the command", &command).map_err(|mistake| Misuse(mistake.to_string()))?;
         let body = Run { service_id: target.service, tenant_id: None, command, timeout_seconds: timeout, replica };
         self.submit(Task::Run(body), target.wait).await
     }

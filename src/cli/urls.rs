@@ -2,23 +2,23 @@
 
 use url::Url;
 
-use super::usage::Usage;
+use super::misuse::Misuse;
 use crate::net::hosts::Hosts;
 
-pub fn url(setting: &str, text: Option<&str>, schemes: &[&str]) -> Result<Url, Usage> {
+pub fn url(setting: &str, text: Option<&str>, schemes: &[&str]) -> Result<Url, Misuse> {
     let text = text.map(str::trim).filter(|text| !text.is_empty()).ok_or_else(|| unset(setting))?;
     let hint = "characters such as / ? # @ in a password must be percent-encoded";
-    let url = Url::parse(text).map_err(|error| Usage(format!("{setting} is not a URL ({error}); {hint}")))?;
+    let url = Url::parse(text).map_err(|error| Misuse(format!("{setting} is not a URL ({error}); {hint}")))?;
     if !schemes.contains(&url.scheme()) {
-        return Err(Usage(format!("{setting} must begin with {}://", schemes[0])));
+        return Err(Misuse(format!("{setting} must begin with {}://", schemes[0])));
     }
     // The password was cut short there, and its rest would show up in errors as a name.
     if url.path().contains('@') || url.fragment().is_some() || url.query_pairs().any(|(name, _)| name.contains('@')) {
-        return Err(Usage(format!("{setting} is not a URL; {hint}")));
+        return Err(Misuse(format!("{setting} is not a URL; {hint}")));
     }
     // An error about that option would quote the next URL, with its password.
     if url.query_pairs().any(|(name, value)| name != "password" && value.contains("://")) {
-        return Err(Usage(format!("{setting} is not a URL; put commas between several")));
+        return Err(Misuse(format!("{setting} is not a URL; put commas between several")));
     }
     Ok(url)
 }
@@ -28,8 +28,8 @@ pub fn hosts<T>(
     setting: &str,
     text: Option<&str>,
     schemes: &[&str],
-    read: impl Fn(&Url) -> Result<T, Usage>,
-) -> Result<Hosts<T>, Usage> {
+    read: impl Fn(&Url) -> Result<T, Misuse>,
+) -> Result<Hosts<T>, Misuse> {
     let mut hosts = Vec::new();
     for text in whole_urls(text.unwrap_or_default(), schemes).into_iter().flat_map(url_of_each_host) {
         hosts.push(read(&url(setting, Some(&text), schemes)?)?);
@@ -37,8 +37,8 @@ pub fn hosts<T>(
     Hosts::new(hosts).ok_or_else(|| unset(setting))
 }
 
-fn unset(setting: &str) -> Usage {
-    Usage(format!("{setting} is not set"))
+fn unset(setting: &str) -> Misuse {
+    Misuse(format!("{setting} is not set"))
 }
 
 /// Splits at each comma that another URL follows. Any other belongs to a password, or to a list of hosts.

@@ -1,6 +1,40 @@
-//! The error of a command that was called wrongly.
+//! `towline usage`: what services have used, for a bill.
 
-/// A setting is missing or can't be used. The command exits with status 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Usage(pub String);
+use jiff::{SignedDuration, Timestamp, tz::Offset};
+
+use super::{Session, Verdict, args::UsageQuery, misuse::Misuse, output::table};
+use crate::model::report::Usage;
+
+impl Session {
+    pub(super) async fn usage(&self, UsageQuery { tenant, since, until }: UsageQuery) -> Verdict {
+        let since = match since {
+            Some(since) => since,
+            None => start_of_month(until.unwrap_or_else(Timestamp::now))?,
+        };
+        if until.is_some_and(|until| until < since) {
+            return Err(Misuse("--until is before --since".into()).into());
+        }
+        let used = self.settings.checked_db().await?.usage(tenant.as_deref(), since, until).await?;
+        let columns = ["TENANT", "SERVICE", "POD HOURS", "CPU HOURS", "MEMORY GIB HOURS", "STORAGE GIB HOURS"];
+        self.out.show(&used, || table(columns, used.iter().map(row)));
+        Ok(true)
+    }
+}
+
+/// Of the month that the moment before `end` is in.
+fn start_of_month(end: Timestamp) -> anyhow::Result<Timestamp> {
+    let last_day = Offset::UTC.to_datetime(end.checked_sub(SignedDuration::from_nanos(1))?).date();
+    Ok(Offset::UTC.to_timestamp(last_day.first_of_month().into())?)
+}
+
+fn row(used: &Usage) -> [String; 6] {
+    let hours = |seconds: f64| format!("{:.4}", seconds / 3600.0);
+    [
+        used.tenant_id.clone(),
+        used.service_id.clone(),
+        hours(used.pod_seconds),
+        hours(used.cpu_seconds),
+        hours(used.memory_gib_seconds),
+        hours(used.storage_gib_seconds),
+    ]
+}

@@ -21,11 +21,11 @@ pub struct LogLines {
 }
 
 #[derive(Clone, Copy)]
-pub enum LogStart {
-    Beginning,
-    LastLines(u32),
+pub struct LogStart {
     /// The server rounds it down to a second.
-    Since(Timestamp),
+    pub since: Option<Timestamp>,
+    /// At most this many of the lines so far.
+    pub tail: Option<u32>,
 }
 
 impl Cluster {
@@ -47,12 +47,10 @@ impl Cluster {
         start: LogStart,
         follow: bool,
     ) -> Result<impl AsyncBufRead + use<>> {
-        let start = match start {
-            LogStart::Beginning => String::new(),
-            LogStart::LastLines(count) => format!("&tailLines={count}"),
-            LogStart::Since(time) => format!("&sinceTime={time:.0}"),
-        };
-        let request = request(Method::GET, &format!("{}&timestamps=true&follow={follow}{start}", log.path()), None)?;
+        let since = start.since.map(|time| format!("&sinceTime={time:.0}")).unwrap_or_default();
+        let tail = start.tail.map(|count| format!("&tailLines={count}")).unwrap_or_default();
+        let path = format!("{}&timestamps=true&follow={follow}{since}{tail}", log.path());
+        let request = request(Method::GET, &path, None)?;
         counted("GET".into(), CALL_DEADLINE, self.connection.client().request_stream(request)).await
     }
 

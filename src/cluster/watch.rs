@@ -3,7 +3,7 @@
 //! kube's own watcher hides what the store has to know: the version that a list or bookmark has
 //! reached, and whether the connection is up.
 
-use std::{collections::BTreeSet, pin::Pin, time::Duration};
+use std::{pin::Pin, time::Duration};
 
 use futures::{AsyncBufRead, AsyncBufReadExt};
 use http::Request;
@@ -129,6 +129,13 @@ impl Watch<'_> {
     }
 }
 
+pub struct TenantsObject {
+    pub tenant: String,
+    pub namespace: String,
+    /// The one that it names, if any.
+    pub task: Option<String>,
+}
+
 impl Cluster {
     /// Hands over each object as it is now, and returns the version to watch from.
     pub async fn list(&self, query: &Query, mut each: impl FnMut(Value)) -> Result<String> {
@@ -164,17 +171,18 @@ impl Cluster {
         Ok(found.map(serde_json::from_value).transpose()?)
     }
 
-    /// The tenant and namespace of each of a pool's pull secrets, which have that name and belong to no service.
-    pub async fn pull_secrets(&self, pool: &str, name: &str) -> Result<BTreeSet<(String, String)>> {
-        let query = Query::new(Kind::Secret, None, &format!("{},!{}", labels::of_pool(pool), labels::SERVICE));
-        let mut found = BTreeSet::new();
-        let note = |secret: Value| {
-            let metadata = &secret["metadata"];
-            let tenant = metadata["labels"][labels::TENANT].as_str();
-            if let (Some(tenant), Some(namespace)) = (tenant, metadata["namespace"].as_str())
+    /// The pool's objects of that kind and name which are a tenant's, and no service's.
+    pub async fn tenants_objects(&self, pool: &str, kind: Kind, name: &str) -> Result<Vec<TenantsObject>> {
+        let query = Query::new(kind, None, &format!("{},!{}", labels::of_pool(pool), labels::SERVICE));
+        let mut found = Vec::new();
+        let note = |object: Value| {
+            let metadata = &object["metadata"];
+            let text = |value: &Value| value.as_str().map(str::to_owned);
+            if let Some((tenant, namespace)) =
+                text(&metadata["labels"][labels::TENANT]).zip(text(&metadata["namespace"]))
                 && metadata["name"] == name
             {
-                found.insert((tenant.to_owned(), namespace.to_owned()));
+                found.push(TenantsObject { tenant, namespace, task: text(&metadata["annotations"][labels::TASK]) });
             }
         };
         self.list(&query, note).await?;

@@ -162,6 +162,7 @@ pub fn abort(base: &Numbered, success: Outcome, sequel: Option<Sequel>, situatio
     };
     let candidate = |(purpose, stable): (Purpose, &Numbered)| Candidate { purpose, stable: stable.number };
     let record = Record {
+        resumes: None,
         is_new: latest != Some(&release),
         restores: (takeover == Some(Takeover::Unfinished)).then_some(base.number),
         candidate: purpose.zip(situation.stable()).map(candidate),

@@ -314,5 +314,6 @@ fn record(proposal: &Proposal, steps: &[Step], situation: &Situation) -> Record 
         latest_is_ready: situation.latest_has_settled(),
         withdrawn,
         canary_end: ends_canary.then_some(canary_end),
+        resumes: (state.open && !proposal.open).then_some(false),
     }
 }

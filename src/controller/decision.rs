@@ -50,6 +50,8 @@ pub struct Record {
     pub withdrawn: Option<Vec<Withdrawn>>,
     /// What it makes of the service's last canary.
     pub canary_end: Option<CanaryEnd>,
+    /// Whether the end of a suspension is to open the service, if that changes.
+    pub resumes: Option<bool>,
 }
 
 impl Decision {
@@ -116,6 +118,15 @@ impl Decision {
 
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::End(outcome, _) if !outcome.state.is_good())
+    }
+
+    /// Whether it leaves the service open, or runs a Job.
+    pub fn makes_pods(&self) -> bool {
+        match self {
+            Self::Run(_, Commit::Postponed(_) | Commit::Home(_)) => true,
+            Self::Run(_, Commit::State(Some(goal), _)) => goal.open,
+            _ => false,
+        }
     }
 
     /// What the task would release.

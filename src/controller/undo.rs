@@ -132,6 +132,7 @@ impl Undo<'_> {
         let stable = stable.filter(|_| self.is_candidate(&steps));
         let reopened = target.as_ref().filter(|_| was_open).map(|target| &target.release);
         let record = Record {
+            resumes: None,
             is_new: target.as_ref().is_some_and(|target| target.release != *self.failed),
             restores: number,
             candidate: stable.map(|stable| Candidate { purpose: Purpose::WayBack, stable }),

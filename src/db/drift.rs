@@ -20,6 +20,8 @@ pub struct ServiceRecord<Status> {
     /// Changes whenever a task records anything of the service, which each does before its first write.
     pub stamp: Option<String>,
     pub open: bool,
+    /// It is closed, and its tenant is suspended, or it has not been resumed yet.
+    pub is_suspended: bool,
     /// Names its latest release, even across a restore of the database.
     pub release: Option<String>,
     /// Why that release is a candidate, if it is one.

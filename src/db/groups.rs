@@ -45,6 +45,8 @@ struct Request<'a> {
     tenant: Option<&'a Id>,
     /// Also the open services whose rows are gone.
     with_open: bool,
+    /// Also all others that have anything on the cluster.
+    with_placed: bool,
     /// The services that have a release, in place of those that are defined.
     released: bool,
     certificate: Option<&'a Id>,
@@ -80,6 +82,7 @@ fn request(group: &Task) -> Request<'_> {
             listed: listed(group).map(|bodies| bodies.into_iter().map(|body| &body.service_id).collect()),
             tenant: group.ids().1,
             with_open: matches!(group, Task::GroupStop(_)),
+            with_placed: group.sets_suspension().is_some(),
             released: matches!(group, Task::GroupConverge(_)),
             certificate: None,
             app: group.app(),
@@ -108,7 +111,9 @@ fn expansion(group: &Task, found: Found) -> std::result::Result<Expansion, Strin
         None => services.iter().filter_map(|id| id.parse().ok()).map(Lifecycle::of).collect(),
     };
     let sequence = match group {
-        Task::GroupStop(_) => dependencies.into_iter().map(|(service, dependency)| (dependency, service)).collect(),
+        Task::GroupStop(_) | Task::SuspendTenant(_) => {
+            dependencies.into_iter().map(|(service, dependency)| (dependency, service)).collect()
+        }
         // Whoever rolls back is in a hurry, and an app that fails goes back side by side too.
         Task::GroupRollback(_) => Vec::new(),
         _ => dependencies,
@@ -144,6 +149,7 @@ fn member(group: &Task, body: Lifecycle) -> Task {
     let body = Lifecycle { tenant_id: group.ids().1.cloned().or(body.tenant_id), ..body };
     let guarded =
         |body: Lifecycle, group: &Group| Lifecycle { if_version: body.if_version.or(group.if_version.clone()), ..body };
+    let target = |body: Lifecycle| Target { service_id: body.service_id, tenant_id: body.tenant_id };
     match group {
         Task::GroupStart(group) if body.current || group.current => {
             Task::Start(Lifecycle { if_version: None, current: true, ..body })
@@ -151,7 +157,9 @@ fn member(group: &Task, body: Lifecycle) -> Task {
         Task::GroupStart(group) => Task::Start(guarded(body, group)),
         Task::GroupUpgrade(group) => Task::RollingUpgrade(guarded(body, group)),
         Task::GroupStop(_) => Task::Stop(body),
-        Task::GroupConverge(_) => Task::Converge(Target { service_id: body.service_id, tenant_id: body.tenant_id }),
+        Task::GroupConverge(_) => Task::Converge(target(body)),
+        Task::SuspendTenant(_) => Task::Suspend(target(body)),
+        Task::ResumeTenant(_) => Task::Resume(target(body)),
         Task::GroupRollback(group) => Task::Rollback(Rollback {
             service_id: body.service_id,
             tenant_id: body.tenant_id,

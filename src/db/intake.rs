@@ -294,6 +294,7 @@ async fn record(
     let mut additions = Additions::default();
     let mut refused = Vec::new();
     let mut cancels = Vec::new();
+    let mut suspensions = Vec::new();
     let mut has_outcomes = false;
 
     for (position, (arrival, expansion)) in arrivals.iter().zip(expansions).enumerate() {
@@ -316,12 +317,19 @@ async fn record(
                 if task.as_ref().is_ok_and(|task| task.kind() == TaskType::Cancel) {
                     cancels.push(row.id.clone());
                 }
+                if let Some(is_wanted) = task.as_ref().ok().and_then(Task::sets_suspension).filter(|_| !row.is_dry_run)
+                {
+                    suspensions.push((row.id.clone(), is_wanted));
+                }
                 has_outcomes |= row.state.is_final();
                 additions.rows.push(row);
             }
         }
     }
     let mut tickets = additions.insert(db).await?;
+    for (id, is_wanted) in suspensions {
+        sqlx::query!("select from towline.set_suspension($1, $2)", id, is_wanted).execute(&mut *db).await?;
+    }
     tickets.extend(carry_out(db, &cancels).await?);
     has_outcomes |= !refused.is_empty() || !cancels.is_empty();
     Ok(Recorded { taken: arrivals.len(), tickets, refused, has_outcomes })

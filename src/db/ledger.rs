@@ -13,6 +13,7 @@ use crate::model::{
     name::Id,
     outcome::{Outcome, State},
     phase::Phase,
+    suspension::Suspension,
     task::Task,
 };
 
@@ -56,6 +57,7 @@ pub struct Claimed {
     pub queued_for: Option<Mark>,
     pub keeps_definition: bool,
     pub cancel_requested: bool,
+    pub suspension: Option<Suspension>,
     /// The leases that ran out, and whose holder never came back.
     pub lapses: Vec<i32>,
     /// How many attempts it has lost to such lapses and to passing errors.
@@ -150,6 +152,7 @@ pub struct Interrupts {
     pub verdict: Option<Verdict>,
     /// The type and id of a task behind it that always does.
     pub successor: Option<String>,
+    pub suspension: Option<Suspension>,
     pub contenders: Vec<Contender>,
 }
 

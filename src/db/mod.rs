@@ -33,6 +33,8 @@ pub mod services;
 mod session;
 pub mod snapshot;
 pub mod stalls;
+pub mod suspensions;
+mod usage;
 pub mod workers;
 
 use std::{sync::Arc, time::Duration};

@@ -65,6 +65,10 @@ impl Db {
         Ok(rows.into_iter().map(|row| (row.id, row.namespace)).collect())
     }
 
+    pub async fn placement(&self, service: &str) -> Result<Option<String>> {
+        Ok(self.placements(&[service]).await?.remove(service))
+    }
+
     /// Each tenant that has a pull secret on record, with its namespace: of one tenant, or of all.
     pub async fn pull_secrets(&self, tenant: Option<&str>) -> Result<Vec<(String, String)>> {
         let recorded = sqlx::query!(

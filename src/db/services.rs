@@ -19,6 +19,8 @@ use crate::model::{
 #[derive(Debug, Serialize)]
 pub struct StateChange<'a> {
     pub open: bool,
+    /// `None` leaves that as it is.
+    pub resumes: Option<bool>,
     pub append: Option<&'a Release>,
     /// The service goes back to having no release.
     pub unrelease: bool,

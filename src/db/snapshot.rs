@@ -118,6 +118,7 @@ impl Snapshot {
         static NONE: ServiceState = ServiceState {
             open: false,
             collected: false,
+            resumes: false,
             tenant_id: None,
             namespace: None,
             current: None,

@@ -41,6 +41,7 @@ pub async fn beginning(
                 latest.zip(append).and_then(|(old, new)| changes::in_words(old, new)).map(|words| text::inert(&words));
             let change = StateChange {
                 open: goal.as_ref().is_some_and(|goal| goal.open),
+                resumes: record.resumes,
                 append,
                 unrelease: release.is_none(),
                 cause: if is_way_back { "automatic_rollback" } else { &attempt.task.r#type },

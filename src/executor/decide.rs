@@ -76,6 +76,7 @@ pub async fn take_turn(
             seat,
             is_dry_run,
             queued_for,
+            suspension: attempt.task.suspension,
             carryover,
             service,
             view,

@@ -20,6 +20,7 @@ use crate::{
         cohort::Verdict,
         outcome::{Outcome, State},
         release::Release,
+        suspension,
         task::{Precedence, Task, TaskType},
     },
     render::job::template_digest,
@@ -83,6 +84,9 @@ pub(super) async fn judge(
     }
     if let Some(successor) = &interrupts.successor {
         return Ok(Some(superseded(successor)));
+    }
+    if interrupts.suspension.is_some() && attempt.task.r#type.parse() == Ok(TaskType::Run) {
+        return Ok(Some(suspension::end_of_run()));
     }
     // A command runs to its end, and so does a way back.
     if let Some(given_up) = given_up

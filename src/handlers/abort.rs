@@ -7,6 +7,9 @@ use crate::{
 };
 
 pub fn decide(input: &Input, body: &Abort) -> Result {
+    if input.service.state().awaits_resumption() {
+        return Err(canary::no_canary().into());
+    }
     input.require_open()?;
     let situation = input.situation();
     let base = situation.base().ok_or_else(canary::no_canary)?;

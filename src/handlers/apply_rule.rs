@@ -15,7 +15,9 @@ pub fn decide(input: &Input, body: &ApplyRule) -> Result {
         return input.follow_siblings();
     }
     let definition = input.definition()?;
-    if definition.service.kind != ServiceKind::ThirdParty && !action.starts_with("port") {
+    // A service that is resumed takes nothing from SQL, so its release must have a new rule or certificate.
+    let is_suspended = input.service.state().awaits_resumption();
+    if definition.service.kind != ServiceKind::ThirdParty && !action.starts_with("port") && !is_suspended {
         input.require_open()?;
     }
     let mut draft = input.draft(&definition, Draft::take_network)?;
@@ -46,6 +48,7 @@ pub fn decide(input: &Input, body: &ApplyRule) -> Result {
     let await_ready = open && !was_open && !release.network.endpoints.is_empty();
     let done = match (was_open, open) {
         (true, true) => "ports and routes applied",
+        (false, false) if is_suspended => "ports applied; routes wait until the tenant is resumed",
         (false, false) => "ports applied; routes wait until the service is started",
         (false, true) => "started",
         (true, false) => "stopped, because its last port is closed",

@@ -3,7 +3,7 @@
 //! Users send it, and so does the repair of drift. A create can't be fenced, so a worker that may
 //! have made one after its lease ended queues it too.
 
-use super::{Input, Result};
+use super::{Input, Result, resume, suspend};
 use crate::{
     controller::{change::Proposal, clean_up, stop},
     model::outcome::Outcome,
@@ -23,6 +23,13 @@ pub fn decide(input: &Input) -> Result {
     // A clean-up that didn't succeed may have been cancelled to save the data, so that is only closed.
     if state.collected && state.namespace.is_none() {
         return Ok(clean_up::of_latecomers());
+    }
+    // These finish a suspension or its end that was cut short.
+    if state.open && input.is_suspended() {
+        return suspend::decide(input);
+    }
+    if state.awaits_resumption() && !input.is_suspended() {
+        return resume::decide(input);
     }
     if let Some(base) = input.base().filter(|_| state.open) {
         let mut release = base.clone();

@@ -7,6 +7,7 @@ use crate::{
     model::{
         app::builds,
         outcome::{Code, Outcome, State},
+        suspension,
         task::{ApplyRule, Task},
         text,
     },
@@ -22,6 +23,12 @@ pub fn decide(input: &Input, task: &Task) -> Result {
         let message =
             format!("the task of each of {} says what it would change", text::count(members.len(), "service"));
         return Ok(Outcome { notes, ..Outcome::skipped(message) }.into());
+    }
+    if let Some(is_suspended) = task.sets_suspension() {
+        return sum_up_suspension(input, task, members, is_suspended);
+    }
+    if !members.is_empty() && members.iter().all(|member| has_code(member, Code::TenantSuspended)) {
+        return Err(suspension::refusal().into());
     }
     if !members.is_empty() {
         let has_apps = members.iter().any(|member| member.is_in_cohort);
@@ -49,13 +56,33 @@ pub fn decide(input: &Input, task: &Task) -> Result {
     Err(Outcome::skipped("it concerns no service").into())
 }
 
+/// Intake has begun or ended the suspension, so that much is done whatever has become of the members.
+fn sum_up_suspension(input: &Input, task: &Task, members: &[Member], is_suspended: bool) -> Result {
+    if let (true, (_, Some(tenant))) = (members.is_empty(), task.ids()) {
+        input.require_tenant(tenant)?;
+    }
+    let mut outcome = sum_up(members);
+    if !input.is_dry_run {
+        let done = if is_suspended { "the tenant is suspended" } else { "the tenant is resumed" };
+        let tally = (outcome.state != State::Skipped).then_some(outcome.message);
+        let again = (!outcome.state.is_good()).then(|| format!("send {} again for the rest", task.kind()));
+        let state = if outcome.state.is_good() { State::Succeeded } else { outcome.state };
+        outcome = Outcome { state, message: done.into(), ..outcome }.and(tally).noting(again);
+    }
+    Ok(with_causes(outcome, members, &[]).into())
+}
+
 /// The guard of a member: it runs only if those that it comes after went well.
-pub fn check_prerequisites(input: &Input) -> Result<()> {
+pub fn check_prerequisites(input: &Input, task: &Task) -> Result<()> {
     let prerequisites = Need::Prerequisites.met_by(&input.facts.unmet_prerequisites)?;
     let named = |matches: fn(State) -> bool| names(prerequisites, |member| matches(member.state));
     // It was let through early, to make way for a task behind it.
     if let Some(unfinished) = named(|state| !state.is_final()) {
         return Err(Undecided::Early(format!("waiting for {unfinished}")));
+    }
+    // One service's trouble must keep no other running for a tenant that is suspended, or down for one that is not.
+    if matches!(task, Task::Suspend(_) | Task::Resume(_)) {
+        return Ok(());
     }
     if let Some(failed) = named(|state| !state.is_good() && state != State::Superseded) {
         let message = format!("held back, because {failed} did not succeed");

@@ -19,6 +19,7 @@ mod horizontal_scaling;
 mod promote;
 mod refreshhpa;
 mod restart;
+mod resume;
 mod rollback;
 mod rolling_upgrade;
 mod run;
@@ -26,6 +27,7 @@ mod service_gc;
 mod shared;
 mod start;
 mod stop;
+mod suspend;
 mod vertical_scaling;
 
 use self::shared::{
@@ -45,6 +47,7 @@ use crate::{
     model::{
         cohort::Move,
         outcome::{Code, Outcome},
+        suspension,
         task::{ApplyRule, Lifecycle, Task},
     },
     rollout::{Carryover, Next, Sequel},
@@ -100,8 +103,9 @@ fn check_guards(task: &Task, input: &Input) -> Result<()> {
     {
         return Err(input.wrong_tenant(named).into());
     }
+    input.require_no_suspension(task)?;
     if input.is_member {
-        group::check_prerequisites(input)?;
+        group::check_prerequisites(input, task)?;
     }
     input.require_version(task.required_version())
 }
@@ -125,6 +129,8 @@ fn decide(task: &Task, input: &Input) -> Result {
         | Task::GroupStart(_)
         | Task::GroupStop(_)
         | Task::GroupUpgrade(_)
+        | Task::SuspendTenant(_)
+        | Task::ResumeTenant(_)
         | Task::GroupConverge(_) => group::decide(input, task),
         Task::ApplyRegistryAuthSecret(body) => apply_registry_auth_secret::decide(input, body),
         Task::ServiceGc(body) => service_gc::decide(input, body),
@@ -135,8 +141,13 @@ fn decide(task: &Task, input: &Input) -> Result {
         Task::Canary(body) => canary::decide(input, body),
         Task::Promote(_) => promote::decide(input),
         Task::Abort(body) => abort::decide(input, body),
+        Task::Suspend(_) => suspend::decide(input),
+        Task::Resume(_) => resume::decide(input),
         Task::Cancel(_) => Err(Outcome::failed(Code::Internal, "intake should have carried this task out").into()),
     }?;
+    if input.is_barred_from_pods(task) && decision.makes_pods() {
+        return Err(suspension::refusal().into());
+    }
     let decision = baseline::add(decision, input)?;
     let situation = input.situation();
     Ok(policy::around(job::after_records(decision, &situation), input.service.policy, &situation))
@@ -166,10 +177,10 @@ fn first_reading(task: &Task) -> Reading {
     match task {
         Task::Stop(_) | Task::ServiceGc(_) => Reading::Outline,
         Task::Rollback(_) | Task::Converge(_) | Task::Run(_) | Task::Promote(_) | Task::Abort(_) => Reading::Release,
-        Task::Restart(Lifecycle { current: true, .. }) => Reading::Release,
+        Task::Restart(Lifecycle { current: true, .. }) | Task::Suspend(_) => Reading::Release,
         Task::HorizontalScaling(_) | Task::VerticalScaling(_) | Task::Refreshhpa(_) => Reading::Scale,
         Task::ApplyPluginConfig(_) => Reading::PluginConfigs,
-        Task::ApplyRule(_) => Reading::Network,
+        Task::ApplyRule(_) | Task::Resume(_) => Reading::Network,
         Task::Start(_) | Task::Restart(_) | Task::RollingUpgrade(_) | Task::Canary(_) | Task::ApplyEnv(_) => {
             Reading::Everything
         }
@@ -182,6 +193,8 @@ fn first_reading(task: &Task) -> Reading {
         | Task::ApplyRegistryAuthSecret(_)
         | Task::ApplyTenant(_)
         | Task::Cancel(_)
+        | Task::SuspendTenant(_)
+        | Task::ResumeTenant(_)
         | Task::DeleteTenant(_) => Reading::Outline,
     }
 }

@@ -8,6 +8,8 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use self::stalls::Stalls;
@@ -110,6 +112,7 @@ impl Missing {
 pub struct Health {
     missing: watch::Sender<Missing>,
     pub stalls: Arc<Stalls>,
+    last_contact_with_cluster: Mutex<Timestamp>,
 }
 
 impl Default for Health {
@@ -118,13 +121,20 @@ impl Default for Health {
             .into_iter()
             .chain(Kind::ALL.iter().copied().map(Requirement::Watch));
         let missing = Missing(requirements.map(|requirement| (requirement, STARTING.into())).collect());
-        Self { missing: watch::Sender::new(missing), stalls: Arc::default() }
+        Self {
+            missing: watch::Sender::new(missing),
+            stalls: Arc::default(),
+            last_contact_with_cluster: Mutex::default(),
+        }
     }
 }
 
 impl Health {
     /// Logs only a change, so an outage of any length is two lines.
     pub fn report(&self, requirement: Requirement, result: Result<(), impl Display>) {
+        if requirement == Requirement::Cluster && result.is_ok() {
+            *self.last_contact_with_cluster.lock() = Timestamp::now();
+        }
         self.missing.send_if_modified(|missing| {
             // One line for the cluster stands for all of its watches.
             let quiet = matches!(requirement, Requirement::Watch(_)) && missing.has(&Requirement::Cluster);
@@ -153,6 +163,10 @@ impl Health {
     pub fn expect_new_lists(&self) {
         let watches = Kind::ALL.iter().map(|&kind| (Requirement::Watch(kind), STARTING.to_owned()));
         self.missing.send_modify(|missing| missing.0.extend(watches));
+    }
+
+    pub fn last_contact_with_cluster(&self) -> Timestamp {
+        *self.last_contact_with_cluster.lock()
     }
 
     pub fn missing(&self) -> watch::Ref<'_, Missing> {

@@ -29,6 +29,7 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/overview", get(overview))
         .route("/services", get(services))
         .route("/services/{id}", get(service))
+        .route("/services/{id}/logs", get(super::logs::logs))
         .route("/tasks", get(tasks))
         .route("/tasks/{id}", get(task))
         .route("/workers", get(workers))

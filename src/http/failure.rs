@@ -10,6 +10,10 @@ pub struct Failure {
 }
 
 impl Failure {
+    pub fn new(status: StatusCode, reason: impl ToString) -> Self {
+        Self { status, reason: reason.to_string() }
+    }
+
     pub fn not_found(what: &str) -> Self {
         Self { status: StatusCode::NOT_FOUND, reason: format!("there is no such {what}") }
     }

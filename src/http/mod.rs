@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod dashboard;
 mod failure;
+mod logs;
 pub mod openapi;
 mod params;
 
@@ -21,10 +22,16 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 pub use self::access::Access;
-use crate::{db::Db, health::Health, reports::certificates::CachedWarnings, telemetry::metrics::METRICS};
+use crate::{
+    cluster::Cluster, db::Db, health::Health, logs::budget::Budget, reports::certificates::CachedWarnings,
+    store::Store, telemetry::metrics::METRICS,
+};
 
 pub struct Site {
     pub db: Db,
+    pub cluster: Cluster,
+    pub store: Arc<Store>,
+    pub logs: Budget,
     pub health: Arc<Health>,
     pub pool: String,
     pub access: Access,

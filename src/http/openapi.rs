@@ -3,21 +3,29 @@
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings, schema_for};
 use serde_json::{Value, json};
 
-use super::params::{LetterParams, ServiceParams, TaskParams, TenantParams};
-use crate::model::report::{
-    DeadLetter, Overview, ServiceDetail, ServiceSummary, TaskDetail, TaskSummary, TenantSummary, Worker,
+use super::params::{LetterParams, LogParams, ServiceParams, TaskParams, TenantParams};
+use crate::{
+    logs::Entry,
+    model::json::items,
+    model::report::{
+        DeadLetter, Overview, ServiceDetail, ServiceSummary, TaskDetail, TaskSummary, TenantSummary, Worker,
+    },
 };
 
 pub fn document() -> Value {
     let settings =
         SchemaSettings::draft2020_12().for_serialize().with(|it| it.definitions_path = "/components/schemas".into());
     let types = &mut settings.into_generator();
-    let id = || json!([{"name": "id", "in": "path", "required": true, "schema": {"type": "string"}}]);
+    let id = || json!([in_path("id")]);
+    let mut logs = get::<Entry>(types, "What a service's pods print, masked, as JSON Lines", of_one::<LogParams>());
+    let content = &mut logs["get"]["responses"]["200"]["content"];
+    *content = json!({"application/jsonl": content["application/json"]});
     let paths = json!({
         "/overview":
             get::<Overview>(types, "The backlog, services by status, and the last hour's throughput", json!([])),
         "/services": get::<Vec<ServiceSummary>>(types, "A page of services, by id", query::<ServiceParams>()),
         "/services/{id}": get::<ServiceDetail>(types, "A service's pods, routes, releases and dependencies", id()),
+        "/services/{id}/logs": logs,
         "/tasks": get::<Vec<TaskSummary>>(types, "A page of tasks, newest first", query::<TaskParams>()),
         "/tasks/{id}": get::<TaskDetail>(types, "A task's timeline, its members, and what it waits for", id()),
         "/tenants": get::<Vec<TenantSummary>>(types, "A page of tenants, by id", query::<TenantParams>()),
@@ -48,6 +56,15 @@ fn get<T: JsonSchema>(types: &mut SchemaGenerator, summary: &str, parameters: Va
         "default": {"description": "A JSON object, whose `error` says what is wrong."},
     });
     json!({"get": {"summary": summary, "parameters": parameters, "responses": responses}})
+}
+
+fn in_path(name: &str) -> Value {
+    json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}})
+}
+
+/// The parameters of a path that has an id.
+fn of_one<T: JsonSchema>() -> Value {
+    [in_path("id")].into_iter().chain(items(&query::<T>()).cloned()).collect()
 }
 
 fn query<T: JsonSchema>() -> Value {

@@ -2,11 +2,12 @@
 
 use axum::http::StatusCode;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 
 use super::failure::Failure;
 use crate::{
     db::reports::{ServiceFilter, TaskFilter, TenantFilter},
+    logs::Wanted,
     model::{outcome::StateFilter, span, text},
 };
 
@@ -14,7 +15,7 @@ pub const PAGE: u32 = 50;
 pub const LARGEST_PAGE: u32 = 1000;
 
 /// A form sends an empty value for a field that is left alone.
-fn given(text: &Option<String>) -> Option<String> {
+pub fn given(text: &Option<String>) -> Option<String> {
     text.as_deref().map(|text| storable(text.trim())).filter(|text| !text.is_empty())
 }
 
@@ -65,7 +66,7 @@ impl TaskParams {
             tenant: given(&self.tenant),
             state: parsed("state", &self.state, state)?,
             since: parsed("time", &self.since, span::moment)?,
-            until: parsed("time", &self.until, span::moment)?,
+            until: parsed("time", &self.until, span::end)?,
             after: given(&self.after),
             offset: 0,
             limit: page_size(self.limit),
@@ -122,4 +123,49 @@ impl TenantParams {
 pub struct LetterParams {
     /// How many to pass over. The overview has the number of all.
     pub offset: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct LogParams {
+    /// Go on with new lines and new pods, for an hour at most.
+    #[serde(default, deserialize_with = "switch")]
+    pub follow: Option<bool>,
+    /// What the containers wrote before their last restart.
+    #[serde(default, deserialize_with = "switch")]
+    pub previous: Option<bool>,
+    /// Only lines since then: an age such as 2h, a date in UTC, or an RFC 3339 time.
+    pub since: Option<String>,
+    /// Begin with at most this many lines of each pod.
+    #[serde(default, deserialize_with = "number")]
+    pub tail: Option<u32>,
+    /// This plugin's log, and not the main container's.
+    pub plugin: Option<String>,
+    /// Only this run of the service: its id, or its task's.
+    pub run: Option<String>,
+}
+
+impl LogParams {
+    /// With whether to follow.
+    pub fn wanted(&self) -> Result<(Wanted, bool), Failure> {
+        let (follows, previous) = (self.follow == Some(true), self.previous == Some(true));
+        if follows && previous {
+            return Err(Failure::new(StatusCode::BAD_REQUEST, "a `previous` log has ended, so leave out `follow`"));
+        }
+        let (plugin, since) = (parsed("plugin", &self.plugin, str::parse)?, parsed("time", &self.since, span::moment)?);
+        Ok((Wanted { previous, plugin, since, tail: self.tail }, follows))
+    }
+}
+
+/// A name without a value switches it on.
+fn switch<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {
+    match &*String::deserialize(input)?.trim().to_lowercase() {
+        "" | "true" | "1" | "on" | "yes" => Ok(Some(true)),
+        "false" | "0" | "off" | "no" => Ok(Some(false)),
+        _ => Err(D::Error::custom("write true or false")),
+    }
+}
+
+fn number<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
+    let text = given(&Some(String::deserialize(input)?));
+    text.map(|text| text.parse().map_err(|_| D::Error::custom("write a whole number, from 0 up"))).transpose()
 }

@@ -7,9 +7,10 @@ mod observer;
 mod repairs;
 mod sealing;
 mod statuses;
+mod suspensions;
 mod tenancy;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::Notify;
 
@@ -23,6 +24,7 @@ use crate::{
     recovery::Audit,
     reports::certificates,
     runs::{reaper::Reaper, schedules::Schedules},
+    usage::Recorder,
 };
 
 /// The mirror, and the loops that run wherever it does.
@@ -34,6 +36,7 @@ pub struct Leader {
     pub drift: DriftPolicy,
     /// Releases get the digests that their pods report.
     pub learns_builds: bool,
+    pub usage_retention: Duration,
 }
 
 impl Leader {
@@ -53,13 +56,17 @@ impl Leader {
         let (cluster, store, health) = (&watches.cluster, &*watches.store, &*watches.health);
         let schedules = Schedules::new(db, cluster, store, &health.stalls, &replica.feed);
         let reaper = Reaper { db, cluster, store, health, outbox, schedules };
+        let usage =
+            Recorder { db, health, meter: &replica.feed.meter, retention: self.usage_retention, term: term.number };
         side_by_side([
             Box::pin(self.mirror.run(&replica, &term)),
             Box::pin(statuses.run(&replica.feed, term.number)),
             Box::pin(audit.run(&replica.freshness, &replica.feed, term.number)),
             Box::pin(reaper.run()),
+            Box::pin(usage.run()),
             Box::pin(certificates::keep_counting(db)),
             Box::pin(sealing::keep_sealing(db)),
+            Box::pin(suspensions::keep_marking(db, watches, &term)),
             Box::pin(tenancy::keep_reviewing(db, watches, &term)),
         ])
         .await;

@@ -18,7 +18,7 @@ use crate::{
     store::{
         View,
         drift::{self, Expected},
-        status::{Circumstances, Status, status, status_when_open},
+        status::{Circumstances, Phase, Status, status, status_when_open},
     },
 };
 
@@ -180,7 +180,9 @@ fn judge_status(
     view: &View,
 ) -> (Status, Option<Duration>) {
     let Some(expected) = expected.filter(|expected| expected.open) else {
-        return (status(view, record.release.is_some()), None);
+        let seen = status(view, record.release.is_some());
+        let is_suspended = record.is_suspended && seen.status == Phase::Closed;
+        return (if is_suspended { Status { status: Phase::Suspended, ..seen } } else { seen }, None);
     };
     let previous = record.status.unwrap_or_default();
     let age = Duration::try_from_secs_f64(record.status_seconds).unwrap_or_default();
@@ -213,6 +215,7 @@ mod tests {
             namespace: None,
             stamp: Some(stamp.into()),
             open: true,
+            is_suspended: false,
             release: Some("1".into()),
             candidate: None,
             writes: Some(Vec::new()),

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
@@ -19,6 +20,7 @@ use crate::{
     },
     net::backoff::Backoff,
     store::watch::{Follower, Watches},
+    usage::Meter,
 };
 
 pub struct Feed {
@@ -26,6 +28,7 @@ pub struct Feed {
     pub shared_kinds: Vec<Kind>,
     /// Services whose status or drift may have changed.
     pub statuses: Lanes<String>,
+    pub meter: Meter,
     /// The pool seals its secrets, so the database must not get one by way of a container.
     pub hides_last_words: bool,
 }
@@ -50,15 +53,18 @@ fn name(object: &Value) -> Name {
 impl Follower for Feed {
     fn listing(&self, api: &ApiType) {
         self.cache.begin_listing(&api.kind);
+        self.meter.listing(api);
     }
 
     fn listed(&self, api: &ApiType) {
         self.cache.end_listing(&api.kind, Unknown::default());
+        self.meter.listed(api);
         self.statuses.mark(ALL_SERVICES.into(), Action::Update);
     }
 
     fn applied(&self, api: &ApiType, object: &Value) {
         self.touched(object);
+        self.meter.applied(api, object, Timestamp::now());
         if !self.cache.follows(&api.kind) {
             return;
         }
@@ -79,6 +85,7 @@ impl Follower for Feed {
 
     fn deleted(&self, api: &ApiType, object: &Value) {
         self.touched(object);
+        self.meter.deleted(api, object, Timestamp::now());
         self.cache.remove(&api.kind, &name(object));
     }
 

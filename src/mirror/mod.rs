@@ -73,6 +73,7 @@ impl Mirror {
             cache,
             shared_kinds: kinds::shared(&self.further_kinds).collect(),
             statuses: Lanes::new(1),
+            meter: Default::default(),
             hides_last_words: self.db.keys().storage() != keyring::Storage::Plain,
         });
         Replica { feed, freshness: Freshness::default(), postgres_lanes, storage_lanes }

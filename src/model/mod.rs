@@ -43,6 +43,7 @@ pub mod siblings;
 pub mod single_writer;
 pub mod span;
 pub mod stuck;
+pub mod suspension;
 pub mod task;
 pub mod tenancy;
 pub mod text;

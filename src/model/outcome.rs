@@ -83,6 +83,7 @@ pub enum Code {
     WrongTenant,
     ServiceNotFound,
     TenantNotFound,
+    TenantSuspended,
     AppNotFound,
     CertificateNotFound,
     ReleaseNotFound,

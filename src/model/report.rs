@@ -424,6 +424,17 @@ pub struct TenantSummary {
     pub max_tasks: Option<i32>,
 }
 
+/// A row of `towline.usage()`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Usage {
+    pub tenant_id: String,
+    pub service_id: String,
+    pub pod_seconds: f64,
+    pub cpu_seconds: f64,
+    pub memory_gib_seconds: f64,
+    pub storage_gib_seconds: f64,
+}
+
 /// A part of a list.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Page<T> {

@@ -27,5 +27,25 @@ fn with_unit(text: &str) -> Option<Duration> {
 pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
     let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();
     let ago = || Timestamp::now().checked_sub(duration(text).ok()?).ok();
-    text.parse().ok().or_else(in_utc).or_else(ago).ok_or("write an age such as 30m or 2d, a date, or an RFC 3339 time")
+    // PostgreSQL has no year 0, and nothing was recorded before 1970.
+    let moment = text.parse().ok().or_else(in_utc).or_else(ago).map(|it: Timestamp| it.max(Timestamp::UNIX_EPOCH));
+    moment.ok_or("write an age such as 30m or 2d, a date, or an RFC 3339 time")
+}
+
+/// The same for the end of a period, where a date stands for the end of its day.
+pub fn end(text: &str) -> Result<Timestamp, &'static str> {
+    let moment = moment(text)?;
+    let is_a_date = jiff::civil::Date::strptime("%F", text).is_ok();
+    Ok(if is_a_date { moment.checked_add(Duration::from_secs(86400)).unwrap_or(Timestamp::MAX) } else { moment })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_period_ends_after_its_last_day_and_at_its_last_time() {
+        assert_eq!(end("2026-12-30"), moment("2026-12-31T00:00:00Z"));
+        assert_eq!(end("2026-12-30 00:00"), moment("2026-12-30"));
+    }
 }

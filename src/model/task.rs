@@ -57,6 +57,14 @@ pub enum Task {
     Promote(Target),
     /// Takes the canary out of traffic, and removes it.
     Abort(Abort),
+    /// Ends all of a tenant's pods, runs and schedules, and keeps its data and domains.
+    SuspendTenant(TenantTarget),
+    /// Opens what was open and has not been stopped since, as it was released.
+    ResumeTenant(TenantTarget),
+    /// A member of `suspend_tenant`. It does nothing unless the tenant is suspended.
+    Suspend(Target),
+    /// A member of `resume_tenant`.
+    Resume(Target),
     /// Cancels another task, without waiting in line.
     Cancel(Cancel),
 }
@@ -266,12 +274,12 @@ impl TaskType {
     /// Whether its success makes up for any earlier failure of its service.
     pub fn mends_failures(self) -> bool {
         use TaskType::*;
-        matches!(self, Start | Restart | RollingUpgrade | ApplyEnv | Rollback | Promote | Stop | ServiceGc)
+        matches!(self, Start | Restart | RollingUpgrade | ApplyEnv | Rollback | Promote | Stop | ServiceGc | Resume)
     }
 
     pub fn precedence(self) -> Option<Precedence> {
         match self {
-            Self::Stop | Self::DeleteTenant => Some(Precedence::Always),
+            Self::Stop | Self::Suspend | Self::DeleteTenant => Some(Precedence::Always),
             Self::ServiceGc => Some(Precedence::IfUnused),
             Self::Rollback | Self::Abort => Some(Precedence::IfValid),
             Self::RollingUpgrade => Some(Precedence::IfDifferent),
@@ -294,6 +302,9 @@ impl TaskType {
             | Self::Canary
             | Self::Promote
             | Self::Cancel
+            | Self::SuspendTenant
+            | Self::ResumeTenant
+            | Self::Resume
             | Self::Converge => None,
         }
     }
@@ -344,6 +355,10 @@ impl Task {
             TaskType::Canary => Self::Canary(typed(body)?),
             TaskType::Promote => Self::Promote(typed(body)?),
             TaskType::Abort => Self::Abort(typed(body)?),
+            TaskType::SuspendTenant => Self::SuspendTenant(typed(body)?),
+            TaskType::ResumeTenant => Self::ResumeTenant(typed(body)?),
+            TaskType::Suspend => Self::Suspend(typed(body)?),
+            TaskType::Resume => Self::Resume(typed(body)?),
             TaskType::Cancel => Self::Cancel(typed(body)?),
         };
         if let Self::Run(run) = &task {
@@ -432,6 +447,21 @@ impl Task {
         }
     }
 
+    /// Whether all that it is for is to make pods. Others may come to make some too.
+    pub fn is_for_pods(&self) -> bool {
+        use TaskType::*;
+        matches!(self.kind(), Start | Restart | RollingUpgrade | Canary | Run | Resume)
+    }
+
+    /// Whether its tenant is suspended from this task on, if the task says so.
+    pub fn sets_suspension(&self) -> Option<bool> {
+        match self {
+            Self::SuspendTenant(_) => Some(true),
+            Self::ResumeTenant(_) => Some(false),
+            _ => None,
+        }
+    }
+
     /// The `if_version` of a task that takes all of its service's definition.
     pub fn required_version(&self) -> Option<&str> {
         match self {
@@ -451,6 +481,8 @@ impl Task {
             | Self::Refreshhpa(body)
             | Self::ServiceGc(body)
             | Self::Converge(body)
+            | Self::Suspend(body)
+            | Self::Resume(body)
             | Self::Promote(body) => (Some(&body.service_id), body.tenant_id.as_ref()),
             Self::HorizontalScaling(body) => (Some(&body.service_id), body.tenant_id.as_ref()),
             Self::VerticalScaling(body) => (Some(&body.service_id), body.tenant_id.as_ref()),
@@ -466,7 +498,10 @@ impl Task {
             }
             Self::Cancel(body) => (None, body.tenant_id.as_ref()),
             Self::ApplyRegistryAuthSecret(body) => (None, Some(&body.tenant_id)),
-            Self::DeleteTenant(body) | Self::ApplyTenant(body) => (None, Some(&body.tenant_id)),
+            Self::DeleteTenant(body)
+            | Self::ApplyTenant(body)
+            | Self::SuspendTenant(body)
+            | Self::ResumeTenant(body) => (None, Some(&body.tenant_id)),
         }
     }
 

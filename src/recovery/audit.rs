@@ -135,16 +135,24 @@ impl Audit<'_> {
         }
         let orphans = self.db.record_orphans(term).await?;
         if is_restored {
-            let pool = &self.watches.pool;
-            for (tenant, namespace) in self.watches.cluster.pull_secrets(pool, &render::pull_secret_name(pool)).await? {
-                self.db.keep_pull_secret(&tenant, &namespace).await?;
-            }
+            self.keep_what_tenants_have().await?;
         }
         self.db.finish_comparison(term).await?;
         if is_restored {
             tracing::info!("the database has been compared with the cluster, and tasks go on");
         }
         Ok(orphans)
+    }
+
+    async fn keep_what_tenants_have(&self) -> anyhow::Result<()> {
+        let Watches { cluster, pool, .. } = self.watches;
+        for secret in cluster.tenants_objects(pool, Kind::Secret, &render::pull_secret_name(pool)).await? {
+            self.db.keep_pull_secret(&secret.tenant, &secret.namespace).await?;
+        }
+        for mark in cluster.tenants_objects(pool, Kind::ConfigMap, &render::suspension::name(pool)).await? {
+            self.db.keep_suspension(&mark.tenant, &mark.namespace, &mark.task.unwrap_or_default()).await?;
+        }
+        Ok(())
     }
 
     /// Whether any service was seen as released.

@@ -24,6 +24,7 @@ mod routes;
 mod rules;
 mod security;
 mod services;
+pub mod suspension;
 pub mod template;
 #[cfg(test)]
 mod tests;

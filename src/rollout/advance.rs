@@ -165,6 +165,7 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
         (Step::Admit(also), None, goal) => write(plan::admission(goal, also, seen.owner)),
 
         (Step::AwaitRecords, None, _) => job::await_records(run, seen),
+        (Step::AwaitRunsEnded, None, _) => job::await_runs_ended(run, seen),
         (
             Step::AwaitEarlierJobs
             | Step::CreateJob { .. }
@@ -178,9 +179,11 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
         ) => StepResult::Do(Effect::End(Outcome::failed(Code::Internal, "a step lacks its Job"))),
 
         // Removal.
-        (Step::SelectUnwanted, None, goal) => {
+        (Step::SelectUnwanted | Step::SelectAllThatRuns, None, goal) => {
             let deadline = goal.map_or(Selection::DEFAULT_DEADLINE, |goal| goal.release.removal_deadline());
-            run.removal = Removal::new(Selection::unwanted(seen.owner, goal), deadline, view);
+            let unwanted = Selection::unwanted(seen.owner, goal);
+            let selection = if *step == Step::SelectAllThatRuns { unwanted.with_jobs() } else { unwanted };
+            run.removal = Removal::new(selection, deadline, view);
             StepResult::Next
         }
         (Step::Survey(clean_up), None, _) => StepResult::Do(Effect::Read(Read::Survey(clean_up.clone()))),

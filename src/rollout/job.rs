@@ -90,7 +90,9 @@ fn own_job<'a>(plan: &JobPlan, run: &Run, view: &'a View) -> Option<(&'a Arc<Obj
 
 fn await_job(plan: &JobPlan, run: &mut Run, seen: &Seen) -> StepResult {
     let Some((object, job)) = own_job(plan, run, seen.view) else { return StepResult::Next };
-    let interruption = seen.interruption.filter(|reason| reason.state == State::Cancelled || plan.cause.yields());
+    // Only a suspension supersedes a `run`.
+    let is_heeded = |reason: &&Outcome| reason.state == State::Cancelled || plan.cause != Cause::ReleaseCommand;
+    let interruption = seen.interruption.filter(is_heeded);
     let interruption = interruption.map(|reason| job_ending::interrupted(plan.cause, reason));
     run.job.cut = loss(plan, object, job, seen.view).or(interruption);
     if seen.view.end_of_job(object).is_some() || run.job.cut.is_some() {
@@ -183,6 +185,15 @@ pub(super) fn await_records(run: &Run, seen: &Seen) -> StepResult {
     }
     let pending = Pending::new(Code::NotReady, "waiting for its last runs to be recorded");
     StepResult::Idle { pending, until }
+}
+
+pub(super) fn await_runs_ended(run: &Run, seen: &Seen) -> StepResult {
+    let until = run.waiting.began() + RECORD_PATIENCE;
+    let has_run = seen.view.jobs().any(|(object, job)| job.cause == Cause::Run && !object.terminating);
+    if seen.waited >= until || !has_run {
+        return StepResult::Next;
+    }
+    StepResult::Idle { pending: Pending::new(Code::StillTerminating, "ending its runs"), until }
 }
 
 /// The leader deletes a scheduled Job once it has recorded it.

@@ -280,6 +280,8 @@ pub enum Step {
     AwaitJobGone,
     /// Gives the leader time to record the scheduled runs that have ended, before they can be removed.
     AwaitRecords,
+    /// Gives the runs that a suspension has interrupted time to record their end, before their Jobs are removed.
+    AwaitRunsEnded,
 
     /// Writes the tenant's policy, as SQL has it at that moment.
     ApplyPolicy,
@@ -290,6 +292,8 @@ pub enum Step {
 
     /// Begins a removal of all but what a closed service keeps.
     SelectUnwanted,
+    /// The same, with the Jobs of tasks.
+    SelectAllThatRuns,
     /// Begins a removal of everything, in the namespaces that turn out to be the tenant's.
     Survey(CleanUp),
     Remove(Tier),
@@ -479,7 +483,7 @@ impl Step {
             Self::Scale { .. } | Self::Shrink { .. } => part == Part::Workload,
             Self::Bridge(_) | Self::Shift { .. } | Self::DeleteCanaryService => part == Part::Network,
             // A closed service keeps its claims, and none is made for it.
-            Self::SelectUnwanted => part != Part::Volume,
+            Self::SelectUnwanted | Self::SelectAllThatRuns => part != Part::Volume,
             _ => false,
         }
     }
@@ -511,7 +515,7 @@ mod tests {
     use super::*;
 
     /// Programs as released versions stored them. These files never change.
-    const GOLDEN: [&str; 8] = [
+    const GOLDEN: [&str; 9] = [
         include_str!("golden/format-2.json"),
         include_str!("golden/format-2-canaries.json"),
         include_str!("golden/format-2-jobs.json"),
@@ -520,6 +524,7 @@ mod tests {
         include_str!("golden/checks.json"),
         include_str!("golden/schema-55-room.json"),
         include_str!("golden/schema-55-routes.json"),
+        include_str!("golden/schema-57.json"),
     ];
 
     #[test]

@@ -55,6 +55,10 @@ impl Selection {
         }
     }
 
+    pub fn with_jobs(self) -> Self {
+        Self { spares_jobs: false, ..self }
+    }
+
     pub fn includes(&self, object: &Object) -> bool {
         let is_spared = (self.spares_claims && object.key.kind == Kind::PersistentVolumeClaim)
             || (self.spares_jobs && object.part == Some(Part::Job))

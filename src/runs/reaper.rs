@@ -133,8 +133,7 @@ impl Reaper<'_> {
             return Ok(());
         }
         let service = object.service.as_deref().unwrap_or_default();
-        let placements = self.db.placements(&[service]).await?;
-        if placements.get(service) == Some(&object.key.namespace) {
+        if self.db.placement(service).await?.as_ref() == Some(&object.key.namespace) {
             self.conclude(object, job, job_ending::interrupted(job.cause, &Outcome::cancelled(""))).await?;
         }
         Ok(())

@@ -13,6 +13,7 @@ pub enum Phase {
     #[default]
     Undeploy,
     Closed,
+    Suspended,
     Starting,
     Running,
     Upgrade,
@@ -77,7 +78,7 @@ pub fn status_when_open(view: &View, circumstances: &Circumstances) -> Status {
         let status = match previous.status {
             _ if is_idle || previous.status.is_troubled() => trouble,
             // A start makes the workload last.
-            Phase::Undeploy | Phase::Closed if is_missing => return previous,
+            Phase::Undeploy | Phase::Closed | Phase::Suspended if is_missing => return previous,
             _ => Phase::Starting,
         };
         return Status { status, replicas: least as usize, ..seen };

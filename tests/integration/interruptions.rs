@@ -144,6 +144,8 @@ async fn tasks_without_pods() {
         Case::new("apply_plugin_config", NEW_PLUGIN_CONFIG),
         Case::new("apply_registry_auth_secret", "").closed(),
         Case::new("apply_tenant", NEW_POLICY),
+        Case::new("suspend_tenant", ""),
+        Case::new("resume_tenant", r#"select towline.enqueue('suspend_tenant', '{"tenant_id": "ID"}')"#),
         Case::new("service_gc", ""),
         Case::new("delete_tenant", ""),
     ])

@@ -1,9 +1,17 @@
 //! The doctor's checks for a cluster that was replaced, and a database that was restored.
 
+use std::collections::BTreeSet;
+
 use anyhow::{anyhow, ensure};
 
 use super::{Checks, unless_warned};
-use crate::{cluster::Cluster, db::Db, health::Requirement, model::text, render};
+use crate::{
+    cluster::Cluster,
+    db::Db,
+    health::Requirement,
+    model::{kind::Kind, text},
+    render,
+};
 
 pub(super) async fn check(db: &Db, cluster: Option<&Cluster>, pool: &str, checks: &mut Checks) {
     let recovery = match db.recovery().await {
@@ -58,7 +66,8 @@ async fn credentials(db: &Db, cluster: &Cluster, pool: &str) -> anyhow::Result<(
     if recorded.is_empty() {
         return Ok(());
     }
-    let live = cluster.pull_secrets(pool, &render::pull_secret_name(pool)).await?;
+    let live = cluster.tenants_objects(pool, Kind::Secret, &render::pull_secret_name(pool)).await?;
+    let live = BTreeSet::from_iter(live.into_iter().map(|secret| (secret.tenant, secret.namespace)));
     let lost = Vec::from_iter(recorded.iter().filter(|secret| !live.contains(secret)).map(|(tenant, _)| tenant));
     ensure!(lost.is_empty(), "the registry credentials of these tenants are gone for good: {}", text::list(lost));
     Ok(())

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::migration::Migration;
 pub use self::settings::WorkerSettings;
-use super::{settings::Settings, usage::Usage};
+use super::{misuse::Misuse, settings::Settings};
 use crate::{
     cluster::Monitor,
     consumer::{self, Limits},
@@ -46,7 +46,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     // The heartbeat tells the keys when they are in force, so all parts must have the same ones.
     let render_settings = RenderSettings { keys: db.keys().clone(), ..settings.render_settings()? };
     if !render_settings.keys.opens_its_own() {
-        return Err(Usage("TOWLINE_SECRET_KEY_FILE: a worker's first key must be a private one".into()).into());
+        return Err(Misuse("TOWLINE_SECRET_KEY_FILE: a worker's first key must be a private one".into()).into());
     }
     let (id, pool) = (worker_id(), settings.pool.to_string());
     let (health, store, outbox) = (Arc::<Health>::default(), Arc::<Store>::default(), Arc::<Notify>::default());
@@ -77,6 +77,9 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     tracing::info!(worker = id, pool, address = %listener.local_addr()?, "starting");
     let site = Site {
         db: db.for_reports(2),
+        cluster: cluster.clone(),
+        store: store.clone(),
+        logs: Default::default(),
         health: health.clone(),
         pool: pool.clone(),
         access,

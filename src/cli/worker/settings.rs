@@ -8,9 +8,9 @@ use tokio::sync::Notify;
 
 use crate::{
     cli::{
+        misuse::Misuse,
         settings::{read_password, read_secret},
         urls::url,
-        usage::Usage,
     },
     db::Db,
     http::Access,
@@ -70,6 +70,9 @@ pub(super) struct MirrorSettings {
     /// What to do about a service that differs from its release: off, report or repair
     #[arg(long, env = "TOWLINE_DRIFT", default_value = "report", value_parser = drift_policy, value_name = "POLICY")]
     drift: DriftPolicy,
+    /// How long the record of what services have used is kept
+    #[arg(long, env = "TOWLINE_USAGE_RETENTION", default_value = "400d", value_parser = positive, value_name = "SPAN")]
+    usage_retention: Duration,
     /// Further kinds to mirror, such as Node,apps/v1/DaemonSet
     #[arg(long, env = "TOWLINE_MIRROR_KINDS", value_delimiter = ',', value_name = "KINDS")]
     mirror_kinds: Vec<KindName>,
@@ -118,12 +121,12 @@ impl WorkerSettings {
         whole.or(base.map(|base| format!("{}/v1/traces", base.trim_end_matches('/'))))
     }
 
-    pub(super) fn access(&self) -> Result<Access, Usage> {
+    pub(super) fn access(&self) -> Result<Access, Misuse> {
         let file = self.http_token_file.clone();
         let given = self.http_token.clone().filter(|token| !token.is_empty()).map(Secret::from);
         let token = Renewable::new(move || match read_password("TOWLINE_HTTP_TOKEN_FILE", file.as_deref())? {
             Some(token) if token.expose().trim().is_empty() => {
-                Err(Usage("TOWLINE_HTTP_TOKEN_FILE: the file holds no token".into()))
+                Err(Misuse("TOWLINE_HTTP_TOKEN_FILE: the file holds no token".into()))
             }
             from_file => Ok(from_file.or(given.clone())),
         })?;
@@ -140,7 +143,7 @@ impl MirrorSettings {
         outbox: Arc<Notify>,
         pinning: Pinning,
     ) -> anyhow::Result<Leader> {
-        KindName::check(&self.mirror_kinds).map_err(Usage)?;
+        KindName::check(&self.mirror_kinds).map_err(Misuse)?;
         let cluster_id = self.cluster_id.as_ref().unwrap_or(pool).to_string();
         let timing = Timing {
             heartbeat: self.mirror_heartbeat,
@@ -149,7 +152,13 @@ impl MirrorSettings {
         let (storage, zookeeper) = (self.storage(&cluster_id)?, self.tree()?);
         let mirror =
             Mirror { db, watches, cluster_id, timing, further_kinds: self.mirror_kinds.clone(), storage, zookeeper };
-        Ok(Leader { mirror, outbox, drift: self.drift, learns_builds: pinning != Pinning::Off })
+        Ok(Leader {
+            mirror,
+            outbox,
+            drift: self.drift,
+            usage_retention: self.usage_retention,
+            learns_builds: pinning != Pinning::Off,
+        })
     }
 
     fn storage(&self, cluster_id: &str) -> anyhow::Result<Option<Storage>> {
@@ -165,23 +174,23 @@ impl MirrorSettings {
             let certificate = read_secret("TOWLINE_STORAGE_CERT_FILE", certificate_file.as_deref())?;
             let key = read_secret("TOWLINE_STORAGE_KEY_FILE", key_file.as_deref())?;
             let identity = certificate.zip(key).map(|(certificate, key)| format!("{certificate}\n{key}\n").into());
-            Ok::<_, Usage>(Certificates { ca, identity })
+            Ok::<_, Misuse>(Certificates { ca, identity })
         })?;
         Storage::new(servers, cluster_id, certificates)
             .map(Some)
             .context("can't use the TOWLINE_STORAGE_* certificates")
     }
 
-    fn tree(&self) -> Result<Option<Tree>, Usage> {
+    fn tree(&self) -> Result<Option<Tree>, Misuse> {
         let Some(text) = self.zookeeper.as_deref().filter(|text| !text.is_empty()) else { return Ok(None) };
         let (servers, root) = text
             .split_once('/')
             .filter(|(servers, _)| !servers.is_empty())
-            .ok_or(Usage("write TOWLINE_ZOOKEEPER as host:port[,host:port]/root".into()))?;
+            .ok_or(Misuse("write TOWLINE_ZOOKEEPER as host:port[,host:port]/root".into()))?;
         let file = self.zookeeper_auth_file.clone();
         let digest = Renewable::new(move || match read_password("TOWLINE_ZOOKEEPER_AUTH_FILE", file.as_deref())? {
             Some(digest) if !digest.expose().contains(':') => {
-                Err(Usage("TOWLINE_ZOOKEEPER_AUTH_FILE must hold user:password".into()))
+                Err(Misuse("TOWLINE_ZOOKEEPER_AUTH_FILE must hold user:password".into()))
             }
             digest => Ok(digest),
         })?;

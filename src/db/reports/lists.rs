@@ -7,13 +7,14 @@ use crate::{
     db::{Db, Result},
     model::{
         outcome::StateFilter,
-        report::{DeadLetter, Page, ServiceSummary, TaskSummary, TenantSummary},
+        report::{DeadLetter, Page, RunSummary, ServiceSummary, TaskSummary, TenantSummary},
+        run::Cause,
         task::TaskType,
     },
 };
 
 /// The ledger can have millions of tasks, and a page that is open is read again every other second.
-const TASKS_COUNTED: i64 = 10_000;
+const COUNTED: i64 = 10_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct TaskFilter {
@@ -53,11 +54,59 @@ pub struct TenantFilter {
     pub limit: u32,
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct RunFilter {
+    pub service: String,
+    pub state: Option<StateFilter>,
+    pub cause: Option<Cause>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub offset: u32,
+    pub limit: u32,
+}
+
+fn names(wanted: Option<StateFilter>) -> Option<Vec<String>> {
+    wanted.map(|wanted| wanted.states().iter().map(ToString::to_string).collect())
+}
+
 impl Db {
+    /// Newest first. They leave out those of another tenant that once had the service's id.
+    pub async fn runs(&self, filter: &RunFilter) -> Result<Page<RunSummary>> {
+        let [since, until] = [filter.since, filter.until].map(|time| time.map(|time| time.to_string()));
+        let (states, offset) = (names(filter.state), i64::from(filter.offset));
+        report!(
+            self,
+            "with found as materialized (
+                 select id, started_at from towline.runs
+                 where service_id = $1 and tenant_id = (select towline.tenant_of($1))
+                   and ($2::text[] is null or state = any($2)) and ($3::text is null or cause = $3)
+                   and started_at >= coalesce($4::text::timestamptz, '-infinity')
+                   and started_at < coalesce($5::text::timestamptz, 'infinity')
+                 order by started_at desc, id limit $8::bigint + 1)
+             select jsonb_build_object('total', least(count(*), $8), 'is_longer', count(*) > $8, 'items', array(
+                 select (select towline.describe_run(r) from towline.runs r where r.id = page.id)
+                 from (select * from found order by started_at desc, id offset $6 limit $7) page
+                 order by started_at desc, id))
+             from found",
+            filter.service,
+            states.as_deref(),
+            filter.cause.map(|cause| cause.to_string()),
+            since,
+            until,
+            offset,
+            i64::from(filter.limit),
+            offset + COUNTED
+        )
+    }
+
+    pub async fn latest_runs(&self, service: &str) -> Result<Vec<RunSummary>> {
+        Ok(self.runs(&RunFilter { service: service.into(), limit: 10, ..RunFilter::default() }).await?.items)
+    }
+
     /// Newest first.
     pub async fn tasks(&self, filter: &TaskFilter) -> Result<Page<TaskSummary>> {
         let [since, until] = [filter.since, filter.until].map(|time| time.map(|time| time.to_string()));
-        let states = filter.state.map(|wanted| Vec::from_iter(wanted.states().iter().map(ToString::to_string)));
+        let states = names(filter.state);
         let offset = i64::from(filter.offset);
         report!(
             self,
@@ -77,7 +126,7 @@ impl Db {
             filter.after,
             offset,
             i64::from(filter.limit),
-            offset + TASKS_COUNTED.max(filter.limit.into())
+            offset + COUNTED.max(filter.limit.into())
         )
     }
 

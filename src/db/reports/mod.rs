@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1 as core;
 
 pub use self::{
     apps::AppState,
-    lists::{ServiceFilter, TaskFilter, TenantFilter},
+    lists::{RunFilter, ServiceFilter, TaskFilter, TenantFilter},
 };
 use super::{Db, Result};
 use crate::model::{report::*, run::OUTPUT_FOLLOWS};
@@ -61,6 +61,7 @@ impl Db {
     pub async fn service(&self, id: &str) -> Result<Option<ServiceDetail>> {
         let filter = ServiceFilter { id: Some(id.to_owned()), limit: 1, ..ServiceFilter::default() };
         let Some(service) = self.services(&filter).await?.items.pop() else { return Ok(None) };
+        let runs = self.latest_runs(id).await?;
         report!(
             self,
             r#"select $2::jsonb || jsonb_build_object(
@@ -96,10 +97,7 @@ impl Db {
                    'releases', array(
                        select to_jsonb(r) || jsonb_build_object('created_at', towline.rfc3339(created_at))
                        from towline.release_history r where service_id = $1 order by number desc),
-                   'runs', array(
-                       select towline.describe_run(r) from towline.runs r
-                       where service_id = $1 and tenant_id = $2::jsonb ->> 'tenant_id'
-                       order by started_at desc limit 10),
+                   'runs', $3::jsonb,
                    'dependencies', array(
                        select jsonb_build_object('service_id', depends_on, 'status', coalesce(status, 'undeploy'))
                        from towline.dependencies d left join towline.observed_status o on o.service_id = depends_on
@@ -109,7 +107,8 @@ impl Db {
                        from towline.dependencies d left join towline.observed_status o on o.service_id = d.service_id
                        where depends_on = $1 order by d.service_id))"#,
             id,
-            super::json(&service)
+            super::json(&service),
+            super::json(&runs)
         )
     }
 
@@ -142,6 +141,18 @@ impl Db {
             self,
             "select towline.describe_run(r) from towline.runs r
              where id = $1 or task_id = $1 order by started_at desc limit 1",
+            id
+        )
+    }
+
+    /// The same, if it is of that service. A service's id may have been another tenant's.
+    pub async fn run_of(&self, service: &str, id: &str) -> Result<Option<RunSummary>> {
+        report!(
+            self,
+            "select towline.describe_run(r) from towline.runs r
+             where (id = $2 or task_id = $2) and service_id = $1 and tenant_id = towline.tenant_of($1)
+             order by started_at desc limit 1",
+            service,
             id
         )
     }

@@ -104,19 +104,8 @@ pub fn release(input: &Input, body: &Lifecycle, pods: Pods, how: &str, note: Opt
         return Err(Outcome::failed(Code::ReleaseNotFound, message).into());
     };
     let mut notes = Vec::from_iter(note.into_iter().chain(ignored_configs(body)));
-    let mut release = stable.clone();
-    let definition = input.definition().ok();
-    if !input.service.state().open {
-        release.canary = None;
-        // The rules of a closed service were not fitted to the cluster as they were recorded.
-        if let Some(definition) = &definition {
-            let mut draft = Draft::new(definition, Some(&release), input.settings, &input.service.salt);
-            input.take_entrance(&mut draft)?;
-            notes.extend(draft.notes);
-            release = draft.release;
-        }
-    }
-    input.bring_up_to_date(&mut release)?;
+    let (mut release, more_notes) = refit(input, stable)?;
+    notes.extend(more_notes);
     let (reach, done) = if pods == Pods::Replace {
         input.settings.restart(&mut release, input.task_id, &input.service.salt).map_err(Outcome::from)?;
         (if release.is_third_party() { Reach::Everything } else { Reach::Pods }, "restarted")
@@ -125,6 +114,23 @@ pub fn release(input: &Input, body: &Lifecycle, pods: Pods, how: &str, note: Opt
         (Reach::Everything, "started")
     };
     let proposal = Proposal::new(release, reach, format!("{done} {how}"), notes);
+    let definition = input.definition().ok();
     let service = definition.as_ref().map(|definition| &definition.service);
     shipping::ship(input, Shipment { proposal, release_command: None, service, pods })
+}
+
+/// A release as it has to be for today's cluster and settings, with the notes on that.
+pub fn refit(input: &Input, stable: &Release) -> Result<(Release, Vec<String>)> {
+    let (mut release, mut notes) = (stable.clone(), Vec::new());
+    if !input.service.state().open {
+        release.canary = None;
+        // The rules of a closed service were not fitted to the cluster as they were recorded.
+        if let Ok(definition) = input.definition() {
+            let mut draft = Draft::new(&definition, Some(&release), input.settings, &input.service.salt);
+            input.take_entrance(&mut draft)?;
+            (release, notes) = (draft.release, draft.notes);
+        }
+    }
+    input.bring_up_to_date(&mut release)?;
+    Ok((release, notes))
 }

@@ -46,16 +46,14 @@ impl Input<'_> {
         }
     }
 
-    /// Closes the service, unless it is closed and a live list shows nothing left.
+    /// Removes what a closed service has and shouldn't, unless a live list shows nothing.
     pub(in crate::handlers) fn close(&self, success: Outcome, facts: Vec<String>) -> Result {
         let state = self.service.state();
         let closed = state.current.clone().map(|latest| Goal::recorded(latest, false, self.settings));
-        if !state.open {
-            let owner = self.service.namespace.as_ref().map(|namespace| Owner::new(namespace, &self.service.id));
-            let unwanted = Selection::unwanted(owner.as_ref(), closed.as_ref());
-            if !*Need::Leftovers(unwanted).met_by(&self.facts.has_leftovers)? {
-                return Ok(Decision::from(Outcome::skipped("the service is already closed").and(facts)));
-            }
+        let owner = self.service.namespace.as_ref().map(|namespace| Owner::new(namespace, &self.service.id));
+        let unwanted = Selection::unwanted(owner.as_ref(), closed.as_ref());
+        if !state.open && !*Need::Leftovers(unwanted).met_by(&self.facts.has_leftovers)? {
+            return Ok(Decision::from(Outcome::skipped("the service is already closed").and(facts)));
         }
         Ok(stop::decide(closed, success.and(facts)))
     }

@@ -11,6 +11,8 @@ use crate::{
         name::Id,
         outcome::{Code, Outcome},
         release::Release,
+        suspension,
+        task::Task,
         text,
     },
 };
@@ -31,7 +33,28 @@ impl<'a> Input<'a> {
             return Ok(());
         }
         self.require_service()?;
+        // The service will come back without this change, which a `skipped` would hide.
+        if self.service.state().awaits_resumption() {
+            return Err(suspension::refusal().into());
+        }
         Err(Outcome::skipped("the service is closed").into())
+    }
+
+    /// The guard of every task. It spares those that are sure to be refused any other work.
+    pub(in crate::handlers) fn require_no_suspension(&self, task: &Task) -> Result<()> {
+        if self.is_barred_from_pods(task) && task.is_for_pods() {
+            return Err(suspension::refusal().into());
+        }
+        // Once a run has left its line, no later task would end it.
+        if self.suspension.is_some() && matches!(task, Task::Run(_)) {
+            return Err(suspension::end_of_run().into());
+        }
+        Ok(())
+    }
+
+    pub(in crate::handlers) fn is_barred_from_pods(&self, task: &Task) -> bool {
+        // A dry run of the group has not ended the suspension.
+        self.is_suspended() && !(self.is_dry_run && self.is_member && matches!(task, Task::Resume(_)))
     }
 
     /// The guard of tasks that act only on running pods. Returns the release to build on.

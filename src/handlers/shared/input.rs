@@ -19,6 +19,7 @@ use crate::{
         mark::Mark,
         outcome::Outcome,
         release::Release,
+        suspension::Suspension,
         text,
     },
     render::RenderSettings,
@@ -36,6 +37,7 @@ pub struct Input<'a> {
     pub is_dry_run: bool,
     /// The definition's mark when the task was queued. An earlier version recorded none.
     pub queued_for: Option<&'a Mark>,
+    pub suspension: Option<Suspension>,
     /// What the task's program before has left for it to do.
     pub carryover: Option<&'a Carryover>,
     /// Empty for a task that has no service.
@@ -50,6 +52,10 @@ pub struct Input<'a> {
 impl<'a> Input<'a> {
     pub fn situation(&self) -> Situation<'a> {
         Situation { state: self.service.state(), view: self.view, settings: self.settings, now: self.now }
+    }
+
+    pub(in crate::handlers) fn is_suspended(&self) -> bool {
+        self.suspension == Some(Suspension::InForce)
     }
 
     /// Whether it is a member of a cohort that has yet to reach this. What it decides until then is only looked at.

@@ -22,6 +22,9 @@ use crate::{
 impl<'a> Input<'a> {
     /// Takes nothing from the definition, which may hold changes that wait for an upgrade.
     pub(in crate::handlers) fn follow_siblings(&self) -> Result {
+        if self.service.state().awaits_resumption() {
+            return Err(Outcome::skipped("its routes are fitted when it is resumed").into());
+        }
         self.require_open()?;
         let mut release = self.base().ok_or_else(|| self.service.not_found())?.clone();
         let siblings = self.siblings(&release)?;

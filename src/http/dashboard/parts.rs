@@ -23,7 +23,7 @@ pub fn tone(word: &str) -> &'static str {
         "starting" | "upgrade" | "stopping" | "canary" => "busy",
         "Pending" | "ContainerCreating" | "PodInitializing" | "Terminating" => "busy",
         "some_abnormal" | "drift" | "superseded" | "cancelled" | "NotReady" => "warn",
-        "queued" | "skipped" | "closed" | "undeploy" | "Completed" => "idle",
+        "queued" | "skipped" | "closed" | "suspended" | "undeploy" | "Completed" => "idle",
         _ => "bad",
     }
 }

@@ -49,6 +49,8 @@ pub struct ServiceState {
     pub open: bool,
     /// A `service_gc` or `delete_tenant` has begun to remove it, and it was not started since.
     pub collected: bool,
+    /// A suspension has closed it, and no task has stopped it since. It may have been opened again.
+    pub resumes: bool,
     pub tenant_id: Option<Id>,
     /// `None` before its first release, and once a clean-up task has removed all of its objects.
     pub namespace: Option<String>,
@@ -65,6 +67,11 @@ pub struct ServiceState {
 impl ServiceState {
     pub fn release(&self) -> Option<&Release> {
         self.current.as_ref().map(|current| &current.release)
+    }
+
+    /// Whether only a suspension keeps it closed.
+    pub fn awaits_resumption(&self) -> bool {
+        self.resumes && !self.open
     }
 
     /// Whether that release's image and version were rolled back.

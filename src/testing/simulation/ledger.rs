@@ -59,6 +59,7 @@ impl Ledger {
                     self.mark_good(self.releases.len() as i32);
                 }
                 self.candidate = record.candidate;
+                self.state.resumes = record.resumes.unwrap_or(self.state.resumes);
                 self.state.sound_paths = record.sound_paths;
                 if let Some(withdrawn) = record.withdrawn {
                     self.state.withdrawn = withdrawn;
@@ -115,7 +116,7 @@ impl Ledger {
         if let Some(withdrawn) = findings.withdrawn {
             self.state.withdrawn = withdrawn;
         }
-        if let Some(served) = findings.domains {
+        if let Some(served) = findings.domains.filter(|_| !self.state.awaits_resumption()) {
             self.freed_domains.extend(self.domains.extract_if(.., |domain| !served.contains(domain)));
         }
         if findings.names_are_free {

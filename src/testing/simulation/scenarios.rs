@@ -158,6 +158,8 @@ pub const SCENARIOS: &[Scenario] = &[
     on_closed("schedule", SCHEDULED, "start", Succeeded),
     on_open("end of a schedule", [SCHEDULED, SCHEDULED], "stop", Succeeded),
     on_open("stop", [STATEFUL, ""], "stop", Succeeded),
+    on_open("suspension", ["", ""], "suspend", Succeeded).on_gateway().beside_canary(50),
+    on_open("resumption", ["release_command: [a]", "image: b, release_command: [a]"], "resume", Succeeded),
     on_open("gc", ["volumes: [{name: v, path: /v}]", ""], "service_gc", Succeeded),
     on_open("delete tenant", ["", ""], "delete_tenant", Succeeded),
 ];
@@ -191,13 +193,16 @@ impl Scenario {
                 }
                 assert_eq!(sim.run("converge", &[]).state, Succeeded);
             }
-            let removes = matches!(self.task, "stop" | "service_gc" | "delete_tenant");
+            let removes = matches!(self.task, "stop" | "suspend" | "resume" | "service_gc" | "delete_tenant");
             sim.cluster.checks_traffic = !removes && ![RECREATED, SINGLE].contains(&fields);
         }
         if let Some(weight) = self.canary {
             sim.weight = weight;
             sim.define("image: b");
             assert_eq!(sim.run("canary", &[]).state, Succeeded);
+        }
+        if self.task == "resume" {
+            assert_eq!(sim.run("suspend", &[]).state, Succeeded);
         }
         match self.room {
             Room::Plenty => {}

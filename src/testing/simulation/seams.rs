@@ -179,6 +179,7 @@ fn a_handler_composes_its_release_once_however_many_facts_it_asks_for() {
             seat: None,
             is_dry_run: false,
             queued_for: None,
+            suspension: None,
             carryover: None,
             service: &service,
             view,

@@ -3,7 +3,7 @@ use crate::support::*;
 const SECRET: &str = "hunter2";
 
 /// A role of the world's name, with that access by the example's grants.
-async fn grant(world: &World, access: &str) {
+pub(super) async fn grant(world: &World, access: &str) {
     _ = world.try_sql("create role NAME").await;
     let grants = repository_file("examples/publishers/grants.sql").display().to_string();
     let settings = [format!("-vrole={}", world.name), format!("-vaccess={access}")];

@@ -47,6 +47,13 @@ pub struct Printed {
     pub stderr: String,
 }
 
+impl From<std::process::Output> for Printed {
+    fn from(output: std::process::Output) -> Self {
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { code: output.status.code().unwrap(), stdout, stderr }
+    }
+}
+
 impl Printed {
     #[track_caller]
     pub fn ok(self) -> String {
@@ -220,9 +227,7 @@ impl World {
             .spawn()
             .unwrap();
         _ = child.stdin.take().unwrap().write_all(input).await;
-        let output = tokio::time::timeout(PATIENCE, child.wait_with_output()).await.expect(args).unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Printed { code: output.status.code().unwrap(), stdout, stderr }
+        tokio::time::timeout(PATIENCE, child.wait_with_output()).await.expect(args).unwrap().into()
     }
 
     pub async fn cli_json(&self, args: &str) -> Value {

@@ -1,0 +1,93 @@
+-- A suspension holds for a stretch of the order of tasks. So each task is judged by its own place in line, however long
+-- it has waited, and no line waits for another.
+
+create function towline.is_suspended(tenant text) returns boolean language plpgsql stable as $$
+begin
+    return exists (select from towline.suspensions where tenant_id = tenant and ended_at is null);
+end $$;
+
+-- `in_force` for a task that came during a suspension, `coming` for one that came before one, and otherwise null.
+create function towline.suspension_of(task towline.tasks) returns text language plpgsql stable as $$
+begin
+    -- Its service was not defined when it came, so no member of a suspension need stand behind it.
+    if task.tenant_id is null then
+        return case when towline.is_suspended(towline.tenant_of(task.service_id)) then 'in_force' end;
+    end if;
+    return (select case when first_seq <= task.seq then 'in_force' else 'coming' end from towline.suspensions
+            where tenant_id = task.tenant_id and (end_seq is null or end_seq > task.seq) order by first_seq limit 1);
+end $$;
+
+-- Begins or ends a suspension at the place of a group that intake has just added.
+create function towline.set_suspension(group_task text, is_wanted boolean) returns void language plpgsql as $$
+declare
+    tenant constant text := (select tenant_id from towline.tasks where id = group_task);
+    place constant bigint := least((select seq from towline.tasks where id = group_task),
+                                   (select min(seq + 0) from towline.tasks where group_id = group_task));
+begin
+    if not is_wanted then
+        update towline.suspensions set ended_at = now(), end_seq = place where tenant_id = tenant and ended_at is null;
+    elsif not towline.is_forgotten(tenant) then
+        insert into towline.suspensions (tenant_id, task_id, first_seq) values (tenant, group_task, place)
+        on conflict do nothing;
+        -- No member stands behind a task that has left its line, or tells one that yields to none.
+        insert into towline.wake_ups select worker_id, id from towline.tasks
+        where tenant_id = tenant and finished_at is null and (state = 'running' and parked_at_ms is not null) is true;
+    end if;
+end $$;
+
+-- Whether a tenant has no row, and nothing left on the cluster.
+create function towline.is_forgotten(tenant text) returns boolean language plpgsql stable as $$
+begin
+    return not exists (select from towline.tenants where id = tenant)
+       and not exists (select from towline.service_states where tenant_id = tenant and namespace is not null);
+end $$;
+
+-- Whoever gets the id of a deleted tenant must not get its suspension.
+create function towline.forget_suspension(tenant text) returns void language plpgsql as $$
+begin
+    update towline.suspensions set ended_at = now(), end_seq = first_seq
+    where tenant_id = tenant and ended_at is null and towline.is_forgotten(tenant);
+end $$;
+
+-- It runs with its owner's rights, because a platform's role can delete a tenant.
+create function towline.forget_suspension_of_row() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform towline.forget_suspension(old.id);
+    return null;
+end $$;
+
+-- It is deferred, so that an open transaction holds no lock that intake may need.
+create constraint trigger forget_suspension after delete on towline.tenants deferrable initially deferred
+    for each row execute function towline.forget_suspension_of_row();
+
+-- The marks that the cluster has and shouldn't, and then those that it lacks.
+create function towline.due_suspension_marks()
+returns table (id bigint, tenant_id text, task_id text, namespace text, is_wanted boolean)
+language plpgsql as $$
+begin
+    return query
+    select s.id, s.tenant_id collate "default", s.task_id, place.name, s.ended_at is null
+    from towline.suspensions s,
+         lateral (select coalesce(s.marked_namespace, (
+             select u.namespace from towline.used_namespaces u
+             where u.tenant_id = s.tenant_id and u.cleared_at is null order by 1 limit 1))) place (name)
+    where case when s.ended_at is null then s.marked_in is distinct from (select cluster_epoch from towline.continuity)
+               else s.marked_namespace is not null end
+      and place.name is not null and not towline.awaits_comparison()
+    order by s.ended_at is null, s.id limit 100;
+end $$;
+
+-- Brings back a suspension that a restore has lost, and queues a task of the type `closer` for its services.
+create function towline.keep_suspension(tenant text, place text, begun_by text, closer text) returns void
+language plpgsql as $$
+begin
+    -- The mark of one that has ended goes a moment later.
+    if exists (select from towline.suspensions where tenant_id = tenant and (ended_at is null or task_id = begun_by))
+        or not towline.keep_namespace(tenant, place)
+    then
+        return;
+    end if;
+    insert into towline.suspensions (tenant_id, task_id, first_seq, marked_namespace) values (tenant, begun_by, 0, place);
+    perform towline.enqueue(closer, jsonb_build_object('tenant_id', tenant));
+end $$;
