@@ -436,6 +436,8 @@ CREATE TABLE towline.applied_policies (
     cluster_epoch bigint,
     isolation text,
     is_default boolean DEFAULT false NOT NULL,
+    policy jsonb,
+    pod_security text,
     CONSTRAINT applied_policies_isolation_check CHECK ((isolation = ANY (ARRAY['from_tenants'::text, 'strict'::text])))
 );
 
@@ -446,6 +448,10 @@ COMMENT ON COLUMN towline.applied_policies.cluster_epoch IS 'Of the cluster in w
 COMMENT ON COLUMN towline.applied_policies.isolation IS 'Null while the namespace has no NetworkPolicy of the pool''s.';
 
 COMMENT ON COLUMN towline.applied_policies.is_default IS 'Neither the tenant nor the pool had set anything.';
+
+COMMENT ON COLUMN towline.applied_policies.policy IS 'As the tenant''s row had it. Null if 0.2.0 has applied it.';
+
+COMMENT ON COLUMN towline.applied_policies.pod_security IS 'The level in force, which may be the pool''s.';
 
 CREATE TABLE towline.apps (
     tenant_id towline.id NOT NULL,
@@ -1307,7 +1313,8 @@ CREATE TABLE towline.workers (
     stalls text[] DEFAULT '{}'::text[] NOT NULL,
     clock_ms bigint DEFAULT 0 NOT NULL,
     build text,
-    public_key text
+    public_key text,
+    stalled_tasks jsonb DEFAULT '{}'::jsonb NOT NULL
 );
 
 COMMENT ON TABLE towline.workers IS 'Workers that were seen lately, and what each lacks to be ready.';
@@ -1317,6 +1324,8 @@ COMMENT ON COLUMN towline.workers.stalls IS 'What the worker has found to be stu
 COMMENT ON COLUMN towline.workers.clock_ms IS 'For how long it has seen the cluster. Deadlines are measured by this clock.';
 
 COMMENT ON COLUMN towline.workers.public_key IS 'The public half of its first key.';
+
+COMMENT ON COLUMN towline.workers.stalled_tasks IS 'By cause, the ids of the tasks that it has found to be stuck.';
 
 ALTER TABLE ONLY towline.app_env
     ADD CONSTRAINT app_env_pkey PRIMARY KEY (tenant_id, app, name);
@@ -1618,6 +1627,8 @@ CREATE INDEX tasks_by_age ON towline.tasks USING btree (created_at);
 CREATE INDEX tasks_by_service ON towline.tasks USING btree (service_id, created_at);
 
 CREATE INDEX tasks_finished ON towline.tasks USING btree (finished_at) WHERE (finished_at IS NOT NULL);
+
+CREATE INDEX tasks_for_trouble ON towline.tasks USING btree (created_at) WHERE (username = 'towline (watching a canary)'::text);
 
 CREATE INDEX tasks_gone_wrong ON towline.tasks USING btree (created_at) WHERE (state <> ALL (ARRAY['queued'::text, 'running'::text, 'succeeded'::text, 'skipped'::text]));
 

@@ -4,12 +4,12 @@ create function towline.announce_all(tasks towline.tasks[], beginning boolean) r
 language plpgsql set plan_cache_mode = force_generic_plan as $$
 begin
     with announced as materialized (
-             select task.id, task.type, task.service_id, task.state, task.lease, task.worker_id, task.message,
+             select task.id, task.type, task.service_id, shown.state, task.lease, task.worker_id, task.message,
                     task.correlation_id, task.traceparent, case when has_ended then task.reply_to end as reply_to,
                     jsonb_build_object(
                         'id', task.id, 'type', task.type, 'service_id', task.service_id, 'tenant_id', task.tenant_id,
                         'group_id', task.group_id, 'event_id', task.event_id, 'user', task.username,
-                        'state', task.state, 'code', task.code, 'message', task.message, 'release', task.release,
+                        'state', shown.state, 'code', task.code, 'message', task.message, 'release', task.release,
                         'rolled_back_to', task.rolled_back_to, 'notes', task.notes,
                         'step', case when not has_ended then 'appruntime' when is_bad then 'callback' else 'last' end,
                         'status', case when beginning then 'starting' when not has_ended then 'running'
@@ -18,6 +18,7 @@ begin
                         'level', case when is_bad then 'error' else 'info' end,
                         'time', towline.rfc3339(moment)) as event
              from unnest(tasks) task, clock_timestamp() moment,
+                  towline.shown_state(task.state, task.started_at) shown (state),
                   lateral (select task.finished_at is not null) ending (has_ended),
                   lateral (select has_ended and task.state not in ('succeeded', 'skipped')) verdict (is_bad)
              -- A group began with its first member, and not when a worker takes it up to sum them up.
@@ -40,11 +41,11 @@ begin
     perform towline.announce_all(array[task], beginning);
 end $$;
 
--- A group's own row stays queued until it sums its members up, because only a task that a worker holds is running
--- there.
-create or replace function towline.shown_state(scope text, state text, started_at timestamptz) returns text
+-- A row is running only while a worker holds it. So a group's stays queued until it sums its members up, and any task's
+-- goes back to that between two attempts. To everyone else a task that has begun runs until it ends.
+create or replace function towline.shown_state(state text, started_at timestamptz) returns text
 language sql immutable
-return case when scope = 'group' and state = 'queued' and started_at is not null then 'running' else state end;
+return case when state = 'queued' and started_at is not null then 'running' else state end;
 
 create or replace function towline.progress_of(group_task text) returns text
 language plpgsql stable set enable_seqscan = off set jit = off as $$
@@ -84,7 +85,6 @@ begin
     update towline.tasks set
         message = towline.progress_of(id), started_at = coalesce(started_at, new.started_at, clock_timestamp())
     where id = new.group_id returning * into group_task;
-    group_task.state := 'running';
     perform towline.announce(group_task, beginning => announced_at is null);
     return null;
 end $$;

@@ -3,9 +3,9 @@
 -- Every task, also one that is still in the inbox. A group is running while its members are.
 create or replace view towline.task_status as
 select id, type, service_id, tenant_id, group_id, retry_of, event_id, username,
-       towline.shown_state(scope, state, started_at) as state, code,
-       case when towline.shown_state(scope, state, started_at) = state then message
-           else towline.progress_of(id) end as message,
+       towline.shown_state(state, started_at) as state, code,
+       case when scope = 'group' and state = 'queued' and started_at is not null then towline.progress_of(id)
+           else message end as message,
        release, rolled_back_to, created_at, started_at, finished_at, notes,
        case when finished_at is not null then 'ended' when started_at is null then 'queued'
             when scope = 'group' then 'running' when state = 'queued' then 'waiting'
@@ -20,6 +20,9 @@ select id collate "C", type, body ->> 'service_id' collate "C",
 from towline.inbox i
 where not exists (select from towline.tasks t where t.id = i.id)
   and not exists (select from towline.inbox earlier where earlier.id collate "C" = i.id and earlier.seq < i.seq);
+
+-- No migration can drop this, because the view rests on it until here.
+drop function if exists towline.shown_state(text, text, timestamptz);
 
 -- The releases that are kept, without their secrets. The row of one that has a canary is about the canary.
 create or replace view towline.release_history as
@@ -38,12 +41,23 @@ create function towline.describe(task towline.tasks) returns jsonb language sql 
 return jsonb_build_object(
     'id', task.id, 'type', task.type, 'service_id', task.service_id, 'tenant_id', task.tenant_id,
     'group_id', task.group_id, 'retry_of', task.retry_of, 'event_id', task.event_id, 'user', task.username,
-    'state', towline.shown_state(task.scope, task.state, task.started_at), 'code', task.code,
-    'message', case when towline.shown_state(task.scope, task.state, task.started_at) = task.state then task.message
-                    else towline.progress_of(task.id) end,
+    'state', towline.shown_state(task.state, task.started_at), 'code', task.code,
+    'message', case when task.scope = 'group' and task.state = 'queued' and task.started_at is not null
+                    then towline.progress_of(task.id) else task.message end,
+    'is_in_line', task.state = 'queued' and (task.scope <> 'group' or task.started_at is null),
     'release', task.release, 'rolled_back_to', task.rolled_back_to, 'created_at', towline.rfc3339(task.created_at),
     'started_at', towline.rfc3339(task.started_at), 'finished_at', towline.rfc3339(task.finished_at),
     'notes', task.notes, 'app', (select app from towline.cohorts where task.cohort_id is not null and id = task.cohort_id));
+
+-- The same by its id, and also for one that is still in the inbox.
+create function towline.describe_task(task_id text) returns jsonb language plpgsql stable as $$
+begin
+    return coalesce(
+        (select towline.describe(t) from towline.tasks t where id = task_id),
+        (select to_jsonb(s) || jsonb_build_object('user', username, 'created_at', towline.rfc3339(created_at),
+                                                  'is_in_line', true)
+         from towline.task_status s where id = task_id));
+end $$;
 
 create function towline.describe_run(run towline.runs) returns jsonb language sql stable
 return jsonb_build_object(
@@ -51,50 +65,104 @@ return jsonb_build_object(
     'state', run.state, 'exit_code', run.exit_code, 'message', run.message, 'output', run.output,
     'started_at', towline.rfc3339(run.started_at), 'finished_at', towline.rfc3339(run.finished_at));
 
--- The ids of the tasks that match, newest first. A null filter lets all through, and each call is planned for the
--- filters that it has.
-create function towline.find_tasks(service text, tenant text, states text[], since timestamptz, until timestamptz,
+-- The ids of the tasks that match, newest first, and so beginning with the inbox. A null filter lets all through, and
+-- each call is planned for the filters that it has.
+create function towline.find_tasks(services text[], tenants text[], states text[], since timestamptz, until timestamptz,
                                    after text, most bigint)
 returns setof text language plpgsql stable set plan_cache_mode = force_custom_plan as $$
 declare
     last towline.tasks;
+    found_in_inbox bigint := 0;
+    last_in_inbox constant bigint := (select min(seq) from towline.inbox where id collate "C" = after);
 begin
     select * into last from towline.tasks where id = after;
+    if after is not null and last.id is null and last_in_inbox is null then
+        return;
+    end if;
+    if last.id is null and (states is null or 'queued' = any(states)) then
+        return query
+        select i.id from towline.inbox i
+        where (services is null or body ->> 'service_id' = any(services))
+          and (tenants is null
+               or coalesce((select tenant_id from towline.services s where s.id = body ->> 'service_id'),
+                           body ->> 'tenant_id') = any(tenants))
+          and (since is null or created_at >= since) and (until is null or created_at < until)
+          and (after is null or seq < last_in_inbox)
+          and not exists (select from towline.tasks t where t.id = i.id)
+          and not exists (select from towline.inbox earlier where earlier.id collate "C" = i.id and earlier.seq < i.seq)
+        order by seq desc limit most;
+        get diagnostics found_in_inbox = row_count;
+    end if;
     return query
     select id collate "default" from towline.tasks
-    where (service is null or service_id = service) and (tenant is null or tenant_id = tenant)
+    where (services is null or case when cardinality(services) = 1 then service_id = services[1]
+                                    else service_id = any(services) end)
+      and (tenants is null or tenant_id = any(tenants))
       and (states is null or case when states <@ '{queued,running}'
-                                  then finished_at is null
-                                       and towline.shown_state(scope, state, started_at) = any(states)
+                                  then finished_at is null and towline.shown_state(state, started_at) = any(states)
                                   else state = any(states) end)
       and (since is null or created_at >= since) and (until is null or created_at < until)
-      and (after is null or created_at <= last.created_at and (created_at, seq) < (last.created_at, last.seq))
-    order by created_at desc, seq desc limit most;
+      and (last.id is null or created_at <= last.created_at and (created_at, seq) < (last.created_at, last.seq))
+    order by created_at desc, seq desc limit most - found_in_inbox;
 end $$;
 
--- Of the last thousand failures, the latest for each service or tenant that no later task has made good. A good end of
--- the same type does that, and so does the success of one of the `mending` types.
-create function towline.unmended_failures(mending text[]) returns setof towline.tasks language plpgsql stable as $$
+-- The failures that no later task has made good, and the ends of canaries that the leader has seen fail. Each service or
+-- tenant has its latest of the `mending` types, and its latest of each other type. A good end of the same type makes
+-- one good, and so does the success of a mending type, or a clean-up.
+--
+-- It looks at the last thousand, and apart from those at the last thousand whose code is among the `consequences`.
+create function towline.unmended_failures(mending text[], consequences text[]) returns setof towline.tasks
+language plpgsql stable as $$
 begin
     return query
-    with failures as materialized (
-        select id, seq, type, service_id, tenant_id, created_at from towline.tasks
-        where state in ('failed', 'timed_out') and (service_id is not null or scope = 'tenant') and not body ? 'dry_run'
-        order by created_at desc limit 1000)
+    with gone_wrong as not materialized (
+             select * from towline.tasks
+             where state in ('failed', 'timed_out') and (service_id is not null or scope = 'tenant')
+               and code <> 'tenant_suspended' and not body ? 'dry_run'),
+         latest as materialized (
+             select distinct on (service_id, tenant_id, type, is_consequence)
+                    id, seq, type, state, service_id, tenant_id, created_at, is_consequence
+             from ((select *, false as is_consequence from gone_wrong where code <> all(consequences) order by created_at desc limit 1000)
+                   union all
+                   (select *, true from gone_wrong where code = any(consequences) order by created_at desc limit 1000)
+                   union all
+                   (select *, false from towline.tasks
+                    where username = 'towline (watching a canary)' and state = 'succeeded'
+                    order by created_at desc limit 1000)) failures
+             order by service_id, tenant_id, type, is_consequence, seq desc),
+         own_tasks_done as materialized (
+             select tenant_id, type, max(seq) as seq from towline.tasks
+             where service_id is null and state in ('succeeded', 'skipped') and scope = 'tenant'
+               and created_at >= (select min(created_at) from latest where service_id is null) and not body ? 'dry_run'
+             group by 1, 2)
     select * from towline.tasks where id = any(array(
-        select distinct on (service_id, tenant_id) id
-        from (select distinct on (service_id, tenant_id, type) * from failures
-              order by service_id, tenant_id, type, seq desc) failure
-        where (created_at > now() - interval '1 day'
-               or exists (select from towline.services where id = failure.service_id))
+        select distinct on (service_id, tenant_id, is_consequence, case when type <> all(mending) then type end) id
+        from latest failure
+        where (created_at > now() - interval '1 day' or exists (select from towline.services where id = service_id))
+          and (tenant_id is null or not towline.is_forgotten(tenant_id))
+          and not exists (select from towline.service_states s
+                          where s.service_id = failure.service_id and collected and namespace is null
+                            and cleared_at > failure.created_at)
+          and not exists (select from own_tasks_done done
+                          where (done.tenant_id, done.type) = (failure.tenant_id, failure.type) and done.seq > failure.seq)
           and not exists (
               select from towline.tasks later
-              where (later.service_id = failure.service_id
-                     or failure.service_id is null and later.service_id is null and later.tenant_id = failure.tenant_id)
-                and later.created_at >= failure.created_at and later.seq > failure.seq and not later.body ? 'dry_run'
-                and (later.type = failure.type and later.state in ('succeeded', 'skipped')
-                     or later.type = any(mending) and later.state = 'succeeded'))
-        order by service_id, tenant_id, seq desc));
+              where later.service_id = failure.service_id and later.created_at >= failure.created_at
+                and later.seq > failure.seq and later.state in ('succeeded', 'skipped') and not later.body ? 'dry_run'
+                and (later.type = failure.type and failure.state <> 'succeeded'
+                     or later.state = 'succeeded'
+                        and (later.type = any(mending) or failure.state = 'succeeded' and later.queued_for is not null))
+              offset 0)
+        order by service_id, tenant_id, is_consequence, case when type <> all(mending) then type end, seq desc));
+end $$;
+
+-- The services whose pods, or whose canary's, are in trouble, and those that show drift.
+create function towline.unwell_services() returns setof text language plpgsql stable as $$
+begin
+    return query
+    select service_id collate "default" from towline.observed_status where status in ('abnormal', 'some_abnormal')
+    union select service_id collate "default" from towline.drifts where drift is not null and differences is not null
+    union select service_id collate "default" from towline.canaries where canary ->> 'status' = 'abnormal';
 end $$;
 
 -- A task that this one has to wait for, or null when its turn has come.

@@ -15,6 +15,7 @@ mod measure;
 mod peers;
 mod process;
 mod promises;
+mod reports;
 mod rollouts;
 mod scale;
 mod soak;
@@ -41,6 +42,7 @@ async fn main() {
             "growth" => growth::run().await,
             "jobs" => jobs::run().await,
             "apps" => apps::run().await,
+            "reports" => reports::run().await,
             "pool" => scale::workers().await,
             "promises" => promises::run().await,
             "scale" => scale::services().await,

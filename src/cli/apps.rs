@@ -1,7 +1,5 @@
 //! `towline status` and `towline history` for an app.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, ensure};
 use serde::Serialize;
 use serde_json::json;
@@ -15,11 +13,7 @@ use super::{
 use crate::{
     db::reports::{AppState, ServiceFilter},
     model::{
-        app::{
-            builds,
-            report::{AppRelease, MemberRelease},
-        },
-        mark,
+        app::{builds, report::AppRelease},
         report::ServiceSummary,
         text,
     },
@@ -43,7 +37,8 @@ impl Session {
     pub(super) async fn app_status(&self, id: &AppId) -> Verdict {
         let db = self.settings.checked_db().await?;
         let state = db.app_state(&id.tenant, &id.app).await?.with_context(|| unknown(id))?;
-        let filter = ServiceFilter { tenant: Some(id.tenant.to_string()), limit: u32::MAX, ..ServiceFilter::default() };
+        let (tenants, app) = (Some(vec![id.tenant.to_string()]), Some(id.app.to_string()));
+        let filter = ServiceFilter { tenants, app, limit: u32::MAX, ..ServiceFilter::default() };
         let services = db.services(&filter).await?.items;
         let stale = self.check_mirror(&db).await?;
 
@@ -96,15 +91,6 @@ fn member_table(members: &[Member]) -> String {
     table(["SERVICE", "STATUS", "READY", "RELEASE", "RUNS", "NOTE"], members.iter().map(row))
 }
 
-/// Of a release that isn't good, only what was tried.
-fn images(release: &AppRelease) -> String {
-    if !release.good {
-        return release.builds.join(" and ");
-    }
-    let image = |it: &MemberRelease| Some(mark::image_and_version(Some(it.image.as_ref()?), it.version.as_deref()));
-    Vec::from_iter(BTreeSet::from_iter(release.members.iter().filter_map(image))).join(" and ")
-}
-
 fn release_table(releases: &[AppRelease]) -> String {
     let row = |release: &AppRelease| {
         let members = release.members.iter().map(|member| format!("{} {}", member.service_id, member.release));
@@ -117,7 +103,7 @@ fn release_table(releases: &[AppRelease]) -> String {
             release.number.to_string(),
             release.created_at.to_string(),
             release.origin(),
-            images(release),
+            release.images(),
             text::list(members),
             good.into(),
             release.task_id.clone(),
@@ -128,10 +114,7 @@ fn release_table(releases: &[AppRelease]) -> String {
 
 fn change_table(releases: &[AppRelease]) -> String {
     let row = |release: &AppRelease| {
-        let changes =
-            release.members.iter().filter_map(|it| Some(format!("{}: {}", it.service_id, it.changes.as_ref()?)));
-        let changes = Some(Vec::from_iter(changes).join("; ")).filter(|changes| !changes.is_empty());
-        [release.number.to_string(), release.created_at.to_string(), release.origin(), or_dash(changes)]
+        [release.number.to_string(), release.created_at.to_string(), release.origin(), or_dash(release.changes())]
     };
     table(["RELEASE", "MADE", "BY", "CHANGES"], releases.iter().map(row))
 }

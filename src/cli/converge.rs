@@ -9,12 +9,12 @@ use super::{
     Session, Verdict,
     args::{Converge, Wait},
     output,
-    previews::{in_brief, in_full, mask_live_objects, shows_nothing},
+    previews::{in_brief, in_full, shows_nothing},
 };
 use crate::{
     cluster::Cluster,
     db::{Db, groups::MAX_MEMBERS, snapshot::Reading},
-    executor::preview::{Preview, preview_converge},
+    executor::preview::{Preview, mask_live_objects, preview_converge},
     model::{
         name::Id,
         order,

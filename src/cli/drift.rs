@@ -14,7 +14,12 @@ impl Session {
             anyhow::ensure!(db.has_namespace_on_record(tenant).await?, "no tenant has the id {tenant}");
         }
         let tenant = tenant.map(|id| id.to_string());
-        let filter = ServiceFilter { tenant, only_drifted: true, limit: u32::MAX, ..ServiceFilter::default() };
+        let filter = ServiceFilter {
+            tenants: tenant.map(|id| vec![id]),
+            only_drifted: true,
+            limit: u32::MAX,
+            ..ServiceFilter::default()
+        };
         let services = db.services(&filter).await?.items;
         let is_stale = self.check_mirror(&db).await?;
         self.out.show(&services, || {

@@ -20,7 +20,7 @@ impl Session {
     pub(super) async fn logs(&self, options: &Logs) -> Verdict {
         let db = self.settings.checked_db().await?;
         let Logs { target, follow, previous, plugin, since, tail } = options;
-        let wanted = Wanted { previous: *previous, plugin: plugin.clone(), since: *since, tail: *tail };
+        let wanted = Wanted { previous: *previous, plugin: plugin.clone(), pod: None, since: *since, tail: *tail };
         let source = match db.placement(target).await? {
             Some(namespace) => Source { service: target.clone(), namespace, run: None },
             None => {

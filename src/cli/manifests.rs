@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     Session, Verdict, output,
-    previews::{in_full, mask_live_objects, shows_nothing, yaml},
+    previews::{in_full, shows_nothing, yaml},
 };
 use crate::{
     cluster::Cluster,
@@ -18,7 +18,7 @@ use crate::{
     executor::{
         facts::{borrowed::Borrowed, budgets, endpoints::Resolved, entrance, tags},
         ownership::is_someone_elses,
-        preview::{preview, shown},
+        preview::{mask_live_objects, preview, shown},
     },
     handlers::Tags,
     model::{

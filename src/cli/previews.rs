@@ -2,39 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{
-    executor::preview::{Difference, Preview},
-    model::{masking, release::Release, secret::Secret},
-};
-
-/// The fields of an object that hold users' text, at any depth below them.
-const USERS_FIELDS: [&str; 5] = ["value", "args", "command", "data", "binaryData"];
-
-/// A value that is being made secret still stands in the live object as plain text.
-pub(super) fn mask_live_objects(preview: &mut Preview, release: &Release) {
-    let secrets = release.secrets();
-    for before in preview.changes.iter_mut().filter_map(|change| change.before.as_mut()) {
-        mask(before, &secrets, false);
-    }
-}
-
-/// Masks a release's secrets in the fields that hold users' text.
-fn mask(json: &mut Value, secrets: &[Secret], is_users_text: bool) {
-    match json {
-        Value::String(text) if is_users_text => *text = masking::mask(text, secrets),
-        Value::Array(items) => {
-            for item in items {
-                mask(item, secrets, is_users_text);
-            }
-        }
-        Value::Object(fields) => {
-            for (name, value) in fields {
-                mask(value, secrets, is_users_text || USERS_FIELDS.contains(&name.as_str()));
-            }
-        }
-        _ => {}
-    }
-}
+use crate::executor::preview::{Difference, Preview};
 
 pub(super) fn shows_nothing(preview: &Preview) -> bool {
     preview.changes.is_empty() && preview.refusals.is_empty()

@@ -20,7 +20,7 @@ use crate::{
         },
         run, text,
     },
-    reports::service::{pending, service_detail},
+    reports::service::{find_services, pending, service_detail},
 };
 
 /// How many services are compared with their definitions at a time.
@@ -41,7 +41,7 @@ impl Session {
 
     pub(super) async fn statuses(&self) -> Verdict {
         let db = self.settings.checked_db().await?;
-        let services = db.services(&ServiceFilter { limit: u32::MAX, ..ServiceFilter::default() }).await?.items;
+        let services = find_services(&db, &ServiceFilter { limit: u32::MAX, ..ServiceFilter::default() }).await?.items;
         let comparisons = futures::stream::iter(&services).map(async |service| {
             if service.open { pending(&db, &self.settings.pool, &service.service_id).await } else { Ok(Vec::new()) }
         });
@@ -66,8 +66,8 @@ impl Session {
         let db = self.settings.checked_db().await?;
         let detail = self.find_service(&db, id).await?;
         let stale = self.check_mirror(&db).await?;
-        let newest = TaskFilter { service: Some(id.into()), limit: 1, ..TaskFilter::default() };
-        let last = db.tasks(&newest).await?.items.pop().filter(|task| task.state.is_final());
+        let newest = TaskFilter { services: Some(vec![id.into()]), limit: 1, ..TaskFilter::default() };
+        let last = db.tasks(&newest).await?.pop().filter(|task| task.state.is_final());
         self.out.show(&merged(json!(detail), json!({"stale": stale})), || describe_service(&detail, last.as_ref()));
         Ok(true)
     }
@@ -100,7 +100,7 @@ pub(super) fn service_row(service: &ServiceSummary, pending: &[String]) -> [Stri
         format!("{}/{}", service.ready_replicas, service.replicas),
         or_dash(service.release),
         or_dash(service.image.as_ref()),
-        task.or(canary).or(drift).or(differs(pending)).unwrap_or_default(),
+        task.or(service.trouble.clone()).or(canary).or(drift).or(differs(pending)).unwrap_or_default(),
     ]
 }
 
@@ -143,6 +143,7 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
         ("tenant", service.tenant_id.clone()),
         ("app", service.app.clone()),
         ("status", Some(format!("{}, ready {}/{}", service.status, service.ready_replicas, service.replicas))),
+        ("trouble", service.trouble.clone()),
         ("drift", service.drift.clone()),
         ("release", service.release.map(|number| number.to_string())),
         ("image", service.image.clone()),

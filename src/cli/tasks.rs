@@ -44,10 +44,9 @@ async fn find_task_within(db: &Db, id: &str, patience: Duration) -> anyhow::Resu
 
 impl Session {
     pub(super) async fn tasks(&self, TaskQuery { service, tenant, state, since, until, limit }: TaskQuery) -> Verdict {
-        let service = service.map(|id| id.to_string());
-        let tenant = tenant.map(|id| id.to_string());
-        let filter = TaskFilter { service, tenant, state, since, until, limit, ..TaskFilter::default() };
-        let tasks = self.settings.checked_db().await?.tasks(&filter).await?.items;
+        let [services, tenants] = [service, tenant].map(|id| id.map(|id| vec![id.to_string()]));
+        let filter = TaskFilter { services, tenants, state, since, until, limit, ..TaskFilter::default() };
+        let tasks = self.settings.checked_db().await?.tasks(&filter).await?;
         self.out.show(&tasks, || task_table(&tasks));
         Ok(true)
     }

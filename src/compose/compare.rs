@@ -1,26 +1,40 @@
 //! Says in which parts a definition differs from a release.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{changes, draft::Draft};
 use crate::{
     model::{
         definition::Definition,
         keyring::Opener,
+        masking,
         outcome::Outcome,
-        release::{HouseRules, Release},
+        release::{EnvValue, HouseRules, Release},
+        report::ChangedValue,
+        secret::MASK,
+        setting::Setting,
+        text,
     },
     render::RenderSettings,
 };
 
-/// The parts in which a definition differs from a release, or why it can't be released. Of the
+#[derive(Debug, Default)]
+pub struct Differences {
+    /// As users know them.
+    pub parts: Vec<String>,
+    /// The same with what has changed in each.
+    pub changes: Vec<String>,
+    pub values: Vec<ChangedValue>,
+}
+
+/// How a definition differs from a release, or why it can't be released. Of the
 /// settings it needs only the pool, and without its keys it compares all but the secrets.
 pub fn differences(
     definition: &Definition,
     released: &Release,
     settings: &RenderSettings,
     salt: &str,
-) -> Result<Vec<String>, Outcome> {
+) -> Result<Differences, Outcome> {
     let next = |is_blind: bool| -> Result<Release, Outcome> {
         let mut draft = Draft::new(definition, Some(released), settings, salt);
         if is_blind {
@@ -44,8 +58,47 @@ pub fn differences(
     }
 }
 
-fn all_changes(old: &Release, new: &Release) -> Vec<String> {
-    changes::between(old, new).into_iter().map(|change| change.part.to_owned()).collect()
+fn all_changes(old: &Release, new: &Release) -> Differences {
+    let changes = changes::between(old, new);
+    if changes.is_empty() {
+        return Differences::default();
+    }
+    let secrets = [old.secrets(), new.secrets()].concat();
+    let shown = |value: Option<&String>| value.map(|value| text::clip(&masking::mask(value, &secrets), 200));
+    let [before, after] = [old, new].map(plain_values);
+    let mut values = Vec::new();
+    for field in BTreeSet::from_iter(before.keys().chain(after.keys())) {
+        let (mut released, mut other) = (shown(before.get(field)), shown(after.get(field)));
+        // A variable that becomes a secret may well keep its value.
+        if [&released, &other].iter().any(|value| value.as_deref() == Some(MASK)) {
+            for value in [&mut released, &mut other].into_iter().flatten() {
+                *value = MASK.into();
+            }
+        }
+        if released != other {
+            values.push(ChangedValue { field: field.clone(), released, other });
+        }
+    }
+    let parts = changes.iter().map(|change| change.part.to_owned()).collect();
+    Differences { parts, changes: changes.iter().map(ToString::to_string).collect(), values }
+}
+
+/// By field.
+fn plain_values(release: &Release) -> BTreeMap<String, String> {
+    let mut values = BTreeMap::from_iter(Setting::of_release(release).into_iter().map(|it| (it.name, it.value)));
+    values.retain(|field, _| field != "ports");
+    values.insert("replicas".into(), release.replicas.to_string());
+    values.extend(release.version.clone().map(|version| ("version".into(), version)));
+    values.extend(release.timetable().map(|timetable| ("schedule".into(), timetable.schedule.to_string())));
+    let Some(main) = release.pod_spec().map(|spec| &spec.main) else { return values };
+    values.insert("image".into(), main.image.to_string());
+    let words = [&main.command[..], &main.args].concat();
+    values.extend((!words.is_empty()).then(|| ("command".into(), words.join(" "))));
+    for (name, value) in &main.env {
+        let value = if let EnvValue::Plain(value) = value { value } else { MASK };
+        values.insert(format!("env {name}"), value.into());
+    }
+    values
 }
 
 /// Whatever is derived from a secret goes too, such as the digests in the template.
@@ -71,6 +124,18 @@ mod tests {
     };
 
     #[test]
+    fn values_are_shown_unless_either_side_is_a_secret() {
+        let service = |fields| definitions(&format!("services: [{{id: a, image: a, {fields}}}]")).remove(0);
+        let old =
+            service("memory: 32, env: [{name: A, value: one}, {name: B, value: hunter2}, {name: C, value: swordfish}]");
+        let new = service("memory: 64, env: [{name: A, value: two}, {name: B, value: hunter3, secret: true}]");
+        let found = differences(&new, &release(&old), &render_settings(), "salt").unwrap().values;
+        let words = |it: &ChangedValue| format!("{}: {:?} {:?}", it.field, it.released, it.other).replace("Some", "");
+        let expected = [r#"env A: ("one") ("two")"#, r#"env C: ("swordfish") None"#, r#"memory: ("32Mi") ("64Mi")"#];
+        assert_eq!(Vec::from_iter(found.iter().map(words)), expected);
+    }
+
+    #[test]
     fn without_the_key_all_but_the_secrets_are_compared() {
         let keys = Keyring::parse(&new_key()).unwrap();
         let file = |image| {
@@ -85,7 +150,7 @@ mod tests {
             let mut definition = definitions(&file(image)).remove(0);
             definition.service.env[0].value = sealing.seal("default", &"new".into()).unwrap().unwrap();
             definition.service.env[0].sealed = true;
-            differences(&definition, released, &RenderSettings { keys, ..render_settings() }, "salt").unwrap()
+            differences(&definition, released, &RenderSettings { keys, ..render_settings() }, "salt").unwrap().parts
         };
         assert_eq!(parts("a", &sealed, Keyring::default(), &keys), [""; 0]);
         assert_eq!(parts("b", &sealed, Keyring::default(), &keys), ["image"]);

@@ -91,6 +91,7 @@ impl Heartbeat<'_> {
                 clock: self.pulse.clock.now(),
                 missing,
                 stalls: self.stalls.lines(),
+                stalled_tasks: self.stalls.tasks(),
             })
             .await?;
         key_agreement::follow(pool_key, &self.db, self.health, self.allows_plain_secrets).await?;

@@ -15,7 +15,7 @@ use crate::model::{
 const VOID: &str = "it was queued before the database was restored, so it may have run since; \
                     queue it again if it is still wanted";
 
-/// Who queues a task, and why. Towline's own tasks have none of this.
+/// Who queues a task, and why. Most of Towline's own tasks have none of this.
 #[derive(Clone, Copy, Default)]
 pub struct Sender<'a> {
     pub user: Option<&'a str>,

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 use sqlx::PgConnection;
 
-use super::{Db, Error, Result, groups::Expansion, ledger::Ticket, parsed, schema};
+use super::{Db, Error, Result, groups::Expansion, ledger::Ticket, parsed, schema, suspensions::Suspensions};
 use crate::model::{
     body_keys,
     keyring::{self, Keyring, Storage},
@@ -294,7 +294,7 @@ async fn record(
     let mut additions = Additions::default();
     let mut refused = Vec::new();
     let mut cancels = Vec::new();
-    let mut suspensions = Vec::new();
+    let mut suspensions = Suspensions::read(db, expansions.iter().flatten()).await?;
     let mut has_outcomes = false;
 
     for (position, (arrival, expansion)) in arrivals.iter().zip(expansions).enumerate() {
@@ -309,7 +309,10 @@ async fn record(
             Some(_) => {}
             None => {
                 digests.insert(row.id.clone(), row.digest.clone());
-                if let Some(expansion) = expansion {
+                if let (Some(mut expansion), Ok(group)) = (expansion, task) {
+                    if !row.is_dry_run {
+                        suspensions.follow(&row.id, group, &mut expansion);
+                    }
                     let members = row.members(&expansion.members, arrival);
                     additions.add_members(&row, members, &expansion);
                     row.tenant_id = row.tenant_id.or(expansion.tenant);
@@ -317,19 +320,13 @@ async fn record(
                 if task.as_ref().is_ok_and(|task| task.kind() == TaskType::Cancel) {
                     cancels.push(row.id.clone());
                 }
-                if let Some(is_wanted) = task.as_ref().ok().and_then(Task::sets_suspension).filter(|_| !row.is_dry_run)
-                {
-                    suspensions.push((row.id.clone(), is_wanted));
-                }
                 has_outcomes |= row.state.is_final();
                 additions.rows.push(row);
             }
         }
     }
     let mut tickets = additions.insert(db).await?;
-    for (id, is_wanted) in suspensions {
-        sqlx::query!("select from towline.set_suspension($1, $2)", id, is_wanted).execute(&mut *db).await?;
-    }
+    suspensions.store(db).await?;
     tickets.extend(carry_out(db, &cancels).await?);
     has_outcomes |= !refused.is_empty() || !cancels.is_empty();
     Ok(Recorded { taken: arrivals.len(), tickets, refused, has_outcomes })

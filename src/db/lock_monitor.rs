@@ -12,25 +12,25 @@ use parking_lot::Mutex;
 
 use super::{Error, Result, deadlines::TASK_LOCK_PATIENCE, pool::Pool};
 
-/// Between looks at one statement.
-const INTERVAL: Duration = Duration::from_secs(1);
 /// After a statement has given up on a lock, the following ones are looked at often for this long.
 const ALERT_TIME: Duration = Duration::from_secs(30);
 
 pub struct LockMonitor {
-    pub pool: Pool,
+    pub pool: Arc<Pool>,
+    /// Between looks at one statement.
+    interval: Duration,
     last_locked: Mutex<Option<Instant>>,
 }
 
 impl LockMonitor {
-    pub fn new(pool: Pool) -> Self {
-        Self { pool, last_locked: Mutex::default() }
+    pub fn new(pool: Arc<Pool>, interval: Duration) -> Self {
+        Self { pool, interval, last_locked: Mutex::default() }
     }
 
     /// Runs the work of the session with that pid, and adds the holder to an [`Error::Locked`].
     pub async fn watch<T>(self: &Arc<Self>, pid: i32, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut work = std::pin::pin!(work);
-        let pause = if self.is_alert() { TASK_LOCK_PATIENCE / 3 } else { INTERVAL };
+        let pause = if self.is_alert() { TASK_LOCK_PATIENCE / 3 } else { self.interval };
         let mut looks = Vec::new();
         let result = loop {
             if let Ok(result) = tokio::time::timeout(pause, &mut work).await {

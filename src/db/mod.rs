@@ -60,6 +60,8 @@ const ORDINARY: Settings =
     Settings { statement: Duration::from_secs(30), lock: None, pause: Duration::from_secs(5), may_scan_tables: false };
 /// For commands and pages, which count and search whole tables.
 const FOR_REPORTS: Settings = Settings { may_scan_tables: true, ..ORDINARY };
+/// A page says who holds a lock long before its reader gives up.
+const FOR_PAGES: Settings = Settings { lock: Some(Duration::from_millis(400)), ..FOR_REPORTS };
 /// For statements that take milliseconds, so that a silent connection is soon given up.
 const QUICK: Settings = Settings { statement: Duration::from_secs(4), ..ORDINARY };
 const FOR_TASKS: Settings = Settings { lock: Some(TASK_LOCK_PATIENCE), ..ORDINARY };
@@ -95,21 +97,23 @@ impl Db {
         self.with_own_pool(connections, ORDINARY)
     }
 
-    /// Like [`Db::apart`], for statements that count and search whole tables.
-    pub fn for_reports(&self, connections: usize) -> Self {
-        self.with_own_pool(connections, FOR_REPORTS)
-    }
-
     /// Like [`Db::apart`], for statements that take milliseconds.
     pub fn quick(&self, connections: usize) -> Self {
         self.with_own_pool(connections, QUICK)
     }
 
-    /// Like [`Db::apart`], for statements that soon give up on a lock. One more connection finds
-    /// out who holds it.
-    pub fn for_tasks(&self, connections: usize) -> Self {
-        let lock_monitor = LockMonitor::new(self.new_pool(1, QUICK));
-        Self { lock_monitor: Some(Arc::new(lock_monitor)), ..self.with_own_pool(connections, FOR_TASKS) }
+    /// Like [`Db::apart`], for tasks and for pages. Their statements soon give up on a lock, and one more connection
+    /// finds out for both who holds it.
+    pub fn for_tasks_and_pages(&self, of_tasks: usize, of_pages: usize) -> (Self, Self) {
+        let looker = Arc::new(self.new_pool(1, QUICK));
+        let monitored = |connections, settings, interval| {
+            let lock_monitor = Some(Arc::new(LockMonitor::new(looker.clone(), interval)));
+            Self { lock_monitor, ..self.with_own_pool(connections, settings) }
+        };
+        (
+            monitored(of_tasks, FOR_TASKS, Duration::from_secs(1)),
+            monitored(of_pages, FOR_PAGES, Duration::from_millis(150)),
+        )
     }
 
     fn with_own_pool(&self, connections: usize, settings: Settings) -> Self {

@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Db, Result, parsed};
+use super::{Db, Result, json, parsed};
 use crate::model::{
-    definition::{Isolation, Mistake, Policy, from_stored},
+    definition::{Isolation, Mistake, PodSecurity, Policy, from_stored},
     name::Id,
     release::Network,
     task::TaskType,
@@ -41,6 +41,15 @@ pub struct OpenService {
     pub network: Network,
     pub has_pods: bool,
     pub is_restricted: bool,
+}
+
+/// What a namespace has been given.
+#[derive(Debug, Deserialize)]
+pub struct AppliedPolicy {
+    /// As the tenant's row had it. `None` if version 0.2.0 has applied it.
+    pub policy: Option<Policy>,
+    pub pod_security: Option<PodSecurity>,
+    pub isolation: Option<Isolation>,
 }
 
 pub struct DefaultIsolation {
@@ -106,18 +115,30 @@ impl Db {
         &self,
         namespace: &str,
         epoch: i64,
-        isolation: Option<Isolation>,
+        applied: &AppliedPolicy,
         is_default: bool,
     ) -> Result<()> {
         let finish = sqlx::query!(
-            "update towline.applied_policies set cluster_epoch = $2, isolation = $3, is_default = $4
-             where namespace = $1",
+            "update towline.applied_policies
+             set cluster_epoch = $2, isolation = $3, is_default = $4, policy = $5, pod_security = $6 where namespace = $1",
             namespace,
             epoch,
-            isolation.map(|isolation| isolation.to_string()),
-            is_default
+            applied.isolation.map(|isolation| isolation.to_string()),
+            is_default,
+            json(&applied.policy),
+            applied.pod_security.map(|level| level.to_string())
         );
         self.run(async |db| finish.execute(db).await).await.map(drop)
+    }
+
+    /// The last that was applied whole to the namespace that the tenant has now.
+    pub async fn applied_policy(&self, tenant: &str) -> Result<Option<AppliedPolicy>> {
+        let read = sqlx::query_scalar!(
+            "select to_jsonb(a) from towline.applied_policies a join towline.tenants t using (namespace)
+             where a.tenant_id = $1 and t.id = $1",
+            tenant
+        );
+        parsed(self.run(async |db| read.fetch_optional(db).await).await?.flatten())
     }
 
     /// The namespaces in which a policy of that tenant's may have objects.

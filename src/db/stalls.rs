@@ -26,7 +26,7 @@ impl Db {
     /// The sessions for whose locks statements of any of the pool's workers are waiting now.
     pub async fn lock_holders(&self) -> Result<Vec<String>> {
         let holders = sqlx::query_scalar!(r#"select towline.lock_holders() as "holders!""#);
-        let db = self.lock_monitor.as_ref().map_or(&*self.pool, |lock_monitor| &lock_monitor.pool);
+        let db = self.lock_monitor.as_ref().map_or(&*self.pool, |lock_monitor| &*lock_monitor.pool);
         db.run(async |db, _| Ok(holders.fetch_one(db).await?)).await
     }
 
@@ -55,6 +55,16 @@ impl Db {
             r#"select id as "id!", holder as "holder!" from towline.unclaimed(10) where holder is not null"#
         );
         self.run(async |db| unclaimed.fetch_all(db).await).await
+    }
+
+    /// Writes to a table that is then rolled back. A new one is sure to need room on the disk.
+    pub async fn try_a_write(&self) -> Result<()> {
+        let write = "create table towline.doctors_trial as select repeat('x', 1000) from generate_series(1, 200)";
+        self.transact("set local lock_timeout = '1s'", async |mut transaction| {
+            sqlx::raw_sql(write).execute(&mut *transaction).await?;
+            Ok(transaction.rollback().await?)
+        })
+        .await
     }
 
     /// The time since any worker recorded a batch from the task queue.

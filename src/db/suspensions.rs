@@ -1,7 +1,50 @@
-//! The marks of suspensions on the cluster, which outlast a restore of the database.
+//! Begins and ends suspensions at intake, and keeps their marks on the cluster, which outlast a restore.
 
-use super::{Db, Result};
-use crate::model::task::TaskType;
+use std::collections::HashSet;
+
+use sqlx::PgConnection;
+
+use super::{Db, Result, groups::Expansion};
+use crate::model::task::{Task, TaskType};
+
+/// The suspensions as one batch of intake changes them, task by task.
+pub(super) struct Suspensions {
+    /// Of the tenants whose apps the batch releases.
+    suspended: HashSet<String>,
+    /// The id of each group that begins or ends one, and which it does.
+    changes: Vec<(String, bool)>,
+}
+
+impl Suspensions {
+    pub async fn read(db: &mut PgConnection, groups: impl Iterator<Item = &Expansion>) -> Result<Self> {
+        let tenants = Vec::from_iter(groups.flat_map(|group| group.apps.keys()).map(|(tenant, _)| tenant.clone()));
+        let suspended = sqlx::query_scalar!(
+            "select tenant_id from towline.suspensions where tenant_id = any($1) and ended_at is null",
+            &tenants
+        );
+        let suspended = if tenants.is_empty() { Vec::new() } else { suspended.fetch_all(db).await? };
+        Ok(Self { suspended: suspended.into_iter().collect(), changes: Vec::new() })
+    }
+
+    pub fn follow(&mut self, id: &str, group: &Task, expansion: &mut Expansion) {
+        if let (Some(is_wanted), (_, Some(tenant))) = (group.sets_suspension(), group.ids()) {
+            self.changes.push((id.to_owned(), is_wanted));
+            _ = if is_wanted { self.suspended.insert(tenant.to_string()) } else { self.suspended.remove(&**tenant) };
+        }
+        // Each member will be refused. As a release of its app, that would count as a build that was rolled back.
+        if matches!(group, Task::GroupStart(_) | Task::GroupUpgrade(_)) {
+            expansion.apps.retain(|(tenant, _), _| !self.suspended.contains(tenant));
+        }
+    }
+
+    /// The groups must have their places in line by now.
+    pub async fn store(self, db: &mut PgConnection) -> Result<()> {
+        for (id, is_wanted) in self.changes {
+            sqlx::query!("select from towline.set_suspension($1, $2)", id, is_wanted).execute(&mut *db).await?;
+        }
+        Ok(())
+    }
+}
 
 pub struct DueMark {
     pub id: i64,

@@ -1,9 +1,9 @@
 //! Which workers are alive, and which of them lead.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Db, Result, parsed,
+    Db, Result, json, parsed,
     pool_key::PoolKey,
     schema::{self, Served},
 };
@@ -17,6 +17,7 @@ pub struct Presence<'a> {
     pub clock: Duration,
     pub missing: Vec<String>,
     pub stalls: Vec<String>,
+    pub stalled_tasks: BTreeMap<String, Vec<String>>,
 }
 
 impl Db {
@@ -24,9 +25,10 @@ impl Db {
     pub async fn announce_worker(&self, worker: &Presence<'_>) -> Result<PoolKey> {
         let upsert = sqlx::query_scalar!(
             r#"insert into towline.workers
-                   (id, version, capacity, running, missing, stalls, clock_ms, build, public_key)
-               select $1, $2, $3, $4, $5, $6, $7, $8, $9 from towline.skip_flush()
-               on conflict (id) do update set running = $4, missing = $5, stalls = $6, clock_ms = $7, seen_at = now()
+                   (id, version, capacity, running, missing, stalls, clock_ms, build, public_key, stalled_tasks)
+               select $1, $2, $3, $4, $5, $6, $7, $8, $9, $10 from towline.skip_flush()
+               on conflict (id) do update
+               set running = $4, missing = $5, stalls = $6, clock_ms = $7, stalled_tasks = $10, seen_at = now()
                returning (select to_jsonb(pool) from towline.pool)"#,
             worker.id,
             env!("CARGO_PKG_VERSION"),
@@ -36,7 +38,8 @@ impl Db {
             &worker.stalls,
             worker.clock.as_millis() as i64,
             schema::own_version(),
-            self.keys.public_key()
+            self.keys.public_key(),
+            json(&worker.stalled_tasks)
         );
         let pool = self.run(async |db| upsert.fetch_one(db).await).await?;
         parsed::<Served>(pool.clone())?.check_version()?;

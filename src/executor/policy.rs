@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{Attempt, Halt, Result, namespace, ownership, read};
 use crate::{
     cluster::Query,
-    db::policies::OpenService,
+    db::policies::{AppliedPolicy, OpenService},
     model::{
         definition::{Isolation, PodSecurity, Policy},
         json::merged,
@@ -91,7 +91,9 @@ pub async fn apply(attempt: &Attempt<'_>, occasion: Occasion) -> Result<Vec<Stri
     if is_empty {
         db.forget_policy(namespace).await?;
     } else {
-        db.finish_policy(namespace, epoch, plan.isolation, !has_rules && policy.isolated.is_none()).await?;
+        let pod_security = policy::pod_security(&policy, settings);
+        let applied = AppliedPolicy { policy: Some(policy.clone()), pod_security, isolation: plan.isolation };
+        db.finish_policy(namespace, epoch, &applied, !has_rules && policy.isolated.is_none()).await?;
     }
     remarks.extend(plan.remarks);
     Ok(remarks)

@@ -12,10 +12,13 @@ use crate::{
     controller::Situation,
     db::snapshot::Snapshot,
     model::{
+        fields,
         kind::{Key, Kind},
         labels::{self, Part},
+        masking,
         release::{Identity, Release, ServiceState},
-        secret::MASK,
+        report::ChangedValue,
+        secret::{MASK, Secret},
     },
     render::RenderSettings,
     rollout::{Action, Goal, plan, reclaim, volumes},
@@ -33,6 +36,14 @@ pub struct Difference {
 }
 
 impl Difference {
+    /// For one of a `converge`, whose `after` is what was released. A config's data is left out, as it may be long.
+    pub fn values(&self) -> Vec<ChangedValue> {
+        match self.after.as_ref().zip(self.before.as_ref()).filter(|_| !self.key.kind.api().holds_config()) {
+            Some((released, live)) => fields::differing(&self.key.to_string(), released, live),
+            None => Vec::new(),
+        }
+    }
+
     pub fn verb(&self) -> &'static str {
         match (&self.before, &self.after) {
             (None, Some(_)) => "create",
@@ -172,4 +183,33 @@ pub fn shown(mut object: Value, earlier: Option<&Value>) -> Value {
         }
     }
     object
+}
+
+/// The fields of an object that hold users' text, at any depth below them.
+const USERS_FIELDS: [&str; 5] = ["value", "args", "command", "data", "binaryData"];
+
+/// A value that is being made secret still stands in the live object as plain text.
+pub fn mask_live_objects(preview: &mut Preview, release: &Release) {
+    let secrets = release.secrets();
+    for before in preview.changes.iter_mut().filter_map(|change| change.before.as_mut()) {
+        mask(before, &secrets, false);
+    }
+}
+
+/// Masks a release's secrets in the fields that hold users' text.
+fn mask(json: &mut Value, secrets: &[Secret], is_users_text: bool) {
+    match json {
+        Value::String(text) if is_users_text => *text = masking::mask(text, secrets),
+        Value::Array(items) => {
+            for item in items {
+                mask(item, secrets, is_users_text);
+            }
+        }
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                mask(value, secrets, is_users_text || USERS_FIELDS.contains(&name.as_str()));
+            }
+        }
+        _ => {}
+    }
 }

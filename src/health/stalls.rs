@@ -11,10 +11,15 @@ use std::{
 
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::model::stuck::waits_for_lock_of;
+
 /// Longer than any of the loops that note a stall takes to come round again.
 const LIFE: Duration = Duration::from_secs(8);
 /// How many stalls of one kind a report names. One lock can hold up thousands of tasks.
 const MOST_REPORTED: usize = 5;
+/// How many tasks it lists beside that, by their ids alone.
+const MOST_TASKS: usize = 1000;
+const TASK: &str = "task ";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "snake_case")]
@@ -31,6 +36,14 @@ pub enum Stall {
 
 impl Stall {
     pub const ALL: &[Stall] = <Self as strum::VariantArray>::VARIANTS;
+
+    /// Whether a line of [`Stalls::lines`] only repeats, or counts, what [`Stalls::tasks`] has.
+    pub fn is_about_tasks(line: &str) -> bool {
+        [Self::Lock, Self::Turn]
+            .iter()
+            .filter_map(|kind| kind.cause_in(line))
+            .any(|it| it.starts_with(TASK) || it.ends_with(" more"))
+    }
 
     /// The cause in a line of [`Stalls::lines`], if it is of this kind.
     pub fn cause_in(self, line: &str) -> Option<&str> {
@@ -49,10 +62,10 @@ pub struct Stalls(Mutex<BTreeMap<(Stall, String), Noted>>);
 
 impl Stalls {
     pub fn note_locked_task(&self, task: &str, holder: Option<&str>) {
-        let subject = format!("task {task}");
+        let subject = format!("{TASK}{task}");
         match holder {
-            Some(holder) => self.note(Stall::Lock, subject, format_args!("waits for a lock that {holder} holds")),
-            None => self.note_vaguely(Stall::Lock, subject, "waits for a lock that another session holds"),
+            Some(holder) => self.note(Stall::Lock, subject, waits_for_lock_of(holder)),
+            None => self.note_vaguely(Stall::Lock, subject, waits_for_lock_of("another session")),
         }
     }
 
@@ -98,6 +111,19 @@ impl Stalls {
         lines
     }
 
+    /// By cause, the ids of the tasks that are stuck.
+    pub fn tasks(&self) -> BTreeMap<String, Vec<String>> {
+        let mut tasks = BTreeMap::<_, Vec<_>>::new();
+        let standing = self.standing();
+        let of_tasks = standing.iter().filter_map(|((_, subject), noted)| {
+            Some((subject.strip_prefix(TASK)?, noted.cause.strip_prefix(subject)?.trim_start()))
+        });
+        for (id, cause) in of_tasks.take(MOST_TASKS) {
+            tasks.entry(cause.to_owned()).or_default().push(id.to_owned());
+        }
+        tasks
+    }
+
     fn standing(&self) -> MutexGuard<'_, BTreeMap<(Stall, String), Noted>> {
         let mut noted = self.0.lock();
         noted.retain(|_, stall| stall.at.elapsed() < LIFE);
@@ -123,6 +149,7 @@ mod tests {
         let lines = stalls.lines();
         assert_eq!(lines[..2], ["intake: the inbox is locked", "lock: task 1 waits"]);
         assert_eq!(Stall::Lock.cause_in(&lines[6]), Some("2 more"));
+        assert_eq!(stalls.tasks()["waits"], ["1", "2", "3", "4", "5", "6", "7"]);
         assert_eq!([Stall::Intake, Stall::Lock, Stall::Turn].map(|kind| stalls.count(kind)), [1, 7, 0]);
     }
 }

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    body::to_bytes,
     extract::{Path, Query, Request, State},
-    http::header,
     middleware::Next,
     response::{IntoResponse, Response},
     routing::get,
@@ -17,12 +15,9 @@ use super::{
     Shared, Site,
     failure::Failure,
     openapi,
-    params::{LARGEST_PAGE, LetterParams, ServiceParams, TaskParams, TenantParams, storable},
+    params::{LARGEST_PAGE, LetterParams, RunParams, ServiceParams, TaskParams, TenantParams, storable},
 };
-use crate::reports::service::service_detail;
-
-/// The most that is read of the plain text of an error that axum has made.
-const MAX_REASON_BYTES: usize = 64 * 1024;
+use crate::reports::service::{find_services, service_detail};
 
 pub fn routes() -> Router<Arc<Site>> {
     Router::new()
@@ -30,6 +25,7 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/services", get(services))
         .route("/services/{id}", get(service))
         .route("/services/{id}/logs", get(super::logs::logs))
+        .route("/services/{id}/runs", get(runs))
         .route("/tasks", get(tasks))
         .route("/tasks/{id}", get(task))
         .route("/workers", get(workers))
@@ -49,26 +45,14 @@ impl IntoResponse for Failure {
 pub async fn errors_as_json(request: Request, next: Next) -> Response {
     let is_api = request.uri().path().split('/').nth(1) == Some("api");
     let response = next.run(request).await;
-    if !is_api || response.status().is_success() {
+    if !is_api {
         return response;
     }
-    let content_type = response.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    if content_type == Some("application/json") {
-        return response;
-    }
-    let is_plain = content_type.is_some_and(|it| it.starts_with("text/plain"));
-    let (mut head, body) = response.into_parts();
-    let reason = match to_bytes(body, MAX_REASON_BYTES).await {
-        Ok(text) if is_plain => String::from_utf8_lossy(&text).trim_end().to_owned(),
-        _ => head.status.canonical_reason().unwrap_or_default().to_lowercase(),
-    };
-    head.headers.remove(header::CONTENT_TYPE);
-    head.headers.remove(header::CONTENT_LENGTH);
-    (head.headers, Failure { status: head.status, reason }).into_response()
+    Failure::unshaped(response, "application/json").await.into_response()
 }
 
 async fn overview(State(site): Shared) -> Result<impl IntoResponse, Failure> {
-    Ok(Json(site.db.overview().await?))
+    Ok(Json(site.overview().await?))
 }
 
 async fn workers(State(site): Shared) -> Result<impl IntoResponse, Failure> {
@@ -76,15 +60,28 @@ async fn workers(State(site): Shared) -> Result<impl IntoResponse, Failure> {
 }
 
 async fn services(State(site): Shared, Query(params): Query<ServiceParams>) -> Result<impl IntoResponse, Failure> {
-    Ok(Json(site.db.services(&params.filter()).await?.items))
+    Ok(Json(find_services(&site.db, &params.filter()?).await?.items))
 }
 
 async fn service(State(site): Shared, Path(id): Path<String>) -> Result<impl IntoResponse, Failure> {
-    service_detail(&site.db, &site.pool, &storable(&id)).await?.map(Json).ok_or_else(|| Failure::not_found("service"))
+    service_detail(&site.db, &site.settings.pool, &storable(&id))
+        .await?
+        .map(Json)
+        .ok_or_else(|| Failure::not_found("service"))
+}
+
+async fn runs(
+    State(site): Shared,
+    Path(id): Path<String>,
+    Query(params): Query<RunParams>,
+) -> Result<impl IntoResponse, Failure> {
+    let id = storable(&id);
+    site.db.placement(&id).await?.ok_or_else(|| Failure::not_found("service"))?;
+    Ok(Json(site.db.runs(&params.filter(&id)?).await?.items))
 }
 
 async fn tasks(State(site): Shared, Query(params): Query<TaskParams>) -> Result<impl IntoResponse, Failure> {
-    Ok(Json(site.db.tasks(&params.filter()?).await?.items))
+    Ok(Json(site.db.tasks(&params.filter()?).await?))
 }
 
 async fn task(State(site): Shared, Path(id): Path<String>) -> Result<impl IntoResponse, Failure> {

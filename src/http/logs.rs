@@ -78,7 +78,7 @@ async fn serve(
     lines: mpsc::Sender<Entry>,
 ) -> Option<String> {
     let (out, mut entries) = mpsc::channel(1);
-    let reader = Reader { db: &site.db, cluster: &site.cluster, pool: &site.pool, source, wanted, out };
+    let reader = Reader { db: &site.db, cluster: &site.cluster, pool: &site.settings.pool, source, wanted, out };
     let changes = Some(site.store.listen(&Owner::new(&source.namespace, &source.service)));
     let read = async move {
         let result =

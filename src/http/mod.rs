@@ -7,6 +7,7 @@ mod failure;
 mod logs;
 pub mod openapi;
 mod params;
+mod recent;
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,9 +23,17 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 pub use self::access::Access;
+use self::{failure::Failure, recent::Recent};
 use crate::{
-    cluster::Cluster, db::Db, health::Health, logs::budget::Budget, reports::certificates::CachedWarnings,
-    store::Store, telemetry::metrics::METRICS,
+    cluster::Cluster,
+    db::Db,
+    health::Health,
+    logs::budget::Budget,
+    model::report::{ChangedValue, Overview},
+    render::RenderSettings,
+    reports::certificates,
+    store::Store,
+    telemetry::metrics::METRICS,
 };
 
 pub struct Site {
@@ -33,17 +42,30 @@ pub struct Site {
     pub store: Arc<Store>,
     pub logs: Budget,
     pub health: Arc<Health>,
-    pub pool: String,
+    pub settings: RenderSettings,
     pub access: Access,
     pub draining: CancellationToken,
-    pub expiries: CachedWarnings,
+    pub recent: RecentAnswers,
 }
+
+#[derive(Default)]
+pub struct RecentAnswers {
+    overview: Recent<(), Result<Overview, Failure>>,
+    first_page: Recent<(), Result<maud::Markup, Failure>>,
+    certificates: Recent<(), Result<Vec<certificates::Warning>, Failure>>,
+    /// By service, and the words of its drift.
+    drifts: Recent<(String, String), Result<Vec<ChangedValue>, String>>,
+}
+
+/// For what costs most, and is asked for most. It is shorter than the time between two fetches of one page.
+const SHARED_FOR: Duration = Duration::from_secs(1);
 
 type Shared = State<Arc<Site>>;
 
 pub fn router(site: Site) -> Router {
     let site = Arc::new(site);
     let private = dashboard::routes()
+        .layer(middleware::from_fn_with_state(site.clone(), dashboard::errors_as_pages))
         .nest("/api/v1", api::routes())
         .layer(middleware::from_fn_with_state(site.clone(), access::guard))
         .layer(middleware::from_fn(api::errors_as_json));
@@ -57,6 +79,10 @@ pub fn router(site: Site) -> Router {
 }
 
 impl Site {
+    async fn overview(&self) -> Result<Overview, Failure> {
+        self.recent.overview.get((), SHARED_FOR, async { Ok(self.db.overview().await?) }).await
+    }
+
     fn missing(&self) -> Vec<String> {
         if self.draining.is_cancelled() { vec!["shutting down".into()] } else { self.health.missing().lines() }
     }

@@ -3,12 +3,12 @@
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings, schema_for};
 use serde_json::{Value, json};
 
-use super::params::{LetterParams, LogParams, ServiceParams, TaskParams, TenantParams};
+use super::params::{LetterParams, LogParams, RunParams, ServiceParams, TaskParams, TenantParams};
 use crate::{
     logs::Entry,
     model::json::items,
     model::report::{
-        DeadLetter, Overview, ServiceDetail, ServiceSummary, TaskDetail, TaskSummary, TenantSummary, Worker,
+        DeadLetter, Overview, RunSummary, ServiceDetail, ServiceSummary, TaskDetail, TaskSummary, TenantSummary, Worker,
     },
 };
 
@@ -26,6 +26,8 @@ pub fn document() -> Value {
         "/services": get::<Vec<ServiceSummary>>(types, "A page of services, by id", query::<ServiceParams>()),
         "/services/{id}": get::<ServiceDetail>(types, "A service's pods, routes, releases and dependencies", id()),
         "/services/{id}/logs": logs,
+        "/services/{id}/runs":
+            get::<Vec<RunSummary>>(types, "A page of a service's runs, newest first", of_one::<RunParams>()),
         "/tasks": get::<Vec<TaskSummary>>(types, "A page of tasks, newest first", query::<TaskParams>()),
         "/tasks/{id}": get::<TaskDetail>(types, "A task's timeline, its members, and what it waits for", id()),
         "/tenants": get::<Vec<TenantSummary>>(types, "A page of tenants, by id", query::<TenantParams>()),

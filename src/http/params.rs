@@ -3,12 +3,14 @@
 use axum::http::StatusCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
+use strum::VariantNames;
 
 use super::failure::Failure;
 use crate::{
-    db::reports::{ServiceFilter, TaskFilter, TenantFilter},
+    db::reports::{RunFilter, ServiceFilter, TaskFilter, TenantFilter},
     logs::Wanted,
-    model::{outcome::StateFilter, span, text},
+    model::{outcome::StateFilter, run::Cause, span},
+    store::status::Phase,
 };
 
 pub const PAGE: u32 = 50;
@@ -36,8 +38,26 @@ fn parsed<T, E: std::fmt::Display>(
     })
 }
 
+/// The one of these names that the text is, in any case.
+fn one_of(text: &str, names: impl Iterator<Item = &'static str>) -> Result<&'static str, String> {
+    let names = Vec::from_iter(names);
+    let found = names.iter().find(|name| name.eq_ignore_ascii_case(text));
+    found.copied().ok_or_else(|| format!("write one of {}", names.join(", ")))
+}
+
 fn state(name: &str) -> Result<StateFilter, String> {
-    name.parse().map_err(|_| format!("write one of {}", text::list(StateFilter::names())))
+    one_of(name, StateFilter::names())?.parse().map_err(|error| format!("{error}"))
+}
+
+fn cause(name: &str) -> Result<Cause, String> {
+    one_of(name, Cause::VARIANTS.iter().copied())?.parse().map_err(|error| format!("{error}"))
+}
+
+/// Stands for every status that is trouble, for drift, and for a canary that is abnormal.
+const UNWELL: &str = "unwell";
+
+pub fn status_names() -> impl Iterator<Item = &'static str> {
+    [UNWELL].into_iter().chain(Phase::NAMES.iter().copied())
 }
 
 fn page_size(limit: Option<u32>) -> u32 {
@@ -52,18 +72,20 @@ pub struct TaskParams {
     pub state: Option<String>,
     /// Only tasks received since then: an age such as 2h, a date in UTC, or an RFC 3339 time.
     pub since: Option<String>,
+    /// Only those before then. A date includes its whole day.
     pub until: Option<String>,
     /// The id of the last task on the page before.
     pub after: Option<String>,
     /// 50 by default, and at most 1000.
+    #[serde(default, deserialize_with = "number")]
     pub limit: Option<u32>,
 }
 
 impl TaskParams {
     pub fn filter(&self) -> Result<TaskFilter, Failure> {
         Ok(TaskFilter {
-            service: given(&self.service),
-            tenant: given(&self.tenant),
+            services: given(&self.service).map(|id| vec![id]),
+            tenants: given(&self.tenant).map(|id| vec![id]),
             state: parsed("state", &self.state, state)?,
             since: parsed("time", &self.since, span::moment)?,
             until: parsed("time", &self.until, span::end)?,
@@ -79,26 +101,31 @@ pub struct ServiceParams {
     /// Part of a service's or its tenant's id. The whole id of a tenant stands for no other tenant.
     pub search: Option<String>,
     pub tenant: Option<String>,
+    /// A status, or `unwell` for all that are abnormal, show drift or have an abnormal canary.
     pub status: Option<String>,
     /// Only those that show drift.
+    #[serde(default, deserialize_with = "switch")]
     pub drifted: Option<bool>,
     /// The id of the last service on the page before.
     pub after: Option<String>,
     /// 50 by default, and at most 1000.
+    #[serde(default, deserialize_with = "number")]
     pub limit: Option<u32>,
 }
 
 impl ServiceParams {
-    pub fn filter(&self) -> ServiceFilter {
-        ServiceFilter {
-            tenant: given(&self.tenant),
+    pub fn filter(&self) -> Result<ServiceFilter, Failure> {
+        let status = parsed("status", &self.status, |name| one_of(name, status_names()))?;
+        Ok(ServiceFilter {
+            tenants: given(&self.tenant).map(|id| vec![id]),
             search: given(&self.search),
-            status: given(&self.status),
+            status: status.filter(|status| *status != UNWELL).map(str::to_owned),
+            only_unwell: status == Some(UNWELL),
             only_drifted: self.drifted == Some(true),
             after: given(&self.after),
             limit: page_size(self.limit),
             ..ServiceFilter::default()
-        }
+        })
     }
 }
 
@@ -107,22 +134,57 @@ pub struct TenantParams {
     /// Part of a tenant's id.
     pub search: Option<String>,
     /// How many to pass over.
+    #[serde(default, deserialize_with = "number")]
     pub offset: Option<u32>,
     /// 50 by default, and at most 1000.
+    #[serde(default, deserialize_with = "number")]
     pub limit: Option<u32>,
 }
 
 impl TenantParams {
     pub fn filter(&self) -> TenantFilter {
         let offset = self.offset.unwrap_or(0);
-        TenantFilter { id: None, search: given(&self.search), offset, limit: page_size(self.limit) }
+        TenantFilter { search: given(&self.search), offset, limit: page_size(self.limit), ..TenantFilter::default() }
     }
 }
 
 #[derive(Deserialize, JsonSchema)]
 pub struct LetterParams {
     /// How many to pass over. The overview has the number of all.
+    #[serde(default, deserialize_with = "number")]
     pub offset: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct RunParams {
+    /// A state, or `went_wrong` for `failed` and `timed_out`.
+    pub state: Option<String>,
+    /// `schedule`, `start`, `run`, `release_command` or `check`.
+    pub cause: Option<String>,
+    /// Only runs that began since then: an age such as 2h, a date in UTC, or an RFC 3339 time.
+    pub since: Option<String>,
+    /// Only those before then. A date includes its whole day.
+    pub until: Option<String>,
+    /// How many to pass over.
+    #[serde(default, deserialize_with = "number")]
+    pub offset: Option<u32>,
+    /// 50 by default, and at most 1000.
+    #[serde(default, deserialize_with = "number")]
+    pub limit: Option<u32>,
+}
+
+impl RunParams {
+    pub fn filter(&self, service: &str) -> Result<RunFilter, Failure> {
+        Ok(RunFilter {
+            service: service.to_owned(),
+            state: parsed("state", &self.state, state)?,
+            cause: parsed("cause", &self.cause, cause)?,
+            since: parsed("time", &self.since, span::moment)?,
+            until: parsed("time", &self.until, span::end)?,
+            offset: self.offset.unwrap_or(0),
+            limit: page_size(self.limit),
+        })
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -140,6 +202,8 @@ pub struct LogParams {
     pub tail: Option<u32>,
     /// This plugin's log, and not the main container's.
     pub plugin: Option<String>,
+    /// Only the pod of this name.
+    pub pod: Option<String>,
     /// Only this run of the service: its id, or its task's.
     pub run: Option<String>,
 }
@@ -152,7 +216,7 @@ impl LogParams {
             return Err(Failure::new(StatusCode::BAD_REQUEST, "a `previous` log has ended, so leave out `follow`"));
         }
         let (plugin, since) = (parsed("plugin", &self.plugin, str::parse)?, parsed("time", &self.since, span::moment)?);
-        Ok((Wanted { previous, plugin, since, tail: self.tail }, follows))
+        Ok((Wanted { previous, plugin, pod: given(&self.pod), since, tail: self.tail }, follows))
     }
 }
 

@@ -28,6 +28,8 @@ use crate::{
     telemetry::metrics::METRICS,
 };
 
+/// The user of the aborts that the leader queues. By it `towline.unmended_failures` tells them from people's.
+const CANARY_WATCH: &str = "towline (watching a canary)";
 const BATCH: usize = 500;
 /// Between two looks. A service changes several times in a start, and this makes one look of those.
 const PAUSE: Duration = Duration::from_millis(200);
@@ -145,7 +147,7 @@ impl Statuses<'_> {
         if self.db.is_trusted(&abort.service_id).await? {
             let reason = abort.reason.as_deref().unwrap_or_default();
             tracing::warn!(service = &*abort.service_id, "an abort of its canary is queued, because {reason}");
-            self.db.enqueue(&Task::Abort(abort), Sender::default()).await?;
+            self.db.enqueue(&Task::Abort(abort), Sender { user: Some(CANARY_WATCH), ..Sender::default() }).await?;
         }
         Ok(())
     }

@@ -29,6 +29,8 @@ pub struct Wanted {
     pub previous: bool,
     /// In place of the main container.
     pub plugin: Option<Id>,
+    /// Only the one of this name.
+    pub pod: Option<String>,
     pub since: Option<Timestamp>,
     /// How many of each pod's lines so far to begin with, if not all.
     pub tail: Option<u32>,
@@ -73,7 +75,7 @@ pub struct Reader<'a> {
 impl Wanted {
     /// Of a run that has ended, only the log of the main container's last start is kept.
     pub fn is_kept_of_a_run(&self) -> bool {
-        self.plugin.is_none() && !self.previous
+        self.plugin.is_none() && self.pod.is_none() && !self.previous
     }
 
     /// A run's pod goes when it ends, and only its last lines are kept.

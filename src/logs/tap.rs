@@ -54,6 +54,9 @@ impl Tap {
         let container = if wanted.previous { &status["lastState"]["terminated"] } else { status };
         let metadata = |field: &str| pod["metadata"][field].as_str().map(str::to_owned);
         let key = Key { kind: Kind::Pod, namespace: metadata("namespace")?, name: metadata("name")? };
+        if wanted.pod.as_ref().is_some_and(|pod| *pod != key.name) {
+            return None;
+        }
         Some(Self {
             uid: metadata("uid")?,
             log: LogSource { pod: key, container: name, previous: wanted.previous },

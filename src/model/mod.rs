@@ -11,6 +11,7 @@ pub mod configs;
 pub mod definition;
 pub mod digest;
 pub mod event;
+pub mod fields;
 pub mod file;
 pub mod gateway;
 pub mod image;

@@ -21,6 +21,10 @@ pub struct Setting {
 }
 
 impl Setting {
+    pub fn new(name: &str, value: impl Into<String>) -> Self {
+        Self { name: name.into(), value: value.into() }
+    }
+
     pub fn of_release(release: &Release) -> Vec<Self> {
         let Some(spec) = release.pod_spec() else { return Vec::new() };
         let options = &spec.options;
@@ -65,6 +69,7 @@ impl Setting {
         let rules = [policy.pod_security.map(|level| level.to_string()), isolation.map(String::from)];
         settings([
             ("tenant is", text::list(rules.iter().flatten())),
+            ("tenant's labels", text::list(policy.labels.iter().map(|(key, value)| format!("{key}={value}")))),
             ("tenant's quota", text::list(quota.into_iter().flatten().chain(resources))),
         ])
     }
@@ -72,7 +77,7 @@ impl Setting {
 
 fn settings<const N: usize>(all: [(&str, String); N]) -> Vec<Setting> {
     let set = all.into_iter().filter(|(_, value)| !value.is_empty());
-    set.map(|(name, value)| Setting { name: name.into(), value }).collect()
+    set.map(|(name, value)| Setting::new(name, value)).collect()
 }
 
 fn range(request: Option<impl Display>, limit: Option<impl Display>, unit: &str) -> String {

@@ -1,8 +1,8 @@
 //! Why a task gets no further, and what someone can do about it.
 
 use super::{
-    outcome::State,
     report::{TaskDetail, TaskSummary, Time, Worker, lack_of_workers},
+    task::TaskType,
     text,
 };
 
@@ -13,16 +13,16 @@ pub struct Remedy {
     pub gives_up: Option<String>,
     pub command: String,
     /// What the command does, as the rest of a sentence.
-    pub effect: &'static str,
+    pub effect: String,
 }
 
 impl TaskDetail {
-    /// Why a queued task isn't running, or a running one gets no further.
+    /// Why a task that is in line isn't running, or a running one gets no further.
     pub fn waiting_for(&self, workers: &[Worker]) -> Option<String> {
-        if let Some(cause) = stall_of(&self.task, workers) {
+        if let Some(cause) = self.stall_of(&self.task, workers) {
             return Some(format!("stalled: it {cause}"));
         }
-        if self.task.state != State::Queued {
+        if !self.task.is_in_line {
             return None;
         }
         Some(match (&self.behind, self.due_at) {
@@ -30,7 +30,7 @@ impl TaskDetail {
             (_, Some(due)) => format!("paused until {due}"),
             _ if !has_able_worker(workers) => lack_of_workers(workers).unwrap_or_default(),
             _ if self.is_in_inbox => "waiting for a worker to take it from the inbox".into(),
-            _ => "waiting for a free slot".into(),
+            _ => format!("waiting for {}", self.lacking_slot()),
         })
     }
 
@@ -40,37 +40,74 @@ impl TaskDetail {
             return None;
         }
         let root = self.root.as_ref().unwrap_or(&self.task);
-        let stall = stall_of(root, workers);
-        let lacks_a_slot = root.state == State::Queued && root.message.is_none();
+        let stall = self.stall_of(root, workers);
+        let lacks_a_slot = root.is_in_line && (root.message.is_none() || self.reached_cap.is_some());
         let (command, effect) = if stall.is_some() || self.is_in_inbox || !has_able_worker(workers) {
-            ("towline doctor".into(), "says what is wrong with the pool, and how to mend it")
+            ("towline doctor".into(), "says what is wrong with the pool, and how to mend it".into())
         } else if lacks_a_slot {
-            ("towline tasks --state running".into(), "lists the tasks that hold the slots")
-        } else if root.app.is_some() {
-            (cancel_command(&root.id), "cancels the release of that task's app, and all of its members go back")
+            let of_tenant = self.reached_cap.and(root.tenant_id.as_ref()).map(|id| format!(" --tenant {id}"));
+            let command = format!("towline tasks --state running{}", of_tenant.unwrap_or_default());
+            (command, "lists the tasks that hold the slots".into())
         } else {
-            (cancel_command(&root.id), "ends the wait. What that task has changed stays")
+            self.advice_on(root)
         };
         let root_cause = self.root.as_ref().map(|root| match stall {
             Some(cause) => format!("{} {} ({}), which {cause}", root.r#type, root.subject(), root.id),
-            None if lacks_a_slot => format!("{}, and waits for a free slot", describe(root)),
+            None if lacks_a_slot => format!("{}, and waits for {}", describe(root), self.lacking_slot()),
             None => describe(root),
         });
         let gives_up = self.gives_up_at.map(|at| format!("in {}, at {at}", text::duration(now.seconds_until(at))));
         Some(Remedy { root_cause, gives_up, command, effect })
     }
+
+    /// A command and its effect, where nothing is wrong with the pool.
+    fn advice_on(&self, root: &TaskSummary) -> (String, String) {
+        let cancel = cancel_command(&root.id);
+        let holds_none_back = matches!(root.r#type.parse(), Ok(TaskType::Suspend | TaskType::Resume));
+        let is_fellow = self.root.is_some() && root.group_id.is_some() && root.group_id == self.task.group_id;
+        let effect = match (&root.app, &root.group_id) {
+            _ if is_fellow && !holds_none_back => {
+                let service = root.subject();
+                let effect = format!(
+                    "shows what {service} lacks, and this task goes on once that is done. \
+                     Cancelling that task would fail this one too; `{}` ends the whole group",
+                    cancel_command(root.group_id.as_deref().unwrap_or_default())
+                );
+                return (format!("towline status {service}"), effect);
+            }
+            (Some(_), _) => "cancels the release of that task's app, and all of its members go back",
+            (None, Some(_)) if !holds_none_back => {
+                "ends the wait. What that task has changed stays, and the members of its group that come after it fail"
+            }
+            (None, _) => "ends the wait. What that task has changed stays",
+        };
+        (cancel, effect.into())
+    }
+
+    fn lacking_slot(&self) -> String {
+        match self.reached_cap {
+            Some(cap) => format!("a slot: its tenant has `max_tasks: {cap}`, and all of those are in use"),
+            None => "a free slot".into(),
+        }
+    }
+
+    fn stall_of(&self, task: &TaskSummary, workers: &[Worker]) -> Option<String> {
+        let mut stalls = workers.iter().flat_map(|worker| &worker.stalled_tasks);
+        let reported = stalls.find(|(_, ids)| ids.contains(&task.id)).map(|(cause, _)| cause.clone());
+        let is_root = self.root.as_ref().unwrap_or(&self.task).id == task.id;
+        let locked = self.locked_by.as_ref().filter(|_| is_root).map(|holder| waits_for_lock_of(holder));
+        reported.or(locked).filter(|_| !task.state.is_final())
+    }
+}
+
+/// The cause of a task's stall, as the rest of a sentence.
+pub fn waits_for_lock_of(holder: &str) -> String {
+    format!("waits for a lock that {holder} holds")
 }
 
 /// A worker can run tasks without the broker.
 fn has_able_worker(workers: &[Worker]) -> bool {
     workers.iter().any(|worker| worker.missing.iter().all(|need| need.starts_with("broker")))
-}
-
-fn stall_of<'a>(task: &TaskSummary, workers: &'a [Worker]) -> Option<&'a str> {
-    let subject = format!(": task {} ", task.id);
-    let mut stalls = workers.iter().flat_map(|worker| &worker.stalls);
-    let (_, cause) = stalls.find_map(|line| line.split_once(&subject))?;
-    (!task.state.is_final()).then_some(cause)
 }
 
 fn describe(task: &TaskSummary) -> String {

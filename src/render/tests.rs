@@ -203,7 +203,8 @@ fn a_namespace_has_only_its_name_and_the_labels_of_its_tenant() {
 fn differences_are_named_in_alphabetical_order() {
     let define = |fields: &str| definitions(&format!("services: [{{id: a, {fields}}}]")).remove(0);
     let released = release(&define("image: a"));
-    let differences = |fields| compare::differences(&define(fields), &released, &render_settings(), "salt").unwrap();
+    let differences =
+        |fields| compare::differences(&define(fields), &released, &render_settings(), "salt").unwrap().parts;
     assert!(differences("image: a").is_empty());
     assert_eq!(
         differences("image: b, replicas: 2, args: [x], cpu: 1"),
@@ -253,12 +254,12 @@ fn the_operator_adds_to_a_pod_and_no_setting_frees_towlines_own_labels() {
     );
     assert_eq!(json!([spec["containers"][0]["image"], spec["containers"][0]["tty"]]), json!(["a", true]));
     // A command that lacks these settings sees no difference.
-    assert_eq!(compare::differences(definition, &draft.release, &render_settings(), "salt").unwrap(), [""; 0]);
+    assert_eq!(compare::differences(definition, &draft.release, &render_settings(), "salt").unwrap().parts, [""; 0]);
 }
 
 #[test]
 fn what_schema_7_released_is_unchanged_by_an_upgrade_to_the_same_definition() {
     let stored: Release = serde_json::from_str(include_str!("../model/release/golden/format-1/stateful.json")).unwrap();
     let definition = &definitions(include_str!("shapes.yaml"))[1];
-    assert_eq!(compare::differences(definition, &stored, &render_settings(), "salt").unwrap(), [""; 0]);
+    assert_eq!(compare::differences(definition, &stored, &render_settings(), "salt").unwrap().parts, [""; 0]);
 }

@@ -1,4 +1,5 @@
 //! Reports for people that take more than a query.
 
 pub mod certificates;
+pub mod policy;
 pub mod service;

@@ -1,13 +1,15 @@
 //! What a service's release says beyond its image, and where its definition in SQL differs from that.
 
+use super::policy;
 use crate::{
-    compose::compare,
+    compose::compare::{self, Differences},
     db::{
         self, Db,
+        reports::ServiceFilter,
         snapshot::{Reading, Snapshot},
     },
     model::{
-        report::{ScheduleSummary, ServiceDetail, Time},
+        report::{Page, ScheduleSummary, ServiceDetail, ServiceSummary, Time},
         setting::Setting,
     },
     render::RenderSettings,
@@ -15,27 +17,50 @@ use crate::{
 };
 
 pub async fn pending(db: &Db, pool: &str, service: &str) -> db::Result<Vec<String>> {
-    Ok(differences(db, pool, &read(db, service).await?))
+    Ok(differences(db, pool, &read(db, service).await?).parts)
+}
+
+/// Each that is abnormal has its trouble.
+pub async fn find_services(db: &Db, filter: &ServiceFilter) -> db::Result<Page<ServiceSummary>> {
+    let mut page = db.services(filter).await?;
+    add_troubles(db, &mut page.items).await?;
+    Ok(page)
+}
+
+async fn add_troubles(db: &Db, services: &mut [ServiceSummary]) -> db::Result<()> {
+    let troubled = Vec::from_iter(services.iter().filter(|it| it.is_in_trouble()).map(|it| &*it.service_id));
+    if troubled.is_empty() {
+        return Ok(());
+    }
+    let (mut pods, mut of_jobs) = (db.mirrored_pods(&troubled).await?, db.troubles_of_jobs(&troubled).await?);
+    for service in services {
+        let pods = pods.remove(&service.service_id).into_iter().flatten().map(pod::summarise);
+        // A crash says more than another pod's failing probe.
+        let worst = pods.filter(|pod| pod.trouble.is_some()).min_by_key(|pod| pod.crash.is_none());
+        service.trouble = worst.and_then(|pod| pod.trouble).or(of_jobs.remove(&service.service_id));
+    }
+    Ok(())
 }
 
 pub async fn service_detail(db: &Db, pool: &str, service: &str) -> db::Result<Option<ServiceDetail>> {
-    let Some(detail) = db.service(service).await? else { return Ok(None) };
+    let Some(mut detail) = db.service(service).await? else { return Ok(None) };
+    add_troubles(db, std::slice::from_mut(&mut detail.service)).await?;
     let snapshot = read(db, service).await?;
     let state = snapshot.as_ref().ok().map(Snapshot::state);
     let mut settings = Vec::new();
     if let Some(release) = state.and_then(|state| state.release()) {
         settings.extend(Setting::of_release(release));
     }
-    if let Some(Ok(policy)) = db.policy(detail.service.tenant_id.as_deref().unwrap_or_default()).await? {
-        settings.extend(Setting::of_policy(&policy));
-    }
+    settings.extend(policy::in_force(db, detail.service.tenant_id.as_deref().unwrap_or_default()).await?);
     let timetable = state.filter(|state| state.open).and_then(|state| state.release()?.timetable());
     let halted = if timetable.is_some() { db.halted_schedules(Some(service)).await?.pop() } else { None };
     let (is_suspended, obstacle) = halted.map_or((false, None), |halted| (halted.is_suspended, halted.obstacle));
     let schedule = timetable.map(|timetable| ScheduleSummary::new(timetable, is_suspended, obstacle, Time::now()));
-    let pods = db.mirrored_pods(service).await?.into_iter().map(pod::summarise).collect();
+    let pods = db.mirrored_pods(&[service]).await?.into_values().flatten().map(pod::summarise).collect();
     let claims = db.mirrored_claims(service).await?.into_iter().map(claim::summarise).collect();
-    Ok(Some(ServiceDetail { pods, claims, pending: differences(db, pool, &snapshot), settings, schedule, ..detail }))
+    let Differences { parts: pending, changes: pending_changes, values: pending_values } =
+        differences(db, pool, &snapshot);
+    Ok(Some(ServiceDetail { pods, claims, pending, pending_changes, pending_values, settings, schedule, ..detail }))
 }
 
 /// One service's rows must not take the report on all the others with them, so only an outage is an error.
@@ -46,14 +71,16 @@ async fn read(db: &Db, service: &str) -> db::Result<Result<Snapshot, String>> {
     }
 }
 
-fn differences(db: &Db, pool: &str, snapshot: &Result<Snapshot, String>) -> Vec<String> {
+fn differences(db: &Db, pool: &str, snapshot: &Result<Snapshot, String>) -> Differences {
+    let obstacle =
+        |reason: String| Differences { parts: vec![reason.clone()], changes: vec![reason], values: Vec::new() };
     let snapshot = match snapshot {
         Ok(snapshot) => snapshot,
-        Err(reason) => return vec![reason.clone()],
+        Err(reason) => return obstacle(reason.clone()),
     };
     let released = match snapshot.state().release() {
         Some(release) if snapshot.state().open => release,
-        _ => return Vec::new(),
+        _ => return Differences::default(),
     };
     // The pod of a canary counts as released, so SQL is compared with what a promotion would leave.
     let promoted = released.promoted();
@@ -62,5 +89,5 @@ fn differences(db: &Db, pool: &str, snapshot: &Result<Snapshot, String>) -> Vec<
     let parts = snapshot
         .definition()
         .and_then(|definition| compare::differences(&definition, released, &settings, &snapshot.salt));
-    parts.unwrap_or_else(|obstacle| vec![obstacle.message])
+    parts.unwrap_or_else(|refusal| obstacle(refusal.message))
 }

@@ -326,6 +326,7 @@ fn keep_waiting(
         (Judgement::GoOn { look_again_in, is_stalled }, None) => {
             let needs_slot = !is_stalled && !program.waits_for_others();
             let gives_up_in = Some(due.saturating_sub(seen.waited));
+            let pending = if is_stalled { pending } else { pending.in_brief() };
             Effect::Wait(Box::new(Wait { pending, on, look_again_in, gives_up_in, needs_slot }))
         }
     }

@@ -40,7 +40,7 @@ pub(super) fn await_up(program: &Program, goal: &Goal, run: &Run, seen: &Seen) -
             Some(pending) if !verdict::serves(Some(&pending)) => {
                 // Only a service that doesn't fail fast comes here with a crash.
                 let patience = if pending.is_crash() { None } else { pending.patience };
-                Pending { message: format!("canary: {}", pending.message), patience, ..pending }
+                Pending { patience, ..pending.after("canary") }
             }
             _ => return StepResult::Next,
         },
@@ -125,6 +125,7 @@ fn replacement(ailment: &Ailment, release: &Release, side: &View, run: &Run) -> 
     let cause = cause.unwrap_or_else(|| Pending::new(Code::NotReady, "waiting for Kubernetes"));
     Pending {
         message: format!("canary: {}: {}", ailment.words(), cause.message),
+        brief: None,
         patience: Some(release.deadline(release.replicas)),
         read: cause.read,
         // One code for all of its causes, or each new one would begin the time anew.
@@ -152,7 +153,7 @@ fn failure(ailment: &Ailment, run: &Run) -> Pending {
             Pending::new(Code::NotReady, ailment.words()).hopeless_after(UNREADY_SECONDS)
         }
     };
-    Pending { message: format!("the canary has failed: {}", pending.message), ..pending }
+    pending.after("the canary has failed")
 }
 
 /// All of a canary that the release doesn't have, or else the pods that its canary no longer needs.
@@ -174,8 +175,7 @@ pub(super) fn await_gone(goal: &Goal, run: &mut Run, seen: &Seen) -> StepResult 
     let are_leaving = left.iter().all(|object| object.terminating);
     let uids = left.iter().map(|object| object.uid.clone()).collect();
     let subject = if goal.release.canary.is_some() { "the canary's old pods" } else { "the canary" };
-    let message = format!("waiting for {subject} to go: {}", leaving::describe(left.iter().copied()));
-    let pending = Pending { left: left.len(), leaving: uids, ..Pending::new(Code::StillTerminating, message) };
+    let pending = Pending { leaving: uids, ..leaving::wait(subject, left) };
     if seen.waited >= deadline && are_leaving {
         run.stragglers.give_up_on(pending);
         return StepResult::Next;

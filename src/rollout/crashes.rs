@@ -47,7 +47,7 @@ impl Crashes {
             self.excused = pods().map(|(object, pod)| (object.uid.clone(), pod.life.restarts)).collect();
             let names = text::list(away.iter().map(|owner| &owner.service));
             let message = format!("{}, while what it depends on is not ready: {names}", crash.message);
-            return Pending { message, patience: None, ..crash };
+            return Pending { message, brief: None, patience: None, ..crash };
         }
         let has_tries_left = pods().filter(|(_, pod)| pod.trouble.is_some()).all(|(object, pod)| {
             self.excused.get(&object.uid).is_some_and(|excused| pod.life.restarts < excused + TRIES)

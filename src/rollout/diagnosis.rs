@@ -65,12 +65,15 @@ pub fn of_job(object: &Object, job: &Job, view: &View, warning: Option<&Warning>
         pod.pod.trouble.is_none() && !pod.pod.ended && !events::is_about(object, warning)
     };
     let is_usual = cause.is_routine || view.pod_of_job(&object.uid).is_some_and(is_unremarkable);
-    let message = match cause.code {
-        Code::NotReady if is_usual => format!("starting {subject}"),
-        Code::NotReady => format!("starting {subject}: {}", cause.message),
-        _ => format!("{subject} is not running: {}", cause.message),
-    };
-    Pending { message, ..cause }
+    let starting = format!("starting {subject}");
+    match cause.code {
+        _ if cause.patience.is_some() => cause.after(&format!("{subject} can't start")),
+        Code::NotReady if is_usual => Pending { message: starting, brief: None, ..cause },
+        _ if cause.brief.as_deref() == Some(pod::STARTING) => {
+            Pending { brief: Some(starting.clone()), ..cause.after(&starting) }
+        }
+        _ => cause.after(&starting),
+    }
 }
 
 fn obstacle_to_job(object: &Object, job: &Job, view: &View, warning: Option<&Warning>) -> Pending {

@@ -122,9 +122,9 @@ fn await_job(plan: &JobPlan, run: &mut Run, seen: &Seen) -> StepResult {
         Some(pod) if seen.waited >= run.job.read_output_at => {
             return StepResult::Do(Effect::Job(JobEffect::PassOnOutput(pod.key.clone())));
         }
-        Some(pod) => Pending {
+        Some(_) => Pending {
             ends_at: Some(run.job.read_output_at),
-            ..Pending::new(plan.cause.code(), format!("{} runs in pod {}", plan.cause.subject(), pod.key.name))
+            ..Pending::new(plan.cause.code(), format!("running {}", plan.cause.subject()))
         },
         None => obstacle(object, job, seen.view, run.waiting.warning.as_ref()),
     };
@@ -148,8 +148,11 @@ fn running_pod<'a>(job: &Object, view: &'a View) -> Option<&'a Object> {
 
 fn obstacle(object: &Object, job: &Job, view: &View, warning: Option<&Warning>) -> Pending {
     // A Job's status follows that of its pod a moment later.
-    if let Some((pod, _)) = view.pod_of_job(&object.uid).filter(|(_, pod)| pod.pod.ended && job.failed_pods == 0) {
-        return Pending::new(job.cause.code(), format!("{} has ended in pod {}", job.cause.subject(), pod.key.name));
+    if view.pod_of_job(&object.uid).is_some_and(|(_, pod)| pod.pod.ended && job.failed_pods == 0) {
+        return Pending {
+            is_routine: true,
+            ..Pending::new(job.cause.code(), format!("{} has ended", job.cause.subject()))
+        };
     }
     diagnosis::of_job(object, job, view, warning)
 }
@@ -175,7 +178,7 @@ pub fn earlier_jobs(view: &View) -> Option<Pending> {
 
 fn active_pod(plan: &JobPlan, view: &View) -> Option<Pending> {
     let (object, _) = view.pod_of_job(&plan.started.as_ref()?.uid).filter(|(_, pod)| pod.is_active())?;
-    Some(Pending::new(Code::StillTerminating, format!("waiting for {} to go", leaving::describe([object]))))
+    Some(leaving::wait(&format!("the pod of {}", plan.cause.subject()), [object]))
 }
 
 pub(super) fn await_records(run: &Run, seen: &Seen) -> StepResult {

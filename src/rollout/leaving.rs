@@ -1,12 +1,22 @@
 //! Says what has been deleted and is still there: where it is, and what holds it.
 
+use super::Pending;
 use crate::{
-    model::text,
+    model::{outcome::Code, text},
     store::{Detail, Object, pod::Pod},
 };
 
 /// More would bury the message's other parts.
 const MOST_NAMED: usize = 3;
+
+/// The wait for these objects, which `subject` sums up. Their names matter only once they don't go.
+pub fn wait<'a>(subject: &str, objects: impl IntoIterator<Item = &'a Object>) -> Pending {
+    let objects = Vec::from_iter(objects);
+    let words = format!("waiting for {subject} to go");
+    let message = format!("{words}: {}", describe(objects.iter().copied()));
+    let brief = objects.iter().all(|object| object.holders.is_empty()).then_some(words);
+    Pending { left: objects.len(), brief, ..Pending::new(Code::StillTerminating, message) }
+}
 
 /// Those that a finalizer holds come first, because they won't go by themselves.
 pub fn describe<'a>(objects: impl IntoIterator<Item = &'a Object>) -> String {

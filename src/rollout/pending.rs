@@ -16,6 +16,8 @@ use crate::{
 pub struct Pending {
     pub code: Code,
     pub message: String,
+    /// The same without the names of pods and nodes. It is the progress text until the wait has stalled.
+    pub brief: Option<String>,
     /// How much is left to do, in pods or objects. Less than ever before is progress.
     pub left: usize,
     /// The uids of what it waits to see go, if the task can go on without that.
@@ -39,6 +41,7 @@ impl Pending {
         Self {
             code,
             message: message.into(),
+            brief: None,
             left: usize::MAX,
             leaving: Vec::new(),
             patience: None,
@@ -48,6 +51,18 @@ impl Pending {
             log: None,
             is_routine: false,
         }
+    }
+
+    /// Puts these words before the reason.
+    pub fn after(self, words: &str) -> Self {
+        let brief = self.brief.map(|brief| format!("{words}: {brief}"));
+        Self { message: format!("{words}: {}", self.message), brief, ..self }
+    }
+
+    /// As it is reported while all goes its usual way, to customers too.
+    pub fn in_brief(mut self) -> Self {
+        self.message = self.brief.take().unwrap_or(self.message);
+        self
     }
 
     pub fn hopeless_after(self, seconds: u64) -> Self {

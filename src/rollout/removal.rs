@@ -179,9 +179,9 @@ fn by_owner<'a>(objects: impl Iterator<Item = &'a Arc<Object>>) -> Vec<(Owner, H
 
 fn departure(objects: &[Arc<Object>]) -> Pending {
     let pods = Vec::from_iter(objects.iter().map(Arc::as_ref).filter(|object| object.key.kind == Kind::Pod));
-    let message = match pods.len() {
-        0 => format!("waiting for these to go: {}", leaving::describe(objects.iter().map(Arc::as_ref))),
-        count => format!("waiting for {} to go: {}", text::count(count, "pod"), leaving::describe(pods)),
+    let pending = match pods.len() {
+        0 => leaving::wait(&text::count(objects.len(), "object"), objects.iter().map(Arc::as_ref)),
+        count => leaving::wait(&text::count(count, "pod"), pods),
     };
-    Pending { left: objects.len(), ..Pending::new(Code::StillTerminating, message) }
+    Pending { left: objects.len(), ..pending }
 }

@@ -85,9 +85,7 @@ pub fn timer(release: &Release, ends_at: Duration) -> Pending {
 /// `diagnosis` is what the pod's status says of its last crash, if it has kept that.
 pub fn relapse(release: &Release, pod: &Object, diagnosis: Option<Pending>) -> Pending {
     let crash = diagnosis.unwrap_or_else(|| Pending::new(Code::CrashLoop, format!("pod {} restarted", pod.key.name)));
-    let message =
-        format!("the new pods did not stay up for {} s: {}", release.settling_time().as_secs(), crash.message);
-    Pending { message, ..crash }.hopeless_after(0)
+    crash.after(&format!("the new pods did not stay up for {} s", release.settling_time().as_secs())).hopeless_after(0)
 }
 
 #[cfg(test)]

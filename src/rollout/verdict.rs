@@ -97,14 +97,9 @@ fn departures(release: &Release, pods: Vec<&Object>, view: &View) -> Option<Pend
         return None;
     }
     let count = plan::count(release, view);
-    let left = pods.len();
     let uids = pods.iter().map(|pod| pod.uid.clone()).collect();
-    let message = format!(
-        "ready {count}/{count}: waiting for {} to go: {}",
-        text::count(left, "old pod"),
-        leaving::describe(pods)
-    );
-    Some(Pending { left, leaving: uids, ..Pending::new(Code::StillTerminating, message) })
+    let pending = leaving::wait(&text::count(pods.len(), "old pod"), pods);
+    Some(Pending { leaving: uids, ..pending.after(&format!("ready {count}/{count}")) })
 }
 
 /// Whether enough new pods are ready to take over from the old ones.
@@ -156,7 +151,7 @@ fn shortfall(release: &Release, workload: &Workload, wanted: usize, view: &View,
     });
     let ready = ready_pods(workload, view).min(wanted);
     let old_pods = view.pods().filter(|(_, pod)| pod.revision != workload.revision).count();
-    Pending { message: format!("ready {ready}/{wanted}: {}", cause.message), left: wanted - ready + old_pods, ..cause }
+    Pending { left: wanted - ready + old_pods, ..cause.after(&format!("ready {ready}/{wanted}")) }
 }
 
 /// A job has no pods to wait for.
@@ -194,8 +189,7 @@ pub fn emptiness(goal: &Goal, view: &View) -> Option<Pending> {
         return None;
     }
     let old = plan::pods_of_other_releases(&goal.release, view);
-    let message = format!("waiting for the old pods to go: {}", leaving::describe(old));
-    Some(Pending { left, ..Pending::new(Code::StillTerminating, message) })
+    Some(Pending { left, ..leaving::wait("the old pods", old) })
 }
 
 /// Whether another service can be depended on.

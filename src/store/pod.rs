@@ -93,6 +93,12 @@ pub struct Crash {
 }
 
 impl Pod {
+    /// Every pod with a new claim is unschedulable until that is bound, so this is only slow, and has its deadline.
+    pub fn is_in_trouble(&self) -> bool {
+        let awaits_claim = |reason: &str| reason.contains("unbound immediate PersistentVolumeClaims");
+        self.trouble.as_ref().is_some_and(|it| !matches!(it, Trouble::Unschedulable(reason) if awaits_claim(reason)))
+    }
+
     pub fn is_down_after_a_crash(&self) -> bool {
         matches!(self.trouble, Some(Trouble::Crash(Crash { running: false, .. })))
     }

@@ -139,7 +139,7 @@ fn status_of_pods(view: &View, released: bool) -> Status {
         return Status { status, replicas: 0, ready_replicas: ready };
     };
     let wanted = workload.wanted as usize;
-    let has_failing_pod = pods.iter().any(|pod| !pod.ready && (pod.trouble.is_some() || pod.was_ready));
+    let has_failing_pod = pods.iter().any(|pod| !pod.ready && (pod.is_in_trouble() || pod.was_ready));
     // Someone else's restart replaces pods without a new revision.
     let is_restarting = workload.updated < workload.total && (workload.updated as usize) < pods.len();
     let status = if workload.failure.is_some() || has_failing_pod {
@@ -170,6 +170,7 @@ mod tests {
         let leaving = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
         let up = |revision| pod("a", revision, true, json!({}));
         let down = |status| pod("b", "new", false, status);
+        let unscheduled = |reason| json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "message": reason}]}});
         let lapsed = json!({"status": {
             "conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": "2026-01-01T09:00:00Z"}],
             "containerStatuses": [{"name": "main", "state": {"running": {"startedAt": "2026-01-01T08:00:00Z"}}}],
@@ -183,6 +184,11 @@ mod tests {
             (vec![deployment(1, 1), up("old"), down(json!({}))], Phase::Upgrade),
             (vec![deployment(2, 1), up("new"), down(crashed(1))], Phase::SomeAbnormal),
             (vec![deployment(1, 0), down(crashed(0))], Phase::Abnormal),
+            (
+                vec![deployment(1, 0), down(unscheduled("pod has unbound immediate PersistentVolumeClaims"))],
+                Phase::Starting,
+            ),
+            (vec![deployment(1, 0), down(unscheduled("1 Insufficient cpu"))], Phase::Abnormal),
             (vec![deployment(1, 0), down(lapsed)], Phase::Abnormal),
         ];
         for (objects, expected) in cases {

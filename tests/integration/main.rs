@@ -12,6 +12,7 @@ mod bad_input;
 mod bad_rows;
 mod canaries;
 mod candidates;
+mod causes;
 mod checks;
 mod cleanup;
 mod command_line;

@@ -172,7 +172,7 @@ async fn a_failure_stays_in_view_with_its_true_facts_also_on_a_phone() {
     world.until_all_ended().await;
 
     let browser = Browser::new(&world).await;
-    browser.emulate_a_phone().await;
+    browser.resize(320).await;
     let pages = [
         (String::new(), vec!["1 failure that no later task", "keeps exiting"]),
         ("services".into(), vec!["app:v1.2.3"]),

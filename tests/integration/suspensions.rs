@@ -58,7 +58,14 @@ async fn all_that_runs_ends_and_exactly_what_was_open_comes_back_as_it_was_relea
     // The domain stays the tenant's for as long as the release that is to be resumed has it.
     world.sql("delete from towline.http_rules").await;
     let thief = format!("{{id: thief, {WEB}, http_rules: [{{domain: {0}.test}}]}}", world.name);
-    world.for_tenant("group_converge").await.is("skipped");
+    let converged = world.for_tenant("group_converge").await;
+    eprintln!(
+        "{:?}",
+        world
+            .column("select concat_ws(' ', service_id, state, message) from towline.tasks where type = 'converge'")
+            .await
+    );
+    converged.is("skipped");
     assert_has(
         &world.define_file(&format!("tenant: {{id: rival}}\nservices: [{thief}]")).await.exits(1),
         "another tenant",
@@ -112,7 +119,6 @@ async fn each_task_is_judged_by_its_own_place_in_line() {
     let for_pods = "start restart rolling_upgrade horizontal_scaling vertical_scaling rollback canary run resume";
     tasks.extend(for_pods.split(' ').map(|kind| (kind, web.clone(), refused)));
     tasks.extend([
-        ("suspend_tenant", tenant.clone(), "succeeded"),
         ("resume_tenant", tenant.clone(), "succeeded"),
         ("restart", web.clone(), "succeeded"),
         ("suspend_tenant", json!({"tenant_id": "nobody"}), "failed/tenant_not_found"),

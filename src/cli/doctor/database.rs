@@ -25,6 +25,9 @@ pub(super) async fn check(settings: &Settings, cluster: Option<&Cluster>, checks
 
     // A locked table must not keep the doctor from saying so.
     let db = db.quick(1);
+    let remedy =
+        "make room on PostgreSQL's disk, or let it take writes again; until then no worker can work, or say so";
+    checks.add("writes", remedy, writes(&db).await);
     stalls::check(&db, checks).await;
 
     let remedy = "start `towline worker`; a running one says what it lacks at /readyz";
@@ -58,6 +61,15 @@ async fn connect(settings: &Settings) -> anyhow::Result<(Db, String)> {
     let version = db.check_server().await?;
     let way = if db.is_pooled() { ", through a pooler" } else { "" };
     Ok((db, format!("it answers, as PostgreSQL {version}{way}")))
+}
+
+async fn writes(db: &Db) -> anyhow::Result<&'static str> {
+    match db.try_a_write().await {
+        Err(db::Error::Unavailable(cause)) => anyhow::bail!("the database takes no writes: {cause}"),
+        Ok(()) => Ok("the database has room for them"),
+        // Another doctor is at it, or a rule of the database's forbids such a table. Neither is the workers' trouble.
+        Err(_) => Ok("nothing is known against them"),
+    }
 }
 
 async fn workers(db: &Db) -> anyhow::Result<String> {

@@ -37,6 +37,6 @@ pub(super) async fn check_gateway(cluster: &Cluster, key: &Key, settings: &Rende
 
 pub(super) async fn check_certificates(db: &Db) -> anyhow::Result<String> {
     let warnings = certificates::warnings(db).await?;
-    ensure!(warnings.is_empty(), "{}", text::list(warnings));
+    ensure!(warnings.is_empty(), "{}", text::list(warnings.iter().map(|warning| &warning.sentence)));
     Ok("none that is served expires within 14 days".into())
 }

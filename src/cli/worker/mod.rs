@@ -75,21 +75,22 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         .await
         .with_context(|| format!("can't listen on TOWLINE_HTTP_ADDR, {}", worker.http_addr))?;
     tracing::info!(worker = id, pool, address = %listener.local_addr()?, "starting");
+    let (tasks_db, pages_db) = db.for_tasks_and_pages(TASK_CONNECTIONS, 2);
     let site = Site {
-        db: db.for_reports(2),
+        db: pages_db,
+        settings: render_settings.clone(),
         cluster: cluster.clone(),
         store: store.clone(),
         logs: Default::default(),
         health: health.clone(),
-        pool: pool.clone(),
         access,
         draining: draining.clone(),
-        expiries: Default::default(),
+        recent: Default::default(),
     };
     tokio::spawn(axum::serve(listener, http::router(site)).into_future());
 
     let context = Context {
-        db: db.for_tasks(TASK_CONNECTIONS),
+        db: tasks_db,
         snapshots: Default::default(),
         cluster: cluster.clone(),
         store: store.clone(),

@@ -49,6 +49,14 @@ impl Db {
         )
     }
 
+    pub async fn apps_of(&self, tenant: &str) -> Result<Vec<String>> {
+        report!(
+            self,
+            "select to_jsonb(array(select id from towline.apps where tenant_id = $1::text order by 1))",
+            tenant
+        )
+    }
+
     /// Newest first.
     pub async fn app_releases(&self, tenant: &str, app: &str) -> Result<Vec<AppRelease>> {
         report!(

@@ -3,6 +3,8 @@
 mod apps;
 mod lists;
 
+use std::collections::HashMap;
+
 use k8s_openapi::api::core::v1 as core;
 
 pub use self::{
@@ -31,6 +33,10 @@ impl Db {
                  'gives_up_at', (select towline.rfc3339(r.gives_up_at) from towline.tasks r
                                  where r.id = coalesce(root_id, t.id)
                                    and r.state = 'running' and r.gives_up_at > now()),
+                 'locked_by', case when finished_at is null then towline.task_holder(coalesce(root_id, t.id)) end,
+                 'reached_cap', (select max_tasks from towline.tasks r join towline.tenants owner on owner.id = r.tenant_id
+                                 where r.id = coalesce(root_id, t.id) and r.state = 'queued' and r.runnable_at <= now()
+                                   and towline.slots_held(r.tenant_id) >= max_tasks),
                  'due_at', case when state = 'queued' and runnable_at > now() then towline.rfc3339(runnable_at) end,
                  'behind', case when state = 'queued' and runnable_at is null then
                      (select towline.describe(b) from towline.tasks b where b.id = (select towline.blocker(t))) end,
@@ -47,11 +53,9 @@ impl Db {
                      where e.task_id = t.id and not starts_with(e.message, $2) order by e.id))
              from towline.tasks t, towline.root_blocker(t) root_id where id = $1),
 
-             (select to_jsonb(s) || jsonb_build_object(
-                 'user', username, 'created_at', towline.rfc3339(created_at),
+             towline.describe_task($1) || jsonb_build_object(
                  'is_in_inbox', true, 'body', null, 'attempts', 0,
-                 'members', '[]'::jsonb, 'runs', '[]'::jsonb, 'timeline', '[]'::jsonb)
-             from towline.task_status s where id = $1))",
+                 'members', '[]'::jsonb, 'runs', '[]'::jsonb, 'timeline', '[]'::jsonb))",
             id,
             OUTPUT_FOLLOWS
         )
@@ -112,15 +116,31 @@ impl Db {
         )
     }
 
-    /// In the order of their names, and of their spec only the node.
-    pub async fn mirrored_pods(&self, service: &str) -> Result<Vec<core::Pod>> {
+    /// By service, in the order of their names. Of their spec they have only the node.
+    pub async fn mirrored_pods(&self, services: &[&str]) -> Result<HashMap<String, Vec<core::Pod>>> {
         report!(
             self,
-            "select to_jsonb(array(
+            "select coalesce(jsonb_object_agg(service, array(
                  select data || jsonb_build_object('spec', jsonb_build_object('nodeName', data #> '{spec,nodeName}'))
                  from towline.resources
-                 where service_id = $1 and kind = 'Pod' and namespace = towline.namespace_of($1) order by name))",
-            service
+                 where service_id = service and kind = 'Pod' and namespace = towline.namespace_of(service)
+                 order by name)), '{}')
+             from unnest($1::text[]) service",
+            services as &[&str]
+        )
+    }
+
+    /// By service, why its last run has failed or can't begin.
+    pub async fn troubles_of_jobs(&self, services: &[&str]) -> Result<HashMap<String, String>> {
+        report!(
+            self,
+            "select coalesce(jsonb_strip_nulls(jsonb_object_agg(s.service_id, coalesce(
+                 (select obstacle from towline.halted_schedules where service_id = s.service_id),
+                 (select split_part(message, E'\n', 1) from towline.runs
+                  where service_id = s.service_id and s.last_run_failed and is_jobs_own and state in ('failed', 'timed_out')
+                  order by started_at desc limit 1)))), '{}')
+             from towline.service_states s where s.service_id = any($1)",
+            services as &[&str]
         )
     }
 
@@ -219,7 +239,10 @@ impl Db {
                  'services', (select coalesce(jsonb_object_agg(status, count), '{}')
                               from (select status, count(*) from towline.service_status group by status) counts),
                  'running_groups', (select count(*) from towline.tasks where finished_at is null and service_id is null
-                                    and towline.shown_state(scope, state, started_at) <> state),
+                                    and scope = 'group' and state = 'queued' and started_at is not null),
+                 'queued_tasks', (select count(*) from towline.tasks where finished_at is null and started_at is null)
+                                 + (select count(*) from towline.inbox),
+                 'running_tasks', (select count(started_at) from towline.tasks where finished_at is null),
                  'drifted_services', (select count(drift) from towline.drifts),
                  'dead_letters', (select count(*) from towline.dead_letters),
                  'throughput', array(

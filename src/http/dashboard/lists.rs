@@ -3,7 +3,10 @@
 use maud::{Markup, html};
 use url::form_urlencoded;
 
-use crate::{db, model::report::Page};
+use crate::{
+    db::{self, Db},
+    model::report::Page,
+};
 
 pub fn filters(fields: Markup) -> Markup {
     // Otherwise the browser would bring back what was typed last, also above the rows of an earlier search.
@@ -18,9 +21,18 @@ pub fn choice<'a>(name: &str, label: &str, chosen: &Option<String>, words: impl 
     html! {
         label { (label) select name=(name) {
             option value="" { "any" }
-            @for word in words { option selected[chosen.as_deref() == Some(word)] { (word) } }
+            @for word in words { option selected[chosen.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(word))] { (word) } }
         } }
     }
+}
+
+/// Lets a filter that someone has typed match a part of an id, in any case. The API does no such thing, because a
+/// platform that names one tenant must never get another's.
+pub async fn loosen(db: &Db, ids: &mut Option<Vec<String>>, of_tenants: bool) -> db::Result<()> {
+    if let Some(typed) = ids.as_ref().and_then(|ids| ids.first()) {
+        *ids = Some(db.ids_like(typed, of_tenants).await?);
+    }
+    Ok(())
 }
 
 /// Which page of a list is wanted.

@@ -1,6 +1,8 @@
 // Keeps the page current: fetches it again, and changes only what differs, so that focus, typed
 // text, a selection and the scroll position stay. It says "live" only while that works.
 
+import { keepLogs } from "./logs.js";
+
 const INTERVAL_MS = 1500;
 const PATIENCE_MS = 5000;
 
@@ -24,6 +26,8 @@ function patch(shown, fresh) {
     shown.nodeValue = fresh.nodeValue;
     return;
   }
+  // A log has its lines from elsewhere.
+  if (shown.hasAttribute("data-log")) return;
   // What the reader has folded or unfolded stays so.
   if (shown instanceof HTMLDetailsElement) fresh.toggleAttribute("open", shown.open);
   for (const name of shown.getAttributeNames()) {
@@ -97,7 +101,9 @@ addEventListener("pageshow", (event) => {
 
 let currentAt = new Date();
 if (!document.querySelector("#failure")) show("live", "good", "");
+document.addEventListener("visibilitychange", keepLogs);
 while (true) {
+  keepLogs();
   await new Promise((resolve) => setTimeout(resolve, INTERVAL_MS));
   if (document.hidden) {
     show("paused", "idle", "");

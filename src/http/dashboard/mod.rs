@@ -1,11 +1,17 @@
 //! The dashboard: pages rendered on the server, in which all text is escaped. A small script
 //! fetches the open page again and patches in what has changed.
 
+mod apps;
+mod attention;
 mod charts;
+mod failures;
 mod lists;
+mod logs;
 mod overview;
 mod parts;
 mod pool;
+mod remedies;
+mod runs;
 mod services;
 mod table;
 mod tasks;
@@ -15,7 +21,9 @@ use std::sync::Arc;
 
 use axum::{
     Router,
+    extract::{Request, State},
     http::{StatusCode, header},
+    middleware::Next,
     response::{Html, IntoResponse, Response},
     routing::get,
 };
@@ -39,16 +47,29 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/", get(overview::overview))
         .route("/services", get(services::list))
         .route("/services/{id}", get(services::detail))
+        .route("/services/{id}/runs", get(runs::list))
         .route("/tasks", get(tasks::list))
         .route("/tasks/{id}", get(tasks::detail))
         .route("/tenants", get(tenants::list))
         .route("/tenants/{id}", get(tenants::detail))
+        .route("/tenants/{id}/apps/{app}", get(apps::detail))
         .route("/workers", get(pool::workers))
         .route("/dead-letters", get(pool::dead_letters))
         .route("/assets/style.css", asset("text/css", include_str!("style.css")))
         .route("/assets/live.js", asset("text/javascript", include_str!("live.js")))
+        .route("/assets/logs.js", asset("text/javascript", include_str!("logs.js")))
         .route("/assets/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
         .fallback(async |site: Shared| page(&site, "", "Not found", async { Err(Failure::not_found("page")) }).await)
+}
+
+/// Gives the frame of every page to the errors that the router and the extractors make.
+pub async fn errors_as_pages(State(site): Shared, request: Request, next: Next) -> Response {
+    match Failure::unshaped(next.run(request).await, "text/html").await {
+        Ok((headers, failure)) => {
+            (headers, page(&site, "", "That can't be shown", async { Err(failure) }).await).into_response()
+        }
+        Err(response) => response,
+    }
 }
 
 /// Wraps content, or the reason why there is none, in the frame of every page.
@@ -106,7 +127,7 @@ fn frame(site: &Site, section: &str, title: &str, status: StatusCode, content: M
                             a href=(path) aria-current=[(path == section).then_some("page")] { (name) }
                         }
                     }
-                    span.pool { "pool " b { (site.pool) } }
+                    span.pool { "pool " b { (site.settings.pool) } }
                     span #live role="status" {}
                 }
                 p #outage .notice.bad role="alert" hidden {}

@@ -20,7 +20,7 @@ use crate::{
 pub fn tone(word: &str) -> &'static str {
     match word {
         "succeeded" | "running" | "Ready" | "ready" | "good" => "good",
-        "starting" | "upgrade" | "stopping" | "canary" => "busy",
+        "starting" | "upgrade" | "stopping" | "canary" | "under way" => "busy",
         "Pending" | "ContainerCreating" | "PodInitializing" | "Terminating" => "busy",
         "some_abnormal" | "drift" | "superseded" | "cancelled" | "NotReady" => "warn",
         "queued" | "skipped" | "closed" | "suspended" | "undeploy" | "Completed" => "idle",
@@ -82,7 +82,12 @@ pub async fn mirror_warning(site: &Site) -> db::Result<Markup> {
 }
 
 pub fn task_table(tasks: &[TaskSummary]) -> Markup {
-    let row = |task: &TaskSummary| Row {
+    task_rows(tasks.iter().map(|task| task_row(task, Markup::default())))
+}
+
+/// `more` follows its message.
+pub fn task_row(task: &TaskSummary, more: Markup) -> Row<6> {
+    Row {
         key: task.id.clone(),
         cells: [
             task_link(task),
@@ -91,13 +96,16 @@ pub fn task_table(tasks: &[TaskSummary]) -> Markup {
                 (None, tenant) => optional(tenant.as_ref().map(|tenant| link("tenants", tenant))),
             },
             state_badge(task.state),
-            cell(text::clip(task.headline(), 220)),
+            html! { (text::clip(task.headline(), 300)) (more) },
             cell(task.took()),
             ago(task.created_at),
         ],
-    };
+    }
+}
+
+pub fn task_rows(rows: impl Iterator<Item = Row<6>>) -> Markup {
     let columns = [Lead("Task"), Lead("Of"), Lead("State"), Wide("Message"), Number("Took"), Number("Received")];
-    table(columns, tasks.iter().map(row), "No tasks.")
+    table(columns, rows, "No tasks.")
 }
 
 /// `None` for a job, which has no replicas.
@@ -119,11 +127,11 @@ pub fn service_table(services: &[ServiceSummary]) -> Markup {
             optional(readiness(service)),
             optional(service.release),
             image(service.image.as_deref()),
-            match (&service.task, &service.drift) {
+            match (&service.task, service.trouble.as_ref().or(service.drift.as_ref())) {
                 (Some(task), _) => {
                     html! { (task_link(task)) " is " (task.state) ". " (text::clip(task.headline(), 160)) }
                 }
-                (None, Some(drift)) => cell(text::clip(drift, 160)),
+                (None, Some(words)) => cell(text::clip(words, 160)),
                 (None, None) => optional(service.canary.as_ref().map(|canary| canary.in_words())),
             },
         ],
@@ -173,4 +181,9 @@ pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<Markup>)>) -> 
             @if let Some(value) = value { div data-key=(name) { dt { (name) } dd { (value) } } }
         } }
     }
+}
+
+/// For Towline's own words, in which backticks enclose what is to be typed.
+pub fn with_code(words: &str) -> Markup {
+    html! { @for (at, part) in words.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } }
 }

@@ -17,7 +17,10 @@ use super::{
 };
 use crate::{
     http::{Shared, params::PAGE},
-    model::report::{DeadLetter, LostWorker, Worker},
+    model::{
+        report::{DeadLetter, LostWorker, Worker},
+        text,
+    },
 };
 
 pub async fn workers(State(site): Shared) -> Response {
@@ -77,7 +80,11 @@ pub async fn dead_letters(State(site): Shared, RawQuery(query): RawQuery) -> Res
     let row = |letter: &DeadLetter| Row {
         key: letter.id.clone(),
         cells: [
-            letter.task_id.as_ref().map_or(cell("no id"), |id| link("tasks", id)),
+            match &letter.task_id {
+                Some(id) if letter.has_task => link("tasks", id),
+                Some(id) => html! { span title=(id) { (text::clip_middle(id, 40)) } },
+                None => cell("no id"),
+            },
             cell(&letter.reason),
             cell(letter.bytes),
             ago(letter.created_at),

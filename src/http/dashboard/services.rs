@@ -7,15 +7,17 @@ use axum::{
 use maud::{Markup, html};
 
 use super::{
+    apps::app_link,
     charts, list_page,
-    lists::{Pager, choice, filters, text_field},
-    page,
+    lists::{Pager, choice, filters, loosen, text_field},
+    logs, page,
     parts::{
         ago, badge, cell, facts, heading, href, image, link, mirror_warning, optional, readiness, run_table,
-        service_table, task_link, task_table,
+        service_table, task_table,
     },
+    remedies,
     table::{
-        Column::{Detail, Lead, Number},
+        Column::{Detail, Lead, Number, Wide},
         Row, table,
     },
 };
@@ -24,55 +26,49 @@ use crate::{
     http::{
         Shared,
         failure::Failure,
-        params::{ServiceParams, storable},
+        params::{ServiceParams, status_names, storable},
     },
     model::{
         report::{PodSummary, ReleaseSummary, ServiceDetail, Side},
         text,
     },
-    reports::service::service_detail,
-    store::status::Phase,
+    reports::service::{find_services, service_detail},
 };
 
 pub async fn list(State(site): Shared, Query(params): Query<ServiceParams>, RawQuery(query): RawQuery) -> Response {
-    let filter = params.filter();
+    let only_drifted = params.drifted == Some(true);
     let form = filters(html! {
-        (text_field("search", "Search", &filter.search, None))
-        (text_field("tenant", "Tenant", &filter.tenant, None))
-        (choice("status", "Status", &filter.status, Phase::NAMES.iter().copied()))
-        label.tick { input type="checkbox" name="drifted" value="true" checked[filter.only_drifted]; "With drift" }
+        (text_field("search", "Search", &params.search, None))
+        (text_field("tenant", "Tenant", &params.tenant, None))
+        (choice("status", "Status", &params.status, status_names()))
+        label.tick { input type="checkbox" name="drifted" value="true" checked[only_drifted]; "With drift" }
     });
     let list = async {
+        let mut filter = ServiceFilter { is_by_urgency: true, ..params.filter()? };
+        loosen(&site.db, &mut filter.tenants, true).await?;
         let read = |offset| {
             let db = &site.db;
             let filter = ServiceFilter { offset, ..filter.clone() };
-            async move { db.services(&filter).await }
+            async move { find_services(db, &filter).await }
         };
         let (services, pages) = Pager::new(query, filter.limit).read(read).await?;
         Ok(html! { (mirror_warning(&site).await?) (service_table(&services)) (pages) })
     };
-    let title = if filter.only_drifted { "Services with drift" } else { "Services" };
+    let title = if only_drifted { "Services with drift" } else { "Services" };
     list_page(&site, "/services", title, form, list).await
 }
 
 pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
     let id = storable(&id);
     let content = async {
-        let detail = service_detail(&site.db, &site.pool, &id).await?.ok_or_else(|| Failure::not_found("service"))?;
-        let tasks = site.db.tasks(&TaskFilter { service: Some(id.clone()), limit: 8, ..TaskFilter::default() }).await?;
+        let detail =
+            service_detail(&site.db, &site.settings.pool, &id).await?.ok_or_else(|| Failure::not_found("service"))?;
+        let tasks =
+            site.db.tasks(&TaskFilter { services: Some(vec![id.clone()]), limit: 8, ..TaskFilter::default() }).await?;
         let service = &detail.service;
         Ok(html! {
             h1 { (id) " " (badge(&service.status)) }
-            div data-key="notices" {
-                (mirror_warning(&site).await?)
-                @if let Some(task) = &service.task {
-                    p.notice.busy { (task_link(task)) " is " (task.state) ". " (task.headline()) }
-                }
-                @if let Some(drift) = &service.drift { p.notice.warn { "Drift: " (drift) } }
-                @if !detail.pending.is_empty() {
-                    p.notice.warn { "SQL differs from what runs: " (detail.pending.join(", ")) }
-                }
-            }
+            div data-key="notices" { (mirror_warning(&site).await?) (remedies::notices(&site, &detail).await) }
             (main_facts(&detail))
             @if service.canary.is_some() { (heading("Canary", None)) (side_table(&service.sides())) }
             @if !detail.settings.is_empty() {
@@ -80,16 +76,21 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
                 (facts(detail.settings.iter().map(|setting| (&*setting.name, Some(cell(&setting.value))))))
             }
             @if !detail.runs.is_empty() || service.kind.as_deref() == Some("job") {
-                (heading("Runs", None))
+                (heading("Runs", Some(&format!("{}/runs", href("services", &id)))))
                 (run_table(&detail.runs))
             }
-            @if service.kind.as_deref() != Some("third_party") { (heading("Pods", None)) (pod_table(&detail.pods)) }
+            @if service.kind.as_deref() != Some("third_party") {
+                (heading("Pods", None))
+                (pod_table(&detail.pods))
+                (heading("Logs", None))
+                (logs::live(&id, None))
+            }
             @if !detail.dependants.is_empty() || !detail.dependencies.is_empty() {
                 (heading("Dependencies", None))
                 div.card data-key="graph" { (charts::dependencies(&detail)) }
             }
             (heading("Tasks", Some(&format!("/tasks?service={id}"))))
-            (task_table(&tasks.items))
+            (task_table(&tasks))
             (heading("Releases", None))
             (release_table(&detail.releases))
         })
@@ -101,6 +102,7 @@ fn main_facts(ServiceDetail { service, schedule, routes, endpoints, .. }: &Servi
     let lines = |lines: Vec<String>| (!lines.is_empty()).then(|| html! { @for line in lines { div { (line) } } });
     facts([
         ("Tenant", service.tenant_id.as_ref().map(|tenant| link("tenants", tenant))),
+        ("App", service.tenant_id.as_ref().zip(service.app.as_ref()).map(|(tenant, app)| app_link(tenant, app))),
         ("Kind", service.kind.as_ref().map(cell)),
         ("Ready", readiness(service).map(cell)),
         ("Release", service.release.map(cell)),
@@ -144,14 +146,22 @@ fn pod_table(pods: &[PodSummary]) -> Markup {
         cells: [
             html! { code { (pod.name) } },
             badge(&pod.state),
+            optional(pod.trouble.as_ref()),
             cell(pod.restarts),
             optional(pod.node.as_ref()),
             optional(pod.ip.as_ref()),
             ago(pod.created_at),
         ],
     };
-    let columns =
-        [Lead("Pod"), Lead("State"), Detail("Restarts"), Detail("Node"), Detail("Address"), Number("Created")];
+    let columns = [
+        Lead("Pod"),
+        Lead("State"),
+        Wide("Trouble"),
+        Detail("Restarts"),
+        Detail("Node"),
+        Detail("Address"),
+        Number("Created"),
+    ];
     table(columns, pods.iter().map(row), "No pods.")
 }
 
@@ -166,9 +176,12 @@ fn release_table(releases: &[ReleaseSummary]) -> Markup {
                 @else if let Some(state) = &release.canary_state { (state) }
                 @else if release.image.is_some() { "not seen ready" }
             },
-            image(release.image.as_deref()),
-            optional(release.version.as_ref().map(|version| text::clip_middle(version, 32))),
-            cell(release.replicas),
+            optional(release.changes.as_ref().map(|changes| text::clip(changes, 600))),
+            html! {
+                (image(release.image.as_deref()))
+                @if let Some(version) = &release.version { div { "version " (text::clip_middle(version, 20)) } }
+            },
+            html! { @if let Some(build) = release.build() { code title=[&release.digest] { (build) } } },
             ago(release.created_at),
         ],
     };
@@ -176,9 +189,9 @@ fn release_table(releases: &[ReleaseSummary]) -> Markup {
         Lead("Release"),
         Lead("Made by"),
         Lead("Pods"),
+        Wide("Changes"),
         Detail("Image"),
-        Detail("Version"),
-        Detail("Replicas"),
+        Detail("Build"),
         Number("Made"),
     ];
     table(columns, releases.iter().map(row), "No releases.")

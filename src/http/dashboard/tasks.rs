@@ -7,10 +7,11 @@ use axum::{
 use maud::{Markup, html};
 
 use super::{
-    list_page,
-    lists::{Pager, choice, filters, text_field},
-    page,
-    parts::{ago, cell, facts, heading, href, link, optional, run_table, state_badge, task_table, tone},
+    apps::app_link,
+    failures, list_page,
+    lists::{Pager, choice, filters, loosen, text_field},
+    logs, page,
+    parts::{ago, cell, facts, heading, href, link, optional, run_table, state_badge, task_table, tone, with_code},
     table::{
         Column::{Detail, Lead, Wide},
         Row, table,
@@ -39,11 +40,13 @@ pub async fn list(State(site): Shared, Query(params): Query<TaskParams>, RawQuer
         (choice("state", "State", &params.state, StateFilter::names()))
     });
     let list = async {
-        let filter = params.filter()?;
+        let mut filter = params.filter()?;
+        loosen(&site.db, &mut filter.services, false).await?;
+        loosen(&site.db, &mut filter.tenants, true).await?;
         let read = |offset| {
             let db = &site.db;
             let filter = TaskFilter { offset, ..filter.clone() };
-            async move { db.tasks(&filter).await }
+            async move { db.page_of_tasks(&filter).await }
         };
         let (tasks, pages) = Pager::new(query, filter.limit).read(read).await?;
         Ok(html! {
@@ -75,6 +78,7 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
             (facts([
                 ("Id", Some(cell(&task.id))),
                 ("Tenant", task.tenant_id.as_ref().map(|tenant| link("tenants", tenant))),
+                ("App", task.tenant_id.as_ref().zip(task.app.as_ref()).map(|(tenant, app)| app_link(tenant, app))),
                 ("User", task.user.as_ref().map(cell)),
                 ("Event id", task.event_id.as_ref().map(cell)),
                 ("Received", Some(ago(task.created_at))),
@@ -84,14 +88,25 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
                 ("Group", task.group_id.as_ref().map(|id| link("tasks", id))),
                 ("Retry of", task.retry_of.as_ref().map(|id| link("tasks", id))),
             ]))
-            @if !detail.members.is_empty() { (heading("Members", None)) (task_table(&detail.members)) }
+            @if !detail.members.is_empty() { (heading("Members", None)) (members(&detail.members)) }
             @if !detail.runs.is_empty() { (heading("Runs", None)) (run_table(&detail.runs)) }
+            @if let Some(run) = detail.runs.last().filter(|run| !run.state.is_final()) {
+                (heading("Logs", None))
+                (logs::live(&run.service_id, Some(&run.id)))
+            }
             (heading("Timeline", None))
             (timeline(&detail))
             @if !detail.is_in_inbox { (heading("Body", None)) (body(&detail)) }
         })
     };
     page(&site, "/tasks", "Task", content).await
+}
+
+/// Those that have gone wrong come first.
+fn members(members: &[TaskSummary]) -> Markup {
+    let mut causes = failures::fold(members);
+    causes.sort_by_key(|cause| !failures::has_gone_wrong(cause.task));
+    failures::table(&causes)
 }
 
 fn message(task: &TaskSummary) -> Markup {
@@ -118,7 +133,7 @@ fn obstacle(detail: &TaskDetail, workers: &[Worker]) -> Markup {
     };
     let waiting = if waits_for_root { None } else { waiting };
     let naming = |words: String, task: &Option<TaskSummary>| {
-        html! { (words) @if let Some(task) = task { " " a href=(href("tasks", &task.id)) { "Open that task" } } }
+        html! { (with_code(&words)) @if let Some(task) = task { " " a href=(href("tasks", &task.id)) { "Open that task" } } }
     };
     html! {
         section #obstacle .notice.(tone) {
@@ -126,7 +141,7 @@ fn obstacle(detail: &TaskDetail, workers: &[Worker]) -> Markup {
                 ("Waiting", waiting.map(|words| naming(words, &detail.behind))),
                 ("Root cause", remedy.root_cause.map(|cause| naming(cause, &detail.root))),
                 ("Gives up", remedy.gives_up.map(cell)),
-                ("Remedy", Some(html! { code { (remedy.command) } " " (remedy.effect) "." })),
+                ("Remedy", Some(html! { code { (remedy.command) } " " (with_code(&remedy.effect)) "." })),
             ]))
         }
     }

@@ -7,10 +7,11 @@ use axum::{
 use maud::html;
 
 use super::{
+    apps::app_link,
     list_page,
     lists::{Pager, filters, text_field},
     page,
-    parts::{cell, facts, heading, link, mirror_warning, service_table, task_table},
+    parts::{badge, cell, facts, heading, link, mirror_warning, service_table, task_table, with_code},
     table::{
         Column::{Detail, Lead},
         Row, table,
@@ -23,11 +24,12 @@ use crate::{
         failure::Failure,
         params::{PAGE, TenantParams, storable},
     },
-    model::{report::TenantSummary, setting::Setting},
+    model::{report::TenantSummary, text},
+    reports::{policy, service::find_services},
 };
 
 pub async fn list(State(site): Shared, Query(params): Query<TenantParams>, RawQuery(query): RawQuery) -> Response {
-    let filter = params.filter();
+    let filter = TenantFilter { is_by_urgency: true, ..params.filter() };
     let list = async {
         let read = |offset| {
             let db = &site.db;
@@ -36,21 +38,21 @@ pub async fn list(State(site): Shared, Query(params): Query<TenantParams>, RawQu
         };
         let (tenants, pages) = Pager::new(query, filter.limit).read(read).await?;
         let columns =
-            [Lead("Tenant"), Detail("Namespace"), Detail("Services"), Detail("Abnormal"), Detail("Unfinished tasks")];
+            [Lead("Tenant"), Detail("Namespace"), Detail("Services"), Detail("Unwell"), Detail("Unfinished tasks")];
         Ok(html! { (mirror_warning(&site).await?) (table(columns, tenants.iter().map(row), "No tenants.")) (pages) })
     };
     list_page(&site, "/tenants", "Tenants", filters(text_field("search", "Tenant", &filter.search, None)), list).await
 }
 
 fn row(tenant: &TenantSummary) -> Row<5> {
-    let abnormal = tenant.abnormal_services;
+    let unwell = tenant.unwell_services;
     Row {
         key: tenant.id.clone(),
         cells: [
-            link("tenants", &tenant.id),
+            html! { (link("tenants", &tenant.id)) @if tenant.is_suspended { " " (badge("suspended")) } },
             cell(&tenant.namespace),
             cell(tenant.services),
-            html! { @if abnormal > 0 { span.badge.bad { (abnormal) } } @else { "0" } },
+            html! { @if unwell > 0 { span.badge.bad { (unwell) } } @else { "0" } },
             cell(tenant.unfinished_tasks),
         ],
     }
@@ -59,28 +61,40 @@ fn row(tenant: &TenantSummary) -> Row<5> {
 pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
     let id = storable(&id);
     let content = async {
-        let tenant_id = || Some(id.clone());
-        let found = site.db.tenants(&TenantFilter { id: tenant_id(), limit: 1, ..TenantFilter::default() }).await?;
+        let found =
+            site.db.tenants(&TenantFilter { id: Some(id.clone()), limit: 1, ..TenantFilter::default() }).await?;
         let tenant = found.items.first().ok_or_else(|| Failure::not_found("tenant"))?;
-        let services =
-            site.db.services(&ServiceFilter { tenant: tenant_id(), limit: PAGE, ..ServiceFilter::default() }).await?;
-        let tasks = site.db.tasks(&TaskFilter { tenant: tenant_id(), limit: 10, ..TaskFilter::default() }).await?;
-        let policy = site.db.policy(&id).await?.and_then(Result::ok);
-        let settings = Vec::from_iter(policy.iter().flat_map(Setting::of_policy));
+        let tenants = || Some(vec![id.clone()]);
+        let filter = ServiceFilter { tenants: tenants(), is_by_urgency: true, limit: PAGE, ..ServiceFilter::default() };
+        let services = find_services(&site.db, &filter).await?;
+        let tasks = site.db.tasks(&TaskFilter { tenants: tenants(), limit: 10, ..TaskFilter::default() }).await?;
+        let (unapplied, settings): (Vec<_>, Vec<_>) =
+            policy::in_force(&site.db, &id).await?.into_iter().partition(|it| it.name == policy::NOT_APPLIED);
+        let apps = site.db.apps_of(&id).await?;
         let own_facts = [
             ("Namespace", Some(cell(&tenant.namespace))),
             ("Services", Some(cell(tenant.services))),
+            ("Apps", (!apps.is_empty()).then(|| html! { @for app in &apps { (app_link(&id, app)) " " } })),
             ("Unfinished tasks", Some(cell(tenant.unfinished_tasks))),
             ("Most slots", tenant.max_tasks.map(cell)),
         ];
         Ok(html! {
-            h1 { (id) }
-            (mirror_warning(&site).await?)
+            h1 { (id) @if tenant.is_suspended { " " (badge("suspended")) } }
+            div data-key="notices" {
+                (mirror_warning(&site).await?)
+                @if tenant.unwell_services > 0 {
+                    p.notice.bad {
+                        "Unwell: " (tenant.unwell_services) " of " (text::count(services.total, "service")) ". "
+                        a href={ "/services?status=unwell&tenant=" (id) } { "All of them" }
+                    }
+                }
+                @for setting in unapplied { p.notice.warn { "Defined, and not in force: " (with_code(&setting.value)) } }
+            }
             (facts(own_facts.into_iter().chain(settings.iter().map(|it| (&*it.name, Some(cell(&it.value)))))))
             (heading("Services", Some(&format!("/services?tenant={id}"))))
             (service_table(&services.items))
             (heading("Tasks", Some(&format!("/tasks?tenant={id}"))))
-            (task_table(&tasks.items))
+            (task_table(&tasks))
         })
     };
     page(&site, "/tenants", &id, content).await

@@ -1,9 +1,11 @@
-//! An app's state and history, as the command line shows them.
+//! An app's state and history, as the command line and the dashboard show them.
+
+use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::report::Time;
+use crate::model::{mark, report::Time};
 
 /// A row of `towline.app_releases`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,6 +46,20 @@ pub struct AppProgress {
 }
 
 impl AppRelease {
+    /// Of a release that isn't good, only what was tried.
+    pub fn images(&self) -> String {
+        if !self.good {
+            return self.builds.join(" and ");
+        }
+        let image = |it: &MemberRelease| Some(mark::image_and_version(Some(it.image.as_ref()?), it.version.as_deref()));
+        Vec::from_iter(BTreeSet::from_iter(self.members.iter().filter_map(image))).join(" and ")
+    }
+
+    pub fn changes(&self) -> Option<String> {
+        let changes = self.members.iter().filter_map(|it| Some(format!("{}: {}", it.service_id, it.changes.as_ref()?)));
+        Some(Vec::from_iter(changes).join("; ")).filter(|changes| !changes.is_empty())
+    }
+
     pub fn origin(&self) -> String {
         match self.restores {
             Some(number) => format!("{} to {number}", self.cause),

@@ -120,7 +120,7 @@ pub struct StoredTenant {
 }
 
 /// All that a tenant's row says of its namespace.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub id: Id,
     pub namespace: Namespace,

@@ -21,8 +21,31 @@ const MISCONFIGURED: &[&str] = &[
     "unable to find group",
 ];
 
+/// All that is said of a pod that passes through the usual stages.
+pub(super) const STARTING: &str = "starting";
+
 /// A Job's pod has no release.
 pub(super) fn diagnose(
+    object: &Object,
+    pod: &Pod,
+    release: Option<&Release>,
+    view: &View,
+    warning: Option<&Warning>,
+) -> Pending {
+    let cause = find_cause(object, pod, release, view, warning);
+    // Several pods with one trouble would otherwise take turns in the progress.
+    let nameless = || cause.message.replace(&format!("pod {}", object.key.name), "a pod");
+    Pending { brief: Some(cause.brief.clone().unwrap_or_else(nameless)), ..cause }
+}
+
+fn starting(name: &str, stage: &str) -> Pending {
+    Pending {
+        brief: Some(STARTING.into()),
+        ..Pending::new(Code::NotReady, format!("pod {name} is not ready yet{stage}"))
+    }
+}
+
+fn find_cause(
     object: &Object,
     pod: &Pod,
     release: Option<&Release>,
@@ -56,9 +79,7 @@ pub(super) fn diagnose(
             // The scheduler says nothing while it waits for a volume to be made on the node that it chose.
             Some(claim) if pod.stage == Stage::Unscheduled => return of_claim(claim, None, warning),
             // Every pod passes through the stages, and each new message is a write to the database.
-            _ if !events::is_about(object, warning) => {
-                Pending::new(Code::NotReady, format!("pod {name} is not ready yet"))
-            }
+            _ if !events::is_about(object, warning) => starting(name, ""),
             _ => of_stage(name, &pod.stage, events),
         },
     };
@@ -127,17 +148,19 @@ fn of_stage(name: &str, stage: &Stage, events: &[Event]) -> Pending {
     match stage {
         Stage::Unscheduled => match events.iter().find(|event| event.is_warning) {
             Some(event) => not_ready(&quoting(Some(&event.message))),
-            None => not_ready(": it waits for the scheduler"),
+            None => starting(name, ": it waits for the scheduler"),
         },
-        Stage::Assigned => of_set_up(name, events).unwrap_or_else(|| not_ready(": its node has not taken it up")),
-        Stage::Creating => of_set_up(name, events).unwrap_or_else(|| not_ready(": its containers are being created")),
+        Stage::Assigned => of_set_up(name, events).unwrap_or_else(|| starting(name, ": its node has not taken it up")),
+        Stage::Creating => {
+            of_set_up(name, events).unwrap_or_else(|| starting(name, ": its containers are being created"))
+        }
         Stage::Initializing(container) => not_ready(&format!(": init container {container} has not finished")),
         Stage::Running { container, since } => match events::failed_probes(events, container, *since).next() {
             Some(failure) => {
                 let message = format!("container {container} of pod {name} is not ready yet");
                 Pending::new(Code::ProbeFailing, message + &quoting(Some(&failure.message)))
             }
-            None => not_ready(&format!(": container {container} runs, and has not passed its probes")),
+            None => starting(name, &format!(": container {container} runs, and has not passed its probes")),
         },
         Stage::Gated(gate) => not_ready(&format!(", though its containers are{}", quoting(Some(gate)))),
         Stage::Up => not_ready(", though its containers were when its node last reported"),

@@ -59,9 +59,11 @@ impl PodHistory {
             Code::NotReady | Code::ProbeFailing => {
                 pending.code = loss.code;
                 pending.message = format!("{}; since then, {}", loss.words, pending.message);
+                pending.brief = None;
             }
             Code::Unschedulable | Code::VolumeUnavailable | Code::ImagePull | Code::PodsForbidden => {
                 pending.message += &format!("; before that, {}", loss.words);
+                pending.brief = None;
             }
             _ => {}
         }

@@ -2,9 +2,12 @@
 
 use k8s_openapi::api::core::v1 as core;
 
-use super::{Pod, Stage, Trouble};
+use super::{Crash, Pod, Stage, Trouble};
 use crate::{
-    model::report::{PodSummary, Time},
+    model::{
+        report::{CrashSummary, PodSummary, Time},
+        text,
+    },
     store::life::{Life, Placement, timestamp},
 };
 
@@ -16,7 +19,14 @@ pub fn summarise(object: core::Pod) -> PodSummary {
         Some("Succeeded") => "Completed".into(),
         _ => state(&pod),
     };
+    let is_failing = !pod.ready && !pod.ended && object.metadata.deletion_timestamp.is_none();
+    let crash = match &pod.trouble {
+        Some(Trouble::Crash(crash)) if is_failing => Some(summarise_crash(crash)),
+        _ => None,
+    };
     PodSummary {
+        trouble: trouble(&pod).filter(|_| is_failing).map(|words| text::inert(&text::clip(&words, 400))),
+        crash,
         name: object.metadata.name.unwrap_or_default(),
         state,
         restarts: Life::project(Placement::default(), &status).restarts.try_into().unwrap_or(i32::MAX),
@@ -24,6 +34,38 @@ pub fn summarise(object: core::Pod) -> PodSummary {
         ip: status.pod_ip,
         created_at: Time(object.metadata.creation_timestamp.as_ref().and_then(timestamp).unwrap_or_default()),
     }
+}
+
+fn summarise_crash(crash: &Crash) -> CrashSummary {
+    CrashSummary {
+        // The container of a plugin whose id had to be changed for it has a name that leads to itself.
+        plugin: crash.container.strip_prefix("plugin-").and_then(|id| id.parse().ok()),
+        exit_code: crash.exit_code,
+        ended_at: crash.ended_at.and_then(|at| jiff::Timestamp::from_second(at.as_second()).ok()).map(Time),
+        is_restarted: crash.running,
+    }
+}
+
+/// It quotes only the scheduler and the registry, because any other message may hold one of the pod's secrets.
+fn trouble(pod: &Pod) -> Option<String> {
+    Some(match &pod.trouble {
+        Some(Trouble::Crash(Crash { container, exit_code, out_of_memory: true, .. })) => {
+            format!("container {container} ran out of memory, and was killed with code {exit_code}")
+        }
+        Some(Trouble::Crash(Crash { container, exit_code, .. })) => {
+            format!("container {container} exited with code {exit_code}")
+        }
+        Some(Trouble::Unschedulable(reason)) => format!("a pod can't be scheduled: {reason}"),
+        Some(Trouble::ImagePull(it)) => format!("image {} can't be pulled: {}", it.image, it.message),
+        Some(Trouble::Config(it) | Trouble::Other(it)) => {
+            format!("container {} can't start: {}", it.container, it.reason)
+        }
+        None => match &pod.stage {
+            Stage::Running { container, .. } => format!("container {container} runs, and does not pass its probes"),
+            Stage::Up if pod.was_ready => "a pod has lost its node".into(),
+            _ => return None,
+        },
+    })
 }
 
 fn state(pod: &Pod) -> String {

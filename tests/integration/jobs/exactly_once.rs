@@ -70,7 +70,7 @@ async fn a_command_is_adopted_while_it_runs_and_its_end_is_found_afterwards() {
     until_equal(async || world.value("select output from towline.runs").await, "one\n").await;
 
     victim.replace().await;
-    world.progress(&task, "runs in pod").await;
+    world.progress(&task, "running the").await;
     world.end_worker(&victim.worker, "TERM").await;
     journal.open("a");
     until_equal(async || world.object("jobs", "web").await["status"]["failed"].take(), 1).await;

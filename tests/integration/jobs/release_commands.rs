@@ -17,7 +17,7 @@ async fn it_runs_once_for_each_new_pod_and_a_failure_changes_nothing() {
     let failure = async {
         let task = world.send("rolling_upgrade", "web").await;
         journal.until_written("v2").await;
-        world.progress(&task, "the release command runs in pod").await;
+        world.progress(&task, "running the release command").await;
         let status = "select concat(status, ' ', ready_replicas, '/', replicas) from towline.service_status";
         assert_eq!(world.value(status).await, "running 1/1");
         journal.open("v2");
@@ -111,7 +111,7 @@ async fn its_pod_is_locked_down_and_diagnosed_like_any_other() {
     assert_eq!(journal.lines(), ["1000-datascratch"]);
 
     world.sql("update towline.services set image = 'Not/Valid'").await;
-    world.run("rolling_upgrade", "db").await.is("failed/image_pull").says("the release command is not running");
+    world.run("rolling_upgrade", "db").await.is("failed/image_pull").says("the release command can't start");
     world.sql("update towline.services set image = 'localhost/web:1', service_account = 'nobody'").await;
     world.run("rolling_upgrade", "db").await.is("failed/missing_config").says("nobody");
     assert_eq!(world.image("db").await, "localhost/pause:1");

@@ -12,14 +12,14 @@ async fn one_customer_goes_from_sign_up_to_a_bill_and_deletion() {
     let mut world = World::new().await;
     world.use_keys(&[&new_key()]);
     grant(&world, "write").await;
-    world.sql("alter role NAME login").await;
+    world.sql("alter role NAME login password 'own'").await;
     let address = format!("{NODE_IP}:0");
     let worker = world.worker(&[("TOWLINE_HTTP_ADDR", &address), ("TOWLINE_HTTP_TOKEN", "t0ken")]).await;
     let customer = &world.name;
     let hosting = async |command: &str, args: &[&str]| {
         let mut python = tokio::process::Command::new("/usr/bin/python3");
         python.arg(repository_file("examples/platform/hosting.py")).args([command, customer]).args(args).env_clear();
-        python.env("DATABASE_URL", format!("postgres://{customer}@127.0.0.1:5432/{customer}?sslmode=disable"));
+        python.env("DATABASE_URL", format!("postgres://{customer}:own@127.0.0.1:5432/{customer}?sslmode=disable"));
         python.env("TOWLINE_URL", &worker.url).env("TOWLINE_HTTP_TOKEN", "t0ken");
         let mut child = python.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         _ = child.stdin.take().unwrap().write_all(b"hunter2\n").await;

@@ -55,8 +55,8 @@ impl Browser {
         self.command("url", json!({"url": url})).await;
     }
 
-    pub async fn emulate_a_phone(&self) {
-        let screen = json!({"width": 390, "height": 844, "deviceScaleFactor": 1, "mobile": false});
+    pub async fn resize(&self, width: u32) {
+        let screen = json!({"width": width, "height": 844, "deviceScaleFactor": 1, "mobile": false});
         self.command("goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": screen})).await;
     }
 
