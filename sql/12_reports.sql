@@ -36,6 +36,18 @@ select service_id, number, task_id, cause, restores,
 from towline.releases, coalesce(spec -> 'canary', spec) side,
      lateral (select side #>> '{pod,spec,main,image}') shown (image);
 
+-- The member because of which another has failed, as one that was held back or went back with its app.
+create function towline.culprit_of(task towline.tasks) returns text language plpgsql stable as $$
+begin
+    return coalesce(
+        (select m.task_id from towline.cohorts c join towline.cohort_members m on m.cohort_id = c.id
+         where c.id = task.cohort_id and m.service_id = c.culprit and m.task_id <> task.id),
+        (select t.id from towline.task_prerequisites p join towline.tasks t on t.id = p.prerequisite_id
+         where p.task_id = task.id and task.code = 'dependency_failed'
+           and t.state in ('failed', 'timed_out', 'rejected', 'cancelled')
+         order by t.finished_at limit 1));
+end $$;
+
 -- It leaves out the password.
 create function towline.describe(task towline.tasks) returns jsonb language sql stable
 return jsonb_build_object(
@@ -44,6 +56,7 @@ return jsonb_build_object(
     'state', towline.shown_state(task.state, task.started_at), 'code', task.code,
     'message', case when task.scope = 'group' and task.state = 'queued' and task.started_at is not null
                     then towline.progress_of(task.id) else task.message end,
+    'caused_by', case when task.code in ('dependency_failed', 'app_rolled_back') then towline.culprit_of(task) end,
     'is_in_line', task.state = 'queued' and (task.scope <> 'group' or task.started_at is null),
     'release', task.release, 'rolled_back_to', task.rolled_back_to, 'created_at', towline.rfc3339(task.created_at),
     'started_at', towline.rfc3339(task.started_at), 'finished_at', towline.rfc3339(task.finished_at),

@@ -39,7 +39,7 @@ fn stable_behind_candidate<'a>(situation: &Situation<'a>) -> Option<&'a Numbered
 }
 
 /// The stable side of `stable` becomes the latest release, in the place of a candidate or a canary.
-fn close(steps: Vec<Step>, success: Outcome, stable: Option<&Numbered>, resumes: bool, at: &Situation) -> Decision {
+fn close(mut steps: Vec<Step>, success: Outcome, stable: Option<&Numbered>, resumes: bool, at: &Situation) -> Decision {
     let record = Record { resumes: Some(resumes), ..Record::default() };
     // A release whose key is lost can't be stored again.
     let Some(stable) = stable.filter(|stable| stable.release.sealed.is_none()) else {
@@ -52,6 +52,8 @@ fn close(steps: Vec<Step>, success: Outcome, stable: Option<&Numbered>, resumes:
     let dropped = if at.has_unproven_pods() { "the unfinished upgrade" } else { "the canary" };
     let success = success.and([format!("{dropped} is dropped, and release {number} stays")]);
     let closed = Goal::new(stable.release.without_canary(), false, at.settings);
+    // The Services that stay may have been set up for the canary.
+    steps.extend(canary.map(|_| Step::Apply(vec![Part::Network])));
     let canary_end = canary.map(|_| CanaryEnd::Aborted);
     let record = Record { is_new: true, restores: Some(number), canary_end, ..record };
     Decision::run(Program::one_way(steps, success, Vec::new()), Commit::State(Some(Box::new(closed)), record))

@@ -142,7 +142,11 @@ pub(super) async fn differences(
         let edited = reclaiming.map(|_| "any field that was added by hand goes too".to_owned());
         let (after, note) = match cluster.apply(&key, &wanted, true).await {
             _ if deleted.contains(&key) => (wanted, Some("not checked, because it is deleted and made anew".into())),
-            Ok(after) => (after, edited),
+            Ok(mut after) if edited.is_some() => {
+                reclaim::drop_additions(&mut after);
+                (after, edited)
+            }
+            Ok(after) => (after, None),
             Err(error) if error.is_not_found() => {
                 (wanted, Some("not checked, because its namespace doesn't exist yet".into()))
             }

@@ -6,7 +6,11 @@
 use serde_json::{Map, Value, json};
 
 use crate::{
-    model::{json::merged, labels, release::Release},
+    model::{
+        json::{items, merged},
+        labels,
+        release::Release,
+    },
     store::{
         managers::{self, CONTENT},
         restarts,
@@ -48,6 +52,42 @@ pub fn patch(live: &Value, release: &Release) -> Option<Value> {
 fn reads_others_secrets(release: &Release) -> bool {
     let pods = release.pod.iter().chain(release.canary.as_ref().map(|canary| &canary.pod));
     pods.map(|pod| &pod.spec).any(|spec| !spec.borrowed_values().is_empty() || spec.house_rules.patch.is_some())
+}
+
+/// Takes from the answer to a dry run what others have added, as the apply does that follows [`patch`].
+pub fn drop_additions(applied: &mut Value) {
+    let (mut ours, mut theirs) = (Value::Null, json!({}));
+    for entry in items(&applied["metadata"]["managedFields"]).filter(|entry| entry["subresource"].is_null()) {
+        if managers::is_ours(entry) {
+            ours = entry["fieldsV1"].clone();
+        } else if let Some(mut fields) =
+            entry["fieldsV1"].as_object().cloned().filter(|_| entry["manager"] != labels::MANAGER)
+        {
+            theirs = merged(theirs, take_content(&mut fields));
+        }
+    }
+    drop_fields(applied, &theirs, &ours);
+}
+
+/// In a list of fields, `f:` begins a field's name, and `k:` the keys of a list's item.
+fn drop_fields(value: &mut Value, theirs: &Value, ours: &Value) {
+    for (step, inner) in theirs.as_object().into_iter().flatten() {
+        // A step with nothing but others below it only leads to their fields.
+        let is_theirs = ours[step].is_null() && (inner.get(".").is_some() || *inner == json!({}));
+        match (&mut *value, step.split_once(':')) {
+            (Value::Object(fields), Some(("f", name))) if is_theirs => _ = fields.remove(name),
+            (Value::Object(fields), Some(("f", name))) => {
+                fields.get_mut(name).into_iter().for_each(|field| drop_fields(field, inner, &ours[step]));
+            }
+            (Value::Array(list), Some(("k", keys))) => {
+                let Ok(keys) = serde_json::from_str::<Map<String, Value>>(keys) else { continue };
+                let is_meant = |item: &Value| keys.iter().all(|(key, wanted)| item[key] == *wanted);
+                list.retain(|item| !(is_theirs && is_meant(item)));
+                list.iter_mut().filter(|item| is_meant(item)).for_each(|item| drop_fields(item, inner, &ours[step]));
+            }
+            _ => {}
+        }
+    }
 }
 
 /// The marks of restarts stay their manager's.

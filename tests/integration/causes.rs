@@ -37,13 +37,15 @@ async fn assert_all_fits(browser: &Browser) {
 async fn a_services_page_has_its_logs_its_changes_its_crash_and_its_drift() {
     let (world, journal) = (World::new().await, Journal::new().await);
     let url = guarded_worker(&world).await;
+    let digest = "1f".repeat(32);
     let file = |mode: &str| {
         let command = journal.command(r#"echo "<img src=x> $MODE $PASSWORD"; hold crash; echo fatal: no disk; exit 3"#);
         let services = format!(
             "{{id: web, app: shop, image: localhost/web:1, settle_seconds: 0, memory: 32, command: {command},
                env: [{{name: MODE, value: {mode}}}, {{name: PASSWORD, value: hunter2, secret: true}}]}},
              {{id: cron, kind: job, image: localhost/web:1, schedule: '@yearly',
-               command: {}}}, {{id: idle, {IDLE}, env: [{{name: MODE, value: {mode}}}]}}",
+               command: {}}},
+             {{id: idle, image: 'a@sha256:{digest}', replicas: 0, env: [{{name: MODE, value: {mode}}}]}}",
             journal.command("echo on schedule; hold cron")
         );
         format!("apps: [{{id: shop}}]\n{}", world.file(&services))
@@ -52,8 +54,7 @@ async fn a_services_page_has_its_logs_its_changes_its_crash_and_its_drift() {
     world.deploy(&file("fast")).await.ok();
     let browser = Browser::new(&world).await;
     browser.open(&format!("{url}/services/web")).await;
-    let build = world.value("select substr(digest, 8, 12) from towline.release_history where digest is not null").await;
-    browser.until_showing(&["<img src=x> fast [secret]", "env (MODE changed)", "shop", &text(&build)]).await;
+    browser.until_showing(&["<img src=x> fast [secret]", "env (MODE changed)", "shop"]).await;
     assert_eq!(browser.script("return document.querySelectorAll('main img').length").await, 0);
 
     journal.open("crash");
@@ -67,7 +68,7 @@ async fn a_services_page_has_its_logs_its_changes_its_crash_and_its_drift() {
     browser.open(&format!("{url}/services/cron")).await;
     until_part(&browser, "pre.log", &["on schedule"]).await;
 
-    world.kubectl("set env deployment/idle MODE=debug").await;
+    world.kubectl("set env deployment/idle MODE=debug ADDED=by-hand").await;
     world
         .sql("update towline.services set memory = 48 where id = 'idle'; select towline.set_env('idle', 'MODE', 'new')")
         .await;
@@ -75,12 +76,19 @@ async fn a_services_page_has_its_logs_its_changes_its_crash_and_its_drift() {
     until_part(
         &browser,
         "#drift",
-        &["env.MODE.value", "fast", "debug", "towline converge idle", "towline upgrade idle"],
+        &["env.MODE.value", "fast", "debug", "by-hand", "towline converge idle", "towline upgrade idle"],
     )
     .await;
     until_part(&browser, "#pending", &["env MODE", "fast", "new", "48Mi", "towline upgrade idle", "towline define"])
         .await;
+    assert_eq!(text_of(&browser, "td[data-heading=Build]").await, digest[..12]);
     assert_all_fits(&browser).await;
+
+    // What is put in a secret's place is most likely a secret too.
+    world.kubectl("set env deployment/web PASSWORD=swordfish").await;
+    browser.open(&format!("{url}/services/web")).await;
+    until_part(&browser, "#drift", &["was edited"]).await;
+    assert!(!text_of(&browser, "#drift").await.contains("swordfish"));
 }
 
 #[tokio::test]
@@ -90,7 +98,7 @@ async fn the_overview_has_each_open_problem_once_and_causes_before_consequences(
     let crashing = "image: localhost/crash:1";
     world.define(&format!("{{id: db, {crashing}}}, {{id: web, {WEB}, settle_seconds: 0}}")).await;
     world.define_many("user", 12).await;
-    world.sql("insert into towline.dependencies select 'user' || n, 'db' from generate_series(1, 12) n").await;
+    world.sql("insert into towline.dependencies select 'user' || n, case when n > 6 then 'user1' else 'db' end from generate_series(1, 12) n").await;
     let group = world.run_with("group_start", json!({"tenant_id": world.name})).await.is("failed/members_failed").id;
     let start = text(&world.value("select id from towline.tasks where service_id = 'db'").await);
     let browser = Browser::new(&world).await;

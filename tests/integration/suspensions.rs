@@ -58,14 +58,7 @@ async fn all_that_runs_ends_and_exactly_what_was_open_comes_back_as_it_was_relea
     // The domain stays the tenant's for as long as the release that is to be resumed has it.
     world.sql("delete from towline.http_rules").await;
     let thief = format!("{{id: thief, {WEB}, http_rules: [{{domain: {0}.test}}]}}", world.name);
-    let converged = world.for_tenant("group_converge").await;
-    eprintln!(
-        "{:?}",
-        world
-            .column("select concat_ws(' ', service_id, state, message) from towline.tasks where type = 'converge'")
-            .await
-    );
-    converged.is("skipped");
+    world.for_tenant("group_converge").await.is("skipped");
     assert_has(
         &world.define_file(&format!("tenant: {{id: rival}}\nservices: [{thief}]")).await.exits(1),
         "another tenant",

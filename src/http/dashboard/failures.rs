@@ -15,25 +15,35 @@ pub struct Cause<'a> {
     consequences: Vec<&'a TaskSummary>,
 }
 
-/// The tasks in their order, less the members that have failed only because of another. Those go with the first failure
-/// of their group, or last and with each other if that is not among these.
+/// The tasks in their order, less the members that have failed only because of another. Those go with the failure at
+/// the far end of that. If it is not among these tasks, they come last, and go with each other.
 pub fn fold(tasks: &[TaskSummary]) -> Vec<Cause<'_>> {
     let (consequences, others): (Vec<_>, Vec<_>) = tasks.iter().partition(|task| task.is_consequence());
     let mut causes = Vec::from_iter(others.into_iter().map(|task| Cause { task, consequences: Vec::new() }));
-    let mut places = HashMap::new();
-    for (place, cause) in causes.iter().enumerate().filter(|(_, cause)| has_gone_wrong(cause.task)) {
-        places.entry(&cause.task.group_id).or_insert(place);
-    }
+    let mut places = HashMap::<&str, usize>::from_iter(causes.iter().map(|cause| &*cause.task.id).zip(0..));
+    let mut culprits =
+        HashMap::from_iter(consequences.iter().filter_map(|it| Some((&*it.id, it.caused_by.as_deref()?))));
     for task in consequences {
-        match places.get(&task.group_id).and_then(|place| causes.get_mut(*place)) {
+        let root = far_end(&task.id, &mut culprits);
+        match places.get(root).and_then(|place| causes.get_mut(*place)) {
             Some(cause) => cause.consequences.push(task),
             None => {
-                places.insert(&task.group_id, causes.len());
+                places.insert(root, causes.len());
                 causes.push(Cause { task, consequences: Vec::new() });
             }
         }
     }
     causes
+}
+
+/// Each id on the way then leads straight there, so that a chain of thousands is walked once.
+fn far_end<'a>(mut id: &'a str, culprits: &mut HashMap<&'a str, &'a str>) -> &'a str {
+    let mut passed = Vec::new();
+    while let Some(culprit) = culprits.remove(id) {
+        passed.push(std::mem::replace(&mut id, culprit));
+    }
+    culprits.extend(passed.into_iter().filter(|earlier| *earlier != id).map(|earlier| (earlier, id)));
+    id
 }
 
 pub fn has_gone_wrong(task: &TaskSummary) -> bool {

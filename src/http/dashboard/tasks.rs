@@ -86,6 +86,7 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
                 ("Release", task.release.map(cell)),
                 ("Rolled back to", task.rolled_back_to.map(cell)),
                 ("Group", task.group_id.as_ref().map(|id| link("tasks", id))),
+                ("Failed because of", task.caused_by.as_ref().map(|id| link("tasks", id))),
                 ("Retry of", task.retry_of.as_ref().map(|id| link("tasks", id))),
             ]))
             @if !detail.members.is_empty() { (heading("Members", None)) (members(&detail.members)) }

@@ -29,6 +29,8 @@ pub struct TaskSummary {
     /// No worker has it now: it has yet to begin, or is between two of its attempts.
     pub is_in_line: bool,
     pub code: Option<String>,
+    /// For a member that has failed only because another has, that one's id.
+    pub caused_by: Option<String>,
     /// The outcome, or before that the latest progress.
     pub message: Option<String>,
     /// Remarks, such as the keys of its body that were ignored.
