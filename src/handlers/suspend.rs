@@ -5,7 +5,8 @@ use crate::{controller::stop, model::outcome::Outcome};
 
 pub fn decide(input: &Input) -> Result {
     // A dry run of the group has begun no suspension.
-    if !input.is_suspended() && !(input.is_dry_run && input.is_member) {
+    let is_rehearsal = input.is_dry_run && input.is_member;
+    if !input.is_suspended() && !is_rehearsal {
         return Err(Outcome::skipped("its tenant is not suspended; `suspend_tenant` does that").into());
     }
     let situation = input.situation();

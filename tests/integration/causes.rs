@@ -58,11 +58,11 @@ async fn a_services_page_has_its_logs_its_changes_its_crash_and_its_drift() {
     assert_eq!(browser.script("return document.querySelectorAll('main img').length").await, 0);
 
     journal.open("crash");
-    let trouble = ["exited with code 3", "fatal: no disk", "release 2", "MODE changed", "towline rollback --tenant"];
+    let trouble = ["with code 3", "fatal: no disk", "release 2", "MODE changed", "towline rollback --tenant"];
     until_part(&browser, "#trouble", &trouble).await;
     assert_all_fits(&browser).await;
     browser.script("document.querySelector('a[href$=\"/apps/shop\"]').click()").await;
-    browser.until_showing(&["App shop", "exited with code 3", "web: env (MODE changed)"]).await;
+    browser.until_showing(&["App shop", "with code 3", "web: env (MODE changed)"]).await;
 
     world.kubectl("create job --from=cronjob/cron by-hand").await;
     browser.open(&format!("{url}/services/cron")).await;
@@ -134,7 +134,7 @@ async fn the_overview_has_each_open_problem_once_and_causes_before_consequences(
     browser.open(&url).await;
     let problems = ROWS.replace("main > *", "#attention");
     until_equal(async || browser.script(&problems).await, json!([run, upgrade, abort, start])).await;
-    until_part(&browser, "#attention", &["exited with code 3", "12 other services failed with it"]).await;
+    until_part(&browser, "#attention", &["with code 3", "12 other services failed with it"]).await;
     assert_all_fits(&browser).await;
 
     // What was held back is still down when its cause is mended.

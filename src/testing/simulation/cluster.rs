@@ -1,7 +1,8 @@
 //! As much of Kubernetes as `advance` can see: objects, and one controller for all workloads.
 //!
 //! A pod whose image is `crash` crashes, one of `hang` never gets ready, and any other is ready
-//! after one tick. One of `flaky` then crashes at every fifth. A tick is a second.
+//! after one tick. One of `flaky` then crashes at every fifth, and one of `frail` at every fifteenth. A tick is a
+//! second.
 
 use std::collections::BTreeMap;
 
@@ -80,6 +81,7 @@ fn status(pod: &Value, now: Timestamp) -> Value {
             Some("crash") => return crashed(1)["status"].take(),
             Some("hang") => return json!({}),
             Some("flaky") => (Timestamp::from_second(now.as_second() - age % 5).unwrap(), age / 5),
+            Some("frail") => (Timestamp::from_second(now.as_second() - age % 15).unwrap(), age / 15),
             _ => (started, 0),
         };
     json!({

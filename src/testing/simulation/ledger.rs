@@ -66,6 +66,9 @@ impl Ledger {
                 }
                 self.domains.extend(goal.iter().flat_map(|goal| goal.domains()));
                 self.state.open = goal.as_ref().is_some_and(|goal| goal.open);
+                if let Some(goal) = &goal {
+                    self.state.namespace = Some(goal.release.identity.namespace.to_string());
+                }
                 match goal {
                     Some(goal) if record.is_new => {
                         let good =

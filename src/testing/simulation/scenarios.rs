@@ -49,7 +49,8 @@ const fn on_closed(name: &'static str, after: &'static str, task: &'static str, 
 const UPGRADE: &str = "rolling_upgrade";
 const STEPS: &str = "image: b, replicas: 3, canary: [{weight: 10, seconds: 2}, {weight: 100, seconds: 2}]";
 const CHECKED_STEPS: &str = "image: b, check_command: [a], canary: [{weight: 50, seconds: 1}]";
-const FLAKY_STEPS: &str = "image: flaky, canary: [{weight: 10, seconds: 1}, {weight: 50, seconds: 9}]";
+/// It crashes in the second step, however many workers die in the first.
+const FRAIL_STEPS: &str = "image: frail, canary: [{weight: 10, seconds: 1}, {weight: 50, seconds: 19}]";
 const NEW_POD: &str = "image: b, env: [{name: A, value: b, secret: true}], replicas: 3";
 const NEW_PORT: &str = "image: b, ports: [{port: 9090, outer: true}]";
 const BAD_PORT: &str = "image: crash, ports: [{port: 9090, outer: true}]";
@@ -151,7 +152,7 @@ pub const SCENARIOS: &[Scenario] = &[
     on_open("promote without room", ["", ""], "promote", Succeeded).beside_canary(10).with_room(Room::ForOneMore),
     on_open("abort", ["", ""], "abort", Succeeded).on_gateway().beside_canary(100),
     on_open("canary steps", ["", STEPS], UPGRADE, Succeeded).on_gateway(),
-    on_open("canary steps that crash late", ["", FLAKY_STEPS], UPGRADE, Failed),
+    on_open("canary steps that crash late", ["", FRAIL_STEPS], UPGRADE, Failed),
     on_open("canary with bad answers", ["", "image: broken"], "canary", Failed).on_gateway(),
     on_open("checked canary steps", ["", CHECKED_STEPS], UPGRADE, Succeeded),
     on_closed("job", JOB, "start", Succeeded),
