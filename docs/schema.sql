@@ -408,6 +408,24 @@ CREATE TABLE towline.inherited_secrets (
 
 COMMENT ON TABLE towline.inherited_secrets IS 'The secrets that were plain text before a key was required. They stay usable, and this is emptied, with a key.';
 
+CREATE TABLE towline.resources (
+    cluster_id text NOT NULL,
+    kind text NOT NULL,
+    namespace text NOT NULL,
+    name text NOT NULL,
+    data jsonb NOT NULL,
+    digest bigint DEFAULT 0 NOT NULL,
+    service_id text GENERATED ALWAYS AS ((data #>> '{metadata,labels,towline/service-id}'::text[])) STORED COLLATE pg_catalog."C",
+    updated_at timestamp with time zone DEFAULT now() NOT NULL
+)
+WITH (fillfactor='70', toast_tuple_target='8160');
+
+COMMENT ON TABLE towline.resources IS 'The pool''s objects as the cluster has them. The namespace is empty where there is none.';
+
+COMMENT ON COLUMN towline.resources.digest IS 'Lets a new leader find what differs without reading the data.';
+
+COMMENT ON COLUMN towline.resources.updated_at IS 'When the object was last reported, changed or not.';
+
 CREATE TABLE towline.observed_status (
     service_id text NOT NULL COLLATE pg_catalog."C",
     status text NOT NULL,
@@ -505,24 +523,6 @@ COMMENT ON COLUMN towline.releases.changes IS 'How it differs from the release b
 COMMENT ON COLUMN towline.releases.pod_key IS 'Releases whose pods differ by no more than a restart have the same.';
 
 COMMENT ON COLUMN towline.releases.canary_release IS 'If it has a canary, the release that brought that.';
-
-CREATE TABLE towline.resources (
-    cluster_id text NOT NULL,
-    kind text NOT NULL,
-    namespace text NOT NULL,
-    name text NOT NULL,
-    data jsonb NOT NULL,
-    digest bigint DEFAULT 0 NOT NULL,
-    service_id text GENERATED ALWAYS AS ((data #>> '{metadata,labels,towline/service-id}'::text[])) STORED COLLATE pg_catalog."C",
-    updated_at timestamp with time zone DEFAULT now() NOT NULL
-)
-WITH (fillfactor='70', toast_tuple_target='8160');
-
-COMMENT ON TABLE towline.resources IS 'The pool''s objects as the cluster has them. The namespace is empty where there is none.';
-
-COMMENT ON COLUMN towline.resources.digest IS 'Lets a new leader find what differs without reading the data.';
-
-COMMENT ON COLUMN towline.resources.updated_at IS 'When the object was last reported, changed or not.';
 
 CREATE TABLE towline.cancellations (
     id bigint NOT NULL,

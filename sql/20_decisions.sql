@@ -149,12 +149,13 @@ begin
     end if;
     services := towline.services_to_clear(task);
     update towline.service_states
-    set open = false, collected = true, release = null, candidate = null, stable = null, writes = '[]', withdrawn = '[]',
-        resumes = false
+    set open = false, collected = true, release = null, candidate = null, stable = null, writes = '[]',
+        withdrawn = '[]', resumes = false
     where service_id = any(services);
     delete from towline.releases where service_id = any(services);
     -- The numbers of those releases may be given out again.
-    update towline.app_releases set releases = releases - services where tenant_id = task.tenant_id and releases ?| services;
+    update towline.app_releases set releases = releases - services
+    where tenant_id = task.tenant_id and releases ?| services;
     -- Nothing that the mirror watches changes when a closed service goes.
     perform towline.store_status((service_id, 'undeploy', 0, 0, now())::towline.observed_status)
     from towline.observed_status where service_id = any(services) and status in ('closed', 'suspended');
@@ -175,6 +176,8 @@ begin
     if task.scope = 'tenant' then
         update towline.used_namespaces set has_pull_secret = false, is_being_cleared = false, cleared_at = now()
         where tenant_id = task.tenant_id;
+        -- Whoever gets these ids next must not get this tenant's output as their logs.
+        delete from towline.runs where tenant_id = task.tenant_id and finished_at is not null;
     end if;
     perform towline.forget_suspension(task.tenant_id);
     -- With its namespace forgotten, the mirror might not see the last of a service's objects go.

@@ -30,7 +30,8 @@ begin
         select namespace from towline.used_namespaces where cleared_at < before for update skip locked));
     delete from towline.outbox where created_at < before and (is_reply or payload ->> 'step' = 'appruntime');
     delete from towline.suspensions s where ended_at < before and marked_namespace is null
-        and not exists (select from towline.tasks where tenant_id = s.tenant_id and finished_at is null and seq < end_seq);
+        and not exists (select from towline.tasks
+                        where tenant_id = s.tenant_id and finished_at is null and seq < end_seq);
     delete from towline.tag_lookups where asked_at < now() - interval '7 days';
     delete from towline.workers where seen_at < now() - interval '1 day';
     return batch in (deleted_tasks, deleted_states);

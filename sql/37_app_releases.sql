@@ -167,6 +167,13 @@ begin
         select jsonb_build_object(
             'number', number, 'good', good, 'restores', restores, 'own', releases -> task.service_id,
             'was_undone', not good and cause <> group_task.type,
+            'has_run', not exists (
+                select from jsonb_each_text(releases) kept
+                join towline.service_states s on s.service_id = kept.key and (s.open or s.resumes)
+                join towline.releases own on (own.service_id, own.number) = (kept.key, kept.value::integer)
+                where own.revision is not null and own.spec -> 'replicas' <> '0'
+                  and not exists (select from towline.releases seen
+                                  where seen.service_id = own.service_id and seen.revision = own.revision and seen.good)),
             'is_in_force', good and not is_unfinished and towline.changed_since(r) = '{}')
         from towline.app_releases r where (tenant_id, app) = (group_task.tenant_id, group_task.body ->> 'app')
         order by number desc));

@@ -6,14 +6,18 @@ begin
     return exists (select from towline.suspensions where tenant_id = tenant and ended_at is null);
 end $$;
 
--- `in_force` for a task that came during a suspension, `coming` for one that came before one, and otherwise null.
+-- `in_force` for a task that came during a suspension, `coming` for one that came before one, and otherwise null. One
+-- that has been coming for a minute is `overdue`.
 create function towline.suspension_of(task towline.tasks) returns text language plpgsql stable as $$
 begin
     -- Its service was not defined when it came, so no member of a suspension need stand behind it.
     if task.tenant_id is null then
         return case when towline.is_suspended(towline.tenant_of(task.service_id)) then 'in_force' end;
     end if;
-    return (select case when first_seq <= task.seq then 'in_force' else 'coming' end from towline.suspensions
+    return (select case when first_seq <= task.seq then 'in_force'
+                        when ended_at is null and began_at < now() - interval '1 min' then 'overdue'
+                        else 'coming' end
+            from towline.suspensions
             where tenant_id = task.tenant_id and (end_seq is null or end_seq > task.seq) order by first_seq limit 1);
 end $$;
 
@@ -88,6 +92,7 @@ begin
     then
         return;
     end if;
-    insert into towline.suspensions (tenant_id, task_id, first_seq, marked_namespace) values (tenant, begun_by, 0, place);
+    insert into towline.suspensions (tenant_id, task_id, first_seq, marked_namespace)
+    values (tenant, begun_by, 0, place);
     perform towline.enqueue(closer, jsonb_build_object('tenant_id', tenant));
 end $$;

@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from urllib.error import HTTPError
 from urllib.parse import quote
 from urllib.request import Request, urlopen
 
@@ -136,4 +137,7 @@ if __name__ == "__main__":
     commands = {command.__name__.replace("_", "-"): command for command in COMMANDS}
     if len(sys.argv) < 3 or sys.argv[1] not in commands:
         sys.exit(f"{__doc__}\nCommands: {', '.join(commands)}")
-    commands[sys.argv[1]](*sys.argv[2:])
+    try:
+        commands[sys.argv[1]](*sys.argv[2:])
+    except HTTPError as error:
+        sys.exit(json.load(error)["error"])

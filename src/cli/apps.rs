@@ -35,7 +35,7 @@ fn unknown(AppId { tenant, app }: &AppId) -> String {
 
 impl Session {
     pub(super) async fn app_status(&self, id: &AppId) -> Verdict {
-        let db = self.settings.checked_db().await?;
+        let db = self.settings.db_for_reading().await?;
         let state = db.app_state(&id.tenant, &id.app).await?.with_context(|| unknown(id))?;
         let (tenants, app) = (Some(vec![id.tenant.to_string()]), Some(id.app.to_string()));
         let filter = ServiceFilter { tenants, app, limit: u32::MAX, ..ServiceFilter::default() };
@@ -58,7 +58,7 @@ impl Session {
     }
 
     pub(super) async fn app_history(&self, id: &AppId, with_changes: bool) -> Verdict {
-        let db = self.settings.checked_db().await?;
+        let db = self.settings.db_for_reading().await?;
         let releases = db.app_releases(&id.tenant, &id.app).await?;
         ensure!(!releases.is_empty() || db.has_app(&id.tenant, &id.app).await?, unknown(id));
         self.out.show(&releases, || if with_changes { change_table(&releases) } else { release_table(&releases) });

@@ -177,7 +177,7 @@ pub enum Command {
         tenant: Option<Id>,
     },
     /// Show what each service has used: this month, or between two times
-    #[command(after_help = examples!("towline usage", "towline usage --tenant acme --since 2026-11-01 --until 2026-11-30"))]
+    #[command(after_help = examples!("towline usage", "towline usage --tenant acme --since 2026-11-01"))]
     Usage(UsageQuery),
     /// List tasks, newest first
     #[command(after_help = examples!("towline tasks --service web", "towline tasks --state went_wrong --since 2h"))]

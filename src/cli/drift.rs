@@ -8,7 +8,7 @@ use crate::{db::reports::ServiceFilter, model::name::Id};
 
 impl Session {
     pub(super) async fn drift(&self, tenant: Option<Id>) -> Verdict {
-        let db = self.settings.checked_db().await?;
+        let db = self.settings.db_for_reading().await?;
         if let Some(tenant) = &tenant {
             // A mistyped id must not pass for a tenant without drift.
             anyhow::ensure!(db.has_namespace_on_record(tenant).await?, "no tenant has the id {tenant}");

@@ -196,6 +196,10 @@ impl Settings {
         Ok(db)
     }
 
+    pub async fn db_for_reading(&self) -> anyhow::Result<Db> {
+        Ok(self.checked_db().await?.for_reading(4))
+    }
+
     pub fn broker(&self) -> anyhow::Result<Broker> {
         let (password_file, ca_file) = (self.amqp_password_file.clone(), self.amqp_ca_file.clone());
         let credentials = Renewable::new(move || {

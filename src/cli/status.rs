@@ -20,7 +20,10 @@ use crate::{
         },
         run, text,
     },
-    reports::service::{find_services, pending, service_detail},
+    reports::{
+        advice::last_change,
+        service::{find_services, pending, service_detail},
+    },
 };
 
 /// How many services are compared with their definitions at a time.
@@ -40,7 +43,7 @@ impl Session {
     }
 
     pub(super) async fn statuses(&self) -> Verdict {
-        let db = self.settings.checked_db().await?;
+        let db = self.settings.db_for_reading().await?;
         let services = find_services(&db, &ServiceFilter { limit: u32::MAX, ..ServiceFilter::default() }).await?.items;
         let comparisons = futures::stream::iter(&services).map(async |service| {
             if service.open { pending(&db, &self.settings.pool, &service.service_id).await } else { Ok(Vec::new()) }
@@ -63,7 +66,7 @@ impl Session {
     }
 
     pub(super) async fn status(&self, id: &str) -> Verdict {
-        let db = self.settings.checked_db().await?;
+        let db = self.settings.db_for_reading().await?;
         let detail = self.find_service(&db, id).await?;
         let stale = self.check_mirror(&db).await?;
         let newest = TaskFilter { services: Some(vec![id.into()]), limit: 1, ..TaskFilter::default() };
@@ -73,7 +76,7 @@ impl Session {
     }
 
     pub(super) async fn history(&self, id: &str, with_changes: bool) -> Verdict {
-        let db = self.settings.checked_db().await?;
+        let db = self.settings.db_for_reading().await?;
         let releases = self.find_service(&db, id).await?.releases;
         self.out.show(&releases, || if with_changes { describe_changes(&releases) } else { release_table(&releases) });
         Ok(true)
@@ -138,12 +141,16 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
     let neighbours =
         |all: &[Neighbour]| Some(text::list(all.iter().map(|it| format!("{} ({})", it.service_id, it.status))));
     let stable_release = detail.releases.iter().find(|release| release.canary_weight.is_none());
+    let change = last_change(&detail.releases).filter(|_| service.is_in_trouble());
+    let change = change.and_then(|release| Some((release.number, release.changes.as_ref()?)));
     let own = [
         ("service", Some(service.service_id.clone())),
         ("tenant", service.tenant_id.clone()),
         ("app", service.app.clone()),
         ("status", Some(format!("{}, ready {}/{}", service.status, service.ready_replicas, service.replicas))),
         ("trouble", service.trouble.clone()),
+        ("last change", change.map(|(number, changes)| format!("release {number}: {changes}"))),
+        ("remedy", detail.remedy.clone()),
         ("drift", service.drift.clone()),
         ("release", service.release.map(|number| number.to_string())),
         ("image", service.image.clone()),
@@ -162,6 +169,7 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
             last.map(|task| format!("{} {}: {} (task {})", task.r#type, task.state, task.headline(), task.id)),
         ),
         ("pending", differs(&detail.pending)),
+        ("caution", detail.pending_caution.clone()),
     ];
     let settings = detail.settings.iter().map(|setting| (&*setting.name, Some(setting.value.clone())));
     let mut text = facts(own.into_iter().chain(settings));

@@ -46,7 +46,7 @@ impl Session {
     pub(super) async fn tasks(&self, TaskQuery { service, tenant, state, since, until, limit }: TaskQuery) -> Verdict {
         let [services, tenants] = [service, tenant].map(|id| id.map(|id| vec![id.to_string()]));
         let filter = TaskFilter { services, tenants, state, since, until, limit, ..TaskFilter::default() };
-        let tasks = self.settings.checked_db().await?.tasks(&filter).await?;
+        let tasks = self.settings.db_for_reading().await?.tasks(&filter).await?;
         self.out.show(&tasks, || task_table(&tasks));
         Ok(true)
     }

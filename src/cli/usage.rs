@@ -14,7 +14,7 @@ impl Session {
         if until.is_some_and(|until| until < since) {
             return Err(Misuse("--until is before --since".into()).into());
         }
-        let used = self.settings.checked_db().await?.usage(tenant.as_deref(), since, until).await?;
+        let used = self.settings.db_for_reading().await?.usage(tenant.as_deref(), since, until).await?;
         let columns = ["TENANT", "SERVICE", "POD HOURS", "CPU HOURS", "MEMORY GIB HOURS", "STORAGE GIB HOURS"];
         self.out.show(&used, || table(columns, used.iter().map(row)));
         Ok(true)

@@ -9,7 +9,7 @@ use crate::{
         keyring::Opener,
         masking,
         outcome::Outcome,
-        release::{EnvValue, HouseRules, Release},
+        release::{EnvValue, HouseRules, PodSpec, Release, Text},
         report::ChangedValue,
         secret::MASK,
         setting::Setting,
@@ -90,7 +90,11 @@ fn plain_values(release: &Release) -> BTreeMap<String, String> {
     values.insert("replicas".into(), release.replicas.to_string());
     values.extend(release.version.clone().map(|version| ("version".into(), version)));
     values.extend(release.timetable().map(|timetable| ("schedule".into(), timetable.schedule.to_string())));
-    let Some(main) = release.pod_spec().map(|spec| &spec.main) else { return values };
+    let Some(PodSpec { main, files, .. }) = release.pod_spec() else { return values };
+    for file in files {
+        let content = if let Text::Plain(content) = &file.content { content } else { MASK };
+        values.insert(format!("file {}", file.path), content.into());
+    }
     values.insert("image".into(), main.image.to_string());
     let words = [&main.command[..], &main.args].concat();
     values.extend((!words.is_empty()).then(|| ("command".into(), words.join(" "))));

@@ -60,6 +60,8 @@ pub struct Recorded {
     pub own: Option<i32>,
     /// It was given up, or the rollback is about to supersede it, and it is no rollback itself.
     pub was_undone: bool,
+    /// The members that are open have had its pods up. One that is made while they are closed is good without that.
+    pub has_run: bool,
     /// Its members have those pods now.
     pub is_in_force: bool,
 }

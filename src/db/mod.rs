@@ -62,6 +62,10 @@ const ORDINARY: Settings =
 const FOR_REPORTS: Settings = Settings { may_scan_tables: true, ..ORDINARY };
 /// A page says who holds a lock long before its reader gives up.
 const FOR_PAGES: Settings = Settings { lock: Some(Duration::from_millis(400)), ..FOR_REPORTS };
+/// A command isn't tried again as a page is, so it sits out the short locks of a migration.
+const FOR_READERS: Settings = Settings { lock: Some(Duration::from_secs(2)), ..FOR_REPORTS };
+/// How often the holder of a lock is looked for while someone waits to read.
+const QUICK_LOOK: Duration = Duration::from_millis(150);
 /// For statements that take milliseconds, so that a silent connection is soon given up.
 const QUICK: Settings = Settings { statement: Duration::from_secs(4), ..ORDINARY };
 const FOR_TASKS: Settings = Settings { lock: Some(TASK_LOCK_PATIENCE), ..ORDINARY };
@@ -106,14 +110,19 @@ impl Db {
     /// finds out for both who holds it.
     pub fn for_tasks_and_pages(&self, of_tasks: usize, of_pages: usize) -> (Self, Self) {
         let looker = Arc::new(self.new_pool(1, QUICK));
-        let monitored = |connections, settings, interval| {
-            let lock_monitor = Some(Arc::new(LockMonitor::new(looker.clone(), interval)));
-            Self { lock_monitor, ..self.with_own_pool(connections, settings) }
-        };
         (
-            monitored(of_tasks, FOR_TASKS, Duration::from_secs(1)),
-            monitored(of_pages, FOR_PAGES, Duration::from_millis(150)),
+            self.with_own_pool(of_tasks, FOR_TASKS).naming_holders(looker.clone(), Duration::from_secs(1)),
+            self.with_own_pool(of_pages, FOR_PAGES).naming_holders(looker, QUICK_LOOK),
         )
+    }
+
+    /// The same for a command that only reads.
+    pub fn for_reading(&self, connections: usize) -> Self {
+        self.with_own_pool(connections, FOR_READERS).naming_holders(Arc::new(self.new_pool(1, QUICK)), QUICK_LOOK)
+    }
+
+    fn naming_holders(self, looker: Arc<Pool>, interval: Duration) -> Self {
+        Self { lock_monitor: Some(Arc::new(LockMonitor::new(looker, interval))), ..self }
     }
 
     fn with_own_pool(&self, connections: usize, settings: Settings) -> Self {

@@ -120,7 +120,8 @@ impl Db {
     ) -> Result<()> {
         let finish = sqlx::query!(
             "update towline.applied_policies
-             set cluster_epoch = $2, isolation = $3, is_default = $4, policy = $5, pod_security = $6 where namespace = $1",
+             set cluster_epoch = $2, isolation = $3, is_default = $4, policy = $5, pod_security = $6
+             where namespace = $1",
             namespace,
             epoch,
             applied.isolation.map(|isolation| isolation.to_string()),

@@ -36,7 +36,8 @@ impl Db {
     pub async fn usage(&self, tenant: Option<&str>, since: Timestamp, until: Option<Timestamp>) -> Result<Vec<Usage>> {
         let read = sqlx::query_scalar!(
             "select coalesce(jsonb_agg(u order by tenant_id, service_id), '[]')
-             from towline.usage($2::text::timestamptz, $3::text::timestamptz) u where $1::text is null or tenant_id = $1",
+             from towline.usage($2::text::timestamptz, $3::text::timestamptz) u
+             where $1::text is null or tenant_id = $1",
             tenant,
             since.to_string(),
             until.map(|until| until.to_string())

@@ -20,7 +20,7 @@ use crate::{
         cohort::Verdict,
         outcome::{Outcome, State},
         release::Release,
-        suspension,
+        suspension::{self, Suspension},
         task::{Precedence, Task, TaskType},
     },
     render::job::template_digest,
@@ -82,11 +82,15 @@ pub(super) async fn judge(
             if goes_back { "its app's release was cancelled" } else { "cancelled; what it had changed stays" };
         return Ok(Some(Outcome::cancelled(message)));
     }
+    let is_run = attempt.task.r#type.parse() == Ok(TaskType::Run);
+    if interrupts.suspension == Some(Suspension::Overdue) && matches!(intent, Intent::NotYet) && !is_run {
+        return Ok(Some(suspension::end_of_patience()));
+    }
+    if interrupts.suspension.is_some() && (is_run || interrupts.successor.is_some()) {
+        return Ok(Some(suspension::supersession()));
+    }
     if let Some(successor) = &interrupts.successor {
         return Ok(Some(superseded(successor)));
-    }
-    if interrupts.suspension.is_some() && attempt.task.r#type.parse() == Ok(TaskType::Run) {
-        return Ok(Some(suspension::end_of_run()));
     }
     // A command runs to its end, and so does a way back.
     if let Some(given_up) = given_up

@@ -25,6 +25,8 @@ use crate::{
     store::{Object, View},
 };
 
+const UNCHECKED_EDIT: &str = "not checked, because the fields that were added by hand go first";
+
 /// One object before and after, without what the server keeps for itself, and without secrets.
 #[derive(Debug, Serialize)]
 pub struct Difference {
@@ -38,10 +40,14 @@ pub struct Difference {
 impl Difference {
     /// For one of a `converge`, whose `after` is what was released. A config's data is left out, as it may be long.
     pub fn values(&self) -> Vec<ChangedValue> {
-        match self.after.as_ref().zip(self.before.as_ref()).filter(|_| !self.key.kind.api().holds_config()) {
-            Some((released, live)) => fields::differing(&self.key.to_string(), released, live),
-            None => Vec::new(),
+        let both = self.after.as_ref().zip(self.before.as_ref()).filter(|_| !self.key.kind.api().holds_config());
+        let Some((released, live)) = both else { return Vec::new() };
+        let mut values = fields::differing(&self.key.to_string(), released, live);
+        // Without the server's answer, its defaults can't be told from additions.
+        if self.note.as_deref() == Some(UNCHECKED_EDIT) {
+            values.retain(|value| value.released.is_some());
         }
+        values
     }
 
     pub fn verb(&self) -> &'static str {
@@ -150,6 +156,8 @@ pub(super) async fn differences(
             Err(error) if error.is_not_found() => {
                 (wanted, Some("not checked, because its namespace doesn't exist yet".into()))
             }
+            // What was added may contradict what is applied, as a value does that is put in a secret's place.
+            Err(error) if error.is_refusal() && edited.is_some() => (wanted, Some(UNCHECKED_EDIT.into())),
             Err(error) if error.is_refusal() => {
                 preview.refusals.push(format!("{key}: {error}"));
                 continue;

@@ -16,7 +16,9 @@ pub fn decide(input: &Input) -> Result {
 
     // A start may keep to the release, so that must have the variables.
     if !input.service.state().open {
-        let proposal = Proposal::new(draft.release, Reach::Nothing, "recorded for the next start", draft.notes);
+        let awaits_resumption = input.service.state().awaits_resumption();
+        let done = if awaits_resumption { "recorded for when it is resumed" } else { "recorded for the next start" };
+        let proposal = Proposal::new(draft.release, Reach::Nothing, done, draft.notes);
         return input.change(Proposal { open: false, await_ready: false, ..proposal });
     }
     let reach = input.prepare_edited_pod(base, &mut draft.release)?;

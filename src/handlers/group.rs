@@ -63,9 +63,15 @@ fn sum_up_suspension(input: &Input, task: &Task, members: &[Member], is_suspende
     }
     let mut outcome = sum_up(members);
     if !input.is_dry_run {
-        let done = if is_suspended { "the tenant is suspended" } else { "the tenant is resumed" };
+        let is_replaced = outcome.state == State::Superseded;
+        let done = match (is_suspended, is_replaced) {
+            (true, _) => "the tenant is suspended",
+            (false, false) => "the tenant is resumed",
+            (false, true) => "a later task has cut the resumption short",
+        };
         let tally = (outcome.state != State::Skipped).then_some(outcome.message);
-        let again = (!outcome.state.is_good()).then(|| format!("send {} again for the rest", task.kind()));
+        let is_incomplete = !outcome.state.is_good() && !is_replaced;
+        let again = is_incomplete.then(|| format!("send {} again for the rest", task.kind()));
         let state = if outcome.state.is_good() { State::Succeeded } else { outcome.state };
         outcome = Outcome { state, message: done.into(), ..outcome }.and(tally).noting(again);
     }

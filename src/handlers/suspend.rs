@@ -13,6 +13,10 @@ pub fn decide(input: &Input) -> Result {
     if situation.state.namespace.is_none() {
         return Err(Outcome::skipped("the service has never been started").into());
     }
-    let done = if situation.state.resumes || situation.state.open { "suspended" } else { "it stays stopped" };
+    let done = if situation.state.resumes || situation.state.open {
+        "suspended"
+    } else {
+        "it was not open, and stays stopped"
+    };
     Ok(stop::for_suspension(Outcome::succeeded(done), &situation))
 }

@@ -20,6 +20,7 @@ use crate::{
         labels,
         name::Id,
         report::{RunSummary, Time},
+        text,
     },
 };
 
@@ -78,6 +79,13 @@ impl Wanted {
         self.plugin.is_none() && self.pod.is_none() && !self.previous
     }
 
+    fn describe_lack(&self, service: &str) -> String {
+        let container = self.plugin.as_ref().map_or("container".into(), |plugin| format!("plugin {plugin}"));
+        let place = self.pod.as_ref().map(|pod| format!(" in a pod {}", text::clip(pod, 80))).unwrap_or_default();
+        let wanted = if self.previous { "has been restarted" } else { "runs" };
+        format!("{service} has no {container}{place} that {wanted}")
+    }
+
     /// A run's pod goes when it ends, and only its last lines are kept.
     pub fn kept_lines(&self, run: &RunSummary) -> Vec<Entry> {
         if !self.is_kept_of_a_run() || self.since.zip(run.finished_at).is_some_and(|(since, end)| end.0 < since) {
@@ -128,13 +136,12 @@ impl Reader<'_> {
         let runs = if self.source.run.is_none() { self.db.latest_runs(service).await? } else { Vec::new() };
         match runs.iter().find(|run| run.state.is_final()) {
             Some(run) if self.wanted.is_kept_of_a_run() => {
-                self.remark(format!("nothing of {service} runs now; this is what is kept of its last run")).await;
+                let (subject, time) = (run.cause.subject(), run.started_at);
+                self.remark(format!("nothing of {service} runs now; these are the last lines of {subject} at {time}"))
+                    .await;
                 self.send_kept(run).await;
             }
-            _ => {
-                let wanted = if self.wanted.previous { "been restarted" } else { "started" };
-                self.remark(format!("{service} has no such container that has {wanted}")).await;
-            }
+            _ => self.remark(self.wanted.describe_lack(service)).await,
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{report::ChangedValue, text};
+use super::{masking, report::ChangedValue, text};
 
 /// These lead to most fields, and so say nothing about any.
 const ON_THE_WAY: [&str; 2] = ["spec", "template"];
@@ -17,13 +17,20 @@ pub fn differing(subject: &str, released: &Value, other: &Value) -> Vec<ChangedV
     let mut fields = Vec::from_iter(before.keys().chain(after.keys()).filter(|it| before.get(*it) != after.get(*it)));
     fields.sort();
     fields.dedup();
-    let shown = |value: Option<&String>| value.map(|value| text::clip(value, 200));
     let change = |field: &String| ChangedValue {
         field: format!("{subject}: {field}"),
-        released: shown(before.get(field)),
-        other: shown(after.get(field)),
+        released: before.get(field).map(|value| text::clip(value, 200)),
+        other: after.get(field).map(|value| text::clip(&without_credentials(field, value), 200)),
     };
     fields.into_iter().map(change).collect()
+}
+
+/// Nobody has said of a variable that was set by hand whether it is a secret.
+fn without_credentials(field: &str, value: &str) -> String {
+    match field.strip_suffix(".value").and_then(|field| field.rsplit_once("env.")) {
+        Some((_, name)) => masking::mask(value, &[format!("{name}={value}").into()]),
+        None => value.to_owned(),
+    }
 }
 
 fn flatten(value: &Value, path: &mut Vec<String>, leaves: &mut BTreeMap<String, String>) {
@@ -63,5 +70,13 @@ mod tests {
         let expected = json!([{"field": "web: env.A.value", "released": null, "other": "a"},
                               {"field": "web: replicas", "released": "1", "other": "2"}]);
         assert_eq!(json!(found), expected);
+    }
+
+    #[test]
+    fn a_credential_that_was_set_by_hand_is_masked() {
+        let env =
+            json!([{"name": "API_PASSWORD", "value": "swordfish"}, {"name": "URL", "value": "pg://a:hunter2@db"}]);
+        let found = differing("web", &json!({}), &json!({"env": env}));
+        assert_eq!(Vec::from_iter(found.into_iter().flat_map(|it| it.other)), ["[secret]", "pg://a:[secret]@db"]);
     }
 }

@@ -12,13 +12,21 @@ pub enum Suspension {
     InForce,
     /// The task came before it.
     Coming,
+    /// The same, and it has waited for long enough. A tenant must not put it off with an endless release command.
+    Overdue,
 }
 
 pub fn refusal() -> Outcome {
-    Outcome::failed(Code::TenantSuspended, "the tenant is suspended, so nothing was changed; `resume_tenant` ends that")
+    Outcome::failed(Code::TenantSuspended, "the tenant is suspended, so nothing was released")
+        .noting(["`resume_tenant` ends the suspension"])
 }
 
-/// For a `run`, which no other task supersedes.
-pub fn end_of_run() -> Outcome {
+/// For a release command, which no other task supersedes.
+pub fn end_of_patience() -> Outcome {
+    Outcome::failed(Code::TenantSuspended, "its tenant was suspended a minute ago")
+}
+
+/// For a task that came before it.
+pub fn supersession() -> Outcome {
     Outcome::superseded("its tenant was suspended")
 }

@@ -274,7 +274,7 @@ impl TaskType {
     /// Whether its success makes up for any earlier failure of its service.
     pub fn mends_failures(self) -> bool {
         use TaskType::*;
-        matches!(self, Start | Restart | RollingUpgrade | ApplyEnv | Rollback | Promote | Stop | ServiceGc | Resume)
+        matches!(self, Start | Restart | RollingUpgrade | ApplyEnv | Rollback | Promote | Stop | ServiceGc)
     }
 
     pub fn precedence(self) -> Option<Precedence> {

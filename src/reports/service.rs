@@ -1,6 +1,6 @@
 //! What a service's release says beyond its image, and where its definition in SQL differs from that.
 
-use super::policy;
+use super::{advice, policy};
 use crate::{
     compose::compare::{self, Differences},
     db::{
@@ -9,6 +9,7 @@ use crate::{
         snapshot::{Reading, Snapshot},
     },
     model::{
+        release::ServiceState,
         report::{Page, ScheduleSummary, ServiceDetail, ServiceSummary, Time},
         setting::Setting,
     },
@@ -34,10 +35,15 @@ async fn add_troubles(db: &Db, services: &mut [ServiceSummary]) -> db::Result<()
     }
     let (mut pods, mut of_jobs) = (db.mirrored_pods(&troubled).await?, db.troubles_of_jobs(&troubled).await?);
     for service in services {
-        let pods = pods.remove(&service.service_id).into_iter().flatten().map(pod::summarise);
+        let pods = Vec::from_iter(pods.remove(&service.service_id).into_iter().flatten().map(pod::summarise));
         // A crash says more than another pod's failing probe.
-        let worst = pods.filter(|pod| pod.trouble.is_some()).min_by_key(|pod| pod.crash.is_none());
-        service.trouble = worst.and_then(|pod| pod.trouble).or(of_jobs.remove(&service.service_id));
+        let worst = pods.iter().filter(|pod| pod.trouble.is_some()).min_by_key(|pod| pod.crash.is_none());
+        let crashes = pods.iter().filter_map(|pod| pod.crash.as_ref()).filter(|_| service.keeps_crashing);
+        let between_crashes = crashes
+            .max_by_key(|crash| crash.ended_at.map(|time| time.0))
+            .map(|crash| format!("a container is up for now, but keeps exiting with code {}", crash.exit_code));
+        let of_pods = worst.and_then(|pod| pod.trouble.clone()).or(between_crashes);
+        service.trouble = of_pods.or(of_jobs.remove(&service.service_id));
     }
     Ok(())
 }
@@ -60,7 +66,22 @@ pub async fn service_detail(db: &Db, pool: &str, service: &str) -> db::Result<Op
     let claims = db.mirrored_claims(service).await?.into_iter().map(claim::summarise).collect();
     let Differences { parts: pending, changes: pending_changes, values: pending_values } =
         differences(db, pool, &snapshot);
-    Ok(Some(ServiceDetail { pods, claims, pending, pending_changes, pending_values, settings, schedule, ..detail }))
+    let detail = ServiceDetail { pods, claims, pending, pending_changes, pending_values, settings, schedule, ..detail };
+    Ok(Some(with_advice(db, detail, state).await?))
+}
+
+async fn with_advice(db: &Db, detail: ServiceDetail, state: Option<&ServiceState>) -> db::Result<ServiceDetail> {
+    let service = &detail.service;
+    let of_app = match service.tenant_id.as_ref().zip(service.app.as_ref()) {
+        Some((tenant, app)) => db.app_releases(tenant, app).await?.into_iter().next(),
+        None => None,
+    };
+    let release = state.and_then(ServiceState::release);
+    let has_secrets = release.is_some_and(|release| release.sealed.is_some() || !release.secrets().is_empty());
+    let remedy = service.is_in_trouble().then(|| advice::remedy(&detail, of_app.as_ref(), has_secrets));
+    let pending_caution =
+        state.filter(|_| !detail.pending.is_empty()).and_then(|state| advice::caution(state, of_app.as_ref()));
+    Ok(ServiceDetail { remedy, pending_caution, ..detail })
 }
 
 /// One service's rows must not take the report on all the others with them, so only an outage is an error.

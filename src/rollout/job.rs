@@ -90,8 +90,9 @@ fn own_job<'a>(plan: &JobPlan, run: &Run, view: &'a View) -> Option<(&'a Arc<Obj
 
 fn await_job(plan: &JobPlan, run: &mut Run, seen: &Seen) -> StepResult {
     let Some((object, job)) = own_job(plan, run, seen.view) else { return StepResult::Next };
-    // Only a suspension supersedes a `run`.
-    let is_heeded = |reason: &&Outcome| reason.state == State::Cancelled || plan.cause != Cause::ReleaseCommand;
+    let ends_a_migration =
+        |reason: &Outcome| reason.state == State::Cancelled || reason.code == Some(Code::TenantSuspended);
+    let is_heeded = |reason: &&Outcome| plan.cause != Cause::ReleaseCommand || ends_a_migration(reason);
     let interruption = seen.interruption.filter(is_heeded);
     let interruption = interruption.map(|reason| job_ending::interrupted(plan.cause, reason));
     run.job.cut = loss(plan, object, job, seen.view).or(interruption);

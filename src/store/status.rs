@@ -170,7 +170,10 @@ mod tests {
         let leaving = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
         let up = |revision| pod("a", revision, true, json!({}));
         let down = |status| pod("b", "new", false, status);
-        let unscheduled = |reason| json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "message": reason}]}});
+        let unscheduled = |reason| {
+            let condition = json!({"type": "PodScheduled", "status": "False", "message": reason});
+            json!({"status": {"conditions": [condition]}})
+        };
         let lapsed = json!({"status": {
             "conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": "2026-01-01T09:00:00Z"}],
             "containerStatuses": [{"name": "main", "state": {"running": {"startedAt": "2026-01-01T08:00:00Z"}}}],

@@ -25,7 +25,8 @@ async fn until_part(browser: &Browser, selector: &str, parts: &[&str]) {
 /// At both widths, nothing is out of sight, or needs scrolling sideways.
 async fn assert_all_fits(browser: &Browser) {
     let lost = "return [...document.querySelectorAll('td, dd, header a, .scroll')].filter(it =>
-        it.getBoundingClientRect().right > innerWidth || it.matches('.scroll:has(table)') && it.scrollWidth > it.clientWidth
+        it.getBoundingClientRect().right > innerWidth
+        || it.matches('.scroll:has(table)') && it.scrollWidth > it.clientWidth
     ).map(it => it.textContent)";
     for width in [320, 1280] {
         browser.resize(width).await;
@@ -87,8 +88,24 @@ async fn a_services_page_has_its_logs_its_changes_its_crash_and_its_drift() {
     // What is put in a secret's place is most likely a secret too.
     world.kubectl("set env deployment/web PASSWORD=swordfish").await;
     browser.open(&format!("{url}/services/web")).await;
-    until_part(&browser, "#drift", &["was edited"]).await;
+    until_part(&browser, "#drift", &["was edited", "env.PASSWORD.valueFrom"]).await;
     assert!(!text_of(&browser, "#drift").await.contains("swordfish"));
+    world.cli("converge web --dry-run").await.ok();
+}
+
+#[tokio::test]
+async fn a_service_that_is_up_between_two_crashes_is_unwell() {
+    let (world, journal) = (World::new().await, Journal::new().await);
+    let worker = world.worker(&[]).await;
+    // The volume outlasts a container, and the third one stays up.
+    let command = journal.command("hold crash; echo >>/v/n; [ $(wc -l </v/n) -gt 2 ] && sleep 900; exit 4");
+    let fields = "image: localhost/web:1, settle_seconds: 0, volumes: [{name: v, path: /v, kind: scratch}]";
+    world.deploy(&world.file(&format!("{{id: web, {fields}, command: {command}}}"))).await.ok();
+    journal.open("crash");
+    let trouble = "a container is up for now, but keeps exiting with code 4";
+    until_true("the Overview has it", async || page(&worker, "/").await.contains(trouble)).await;
+    let status = world.cli("status web").await.ok();
+    assert!(status.contains(trouble) && status.contains("`towline upgrade web` releases it"), "{status}");
 }
 
 #[tokio::test]
@@ -98,7 +115,9 @@ async fn the_overview_has_each_open_problem_once_and_causes_before_consequences(
     let crashing = "image: localhost/crash:1";
     world.define(&format!("{{id: db, {crashing}}}, {{id: web, {WEB}, settle_seconds: 0}}")).await;
     world.define_many("user", 12).await;
-    world.sql("insert into towline.dependencies select 'user' || n, case when n > 6 then 'user1' else 'db' end from generate_series(1, 12) n").await;
+    let dependants = "insert into towline.dependencies
+                      select 'user' || n, case when n > 6 then 'user1' else 'db' end from generate_series(1, 12) n";
+    world.sql(dependants).await;
     let group = world.run_with("group_start", json!({"tenant_id": world.name})).await.is("failed/members_failed").id;
     let start = text(&world.value("select id from towline.tasks where service_id = 'db'").await);
     let browser = Browser::new(&world).await;
@@ -150,10 +169,12 @@ async fn long_lists_begin_with_what_is_wrong_and_can_be_searched() {
     world
         .sql(
             "update towline.services set image = 'registry.example/a-team/a-long-repository-name:v1.2.3-rc.1';
-             insert into towline.observed_status select id, 'abnormal', 1, 0 from towline.services order by id desc limit 14;
+             insert into towline.observed_status
+             select id, 'abnormal', 1, 0 from towline.services order by id desc limit 14;
              update towline.tenants set pod_security = 'restricted', isolated = true;
              insert into towline.services (id, tenant_id, image) values ('Cron', 'NAME', 'a');
-             insert into towline.runs (id, service_id, tenant_id, cause, name, state, started_at, finished_at, is_jobs_own)
+             insert into towline.runs
+                 (id, service_id, tenant_id, cause, name, state, started_at, finished_at, is_jobs_own)
              select 'r' || n, 'Cron', 'NAME', 'schedule', 'j', case n when 11 then 'failed' else 'succeeded' end,
                     timestamptz '2026-12-30 20:00Z' - n * interval '1 h', now(), true
              from generate_series(1, 60) n",
@@ -253,6 +274,9 @@ async fn a_lock_is_named_on_each_task_behind_it_and_once_in_the_overview() {
         })
         .await;
     }
+    assert_has(&world.cli("tasks").await.exits(1), &holder);
+    let findings = world.cli("doctor").await.exits(1);
+    assert!(findings.contains(&holder) && !findings.contains("towline seal"), "{findings}");
 }
 
 #[tokio::test]

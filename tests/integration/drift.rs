@@ -80,10 +80,10 @@ async fn drift_shows_everywhere_and_costs_no_request() {
     for command in ["status", "status web"] {
         assert_has(&world.cli(command).await.ok(), &missing);
     }
-    for page in ["services?drifted=true", "services/web", "api/v1/services?drifted=true"] {
+    for page in ["services?drifted=true", "api/v1/services?drifted=true"] {
         assert_has(&get(&format!("{}/{page}", worker.url), None).await.1, &missing);
     }
-    assert_has(&get(&worker.url, None).await.1, "services with drift");
+    assert_has(&get(&worker.url, None).await.1, "or with drift");
     until_equal(async || worker.metric("towline_drifted_services").await, 1.0).await;
 
     for (policy, shown) in [("'off'", ""), ("null", &missing)] {
@@ -102,6 +102,8 @@ async fn drift_shows_everywhere_and_costs_no_request() {
     assert_eq!(status(&world, "web").await, "abnormal 0/2");
     assert_eq!(proxy.requests(), [""; 0]);
     assert_eq!(repairs(&world, "web").await, [""; 0]);
+    // Only the service's own page asks the cluster, for the values.
+    assert_has(&get(&format!("{}/services/web", worker.url), None).await.1, &missing);
 
     world.sql("update towline.services set drift = 'repair'").await;
     until_equal(async || status(&world, "web").await + &drift(&world, "web").await, "running 2/2").await;

@@ -47,7 +47,7 @@ async fn lines_come_masked_and_as_text_with_each_option() {
         .define(&format!("{{id: web, image: localhost/web:1, settle_seconds: 0, command: {command}, {password}}}"))
         .await;
     world.define_other_tenant().await;
-    assert_eq!(lines(&worker, "web/logs").await, ["web has no such container that has started"]);
+    assert_eq!(lines(&worker, "web/logs").await, ["web has no container that runs"]);
     world.run("start", "web").await.is("succeeded");
     until_equal(async || lines(&worker, "web/logs").await, ["<b>\"[secret]", "second"]).await;
 

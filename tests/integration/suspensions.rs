@@ -148,6 +148,27 @@ async fn it_supersedes_a_waiting_task_and_no_failing_service_holds_another_back(
 }
 
 #[tokio::test]
+async fn no_release_command_puts_it_off_for_long_and_no_output_outlasts_the_tenant() {
+    let world = World::with(&format!("{{id: web, {IDLE}}}")).await;
+    world.run("start", "web").await.is("succeeded");
+    world
+        .sql("update towline.services set image = 'localhost/web:1', release_command = '{sleep,900}', replicas = 1")
+        .await;
+    let upgrade = world.send("rolling_upgrade", "web").await;
+    world.progress(&upgrade, "running the release command").await;
+    let suspension = world.enqueue("suspend_tenant", json!({"tenant_id": world.name})).await;
+    world.until_marked(true).await;
+    assert_eq!(world.open_services().await, ["web"]);
+    world.sql("update towline.suspensions set began_at = began_at - interval '1 min'").await;
+    world.outcome(&upgrade).await.is("failed/tenant_suspended").says("was ended before it finished");
+    world.outcome(&suspension).await.is("succeeded");
+
+    assert_eq!(world.value("select count(*) from towline.runs").await, 1);
+    world.cli(&format!("delete --tenant {} --wait", world.name)).await.ok();
+    assert_eq!(world.value("select count(*) from towline.runs").await, 0);
+}
+
+#[tokio::test]
 async fn a_suspension_outlasts_an_older_database_and_ends_with_its_tenant() {
     let world = World::new().await;
     world.define(&format!("{{id: web, {IDLE}}}")).await;

@@ -14,14 +14,23 @@ async fn used(world: &World, bounds: &str) -> [f64; 4] {
 /// The seconds for which each pod has been on a node, by a watch that no kill disturbs. It ends with the last pod.
 async fn true_pod_seconds(world: &World) -> f64 {
     let server = world.kubectl("config view -o jsonpath={..server}").await;
-    let url = format!("{server}{}?watch=true", world.path("pods"));
-    let mut watch = trusting_the_stack().build().unwrap().get(url).bearer_auth(admin_token()).send().await.unwrap();
+    let client = trusting_the_stack().build().unwrap();
+    let watch_from = async |version: &str| {
+        let url = format!("{server}{}?watch=true&resourceVersion={version}", world.path("pods"));
+        client.get(url).bearer_auth(admin_token()).send().await.unwrap()
+    };
+    let (mut watch, mut version) = (watch_from("0").await, "0".to_owned());
     let (mut lives, mut unread) = (BTreeMap::<String, (Instant, Option<Instant>)>::new(), Vec::new());
     while lives.is_empty() || lives.values().any(|(_, end)| end.is_none()) {
-        unread.extend(watch.chunk().await.unwrap().unwrap());
+        match watch.chunk().await.unwrap() {
+            Some(chunk) => unread.extend(chunk),
+            // A busy API server ends watches.
+            None => watch = watch_from(&version).await,
+        }
         while let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
             let event: Value = serde_json::from_slice(&Vec::from_iter(unread.drain(..=end))).unwrap();
             let pod = &event["object"];
+            version = text(&pod["metadata"]["resourceVersion"]);
             if pod["spec"]["nodeName"].is_string() {
                 let (_, end) = lives.entry(text(&pod["metadata"]["uid"])).or_insert((Instant::now(), None));
                 if event["type"] == "DELETED" || matches!(&*text(&pod["status"]["phase"]), "Succeeded" | "Failed") {
@@ -71,7 +80,8 @@ async fn jobs_canaries_and_claims_count_and_an_end_that_nobody_saw_counts_to_the
     let fields = "settle_seconds: 0, drain_seconds: 0";
     world
         .define(&format!(
-            "{{id: web, {WEB}, {fields}}}, {{id: db, {WEB}, {fields}, volumes: [{{name: data, path: /data, size: 2Gi}}]}}"
+            "{{id: web, {WEB}, {fields}}},
+             {{id: db, {WEB}, {fields}, volumes: [{{name: data, path: /data, size: 2Gi}}]}}"
         ))
         .await;
     let worker = world.worker(&[]).await;

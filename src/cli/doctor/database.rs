@@ -24,7 +24,7 @@ pub(super) async fn check(settings: &Settings, cluster: Option<&Cluster>, checks
     }
 
     // A locked table must not keep the doctor from saying so.
-    let db = db.quick(1);
+    let db = db.for_reading(1);
     let remedy =
         "make room on PostgreSQL's disk, or let it take writes again; until then no worker can work, or say so";
     checks.add("writes", remedy, writes(&db).await);

@@ -11,7 +11,7 @@ mod tenants;
 use serde::Serialize;
 
 use super::{Session, Verdict};
-use crate::model::text;
+use crate::{db, model::text};
 
 #[derive(Serialize)]
 struct Check {
@@ -41,6 +41,9 @@ impl Checks {
 
     fn add_fault(&mut self, name: &'static str, remedy: &'static str, error: impl Into<anyhow::Error>) {
         let error: anyhow::Error = error.into();
+        // A check that could not be made says nothing of its own subject.
+        let is_locked = matches!(error.downcast_ref(), Some(db::Error::Locked(_)));
+        let remedy = if is_locked { stalls::FOR_A_LOCK } else { remedy };
         self.0.push(Check { name, ok: false, finding: text::causes(&*error), remedy: Some(remedy) });
     }
 

@@ -164,7 +164,8 @@ impl Db {
         report!(
             self,
             "with known (id) as materialized (
-                 select id::text from towline.tenants where $2 union select tenant_id from towline.used_namespaces where $2
+                 select id::text from towline.tenants where $2
+                 union select tenant_id from towline.used_namespaces where $2
                  union select id from towline.services where not $2
                  union select service_id from towline.service_states where not $2)
              select to_jsonb(coalesce(
@@ -199,6 +200,8 @@ impl Db {
                      and (not $7 or o.service_id in (select towline.unwell_services())))
                select jsonb_build_object('total', count(*), 'items', array(
                    select to_jsonb(page) || jsonb_build_object(
+                       'keeps_crashing', exists (select from towline.resources pod
+                                                 where service_id = page.service_id and towline.keeps_crashing(pod)),
                        'canary', (select canary from towline.canaries c where c.service_id = page.service_id limit 1),
                        'image', (select stable_image from towline.release_history r
                                  where r.service_id = page.service_id and number = page.release),

@@ -34,7 +34,8 @@ impl Db {
                                  where r.id = coalesce(root_id, t.id)
                                    and r.state = 'running' and r.gives_up_at > now()),
                  'locked_by', case when finished_at is null then towline.task_holder(coalesce(root_id, t.id)) end,
-                 'reached_cap', (select max_tasks from towline.tasks r join towline.tenants owner on owner.id = r.tenant_id
+                 'reached_cap', (select max_tasks from towline.tasks r
+                                 join towline.tenants owner on owner.id = r.tenant_id
                                  where r.id = coalesce(root_id, t.id) and r.state = 'queued' and r.runnable_at <= now()
                                    and towline.slots_held(r.tenant_id) >= max_tasks),
                  'due_at', case when state = 'queued' and runnable_at > now() then towline.rfc3339(runnable_at) end,
@@ -137,7 +138,8 @@ impl Db {
             "select coalesce(jsonb_strip_nulls(jsonb_object_agg(s.service_id, coalesce(
                  (select obstacle from towline.halted_schedules where service_id = s.service_id),
                  (select split_part(message, E'\n', 1) from towline.runs
-                  where service_id = s.service_id and s.last_run_failed and is_jobs_own and state in ('failed', 'timed_out')
+                  where service_id = s.service_id and s.last_run_failed and is_jobs_own
+                    and state in ('failed', 'timed_out')
                   order by started_at desc limit 1)))), '{}')
              from towline.service_states s where s.service_id = any($1)",
             services as &[&str]

@@ -43,7 +43,8 @@ fn choose(AppHistory { app, wanted, releases }: &AppHistory) -> std::result::Res
         )));
     }
     earlier
-        .first()
+        .iter()
+        .find(|release| release.has_run)
         .copied()
         .ok_or_else(|| not_found(format!("app {app} has no earlier good release whose pods differ")))
 }
@@ -52,15 +53,16 @@ fn choose(AppHistory { app, wanted, releases }: &AppHistory) -> std::result::Res
 mod tests {
     use super::*;
 
-    /// Oldest first. `=` is good and in force, `+` good, `-` given up, `.` a rollback that has failed. A
-    /// digit after it is the release that it restores.
+    /// Oldest first. `=` is good and in force, `+` good, `-` given up, `.` a rollback that has failed, `?` made
+    /// while the app was closed. A digit after it is the release that it restores.
     fn chosen(history: &str, wanted: Option<i32>) -> String {
         let recorded = |(word, number): (&str, i32)| Recorded {
             number,
-            good: word.starts_with(['=', '+']),
+            good: word.starts_with(['=', '+', '?']),
             restores: word[1..].parse().ok(),
             own: None,
             was_undone: word == "-",
+            has_run: word != "?",
             is_in_force: word.starts_with('='),
         };
         let mut releases = Vec::from_iter(history.split(' ').zip(1..).map(recorded));
@@ -73,6 +75,7 @@ mod tests {
 
     #[test]
     fn a_rollback_goes_back_by_one_change_and_never_by_two() {
+        assert_eq!(chosen("+ ? =", None), "1");
         let cases = [
             ("+ + =", "2"),
             ("+ = =", "1"),

@@ -47,7 +47,7 @@ impl<'a> Input<'a> {
         }
         // Once a run has left its line, no later task would end it.
         if self.suspension.is_some() && matches!(task, Task::Run(_)) {
-            return Err(suspension::end_of_run().into());
+            return Err(suspension::supersession().into());
         }
         Ok(())
     }

@@ -52,7 +52,10 @@ pub async fn detail(State(site): Shared, Path((tenant, app)): Path<(String, Stri
                         (phase.as_deref().unwrap_or("waiting for its turn"))
                     }
                 } @else if builds::differ(&state.members) {
-                    p.notice.warn { "Its members run different builds. A " code { "group_upgrade" } " of the app releases them as one." }
+                    p.notice.warn {
+                        "Its members run different builds. A " code { "group_upgrade" }
+                        " of the app releases them as one."
+                    }
                 }
             }
             (facts([

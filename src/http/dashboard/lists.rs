@@ -21,7 +21,9 @@ pub fn choice<'a>(name: &str, label: &str, chosen: &Option<String>, words: impl 
     html! {
         label { (label) select name=(name) {
             option value="" { "any" }
-            @for word in words { option selected[chosen.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(word))] { (word) } }
+            @for word in words {
+                option selected[chosen.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(word))] { (word) }
+            }
         } }
     }
 }

@@ -19,7 +19,8 @@ function append(place, entries) {
     const line = document.createElement("div");
     const source = document.createElement("i");
     // The end of a pod's name is all that tells it from the others.
-    source.textContent = entry.notice ?? (namesPods ? `${entry.time?.slice(11, 19) ?? ""} ${entry.pod?.slice(-5)} ` : "");
+    const origin = `${entry.time?.slice(11, 19) ?? ""} ${entry.pod?.slice(-5)} `;
+    source.textContent = entry.notice ?? (namesPods ? origin : "");
     source.title = entry.pod ?? "";
     // Colours and marks of direction would otherwise show as litter, or reorder the line.
     // deno-lint-ignore no-control-regex
@@ -65,7 +66,7 @@ async function fill(place, signal) {
   }
 }
 
-/** Opens the logs that the page has now, and closes all others. A browser has few connections, so a hidden page has none. */
+/** Opens the page's logs, and closes all others. A browser has few connections, so a hidden page has none. */
 export function keepLogs() {
   const wanted = document.hidden ? [] : [...document.querySelectorAll("pre[data-log]")];
   for (const [place, stream] of open) {

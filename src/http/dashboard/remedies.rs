@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::{
     logs,
-    parts::{ago, cell, facts, href, task_link},
+    parts::{ago, cell, facts, href, task_link, with_code},
     table::{
         Column::{Lead, Wide},
         Row, table,
@@ -17,9 +17,11 @@ use crate::{
     executor::preview::{mask_live_objects, preview_converge},
     http::Site,
     model::{
-        report::{ChangedValue, ReleaseSummary, ServiceDetail},
+        outcome::State,
+        report::{ChangedValue, ServiceDetail, ServiceSummary, TaskSummary},
         text,
     },
+    reports::advice::last_change,
 };
 
 /// Finding the values takes some twenty requests to the cluster.
@@ -28,20 +30,24 @@ const LIFE_OF_VALUES: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(3);
 const MOST_VALUES: usize = 30;
 
-pub async fn notices(site: &Site, detail: &ServiceDetail) -> Markup {
+pub async fn notices(site: &Site, detail: &ServiceDetail, last_task: Option<&TaskSummary>) -> Markup {
     let service = &detail.service;
     html! {
         @if let Some(task) = &service.task {
             p.notice.busy data-key="task" { (task_link(task)) " is " (task.state) ". " (task.headline()) }
         }
-        @if service.is_in_trouble() { (trouble(detail)) }
+        @if service.is_in_trouble() {
+            (trouble(detail))
+        } @else if let Some(task) = last_task.filter(|task| matches!(task.state, State::Failed | State::TimedOut)) {
+            (failure(service, task))
+        }
         @if service.status == "suspended" {
             p.notice.idle data-key="suspended" {
                 "It is suspended. " (command(format!("resume {}", service.tenant_id.as_deref().unwrap_or_default())))
                 " opens all of its tenant's services that were open."
             }
         }
-        @if let Some(words) = &service.drift { (drift(site, &service.service_id, words).await) }
+        @if let Some(words) = &service.drift { (drift(site, service, words).await) }
         @if !detail.pending.is_empty() { (pending(detail)) }
     }
 }
@@ -52,7 +58,7 @@ fn command(arguments: String) -> Markup {
 
 fn trouble(detail: &ServiceDetail) -> Markup {
     let service = &detail.service;
-    let crashed = detail.pods.iter().find_map(|pod| Some((pod, pod.crash.as_ref()?)));
+    let crashed = detail.crash();
     let cause = html! {
         (service.trouble.as_deref().or(service.drift.as_deref()).unwrap_or("its pods are not all there and ready"))
         @if let Some((pod, crash)) = crashed {
@@ -73,44 +79,28 @@ fn trouble(detail: &ServiceDetail) -> Markup {
                 ("Trouble", Some(cause)),
                 ("Last lines", crashed.map(|(pod, crash)| logs::last_lines(&service.service_id, pod, crash))),
                 ("Last change", since),
-                ("Remedy", Some(remedy(detail))),
+                ("Remedy", detail.remedy.as_deref().map(with_code)),
             ]))
         }
     }
 }
 
-/// Scaling and rules seldom make pods fail, so an earlier change is the likelier cause.
-fn last_change(releases: &[ReleaseSummary]) -> Option<&ReleaseSummary> {
-    let leaves_pods_alone = ["horizontal_scaling", "refreshhpa", "apply_rule"];
-    releases.iter().find(|release| !leaves_pods_alone.contains(&&*release.cause)).or(releases.first())
-}
-
-fn remedy(detail: &ServiceDetail) -> Markup {
-    let (service, id) = (&detail.service, &detail.service.service_id);
-    let changed =
-        last_change(&detail.releases).filter(|release| release.restores.is_none() && release.changes.is_some());
-    let can_go_back =
-        changed.is_some_and(|changed| detail.releases.iter().any(|it| it.good && it.number < changed.number));
-    let rollback = match service.tenant_id.as_ref().zip(service.app.as_ref()) {
-        Some((tenant, app)) => format!("rollback --tenant {tenant} --app {app}"),
-        None => format!("rollback {id}"),
-    };
+/// For a service whose pods show nothing of it, as after a way back, or a job that has run once.
+fn failure(service: &ServiceSummary, task: &TaskSummary) -> Markup {
+    // A member of an app is tried again only with the whole group.
+    let again = task.group_id.as_ref().filter(|_| service.app.is_some()).unwrap_or(&task.id);
     html! {
-        @if service.canary.as_ref().is_some_and(|canary| canary.status == "abnormal") {
-            (command(format!("abort {id}"))) " takes the canary out of traffic. Or correct the definition, and "
-        } @else if service.drift.is_some() {
-            "First undo the drift, as below. If that is not enough, correct the definition, and "
-        } @else if can_go_back {
-            "If that change is the cause, " (command(rollback)) " brings back the pods before it. "
-            "Or correct the definition, and "
-        } @else {
-            "Remove the cause. If it is in the definition, correct that, and "
+        section #failure .notice.bad data-key="failure" {
+            (facts([
+                ("Last task", Some(html! { (task_link(task)) " " (task.state) ": " (task.headline()) })),
+                ("Remedy", Some(html! { "Once the cause is gone, " (command(format!("retry {again}"))) " tries again." })),
+            ]))
         }
-        (command(format!("upgrade {id}"))) " releases it."
     }
 }
 
-async fn drift(site: &Site, id: &str, words: &str) -> Markup {
+async fn drift(site: &Site, service: &ServiceSummary, words: &str) -> Markup {
+    let id = &service.service_id;
     let find = async {
         let found = tokio::time::timeout(PATIENCE, Box::pin(drifted_values(site, id))).await;
         found.unwrap_or_else(|_| Err(anyhow::anyhow!("the cluster is slow"))).map_err(|error| text::causes(&*error))
@@ -120,8 +110,9 @@ async fn drift(site: &Site, id: &str, words: &str) -> Markup {
         (command(format!("converge {id}"))) " puts it back as it was released, and " code { "--dry-run" }
         " first shows all that this would change."
     };
-    let keep =
-        html! { "Write the values into its definition, and " (command(format!("upgrade {id}"))) " releases them." };
+    let has_values = values.as_ref().is_ok_and(|values| !values.is_empty());
+    let keep = has_values
+        .then(|| html! { "Write the values into its definition, and " (with_code(&service.way_to_release())) "." });
     html! {
         section #drift .notice.warn data-key="drift" {
             (facts([
@@ -131,7 +122,7 @@ async fn drift(site: &Site, id: &str, words: &str) -> Markup {
                     Err(reason) => Some(html! { "They can't be read now: " (reason) }),
                 }),
                 ("To undo it", Some(undo)),
-                ("To keep it", Some(keep)),
+                ("To keep it", keep),
             ]))
         }
     }
@@ -149,7 +140,7 @@ async fn drifted_values(site: &Site, id: &str) -> anyhow::Result<Vec<ChangedValu
 fn pending(detail: &ServiceDetail) -> Markup {
     let id = &detail.service.service_id;
     let release = html! {
-        (command(format!("upgrade {id}"))) " releases it, and " (command(format!("diff {id}")))
+        (with_code(&detail.service.way_to_release())) ", and " (command(format!("diff {id}")))
         " first shows all that this would change."
     };
     html! {
@@ -157,9 +148,11 @@ fn pending(detail: &ServiceDetail) -> Markup {
             (facts([
                 ("SQL differs from what runs", Some(cell(detail.pending_changes.join(", ")))),
                 ("Values", value_table(&detail.pending_values, "In SQL")),
+                ("Caution", detail.pending_caution.as_ref().map(cell)),
                 ("To keep it", Some(release)),
                 ("To undo it", Some(html! {
-                    "Define the released values again, as by " (command("define -f FILE".into())) ". No pod is replaced."
+                    "Define the released values again, as by " (command("define -f FILE".into()))
+                    ". No pod is replaced."
                 })),
             ]))
         }

@@ -68,7 +68,10 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
         let service = &detail.service;
         Ok(html! {
             h1 { (id) " " (badge(&service.status)) }
-            div data-key="notices" { (mirror_warning(&site).await?) (remedies::notices(&site, &detail).await) }
+            div data-key="notices" {
+                (mirror_warning(&site).await?)
+                (remedies::notices(&site, &detail, tasks.first()).await)
+            }
             (main_facts(&detail))
             @if service.canary.is_some() { (heading("Canary", None)) (side_table(&service.sides())) }
             @if !detail.settings.is_empty() {

@@ -134,7 +134,10 @@ fn obstacle(detail: &TaskDetail, workers: &[Worker]) -> Markup {
     };
     let waiting = if waits_for_root { None } else { waiting };
     let naming = |words: String, task: &Option<TaskSummary>| {
-        html! { (with_code(&words)) @if let Some(task) = task { " " a href=(href("tasks", &task.id)) { "Open that task" } } }
+        html! {
+            (with_code(&words))
+            @if let Some(task) = task { " " a href=(href("tasks", &task.id)) { "Open that task" } }
+        }
     };
     html! {
         section #obstacle .notice.(tone) {

@@ -88,7 +88,9 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
                         a href={ "/services?status=unwell&tenant=" (id) } { "All of them" }
                     }
                 }
-                @for setting in unapplied { p.notice.warn { "Defined, and not in force: " (with_code(&setting.value)) } }
+                @for setting in unapplied {
+                    p.notice.warn { "Defined, and not in force: " (with_code(&setting.value)) }
+                }
             }
             (facts(own_facts.into_iter().chain(settings.iter().map(|it| (&*it.name, Some(cell(&it.value)))))))
             (heading("Services", Some(&format!("/services?tenant={id}"))))

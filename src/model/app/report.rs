@@ -60,6 +60,12 @@ impl AppRelease {
         Some(Vec::from_iter(changes).join("; ")).filter(|changes| !changes.is_empty())
     }
 
+    /// Whether it is good, and has made that release of the member.
+    pub fn has_made(&self, service: &str, release: i32) -> bool {
+        let is_meant = |it: &MemberRelease| it.service_id == service && it.release == release;
+        self.good && self.members.iter().any(|member| is_meant(member) && member.changes.is_some())
+    }
+
     pub fn origin(&self) -> String {
         match self.restores {
             Some(number) => format!("{} to {number}", self.cause),

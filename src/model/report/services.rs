@@ -22,6 +22,8 @@ pub struct ServiceSummary {
     /// Why it, or its canary, is abnormal, as far as the mirror shows that.
     #[serde(default)]
     pub trouble: Option<String>,
+    /// A container has been restarted twice or more, and last ended within five minutes. It may be up for now.
+    pub keeps_crashing: bool,
     /// Started, and not stopped since.
     pub open: bool,
     pub release: Option<i32>,
@@ -62,7 +64,15 @@ pub struct Side<'a> {
 impl ServiceSummary {
     pub fn is_in_trouble(&self) -> bool {
         let statuses = [Some(&self.status), self.canary.as_ref().map(|canary| &canary.status)];
-        statuses.into_iter().flatten().any(|status| status.ends_with("abnormal"))
+        self.keeps_crashing || statuses.into_iter().flatten().any(|status| status.ends_with("abnormal"))
+    }
+
+    /// In words. A member that is upgraded alone would go ahead of its app's release commands.
+    pub fn way_to_release(&self) -> String {
+        match &self.app {
+            Some(app) => format!("`towline deploy -f FILE`, or a `group_upgrade` of app {app}, releases it"),
+            None => format!("`towline upgrade {}` releases it", self.service_id),
+        }
     }
 
     /// Empty without a canary.
@@ -110,6 +120,12 @@ pub struct ServiceDetail {
     /// Their values, where those are no secret.
     #[serde(default)]
     pub pending_values: Vec<ChangedValue>,
+    /// What speaks against releasing that.
+    #[serde(default)]
+    pub pending_caution: Option<String>,
+    /// What to do about its trouble.
+    #[serde(default)]
+    pub remedy: Option<String>,
     /// Of its release, and of its tenant's policy as that is in force.
     #[serde(default)]
     pub settings: Vec<Setting>,
@@ -128,6 +144,15 @@ pub struct ServiceDetail {
     pub schedule: Option<ScheduleSummary>,
     /// Its last ten, newest first.
     pub runs: Vec<RunSummary>,
+}
+
+impl ServiceDetail {
+    /// The crash that says most about its trouble.
+    pub fn crash(&self) -> Option<(&PodSummary, &CrashSummary)> {
+        let pods = self.pods.iter().filter(|pod| pod.trouble.is_some() || self.service.keeps_crashing);
+        let crashes = pods.filter_map(|pod| Some((pod, pod.crash.as_ref()?)));
+        crashes.max_by_key(|(pod, crash)| (pod.trouble.is_some(), crash.ended_at.map(|time| time.0)))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -179,7 +204,7 @@ pub struct PodSummary {
     pub created_at: Time,
     /// Why it is not ready, unless it is only starting.
     pub trouble: Option<String>,
-    /// The end of a container that keeps it from being ready.
+    /// The end of a container that keeps it from being ready, or the last one in a ready pod.
     pub crash: Option<CrashSummary>,
 }
 

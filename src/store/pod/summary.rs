@@ -22,7 +22,7 @@ pub fn summarise(object: core::Pod) -> PodSummary {
     let is_failing = !pod.ready && !pod.ended && object.metadata.deletion_timestamp.is_none();
     let crash = match &pod.trouble {
         Some(Trouble::Crash(crash)) if is_failing => Some(summarise_crash(crash)),
-        _ => None,
+        _ => pod.last_crash.as_deref().filter(|_| pod.ready).map(summarise_crash),
     };
     PodSummary {
         trouble: trouble(&pod).filter(|_| is_failing).map(|words| text::inert(&text::clip(&words, 400))),

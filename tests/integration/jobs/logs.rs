@@ -17,7 +17,7 @@ async fn logs_follows_all_pods_of_a_service_or_one_run() {
     let first_lines = of_each("\\u{1b}[2Jup [secret]");
     assert_eq!(Vec::from_iter(world.cli("logs web").await.ok().lines()), first_lines);
     assert_eq!(Vec::from_iter(world.cli("logs web --plugin side").await.ok().lines()), of_each("beside"));
-    assert_has(&world.cli("logs web --previous").await.exits(0), "no such container that has been restarted");
+    assert_has(&world.cli("logs web --previous").await.exits(0), "no container that has been restarted");
     assert_has(&world.cli("logs nothing").await.exits(1), "no service, run or task has the id nothing");
 
     let mut following = Following::new(&world, ["logs", "web", "-f", "--tail", "1"]);

@@ -41,7 +41,7 @@ async fn a_run_that_fits_no_node_shows_and_makes_way_for_the_corrected_job() {
     world.run("start", "task").await.is("succeeded");
     world.age_cron_job().await;
     world.until_blocked_by("Insufficient cpu").await;
-    worker.until_logged("stalled: task: the job can't start").await;
+    worker.until_logged("stalled: task: starting the job: pod").await;
     until_equal(async || worker.metric(r#"towline_stalls{kind="schedule"}"#).await, 1.0).await;
 
     world.define(&job(&schedule)).await;
