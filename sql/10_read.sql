@@ -23,7 +23,8 @@ end $$;
 
 -- Each service in the shape of a definition file. The parts are `pod`, `network`, `plugin_configs` and `exports`, and
 -- what they don't name is left out. Rows are read whole, less the columns that only place them, so a new column needs
--- no change here.
+-- no change here. Naming `towline.env` has PostgreSQL parse the statement anew once that table has a new column, which
+-- it doesn't do for a function that only returns such rows.
 create function towline.definition_parts(services text[], parts text[]) returns table (service text, definition jsonb)
 language plpgsql stable strict set plan_cache_mode = force_generic_plan as $$
 declare
@@ -60,7 +61,7 @@ return query select s.id::text, jsonb_strip_nulls(case
     'env', case
         when pod then array(
             select jsonb_strip_nulls(to_jsonb(e) - 'service_id') from towline.env_of(s.id) e
-            order by name, scope)
+            where 'towline.env'::regclass is not null order by name, scope)
         when exports then array(
             select jsonb_strip_nulls(to_jsonb(e) - 'service_id') from towline.exported_env(s.id) e
             order by name, scope) end,

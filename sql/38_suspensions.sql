@@ -39,6 +39,14 @@ begin
     end if;
 end $$;
 
+-- A parked task hears nothing by itself, so those whose commands keep a suspension waiting are told that it is overdue.
+create function towline.hasten_suspensions() returns void language plpgsql as $$
+begin
+    insert into towline.wake_ups select worker_id, id from towline.tasks t
+    where state = 'running' and parked_at_ms is not null and towline.suspension_of(t) = 'overdue'
+      and exists (select from towline.runs where task_id = t.id and finished_at is null);
+end $$;
+
 -- Whether a tenant has no row, and nothing left on the cluster.
 create function towline.is_forgotten(tenant text) returns boolean language plpgsql stable as $$
 begin

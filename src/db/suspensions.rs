@@ -66,6 +66,11 @@ impl Db {
         self.run(async |db| due.fetch_all(db).await).await
     }
 
+    pub async fn hasten_suspensions(&self) -> Result<()> {
+        let hasten = sqlx::query!("select from towline.hasten_suspensions()");
+        self.run(async |db| hasten.execute(db).await).await.map(drop)
+    }
+
     pub async fn record_suspension_mark(&self, mark: &DueMark) -> Result<()> {
         let record = sqlx::query!(
             "update towline.suspensions

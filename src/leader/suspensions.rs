@@ -1,4 +1,5 @@
 //! Keeps a mark in the namespace of each suspended tenant, so that a database from before its suspension learns of it.
+//! It also sees to it that no release command keeps a suspension waiting.
 
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ const INTERVAL: Duration = Duration::from_secs(2);
 pub(super) async fn keep_marking(db: &Db, watches: &Watches, term: &Term) {
     loop {
         watches.health.until(Missing::can_work).await;
+        // The next round makes up for a failure.
+        _ = db.hasten_suspensions().await;
         for mark in db.due_suspension_marks().await.unwrap_or_default() {
             if term.holds()
                 && let Err(error) = see_to(&mark, db, watches).await

@@ -99,7 +99,7 @@ async fn a_service_that_is_up_between_two_crashes_is_unwell() {
     let worker = world.worker(&[]).await;
     // The volume outlasts a container, and the third one stays up.
     let command = journal.command("hold crash; echo >>/v/n; [ $(wc -l </v/n) -gt 2 ] && sleep 900; exit 4");
-    let fields = "image: localhost/web:1, settle_seconds: 0, volumes: [{name: v, path: /v, kind: scratch}]";
+    let fields = "image: localhost/web:1, settle_seconds: 0, volumes: [{name: v, path: /v, type: scratch}]";
     world.deploy(&world.file(&format!("{{id: web, {fields}, command: {command}}}"))).await.ok();
     journal.open("crash");
     let trouble = "a container is up for now, but keeps exiting with code 4";

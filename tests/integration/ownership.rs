@@ -112,7 +112,7 @@ async fn names_stay_taken_until_their_clean_up_has_succeeded() {
         world.set_undeletable("ingresses", "web", true).await;
         let delete = format!("delete {}", target.replace("NAME", &world.name));
         let task = text(&world.cli_json(&delete).await["id"]);
-        world.progress(&task, "waiting for these to go").await;
+        world.progress(&task, "held by the finalizer").await;
         assert_eq!(names_refused(&world).await, ["namespace", "domain", "id"]);
         world.cli(&format!("cancel {task}")).await.ok();
         world.outcome(&task).await.is("cancelled");
@@ -132,7 +132,7 @@ async fn converge_spares_the_data_of_a_cancelled_clean_up() {
     world.run("start", "web").await.is("succeeded");
     world.set_undeletable("deployments", "web", true).await;
     let gc = world.send("service_gc", "web").await;
-    world.progress(&gc, "waiting for these to go").await;
+    world.progress(&gc, "held by the finalizer").await;
     world.cli(&format!("cancel {gc}")).await.ok();
     world.outcome(&gc).await.is("cancelled");
     world.set_undeletable("deployments", "web", false).await;

@@ -113,7 +113,7 @@ async fn a_job_that_a_worker_may_not_watch_is_not_taken_for_deleted() {
     let first = world.worker(&[]).await;
     world.deploy(&world.file(&format!("{{id: web, {IDLE}}}"))).await.ok();
     let task = world.enqueue("run", json!({"service_id": "web", "command": ["sleep", "600"]})).await;
-    world.progress(&task, "the command runs").await;
+    world.progress(&task, "running the command").await;
 
     role.withhold(&world, &["list", "watch"], "jobs").await;
     let lack = "list/watch jobs";
