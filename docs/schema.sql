@@ -1084,6 +1084,7 @@ CREATE TABLE towline.suspensions (
     end_seq bigint,
     marked_namespace text,
     marked_in bigint,
+    has_lost_its_row boolean DEFAULT false NOT NULL,
     CONSTRAINT suspension_ends_once CHECK (((ended_at IS NULL) = (end_seq IS NULL)))
 );
 

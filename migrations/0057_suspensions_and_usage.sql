@@ -10,6 +10,7 @@ create table towline.suspensions (
     end_seq bigint,
     marked_namespace text,
     marked_in bigint,
+    has_lost_its_row boolean not null default false,
     constraint suspension_ends_once check ((ended_at is null) = (end_seq is null))
 );
 create index on towline.suspensions (tenant_id, first_seq);
@@ -56,7 +57,8 @@ create table towline.usage_days (
     memory_gib_seconds_by_quarter real[] not null,
     primary key (day, tenant_id, service_id)
 );
-comment on table towline.usage_days is 'The sums of short lives, for each day in UTC and each quarter of an hour in it.';
+comment on table towline.usage_days is
+    'The sums of short lives, for each day in UTC and each quarter of an hour in it.';
 
 create table towline.usage_sight (
     only_row boolean primary key default true check (only_row),

@@ -179,7 +179,7 @@ begin
         -- Whoever gets these ids next must not get this tenant's output as their logs.
         delete from towline.runs where tenant_id = task.tenant_id and finished_at is not null;
     end if;
-    perform towline.forget_suspension(task.tenant_id);
+    perform towline.forget_suspension(task.tenant_id, is_cleared => task.scope = 'tenant');
     -- With its namespace forgotten, the mirror might not see the last of a service's objects go.
     perform towline.store_status((service_id, 'undeploy', 0, 0, now())::towline.observed_status)
     from towline.observed_status where service_id = any(services);

@@ -173,7 +173,8 @@ begin
                 join towline.releases own on (own.service_id, own.number) = (kept.key, kept.value::integer)
                 where own.revision is not null and own.spec -> 'replicas' <> '0'
                   and not exists (select from towline.releases seen
-                                  where seen.service_id = own.service_id and seen.revision = own.revision and seen.good)),
+                                  where seen.service_id = own.service_id and seen.revision = own.revision
+                                    and seen.good)),
             'is_in_force', good and not is_unfinished and towline.changed_since(r) = '{}')
         from towline.app_releases r where (tenant_id, app) = (group_task.tenant_id, group_task.body ->> 'app')
         order by number desc));

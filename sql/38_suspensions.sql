@@ -32,7 +32,7 @@ begin
         update towline.suspensions set ended_at = now(), end_seq = place where tenant_id = tenant and ended_at is null;
     elsif not towline.is_forgotten(tenant) then
         insert into towline.suspensions (tenant_id, task_id, first_seq) values (tenant, group_task, place)
-        on conflict do nothing;
+        on conflict (tenant_id) where ended_at is null do update set has_lost_its_row = false;
         -- No member stands behind a task that has left its line, or tells one that yields to none.
         insert into towline.wake_ups select worker_id, id from towline.tasks
         where tenant_id = tenant and finished_at is null and (state = 'running' and parked_at_ms is not null) is true;
@@ -54,18 +54,19 @@ begin
        and not exists (select from towline.service_states where tenant_id = tenant and namespace is not null);
 end $$;
 
--- Whoever gets the id of a deleted tenant must not get its suspension.
-create function towline.forget_suspension(tenant text) returns void language plpgsql as $$
+-- Whoever gets the id of a deleted tenant must not get its suspension, even if they come before it `is_cleared`.
+create function towline.forget_suspension(tenant text, is_cleared boolean) returns void language plpgsql as $$
 begin
     update towline.suspensions set ended_at = now(), end_seq = first_seq
-    where tenant_id = tenant and ended_at is null and towline.is_forgotten(tenant);
+    where tenant_id = tenant and ended_at is null and (is_cleared and has_lost_its_row or towline.is_forgotten(tenant));
 end $$;
 
 -- It runs with its owner's rights, because a platform's role can delete a tenant.
 create function towline.forget_suspension_of_row() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    perform towline.forget_suspension(old.id);
+    update towline.suspensions set has_lost_its_row = true where tenant_id = old.id and ended_at is null;
+    perform towline.forget_suspension(old.id, is_cleared => false);
     return null;
 end $$;
 

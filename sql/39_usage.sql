@@ -113,7 +113,8 @@ begin
 end $$;
 
 -- What each service has used from `since` up to, and without, `until`. A null bound is no bound. It is plain SQL, so
--- that a caller's condition on the tenant is planned with it.
+-- that a caller's condition on the tenant is planned with it. A bound such as `now() - interval '30 days'` is costly,
+-- so subqueries work out once what each row needs of it.
 create or replace function towline.usage(since timestamptz, until timestamptz)
 returns table (tenant_id text, service_id text, pod_seconds float8, cpu_seconds float8, memory_gib_seconds float8,
                storage_gib_seconds float8)
@@ -122,22 +123,24 @@ language sql stable as $$
     from (
         select tenant_id, service_id, seconds * pods, seconds * cpu, seconds * memory_gib, seconds * storage_gib
         from towline.usage_lives, towline.usage_sight,
-             lateral (select date_part('epoch', least(coalesce(ended_at, seen_at), until)
-                                                - greatest(began_at, since))) overlap (seconds)
-        where tstzrange(began_at, ended_at) && tstzrange(since, case when until < since then since else until end)
+             lateral (select date_part('epoch', least(coalesce(ended_at, seen_at), (select until))
+                                                - greatest(began_at, (select since)))) overlap (seconds)
+        where tstzrange(began_at, ended_at)
+              && (select tstzrange(since, case when until < since then since else until end))
           and seconds > 0
         union all
         select tenant_id, service_id, pod_seconds, cpu_seconds, memory_gib_seconds, 0 from towline.usage_days
-        where day >= coalesce(since, '-infinity') and day <= coalesce(until, 'infinity') - interval '24 h'
+        where day >= (select coalesce(since, '-infinity'))
+          and day <= (select coalesce(until, 'infinity') - interval '24 h')
         union all
-        -- Of a day that a bound cuts, each quarter of an hour counts by its share.
+        -- Of a day that a bound cuts, each quarter of an hour counts by its share. The bounds are in quarters too.
         select tenant_id, service_id, share * pod, share * cpu, share * memory, 0
         from towline.usage_days,
+             lateral (select (date_part('epoch', since) - date_part('epoch', day)) / 900,
+                             (date_part('epoch', until) - date_part('epoch', day)) / 900 offset 0) bounds (first, last),
              unnest(quarters, pod_seconds_by_quarter, cpu_seconds_by_quarter, memory_gib_seconds_by_quarter)
                  parts (quarter, pod, cpu, memory),
-             lateral (select day + quarter * interval '15 min') bucket (start),
-             lateral (select date_part('epoch', least(start + interval '15 min', until)
-                                                - greatest(start, since)) / 900) overlap (share)
+             lateral (select least(quarter + 1, last) - greatest(quarter, first)) overlap (share)
         where (day < since and day > since - interval '24 h' or day < until and day > until - interval '24 h')
           and share > 0
     ) used (tenant_id, service_id, pod, cpu, memory, storage)

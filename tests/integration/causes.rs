@@ -91,6 +91,10 @@ async fn a_services_page_has_its_logs_its_changes_its_crash_and_its_drift() {
     until_part(&browser, "#drift", &["was edited", "env.PASSWORD.valueFrom"]).await;
     assert!(!text_of(&browser, "#drift").await.contains("swordfish"));
     world.cli("converge web --dry-run").await.ok();
+
+    let refused = world.run_with("start", json!({"service_id": "idle", "if_version": "a"})).await.id;
+    browser.open(&format!("{url}/services/idle")).await;
+    until_part(&browser, "#failure", &["the task is for version a", &format!("towline retry {refused}")]).await;
 }
 
 #[tokio::test]

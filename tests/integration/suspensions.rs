@@ -192,7 +192,10 @@ async fn a_suspension_outlasts_an_older_database_and_ends_with_its_tenant() {
     world.until_marked(false).await;
 
     world.for_tenant("suspend_tenant").await.is("succeeded");
-    world.cli(&format!("delete --tenant {} --wait", world.name)).await.ok();
+    // The next customer has the id before the clean-up has begun.
+    let anew = "insert into towline.tenants (id, namespace) values ('NAME', 'NAME')";
+    world.sql(&format!("delete from towline.services; delete from towline.tenants; {anew}")).await;
+    world.for_tenant("delete_tenant").await.is("succeeded");
     world.define(&format!("{{id: web, {IDLE}}}")).await;
     world.run("start", "web").await.is("succeeded");
 }

@@ -89,11 +89,12 @@ fn trouble(detail: &ServiceDetail) -> Markup {
 fn failure(service: &ServiceSummary, task: &TaskSummary) -> Markup {
     // A member of an app is tried again only with the whole group.
     let again = task.group_id.as_ref().filter(|_| service.app.is_some()).unwrap_or(&task.id);
+    let remedy = html! { "Once the cause is gone, " (command(format!("retry {again}"))) " tries again." };
     html! {
         section #failure .notice.bad data-key="failure" {
             (facts([
                 ("Last task", Some(html! { (task_link(task)) " " (task.state) ": " (task.headline()) })),
-                ("Remedy", Some(html! { "Once the cause is gone, " (command(format!("retry {again}"))) " tries again." })),
+                ("Remedy", Some(remedy)),
             ]))
         }
     }
