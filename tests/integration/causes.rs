@@ -94,7 +94,7 @@ async fn a_services_page_has_its_logs_its_changes_its_crash_and_its_drift() {
 
     let refused = world.run_with("start", json!({"service_id": "idle", "if_version": "a"})).await.id;
     browser.open(&format!("{url}/services/idle")).await;
-    until_part(&browser, "#failure", &["the task is for version a", &format!("towline retry {refused}")]).await;
+    until_part(&browser, "#setback", &["the task is for version a", &format!("towline retry {refused}")]).await;
 }
 
 #[tokio::test]

@@ -91,7 +91,7 @@ fn failure(service: &ServiceSummary, task: &TaskSummary) -> Markup {
     let again = task.group_id.as_ref().filter(|_| service.app.is_some()).unwrap_or(&task.id);
     let remedy = html! { "Once the cause is gone, " (command(format!("retry {again}"))) " tries again." };
     html! {
-        section #failure .notice.bad data-key="failure" {
+        section #setback .notice.bad data-key="setback" {
             (facts([
                 ("Last task", Some(html! { (task_link(task)) " " (task.state) ": " (task.headline()) })),
                 ("Remedy", Some(remedy)),
