@@ -10,10 +10,9 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-/// Each answer has the time until which it is good.
 pub struct Recent<K, T>(Mutex<HashMap<K, Slot<T>>>);
 
-/// Empty while its first viewer reads. Then it has the answer, and when that came.
+/// Empty while its first viewer reads. Then it has the time until which the answer is good, and the answer.
 type Slot<T> = Arc<OnceCell<(Instant, T)>>;
 
 impl<K, T> Default for Recent<K, T> {

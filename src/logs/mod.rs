@@ -104,7 +104,7 @@ impl Reader<'_> {
             self.send_kept(run).await;
             return Ok(());
         }
-        let taps = Vec::from_iter(self.taps().await?);
+        let taps = self.taps().await?;
         for tap in &taps {
             tap.drain(self, false, None).await;
         }

@@ -1,6 +1,6 @@
 //! The fields in which two of Kubernetes' objects differ.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -14,9 +14,7 @@ pub fn differing(subject: &str, released: &Value, other: &Value) -> Vec<ChangedV
     let [mut before, mut after] = [BTreeMap::new(), BTreeMap::new()];
     flatten(released, &mut Vec::new(), &mut before);
     flatten(other, &mut Vec::new(), &mut after);
-    let mut fields = Vec::from_iter(before.keys().chain(after.keys()).filter(|it| before.get(*it) != after.get(*it)));
-    fields.sort();
-    fields.dedup();
+    let fields = BTreeSet::from_iter(before.keys().chain(after.keys()).filter(|it| before.get(*it) != after.get(*it)));
     let change = |field: &String| ChangedValue {
         field: format!("{subject}: {field}"),
         released: before.get(field).map(|value| text::clip(value, 200)),

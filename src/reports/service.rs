@@ -10,7 +10,7 @@ use crate::{
     },
     model::{
         release::ServiceState,
-        report::{Page, ScheduleSummary, ServiceDetail, ServiceSummary, Time},
+        report::{Page, PodSummary, ScheduleSummary, ServiceDetail, ServiceSummary, Time},
         setting::Setting,
     },
     render::RenderSettings,
@@ -21,36 +21,37 @@ pub async fn pending(db: &Db, pool: &str, service: &str) -> db::Result<Vec<Strin
     Ok(differences(db, pool, &read(db, service).await?).parts)
 }
 
-/// Each that is abnormal has its trouble.
+/// Each that is in trouble says why.
 pub async fn find_services(db: &Db, filter: &ServiceFilter) -> db::Result<Page<ServiceSummary>> {
     let mut page = db.services(filter).await?;
-    add_troubles(db, &mut page.items).await?;
+    let troubled = Vec::from_iter(page.items.iter().filter(|it| it.is_in_trouble()).map(|it| &*it.service_id));
+    if troubled.is_empty() {
+        return Ok(page);
+    }
+    let (mut pods, mut of_jobs) = (db.mirrored_pods(&troubled).await?, db.troubles_of_jobs(&troubled).await?);
+    for service in &mut page.items {
+        let pods = Vec::from_iter(pods.remove(&service.service_id).into_iter().flatten().map(pod::summarise));
+        service.trouble = trouble_of_pods(service, &pods).or(of_jobs.remove(&service.service_id));
+    }
     Ok(page)
 }
 
-async fn add_troubles(db: &Db, services: &mut [ServiceSummary]) -> db::Result<()> {
-    let troubled = Vec::from_iter(services.iter().filter(|it| it.is_in_trouble()).map(|it| &*it.service_id));
-    if troubled.is_empty() {
-        return Ok(());
-    }
-    let (mut pods, mut of_jobs) = (db.mirrored_pods(&troubled).await?, db.troubles_of_jobs(&troubled).await?);
-    for service in services {
-        let pods = Vec::from_iter(pods.remove(&service.service_id).into_iter().flatten().map(pod::summarise));
-        // A crash says more than another pod's failing probe.
-        let worst = pods.iter().filter(|pod| pod.trouble.is_some()).min_by_key(|pod| pod.crash.is_none());
-        let crashes = pods.iter().filter_map(|pod| pod.crash.as_ref()).filter(|_| service.keeps_crashing);
-        let between_crashes = crashes
-            .max_by_key(|crash| crash.ended_at.map(|time| time.0))
-            .map(|crash| format!("a container is up for now, but keeps exiting with code {}", crash.exit_code));
-        let of_pods = worst.and_then(|pod| pod.trouble.clone()).or(between_crashes);
-        service.trouble = of_pods.or(of_jobs.remove(&service.service_id));
-    }
-    Ok(())
+fn trouble_of_pods(service: &ServiceSummary, pods: &[PodSummary]) -> Option<String> {
+    // A crash says more than another pod's failing probe.
+    let worst = pods.iter().filter(|pod| pod.trouble.is_some()).min_by_key(|pod| pod.crash.is_none());
+    worst.and_then(|pod| pod.trouble.clone()).or_else(|| {
+        let (_, crash) = service.crash(pods)?;
+        Some(format!("a container is up for now, but keeps exiting with code {}", crash.exit_code))
+    })
 }
 
 pub async fn service_detail(db: &Db, pool: &str, service: &str) -> db::Result<Option<ServiceDetail>> {
     let Some(mut detail) = db.service(service).await? else { return Ok(None) };
-    add_troubles(db, std::slice::from_mut(&mut detail.service)).await?;
+    let pods = Vec::from_iter(db.mirrored_pods(&[service]).await?.into_values().flatten().map(pod::summarise));
+    if detail.service.is_in_trouble() {
+        let of_job = db.troubles_of_jobs(&[service]).await?.remove(service);
+        detail.service.trouble = trouble_of_pods(&detail.service, &pods).or(of_job);
+    }
     let snapshot = read(db, service).await?;
     let state = snapshot.as_ref().ok().map(Snapshot::state);
     let mut settings = Vec::new();
@@ -62,7 +63,6 @@ pub async fn service_detail(db: &Db, pool: &str, service: &str) -> db::Result<Op
     let halted = if timetable.is_some() { db.halted_schedules(Some(service)).await?.pop() } else { None };
     let (is_suspended, obstacle) = halted.map_or((false, None), |halted| (halted.is_suspended, halted.obstacle));
     let schedule = timetable.map(|timetable| ScheduleSummary::new(timetable, is_suspended, obstacle, Time::now()));
-    let pods = db.mirrored_pods(&[service]).await?.into_values().flatten().map(pod::summarise).collect();
     let claims = db.mirrored_claims(service).await?.into_iter().map(claim::summarise).collect();
     let Differences { parts: pending, changes: pending_changes, values: pending_values } =
         differences(db, pool, &snapshot);
@@ -72,6 +72,9 @@ pub async fn service_detail(db: &Db, pool: &str, service: &str) -> db::Result<Op
 
 async fn with_advice(db: &Db, detail: ServiceDetail, state: Option<&ServiceState>) -> db::Result<ServiceDetail> {
     let service = &detail.service;
+    if !service.is_in_trouble() && detail.pending.is_empty() {
+        return Ok(detail);
+    }
     let of_app = match service.tenant_id.as_ref().zip(service.app.as_ref()) {
         Some((tenant, app)) => db.app_releases(tenant, app).await?.into_iter().next(),
         None => None,

@@ -58,7 +58,7 @@ fn command(arguments: String) -> Markup {
 
 fn trouble(detail: &ServiceDetail) -> Markup {
     let service = &detail.service;
-    let crashed = detail.crash();
+    let crashed = service.crash(&detail.pods);
     let cause = html! {
         (service.trouble.as_deref().or(service.drift.as_deref()).unwrap_or("its pods are not all there and ready"))
         @if let Some((pod, crash)) = crashed {

@@ -67,6 +67,13 @@ impl ServiceSummary {
         self.keeps_crashing || statuses.into_iter().flatten().any(|status| status.ends_with("abnormal"))
     }
 
+    /// The crash among its pods that says most about its trouble.
+    pub fn crash<'a>(&self, pods: &'a [PodSummary]) -> Option<(&'a PodSummary, &'a CrashSummary)> {
+        let pods = pods.iter().filter(|pod| pod.trouble.is_some() || self.keeps_crashing);
+        let crashes = pods.filter_map(|pod| Some((pod, pod.crash.as_ref()?)));
+        crashes.max_by_key(|(pod, crash)| (pod.trouble.is_some(), crash.ended_at.map(|time| time.0)))
+    }
+
     /// In words. A member that is upgraded alone would go ahead of its app's release commands.
     pub fn way_to_release(&self) -> String {
         match &self.app {
@@ -144,15 +151,6 @@ pub struct ServiceDetail {
     pub schedule: Option<ScheduleSummary>,
     /// Its last ten, newest first.
     pub runs: Vec<RunSummary>,
-}
-
-impl ServiceDetail {
-    /// The crash that says most about its trouble.
-    pub fn crash(&self) -> Option<(&PodSummary, &CrashSummary)> {
-        let pods = self.pods.iter().filter(|pod| pod.trouble.is_some() || self.service.keeps_crashing);
-        let crashes = pods.filter_map(|pod| Some((pod, pod.crash.as_ref()?)));
-        crashes.max_by_key(|(pod, crash)| (pod.trouble.is_some(), crash.ended_at.map(|time| time.0)))
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
