@@ -1,5 +1,14 @@
 -- What the mirror's leader reads to judge a service's status and drift, and what it writes of them.
 
+-- A suspension that was cut short is finished by repairs, whatever the settings say.
+create function towline.drift_policy_of(service text, pool_policy text) returns text language plpgsql stable as $$
+begin
+    if towline.is_suspended((select tenant_id from towline.service_states where service_id = service)) then
+        return 'repair';
+    end if;
+    return coalesce((select drift from towline.services where id = service), pool_policy);
+end $$;
+
 -- What the mirror's leader must know of these services to judge their status and drift.
 create function towline.service_records(services text[], pool_policy text) returns json
 language plpgsql stable set plan_cache_mode = force_generic_plan as $$
@@ -10,7 +19,7 @@ begin
             'namespace', coalesce(s.namespace, towline.namespace_of(wanted.id)),
             'stamp', s.stamp,
             'open', coalesce(s.open, false),
-            'is_suspended', s.open is false and (s.resumes or towline.is_suspended(s.tenant_id)),
+            'is_suspended', (s.resumes and not s.open) is true or towline.is_suspended(s.tenant_id),
             'release', (select number || ' ' || task_id from towline.releases
                         where service_id = wanted.id and number = s.release),
             'candidate', s.candidate,
@@ -30,8 +39,7 @@ begin
                 'is_allowed', case when policy.name = 'repair' then towline.may_repair(wanted.id) else false end,
                 'is_last_in_ledger', (select id from towline.tasks where id = d.repair_task) is not null))), '[]')
         from unnest(services) wanted (id)
-        cross join lateral (select coalesce((select drift from towline.services where id = wanted.id),
-                                            pool_policy)) policy (name)
+        cross join towline.drift_policy_of(wanted.id, pool_policy) policy (name)
         left join lateral (select * from towline.drifts where service_id = wanted.id limit 1) d on true
         left join lateral (select xmin::text as stamp, * from towline.service_states
                            where service_id = wanted.id limit 1) s on true
@@ -91,9 +99,7 @@ begin
                        where service_id is not null group by service_id),
         'due', array(select service_id from towline.drifts where look_at <= now()
                      union select service_id from towline.drifts d
-                     where differences is not null
-                       and policy <> coalesce((select drift from towline.services where id = d.service_id),
-                                              pool_policy)),
+                     where differences is not null and policy <> towline.drift_policy_of(d.service_id, pool_policy)),
         'drifted', (select count(drift) from towline.drifts where differences is not null));
 end $$;
 

@@ -43,7 +43,9 @@ end $$;
 create function towline.hasten_suspensions() returns void language plpgsql as $$
 begin
     insert into towline.wake_ups select worker_id, id from towline.tasks t
-    where state = 'running' and parked_at_ms is not null and towline.suspension_of(t) = 'overdue'
+    where state = 'running' and parked_at_ms is not null
+      and tenant_id in (select tenant_id from towline.suspensions where ended_at is null)
+      and towline.suspension_of(t) = 'overdue'
       and exists (select from towline.runs where task_id = t.id and finished_at is null);
 end $$;
 

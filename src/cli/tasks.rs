@@ -95,7 +95,7 @@ impl Session {
         let db = self.settings.checked_db().await?;
         let old = find_task(&db, &id).await?;
         ensure!(old.task.state.is_final(), "task {id} has not ended: it is {}", old.task.state);
-        if let Some((app, group)) = old.task.app.as_ref().zip(old.task.group_id.as_ref()) {
+        if let Some((app, group)) = old.task.app_release() {
             bail!("task {id} was a part of a release of app {app}; `towline retry {group}` releases all of that again");
         }
         let is_dry_run = body_keys::is_dry_run(&old.body) == Ok(true);

@@ -20,7 +20,7 @@ pub struct ServiceRecord<Status> {
     /// Changes whenever a task records anything of the service, which each does before its first write.
     pub stamp: Option<String>,
     pub open: bool,
-    /// It is closed, and its tenant is suspended, or it has not been resumed yet.
+    /// Its tenant is suspended, or it is closed and has not been resumed yet.
     pub is_suspended: bool,
     /// Names its latest release, even across a restore of the database.
     pub release: Option<String>,
@@ -60,7 +60,7 @@ pub struct DriftRecord {
 pub struct Repairing {
     /// By the database's clock.
     pub now: Timestamp,
-    /// The service's own, or else the pool's.
+    /// The service's own, or else the pool's. That of a suspended tenant is always repaired.
     pub policy: DriftPolicy,
     /// The service is not in doubt, and the leader has compared SQL with the cluster.
     pub is_allowed: bool,

@@ -4,6 +4,8 @@ use crate::model::text;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+pub const REMEDY_FOR_A_LOCK: &str = "have that session commit or roll back, or end it with pg_terminate_backend()";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("can't use the database at DATABASE_URL: {0}")]

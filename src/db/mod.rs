@@ -44,7 +44,7 @@ use sqlx::{
     postgres::{PgConnectOptions, PgListener, PgPoolOptions},
 };
 
-pub use self::error::{Error, Result};
+pub use self::error::{Error, REMEDY_FOR_A_LOCK, Result};
 use self::{
     deadlines::{CONNECT_DEADLINE, TASK_LOCK_PATIENCE, within},
     lock_monitor::LockMonitor,

@@ -71,9 +71,13 @@ fn sum_up_suspension(input: &Input, task: &Task, members: &[Member], is_suspende
         };
         let tally = (outcome.state != State::Skipped).then_some(outcome.message);
         let is_incomplete = !outcome.state.is_good() && !is_replaced;
-        let again = is_incomplete.then(|| format!("send {} again for the rest", task.kind()));
+        let rest = if is_suspended {
+            "Towline stops the rest by itself, until `resume_tenant`"
+        } else {
+            "send `resume_tenant` again for the rest"
+        };
         let state = if outcome.state.is_good() { State::Succeeded } else { outcome.state };
-        outcome = Outcome { state, message: done.into(), ..outcome }.and(tally).noting(again);
+        outcome = Outcome { state, message: done.into(), ..outcome }.and(tally).noting(is_incomplete.then_some(rest));
     }
     Ok(with_causes(outcome, members, &[]).into())
 }

@@ -51,8 +51,7 @@ impl From<db::Error> for Failure {
     fn from(error: db::Error) -> Self {
         match error {
             db::Error::Locked(_) => {
-                let remedy = "have it commit or roll back, or end it with pg_terminate_backend()";
-                Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("the worker is {error}; {remedy}"))
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("the worker is {error}; {}", db::REMEDY_FOR_A_LOCK))
             }
             _ if error.is_outage() => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
             _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),

@@ -17,7 +17,7 @@ use crate::{
     model::task::{Abort, Target, Task},
     store::{
         View,
-        drift::{self, Expected},
+        drift::{self, Drift, Expected},
         status::{Circumstances, Phase, Status, status, status_when_open},
     },
 };
@@ -100,6 +100,7 @@ impl Observer {
         let expected = self.known(record).and_then(|known| known.expected.as_ref());
         let (status, overdue_in) = judge_status(record, expected, writes.is_some(), view);
         let finding = match (expected, writes) {
+            (_, Some(_)) if record.open && record.is_suspended => DriftCheck::Differs(Drift::escaped_suspension()),
             (Some(expected), Some(writes)) => match drift::find(expected, record.candidate.is_some(), writes, view) {
                 Some(drift) => DriftCheck::Differs(drift),
                 None => DriftCheck::NoDrift,

@@ -107,6 +107,14 @@ pub struct Drift {
     pub obstacle: Option<&'static str>,
 }
 
+impl Drift {
+    /// For a service whose part of a suspension has failed, or was cancelled.
+    pub fn escaped_suspension() -> Self {
+        let words = "it is open, though its tenant is suspended".into();
+        Self { words, subjects: vec!["suspension".into()], obstacle: None }
+    }
+}
+
 struct Difference {
     subject: String,
     words: String,

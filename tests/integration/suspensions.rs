@@ -11,6 +11,16 @@ impl World {
         self.column("select service_id from towline.service_states where open order by 1").await
     }
 
+    async fn dump(&self) -> String {
+        let file = self.folder.join("dump.sql").display().to_string();
+        run("pg_dump", &["--schema=towline", "--file", &file, &self.env["DATABASE_URL"]]).await;
+        file
+    }
+
+    async fn restore(&self, dump: &str) {
+        run("psql", &[&self.env["DATABASE_URL"], "-qX1", "-c", "drop schema towline cascade", "-f", dump]).await;
+    }
+
     async fn until_marked(&self, is_marked: bool) {
         let path = format!("{}/{}.suspended", self.path("configmaps"), self.name);
         until_equal(async || api(http::Method::GET, &path, None).await.0 == 200, is_marked).await;
@@ -148,6 +158,26 @@ async fn it_supersedes_a_waiting_task_and_no_failing_service_holds_another_back(
 }
 
 #[tokio::test]
+async fn one_that_is_cut_short_is_finished_unasked_even_where_drift_is_off() {
+    let services = format!("{{id: db, {IDLE}, drift: off}}, {{id: web, {IDLE}, depends_on: [db]}}");
+    let world = World::with(&services).await;
+    world.for_tenant("group_start").await.is("succeeded");
+    world.set_undeletable("deployments", "web", true).await;
+    let suspension = world.enqueue("suspend_tenant", json!({"tenant_id": world.name})).await;
+    until_equal(async || world.open_services().await, ["db"]).await;
+    world.cli(&format!("cancel {suspension}")).await.ok();
+    world.outcome(&suspension).await.is("cancelled").says("the tenant is suspended");
+
+    until_equal(async || world.status("db").await, "suspended").await;
+    world.set_undeletable("deployments", "web", false).await;
+    until_equal(async || world.status("web").await, "suspended").await;
+    assert_eq!(world.objects("deployments", "").await, [Value::Null; 0]);
+    world.for_tenant("resume_tenant").await.is("succeeded");
+    assert_eq!(world.open_services().await, ["db", "web"]);
+    until_equal(async || world.value("select count(*) from towline.drifts").await, 0).await;
+}
+
+#[tokio::test]
 async fn no_release_command_puts_it_off_for_long_and_no_output_outlasts_the_tenant() {
     let world = World::with(&format!("{{id: web, {IDLE}}}")).await;
     world.run("start", "web").await.is("succeeded");
@@ -174,13 +204,12 @@ async fn a_suspension_outlasts_an_older_database_and_ends_with_its_tenant() {
     world.define(&format!("{{id: web, {IDLE}}}")).await;
     let worker = world.worker(&[]).await;
     world.run("start", "web").await.is("succeeded");
-    let (url, dump) = (&world.env["DATABASE_URL"], world.folder.join("dump.sql").display().to_string());
-    run("pg_dump", &["--schema=towline", "--file", &dump, url]).await;
+    let dump = world.dump().await;
     world.for_tenant("suspend_tenant").await.is("succeeded");
     world.until_marked(true).await;
 
     world.end_worker(&worker, "TERM").await;
-    run("psql", &[url, "-qX1", "-c", "drop schema towline cascade", "-f", &dump]).await;
+    world.restore(&dump).await;
     let sent_meanwhile = world.send("rolling_upgrade", "web").await;
     world.worker(&[]).await;
     world.outcome(&sent_meanwhile).await.is("failed/tenant_suspended");
@@ -198,4 +227,25 @@ async fn a_suspension_outlasts_an_older_database_and_ends_with_its_tenant() {
     world.for_tenant("delete_tenant").await.is("succeeded");
     world.define(&format!("{{id: web, {IDLE}}}")).await;
     world.run("start", "web").await.is("succeeded");
+}
+
+#[tokio::test]
+async fn a_database_from_before_its_end_stops_nothing_by_itself() {
+    let world = World::new().await;
+    world.define(&format!("{{id: web, {IDLE}}}")).await;
+    let worker = world.worker(&[]).await;
+    world.run("start", "web").await.is("succeeded");
+    world.for_tenant("suspend_tenant").await.is("succeeded");
+    let dump = world.dump().await;
+    world.for_tenant("resume_tenant").await.is("succeeded");
+
+    world.end_worker(&worker, "TERM").await;
+    world.restore(&dump).await;
+    world.worker(&[]).await.until_logged("has been compared with the cluster, and tasks go on").await;
+    until_equal(async || world.value("select count(drift) from towline.drifts").await, 1).await;
+    assert_eq!(world.value("select towline.may_repair('web')").await, false);
+    assert_eq!(world.value("select count(repair_task) from towline.drifts").await, 0);
+    assert_eq!(world.objects("deployments", "").await.len(), 1);
+    world.for_tenant("resume_tenant").await.is("succeeded");
+    assert_eq!(world.open_services().await, ["web"]);
 }

@@ -43,7 +43,7 @@ impl Checks {
         let error: anyhow::Error = error.into();
         // A check that could not be made says nothing of its own subject.
         let is_locked = matches!(error.downcast_ref(), Some(db::Error::Locked(_)));
-        let remedy = if is_locked { stalls::FOR_A_LOCK } else { remedy };
+        let remedy = if is_locked { db::REMEDY_FOR_A_LOCK } else { remedy };
         self.0.push(Check { name, ok: false, finding: text::causes(&*error), remedy: Some(remedy) });
     }
 

@@ -9,8 +9,6 @@ use crate::{
     model::text,
 };
 
-pub(super) const FOR_A_LOCK: &str = "have that session commit or roll back, or end it with pg_terminate_backend()";
-
 /// What the workers have found to be stuck, or else what the database shows, even when none is running.
 pub(super) async fn check(db: &Db, checks: &mut Checks) {
     let reported = Vec::from_iter(db.workers().await.into_iter().flatten().flat_map(|worker| worker.stalls));
@@ -21,7 +19,7 @@ pub(super) async fn check(db: &Db, checks: &mut Checks) {
                 "no worker finds it stalled",
                 "remove the cause that is named; only workers may consume the task queue",
             ),
-            Stall::Lock => ("locks", "nothing waits for an open transaction", FOR_A_LOCK),
+            Stall::Lock => ("locks", "nothing waits for an open transaction", db::REMEDY_FOR_A_LOCK),
             Stall::Turn => (
                 "turns",
                 "every task whose turn has come can run",

@@ -39,7 +39,7 @@ pub async fn notices(site: &Site, detail: &ServiceDetail, last_task: Option<&Tas
         @if service.is_in_trouble() {
             (trouble(detail))
         } @else if let Some(task) = last_task.filter(|task| matches!(task.state, State::Failed | State::TimedOut)) {
-            (failure(service, task))
+            (failure(task))
         }
         @if service.status == "suspended" {
             p.notice.idle data-key="suspended" {
@@ -86,9 +86,8 @@ fn trouble(detail: &ServiceDetail) -> Markup {
 }
 
 /// For a service whose pods show nothing of it, as after a way back, or a job that has run once.
-fn failure(service: &ServiceSummary, task: &TaskSummary) -> Markup {
-    // A member of an app is tried again only with the whole group.
-    let again = task.group_id.as_ref().filter(|_| service.app.is_some()).unwrap_or(&task.id);
+fn failure(task: &TaskSummary) -> Markup {
+    let again = task.app_release().map_or(&*task.id, |(_, group)| group);
     let remedy = html! { "Once the cause is gone, " (command(format!("retry {again}"))) " tries again." };
     html! {
         section #setback .notice.bad data-key="setback" {

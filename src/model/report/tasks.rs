@@ -46,6 +46,11 @@ impl TaskSummary {
     /// The codes of a member that has failed only because another has.
     pub const CONSEQUENCES: [Code; 2] = [Code::DependencyFailed, Code::AppRolledBack];
 
+    /// The app whose release it is a part of, and the group that has made that. Only that group can be retried.
+    pub fn app_release(&self) -> Option<(&str, &str)> {
+        self.app.as_deref().zip(self.group_id.as_deref())
+    }
+
     pub fn is_consequence(&self) -> bool {
         Self::CONSEQUENCES.iter().any(|code| self.code == Some(code.to_string()))
     }
