@@ -16,6 +16,9 @@ begin
                where cohort_id = (select cohort_id from towline.tasks where id = target))))
       and (finished_at is null) is true
     order by seq for no key update;
+    if towline.resists_cancel(target) then
+        return '[]';
+    end if;
     select * into spared, candidates from towline.cancel_cohorts(target);
     for task in select id, state, scope, decision is not null as has_decided,
                        cohort_id is not null and lease > 0 as has_joined_others from towline.tasks
@@ -77,6 +80,8 @@ declare
 begin
     if not (has_table_privilege('towline.tasks', 'update') or has_table_privilege('towline.inbox', 'insert')) then
         raise insufficient_privilege using message = 'permission denied to cancel tasks';
+    elsif towline.resists_cancel(cancel.task_id) then
+        return 0;
     end if;
     select count(*) filter (where finished_at is null), count(*) into reached, known
     from towline.tasks where id = cancel.task_id or group_id = cancel.task_id;
@@ -113,6 +118,9 @@ begin
             format('task %s does not belong to tenant %s', wanted, own.tenant_id)];
     elsif target.finished_at is not null then
         outcome := array['skipped', null, format('task %s has already ended: it is %s', wanted, target.state)];
+    elsif towline.resists_cancel(wanted) then
+        outcome := array['failed', 'tenant_suspended',
+            format('task %s carries out a suspension, which can''t be cancelled; resume the tenant', wanted)];
     elsif not exists (select from towline.tasks where id = wanted) then
         perform towline.enqueue(own.type, own.body, null::text, own.username);
         outcome := array['succeeded', null, format('task %s is cancelled once it is taken from the inbox', wanted)];

@@ -39,6 +39,15 @@ begin
     end if;
 end $$;
 
+-- A suspension holds whatever becomes of its members, but only they supersede earlier tasks and keep the order of
+-- stopping. So a cancellation can end nothing of it but the wait of a member that is running.
+create function towline.resists_cancel(target text) returns boolean language plpgsql stable as $$
+begin
+    return exists (select from towline.tasks t
+                   join towline.suspensions s on s.tenant_id = t.tenant_id and s.task_id = coalesce(t.group_id, t.id)
+                   where t.id = target and (t.group_id is null or t.state <> 'running'));
+end $$;
+
 -- A parked task hears nothing by itself, so those whose commands keep a suspension waiting are told that it is overdue.
 create function towline.hasten_suspensions() returns void language plpgsql as $$
 begin

@@ -15,7 +15,7 @@ use crate::{
         body_keys,
         outcome::State,
         report::{TaskDetail, TaskSummary, Time, TimelineEntry, Worker, lack_of_workers},
-        task::Task,
+        task::{Task, TaskType},
         text,
     },
 };
@@ -75,7 +75,12 @@ impl Session {
         find_task(&db, &id).await?;
         let reached = db.cancel(&id).await?;
         let TaskDetail { task, is_in_inbox, .. } = find_task(&db, &id).await?;
-        ensure!(reached > 0, "task {id} has already ended: it is {}", task.state);
+        ensure!(reached > 0 || !task.state.is_final(), "task {id} has already ended: it is {}", task.state);
+        let will_resist = is_in_inbox && task.r#type.parse() == Ok(TaskType::SuspendTenant);
+        ensure!(
+            reached > 0 && !will_resist,
+            "task {id} carries out a suspension, which can't be cancelled; `towline resume` ends that"
+        );
         if wait.wait {
             return self.follow(&db, &id).await.map(|_| true);
         }

@@ -11,8 +11,8 @@ impl Session {
             Some(since) => since,
             None => start_of_month(until.unwrap_or_else(Timestamp::now))?,
         };
-        if until.is_some_and(|until| until < since) {
-            return Err(Misuse("--until is before --since".into()).into());
+        if until.is_some_and(|until| until <= since) {
+            return Err(Misuse("--until is not after --since".into()).into());
         }
         let used = self.settings.db_for_reading().await?.usage(tenant.as_deref(), since, until).await?;
         let columns = ["TENANT", "SERVICE", "POD HOURS", "CPU HOURS", "MEMORY GIB HOURS", "STORAGE GIB HOURS"];

@@ -135,7 +135,7 @@ impl Reader<'_> {
         let service = &self.source.service;
         let runs = if self.source.run.is_none() { self.db.latest_runs(service).await? } else { Vec::new() };
         match runs.iter().find(|run| run.state.is_final()) {
-            Some(run) if self.wanted.is_kept_of_a_run() => {
+            Some(run) if !self.wanted.kept_lines(run).is_empty() => {
                 let (subject, time) = (run.cause.subject(), run.started_at);
                 self.remark(format!("nothing of {service} runs now; these are the last lines of {subject} at {time}"))
                     .await;

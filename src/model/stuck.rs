@@ -1,6 +1,7 @@
 //! Why a task gets no further, and what someone can do about it.
 
 use super::{
+    outcome::State,
     report::{TaskDetail, TaskSummary, Time, Worker, lack_of_workers},
     task::TaskType,
     text,
@@ -64,6 +65,10 @@ impl TaskDetail {
     fn advice_on(&self, root: &TaskSummary) -> (String, String) {
         let cancel = cancel_command(&root.id);
         let holds_none_back = matches!(root.r#type.parse(), Ok(TaskType::Suspend | TaskType::Resume));
+        if root.r#type.parse() == Ok(TaskType::Suspend) && root.state != State::Running {
+            let effect = "shows what keeps it from stopping. A suspension can't be cancelled";
+            return (format!("towline status {}", root.subject()), effect.into());
+        }
         let is_fellow = self.root.is_some() && root.group_id.is_some() && root.group_id == self.task.group_id;
         let effect = match (&root.app, &root.group_id) {
             _ if is_fellow && !holds_none_back => {

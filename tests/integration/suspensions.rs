@@ -158,19 +158,42 @@ async fn it_supersedes_a_waiting_task_and_no_failing_service_holds_another_back(
 }
 
 #[tokio::test]
-async fn one_that_is_cut_short_is_finished_unasked_even_where_drift_is_off() {
-    let services = format!("{{id: db, {IDLE}, drift: off}}, {{id: web, {IDLE}, depends_on: [db]}}");
-    let world = World::with(&services).await;
+async fn no_cancel_ends_more_than_the_wait_of_one_member() {
+    let world = World::with(&format!("{{id: db, {IDLE}}}, {{id: web, {IDLE}, depends_on: [db]}}")).await;
     world.for_tenant("group_start").await.is("succeeded");
     world.set_undeletable("deployments", "web", true).await;
     let suspension = world.enqueue("suspend_tenant", json!({"tenant_id": world.name})).await;
     until_equal(async || world.open_services().await, ["db"]).await;
-    world.cli(&format!("cancel {suspension}")).await.ok();
-    world.outcome(&suspension).await.is("cancelled").says("the tenant is suspended");
+    let members = world.column("select id from towline.tasks where type = 'suspend' order by service_id").await;
+    let [queued, running] = [text(&members[0]), text(&members[1])];
+    for id in [&suspension, &queued] {
+        assert_has(&world.cli(&format!("cancel {id}")).await.exits(1), "can't be cancelled");
+        assert_eq!(world.value(&format!("select towline.cancel('{id}')")).await, 0);
+        world.run_with("cancel", json!({"task_id": id})).await.is("failed/tenant_suspended");
+    }
+    assert_eq!(world.open_services().await, ["db"]);
 
-    until_equal(async || world.status("db").await, "suspended").await;
+    world.cli(&format!("cancel {running}")).await.ok();
+    world.outcome(&running).await.is("cancelled");
+    world.outcome(&queued).await.is("succeeded");
     world.set_undeletable("deployments", "web", false).await;
     until_equal(async || world.status("web").await, "suspended").await;
+}
+
+#[tokio::test]
+async fn what_a_member_has_left_open_is_stopped_unasked_even_where_drift_is_off() {
+    let world = World::with(&format!("{{id: db, {IDLE}, drift: off}}, {{id: web, {IDLE}, depends_on: [db]}}")).await;
+    world.for_tenant("group_start").await.is("succeeded");
+    world.set_undeletable("deployments", "web", true).await;
+    let suspension = world.enqueue("suspend_tenant", json!({"tenant_id": world.name})).await;
+    until_equal(async || world.open_services().await, ["db"]).await;
+    let exhausted = r#"{"state": "failed", "code": "attempts_exhausted", "message": "workers died"}"#;
+    let of_db = "towline.tasks where type = 'suspend' and service_id = 'db'";
+    world.sql(&format!("select towline.end_task(id, '{exhausted}') from {of_db}")).await;
+    world.set_undeletable("deployments", "web", false).await;
+    world.outcome(&suspension).await.is("failed/members_failed").notes("Towline stops the rest by itself");
+
+    until_equal(async || world.status("db").await, "suspended").await;
     assert_eq!(world.objects("deployments", "").await, [Value::Null; 0]);
     world.for_tenant("resume_tenant").await.is("succeeded");
     assert_eq!(world.open_services().await, ["db", "web"]);
