@@ -426,6 +426,31 @@ COMMENT ON COLUMN towline.resources.digest IS 'Lets a new leader find what diffe
 
 COMMENT ON COLUMN towline.resources.updated_at IS 'When the object was last reported, changed or not.';
 
+CREATE TABLE towline.suspensions (
+    id bigint NOT NULL,
+    tenant_id text NOT NULL COLLATE pg_catalog."C",
+    task_id text NOT NULL,
+    repeated_by text[] DEFAULT '{}'::text[] NOT NULL,
+    began_at timestamp with time zone DEFAULT now() NOT NULL,
+    ended_at timestamp with time zone,
+    first_seq bigint NOT NULL,
+    end_seq bigint,
+    marked_namespace text,
+    marked_in bigint,
+    has_lost_its_row boolean DEFAULT false NOT NULL,
+    CONSTRAINT suspension_ends_once CHECK (((ended_at IS NULL) = (end_seq IS NULL)))
+);
+
+COMMENT ON TABLE towline.suspensions IS 'A tenant is suspended while it has a row without `ended_at`.';
+
+COMMENT ON COLUMN towline.suspensions.repeated_by IS 'Later tasks that have asked for it too, and may not have ended.';
+
+COMMENT ON COLUMN towline.suspensions.first_seq IS 'It holds for the tasks from this place in line up to `end_seq`.';
+
+COMMENT ON COLUMN towline.suspensions.marked_namespace IS 'Where the cluster has a mark of it, for after a restore.';
+
+COMMENT ON COLUMN towline.suspensions.marked_in IS 'The epoch of the cluster in which that was last seen to.';
+
 CREATE TABLE towline.observed_status (
     service_id text NOT NULL COLLATE pg_catalog."C",
     status text NOT NULL,
@@ -1073,28 +1098,6 @@ CREATE TABLE towline.rescue (
 COMMENT ON TABLE towline.rescue IS 'When the pool next looks for overlooked tasks, and where in the lines it goes on.';
 
 COMMENT ON COLUMN towline.service_status.canary IS 'Null, or its release, stable_release, image, weight, share, status, replicas and ready_replicas.';
-
-CREATE TABLE towline.suspensions (
-    id bigint NOT NULL,
-    tenant_id text NOT NULL COLLATE pg_catalog."C",
-    task_id text NOT NULL,
-    began_at timestamp with time zone DEFAULT now() NOT NULL,
-    ended_at timestamp with time zone,
-    first_seq bigint NOT NULL,
-    end_seq bigint,
-    marked_namespace text,
-    marked_in bigint,
-    has_lost_its_row boolean DEFAULT false NOT NULL,
-    CONSTRAINT suspension_ends_once CHECK (((ended_at IS NULL) = (end_seq IS NULL)))
-);
-
-COMMENT ON TABLE towline.suspensions IS 'A tenant is suspended while it has a row without `ended_at`.';
-
-COMMENT ON COLUMN towline.suspensions.first_seq IS 'It holds for the tasks from this place in line up to `end_seq`.';
-
-COMMENT ON COLUMN towline.suspensions.marked_namespace IS 'Where the cluster has a mark of it, for after a restore.';
-
-COMMENT ON COLUMN towline.suspensions.marked_in IS 'The epoch of the cluster in which that was last seen to.';
 
 ALTER TABLE towline.suspensions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
     SEQUENCE NAME towline.suspensions_id_seq

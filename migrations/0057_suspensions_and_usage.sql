@@ -4,6 +4,7 @@ create table towline.suspensions (
     id bigint generated always as identity primary key,
     tenant_id text collate "C" not null,
     task_id text not null,
+    repeated_by text[] not null default '{}',
     began_at timestamptz not null default now(),
     ended_at timestamptz,
     first_seq bigint not null,
@@ -16,6 +17,7 @@ create table towline.suspensions (
 create index on towline.suspensions (tenant_id, first_seq);
 create unique index one_suspension_a_tenant on towline.suspensions (tenant_id) where ended_at is null;
 comment on table towline.suspensions is 'A tenant is suspended while it has a row without `ended_at`.';
+comment on column towline.suspensions.repeated_by is 'Later tasks that have asked for it too, and may not have ended.';
 comment on column towline.suspensions.first_seq is 'It holds for the tasks from this place in line up to `end_seq`.';
 comment on column towline.suspensions.marked_namespace is 'Where the cluster has a mark of it, for after a restore.';
 comment on column towline.suspensions.marked_in is 'The epoch of the cluster in which that was last seen to.';

@@ -120,7 +120,7 @@ begin
         outcome := array['skipped', null, format('task %s has already ended: it is %s', wanted, target.state)];
     elsif towline.resists_cancel(wanted) then
         outcome := array['failed', 'tenant_suspended',
-            format('task %s carries out a suspension, which can''t be cancelled; resume the tenant', wanted)];
+            format('task %s carries out a suspension, which can''t be cancelled; only resuming undoes it', wanted)];
     elsif not exists (select from towline.tasks where id = wanted) then
         perform towline.enqueue(own.type, own.body, null::text, own.username);
         outcome := array['succeeded', null, format('task %s is cancelled once it is taken from the inbox', wanted)];

@@ -6,8 +6,13 @@ begin
     return exists (select from towline.suspensions where tenant_id = tenant and ended_at is null);
 end $$;
 
--- `in_force` for a task that came during a suspension, `coming` for one that came before one, and otherwise null. One
--- that has been coming for a minute is `overdue`.
+-- When a suspension ends the release commands that still keep it waiting. Null once it has ended.
+create function towline.overdue_at(suspension towline.suspensions) returns timestamptz language sql stable as $$
+    select suspension.began_at + interval '1 min' where suspension.ended_at is null
+$$;
+
+-- `in_force` for a task that came during a suspension, `coming` or `overdue` for one that came before one, and
+-- otherwise null.
 create function towline.suspension_of(task towline.tasks) returns text language plpgsql stable as $$
 begin
     -- Its service was not defined when it came, so no member of a suspension need stand behind it.
@@ -15,9 +20,9 @@ begin
         return case when towline.is_suspended(towline.tenant_of(task.service_id)) then 'in_force' end;
     end if;
     return (select case when first_seq <= task.seq then 'in_force'
-                        when ended_at is null and began_at < now() - interval '1 min' then 'overdue'
+                        when towline.overdue_at(s) < now() then 'overdue'
                         else 'coming' end
-            from towline.suspensions
+            from towline.suspensions s
             where tenant_id = task.tenant_id and (end_seq is null or end_seq > task.seq) order by first_seq limit 1);
 end $$;
 
@@ -31,8 +36,11 @@ begin
     if not is_wanted then
         update towline.suspensions set ended_at = now(), end_seq = place where tenant_id = tenant and ended_at is null;
     elsif not towline.is_forgotten(tenant) then
-        insert into towline.suspensions (tenant_id, task_id, first_seq) values (tenant, group_task, place)
-        on conflict (tenant_id) where ended_at is null do update set has_lost_its_row = false;
+        insert into towline.suspensions as s (tenant_id, task_id, first_seq) values (tenant, group_task, place)
+        on conflict (tenant_id) where ended_at is null do update set
+            has_lost_its_row = false,
+            repeated_by = array(select id collate "default" from towline.tasks
+                                where id = any(s.repeated_by) and finished_at is null) || group_task;
         -- No member stands behind a task that has left its line, or tells one that yields to none.
         insert into towline.wake_ups select worker_id, id from towline.tasks
         where tenant_id = tenant and finished_at is null and (state = 'running' and parked_at_ms is not null) is true;
@@ -43,9 +51,18 @@ end $$;
 -- stopping. So a cancellation can end nothing of it but the wait of a member that is running.
 create function towline.resists_cancel(target text) returns boolean language plpgsql stable as $$
 begin
-    return exists (select from towline.tasks t
-                   join towline.suspensions s on s.tenant_id = t.tenant_id and s.task_id = coalesce(t.group_id, t.id)
-                   where t.id = target and (t.group_id is null or t.state <> 'running'));
+    return exists (select from towline.tasks t join towline.suspensions s using (tenant_id)
+                   where t.id = target and coalesce(t.group_id, t.id) = any(s.repeated_by || s.task_id)
+                     and (t.group_id is null or t.state <> 'running'));
+end $$;
+
+-- When a running task's wait ends: at its own deadline, or sooner if it keeps a suspension waiting for a command.
+create function towline.end_of_wait(task towline.tasks) returns timestamptz language plpgsql stable as $$
+begin
+    return least(task.gives_up_at, (
+        select min(towline.overdue_at(s)) from towline.suspensions s
+        where tenant_id = task.tenant_id and first_seq > task.seq
+          and exists (select from towline.runs where task_id = task.id and finished_at is null)));
 end $$;
 
 -- A parked task hears nothing by itself, so those whose commands keep a suspension waiting are told that it is overdue.

@@ -72,15 +72,12 @@ impl Session {
             None => id,
         };
         // This waits for a task that is still on its way to the ledger.
-        find_task(&db, &id).await?;
-        let reached = db.cancel(&id).await?;
+        let found = find_task(&db, &id).await?;
+        let will_resist = found.is_in_inbox && found.task.r#type.parse() == Ok(TaskType::SuspendTenant);
+        let reached = if will_resist { 0 } else { db.cancel(&id).await? };
         let TaskDetail { task, is_in_inbox, .. } = find_task(&db, &id).await?;
         ensure!(reached > 0 || !task.state.is_final(), "task {id} has already ended: it is {}", task.state);
-        let will_resist = is_in_inbox && task.r#type.parse() == Ok(TaskType::SuspendTenant);
-        ensure!(
-            reached > 0 && !will_resist,
-            "task {id} carries out a suspension, which can't be cancelled; `towline resume` ends that"
-        );
+        ensure!(reached > 0, "task {id} carries out a suspension, which can't be cancelled; only resuming undoes it");
         if wait.wait {
             return self.follow(&db, &id).await.map(|_| true);
         }

@@ -65,8 +65,8 @@ fn sum_up_suspension(input: &Input, task: &Task, members: &[Member], is_suspende
     if !input.is_dry_run {
         let is_replaced = outcome.state == State::Superseded;
         let done = match (is_suspended, is_replaced) {
-            (true, _) => "the tenant is suspended",
-            (false, false) => "the tenant is resumed",
+            (true, _) => "suspended the tenant",
+            (false, false) => "resumed the tenant",
             (false, true) => "a later task has cut the resumption short",
         };
         let tally = (outcome.state != State::Skipped).then_some(outcome.message);

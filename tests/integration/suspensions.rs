@@ -54,7 +54,7 @@ async fn all_that_runs_ends_and_exactly_what_was_open_comes_back_as_it_was_relea
     }
     until_equal(async || journal.count("run"), 2).await;
 
-    assert_has(&world.cli(&format!("suspend {} --wait", world.name)).await.ok(), "the tenant is suspended");
+    assert_has(&world.cli(&format!("suspend {} --wait", world.name)).await.ok(), "suspended the tenant");
     for plural in ["pods", "jobs", "cronjobs", "deployments", "ingresses"] {
         assert_eq!(world.objects(plural, "").await, [Value::Null; 0], "{plural}");
     }
@@ -75,7 +75,7 @@ async fn all_that_runs_ends_and_exactly_what_was_open_comes_back_as_it_was_relea
     );
     world.run("stop", "during").await.is("succeeded").says("stays stopped");
 
-    assert_has(&world.cli(&format!("resume --tenant {} --wait", world.name)).await.ok(), "the tenant is resumed");
+    assert_has(&world.cli(&format!("resume --tenant {} --wait", world.name)).await.ok(), "resumed the tenant");
     assert_eq!(world.open_services().await, ["db", "nightly", "once", "web"]);
     until_page(INGRESS, Some(&format!("{}.test", world.name)), "v1").await;
     assert_has(&world.exec("db", None, "cat /data/file").await, "kept");
@@ -148,12 +148,7 @@ async fn it_supersedes_a_waiting_task_and_no_failing_service_holds_another_back(
     world.outcome(&stuck).await.is("superseded");
 
     world.sql("update towline.releases set spec = spec || '{\"timeout_seconds\": 1}'").await;
-    world
-        .for_tenant("resume_tenant")
-        .await
-        .is("failed/members_failed")
-        .says("the tenant is resumed")
-        .says("db timed_out");
+    world.for_tenant("resume_tenant").await.is("failed/members_failed").says("resumed the tenant").says("db timed_out");
     assert_eq!(world.open_services().await, ["db", "web"]);
 }
 
@@ -166,7 +161,9 @@ async fn no_cancel_ends_more_than_the_wait_of_one_member() {
     until_equal(async || world.open_services().await, ["db"]).await;
     let members = world.column("select id from towline.tasks where type = 'suspend' order by service_id").await;
     let [queued, running] = [text(&members[0]), text(&members[1])];
-    for id in [&suspension, &queued] {
+    let repeated = world.enqueue("suspend_tenant", json!({"tenant_id": world.name})).await;
+    until_equal(async || world.value("select count(*) from towline.tasks where type = 'suspend'").await, 4).await;
+    for id in [&suspension, &queued, &repeated] {
         assert_has(&world.cli(&format!("cancel {id}")).await.exits(1), "can't be cancelled");
         assert_eq!(world.value(&format!("select towline.cancel('{id}')")).await, 0);
         world.run_with("cancel", json!({"task_id": id})).await.is("failed/tenant_suspended");
@@ -212,6 +209,9 @@ async fn no_release_command_puts_it_off_for_long_and_no_output_outlasts_the_tena
     let suspension = world.enqueue("suspend_tenant", json!({"tenant_id": world.name})).await;
     world.until_marked(true).await;
     assert_eq!(world.open_services().await, ["web"]);
+    let overdue_at = world.value("select towline.rfc3339(began_at + interval '1 min') from towline.suspensions").await;
+    let shown = world.cli_json(&format!("task {suspension}")).await;
+    assert_eq!(text(&shown["gives_up_at"])[..19], text(&overdue_at)[..19]);
     world.sql("update towline.suspensions set began_at = began_at - interval '1 min'").await;
     world.outcome(&upgrade).await.is("failed/tenant_suspended").says("was ended before it finished");
     world.outcome(&suspension).await.is("succeeded");

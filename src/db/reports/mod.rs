@@ -30,9 +30,8 @@ impl Db {
             "select coalesce((select towline.describe(t) || jsonb_build_object(
                  'body', case when code is distinct from 'bad_message' then body end, 'attempts', lease,
                  'root', (select towline.describe(r) from towline.tasks r where r.id = root_id),
-                 'gives_up_at', (select towline.rfc3339(r.gives_up_at) from towline.tasks r
-                                 where r.id = coalesce(root_id, t.id)
-                                   and r.state = 'running' and r.gives_up_at > now()),
+                 'gives_up_at', (select towline.rfc3339(moment) from towline.tasks r, towline.end_of_wait(r) moment
+                                 where r.id = coalesce(root_id, t.id) and r.state = 'running' and moment > now()),
                  'locked_by', case when finished_at is null then towline.task_holder(coalesce(root_id, t.id)) end,
                  'reached_cap', (select max_tasks from towline.tasks r
                                  join towline.tenants owner on owner.id = r.tenant_id

@@ -33,7 +33,7 @@ async fn one_customer_goes_from_sign_up_to_a_bill_and_deletion() {
     hosting("deploy", &["localhost/web:2"]).await.ok();
     until_page(INGRESS, Some(&domain), "v2").await;
 
-    assert_has(&hosting("suspend", &[]).await.ok(), "the tenant is suspended");
+    assert_has(&hosting("suspend", &[]).await.ok(), "suspended the tenant");
     assert_has(&hosting("run", &["true"]).await.exits(1), "tenant_suspended");
     hosting("set-secret", &["PASSWORD"]).await.ok();
     assert_eq!(world.objects("pods", "").await, [Value::Null; 0]);
