@@ -82,7 +82,7 @@ async fn find_run(db: &Db, options: &Logs) -> anyhow::Result<RunSummary> {
             "task {id} is a group: name a service, or a member from `towline task {id}`"
         );
         if detail.task.state.is_final() || !options.follow {
-            bail!("task {id} has run no job: it is {}", detail.task.state);
+            bail!("task {id} has run no job: its state is {}", detail.task.state);
         }
         tokio::time::sleep(LOOK_INTERVAL).await;
     }

@@ -76,7 +76,7 @@ impl Session {
         let will_resist = found.is_in_inbox && found.task.r#type.parse() == Ok(TaskType::SuspendTenant);
         let reached = if will_resist { 0 } else { db.cancel(&id).await? };
         let TaskDetail { task, is_in_inbox, .. } = find_task(&db, &id).await?;
-        ensure!(reached > 0 || !task.state.is_final(), "task {id} has already ended: it is {}", task.state);
+        ensure!(reached > 0 || !task.state.is_final(), "task {id} has already ended: its state is {}", task.state);
         ensure!(reached > 0, "task {id} carries out a suspension, which can't be cancelled; only resuming undoes it");
         if wait.wait {
             return self.follow(&db, &id).await.map(|_| true);
@@ -96,7 +96,7 @@ impl Session {
     pub(super) async fn retry(&self, OneTask { id, wait }: OneTask) -> Verdict {
         let db = self.settings.checked_db().await?;
         let old = find_task(&db, &id).await?;
-        ensure!(old.task.state.is_final(), "task {id} has not ended: it is {}", old.task.state);
+        ensure!(old.task.state.is_final(), "task {id} has not ended: its state is {}", old.task.state);
         if let Some((app, group)) = old.task.app_release() {
             bail!("task {id} was a part of a release of app {app}; `towline retry {group}` releases all of that again");
         }
