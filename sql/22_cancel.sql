@@ -117,7 +117,7 @@ begin
         outcome := array['rejected', 'wrong_tenant',
             format('task %s does not belong to tenant %s', wanted, own.tenant_id)];
     elsif target.finished_at is not null then
-        outcome := array['skipped', null, format('task %s has already ended: it is %s', wanted, target.state)];
+        outcome := array['skipped', null, format('task %s has already ended: its state is %s', wanted, target.state)];
     elsif towline.resists_cancel(wanted) then
         outcome := array['failed', 'tenant_suspended',
             format('task %s carries out a suspension, which can''t be cancelled; only resuming undoes it', wanted)];

@@ -48,8 +48,10 @@ begin
 end $$;
 
 -- A suspension holds whatever becomes of its members, but only they supersede earlier tasks and keep the order of
--- stopping. So a cancellation can end nothing of it but the wait of a member that is running.
-create function towline.resists_cancel(target text) returns boolean language plpgsql stable as $$
+-- stopping. So a cancellation can end nothing of it but the wait of a member that is running. It has its owner's
+-- rights, because a role that may cancel need not be able to read suspensions.
+create function towline.resists_cancel(target text) returns boolean
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
 begin
     return exists (select from towline.tasks t join towline.suspensions s using (tenant_id)
                    where t.id = target and coalesce(t.group_id, t.id) = any(s.repeated_by || s.task_id)
