@@ -58,13 +58,17 @@ begin
                      and (t.group_id is null or t.state <> 'running'));
 end $$;
 
+create function towline.has_open_run(task towline.tasks) returns boolean language plpgsql stable as $$
+begin
+    return exists (select from towline.runs where task_id = task.id and finished_at is null);
+end $$;
+
 -- When a running task's wait ends: at its own deadline, or sooner if it keeps a suspension waiting for a command.
 create function towline.end_of_wait(task towline.tasks) returns timestamptz language plpgsql stable as $$
 begin
     return least(task.gives_up_at, (
         select min(towline.overdue_at(s)) from towline.suspensions s
-        where tenant_id = task.tenant_id and first_seq > task.seq
-          and exists (select from towline.runs where task_id = task.id and finished_at is null)));
+        where tenant_id = task.tenant_id and first_seq > task.seq and towline.has_open_run(task)));
 end $$;
 
 -- A parked task hears nothing by itself, so those whose commands keep a suspension waiting are told that it is overdue.
@@ -74,7 +78,7 @@ begin
     where state = 'running' and parked_at_ms is not null
       and tenant_id in (select tenant_id from towline.suspensions where ended_at is null)
       and towline.suspension_of(t) = 'overdue'
-      and exists (select from towline.runs where task_id = t.id and finished_at is null);
+      and towline.has_open_run(t);
 end $$;
 
 -- Whether a tenant has no row, and nothing left on the cluster.
