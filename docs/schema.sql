@@ -113,6 +113,8 @@ CREATE TABLE towline.tasks (
     lets_dependants_go boolean DEFAULT false NOT NULL,
     phase text,
     cohort_id text COLLATE pg_catalog."C",
+    cluster_number integer DEFAULT 1,
+    runs_in integer DEFAULT 1 NOT NULL,
     CONSTRAINT finished_means_an_outcome CHECK (((finished_at IS NULL) = (state = ANY (ARRAY['queued'::text, 'running'::text])))),
     CONSTRAINT tasks_scope_check CHECK ((scope = ANY (ARRAY['service'::text, 'tenant'::text, 'group'::text]))),
     CONSTRAINT tasks_state_check CHECK ((state = ANY (ARRAY['queued'::text, 'running'::text, 'succeeded'::text, 'skipped'::text, 'failed'::text, 'timed_out'::text, 'superseded'::text, 'cancelled'::text, 'rejected'::text])))
@@ -148,11 +150,17 @@ COMMENT ON COLUMN towline.tasks.is_aside IS 'It has left its line, so no task wa
 
 COMMENT ON COLUMN towline.tasks.gives_up_at IS 'The deadline of the wait that its latest progress was about.';
 
+COMMENT ON COLUMN towline.tasks.is_cancelled_by_restore IS 'A restore has brought it back. The comparison with its cluster ends it.';
+
 COMMENT ON COLUMN towline.tasks.notes IS 'Remarks beside the message, such as the keys of its body that were ignored.';
 
 COMMENT ON COLUMN towline.tasks.queued_for IS 'The mark of its service''s definition when it was queued.';
 
 COMMENT ON COLUMN towline.tasks.lets_dependants_go IS 'The members that come after it need not wait for its success, unless it has failed.';
+
+COMMENT ON COLUMN towline.tasks.cluster_number IS 'Null if its tenant is unknown, or its members are in several.';
+
+COMMENT ON COLUMN towline.tasks.runs_in IS 'The number of the cluster whose workers may claim it.';
 
 CREATE TABLE towline.service_states (
     service_id text NOT NULL COLLATE pg_catalog."C",
@@ -172,6 +180,7 @@ CREATE TABLE towline.service_states (
     withdrawn jsonb DEFAULT '[]'::jsonb NOT NULL,
     sound_paths jsonb DEFAULT '[]'::jsonb NOT NULL,
     resumes boolean DEFAULT false NOT NULL,
+    cluster_number integer,
     CONSTRAINT candidate_has_a_purpose CHECK ((candidate = ANY (ARRAY['upgrade'::text, 'canary_step'::text, 'promotion'::text, 'way_back'::text]))),
     CONSTRAINT candidate_has_a_stable_release CHECK (((candidate IS NULL) = (stable IS NULL))),
     CONSTRAINT doubted_after_names_a_disaster CHECK ((doubted_after = ANY (ARRAY['restore'::text, 'replacement'::text])))
@@ -201,6 +210,8 @@ COMMENT ON COLUMN towline.service_states.sound_paths IS 'While there is a candid
 
 COMMENT ON COLUMN towline.service_states.resumes IS 'A suspension has closed it, and no task has stopped it since.';
 
+COMMENT ON COLUMN towline.service_states.cluster_number IS 'Where its objects are, or were last.';
+
 CREATE TABLE towline.definition_marks (
     service_id text NOT NULL COLLATE pg_catalog."C",
     tenant_id text NOT NULL COLLATE pg_catalog."C",
@@ -220,37 +231,15 @@ CREATE TABLE towline.continuity (
     timeline text DEFAULT towline.timeline(),
     beats bigint DEFAULT 0 NOT NULL,
     beat_at timestamp with time zone DEFAULT now() NOT NULL,
-    beating_since timestamp with time zone DEFAULT now() NOT NULL,
     is_restore_declared boolean DEFAULT false NOT NULL,
     restored_at timestamp with time zone,
-    cancels_tasks boolean DEFAULT false NOT NULL,
-    is_compared boolean DEFAULT true NOT NULL,
-    compared_in_term bigint,
-    cluster_uid text,
-    cluster_version bigint DEFAULT 0 NOT NULL,
-    cluster_epoch bigint DEFAULT 0 NOT NULL,
-    replaced_at timestamp with time zone,
     beat_transaction xid8,
     CONSTRAINT continuity_only_row_check CHECK (only_row)
 );
 
-COMMENT ON TABLE towline.continuity IS 'By which workers tell that the database was restored, or the cluster replaced.';
+COMMENT ON TABLE towline.continuity IS 'By which workers tell that the database was restored.';
 
 COMMENT ON COLUMN towline.continuity.beats IS 'Every worker counts it up, and so notices when it has gone back.';
-
-COMMENT ON COLUMN towline.continuity.beating_since IS 'The end of the last spell in which no worker counted.';
-
-COMMENT ON COLUMN towline.continuity.cancels_tasks IS 'The unfinished tasks are from before a restore, and must not run again.';
-
-COMMENT ON COLUMN towline.continuity.is_compared IS 'False from a restore until what the cluster has beyond it is on record.';
-
-COMMENT ON COLUMN towline.continuity.compared_in_term IS 'The last term in which the mirror''s leader made that comparison.';
-
-COMMENT ON COLUMN towline.continuity.cluster_uid IS 'Of the namespace kube-system.';
-
-COMMENT ON COLUMN towline.continuity.cluster_version IS 'The highest resource version that a list of namespaces has had.';
-
-COMMENT ON COLUMN towline.continuity.cluster_epoch IS 'Changes whenever the cluster is found to be replaced.';
 
 CREATE TABLE towline.cohorts (
     id text NOT NULL COLLATE pg_catalog."C",
@@ -377,6 +366,8 @@ CREATE TABLE towline.tenants (
     quota jsonb,
     isolated boolean,
     labels towline.text_map,
+    cluster text,
+    cluster_number integer DEFAULT 1 NOT NULL,
     CONSTRAINT max_tasks_is_1_to_10000 CHECK (((max_tasks >= 1) AND (max_tasks <= 10000))),
     CONSTRAINT namespace_is_a_dns_label CHECK ((namespace ~ '^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$'::text)),
     CONSTRAINT namespace_is_not_a_system_one CHECK ((namespace !~~ 'kube-%'::text)),
@@ -388,7 +379,7 @@ CASE
 END)
 );
 
-COMMENT ON TABLE towline.tenants IS 'Owners of services. Each has one namespace to itself.';
+COMMENT ON TABLE towline.tenants IS 'Owners of services. Each has one namespace of one cluster to itself.';
 
 COMMENT ON COLUMN towline.tenants.namespace IS 'Left out: the id, or a legal name derived from it.';
 
@@ -401,6 +392,109 @@ COMMENT ON COLUMN towline.tenants.quota IS 'Such as {"cpu": 4000, "memory": 8192
 COMMENT ON COLUMN towline.tenants.isolated IS 'Null keeps other tenants out. True admits only its own and the trusted namespaces. False makes no policy.';
 
 COMMENT ON COLUMN towline.tenants.labels IS 'For its namespace, if Towline made that.';
+
+COMMENT ON COLUMN towline.tenants.cluster IS 'The id of its cluster. Null: the pool''s first.';
+
+COMMENT ON COLUMN towline.tenants.cluster_number IS 'Towline sets it.';
+
+CREATE TABLE towline.cluster_records (
+    number integer NOT NULL,
+    id text,
+    uid text,
+    version bigint DEFAULT 0 NOT NULL,
+    epoch bigint DEFAULT 0 NOT NULL,
+    replaced_at timestamp with time zone,
+    is_compared boolean DEFAULT true NOT NULL,
+    compared_in_term bigint,
+    seen_at timestamp with time zone,
+    heard_at timestamp with time zone DEFAULT now() NOT NULL,
+    heard_since timestamp with time zone DEFAULT now() NOT NULL,
+    settings jsonb DEFAULT '{}'::jsonb NOT NULL,
+    removed_at timestamp with time zone
+);
+
+COMMENT ON TABLE towline.cluster_records IS 'Every cluster that the pool has had. Read the view towline.clusters.';
+
+COMMENT ON COLUMN towline.cluster_records.id IS 'Null until the pool''s first worker has named it.';
+
+COMMENT ON COLUMN towline.cluster_records.uid IS 'Of the namespace kube-system.';
+
+COMMENT ON COLUMN towline.cluster_records.version IS 'The highest resource version that a list of namespaces has had.';
+
+COMMENT ON COLUMN towline.cluster_records.epoch IS 'Changes whenever the cluster is found to be replaced.';
+
+COMMENT ON COLUMN towline.cluster_records.is_compared IS 'False from a restore until what the cluster has beyond it is on record.';
+
+COMMENT ON COLUMN towline.cluster_records.compared_in_term IS 'The last term in which the mirror''s leader made that comparison.';
+
+COMMENT ON COLUMN towline.cluster_records.seen_at IS 'When one of its workers last reached it.';
+
+COMMENT ON COLUMN towline.cluster_records.heard_at IS 'When one of its workers last reached the database.';
+
+COMMENT ON COLUMN towline.cluster_records.heard_since IS 'The end of the last spell in which none did.';
+
+COMMENT ON COLUMN towline.cluster_records.settings IS 'Those that describe it, as its newest worker has them.';
+
+CREATE TABLE towline.pool (
+    only_row boolean DEFAULT true NOT NULL,
+    name text,
+    salt text DEFAULT gen_random_uuid() NOT NULL,
+    oldest_schema bigint NOT NULL,
+    version text,
+    earlier_versions text[] DEFAULT '{}'::text[] NOT NULL,
+    internal_functions text[] DEFAULT '{}'::text[] NOT NULL,
+    public_key text,
+    allows_plain_secrets boolean DEFAULT false NOT NULL,
+    CONSTRAINT pool_only_row_check CHECK (only_row)
+);
+
+COMMENT ON TABLE towline.pool IS 'The pool that this database belongs to.';
+
+COMMENT ON COLUMN towline.pool.salt IS 'Mixed into the hashes in object names, so that a name reveals nothing of a secret.';
+
+COMMENT ON COLUMN towline.pool.oldest_schema IS 'A worker must know at least this migration to serve the database.';
+
+COMMENT ON COLUMN towline.pool.public_key IS 'The age key that seals, from the moment when every live worker had it.';
+
+COMMENT ON COLUMN towline.pool.allows_plain_secrets IS 'Its workers have TOWLINE_PLAIN_SECRETS.';
+
+CREATE TABLE towline.workers (
+    id text NOT NULL,
+    version text NOT NULL,
+    capacity integer NOT NULL,
+    running integer NOT NULL,
+    missing text[] NOT NULL,
+    started_at timestamp with time zone DEFAULT now() NOT NULL,
+    seen_at timestamp with time zone DEFAULT now() NOT NULL,
+    stalls text[] DEFAULT '{}'::text[] NOT NULL,
+    clock_ms bigint DEFAULT 0 NOT NULL,
+    build text,
+    public_key text,
+    stalled_tasks jsonb DEFAULT '{}'::jsonb NOT NULL,
+    cluster_id text,
+    can_work boolean DEFAULT false NOT NULL,
+    has_broker boolean DEFAULT false NOT NULL,
+    round_trip_ms integer,
+    settings jsonb DEFAULT '{}'::jsonb NOT NULL
+);
+
+COMMENT ON TABLE towline.workers IS 'Workers that were seen lately, and what each lacks to be ready.';
+
+COMMENT ON COLUMN towline.workers.stalls IS 'What the worker has found to be stuck: a kind, a colon, and the cause.';
+
+COMMENT ON COLUMN towline.workers.clock_ms IS 'For how long it has seen the cluster. Deadlines are measured by this clock.';
+
+COMMENT ON COLUMN towline.workers.public_key IS 'The public half of its first key.';
+
+COMMENT ON COLUMN towline.workers.stalled_tasks IS 'By cause, the ids of the tasks that it has found to be stuck.';
+
+COMMENT ON COLUMN towline.workers.cluster_id IS 'Its TOWLINE_CLUSTER_ID, which the pool may not know.';
+
+COMMENT ON COLUMN towline.workers.can_work IS 'It can run tasks, for which it needs no broker.';
+
+COMMENT ON COLUMN towline.workers.round_trip_ms IS 'To the database or the broker, whichever is farther. Null while it can''t record tasks.';
+
+COMMENT ON COLUMN towline.workers.settings IS 'Those that describe its cluster.';
 
 CREATE TABLE towline.inherited_secrets (
     digest bytea NOT NULL
@@ -481,6 +575,7 @@ CREATE TABLE towline.applied_policies (
     is_default boolean DEFAULT false NOT NULL,
     policy jsonb,
     pod_security text,
+    cluster_number integer NOT NULL,
     CONSTRAINT applied_policies_isolation_check CHECK ((isolation = ANY (ARRAY['from_tenants'::text, 'strict'::text])))
 );
 
@@ -578,12 +673,32 @@ COMMENT ON TABLE towline.certificates IS 'TLS certificate chains and their keys,
 
 COMMENT ON COLUMN towline.certificates.sealed IS 'The private key is an armoured age file for the pool''s key.';
 
+ALTER TABLE towline.cluster_records ALTER COLUMN number ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME towline.cluster_records_number_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
 CREATE TABLE towline.cluster_witnesses (
     worker_id text NOT NULL,
-    seen_at timestamp with time zone NOT NULL
+    seen_at timestamp with time zone NOT NULL,
+    cluster_number integer NOT NULL,
+    cluster_uid text
 );
 
 COMMENT ON TABLE towline.cluster_witnesses IS 'Workers that found the recorded cluster when they last reached one. No other cluster can take its place while they live.';
+
+CREATE TABLE towline.mirror_health (
+    only_row boolean DEFAULT true NOT NULL,
+    current_at timestamp with time zone,
+    cluster_number integer NOT NULL,
+    CONSTRAINT mirror_health_only_row_check CHECK (only_row)
+);
+
+COMMENT ON TABLE towline.mirror_health IS 'When the leader last had a live view of the cluster, and had written all of it.';
 
 CREATE TABLE towline.cohort_members (
     task_id text NOT NULL COLLATE pg_catalog."C",
@@ -925,18 +1040,27 @@ CREATE TABLE towline.leaders (
     worker_id text NOT NULL,
     term bigint NOT NULL,
     lease_until timestamp with time zone NOT NULL,
-    version text NOT NULL
+    version text NOT NULL,
+    cluster_number integer NOT NULL
 );
 
-COMMENT ON TABLE towline.leaders IS 'Which worker does each of the jobs that only one may do.';
+COMMENT ON TABLE towline.leaders IS 'Which worker does each of the jobs that only one in a cluster may do.';
 
-CREATE TABLE towline.mirror_health (
-    only_row boolean DEFAULT true NOT NULL,
-    current_at timestamp with time zone,
-    CONSTRAINT mirror_health_only_row_check CHECK (only_row)
+CREATE TABLE towline.moved_tenants (
+    id bigint NOT NULL,
+    tenant_id text NOT NULL COLLATE pg_catalog."C"
 );
 
-COMMENT ON TABLE towline.mirror_health IS 'When the leader last had a live view of the cluster, and had written all of it.';
+COMMENT ON TABLE towline.moved_tenants IS 'Tenants that have changed their cluster, until their tasks have followed.';
+
+ALTER TABLE towline.moved_tenants ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME towline.moved_tenants_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
 
 CREATE TABLE towline.node_selectors (
     service_id towline.id NOT NULL,
@@ -955,13 +1079,16 @@ CREATE TABLE towline.outbox (
     traceparent text,
     created_at timestamp with time zone DEFAULT now() NOT NULL,
     claimed_until timestamp with time zone DEFAULT '-infinity'::timestamp with time zone NOT NULL,
-    refusals smallint DEFAULT 0 NOT NULL
+    refusals smallint DEFAULT 0 NOT NULL,
+    cluster_number integer
 )
 WITH (autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='5000');
 
 COMMENT ON TABLE towline.outbox IS 'Events that the broker has not yet confirmed.';
 
 COMMENT ON COLUMN towline.outbox.refusals IS 'How often a subscriber''s queue has refused the event.';
+
+COMMENT ON COLUMN towline.outbox.cluster_number IS 'Whose workers are the first to relay it. Null: anyone''s.';
 
 ALTER TABLE towline.outbox ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
     SEQUENCE NAME towline.outbox_id_seq
@@ -1003,29 +1130,6 @@ CREATE TABLE towline.plugins (
 COMMENT ON TABLE towline.plugins IS 'Further containers of a service. Init plugins run by position, then id.';
 
 COMMENT ON COLUMN towline.plugins.config IS 'What the plugin reads from /etc/towline/plugin/config.json.';
-
-CREATE TABLE towline.pool (
-    only_row boolean DEFAULT true NOT NULL,
-    name text,
-    salt text DEFAULT gen_random_uuid() NOT NULL,
-    oldest_schema bigint NOT NULL,
-    version text,
-    earlier_versions text[] DEFAULT '{}'::text[] NOT NULL,
-    internal_functions text[] DEFAULT '{}'::text[] NOT NULL,
-    public_key text,
-    allows_plain_secrets boolean DEFAULT false NOT NULL,
-    CONSTRAINT pool_only_row_check CHECK (only_row)
-);
-
-COMMENT ON TABLE towline.pool IS 'The pool that this database belongs to.';
-
-COMMENT ON COLUMN towline.pool.salt IS 'Mixed into the hashes in object names, so that a name reveals nothing of a secret.';
-
-COMMENT ON COLUMN towline.pool.oldest_schema IS 'A worker must know at least this migration to serve the database.';
-
-COMMENT ON COLUMN towline.pool.public_key IS 'The age key that seals, from the moment when every live worker had it.';
-
-COMMENT ON COLUMN towline.pool.allows_plain_secrets IS 'Its workers have TOWLINE_PLAIN_SECRETS.';
 
 CREATE TABLE towline.ports (
     service_id towline.id NOT NULL,
@@ -1208,7 +1312,8 @@ CREATE TABLE towline.usage_days (
     quarters smallint[] NOT NULL,
     pod_seconds_by_quarter real[] NOT NULL,
     cpu_seconds_by_quarter real[] NOT NULL,
-    memory_gib_seconds_by_quarter real[] NOT NULL
+    memory_gib_seconds_by_quarter real[] NOT NULL,
+    cluster_number integer NOT NULL
 );
 
 COMMENT ON TABLE towline.usage_days IS 'The sums of short lives, for each day in UTC and each quarter of an hour in it.';
@@ -1223,6 +1328,7 @@ CREATE TABLE towline.usage_lives (
     cpu double precision NOT NULL,
     memory_gib double precision NOT NULL,
     storage_gib double precision NOT NULL,
+    cluster_number integer NOT NULL,
     CONSTRAINT life_ends_after_it_begins CHECK ((ended_at >= began_at))
 );
 
@@ -1231,9 +1337,8 @@ ALTER TABLE ONLY towline.usage_lives REPLICA IDENTITY FULL;
 COMMENT ON TABLE towline.usage_lives IS 'How long each pod and claim has held what. Read it through towline.usage().';
 
 CREATE TABLE towline.usage_sight (
-    only_row boolean DEFAULT true NOT NULL,
     seen_at timestamp with time zone DEFAULT now() NOT NULL,
-    CONSTRAINT usage_sight_only_row_check CHECK (only_row)
+    cluster_number integer NOT NULL
 );
 
 COMMENT ON TABLE towline.usage_sight IS 'When the lives that have no end were last seen to go on.';
@@ -1244,7 +1349,8 @@ CREATE TABLE towline.used_namespaces (
     has_pull_secret boolean DEFAULT false NOT NULL,
     is_being_cleared boolean DEFAULT false NOT NULL,
     cleared_at timestamp with time zone,
-    is_inherited boolean DEFAULT false NOT NULL
+    is_inherited boolean DEFAULT false NOT NULL,
+    cluster_number integer NOT NULL
 );
 
 COMMENT ON TABLE towline.used_namespaces IS 'For whom Towline last wrote to each namespace. It outlives the tenant''s row.';
@@ -1306,31 +1412,6 @@ ALTER TABLE ONLY towline.wake_ups REPLICA IDENTITY FULL;
 
 COMMENT ON TABLE towline.wake_ups IS 'Parked tasks that have a new interrupt, until their worker has heard of it.';
 
-CREATE TABLE towline.workers (
-    id text NOT NULL,
-    version text NOT NULL,
-    capacity integer NOT NULL,
-    running integer NOT NULL,
-    missing text[] NOT NULL,
-    started_at timestamp with time zone DEFAULT now() NOT NULL,
-    seen_at timestamp with time zone DEFAULT now() NOT NULL,
-    stalls text[] DEFAULT '{}'::text[] NOT NULL,
-    clock_ms bigint DEFAULT 0 NOT NULL,
-    build text,
-    public_key text,
-    stalled_tasks jsonb DEFAULT '{}'::jsonb NOT NULL
-);
-
-COMMENT ON TABLE towline.workers IS 'Workers that were seen lately, and what each lacks to be ready.';
-
-COMMENT ON COLUMN towline.workers.stalls IS 'What the worker has found to be stuck: a kind, a colon, and the cause.';
-
-COMMENT ON COLUMN towline.workers.clock_ms IS 'For how long it has seen the cluster. Deadlines are measured by this clock.';
-
-COMMENT ON COLUMN towline.workers.public_key IS 'The public half of its first key.';
-
-COMMENT ON COLUMN towline.workers.stalled_tasks IS 'By cause, the ids of the tasks that it has found to be stuck.';
-
 ALTER TABLE ONLY towline.app_env
     ADD CONSTRAINT app_env_pkey PRIMARY KEY (tenant_id, app, name);
 
@@ -1338,7 +1419,7 @@ ALTER TABLE ONLY towline.app_releases
     ADD CONSTRAINT app_releases_pkey PRIMARY KEY (tenant_id, app, number);
 
 ALTER TABLE ONLY towline.applied_policies
-    ADD CONSTRAINT applied_policies_pkey PRIMARY KEY (namespace);
+    ADD CONSTRAINT applied_policies_pkey PRIMARY KEY (namespace, cluster_number);
 
 ALTER TABLE ONLY towline.apps
     ADD CONSTRAINT apps_pkey PRIMARY KEY (tenant_id, id);
@@ -1354,6 +1435,9 @@ ALTER TABLE towline.runs
 
 ALTER TABLE ONLY towline.certificates
     ADD CONSTRAINT certificates_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY towline.cluster_records
+    ADD CONSTRAINT cluster_records_pkey PRIMARY KEY (number);
 
 ALTER TABLE ONLY towline.cluster_witnesses
     ADD CONSTRAINT cluster_witnesses_pkey PRIMARY KEY (worker_id);
@@ -1419,10 +1503,13 @@ ALTER TABLE ONLY towline.kept_definitions
     ADD CONSTRAINT kept_definitions_pkey PRIMARY KEY (task_id);
 
 ALTER TABLE ONLY towline.leaders
-    ADD CONSTRAINT leaders_pkey PRIMARY KEY (role);
+    ADD CONSTRAINT leaders_pkey PRIMARY KEY (cluster_number, role);
 
 ALTER TABLE ONLY towline.mirror_health
-    ADD CONSTRAINT mirror_health_pkey PRIMARY KEY (only_row);
+    ADD CONSTRAINT mirror_health_pkey PRIMARY KEY (cluster_number);
+
+ALTER TABLE ONLY towline.moved_tenants
+    ADD CONSTRAINT moved_tenants_pkey PRIMARY KEY (id);
 
 ALTER TABLE ONLY towline.services
     ADD CONSTRAINT name_is_unique_in_its_tenant UNIQUE (tenant_id, name) DEFERRABLE;
@@ -1497,7 +1584,7 @@ ALTER TABLE ONLY towline.tcp_rules
     ADD CONSTRAINT tcp_rules_service_id_node_port_key UNIQUE (service_id, node_port, protocol);
 
 ALTER TABLE ONLY towline.tenants
-    ADD CONSTRAINT tenants_namespace_key UNIQUE (namespace);
+    ADD CONSTRAINT tenants_namespace_key UNIQUE (namespace, cluster_number);
 
 ALTER TABLE ONLY towline.tenants
     ADD CONSTRAINT tenants_pkey PRIMARY KEY (id);
@@ -1506,13 +1593,13 @@ ALTER TABLE ONLY towline.truncations
     ADD CONSTRAINT truncations_pkey PRIMARY KEY (truncated_at);
 
 ALTER TABLE ONLY towline.usage_days
-    ADD CONSTRAINT usage_days_pkey PRIMARY KEY (day, tenant_id, service_id);
+    ADD CONSTRAINT usage_days_pkey PRIMARY KEY (day, tenant_id, service_id, cluster_number);
 
 ALTER TABLE ONLY towline.usage_sight
-    ADD CONSTRAINT usage_sight_pkey PRIMARY KEY (only_row);
+    ADD CONSTRAINT usage_sight_pkey PRIMARY KEY (cluster_number);
 
 ALTER TABLE ONLY towline.used_namespaces
-    ADD CONSTRAINT used_namespaces_pkey PRIMARY KEY (namespace);
+    ADD CONSTRAINT used_namespaces_pkey PRIMARY KEY (namespace, cluster_number);
 
 ALTER TABLE ONLY towline.vacated_places
     ADD CONSTRAINT vacated_places_pkey PRIMARY KEY (id);
@@ -1565,6 +1652,10 @@ CREATE INDEX http_rules_service_id_idx ON towline.http_rules USING btree (servic
 CREATE INDEX http_rules_zone_first_label_idx ON towline.http_rules USING btree (towline.zone(domain), towline.first_label(domain));
 
 CREATE INDEX inbox_by_id ON towline.inbox USING hash (id COLLATE "C");
+
+CREATE UNIQUE INDEX one_cluster_an_id ON towline.cluster_records USING btree (id) WHERE (removed_at IS NULL);
+
+CREATE UNIQUE INDEX one_id_a_cluster ON towline.cluster_records USING btree (uid) WHERE (removed_at IS NULL);
 
 CREATE UNIQUE INDEX one_life_at_a_time ON towline.usage_lives USING btree (uid) WHERE (ended_at IS NULL);
 
@@ -1632,6 +1723,8 @@ CREATE INDEX tasks_by_service ON towline.tasks USING btree (service_id, created_
 
 CREATE INDEX tasks_finished ON towline.tasks USING btree (finished_at) WHERE (finished_at IS NOT NULL);
 
+CREATE INDEX tasks_for_any_cluster ON towline.tasks USING btree (runs_in) WHERE ((finished_at IS NULL) AND ((cluster_number IS NULL) OR ((scope = 'group'::text) AND cancel_requested)));
+
 CREATE INDEX tasks_for_trouble ON towline.tasks USING btree (created_at) WHERE (username = 'towline (watching a canary)'::text);
 
 CREATE INDEX tasks_gone_wrong ON towline.tasks USING btree (created_at) WHERE (state <> ALL (ARRAY['queued'::text, 'running'::text, 'succeeded'::text, 'skipped'::text]));
@@ -1648,9 +1741,9 @@ CREATE INDEX tasks_of_tenant ON towline.tasks USING btree (tenant_id, seq) WHERE
 
 CREATE INDEX tasks_parked ON towline.tasks USING btree (worker_id) WHERE ((state = 'running'::text) AND (parked_at_ms IS NOT NULL));
 
-CREATE INDEX tasks_runnable ON towline.tasks USING btree (COALESCE(tenant_id, ''::text), runnable_at) WHERE ((state = 'queued'::text) AND (runnable_at IS NOT NULL));
+CREATE INDEX tasks_runnable ON towline.tasks USING btree (runs_in, COALESCE(tenant_id, ''::text), runnable_at) WHERE ((state = 'queued'::text) AND (runnable_at IS NOT NULL));
 
-CREATE INDEX tasks_under_way ON towline.tasks USING btree (tenant_id) WHERE ((state = 'running'::text) AND (parked_at_ms IS NULL));
+CREATE INDEX tasks_under_way ON towline.tasks USING btree (runs_in, tenant_id) WHERE ((state = 'running'::text) AND (parked_at_ms IS NULL));
 
 CREATE INDEX tasks_with_password ON towline.tasks USING btree (id) WHERE (password IS NOT NULL);
 

@@ -3,15 +3,31 @@
 -- It runs with its owner's rights, because a platform's role may have no grant on towline.used_namespaces.
 create function towline.check_tenant() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    earlier_cluster integer;
 begin
     new.namespace := coalesce(new.namespace, towline.default_namespace(new.id));
-    if exists (select from towline.service_states where namespace = new.namespace and tenant_id <> new.id) then
+    new.cluster_number := old.cluster_number;
+    if (new.id, new.cluster) is distinct from (old.id, old.cluster) then
+        new.cluster_number := towline.named_cluster(new.cluster);
+        earlier_cluster := towline.cluster_of_tenant(new.id);
+    end if;
+    -- An insert that is to meet a conflict must not move the tenant whose row it meets.
+    if earlier_cluster <> new.cluster_number
+        and (tg_op = 'UPDATE' or not exists (select from towline.tenants where id = new.id))
+    then
+        perform towline.leave_cluster(new.id, earlier_cluster);
+    end if;
+    if exists (select from towline.service_states
+               where (namespace, cluster_number) = (new.namespace, new.cluster_number) and tenant_id <> new.id)
+    then
         perform towline.refuse(format(
             'namespace %s still holds services of another tenant, '
             'until service_gc or delete_tenant has succeeded for them', new.namespace));
     end if;
     if exists (select from towline.used_namespaces
-               where namespace = new.namespace and tenant_id <> new.id and (has_pull_secret or is_being_cleared))
+               where (namespace, cluster_number) = (new.namespace, new.cluster_number) and tenant_id <> new.id
+                 and (has_pull_secret or is_being_cleared))
     then
         perform towline.refuse(format(
             'namespace %s belongs to another tenant until delete_tenant has succeeded for it', new.namespace));

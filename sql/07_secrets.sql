@@ -4,7 +4,7 @@
 create function towline.secret_columns() returns text[] language sql immutable
 return '{env.value, app_env.value, plugin_env.value, config_files.content, certificates.private_key, releases.spec,
          tasks.password, tasks.decision, inbox.body, pool.salt, resources.data, inherited_secrets.digest,
-         kept_definitions.definition}'::text[];
+         kept_definitions.definition, cluster_records.settings, workers.settings}'::text[];
 
 -- A program that knows nothing of sealing may write plain text over a sealed value. That is then a plain secret again.
 create function towline.note_plain_text() returns trigger language plpgsql as $$

@@ -100,7 +100,8 @@ begin
                         when 'certificate_id' then 'certificate' else attname::text end collate "default",
            typname::text collate "default", typcategory
     from pg_catalog.pg_attribute join pg_catalog.pg_type t on t.oid = atttypid
-    where attrelid = ('towline.' || relation)::regclass and attnum > 0 and not attisdropped and attgenerated = '';
+    where attrelid = ('towline.' || relation)::regclass and attnum > 0 and not attisdropped and attgenerated = ''
+      and attname <> 'cluster_number';
 end $$;
 
 -- The value of a quantity such as 100m, 1.5G or 64Mi.
@@ -267,7 +268,7 @@ begin
         key := case when wanted.relation = 'http_rules' and culprit = 'name' then 'domain' else culprit end;
         reason := case when wanted.relation = 'http_rules' and key = 'port' then 'list a TCP port under `ports`'
             else 'it is missing' end;
-    when '23514' then
+    when '23503', '23514' then
         key := coalesce(key, nullif(culprit, ''));
     when '22003' then
         reason := 'the number is out of range';

@@ -5,9 +5,11 @@ language plpgsql set plan_cache_mode = force_generic_plan as $$
 begin
     with announced as materialized (
              select task.id, task.type, task.service_id, shown.state, task.lease, task.worker_id, task.message,
-                    task.correlation_id, task.traceparent, case when has_ended then task.reply_to end as reply_to,
+                    task.cluster_number, task.correlation_id, task.traceparent,
+                    case when has_ended then task.reply_to end as reply_to,
                     jsonb_build_object(
                         'id', task.id, 'type', task.type, 'service_id', task.service_id, 'tenant_id', task.tenant_id,
+                        'cluster_id', towline.cluster_id(task.cluster_number),
                         'group_id', task.group_id, 'event_id', task.event_id, 'user', task.username,
                         'state', shown.state, 'code', task.code, 'message', task.message, 'release', task.release,
                         'rolled_back_to', task.rolled_back_to, 'notes', task.notes,
@@ -27,11 +29,12 @@ begin
          timeline as (
              insert into towline.task_events (task_id, state, attempt, worker_id, message)
              select id, state, lease, worker_id, message from announced)
-    insert into towline.outbox (routing_key, is_reply, payload, correlation_id, traceparent)
-    select concat_ws('.', state, type, coalesce(service_id, '-')), false, event, correlation_id, traceparent
+    insert into towline.outbox (routing_key, is_reply, payload, correlation_id, traceparent, cluster_number)
+    select concat_ws('.', state, type, coalesce(service_id, '-')), false, event, correlation_id, traceparent,
+           cluster_number
     from announced
     union all
-    select reply_to, true, event, correlation_id, traceparent from announced where reply_to is not null;
+    select reply_to, true, event, correlation_id, traceparent, cluster_number from announced where reply_to is not null;
 end $$;
 
 -- Adds a task's present state and message to its timeline and to the outbox.

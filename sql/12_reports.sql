@@ -9,15 +9,19 @@ select id, type, service_id, tenant_id, group_id, retry_of, event_id, username,
        release, rolled_back_to, created_at, started_at, finished_at, notes,
        case when finished_at is not null then 'ended' when started_at is null then 'queued'
             when scope = 'group' then 'running' when state = 'queued' then 'waiting'
-            else coalesce(phase, 'preparing') end as phase
+            else coalesce(phase, 'preparing') end as phase,
+       (select c.id from towline.cluster_records c where number = cluster_number) as cluster_id
 from towline.tasks
 union all
 select id collate "C", type, body ->> 'service_id' collate "C",
-       coalesce((select tenant_id from towline.services s where s.id = body ->> 'service_id'),
-                body ->> 'tenant_id') collate "C",
+       owner.tenant_id collate "C",
        null, retry_of, body ->> 'event_id', username, 'queued', null, null, null, null, created_at, null, null, '{}',
-       'queued'
-from towline.inbox i
+       'queued',
+       (select c.id from towline.tenants t join towline.cluster_records c on c.number = t.cluster_number
+        where t.id = owner.tenant_id)
+from towline.inbox i,
+     lateral (select coalesce((select tenant_id from towline.services s where s.id = body ->> 'service_id'),
+                              body ->> 'tenant_id')) owner (tenant_id)
 where not exists (select from towline.tasks t where t.id = i.id)
   and not exists (select from towline.inbox earlier where earlier.id collate "C" = i.id and earlier.seq < i.seq);
 
@@ -52,6 +56,7 @@ end $$;
 create function towline.describe(task towline.tasks) returns jsonb language sql stable
 return jsonb_build_object(
     'id', task.id, 'type', task.type, 'service_id', task.service_id, 'tenant_id', task.tenant_id,
+    'cluster_id', towline.cluster_id(task.cluster_number),
     'group_id', task.group_id, 'retry_of', task.retry_of, 'event_id', task.event_id, 'user', task.username,
     'state', towline.shown_state(task.state, task.started_at), 'code', task.code,
     'message', case when task.scope = 'group' and task.state = 'queued' and task.started_at is not null
@@ -81,7 +86,7 @@ return jsonb_build_object(
 -- The ids of the tasks that match, newest first, and so beginning with the inbox. A null filter lets all through, and
 -- each call is planned for the filters that it has.
 create function towline.find_tasks(services text[], tenants text[], states text[], since timestamptz, until timestamptz,
-                                   after text, most bigint)
+                                   cluster integer, after text, most bigint)
 returns setof text language plpgsql stable set plan_cache_mode = force_custom_plan as $$
 declare
     last towline.tasks;
@@ -99,6 +104,7 @@ begin
           and (tenants is null
                or coalesce((select tenant_id from towline.services s where s.id = body ->> 'service_id'),
                            body ->> 'tenant_id') = any(tenants))
+          and (cluster is null or cluster = towline.cluster_of_body(body))
           and (since is null or created_at >= since) and (until is null or created_at < until)
           and (after is null or seq < last_in_inbox)
           and not exists (select from towline.tasks t where t.id = i.id)
@@ -110,7 +116,7 @@ begin
     select id collate "default" from towline.tasks
     where (services is null or case when cardinality(services) = 1 then service_id = services[1]
                                     else service_id = any(services) end)
-      and (tenants is null or tenant_id = any(tenants))
+      and (tenants is null or tenant_id = any(tenants)) and (cluster is null or cluster_number = cluster)
       and (states is null or case when states <@ '{queued,running}'
                                   then finished_at is null and towline.shown_state(state, started_at) = any(states)
                                   else state = any(states) end)
@@ -186,7 +192,8 @@ begin
     select service_id collate "default" from towline.observed_status where status in ('abnormal', 'some_abnormal')
     union select service_id collate "default" from towline.drifts where drift is not null and differences is not null
     union select service_id collate "default" from towline.canaries where canary ->> 'status' = 'abnormal'
-    union select service_id collate "default" from towline.resources pod where towline.keeps_crashing(pod);
+    union select service_id collate "default" from towline.resources pod
+          where towline.keeps_crashing(pod) and towline.is_own(pod);
 end $$;
 
 -- A task that this one has to wait for, or null when its turn has come.

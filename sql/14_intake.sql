@@ -17,21 +17,21 @@ begin
 end $$;
 
 -- Adds tasks to the lines in the order given, and returns tickets for those that can run. A wait is a pair of ids, of
--- tasks or of the given gates. A task whose `queued_for` is true gets its definition's mark as it is now. The caller
--- holds the order lock.
-create function towline.take_in(tasks json, gates text[], waits json, cohorts json default null) returns jsonb
-language plpgsql set plan_cache_mode = force_generic_plan as $$
+-- tasks or of the given gates. A task whose `queued_for` is true gets its definition's mark as it is now. One that is of
+-- no cluster runs in the caller's. The caller holds the order lock.
+create function towline.take_in(tasks json, gates text[], waits json, cohorts json default null, own integer default null)
+returns jsonb language plpgsql set plan_cache_mode = force_generic_plan as $$
 declare
+    fallback constant integer := coalesce(own, towline.first_cluster());
     ids text[];
 begin
     -- A task is ordered against the tenant that its service really has, whatever its body says.
     with added as (
-        insert into towline.tasks (id, type, scope, precedence, yields, service_id, tenant_id, group_id, retry_of,
-                                   event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
-                                   cohort_id, state, code, message, notes, finished_at, queued_for)
-        select id, type, scope, precedence, yields, service_id,
-               coalesce(defined.tenant, (select tenant_id from towline.services s where s.id = r.service_id),
-                        (select tenant_id from towline.service_states s where s.service_id = r.service_id), tenant_id),
+        insert into towline.tasks (id, type, scope, precedence, yields, service_id, tenant_id, cluster_number, runs_in,
+                                   group_id, retry_of, event_id, username, body, password, digest, reply_to,
+                                   correlation_id, traceparent, cohort_id, state, code, message, notes, finished_at,
+                                   queued_for)
+        select id, type, scope, precedence, yields, service_id, owner.tenant, home, coalesce(home, fallback),
                group_id, retry_of, event_id, username, body, password, digest, reply_to, correlation_id, traceparent,
                cohort_id, state, code, message, coalesce(notes, '{}'),
                case when state <> 'queued' then clock_timestamp() end,
@@ -39,9 +39,20 @@ begin
         from json_populate_recordset(null::towline.tasks, tasks) with ordinality r left join lateral (
             select tenant_id, case when r.queued_for = 'true' then towline.as_queued(mark) end
             from towline.definition_marks mark where mark.service_id = r.service_id limit 1) defined (tenant, mark)
-            on true
+            on true,
+        lateral (select coalesce(defined.tenant, (select tenant_id from towline.services s where s.id = r.service_id),
+                                 (select tenant_id from towline.service_states s where s.service_id = r.service_id),
+                                 r.tenant_id) offset 0) owner (tenant),
+        towline.cluster_of_tenant(owner.tenant) home
         order by ordinality returning id)
     select array(select id from added) into ids;
+
+    -- A group of several tenants' services may still be of one cluster.
+    update towline.tasks g set (cluster_number, runs_in) = (
+        select sole, coalesce(sole, fallback) from (
+            select case when min(cluster_number) = max(cluster_number) then min(cluster_number) end
+            from towline.tasks where group_id = g.id) members (sole))
+    where id = any(ids) and (scope = 'group' and cluster_number is null) is true;
 
     with pairs as materialized (
              select waiter, awaited, waiter in (select unnest(gates)) as gate_waits,

@@ -90,7 +90,7 @@ begin
     for task in select * from towline.tasks where id = any(ids) loop
         continue when towline.blocking_task_or_gate(task) is not null;
         ready := array_append(ready, task.id);
-        tickets := array_append(tickets, jsonb_build_object('id', task.id, 'traceparent', task.traceparent));
+        tickets := array_append(tickets, towline.ticket(task));
     end loop;
     if ready <> '{}' then
         update towline.tasks set runnable_at = clock_timestamp() where id = any(ready);

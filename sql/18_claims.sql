@@ -4,18 +4,18 @@
 -- constraints. So a worker that has several free slots claims for all of them with one statement.
 
 -- How many of the pool's slots a tenant's tasks hold.
-create function towline.slots_held(tenant text) returns bigint
+create function towline.slots_held(cluster integer, tenant text) returns bigint
 language plpgsql set enable_bitmapscan = off set enable_sort = off as $$
 begin
     -- Only one index gives this order, and so the plan can't walk the parked tasks.
     return (select count(*) from (
         select from towline.tasks
-        where state = 'running' and parked_at_ms is null and tenant_id between tenant and tenant
+        where state = 'running' and parked_at_ms is null and runs_in = cluster and tenant_id between tenant and tenant
         order by tenant_id) held);
 end $$;
 
 -- Locks a tenant's longest runnable tasks, beside those that this claim has taken already, as far as its cap allows.
-create function towline.lock_oldest(tenant text, most integer, taken text[], due timestamptz)
+create function towline.lock_oldest(cluster integer, tenant text, most integer, taken text[], due timestamptz)
 returns text[]
 language plpgsql set enable_bitmapscan = off set enable_sort = off set plan_cache_mode = force_generic_plan as $$
 declare
@@ -27,20 +27,21 @@ begin
         if not pg_try_advisory_xact_lock(hashtext('towline.slots'), hashtext(tenant)) then
             return '{}';
         end if;
-        cap := cap - towline.slots_held(tenant) - (
+        cap := cap - towline.slots_held(cluster, tenant) - (
             select count(*) from towline.tasks
             where id = any(taken) and (tenant_id = tenant and state = 'queued') is true);
         most := greatest(0, least(most, cap));
     end if;
     return array(
         select id from towline.tasks
-        where coalesce(tenant_id, '') = tenant and state = 'queued' and runnable_at <= due and id <> all(taken)
+        where runs_in = cluster and coalesce(tenant_id, '') = tenant and state = 'queued' and runnable_at <= due
+          and id <> all(taken)
         order by runnable_at limit most for no key update skip locked);
 end $$;
 
 -- Each task goes to the tenant that holds the fewest slots by then. Equals take turns, from `first_tenant` on.
 create function towline.lock_fairest(
-    most integer, first_tenant text, loads jsonb, most_held integer, due timestamptz)
+    cluster integer, most integer, first_tenant text, loads jsonb, most_held integer, due timestamptz)
 returns text[] language plpgsql set enable_bitmapscan = off set enable_sort = off as $$
 declare
     tenant text collate "C";
@@ -57,7 +58,7 @@ declare
 begin
     while cardinality(taken) < most loop
         select coalesce(tenant_id, '') into tenant from towline.tasks
-        where coalesce(tenant_id, '') >= place and state = 'queued' and runnable_at <= due
+        where runs_in = cluster and coalesce(tenant_id, '') >= place and state = 'queued' and runnable_at <= due
         order by coalesce(tenant_id, ''), runnable_at limit 1;
         if tenant is null and not has_wrapped and first_tenant <> '' then
             has_wrapped := true;
@@ -68,7 +69,7 @@ begin
 
         held := (loads ->> tenant)::integer;
         if held is null then
-            more := towline.lock_oldest(tenant, 1, taken, due);
+            more := towline.lock_oldest(cluster, tenant, 1, taken, due);
             taken := taken || more;
             held := cardinality(more);
         end if;
@@ -88,7 +89,7 @@ begin
         -- It may catch up with the next tenant at once.
         share := coalesce((select min(count) from unnest(counts) count) - held, most);
         share := least(greatest(share, 1), most - cardinality(taken));
-        more := towline.lock_oldest(holders[turn], share, taken, due);
+        more := towline.lock_oldest(cluster, holders[turn], share, taken, due);
         taken := taken || more;
         if cardinality(more) = share then
             counts[turn] := held + share;
@@ -97,10 +98,10 @@ begin
     return taken;
 end $$;
 
--- Takes lapsed tasks, and then the fairest of those that have been runnable for `min_age`. `loads` says how many of the
--- worker's slots each tenant holds, and one that holds more than `most_held` gets none.
+-- Takes a cluster's lapsed tasks, and then the fairest of those that have been runnable for `min_age`. `loads` says how
+-- many of the worker's slots each tenant holds, and one that holds more than `most_held` gets none.
 create function towline.claim_fairly(
-    worker text, new_token integer, most integer, term interval, min_age interval,
+    cluster integer, worker text, new_token integer, most integer, term interval, min_age interval,
     first_tenant text, loads jsonb, most_held integer)
 returns jsonb language plpgsql
 set enable_bitmapscan = off set enable_sort = off set plan_cache_mode = force_generic_plan as $$
@@ -113,10 +114,10 @@ declare
 begin
     lapsed := array(
         select id from towline.tasks
-        where state = 'running' and parked_at_ms is null and lease_until < now()
+        where state = 'running' and parked_at_ms is null and runs_in = cluster and lease_until < now()
           and coalesce((loads ->> coalesce(tenant_id, ''))::integer, 0) <= most_held
         order by tenant_id limit most for no key update skip locked);
-    ids := lapsed || towline.lock_fairest(most - cardinality(lapsed), first_tenant, loads, most_held, due);
+    ids := lapsed || towline.lock_fairest(cluster, most - cardinality(lapsed), first_tenant, loads, most_held, due);
     if ids = '{}' then
         return '[]';
     end if;
@@ -146,6 +147,9 @@ begin
     return (select jsonb_agg(to_jsonb(task) || jsonb_build_object(
                 'strikes', task.errors + cardinality(task.lapses),
                 'suspension', towline.suspension_of(task),
+                'ticket', towline.ticket(task),
+                'is_misplaced', (select towline.has_several_clusters()) and task.scope <> 'group'
+                                and (towline.cluster_of_task(task) <> cluster) is true,
                 'was_parked', task.id = any(parked),
                 'is_capped', (select max_tasks from towline.tenants where id = task.tenant_id) is not null,
                 'queued_seconds', extract(epoch from task.started_at - task.created_at))

@@ -51,13 +51,15 @@ begin
         where t.id = any(ids || woken) and (t.worker_id = worker and t.state = 'running') is true));
 end $$;
 
--- Puts a running task back at the head of its line. False when the lease is no longer the caller's.
+-- Puts a running task back at the head of its line, for the cluster that it belongs to by now. False when the lease is
+-- no longer the caller's.
 create function towline.postpone(
     task_id text, worker text, token integer, cause text, reason text, delay interval, costs boolean, waited bigint)
 returns boolean language plpgsql as $$
 declare
     task towline.tasks := towline.lock_held(task_id, worker, token);
     said text := task.message;
+    home constant integer := case when task.scope <> 'group' then towline.cluster_of_task(task) end;
 begin
     if task.id is null then
         return false;
@@ -65,6 +67,7 @@ begin
     update towline.tasks set
         state = 'queued', postponed_for = cause, message = reason, errors = errors + costs::integer,
         waited_ms = waited, lease_until = null,
+        cluster_number = coalesce(home, cluster_number), runs_in = coalesce(home, runs_in),
         -- With no delay it keeps its age, and so goes before what became runnable later.
         runnable_at = case when delay = '0' or cancel_requested then runnable_at else clock_timestamp() + delay end
     where id = postpone.task_id returning * into task;
@@ -103,7 +106,7 @@ begin
                 message = format('its worker %s is gone, and another goes on waiting', worker)
             where id = task.id returning * into task;
             perform towline.announce(task);
-            tickets := array_append(tickets, jsonb_build_object('id', task.id, 'traceparent', task.traceparent));
+            tickets := array_append(tickets, towline.ticket(task));
         end loop;
         exit when tickets <> '{}';
     end loop;

@@ -20,7 +20,7 @@ begin
 end $$;
 
 -- Appends a release to the service's history, and returns the service's new state.
-create function towline.append_release(task_id text, state towline.service_states, change jsonb, keep integer)
+create function towline.append_release(task towline.tasks, state towline.service_states, change jsonb, keep integer)
 returns towline.service_states language plpgsql as $$
 declare
     appended constant jsonb := change -> 'append';
@@ -42,7 +42,7 @@ begin
 
     insert into towline.releases (service_id, number, task_id, cause, restores, revision, spec, changes, canary_release,
                                   good, pod_key)
-    select state.service_id, state.last_release + 1, task_id, change ->> 'cause', (change ->> 'restores')::integer,
+    select state.service_id, state.last_release + 1, task.id, change ->> 'cause', (change ->> 'restores')::integer,
            its_revision, appended, change ->> 'changes', its_canary,
            (bool_or(good) filter (where revision = its_revision and has_passed)) is true,
            coalesce(min(pod_key), its_revision)
@@ -51,7 +51,7 @@ begin
           from towline.releases where service_id = state.service_id
           and (revision = its_revision or number = state.release and (change ->> 'has_same_pod')::boolean)) alike;
     update towline.service_states set
-        release = last_release + 1, last_release = last_release + 1, collected = false,
+        release = last_release + 1, last_release = last_release + 1, collected = false, cluster_number = task.runs_in,
         tenant_id = appended #>> '{identity,tenant_id}', namespace = appended #>> '{identity,namespace}'
     where service_id = state.service_id returning * into state;
     if state.release > keep then
@@ -89,7 +89,7 @@ begin
     if (change ->> 'unrelease')::boolean then
         update towline.service_states set release = null where service_id = state.service_id returning * into state;
     elsif change -> 'append' <> 'null' then
-        state := towline.append_release(task.id, state, change, keep);
+        state := towline.append_release(task, state, change, keep);
     end if;
 
     for wanted in select jsonb_array_elements_text(change -> 'domains')
@@ -142,9 +142,10 @@ begin
     end if;
     update towline.tasks set decision = decided where id = task.id;
     if task.scope = 'tenant' then
-        insert into towline.used_namespaces as used (namespace, tenant_id, is_being_cleared)
-        select unnest(towline.namespaces_of(task.tenant_id)), task.tenant_id, true
-        on conflict (namespace) do update set is_being_cleared = true, cleared_at = null
+        perform towline.require_cluster(task.runs_in, task.tenant_id);
+        insert into towline.used_namespaces as used (namespace, cluster_number, tenant_id, is_being_cleared)
+        select unnest(towline.namespaces_of(task.runs_in, task.tenant_id)), task.runs_in, task.tenant_id, true
+        on conflict (namespace, cluster_number) do update set is_being_cleared = true, cleared_at = null
         where used.tenant_id = task.tenant_id;
     end if;
     services := towline.services_to_clear(task);
@@ -157,7 +158,7 @@ begin
     update towline.app_releases set releases = releases - services
     where tenant_id = task.tenant_id and releases ?| services;
     -- Nothing that the mirror watches changes when a closed service goes.
-    perform towline.store_status((service_id, 'undeploy', 0, 0, now())::towline.observed_status)
+    perform towline.store_status(task.runs_in, (service_id, 'undeploy', 0, 0, now())::towline.observed_status)
     from towline.observed_status where service_id = any(services) and status in ('closed', 'suspended');
     return true;
 end $$;
@@ -181,7 +182,7 @@ begin
     end if;
     perform towline.forget_suspension(task.tenant_id, is_cleared => task.scope = 'tenant');
     -- With its namespace forgotten, the mirror might not see the last of a service's objects go.
-    perform towline.store_status((service_id, 'undeploy', 0, 0, now())::towline.observed_status)
+    perform towline.store_status(task.runs_in, (service_id, 'undeploy', 0, 0, now())::towline.observed_status)
     from towline.observed_status where service_id = any(services);
 end $$;
 

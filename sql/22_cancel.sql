@@ -1,5 +1,10 @@
 -- Cancels a task, from a platform's transaction or by another task.
 
+-- Whether nobody may write for a running task any more, and no worker of its cluster is there to take it over.
+create function towline.is_abandoned(task towline.tasks) returns boolean language sql stable
+return (task.lease_until < now()) is true
+   and not exists (select from towline.ready_workers where cluster_id = towline.cluster_id(task.runs_in));
+
 -- Ends a task and its members, or asks the running ones to end. Returns tickets for the tasks that were behind them.
 create function towline.cancel_now(target text) returns jsonb language plpgsql as $$
 declare
@@ -20,13 +25,14 @@ begin
         return '[]';
     end if;
     select * into spared, candidates from towline.cancel_cohorts(target);
-    for task in select id, state, scope, decision is not null as has_decided,
-                       cohort_id is not null and lease > 0 as has_joined_others from towline.tasks
+    for task in select id, scope, decision is not null as has_decided,
+                       state = 'running' and not towline.is_abandoned(t) as has_worker,
+                       cohort_id is not null and lease > 0 as has_joined_others from towline.tasks t
                 where (id = target or group_id = target) and (finished_at is null and id <> all(spared)) is true
                 order by seq desc
     loop
         -- A member of a cohort goes back with the others, for which it needs a worker.
-        if task.state = 'running' or task.scope = 'group' or task.has_joined_others then
+        if task.has_worker or task.scope = 'group' or task.has_joined_others then
             update towline.tasks set cancel_requested = true where id = task.id;
             continue;
         end if;

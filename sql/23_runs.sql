@@ -20,7 +20,8 @@ begin
         return false;
     end if;
     insert into towline.service_states (service_id, open) values (task.service_id, false) on conflict do nothing;
-    update towline.service_states set tenant_id = tenant, namespace = place, collected = false
+    update towline.service_states
+    set tenant_id = tenant, namespace = place, cluster_number = task.runs_in, collected = false
     where service_id = task.service_id and release is null;
     return true;
 end $$;
@@ -78,6 +79,7 @@ end $$;
 create function towline.end_run(run_id text, ending jsonb) returns void language plpgsql as $$
 declare
     run towline.runs;
+    cluster integer;
 begin
     update towline.runs set
         state = ending ->> 'state', exit_code = (ending ->> 'exit_code')::integer, message = ending ->> 'message',
@@ -102,10 +104,13 @@ begin
                           and later.is_jobs_own and later.state in ('succeeded', 'failed', 'timed_out'));
     end if;
     if run.task_id is null then
-        insert into towline.outbox (routing_key, payload) values (
+        cluster := towline.cluster_of_tenant(run.tenant_id);
+        insert into towline.outbox (cluster_number, routing_key, payload) values (
+            cluster,
             concat_ws('.', 'scheduled_run', run.state, run.service_id),
             jsonb_build_object(
                 'type', 'scheduled_run', 'run_id', run.id, 'service_id', run.service_id, 'tenant_id', run.tenant_id,
+                'cluster_id', towline.cluster_id(cluster),
                 'state', run.state, 'message', run.message, 'exit_code', run.exit_code, 'output', run.output,
                 'started_at', towline.rfc3339(run.started_at), 'finished_at', towline.rfc3339(run.finished_at),
                 'time', towline.rfc3339(clock_timestamp())));
@@ -130,13 +135,13 @@ begin
     return true;
 end $$;
 
--- False for a Job that is only a copy, in another namespace.
-create function towline.begin_scheduled_run(run jsonb) returns boolean language plpgsql as $$
+-- False for a Job that is only a copy, in another namespace or cluster.
+create function towline.begin_scheduled_run(cluster integer, run jsonb) returns boolean language plpgsql as $$
 declare
     state towline.service_states;
 begin
     select * into state from towline.service_states
-    where service_id = run ->> 'service_id' and namespace = run ->> 'namespace';
+    where service_id = run ->> 'service_id' and namespace = run ->> 'namespace' and cluster_number = cluster;
     if not found then
         return false;
     end if;
@@ -147,11 +152,12 @@ begin
     return true;
 end $$;
 
--- Ends the runs that no task follows, and whose Job is gone. True if there were any.
-create function towline.close_runs(present text[]) returns boolean language plpgsql as $$
+-- Ends a cluster's runs that no task follows, and whose Job is gone. True if there were any.
+create function towline.close_runs(cluster integer, present text[]) returns boolean language plpgsql as $$
 begin
     perform towline.end_run(id, '{"state": "cancelled", "message": "its Job was removed before its end was seen"}')
     from (select id from towline.runs r where finished_at is null and id not in (select unnest(present))
-          and (select finished_at is null from towline.tasks where id = r.task_id) is not true offset 0) gone;
+          and (select finished_at is null from towline.tasks where id = r.task_id) is not true
+          and towline.is_in_cluster(service_id, cluster) offset 0) gone;
     return found;
 end $$;

@@ -26,8 +26,8 @@ begin
         limit batch for update skip locked));
     get diagnostics deleted_states = row_count;
 
-    delete from towline.used_namespaces where namespace = any(array(
-        select namespace from towline.used_namespaces where cleared_at < before for update skip locked));
+    delete from towline.used_namespaces where ctid = any(array(
+        select ctid from towline.used_namespaces where cleared_at < before for update skip locked));
     delete from towline.outbox where created_at < before and (is_reply or payload ->> 'step' = 'appruntime');
     delete from towline.suspensions s where ended_at < before and marked_namespace is null
         and not exists (select from towline.tasks

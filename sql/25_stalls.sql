@@ -43,25 +43,27 @@ end $$;
 
 -- A few of the tasks that have been there to claim for a while, each with the session that keeps workers from it, if
 -- any. It looks at every tenant, so it is for when a claim has just found nothing.
-create function towline.unclaimed(most integer) returns table (id text, holder text)
+create function towline.unclaimed(cluster integer, most integer) returns table (id text, holder text)
 language plpgsql set enable_bitmapscan = off set enable_sort = off as $$
 declare
     due constant timestamptz := now() - interval '5 s';
     ids text[] := array(select r.id from towline.tasks r
-                        where state = 'running' and parked_at_ms is null and lease_until < now()
+                        where state = 'running' and parked_at_ms is null and runs_in = cluster and lease_until < now()
                         order by tenant_id limit most);
     tenant text collate "C";
     place text := '';
 begin
     while cardinality(ids) < 2 * most loop
         select coalesce(tenant_id, '') into tenant from towline.tasks
-        where coalesce(tenant_id, '') >= place and state = 'queued' and runnable_at < due
+        where runs_in = cluster and coalesce(tenant_id, '') >= place and state = 'queued' and runnable_at < due
         order by coalesce(tenant_id, ''), runnable_at limit 1;
         exit when not found;
         place := tenant || ' ';
-        continue when towline.slots_held(tenant) >= (select max_tasks from towline.tenants t where t.id = tenant);
-        ids := ids || array(select q.id from towline.tasks q where coalesce(tenant_id, '') = tenant and state = 'queued'
-                            and runnable_at < due order by runnable_at limit most);
+        continue when towline.slots_held(cluster, tenant)
+                      >= (select max_tasks from towline.tenants t where t.id = tenant);
+        ids := ids || array(select q.id from towline.tasks q
+                            where runs_in = cluster and coalesce(tenant_id, '') = tenant and state = 'queued'
+                              and runnable_at < due order by runnable_at limit most);
     end loop;
     return query
     select t.id::text collate "default", towline.task_holder(t.id) from towline.tasks t where t.id = any(ids);

@@ -9,8 +9,9 @@ begin
     return coalesce((select drift from towline.services where id = service), pool_policy);
 end $$;
 
--- What the mirror's leader must know of these services to judge their status and drift.
-create function towline.service_records(services text[], pool_policy text) returns json
+-- What the mirror's leader must know of these services to judge their status and drift. It may see copies of another
+-- cluster's services, which are left out.
+create function towline.service_records(cluster integer, services text[], pool_policy text) returns json
 language plpgsql stable set plan_cache_mode = force_generic_plan as $$
 begin
     return (
@@ -36,14 +37,17 @@ begin
             'drift', case when d.service_id is not null then to_json(d) end,
             'repairing', json_build_object(
                 'now', now(), 'policy', policy.name,
-                'is_allowed', case when policy.name = 'repair' then towline.may_repair(wanted.id) else false end,
+                'is_allowed', case when policy.name = 'repair' then towline.may_repair(cluster, wanted.id)
+                                   else false end,
                 'is_last_in_ledger', (select id from towline.tasks where id = d.repair_task) is not null))), '[]')
         from unnest(services) wanted (id)
         cross join towline.drift_policy_of(wanted.id, pool_policy) policy (name)
         left join lateral (select * from towline.drifts where service_id = wanted.id limit 1) d on true
         left join lateral (select xmin::text as stamp, * from towline.service_states
                            where service_id = wanted.id limit 1) s on true
-        left join lateral (select * from towline.observed_status where service_id = wanted.id limit 1) o on true);
+        left join lateral (select * from towline.observed_status where service_id = wanted.id limit 1) o on true
+        where case when s.namespace is null then towline.is_in_cluster(wanted.id, cluster)
+                   else s.cluster_number = cluster end);
 end $$;
 
 -- A release's outline, with all put back that its objects are named after.
@@ -86,7 +90,7 @@ begin
 end $$;
 
 -- The reasons to look at a service that no watch shows. `since` is in seconds since 1970.
-create function towline.prompts_to_observe(pool_policy text, since float8) returns jsonb
+create function towline.prompts_to_observe(cluster integer, pool_policy text, since float8) returns jsonb
 language plpgsql stable set plan_cache_mode = force_generic_plan as $$
 declare
     beginning timestamptz := coalesce(to_timestamp(since), now() - interval '10 s');
@@ -95,35 +99,40 @@ begin
         'now', extract(epoch from now()),
         'ended', array(select jsonb_build_array(service_id, max(finished_at))
                        from (select service_id, finished_at from towline.tasks
-                             where finished_at > beginning offset 0) ended
+                             where finished_at > beginning and (runs_in = cluster) is true offset 0) ended
                        where service_id is not null group by service_id),
-        'due', array(select service_id from towline.drifts where look_at <= now()
+        'due', array(select service_id from towline.drifts
+                     where look_at <= now() and towline.is_in_cluster(service_id, cluster)
                      union select service_id from towline.drifts d
-                     where differences is not null and policy <> towline.drift_policy_of(d.service_id, pool_policy)),
-        'drifted', (select count(drift) from towline.drifts where differences is not null));
+                     where differences is not null and towline.is_in_cluster(service_id, cluster)
+                       and policy <> towline.drift_policy_of(d.service_id, pool_policy)),
+        'drifted', (select count(drift) from towline.drifts
+                    where differences is not null and towline.is_in_cluster(service_id, cluster)));
 end $$;
 
 -- Nothing is repaired before the present leader has compared SQL with the cluster.
-create function towline.may_repair(service text) returns boolean language plpgsql as $$
+create function towline.may_repair(cluster integer, service text) returns boolean language plpgsql as $$
 begin
     return towline.is_trusted(service)
-       and exists (select from towline.leaders, towline.continuity where role = 'mirror' and term = compared_in_term);
+       and exists (select from towline.leaders join towline.cluster_records on number = cluster_number
+                   where number = cluster and role = 'mirror' and term = compared_in_term);
 end $$;
 
 -- Stores statuses and drift, and queues the repairs that come with them. It leaves out, and returns, each service that
 -- a task has changed since its record was read, because the store may have shown that task's writes already.
-create function towline.observe(held bigint, observations jsonb) returns text[] language plpgsql as $$
+create function towline.observe(cluster integer, held bigint, observations jsonb) returns text[]
+language plpgsql as $$
 declare
     seen jsonb;
     service text;
     drifted towline.drifts;
     outdated text[] := '{}';
 begin
-    perform towline.lead_mirror(held);
+    perform towline.lead_mirror(cluster, held);
     for seen in select jsonb_array_elements(observations) loop
         service := seen ->> 'service_id';
         if seen ->> 'stamp' is distinct from (select xmin::text from towline.service_states where service_id = service)
-            or seen ? 'repair' and (towline.head_of_line(service) is not null or not towline.may_repair(service))
+            or seen ? 'repair' and (towline.head_of_line(service) is not null or not towline.may_repair(cluster, service))
         then
             outdated := outdated || service;
             continue;
@@ -140,7 +149,7 @@ begin
             end if;
             insert into towline.drifts values (drifted.*);
         end if;
-        perform towline.publish_status(jsonb_populate_record(null::towline.observed_status, seen),
+        perform towline.publish_status(cluster, jsonb_populate_record(null::towline.observed_status, seen),
                                        (seen ->> 'has_new_drift')::boolean);
     end loop;
     return outdated;

@@ -1,23 +1,24 @@
 -- Compares SQL with the objects on the cluster, and keeps the names of what SQL has forgotten.
 
 -- Whether objects with a tenant's label in that namespace are its own, and no copies.
-create function towline.is_at_home(tenant text, place text) returns boolean language plpgsql stable as $$
+create function towline.is_at_home(home integer, tenant text, place text) returns boolean
+language plpgsql stable as $$
 begin
-    if exists (select from towline.tenants where id = tenant)
-        or exists (select from towline.used_namespaces where tenant_id = tenant) then
-        return place = any(towline.namespaces_of(tenant));
+    if towline.cluster_of_tenant(tenant) is not null then
+        return place = any(towline.namespaces_of(home, tenant));
     end if;
-    return not exists (select from towline.tenants where namespace = place)
-       and not exists (select from towline.used_namespaces where namespace = place and cleared_at is null);
+    return not exists (select from towline.tenants where (namespace, cluster_number) = (place, home))
+       and not exists (select from towline.used_namespaces
+                       where (namespace, cluster_number) = (place, home) and cleared_at is null);
 end $$;
 
 -- Keeps a namespace for the tenant whose objects are found in it. False if they are copies.
-create function towline.keep_namespace(tenant text, place text) returns boolean language plpgsql as $$
+create function towline.keep_namespace(home integer, tenant text, place text) returns boolean language plpgsql as $$
 begin
-    if not towline.is_at_home(tenant::towline.id, place) then
+    if not towline.is_at_home(home, tenant::towline.id, place) then
         return false;
     end if;
-    perform towline.use_namespace(place, tenant);
+    perform towline.use_namespace(home, place, tenant);
     return true;
 exception when check_violation then
     return false;
@@ -29,7 +30,8 @@ create or replace view towline.sightings as
            data #>> '{metadata,creationTimestamp}' as created_at,
            data #>> '{spec,template,metadata,labels,towline/revision}' as revision,
            case when kind = 'Ingress' then data #>> '{spec,rules,0,host}'
-                when kind in ('HTTPRoute', 'GRPCRoute') then data #>> '{spec,hostnames,0}' end as domain
+                when kind in ('HTTPRoute', 'GRPCRoute') then data #>> '{spec,hostnames,0}' end as domain,
+           cluster_id
     from towline.resources
     where kind in ('Deployment', 'StatefulSet', 'Service', 'Ingress', 'HTTPRoute', 'GRPCRoute', 'PersistentVolumeClaim')
       and service_id ~ '^[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?$'
@@ -37,42 +39,47 @@ create or replace view towline.sightings as
       and data #> '{metadata,deletionTimestamp}' is null;
 
 -- A live Ingress keeps its domain, whatever SQL has forgotten.
-create function towline.keep_domains(service text) returns void language plpgsql as $$
+create function towline.keep_domains(home integer, service text) returns void language plpgsql as $$
 begin
     insert into towline.served_domains
     select distinct domain, service, tenant_id from towline.sightings
-    where service_id = service and domain is not null and towline.is_at_home(tenant_id, namespace)
+    where service_id = service and cluster_id = towline.cluster_id(home) and domain is not null
+      and towline.is_at_home(home, tenant_id, namespace)
     on conflict do nothing;
 end $$;
 
 -- Records the services of which the mirror has objects and SQL no release, and returns the new ones. Each gets the row
 -- of a clean-up that has not succeeded, which keeps its id, namespace and domains.
-create function towline.record_orphans(held bigint) returns setof text language plpgsql set enable_seqscan = on as $$
+create function towline.record_orphans(home integer, held bigint) returns setof text
+language plpgsql set enable_seqscan = on as $$
 declare
-    is_restored boolean := (select not is_compared from towline.continuity);
-    just_now timestamptz := greatest(now() - interval '10 s', (select replaced_at from towline.continuity));
+    recorded constant towline.cluster_records := (select c from towline.cluster_records c where number = home);
+    is_restored boolean := not recorded.is_compared;
+    just_now timestamptz := greatest(now() - interval '10 s', recorded.replaced_at);
     seen record;
 begin
-    perform towline.lead_mirror(held);
+    perform towline.lead_mirror(home, held);
     -- The mirror lags, so what has just been cleared is left for the next look. Where a tenant is
     -- unknown, its first namespace here becomes its own, and the others hold copies.
     for seen in
         select service_id, tenant_id, namespace from towline.sightings o
-        where not exists (
+        where cluster_id = recorded.id and not exists (
             select from towline.service_states s where s.service_id = o.service_id
             and (s.release is not null or s.doubted_after is not null and s.namespace is not null
                  or not is_restored and (s.namespace is not null or s.cleared_at > just_now)))
         group by 1, 2, 3 order by namespace = towline.default_namespace(tenant_id) desc, min(created_at), 1
     loop
         continue when exists (select from towline.services where id = seen.service_id and tenant_id <> seen.tenant_id)
-            or not towline.keep_namespace(seen.tenant_id, seen.namespace);
-        insert into towline.service_states as s (service_id, tenant_id, namespace, open, collected, doubted_after)
-        values (seen.service_id, seen.tenant_id, seen.namespace, false, true, 'restore')
+            or not towline.keep_namespace(home, seen.tenant_id, seen.namespace);
+        insert into towline.service_states as s
+            (service_id, tenant_id, namespace, cluster_number, open, collected, doubted_after)
+        values (seen.service_id, seen.tenant_id, seen.namespace, home, false, true, 'restore')
         on conflict (service_id) do update
-        set tenant_id = excluded.tenant_id, namespace = excluded.namespace, collected = true, doubted_after = 'restore'
-        where s.release is null and (s.namespace is null or s.namespace = excluded.namespace);
+        set tenant_id = excluded.tenant_id, namespace = excluded.namespace, cluster_number = home, collected = true,
+            doubted_after = 'restore'
+        where s.release is null and (s.namespace is null or (s.namespace, s.cluster_number) = (seen.namespace, home));
         if found then
-            perform towline.keep_domains(seen.service_id);
+            perform towline.keep_domains(home, seen.service_id);
             return next seen.service_id;
         end if;
     end loop;
@@ -80,21 +87,22 @@ end $$;
 
 -- Ends the comparison that each leader begins with. A release is recorded before its first write, so a template that is
 -- of none shows that SQL is behind, even where no restore was noticed.
-create function towline.finish_comparison(held bigint) returns void language plpgsql set enable_seqscan = on as $$
+create function towline.finish_comparison(home integer, held bigint) returns void
+language plpgsql set enable_seqscan = on as $$
 declare
-    recorded towline.continuity;
+    recorded towline.cluster_records;
     behind text[];
 begin
-    select * into recorded from towline.continuity for update;
-    perform towline.lead_mirror(held);
+    select * into recorded from towline.cluster_records where number = home for no key update;
+    perform towline.lead_mirror(home, held);
     -- What is left after the cheap test is a canary's, at best. Only for those few are whole releases read.
     with unmatched as materialized (
              select service_id, namespace, revision from towline.sightings o
-             where revision is not null and not exists (
+             where cluster_id = recorded.id and revision is not null and not exists (
                  select from towline.releases r where r.service_id = o.service_id and r.revision = o.revision)),
          doubted as (
              update towline.service_states s set doubted_after = 'restore' from unmatched o
-             where o.service_id = s.service_id and o.namespace = s.namespace
+             where o.service_id = s.service_id and o.namespace = s.namespace and s.cluster_number = home
                and s.release is not null and s.doubted_after is null
                and not exists (select from towline.releases r
                                where r.service_id = o.service_id and r.spec #>> '{canary,pod,revision}' = o.revision)
@@ -104,25 +112,28 @@ begin
     if not recorded.is_compared then
         behind := array(with routed as materialized (select distinct service_id, tenant_id, namespace
                                                      from towline.sightings
-                                                     where domain is not null)
-                        select service_id from routed where towline.keep_namespace(tenant_id, namespace));
+                                                     where cluster_id = recorded.id and domain is not null)
+                        select service_id from routed where towline.keep_namespace(home, tenant_id, namespace));
         -- An id that SQL has for another tenant is no orphan, and may have no row for its domains to hang on.
         insert into towline.service_states (service_id, open) select unnest(behind), false on conflict do nothing;
     end if;
-    perform towline.keep_domains(service) from unnest(behind) service;
-    update towline.continuity set is_compared = true, cancels_tasks = false, compared_in_term = held;
+    perform towline.keep_domains(home, service) from unnest(behind) service;
+    update towline.cluster_records set is_compared = true, compared_in_term = held where number = home;
 end $$;
 
 -- Frees the names of the orphans whose objects have gone without a task.
-create function towline.release_vanished_orphans(held bigint) returns setof text language plpgsql as $$
+create function towline.release_vanished_orphans(home integer, held bigint) returns setof text
+language plpgsql as $$
 begin
-    perform towline.lead_mirror(held);
+    perform towline.lead_mirror(home, held);
     return query
     with gone as (
              update towline.service_states s set namespace = null, cleared_at = now(), doubted_after = null
-             where doubted_after is not null and release is null and towline.head_of_line(service_id) is null
+             where doubted_after is not null and release is null and cluster_number = home
+               and towline.head_of_line(service_id) is null
                and not exists (select from towline.resources r
-                               where r.service_id = s.service_id and r.namespace = s.namespace)
+                               where r.service_id = s.service_id and r.namespace = s.namespace
+                                 and r.cluster_id = towline.cluster_id(home))
              returning service_id),
          freed as (delete from towline.served_domains where service_id = any(array(select service_id from gone)))
     select service_id::text collate "default" from gone;

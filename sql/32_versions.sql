@@ -38,5 +38,5 @@ begin
         name = pool_name, oldest_schema = own_schema, internal_functions = functions,
         earlier_versions = array_remove(earlier_versions || version, null), version = own;
     perform towline.revoke_leases();
-    perform towline.depose_leaders();
+    perform towline.depose_leaders(number) from towline.cluster_records;
 end $$;

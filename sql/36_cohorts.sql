@@ -77,7 +77,7 @@ begin
     where m.task_id = task.id;
     if towline.awaited_member(task) is null then
         perform towline.postpone(task.id, worker, token, 'waiting', task.message, '0', false, 0);
-        return jsonb_build_array(jsonb_build_object('id', task.id, 'traceparent', task.traceparent));
+        return jsonb_build_array(towline.ticket(task));
     end if;
     perform towline.postpone(task.id, worker, token, 'waiting', reason, '0', false, 0);
     update towline.tasks set runnable_at = case when towline.is_contested(task) then

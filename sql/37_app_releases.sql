@@ -204,6 +204,7 @@ create function towline.cohorts_of(group_task text, most integer) returns jsonb 
 begin
     return to_jsonb(array(
         select jsonb_build_object('cohort', towline.describe_cohort(id), 'builds', towline.builds_of_cohort(id),
+                                  'cluster_id', towline.cluster_id(towline.cluster_of_tenant(tenant_id)),
                                   'jobs', array(select jsonb_build_array(r.service_id, cause)
                                                 from towline.cohort_members m join towline.runs r using (task_id)
                                                 where cohort_id = shown.id and state = 'succeeded' order by finished_at),

@@ -72,10 +72,10 @@ begin
 end $$;
 
 -- A parked task hears nothing by itself, so those whose commands keep a suspension waiting are told that it is overdue.
-create function towline.hasten_suspensions() returns void language plpgsql as $$
+create function towline.hasten_suspensions(cluster integer) returns void language plpgsql as $$
 begin
     insert into towline.wake_ups select worker_id, id from towline.tasks t
-    where state = 'running' and parked_at_ms is not null
+    where state = 'running' and parked_at_ms is not null and runs_in = cluster
       and tenant_id in (select tenant_id from towline.suspensions where ended_at is null)
       and towline.suspension_of(t) = 'overdue'
       and towline.has_open_run(t);
@@ -109,7 +109,7 @@ create constraint trigger forget_suspension after delete on towline.tenants defe
     for each row execute function towline.forget_suspension_of_row();
 
 -- The marks that the cluster has and shouldn't, and then those that it lacks.
-create function towline.due_suspension_marks()
+create function towline.due_suspension_marks(cluster integer)
 returns table (id bigint, tenant_id text, task_id text, namespace text, is_wanted boolean)
 language plpgsql as $$
 begin
@@ -119,19 +119,21 @@ begin
          lateral (select coalesce(s.marked_namespace, (
              select u.namespace from towline.used_namespaces u
              where u.tenant_id = s.tenant_id and u.cleared_at is null order by 1 limit 1))) place (name)
-    where case when s.ended_at is null then s.marked_in is distinct from (select cluster_epoch from towline.continuity)
+    where case when s.ended_at is null
+               then s.marked_in is distinct from (select epoch from towline.cluster_records where number = cluster)
                else s.marked_namespace is not null end
-      and place.name is not null and not towline.awaits_comparison()
+      and place.name is not null and coalesce(towline.cluster_of_tenant(s.tenant_id), cluster) = cluster
+      and not towline.awaits_comparison(cluster)
     order by s.ended_at is null, s.id limit 100;
 end $$;
 
 -- Brings back a suspension that a restore has lost, and queues a task of the type `closer` for its services.
-create function towline.keep_suspension(tenant text, place text, begun_by text, closer text) returns void
-language plpgsql as $$
+create function towline.keep_suspension(cluster integer, tenant text, place text, begun_by text, closer text)
+returns void language plpgsql as $$
 begin
     -- The mark of one that has ended goes a moment later.
     if exists (select from towline.suspensions where tenant_id = tenant and (ended_at is null or task_id = begun_by))
-        or not towline.keep_namespace(tenant, place)
+        or not towline.keep_namespace(cluster, tenant, place)
     then
         return;
     end if;

@@ -91,7 +91,7 @@ impl Link {
         self.move_letter(letter, Queue::Dead, properties).await
     }
 
-    async fn move_letter(&self, letter: &Delivery, queue: Queue, properties: BasicProperties) -> Result<()> {
+    async fn move_letter(&self, letter: &Delivery, queue: Queue<'_>, properties: BasicProperties) -> Result<()> {
         self.send(Route::Queue(queue), &letter.data, properties).await?.confirmed().await?;
         bounded(letter.ack(Default::default())).await.map(drop)
     }

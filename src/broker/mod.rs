@@ -171,8 +171,8 @@ pub struct Link {
 /// Where a message goes.
 #[derive(Clone, Copy, Debug)]
 pub enum Route<'a> {
-    /// It is an error if the queue doesn't exist.
-    Queue(Queue),
+    /// It is an error if the queue doesn't exist, unless it is one cluster's own: only that cluster could mend that.
+    Queue(Queue<'a>),
     Event(&'a str),
     /// A publisher's own queue, which may be gone.
     Reply(&'a str),
@@ -201,6 +201,10 @@ impl Link {
         self.connection.status().connected() && self.channel.status().connected()
     }
 
+    pub fn check_open(&self) -> Result<()> {
+        if self.is_open() { Ok(()) } else { Err(Error::Unavailable("the connection was closed".into())) }
+    }
+
     /// A memory or disk alarm has stopped the broker from reading this connection.
     pub fn is_blocked(&self) -> bool {
         self.connection.status().blocked()
@@ -212,7 +216,7 @@ impl Link {
     }
 
     /// Dropping the consumer cancels it.
-    pub async fn consume(&self, queue: Queue, prefetch: u16) -> Result<Consumer> {
+    pub async fn consume(&self, queue: Queue<'_>, prefetch: u16) -> Result<Consumer> {
         self.set_prefetch(prefetch).await?;
         bounded(self.channel.basic_consume(
             self.name(queue),
@@ -229,7 +233,7 @@ impl Link {
 
     /// The number of messages that wait in a queue, and of its consumers. It fails, and closes
     /// the channel, if there is no such queue.
-    pub async fn inspect(&self, queue: Queue) -> Result<(u32, u32)> {
+    pub async fn inspect(&self, queue: Queue<'_>) -> Result<(u32, u32)> {
         let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
         match bounded(self.channel.queue_declare(self.name(queue), passive, FieldTable::default())).await {
             Err(error) if error.to_string().contains("NOT_FOUND") => Err(Error::Unroutable),
@@ -243,8 +247,8 @@ impl Link {
             Route::Event(key) => (self.name(EVENTS), short(key)?),
             Route::Reply(queue) => ("".into(), short(queue)?),
         };
-        let options =
-            BasicPublishOptions { mandatory: matches!(route, Route::Queue(_)), ..BasicPublishOptions::default() };
+        let mandatory = matches!(route, Route::Queue(queue) if Queue::ALL.contains(&queue));
+        let options = BasicPublishOptions { mandatory, ..BasicPublishOptions::default() };
         let properties = properties.with_delivery_mode(PERSISTENT);
         let confirm = bounded(self.channel.basic_publish(exchange, key, options, payload, properties)).await?;
         Ok(Sent(confirm))

@@ -14,16 +14,24 @@ const DELIVERY_LIMIT: i32 = i32::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Queue {
+pub enum Queue<'a> {
     /// What publishers send. One consumer is active at a time, which fixes the order.
     Tasks,
-    /// Tickets, for competing consumers.
+    /// Tickets, for the competing consumers of the pool's original cluster.
     Work,
+    /// Those for the cluster of that id. Its own workers declare it.
+    #[strum(to_string = "work.{0}")]
+    WorkOf(&'a str),
     Dead,
 }
 
-impl Queue {
-    pub const ALL: [Queue; 3] = [Self::Tasks, Self::Work, Self::Dead];
+impl<'a> Queue<'a> {
+    /// Those that every pool has.
+    pub const ALL: [Self; 3] = [Self::Tasks, Self::Work, Self::Dead];
+
+    pub fn of_tickets(cluster: Option<&'a str>) -> Self {
+        cluster.map_or(Self::Work, Self::WorkOf)
+    }
 
     fn arguments(self) -> FieldTable {
         let mut arguments = FieldTable::default();
@@ -39,14 +47,22 @@ impl Queue {
 impl Link {
     /// Declares whatever is missing. It fails if something is there that was declared otherwise.
     pub(super) async fn declare(&self) -> Result<()> {
-        self.declare_queue(&self.channel, Queue::Dead, Queue::Dead.arguments()).await?;
-        self.declare_queue(&self.channel, Queue::Work, Queue::Work.arguments()).await?;
+        self.declare_one(Queue::Dead).await?;
+        self.declare_one(Queue::Work).await?;
         if !self.declare_with_dead_lettering().await? {
-            self.declare_queue(&self.channel, Queue::Tasks, Queue::Tasks.arguments()).await?;
+            self.declare_one(Queue::Tasks).await?;
         }
         let durable = ExchangeDeclareOptions { durable: true, ..ExchangeDeclareOptions::default() };
         bounded(self.channel.exchange_declare(self.name(EVENTS), ExchangeKind::Topic, durable, FieldTable::default()))
             .await
+    }
+
+    pub async fn declare_one(&self, queue: Queue<'_>) -> Result<()> {
+        self.declare_queue(&self.channel, queue, queue.arguments()).await
+    }
+
+    pub async fn delete(&self, queue: Queue<'_>) -> Result<()> {
+        bounded(self.channel.queue_delete(self.name(queue), Default::default())).await.map(drop)
     }
 
     /// Declares the task queue with dead-lettering, and returns false if the broker refuses that. A queue's arguments
@@ -76,7 +92,7 @@ impl Link {
         arguments
     }
 
-    async fn declare_queue(&self, channel: &Channel, queue: Queue, arguments: FieldTable) -> Result<()> {
+    async fn declare_queue(&self, channel: &Channel, queue: Queue<'_>, arguments: FieldTable) -> Result<()> {
         bounded(channel.queue_declare(self.name(queue), QueueDeclareOptions::durable(), arguments)).await.map(drop)
     }
 }

@@ -34,7 +34,7 @@ impl Link {
         allowed(self.on_own_channel(to_no_queue).await, "write", "amq.default")
     }
 
-    async fn check_reading(&self) -> Result<()> {
+    pub async fn check_reading(&self) -> Result<()> {
         for queue in Queue::ALL {
             // A consumer would take messages. The broker checks the right first, and then refuses this priority.
             let mut arguments = FieldTable::default();

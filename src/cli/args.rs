@@ -131,6 +131,7 @@ pub enum Command {
     #[command(after_help = examples!(
         "towline converge web --wait",
         "towline converge --tenant acme --dry-run",
+        "towline converge --cluster eu --wait",
         "towline converge --all --wait"
     ))]
     Converge(Converge),
@@ -168,13 +169,21 @@ pub enum Command {
         "towline status web",
         "towline status --tenant acme --app shop"
     ))]
-    Status(ServiceOrApp),
+    #[command(group(ArgGroup::new("what").args(["service", "app", "cluster"])))]
+    Status {
+        #[command(flatten)]
+        subject: ServiceOrApp,
+        #[command(flatten)]
+        cluster: OneCluster,
+    },
     /// List the services that differ from their release, and exit 1 if there are any
     #[command(after_help = examples!("towline drift", "towline drift --tenant acme"))]
     Drift {
         /// Only this tenant's
         #[arg(long, value_name = "ID")]
         tenant: Option<Id>,
+        #[command(flatten)]
+        cluster: OneCluster,
     },
     /// Show what each service has used: this month, or between two times
     #[command(after_help = examples!("towline usage", "towline usage --tenant acme --since 2026-11-01"))]
@@ -225,6 +234,16 @@ pub enum Command {
         "towline dead purge"
     ))]
     Dead(Dead),
+    /// List the pool's clusters, or rename or remove one
+    #[command(after_help = examples!(
+        "towline clusters",
+        "towline clusters rename towline eu",
+        "towline clusters remove us"
+    ))]
+    Clusters {
+        #[command(subcommand)]
+        change: Option<ClusterChange>,
+    },
     /// Check the broker, database, cluster and workers, and say how to mend what is wrong
     #[command(after_help = examples!("towline doctor"))]
     Doctor,
@@ -255,6 +274,24 @@ pub struct Wait {
     /// Show progress until the outcome, and exit 1 if that is a failure
     #[arg(long)]
     pub wait: bool,
+}
+
+#[derive(Args)]
+pub struct OneCluster {
+    /// Only this cluster's
+    #[arg(long, value_name = "ID")]
+    pub cluster: Option<Id>,
+}
+
+#[derive(Subcommand)]
+pub enum ClusterChange {
+    /// Give a cluster another id. Its workers are unready until they have that as TOWLINE_CLUSTER_ID
+    #[command(after_help = examples!("towline clusters rename towline eu"))]
+    Rename { old: Id, new: Id },
+
+    /// Forget a cluster that has no tenant and no worker. Nothing in it is changed
+    #[command(after_help = examples!("towline clusters remove us"))]
+    Remove { id: Id },
 }
 
 #[derive(Args)]
@@ -367,7 +404,7 @@ pub struct Logs {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("which").required(true).args(["service", "tenant", "all"])))]
+#[command(group(ArgGroup::new("which").required(true).args(["service", "tenant", "all", "cluster"])))]
 pub struct Converge {
     /// The service's id
     pub service: Option<Id>,
@@ -377,6 +414,9 @@ pub struct Converge {
     /// All services of the pool
     #[arg(long)]
     pub all: bool,
+    /// All services of this cluster
+    #[arg(long, value_name = "ID")]
+    pub cluster: Option<Id>,
     /// Show what would change, checked by a server-side dry run, and queue nothing
     #[arg(long, conflicts_with = "wait")]
     pub dry_run: bool,
@@ -419,6 +459,8 @@ pub struct TaskQuery {
     /// Only this tenant's
     #[arg(long, value_name = "ID")]
     pub tenant: Option<Id>,
+    #[command(flatten)]
+    pub cluster: OneCluster,
     /// Only those in this state. went_wrong stands for failed, timed_out and rejected
     #[arg(long, value_parser = state())]
     pub state: Option<StateFilter>,
@@ -438,6 +480,9 @@ pub struct UsageQuery {
     /// Only this tenant's
     #[arg(long, value_name = "ID")]
     pub tenant: Option<Id>,
+    /// Only this cluster's, which may have been removed since
+    #[arg(long, value_name = "ID")]
+    pub cluster: Option<Id>,
     /// An age such as 30d, a date (UTC), or an RFC 3339 time. By default, the start of the month
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     pub since: Option<jiff::Timestamp>,

@@ -1,13 +1,14 @@
-//! `towline converge`: puts one service, a tenant's or all of them back as they were released.
+//! `towline converge`: puts one service, a tenant's, a cluster's or all of them back as they were released.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{
     Session, Verdict,
-    args::{Converge, Wait},
+    args::{Converge, OneCluster, Wait},
+    home::Home,
     output,
     previews::{in_brief, in_full, shows_nothing},
 };
@@ -19,15 +20,18 @@ use crate::{
         name::Id,
         order,
         task::{Group, Lifecycle, Target, Task},
+        text,
     },
+    render::RenderSettings,
 };
 
 /// Each lists every kind, so a few at a time keep a dry run of a whole pool gentle on the API server.
 const PARALLEL_PREVIEWS: usize = 4;
 
 impl Session {
-    pub(super) async fn converge(&self, Converge { service, tenant, dry_run, wait, .. }: Converge) -> Verdict {
-        let db = self.settings.checked_db().await?;
+    pub(super) async fn converge(&self, converge: Converge) -> Verdict {
+        let Converge { service, tenant, cluster, dry_run, wait, .. } = converge;
+        let db = OneCluster { cluster }.confine(self.settings.checked_db().await?).await?;
         if let Some(service_id) = service {
             if dry_run {
                 return self.preview_one(&db, &service_id).await;
@@ -69,16 +73,29 @@ impl Session {
     }
 
     async fn preview_one(&self, db: &Db, service: &str) -> Verdict {
-        let preview = self.preview(db, &self.settings.cluster().await?, service).await?;
+        let home = Home::of_service(&self.settings, db, service).await?;
+        let preview = preview(db, &home.connect().await?, &home.render_settings()?, service).await?;
         let preview = preview.with_context(|| no_release(service))?;
         self.out.show(&preview, || in_full(&preview));
         Ok(preview.refusals.is_empty())
     }
 
     async fn preview_many(&self, db: &Db, released: &BTreeMap<Id, Vec<Id>>) -> Verdict {
-        let cluster = self.settings.cluster().await?;
-        let previews = futures::stream::iter(released.values().flatten())
-            .map(async |service| anyhow::Ok((service, self.preview(db, &cluster, service).await?.unwrap_or_default())));
+        let mut clusters = BTreeSet::new();
+        for tenant in released.keys() {
+            clusters.extend(db.cluster_of_tenant(tenant).await?);
+        }
+        ensure!(
+            clusters.len() < 2,
+            "a dry run reads the cluster of KUBECONFIG, so give `--cluster` with one of these: {}",
+            text::list(clusters)
+        );
+        let any_service = released.values().flatten().next().map_or("", |service| service);
+        let home = Home::of_service(&self.settings, db, any_service).await?;
+        let (cluster, settings) = (home.connect().await?, home.render_settings()?);
+        let previews = futures::stream::iter(released.values().flatten()).map(async |service| {
+            anyhow::Ok((service, preview(db, &cluster, &settings, service).await?.unwrap_or_default()))
+        });
         let mut previews: BTreeMap<&Id, Preview> = previews.buffered(PARALLEL_PREVIEWS).try_collect().await?;
         previews.retain(|_, preview| !shows_nothing(preview));
         self.out.show(&previews, || {
@@ -89,18 +106,23 @@ impl Session {
         });
         Ok(previews.values().all(|preview| preview.refusals.is_empty()))
     }
+}
 
-    /// `None` if the service has no release.
-    async fn preview(&self, db: &Db, cluster: &Cluster, service: &str) -> anyhow::Result<Option<Preview>> {
-        let snapshot = db.snapshot(service, Reading::Release).await?;
-        let Some(release) = snapshot.state().release() else { return Ok(None) };
-        if snapshot.state().open {
-            release.require_open(db.keys()).map_err(|refusal| anyhow::anyhow!("{service}: {}", refusal.message))?;
-        }
-        let mut preview = preview_converge(cluster, &self.settings.render_settings()?, &snapshot).await?;
-        mask_live_objects(&mut preview, release);
-        Ok(Some(preview))
+/// `None` if the service has no release.
+async fn preview(
+    db: &Db,
+    cluster: &Cluster,
+    settings: &RenderSettings,
+    service: &str,
+) -> anyhow::Result<Option<Preview>> {
+    let snapshot = db.snapshot(service, Reading::Release).await?;
+    let Some(release) = snapshot.state().release() else { return Ok(None) };
+    if snapshot.state().open {
+        release.require_open(db.keys()).map_err(|refusal| anyhow::anyhow!("{service}: {}", refusal.message))?;
     }
+    let mut preview = preview_converge(cluster, settings, &snapshot).await?;
+    mask_live_objects(&mut preview, release);
+    Ok(Some(preview))
 }
 
 fn no_release(service: &str) -> String {

@@ -99,8 +99,7 @@ impl Session {
 
     pub(super) async fn deploy(&self, path: &Path, prune: bool) -> Verdict {
         let mut documents = read(path)?;
-        let has_pool_policy = self.settings.render_settings()?.pod_security.is_some();
-        let tasks = self.write(path, &mut documents, Some(Deploy { sender: self.sender(), has_pool_policy })).await?;
+        let tasks = self.write(path, &mut documents, Some(Deploy { sender: self.sender() })).await?;
         let has_succeeded = self.queued(&tasks, Wait { wait: true }).await?;
 
         let tenants = BTreeSet::from_iter(documents.iter().map(|document| document.tenant.id.clone()));

@@ -2,16 +2,21 @@
 
 use super::{
     Session, Verdict,
-    output::{or_dash, table},
+    args::OneCluster,
+    output::{or_dash, table_by_cluster},
 };
 use crate::{db::reports::ServiceFilter, model::name::Id};
 
 impl Session {
-    pub(super) async fn drift(&self, tenant: Option<Id>) -> Verdict {
-        let db = self.settings.db_for_reading().await?;
+    pub(super) async fn drift(&self, tenant: Option<Id>, cluster: &OneCluster) -> Verdict {
+        let mut db = cluster.confine(self.settings.db_for_reading().await?).await?;
         if let Some(tenant) = &tenant {
             // A mistyped id must not pass for a tenant without drift.
             anyhow::ensure!(db.has_namespace_on_record(tenant).await?, "no tenant has the id {tenant}");
+            // Only its own cluster's mirror has to be current.
+            if db.cluster().is_none() {
+                db = db.confined_to(db.cluster_of_tenant(tenant).await?.as_deref());
+            }
         }
         let tenant = tenant.map(|id| id.to_string());
         let filter = ServiceFilter {
@@ -27,9 +32,10 @@ impl Session {
                 return if is_stale { "not known, because the mirror is stale" } else { "no drift" }.into();
             }
             let rows = services.iter().map(|it| {
-                [it.service_id.clone(), or_dash(it.tenant_id.as_ref()), it.status.clone(), or_dash(it.drift.as_ref())]
+                let [tenant, drift] = [&it.tenant_id, &it.drift].map(|cell| or_dash(cell.as_ref()));
+                (&it.cluster_id, [it.service_id.clone(), tenant, it.status.clone(), drift])
             });
-            table(["SERVICE", "TENANT", "STATUS", "DRIFT"], rows)
+            table_by_cluster(["SERVICE", "TENANT", "STATUS", "DRIFT"], rows)
         });
         Ok(services.is_empty() && !is_stale)
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::{Session, Verdict, args::Logs, output, tasks::find_task};
+use super::{Session, Verdict, args::Logs, home::Home, output, tasks::find_task};
 use crate::{
     db::Db,
     logs::{Entry, Pace, Reader, Source, Wanted},
@@ -36,7 +36,8 @@ impl Session {
             }
         };
 
-        let (cluster, pool) = (&self.settings.cluster().await?, &self.settings.pool);
+        let cluster = &Home::of_service(&self.settings, &db, &source.service).await?.connect().await?;
+        let pool = &self.settings.pool;
         let (out, mut entries) = mpsc::channel(64);
         let reader = Reader { db: &db, cluster, pool, source: &source, wanted: &wanted, out };
         let read = async move { if *follow { reader.follow(Pace::default()).await } else { reader.read().await } };

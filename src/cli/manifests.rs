@@ -5,7 +5,9 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
-    Session, Verdict, output,
+    Session, Verdict,
+    home::Home,
+    output,
     previews::{in_full, shows_nothing, yaml},
 };
 use crate::{
@@ -73,30 +75,31 @@ async fn keep_moving_rules(release: &mut Release, serving: &Release, db: &Db) ->
     Ok(siblings.keep_until_taken(&serving.network, &mut release.network, has_route).iter().map(Kept::note).collect())
 }
 
-impl Session {
+impl Home<'_> {
     /// The release that an upgrade would make now. Without a cluster, its pod takes nothing from its namespace.
-    async fn next_release(&self, service: &str, cluster: Option<&Cluster>) -> anyhow::Result<(Snapshot, Release)> {
-        let db = self.settings.checked_db().await?;
+    async fn next_release(
+        &self,
+        db: &Db,
+        service: &str,
+        cluster: Option<&Cluster>,
+    ) -> anyhow::Result<(Snapshot, Release)> {
         let snapshot = db.snapshot(service, Reading::Everything).await?;
         let definition = snapshot.definition().map_err(refused)?;
-        let render_settings = self.settings.render_settings()?;
-        let resolver = self.settings.dns();
-        let dns = if resolver.is_on() {
-            resolver.resolve(&self.settings.cluster().await?).await?.map_err(refused)?
-        } else {
-            None
-        };
+        let render_settings = self.render_settings()?;
+        let resolver = self.described.dns()?;
+        let dns =
+            if resolver.is_on() { resolver.resolve(&self.connect().await?).await?.map_err(refused)? } else { None };
         let mut draft = Draft::new(&definition, snapshot.state().release(), &render_settings, &snapshot.salt);
         draft.take_all(&Default::default(), dns).map_err(refused)?;
         let serving = snapshot.state().release().filter(|_| snapshot.state().open);
         draft.judge_certificates(serving.map(|it| &it.network), Timestamp::now()).map_err(refused)?;
-        self.take_entrance(&mut draft, cluster, &db, &render_settings).await?;
+        self.take_entrance(&mut draft, cluster, db, &render_settings).await?;
         if let Some(spec) = draft.release.pod_spec() {
             let checked = render_settings.check_tolerations(spec, snapshot.state().release().as_slice());
             checked.map_err(|mistake| refused(mistake.into()))?;
         }
         if let Some(cluster) = cluster {
-            check_reach(&mut draft, &snapshot, cluster, &db, &render_settings).await?;
+            check_reach(&mut draft, &snapshot, cluster, db, &render_settings).await?;
             self.take_builds(&mut draft, &snapshot, cluster, &render_settings.pool).await?;
         }
         let obstacle = match (cluster, draft.pods_that_want_a_budget()) {
@@ -125,7 +128,7 @@ impl Session {
         let command = draft.release_command().map_err(|mistake| refused(mistake.into()))?;
         let Draft { mut release, mut notes, .. } = draft;
         if let Some(serving) = serving {
-            notes.extend(keep_moving_rules(&mut release, serving, &db).await?);
+            notes.extend(keep_moving_rules(&mut release, serving, db).await?);
         }
         let digest = |release| job::preparation_digest(release, &snapshot.salt);
         if snapshot.state().release().and_then(digest) != digest(&release) {
@@ -162,7 +165,7 @@ impl Session {
         let wanted = Tags::of(&draft.release, draft.tags_to_resolve(last));
         let mut lookups = Lookups::new();
         if !wanted.images.is_empty() {
-            let (registries, logins) = (self.settings.registries()?, tags::logins(cluster, pool, &wanted).await?);
+            let (registries, logins) = (self.described.registries()?, tags::logins(cluster, pool, &wanted).await?);
             for image in &wanted.images {
                 lookups.insert(image.clone(), registries.resolve(image, &logins).await);
             }
@@ -192,16 +195,20 @@ impl Session {
         }
         let mut found = Entrance::default();
         if cluster.is_some() || render_settings.gateway.is_some() {
-            let cluster = self.settings.cluster().await?;
+            let cluster = self.connect().await?;
             found = entrance::in_cluster(&cluster, render_settings, &draft.release, true).await?.map_err(refused)?;
             entrance::add_neighbours(&mut found, db, &draft.release).await?;
         }
         draft.take_entrance(&found).map_err(refused)
     }
+}
 
+impl Session {
     pub(super) async fn render(&self, service: &str) -> Verdict {
-        let (snapshot, release) = self.next_release(service, None).await?;
-        let render_settings = self.settings.render_settings()?;
+        let db = self.settings.checked_db().await?;
+        let home = Home::of_service(&self.settings, &db, service).await?;
+        let (snapshot, release) = home.next_release(&db, service, None).await?;
+        let render_settings = home.render_settings()?;
         let mut objects = render::objects(&release, true, &render_settings);
         if release.runs_at_start() {
             let run = OneOff::new("", Cause::Start, None, release.job_timeout());
@@ -218,9 +225,11 @@ impl Session {
     }
 
     pub(super) async fn diff(&self, service: &str) -> Verdict {
-        let cluster = self.settings.cluster().await?;
-        let (snapshot, release) = self.next_release(service, Some(&cluster)).await?;
-        let mut preview = preview(&cluster, &self.settings.render_settings()?, &release, snapshot.state()).await?;
+        let db = self.settings.checked_db().await?;
+        let home = Home::of_service(&self.settings, &db, service).await?;
+        let cluster = home.connect().await?;
+        let (snapshot, release) = home.next_release(&db, service, Some(&cluster)).await?;
+        let mut preview = preview(&cluster, &home.render_settings()?, &release, snapshot.state()).await?;
         mask_live_objects(&mut preview, &release);
         let latest = snapshot.state().current.as_ref();
         let summary = latest.and_then(|latest| changes::from_latest(latest.number, &latest.release, &release));

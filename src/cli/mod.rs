@@ -2,12 +2,15 @@
 
 mod apps;
 mod args;
+mod cluster_settings;
+mod clusters;
 mod converge;
 mod dead;
 mod define;
 mod doctor;
 mod drift;
 mod follow;
+mod home;
 mod input;
 mod logs;
 mod manifests;
@@ -128,12 +131,12 @@ impl Session {
             Command::Run(run) => self.run_command(run).await,
             Command::Logs(logs) => self.logs(&logs).await,
             Command::Send { file, raw, wait } => self.send(&file, raw, wait).await,
-            Command::Status(subject) => match subject.named() {
-                None => self.statuses().await,
+            Command::Status { subject, cluster } => match subject.named() {
+                None => self.statuses(&cluster).await,
                 Some(Subject::Service(service)) => self.status(&service).await,
                 Some(Subject::App(app)) => self.app_status(&app).await,
             },
-            Command::Drift { tenant } => self.drift(tenant).await,
+            Command::Drift { tenant, cluster } => self.drift(tenant, &cluster).await,
             Command::Usage(query) => self.usage(query).await,
             Command::Tasks(query) => self.tasks(query).await,
             Command::Task(task) => self.task(task).await,
@@ -147,6 +150,7 @@ impl Session {
             Command::Render { service } => self.render(&service).await,
             Command::Seal(seal) => self.seal(seal).await,
             Command::Dead(command) => self.dead(command).await,
+            Command::Clusters { change } => self.clusters(change).await,
             Command::Doctor => self.doctor().await,
             Command::Ready { http_addr } => ready::ask_worker(http_addr, self.out).await,
             Command::Schema { name } => {

@@ -5,7 +5,7 @@ use std::{fmt::Display, io::Write};
 use console::measure_text_width;
 use serde::Serialize;
 
-use crate::model::text;
+use crate::model::{report::are_in_several_clusters, text};
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -39,15 +39,33 @@ pub fn warn(line: impl Display) {
 pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let has_headings = headings.iter().any(|heading| !heading.is_empty());
     let headings = has_headings.then(|| headings.map(str::to_owned));
-    let on_one_line = |cell: String| text::inert(&cell).replace('\n', " ");
-    let rows = Vec::from_iter(headings.into_iter().chain(rows).map(|row| row.map(on_one_line)));
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0));
+    in_columns(headings.into_iter().chain(rows).map(Vec::from))
+}
+
+/// The same for rows that each have a cluster. If that is not one and the same, it gets the first column.
+pub fn table_by_cluster<'a, const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = (&'a Option<String>, [String; N])>,
+) -> String {
+    let rows = Vec::from_iter(rows);
+    if !are_in_several_clusters(rows.iter().map(|(cluster, _)| *cluster)) {
+        return table(headings, rows.into_iter().map(|(_, cells)| cells));
+    }
+    let headings = ("CLUSTER".to_owned(), headings.map(str::to_owned));
+    let rows = rows.into_iter().map(|(cluster, cells)| (or_dash(cluster.as_ref()), cells));
+    in_columns([headings].into_iter().chain(rows).map(|(cluster, cells)| [cluster].into_iter().chain(cells).collect()))
+}
+
+fn in_columns(rows: impl Iterator<Item = Vec<String>>) -> String {
+    let on_one_line = |cell: &String| text::inert(cell).replace('\n', " ");
+    let rows = Vec::from_iter(rows.map(|row| Vec::from_iter(row.iter().map(on_one_line))));
+    let width_of = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+    let widths = Vec::from_iter((0..rows.first().map_or(0, Vec::len)).map(width_of));
 
     let mut table = String::new();
     for row in &rows {
         let mut line = String::new();
-        for (cell, width) in row.iter().zip(widths) {
+        for (cell, width) in row.iter().zip(&widths) {
             let padding = " ".repeat(width - measure_text_width(cell));
             line += &format!("{cell}{padding}  ");
         }

@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::{
     Session, Verdict,
-    output::{self, facts, indent_log, or_dash, table},
+    args::OneCluster,
+    output::{self, facts, indent_log, or_dash, table, table_by_cluster},
 };
 use crate::{
     db::{
@@ -15,6 +16,7 @@ use crate::{
     },
     model::{
         json::merged,
+        recovery::Recovery,
         report::{
             Neighbour, PodSummary, ReleaseSummary, RunSummary, ServiceDetail, ServiceSummary, Side, TaskSummary, Time,
         },
@@ -32,7 +34,7 @@ const PARALLEL_COMPARISONS: usize = 4;
 impl Session {
     /// Warns on standard error, and returns whether the mirror is stale.
     pub(super) async fn check_mirror(&self, db: &Db) -> anyhow::Result<bool> {
-        for warning in db.recovery().await?.warnings() {
+        for warning in db.recoveries().await?.iter().flat_map(Recovery::warnings) {
             output::warn(format_args!("warning: {warning}"));
         }
         let staleness = db.mirror_health().await?.warning();
@@ -42,22 +44,24 @@ impl Session {
         Ok(staleness.is_some())
     }
 
-    pub(super) async fn statuses(&self) -> Verdict {
-        let db = self.settings.db_for_reading().await?;
+    pub(super) async fn statuses(&self, cluster: &OneCluster) -> Verdict {
+        let db = cluster.confine(self.settings.db_for_reading().await?).await?;
         let services = find_services(&db, &ServiceFilter { limit: u32::MAX, ..ServiceFilter::default() }).await?.items;
         let comparisons = futures::stream::iter(&services).map(async |service| {
             if service.open { pending(&db, &self.settings.pool, &service.service_id).await } else { Ok(Vec::new()) }
         });
         let differences: Vec<_> = comparisons.buffered(PARALLEL_COMPARISONS).try_collect().await?;
-        let stale = self.check_mirror(&db).await?;
+        self.check_mirror(&db).await?;
 
         let mut listed = Vec::new();
         let mut rows = Vec::new();
         for (service, pending) in services.iter().zip(&differences) {
-            listed.push(merged(json!(service), json!({"pending": pending, "stale": stale})));
-            rows.push(service_row(service, pending));
+            listed.push(merged(json!(service), json!({"pending": pending})));
+            rows.push((&service.cluster_id, service_row(service, pending)));
         }
-        self.out.show(&listed, || table(["SERVICE", "TENANT", "STATUS", "READY", "RELEASE", "IMAGE", "NOTE"], rows));
+        self.out.show(&listed, || {
+            table_by_cluster(["SERVICE", "TENANT", "STATUS", "READY", "RELEASE", "IMAGE", "NOTE"], rows)
+        });
         Ok(true)
     }
 
@@ -68,10 +72,10 @@ impl Session {
     pub(super) async fn status(&self, id: &str) -> Verdict {
         let db = self.settings.db_for_reading().await?;
         let detail = self.find_service(&db, id).await?;
-        let stale = self.check_mirror(&db).await?;
+        self.check_mirror(&db.confined_to(detail.service.cluster_id.as_deref())).await?;
         let newest = TaskFilter { services: Some(vec![id.into()]), limit: 1, ..TaskFilter::default() };
         let last = db.tasks(&newest).await?.pop().filter(|task| task.state.is_final());
-        self.out.show(&merged(json!(detail), json!({"stale": stale})), || describe_service(&detail, last.as_ref()));
+        self.out.show(&detail, || describe_service(&detail, last.as_ref()));
         Ok(true)
     }
 
@@ -146,6 +150,7 @@ fn describe_service(detail: &ServiceDetail, last: Option<&TaskSummary>) -> Strin
     let own = [
         ("service", Some(service.service_id.clone())),
         ("tenant", service.tenant_id.clone()),
+        ("cluster", service.cluster_id.clone()),
         ("app", service.app.clone()),
         ("status", Some(format!("{}, ready {}/{}", service.status, service.ready_replicas, service.replicas))),
         ("trouble", service.trouble.clone()),

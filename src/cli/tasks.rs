@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use super::{
     Session, Verdict,
     args::{OneTask, TaskQuery},
-    output::{facts, indent_log, or_dash, table},
+    output::{facts, indent_log, or_dash, table, table_by_cluster},
 };
 use crate::{
     db::{Db, inbox::Sender, reports::TaskFilter},
@@ -43,10 +43,11 @@ async fn find_task_within(db: &Db, id: &str, patience: Duration) -> anyhow::Resu
 }
 
 impl Session {
-    pub(super) async fn tasks(&self, TaskQuery { service, tenant, state, since, until, limit }: TaskQuery) -> Verdict {
+    pub(super) async fn tasks(&self, query: TaskQuery) -> Verdict {
+        let TaskQuery { service, tenant, cluster, state, since, until, limit } = query;
         let [services, tenants] = [service, tenant].map(|id| id.map(|id| vec![id.to_string()]));
         let filter = TaskFilter { services, tenants, state, since, until, limit, ..TaskFilter::default() };
-        let tasks = self.settings.db_for_reading().await?.tasks(&filter).await?;
+        let tasks = cluster.confine(self.settings.db_for_reading().await?).await?.tasks(&filter).await?;
         self.out.show(&tasks, || task_table(&tasks));
         Ok(true)
     }
@@ -121,6 +122,7 @@ fn describe_task(detail: &TaskDetail, workers: &[Worker]) -> String {
         ("type", Some(task.r#type.clone())),
         ("service", task.service_id.clone()),
         ("tenant", task.tenant_id.clone()),
+        ("cluster", task.cluster_id.clone()),
         ("state", Some(task.state.to_string())),
         ("code", task.code.clone()),
         ("waiting", detail.waiting_for(workers)),
@@ -163,7 +165,10 @@ fn task_table(tasks: &[TaskSummary]) -> String {
             text::clip(task.headline(), 100),
         ]
     };
-    table(["ID", "TYPE", "OF", "STATE", "RECEIVED", "TOOK", "MESSAGE"], tasks.iter().map(row))
+    table_by_cluster(
+        ["ID", "TYPE", "OF", "STATE", "RECEIVED", "TOOK", "MESSAGE"],
+        tasks.iter().map(|task| (&task.cluster_id, row(task))),
+    )
 }
 
 fn timeline_table(detail: &TaskDetail) -> String {

@@ -2,11 +2,11 @@
 
 use jiff::{SignedDuration, Timestamp, tz::Offset};
 
-use super::{Session, Verdict, args::UsageQuery, misuse::Misuse, output::table};
+use super::{Session, Verdict, args::UsageQuery, misuse::Misuse, output::table_by_cluster};
 use crate::model::report::Usage;
 
 impl Session {
-    pub(super) async fn usage(&self, UsageQuery { tenant, since, until }: UsageQuery) -> Verdict {
+    pub(super) async fn usage(&self, UsageQuery { tenant, cluster, since, until }: UsageQuery) -> Verdict {
         let since = match since {
             Some(since) => since,
             None => start_of_month(until.unwrap_or_else(Timestamp::now))?,
@@ -14,9 +14,14 @@ impl Session {
         if until.is_some_and(|until| until <= since) {
             return Err(Misuse("--until is not after --since".into()).into());
         }
-        let used = self.settings.db_for_reading().await?.usage(tenant.as_deref(), since, until).await?;
+        let db = self.settings.db_for_reading().await?;
+        if let Some(id) = &cluster {
+            // A mistyped id must not pass for a cluster that has used nothing.
+            anyhow::ensure!(db.has_had_cluster(id).await?, "no cluster has had the id {id}");
+        }
+        let used = db.confined_to(cluster.as_deref()).usage(tenant.as_deref(), since, until).await?;
         let columns = ["TENANT", "SERVICE", "POD HOURS", "CPU HOURS", "MEMORY GIB HOURS", "STORAGE GIB HOURS"];
-        self.out.show(&used, || table(columns, used.iter().map(row)));
+        self.out.show(&used, || table_by_cluster(columns, used.iter().map(|it| (&it.cluster_id, row(it)))));
         Ok(true)
     }
 }

@@ -1,4 +1,4 @@
-//! Consumes tickets from `<pool>.work` while this worker can use them.
+//! Consumes tickets from its cluster's queue while this worker can use them.
 //!
 //! Tickets are all alike: each is good for whichever task the ledger hands out next. So none can
 //! be overtaken for ever, and a ticket with nothing to claim is just acknowledged.
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::claims::Claims;
 use crate::{
     broker::{self, Broker, Link, Queue},
-    db::ledger::Eligible,
+    db::{Db, ledger::Eligible},
     health::{Health, Missing},
     leases::slots::{Slot, Slots},
     net::backoff::Backoff,
@@ -35,6 +35,7 @@ enum Closed {
 }
 
 pub(super) struct Gate<'a> {
+    pub db: &'a Db,
     pub broker: &'a Broker,
     pub claims: &'a Arc<Claims>,
     pub slots: &'a Arc<Slots>,
@@ -49,17 +50,31 @@ impl Gate<'_> {
         while let Some(opened) = self.draining.run_until_cancelled(self.broker.open_declared("tickets")).await {
             // Intake reports on the broker's health.
             if let Ok(link) = opened {
-                while self.pass_tickets(&link).await.is_ok() && !self.draining.is_cancelled() {
-                    backoff.reset();
-                }
+                _ = self.serve(&link, &mut backoff).await;
                 link.close().await;
             }
             self.draining.run_until_cancelled(backoff.sleep()).await;
         }
     }
 
+    /// Returns when the link has failed, or the worker drains.
+    async fn serve(&self, link: &Link, backoff: &mut Backoff) -> anyhow::Result<()> {
+        // Until the worker can work, the pool may not know its cluster.
+        if self.draining.run_until_cancelled(self.health.until(Missing::can_work)).await.is_none() {
+            return Ok(());
+        }
+        let cluster = self.db.ticket_queue().await?;
+        let queue = Queue::of_tickets(cluster.as_deref());
+        link.declare_one(queue).await?;
+        while !self.draining.is_cancelled() {
+            self.pass_tickets(link, queue).await?;
+            backoff.reset();
+        }
+        Ok(())
+    }
+
     /// Waits until the worker can work, then consumes until it can't.
-    async fn pass_tickets(&self, link: &Link) -> broker::Result<()> {
+    async fn pass_tickets(&self, link: &Link, queue: Queue<'_>) -> broker::Result<()> {
         let able = async {
             self.slots.until_free().await;
             self.health.until(Missing::can_work).await;
@@ -67,7 +82,7 @@ impl Gate<'_> {
         if self.draining.run_until_cancelled(able).await.is_none() {
             return Ok(());
         }
-        let mut tickets = link.consume(Queue::Work, self.max_tasks).await?;
+        let mut tickets = link.consume(queue, self.max_tasks).await?;
         let (closed, held) = loop {
             let ticket = tokio::select! {
                 ticket = tickets.next() => ticket.ok_or(broker::Error::Unsubscribed)??,

@@ -8,13 +8,15 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
-use super::key_agreement;
+use super::{intake_turn::IntakeTurn, key_agreement};
 use crate::{
     db::{
         self, Db,
         ledger::{LEASE, LeaseId},
-        workers::Presence,
+        workers::{Fitness, Presence},
     },
     health::{Health, Requirement, stalls::Stalls},
     leases::{
@@ -43,6 +45,9 @@ pub(super) struct Heartbeat<'a> {
     pub pulse: &'a Pulse,
     pub health: &'a Health,
     pub stalls: &'a Stalls,
+    pub intake_turn: &'a IntakeTurn,
+    pub cluster_settings: &'a Value,
+    pub draining: &'a CancellationToken,
 }
 
 impl Heartbeat<'_> {
@@ -79,23 +84,35 @@ impl Heartbeat<'_> {
         }
         let parked = self.leases.lock().values().filter(|lease| lease.parking() != Parking::Awake).count();
         METRICS.tasks_parked.set(parked as i64);
-        // A worker whose renewals wait for a lock must still be able to say so.
-        let mut missing = self.health.missing().lines();
-        missing.retain(|line| !line.starts_with(&Requirement::Database.to_string()));
-        let pool_key = self
-            .db
-            .announce_worker(&Presence {
-                id: self.worker_id,
-                capacity: self.max_tasks.into(),
-                running: self.slots.in_use(),
-                clock: self.pulse.clock.now(),
-                missing,
-                stalls: self.stalls.lines(),
-                stalled_tasks: self.stalls.tasks(),
-            })
-            .await?;
-        key_agreement::follow(pool_key, &self.db, self.health, self.allows_plain_secrets).await?;
+        let presence = self.presence();
+        let asked_at = Instant::now();
+        let news = self.db.announce_worker(&presence).await?;
+        self.intake_turn.to_database.note(asked_at.elapsed());
+        self.intake_turn.compare(presence.fitness, &news.others);
+        key_agreement::follow(news.key, &self.db, self.health, self.allows_plain_secrets).await?;
         renewal
+    }
+
+    fn presence(&self) -> Presence<'_> {
+        // A worker whose renewals wait for a lock must still be able to say so.
+        let missing = self.health.missing().without(&Requirement::Database);
+        let is_staying = !self.draining.is_cancelled();
+        let can_work = missing.can_work() && is_staying;
+        let round_trip_ms =
+            self.intake_turn.round_trip_ms().filter(|_| self.health.missing().can_record() && is_staying);
+        let has_broker = !missing.has(&Requirement::Broker);
+        Presence {
+            id: self.worker_id,
+            capacity: self.max_tasks.into(),
+            running: self.slots.in_use(),
+            clock: self.pulse.clock.now(),
+            missing: missing.lines(),
+            stalls: self.stalls.lines(),
+            stalled_tasks: self.stalls.tasks(),
+            can_work,
+            fitness: round_trip_ms.map(|round_trip_ms| Fitness { has_broker, can_work, round_trip_ms }),
+            settings: self.cluster_settings,
+        }
     }
 
     fn leases_to_renew(&self, all: bool, most_contended: usize) -> Vec<Arc<Lease>> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use super::recorder::Recorder;
+use super::{intake_turn::IntakeTurn, recorder::Recorder};
 use crate::{
     db::{self, Db, intake::ArrivalSource},
     health::{Health, Missing},
@@ -34,6 +34,7 @@ pub(super) struct Inbox<'a> {
     pub db: &'a Db,
     pub quick_db: &'a Db,
     pub health: &'a Health,
+    pub turn: &'a IntakeTurn,
 }
 
 impl Inbox<'_> {
@@ -57,6 +58,7 @@ impl Inbox<'_> {
         };
         let collect = async {
             loop {
+                self.turn.until_ours().await;
                 self.health.until(Missing::can_record).await;
                 if let Err(error) = self.empty_inbox(&mut recorder).await {
                     recorder.note_failure(&error);
@@ -69,7 +71,7 @@ impl Inbox<'_> {
 
     /// When another worker is found to be at it too, this one leaves the rest to that.
     async fn empty_inbox(&self, recorder: &mut Recorder<'_>) -> db::Result<()> {
-        while self.quick_db.has_inbox_rows().await? {
+        while self.turn.is_ours() && self.quick_db.has_inbox_rows().await? {
             let mut arrivals = recorder.watch("read a batch", self.db.read_inbox()).await?;
             while !arrivals.is_empty() {
                 let Some(recorded) = recorder.record_some(&mut arrivals, &InboxTable).await? else { return Ok(()) };

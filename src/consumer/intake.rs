@@ -1,4 +1,4 @@
-//! Reads `<pool>.tasks` into the ledger, in order. Every worker subscribes; the broker feeds one.
+//! Reads `<pool>.tasks` into the ledger, in order. The best placed workers subscribe; the broker feeds one.
 
 use std::{
     collections::HashMap,
@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     dead_letters::{DeadLetters, UnsentLetters},
+    intake_turn::IntakeTurn,
     recorder::Recorder,
     subscription::Subscription,
 };
@@ -29,6 +30,9 @@ use crate::{
 const DEAD_LETTER_INTERVAL: Duration = Duration::from_millis(500);
 /// Workers that have lost the database too, and hold no message, have unsubscribed by then.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
+/// Between two looks at the link of a worker that stands by.
+const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
+
 /// What a quorum queue takes a message without a priority for.
 const NORMAL_PRIORITY: u8 = 4;
 
@@ -47,6 +51,7 @@ pub(super) struct Intake<'a> {
     pub broker: &'a Broker,
     pub dead_letters: DeadLetters<'a>,
     pub health: &'a Health,
+    pub turn: &'a IntakeTurn,
     pub draining: &'a CancellationToken,
 }
 
@@ -75,8 +80,27 @@ impl Intake<'_> {
     /// A worker that can't record stays away, so that one which can becomes the active consumer.
     async fn subscribe(&self) -> Result<Subscription, Error> {
         self.health.until(Missing::can_record).await;
+        if !self.turn.is_ours() {
+            self.stand_by().await?;
+        }
         let predecessor = self.db.last_subscription().await?;
         Ok(Subscription::open(self.broker, predecessor).await?)
+    }
+
+    /// Waits for this worker's turn. Meanwhile it keeps a link, by which it knows that it could take over.
+    async fn stand_by(&self) -> broker::Result<()> {
+        let link = self.broker.open_declared("standby").await?;
+        let wait = async {
+            link.check_reading().await?;
+            self.health.report(Requirement::Broker, Ok::<(), Error>(()));
+            while tokio::time::timeout(STANDBY_INTERVAL, self.turn.until_ours()).await.is_err() {
+                link.check_open()?;
+            }
+            Ok(())
+        };
+        let result = wait.await;
+        link.close().await;
+        result
     }
 
     async fn take_in(
@@ -90,6 +114,7 @@ impl Intake<'_> {
             let mut batch = tokio::select! {
                 biased;
                 () = self.draining.cancelled() => return Ok(()),
+                () = self.turn.until_anothers() => return Ok(()),
                 batch = subscription.next_batch(), if !unsent.is_full() => batch?,
                 () = self.health.until(|missing| missing.has(&Requirement::Database)) => return Ok(()),
                 () = tokio::time::sleep(DEAD_LETTER_INTERVAL), if !unsent.is_empty() => {

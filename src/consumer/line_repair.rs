@@ -1,4 +1,5 @@
-//! Makes runnable the tasks that nothing else will: a dead worker's parked ones, and those whose turn came unnoticed.
+//! Makes runnable the tasks that nothing else will: a dead worker's parked ones, those whose turn came unnoticed, and
+//! those that wait for the wrong cluster.
 
 use std::time::Duration;
 
@@ -28,7 +29,7 @@ pub(super) struct LineRepair<'a> {
 
 impl LineRepair<'_> {
     pub async fn run(&self) {
-        tokio::join!(self.promote_overlooked(), self.requeue_orphans());
+        tokio::join!(self.promote_overlooked(), self.requeue_orphans(), self.reroute());
     }
 
     async fn requeue_orphans(&self) {
@@ -42,6 +43,17 @@ impl LineRepair<'_> {
             while let Some(tickets) = self.db.requeue_orphans().await.ok().filter(|it| !it.is_empty()) {
                 self.tickets.issue(tickets);
                 self.outbox.notify_one();
+            }
+        }
+    }
+
+    async fn reroute(&self) {
+        loop {
+            tokio::time::sleep(LOOK_INTERVAL).await;
+            self.health.until(Missing::database_is_up).await;
+            self.tickets.issue(self.db.follow_moves().await.unwrap_or_default());
+            if self.health.missing().can_work() {
+                self.tickets.issue(self.db.adopt_tasks().await.unwrap_or_default());
             }
         }
     }

@@ -14,6 +14,7 @@ mod gate;
 mod heartbeat;
 mod inbox;
 mod intake;
+mod intake_turn;
 mod key_agreement;
 mod last_attempt;
 mod lending;
@@ -40,6 +41,7 @@ use self::{
     heartbeat::Heartbeat,
     inbox::Inbox,
     intake::Intake,
+    intake_turn::IntakeTurn,
     last_attempt::Solitude,
     lending::Lending,
     line_repair::LineRepair,
@@ -76,17 +78,29 @@ pub async fn run(worker_id: &str, context: Context, broker: &Broker, limits: Lim
     let Context { db, health, outbox, .. } = &attempts.context;
 
     let ledger = Ledger { db, tickets, outbox, health, stalls, draining };
-    let intake = Intake { db: quick_db, broker, dead_letters: DeadLetters { db, publisher, stalls }, health, draining };
-    let inbox = Inbox { db, quick_db, health };
-    let gate = Gate { broker, claims, slots, max_tasks, health, draining };
+    let turn = &IntakeTurn::default();
+    let dead_letters = DeadLetters { db, publisher, stalls };
+    let intake = Intake { db: quick_db, broker, dead_letters, health, turn, draining };
+    let inbox = Inbox { db, quick_db, health, turn };
+    let gate = Gate { db: quick_db, broker, claims, slots, max_tasks, health, draining };
     let rescue = Rescue { db: quick_db, claims, slots, publisher, health, stalls };
     let lending = Lending { claims, slots, health };
     let line_repair = LineRepair { db, tickets, health, stalls, outbox };
-    let watchdog = Watchdog { db, quick_db, publisher, health, stalls };
-    let leases = &attempts.leases;
-    let allows_plain_secrets = attempts.context.allows_plain_secrets;
-    let heartbeat =
-        Heartbeat { worker_id, db: db.quick(1), max_tasks, allows_plain_secrets, slots, leases, pulse, health, stalls };
+    let watchdog = Watchdog { db, quick_db, publisher, health, stalls, to_broker: &turn.to_broker };
+    let heartbeat = Heartbeat {
+        worker_id,
+        db: db.quick(1),
+        max_tasks,
+        allows_plain_secrets: attempts.context.allows_plain_secrets,
+        slots,
+        leases: &attempts.leases,
+        pulse,
+        health,
+        stalls,
+        intake_turn: turn,
+        cluster_settings: &attempts.context.cluster_settings,
+        draining,
+    };
     let ticket_sender = TicketSender { tickets, publisher, rescue_now };
     let relay = Relay { db: quick_db, publisher, health, outbox };
 

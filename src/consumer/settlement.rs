@@ -13,7 +13,7 @@ use crate::{
         self, Db,
         batches::Batches,
         inbox::Sender,
-        ledger::{Claimed, Conclusion, Postponement, Requeue, Ticket},
+        ledger::{Claimed, Conclusion, Postponement, Requeue},
     },
     executor::{self, Attempt, Halt, exhausted},
     health::stalls::{Stall, Stalls},
@@ -145,7 +145,7 @@ impl Settlement {
             tracing::info!("{}", until.message);
         }
         let tickets = self.tickets.clone();
-        let ticket = Ticket { id: task.lease_id.id.clone(), traceparent: task.traceparent.clone() };
+        let ticket = task.ticket.clone();
         if until.delay.is_zero() {
             self.tickets.issue([ticket]);
         } else {

@@ -62,7 +62,7 @@ impl Subscription {
     }
 
     pub fn check_open(&self) -> broker::Result<()> {
-        if self.link.is_open() { Ok(()) } else { Err(broker::Error::Unsubscribed) }
+        self.link.check_open()
     }
 
     /// Gives back all that isn't acknowledged. The connection goes before the consumer: one that is

@@ -45,14 +45,15 @@ impl TicketSender<'_> {
     pub async fn send(&self) {
         let unsent = std::mem::take(&mut *self.tickets.unsent.lock());
         let mut confirms = Vec::new();
-        for Ticket { id, traceparent } in unsent {
+        for Ticket { id, traceparent, queue } in unsent {
             let Some(link) = self.publisher.link() else {
                 self.rescue_now.notify_one();
                 break;
             };
             let properties = json_properties(traceparent.as_deref().map(|value| (traces::HEADER, value)));
             let payload = serde_json::json!({"id": id}).to_string();
-            let sent = link.send(Route::Queue(Queue::Work), payload.as_bytes(), properties).await;
+            let sent =
+                link.send(Route::Queue(Queue::of_tickets(queue.as_deref())), payload.as_bytes(), properties).await;
             confirms.extend(self.publisher.checked(sent).map(Sent::confirmed));
         }
         // lapin keeps every confirm that is dropped unawaited, for as long as the channel lives.

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use super::intake_turn::RoundTrips;
 use crate::{
     broker::{Queue, publisher::Publisher},
     db::Db,
     health::{
-        Health, Requirement,
+        Health, Missing, Requirement,
         stalls::{Stall, Stalls},
     },
     telemetry::metrics::METRICS,
@@ -23,11 +24,12 @@ pub(super) struct Watchdog<'a> {
     pub publisher: &'a Publisher,
     pub health: &'a Health,
     pub stalls: &'a Stalls,
+    pub to_broker: &'a RoundTrips,
 }
 
 impl Watchdog<'_> {
     pub async fn run(&self) {
-        tokio::join!(self.watch_locks(), self.watch_queue());
+        tokio::join!(self.watch_locks(), self.watch_queue(), self.watch_clusters());
     }
 
     async fn watch_locks(&self) {
@@ -39,6 +41,28 @@ impl Watchdog<'_> {
                 METRICS.stalls(kind, self.stalls.count(kind));
             }
             tokio::time::sleep(INTERVAL).await;
+        }
+    }
+
+    /// A cluster that is cut off can't say so itself.
+    async fn watch_clusters(&self) {
+        loop {
+            self.health.until(Missing::database_is_up).await;
+            // After an outage of the database, the other workers need a moment to be heard from.
+            let outage = self.health.until(|missing| !missing.database_is_up());
+            if tokio::time::timeout(INTERVAL, outage).await.is_ok() {
+                continue;
+            }
+            let Ok(clusters) = self.quick_db.cluster_pulses().await else { continue };
+            METRICS.silent_clusters(clusters.iter().map(|cluster| (&*cluster.id, cluster.is_silent)));
+            for cluster in &clusters {
+                let subject = format!("cluster {}", cluster.id);
+                if cluster.holds_tasks_up {
+                    self.stalls.note(Stall::Cluster, subject, "has no ready worker, so its tasks wait");
+                } else {
+                    self.stalls.clear(Stall::Cluster, subject);
+                }
+            }
         }
     }
 
@@ -66,6 +90,9 @@ impl Watchdog<'_> {
     async fn waiting_messages(&self) -> u32 {
         let is_out = [Requirement::Database, Requirement::Broker].iter().any(|need| self.health.missing().has(need));
         let Some(link) = self.publisher.link().filter(|_| !is_out) else { return 0 };
-        link.inspect(Queue::Tasks).await.map_or(0, |(messages, _)| messages)
+        let asked_at = Instant::now();
+        let Ok((messages, _)) = link.inspect(Queue::Tasks).await else { return 0 };
+        self.to_broker.note(asked_at.elapsed());
+        messages
     }
 }

@@ -39,6 +39,8 @@ pub struct CohortEnd {
     /// The service and cause of each job that has succeeded.
     pub jobs: Vec<(String, Cause)>,
     pub members: Vec<MemberBuilds>,
+    /// Where their pods are.
+    pub cluster_id: Option<String>,
 }
 
 /// What one member of a `group_rollback` chooses from.

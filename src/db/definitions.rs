@@ -41,15 +41,13 @@ struct Refusal {
 #[derive(Clone, Copy)]
 pub struct Deploy<'a> {
     pub sender: Sender<'a>,
-    /// The operator's settings give every tenant a policy.
-    pub has_pool_policy: bool,
 }
 
 impl Deploy<'_> {
     async fn enqueue(self, db: &mut PgConnection, documents: &[Document]) -> Result<Vec<String>> {
         let mut ids = Vec::new();
         for tenant in BTreeSet::from_iter(documents.iter().map(|document| &document.tenant.id)) {
-            if self.has_pool_policy || policy_state(db, tenant).await?.is_due {
+            if policy_state(db, tenant).await?.is_due {
                 let apply = Task::ApplyTenant(TenantTarget { tenant_id: tenant.clone() });
                 ids.push(enqueue(db, &apply, self.sender).await?);
             }

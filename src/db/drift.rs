@@ -96,7 +96,8 @@ impl Db {
         pool_policy: DriftPolicy,
     ) -> Result<Vec<ServiceRecord<Status>>> {
         let read = sqlx::query_scalar!(
-            r#"select towline.service_records($1, $2)::text as "records!""#,
+            r#"select towline.service_records(towline.cluster_number($1), $2, $3)::text as "records!""#,
+            self.cluster(),
             services as &[&str],
             pool_policy.to_string()
         );
@@ -121,14 +122,24 @@ impl Db {
 
     /// `since` is in seconds since 1970, and `None` for now.
     pub async fn prompts(&self, pool_policy: DriftPolicy, since: Option<f64>) -> Result<Prompts> {
-        let read = sqlx::query_scalar!("select towline.prompts_to_observe($1, $2)", pool_policy.to_string(), since);
+        let read = sqlx::query_scalar!(
+            "select towline.prompts_to_observe(towline.cluster_number($1), $2, $3)",
+            self.cluster(),
+            pool_policy.to_string(),
+            since
+        );
         parsed(self.run(async |db| read.fetch_one(db).await).await?)
     }
 
     /// Stores statuses and drift, publishes their changes, and queues the repairs. Returns the services that a task has
     /// changed since their records were read, of which nothing was written.
     pub async fn observe(&self, term: i64, observations: &[impl Serialize]) -> Result<Vec<String>> {
-        let write = sqlx::query_scalar!(r#"select towline.observe($1, $2) as "outdated!""#, term, json(&observations));
+        let write = sqlx::query_scalar!(
+            r#"select towline.observe(towline.cluster_number($1), $2, $3) as "outdated!""#,
+            self.cluster(),
+            term,
+            json(&observations)
+        );
         self.run(async |db| write.fetch_one(db).await).await
     }
 }

@@ -60,6 +60,10 @@ impl Error {
         matches!(self, Self::Refused { constraint: Some(name), .. } if name == "namespace_is_the_tenants")
     }
 
+    pub fn is_tenant_elsewhere(&self) -> bool {
+        matches!(self, Self::Refused { constraint: Some(name), .. } if name == "tenant_is_in_the_cluster")
+    }
+
     /// Only the message is passed on: the detail can quote a whole row, secrets and all.
     fn from_server(cause: &dyn sqlx::error::DatabaseError) -> Self {
         let sqlstate = cause.code().unwrap_or_default().into_owned();

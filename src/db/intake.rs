@@ -211,7 +211,7 @@ impl Db {
                 transaction.rollback().await?;
                 return Ok(None);
             }
-            let recorded = record(&mut transaction, arrivals, expansions, &self.keys).await?;
+            let recorded = record(&mut transaction, arrivals, expansions, self).await?;
             transaction.commit().await?;
             Ok(Some(recorded))
         })
@@ -287,7 +287,7 @@ async fn record(
     db: &mut PgConnection,
     arrivals: &[Arrival],
     expansions: Vec<Option<Expansion>>,
-    keys: &Keyring,
+    worker: &Db,
 ) -> Result<Recorded> {
     let given: Vec<&str> = arrivals.iter().filter_map(|arrival| arrival.message.envelope.id.as_deref()).collect();
     let mut digests = digests(db, &given).await?;
@@ -301,7 +301,7 @@ async fn record(
         let Message { envelope, task } = &arrival.message;
         refused.extend(task.as_ref().err().map(|reason| (position, reason.clone())));
         let Some(id) = envelope.id.clone().or_else(|| task.is_ok().then(new_id)) else { continue };
-        let mut row = Row::new(arrival, id, keys)?;
+        let mut row = Row::new(arrival, id, worker.keys())?;
         match digests.get(&row.id) {
             Some(digest) if task.is_ok() && *digest != row.digest => {
                 refused.push((position, format!("the id {:?} belongs to a task with other content", row.id)))
@@ -325,7 +325,7 @@ async fn record(
             }
         }
     }
-    let mut tickets = additions.insert(db).await?;
+    let mut tickets = additions.insert(db, worker.cluster()).await?;
     suspensions.store(db).await?;
     tickets.extend(carry_out(db, &cancels).await?);
     has_outcomes |= !refused.is_empty() || !cancels.is_empty();
@@ -403,13 +403,14 @@ impl Additions {
         }
     }
 
-    async fn insert(self, db: &mut PgConnection) -> Result<Vec<Ticket>> {
+    async fn insert(self, db: &mut PgConnection, own_cluster: Option<&str>) -> Result<Vec<Ticket>> {
         let take_in = sqlx::query_scalar!(
-            "select towline.take_in($1::text::json, $2, $3::text::json, $4::text::json)",
+            "select towline.take_in($1::text::json, $2, $3::text::json, $4::text::json, towline.cluster_number($5))",
             serde_json::to_string(&self.rows)?,
             &self.barriers,
             serde_json::to_string(&self.waits)?,
-            serde_json::to_string(&self.cohorts)?
+            serde_json::to_string(&self.cohorts)?,
+            own_cluster
         );
         // The query has its own copy of the rows, which may have megabytes, so these are freed before the wait.
         drop(self);

@@ -25,6 +25,8 @@ pub const LEASE: Duration = Duration::from_secs(10);
 pub struct Ticket {
     pub id: String,
     pub traceparent: Option<String>,
+    /// What the name of its cluster's queue ends in, if anything.
+    pub queue: Option<String>,
 }
 
 /// Proves who may write for a task.
@@ -68,6 +70,10 @@ pub struct Claimed {
     /// Its tenant has a `max_tasks`.
     pub is_capped: bool,
     pub queued_seconds: f64,
+    /// Its tenant has come to another cluster since it was queued.
+    pub is_misplaced: bool,
+    /// For when it goes back in line.
+    pub ticket: Ticket,
 }
 
 impl Claimed {
@@ -225,9 +231,9 @@ impl Db {
         let claim = async |db: &mut sqlx::PgConnection| {
             let Turn { first_tenant, loads } = turn();
             let claim = sqlx::query_scalar!(
-                "select case when towline.awaits_comparison() then '[]' else towline.claim_fairly(
-                     $1, $2, $3, make_interval(secs => $4), make_interval(secs => $5), $6, $7, $8) end
-                 from towline.require_version($9)",
+                "select case when towline.awaits_comparison(own) then '[]' else towline.claim_fairly(
+                     own, $1, $2, $3, make_interval(secs => $4), make_interval(secs => $5), $6, $7, $8) end
+                 from towline.require_version($9), towline.cluster_number($10) own",
                 worker,
                 fastrand::i32(..),
                 most as i32,
@@ -236,7 +242,8 @@ impl Db {
                 first_tenant,
                 json(&loads),
                 i32::try_from(eligible.most_held).unwrap_or(i32::MAX),
-                schema::own_version()
+                schema::own_version(),
+                self.cluster()
             );
             claim.fetch_one(db).await
         };

@@ -3,6 +3,7 @@
 pub mod apps;
 pub mod batches;
 pub mod builds;
+pub mod clusters;
 pub mod dead_letters;
 mod deadlines;
 pub mod definitions;
@@ -78,6 +79,9 @@ pub struct Db {
     lock_monitor: Option<Arc<LockMonitor>>,
     /// Every secret is sealed with these as it is stored, and a release is opened as it is read.
     keys: Keyring,
+    /// The id of the cluster that it is confined to. A worker's statements act only on that cluster's rows. Reports
+    /// cover only that cluster, and without one the whole pool.
+    cluster: Option<Arc<str>>,
 }
 
 impl Db {
@@ -89,11 +93,20 @@ impl Db {
         keys: Keyring,
     ) -> Self {
         let server = Arc::new(Server::new(hosts, password));
-        Self { pool: Arc::new(Pool::new(server, connections, FOR_REPORTS)), lock_monitor: None, keys }
+        Self { pool: Arc::new(Pool::new(server, connections, FOR_REPORTS)), lock_monitor: None, keys, cluster: None }
     }
 
     pub fn keys(&self) -> &Keyring {
         &self.keys
+    }
+
+    /// The same connections, for that cluster alone, or with `None` for the whole pool.
+    pub fn confined_to(&self, cluster: Option<&str>) -> Self {
+        Self { cluster: cluster.map(Arc::from), ..self.clone() }
+    }
+
+    pub fn cluster(&self) -> Option<&str> {
+        self.cluster.as_deref()
     }
 
     /// The same database, with connections that this one's load can't use up.
@@ -126,7 +139,7 @@ impl Db {
     }
 
     fn with_own_pool(&self, connections: usize, settings: Settings) -> Self {
-        Self { pool: Arc::new(self.new_pool(connections, settings)), lock_monitor: None, keys: self.keys.clone() }
+        Self { pool: Arc::new(self.new_pool(connections, settings)), lock_monitor: None, ..self.clone() }
     }
 
     fn new_pool(&self, connections: usize, settings: Settings) -> Pool {

@@ -15,18 +15,23 @@ pub struct Outgoing {
 }
 
 impl Db {
-    /// Takes the oldest events. Any that isn't marked as sent within 10 s is handed out again.
+    /// Takes the oldest events. Any that isn't marked as sent within 10 s is handed out again. Another cluster's are
+    /// left to its own workers for a while, so that they don't depend on this one's link.
     pub async fn take_events(&self) -> Result<Vec<Outgoing>> {
         let take = sqlx::query_as!(
             Outgoing,
             r#"with taken as (
                    update towline.outbox set claimed_until = now() + interval '10 s'
-                   where id = any(array(select id from towline.outbox where claimed_until < now()
-                                        order by id limit $1 for update skip locked))
+                   where id = any(array(
+                       select id from towline.outbox where claimed_until < now()
+                          and (cluster_number is null or cluster_number = (select towline.cluster_number($2))
+                               or created_at < now() - interval '3 s')
+                       order by id limit $1 for update skip locked))
                    returning *)
                select id, routing_key, is_reply, payload::text as "payload!", correlation_id, traceparent
                from taken, towline.skip_flush() order by id"#,
-            BATCH
+            BATCH,
+            self.cluster()
         );
         self.run(async |db| take.fetch_all(db).await).await
     }

@@ -18,7 +18,7 @@ pub struct PolicyState {
     pub is_set: bool,
     /// Its row leaves `isolated` unset.
     pub wants_default: bool,
-    /// Its row may have something that only `apply_tenant` would bring about.
+    /// Its row, or its cluster's settings, may have something that only `apply_tenant` would bring about.
     pub is_due: bool,
     /// Its namespace may have labels or objects of one.
     pub is_applied: bool,
@@ -97,16 +97,17 @@ impl Db {
     /// Comes before the first write, so the record errs on the side of their being there. Returns the cluster's epoch.
     pub async fn begin_policy(&self, policy: &Policy, is_outdated: bool) -> Result<i64> {
         let begin = sqlx::query_scalar!(
-            r#"insert into towline.applied_policies as a (namespace, tenant_id, isolation)
-               select $1, $2, $3 from towline.use_namespace($1, $2)
-               on conflict (namespace) do update
+            r#"insert into towline.applied_policies as a (namespace, cluster_number, tenant_id, isolation)
+               select $1, own, $2, $3 from towline.cluster_number($5) own, towline.use_namespace(own, $1, $2)
+               on conflict (namespace, cluster_number) do update
                set tenant_id = $2, cluster_epoch = case when not $4 then a.cluster_epoch end,
                    isolation = coalesce(a.isolation, $3)
-               returning (select cluster_epoch from towline.continuity) as "epoch!""#,
+               returning (select epoch from towline.cluster_records where number = cluster_number) as "epoch!""#,
             &*policy.namespace,
             &*policy.id,
             policy.isolation().map(|isolation| isolation.to_string()),
-            is_outdated
+            is_outdated,
+            self.cluster()
         );
         self.run(async |db| begin.fetch_one(db).await).await
     }
@@ -121,13 +122,14 @@ impl Db {
         let finish = sqlx::query!(
             "update towline.applied_policies
              set cluster_epoch = $2, isolation = $3, is_default = $4, policy = $5, pod_security = $6
-             where namespace = $1",
+             where namespace = $1 and cluster_number = (select towline.cluster_number($7))",
             namespace,
             epoch,
             applied.isolation.map(|isolation| isolation.to_string()),
             is_default,
             json(&applied.policy),
-            applied.pod_security.map(|level| level.to_string())
+            applied.pod_security.map(|level| level.to_string()),
+            self.cluster()
         );
         self.run(async |db| finish.execute(db).await).await.map(drop)
     }
@@ -153,7 +155,8 @@ impl Db {
     pub async fn abandoned_namespaces(&self, tenant: &str) -> Result<Vec<String>> {
         let namespaces = sqlx::query_scalar!(
             "select namespace from towline.applied_policies a where tenant_id = $1
-             and not exists (select from towline.tenants t where t.namespace = a.namespace)
+             and not exists (select from towline.tenants t
+                             where (t.namespace, t.cluster_number) = (a.namespace, a.cluster_number))
              and not exists (select from towline.service_states s
                              where s.tenant_id = $1 and s.namespace = a.namespace)",
             tenant
@@ -162,7 +165,12 @@ impl Db {
     }
 
     pub async fn forget_policy(&self, namespace: &str) -> Result<()> {
-        let forget = sqlx::query!("delete from towline.applied_policies where namespace = $1", namespace);
+        let forget = sqlx::query!(
+            "delete from towline.applied_policies
+             where namespace = $1 and cluster_number = (select towline.cluster_number($2))",
+            namespace,
+            self.cluster()
+        );
         self.run(async |db| forget.execute(db).await).await.map(drop)
     }
 
@@ -171,8 +179,10 @@ impl Db {
         let defaults = sqlx::query_as!(
             DefaultIsolation,
             r#"select a.namespace, isolation is not null as "is_in_place!"
-               from towline.applied_policies a join towline.tenants t on t.namespace = a.namespace
-               where t.isolated is null and isolation is distinct from 'strict' and cluster_epoch is not null"#
+               from towline.applied_policies a join towline.tenants t using (namespace, cluster_number)
+               where t.isolated is null and isolation is distinct from 'strict' and cluster_epoch is not null
+                 and ($1::text is null or cluster_number = (select towline.cluster_number($1)))"#,
+            self.cluster()
         );
         self.run(async |db| defaults.fetch_all(db).await).await
     }
@@ -181,10 +191,12 @@ impl Db {
     pub async fn queue_policy(&self, default: &DefaultIsolation) -> Result<()> {
         let queue = sqlx::query!(
             "with outdated as (update towline.applied_policies set cluster_epoch = null
-                               where namespace = $1 and cluster_epoch is not null returning tenant_id)
+                               where namespace = $1 and cluster_number = (select towline.cluster_number($3))
+                                 and cluster_epoch is not null returning tenant_id)
              select from outdated, towline.enqueue($2, jsonb_build_object('tenant_id', tenant_id))",
             default.namespace,
-            TaskType::ApplyTenant.to_string()
+            TaskType::ApplyTenant.to_string(),
+            self.cluster()
         );
         self.run(async |db| queue.execute(db).await).await.map(drop)
     }

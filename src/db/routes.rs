@@ -33,7 +33,9 @@ impl Db {
                  'addresses', jsonb_path_query_array(spec, '$.network.endpoints[*].address'))), '[]')
              from towline.service_states s
              join towline.releases r on r.service_id = s.service_id and r.number = s.release
-             where s.open and r.revision is null and spec @? '$.network.endpoints[*]'"
+             where s.open and r.revision is null and spec @? '$.network.endpoints[*]'
+               and ($1::text is null or s.cluster_number = (select towline.cluster_number($1)))",
+            self.cluster()
         );
         parsed(self.run(async |db| released.fetch_one(db).await).await?)
     }

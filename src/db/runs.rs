@@ -178,7 +178,11 @@ impl Db {
 
     /// False for a Job that is not in its service's namespace, and so only a copy.
     pub async fn begin_scheduled_run(&self, run: &Beginning) -> Result<bool> {
-        let begin = sqlx::query_scalar!(r#"select towline.begin_scheduled_run($1) as "is_at_home!""#, json(run));
+        let begin = sqlx::query_scalar!(
+            r#"select towline.begin_scheduled_run(towline.cluster_number($1), $2) as "is_at_home!""#,
+            self.cluster(),
+            json(run)
+        );
         self.run(async |db| begin.fetch_one(db).await).await
     }
 
@@ -189,7 +193,11 @@ impl Db {
 
     /// Ends the runs that no task follows, and whose Job is not among these. True if there were any.
     pub async fn close_runs(&self, present: &[&str]) -> Result<bool> {
-        let close = sqlx::query_scalar!(r#"select towline.close_runs($1) as "any!""#, present as &[&str]);
+        let close = sqlx::query_scalar!(
+            r#"select towline.close_runs(towline.cluster_number($1), $2) as "any!""#,
+            self.cluster(),
+            present as &[&str]
+        );
         self.run(async |db| close.fetch_one(db).await).await
     }
 

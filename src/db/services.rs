@@ -207,8 +207,11 @@ impl Db {
         let released = sqlx::query_scalar!(
             "select coalesce(jsonb_object_agg(tenant_id, services), '{}') from (
                  select tenant_id, jsonb_agg(service_id order by service_id) as services from towline.service_states
-                 where release is not null and ($1::text is null or tenant_id = $1) group by tenant_id) tenants",
-            tenant
+                 where release is not null and ($1::text is null or tenant_id = $1)
+                   and ($2::text is null or cluster_number = (select towline.cluster_number($2)))
+                 group by tenant_id) tenants",
+            tenant,
+            self.cluster()
         );
         parsed(self.run(async |db| released.fetch_one(db).await).await?)
     }

@@ -52,7 +52,9 @@ impl Db {
     pub async fn locked_and_unclaimed(&self) -> Result<Vec<Unclaimed>> {
         let unclaimed = sqlx::query_as!(
             Unclaimed,
-            r#"select id as "id!", holder as "holder!" from towline.unclaimed(10) where holder is not null"#
+            r#"select id as "id!", holder as "holder!"
+               from towline.unclaimed(towline.cluster_number($1), 10) where holder is not null"#,
+            self.cluster()
         );
         self.run(async |db| unclaimed.fetch_all(db).await).await
     }

@@ -61,22 +61,27 @@ impl Db {
         let due = sqlx::query_as!(
             DueMark,
             r#"select id as "id!", tenant_id as "tenant_id!", task_id as "task_id!", namespace as "namespace!",
-                      is_wanted as "is_wanted!" from towline.due_suspension_marks()"#
+                      is_wanted as "is_wanted!"
+               from towline.due_suspension_marks(towline.cluster_number($1))"#,
+            self.cluster()
         );
         self.run(async |db| due.fetch_all(db).await).await
     }
 
     pub async fn hasten_suspensions(&self) -> Result<()> {
-        let hasten = sqlx::query!("select from towline.hasten_suspensions()");
+        let hasten = sqlx::query!("select from towline.hasten_suspensions(towline.cluster_number($1))", self.cluster());
         self.run(async |db| hasten.execute(db).await).await.map(drop)
     }
 
     pub async fn record_suspension_mark(&self, mark: &DueMark) -> Result<()> {
         let record = sqlx::query!(
             "update towline.suspensions
-             set marked_namespace = $2, marked_in = (select cluster_epoch from towline.continuity) where id = $1",
+             set marked_namespace = $2,
+                 marked_in = (select epoch from towline.cluster_records where number = towline.cluster_number($3))
+             where id = $1",
             mark.id,
-            mark.is_wanted.then_some(&mark.namespace)
+            mark.is_wanted.then_some(&mark.namespace),
+            self.cluster()
         );
         self.run(async |db| record.execute(db).await).await.map(drop)
     }
@@ -84,7 +89,14 @@ impl Db {
     /// For a mark that is found after a restore.
     pub async fn keep_suspension(&self, tenant: &str, namespace: &str, task: &str) -> Result<()> {
         let closer = TaskType::SuspendTenant.to_string();
-        let keep = sqlx::query!("select from towline.keep_suspension($1, $2, $3, $4)", tenant, namespace, task, closer);
+        let keep = sqlx::query!(
+            "select from towline.keep_suspension(towline.cluster_number($1), $2, $3, $4, $5)",
+            self.cluster(),
+            tenant,
+            namespace,
+            task,
+            closer
+        );
         self.run(async |db| keep.execute(db).await).await.map(drop)
     }
 }

@@ -27,6 +27,8 @@ pub struct Context {
     pub store: Arc<Store>,
     pub health: Arc<Health>,
     pub settings: RenderSettings,
+    /// The same and more, as the database records them for others to read.
+    pub cluster_settings: serde_json::Value,
     pub dns: dns::Resolver,
     pub tags: tags::Resolver,
     pub kept_releases: u16,

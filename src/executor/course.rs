@@ -24,6 +24,9 @@ use crate::{
 
 /// Runs a task as far as this attempt gets. The findings are to be stored with an outcome.
 pub async fn run(attempt: &Attempt<'_>) -> (Result<Outcome>, Findings) {
+    if attempt.task.is_misplaced {
+        return (Err(Halt::misplaced()), Findings::default());
+    }
     let (mut result, findings) = match read_claim(attempt) {
         Ok((task, stored)) => run_own_work(attempt, &task, stored).await,
         Err(halt) => stop_between_programs(attempt, halt, None).await,

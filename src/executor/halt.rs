@@ -35,6 +35,11 @@ pub enum Halt {
 }
 
 impl Halt {
+    /// A task that goes back in line does so in the cluster that its tenant has by then.
+    pub(super) fn misplaced() -> Self {
+        Self::Later { reason: "it goes to the workers of its tenant's cluster".into(), delay: Duration::ZERO }
+    }
+
     /// Whether the task will be out of reach of its interrupts for a while.
     pub(super) fn postpones(&self) -> bool {
         matches!(self, Self::Retry(_) | Self::Outage(_) | Self::Locked(_) | Self::Later { .. })
@@ -63,6 +68,7 @@ impl From<db::Error> for Halt {
             _ if error.is_outage() => Self::Outage(error.to_string()),
             _ if error.is_domain_taken() => Outcome::failed(Code::DomainTaken, error.to_string()).into(),
             _ if error.is_namespace_taken() => Outcome::failed(Code::NotOurs, error.to_string()).into(),
+            _ if error.is_tenant_elsewhere() => Self::misplaced(),
             _ => Self::Retry(error.to_string()),
         }
     }

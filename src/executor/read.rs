@@ -67,8 +67,16 @@ pub async fn starting_dependencies(attempt: &Attempt<'_>, namespace: &str) -> Re
 
 /// The cohorts of a group, with the pods that their apps have now.
 pub async fn cohort_ends(attempt: &Attempt<'_>, group: &str) -> Result<Vec<CohortEnd>> {
-    let mut ends = attempt.context.db.cohorts_of(group).await?;
+    let db = &attempt.context.db;
+    let mut ends = db.cohorts_of(group).await?;
     for end in &mut ends {
+        // A group may span clusters, and only the mirror shows the pods of another.
+        if end.cluster_id.as_deref() != db.cluster() {
+            if let Some(mirrored) = db.app_state(&end.cohort.tenant_id, &end.cohort.app).await? {
+                end.members = mirrored.members;
+            }
+            continue;
+        }
         let namespaces = BTreeSet::from_iter(end.members.iter().filter_map(|member| member.namespace.clone()));
         for namespace in namespaces {
             note_pods(attempt, &namespace, &mut end.members).await?;

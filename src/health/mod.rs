@@ -24,7 +24,7 @@ pub enum Requirement {
     Cluster,
     /// The account has every right in the cluster that a worker needs.
     Rights,
-    /// The cluster that answers is the one that the pool has on record. The watches wait for that.
+    /// The cluster that answers is the one that the pool has on record for this worker's id. The watches wait for that.
     Identity,
     /// The worker has the key that the pool seals with.
     SecretKey,
@@ -58,6 +58,12 @@ pub struct Missing(BTreeMap<Requirement, String>);
 impl Missing {
     pub fn has(&self, requirement: &Requirement) -> bool {
         self.0.contains_key(requirement)
+    }
+
+    pub fn without(&self, requirement: &Requirement) -> Self {
+        let mut others = self.0.clone();
+        others.remove(requirement);
+        Self(others)
     }
 
     pub fn store_is_ready(&self) -> bool {

@@ -32,6 +32,8 @@ pub enum Stall {
     Turn,
     /// A job's scheduled runs can't begin.
     Schedule,
+    /// Tasks wait for one of the pool's several clusters, which has no ready worker.
+    Cluster,
 }
 
 impl Stall {

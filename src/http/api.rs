@@ -15,7 +15,7 @@ use super::{
     Shared, Site,
     failure::Failure,
     openapi,
-    params::{LARGEST_PAGE, LetterParams, RunParams, ServiceParams, TaskParams, TenantParams, storable},
+    params::{ClusterParams, LARGEST_PAGE, LetterParams, RunParams, ServiceParams, TaskParams, TenantParams, storable},
 };
 use crate::reports::service::{find_services, service_detail};
 
@@ -28,6 +28,7 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/services/{id}/runs", get(runs))
         .route("/tasks", get(tasks))
         .route("/tasks/{id}", get(task))
+        .route("/clusters", get(clusters))
         .route("/workers", get(workers))
         .route("/tenants", get(tenants))
         .route("/dead-letters", get(dead_letters))
@@ -51,16 +52,20 @@ pub async fn errors_as_json(request: Request, next: Next) -> Response {
     Failure::unshaped(response, "application/json").await.into_response()
 }
 
-async fn overview(State(site): Shared) -> Result<impl IntoResponse, Failure> {
-    Ok(Json(site.overview().await?))
+async fn overview(State(site): Shared, Query(params): Query<ClusterParams>) -> Result<impl IntoResponse, Failure> {
+    Ok(Json(site.overview(params.cluster).await?))
 }
 
-async fn workers(State(site): Shared) -> Result<impl IntoResponse, Failure> {
-    Ok(Json(site.db.workers().await?))
+async fn clusters(State(site): Shared) -> Result<impl IntoResponse, Failure> {
+    Ok(Json(site.db.clusters().await?))
+}
+
+async fn workers(State(site): Shared, Query(params): Query<ClusterParams>) -> Result<impl IntoResponse, Failure> {
+    Ok(Json(site.db_of(&params.cluster).await?.workers().await?))
 }
 
 async fn services(State(site): Shared, Query(params): Query<ServiceParams>) -> Result<impl IntoResponse, Failure> {
-    Ok(Json(find_services(&site.db, &params.filter()?).await?.items))
+    Ok(Json(find_services(&site.db_of(&params.cluster).await?, &params.filter()?).await?.items))
 }
 
 async fn service(State(site): Shared, Path(id): Path<String>) -> Result<impl IntoResponse, Failure> {
@@ -81,7 +86,7 @@ async fn runs(
 }
 
 async fn tasks(State(site): Shared, Query(params): Query<TaskParams>) -> Result<impl IntoResponse, Failure> {
-    Ok(Json(site.db.tasks(&params.filter()?).await?))
+    Ok(Json(site.db_of(&params.cluster).await?.tasks(&params.filter()?).await?))
 }
 
 async fn task(State(site): Shared, Path(id): Path<String>) -> Result<impl IntoResponse, Failure> {
@@ -89,7 +94,7 @@ async fn task(State(site): Shared, Path(id): Path<String>) -> Result<impl IntoRe
 }
 
 async fn tenants(State(site): Shared, Query(params): Query<TenantParams>) -> Result<impl IntoResponse, Failure> {
-    Ok(Json(site.db.tenants(&params.filter()).await?.items))
+    Ok(Json(site.db_of(&params.cluster).await?.tenants(&params.filter()).await?.items))
 }
 
 async fn dead_letters(State(site): Shared, Query(params): Query<LetterParams>) -> Result<impl IntoResponse, Failure> {

@@ -18,7 +18,6 @@ use super::{
     params::{LogParams, given, storable},
 };
 use crate::{
-    health::Requirement,
     logs::{Entry, Pace, Reader, Source, Wanted, budget::Share},
     model::text,
     store::Owner,
@@ -38,8 +37,9 @@ pub async fn logs(
 ) -> Result<impl IntoResponse, Failure> {
     let (wanted, follows) = params.wanted()?;
     let source = find_source(&site, storable(&id), given(&params.run)).await?;
-    if site.health.missing().has(&Requirement::Cluster) {
-        return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "this worker can't reach the cluster"));
+    // What is kept of a run that has ended is in the database.
+    if !source.run.as_ref().is_some_and(|run| run.state.is_final()) {
+        site.require_cluster_of(&source.service).await?;
     }
     // A namespace is one tenant's.
     let share =

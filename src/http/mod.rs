@@ -27,7 +27,7 @@ use self::{failure::Failure, recent::Recent};
 use crate::{
     cluster::Cluster,
     db::Db,
-    health::Health,
+    health::{Health, Requirement},
     logs::budget::Budget,
     model::report::{ChangedValue, Overview},
     render::RenderSettings,
@@ -37,7 +37,10 @@ use crate::{
 };
 
 pub struct Site {
+    /// Of the whole pool.
     pub db: Db,
+    /// This worker's.
+    pub cluster_id: String,
     pub cluster: Cluster,
     pub store: Arc<Store>,
     pub logs: Budget,
@@ -50,8 +53,9 @@ pub struct Site {
 
 #[derive(Default)]
 pub struct RecentAnswers {
-    overview: Recent<(), Result<Overview, Failure>>,
-    first_page: Recent<(), Result<maud::Markup, Failure>>,
+    /// These two are by cluster.
+    overview: Recent<Option<String>, Result<Overview, Failure>>,
+    first_page: Recent<Option<String>, Result<maud::Markup, Failure>>,
     certificates: Recent<(), Result<Vec<certificates::Warning>, Failure>>,
     /// By service, and the words of its drift.
     drifts: Recent<(String, String), Result<Vec<ChangedValue>, String>>,
@@ -79,8 +83,37 @@ pub fn router(site: Site) -> Router {
 }
 
 impl Site {
-    async fn overview(&self) -> Result<Overview, Failure> {
-        self.recent.overview.get((), SHARED_FOR, async { Ok(self.db.overview().await?) }).await
+    async fn overview(&self, cluster: Option<String>) -> Result<Overview, Failure> {
+        let find = async { Ok(self.db_of(&cluster).await?.overview().await?) };
+        self.recent.overview.get(cluster.clone(), SHARED_FOR, find).await
+    }
+
+    /// The rows of the cluster that a parameter names, or else of all.
+    async fn db_of(&self, cluster: &Option<String>) -> Result<Db, Failure> {
+        let Some(id) = params::given(cluster) else { return Ok(self.db.clone()) };
+        if !self.db.cluster_records().await?.iter().any(|record| record.id.as_ref() == Some(&id)) {
+            return Err(Failure::not_found("cluster"));
+        }
+        Ok(self.db.confined_to(Some(&id)))
+    }
+
+    fn own_db(&self) -> Db {
+        self.db.confined_to(Some(&self.cluster_id))
+    }
+
+    /// The guard of whatever reads a service's objects from the cluster itself.
+    async fn require_cluster_of(&self, service: &str) -> Result<(), Failure> {
+        let record = self.db.cluster_of(service).await?;
+        if let Some(id) = record.id.as_ref().filter(|id| **id != self.cluster_id) {
+            let reason = format!("{service} is in cluster {id}, and only the workers there can read that");
+            return Err(Failure::new(StatusCode::MISDIRECTED_REQUEST, reason));
+        }
+        let unreachable = || Failure::new(StatusCode::SERVICE_UNAVAILABLE, "this worker can't reach the cluster");
+        if self.health.missing().has(&Requirement::Cluster) {
+            return Err(unreachable());
+        }
+        let reached = self.cluster.identity().await.map_err(|_| unreachable())?;
+        if record.uid.is_some_and(|uid| uid != reached.uid) { Err(unreachable()) } else { Ok(()) }
     }
 
     fn missing(&self) -> Vec<String> {
@@ -95,15 +128,15 @@ async fn readyz(State(site): Shared) -> impl IntoResponse {
     }
 }
 
-/// What an autoscaler of the workers goes by. It is the whole pool's, so any worker can answer.
+/// What an autoscaler of the workers goes by. It is the whole cluster's, so any worker there can answer.
 async fn load(State(site): Shared) -> Result<Json<Value>, StatusCode> {
-    let tasks = site.db.tasks_that_need_a_slot().await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+    let tasks = site.own_db().tasks_that_need_a_slot().await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
     Ok(Json(json!({"tasks": tasks})))
 }
 
 async fn metrics(State(site): Shared) -> impl IntoResponse {
     // The other metrics matter most when the database doesn't answer.
-    if let Ok(Ok(backlog)) = tokio::time::timeout(Duration::from_secs(1), site.db.backlog()).await {
+    if let Ok(Ok(backlog)) = tokio::time::timeout(Duration::from_secs(1), site.own_db().backlog()).await {
         METRICS.backlog("runnable", backlog.runnable);
         METRICS.backlog("waiting", backlog.waiting);
         METRICS.backlog("running", backlog.running);

@@ -3,12 +3,13 @@
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings, schema_for};
 use serde_json::{Value, json};
 
-use super::params::{LetterParams, LogParams, RunParams, ServiceParams, TaskParams, TenantParams};
+use super::params::{ClusterParams, LetterParams, LogParams, RunParams, ServiceParams, TaskParams, TenantParams};
 use crate::{
     logs::Entry,
     model::json::items,
     model::report::{
-        DeadLetter, Overview, RunSummary, ServiceDetail, ServiceSummary, TaskDetail, TaskSummary, TenantSummary, Worker,
+        ClusterSummary, DeadLetter, Overview, RunSummary, ServiceDetail, ServiceSummary, TaskDetail, TaskSummary,
+        TenantSummary, Worker,
     },
 };
 
@@ -22,7 +23,7 @@ pub fn document() -> Value {
     *content = json!({"application/jsonl": content["application/json"]});
     let paths = json!({
         "/overview":
-            get::<Overview>(types, "The backlog, services by status, and the last hour's throughput", json!([])),
+            get::<Overview>(types, "The backlog, services by status, and the last hour's throughput", query::<ClusterParams>()),
         "/services": get::<Vec<ServiceSummary>>(types, "A page of services, by id", query::<ServiceParams>()),
         "/services/{id}": get::<ServiceDetail>(types, "A service's pods, routes, releases and dependencies", id()),
         "/services/{id}/logs": logs,
@@ -31,7 +32,8 @@ pub fn document() -> Value {
         "/tasks": get::<Vec<TaskSummary>>(types, "A page of tasks, newest first", query::<TaskParams>()),
         "/tasks/{id}": get::<TaskDetail>(types, "A task's timeline, its members, and what it waits for", id()),
         "/tenants": get::<Vec<TenantSummary>>(types, "A page of tenants, by id", query::<TenantParams>()),
-        "/workers": get::<Vec<Worker>>(types, "The live workers", json!([])),
+        "/clusters": get::<Vec<ClusterSummary>>(types, "The pool's clusters", json!([])),
+        "/workers": get::<Vec<Worker>>(types, "The live workers", query::<ClusterParams>()),
         "/dead-letters":
             get::<Vec<DeadLetter>>(types, "Up to 1000 dead letters, newest first", query::<LetterParams>()),
     });

@@ -56,8 +56,11 @@ fn cause(name: &str) -> Result<Cause, String> {
 /// Stands for every status that is trouble, for drift, and for a canary that is abnormal.
 const UNWELL: &str = "unwell";
 
+/// Not a phase: it is what SQL shows for the services of a cluster whose mirror is not current.
+const STALE: &str = "stale";
+
 pub fn status_names() -> impl Iterator<Item = &'static str> {
-    [UNWELL].into_iter().chain(Phase::NAMES.iter().copied())
+    [UNWELL].into_iter().chain(Phase::NAMES.iter().copied()).chain([STALE])
 }
 
 fn page_size(limit: Option<u32>) -> u32 {
@@ -65,9 +68,16 @@ fn page_size(limit: Option<u32>) -> u32 {
 }
 
 #[derive(Deserialize, JsonSchema)]
+pub struct ClusterParams {
+    /// By default, all.
+    pub cluster: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
 pub struct TaskParams {
     pub service: Option<String>,
     pub tenant: Option<String>,
+    pub cluster: Option<String>,
     /// A state, or `went_wrong` for `failed`, `timed_out` and `rejected`.
     pub state: Option<String>,
     /// Only tasks received since then: an age such as 2h, a date in UTC, or an RFC 3339 time.
@@ -101,6 +111,7 @@ pub struct ServiceParams {
     /// Part of a service's or its tenant's id. The whole id of a tenant stands for no other tenant.
     pub search: Option<String>,
     pub tenant: Option<String>,
+    pub cluster: Option<String>,
     /// A status, or `unwell` for all that are abnormal, show drift or have an abnormal canary.
     pub status: Option<String>,
     /// Only those that show drift.
@@ -133,6 +144,7 @@ impl ServiceParams {
 pub struct TenantParams {
     /// Part of a tenant's id.
     pub search: Option<String>,
+    pub cluster: Option<String>,
     /// How many to pass over.
     #[serde(default, deserialize_with = "number")]
     pub offset: Option<u32>,

@@ -24,10 +24,7 @@ impl Freshness {
 
     /// Keeps this, and SQL's record of it, up to date for one term.
     pub(super) async fn keep(&self, postgres: &Postgres<'_>, health: &Health, feed: &Feed, lanes: &Lanes<RecordKey>) {
-        let &Postgres { db, cluster_id, term } = postgres;
-        while db.drop_other_clusters(term, cluster_id).await.is_err() {
-            tokio::time::sleep(INTERVAL).await;
-        }
+        let &Postgres { db, term } = postgres;
         let mut whole_since: Option<Instant> = None;
         loop {
             let is_whole = health.missing().store_is_ready()

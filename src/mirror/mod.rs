@@ -43,7 +43,6 @@ const STORAGE_LANES: usize = 8;
 pub struct Mirror {
     pub db: Db,
     pub watches: Watches,
-    pub cluster_id: String,
     pub timing: Timing,
     pub further_kinds: Vec<KindName>,
     pub storage: Option<Storage>,
@@ -83,7 +82,7 @@ impl Mirror {
     pub async fn run(&self, replica: &Replica, term: &Term) {
         let Replica { feed, freshness, postgres_lanes, storage_lanes } = replica;
         let cache = &feed.cache;
-        let postgres = Postgres { db: &self.db, cluster_id: &self.cluster_id, term: term.number };
+        let postgres = Postgres { db: &self.db, term: term.number };
         let writer =
             |index, lanes| Writer { cache, index, lanes, timing: self.timing, health: &self.watches.health, term };
 

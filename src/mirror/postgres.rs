@@ -10,7 +10,6 @@ use crate::db::{Db, mirror::Resource};
 
 pub struct Postgres<'a> {
     pub db: &'a Db,
-    pub cluster_id: &'a str,
     pub term: i64,
 }
 
@@ -23,11 +22,11 @@ impl Sink for Postgres<'_> {
         let resources = Vec::from_iter(records.iter().map(|(RecordKey { kind, name: (namespace, name) }, record)| {
             Resource { kind, namespace, name, data: record.as_ref().map(|record| (&*record.json, record.digest)) }
         }));
-        self.db.write_resources(self.term, self.cluster_id, &resources).await.map_err(|error| error.to_string())
+        self.db.write_resources(self.term, &resources).await.map_err(|error| error.to_string())
     }
 
     async fn list(&self, kind: &str) -> Result<Vec<Stored>, String> {
-        let rows = self.db.stored_resources(self.cluster_id, kind).await.map_err(|error| error.to_string())?;
+        let rows = self.db.stored_resources(kind).await.map_err(|error| error.to_string())?;
         let stored = rows.into_iter().map(|row| Stored {
             name: (row.namespace.into(), row.name.into()),
             digest: row.digest,
@@ -37,6 +36,6 @@ impl Sink for Postgres<'_> {
     }
 
     async fn kinds(&self) -> Vec<String> {
-        self.db.stored_kinds(self.cluster_id).await.unwrap_or_default()
+        self.db.stored_kinds().await.unwrap_or_default()
     }
 }

@@ -13,6 +13,8 @@ pub struct TaskEvent {
     r#type: String,
     service_id: Option<String>,
     tenant_id: Option<String>,
+    /// Null if its tenant is unknown, or its members are in several.
+    cluster_id: Option<String>,
     /// The group that the task is a member of.
     group_id: Option<String>,
     /// As the task's body had it.
@@ -44,6 +46,7 @@ pub struct StatusEvent {
     r#type: String,
     service_id: String,
     tenant_id: Option<String>,
+    cluster_id: Option<String>,
     status: String,
     /// The same as `status`, if only the drift has changed.
     previous: String,
@@ -63,6 +66,7 @@ pub struct RunEvent {
     run_id: String,
     service_id: String,
     tenant_id: Option<String>,
+    cluster_id: Option<String>,
     state: State,
     message: String,
     exit_code: Option<i32>,

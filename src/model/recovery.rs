@@ -1,4 +1,4 @@
-//! What is left to do after a restore of the database, or a replacement of the cluster.
+//! What is left to do after a restore of the database, or a replacement of a cluster.
 
 use serde::Deserialize;
 
@@ -6,7 +6,8 @@ use super::{report::Time, text};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Recovery {
-    pub cluster_uid: Option<String>,
+    /// `None` in a pool that has only one cluster.
+    pub cluster_id: Option<String>,
     pub replaced_at: Option<Time>,
     pub restored_at: Option<Time>,
     pub awaits_comparison: bool,
@@ -27,29 +28,36 @@ pub struct Orphan {
 }
 
 impl Recovery {
+    fn cluster(&self) -> String {
+        self.cluster_id.as_ref().map_or("the cluster".into(), |id| format!("cluster {id}"))
+    }
+
     pub fn of_cluster(&self) -> Option<String> {
         if self.unbuilt.is_empty() {
             return None;
         }
         let when = at(self.replaced_at);
         Some(format!(
-            "the cluster was found replaced{when}, and these are not as released: {}",
+            "{} was found replaced{when}, and these are not as released: {}",
+            self.cluster(),
             text::list(&self.unbuilt)
         ))
     }
 
     pub fn of_database(&self) -> Option<String> {
         if self.awaits_comparison {
-            return Some(
-                "the database was restored, and no task runs until a worker has compared it with the cluster".into(),
-            );
+            let cluster = self.cluster();
+            return Some(format!(
+                "the database was restored, and no task runs in {cluster} until a worker has compared the two"
+            ));
         }
         if self.behind.is_empty() {
             return None;
         }
         let when = at(self.restored_at);
         Some(format!(
-            "the database was found restored{when}, and the cluster may be ahead of it for these: {}",
+            "the database was found restored{when}, and {} may be ahead of it for these: {}",
+            self.cluster(),
             text::list(&self.behind)
         ))
     }
@@ -58,7 +66,7 @@ impl Recovery {
         if self.orphans.is_empty() {
             return None;
         }
-        Some(format!("these have objects in the cluster, and no release in SQL: {}", text::list(&self.orphans)))
+        Some(format!("these have objects in {}, and no release in SQL: {}", self.cluster(), text::list(&self.orphans)))
     }
 
     pub fn warnings(&self) -> Vec<String> {

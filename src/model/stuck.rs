@@ -1,8 +1,10 @@
 //! Why a task gets no further, and what someone can do about it.
 
+use std::collections::BTreeSet;
+
 use super::{
     outcome::State,
-    report::{TaskDetail, TaskSummary, Time, Worker, lack_of_workers},
+    report::{TaskDetail, TaskSummary, Time, Worker, lack_in_cluster, lack_of_workers},
     task::TaskType,
     text,
 };
@@ -22,6 +24,9 @@ impl TaskDetail {
     pub fn waiting_for(&self, workers: &[Worker]) -> Option<String> {
         if let Some(cause) = self.stall_of(&self.task, workers) {
             return Some(format!("stalled: it {cause}"));
+        }
+        if let Some(lack) = self.lack_in_its_cluster(workers) {
+            return Some(format!("stalled: {lack}"));
         }
         if !self.task.is_in_line {
             return None;
@@ -43,7 +48,8 @@ impl TaskDetail {
         let root = self.root.as_ref().unwrap_or(&self.task);
         let stall = self.stall_of(root, workers);
         let lacks_a_slot = root.is_in_line && (root.message.is_none() || self.reached_cap.is_some());
-        let (command, effect) = if stall.is_some() || self.is_in_inbox || !has_able_worker(workers) {
+        let lacks_workers = !has_able_worker(workers) || self.lack_in_its_cluster(workers).is_some();
+        let (command, effect) = if stall.is_some() || self.is_in_inbox || lacks_workers {
             ("towline doctor".into(), "says what is wrong with the pool, and how to mend it".into())
         } else if lacks_a_slot {
             let of_tenant = self.reached_cap.and(root.tenant_id.as_ref()).map(|id| format!(" --tenant {id}"));
@@ -89,6 +95,16 @@ impl TaskDetail {
         (cancel, effect.into())
     }
 
+    /// For a pool that has workers in other clusters. A group that spans several waits as its members do.
+    pub fn lack_in_its_cluster(&self, workers: &[Worker]) -> Option<String> {
+        if !has_able_worker(workers) {
+            return None;
+        }
+        let unfinished = [&self.task].into_iter().chain(&self.members).filter(|task| !task.state.is_final());
+        let clusters = BTreeSet::from_iter(unfinished.filter_map(|task| task.cluster_id.as_deref()));
+        clusters.into_iter().find_map(|cluster| lack_in_cluster(cluster, workers))
+    }
+
     fn lacking_slot(&self) -> String {
         match self.reached_cap {
             Some(cap) => format!("a slot: its tenant has `max_tasks: {cap}`, and all of those are in use"),
@@ -110,9 +126,8 @@ pub fn waits_for_lock_of(holder: &str) -> String {
     format!("waits for a lock that {holder} holds")
 }
 
-/// A worker can run tasks without the broker.
 fn has_able_worker(workers: &[Worker]) -> bool {
-    workers.iter().any(|worker| worker.missing.iter().all(|need| need.starts_with("broker")))
+    workers.iter().any(Worker::can_work)
 }
 
 fn describe(task: &TaskSummary) -> String {

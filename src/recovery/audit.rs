@@ -96,12 +96,16 @@ impl Audit<'_> {
         changed.extend(self.db.release_vanished_orphans(term).await?);
         feed.look_again_at(changed);
 
-        let mut recovery = self.db.recovery().await?;
+        let mut recovery = self.recovery().await?;
         if self.end_doubts(&recovery, term).await? {
-            recovery = self.db.recovery().await?;
+            recovery = self.recovery().await?;
         }
         progress.report(&recovery);
         Ok(())
+    }
+
+    async fn recovery(&self) -> anyhow::Result<Recovery> {
+        Ok(self.db.recoveries().await?.pop().unwrap_or_default())
     }
 
     /// An object that is older than our last write to it shows a restored etcd, even one whose
@@ -113,9 +117,10 @@ impl Audit<'_> {
                 self.db.replace_cluster(page.epoch).await?;
                 tracing::warn!(
                     "the cluster was replaced: {} in namespace {} is older than Towline's last write to it; \
-                     `towline converge --all` rebuilds it as released",
+                     `towline converge --cluster {}` rebuilds it as released",
                     write.key,
-                    write.key.namespace
+                    write.key.namespace,
+                    self.db.cluster().unwrap_or_default()
                 );
                 return Ok(true);
             }
@@ -124,7 +129,7 @@ impl Audit<'_> {
         Ok(false)
     }
 
-    /// Returns the new orphans. After a restore, the pool waits for this.
+    /// Returns the new orphans. After a restore, the cluster's tasks wait for this.
     async fn compare(&self, term: i64) -> anyhow::Result<Vec<String>> {
         let is_restored = self.db.awaits_comparison().await?;
         if is_restored {

@@ -1,13 +1,16 @@
-//! Notices that the database was restored, or the cluster replaced. Every worker does, every few seconds.
+//! Notices that the database was restored, or that the cluster is not the one of this worker's id. Every worker does,
+//! every few seconds.
 //!
 //! A round first reads the pool's record and then asks the cluster. So a version below the recorded
 //! one has gone back, and was not just overtaken by another worker's look.
 
 use std::time::Duration;
 
+use serde_json::Value;
+
 use crate::{
     cluster::{self, Identity},
-    db::{self, Db, recovery::ContinuityRecord},
+    db::{self, Db, recovery::RecordedIdentity},
     health::Requirement,
     model::{restore::Beat, text},
     store::watch::Watches,
@@ -24,6 +27,9 @@ pub struct Continuity<'a> {
     pub patient_db: &'a Db,
     pub watches: &'a Watches,
     pub worker_id: &'a str,
+    pub cluster_id: &'a str,
+    /// Those that describe the cluster, for its record.
+    pub settings: &'a Value,
 }
 
 /// What a worker remembers from one round to the next.
@@ -46,12 +52,12 @@ enum ClusterMatch {
 }
 
 impl ClusterMatch {
-    fn of(seen: &Identity, record: &ContinuityRecord, rewound_in: Option<i64>) -> Self {
-        match &record.cluster_uid {
+    fn of(seen: &Identity, record: &RecordedIdentity, rewound_in: Option<i64>) -> Self {
+        match &record.uid {
             None => Self::Same,
             Some(uid) if *uid != seen.uid => Self::Other,
-            Some(_) if seen.version < record.cluster_version => Self::Rewound,
-            Some(_) if rewound_in == Some(record.cluster_epoch) => Self::CaughtUp,
+            Some(_) if seen.version < record.version => Self::Rewound,
+            Some(_) if rewound_in == Some(record.epoch) => Self::CaughtUp,
             Some(_) => Self::Same,
         }
     }
@@ -89,13 +95,14 @@ impl Continuity<'_> {
         }
     }
 
-    /// Whether the cluster that answers is the pool's.
+    /// Whether the cluster that answers is the one of this worker's id.
     async fn round(&self, memory: &mut Memory) -> db::Result<bool> {
-        let record = match self.db.beat(memory.beat).await {
+        let beat = match self.db.beat(memory.beat).await {
             Err(db::Error::TooSlow(_)) => self.patient_db.beat(memory.beat).await?,
             result => result?,
         };
-        memory.beat = Some(record.beat);
+        memory.beat = Some(beat);
+        let record = self.db.hear_from_cluster().await?;
         let seen = match self.watches.cluster.identity().await {
             Ok(seen) => seen,
             Err(error) => {
@@ -104,15 +111,25 @@ impl Continuity<'_> {
             }
         };
 
+        if record.as_ref().is_none_or(|record| record.uid.as_ref().is_some_and(|uid| *uid != seen.uid))
+            && let Some(known_as) = self.db.join_cluster(&seen.uid).await?
+        {
+            self.stay_away(memory, &known_as, record.is_some());
+            return Ok(false);
+        }
+        let Some(record) = record else {
+            tracing::info!("cluster {} has joined the pool", self.cluster_id);
+            return Ok(false);
+        };
         let cluster_match = ClusterMatch::of(&seen, &record, memory.rewound_in);
         if cluster_match != ClusterMatch::Same {
             self.dispute(memory, &record, &seen, cluster_match).await?;
             return Ok(false);
         }
         let identity = Some((&*seen.uid, seen.version));
-        let is_recorded = self.db.witness_cluster(self.worker_id, record.cluster_epoch, identity).await?;
+        let is_recorded = self.db.witness_cluster(self.worker_id, record.epoch, identity, self.settings).await?;
         if is_recorded {
-            self.agree(memory, record.cluster_epoch);
+            self.agree(memory, record.epoch);
         }
         Ok(is_recorded)
     }
@@ -127,13 +144,30 @@ impl Continuity<'_> {
         self.watches.health.report(Requirement::Identity, Ok::<(), &str>(()));
     }
 
-    /// An outage of the pool's cluster must not let a worker that is set up for another take the pool there.
+    /// The cluster that answers has another id. That is never a replacement, which would give one cluster two.
+    fn stay_away(&self, memory: &mut Memory, known_as: &str, is_own_id_known: bool) {
+        if memory.epoch.take().is_some() {
+            self.watches.start_over();
+        }
+        let own = self.cluster_id;
+        let reason = if is_own_id_known {
+            format!("this worker's TOWLINE_CLUSTER_ID is {own}, but its KUBECONFIG leads to cluster {known_as}")
+        } else {
+            format!(
+                "this worker's TOWLINE_CLUSTER_ID is {own}, but the pool knows its cluster as {known_as}: \
+                 correct the setting, or run `towline clusters rename {known_as} {own}`"
+            )
+        };
+        self.watches.health.report(Requirement::Identity, Err(reason));
+    }
+
+    /// An outage of a cluster must not let a worker that is set up for another take its id there.
     async fn stand_by(&self, memory: &Memory, error: &cluster::Error) -> db::Result<()> {
         if !error.is_outage() && !self.watches.health.missing().store_is_ready() {
             self.watches.health.report(Requirement::Identity, Err(format!("namespaces can't be listed: {error}")));
         }
         if let Some(epoch) = memory.epoch {
-            self.db.witness_cluster(self.worker_id, epoch, None).await?;
+            self.db.witness_cluster(self.worker_id, epoch, None, self.settings).await?;
         }
         Ok(())
     }
@@ -141,14 +175,14 @@ impl Continuity<'_> {
     async fn dispute(
         &self,
         memory: &mut Memory,
-        record: &ContinuityRecord,
+        record: &RecordedIdentity,
         seen: &Identity,
         cluster_match: ClusterMatch,
     ) -> db::Result<()> {
         if memory.epoch.take().is_some() {
             self.watches.start_over();
         }
-        let epoch = record.cluster_epoch;
+        let epoch = record.epoch;
         if cluster_match == ClusterMatch::Rewound {
             memory.rewound_in = Some(epoch);
         }
@@ -161,7 +195,10 @@ impl Continuity<'_> {
         };
         let cause = cluster_match.cause();
         if witnesses.is_empty() {
-            tracing::warn!("the cluster was replaced: {cause}; `towline converge --all` rebuilds it as released");
+            let id = self.cluster_id;
+            tracing::warn!(
+                "the cluster was replaced: {cause}; `towline converge --cluster {id}` rebuilds it as released"
+            );
             return Ok(());
         }
         let reason = format!(
@@ -178,9 +215,7 @@ mod tests {
     use super::*;
 
     fn cluster_match(recorded_uid: Option<&str>, uid: &str, version: i64, rewound_in: Option<i64>) -> ClusterMatch {
-        let cluster_uid = recorded_uid.map(str::to_owned);
-        let beat = Beat { count: 0, at: Default::default() };
-        let record = ContinuityRecord { beat, cluster_uid, cluster_version: 100, cluster_epoch: 2 };
+        let record = RecordedIdentity { uid: recorded_uid.map(str::to_owned), version: 100, epoch: 2 };
         ClusterMatch::of(&Identity { uid: uid.into(), version }, &record, rewound_in)
     }
 

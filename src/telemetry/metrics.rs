@@ -1,4 +1,4 @@
-//! Prometheus metrics. No label holds an id or any other text of a user's.
+//! Prometheus metrics. No label holds an id or any other text of a tenant's.
 
 use std::{fmt::Display, sync::LazyLock, time::Duration};
 
@@ -31,6 +31,7 @@ pub struct Metrics {
     leader: Family<Labels, Gauge>,
     backlog: Family<Labels, Gauge>,
     stalls: Family<Labels, Gauge>,
+    cluster_silent: Family<Labels, Gauge>,
     pub dead_letters: Counter,
     pub overlooked_tasks: Counter,
     pub drift_repairs: Counter,
@@ -73,8 +74,9 @@ impl Metrics {
             mirror_lag: add_seconds(r, "mirror_lag_seconds", "From seeing a change to having stored it"),
             mirror_depth: add(r, "mirror_queue_depth", "Objects that wait to be written to a sink"),
             leader: add(r, "leader", "1 on the worker that holds a role"),
-            backlog: add(r, "backlog", "Unfinished tasks of the whole pool, by state"),
+            backlog: add(r, "backlog", "Unfinished tasks of this worker's cluster, by state"),
             stalls: add(r, "stalls", "What this worker finds to be stuck, by kind"),
+            cluster_silent: add(r, "cluster_silent", "Of several clusters, 1 for each that is stale and has no worker"),
             overlooked_tasks: add(
                 r,
                 "overlooked_tasks",
@@ -148,6 +150,14 @@ impl Metrics {
 
     pub fn stalls(&self, kind: impl Display, count: usize) {
         self.stalls.get_or_create(&vec![("kind", kind.to_string())]).set(count as i64);
+    }
+
+    /// It forgets the clusters that are not among these.
+    pub fn silent_clusters<'a>(&self, clusters: impl Iterator<Item = (&'a str, bool)>) {
+        self.cluster_silent.clear();
+        for (id, is_silent) in clusters {
+            self.cluster_silent.get_or_create(&vec![("cluster_id", id.into())]).set(is_silent.into());
+        }
     }
 
     /// In the OpenMetrics text format.

@@ -1,14 +1,13 @@
 //! The doctor's checks of the database, and of what it shows of the pool.
 
-use super::{Checks, recovery, routes, stalls, tenants, unless_warned};
+use super::{Checks, cluster::Reached, clusters, recovery, routes, stalls, tenants, unless_warned};
 use crate::{
     cli::settings::Settings,
-    cluster::Cluster,
     db::{self, Db},
     model::{report::lack_of_workers, text},
 };
 
-pub(super) async fn check(settings: &Settings, cluster: Option<&Cluster>, checks: &mut Checks) {
+pub(super) async fn check(settings: &Settings, reached: Option<&Reached>, checks: &mut Checks) {
     let remedy = "check DATABASE_URL, and that PostgreSQL runs and lets this user in";
     let Some(db) = checks.add_connection("database", remedy, connect(settings).await) else { return };
 
@@ -32,6 +31,11 @@ pub(super) async fn check(settings: &Settings, cluster: Option<&Cluster>, checks
 
     let remedy = "start `towline worker`; a running one says what it lacks at /readyz";
     let has_workers = checks.add("workers", remedy, workers(&db).await);
+    let remedy =
+        "start workers there, or mend what they lack; `towline clusters remove` forgets a cluster that is gone";
+    checks.add("clusters", remedy, clusters::check_presence(&db).await);
+    let remedy = "give all workers of a cluster the same settings; during a rolling restart, wait for its end";
+    checks.add("agreement", remedy, clusters::check_agreement(&db).await);
     if has_workers {
         let remedy = "wait 15 s for a new leader; if it stays stale, read the leading worker's log";
         checks.add("mirror", remedy, mirror(&db).await);
@@ -49,11 +53,8 @@ pub(super) async fn check(settings: &Settings, cluster: Option<&Cluster>, checks
     }
     let remedy = "publish every task without a priority, as the `towline` command does";
     checks.add("priorities", remedy, priorities(&db).await);
-    // The check of the cluster has named any setting that is wrong.
-    if let Ok(render_settings) = settings.render_settings() {
-        tenants::check(&db, cluster, &render_settings, checks).await;
-    }
-    recovery::check(&db, cluster, &settings.pool, checks).await;
+    tenants::check(&db, reached, checks).await;
+    recovery::check(&db, reached, &settings.pool, checks).await;
 }
 
 async fn connect(settings: &Settings) -> anyhow::Result<(Db, String)> {

@@ -2,6 +2,7 @@
 
 mod broker;
 mod cluster;
+mod clusters;
 mod database;
 mod recovery;
 mod routes;
@@ -90,8 +91,8 @@ impl Session {
     pub(super) async fn doctor(&self) -> Verdict {
         let mut checks = Checks::default();
         broker::check(&self.settings, &mut checks).await;
-        let cluster = cluster::check(&self.settings, &mut checks).await;
-        database::check(&self.settings, cluster.as_ref(), &mut checks).await;
+        let reached = cluster::check(&self.settings, &mut checks).await;
+        database::check(&self.settings, reached.as_ref(), &mut checks).await;
         self.out.show(&checks.0, || checks.0.iter().map(Check::lines).collect());
         Ok(checks.0.iter().all(|check| check.ok))
     }

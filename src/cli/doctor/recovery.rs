@@ -4,59 +4,66 @@ use std::collections::BTreeSet;
 
 use anyhow::{anyhow, ensure};
 
-use super::{Checks, unless_warned};
+use super::{Checks, cluster::Reached, unless_warned};
 use crate::{
     cluster::Cluster,
     db::Db,
     health::Requirement,
-    model::{kind::Kind, text},
+    model::{kind::Kind, recovery::Recovery, text},
     render,
 };
 
-pub(super) async fn check(db: &Db, cluster: Option<&Cluster>, pool: &str, checks: &mut Checks) {
-    let recovery = match db.recovery().await {
-        Ok(recovery) => recovery,
+pub(super) async fn check(db: &Db, reached: Option<&Reached>, pool: &str, checks: &mut Checks) {
+    let recoveries = match db.recoveries().await {
+        Ok(recoveries) => recoveries,
         Err(error) => {
             checks.add_fault("recovery", "remove the cause that is named", error);
             return;
         }
     };
-    let remedy = "give every worker, and this command, the same KUBECONFIG; a new cluster is taken up \
-                  once no running worker has the old one";
-    let identity = identity(db, cluster, recovery.cluster_uid.as_deref()).await;
-    checks.add("identity", remedy, identity.map(|()| "all reach the same cluster"));
+    let warnings = |of: fn(&Recovery) -> Option<String>| {
+        recoveries.iter().filter_map(of).reduce(|earlier, next| format!("{earlier}; {next}"))
+    };
+    let remedy = "give every worker of a cluster the same TOWLINE_CLUSTER_ID and KUBECONFIG, and this command one of \
+                  those; an id passes to a new cluster once no running worker has the old one";
+    let identity = identity(db, reached.map(|reached| &reached.cluster)).await;
+    checks.add("identity", remedy, identity.map(|()| "each worker reaches the cluster of its id"));
 
-    let remedy = "run `towline converge --all`; see docs/recovery.md";
-    checks.add("replacement", remedy, unless_warned(recovery.of_cluster(), "no service waits to be rebuilt"));
-
+    let remedy = "run `towline converge --cluster ID`, or for a pool's only cluster `towline converge --all`; \
+                  see docs/recovery.md";
+    checks.add("replacement", remedy, unless_warned(warnings(Recovery::of_cluster), "no service waits to be rebuilt"));
     let remedy = "for each, define and upgrade it to keep what runs, or `towline converge` it to go back; \
                   see docs/recovery.md";
-    checks.add("restore", remedy, unless_warned(recovery.of_database(), "no service is in doubt since a restore"));
-
+    let finding = unless_warned(warnings(Recovery::of_database), "no service is in doubt since a restore");
+    checks.add("restore", remedy, finding);
     let remedy = "adopt each by deploying its definition, or remove it, volumes too, with `towline delete`; \
                   see docs/recovery.md";
-    checks.add("orphans", remedy, unless_warned(recovery.of_orphans(), "SQL knows every service that has objects"));
+    let finding = unless_warned(warnings(Recovery::of_orphans), "SQL knows every service that has objects");
+    checks.add("orphans", remedy, finding);
 
-    if let Some(cluster) = cluster {
-        let credentials = credentials(db, cluster, pool).await.map(|()| "no pull secret is missing");
+    if let Some(reached) = reached
+        && let Some(db) = reached.own_rows(db)
+    {
+        let credentials = credentials(&db, &reached.cluster, pool).await.map(|()| "no pull secret is missing");
         checks.add("credentials", "send apply_registry_auth_secret again, to apply them or to delete all", credentials);
     }
 }
 
-async fn identity(db: &Db, cluster: Option<&Cluster>, recorded_uid: Option<&str>) -> anyhow::Result<()> {
+async fn identity(db: &Db, cluster: Option<&Cluster>) -> anyhow::Result<()> {
     let prefix = format!("{}: ", Requirement::Identity);
     for worker in db.workers().await? {
         if let Some(reason) = worker.missing.iter().find_map(|line| line.strip_prefix(&prefix)) {
             return Err(anyhow!("{} says: {reason}", worker.id));
         }
     }
-    if let (Some(cluster), Some(recorded)) = (cluster, recorded_uid) {
+    let recorded = Vec::from_iter(db.cluster_records().await?.into_iter().filter_map(|record| record.uid));
+    if let Some(cluster) = cluster.filter(|_| !recorded.is_empty()) {
         let seen = match cluster.identity().await {
             // The check of the permissions names that.
             Err(error) if error.is_forbidden() => return Ok(()),
             result => result?,
         };
-        ensure!(seen.uid == recorded, "KUBECONFIG leads to another cluster than the one that the workers last had");
+        ensure!(recorded.contains(&seen.uid), "KUBECONFIG leads to another cluster than any that the workers last had");
     }
     Ok(())
 }

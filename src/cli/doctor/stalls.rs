@@ -30,6 +30,8 @@ pub(super) async fn check(db: &Db, checks: &mut Checks) {
                 "nothing keeps a scheduled run from beginning",
                 "correct the job and upgrade it, or remove the cause that is named",
             ),
+            // The check of the clusters says more.
+            Stall::Cluster => continue,
         };
         let find = async {
             let mut causes =
@@ -48,7 +50,7 @@ async fn stalls_in_database(db: &Db, kind: Stall) -> db::Result<Vec<String>> {
     /// As many as can be looked at well within the time limit of a quick statement.
     const LINES: i32 = 10_000;
     Ok(match kind {
-        Stall::Intake => Vec::new(),
+        Stall::Intake | Stall::Cluster => Vec::new(),
         Stall::Lock => {
             let holders = db.lock_holders().await?;
             holders.iter().map(|holder| format!("{holder} holds a lock that Towline waits for")).collect()

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::ensure;
 use serde_json::Value;
 
-use super::Checks;
+use super::{Checks, cluster::Reached};
 use crate::{
     cluster::{Cluster, Query},
     db::Db,
@@ -15,13 +15,16 @@ use crate::{
     store::addresses,
 };
 
-pub(super) async fn check(db: &Db, cluster: Option<&Cluster>, settings: &RenderSettings, checks: &mut Checks) {
+pub(super) async fn check(db: &Db, reached: Option<&Reached>, checks: &mut Checks) {
     checks.add("isolation", "check DATABASE_URL", isolation(db).await);
-    let Some(cluster) = cluster else { return };
+    // Other checks have named a cluster that doesn't answer, and a setting that is wrong.
+    let Some(reached @ Reached { cluster, settings: Some(settings), .. }) = reached else { return };
     let remedy = "send apply_rule to each service that it names; no request is lost, and no pod is replaced";
     checks.add("collisions", remedy, collisions(cluster, &settings.pool).await);
     let remedy = "define other endpoints, or allow these by TOWLINE_TRUSTED_NAMESPACES or TOWLINE_ENDPOINT_NETWORKS";
-    checks.add("endpoints", remedy, endpoints(db, cluster, settings).await);
+    if let Some(db) = reached.own_rows(db) {
+        checks.add("endpoints", remedy, endpoints(&db, cluster, settings).await);
+    }
 }
 
 /// Either may be meant, so neither is a fault.

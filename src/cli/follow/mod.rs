@@ -67,5 +67,5 @@ async fn explain(db: &Db, detail: Option<&TaskDetail>) -> Option<String> {
     let own_reason = detail
         .filter(|detail| detail.members.is_empty() && detail.due_at.is_none())
         .and_then(|detail| detail.waiting_for(&workers));
-    lack_of_workers(&workers).or(own_reason)
+    lack_of_workers(&workers).or(own_reason).or_else(|| detail?.lack_in_its_cluster(&workers))
 }

@@ -68,7 +68,8 @@ impl Migration<'_> {
     /// With another cluster, it would shut the old workers out and then wait for as long as they live.
     async fn has_the_pools_cluster(&self) -> db::Result<bool> {
         let Ok(reached) = self.cluster.identity().await else { return Ok(false) };
-        let is_another = self.db.witnessed_cluster().await?.is_some_and(|uid| uid != reached.uid);
+        let served = self.db.witnessed_clusters().await?;
+        let is_another = !served.is_empty() && !served.contains(&reached.uid);
         if is_another {
             let reason = "this worker reaches another cluster than the running workers do";
             self.health.report(Requirement::Identity, Err(reason));

@@ -27,7 +27,6 @@ use crate::{
     net::loops::side_by_side,
     prober::{self, Prober},
     recovery::Continuity,
-    render::RenderSettings,
     store::{Store, watch::Watches},
 };
 
@@ -42,9 +41,12 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     let draining = drain_on_signal()?;
     // Each probe of a third-party endpoint that hangs holds a socket.
     _ = rlimit::increase_nofile_limit(65536);
-    let (db, broker, cluster) = (settings.db(1)?, settings.broker()?, settings.cluster().await?);
+    let (cluster_id, described) = (settings.cluster_id()?, &settings.described);
+    let db = settings.db(1)?.confined_to(Some(&cluster_id));
+    let (broker, cluster) = (settings.broker()?, settings.cluster().await?);
     // The heartbeat tells the keys when they are in force, so all parts must have the same ones.
-    let render_settings = RenderSettings { keys: db.keys().clone(), ..settings.render_settings()? };
+    let render_settings = described.render_settings(&settings.pool, db.keys().clone())?;
+    let cluster_settings = serde_json::Value::from(described.to_record()?);
     if !render_settings.keys.opens_its_own() {
         return Err(Misuse("TOWLINE_SECRET_KEY_FILE: a worker's first key must be a private one".into()).into());
     }
@@ -62,7 +64,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     };
     let leader_db = db.apart(2);
     let leader = worker.mirror.leader(
-        &settings.pool,
+        &cluster_id,
         leader_db.clone(),
         watches.clone(),
         outbox.clone(),
@@ -74,10 +76,11 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     let listener = TcpListener::bind(worker.http_addr)
         .await
         .with_context(|| format!("can't listen on TOWLINE_HTTP_ADDR, {}", worker.http_addr))?;
-    tracing::info!(worker = id, pool, address = %listener.local_addr()?, "starting");
+    tracing::info!(worker = id, pool, cluster = &*cluster_id, address = %listener.local_addr()?, "starting");
     let (tasks_db, pages_db) = db.for_tasks_and_pages(TASK_CONNECTIONS, 2);
     let site = Site {
-        db: pages_db,
+        db: pages_db.confined_to(None),
+        cluster_id: cluster_id.to_string(),
         settings: render_settings.clone(),
         cluster: cluster.clone(),
         store: store.clone(),
@@ -96,8 +99,9 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         store: store.clone(),
         health: health.clone(),
         settings: render_settings,
-        dns: settings.dns(),
-        tags: tags::Resolver::new(settings.registries()?),
+        cluster_settings: cluster_settings.clone(),
+        dns: described.dns()?,
+        tags: tags::Resolver::new(described.registries()?),
         kept_releases: worker.kept_releases,
         max_attempts: worker.max_attempts,
         allows_plain_secrets: settings.allows_plain_secrets()?,
@@ -105,7 +109,14 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
     };
     let limits = Limits { max_tasks: worker.max_tasks, retention: worker.retention };
     let election = Election { db: &db.quick(1), health: &health, worker_id: &id };
-    let continuity = Continuity { db: election.db, patient_db: &leader_db, watches: &watches, worker_id: &id };
+    let continuity = Continuity {
+        db: election.db,
+        patient_db: &leader_db,
+        watches: &watches,
+        worker_id: &id,
+        cluster_id: &cluster_id,
+        settings: &cluster_settings,
+    };
     let migration = Migration { db: &db, broker: &broker, cluster: &cluster, health: &health, pool: &pool };
     let work = async {
         if draining.run_until_cancelled(migration.run()).await.transpose()?.is_some() {

@@ -64,9 +64,6 @@ pub struct WorkerSettings {
 #[derive(Args)]
 #[command(next_help_heading = "Mirror")]
 pub(super) struct MirrorSettings {
-    /// The cluster's id in the mirror and in storage paths. By default, the pool's name
-    #[arg(long, env = "TOWLINE_CLUSTER_ID", value_name = "ID")]
-    cluster_id: Option<Id>,
     /// What to do about a service that differs from its release: off, report or repair
     #[arg(long, env = "TOWLINE_DRIFT", default_value = "report", value_parser = drift_policy, value_name = "POLICY")]
     drift: DriftPolicy,
@@ -137,21 +134,19 @@ impl WorkerSettings {
 impl MirrorSettings {
     pub fn leader(
         &self,
-        pool: &Id,
+        cluster_id: &Id,
         db: Db,
         watches: Watches,
         outbox: Arc<Notify>,
         pinning: Pinning,
     ) -> anyhow::Result<Leader> {
         KindName::check(&self.mirror_kinds).map_err(Misuse)?;
-        let cluster_id = self.cluster_id.as_ref().unwrap_or(pool).to_string();
         let timing = Timing {
             heartbeat: self.mirror_heartbeat,
             sweep_age: Some(self.mirror_sweep_age).filter(|age| !age.is_zero()),
         };
-        let (storage, zookeeper) = (self.storage(&cluster_id)?, self.tree()?);
-        let mirror =
-            Mirror { db, watches, cluster_id, timing, further_kinds: self.mirror_kinds.clone(), storage, zookeeper };
+        let (storage, zookeeper) = (self.storage(cluster_id)?, self.tree()?);
+        let mirror = Mirror { db, watches, timing, further_kinds: self.mirror_kinds.clone(), storage, zookeeper };
         Ok(Leader {
             mirror,
             outbox,

@@ -30,9 +30,9 @@ impl Db {
                      select member || jsonb_build_object('pods', array(
                          select jsonb_build_array(data #> '{metadata,labels,towline/revision}',
                              data @? '$.status.conditions[*] ? (@.type == \"Ready\" && @.status == \"True\")')
-                         from towline.resources
+                         from towline.resources pod
                          where service_id = member ->> 'service_id' and kind = 'Pod'
-                           and namespace = member ->> 'namespace' and data #> '{metadata,labels}' ? 'towline/revision'
+                           and towline.is_own(pod) and data #> '{metadata,labels}' ? 'towline/revision'
                            and not data -> 'metadata' ? 'deletionTimestamp'
                            and data #>> '{status,phase}' in ('Pending', 'Running')))
                      from jsonb_array_elements(towline.builds_of_members(a.tenant_id, a.id)) member),

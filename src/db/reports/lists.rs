@@ -128,8 +128,9 @@ impl Db {
             self,
             "with found as materialized (
                  select * from towline.find_tasks($1, $2, $3, $4::text::timestamptz, $5::text::timestamptz,
-                                                  $6, $9::bigint + 1)
-                 with ordinality ids (id, place))
+                                                  towline.cluster_number($10), $6, $9::bigint + 1)
+                 with ordinality ids (id, place)
+                 where $10::text is null or towline.cluster_number($10) is not null)
              select jsonb_build_object('total', least(count(*), $9), 'is_longer', count(*) > $9, 'items', array(
                  select towline.describe_task(page.id)
                  from (select * from found order by place offset $7 limit $8) page order by place))
@@ -142,7 +143,8 @@ impl Db {
             filter.after,
             offset,
             i64::from(filter.limit),
-            offset + counted.max(filter.limit.into())
+            offset + counted.max(filter.limit.into()),
+            self.cluster()
         )
     }
 
@@ -153,9 +155,11 @@ impl Db {
             self,
             "select to_jsonb(array(
                  select towline.describe(t) || jsonb_build_object('message', split_part(message, E'\n', 1))
-                 from towline.unmended_failures($1, $2) t order by seq desc))",
+                 from towline.unmended_failures($1, $2) t
+                 where $3::text is null or cluster_number = (select towline.cluster_number($3)) order by seq desc))",
             &Vec::from_iter(mending.map(TaskType::to_string)),
-            &TaskSummary::CONSEQUENCES.map(|code| code.to_string())
+            &TaskSummary::CONSEQUENCES.map(|code| code.to_string()),
+            self.cluster()
         )
     }
 
@@ -184,6 +188,7 @@ impl Db {
             r#"with found as materialized (
                    select o.service_id, coalesce(d.tenant_id, s.tenant_id) as tenant_id, d.kind, d.app, o.status,
                           o.replicas, o.ready_replicas, o.drift, coalesce(s.open, false) as open, s.release,
+                          o.cluster_id, o.stale or (select towline.looks_restored()) as stale,
                           case when $10 then o.service_id in (select towline.unwell_services()) end as is_unwell
                    from towline.service_status o
                    left join towline.services d on d.id = o.service_id
@@ -195,13 +200,14 @@ impl Db {
                                   then coalesce(d.tenant_id, s.tenant_id) = $4
                                   else strpos(lower(coalesce(d.tenant_id, s.tenant_id)), lower($4)) > 0 end)
                      and ($5::text[] is null or coalesce(d.tenant_id, s.tenant_id) = any($5))
-                     and ($11::text is null or d.app = $11)
+                     and ($11::text is null or d.app = $11) and ($12::text is null or o.cluster_id = $12)
                      and (not $6 or o.drift is not null)
                      and (not $7 or o.service_id in (select towline.unwell_services())))
                select jsonb_build_object('total', count(*), 'items', array(
                    select to_jsonb(page) || jsonb_build_object(
                        'keeps_crashing', exists (select from towline.resources pod
-                                                 where service_id = page.service_id and towline.keeps_crashing(pod)),
+                                                 where service_id = page.service_id and towline.keeps_crashing(pod)
+                                                   and towline.is_own(pod)),
                        'canary', (select canary from towline.canaries c where c.service_id = page.service_id limit 1),
                        'image', (select stable_image from towline.release_history r
                                  where r.service_id = page.service_id and number = page.release),
@@ -220,7 +226,8 @@ impl Db {
             i64::from(filter.offset),
             i64::from(filter.limit),
             filter.is_by_urgency,
-            filter.app
+            filter.app,
+            self.cluster()
         )
     }
 
@@ -231,16 +238,17 @@ impl Db {
             "with unwell as materialized (
                  select towline.tenant_of(service) as id, count(*) from towline.unwell_services() service group by 1),
              found as materialized (
-                 select id, namespace, max_tasks, coalesce(count, 0) as unwell_services
+                 select id, namespace, max_tasks, coalesce(count, 0) as unwell_services, cluster_number
                  from towline.tenants left join unwell using (id)
-                 where ($1::text is null or id = $1) and ($2::text is null or strpos(lower(id), lower($2)) > 0))
+                 where ($1::text is null or id = $1) and ($2::text is null or strpos(lower(id), lower($2)) > 0)
+                   and ($6::text is null or cluster_number = (select towline.cluster_number($6))))
              select jsonb_build_object('total', count(*), 'items', array(
                  select to_jsonb(page) || jsonb_build_object(
                      'services', (select count(*) from towline.services where tenant_id = page.id),
                      'abnormal_services', (select count(*) from towline.services s
                                            join towline.observed_status o on o.service_id = s.id
                                            where s.tenant_id = page.id and o.status in ('abnormal', 'some_abnormal')),
-                     'is_suspended', towline.is_suspended(page.id),
+                     'is_suspended', towline.is_suspended(page.id), 'cluster_id', towline.cluster_id(cluster_number),
                      'unfinished_tasks', (select count(*) from towline.tasks
                                           where tenant_id = page.id and finished_at is null))
                  from (select * from found order by $5 and unwell_services > 0 desc, id offset $3 limit $4) page
@@ -250,7 +258,8 @@ impl Db {
             filter.search,
             i64::from(filter.offset),
             i64::from(filter.limit),
-            filter.is_by_urgency
+            filter.is_by_urgency,
+            self.cluster()
         )
     }
 

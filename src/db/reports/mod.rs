@@ -36,7 +36,7 @@ impl Db {
                  'reached_cap', (select max_tasks from towline.tasks r
                                  join towline.tenants owner on owner.id = r.tenant_id
                                  where r.id = coalesce(root_id, t.id) and r.state = 'queued' and r.runnable_at <= now()
-                                   and towline.slots_held(r.tenant_id) >= max_tasks),
+                                   and towline.slots_held(r.runs_in, r.tenant_id) >= max_tasks),
                  'due_at', case when state = 'queued' and runnable_at > now() then towline.rfc3339(runnable_at) end,
                  'behind', case when state = 'queued' and runnable_at is null then
                      (select towline.describe(b) from towline.tasks b where b.id = (select towline.blocker(t))) end,
@@ -76,8 +76,8 @@ impl Db {
                            'from', concat(case when data -> 'spec' ? 'tls' then 'https://' else 'http://' end,
                                           data #>> '{spec,rules,0,host}', data #>> '{spec,rules,0,http,paths,0,path}'),
                            'port', coalesce(data #> '{spec,rules,0,http,paths,0,backend,service,port,number}', '0'))
-                       from towline.resources
-                       where service_id = $1 and kind = 'Ingress' and namespace = towline.namespace_of($1)
+                       from towline.resources r
+                       where service_id = $1 and kind = 'Ingress' and towline.is_own(r)
                        union all
                        select jsonb_build_object(
                            'from', concat(case when data @? '$.spec.parentRefs[*] ? (@.sectionName == "https")'
@@ -86,17 +86,17 @@ impl Db {
                                           '/' || (data #>> '{spec,rules,0,matches,0,method,service}'),
                                           '/' || (data #>> '{spec,rules,0,matches,0,method,method}')),
                            'port', data #> '{spec,rules,0,backendRefs,0,port}')
-                       from towline.resources where service_id = $1 and kind in ('HTTPRoute', 'GRPCRoute')
-                         and data #> '{spec,rules,0,backendRefs,0}' ? 'port' and namespace = towline.namespace_of($1)
+                       from towline.resources r where service_id = $1 and kind in ('HTTPRoute', 'GRPCRoute')
+                         and data #> '{spec,rules,0,backendRefs,0}' ? 'port' and towline.is_own(r)
                        union all
                        select jsonb_build_object(
                            'from', concat(data #>> '{spec,type}', ' ', data #>> '{spec,ports,0,nodePort}',
                                           '/', data #>> '{spec,ports,0,protocol}',
                                           '+' || (data #>> '{spec,ports,1,protocol}')),
                            'port', data #> '{spec,ports,0,port}')
-                       from towline.resources
+                       from towline.resources r
                        where service_id = $1 and kind = 'Service' and data #> '{spec,ports,0}' ? 'nodePort'
-                         and namespace = towline.namespace_of($1)
+                         and towline.is_own(r)
                        order by 1),
                    'releases', array(
                        select to_jsonb(r) || jsonb_build_object('created_at', towline.rfc3339(created_at))
@@ -122,8 +122,8 @@ impl Db {
             self,
             "select coalesce(jsonb_object_agg(service, array(
                  select data || jsonb_build_object('spec', jsonb_build_object('nodeName', data #> '{spec,nodeName}'))
-                 from towline.resources
-                 where service_id = service and kind = 'Pod' and namespace = towline.namespace_of(service)
+                 from towline.resources r
+                 where service_id = service and kind = 'Pod' and towline.is_own(r)
                  order by name)), '{}')
              from unnest($1::text[]) service",
             services as &[&str]
@@ -149,8 +149,8 @@ impl Db {
         report!(
             self,
             "select to_jsonb(array(
-                 select data from towline.resources
-                 where service_id = $1 and kind = 'PersistentVolumeClaim' and namespace = towline.namespace_of($1)
+                 select data from towline.resources r
+                 where service_id = $1 and kind = 'PersistentVolumeClaim' and towline.is_own(r)
                  order by name))",
             service
         )
@@ -182,14 +182,15 @@ impl Db {
     pub async fn workers(&self) -> Result<Vec<Worker>> {
         report!(
             self,
-            "select coalesce(jsonb_agg(to_jsonb(w) || jsonb_build_object(
+            "select coalesce(jsonb_agg(to_jsonb(w) - 'settings' || jsonb_build_object(
                  'started_at', towline.rfc3339(started_at),
                  'missing', case when build = (select version from towline.pool) then missing
                                  else array['database: a newer version of Towline serves it'] end,
                  'roles', array(select role from towline.leaders
                                 where worker_id = w.id and lease_until > now() order by role))
                  order by id), '[]')
-             from towline.workers w where seen_at > now() - interval '6 s'"
+             from towline.workers w where seen_at > now() - interval '6 s' and ($1::text is null or cluster_id = $1)",
+            self.cluster()
         )
     }
 
@@ -198,8 +199,11 @@ impl Db {
         report!(
             self,
             "select to_jsonb(array(
-                 select jsonb_build_object('id', id, 'version', version, 'seen_at', towline.rfc3339(seen_at))
-                 from towline.workers where seen_at <= now() - interval '6 s' order by seen_at desc limit 100))"
+                 select jsonb_build_object('id', id, 'cluster_id', cluster_id, 'version', version,
+                                           'seen_at', towline.rfc3339(seen_at))
+                 from towline.workers where seen_at <= now() - interval '6 s' and ($1::text is null or cluster_id = $1)
+                 order by seen_at desc limit 100))",
+            self.cluster()
         )
     }
 
@@ -208,27 +212,38 @@ impl Db {
             self,
             "select jsonb_build_object('runnable', runnable, 'running', running,
                                        'waiting', unfinished - runnable - running)
-             from (select count(*) from towline.tasks where state = 'queued' and runnable_at <= now()) a (runnable),
-                  (select count(*) from towline.tasks where state = 'running') b (running),
-                  (select count(*) from towline.tasks where finished_at is null) c (unfinished)"
+             from (select count(*) filter (where state = 'queued' and runnable_at <= now()),
+                          count(*) filter (where state = 'running'), count(*)
+                   from towline.tasks
+                   where finished_at is null and ($1::text is null or runs_in = (select towline.cluster_number($1)))
+                  ) counts (runnable, running, unfinished)",
+            self.cluster()
         )
     }
 
-    /// Those that hold one, and those that wait for one.
+    /// Those of this cluster that hold one, and those that wait for one.
     pub async fn tasks_that_need_a_slot(&self) -> Result<u64> {
         report!(
             self,
-            "select to_jsonb((select count(*) from towline.tasks where state = 'running' and parked_at_ms is null)
-                           + (select count(*) from towline.tasks where state = 'queued' and runnable_at <= now()))"
+            "select to_jsonb(
+                 (select count(*) from towline.tasks where runs_in = own and state = 'running' and parked_at_ms is null)
+                 + (select count(*) from towline.tasks
+                    where runs_in = own and state = 'queued' and runnable_at <= now()))
+             from towline.cluster_number($1) own",
+            self.cluster()
         )
     }
 
     pub async fn mirror_health(&self) -> Result<MirrorHealth> {
         report!(
             self,
-            "select jsonb_build_object('current_at', towline.rfc3339(current_at),
-                 'stale', coalesce(current_at < now() - interval '10 s', true) or towline.looks_restored())
-             from towline.mirror_health"
+            "select jsonb_build_object(
+                 'current_at', case when count(current_at) = count(*) then towline.rfc3339(min(current_at)) end,
+                 'stale', bool_or(stale) is not false or towline.looks_restored(),
+                 'stale_clusters', coalesce(
+                     array_agg(id order by id) filter (where stale and towline.has_several_clusters()), '{}'))
+             from towline.clusters where $1::text is null or id = $1",
+            self.cluster()
         )
     }
 
@@ -236,15 +251,21 @@ impl Db {
         let known = serde_json::json!({"backlog": self.backlog().await?, "mirror": self.mirror_health().await?});
         report!(
             self,
-            "select $1::jsonb || jsonb_build_object(
+            "with tasks as not materialized (
+                 select * from towline.tasks
+                 where $2::text is null or cluster_number = (select towline.cluster_number($2)))
+             select $1::jsonb || jsonb_build_object(
                  'services', (select coalesce(jsonb_object_agg(status, count), '{}')
-                              from (select status, count(*) from towline.service_status group by status) counts),
-                 'running_groups', (select count(*) from towline.tasks where finished_at is null and service_id is null
+                              from (select status, count(*) from towline.service_status
+                                    where $2::text is null or cluster_id = $2 group by status) counts),
+                 'running_groups', (select count(*) from tasks where finished_at is null and service_id is null
                                     and scope = 'group' and state = 'queued' and started_at is not null),
-                 'queued_tasks', (select count(*) from towline.tasks where finished_at is null and started_at is null)
-                                 + (select count(*) from towline.inbox),
-                 'running_tasks', (select count(started_at) from towline.tasks where finished_at is null),
-                 'drifted_services', (select count(drift) from towline.drifts),
+                 'queued_tasks', (select count(*) from tasks where finished_at is null and started_at is null)
+                                 + (select count(*) from towline.inbox where $2::text is null
+                                    or towline.cluster_of_body(body) = (select towline.cluster_number($2))),
+                 'running_tasks', (select count(started_at) from tasks where finished_at is null),
+                 'drifted_services', (select count(drift) from towline.drifts where $2::text is null
+                                      or towline.cluster_of_service(service_id) = (select towline.cluster_number($2))),
                  'dead_letters', (select count(*) from towline.dead_letters),
                  'throughput', array(
                      select jsonb_build_object('time', towline.rfc3339(minute), 'done', done, 'other', ended - done)
@@ -252,10 +273,10 @@ impl Db {
                                           interval '1 min') minute,
                      lateral (select count(*) as ended,
                                      count(*) filter (where state in ('succeeded', 'skipped')) as done
-                              from towline.tasks
-                              where finished_at >= minute and finished_at < minute + interval '1 min') counts
+                              from tasks where finished_at >= minute and finished_at < minute + interval '1 min') counts
                      order by minute))",
-            known
+            known,
+            self.cluster()
         )
     }
 }

@@ -38,7 +38,7 @@ fn of_kept(app: &str, CohortEnd { cohort, members, .. }: &CohortEnd) -> Option<S
     }
 }
 
-fn of_given_up(app: &str, CohortEnd { cohort, builds, jobs, members }: &CohortEnd, given_up: &GivenUp) -> String {
+fn of_given_up(app: &str, CohortEnd { cohort, builds, jobs, members, .. }: &CohortEnd, given_up: &GivenUp) -> String {
     let mut words =
         cohort.number.map_or(format!("the release of {app}"), |number| format!("release {number} of {app}"));
     if !builds.is_empty() {

@@ -9,11 +9,12 @@ use super::{
     parts::{href, link, mirror_warning, service_table},
 };
 use crate::{
-    db::reports::ServiceFilter,
+    db::{Db, reports::ServiceFilter},
     health::stalls::Stall,
     http::{Site, failure::Failure},
     model::{
-        report::{TaskSummary, Time, Worker, lack_of_workers},
+        recovery::Recovery,
+        report::{ClusterSummary, TaskSummary, Time, Worker, lack_of_workers},
         text,
     },
     reports::{certificates, service::find_services},
@@ -24,15 +25,22 @@ const SHOWN: usize = 10;
 /// For this long a lost worker needs attention. After that, only the page of workers shows it.
 const NEWS_SECONDS: f64 = 3600.0;
 
-/// Empty while all is well.
-pub async fn problems(site: &Site, workers: &[Worker]) -> Result<Markup, Failure> {
-    let warnings = [of_workers(site, workers).await?, stalls(workers), of_services(site).await?].concat();
-    let failures = site.db.unmended_failures().await?;
+/// Empty while all is well. `clusters` are those of several that `db` covers.
+pub async fn problems(
+    site: &Site,
+    db: &Db,
+    clusters: &[ClusterSummary],
+    workers: &[Worker],
+) -> Result<Markup, Failure> {
+    let of_clusters = Vec::from_iter(clusters.iter().filter_map(|cluster| cluster.warning(workers)));
+    let of_clusters = of_clusters.iter().map(|words| with_link(words, "/workers", "Workers")).collect();
+    let warnings = [of_clusters, of_workers(site, db, workers).await?, stalls(workers), of_services(site, db).await?];
+    let failures = db.unmended_failures().await?;
     let causes = failures::fold(&failures);
     let shown = &causes[..causes.len().min(SHOWN)];
 
     let filter = ServiceFilter { only_unwell: true, limit: 2 * SHOWN as u32, ..ServiceFilter::default() };
-    let mut unwell = find_services(&site.db, &filter).await?;
+    let mut unwell = find_services(db, &filter).await?;
     // A start that has failed leaves its pods in trouble, and that is one problem.
     let is_explained = |task: &TaskSummary, id: &str| {
         task.service_id.as_deref() == Some(id) && task.release.is_some() && task.rolled_back_to.is_none()
@@ -43,8 +51,8 @@ pub async fn problems(site: &Site, workers: &[Worker]) -> Result<Markup, Failure
     unwell.items.truncate(SHOWN);
 
     Ok(html! {
-        (mirror_warning(site).await?)
-        @for warning in warnings { p.notice.warn { (warning) } }
+        (mirror_warning(db).await?)
+        @for warning in warnings.concat() { p.notice.warn { (warning) } }
         @if !causes.is_empty() {
             p.lead data-key="failures" {
                 (text::count(causes.len(), "failure")) " that no later task has made good. "
@@ -67,13 +75,14 @@ fn with_link(words: &str, path: &str, name: &str) -> Markup {
     html! { (words) ". " a href=(path) { (name) } }
 }
 
-async fn of_workers(site: &Site, workers: &[Worker]) -> Result<Vec<Markup>, Failure> {
-    let mut warnings = Vec::from_iter(lack_of_workers(workers));
+async fn of_workers(site: &Site, db: &Db, workers: &[Worker]) -> Result<Vec<Markup>, Failure> {
+    // The warning on a cluster says the same of that one.
+    let mut warnings = Vec::from_iter(lack_of_workers(workers).filter(|_| db.cluster().is_none()));
     // A worker that can't write to the database is on no list, and only it knows why.
     if workers.is_empty() && !site.missing().is_empty() {
         warnings = vec![format!("no worker is at work; the one that shows this lacks {}", site.missing().join("; "))];
     }
-    let lost = site.db.lost_workers().await?;
+    let lost = db.lost_workers().await?;
     let lately =
         text::list(lost.iter().filter(|it| it.seen_at.seconds_until(Time::now()) < NEWS_SECONDS).map(|it| &it.id));
     if !lately.is_empty() {
@@ -97,7 +106,9 @@ fn stalls(workers: &[Worker]) -> Vec<Markup> {
 
     let is_said = |line: &str| {
         let holder = Stall::Lock.cause_in(line).and_then(|cause| Some(cause.split_once(" holds a lock")?.0));
-        Stall::is_about_tasks(line) || holder.is_some_and(|holder| tasks.keys().any(|cause| cause.contains(holder)))
+        Stall::is_about_tasks(line)
+            || Stall::Cluster.cause_in(line).is_some()
+            || holder.is_some_and(|holder| tasks.keys().any(|cause| cause.contains(holder)))
     };
     let lines = BTreeSet::from_iter(workers.iter().flat_map(|worker| &worker.stalls).filter(|line| !is_said(line)));
     let of_others = lines.into_iter().map(|line| {
@@ -110,8 +121,8 @@ fn stalls(workers: &[Worker]) -> Vec<Markup> {
     of_tasks.chain(of_others).take(SHOWN).collect()
 }
 
-async fn of_services(site: &Site) -> Result<Vec<Markup>, Failure> {
-    let doubts = site.db.recovery().await?.warnings();
+async fn of_services(site: &Site, db: &Db) -> Result<Vec<Markup>, Failure> {
+    let doubts = Vec::from_iter(db.recoveries().await?.iter().flat_map(Recovery::warnings));
     let mut warnings = Vec::from_iter(doubts.iter().map(|words| with_link(words, "/services", "Services")));
 
     let find = async { Ok(certificates::warnings(&site.db).await?) };

@@ -28,6 +28,12 @@ pub fn choice<'a>(name: &str, label: &str, chosen: &Option<String>, words: impl 
     }
 }
 
+/// Nothing for a pool that has one cluster. An outage is left to the list below it to report.
+pub async fn cluster_choice(db: &Db, chosen: &Option<String>) -> Markup {
+    let ids = Vec::from_iter(db.cluster_records().await.into_iter().flatten().filter_map(|record| record.id));
+    html! { @if ids.len() > 1 { (choice("cluster", "Cluster", chosen, ids.iter().map(String::as_str))) } }
+}
+
 /// Lets a filter that someone has typed match a part of an id, in any case. The API does no such thing, because a
 /// platform that names one tenant must never get another's.
 pub async fn loosen(db: &Db, ids: &mut Option<Vec<String>>, of_tenants: bool) -> db::Result<()> {

@@ -7,11 +7,10 @@ use super::table::{
     Row, table,
 };
 use crate::{
-    db,
-    http::Site,
+    db::{self, Db},
     model::{
         outcome::State,
-        report::{RunSummary, ServiceSummary, TaskSummary, Time},
+        report::{RunSummary, ServiceSummary, TaskSummary, Time, are_in_several_clusters},
         text,
     },
 };
@@ -22,7 +21,7 @@ pub fn tone(word: &str) -> &'static str {
         "succeeded" | "running" | "Ready" | "ready" | "good" => "good",
         "starting" | "upgrade" | "stopping" | "canary" | "under way" => "busy",
         "Pending" | "ContainerCreating" | "PodInitializing" | "Terminating" => "busy",
-        "some_abnormal" | "drift" | "superseded" | "cancelled" | "NotReady" => "warn",
+        "some_abnormal" | "drift" | "superseded" | "cancelled" | "NotReady" | "stale" => "warn",
         "queued" | "skipped" | "closed" | "suspended" | "undeploy" | "Completed" => "idle",
         _ => "bad",
     }
@@ -45,6 +44,16 @@ pub fn href(section: &str, id: &str) -> String {
 
 pub fn link(section: &str, id: &str) -> Markup {
     html! { a href=(href(section, id)) title=(id) { (text::clip_middle(id, 40)) } }
+}
+
+pub fn cluster_link(id: &str) -> Markup {
+    let query = url::form_urlencoded::Serializer::new(String::new()).append_pair("cluster", id).finish();
+    html! { a href={ "/?" (query) } title=(id) { (text::clip_middle(id, 40)) } }
+}
+
+/// To follow a name, in a list that spans clusters.
+pub fn in_cluster(id: &Option<String>) -> Markup {
+    html! { @if let Some(id) = id { " in " (cluster_link(id)) } }
 }
 
 pub fn task_link(task: &TaskSummary) -> Markup {
@@ -76,8 +85,8 @@ pub fn optional(value: Option<impl maud::Render>) -> Markup {
 }
 
 /// For a page that shows statuses.
-pub async fn mirror_warning(site: &Site) -> db::Result<Markup> {
-    let warning = site.db.mirror_health().await?.warning();
+pub async fn mirror_warning(db: &Db) -> db::Result<Markup> {
+    let warning = db.mirror_health().await?.warning();
     Ok(html! { @if let Some(warning) = warning { p.notice.warn data-key="mirror" { (warning) } } })
 }
 
@@ -114,11 +123,15 @@ pub fn readiness(service: &ServiceSummary) -> Option<String> {
 }
 
 pub fn service_table(services: &[ServiceSummary]) -> Markup {
+    let names_clusters = are_in_several_clusters(services.iter().map(|service| &service.cluster_id));
     let row = |service: &ServiceSummary| Row {
         key: service.service_id.clone(),
         cells: [
             link("services", &service.service_id),
-            optional(service.tenant_id.as_ref().map(|tenant| link("tenants", tenant))),
+            html! {
+                (optional(service.tenant_id.as_ref().map(|tenant| link("tenants", tenant))))
+                @if names_clusters { (in_cluster(&service.cluster_id)) }
+            },
             html! {
                 (badge(&service.status))
                 @if let Some(canary) = &service.canary { " " span title=(canary.in_words()) { (badge("canary")) } }

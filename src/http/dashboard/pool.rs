@@ -1,7 +1,7 @@
 //! The pages of workers and of dead letters.
 
 use axum::{
-    extract::{RawQuery, State},
+    extract::{Query, RawQuery, State},
     response::Response,
 };
 use maud::{Markup, html};
@@ -9,25 +9,33 @@ use maud::{Markup, html};
 use super::{
     lists::Pager,
     page,
-    parts::{ago, badge, cell, link},
+    parts::{ago, badge, cell, in_cluster, link},
     table::{
         Column::{Detail, Lead, Number, Wide},
         Row, table,
     },
 };
 use crate::{
-    http::{Shared, params::PAGE},
+    http::{
+        Shared,
+        params::{ClusterParams, PAGE},
+    },
     model::{
-        report::{DeadLetter, LostWorker, Worker},
+        report::{DeadLetter, LostWorker, Worker, are_in_several_clusters},
         text,
     },
 };
 
-pub async fn workers(State(site): Shared) -> Response {
+pub async fn workers(State(site): Shared, Query(params): Query<ClusterParams>) -> Response {
     let content = async {
-        let live = site.db.workers().await?;
-        let lost = site.db.lost_workers().await?;
-        let rows = live.iter().map(worker_row).chain(lost.iter().map(lost_worker_row));
+        let db = site.db_of(&params.cluster).await?;
+        let (live, lost) = (db.workers().await?, db.lost_workers().await?);
+        let clusters = live.iter().map(|it| &it.cluster_id).chain(lost.iter().map(|it| &it.cluster_id));
+        let names_clusters = are_in_several_clusters(clusters);
+        let name = |id: &str, cluster| html! { (id) @if names_clusters { (in_cluster(cluster)) } };
+        let live_rows = live.iter().map(|worker| worker_row(worker, name(&worker.id, &worker.cluster_id)));
+        let lost_rows = lost.iter().map(|worker| lost_worker_row(worker, name(&worker.id, &worker.cluster_id)));
+        let rows = live_rows.chain(lost_rows);
         let columns = [
             Lead("Worker"),
             Lead("State"),
@@ -42,7 +50,7 @@ pub async fn workers(State(site): Shared) -> Response {
     page(&site, "/workers", "Workers", content).await
 }
 
-fn worker_row(worker: &Worker) -> Row<7> {
+fn worker_row(worker: &Worker, name: Markup) -> Row<7> {
     let load = html! {
         meter value=(worker.running) max=(worker.capacity) aria-label="Slots in use" {}
         " " (worker.running) "/" (worker.capacity)
@@ -50,7 +58,7 @@ fn worker_row(worker: &Worker) -> Row<7> {
     Row {
         key: worker.id.clone(),
         cells: [
-            cell(&worker.id),
+            name,
             badge(if worker.missing.is_empty() { "ready" } else { "unready" }),
             load,
             cell(worker.roles.join(", ")),
@@ -61,11 +69,11 @@ fn worker_row(worker: &Worker) -> Row<7> {
     }
 }
 
-fn lost_worker_row(worker: &LostWorker) -> Row<7> {
+fn lost_worker_row(worker: &LostWorker, name: Markup) -> Row<7> {
     Row {
         key: worker.id.clone(),
         cells: [
-            cell(&worker.id),
+            name,
             badge("lost"),
             Markup::default(),
             Markup::default(),

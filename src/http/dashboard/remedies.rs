@@ -132,6 +132,7 @@ async fn drifted_values(site: &Site, id: &str) -> anyhow::Result<Vec<ChangedValu
     let snapshot = site.db.snapshot(id, Reading::Release).await?;
     let Some(release) = snapshot.state().release() else { return Ok(Vec::new()) };
     release.require_open(site.db.keys()).map_err(|refusal| anyhow::anyhow!(refusal.message))?;
+    site.require_cluster_of(id).await.map_err(|failure| anyhow::anyhow!(failure.reason))?;
     let mut preview = preview_converge(&site.cluster, &site.settings, &snapshot).await?;
     mask_live_objects(&mut preview, release);
     Ok(preview.changes.iter().flat_map(|change| change.values()).take(MOST_VALUES).collect())

@@ -9,11 +9,11 @@ use maud::{Markup, html};
 use super::{
     apps::app_link,
     charts, list_page,
-    lists::{Pager, choice, filters, loosen, text_field},
+    lists::{Pager, choice, cluster_choice, filters, loosen, text_field},
     logs, page,
     parts::{
-        ago, badge, cell, facts, heading, href, image, link, mirror_warning, optional, readiness, run_table,
-        service_table, task_table,
+        ago, badge, cell, cluster_link, facts, heading, href, image, link, mirror_warning, optional, readiness,
+        run_table, service_table, task_table,
     },
     remedies,
     table::{
@@ -40,19 +40,20 @@ pub async fn list(State(site): Shared, Query(params): Query<ServiceParams>, RawQ
     let form = filters(html! {
         (text_field("search", "Search", &params.search, None))
         (text_field("tenant", "Tenant", &params.tenant, None))
+        (cluster_choice(&site.db, &params.cluster).await)
         (choice("status", "Status", &params.status, status_names()))
         label.tick { input type="checkbox" name="drifted" value="true" checked[only_drifted]; "With drift" }
     });
     let list = async {
         let mut filter = ServiceFilter { is_by_urgency: true, ..params.filter()? };
-        loosen(&site.db, &mut filter.tenants, true).await?;
+        let db = &site.db_of(&params.cluster).await?;
+        loosen(db, &mut filter.tenants, true).await?;
         let read = |offset| {
-            let db = &site.db;
             let filter = ServiceFilter { offset, ..filter.clone() };
             async move { find_services(db, &filter).await }
         };
         let (services, pages) = Pager::new(query, filter.limit).read(read).await?;
-        Ok(html! { (mirror_warning(&site).await?) (service_table(&services)) (pages) })
+        Ok(html! { (mirror_warning(db).await?) (service_table(&services)) (pages) })
     };
     let title = if only_drifted { "Services with drift" } else { "Services" };
     list_page(&site, "/services", title, form, list).await
@@ -69,7 +70,7 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
         Ok(html! {
             h1 { (id) " " (badge(&service.status)) }
             div data-key="notices" {
-                (mirror_warning(&site).await?)
+                (mirror_warning(&site.db.confined_to(service.cluster_id.as_deref())).await?)
                 (remedies::notices(&site, &detail, tasks.first()).await)
             }
             (main_facts(&detail))
@@ -105,6 +106,7 @@ fn main_facts(ServiceDetail { service, schedule, routes, endpoints, .. }: &Servi
     let lines = |lines: Vec<String>| (!lines.is_empty()).then(|| html! { @for line in lines { div { (line) } } });
     facts([
         ("Tenant", service.tenant_id.as_ref().map(|tenant| link("tenants", tenant))),
+        ("Cluster", service.cluster_id.as_deref().map(cluster_link)),
         ("App", service.tenant_id.as_ref().zip(service.app.as_ref()).map(|(tenant, app)| app_link(tenant, app))),
         ("Kind", service.kind.as_ref().map(cell)),
         ("Ready", readiness(service).map(cell)),

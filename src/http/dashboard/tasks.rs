@@ -9,9 +9,12 @@ use maud::{Markup, html};
 use super::{
     apps::app_link,
     failures, list_page,
-    lists::{Pager, choice, filters, loosen, text_field},
+    lists::{Pager, choice, cluster_choice, filters, loosen, text_field},
     logs, page,
-    parts::{ago, cell, facts, heading, href, link, optional, run_table, state_badge, task_table, tone, with_code},
+    parts::{
+        ago, cell, cluster_link, facts, heading, href, link, optional, run_table, state_badge, task_table, tone,
+        with_code,
+    },
     table::{
         Column::{Detail, Lead, Wide},
         Row, table,
@@ -35,6 +38,7 @@ pub async fn list(State(site): Shared, Query(params): Query<TaskParams>, RawQuer
     let form = filters(html! {
         (text_field("service", "Service", &params.service, None))
         (text_field("tenant", "Tenant", &params.tenant, None))
+        (cluster_choice(&site.db, &params.cluster).await)
         (text_field("since", "Since", &params.since, Some("2h, or a date")))
         (text_field("until", "Until", &params.until, None))
         (choice("state", "State", &params.state, StateFilter::names()))
@@ -43,8 +47,8 @@ pub async fn list(State(site): Shared, Query(params): Query<TaskParams>, RawQuer
         let mut filter = params.filter()?;
         loosen(&site.db, &mut filter.services, false).await?;
         loosen(&site.db, &mut filter.tenants, true).await?;
+        let db = &site.db_of(&params.cluster).await?;
         let read = |offset| {
-            let db = &site.db;
             let filter = TaskFilter { offset, ..filter.clone() };
             async move { db.page_of_tasks(&filter).await }
         };
@@ -78,6 +82,7 @@ pub async fn detail(State(site): Shared, Path(id): Path<String>) -> Response {
             (facts([
                 ("Id", Some(cell(&task.id))),
                 ("Tenant", task.tenant_id.as_ref().map(|tenant| link("tenants", tenant))),
+                ("Cluster", task.cluster_id.as_deref().map(cluster_link)),
                 ("App", task.tenant_id.as_ref().zip(task.app.as_ref()).map(|(tenant, app)| app_link(tenant, app))),
                 ("User", task.user.as_ref().map(cell)),
                 ("Event id", task.event_id.as_ref().map(cell)),

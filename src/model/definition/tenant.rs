@@ -21,6 +21,9 @@ pub struct Tenant {
     pub id: Id,
     /// By default, the id.
     pub namespace: Option<Namespace>,
+    /// The id of its cluster, which can change only while it has no release. By default, the pool's first.
+    #[serde(default, deserialize_with = "even_if_null", skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Option<Id>>,
     /// The most slots that its tasks may take in the whole pool.
     #[serde(default, deserialize_with = "even_if_null", skip_serializing_if = "Option::is_none")]
     pub max_tasks: Option<Option<Count>>,
@@ -43,6 +46,7 @@ impl Default for Tenant {
         Self {
             id: Id::default_tenant(),
             namespace: None,
+            cluster: None,
             max_tasks: None,
             pod_security: None,
             quota: None,

@@ -34,6 +34,7 @@ impl std::fmt::Display for Time {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TenantSummary {
     pub id: String,
+    pub cluster_id: Option<String>,
     pub namespace: String,
     pub services: i64,
     /// Those that are `abnormal` or `some_abnormal`.
@@ -50,6 +51,7 @@ pub struct TenantSummary {
 pub struct Usage {
     pub tenant_id: String,
     pub service_id: String,
+    pub cluster_id: Option<String>,
     pub pod_seconds: f64,
     pub cpu_seconds: f64,
     pub memory_gib_seconds: f64,

@@ -1,4 +1,4 @@
-//! The pool as a whole: its workers, its backlog and its dead letters.
+//! The pool as a whole: its clusters, its workers, its backlog and its dead letters.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Time;
+use crate::model::text;
 
 /// Says so if no worker is running, or none is ready.
 pub fn lack_of_workers(workers: &[Worker]) -> Option<String> {
@@ -15,15 +16,73 @@ pub fn lack_of_workers(workers: &[Worker]) -> Option<String> {
     }
 }
 
+/// Whether a list has to say which cluster each of its rows is in.
+pub fn are_in_several_clusters<'a>(clusters: impl IntoIterator<Item = &'a Option<String>>) -> bool {
+    let mut clusters = clusters.into_iter().flatten();
+    clusters.next().is_some_and(|first| clusters.any(|other| other != first))
+}
+
+/// Says so if a cluster has no worker that could run its tasks.
+pub fn lack_in_cluster(cluster: &str, workers: &[Worker]) -> Option<String> {
+    let own = Vec::from_iter(workers.iter().filter(|worker| worker.cluster_id.as_deref() == Some(cluster)));
+    if own.iter().any(|worker| worker.can_work()) {
+        return None;
+    }
+    let lack = own.iter().find_map(|worker| Some(format!("{} lacks {}", worker.id, worker.missing.first()?)));
+    Some(format!("cluster {cluster} has no ready worker ({})", lack.as_deref().unwrap_or("none reaches the database")))
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterSummary {
+    pub id: String,
+    /// The tenants that name no cluster are in this one.
+    pub is_first: bool,
+    /// It has a worker that can run its tasks.
+    pub ready: bool,
+    /// Its mirror has not been current for 10 s, so its statuses may be out of date.
+    pub stale: bool,
+    /// It is stale, and has no ready worker.
+    pub silent: bool,
+    /// When one of its workers last reached it.
+    pub seen_at: Option<Time>,
+    pub ready_workers: i64,
+    pub tenants: i64,
+    pub unfinished_tasks: i64,
+}
+
+impl ClusterSummary {
+    pub fn state(&self) -> &'static str {
+        match (self.silent, self.ready) {
+            (true, _) => "silent",
+            (false, true) => "ready",
+            (false, false) => "unready",
+        }
+    }
+
+    /// `None` while it has a ready worker.
+    pub fn warning(&self, workers: &[Worker]) -> Option<String> {
+        let mut warning = lack_in_cluster(&self.id, workers).filter(|_| !self.ready)?;
+        if let Some(seen_at) = self.seen_at.filter(|_| self.silent) {
+            warning += &format!(", and is silent: it was last seen at {seen_at}");
+        }
+        if self.unfinished_tasks > 0 {
+            warning += &format!("; it holds up {}", text::count(self.unfinished_tasks, "task"));
+        }
+        Some(warning)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Worker {
     pub id: String,
+    /// Its `TOWLINE_CLUSTER_ID`. Absent for a worker of an earlier version.
+    pub cluster_id: Option<String>,
     pub version: String,
     pub capacity: i32,
     pub running: i32,
     /// What it lacks to be ready.
     pub missing: Vec<String>,
-    /// What it has found to be stuck. Each line begins with `intake: `, `lock: ` or `turn: `.
+    /// What it has found to be stuck. Each line begins with its kind, as in `lock: `.
     pub stalls: Vec<String>,
     /// By cause, the ids of up to 1,000 tasks that it has found to be stuck.
     pub stalled_tasks: BTreeMap<String, Vec<String>>,
@@ -31,10 +90,18 @@ pub struct Worker {
     pub started_at: Time,
 }
 
+impl Worker {
+    /// A worker can run tasks without the broker.
+    pub fn can_work(&self) -> bool {
+        self.missing.iter().all(|need| need.starts_with("broker"))
+    }
+}
+
 /// A worker that has gone silent without shutting down.
 #[derive(Clone, Debug, Deserialize)]
 pub struct LostWorker {
     pub id: String,
+    pub cluster_id: Option<String>,
     pub version: String,
     pub seen_at: Time,
 }
@@ -83,6 +150,8 @@ pub struct MirrorHealth {
     pub stale: bool,
     /// When it was last known to be current.
     pub current_at: Option<Time>,
+    /// In a pool of several clusters, those for which it is stale.
+    pub stale_clusters: Vec<String>,
 }
 
 impl MirrorHealth {
@@ -94,7 +163,11 @@ impl MirrorHealth {
             Some(time) => format!("was last current at {time}"),
             None => "has yet to be written in full".into(),
         };
-        Some(format!("the mirror is stale: it {since}, so statuses may be out of date"))
+        if self.stale_clusters.is_empty() {
+            return Some(format!("the mirror is stale: it {since}, so statuses may be out of date"));
+        }
+        let clusters = text::list(&self.stale_clusters);
+        Some(format!("the mirror is stale for cluster {clusters}: it {since}, so statuses there are not known"))
     }
 }
 

@@ -10,11 +10,14 @@ use crate::model::{definition::Overlap, name::Id, quantity, release::Timetable, 
 pub struct ServiceSummary {
     pub service_id: String,
     pub tenant_id: Option<String>,
+    pub cluster_id: Option<String>,
     /// Absent once its definition has been deleted.
     pub kind: Option<String>,
     /// The app that it is a member of.
     pub app: Option<String>,
     pub status: String,
+    /// Its cluster's mirror is not current, so what it shows of the service may be out of date.
+    pub stale: bool,
     pub replicas: i32,
     pub ready_replicas: i32,
     /// How its objects differ from its release, in words.

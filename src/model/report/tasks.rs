@@ -18,6 +18,8 @@ pub struct TaskSummary {
     pub r#type: String,
     pub service_id: Option<String>,
     pub tenant_id: Option<String>,
+    /// Absent if its tenant is unknown, or its members are in several.
+    pub cluster_id: Option<String>,
     /// The group that it is a member of.
     pub group_id: Option<String>,
     /// The app whose release it is a part of.
