@@ -2,30 +2,37 @@
 # Forwards the stack's ports to free ports of the host's 127.0.0.1. The way in is a Unix socket,
 # so the stack's network needs no link to the host's.
 
-# name:port inside:first port to try outside
+# name:port inside:first port to try outside:address inside, if that is not 127.0.0.1
 forwards=(broker:5672:5672 database:5432:5432 api:6443:6443 http:80:8080 https:443:8443 dashboard:9410:9410)
+second_forwards=("second-api:6443:6444:$second_node_ip" "second-http:80:8081:$second_node_ip")
 
 serve_sockets() {
-  local forward name port
-  for forward in "${forwards[@]}"; do
-    IFS=: read -r name port _ <<<"$forward"
-    keep "forward-$name" socat "UNIX-LISTEN:$run/sockets/$name,fork,unlink-early" "TCP:127.0.0.1:$port,nodelay"
+  local forward name port address
+  for forward in "${forwards[@]}" "${second_forwards[@]}"; do
+    IFS=: read -r name port _ address <<<"$forward"
+    keep "forward-$name" socat "UNIX-LISTEN:$run/sockets/$name,fork,unlink-early" \
+      "TCP:${address:-127.0.0.1}:$port,nodelay"
   done
 }
 
 forward_ports() {
   local forward name port
-  for forward in "${forwards[@]}"; do
-    IFS=: read -r name _ port <<<"$forward"
+  for forward in "$@"; do
+    IFS=: read -r name _ port _ <<<"$forward"
     while [[ $(ss -Hltn "sport = :$port") ]]; do ((port++)); done
     setsid socat "TCP-LISTEN:$port,bind=127.0.0.1,fork,reuseaddr,nodelay" "UNIX-CONNECT:$run/sockets/$name" \
       </dev/null >/dev/null 2>&1 &
     echo $! >"$run/sockets/$name.pid"
     echo "$port" >"$run/sockets/$name.port"
   done
-  sed "s|$node_ip:6443|127.0.0.1:$(port_of api)|" "$run/kubeconfig" >"$run/kubeconfig.outside"
-  chmod 600 "$run/kubeconfig.outside"
-  chown "${SUDO_UID:-0}" "$run/kubeconfig.outside"
+}
+
+# Puts a copy of a kubeconfig beside it, which leads through the forward of that name.
+make_outside_kubeconfig() {
+  local file=$1 forward=$2
+  sed "s|https://[0-9.]*:6443|https://127.0.0.1:$(port_of "$forward")|" "$file" >"$file.outside"
+  chmod 600 "$file.outside"
+  chown "${SUDO_UID:-0}" "$file.outside"
 }
 
 stop_forwarding() {
@@ -54,7 +61,8 @@ END
 print_addresses() {
   require_up
   local forward
-  for forward in "${forwards[@]}"; do
-    printf '%-10s 127.0.0.1:%s\n' "${forward%%:*}" "$(port_of "${forward%%:*}")"
+  for forward in "${forwards[@]}" "${second_forwards[@]}"; do
+    [[ -f $run/sockets/${forward%%:*}.port ]] || continue
+    printf '%-11s 127.0.0.1:%s\n' "${forward%%:*}" "$(port_of "${forward%%:*}")"
   done
 }

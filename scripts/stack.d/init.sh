@@ -49,7 +49,7 @@ set_up_mounts() {
 # It outlasts a killed server, and no data need outlast the stack.
 keep_data_in_memory() {
   local folder
-  for folder in etcd postgres rabbitmq; do
+  for folder in "$@"; do
     mkdir "$folder"
     mount -t tmpfs -o mode=700 tmpfs "$folder"
   done
@@ -58,15 +58,18 @@ keep_data_in_memory() {
 init() {
   cd "$run" || exit
   set_up_mounts
-  [[ $tuning == off ]] || keep_data_in_memory
+  [[ $tuning == off ]] || keep_data_in_memory etcd postgres rabbitmq
   set_up_network
   make_certificates
   start_postgres
   start_rabbitmq
   start_zookeeper
   start_control_plane
+  build_images
   start_nodes
+  start_cluster_services node1
   serve_sockets
+  stand_by_for_second_cluster
   await kubectl wait --for condition=Ready node/node1 node/node2
   await kubectl get serviceaccount default
   await pg_isready -h 127.0.0.1

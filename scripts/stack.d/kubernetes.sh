@@ -18,13 +18,13 @@ clusters: [{name: local, cluster: {server: "https://$node_ip:6443", certificate-
 users: [{name: admin, user: {token: "$token"}}]
 END
   keep etcd etcd --data-dir etcd --listen-peer-urls http://127.0.0.1:2380 \
-    --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
+    --listen-client-urls "http://$etcd_ip:2379" --advertise-client-urls "http://$etcd_ip:2379"
   # The first needs a newer etcd, and the second is on from 1.32. Each version knows only some gates.
   for gate in SizeBasedListCostEstimate=false RelaxedEnvironmentVariableValidation=true; do
     if kube-apiserver --help | grep "${gate%=*}" >/dev/null; then flags+=(--feature-gates "$gate"); fi
   done
   [[ $tuning == off ]] || flags+=(--enable-priority-and-fairness=false)
-  keep apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$node_ip" \
+  keep apiserver kube-apiserver --etcd-servers "http://$etcd_ip:2379" --advertise-address "$node_ip" \
     --tls-cert-file tls/server.crt --tls-private-key-file tls/server.key \
     --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 \
     --service-account-issuer https://kubernetes.default.svc --service-account-key-file accounts.key \
@@ -85,11 +85,11 @@ set_up_pod_network() {
   cat >cni/10-pods.conflist <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
  "hairpinMode": true, "ipam": {"type": "host-local", "dataDir": "$run/ipam",
- "ranges": [[{"subnet": "10.244.0.0/24"}]], "routes": [{"dst": "0.0.0.0/0"}]}}]}
+ "ranges": [[{"subnet": "${node_ip%.*}.0/24"}]], "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
 }
 
-# The suffix tells the second node's components and files from the first one's.
+# The suffix tells a further node's components and files from the first one's.
 start_containerd() {
   local suffix=$1
   # A sandboxed root may not lower OOM scores, and no pod starts if containerd tries.
@@ -113,7 +113,7 @@ END
   ctr -a "/run/containerd$suffix/containerd.sock" -n k8s.io images import images.tar
 }
 
-# It prints what both kubelets have in common.
+# It prints what all kubelets have in common.
 kubelet_settings() {
   local suffix=$1
   cat <<END
@@ -141,19 +141,28 @@ start_first_node() {
     --housekeeping-interval "$statistics_interval"
 }
 
-# It is tainted, so that draining it moves only the pods that asked to be there.
-start_second_node() {
-  start_containerd 2
+# Any further arguments are lines of its kubelet's settings.
+start_further_node() {
+  local suffix=$1
+  start_containerd "$suffix"
   # With cgroups for its pods, each kubelet would take the other's for leftovers, and end their processes.
-  cat <(kubelet_settings 2) - >kubelet2.yaml <<END
+  cat <(kubelet_settings "$suffix") - >"kubelet$suffix.yaml" <<END
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
 healthzPort: 0
 port: 10251
-registerWithTaints: [{key: stack/spare, effect: NoSchedule}]
+$(printf '%s\n' "${@:2}")
 END
-  keep kubelet2 kubelet --config kubelet2.yaml --kubeconfig kubeconfig --hostname-override node2 --node-ip "$node_ip" \
-    --root-dir "$run/kubelet2" --cert-dir "$run/kubelet2/pki" --housekeeping-interval "$statistics_interval"
+  keep "kubelet$suffix" kubelet --config "kubelet$suffix.yaml" --kubeconfig kubeconfig \
+    --hostname-override "node$suffix" --node-ip "$node_ip" --root-dir "$run/kubelet$suffix" \
+    --cert-dir "$run/kubelet$suffix/pki" --housekeeping-interval "$statistics_interval"
+}
+
+start_nodes() {
+  set_up_pod_network
+  start_first_node
+  # It is tainted, so that draining it moves only the pods that asked to be there.
+  start_further_node 2 'registerWithTaints: [{key: stack/spare, effect: NoSchedule}]'
 }
 
 start_ingress() {
@@ -172,14 +181,11 @@ END
     --global.checknewversion=false --global.sendanonymoususage=false
 }
 
-start_nodes() {
-  build_images
-  set_up_pod_network
-  start_first_node
-  start_second_node
+# The argument names the node that kube-proxy runs on.
+start_cluster_services() {
   # Without masquerading, a pod's call to a Service would need the host's br_netfilter module.
-  keep proxy kube-proxy --kubeconfig kubeconfig --hostname-override node1 --proxy-mode nftables \
-    --cluster-cidr 10.244.0.0/24 --masquerade-all --conntrack-max-per-core 0
+  keep proxy kube-proxy --kubeconfig kubeconfig --hostname-override "$1" --proxy-mode nftables \
+    --cluster-cidr "${node_ip%.*}.0/24" --masquerade-all --conntrack-max-per-core 0
   printf '.:53 {\n bind %s\n kubernetes cluster.local {\n  kubeconfig %s local\n }\n}\n' "$node_ip" "$KUBECONFIG" >Corefile
   keep dns coredns -conf Corefile
   start_ingress

@@ -3,13 +3,14 @@
 
 make_certificates() {
   local new=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 365) name
+  local hosts=DNS:localhost,IP:127.0.0.1,IP:$node_ip,IP:$second_node_ip,IP:10.96.0.1
   mkdir tls
   for name in ca other-ca; do
     "${new[@]}" -subj "/CN=$name" -keyout "tls/$name.key" -out "tls/$name.crt"
   done
   for name in server client; do
     "${new[@]}" -subj "/CN=$name" -keyout "tls/$name.key" -out "tls/$name.crt" -CA tls/ca.crt -CAkey tls/ca.key \
-      -addext basicConstraints=CA:false -addext "subjectAltName=DNS:localhost,IP:127.0.0.1,IP:$node_ip,IP:10.96.0.1"
+      -addext basicConstraints=CA:false -addext "subjectAltName=$hosts"
   done
 }
 
