@@ -1723,7 +1723,7 @@ CREATE INDEX tasks_by_service ON towline.tasks USING btree (service_id, created_
 
 CREATE INDEX tasks_finished ON towline.tasks USING btree (finished_at) WHERE (finished_at IS NOT NULL);
 
-CREATE INDEX tasks_for_any_cluster ON towline.tasks USING btree (runs_in) WHERE ((finished_at IS NULL) AND ((cluster_number IS NULL) OR ((scope = 'group'::text) AND cancel_requested)));
+CREATE INDEX tasks_for_any_cluster ON towline.tasks USING btree (runs_in) WHERE ((finished_at IS NULL) AND ((cluster_number IS NULL) OR cancel_requested));
 
 CREATE INDEX tasks_for_trouble ON towline.tasks USING btree (created_at) WHERE (username = 'towline (watching a canary)'::text);
 

@@ -74,7 +74,7 @@ create index tasks_runnable on towline.tasks (runs_in, coalesce(tenant_id, ''), 
     where state = 'queued' and runnable_at is not null;
 create index tasks_under_way on towline.tasks (runs_in, tenant_id) where state = 'running' and parked_at_ms is null;
 create index tasks_for_any_cluster on towline.tasks (runs_in)
-    where finished_at is null and (cluster_number is null or scope = 'group' and cancel_requested);
+    where finished_at is null and (cluster_number is null or cancel_requested);
 
 alter table towline.service_states add column cluster_number integer default 1;
 comment on column towline.service_states.cluster_number is 'Where its objects are, or were last.';

@@ -17,9 +17,10 @@ begin
 end $$;
 
 -- Adds tasks to the lines in the order given, and returns tickets for those that can run. A wait is a pair of ids, of
--- tasks or of the given gates. A task whose `queued_for` is true gets its definition's mark as it is now. One that is of
--- no cluster runs in the caller's. The caller holds the order lock.
-create function towline.take_in(tasks json, gates text[], waits json, cohorts json default null, own integer default null)
+-- tasks or of the given gates. A task whose `queued_for` is true gets its definition's mark as it is now. One that is
+-- of no cluster runs in the caller's. The caller holds the order lock.
+create function towline.take_in(
+    tasks json, gates text[], waits json, cohorts json default null, own integer default null)
 returns jsonb language plpgsql set plan_cache_mode = force_generic_plan as $$
 declare
     fallback constant integer := coalesce(own, towline.first_cluster());

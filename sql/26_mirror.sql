@@ -30,8 +30,8 @@ begin
 end $$;
 
 -- Stores a status, and puts an event into the outbox if it or the drift has changed.
-create function towline.publish_status(cluster integer, seen towline.observed_status, has_new_drift boolean) returns void
-language plpgsql as $$
+create function towline.publish_status(cluster integer, seen towline.observed_status, has_new_drift boolean)
+returns void language plpgsql as $$
 declare
     previous text := coalesce((select status from towline.observed_status where service_id = seen.service_id),
                               'undeploy');

@@ -132,7 +132,8 @@ begin
     for seen in select jsonb_array_elements(observations) loop
         service := seen ->> 'service_id';
         if seen ->> 'stamp' is distinct from (select xmin::text from towline.service_states where service_id = service)
-            or seen ? 'repair' and (towline.head_of_line(service) is not null or not towline.may_repair(cluster, service))
+            or seen ? 'repair'
+               and (towline.head_of_line(service) is not null or not towline.may_repair(cluster, service))
         then
             outdated := outdated || service;
             continue;

@@ -100,8 +100,8 @@ begin
          stored as (
              insert into towline.usage_days
              select day, tenant_id, service_id, sum(pod), sum(cpu), sum(memory), array_agg(quarter order by quarter),
-                    array_agg(pod order by quarter), array_agg(cpu order by quarter), array_agg(memory order by quarter),
-                    home
+                    array_agg(pod order by quarter), array_agg(cpu order by quarter),
+                    array_agg(memory order by quarter), home
              from (select day, tenant_id, service_id, quarter, sum(pod) as pod, sum(cpu) as cpu, sum(memory) as memory
                    from (table added union all table earlier) all_parts group by 1, 2, 3, 4) sums
              group by 1, 2, 3

@@ -129,7 +129,8 @@ begin
         (select 'it has registry credentials or other objects there, until delete_tenant has succeeded'
          from towline.used_namespaces where tenant_id = tenant and (has_pull_secret or is_being_cleared) limit 1),
         (select format('task %s is running there', id) from towline.tasks
-         where tenant_id = tenant and finished_at is null and (state = 'running' and scope <> 'group') is true limit 1));
+         where tenant_id = tenant and finished_at is null and (state = 'running' and scope <> 'group') is true
+         limit 1));
     if obstacle is not null then
         raise check_violation using column = 'cluster',
             message = format('tenant %s can''t leave cluster %s: %s', tenant, towline.cluster_id(cluster), obstacle);
@@ -161,19 +162,46 @@ begin
     return to_jsonb(array(select towline.ticket(task) from unnest(moved) task where runnable_at is not null));
 end $$;
 
+-- The others that have no ready worker.
+create function towline.unserved_clusters(own integer) returns integer[] language plpgsql stable as $$
+begin
+    return array(select number from towline.cluster_records c where number <> own
+                 and not exists (select from towline.ready_workers w where w.cluster_id = c.id));
+end $$;
+
+-- Ends some of the tasks that were asked to end just as their cluster lost its workers. Returns tickets.
+create function towline.finish_cancellations(own integer, most integer) returns jsonb
+language plpgsql set enable_bitmapscan = off as $$
+declare
+    unserved constant integer[] := towline.unserved_clusters(own);
+    target text;
+    tickets jsonb := '[]';
+begin
+    for target in
+        select id from towline.tasks where finished_at is null and cancel_requested and runs_in = any(unserved)
+           and (scope <> 'group' and (cohort_id is null or lease = 0) and (state = 'queued' or lease_until < now())
+                and not towline.resists_cancel(id)) is true
+        limit most
+    loop
+        perform towline.lock_order(alone => true);
+        tickets := tickets || towline.cancel_now(target);
+    end loop;
+    return tickets;
+end $$;
+
 -- Takes over, from clusters that have no ready worker, some of the tasks that need no cluster: those that concern none
 -- or several, and cancelled groups, which have only to sum up their members. Returns tickets.
 create function towline.adopt_tasks(cluster integer, most integer) returns jsonb
 language plpgsql set enable_bitmapscan = off as $$
 declare
+    unserved constant integer[] := towline.unserved_clusters(cluster);
     adopted towline.tasks[];
 begin
     with changed as (
-        update towline.tasks t set runs_in = cluster where cluster is not null and id = any(array(
+        update towline.tasks t set runs_in = cluster where id = any(array(
             select id from towline.tasks
             where finished_at is null and (cluster_number is null or scope = 'group' and cancel_requested)
-              and runs_in = any(array(select number from towline.cluster_records c where number <> cluster
-                                      and not exists (select from towline.ready_workers w where w.cluster_id = c.id)))
+              and runs_in = any(unserved)
               and (decision is null and (state = 'queued' or lease_until < now())) is true
             limit most for no key update skip locked))
         returning t)

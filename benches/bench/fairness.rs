@@ -11,8 +11,9 @@ const STUCK_SERVICES: &str = "
     insert into towline.node_selectors select id, 'zone', 'moon' from towline.services where id like 's%'";
 
 pub async fn run() {
-    for (tenants, queued) in [(1000, 1000), (1000, 100_000)] {
-        claims(tenants, queued).await;
+    for queued in [1000, 100_000] {
+        let what = format!("a claim, with {queued} queued tasks of 1000 tenants");
+        report(&what, format!("{:.2} ms", claim_ms(queued, 1).await));
     }
     dependency_deadline().await;
     parked_on_dependencies().await;
@@ -132,14 +133,18 @@ async fn cpu_share(world: &World, worker: &Worker) -> String {
     format!("worker {own:.1}%, PostgreSQL {postgres:.1}%, in {:.0} MiB", worker.process().resident_mib())
 }
 
-/// Times `towline.claim_fairly` inside the server, for a worker of which some tenants hold slots.
-async fn claims(tenants: usize, queued: usize) {
+/// Times `towline.claim_fairly` inside the server, for a worker of which some tenants hold slots. Each cluster has that
+/// many tasks queued, of 1,000 tenants of its own.
+pub async fn claim_ms(queued: usize, clusters: usize) -> f64 {
     let world = World::new().await;
     world
         .sql(&format!(
-            "insert into towline.tasks (id, type, scope, service_id, tenant_id, body, digest, runnable_at, yields)
-             select n, 'x', 'service', n, 't' || n % {tenants}, '{{}}', '', now(), true
-             from generate_series(1, {queued} + 900) n;
+            "insert into towline.cluster_records (id) select c from generate_series(2, {clusters}) c;
+             insert into towline.tasks
+                 (id, type, scope, service_id, tenant_id, body, digest, runnable_at, yields, cluster_number, runs_in)
+             select concat(n, '-', c), 'x', 'service', concat(n, '-', c), concat('t', n % 1000, '-', c), '{{}}', '',
+                    now(), true, c, c
+             from generate_series(1, {queued} + 900) n, generate_series(1, {clusters}) c;
              create function time_claims() returns float8 language plpgsql
              set enable_seqscan = off set jit = off as $$
              declare
@@ -148,7 +153,7 @@ async fn claims(tenants: usize, queued: usize) {
                  tenant text := '';
              begin
                  for claim in 1 .. 100 loop
-                     tenant := towline.claim_fairly('w', claim, 1, '1 hour', '0', tenant || ' ', loads, 50)
+                     tenant := towline.claim_fairly(1, 'w', claim, 1, '1 hour', '0', tenant || ' ', loads, 50)
                                -> 0 ->> 'tenant_id';
                      loads := case when claim % 50 = 0 then '{{}}' else loads || jsonb_build_object(tenant, 1) end;
                  end loop;
@@ -161,8 +166,5 @@ async fn claims(tenants: usize, queued: usize) {
         rounds.push(world.value("select time_claims()").await.as_f64().unwrap());
         world.sql("update towline.tasks set state = 'skipped', finished_at = now() where state = 'running'").await;
     }
-    report(
-        &format!("a claim, with {queued} queued tasks of {tenants} tenants"),
-        format!("{:.2} ms", quantile(&rounds, 0.5)),
-    );
+    quantile(&rounds, 0.5)
 }

@@ -1,6 +1,6 @@
 //! How soon an otherwise idle pool reacts, and the last release beside it.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, ops::Range, time::Duration};
 
 use sqlx::postgres::PgListener;
 
@@ -8,21 +8,21 @@ use crate::{measure::*, standard::*, support::*};
 
 pub async fn run() {
     let (released, _) = standard_world_of(Build::Released, STANDARD).await;
-    first_write(&released, "the release").await;
+    first_write(&released, "the release", STANDARD).await;
     clear(released).await;
 
     let (world, _) = standard_world(STANDARD).await;
-    first_write(&world, "Towline").await;
+    first_write(&world, "Towline", STANDARD).await;
     mirror_lag(&world).await;
     last_pod_to_outcome(&world).await;
     clear(world).await;
 }
 
 /// Until a watch shows the first object, so the API server's own write is included.
-async fn first_write(world: &World, build: &str) {
+pub async fn first_write(world: &World, build: &str, services: Range<usize>) {
     until_quiet().await;
     let (mut changes, mut by_broker, mut by_sql) = (watch(world, "configmaps").await, Vec::new(), Vec::new());
-    for at in STANDARD {
+    for at in services {
         let (service, began) = (format!("s{at}"), now());
         let (task, samples) = match at % 4 {
             0 => (

@@ -4,6 +4,7 @@
 
 mod apps;
 mod argocd;
+mod clusters;
 mod fairness;
 mod floods;
 mod growth;
@@ -38,6 +39,7 @@ async fn main() {
             "latency" => latency::run().await,
             "ledger" => ledger::run().await,
             "floods" => floods::run().await,
+            "clusters" => clusters::run().await,
             "fairness" => fairness::run().await,
             "growth" => growth::run().await,
             "jobs" => jobs::run().await,

@@ -22,11 +22,11 @@ async fn bill() {
                  date_trunc('day', now(), 'UTC') - d * interval '24 h' as day
              from generate_series(60, 1, -1) d, generate_series(1, {SERVICES}) s;
              insert into towline.usage_lives
-             select concat_ws('-', s, d, pod), tenant, service, day, day + interval '72 h', 1, 0.1, 0.25, 0
+             select concat_ws('-', s, d, pod), tenant, service, day, day + interval '72 h', 1, 0.1, 0.25, 0, 1
              from days, generate_series(1, 2) pod where d % 3 = 0
-             union all select s::text, tenant, service, day, null, 0, 0, 0, 10 from days where d = 60;
+             union all select s::text, tenant, service, day, null, 0, 0, 0, 10, 1 from days where d = 60;
              insert into towline.usage_days
-             select day, tenant, service, 240, 24, 60, quarters, each, each, each from days,
+             select day, tenant, service, 240, 24, 60, quarters, each, each, each, 1 from days,
                  (select array_agg(hour * 4), array_agg(10) from generate_series(0, 23) hour) hours (quarters, each);
              analyze"
         ))

@@ -25,12 +25,16 @@ pub struct Starts {
     pub reads_each: f64,
 }
 
-/// Five objects each: a config file, a secret, a port, an HTTP rule, and no replicas.
 pub async fn define_standard(world: &World, services: Range<usize>) {
+    world.define(&standard_services(services)).await;
+}
+
+/// Five objects each: a config file, a secret, a port, an HTTP rule, and no replicas.
+pub fn standard_services(numbers: impl Iterator<Item = usize>) -> String {
     let parts = "replicas: 0, config_files: [{path: /etc/app.conf, content: mode=production}],
                  env: [{name: PW, value: example, secret: true}]";
     let service = |at| format!("{{id: s{at}, {WEB}, {parts}, http_rules: [{{domain: s{at}.NAME.test}}]}}");
-    world.define(&Vec::from_iter(services.map(service)).join(",")).await;
+    Vec::from_iter(numbers.map(service)).join(",")
 }
 
 /// A worker whose mirror is on, in a namespace that exists.

@@ -15,6 +15,12 @@ groups:
         annotations:
           summary: "Worker {{ $labels.instance }} is not ready."
           description: Its /readyz names what it lacks.
+      - alert: TowlineClusterSilent
+        expr: max by (cluster_id) (towline_cluster_silent) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Cluster {{ $labels.cluster_id }} is silent. Its statuses are stale, and its tasks wait."
+          description: "`towline doctor` says what its workers lack, or that none reaches the database."
       - alert: TowlineBacklog
         expr: min_over_time(max(towline_backlog{state="runnable"})[10m:1m]) > 0
         for: 10m

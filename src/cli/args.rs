@@ -288,7 +288,6 @@ pub enum ClusterChange {
     /// Give a cluster another id. Its workers are unready until they have that as TOWLINE_CLUSTER_ID
     #[command(after_help = examples!("towline clusters rename towline eu"))]
     Rename { old: Id, new: Id },
-
     /// Forget a cluster that has no tenant and no worker. Nothing in it is changed
     #[command(after_help = examples!("towline clusters remove us"))]
     Remove { id: Id },

@@ -75,7 +75,6 @@ pub struct ClusterSettings {
     #[arg(long, env = "TOWLINE_POD_PATCH_FILE", global = true, value_name = "FILE", hide_short_help = true)]
     #[serde(skip)]
     pod_patch_file: Option<String>,
-
     /// The record has what that file holds.
     #[arg(skip)]
     #[serde(rename = "POD_PATCH_FILE")]

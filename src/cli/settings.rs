@@ -44,7 +44,6 @@ pub struct Settings {
     /// The id of that cluster in the pool. By default, the pool's name
     #[arg(long, env = "TOWLINE_CLUSTER_ID", global = true, value_name = "ID", hide_short_help = true)]
     cluster_id: Option<String>,
-
     /// Holds the password for DATABASE_URL
     #[arg(long, env = "TOWLINE_DATABASE_PASSWORD_FILE", global = true, value_name = "FILE", hide_short_help = true)]
     database_password_file: Option<PathBuf>,

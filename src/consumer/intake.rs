@@ -32,7 +32,6 @@ const DEAD_LETTER_INTERVAL: Duration = Duration::from_millis(500);
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
 /// Between two looks at the link of a worker that stands by.
 const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
-
 /// What a quorum queue takes a message without a priority for.
 const NORMAL_PRIORITY: u8 = 4;
 

@@ -53,7 +53,7 @@ impl LineRepair<'_> {
             self.health.until(Missing::database_is_up).await;
             self.tickets.issue(self.db.follow_moves().await.unwrap_or_default());
             if self.health.missing().can_work() {
-                self.tickets.issue(self.db.adopt_tasks().await.unwrap_or_default());
+                self.tickets.issue(self.db.stand_in().await.unwrap_or_default());
             }
         }
     }

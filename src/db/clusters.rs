@@ -120,10 +120,15 @@ impl Db {
         parsed(self.run(async |db| follow.fetch_one(db).await).await?)
     }
 
-    /// Brings to this cluster the tasks that any can run, and that wait for one without a ready worker.
-    pub async fn adopt_tasks(&self) -> Result<Vec<Ticket>> {
-        let adopt =
-            sqlx::query_scalar!("select towline.adopt_tasks(towline.cluster_number($1), $2)", self.cluster(), BATCH);
-        parsed(self.run(async |db| adopt.fetch_one(db).await).await?)
+    /// Does for the clusters that have no ready worker what needs none of theirs: it ends the tasks that were
+    /// cancelled, and brings to this cluster those that any can run.
+    pub async fn stand_in(&self) -> Result<Vec<Ticket>> {
+        let stand_in = sqlx::query_scalar!(
+            "select towline.finish_cancellations(own, $2) || towline.adopt_tasks(own, $2)
+             from towline.cluster_number($1) own",
+            self.cluster(),
+            BATCH
+        );
+        parsed(self.run(async |db| stand_in.fetch_one(db).await).await?)
     }
 }

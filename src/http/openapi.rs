@@ -23,7 +23,7 @@ pub fn document() -> Value {
     *content = json!({"application/jsonl": content["application/json"]});
     let paths = json!({
         "/overview":
-            get::<Overview>(types, "The backlog, services by status, and the last hour's throughput", query::<ClusterParams>()),
+            get::<Overview>(types, "The backlog, services by status, and an hour's rates", query::<ClusterParams>()),
         "/services": get::<Vec<ServiceSummary>>(types, "A page of services, by id", query::<ServiceParams>()),
         "/services/{id}": get::<ServiceDetail>(types, "A service's pods, routes, releases and dependencies", id()),
         "/services/{id}/logs": logs,

@@ -463,7 +463,7 @@ async fn a_promoted_upgrade_succeeds_though_the_next_definition_lacks_its_secret
 async fn an_abort_does_not_take_what_a_lagging_store_still_shows_for_a_leftover() {
     let world = World::new().await;
     // Nobody leads, so no abort is queued unasked.
-    world.sql("insert into towline.leaders values ('mirror', 'absent', 1, now() + interval '1 h', '')").await;
+    world.sql("insert into towline.leaders values ('mirror', 'absent', 1, now() + interval '1 h', '', 1)").await;
     world.define(&format!("{{id: web, {WEB}, replicas: 0}}")).await;
     let first = world.worker(&[]).await;
     world.run("start", "web").await.is("succeeded");

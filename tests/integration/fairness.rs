@@ -48,7 +48,7 @@ async fn a_free_slot_goes_to_the_tenant_that_holds_the_fewest() {
 /// The ids of the claimed tasks.
 async fn claim(world: &World, most: usize, first_tenant: &str, loads: Value, most_held: usize) -> String {
     let turn = format!("'{first_tenant}', '{loads}', {most_held}");
-    let tasks = world.value(&format!("select towline.claim_fairly('w', 1, {most}, '1 hour', '0', {turn})")).await;
+    let tasks = world.value(&format!("select towline.claim_fairly(1, 'w', 1, {most}, '1 hour', '0', {turn})")).await;
     Vec::from_iter(tasks.as_array().unwrap().iter().map(|task| text(&task["id"]))).join(" ")
 }
 

@@ -15,6 +15,7 @@ mod candidates;
 mod causes;
 mod checks;
 mod cleanup;
+mod clusters;
 mod command_line;
 mod crashes;
 mod dashboard;

@@ -114,7 +114,7 @@ async fn rolling_up_changes_no_bill_and_leaves_a_row_a_day() {
     world
         .sql(
             "insert into towline.usage_lives
-             select n, 'acme', 'cron', start, start + length, 1, 0.25, 0.5, 0
+             select n, 'acme', 'cron', start, start + length, 1, 0.25, 0.5, 0, 1
              from (select n, date_trunc('day', now(), 'UTC') - interval '120 h' + n * interval '97 s', interval '20 s'
                    from generate_series(0, 2600) n
                    union all values (-1, now() - interval '90 h', interval '8 h'),

@@ -7,6 +7,8 @@ image:
   pullSecrets: []
 
 pool: towline
+# The id of this cluster in the pool, by default the pool's name. Each further cluster needs one of its own.
+clusterId: ""
 replicas: 2
 maxTasks: 50
 # What is done about a service that differs from its release: "off", report or repair.
@@ -46,7 +48,7 @@ serviceMonitor:
   enabled: false
   labels: {}
 
-# Needs KEDA. It scales on the tasks that run or wait for a slot, so a busy pool never looks idle.
+# Needs KEDA. It scales on this cluster's tasks that run or wait for a slot, so a busy pool never looks idle.
 keda:
   enabled: false
   minReplicas: 2

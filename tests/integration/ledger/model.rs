@@ -156,7 +156,7 @@ impl Model<'_> {
         let (most, token) = (self.random.usize(1..5), self.random.i32(..));
         let lapsed = self.having(|state| state == State::Lapsed);
         let runnable = &self.due() & &self.having(|state| state == State::Queued);
-        let claim = format!("select towline.claim_fairly('w', {token}, {most}, '1 hour', '0', '', '{{}}', 1000)");
+        let claim = format!("select towline.claim_fairly(1, 'w', {token}, {most}, '1 hour', '0', '', '{{}}', 1000)");
         let claimed = ids(&self.world.value(&claim).await);
         assert_eq!((&claimed & &lapsed).len(), most.min(lapsed.len()), "lapsed tasks come first");
         assert_eq!(claimed.len(), most.min(lapsed.len() + runnable.len()));

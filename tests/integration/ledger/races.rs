@@ -16,7 +16,7 @@ async fn begin_to_cancel(world: &World, id: &str) -> OpenTransaction {
     world.begin(&format!("select towline.cancel('{id}'); set constraints all immediate")).await
 }
 
-const CLAIM: &str = "towline.claim_fairly('w', 7, 1, '1 hour', '0', '', '{}', 1)";
+const CLAIM: &str = "towline.claim_fairly(1, 'w', 7, 1, '1 hour', '0', '', '{}', 1)";
 
 async fn assert_runs_with_no_alert(world: &World, worker: &Worker, task: &str) {
     world.outcome(task).await.is("succeeded");

@@ -46,7 +46,8 @@ async fn an_empty_etcd_under_a_running_worker_is_rebuilt_by_the_manual() {
     plane.destroy();
     worker.until_lacking("cluster").await;
     let since = world.value("select beats from towline.continuity").await;
-    let has_gone_on = format!("select beats > {since} + 4 and replaced_at is null from towline.continuity");
+    let has_gone_on =
+        format!("select beats > {since} + 4 and replaced_at is null from towline.continuity, towline.cluster_records");
     until_equal(async || world.value(&has_gone_on).await, true).await;
     world.end_worker(&stranger, "TERM").await;
 
@@ -103,7 +104,7 @@ async fn a_snapshot_is_noticed_whether_or_not_its_versions_are_lower() {
     let image = format!("get deployment web -n {} -o jsonpath={{..image}}", world.name);
     // An etcd of some age is far ahead of its last snapshot.
     plane.advance(1000).await;
-    let has_seen_that = "select cluster_version > 1000 from towline.continuity";
+    let has_seen_that = "select version > 1000 from towline.cluster_records";
     until_equal(async || world.value(has_seen_that).await, true).await;
 
     plane.go_back_to_snapshot().await;

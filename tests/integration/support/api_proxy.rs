@@ -55,6 +55,23 @@ struct Shared {
     expire: Mutex<HashSet<String>>,
 }
 
+#[derive(Clone)]
+struct Upstream {
+    cluster: StackCluster,
+    client: reqwest::Client,
+    pace: Duration,
+    next_turn: Arc<Mutex<Instant>>,
+}
+
+impl Upstream {
+    fn take_turn(&self) -> Instant {
+        let mut next_turn = self.next_turn.lock().unwrap();
+        let turn = Instant::now().max(*next_turn);
+        *next_turn = turn + self.pace;
+        turn
+    }
+}
+
 pub struct ApiProxy {
     pub port: u16,
     pub kubeconfig: String,
@@ -67,9 +84,15 @@ fn is_write(request: &str) -> bool {
 
 impl ApiProxy {
     pub async fn new(world: &World) -> Self {
-        let (shared, client) =
-            (Arc::<Shared>::default(), trusting_the_stack().pool_max_idle_per_host(8).build().unwrap());
-        let port = serve("127.0.0.1", Router::new().fallback(pass).with_state((shared.clone(), client))).await;
+        Self::to(world, StackCluster::First, Duration::ZERO).await
+    }
+
+    /// It passes on at most one request in each `pace`, besides watches and pings.
+    pub async fn to(world: &World, cluster: StackCluster, pace: Duration) -> Self {
+        let shared = Arc::<Shared>::default();
+        let client = trusting_the_stack().pool_max_idle_per_host(8).build().unwrap();
+        let upstream = Upstream { cluster, client, pace, next_turn: Arc::new(Mutex::new(Instant::now())) };
+        let port = serve("127.0.0.1", Router::new().fallback(pass).with_state((shared.clone(), upstream))).await;
         Self { port, kubeconfig: world.kubeconfig(&format!("http://127.0.0.1:{port}"), None), shared }
     }
 
@@ -126,11 +149,11 @@ impl ApiProxy {
 }
 
 /// In a task of its own, so that a held write goes on even if its sender has died.
-async fn pass(State((shared, client)): State<(Arc<Shared>, reqwest::Client)>, request: Request) -> Response {
-    tokio::spawn(forward(shared, client, request)).await.unwrap()
+async fn pass(State((shared, upstream)): State<(Arc<Shared>, Upstream)>, request: Request) -> Response {
+    tokio::spawn(forward(shared, upstream, request)).await.unwrap()
 }
 
-async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request) -> Response {
+async fn forward(shared: Arc<Shared>, upstream: Upstream, request: Request) -> Response {
     let (parts, body) = request.into_parts();
     let (target, mut meddling) = (parts.uri.to_string(), shared.meddling.subscribe());
     let (line, is_watch) = (format!("{} {}", parts.method, parts.uri.path()), target.contains("watch=true"));
@@ -190,13 +213,17 @@ async fn forward(shared: Arc<Shared>, client: reqwest::Client, request: Request)
         return (http::StatusCode::from_u16(code).unwrap(), axum::Json(status)).into_response();
     }
     hold(plan == Meddling::HoldBeforeAll || plan == Meddling::HoldBefore(earlier_writes)).await;
+    if !is_watch && !is_ping && !upstream.pace.is_zero() {
+        tokio::time::sleep_until(upstream.take_turn().into()).await;
+    }
     let mut headers = parts.headers;
     headers.remove("authorization");
     headers.remove("host");
-    let sent = client
-        .request(parts.method, format!("{API_SERVER}{target}"))
+    let sent = upstream
+        .client
+        .request(parts.method, format!("{}{target}", upstream.cluster.api_server()))
         .headers(headers)
-        .bearer_auth(admin_token())
+        .bearer_auth(upstream.cluster.token())
         .body(body)
         .send()
         .await;

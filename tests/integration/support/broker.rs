@@ -19,7 +19,7 @@ async fn connect(url: &str) -> lapin::Result<(Connection, Channel)> {
 
 pub(super) async fn delete_queues(pool: &str) {
     let Ok((connection, channel)) = connect(&stack_setting("AMQP_URL")).await else { return };
-    for queue in ["tasks", "work", "dead", "listener"] {
+    for queue in ["tasks", "work", "work.us", "dead", "listener"] {
         _ = channel.queue_delete(format!("{pool}.{queue}").into(), Default::default()).await;
     }
     _ = connection.close(200, "".into()).await;

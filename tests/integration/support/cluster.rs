@@ -38,7 +38,7 @@ const KINDS: [(&str, &str); 20] = [
 ];
 
 pub fn admin_token() -> String {
-    std::fs::read_to_string(stack_file("tokens.csv")).unwrap().split(',').next().unwrap().to_owned()
+    StackCluster::First.token()
 }
 
 pub fn trusting_the_stack() -> reqwest::ClientBuilder {
@@ -46,22 +46,9 @@ pub fn trusting_the_stack() -> reqwest::ClientBuilder {
         .tls_certs_only([reqwest::Certificate::from_pem(&std::fs::read(stack_file("tls/ca.crt")).unwrap()).unwrap()])
 }
 
-/// A call to the API server as its administrator. A PATCH is a merge patch, or with a field
-/// manager in the path an apply.
+/// A call to the first cluster's API server as its administrator.
 pub async fn api(method: Method, path: &str, body: Option<Value>) -> (u16, Value) {
-    let content_type = match method {
-        Method::PATCH if path.contains("fieldManager") => "application/apply-patch+yaml",
-        Method::PATCH => "application/merge-patch+json",
-        _ => "application/json",
-    };
-    // One for each test, since its connections belong to the test's runtime.
-    thread_local!(static CLIENT: reqwest::Client = trusting_the_stack().pool_max_idle_per_host(10).build().unwrap());
-    let request = CLIENT.with(Clone::clone).request(method, format!("{API_SERVER}{path}")).bearer_auth(admin_token());
-    let request = body
-        .into_iter()
-        .fold(request, |request, body| request.header("content-type", content_type).body(body.to_string()));
-    let Ok(response) = request.send().await else { return (0, Value::Null) };
-    (response.status().as_u16(), response.json().await.unwrap_or_default())
+    StackCluster::First.api(method, path, body).await
 }
 
 pub fn name(object: &Value) -> String {
@@ -83,6 +70,11 @@ impl World {
 
     /// This pool's objects of one kind in any namespace: one service's, or with `""` all.
     pub async fn objects(&self, plural: &str, service: &str) -> Vec<Value> {
+        let lists = self.clusters.iter().map(|&cluster| self.objects_in(cluster, plural, service));
+        futures::future::join_all(lists).await.concat()
+    }
+
+    pub async fn objects_in(&self, cluster: StackCluster, plural: &str, service: &str) -> Vec<Value> {
         let service = if service.is_empty() { String::new() } else { format!(",towline/service-id={service}") };
         let own = if plural == "endpointslices" { ",endpointslice.kubernetes.io/managed-by=towline" } else { "" };
         let path = format!(
@@ -90,7 +82,8 @@ impl World {
             root(plural),
             self.name
         );
-        until("the API server lists", async || api(Method::GET, &path, None).await.1["items"].as_array().cloned()).await
+        let list = async || cluster.api(Method::GET, &path, None).await.1["items"].as_array().cloned();
+        until("the API server lists", list).await
     }
 
     pub async fn object(&self, plural: &str, service: &str) -> Value {
@@ -138,7 +131,9 @@ impl World {
 
     pub async fn create_foreign_namespace(&self, labels: Value) {
         let namespace = json!({"metadata": {"name": self.name, "labels": labels}});
-        assert_eq!(api(Method::POST, "/api/v1/namespaces", Some(namespace)).await.0, 201);
+        for cluster in &self.clusters {
+            assert_eq!(cluster.api(Method::POST, "/api/v1/namespaces", Some(namespace.clone())).await.0, 201);
+        }
     }
 
     pub async fn create(&self, plural: &str, object: Value) -> Value {

@@ -24,15 +24,23 @@ impl<'a> Manual<'a> {
 
     /// Runs the next block of commands, which must have `word` in it.
     pub async fn step(&mut self, word: &str) -> Printed {
+        let mut shell = tokio::process::Command::from(self.next_command(word));
+        tokio::time::timeout(PATIENCE, shell.kill_on_drop(true).output()).await.expect(word).unwrap().into()
+    }
+
+    /// The same for a block that is one command, which starts a worker.
+    pub async fn worker(&mut self) -> Worker {
+        self.world.worker_of(self.next_command("towline worker")).await
+    }
+
+    fn next_command(&mut self, word: &str) -> std::process::Command {
         let script = self.steps.pop_front().unwrap();
         assert_has(&script, word);
         let program_folder = Path::new(CURRENT_PROGRAM).parent().unwrap();
         let path = format!("{}:{}", program_folder.display(), stack_setting("PATH"));
-        let mut shell = tokio::process::Command::new("bash");
-        shell.args(["-euc", &script]).envs(&self.world.env).env("PATH", path).current_dir(&self.world.folder);
-        let output = tokio::time::timeout(PATIENCE, shell.kill_on_drop(true).output()).await.expect(&script).unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Printed { code: output.status.code().unwrap(), stdout, stderr }
+        let mut shell = std::process::Command::new("bash");
+        shell.args(["-euc", script.trim()]).envs(&self.world.env).env("PATH", path).current_dir(&self.world.folder);
+        shell
     }
 
     pub fn finish(self) {

@@ -39,44 +39,46 @@ const FOLDERS: [&str; 23] = [
     "statefulsets",
 ];
 
-pub(super) async fn purge_namespaces(pool: &str) {
-    let (_, made) = api(Method::GET, &format!("/api/v1/namespaces?labelSelector=towline/pool={pool}"), None).await;
+pub(super) async fn purge_namespaces(cluster: StackCluster, pool: &str) {
+    let (_, made) =
+        cluster.api(Method::GET, &format!("/api/v1/namespaces?labelSelector=towline/pool={pool}"), None).await;
     let mut namespaces = BTreeSet::from_iter(made["items"].as_array().into_iter().flatten().map(name));
     namespaces.insert(pool.to_owned());
     for namespace in namespaces {
-        delete_from_etcd(&namespace).await;
+        delete_from_etcd(cluster, &namespace).await;
         // Only the API server frees a Service's address and node ports.
-        api(Method::DELETE, &path_in(&namespace, "services"), None).await;
-        leave_tombstone(&namespace).await;
+        cluster.api(Method::DELETE, &path_in(&namespace, "services"), None).await;
+        leave_tombstone(cluster, &namespace).await;
     }
 }
 
 /// The kubelet writes its events one at a time, and the API server takes 50 ms to refuse one for a namespace that it
 /// doesn't know. Once the kubelet was behind, most of its events would be such, and it would never catch up. A
 /// terminating namespace is refused at once, and no controller acts on one that nobody has asked to delete.
-async fn leave_tombstone(namespace: &str) {
+async fn leave_tombstone(cluster: StackCluster, namespace: &str) {
     let tombstone = json!({"apiVersion": "v1", "kind": "Namespace", "status": {"phase": "Terminating"},
                            "metadata": {"name": namespace, "uid": namespace}});
-    let lease = etcd("lease/grant", json!({"TTL": TOMBSTONE_SECONDS})).await["ID"].take();
+    let lease = etcd(cluster, "lease/grant", json!({"TTL": TOMBSTONE_SECONDS})).await["ID"].take();
     let value = STANDARD.encode(tombstone.to_string());
-    etcd("kv/put", json!({"key": key(format!("namespaces/{namespace}")), "value": value, "lease": lease})).await;
+    etcd(cluster, "kv/put", json!({"key": key(format!("namespaces/{namespace}")), "value": value, "lease": lease}))
+        .await;
 }
 
 fn key(path: String) -> String {
     STANDARD.encode(format!("/registry/{path}"))
 }
 
-async fn etcd(call: &str, body: Value) -> Value {
-    let request = http_client().build().unwrap().post(format!("http://127.0.0.1:2379/v3/{call}"));
+async fn etcd(cluster: StackCluster, call: &str, body: Value) -> Value {
+    let request = http_client().build().unwrap().post(format!("{}/v3/{call}", cluster.etcd_url()));
     serde_json::from_str(&answer_to(request.json(&body)).await.1).unwrap_or_default()
 }
 
-async fn delete_from_etcd(namespace: &str) {
+async fn delete_from_etcd(cluster: StackCluster, namespace: &str) {
     let contents = FOLDERS.map(|folder| {
         // The character after `/` is `0`.
         json!({"key": key(format!("{folder}/{namespace}/")), "range_end": key(format!("{folder}/{namespace}0"))})
     });
     let ranges = contents.into_iter().chain([json!({"key": key(format!("namespaces/{namespace}"))})]);
     let deletions = Vec::from_iter(ranges.map(|range| json!({"request_delete_range": range})));
-    etcd("kv/txn", json!({"success": deletions})).await;
+    etcd(cluster, "kv/txn", json!({"success": deletions})).await;
 }

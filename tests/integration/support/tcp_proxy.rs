@@ -14,7 +14,7 @@ use tokio::{
     sync::watch,
 };
 
-use super::World;
+use super::{StackCluster, World};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Line {
@@ -38,13 +38,17 @@ impl TcpProxy {
 
     /// Each round trip takes that much longer.
     pub async fn with_latency(port: u16, latency: Duration) -> Self {
+        Self::to_server(("127.0.0.1", port), latency).await
+    }
+
+    async fn to_server(server: (&'static str, u16), latency: Duration) -> Self {
         let (listener, line) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::Sender::new(Line::Up));
         let from_server = Arc::<AtomicUsize>::default();
         let proxy =
             Self { port: listener.local_addr().unwrap().port(), line: line.clone(), from_server: from_server.clone() };
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(carry(client, port, latency, line.subscribe(), from_server.clone()));
+                tokio::spawn(carry(client, server, latency, line.subscribe(), from_server.clone()));
             }
         });
         proxy
@@ -61,12 +65,12 @@ impl TcpProxy {
 
 async fn carry(
     mut client: TcpStream,
-    port: u16,
+    server: (&str, u16),
     latency: Duration,
     mut line: watch::Receiver<Line>,
     received: Arc<AtomicUsize>,
 ) {
-    let Ok(mut server) = TcpStream::connect(("127.0.0.1", port)).await else { return };
+    let Ok(mut server) = TcpStream::connect(server).await else { return };
     _ = (client.set_nodelay(true), server.set_nodelay(true));
     let (from_client, to_client) = client.split();
     let (from_server, to_server) = server.split();
@@ -115,14 +119,26 @@ pub struct Lines {
 
 impl Lines {
     pub async fn new(world: &World) -> Self {
-        let (database, broker, cluster) =
-            (TcpProxy::to(5432).await, TcpProxy::to(5672).await, TcpProxy::to(6443).await);
+        Self::of_worker_in(world, StackCluster::First, Duration::ZERO).await
+    }
+
+    /// A round trip to the database or the broker takes `distance` longer.
+    pub async fn of_worker_in(world: &World, home: StackCluster, distance: Duration) -> Self {
+        let database = TcpProxy::with_latency(5432, distance).await;
+        let broker = TcpProxy::with_latency(5672, distance).await;
+        let cluster = TcpProxy::to_server((home.node_ip(), 6443), Duration::ZERO).await;
         let settings = [
             ("DATABASE_URL", world.database_at(database.port)),
             ("AMQP_URL", format!("amqp://guest:guest@127.0.0.1:{}/%2f", broker.port)),
-            ("KUBECONFIG", world.kubeconfig(&format!("https://127.0.0.1:{}", cluster.port), None)),
+            ("KUBECONFIG", world.kubeconfig_of(home, &format!("https://127.0.0.1:{}", cluster.port), None)),
         ];
         Self { database, broker, cluster, settings }
+    }
+
+    /// Sets the link from the worker's cluster to the database and the broker.
+    pub fn set_link(&self, line: Line) {
+        self.database.set(line);
+        self.broker.set(line);
     }
 
     pub fn env(&self) -> Vec<(&str, &str)> {
@@ -136,15 +152,5 @@ impl World {
         let proxy = TcpProxy::with_latency(5432, Duration::from_millis(50)).await;
         let url = self.database_at(proxy.port);
         (proxy, url)
-    }
-
-    /// Writes a kubeconfig for that server and token, by default the administrator's, and returns its path.
-    pub fn kubeconfig(&self, server: &str, token: Option<&str>) -> String {
-        let original =
-            std::fs::read_to_string(super::stack_file("kubeconfig")).unwrap().replace(super::API_SERVER, server);
-        let path = self.folder.join(format!("kubeconfig-{}", fastrand::u32(..)));
-        std::fs::write(&path, token.map_or(original.clone(), |token| original.replace(&super::admin_token(), token)))
-            .unwrap();
-        path.display().to_string()
     }
 }

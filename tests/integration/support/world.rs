@@ -35,6 +35,8 @@ pub struct World {
     pub program: PathBuf,
     /// Where the test itself publishes and listens.
     pub broker_url: String,
+    /// Where its objects may be.
+    pub(super) clusters: Vec<StackCluster>,
     pub(super) broker: tokio::sync::Mutex<Option<(lapin::Connection, lapin::Channel)>>,
     pub(super) counter: AtomicUsize,
     pub(super) workers: Mutex<Vec<std::process::Child>>,
@@ -190,6 +192,7 @@ impl World {
             env,
             program: CURRENT_PROGRAM.into(),
             broker_url: stack_setting("AMQP_URL"),
+            clusters: vec![StackCluster::First],
             broker: Default::default(),
             counter: 0.into(),
             workers: Mutex::default(),
@@ -418,9 +421,11 @@ impl Drop for World {
                 eprintln!("{}\n", lines[lines.len().saturating_sub(40)..].join("\n"));
             }
         }
-        let name = self.name.clone();
+        let (name, clusters) = (self.name.clone(), self.clusters.clone());
         let clean_up = async move {
-            purge::purge_namespaces(&name).await;
+            for cluster in clusters {
+                purge::purge_namespaces(cluster, &name).await;
+            }
             delete_queues(&name).await;
             _ = databases::drop_database(&name).await;
         };

@@ -8,7 +8,8 @@ use crate::support::*;
 
 async fn chart_object(template: &str) -> Value {
     let (chart, template) = (repository_file("deploy/helm/towline"), format!("templates/{template}.yaml"));
-    let args = ["template", "w", chart.to_str().unwrap(), "-n", "ops", "--set", "keda.enabled=true", "-s", &template];
+    let values = "keda.enabled=true,clusterId=us";
+    let args = ["template", "w", chart.to_str().unwrap(), "-n", "ops", "--set", values, "-s", &template];
     let rendered = run("helm", &args).await;
     // Helm sorts the objects of a template by kind, and the one that is meant comes last.
     serde_saphyr::from_str(rendered.rsplit("---\n").next().unwrap()).unwrap()
@@ -21,6 +22,12 @@ async fn the_chart_leaves_the_user_to_the_image_or_to_openshift() {
     assert!(!pod["containers"].to_string().contains("runAs"));
     // The kubelet can vouch for `runAsNonRoot` only if the image's user is a number.
     assert_has(&std::fs::read_to_string(repository_file("Dockerfile")).unwrap(), "\nUSER 65532:65532\n");
+}
+
+#[tokio::test]
+async fn the_chart_gives_the_workers_their_clusters_id() {
+    let env = chart_object("deployment").await["spec"]["template"]["spec"]["containers"][0]["env"].take();
+    assert!(env.as_array().unwrap().contains(&json!({"name": "TOWLINE_CLUSTER_ID", "value": "us"})), "{env}");
 }
 
 #[tokio::test]

@@ -13,7 +13,8 @@ fn each(list: &Value) -> impl Iterator<Item = &Value> {
 
 #[tokio::test]
 async fn every_alert_and_every_query_of_the_dashboard_works_on_what_is_scraped() {
-    let world = World::new().await;
+    let mut world = World::new().await;
+    world.add_second_cluster().await;
     world.define(&format!("{{id: web, {IDLE}}}")).await;
     let worker = world.worker(&[]).await;
     let settings = json!({
@@ -54,6 +55,9 @@ async fn every_alert_and_every_query_of_the_dashboard_works_on_what_is_scraped()
         Vec::from_iter(noteworthy.map(|rule| format!("{} is {}", text(&rule["name"]), text(&rule["state"]))))
     };
     until_equal(&troubles, ["TowlineDeadLetters is firing"]).await;
+    let in_second = [("TOWLINE_CLUSTER_ID", "us"), ("KUBECONFIG", &StackCluster::Second.kubeconfig())];
+    world.worker(&in_second).await.signal("KILL").await;
+    until_equal(&troubles, ["TowlineClusterSilent is firing", "TowlineDeadLetters is firing"]).await;
     worker.signal("KILL").await;
     until_equal(&troubles, ["TowlineHasNoReadyWorker is pending", "TowlineDeadLetters is firing"]).await;
 }

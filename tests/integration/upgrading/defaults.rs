@@ -79,3 +79,23 @@ async fn what_a_released_version_allowed_runs_on() {
     world.cli(&format!("delete --tenant {} --wait", world.name)).await.ok();
     assert_eq!(world.namespace().await["status"]["phase"], "Active");
 }
+
+#[tokio::test]
+async fn the_id_in_the_mirror_becomes_that_of_the_pools_cluster() {
+    let mut world = World::released(Released::Schema47).await;
+    let released = world.worker(&[("TOWLINE_CLUSTER_ID", "BCS-K8S-40000")]).await;
+    world.deploy(&world.file(&format!("{{id: web, {IDLE}}}"))).await.ok();
+    until_equal(async || world.value("select count(*) > 0 from towline.resources").await, true).await;
+    world.end_worker(&released, "TERM").await;
+
+    world.install_current();
+    let forgetful = world.unready_worker(&[]).await;
+    forgetful.until_lacking("the pool knows its cluster as BCS-K8S-40000").await;
+    world.worker(&[("TOWLINE_CLUSTER_ID", "BCS-K8S-40000")]).await;
+    world.run("restart", "web").await.is("succeeded");
+    let named = "select id from towline.clusters union select cluster_id from towline.resources
+                 union select cluster_id from towline.task_status union select cluster_id from towline.service_status";
+    assert_eq!(world.column(named).await, ["BCS-K8S-40000"]);
+    until_equal(async || world.queue("work").await, Some((0, 1))).await;
+    assert_eq!(world.queue("work.BCS-K8S-40000").await, None);
+}

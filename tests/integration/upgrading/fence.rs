@@ -164,8 +164,7 @@ async fn a_version_that_was_replaced_takes_nothing_and_never_comes_back() {
 #[tokio::test]
 async fn a_new_version_that_reaches_another_cluster_than_the_running_workers_does_not_migrate() {
     let world = World::new().await;
-    let elsewhere = "update towline.continuity set cluster_uid = 'another';
-                     insert into towline.cluster_witnesses values ('old', 'infinity')";
+    let elsewhere = "insert into towline.cluster_witnesses values ('old', 'infinity', 1, 'another')";
     world.sql(&format!("{ANOTHER_BUILD}; {elsewhere}")).await;
     let worker = world.unready_worker(&[]).await;
     worker.until_lacking("another cluster than the running workers").await;

@@ -11,8 +11,8 @@ use crate::support::{journal::Journal, *};
 
 /// Each new leader compares the cluster with SQL, and must take nothing that it finds for the sign of a restore.
 async fn assert_nothing_is_in_doubt(world: &World) {
-    let is_compared = "select compared_in_term = term and worker_id <> '' from towline.continuity, towline.leaders
-                       where role = 'mirror'";
+    let is_compared = "select compared_in_term = term and worker_id <> ''
+                       from towline.cluster_records, towline.leaders where role = 'mirror'";
     until_equal(async || world.value(is_compared).await, true).await;
     let doubted = "select service_id from towline.service_states where doubted_after is not null";
     assert_eq!(world.column(doubted).await, [""; 0]);

@@ -46,6 +46,9 @@ spec:
                 name: {{ required "existingSecret must name a Secret with AMQP_URL and DATABASE_URL" .Values.existingSecret }}
           env:
             - {name: TOWLINE_POOL, value: {{ .Values.pool | quote }}}
+            {{- if and .Values.clusterId (not (hasKey .Values.env "TOWLINE_CLUSTER_ID")) }}
+            - {name: TOWLINE_CLUSTER_ID, value: {{ .Values.clusterId | quote }}}
+            {{- end }}
             - {name: TOWLINE_MAX_TASKS, value: {{ .Values.maxTasks | quote }}}
             {{- if not (hasKey .Values.env "TOWLINE_DRIFT") }}
             {{- /* YAML reads a bare off as false. */}}

@@ -8,6 +8,7 @@ mod apps;
 mod builds;
 mod canaries;
 mod checker;
+mod clusters;
 mod failover;
 mod faults;
 mod load;
