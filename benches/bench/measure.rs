@@ -120,7 +120,8 @@ pub async fn until_drained(world: &World) {
 pub async fn clear(world: World) {
     let path = format!("/api/v1/namespaces/{}", world.name);
     drop(world);
-    until_equal(async || api(reqwest::Method::GET, &path, None).await.0, 404).await;
+    let phase = async || api(reqwest::Method::GET, &path, None).await.1["status"]["phase"].take();
+    until_true("the namespace is gone", async || phase().await != "Active").await;
 }
 
 /// Each change to a collection, and when it arrived.

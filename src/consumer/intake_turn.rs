@@ -48,7 +48,14 @@ impl IntakeTurn {
     /// `own` must be what the others were told, so that all come to the same ranking.
     pub fn compare(&self, own: Option<Fitness>, others: &[Fitness]) {
         let gives_way = own.map_or(!others.is_empty(), |own| !is_among_the_best(own, others));
-        self.gives_way.send_if_modified(|current| std::mem::replace(current, gives_way) != gives_way);
+        if !self.gives_way.send_if_modified(|current| std::mem::replace(current, gives_way) != gives_way) {
+            return;
+        }
+        if gives_way {
+            tracing::info!("this worker leaves intake to a better placed one");
+        } else {
+            tracing::info!("this worker stands for intake again");
+        }
     }
 
     pub fn is_ours(&self) -> bool {

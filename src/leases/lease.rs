@@ -218,7 +218,8 @@ mod tests {
     fn lease(asked_at: Instant) -> Lease {
         let task = json!({"id": "t", "worker_id": "w", "lease": 1, "token": 1, "type": "start", "body": {},
                           "lapses": [], "cancel_requested": false, "strikes": 0, "waited_ms": 0, "queued_seconds": 0,
-                          "was_parked": false, "is_capped": false, "keeps_definition": false});
+                          "was_parked": false, "is_capped": false, "keeps_definition": false, "is_misplaced": false,
+                          "ticket": {"id": "t"}});
         Lease::new(&serde_json::from_value(task).unwrap(), asked_at, Arc::default())
     }
 

@@ -113,7 +113,7 @@ mod tests {
         releases.reverse();
         let service = json!({"service_id": "web", "tenant_id": "acme", "status": "abnormal", "replicas": 1,
             "ready_replicas": 0, "keeps_crashing": false, "open": true, "releases": releases, "endpoints": [],
-            "routes": [], "dependencies": [], "dependants": [], "runs": []});
+            "routes": [], "dependencies": [], "dependants": [], "runs": [], "stale": false});
         serde_json::from_value(merged(service, more)).unwrap()
     }
 

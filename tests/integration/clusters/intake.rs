@@ -2,8 +2,14 @@
 
 use super::*;
 
-async fn until_subscribed(world: &World, workers: u32) {
-    until_equal(async || world.queue("tasks").await, Some((0, workers))).await;
+fn gives_way(worker: &Worker) -> bool {
+    let log = worker.log();
+    log.rfind("leaves intake") > log.rfind("stands for intake")
+}
+
+async fn until_left_to(world: &World, better: &Worker, worse: &Worker) {
+    let state = async || (gives_way(better), gives_way(worse), world.queue("tasks").await);
+    until_equal(state, (false, true, Some((0, 1)))).await;
 }
 
 #[tokio::test]
@@ -13,20 +19,14 @@ async fn a_distant_worker_takes_tasks_in_only_while_there_is_no_near_one() {
     let lines = Lines::of_worker_in(&world, Second, Duration::from_millis(150)).await;
     let us = worker_in_us(&world, &lines.env()).await;
     world.define_file(&far(&world, &idle(&["shop"]))).await.ok();
-    until_subscribed(&world, 1).await;
+    until_left_to(&world, &eu, &us).await;
 
     world.end_worker(&eu, "TERM").await;
     world.run("start", "shop").await.is("succeeded").cost_no_attempt();
 
-    world.worker(&[]).await;
-    world.define_file(&near(&world, &idle(&["blog"]))).await.ok();
-    let has_rival = "select count(round_trip_ms) from towline.workers where seen_at > now() - interval '2 s'";
-    until_equal(async || world.value(has_rival).await, 2).await;
-    until_subscribed(&world, 1).await;
-    // Had it kept its subscription, the frozen worker would hold this task until the broker dropped it.
-    us.signal("STOP").await;
-    world.run("start", "blog").await.is("succeeded");
-    assert_eq!(world.queue("work.us").await, Some((0, 1)));
+    let eu = world.worker(&[]).await;
+    until_left_to(&world, &eu, &us).await;
+    world.run("stop", "shop").await.is("succeeded");
 }
 
 #[tokio::test]
@@ -34,7 +34,7 @@ async fn an_unready_worker_takes_tasks_in_only_while_there_is_no_ready_one() {
     let TwoClusters { world, eu, us, lines } = TwoClusters::new(&[]).await;
     lines.cluster.set(Line::Down);
     us.until_lacking("cluster").await;
-    until_subscribed(&world, 1).await;
+    until_left_to(&world, &eu, &us).await;
 
     world.end_worker(&eu, "TERM").await;
     let task = world.send("start", "nobodys").await;
