@@ -1,8 +1,14 @@
 -- Gives tasks their places in line, a batch at a time.
 
--- Takes the order lock for a batch, and returns the subscription that recorded before. A batch from the inbox has none
--- of its own.
-create function towline.begin_batch(own text, version text, seen_priorities smallint[]) returns text
+-- Those of the ids that are taken, each with the digest of its task's content.
+create function towline.digests_of(ids text[]) returns jsonb
+language plpgsql stable set plan_cache_mode = force_generic_plan as $$
+begin
+    return (select coalesce(jsonb_object_agg(id, digest), '{}') from towline.tasks where id = any(ids));
+end $$;
+
+-- Takes the order lock for a batch with these ids. A batch from the inbox has no subscription of its own.
+create function towline.begin_batch(own text, version text, seen_priorities smallint[], ids text[]) returns jsonb
 language plpgsql as $$
 declare
     previous text;
@@ -13,7 +19,7 @@ begin
     update towline.intake set subscription = own, recorded_at = clock_timestamp(), priorities = priorities || (
         select coalesce(jsonb_object_agg(priority, now()), '{}') from unnest(seen_priorities) priority)
     where own is not null;
-    return previous;
+    return jsonb_build_object('last_subscription', previous, 'digests', towline.digests_of(ids));
 end $$;
 
 -- Adds tasks to the lines in the order given, and returns tickets for those that can run. A wait is a pair of ids, of

@@ -83,6 +83,7 @@ async fn starts_under_a_limit(clusters: &[StackCluster]) -> f64 {
         let share = UNDER_A_LIMIT.filter(|at| clusters[at % clusters.len()] == cluster);
         let file = world.file(&standard_services(share));
         world.define_file(&file.replacen("{id: ", &format!("{{id: {id}, cluster: {id}, namespace: "), 1)).await.ok();
+        world.run_with("apply_tenant", json!({"tenant_id": id})).await.is("succeeded");
     }
     until_mirrors_are_current(&world).await;
     until_quiet().await;

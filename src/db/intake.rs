@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 use sqlx::PgConnection;
 
@@ -206,12 +206,20 @@ impl Db {
         let expansions = self.expand_batch(arrivals).await?;
         let arrivals = &arrivals[..expansions.len()];
         self.transact(SETTINGS, async |mut transaction| {
-            let last_subscription = begin_batch(&mut transaction, source.subscription(), arrivals).await?;
-            if !source.is_active(&last_subscription).await || !take_inbox_rows(&mut transaction, arrivals).await? {
+            let Opening { last_subscription, digests } =
+                begin_batch(&mut transaction, source.subscription(), arrivals).await?;
+            let write = async {
+                if !take_inbox_rows(&mut transaction, arrivals).await? {
+                    return Ok(None);
+                }
+                record(&mut transaction, arrivals, expansions, digests, self).await.map(Some)
+            };
+            // Side by side, these hold the lock for one round trip less.
+            let (is_active, written) = tokio::join!(source.is_active(&last_subscription), write);
+            let Some(recorded) = (if is_active { written? } else { None }) else {
                 transaction.rollback().await?;
                 return Ok(None);
-            }
-            let recorded = record(&mut transaction, arrivals, expansions, self).await?;
+            };
             transaction.commit().await?;
             Ok(Some(recorded))
         })
@@ -257,40 +265,43 @@ impl Db {
 
     /// Those of the given ids that are taken, each with the digest of its task's content.
     pub async fn digests(&self, ids: &[&str]) -> Result<HashMap<String, String>> {
-        self.run(async |db| digests(db, ids).await).await
+        let known = sqlx::query_scalar!("select towline.digests_of($1)", ids as &[&str]);
+        parsed(self.run(async |db| known.fetch_one(db).await).await?)
     }
 }
 
-/// Takes the order lock, and returns the subscription that recorded last.
-async fn begin_batch(db: &mut PgConnection, subscription: Option<&str>, arrivals: &[Arrival]) -> Result<String> {
+/// What a batch finds once it holds the order lock.
+#[derive(Deserialize)]
+struct Opening {
+    last_subscription: String,
+    /// By id, those of the batch's tasks that the ledger has already.
+    digests: HashMap<String, String>,
+}
+
+async fn begin_batch(db: &mut PgConnection, subscription: Option<&str>, arrivals: &[Arrival]) -> Result<Opening> {
+    let ids = Vec::from_iter(arrivals.iter().filter_map(|arrival| arrival.message.envelope.id.as_deref()));
     let priorities = BTreeSet::from_iter(arrivals.iter().filter_map(|arrival| arrival.origin.priority));
     let begin = sqlx::query_scalar!(
-        r#"select towline.begin_batch($1, $2, $3) as "previous!" from towline.require_comparison()"#,
+        "select towline.begin_batch($1, $2, $3, $4) from towline.require_comparison()",
         subscription,
         schema::own_version(),
-        &Vec::from_iter(priorities)
+        &Vec::from_iter(priorities),
+        &ids as &[&str]
     );
     match begin.fetch_one(db).await.map_err(Error::from) {
         // The time went on waiting, so it says nothing against the batch.
         Err(Error::TooSlow(_)) => Err(Error::Locked(None)),
-        result => result,
+        result => parsed(result?),
     }
-}
-
-async fn digests(db: &mut PgConnection, ids: &[&str]) -> Result<HashMap<String, String>> {
-    let known =
-        sqlx::query!("select id, digest from towline.tasks where id = any($1)", ids as &[&str]).fetch_all(db).await?;
-    Ok(known.into_iter().map(|task| (task.id, task.digest)).collect())
 }
 
 async fn record(
     db: &mut PgConnection,
     arrivals: &[Arrival],
     expansions: Vec<Option<Expansion>>,
+    mut digests: HashMap<String, String>,
     worker: &Db,
 ) -> Result<Recorded> {
-    let given: Vec<&str> = arrivals.iter().filter_map(|arrival| arrival.message.envelope.id.as_deref()).collect();
-    let mut digests = digests(db, &given).await?;
     let mut additions = Additions::default();
     let mut refused = Vec::new();
     let mut cancels = Vec::new();

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use super::facts::{dns, tags};
+use super::{
+    facts::{dns, tags},
+    shared_runs::SharedRuns,
+};
 use crate::{
     cluster::Cluster,
     db::{
@@ -23,6 +26,8 @@ pub struct Context {
     pub db: Db,
     /// By tenant, so that one tenant's large definitions hold up no other's.
     pub snapshots: Batches<(Option<String>, Reading), String, db::Result<Snapshot>>,
+    /// By tenant, the remarks on applying its policy for the first time. `None` if that has failed.
+    pub first_policies: SharedRuns<Option<Vec<String>>>,
     pub cluster: Cluster,
     pub store: Arc<Store>,
     pub health: Arc<Health>,

@@ -31,6 +31,7 @@ mod read;
 mod registry;
 mod runner;
 mod schedule;
+mod shared_runs;
 mod view;
 mod wait;
 mod write;

@@ -58,6 +58,23 @@ pub async fn read_policy(attempt: &Attempt<'_>) -> Result<Option<Policy>> {
 
 /// Returns what the outcome should mention.
 pub async fn apply(attempt: &Attempt<'_>, occasion: Occasion) -> Result<Vec<String>> {
+    if occasion == Occasion::Change {
+        return write(attempt, occasion).await;
+    }
+    // Each run writes the openings of all of the tenant's services, so many first starts must not each make one.
+    let mut own_result = None;
+    let run = async { own_result.insert(write(attempt, occasion).await).as_ref().ok().cloned() };
+    let tenant = attempt.task.tenant_id.as_deref().unwrap_or_default();
+    let shared_remarks = Box::pin(attempt.context.first_policies.join(tenant, run)).await;
+    match (own_result, shared_remarks) {
+        (Some(result), _) => result,
+        (None, Some(remarks)) => Ok(remarks),
+        // What has halted another task may not concern this one.
+        (None, None) => write(attempt, occasion).await,
+    }
+}
+
+async fn write(attempt: &Attempt<'_>, occasion: Occasion) -> Result<Vec<String>> {
     let db = &attempt.context.db;
     let settings = &attempt.context.settings;
     let Some(policy) = read_policy(attempt).await? else { return Ok(Vec::new()) };

@@ -100,6 +100,7 @@ pub async fn run(settings: &Settings, worker: &WorkerSettings) -> anyhow::Result
         health: health.clone(),
         settings: render_settings,
         cluster_settings: cluster_settings.clone(),
+        first_policies: Default::default(),
         dns: described.dns()?,
         tags: tags::Resolver::new(described.registries()?),
         kept_releases: worker.kept_releases,
