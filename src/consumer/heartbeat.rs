@@ -45,6 +45,7 @@ pub(super) struct Heartbeat<'a> {
     pub pulse: &'a Pulse,
     pub health: &'a Health,
     pub stalls: &'a Stalls,
+    pub tasks_db: &'a Db,
     pub intake_turn: &'a IntakeTurn,
     pub cluster_settings: &'a Value,
     pub draining: &'a CancellationToken,
@@ -88,6 +89,7 @@ impl Heartbeat<'_> {
         let asked_at = Instant::now();
         let news = self.db.announce_worker(&presence).await?;
         self.intake_turn.to_database.note(asked_at.elapsed());
+        self.tasks_db.allow_for_distance(self.intake_turn.to_database.least().unwrap_or_default());
         self.intake_turn.compare(presence.fitness, &news.others);
         key_agreement::follow(news.key, &self.db, self.health, self.allows_plain_secrets).await?;
         renewal

@@ -26,7 +26,7 @@ impl RoundTrips {
         samples.truncate(SAMPLES);
     }
 
-    fn least(&self) -> Option<Duration> {
+    pub fn least(&self) -> Option<Duration> {
         self.0.lock().iter().min().copied()
     }
 }

@@ -97,6 +97,7 @@ pub async fn run(worker_id: &str, context: Context, broker: &Broker, limits: Lim
         pulse,
         health,
         stalls,
+        tasks_db: db,
         intake_turn: turn,
         cluster_settings: &attempts.context.cluster_settings,
         draining,

@@ -151,6 +151,11 @@ impl Db {
         self.with_own_pool(1, LONG)
     }
 
+    /// Lets it open more connections, while the database is that far away.
+    pub fn allow_for_distance(&self, round_trip: Duration) {
+        self.pool.allow_for_distance(round_trip);
+    }
+
     /// Whether the database, once it has answered, is known to be behind a pooler such as PgBouncer.
     pub fn is_pooled(&self) -> bool {
         self.pool.server().direct_host().is_none()

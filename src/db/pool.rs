@@ -13,6 +13,7 @@ use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleErro
 use parking_lot::Mutex;
 use scopeguard::ScopeGuard;
 use sqlx::{PgConnection, postgres::PgConnectOptions};
+use tokio::sync::Semaphore;
 
 use super::{
     Error, Result,
@@ -26,6 +27,10 @@ use crate::{
 
 /// Shorter than the time after which a firewall may forget a quiet connection.
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
+
+/// For each such span in a round trip, a pool that allows for distance has its connections once more.
+const DISTANCE_STEP: Duration = Duration::from_millis(30);
+const MOST_TIMES_WIDER: usize = 3;
 
 /// What all of a process's pools share.
 pub struct Server {
@@ -94,30 +99,43 @@ impl managed::Manager for Connector {
     }
 }
 
-pub struct Pool(managed::Pool<Connector>);
+pub struct Pool {
+    sessions: managed::Pool<Connector>,
+    /// These limit the connections, because deadpool's own limit can't be lowered while they are unused.
+    turns: Semaphore,
+    /// How many turns there are, and how many are enough near the server.
+    width: Mutex<usize>,
+    near_width: usize,
+}
 
 impl Pool {
     pub fn new(server: Arc<Server>, connections: usize, settings: Settings) -> Self {
         let builder = managed::Pool::builder(Connector { server, settings });
-        let built = builder.max_size(connections).queue_mode(QueueMode::Lifo).build();
-        Self(built.expect("only a pool with timeouts can fail to be built"))
+        let built = builder.max_size(connections * MOST_TIMES_WIDER).queue_mode(QueueMode::Lifo).build();
+        Self {
+            sessions: built.expect("only a pool with timeouts can fail to be built"),
+            turns: Semaphore::new(connections),
+            width: Mutex::new(connections),
+            near_width: connections,
+        }
     }
 
     pub fn server(&self) -> &Arc<Server> {
-        &self.0.manager().server
+        &self.sessions.manager().server
     }
 
     /// It waits for its turn without a limit, because each one before it has one. A connection
     /// whose work is dropped or fails is closed, which also ends its transaction.
     pub async fn run<T>(&self, work: impl AsyncFnOnce(&mut PgConnection, i32) -> Result<T>) -> Result<T> {
+        let _turn = self.turns.acquire().await;
         self.close_stale();
-        let session = self.0.get().await.map_err(|error| match error {
+        let session = self.sessions.get().await.map_err(|error| match error {
             PoolError::Backend(error) => error,
             other => Error::Unavailable(other.to_string()),
         })?;
         // Left to itself, deadpool would take a dropped session back in the middle of its work.
         let mut session = scopeguard::guard(session, |session| drop(Object::take(session)));
-        let result = within(self.0.manager().settings.statement, session.run(work)).await;
+        let result = within(self.sessions.manager().settings.statement, session.run(work)).await;
         match &result {
             // Without its guard, a dropped session goes back to the pool.
             Ok(_) | Err(Error::Locked(_)) => drop(ScopeGuard::into_inner(session)),
@@ -127,19 +145,48 @@ impl Pool {
         result
     }
 
+    /// A connection carries one statement in each round trip, so far from the server the same rate takes more of them.
+    pub fn allow_for_distance(&self, round_trip: Duration) {
+        let steps = round_trip.div_duration_f64(DISTANCE_STEP) as usize;
+        let wanted = self.near_width * (steps + 1).min(MOST_TIMES_WIDER);
+        let mut width = self.width.lock();
+        if wanted > *width {
+            self.turns.add_permits(wanted - *width);
+            *width = wanted;
+        } else {
+            // Those that are in use go at a later call.
+            *width -= self.turns.forget_permits(*width - wanted);
+        }
+    }
+
     /// Whether [`Pool::run`] would have its turn at once.
     pub fn has_free_connection(&self) -> bool {
-        let status = self.0.status();
-        // Callers that are still connecting count as waiting.
-        let callers = status.size - status.available + status.waiting;
-        callers < status.max_size
+        self.turns.available_permits() > 0
     }
 
     /// deadpool looks only at the connection used last, so it would keep the others for ever.
     fn close_stale(&self) {
-        let stale = self.0.retain(|session, _| !self.server().is_stale(session)).removed;
+        let stale = self.sessions.retain(|session, _| !self.server().is_stale(session)).removed;
         for session in stale {
             tokio::spawn(tokio::time::timeout(CONNECT_DEADLINE, session.close()));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::db::QUICK;
+
+    #[test]
+    fn a_pool_is_wider_only_while_the_server_is_far() {
+        let hosts = Hosts::new(vec![PgConnectOptions::new()]).unwrap();
+        let server = Server::new(hosts, Renewable::new(|| Ok::<_, ()>(None)).unwrap());
+        let pool = Pool::new(Arc::new(server), 6, QUICK);
+        let width_at = |milliseconds| {
+            pool.allow_for_distance(Duration::from_millis(milliseconds));
+            pool.turns.available_permits()
+        };
+        assert_eq!([1, 75, 50, 2000, 29].map(width_at), [6, 18, 12, 18, 6]);
     }
 }

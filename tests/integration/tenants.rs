@@ -61,6 +61,25 @@ async fn a_first_start_brings_the_policy_and_an_image_that_runs_as_root_fails_wi
 }
 
 #[tokio::test]
+async fn many_first_starts_share_the_writing_of_the_policy_and_each_gets_its_opening() {
+    let world = World::new().await;
+    let service = |at| format!("{{id: s{at}, {WEB}, replicas: 0, http_rules: [{{domain: s{at}.NAME.test}}]}}");
+    world.define(&Vec::from_iter((0..12).map(service)).join(",")).await;
+    let proxy = api_proxy::ApiProxy::new(&world).await;
+    world.worker(&proxy.env()).await;
+    // The first to apply the policy gets no further until all have come that far.
+    proxy.set(api_proxy::Meddling::HoldBefore(0));
+    world.send_all((0..12).map(|at| ("start", json!({"service_id": format!("s{at}")})))).await;
+    until_equal(async || world.value("select count(*) from towline.releases").await, 12).await;
+    proxy.set(api_proxy::Meddling::None);
+    world.until_all_ended().await;
+
+    assert_eq!(world.objects("networkpolicies", "").await.len(), 1 + 12);
+    let runs = proxy.writes().iter().filter(|write| *write == "POST /api/v1/namespaces").count();
+    assert!(runs <= 2, "{:#?}", proxy.writes());
+}
+
+#[tokio::test]
 async fn a_rollout_that_cannot_fit_the_quota_says_by_how_much() {
     let world = World::new().await;
     world.worker(&[]).await;
