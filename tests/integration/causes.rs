@@ -233,6 +233,7 @@ async fn long_lists_begin_with_what_is_wrong_and_can_be_searched() {
     until_part(&browser, ".facts", &["restricted, isolated"]).await;
     browser.until_showing(&["not in force: baseline, isolated"]).await;
 
+    world.outcome(&queued).await;
     world.publish(json!({"id": queued, "type": "start", "body": {"service_id": "Cron"}}), Default::default()).await;
     world.publish(json!({"id": "bad", "type": "start"}), Default::default()).await;
     until_equal(async || rows("dead-letters").await.len(), 2).await;

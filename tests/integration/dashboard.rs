@@ -145,10 +145,11 @@ async fn alerts_and_the_grafana_dashboard_use_only_metrics_that_exist() {
     let used = ["alerts.yml", "grafana.json"]
         .map(|file| std::fs::read_to_string(repository_file(&format!("deploy/monitoring/{file}"))).unwrap())
         .concat();
-    // A worker that has put nothing back has no such sample; the test of a full worker reads it.
+    // Only a worker that has put something back, and one of several clusters, have these. Their tests read them.
+    let absent = ["towline_requeues_total", "towline_cluster_silent"];
     for name in used
         .split(|c: char| !c.is_ascii_lowercase() && c != '_')
-        .filter(|word| word.starts_with("towline_") && *word != "towline_requeues_total")
+        .filter(|word| word.starts_with("towline_") && !absent.contains(word))
     {
         assert_has(&metrics, &format!("\n{name}"));
     }

@@ -34,7 +34,7 @@ async fn a_service_starts_restarts_and_stops() {
         "id": start.id, "type": "start", "service_id": "web", "tenant_id": world.name, "group_id": null,
         "event_id": "e1", "user": null, "state": "succeeded", "code": null, "message": start.message,
         "release": 1, "rolled_back_to": null, "step": "last", "status": "success", "level": "info", "time": null,
-        "notes": [],
+        "notes": [], "cluster_id": world.name,
     });
     assert_eq!(last, expected);
 

@@ -84,7 +84,6 @@ async fn the_mirror_follows_churn_a_killed_leader_and_deletions_in_between() {
 
     world.end_worker(&second, "TERM").await;
     world.kubectl("delete deployment,service d").await;
-    world.sql("insert into towline.resources values ('former-id', 'Pod', 'a', 'b', '{}')").await;
     until_true("status says that the mirror is stale", async || world.cli("status").await.stderr.contains("stale"))
         .await;
     world.worker(&env).await;

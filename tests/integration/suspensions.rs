@@ -266,7 +266,7 @@ async fn a_database_from_before_its_end_stops_nothing_by_itself() {
     world.restore(&dump).await;
     world.worker(&[]).await.until_logged("has been compared with the cluster, and tasks go on").await;
     until_equal(async || world.value("select count(drift) from towline.drifts").await, 1).await;
-    assert_eq!(world.value("select towline.may_repair('web')").await, false);
+    assert_eq!(world.value("select towline.may_repair(1, 'web')").await, false);
     assert_eq!(world.value("select count(repair_task) from towline.drifts").await, 0);
     assert_eq!(world.objects("deployments", "").await.len(), 1);
     world.for_tenant("resume_tenant").await.is("succeeded");

@@ -277,7 +277,8 @@ impl Model<'_> {
         assert_eq!(self.world.value(&format!("select towline.cancel('{target}')")).await, reached.len());
         self.count("a cancelled group", reached.len() > 1);
         for id in reached {
-            if self.tasks[id].state == State::Queued && self.tasks[id].scope != Scope::Group {
+            // No worker is ready to take a lapsed one over.
+            if matches!(self.tasks[id].state, State::Queued | State::Lapsed) && self.tasks[id].scope != Scope::Group {
                 self.tasks[id].state = State::Ended;
             }
         }
