@@ -496,12 +496,6 @@ COMMENT ON COLUMN towline.workers.round_trip_ms IS 'To the database or the broke
 
 COMMENT ON COLUMN towline.workers.settings IS 'Those that describe its cluster.';
 
-CREATE TABLE towline.inherited_secrets (
-    digest bytea NOT NULL
-);
-
-COMMENT ON TABLE towline.inherited_secrets IS 'The secrets that were plain text before a key was required. They stay usable, and this is emptied, with a key.';
-
 CREATE TABLE towline.resources (
     cluster_id text NOT NULL,
     kind text NOT NULL,
@@ -519,6 +513,20 @@ COMMENT ON TABLE towline.resources IS 'The pool''s objects as the cluster has th
 COMMENT ON COLUMN towline.resources.digest IS 'Lets a new leader find what differs without reading the data.';
 
 COMMENT ON COLUMN towline.resources.updated_at IS 'When the object was last reported, changed or not.';
+
+CREATE TABLE towline.strays (
+    cluster_number integer NOT NULL,
+    service_id text NOT NULL COLLATE pg_catalog."C",
+    tenant_id text NOT NULL COLLATE pg_catalog."C"
+);
+
+COMMENT ON TABLE towline.strays IS 'Services whose objects a restored database has found in a cluster, while it has their tenant in another.';
+
+CREATE TABLE towline.inherited_secrets (
+    digest bytea NOT NULL
+);
+
+COMMENT ON TABLE towline.inherited_secrets IS 'The secrets that were plain text before a key was required. They stay usable, and this is emptied, with a key.';
 
 CREATE TABLE towline.suspensions (
     id bigint NOT NULL,
@@ -1561,6 +1569,9 @@ ALTER TABLE ONLY towline.service_states
 
 ALTER TABLE ONLY towline.services
     ADD CONSTRAINT services_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY towline.strays
+    ADD CONSTRAINT strays_pkey PRIMARY KEY (cluster_number, service_id);
 
 ALTER TABLE ONLY towline.suspensions
     ADD CONSTRAINT suspensions_pkey PRIMARY KEY (id);

@@ -64,6 +64,15 @@ create table towline.moved_tenants (
 );
 comment on table towline.moved_tenants is 'Tenants that have changed their cluster, until their tasks have followed.';
 
+create table towline.strays (
+    cluster_number integer,
+    service_id text collate "C",
+    tenant_id text collate "C" not null,
+    primary key (cluster_number, service_id)
+);
+comment on table towline.strays is
+    'Services whose objects a restored database has found in a cluster, while it has their tenant in another.';
+
 alter table towline.tasks
     add column cluster_number integer default 1, add column runs_in integer not null default 1;
 comment on column towline.tasks.cluster_number is 'Null if its tenant is unknown, or its members are in several.';

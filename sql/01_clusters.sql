@@ -72,10 +72,12 @@ select id, cluster_id from towline.workers
 where can_work and seen_at > now() - interval '6 s' and build = (select version from towline.pool);
 
 -- The pool's clusters. The statuses of a `stale` one may be out of date, and a `silent` one has no worker to mend that.
+-- A leader needs some seconds to notice an API server that hangs, so its word counts only up to the last answer.
 create or replace view towline.clusters as
 select id, ready, seen_at, number = min(number) over () as is_first,
-       coalesce(current_at < now() - interval '10 s', true) as stale, current_at,
-       not ready and coalesce(coalesce(current_at, seen_at) < now() - interval '10 s', true) as silent, number
-from towline.cluster_records c join towline.mirror_health on cluster_number = number,
+       coalesce(known.until < now() - interval '10 s', true) as stale, known.until as current_at,
+       not ready and coalesce(coalesce(known.until, seen_at) < now() - interval '10 s', true) as silent, number
+from towline.cluster_records c join towline.mirror_health m on cluster_number = number,
+     lateral (select case when m.current_at is not null then least(m.current_at, seen_at) end) known (until),
      lateral (select exists (select from towline.ready_workers where cluster_id = c.id)) workers (ready)
 where removed_at is null and id is not null;

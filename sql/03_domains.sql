@@ -42,6 +42,19 @@ begin
     end if;
 end $$;
 
+-- The served domains that overlap another tenant's, each with all tenants concerned. That takes a restore: while one
+-- cluster has yet to be compared, another may give away a domain that only the first one knows of.
+create function towline.contested_domains() returns jsonb language sql stable as $$
+    select coalesce(jsonb_object_agg(domain, tenants), '{}') from (
+        select domain, array_agg(distinct tenant order by tenant) as tenants
+        from towline.served_domains served,
+             unnest(array[towline.first_label(domain), '*']) rival (label),
+             towline.domain_owners other,
+             unnest(array[served.tenant_id, other.tenant_id]) tenant
+        where (other.zone, other.label) = (towline.zone(domain), rival.label) and other.tenant_id <> served.tenant_id
+        group by domain) contested;
+$$;
+
 create function towline.check_http_rule() returns trigger language plpgsql as $$
 declare
     tenant text := (select tenant_id from towline.services where id = new.service_id);

@@ -44,8 +44,37 @@ begin
     insert into towline.served_domains
     select distinct domain, service, tenant_id from towline.sightings
     where service_id = service and cluster_id = towline.cluster_id(home) and domain is not null
-      and towline.is_at_home(home, tenant_id, namespace)
+      and (towline.is_at_home(home, tenant_id, namespace)
+           or (home, service, tenant_id) in (select cluster_number, service_id, tenant_id from towline.strays))
     on conflict do nothing;
+end $$;
+
+-- Whether its objects are still there, and its tenant is still on record elsewhere.
+create function towline.is_astray(stray towline.strays) returns boolean language sql stable
+return (towline.cluster_of_tenant(stray.tenant_id) <> stray.cluster_number) is true
+   and exists (select from towline.sightings
+               where service_id = stray.service_id and cluster_id = towline.cluster_id(stray.cluster_number));
+
+-- Objects of another cluster's tenant are copies. But after a restore they may be the real ones, of a tenant that has
+-- moved since, so they are named and keep their domains.
+create function towline.record_strays(home integer, is_restored boolean) returns void language plpgsql as $$
+begin
+    if is_restored then
+        insert into towline.strays
+        select home, service_id, tenant_id from (select distinct service_id, tenant_id from towline.sightings
+                                                 where cluster_id = towline.cluster_id(home)) seen
+        where towline.cluster_of_tenant(tenant_id) <> home
+        on conflict do nothing;
+    end if;
+    -- Once their tenant has been deleted in the other cluster, they are this one's orphans.
+    delete from towline.used_namespaces
+    where cleared_at is not null and cluster_number <> home and tenant_id in (
+        select tenant_id from towline.strays s
+        where cluster_number = home and not exists (select from towline.tenants where id = s.tenant_id));
+    delete from towline.strays s where cluster_number = home and not towline.is_astray(s);
+    insert into towline.service_states (service_id, open)
+    select service_id, false from towline.strays where cluster_number = home on conflict do nothing;
+    perform towline.keep_domains(home, service_id) from towline.strays where cluster_number = home;
 end $$;
 
 -- Records the services of which the mirror has objects and SQL no release, and returns the new ones. Each gets the row
@@ -59,6 +88,7 @@ declare
     seen record;
 begin
     perform towline.lead_mirror(home, held);
+    perform towline.record_strays(home, is_restored);
     -- The mirror lags, so what has just been cleared is left for the next look. Where a tenant is
     -- unknown, its first namespace here becomes its own, and the others hold copies.
     for seen in

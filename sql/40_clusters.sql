@@ -51,17 +51,23 @@ begin
     return queue;
 end $$;
 
+-- Also those that have no row, and may still have objects there.
+create function towline.tenants_in_clusters() returns table (cluster integer, tenant text) language sql stable as $$
+    select cluster_number, id::text from towline.tenants
+    union select cluster_number, tenant_id from towline.used_namespaces where cleared_at is null;
+$$;
+
 -- Its record stays, for the tasks and the usage that name it. Returns its queue of tickets, if that was its own.
 create function towline.remove_cluster(wanted text) returns text language plpgsql as $$
 declare
     removed constant integer := towline.lock_cluster(wanted);
     tenants constant text[] := array(
-        select id::text from towline.tenants where cluster_number = removed
-        union select tenant_id from towline.used_namespaces where cluster_number = removed and cleared_at is null
-        order by 1);
+        select tenant from towline.tenants_in_clusters() where cluster = removed order by 1);
 begin
     if tenants <> '{}' then
-        perform towline.refuse(format('cluster %s still has tenants, until delete_tenant has succeeded for them: %s%s',
+        perform towline.refuse(format(
+            'cluster %s still has tenants: %s%s; delete or move each, which needs a worker with that id, '
+            'if need be on an empty cluster',
             wanted, array_to_string(tenants[:10], ', '), case when cardinality(tenants) > 10 then ' and more' end));
     elsif not towline.has_several_clusters() then
         perform towline.refuse(format('%s is the pool''s only cluster', wanted));
@@ -72,6 +78,7 @@ begin
     update towline.cluster_records set removed_at = now(), settings = '{}' where number = removed;
     delete from towline.leaders where cluster_number = removed;
     delete from towline.cluster_witnesses where cluster_number = removed;
+    delete from towline.strays where cluster_number = removed;
     delete from towline.workers where cluster_id = wanted;
     delete from towline.mirror_health where cluster_number = removed;
     delete from towline.resources where cluster_id = wanted;

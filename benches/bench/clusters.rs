@@ -10,7 +10,7 @@ use crate::{
     support::{
         StackCluster::{First, Second},
         api_proxy::ApiProxy,
-        tcp_proxy::Lines,
+        tcp_proxy::{Line, Lines},
         *,
     },
 };
@@ -38,6 +38,9 @@ pub async fn run() {
     let (world, _lines) = world_at(DISTANCE).await;
     first_write(&world, "75 ms away", 0..60).await;
     clear(world).await;
+
+    report("an API server that hangs, to the metric that says so", format!("{:.1} s", time_to_silence(false).await));
+    report("a link that goes silent, likewise", format!("{:.1} s", time_to_silence(true).await));
 
     let [one, two] = [starts_under_a_limit(&[First]).await, starts_under_a_limit(&[First, Second]).await];
     report("starts a second, with one API server of 25 requests a second", format!("{one:.2}"));
@@ -90,4 +93,25 @@ async fn starts_under_a_limit(clusters: &[StackCluster]) -> f64 {
     let per_second = UNDER_A_LIMIT.len() as f64 / time_tasks(&world, "start", UNDER_A_LIMIT, "succeeded").await;
     clear(world).await;
     per_second
+}
+
+/// As a worker of another cluster sees it.
+async fn time_to_silence(loses_its_link: bool) -> f64 {
+    let mut world = World::new().await;
+    world.add_second_cluster().await;
+    let witness = world.worker(&[]).await;
+    let lines = Lines::of_worker_in(&world, Second, DISTANCE).await;
+    world.worker(&[lines.env(), vec![("TOWLINE_CLUSTER_ID", "us")]].concat()).await;
+    until_mirrors_are_current(&world).await;
+    let silent_clusters = async || witness.metric("towline_cluster_silent").await;
+    until_equal(&silent_clusters, 0.0).await;
+
+    let began = now();
+    if loses_its_link {
+        lines.set_link(Line::Silent);
+    } else {
+        lines.cluster.set(Line::Silent);
+    }
+    until_equal(&silent_clusters, 1.0).await;
+    now() - began
 }

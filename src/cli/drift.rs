@@ -29,7 +29,7 @@ impl Session {
         let is_stale = self.check_mirror(&db).await?;
         self.out.show(&services, || {
             if services.is_empty() {
-                return if is_stale { "not known, because the mirror is stale" } else { "no drift" }.into();
+                return if is_stale { "none is known, but the mirror is stale" } else { "no drift" }.into();
             }
             let rows = services.iter().map(|it| {
                 let [tenant, drift] = [&it.tenant_id, &it.drift].map(|cell| or_dash(cell.as_ref()));

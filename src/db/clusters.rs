@@ -38,8 +38,8 @@ impl Db {
                      'ready_workers', (select count(*) from towline.ready_workers where cluster_id = c.id),
                      'tenants', coalesce(tenants.count, 0), 'unfinished_tasks', coalesce(tasks.count, 0))
                  from towline.clusters c
-                 left join (select cluster_number, count(*) from towline.tenants group by 1) tenants
-                     on tenants.cluster_number = number
+                 left join (select cluster, count(*) from towline.tenants_in_clusters() group by 1) tenants
+                     on cluster = number
                  left join (select runs_in, count(*) from towline.tasks where finished_at is null group by 1) tasks
                      on runs_in = number
                  order by number))"

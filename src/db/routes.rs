@@ -67,6 +67,12 @@ impl Db {
         parsed(self.run(async |db| find.fetch_one(db).await).await?)
     }
 
+    /// By domain, the tenants that both have it.
+    pub async fn contested_domains(&self) -> Result<BTreeMap<String, Vec<String>>> {
+        let find = sqlx::query_scalar!("select towline.contested_domains()");
+        parsed(self.run(async |db| find.fetch_one(db).await).await?)
+    }
+
     pub async fn served_certificates(&self) -> Result<Vec<ServedCertificate>> {
         let served = sqlx::query_as!(
             ServedCertificate,

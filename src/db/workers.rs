@@ -90,11 +90,15 @@ impl Db {
         Ok(PoolNews { key: parsed(news.pool)?, others: parsed(news.others)? })
     }
 
+    /// Of those that have found the cluster of their id.
     pub async fn settings_of_workers(&self) -> Result<Vec<WorkerSettings>> {
         let read = sqlx::query_as!(
             WorkerSettings,
             r#"select id, cluster_id as "cluster_id!", settings as "settings: _" from towline.workers
-               where seen_at > now() - interval '6 s' and build = $1 order by id"#,
+               where seen_at > now() - interval '6 s' and build = $1
+                 and id in (select worker_id from towline.cluster_witnesses
+                            where cluster_number = towline.cluster_number(cluster_id))
+               order by id"#,
             schema::own_version()
         );
         self.run(async |db| read.fetch_all(db).await).await

@@ -17,6 +17,8 @@ pub struct Recovery {
     pub behind: Vec<String>,
     /// The services that have objects, and no release in SQL.
     pub orphans: Vec<Orphan>,
+    /// The services, each with its tenant, that run here although SQL has that tenant in another cluster.
+    pub strays: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -69,8 +71,19 @@ impl Recovery {
         Some(format!("these have objects in {}, and no release in SQL: {}", self.cluster(), text::list(&self.orphans)))
     }
 
+    pub fn of_strays(&self) -> Option<String> {
+        if self.strays.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "these have objects in {}, but the restored database has their tenants in another: {}",
+            self.cluster(),
+            text::list(&self.strays)
+        ))
+    }
+
     pub fn warnings(&self) -> Vec<String> {
-        [self.of_cluster(), self.of_database(), self.of_orphans()].into_iter().flatten().collect()
+        [self.of_cluster(), self.of_database(), self.of_orphans(), self.of_strays()].into_iter().flatten().collect()
     }
 }
 

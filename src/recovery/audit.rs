@@ -211,7 +211,7 @@ impl Progress {
     /// The log has each kind of trouble when it begins, and not each time that a service is done.
     fn report(&mut self, recovery: &Recovery) {
         let warnings = recovery.warnings();
-        let in_doubt = recovery.unbuilt.len() + recovery.behind.len() + recovery.orphans.len();
+        let in_doubt = recovery.unbuilt.len() + recovery.behind.len() + recovery.orphans.len() + recovery.strays.len();
         if in_doubt > self.in_doubt {
             for warning in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
                 tracing::warn!("{warning}");

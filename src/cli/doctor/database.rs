@@ -31,13 +31,12 @@ pub(super) async fn check(settings: &Settings, reached: Option<&Reached>, checks
 
     let remedy = "start `towline worker`; a running one says what it lacks at /readyz";
     let has_workers = checks.add("workers", remedy, workers(&db).await);
-    let remedy =
-        "start workers there, or mend what they lack; `towline clusters remove` forgets a cluster that is gone";
+    let remedy = "start workers there, or mend what they lack; for a cluster that is gone, see docs/clusters.md";
     checks.add("clusters", remedy, clusters::check_presence(&db).await);
     let remedy = "give all workers of a cluster the same settings; during a rolling restart, wait for its end";
     checks.add("agreement", remedy, clusters::check_agreement(&db).await);
     if has_workers {
-        let remedy = "wait 15 s for a new leader; if it stays stale, read the leading worker's log";
+        let remedy = "see that its cluster has a ready worker; if it is stale 15 s later, read the leader's log";
         checks.add("mirror", remedy, mirror(&db).await);
     }
 

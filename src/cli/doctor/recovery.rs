@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 
 use super::{Checks, cluster::Reached, unless_warned};
 use crate::{
     cluster::Cluster,
     db::Db,
     health::Requirement,
-    model::{kind::Kind, recovery::Recovery, text},
+    model::{kind::Kind, recovery::Recovery, report::Worker, text},
     render,
 };
 
@@ -32,14 +32,23 @@ pub(super) async fn check(db: &Db, reached: Option<&Reached>, pool: &str, checks
     let remedy = "run `towline converge --cluster ID`, or for a pool's only cluster `towline converge --all`; \
                   see docs/recovery.md";
     checks.add("replacement", remedy, unless_warned(warnings(Recovery::of_cluster), "no service waits to be rebuilt"));
-    let remedy = "for each, define and upgrade it to keep what runs, or `towline converge` it to go back; \
-                  see docs/recovery.md";
+    let remedy = "once a worker of that cluster has compared the two, define and upgrade each service to keep what \
+                  runs, or `towline converge` it to go back; see docs/recovery.md";
     let finding = unless_warned(warnings(Recovery::of_database), "no service is in doubt since a restore");
     checks.add("restore", remedy, finding);
     let remedy = "adopt each by deploying its definition, or remove it, volumes too, with `towline delete`; \
                   see docs/recovery.md";
     let finding = unless_warned(warnings(Recovery::of_orphans), "SQL knows every service that has objects");
     checks.add("orphans", remedy, finding);
+    // A pool with one cluster can have neither of these.
+    if recoveries.len() > 1 {
+        let remedy = "to keep what runs, move each tenant there, which adopts it; or else delete those objects; \
+                      see docs/clusters.md";
+        let finding = unless_warned(warnings(Recovery::of_strays), "no tenant has moved since a dump");
+        checks.add("moves", remedy, finding);
+        let remedy = "take the domain out of the rules of the tenant that is not to have it, and send apply_rule";
+        checks.add("domains", remedy, domains(db).await.map(|()| "each has one owner"));
+    }
 
     if let Some(reached) = reached
         && let Some(db) = reached.own_rows(db)
@@ -49,13 +58,21 @@ pub(super) async fn check(db: &Db, reached: Option<&Reached>, pool: &str, checks
     }
 }
 
+async fn domains(db: &Db) -> anyhow::Result<()> {
+    let contested = db.contested_domains().await?;
+    let named = text::list(contested.iter().map(|(domain, tenants)| format!("{domain} ({})", tenants.join(" and "))));
+    ensure!(contested.is_empty(), "since a restore, these have more than one owner: {named}");
+    Ok(())
+}
+
 async fn identity(db: &Db, cluster: Option<&Cluster>) -> anyhow::Result<()> {
     let prefix = format!("{}: ", Requirement::Identity);
-    for worker in db.workers().await? {
-        if let Some(reason) = worker.missing.iter().find_map(|line| line.strip_prefix(&prefix)) {
-            return Err(anyhow!("{} says: {reason}", worker.id));
-        }
-    }
+    let complaint = |worker: &Worker| {
+        let reason = worker.missing.iter().find_map(|line| line.strip_prefix(&prefix))?;
+        Some(format!("{} says: {reason}", worker.id))
+    };
+    let complaints = Vec::from_iter(db.workers().await?.iter().filter_map(complaint));
+    ensure!(complaints.is_empty(), "{}", complaints.join("; "));
     let recorded = Vec::from_iter(db.cluster_records().await?.into_iter().filter_map(|record| record.uid));
     if let Some(cluster) = cluster.filter(|_| !recorded.is_empty()) {
         let seen = match cluster.identity().await {

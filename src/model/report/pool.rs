@@ -29,7 +29,10 @@ pub fn lack_in_cluster(cluster: &str, workers: &[Worker]) -> Option<String> {
         return None;
     }
     let lack = own.iter().find_map(|worker| Some(format!("{} lacks {}", worker.id, worker.missing.first()?)));
-    Some(format!("cluster {cluster} has no ready worker ({})", lack.as_deref().unwrap_or("none reaches the database")))
+    Some(format!(
+        "cluster {cluster} has no ready worker ({})",
+        lack.as_deref().unwrap_or("none with that id reaches the database")
+    ))
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -60,6 +60,7 @@ pub struct Target {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(expecting = "a body with a service_id")]
 pub struct Lifecycle {
     pub service_id: Id,
     pub tenant_id: Option<Id>,

@@ -64,6 +64,11 @@ fn idle(ids: &[&str]) -> String {
     Vec::from_iter(ids.iter().map(|id| format!("{{id: {id}, {IDLE}}}"))).join(", ")
 }
 
+/// A service without pods that serves `NAME.test`.
+fn routed(id: &str) -> String {
+    format!("{{id: {id}, {WEB}, replicas: 0, http_rules: [{{domain: NAME.test}}]}}")
+}
+
 async fn deployments(world: &World, cluster: StackCluster) -> Vec<String> {
     world.objects_in(cluster, "deployments", "").await.iter().map(name).collect()
 }

@@ -1,7 +1,7 @@
 //! Each cluster recovers by itself.
 
 use super::*;
-use crate::recovery::control_plane::ControlPlane;
+use crate::{recovery::control_plane::ControlPlane, support::manual::Manual};
 
 async fn doubted(world: &World) -> Vec<Value> {
     world.column("select service_id from towline.service_states where doubted_after is not null order by 1").await
@@ -53,4 +53,61 @@ async fn after_a_restore_a_cluster_waits_only_for_its_own_comparison() {
     world.outcome(&brought_back).await.is("cancelled").says("may have run since");
     world.outcome(&sent_since).await.is("succeeded");
     until_equal(async || doubted(&world).await.len(), 0).await;
+}
+
+/// Takes the database back to a dump, as the manual says, while no worker runs.
+async fn restore(world: &World, workers: [&Worker; 2]) {
+    futures::future::join_all(workers.map(|worker| world.end_worker(worker, "TERM"))).await;
+    Manual::section(world, "recovery", "A restored database").step("drop schema").await.ok();
+}
+
+#[tokio::test]
+async fn a_tenant_that_has_moved_since_the_dump_is_named_and_is_adopted_where_it_runs() {
+    let TwoClusters { world, eu, us, .. } = TwoClusters::new(&[]).await;
+    let doomed = |cluster: &str| {
+        format!("tenant: {{id: {}-doomed, cluster: {cluster}}}\nservices: [{}]", world.name, idle(&["junk"]))
+    };
+    world.define_file(&doomed("us")).await.ok();
+    world.define_file(&far(&world, &idle(&["shop"]))).await.ok();
+    Manual::section(&world, "recovery", "Backup").step("pg_dump").await.ok();
+    let moved = far(&world, &routed("shop")).replace("cluster: us", "cluster: eu");
+    world.deploy(&format!("{moved}---\n{}", doomed("eu"))).await.ok();
+    let uid = async || world.object("deployments", "shop").await["metadata"]["uid"].take();
+    let before = uid().await;
+
+    restore(&world, [&eu, &us]).await;
+    let searches_often = [("TOWLINE_MIRROR_HEARTBEAT", "2s")];
+    tokio::join!(world.worker(&searches_often), worker_in_us(&world, &[]));
+    until_doctor_finds(&world, "moves", "shop (tenant far)").await;
+    let rival = format!("tenant: {{id: NAME-rival}}\nservices: [{}]", routed("thief")).replace("NAME", &world.name);
+    until_equal(async || world.value("select bool_and(is_compared) from towline.cluster_records").await, true).await;
+    assert_has(&world.define_file(&rival).await.exits(1), "belongs to another tenant");
+
+    world.run_with("delete_tenant", json!({"tenant_id": "far"})).await.is("succeeded");
+    world.deploy(&moved).await.ok();
+    assert_eq!(uid().await, before);
+
+    // Deleted where SQL has it, the other leaves an orphan where it runs.
+    world.cli(&format!("delete --tenant {}-doomed --wait", world.name)).await.ok();
+    until_doctor_finds(&world, "orphans", "junk (tenant").await;
+    world.cli("delete junk --wait").await.ok();
+    assert_eq!([deployments(&world, First).await, deployments(&world, Second).await], [vec!["shop"], vec![]]);
+    until_equal(async || world.doctors_faults().await.into_values().collect::<String>(), "").await;
+}
+
+#[tokio::test]
+async fn a_domain_that_was_given_away_before_its_cluster_was_compared_is_named() {
+    let TwoClusters { world, eu, us, .. } = TwoClusters::new(&[]).await;
+    Manual::section(&world, "recovery", "Backup").step("pg_dump").await.ok();
+    world.deploy(&far(&world, &routed("shop"))).await.ok();
+    restore(&world, [&eu, &us]).await;
+    world.worker(&[]).await.until_logged("has been compared").await;
+    world.deploy(&near(&world, &routed("blog"))).await.ok();
+
+    worker_in_us(&world, &[]).await;
+    until_doctor_finds(&world, "domains", &format!("{}.test (far and near)", world.name)).await;
+    world.sql("delete from towline.http_rules").await;
+    world.run("apply_rule", "blog").await.is("succeeded");
+    world.deploy(&far(&world, &routed("shop"))).await.ok();
+    assert!(!world.doctors_faults().await.contains_key("domains"));
 }

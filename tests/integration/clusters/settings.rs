@@ -9,9 +9,8 @@ async fn commands_go_by_the_settings_of_each_clusters_workers() {
     let patch = world.write_file("patch.yaml", "spec: {enableServiceLinks: true}");
     let of_us = [GATEWAY[0], GATEWAY[1], ("TOWLINE_POD_PATCH_FILE", &patch)];
     worker_in_us(&world, &of_us).await;
-    let routed = |id: &str| format!("{{id: {id}, {WEB}, replicas: 0, http_rules: [{{domain: {id}.NAME.test}}]}}");
     world.deploy(&near(&world, &routed("blog"))).await.ok();
-    world.deploy(&far(&world, &routed("shop"))).await.ok();
+    world.deploy(&far(&world, &routed("shop").replace("NAME", "shop.NAME"))).await.ok();
     assert_eq!(world.objects_in(First, "ingresses", "blog").await.len(), 1);
     assert_eq!(world.objects_in(Second, "httproutes", "shop").await.len(), 1);
 

@@ -7,7 +7,6 @@ const MOVE: &str = "update towline.tenants set cluster = null where id = 'far'";
 #[tokio::test]
 async fn a_namespace_is_unique_in_its_cluster_and_a_domain_in_the_pool() {
     let TwoClusters { world, .. } = TwoClusters::new(&[]).await;
-    let routed = |id: &str| format!("{{id: {id}, {WEB}, replicas: 0, http_rules: [{{domain: NAME.test}}]}}");
     world.define_file(&near(&world, &routed("blog"))).await.ok();
     assert_has(&world.define_file(&far(&world, &routed("shop"))).await.exits(1), "belongs to another tenant");
     world.define_file(&far(&world, "")).await.ok();
