@@ -59,7 +59,7 @@ async fn drift_shows_everywhere_and_costs_no_request() {
     world.define(&format!("{{id: web, {WEB}, replicas: 2, {ROUTE}}}")).await;
     world.define_other_tenant().await;
     let proxy = ApiProxy::new(&world).await;
-    assert_has(&world.cli("drift").await.exits(1), "not known");
+    assert_has(&world.cli("drift").await.exits(1), "none is known");
     let worker = world.worker(&proxy.env()).await;
     world.run("start", "web").await.is("succeeded");
     until_equal(async || status(&world, "web").await, "running 2/2").await;

@@ -68,6 +68,8 @@ async fn a_tenant_that_has_moved_since_the_dump_is_named_and_is_adopted_where_it
         format!("tenant: {{id: {}-doomed, cluster: {cluster}}}\nservices: [{}]", world.name, idle(&["junk"]))
     };
     world.define_file(&doomed("us")).await.ok();
+    // With nothing on record but its row, its deletion could run in either cluster.
+    world.run_with("apply_tenant", json!({"tenant_id": format!("{}-doomed", world.name)})).await.is("succeeded");
     world.define_file(&far(&world, &idle(&["shop"]))).await.ok();
     Manual::section(&world, "recovery", "Backup").step("pg_dump").await.ok();
     let moved = far(&world, &routed("shop")).replace("cluster: us", "cluster: eu");
