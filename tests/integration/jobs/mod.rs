@@ -26,7 +26,7 @@ fn migrating(journal: &Journal, version: u32, script: &str) -> String {
 impl World {
     /// Drift is not known until the mirror has been written in full.
     async fn assert_no_drift(&self) {
-        until_true("drift is known", async || !self.cli("drift").await.stdout.contains("not known")).await;
+        until_true("drift is known", async || !self.cli("drift").await.stdout.contains("is stale")).await;
         self.cli("drift").await.ok();
     }
 
