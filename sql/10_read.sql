@@ -198,6 +198,8 @@ begin
         'namespace', coalesce(state.namespace, towline.namespace_of(wanted.id)),
         'policy', (select policy from policies where policies.defined_for = wanted.defined_for),
         'is_orphan', state.release is null and state.doubted_after is not null,
+        'runs_elsewhere', case when (select exists (select from towline.strays))
+                               then towline.runs_elsewhere(wanted.id) end,
         'definition', defined.definition,
         'fault', defined.fault,
         'mark', (select towline.as_queued(mark) from towline.definition_marks mark

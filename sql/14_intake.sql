@@ -7,11 +7,13 @@ begin
     return (select coalesce(jsonb_object_agg(id, digest), '{}') from towline.tasks where id = any(ids));
 end $$;
 
--- Takes the order lock for a batch with these ids. A batch from the inbox has no subscription of its own.
-create function towline.begin_batch(own text, version text, seen_priorities smallint[], ids text[]) returns jsonb
-language plpgsql as $$
+-- Takes the order lock for a batch with these ids. A batch from the inbox has no subscription of its own, and its rows
+-- there go, unless another worker has taken them.
+create function towline.begin_batch(own text, version text, seen_priorities smallint[], ids text[], inbox_rows bigint[])
+returns jsonb language plpgsql as $$
 declare
     previous text;
+    taken bigint := 0;
 begin
     perform towline.lock_order(alone => true);
     perform towline.require_version(version);
@@ -19,7 +21,12 @@ begin
     update towline.intake set subscription = own, recorded_at = clock_timestamp(), priorities = priorities || (
         select coalesce(jsonb_object_agg(priority, now()), '{}') from unnest(seen_priorities) priority)
     where own is not null;
-    return jsonb_build_object('last_subscription', previous, 'digests', towline.digests_of(ids));
+    if inbox_rows <> '{}' then
+        delete from towline.inbox where seq = any(inbox_rows);
+        get diagnostics taken = row_count;
+    end if;
+    return jsonb_build_object('last_subscription', previous, 'digests', towline.digests_of(ids),
+                              'has_its_rows', taken = cardinality(inbox_rows));
 end $$;
 
 -- Adds tasks to the lines in the order given, and returns tickets for those that can run. A wait is a pair of ids, of

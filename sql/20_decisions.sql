@@ -186,6 +186,13 @@ begin
     from towline.observed_status where service_id = any(services);
 end $$;
 
+create function towline.is_released_domain(service text, wanted text) returns boolean language plpgsql stable as $$
+begin
+    return exists (select from towline.service_states s join towline.releases r using (service_id)
+                   where service_id = service and number = s.release
+                     and jsonb_path_query_array(spec, '$.network.http_rules[*].domain') ? wanted);
+end $$;
+
 -- Stores what a task has learned of its service.
 create function towline.keep_findings(task towline.tasks, learned jsonb) returns void
 language plpgsql as $$
@@ -204,10 +211,9 @@ begin
     if learned ? 'domains' then
         -- A service that is to be resumed keeps those of its release.
         delete from towline.served_domains d where service_id = task.service_id and not learned -> 'domains' ? domain
-            and not exists (
-                select from towline.service_states s join towline.releases r using (service_id)
-                where service_id = task.service_id and resumes and not open and number = s.release
-                  and jsonb_path_query_array(spec, '$.network.http_rules[*].domain') ? d.domain);
+            and not exists (select from towline.service_states
+                            where service_id = task.service_id and resumes and not open
+                              and towline.is_released_domain(service_id, d.domain));
     end if;
     if learned ? 'withdrawn' then
         update towline.service_states set withdrawn = learned -> 'withdrawn' where service_id = task.service_id;

@@ -5,6 +5,11 @@ create function towline.is_abandoned(task towline.tasks) returns boolean languag
 return (task.lease_until < now()) is true
    and not exists (select from towline.ready_workers where cluster_id = towline.cluster_id(task.runs_in));
 
+-- A group sums up its members, and a member of a cohort that has begun goes back with the others.
+create function towline.needs_worker_to_end(task towline.tasks) returns boolean language sql stable
+return task.scope = 'group' or task.cohort_id is not null and task.lease > 0
+    or task.state = 'running' and not towline.is_abandoned(task);
+
 -- Ends a task and its members, or asks the running ones to end. Returns tickets for the tasks that were behind them.
 create function towline.cancel_now(target text) returns jsonb language plpgsql as $$
 declare
@@ -25,14 +30,11 @@ begin
         return '[]';
     end if;
     select * into spared, candidates from towline.cancel_cohorts(target);
-    for task in select id, scope, decision is not null as has_decided,
-                       state = 'running' and not towline.is_abandoned(t) as has_worker,
-                       cohort_id is not null and lease > 0 as has_joined_others from towline.tasks t
+    for task in select id, decision is not null as has_decided, towline.needs_worker_to_end(t) from towline.tasks t
                 where (id = target or group_id = target) and (finished_at is null and id <> all(spared)) is true
                 order by seq desc
     loop
-        -- A member of a cohort goes back with the others, for which it needs a worker.
-        if task.has_worker or task.scope = 'group' or task.has_joined_others then
+        if task.needs_worker_to_end then
             update towline.tasks set cancel_requested = true where id = task.id;
             continue;
         end if;

@@ -78,10 +78,10 @@ begin
     update towline.cluster_records set removed_at = now(), settings = '{}' where number = removed;
     delete from towline.leaders where cluster_number = removed;
     delete from towline.cluster_witnesses where cluster_number = removed;
-    delete from towline.strays where cluster_number = removed;
     delete from towline.workers where cluster_id = wanted;
     delete from towline.mirror_health where cluster_number = removed;
     delete from towline.resources where cluster_id = wanted;
+    perform towline.forget_strays(removed);
     delete from towline.used_namespaces where cluster_number = removed;
     delete from towline.applied_policies where cluster_number = removed;
     update towline.tasks set cluster_number = null where cluster_number = removed and finished_at is null;
@@ -148,6 +148,9 @@ begin
     insert into towline.moved_tenants (tenant_id) values (tenant);
 end $$;
 
+create function towline.tickets_of_runnable(tasks towline.tasks[]) returns jsonb language sql stable
+return to_jsonb(array(select towline.ticket(task) from unnest(tasks) task where runnable_at is not null));
+
 -- Has the tasks of some tenants that have moved follow them, and returns tickets. While the order lock is held alone,
 -- intake is adding no task for where they were.
 create function towline.follow_moves(most integer) returns jsonb language plpgsql as $$
@@ -166,7 +169,7 @@ begin
           and (state = 'queued' and towline.cluster_of_task(t) <> runs_in) is true
         returning t)
     select array_agg(t) into moved from changed;
-    return to_jsonb(array(select towline.ticket(task) from unnest(moved) task where runnable_at is not null));
+    return towline.tickets_of_runnable(moved);
 end $$;
 
 -- The others that have no ready worker.
@@ -185,9 +188,8 @@ declare
     tickets jsonb := '[]';
 begin
     for target in
-        select id from towline.tasks where finished_at is null and cancel_requested and runs_in = any(unserved)
-           and (scope <> 'group' and (cohort_id is null or lease = 0) and (state = 'queued' or lease_until < now())
-                and not towline.resists_cancel(id)) is true
+        select id from towline.tasks t where finished_at is null and cancel_requested and runs_in = any(unserved)
+           and (towline.needs_worker_to_end(t) or towline.resists_cancel(id)) is false
         limit most
     loop
         perform towline.lock_order(alone => true);
@@ -213,5 +215,5 @@ begin
             limit most for no key update skip locked))
         returning t)
     select array_agg(t) into adopted from changed;
-    return to_jsonb(array(select towline.ticket(task) from unnest(adopted) task where runnable_at is not null));
+    return towline.tickets_of_runnable(adopted);
 end $$;

@@ -22,9 +22,10 @@ const PACE: Duration = Duration::from_millis(40);
 const UNDER_A_LIMIT: Range<usize> = 0..100;
 
 pub async fn run() {
-    let [alone, among_many] = [claim_ms(1000, 1).await, claim_ms(1000, 100).await];
+    let [alone, among_many, all_its_own] = claim_ms([(1000, 1), (1000, 100), (190_000, 1)]).await;
     report("a claim, with 1000 tasks queued for one cluster", format!("{alone:.2} ms"));
     report("a claim, with as many for each of 100 clusters", format!("{among_many:.2} ms"));
+    report("a claim, with all of those queued for one cluster", format!("{all_its_own:.2} ms"));
 
     let mut rounds = Vec::new();
     for _ in 0..rounds_wanted() {
@@ -35,8 +36,11 @@ pub async fn run() {
     report_spread("75 ms away / nearby", rounds.iter().map(|[near, far]| far.per_second / near.per_second));
     report("leases lost, 75 ms away", rounds.iter().map(|[_, far]| far.lost_leases).sum::<u64>());
 
+    let (world, _lines) = world_beside_a_near_cluster().await;
+    first_write(&world, "75 ms away, beside a near cluster", 0..100).await;
+    clear(world).await;
     let (world, _lines) = world_at(DISTANCE).await;
-    first_write(&world, "75 ms away", 0..60).await;
+    first_write(&world, "75 ms away, and alone", 0..100).await;
     clear(world).await;
 
     report("an API server that hangs, to the metric that says so", format!("{:.1} s", time_to_silence(false).await));
@@ -59,6 +63,15 @@ async fn world_at(distance: Duration) -> (World, Lines) {
     define_standard(&world, STANDARD).await;
     let lines = Lines::of_worker_in(&world, First, distance).await;
     world.worker(&[lines.env(), vec![("KUBECONFIG", &First.kubeconfig())]].concat()).await;
+    until_mirrors_are_current(&world).await;
+    (world, lines)
+}
+
+/// The services are in the distant cluster, and the other's worker does intake.
+async fn world_beside_a_near_cluster() -> (World, Lines) {
+    let (mut world, lines) = world_at(DISTANCE).await;
+    world.add_second_cluster().await;
+    world.worker(&[("KUBECONFIG", &Second.kubeconfig()), ("TOWLINE_CLUSTER_ID", "near")]).await;
     until_mirrors_are_current(&world).await;
     (world, lines)
 }

@@ -13,7 +13,7 @@ const STUCK_SERVICES: &str = "
 pub async fn run() {
     for queued in [1000, 100_000] {
         let what = format!("a claim, with {queued} queued tasks of 1000 tenants");
-        report(&what, format!("{:.2} ms", claim_ms(queued, 1).await));
+        report(&what, format!("{:.2} ms", claim_ms([(queued, 1)]).await[0]));
     }
     dependency_deadline().await;
     parked_on_dependencies().await;
@@ -133,9 +133,9 @@ async fn cpu_share(world: &World, worker: &Worker) -> String {
     format!("worker {own:.1}%, PostgreSQL {postgres:.1}%, in {:.0} MiB", worker.process().resident_mib())
 }
 
-/// Times `towline.claim_fairly` inside the server, for a worker of which some tenants hold slots. Each cluster has that
-/// many tasks queued, of 1,000 tenants of its own.
-pub async fn claim_ms(queued: usize, clusters: usize) -> f64 {
+/// Each cluster has that many tasks queued, of 1,000 tenants of its own. The function `time_claims` times
+/// `towline.claim_fairly` inside the server, for a worker of which some tenants hold slots.
+async fn backlog(queued: usize, clusters: usize) -> World {
     let world = World::new().await;
     world
         .sql(&format!(
@@ -161,10 +161,22 @@ pub async fn claim_ms(queued: usize, clusters: usize) -> f64 {
              end $$"
         ))
         .await;
-    let mut rounds = Vec::new();
-    for _ in 0..9 {
-        rounds.push(world.value("select time_claims()").await.as_f64().unwrap());
-        world.sql("update towline.tasks set state = 'skipped', finished_at = now() where state = 'running'").await;
+    world
+}
+
+/// What one claim takes with each backlog, of so many tasks and clusters. They take turns, as the machine's speed varies.
+pub async fn claim_ms<const N: usize>(backlogs: [(usize, usize); N]) -> [f64; N] {
+    let mut worlds = Vec::new();
+    for (queued, clusters) in backlogs {
+        worlds.push(backlog(queued, clusters).await);
     }
-    quantile(&rounds, 0.5)
+    until_quiet().await;
+    let mut rounds = [const { Vec::new() }; N];
+    for _ in 0..9 {
+        for (world, rounds) in worlds.iter().zip(&mut rounds) {
+            rounds.push(world.value("select time_claims()").await.as_f64().unwrap());
+            world.sql("update towline.tasks set state = 'skipped', finished_at = now() where state = 'running'").await;
+        }
+    }
+    rounds.map(|rounds| quantile(&rounds, 0.5))
 }

@@ -40,7 +40,7 @@ impl Session {
         let (tenants, app) = (Some(vec![id.tenant.to_string()]), Some(id.app.to_string()));
         let filter = ServiceFilter { tenants, app, limit: u32::MAX, ..ServiceFilter::default() };
         let services = db.services(&filter).await?.items;
-        let stale = self.check_mirror(&db.confined_to(db.cluster_of_tenant(&id.tenant).await?.as_deref())).await?;
+        let stale = self.check_mirror(&db.in_cluster_of(&id.tenant).await?).await?;
 
         let mut members = Vec::new();
         for builds in &state.members {

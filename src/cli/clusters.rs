@@ -18,7 +18,7 @@ impl OneCluster {
     /// A mistyped id must not pass for a cluster that has nothing to show.
     pub(super) async fn confine(&self, db: Db) -> anyhow::Result<Db> {
         let Some(id) = self.cluster.as_deref() else { return Ok(db) };
-        let known = Vec::from_iter(db.cluster_records().await?.into_iter().filter_map(|record| record.id));
+        let known = db.cluster_ids().await?;
         ensure!(known.iter().any(|it| it == id), "no cluster has the id {id}; the pool has: {}", text::list(&known));
         Ok(db.confined_to(Some(id)))
     }

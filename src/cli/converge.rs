@@ -74,7 +74,7 @@ impl Session {
 
     async fn preview_one(&self, db: &Db, service: &str) -> Verdict {
         let home = Home::of_service(&self.settings, db, service).await?;
-        let preview = preview(db, &home.connect().await?, &home.render_settings()?, service).await?;
+        let preview = preview(db, &home.connect(db).await?, &home.render_settings()?, service).await?;
         let preview = preview.with_context(|| no_release(service))?;
         self.out.show(&preview, || in_full(&preview));
         Ok(preview.refusals.is_empty())
@@ -83,7 +83,7 @@ impl Session {
     async fn preview_many(&self, db: &Db, released: &BTreeMap<Id, Vec<Id>>) -> Verdict {
         let mut clusters = BTreeSet::new();
         for tenant in released.keys() {
-            clusters.extend(db.cluster_of_tenant(tenant).await?);
+            clusters.extend(db.in_cluster_of(tenant).await?.cluster().map(str::to_owned));
         }
         ensure!(
             clusters.len() < 2,
@@ -92,7 +92,7 @@ impl Session {
         );
         let any_service = released.values().flatten().next().map_or("", |service| service);
         let home = Home::of_service(&self.settings, db, any_service).await?;
-        let (cluster, settings) = (home.connect().await?, home.render_settings()?);
+        let (cluster, settings) = (home.connect(db).await?, home.render_settings()?);
         let previews = futures::stream::iter(released.values().flatten()).map(async |service| {
             anyhow::Ok((service, preview(db, &cluster, &settings, service).await?.unwrap_or_default()))
         });

@@ -15,7 +15,7 @@ impl Session {
             anyhow::ensure!(db.has_namespace_on_record(tenant).await?, "no tenant has the id {tenant}");
             // Only its own cluster's mirror has to be current.
             if db.cluster().is_none() {
-                db = db.confined_to(db.cluster_of_tenant(tenant).await?.as_deref());
+                db = db.in_cluster_of(tenant).await?;
             }
         }
         let tenant = tenant.map(|id| id.to_string());

@@ -36,7 +36,7 @@ impl Session {
             }
         };
 
-        let cluster = &Home::of_service(&self.settings, &db, &source.service).await?.connect().await?;
+        let cluster = &Home::of_service(&self.settings, &db, &source.service).await?.connect(&db).await?;
         let pool = &self.settings.pool;
         let (out, mut entries) = mpsc::channel(64);
         let reader = Reader { db: &db, cluster, pool, source: &source, wanted: &wanted, out };

@@ -88,7 +88,7 @@ impl Home<'_> {
         let render_settings = self.render_settings()?;
         let resolver = self.described.dns()?;
         let dns =
-            if resolver.is_on() { resolver.resolve(&self.connect().await?).await?.map_err(refused)? } else { None };
+            if resolver.is_on() { resolver.resolve(&self.connect(db).await?).await?.map_err(refused)? } else { None };
         let mut draft = Draft::new(&definition, snapshot.state().release(), &render_settings, &snapshot.salt);
         draft.take_all(&Default::default(), dns).map_err(refused)?;
         let serving = snapshot.state().release().filter(|_| snapshot.state().open);
@@ -195,7 +195,7 @@ impl Home<'_> {
         }
         let mut found = Entrance::default();
         if cluster.is_some() || render_settings.gateway.is_some() {
-            let cluster = self.connect().await?;
+            let cluster = self.connect(db).await?;
             found = entrance::in_cluster(&cluster, render_settings, &draft.release, true).await?.map_err(refused)?;
             entrance::add_neighbours(&mut found, db, &draft.release).await?;
         }
@@ -227,7 +227,7 @@ impl Session {
     pub(super) async fn diff(&self, service: &str) -> Verdict {
         let db = self.settings.checked_db().await?;
         let home = Home::of_service(&self.settings, &db, service).await?;
-        let cluster = home.connect().await?;
+        let cluster = home.connect(&db).await?;
         let (snapshot, release) = home.next_release(&db, service, Some(&cluster)).await?;
         let mut preview = preview(&cluster, &home.render_settings()?, &release, snapshot.state()).await?;
         mask_live_objects(&mut preview, &release);

@@ -9,9 +9,10 @@ use std::{
 
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
-use super::{intake_turn::IntakeTurn, key_agreement};
+use super::{distance::Distance, intake_turn::IntakeTurn, key_agreement};
 use crate::{
     db::{
         self, Db,
@@ -46,7 +47,9 @@ pub(super) struct Heartbeat<'a> {
     pub health: &'a Health,
     pub stalls: &'a Stalls,
     pub tasks_db: &'a Db,
+    pub distance: &'a Distance,
     pub intake_turn: &'a IntakeTurn,
+    pub has_other_clusters: &'a SetOnce<()>,
     pub cluster_settings: &'a Value,
     pub draining: &'a CancellationToken,
 }
@@ -88,9 +91,12 @@ impl Heartbeat<'_> {
         let presence = self.presence();
         let asked_at = Instant::now();
         let news = self.db.announce_worker(&presence).await?;
-        self.intake_turn.to_database.note(asked_at.elapsed());
-        self.tasks_db.allow_for_distance(self.intake_turn.to_database.least().unwrap_or_default());
+        self.distance.to_database.note(asked_at.elapsed());
+        self.tasks_db.allow_for_distance(self.distance.to_database.least().unwrap_or_default());
         self.intake_turn.compare(presence.fitness, &news.others);
+        if news.has_had_other_clusters {
+            _ = self.has_other_clusters.set(());
+        }
         key_agreement::follow(news.key, &self.db, self.health, self.allows_plain_secrets).await?;
         renewal
     }
@@ -100,8 +106,7 @@ impl Heartbeat<'_> {
         let missing = self.health.missing().without(&Requirement::Database);
         let is_staying = !self.draining.is_cancelled();
         let can_work = missing.can_work() && is_staying;
-        let round_trip_ms =
-            self.intake_turn.round_trip_ms().filter(|_| self.health.missing().can_record() && is_staying);
+        let round_trip_ms = self.distance.round_trip_ms().filter(|_| self.health.missing().can_record() && is_staying);
         let has_broker = !missing.has(&Requirement::Broker);
         Presence {
             id: self.worker_id,

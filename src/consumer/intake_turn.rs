@@ -3,48 +3,19 @@
 //! No task of any cluster can end while a batch is being recorded, and that takes several round trips. So a worker that
 //! is far from the servers, or unready, leaves intake to a better one for as long as there is one.
 
-use std::{collections::VecDeque, time::Duration};
-
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::db::workers::Fitness;
-
-/// A busy worker is slow to see an answer, so only the best of this many tells the distance.
-const SAMPLES: usize = 10;
 
 /// Within twice the least round trip and this much more, workers count as equally near.
 const TOLERANCE_MS: i32 = 20;
 
 #[derive(Default)]
-pub(super) struct RoundTrips(Mutex<VecDeque<Duration>>);
-
-impl RoundTrips {
-    pub fn note(&self, took: Duration) {
-        let mut samples = self.0.lock();
-        samples.push_front(took);
-        samples.truncate(SAMPLES);
-    }
-
-    pub fn least(&self) -> Option<Duration> {
-        self.0.lock().iter().min().copied()
-    }
-}
-
-#[derive(Default)]
 pub(super) struct IntakeTurn {
-    pub to_database: RoundTrips,
-    pub to_broker: RoundTrips,
     gives_way: watch::Sender<bool>,
 }
 
 impl IntakeTurn {
-    /// To whichever of the two servers is farther. `None` until the database has answered.
-    pub fn round_trip_ms(&self) -> Option<i32> {
-        let longer = self.to_database.least()?.max(self.to_broker.least().unwrap_or_default());
-        Some(i32::try_from(longer.as_millis()).unwrap_or(i32::MAX))
-    }
-
     /// `own` must be what the others were told, so that all come to the same ranking.
     pub fn compare(&self, own: Option<Fitness>, others: &[Fitness]) {
         let gives_way = own.map_or(!others.is_empty(), |own| !is_among_the_best(own, others));

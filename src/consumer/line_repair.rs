@@ -1,5 +1,4 @@
-//! Makes runnable the tasks that nothing else will: a dead worker's parked ones, those whose turn came unnoticed, and
-//! those that wait for the wrong cluster.
+//! Makes runnable the tasks that nothing else will: a dead worker's parked ones, and those whose turn came unnoticed.
 
 use std::time::Duration;
 
@@ -29,7 +28,7 @@ pub(super) struct LineRepair<'a> {
 
 impl LineRepair<'_> {
     pub async fn run(&self) {
-        tokio::join!(self.promote_overlooked(), self.requeue_orphans(), self.reroute());
+        tokio::join!(self.promote_overlooked(), self.requeue_orphans());
     }
 
     async fn requeue_orphans(&self) {
@@ -43,17 +42,6 @@ impl LineRepair<'_> {
             while let Some(tickets) = self.db.requeue_orphans().await.ok().filter(|it| !it.is_empty()) {
                 self.tickets.issue(tickets);
                 self.outbox.notify_one();
-            }
-        }
-    }
-
-    async fn reroute(&self) {
-        loop {
-            tokio::time::sleep(LOOK_INTERVAL).await;
-            self.health.until(Missing::database_is_up).await;
-            self.tickets.issue(self.db.follow_moves().await.unwrap_or_default());
-            if self.health.missing().can_work() {
-                self.tickets.issue(self.db.stand_in().await.unwrap_or_default());
             }
         }
     }

@@ -10,6 +10,7 @@
 mod attempt;
 mod claims;
 mod dead_letters;
+mod distance;
 mod gate;
 mod heartbeat;
 mod inbox;
@@ -19,6 +20,7 @@ mod key_agreement;
 mod last_attempt;
 mod lending;
 mod line_repair;
+mod other_clusters;
 mod recorder;
 mod relay;
 mod rescue;
@@ -31,12 +33,14 @@ mod watchdog;
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
+use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
 use self::{
     attempt::Attempts,
     claims::Claims,
     dead_letters::DeadLetters,
+    distance::Distance,
     gate::Gate,
     heartbeat::Heartbeat,
     inbox::Inbox,
@@ -45,6 +49,7 @@ use self::{
     last_attempt::Solitude,
     lending::Lending,
     line_repair::LineRepair,
+    other_clusters::OtherClusters,
     recorder::{Ledger, Recorder},
     relay::Relay,
     rescue::Rescue,
@@ -78,7 +83,7 @@ pub async fn run(worker_id: &str, context: Context, broker: &Broker, limits: Lim
     let Context { db, health, outbox, .. } = &attempts.context;
 
     let ledger = Ledger { db, tickets, outbox, health, stalls, draining };
-    let turn = &IntakeTurn::default();
+    let (turn, distance) = (&IntakeTurn::default(), &Distance::default());
     let dead_letters = DeadLetters { db, publisher, stalls };
     let intake = Intake { db: quick_db, broker, dead_letters, health, turn, draining };
     let inbox = Inbox { db, quick_db, health, turn };
@@ -86,7 +91,8 @@ pub async fn run(worker_id: &str, context: Context, broker: &Broker, limits: Lim
     let rescue = Rescue { db: quick_db, claims, slots, publisher, health, stalls };
     let lending = Lending { claims, slots, health };
     let line_repair = LineRepair { db, tickets, health, stalls, outbox };
-    let watchdog = Watchdog { db, quick_db, publisher, health, stalls, to_broker: &turn.to_broker };
+    let watchdog = Watchdog { db, quick_db, publisher, health, stalls, to_broker: &distance.to_broker };
+    let other_clusters = OtherClusters { db, quick_db, tickets, health, stalls, exist: &SetOnce::new() };
     let heartbeat = Heartbeat {
         worker_id,
         db: db.quick(1),
@@ -98,7 +104,9 @@ pub async fn run(worker_id: &str, context: Context, broker: &Broker, limits: Lim
         health,
         stalls,
         tasks_db: db,
+        distance,
         intake_turn: turn,
+        has_other_clusters: other_clusters.exist,
         cluster_settings: &attempts.context.cluster_settings,
         draining,
     };
@@ -113,6 +121,7 @@ pub async fn run(worker_id: &str, context: Context, broker: &Broker, limits: Lim
         Box::pin(inbox.run(Recorder::new(ledger, "intake from the inbox"))),
         Box::pin(retention::keep_expiring(db, retention)),
         Box::pin(watchdog.run()),
+        Box::pin(other_clusters.run()),
     ]);
     let work = async {
         side_by_side([

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::intake_turn::RoundTrips;
+use super::distance::RoundTrips;
 use crate::{
     broker::{Queue, publisher::Publisher},
     db::Db,
     health::{
-        Health, Missing, Requirement,
+        Health, Requirement,
         stalls::{Stall, Stalls},
     },
     telemetry::metrics::METRICS,
@@ -29,7 +29,7 @@ pub(super) struct Watchdog<'a> {
 
 impl Watchdog<'_> {
     pub async fn run(&self) {
-        tokio::join!(self.watch_locks(), self.watch_queue(), self.watch_clusters());
+        tokio::join!(self.watch_locks(), self.watch_queue());
     }
 
     async fn watch_locks(&self) {
@@ -41,28 +41,6 @@ impl Watchdog<'_> {
                 METRICS.stalls(kind, self.stalls.count(kind));
             }
             tokio::time::sleep(INTERVAL).await;
-        }
-    }
-
-    /// A cluster that is cut off can't say so itself.
-    async fn watch_clusters(&self) {
-        loop {
-            self.health.until(Missing::database_is_up).await;
-            // After an outage of the database, the other workers need a moment to be heard from.
-            let outage = self.health.until(|missing| !missing.database_is_up());
-            if tokio::time::timeout(INTERVAL, outage).await.is_ok() {
-                continue;
-            }
-            let Ok(clusters) = self.quick_db.cluster_pulses().await else { continue };
-            METRICS.silent_clusters(clusters.iter().map(|cluster| (&*cluster.id, cluster.is_silent)));
-            for cluster in &clusters {
-                let subject = format!("cluster {}", cluster.id);
-                if cluster.holds_tasks_up {
-                    self.stalls.note(Stall::Cluster, subject, "has no ready worker, so its tasks wait");
-                } else {
-                    self.stalls.clear(Stall::Cluster, subject);
-                }
-            }
         }
     }
 

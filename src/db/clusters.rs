@@ -80,10 +80,14 @@ impl Db {
         parsed(self.run(async |db| read.fetch_one(db).await).await?)
     }
 
-    /// `None` for a tenant that is on no record.
-    pub async fn cluster_of_tenant(&self, tenant: &str) -> Result<Option<String>> {
+    pub async fn cluster_ids(&self) -> Result<Vec<String>> {
+        Ok(self.cluster_records().await?.into_iter().filter_map(|record| record.id).collect())
+    }
+
+    /// Confined to the tenant's cluster, or for a tenant that is on no record to none.
+    pub async fn in_cluster_of(&self, tenant: &str) -> Result<Self> {
         let read = sqlx::query_scalar!("select towline.cluster_id(towline.cluster_of_tenant($1))", tenant);
-        self.run(async |db| read.fetch_one(db).await).await
+        Ok(self.confined_to(self.run(async |db| read.fetch_one(db).await).await?.as_deref()))
     }
 
     /// Whether it has one of that id, or has removed one.

@@ -206,10 +206,10 @@ impl Db {
         let expansions = self.expand_batch(arrivals).await?;
         let arrivals = &arrivals[..expansions.len()];
         self.transact(SETTINGS, async |mut transaction| {
-            let Opening { last_subscription, digests } =
+            let Opening { last_subscription, digests, has_its_rows } =
                 begin_batch(&mut transaction, source.subscription(), arrivals).await?;
             let write = async {
-                if !take_inbox_rows(&mut transaction, arrivals).await? {
+                if !has_its_rows {
                     return Ok(None);
                 }
                 record(&mut transaction, arrivals, expansions, digests, self).await.map(Some)
@@ -276,17 +276,21 @@ struct Opening {
     last_subscription: String,
     /// By id, those of the batch's tasks that the ledger has already.
     digests: HashMap<String, String>,
+    /// False if another worker has taken any of them from the inbox meanwhile.
+    has_its_rows: bool,
 }
 
 async fn begin_batch(db: &mut PgConnection, subscription: Option<&str>, arrivals: &[Arrival]) -> Result<Opening> {
     let ids = Vec::from_iter(arrivals.iter().filter_map(|arrival| arrival.message.envelope.id.as_deref()));
     let priorities = BTreeSet::from_iter(arrivals.iter().filter_map(|arrival| arrival.origin.priority));
+    let inbox_rows = Vec::from_iter(arrivals.iter().filter_map(|arrival| Some(arrival.inbox_row.as_ref()?.seq)));
     let begin = sqlx::query_scalar!(
-        "select towline.begin_batch($1, $2, $3, $4) from towline.require_comparison()",
+        "select towline.begin_batch($1, $2, $3, $4, $5) from towline.require_comparison()",
         subscription,
         schema::own_version(),
         &Vec::from_iter(priorities),
-        &ids as &[&str]
+        &ids as &[&str],
+        &inbox_rows
     );
     match begin.fetch_one(db).await.map_err(Error::from) {
         // The time went on waiting, so it says nothing against the batch.
@@ -427,14 +431,4 @@ impl Additions {
         drop(self);
         parsed(take_in.fetch_one(db).await?)
     }
-}
-
-/// False if another worker has taken any of the rows meanwhile.
-async fn take_inbox_rows(db: &mut PgConnection, arrivals: &[Arrival]) -> sqlx::Result<bool> {
-    let rows = Vec::from_iter(arrivals.iter().filter_map(|arrival| Some(arrival.inbox_row.as_ref()?.seq)));
-    if rows.is_empty() {
-        return Ok(true);
-    }
-    let deleted = sqlx::query!("delete from towline.inbox where seq = any($1)", &rows).execute(db).await?;
-    Ok(deleted.rows_affected() == rows.len() as u64)
 }

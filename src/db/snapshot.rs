@@ -59,6 +59,8 @@ pub struct Snapshot {
     pub dependants: BTreeMap<String, Option<String>>,
     /// The cluster has objects of it, and SQL has forgotten their release.
     pub is_orphan: bool,
+    /// The cluster that has its objects, while a restored database has its tenant in this one.
+    pub runs_elsewhere: Option<String>,
     pub policy: PolicyState,
     /// Its row has no `strategy` and no canary steps.
     pub leaves_strategy_open: bool,
@@ -87,6 +89,7 @@ struct Stored<'a> {
     defined_for: Option<String>,
     policy: Option<PolicyState>,
     is_orphan: bool,
+    runs_elsewhere: Option<String>,
     leaves_strategy_open: bool,
     mark: Option<Mark>,
     #[serde(borrow)]
@@ -226,6 +229,7 @@ impl Db {
             namespace: stored.namespace,
             dependants: stored.dependants,
             is_orphan: stored.is_orphan,
+            runs_elsewhere: stored.runs_elsewhere,
             leaves_strategy_open: stored.leaves_strategy_open,
             policy: stored.policy.unwrap_or_default(),
             json: stored.definition.filter(|_| stored.mark.is_some()).map(RawValue::to_owned),

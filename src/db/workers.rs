@@ -42,6 +42,7 @@ pub struct PoolNews {
     pub key: PoolKey,
     /// Of each sort of the other workers, the nearest.
     pub others: Vec<Fitness>,
+    pub has_had_other_clusters: bool,
 }
 
 /// A live worker's settings that describe its cluster.
@@ -68,7 +69,8 @@ impl Db {
                    from towline.workers other
                    where other.id <> $1 and other.build = $8 and other.round_trip_ms is not null
                      and other.seen_at > now() - interval '3 s'
-                   group by other.has_broker, other.can_work)) as others"#,
+                   group by other.has_broker, other.can_work)) as others,
+                   exists (select from towline.cluster_records offset 1) as "has_had_other_clusters!""#,
             worker.id,
             env!("CARGO_PKG_VERSION"),
             worker.capacity as i32,
@@ -87,7 +89,11 @@ impl Db {
         );
         let news = self.run(async |db| upsert.fetch_one(db).await).await?;
         parsed::<Served>(news.pool.clone())?.check_version()?;
-        Ok(PoolNews { key: parsed(news.pool)?, others: parsed(news.others)? })
+        Ok(PoolNews {
+            key: parsed(news.pool)?,
+            others: parsed(news.others)?,
+            has_had_other_clusters: news.has_had_other_clusters,
+        })
     }
 
     /// Of those that have found the cluster of their id.

@@ -47,7 +47,6 @@ use crate::{
     model::{
         cohort::Move,
         outcome::{Code, Outcome},
-        suspension,
         task::{ApplyRule, Lifecycle, Task},
     },
     rollout::{Carryover, Next, Sequel},
@@ -145,8 +144,8 @@ fn decide(task: &Task, input: &Input) -> Result {
         Task::Resume(_) => resume::decide(input),
         Task::Cancel(_) => Err(Outcome::failed(Code::Internal, "intake should have carried this task out").into()),
     }?;
-    if input.is_barred_from_pods(task) && decision.makes_pods() {
-        return Err(suspension::refusal().into());
+    if decision.makes_pods() {
+        input.require_right_to_pods(task)?;
     }
     let decision = baseline::add(decision, input)?;
     let situation = input.situation();

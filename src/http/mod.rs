@@ -91,7 +91,7 @@ impl Site {
     /// The rows of the cluster that a parameter names, or else of all.
     async fn db_of(&self, cluster: &Option<String>) -> Result<Db, Failure> {
         let Some(id) = params::given(cluster) else { return Ok(self.db.clone()) };
-        if !self.db.cluster_records().await?.iter().any(|record| record.id.as_ref() == Some(&id)) {
+        if !self.db.cluster_ids().await?.contains(&id) {
             return Err(Failure::not_found("cluster"));
         }
         Ok(self.db.confined_to(Some(&id)))

@@ -32,8 +32,8 @@ use crate::{
 
 /// Leaves a second for the last steps, within the promised 10 s.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(7);
-/// A task holds a connection only for a statement, never for a wait. The other ten of a worker's
-/// sixteen are two each for claims and events, the mirror and HTTP, and one each for the heartbeat,
+/// A task holds a connection only for a statement, never for a wait. Far from the database, tasks get up to three times
+/// as many. A worker has ten more: two each for claims and events, the mirror and HTTP, and one each for the heartbeat,
 /// elections, the inbox's notifications, and naming who holds a lock.
 const TASK_CONNECTIONS: usize = 6;
 

@@ -45,7 +45,7 @@ pub async fn detail(State(site): Shared, Path((tenant, app)): Path<(String, Stri
         Ok(html! {
             h1 { "App " (app) }
             div data-key="notices" {
-                (mirror_warning(&site.db.confined_to(site.db.cluster_of_tenant(&tenant).await?.as_deref())).await?)
+                (mirror_warning(&site.db.in_cluster_of(&tenant).await?).await?)
                 @if let Some((task, phase)) = &state.under_way {
                     p.notice.busy {
                         a href=(href("tasks", task)) { "A release" } " is under way: "

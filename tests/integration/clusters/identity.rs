@@ -57,7 +57,7 @@ async fn commands_and_the_api_refuse_to_read_the_wrong_cluster() {
 
     let in_us = [("KUBECONFIG", &*Second.kubeconfig())];
     for command in ["logs shop", "diff shop", "converge shop --dry-run", "converge --cluster us --dry-run"] {
-        assert_has(&world.cli(command).await.exits(1), "this needs cluster us, and KUBECONFIG leads to another");
+        assert_has(&world.cli(command).await.exits(1), "this needs cluster us, and KUBECONFIG leads to cluster eu");
         world.cli_with(command, &in_us, b"").await.ok();
     }
     assert_has(&world.cli_with("diff blog", &in_us, b"").await.exits(1), "this needs cluster eu");

@@ -84,6 +84,8 @@ async fn a_tenant_that_has_moved_since_the_dump_is_named_and_is_adopted_where_it
     let rival = format!("tenant: {{id: NAME-rival}}\nservices: [{}]", routed("thief")).replace("NAME", &world.name);
     until_equal(async || world.value("select bool_and(is_compared) from towline.cluster_records").await, true).await;
     assert_has(&world.define_file(&rival).await.exits(1), "belongs to another tenant");
+    world.run("start", "shop").await.is("failed/in_use").says("in cluster eu");
+    assert_eq!(deployments(&world, Second).await, [""; 0]);
 
     world.run_with("delete_tenant", json!({"tenant_id": "far"})).await.is("succeeded");
     world.deploy(&moved).await.ok();
@@ -95,6 +97,23 @@ async fn a_tenant_that_has_moved_since_the_dump_is_named_and_is_adopted_where_it
     world.cli("delete junk --wait").await.ok();
     assert_eq!([deployments(&world, First).await, deployments(&world, Second).await], [vec!["shop"], vec![]]);
     until_equal(async || world.doctors_faults().await.into_values().collect::<String>(), "").await;
+}
+
+#[tokio::test]
+async fn a_moved_tenant_whose_objects_are_deleted_by_hand_frees_their_domains_and_may_start_again() {
+    let TwoClusters { world, eu, us, .. } = TwoClusters::new(&[]).await;
+    world.define_file(&far(&world, &idle(&["shop"]))).await.ok();
+    Manual::section(&world, "recovery", "Backup").step("pg_dump").await.ok();
+    world.deploy(&far(&world, &routed("shop")).replace("cluster: us", "cluster: eu")).await.ok();
+    restore(&world, [&eu, &us]).await;
+    let searches_often = [("TOWLINE_MIRROR_HEARTBEAT", "2s")];
+    tokio::join!(world.worker(&searches_often), worker_in_us(&world, &[]));
+    let kept_domains = async || world.value("select count(*) from towline.served_domains").await;
+    until_equal(&kept_domains, 1).await;
+
+    world.kubectl("delete deployments,services,ingresses --selector towline/service-id=shop").await;
+    until_equal(&kept_domains, 0).await;
+    world.run("start", "shop").await.is("succeeded");
 }
 
 #[tokio::test]

@@ -66,11 +66,10 @@ async fn nothing_is_lost_or_out_of_order_while_a_cluster_is_cut_off() {
         }
     }
     assert_eq!(world.queue("dead").await, Some((0, 0)));
-    let tally = "select jsonb_object_agg(state, count) from (select state, count(*) from towline.tasks group by 1) t";
     let spanning = world.value("select count(*) from towline.task_status where cluster_id is null").await;
     println!(
         "seed {seed}: {} tasks on {services} services, {cuts} cuts, {spanning} groups over both clusters: {}",
         tasks.len(),
-        world.value(tally).await
+        tally_of_states(&world).await
     );
 }

@@ -141,14 +141,18 @@ async fn nothing_is_lost_or_out_of_order_whatever_dies() {
         println!("a service with canaries: {:?}", trial.tally);
     }
     assert_eq!(world.queue("dead").await, Some((0, 0)));
-    let tally = "select jsonb_object_agg(state, count) from (select state, count(*) from towline.tasks group by 1) t";
     let takeovers = world.value("select count(*) from towline.task_events where message like 'taken over%'").await;
     println!(
         "seed {seed}: {} tasks on {services} services, {faults} faults, {takeovers} takeovers, {} jobs: {}",
         tasks.len(),
         journal.lines().len(),
-        world.value(tally).await
+        tally_of_states(&world).await
     );
+}
+
+async fn tally_of_states(world: &World) -> Value {
+    let tally = "select jsonb_object_agg(state, count) from (select state, count(*) from towline.tasks group by 1) t";
+    world.value(tally).await
 }
 
 #[tokio::test]
