@@ -22,10 +22,13 @@ const PACE: Duration = Duration::from_millis(40);
 const UNDER_A_LIMIT: Range<usize> = 0..100;
 
 pub async fn run() {
-    let [alone, among_many, all_its_own] = claim_ms([(1000, 1), (1000, 100), (190_000, 1)]).await;
-    report("a claim, with 1000 tasks queued for one cluster", format!("{alone:.2} ms"));
-    report("a claim, with as many for each of 100 clusters", format!("{among_many:.2} ms"));
-    report("a claim, with all of those queued for one cluster", format!("{all_its_own:.2} ms"));
+    let backlogs = [(1000, 1), (1000, 2), (1000, 100)];
+    for ((queued, clusters), took) in backlogs.into_iter().zip(claim_ms(backlogs).await) {
+        report(
+            &format!("a claim, with {queued} tasks queued for each of {clusters} clusters"),
+            format!("{took:.2} ms"),
+        );
+    }
 
     let mut rounds = Vec::new();
     for _ in 0..rounds_wanted() {
