@@ -517,7 +517,8 @@ COMMENT ON COLUMN towline.resources.updated_at IS 'When the object was last repo
 CREATE TABLE towline.strays (
     cluster_number integer NOT NULL,
     service_id text NOT NULL COLLATE pg_catalog."C",
-    tenant_id text NOT NULL COLLATE pg_catalog."C"
+    tenant_id text NOT NULL COLLATE pg_catalog."C",
+    namespace text NOT NULL
 );
 
 COMMENT ON TABLE towline.strays IS 'Services whose objects a restored database has found in a cluster, while it has their tenant in another.';
@@ -1571,7 +1572,7 @@ ALTER TABLE ONLY towline.services
     ADD CONSTRAINT services_pkey PRIMARY KEY (id);
 
 ALTER TABLE ONLY towline.strays
-    ADD CONSTRAINT strays_pkey PRIMARY KEY (cluster_number, service_id);
+    ADD CONSTRAINT strays_pkey PRIMARY KEY (service_id, cluster_number);
 
 ALTER TABLE ONLY towline.suspensions
     ADD CONSTRAINT suspensions_pkey PRIMARY KEY (id);

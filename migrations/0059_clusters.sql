@@ -68,7 +68,8 @@ create table towline.strays (
     cluster_number integer,
     service_id text collate "C",
     tenant_id text collate "C" not null,
-    primary key (cluster_number, service_id)
+    namespace text not null,
+    primary key (service_id, cluster_number)
 );
 comment on table towline.strays is
     'Services whose objects a restored database has found in a cluster, while it has their tenant in another.';

@@ -9,6 +9,12 @@ begin
     return (select number from towline.cluster_records where (id = wanted or id is null) and removed_at is null);
 end $$;
 
+-- The same for the last cluster that has had an id, which may have been removed.
+create function towline.last_number_of(wanted text) returns integer language plpgsql stable strict as $$
+begin
+    return (select max(number) from towline.cluster_records where id = wanted);
+end $$;
+
 create function towline.cluster_id(cluster integer) returns text language plpgsql stable strict as $$
 begin
     return (select id from towline.cluster_records where number = cluster);

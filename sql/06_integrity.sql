@@ -47,6 +47,7 @@ begin
     end if;
     if exists (select from towline.service_states
                where service_id = new.id and tenant_id <> new.tenant_id and (not collected or namespace is not null))
+        or towline.is_kept_for_a_stray(new.id, new.tenant_id)
     then
         perform towline.refuse(format(
             'service %s belongs to another tenant, and a service never changes tenant; '

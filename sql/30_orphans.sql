@@ -45,57 +45,8 @@ begin
     select distinct domain, service, tenant_id from towline.sightings
     where service_id = service and cluster_id = towline.cluster_id(home) and domain is not null
       and (towline.is_at_home(home, tenant_id, namespace)
-           or (home, service, tenant_id) in (select cluster_number, service_id, tenant_id from towline.strays))
+           or (home, service, namespace) in (select cluster_number, service_id, namespace from towline.strays))
     on conflict do nothing;
-end $$;
-
--- Whether its objects are still there, and its tenant is still on record elsewhere.
-create function towline.is_astray(stray towline.strays) returns boolean language sql stable
-return (towline.cluster_of_tenant(stray.tenant_id) <> stray.cluster_number) is true
-   and exists (select from towline.sightings
-               where service_id = stray.service_id and cluster_id = towline.cluster_id(stray.cluster_number));
-
--- The cluster in which a service is astray, unless it has objects in its own too.
-create function towline.runs_elsewhere(service text) returns text language plpgsql stable as $$
-begin
-    return (select towline.cluster_id(cluster_number) from towline.strays s
-            where service_id = service and towline.is_astray(s) and not exists (
-                select from towline.sightings where service_id = service
-                and cluster_id = towline.cluster_id(towline.cluster_of_tenant(s.tenant_id)))
-            limit 1);
-end $$;
-
--- Forgets those that are astray no more, and frees the domains that only their objects had.
-create function towline.forget_strays(home integer) returns void language plpgsql as $$
-begin
-    with ended as (
-        delete from towline.strays s where cluster_number = home and not towline.is_astray(s) returning service_id)
-    delete from towline.served_domains d
-    where service_id = any(array(select service_id from ended))
-      and not exists (select from towline.sightings o where (o.service_id, o.domain) = (d.service_id, d.domain))
-      and not towline.is_released_domain(service_id, domain);
-end $$;
-
--- Objects of another cluster's tenant are copies. But after a restore they may be the real ones, of a tenant that has
--- moved since, so they are named and keep their domains.
-create function towline.record_strays(home integer, is_restored boolean) returns void language plpgsql as $$
-begin
-    if is_restored then
-        insert into towline.strays
-        select home, service_id, tenant_id from (select distinct service_id, tenant_id from towline.sightings
-                                                 where cluster_id = towline.cluster_id(home)) seen
-        where towline.cluster_of_tenant(tenant_id) <> home
-        on conflict do nothing;
-    end if;
-    -- Once their tenant has been deleted in the other cluster, they are this one's orphans.
-    delete from towline.used_namespaces
-    where cleared_at is not null and cluster_number <> home and tenant_id in (
-        select tenant_id from towline.strays s
-        where cluster_number = home and not exists (select from towline.tenants where id = s.tenant_id));
-    perform towline.forget_strays(home);
-    insert into towline.service_states (service_id, open)
-    select service_id, false from towline.strays where cluster_number = home on conflict do nothing;
-    perform towline.keep_domains(home, service_id) from towline.strays where cluster_number = home;
 end $$;
 
 -- Records the services of which the mirror has objects and SQL no release, and returns the new ones. Each gets the row

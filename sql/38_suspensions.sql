@@ -133,8 +133,12 @@ returns void language plpgsql as $$
 begin
     -- The mark of one that has ended goes a moment later.
     if exists (select from towline.suspensions where tenant_id = tenant and (ended_at is null or task_id = begun_by))
-        or not towline.keep_namespace(cluster, tenant, place)
     then
+        return;
+    elsif towline.cluster_of_tenant(tenant) <> cluster then
+        -- A tenant leaves no mark behind, so it has moved here since the dump. Its cluster on record has none yet.
+        place := null;
+    elsif not towline.keep_namespace(cluster, tenant, place) then
         return;
     end if;
     insert into towline.suspensions (tenant_id, task_id, first_seq, marked_namespace)

@@ -135,6 +135,9 @@ begin
          from towline.service_states where tenant_id = tenant and namespace is not null order by 1 limit 1),
         (select 'it has registry credentials or other objects there, until delete_tenant has succeeded'
          from towline.used_namespaces where tenant_id = tenant and (has_pull_secret or is_being_cleared) limit 1),
+        (select 'it has the mark of a suspension there, until it is resumed or delete_tenant has succeeded'
+         from towline.suspensions s join towline.used_namespaces u using (tenant_id)
+         where tenant_id = tenant and u.namespace = s.marked_namespace and u.cleared_at is null limit 1),
         (select format('task %s is running there', id) from towline.tasks
          where tenant_id = tenant and finished_at is null and (state = 'running' and scope <> 'group') is true
          limit 1));

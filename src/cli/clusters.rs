@@ -22,6 +22,14 @@ impl OneCluster {
         ensure!(known.iter().any(|it| it == id), "no cluster has the id {id}; the pool has: {}", text::list(&known));
         Ok(db.confined_to(Some(id)))
     }
+
+    /// The same for what is on record of a cluster, which stays when that is removed.
+    pub(super) async fn confine_history(&self, db: Db) -> anyhow::Result<Db> {
+        if let Some(id) = &self.cluster {
+            ensure!(db.has_had_cluster(id).await?, "no cluster has had the id {id}");
+        }
+        Ok(db.confined_to(self.cluster.as_deref()))
+    }
 }
 
 impl Session {

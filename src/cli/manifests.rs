@@ -230,6 +230,7 @@ impl Session {
         let cluster = home.connect(&db).await?;
         let (snapshot, release) = home.next_release(&db, service, Some(&cluster)).await?;
         let mut preview = preview(&cluster, &home.render_settings()?, &release, snapshot.state()).await?;
+        preview.refusals.extend(snapshot.refusal_as_a_stray().map(|refusal| refusal.message));
         mask_live_objects(&mut preview, &release);
         let latest = snapshot.state().current.as_ref();
         let summary = latest.and_then(|latest| changes::from_latest(latest.number, &latest.release, &release));

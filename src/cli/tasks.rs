@@ -47,7 +47,7 @@ impl Session {
         let TaskQuery { service, tenant, cluster, state, since, until, limit } = query;
         let [services, tenants] = [service, tenant].map(|id| id.map(|id| vec![id.to_string()]));
         let filter = TaskFilter { services, tenants, state, since, until, limit, ..TaskFilter::default() };
-        let tasks = cluster.confine(self.settings.db_for_reading().await?).await?.tasks(&filter).await?;
+        let tasks = cluster.confine_history(self.settings.db_for_reading().await?).await?.tasks(&filter).await?;
         self.out.show(&tasks, || task_table(&tasks));
         Ok(true)
     }

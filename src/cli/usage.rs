@@ -2,7 +2,12 @@
 
 use jiff::{SignedDuration, Timestamp, tz::Offset};
 
-use super::{Session, Verdict, args::UsageQuery, misuse::Misuse, output::table_by_cluster};
+use super::{
+    Session, Verdict,
+    args::{OneCluster, UsageQuery},
+    misuse::Misuse,
+    output::table_by_cluster,
+};
 use crate::model::report::Usage;
 
 impl Session {
@@ -14,12 +19,8 @@ impl Session {
         if until.is_some_and(|until| until <= since) {
             return Err(Misuse("--until is not after --since".into()).into());
         }
-        let db = self.settings.db_for_reading().await?;
-        if let Some(id) = &cluster {
-            // A mistyped id must not pass for a cluster that has used nothing.
-            anyhow::ensure!(db.has_had_cluster(id).await?, "no cluster has had the id {id}");
-        }
-        let used = db.confined_to(cluster.as_deref()).usage(tenant.as_deref(), since, until).await?;
+        let db = OneCluster { cluster }.confine_history(self.settings.db_for_reading().await?).await?;
+        let used = db.usage(tenant.as_deref(), since, until).await?;
         let columns = ["TENANT", "SERVICE", "POD HOURS", "CPU HOURS", "MEMORY GIB HOURS", "STORAGE GIB HOURS"];
         self.out.show(&used, || table_by_cluster(columns, used.iter().map(|it| (&it.cluster_id, row(it)))));
         Ok(true)

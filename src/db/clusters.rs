@@ -90,6 +90,15 @@ impl Db {
         Ok(self.confined_to(self.run(async |db| read.fetch_one(db).await).await?.as_deref()))
     }
 
+    /// The namespaces in other clusters where a restore has found objects of the tenant.
+    pub async fn places_of_strays(&self, tenant: &str) -> Result<Vec<String>> {
+        let read = sqlx::query_scalar!(
+            r#"select distinct towline.place_of(s) as "place!" from towline.strays s where tenant_id = $1 order by 1"#,
+            tenant
+        );
+        self.run(async |db| read.fetch_all(db).await).await
+    }
+
     /// Whether it has one of that id, or has removed one.
     pub async fn has_had_cluster(&self, id: &str) -> Result<bool> {
         let read =

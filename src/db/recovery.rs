@@ -241,7 +241,8 @@ impl Db {
                                   and release is not null and doubted_after = 'replacement' order by 1),
                  'behind', array(select service_id from doubted where cluster_number = number
                                  and release is not null and doubted_after = 'restore' order by 1),
-                 'strays', array(select format('%s (tenant %s)', service_id, tenant_id) from towline.strays s
+                 'strays', array(select format('%s (tenant %s, namespace %s)', service_id, tenant_id, namespace)
+                                 from towline.strays s
                                  where cluster_number = number and towline.is_astray(s) order by service_id),
                  'orphans', array(
                      select jsonb_build_object(

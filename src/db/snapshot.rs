@@ -59,8 +59,8 @@ pub struct Snapshot {
     pub dependants: BTreeMap<String, Option<String>>,
     /// The cluster has objects of it, and SQL has forgotten their release.
     pub is_orphan: bool,
-    /// The cluster that has its objects, while a restored database has its tenant in this one.
-    pub runs_elsewhere: Option<String>,
+    /// Where its objects are, if its tenant has moved since the dump from which the database was restored.
+    runs_elsewhere: Option<String>,
     pub policy: PolicyState,
     /// Its row has no `strategy` and no canary steps.
     pub leaves_strategy_open: bool,
@@ -106,6 +106,16 @@ impl Snapshot {
 
     pub fn not_found(&self) -> Outcome {
         Outcome::failed(Code::ServiceNotFound, format!("no service has the id {}", self.id))
+    }
+
+    /// No task could act on the real service, and one that made pods would have it run twice.
+    pub fn refusal_as_a_stray(&self) -> Option<Outcome> {
+        let place = self.runs_elsewhere.as_ref()?;
+        let message = format!(
+            "its objects or volumes are in {place}, but the restored database has its tenant elsewhere: \
+             move the tenant to that namespace, or delete them"
+        );
+        Some(Outcome::failed(Code::InUse, message))
     }
 
     /// Whether it is defined, or has been on the cluster since it was last collected.

@@ -18,6 +18,7 @@ use crate::{
     model::{
         outcome::{Code, Outcome},
         task::{Scope, Task, TaskType},
+        text,
     },
     rollout::{Carryover, Findings},
 };
@@ -31,11 +32,23 @@ pub async fn run(attempt: &Attempt<'_>) -> (Result<Outcome>, Findings) {
         Ok((task, stored)) => run_own_work(attempt, &task, stored).await,
         Err(halt) => stop_between_programs(attempt, halt, None).await,
     };
-    let rebuilds = matches!(attempt.task.r#type.parse(), Ok(TaskType::Converge | TaskType::GroupConverge));
-    if rebuilds && let Ok(outcome) | Err(Halt::End(outcome)) = &mut result {
-        *outcome = outcome.clone().noting(registry::lost_credentials(attempt).await);
+    if let Ok(outcome) | Err(Halt::End(outcome)) = &mut result {
+        *outcome = outcome.clone().noting(Box::pin(left_undone(attempt)).await);
     }
     (result, findings)
+}
+
+/// What a task can't mend after a recovery, though its sender may think so.
+async fn left_undone(attempt: &Attempt<'_>) -> Option<String> {
+    match attempt.task.r#type.parse().ok()? {
+        TaskType::Converge | TaskType::GroupConverge => registry::lost_credentials(attempt).await,
+        TaskType::DeleteTenant => {
+            let places = attempt.context.db.places_of_strays(attempt.task.tenant_id.as_deref()?).await.ok()?;
+            let places = (!places.is_empty()).then(|| text::list(&places))?;
+            Some(format!("its objects in {places} stay, as it has moved there since the dump: see `towline doctor`"))
+        }
+        _ => None,
+    }
 }
 
 fn read_claim(attempt: &Attempt<'_>) -> Result<(Task, Option<Stored>)> {

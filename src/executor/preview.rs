@@ -92,7 +92,10 @@ pub async fn preview_converge(
     let view = live_view(cluster, settings, &latest.release.identity).await?;
     let situation = Situation { state, view: &view, settings, now: Timestamp::now() };
     let base = situation.base().filter(|_| state.open).unwrap_or(latest);
-    differences(cluster, settings, &Goal::recorded(base.clone(), state.open, settings), Part::ALL, &view, state).await
+    let goal = Goal::recorded(base.clone(), state.open, settings);
+    let mut preview = differences(cluster, settings, &goal, Part::ALL, &view, state).await?;
+    preview.refusals.extend(service.refusal_as_a_stray().map(|refusal| refusal.message));
+    Ok(preview)
 }
 
 async fn live_view(cluster: &Cluster, settings: &RenderSettings, identity: &Identity) -> cluster::Result<View> {

@@ -47,6 +47,7 @@ use crate::{
     model::{
         cohort::Move,
         outcome::{Code, Outcome},
+        suspension,
         task::{ApplyRule, Lifecycle, Task},
     },
     rollout::{Carryover, Next, Sequel},
@@ -103,6 +104,9 @@ fn check_guards(task: &Task, input: &Input) -> Result<()> {
         return Err(input.wrong_tenant(named).into());
     }
     input.require_no_suspension(task)?;
+    if let Some(refusal) = input.service.refusal_as_a_stray() {
+        return Err(refusal.into());
+    }
     if input.is_member {
         group::check_prerequisites(input, task)?;
     }
@@ -144,8 +148,8 @@ fn decide(task: &Task, input: &Input) -> Result {
         Task::Resume(_) => resume::decide(input),
         Task::Cancel(_) => Err(Outcome::failed(Code::Internal, "intake should have carried this task out").into()),
     }?;
-    if decision.makes_pods() {
-        input.require_right_to_pods(task)?;
+    if input.is_barred_from_pods(task) && decision.makes_pods() {
+        return Err(suspension::refusal().into());
     }
     let decision = baseline::add(decision, input)?;
     let situation = input.situation();

@@ -76,7 +76,7 @@ impl Recovery {
             return None;
         }
         Some(format!(
-            "these have objects in {}, but the restored database has their tenants in another: {}",
+            "these have objects in {}, but the restored database has their tenants elsewhere: {}",
             self.cluster(),
             text::list(&self.strays)
         ))

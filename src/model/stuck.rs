@@ -47,8 +47,8 @@ impl TaskDetail {
         }
         let root = self.root.as_ref().unwrap_or(&self.task);
         let stall = self.stall_of(root, workers);
-        let lacks_a_slot = root.is_in_line && (root.message.is_none() || self.reached_cap.is_some());
         let lacks_workers = !has_able_worker(workers) || self.lack_in_its_cluster(workers).is_some();
+        let lacks_a_slot = !lacks_workers && root.is_in_line && (root.message.is_none() || self.reached_cap.is_some());
         let (command, effect) = if stall.is_some() || self.is_in_inbox || lacks_workers {
             ("towline doctor".into(), "says what is wrong with the pool, and how to mend it".into())
         } else if lacks_a_slot {

@@ -46,6 +46,8 @@ struct Progress {
     compared_for: Option<Instant>,
     searched_at: Option<Instant>,
     in_doubt: usize,
+    /// They become orphans once their tenant is deleted or has moved, which only a search finds.
+    has_strays: bool,
     warnings: Vec<String>,
 }
 
@@ -87,7 +89,7 @@ impl Audit<'_> {
             changed = self.compare(term).await?;
             progress.compared_for = spell;
             progress.searched_at = Some(Instant::now());
-        } else if progress.searched_at.is_none_or(|at| at.elapsed() >= self.search_interval) {
+        } else if progress.has_strays || progress.searched_at.is_none_or(|at| at.elapsed() >= self.search_interval) {
             changed = self.db.record_orphans(term).await?;
             progress.searched_at = Some(Instant::now());
         } else if progress.in_doubt == 0 {
@@ -221,6 +223,7 @@ impl Progress {
         }
         METRICS.services_in_doubt.set(in_doubt as i64);
         self.in_doubt = in_doubt;
+        self.has_strays = !recovery.strays.is_empty();
         self.warnings = warnings;
     }
 }

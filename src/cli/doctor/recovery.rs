@@ -42,7 +42,7 @@ pub(super) async fn check(db: &Db, reached: Option<&Reached>, pool: &str, checks
     checks.add("orphans", remedy, finding);
     // A pool with one cluster can have neither of these.
     if recoveries.len() > 1 {
-        let remedy = "to keep what runs, move each tenant there, which adopts it; or else delete those objects; \
+        let remedy = "to keep what runs, move each tenant to that namespace there; or else delete the objects; \
                       see docs/clusters.md";
         let finding = unless_warned(warnings(Recovery::of_strays), "no tenant has moved since a dump");
         checks.add("moves", remedy, finding);

@@ -128,9 +128,9 @@ impl Db {
             self,
             "with found as materialized (
                  select * from towline.find_tasks($1, $2, $3, $4::text::timestamptz, $5::text::timestamptz,
-                                                  towline.cluster_number($10), $6, $9::bigint + 1)
+                                                  towline.last_number_of($10), $6, $9::bigint + 1)
                  with ordinality ids (id, place)
-                 where $10::text is null or towline.cluster_number($10) is not null)
+                 where $10::text is null or towline.last_number_of($10) is not null)
              select jsonb_build_object('total', least(count(*), $9), 'is_longer', count(*) > $9, 'items', array(
                  select towline.describe_task(page.id)
                  from (select * from found order by place offset $7 limit $8) page order by place))

@@ -52,20 +52,7 @@ impl<'a> Input<'a> {
         Ok(())
     }
 
-    /// The guard of every decision that makes pods.
-    pub(in crate::handlers) fn require_right_to_pods(&self, task: &Task) -> Result<()> {
-        if self.is_barred_from_pods(task) {
-            return Err(suspension::refusal().into());
-        }
-        let Some(cluster) = &self.service.runs_elsewhere else { return Ok(()) };
-        let message = format!(
-            "its objects are in cluster {cluster}, though the restored database has its tenant in this one, so it \
-             would run twice: move the tenant to {cluster}, or delete the objects there"
-        );
-        Err(Outcome::failed(Code::InUse, message).into())
-    }
-
-    fn is_barred_from_pods(&self, task: &Task) -> bool {
+    pub(in crate::handlers) fn is_barred_from_pods(&self, task: &Task) -> bool {
         // A dry run of the group has not ended the suspension.
         self.is_suspended() && !(self.is_dry_run && self.is_member && matches!(task, Task::Resume(_)))
     }

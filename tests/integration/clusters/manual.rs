@@ -44,6 +44,7 @@ async fn a_cluster_is_added_gives_its_tenant_away_and_is_removed_by_the_manual()
     assert_eq!(each(&world.cli_json("clusters").await, "id"), ["eu"]);
     assert_eq!(world.queue("work.us").await, None);
     assert_eq!(each(&world.cli_json("usage --cluster us").await, "service_id"), ["web"]);
+    assert_has(&world.cli("tasks --cluster us").await.ok(), "delete_tenant");
     assert_has(&world.cli("clusters remove eu").await.exits(1), "still has tenants");
     world.cli("doctor").await.ok();
 }

@@ -78,16 +78,22 @@ async fn a_tenant_that_has_moved_since_the_dump_is_named_and_is_adopted_where_it
     let before = uid().await;
 
     restore(&world, [&eu, &us]).await;
-    let searches_often = [("TOWLINE_MIRROR_HEARTBEAT", "2s")];
-    tokio::join!(world.worker(&searches_often), worker_in_us(&world, &[]));
-    until_doctor_finds(&world, "moves", "shop (tenant far)").await;
+    tokio::join!(world.worker(&[]), worker_in_us(&world, &[]));
+    until_doctor_finds(&world, "moves", &format!("shop (tenant far, namespace {})", world.name)).await;
     let rival = format!("tenant: {{id: NAME-rival}}\nservices: [{}]", routed("thief")).replace("NAME", &world.name);
     until_equal(async || world.value("select bool_and(is_compared) from towline.cluster_records").await, true).await;
     assert_has(&world.define_file(&rival).await.exits(1), "belongs to another tenant");
-    world.run("start", "shop").await.is("failed/in_use").says("in cluster eu");
+    for task in ["start", "stop"] {
+        world.run(task, "shop").await.is("failed/in_use").says("of cluster eu");
+    }
+    let in_us = [("KUBECONFIG", &*Second.kubeconfig())];
+    assert_has(&world.cli_with("diff shop", &in_us, b"").await.exits(1), "of cluster eu");
     assert_eq!(deployments(&world, Second).await, [""; 0]);
 
-    world.run_with("delete_tenant", json!({"tenant_id": "far"})).await.is("succeeded");
+    world.run_with("delete_tenant", json!({"tenant_id": "far"})).await.is("succeeded").notes("of cluster eu stay");
+    // In another namespace of that cluster it would still run twice.
+    let misplaced = moved.replacen(&world.name, &format!("{}-other", world.name), 1);
+    assert_has(&world.deploy(&misplaced).await.exits(1), "in_use");
     world.deploy(&moved).await.ok();
     assert_eq!(uid().await, before);
 
@@ -106,14 +112,31 @@ async fn a_moved_tenant_whose_objects_are_deleted_by_hand_frees_their_domains_an
     Manual::section(&world, "recovery", "Backup").step("pg_dump").await.ok();
     world.deploy(&far(&world, &routed("shop")).replace("cluster: us", "cluster: eu")).await.ok();
     restore(&world, [&eu, &us]).await;
-    let searches_often = [("TOWLINE_MIRROR_HEARTBEAT", "2s")];
-    tokio::join!(world.worker(&searches_often), worker_in_us(&world, &[]));
+    tokio::join!(world.worker(&[]), worker_in_us(&world, &[]));
     let kept_domains = async || world.value("select count(*) from towline.served_domains").await;
     until_equal(&kept_domains, 1).await;
 
     world.kubectl("delete deployments,services,ingresses --selector towline/service-id=shop").await;
     until_equal(&kept_domains, 0).await;
     world.run("start", "shop").await.is("succeeded");
+}
+
+#[tokio::test]
+async fn a_tenant_that_has_moved_since_the_dump_keeps_its_suspension_and_the_ids_of_its_new_services() {
+    let TwoClusters { world, eu, us, .. } = TwoClusters::new(&[]).await;
+    world.define_file(&far(&world, &idle(&["shop"]))).await.ok();
+    Manual::section(&world, "recovery", "Backup").step("pg_dump").await.ok();
+    world.deploy(&far(&world, &routed("blog")).replace("cluster: us", "cluster: eu")).await.ok();
+    world.cli("suspend far --wait").await.ok();
+    let mark = format!("{}/{}.suspended", world.path("configmaps"), world.name);
+    until_equal(async || First.api(reqwest::Method::GET, &mark, None).await.0, 200).await;
+
+    restore(&world, [&eu, &us]).await;
+    tokio::join!(world.worker(&[]), worker_in_us(&world, &[]));
+    until_equal(async || world.value("select bool_and(is_compared) from towline.cluster_records").await, true).await;
+    world.run("start", "shop").await.is("failed/tenant_suspended");
+    let rival = format!("tenant: {{id: {}-rival}}\nservices: [{}]", world.name, idle(&["blog"]));
+    assert_has(&world.define_file(&rival).await.exits(1), "service blog belongs to another tenant");
 }
 
 #[tokio::test]

@@ -61,6 +61,24 @@ async fn a_task_that_races_its_tenants_move_lands_in_the_new_cluster() {
 }
 
 #[tokio::test]
+async fn a_suspended_tenant_moves_only_once_its_mark_is_gone_and_stays_suspended() {
+    let TwoClusters { world, .. } = TwoClusters::new(&[]).await;
+    let file = far(&world, &idle(&["shop"]));
+    world.define_file(&file).await.ok();
+    world.run_with("apply_tenant", json!({"tenant_id": "far"})).await.is("succeeded");
+    world.cli("suspend far --wait").await.ok();
+    until_equal(async || world.value("select count(marked_namespace) from towline.suspensions").await, 1).await;
+    let moved = file.replace("cluster: us", "cluster: eu");
+    assert_has(&world.define_file(&moved).await.exits(1), "the mark of a suspension");
+
+    world.run_with("delete_tenant", json!({"tenant_id": "far"})).await.is("succeeded");
+    let mark = format!("{}/{}.suspended", world.path("configmaps"), world.name);
+    until_equal(async || Second.api(reqwest::Method::GET, &mark, None).await.0, 404).await;
+    world.define_file(&moved).await.ok();
+    world.run("start", "shop").await.is("failed/tenant_suspended");
+}
+
+#[tokio::test]
 async fn deleting_a_tenant_leaves_the_namespace_of_that_name_in_another_cluster() {
     let TwoClusters { world, .. } = TwoClusters::new(&[]).await;
     world.deploy(&near(&world, &idle(&["blog"]))).await.ok();
