@@ -1212,6 +1212,14 @@ COMMENT ON TABLE towline.rescue IS 'When the pool next looks for overlooked task
 
 COMMENT ON COLUMN towline.service_status.canary IS 'Null, or its release, stable_release, image, weight, share, status, replicas and ready_replicas.';
 
+CREATE TABLE towline.stray_marks (
+    cluster_number integer NOT NULL,
+    namespace text NOT NULL,
+    tenant_id text NOT NULL COLLATE pg_catalog."C"
+);
+
+COMMENT ON TABLE towline.stray_marks IS 'The marks of suspensions that it has found likewise, which go as those end.';
+
 ALTER TABLE towline.suspensions ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
     SEQUENCE NAME towline.suspensions_id_seq
     START WITH 1
@@ -1570,6 +1578,9 @@ ALTER TABLE ONLY towline.service_states
 
 ALTER TABLE ONLY towline.services
     ADD CONSTRAINT services_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY towline.stray_marks
+    ADD CONSTRAINT stray_marks_pkey PRIMARY KEY (cluster_number, namespace);
 
 ALTER TABLE ONLY towline.strays
     ADD CONSTRAINT strays_pkey PRIMARY KEY (service_id, cluster_number);

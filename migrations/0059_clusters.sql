@@ -74,6 +74,14 @@ create table towline.strays (
 comment on table towline.strays is
     'Services whose objects a restored database has found in a cluster, while it has their tenant in another.';
 
+create table towline.stray_marks (
+    cluster_number integer,
+    namespace text,
+    tenant_id text collate "C" not null,
+    primary key (cluster_number, namespace)
+);
+comment on table towline.stray_marks is 'The marks of suspensions that it has found likewise, which go as those end.';
+
 alter table towline.tasks
     add column cluster_number integer default 1, add column runs_in integer not null default 1;
 comment on column towline.tasks.cluster_number is 'Null if its tenant is unknown, or its members are in several.';

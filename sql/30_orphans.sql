@@ -49,9 +49,32 @@ begin
     on conflict do nothing;
 end $$;
 
--- Records the services of which the mirror has objects and SQL no release, and returns the new ones. Each gets the row
--- of a clean-up that has not succeeded, which keeps its id, namespace and domains.
-create function towline.record_orphans(home integer, held bigint) returns setof text
+-- Gives a service that has objects and no release the row of a clean-up that has not succeeded, which keeps its id,
+-- namespace and domains. False if the objects are copies.
+create function towline.record_orphan(home integer, service text, tenant text, place text) returns boolean
+language plpgsql as $$
+begin
+    if exists (select from towline.services where id = service and tenant_id <> tenant)
+        or not towline.keep_namespace(home, tenant, place)
+    then
+        return false;
+    end if;
+    insert into towline.service_states as s
+        (service_id, tenant_id, namespace, cluster_number, open, collected, doubted_after)
+    values (service, tenant, place, home, false, true, 'restore')
+    on conflict (service_id) do update
+    set tenant_id = tenant, namespace = place, cluster_number = home, collected = true, doubted_after = 'restore'
+    where s.release is null and (s.namespace is null or (s.namespace, s.cluster_number) = (place, home));
+    if not found then
+        return false;
+    end if;
+    perform towline.keep_domains(home, service);
+    return true;
+end $$;
+
+-- Records the services of which the mirror has objects and SQL no release, and returns the new ones. `closer` is the
+-- type of task that stops a service of a suspended tenant.
+create function towline.record_orphans(home integer, held bigint, closer text) returns setof text
 language plpgsql set enable_seqscan = on as $$
 declare
     recorded constant towline.cluster_records := (select c from towline.cluster_records c where number = home);
@@ -60,7 +83,7 @@ declare
     seen record;
 begin
     perform towline.lead_mirror(home, held);
-    perform towline.record_strays(home, is_restored);
+    return query select * from towline.record_strays(home, is_restored, closer);
     -- The mirror lags, so what has just been cleared is left for the next look. Where a tenant is
     -- unknown, its first namespace here becomes its own, and the others hold copies.
     for seen in
@@ -71,17 +94,7 @@ begin
                  or not is_restored and (s.namespace is not null or s.cleared_at > just_now)))
         group by 1, 2, 3 order by namespace = towline.default_namespace(tenant_id) desc, min(created_at), 1
     loop
-        continue when exists (select from towline.services where id = seen.service_id and tenant_id <> seen.tenant_id)
-            or not towline.keep_namespace(home, seen.tenant_id, seen.namespace);
-        insert into towline.service_states as s
-            (service_id, tenant_id, namespace, cluster_number, open, collected, doubted_after)
-        values (seen.service_id, seen.tenant_id, seen.namespace, home, false, true, 'restore')
-        on conflict (service_id) do update
-        set tenant_id = excluded.tenant_id, namespace = excluded.namespace, cluster_number = home, collected = true,
-            doubted_after = 'restore'
-        where s.release is null and (s.namespace is null or (s.namespace, s.cluster_number) = (seen.namespace, home));
-        if found then
-            perform towline.keep_domains(home, seen.service_id);
+        if towline.record_orphan(home, seen.service_id, seen.tenant_id, seen.namespace) then
             return next seen.service_id;
         end if;
     end loop;

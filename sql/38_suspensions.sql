@@ -114,6 +114,9 @@ returns table (id bigint, tenant_id text, task_id text, namespace text, is_wante
 language plpgsql as $$
 begin
     return query
+    select null::bigint, m.tenant_id collate "default", '', m.namespace, false from towline.stray_marks m
+    where m.cluster_number = cluster and not towline.is_suspended(m.tenant_id);
+    return query
     select s.id, s.tenant_id collate "default", s.task_id, place.name, s.ended_at is null
     from towline.suspensions s,
          lateral (select coalesce(s.marked_namespace, (
@@ -137,6 +140,7 @@ begin
         return;
     elsif towline.cluster_of_tenant(tenant) <> cluster then
         -- A tenant leaves no mark behind, so it has moved here since the dump. Its cluster on record has none yet.
+        insert into towline.stray_marks values (cluster, place, tenant) on conflict do nothing;
         place := null;
     elsif not towline.keep_namespace(cluster, tenant, place) then
         return;

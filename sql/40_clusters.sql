@@ -82,6 +82,7 @@ begin
     delete from towline.mirror_health where cluster_number = removed;
     delete from towline.resources where cluster_id = wanted;
     perform towline.forget_strays(removed);
+    delete from towline.stray_marks where cluster_number = removed;
     delete from towline.used_namespaces where cluster_number = removed;
     delete from towline.applied_policies where cluster_number = removed;
     update towline.tasks set cluster_number = null where cluster_number = removed and finished_at is null;

@@ -35,18 +35,39 @@ begin
        and not exists (select from towline.services where id = service);
 end $$;
 
--- Forgets those that are astray no more, and frees the domains that only their objects had.
-create function towline.forget_strays(home integer) returns void language plpgsql as $$
+-- A tenant that moves to its strays has them as orphans at once, so that its next task finds them.
+create function towline.bring_strays_home() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    with ended as (
-        delete from towline.strays s where cluster_number = home and not towline.is_astray(s) returning service_id)
-    delete from towline.served_domains d
-    where service_id = any(array(select service_id from ended))
-      and not exists (select from towline.sightings o where (o.service_id, o.domain) = (d.service_id, d.domain))
-      and not towline.is_released_domain(service_id, domain);
+    perform towline.record_orphan(cluster_number, service_id, tenant_id, namespace) from towline.strays
+    where (tenant_id, cluster_number, namespace) = (new.id, new.cluster_number, new.namespace);
+    return null;
 end $$;
 
-create function towline.record_strays(home integer, is_restored boolean) returns void language plpgsql as $$
+create trigger bring_strays_home after insert or update of cluster, namespace on towline.tenants
+    for each row execute function towline.bring_strays_home();
+
+-- Forgets those that are astray no more, and returns them. The domains that only their objects had are freed.
+create function towline.forget_strays(home integer) returns text[] language plpgsql as $$
+declare
+    ended text[];
+begin
+    with gone as (
+        delete from towline.strays s where cluster_number = home and not towline.is_astray(s) returning service_id)
+    select array(select service_id from gone) into ended;
+    delete from towline.served_domains d
+    where service_id = any(ended)
+      and not exists (select from towline.sightings o where (o.service_id, o.domain) = (d.service_id, d.domain))
+      and not towline.is_released_domain(service_id, domain);
+    return ended;
+end $$;
+
+-- Returns those that have come home.
+create function towline.record_strays(home integer, is_restored boolean, closer text) returns setof text
+language plpgsql as $$
+declare
+    ended text[];
+    arrived record;
 begin
     if is_restored then
         insert into towline.strays (cluster_number, service_id, tenant_id, namespace)
@@ -61,7 +82,16 @@ begin
     where cleared_at is not null and cluster_number <> home and tenant_id in (
         select tenant_id from towline.strays s
         where cluster_number = home and not exists (select from towline.tenants where id = s.tenant_id));
-    perform towline.forget_strays(home);
+    ended := towline.forget_strays(home);
+    for arrived in select service_id, tenant_id from towline.service_states
+                   where service_id = any(ended) and cluster_number = home and namespace is not null
+    loop
+        -- No suspension could reach it while it was astray.
+        if towline.is_suspended(arrived.tenant_id) then
+            perform towline.enqueue(closer, jsonb_build_object('service_id', arrived.service_id));
+        end if;
+        return next arrived.service_id;
+    end loop;
     insert into towline.service_states (service_id, open)
     select service_id, false from towline.strays where cluster_number = home on conflict do nothing;
     perform towline.keep_domains(home, service_id) from towline.strays where cluster_number = home;

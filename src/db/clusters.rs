@@ -90,6 +90,15 @@ impl Db {
         Ok(self.confined_to(self.run(async |db| read.fetch_one(db).await).await?.as_deref()))
     }
 
+    /// Whether a restore has found objects in this cluster whose tenant it has in another.
+    pub async fn has_strays(&self) -> Result<bool> {
+        let read = sqlx::query_scalar!(
+            r#"select exists (select from towline.strays where cluster_number = towline.cluster_number($1)) as "any!""#,
+            self.cluster()
+        );
+        self.run(async |db| read.fetch_one(db).await).await
+    }
+
     /// The namespaces in other clusters where a restore has found objects of the tenant.
     pub async fn places_of_strays(&self, tenant: &str) -> Result<Vec<String>> {
         let read = sqlx::query_scalar!(

@@ -8,6 +8,7 @@ use crate::model::{
     recovery::Recovery,
     release::Write,
     restore::{Beat, Loss, Signs},
+    task::TaskType,
 };
 
 /// How many tasks or services one statement takes.
@@ -176,9 +177,10 @@ impl Db {
     /// Records the services that the mirror has objects of, and SQL doesn't know. Returns the ids of the new ones.
     pub async fn record_orphans(&self, term: i64) -> Result<Vec<String>> {
         let record = sqlx::query_scalar!(
-            r#"select id as "id!" from towline.record_orphans(towline.cluster_number($1), $2) id"#,
+            r#"select id as "id!" from towline.record_orphans(towline.cluster_number($1), $2, $3) id"#,
             self.cluster(),
-            term
+            term,
+            TaskType::Suspend.to_string()
         );
         self.run(async |db| record.fetch_all(db).await).await
     }

@@ -47,7 +47,8 @@ impl Suspensions {
 }
 
 pub struct DueMark {
-    pub id: i64,
+    /// That of its suspension, unless a restore has found it in another cluster than its tenant's.
+    pub id: Option<i64>,
     pub tenant_id: String,
     /// That which began the suspension.
     pub task_id: String,
@@ -60,7 +61,7 @@ impl Db {
     pub async fn due_suspension_marks(&self) -> Result<Vec<DueMark>> {
         let due = sqlx::query_as!(
             DueMark,
-            r#"select id as "id!", tenant_id as "tenant_id!", task_id as "task_id!", namespace as "namespace!",
+            r#"select id, tenant_id as "tenant_id!", task_id as "task_id!", namespace as "namespace!",
                       is_wanted as "is_wanted!"
                from towline.due_suspension_marks(towline.cluster_number($1))"#,
             self.cluster()
@@ -75,13 +76,16 @@ impl Db {
 
     pub async fn record_suspension_mark(&self, mark: &DueMark) -> Result<()> {
         let record = sqlx::query!(
-            "update towline.suspensions
+            "with removed as (delete from towline.stray_marks
+                              where $1::bigint is null and cluster_number = towline.cluster_number($3) and namespace = $4)
+             update towline.suspensions
              set marked_namespace = $2,
                  marked_in = (select epoch from towline.cluster_records where number = towline.cluster_number($3))
              where id = $1",
             mark.id,
             mark.is_wanted.then_some(&mark.namespace),
-            self.cluster()
+            self.cluster(),
+            mark.namespace
         );
         self.run(async |db| record.execute(db).await).await.map(drop)
     }

@@ -46,7 +46,7 @@ struct Progress {
     compared_for: Option<Instant>,
     searched_at: Option<Instant>,
     in_doubt: usize,
-    /// They become orphans once their tenant is deleted or has moved, which only a search finds.
+    /// Only a search finds that one is astray no more.
     has_strays: bool,
     warnings: Vec<String>,
 }
@@ -95,6 +95,7 @@ impl Audit<'_> {
         } else if progress.in_doubt == 0 {
             return Ok(());
         }
+        progress.has_strays = self.db.has_strays().await?;
         changed.extend(self.db.release_vanished_orphans(term).await?);
         feed.look_again_at(changed);
 
@@ -223,7 +224,6 @@ impl Progress {
         }
         METRICS.services_in_doubt.set(in_doubt as i64);
         self.in_doubt = in_doubt;
-        self.has_strays = !recovery.strays.is_empty();
         self.warnings = warnings;
     }
 }

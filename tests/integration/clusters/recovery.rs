@@ -137,6 +137,27 @@ async fn a_tenant_that_has_moved_since_the_dump_keeps_its_suspension_and_the_ids
     world.run("start", "shop").await.is("failed/tenant_suspended");
     let rival = format!("tenant: {{id: {}-rival}}\nservices: [{}]", world.name, idle(&["blog"]));
     assert_has(&world.define_file(&rival).await.exits(1), "service blog belongs to another tenant");
+
+    world.cli("resume far --wait").await;
+    until_equal(async || First.api(reqwest::Method::GET, &mark, None).await.0, 404).await;
+    until_equal(async || world.value("select count(*) from towline.stray_marks").await, 0).await;
+}
+
+#[tokio::test]
+async fn a_suspension_that_could_not_reach_a_moved_tenant_stops_it_once_sql_has_it_where_it_runs() {
+    let TwoClusters { world, eu, us, .. } = TwoClusters::new(&[]).await;
+    world.define_file(&far(&world, &idle(&["shop"]))).await.ok();
+    Manual::section(&world, "recovery", "Backup").step("pg_dump").await.ok();
+    world.deploy(&far(&world, &idle(&["shop"])).replace("cluster: us", "cluster: eu")).await.ok();
+    restore(&world, [&eu, &us]).await;
+    tokio::join!(world.worker(&[]), worker_in_us(&world, &[]));
+    until_equal(async || world.value("select bool_and(is_compared) from towline.cluster_records").await, true).await;
+    assert_has(&world.cli("suspend far --wait").await.exits(1), "in_use");
+
+    world.run_with("delete_tenant", json!({"tenant_id": "far"})).await.is("succeeded");
+    world.sql("update towline.tenants set cluster = 'eu' where id = 'far'").await;
+    assert_has(&world.doctors_faults().await["orphans"], "shop (tenant far");
+    until_equal(async || deployments(&world, First).await.len(), 0).await;
 }
 
 #[tokio::test]
