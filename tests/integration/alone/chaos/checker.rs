@@ -139,11 +139,15 @@ pub async fn check(world: &World, journal: &Journal, tasks: &[Published], servic
 /// Compares what the jobs have written with what is on record.
 async fn wrong_executions(world: &World, journal: &Journal, tasks: &[Published], rows: &Value) -> Vec<String> {
     let mut faults = Vec::new();
-    for task in tasks.iter().filter(|task| task.kind == "run") {
+    for (at, task) in tasks.iter().enumerate().filter(|(_, task)| task.kind == "run") {
         let row = &rows[&task.id];
         let jobs = row["runs"].as_array().unwrap().len();
         let executions = journal.count(&task.hostname);
-        if jobs > 1 || executions > jobs || (row["state"] == "succeeded" && executions != 1) {
+        // A tenant's runs are forgotten with it.
+        let forgets_it =
+            |later: &Published| later.kind == "delete_tenant" && later.services.contains(&task.services[0]);
+        let most_executions = if tasks[at..].iter().any(forgets_it) { 1 } else { jobs };
+        if jobs > 1 || executions > most_executions || (row["state"] == "succeeded" && executions != 1) {
             faults.push(format!("{} was executed {executions} times: {row}", task.id));
         }
     }
