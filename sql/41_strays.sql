@@ -1,7 +1,7 @@
 -- The services of a tenant that has moved to another cluster since the dump from which the database was restored.
 --
--- Objects of another cluster's tenant are copies. But after a restore they may be the real ones, so they are named, keep
--- their ids and domains, and no task acts as if they weren't there.
+-- Objects of another cluster's tenant are copies. But after a restore they may be the real ones, so they are named,
+-- keep their ids and domains, and no task acts as if they weren't there.
 
 -- Whether its objects are still there, and its tenant is still on record elsewhere.
 create function towline.is_astray(stray towline.strays) returns boolean language sql stable

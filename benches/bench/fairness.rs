@@ -164,7 +164,8 @@ async fn backlog(queued: usize, clusters: usize) -> World {
     world
 }
 
-/// What one claim takes with each backlog, of so many tasks and clusters. They take turns, as the machine's speed varies.
+/// What one claim takes with each backlog, of so many tasks and clusters. They take turns, because the machine's speed
+/// varies.
 pub async fn claim_ms<const N: usize>(backlogs: [(usize, usize); N]) -> [f64; N] {
     let mut worlds = Vec::new();
     for (queued, clusters) in backlogs {

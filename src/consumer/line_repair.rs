@@ -8,7 +8,7 @@ use super::tickets::Tickets;
 use crate::{
     db::{Db, stalls::Overlooked},
     health::{
-        Health, Missing, Requirement,
+        Health, Missing,
         stalls::{Stall, Stalls},
     },
     telemetry::metrics::METRICS,
@@ -33,12 +33,7 @@ impl LineRepair<'_> {
 
     async fn requeue_orphans(&self) {
         loop {
-            self.health.until(Missing::database_is_up).await;
-            // After an outage every worker looks gone, until it has had time for a heartbeat.
-            let outage = self.health.until(|missing| missing.has(&Requirement::Database));
-            if tokio::time::timeout(LOOK_INTERVAL, outage).await.is_ok() {
-                continue;
-            }
+            self.health.until_database_stays_up(LOOK_INTERVAL).await;
             while let Some(tickets) = self.db.requeue_orphans().await.ok().filter(|it| !it.is_empty()) {
                 self.tickets.issue(tickets);
                 self.outbox.notify_one();

@@ -47,12 +47,7 @@ impl OtherClusters<'_> {
     /// A cluster that is cut off can't say so itself.
     async fn watch(&self) {
         loop {
-            self.health.until(Missing::database_is_up).await;
-            // After an outage of the database, the other workers need a moment to be heard from.
-            let outage = self.health.until(|missing| !missing.database_is_up());
-            if tokio::time::timeout(INTERVAL, outage).await.is_ok() {
-                continue;
-            }
+            self.health.until_database_stays_up(INTERVAL).await;
             let Ok(clusters) = self.quick_db.cluster_pulses().await else { continue };
             METRICS.silent_clusters(clusters.iter().map(|cluster| (&*cluster.id, cluster.is_silent)));
             for cluster in &clusters {

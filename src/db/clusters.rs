@@ -110,8 +110,7 @@ impl Db {
 
     /// Whether it has one of that id, or has removed one.
     pub async fn has_had_cluster(&self, id: &str) -> Result<bool> {
-        let read =
-            sqlx::query_scalar!(r#"select exists (select from towline.cluster_records where id = $1) as "any!""#, id);
+        let read = sqlx::query_scalar!(r#"select towline.last_number_of($1) is not null as "any!""#, id);
         self.run(async |db| read.fetch_one(db).await).await
     }
 

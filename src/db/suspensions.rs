@@ -75,18 +75,22 @@ impl Db {
     }
 
     pub async fn record_suspension_mark(&self, mark: &DueMark) -> Result<()> {
-        let record = sqlx::query!(
-            "with removed as (delete from towline.stray_marks
-                              where $1::bigint is null and cluster_number = towline.cluster_number($3) and namespace = $4)
-             update towline.suspensions
-             set marked_namespace = $2,
-                 marked_in = (select epoch from towline.cluster_records where number = towline.cluster_number($3))
-             where id = $1",
-            mark.id,
-            mark.is_wanted.then_some(&mark.namespace),
-            self.cluster(),
-            mark.namespace
-        );
+        let record = match mark.id {
+            Some(suspension) => sqlx::query!(
+                "update towline.suspensions
+                 set marked_namespace = $2,
+                     marked_in = (select epoch from towline.cluster_records where number = towline.cluster_number($3))
+                 where id = $1",
+                suspension,
+                mark.is_wanted.then_some(&mark.namespace),
+                self.cluster()
+            ),
+            None => sqlx::query!(
+                "delete from towline.stray_marks where cluster_number = towline.cluster_number($1) and namespace = $2",
+                self.cluster(),
+                mark.namespace
+            ),
+        };
         self.run(async |db| record.execute(db).await).await.map(drop)
     }
 

@@ -6,6 +6,7 @@ use std::{
     collections::BTreeMap,
     fmt::{self, Display},
     sync::Arc,
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -185,6 +186,18 @@ impl Health {
 
     pub async fn until(&self, condition: impl FnMut(&Missing) -> bool) {
         _ = self.subscribe().wait_for(condition).await;
+    }
+
+    /// Waits until the database has been up for that long, counting from now at the earliest. After an outage every
+    /// worker looks gone, until it has had time for a heartbeat.
+    pub async fn until_database_stays_up(&self, span: Duration) {
+        loop {
+            self.until(Missing::database_is_up).await;
+            let outage = self.until(|missing| !missing.database_is_up());
+            if tokio::time::timeout(span, outage).await.is_err() {
+                return;
+            }
+        }
     }
 
     /// Returns when a requirement goes from met to unmet.

@@ -61,6 +61,13 @@ async fn restore(world: &World, workers: [&Worker; 2]) {
     Manual::section(world, "recovery", "A restored database").step("drop schema").await.ok();
 }
 
+/// The same, and then new workers compare both clusters with it.
+async fn restore_and_compare(world: &World, workers: [&Worker; 2]) {
+    restore(world, workers).await;
+    tokio::join!(world.worker(&[]), worker_in_us(world, &[]));
+    until_equal(async || world.value("select bool_and(is_compared) from towline.cluster_records").await, true).await;
+}
+
 #[tokio::test]
 async fn a_tenant_that_has_moved_since_the_dump_is_named_and_is_adopted_where_it_runs() {
     let TwoClusters { world, eu, us, .. } = TwoClusters::new(&[]).await;
@@ -77,11 +84,9 @@ async fn a_tenant_that_has_moved_since_the_dump_is_named_and_is_adopted_where_it
     let uid = async || world.object("deployments", "shop").await["metadata"]["uid"].take();
     let before = uid().await;
 
-    restore(&world, [&eu, &us]).await;
-    tokio::join!(world.worker(&[]), worker_in_us(&world, &[]));
+    restore_and_compare(&world, [&eu, &us]).await;
     until_doctor_finds(&world, "moves", &format!("shop (tenant far, namespace {})", world.name)).await;
     let rival = format!("tenant: {{id: NAME-rival}}\nservices: [{}]", routed("thief")).replace("NAME", &world.name);
-    until_equal(async || world.value("select bool_and(is_compared) from towline.cluster_records").await, true).await;
     assert_has(&world.define_file(&rival).await.exits(1), "belongs to another tenant");
     for task in ["start", "stop"] {
         world.run(task, "shop").await.is("failed/in_use").says("of cluster eu");
@@ -111,8 +116,7 @@ async fn a_moved_tenant_whose_objects_are_deleted_by_hand_frees_their_domains_an
     world.define_file(&far(&world, &idle(&["shop"]))).await.ok();
     Manual::section(&world, "recovery", "Backup").step("pg_dump").await.ok();
     world.deploy(&far(&world, &routed("shop")).replace("cluster: us", "cluster: eu")).await.ok();
-    restore(&world, [&eu, &us]).await;
-    tokio::join!(world.worker(&[]), worker_in_us(&world, &[]));
+    restore_and_compare(&world, [&eu, &us]).await;
     let kept_domains = async || world.value("select count(*) from towline.served_domains").await;
     until_equal(&kept_domains, 1).await;
 
@@ -131,9 +135,7 @@ async fn a_tenant_that_has_moved_since_the_dump_keeps_its_suspension_and_the_ids
     let mark = format!("{}/{}.suspended", world.path("configmaps"), world.name);
     until_equal(async || First.api(reqwest::Method::GET, &mark, None).await.0, 200).await;
 
-    restore(&world, [&eu, &us]).await;
-    tokio::join!(world.worker(&[]), worker_in_us(&world, &[]));
-    until_equal(async || world.value("select bool_and(is_compared) from towline.cluster_records").await, true).await;
+    restore_and_compare(&world, [&eu, &us]).await;
     world.run("start", "shop").await.is("failed/tenant_suspended");
     let rival = format!("tenant: {{id: {}-rival}}\nservices: [{}]", world.name, idle(&["blog"]));
     assert_has(&world.define_file(&rival).await.exits(1), "service blog belongs to another tenant");
@@ -149,9 +151,7 @@ async fn a_suspension_that_could_not_reach_a_moved_tenant_stops_it_once_sql_has_
     world.define_file(&far(&world, &idle(&["shop"]))).await.ok();
     Manual::section(&world, "recovery", "Backup").step("pg_dump").await.ok();
     world.deploy(&far(&world, &idle(&["shop"])).replace("cluster: us", "cluster: eu")).await.ok();
-    restore(&world, [&eu, &us]).await;
-    tokio::join!(world.worker(&[]), worker_in_us(&world, &[]));
-    until_equal(async || world.value("select bool_and(is_compared) from towline.cluster_records").await, true).await;
+    restore_and_compare(&world, [&eu, &us]).await;
     assert_has(&world.cli("suspend far --wait").await.exits(1), "in_use");
 
     world.run_with("delete_tenant", json!({"tenant_id": "far"})).await.is("succeeded");
