@@ -133,19 +133,20 @@ end $$;
 -- Brings back a suspension that a restore has lost, and queues a task of the type `closer` for its services.
 create function towline.keep_suspension(cluster integer, tenant text, place text, begun_by text, closer text)
 returns void language plpgsql as $$
+declare
+    -- A tenant leaves no mark behind, so one of another cluster has moved here since the dump.
+    has_moved constant boolean := (towline.cluster_of_tenant(tenant) <> cluster) is true;
 begin
+    if has_moved then
+        insert into towline.stray_marks values (cluster, place, tenant) on conflict do nothing;
+    end if;
     -- The mark of one that has ended goes a moment later.
     if exists (select from towline.suspensions where tenant_id = tenant and (ended_at is null or task_id = begun_by))
+        or not has_moved and not towline.keep_namespace(cluster, tenant, place)
     then
-        return;
-    elsif towline.cluster_of_tenant(tenant) <> cluster then
-        -- A tenant leaves no mark behind, so it has moved here since the dump. Its cluster on record has none yet.
-        insert into towline.stray_marks values (cluster, place, tenant) on conflict do nothing;
-        place := null;
-    elsif not towline.keep_namespace(cluster, tenant, place) then
         return;
     end if;
     insert into towline.suspensions (tenant_id, task_id, first_seq, marked_namespace)
-    values (tenant, begun_by, 0, place);
+    values (tenant, begun_by, 0, case when not has_moved then place end);
     perform towline.enqueue(closer, jsonb_build_object('tenant_id', tenant));
 end $$;

@@ -146,6 +146,23 @@ async fn a_tenant_that_has_moved_since_the_dump_keeps_its_suspension_and_the_ids
 }
 
 #[tokio::test]
+async fn a_tenant_that_was_suspended_before_the_dump_and_has_moved_since_loses_its_mark_when_it_is_resumed() {
+    let TwoClusters { world, eu, us, .. } = TwoClusters::new(&[]).await;
+    world.define_file(&far(&world, &idle(&["shop"]))).await.ok();
+    world.cli("suspend far --wait").await.ok();
+    Manual::section(&world, "recovery", "Backup").step("pg_dump").await.ok();
+    world.sql("update towline.tenants set cluster = 'eu' where id = 'far'").await;
+    world.run_with("apply_tenant", json!({"tenant_id": "far"})).await.is("succeeded");
+    let mark = format!("{}/{}.suspended", world.path("configmaps"), world.name);
+    until_equal(async || First.api(reqwest::Method::GET, &mark, None).await.0, 200).await;
+
+    restore_and_compare(&world, [&eu, &us]).await;
+    assert_eq!(world.value("select count(*) from towline.stray_marks").await, 1);
+    world.cli("resume far --wait").await.ok();
+    until_equal(async || First.api(reqwest::Method::GET, &mark, None).await.0, 404).await;
+}
+
+#[tokio::test]
 async fn a_suspension_that_could_not_reach_a_moved_tenant_stops_it_once_sql_has_it_where_it_runs() {
     let TwoClusters { world, eu, us, .. } = TwoClusters::new(&[]).await;
     world.define_file(&far(&world, &idle(&["shop"]))).await.ok();
