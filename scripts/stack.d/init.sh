@@ -18,6 +18,8 @@ await() { until "$@" >/dev/null 2>&1; do sleep 0.2; done; }
 
 set_up_network() {
   ip link set lo up
+  # Each pod's interface would bring a link-local address, and Chromium aborts its connections when addresses change.
+  if [[ -d /proc/sys/net/ipv6 ]]; then echo 1 >/proc/sys/net/ipv6/conf/default/addr_gen_mode; fi
   # A bridge with no address of its own borrows a pod's, and changes it when that pod goes.
   ip link add cni0 address 02:00:0a:f4:00:01 type bridge
   ip address add "$node_ip/24" dev cni0

@@ -1,6 +1,6 @@
 //! `towline clusters`, and the option by which other commands take one.
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::{
@@ -25,10 +25,8 @@ impl OneCluster {
 
     /// The same for what is on record of a cluster, which stays when that is removed.
     pub(super) async fn confine_history(&self, db: Db) -> anyhow::Result<Db> {
-        if let Some(id) = &self.cluster {
-            ensure!(db.has_had_cluster(id).await?, "no cluster has had the id {id}");
-        }
-        Ok(db.confined_to(self.cluster.as_deref()))
+        let id = self.cluster.as_deref();
+        db.history_of(id).await?.with_context(|| format!("no cluster has had the id {}", id.unwrap_or_default()))
     }
 }
 

@@ -95,14 +95,30 @@ pub enum Change {
     Bookmark(Value),
 }
 
+impl Change {
+    pub fn object(&self) -> &Value {
+        let (Self::Applied(object) | Self::Deleted(object) | Self::Bookmark(object)) = self;
+        object
+    }
+}
+
 pub struct Watch<'a> {
     query: &'a Query,
     lines: Pin<Box<dyn AsyncBufRead + Send>>,
 }
 
 impl Watch<'_> {
+    /// Hands over each change until the server ends the watch, and keeps `version` as that to go on from.
+    pub async fn follow(mut self, version: &mut String, mut each: impl FnMut(Change)) -> Result<()> {
+        while let Some(change) = self.next().await? {
+            change.object()["metadata"]["resourceVersion"].as_str().unwrap_or_default().clone_into(version);
+            each(change);
+        }
+        Ok(())
+    }
+
     /// `None` when the server has ended the watch in good order.
-    pub async fn next(&mut self) -> Result<Option<Change>> {
+    async fn next(&mut self) -> Result<Option<Change>> {
         #[derive(Deserialize)]
         struct Event<'a> {
             r#type: &'a str,
@@ -187,17 +203,6 @@ impl Cluster {
         };
         self.list(&query, note).await?;
         Ok(found)
-    }
-
-    /// Hands over each change until the server ends the watch, and keeps `version` as that to go on from.
-    pub async fn follow(&self, query: &Query, version: &mut String, mut each: impl FnMut(Change)) -> Result<()> {
-        let mut watch = self.watch(query, version).await?;
-        while let Some(change) = watch.next().await? {
-            let (Change::Applied(object) | Change::Deleted(object) | Change::Bookmark(object)) = &change;
-            object["metadata"]["resourceVersion"].as_str().unwrap_or_default().clone_into(version);
-            each(change);
-        }
-        Ok(())
     }
 
     pub async fn watch<'a>(&self, query: &'a Query, version: &str) -> Result<Watch<'a>> {

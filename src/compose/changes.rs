@@ -39,7 +39,8 @@ pub fn in_words(old: &Release, new: &Release) -> Option<String> {
 
 /// What `diff` and a dry run say of the release that they would make. `None` if it is the same as the latest.
 pub fn from_latest(number: impl Display, latest: &Release, next: &Release) -> Option<String> {
-    in_words(latest, next).map(|changes| format!("it differs from release {number} in its {changes}"))
+    let side = if latest.canary.is_some() { "the stable side of " } else { "" };
+    in_words(latest, next).map(|changes| format!("it differs from {side}release {number} in its {changes}"))
 }
 
 /// In the alphabetical order of their parts.

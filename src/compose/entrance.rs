@@ -6,7 +6,7 @@ use super::{draft::Draft, paths};
 use crate::{
     model::{
         address::Domain,
-        definition::{Mistake, Protocol},
+        definition::{Endpoint, Mistake, Protocol},
         gateway::{ListenersSpec, MOST_PARENTS, Tls},
         kind::{Key, Kind},
         name::Id,
@@ -82,7 +82,7 @@ pub fn not_programmed(key: &Key, fault: &str) -> String {
 }
 
 fn leads_to_domain(network: &Network) -> bool {
-    network.endpoints.iter().any(|endpoint| endpoint.address.is_domain())
+    Endpoint::domain_among(&network.endpoints).is_some()
 }
 
 impl Draft<'_> {

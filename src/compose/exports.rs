@@ -2,7 +2,7 @@
 
 use super::variables::{Values, Variables};
 use crate::model::{
-    definition::{EnvScope, Mistake, Service, ServiceKind},
+    definition::{Endpoint, EnvScope, Mistake, Service},
     digest,
     keyring::Opener,
     release::{EnvValue, object_name},
@@ -18,10 +18,7 @@ pub fn exports(service: &Service, opener: Opener) -> Result<Values, Mistake> {
 pub fn exports_and_their_secrets(service: &Service, opener: Opener) -> Result<(Values, Vec<Secret>), Mistake> {
     let host = object_name(service.name(), service.kind);
     // An ExternalName Service is only a DNS alias, so clients must use the far end's port.
-    let domain = service
-        .endpoints
-        .first()
-        .filter(|endpoint| service.kind == ServiceKind::ThirdParty && endpoint.address.is_domain());
+    let domain = Endpoint::domain_among(&service.endpoints);
     let mut addresses = Values::new();
     for port in service.ports.iter().filter(|port| port.inner) {
         let Some(alias) = &port.alias else { continue };

@@ -4,6 +4,7 @@ use super::{Commit, Decision, Situation};
 use crate::{
     model::{
         definition::ServiceKind,
+        kind::Kind,
         outcome::{Code, Outcome},
         release::Release,
         run::Cause,
@@ -54,14 +55,13 @@ pub fn decide(
     let mut steps = if stays_in_line { vec![Step::AwaitEarlierJobs] } else { Vec::new() };
     // An earlier Job may do this one's work, so the task only waits for it, and then decides anew.
     if !stays_in_line || rollout::earlier_jobs(situation.view).is_none() {
-        steps.extend([
-            Step::CreateJob { objects: Some(Box::new(objects)) },
-            Step::RecordStart,
-            Step::AwaitJob,
-            Step::RecordEnd,
-            Step::DeleteJob,
-            Step::AwaitJobGone,
-        ]);
+        let keys = objects.config.iter().map(|manifest| &manifest.key);
+        let services = Vec::from_iter(keys.filter(|key| key.kind == Kind::Service).cloned());
+        steps.push(Step::CreateJob { objects: Some(Box::new(objects)) });
+        if !services.is_empty() {
+            steps.push(Step::AwaitTarget(services));
+        }
+        steps.extend([Step::RecordStart, Step::AwaitJob, Step::RecordEnd, Step::DeleteJob, Step::AwaitJobGone]);
     }
     let program = Program { facts, ..Program::new(steps, Course::Job(Box::new(plan)), notes) };
     Ok(Decision::run(program, Commit::Home(Box::new(release))))

@@ -112,10 +112,12 @@ impl Db {
         self.run(async |db| read.fetch_all(db).await).await
     }
 
-    /// Whether it has one of that id, or has removed one.
-    pub async fn has_had_cluster(&self, id: &str) -> Result<bool> {
+    /// What is on record of that cluster, also after its removal, or without an id of all. `None` if none had the id.
+    pub async fn history_of(&self, cluster: Option<&str>) -> Result<Option<Self>> {
+        let Some(id) = cluster else { return Ok(Some(self.confined_to(None))) };
         let read = sqlx::query_scalar!(r#"select towline.last_number_of($1) is not null as "any!""#, id);
-        self.run(async |db| read.fetch_one(db).await).await
+        let has_had_it = self.run(async |db| read.fetch_one(db).await).await?;
+        Ok(has_had_it.then(|| self.confined_to(cluster)))
     }
 
     /// What the name of this cluster's queue of tickets ends in, if anything.

@@ -7,16 +7,9 @@ use parking_lot::Mutex;
 use super::{Context, Halt, Result};
 use crate::{
     cluster,
-    db::{
-        ledger::{Claimed, Ticket},
-        snapshot::{Fitted, Reading, Snapshot},
-    },
+    db::ledger::{Claimed, Ticket},
     health::Requirement,
-    leases::{
-        lease::Lease,
-        memory::{SMALL, Share},
-        slots::Slot,
-    },
+    leases::{lease::Lease, memory::Share, slots::Slot},
     model::{
         labels, masking,
         name::Id,
@@ -28,8 +21,6 @@ use crate::{
         text,
     },
 };
-
-const UNREMARKED_WAIT: Duration = Duration::from_secs(2);
 
 type IssueTickets<'a> = &'a (dyn Fn(Vec<Ticket>) + Sync);
 
@@ -59,59 +50,6 @@ impl<'a> Attempt<'a> {
 
     pub fn is_last(&self) -> bool {
         self.task.strikes + 1 >= self.context.max_attempts
-    }
-
-    /// Reads the task's service. It is empty for a task that has none.
-    pub(super) async fn snapshot(&self, reading: Reading) -> Result<Snapshot> {
-        let Some(service) = &self.task.service_id else { return Ok(Snapshot::default()) };
-        let Context { db, snapshots, .. } = self.context;
-        loop {
-            let read = if self.memory.is_large() {
-                db.snapshot_within(service, reading, self.memory.bytes()).await?
-            } else {
-                let read_all = async |services: Vec<String>| db.snapshots(&services, reading, SMALL).await;
-                snapshots.ask((self.task.tenant_id.clone(), reading), service.to_string(), read_all).await??
-            };
-            match read {
-                Fitted::Whole(snapshot) => return Ok(*snapshot),
-                Fitted::TooLarge { bytes } => self.make_room(bytes).await?,
-            }
-        }
-    }
-
-    /// Waits until the task may hold that many bytes of JSON. Meanwhile its deadline stands still, and another tenant
-    /// may be given its slot.
-    pub(super) async fn make_room(&self, bytes: usize) -> Result {
-        if bytes <= self.memory.bytes() {
-            return Ok(());
-        }
-        self.lease.stop_waiting();
-        let had_slot = self.slot.is_held();
-        self.slot.start_waiting();
-        let tenant = self.task.tenant_id.as_deref().unwrap_or_default();
-        let park_without_slot = async {
-            self.slot.freed().cancelled().await;
-            self.lease.park();
-            std::future::pending().await
-        };
-        let say_why = async {
-            tokio::time::sleep(UNREMARKED_WAIT).await;
-            self.report("waiting for its turn at the worker's memory, because the service is large").await;
-            std::future::pending().await
-        };
-        tokio::select! {
-            () = Box::pin(say_why) => {}
-            () = self.memory.grow(&self.context.memory, tenant, bytes) => {}
-            () = park_without_slot, if had_slot => {}
-            revoked = self.lease.until_revoked() => return Err(revoked.into()),
-        }
-        if had_slot {
-            self.lease.wake();
-            self.slot.take_back();
-        }
-        // This is where the attempt moves to its own thread.
-        tokio::task::yield_now().await;
-        Ok(())
     }
 
     /// Selects the objects of a tenant, or without one those of the task's service.

@@ -105,5 +105,5 @@ pub async fn take_turn(
 /// Of those that a handler has composed or asked for, beside what its snapshot has.
 fn size_of_releases(drafts: &Drafts, facts: &Facts) -> usize {
     let earlier = [&facts.release, &facts.good_release].into_iter().flatten().flatten();
-    earlier.map(|numbered| &numbered.release).chain(drafts.release()).map(json::size).sum()
+    drafts.bytes() + earlier.map(|numbered| json::size(&numbered.release)).sum::<usize>()
 }

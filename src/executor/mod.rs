@@ -21,6 +21,7 @@ pub mod interrupts;
 mod issuance;
 mod job;
 mod kept;
+mod memory;
 mod namespace;
 mod occupants;
 pub mod ownership;

@@ -25,7 +25,9 @@ use crate::{
         task::Task,
         text,
     },
-    rollout::{self, Action, Carryover, Course, Effect, Findings, Goal, JobEffect, Program, Report, Run, Seen, Wait},
+    rollout::{
+        self, Action, Carryover, Course, Effect, Findings, Goal, JobEffect, Polled, Program, Report, Run, Seen, Wait,
+    },
     store::{Owner, View},
 };
 
@@ -107,6 +109,7 @@ impl<'a> Runner<'a> {
                 Effect::Write(actions) => self.write(actions).await,
                 Effect::Read(read) => read::perform(self.attempt, read).await,
                 Effect::Sleep(span) => Box::pin(self.pause(tokio::time::sleep(span).map(Ok))).await,
+                Effect::Poll(condition) => Box::pin(self.poll(condition)).await,
                 Effect::Checkpoint(cursor) => self.checkpoint(cursor).await,
                 Effect::LetDependantsGo => self.let_dependants_go().await,
                 Effect::Fail { outcome, log } => self.fail(outcome, log).await,
@@ -163,21 +166,20 @@ impl<'a> Runner<'a> {
 
     async fn write(&mut self, actions: Vec<Action>) -> Result<Report> {
         let (attempt, view) = (self.attempt, self.view());
+        let Self { goal, overlay, run, .. } = self;
+        let mut writer = Writer { attempt, goal: goal.as_ref(), view: &view, overlay, run };
         for action in actions {
-            match action {
-                Action::AwaitEndpoints(services) if !services.is_empty() => {
-                    Box::pin(self.pause(endpoints::wait_for(attempt, &services))).await?;
-                }
-                Action::AwaitCertificates(secrets) if !secrets.is_empty() => {
-                    Box::pin(self.pause(issuance::wait_for(attempt, &secrets))).await?;
-                }
-                action => {
-                    let Self { goal, overlay, run, .. } = self;
-                    Writer { attempt, goal: goal.as_ref(), view: &view, overlay, run }.perform(action).await?;
-                }
-            }
+            writer.perform(action).await?;
         }
         Ok(Report::Done)
+    }
+
+    async fn poll(&mut self, condition: Polled) -> Result<Report> {
+        let attempt = self.attempt;
+        match condition {
+            Polled::Endpoints(services) => self.pause(endpoints::wait_for(attempt, &services)).await,
+            Polled::Certificates(secrets) => self.pause(issuance::wait_for(attempt, &secrets)).await,
+        }
     }
 
     async fn checkpoint(&mut self, cursor: usize) -> Result<Report> {
@@ -312,7 +314,12 @@ fn why_it_waits_no_more(program: &Program) -> &str {
 /// A parked task waits, reads and ends without waking. For anything else it needs its whole release too.
 fn needs_slot(effect: &Effect) -> bool {
     match effect {
-        Effect::Proceed | Effect::Write(_) | Effect::Sleep(_) | Effect::Checkpoint(_) | Effect::DecideAgain(..) => true,
+        Effect::Proceed
+        | Effect::Write(_)
+        | Effect::Sleep(_)
+        | Effect::Poll(_)
+        | Effect::Checkpoint(_)
+        | Effect::DecideAgain(..) => true,
         Effect::Job(effect) => !matches!(effect, JobEffect::PassOnOutput(_)),
         Effect::Wait(_) | Effect::Read(_) | Effect::LetDependantsGo | Effect::Fail { .. } | Effect::End(_) => false,
     }

@@ -91,8 +91,6 @@ impl<'a> Writer<'a> {
                 self.run.note_gone(&object.uid);
                 Ok(())
             }
-            // The runner waits for these, because it can free the task's memory meanwhile.
-            Action::AwaitEndpoints(_) | Action::AwaitCertificates(_) => Ok(()),
             Action::HaveFollow(service) => {
                 let action = Some(siblings::FOLLOW.into());
                 let follow = Task::ApplyRule(ApplyRule { service_id: Some(service), action, ..ApplyRule::default() });

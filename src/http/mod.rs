@@ -73,6 +73,7 @@ pub fn router(site: Site) -> Router {
         .layer(middleware::from_fn_with_state(site.clone(), dashboard::errors_as_pages))
         .nest("/api/v1", api::routes())
         .layer(middleware::from_fn(answer_apart))
+        .merge(dashboard::assets())
         .layer(middleware::from_fn_with_state(site.clone(), access::guard))
         .layer(middleware::from_fn(api::errors_as_json));
     let public = Router::new()
@@ -106,10 +107,7 @@ impl Site {
 
     /// The same for what is on record of a cluster, which stays when that is removed.
     async fn history_of(&self, cluster: &Option<String>) -> Result<Db, Failure> {
-        match params::given(cluster) {
-            Some(id) if !self.db.has_had_cluster(&id).await? => Err(Failure::not_found("cluster")),
-            id => Ok(self.db.confined_to(id.as_deref())),
-        }
+        self.db.history_of(params::given(cluster).as_deref()).await?.ok_or_else(|| Failure::not_found("cluster"))
     }
 
     fn own_db(&self) -> Db {

@@ -20,7 +20,7 @@ pub const SMALL: usize = 32 * 1024;
 const UNIT: usize = 256 * 1024;
 /// Each large task also has a thread, so this limits those too.
 const UNITS: u32 = 16;
-/// So one tenant never makes another wait.
+/// So no tenant alone makes another wait.
 const UNITS_OF_A_TENANT: u32 = UNITS / 2;
 
 pub struct Budget {

@@ -22,10 +22,14 @@ validated!(
 );
 
 impl Digest {
-    /// As many digits as people compare.
     pub fn short(&self) -> &str {
-        self.split_once(':').and_then(|(_, hex)| hex.get(..12)).unwrap_or(self)
+        short_digest(self)
     }
+}
+
+/// As many digits as people compare.
+pub fn short_digest(digest: &str) -> &str {
+    digest.split_once(':').and_then(|(_, hex)| hex.get(..12)).unwrap_or(digest)
 }
 
 /// By image, the builds that pods report.

@@ -167,7 +167,7 @@ impl Renderer<'_> {
     }
 
     fn domain(&self) -> Option<&Endpoint> {
-        self.release.network.endpoints.first().filter(|endpoint| endpoint.address.is_domain())
+        Endpoint::domain_among(&self.release.network.endpoints)
     }
 
     pub(super) fn cluster_ip_spec(&self, ports: &[&Port]) -> core::ServiceSpec {

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::{
     Manifest,
     fields::{int, to_json},
+    volumes,
 };
 use crate::model::{
     kind::{Key, Kind},
@@ -55,7 +56,7 @@ pub fn with_claim_sizes(mut workload: Manifest, sizes: &BTreeMap<String, String>
 /// The claim that a StatefulSet would make from one of its templates, for the member with that number.
 pub fn member_claim(workload: &Manifest, template: &Value, ordinal: u32) -> Manifest {
     let volume = template["metadata"]["name"].as_str().unwrap_or_default();
-    let name = format!("{volume}-{}-{ordinal}", workload.key.name);
+    let name = volumes::member_claim_name(&volumes::claim_name(volume, &workload.key.name), ordinal);
     let key = Key { kind: Kind::PersistentVolumeClaim, namespace: workload.key.namespace.clone(), name };
     let api = key.kind.api();
     let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": template["metadata"]["labels"]});

@@ -28,7 +28,7 @@ pub struct Claim<'a> {
 impl<'a> Claim<'a> {
     pub fn new(volume: &'a Volume, identity: &Identity) -> Self {
         let per_replica = identity.kind == ServiceKind::Stateful && volume.kind == VolumeKind::Persistent;
-        let name = format!("{}-{}", volume_name(volume, identity), identity.object_name());
+        let name = claim_name(&volume_name(volume, identity), &identity.object_name());
         Self { volume, name, per_replica }
     }
 
@@ -38,7 +38,7 @@ impl<'a> Claim<'a> {
     }
 
     pub fn name_of_member(&self, replica: u32) -> String {
-        format!("{}-{replica}", self.name)
+        member_claim_name(&self.name, replica)
     }
 
     pub fn size(&self) -> &str {
@@ -59,6 +59,15 @@ impl<'a> Claim<'a> {
         };
         core::PersistentVolumeClaim { spec: Some(spec), ..Default::default() }
     }
+}
+
+/// These two are a StatefulSet's own way to name its claims.
+pub(super) fn claim_name(volume: &str, workload: &str) -> String {
+    format!("{volume}-{workload}")
+}
+
+pub(super) fn member_claim_name(claim: &str, replica: u32) -> String {
+    format!("{claim}-{replica}")
 }
 
 /// The volumes whose claims are Towline's.

@@ -43,10 +43,6 @@ pub enum Action {
         name: String,
         uid: String,
     },
-    /// Only waits, until these Services have their endpoints. The store has none that Kubernetes makes.
-    AwaitEndpoints(Vec<Key>),
-    /// Only waits, until cert-manager has a Certificate for each of these Secrets.
-    AwaitCertificates(Vec<Key>),
     /// Queues the task by which a service follows its siblings.
     HaveFollow(Id),
     /// Makes those of them that aren't there yet.

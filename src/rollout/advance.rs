@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use super::{
-    Action, Carryover, Course, Effect, Failure, Goal, Next, Pending, Program, Read, Report, Run, Seen, Selection,
-    Setback, Step, Wait, canary, census, check, collector,
+    Action, Carryover, Course, Effect, Failure, Goal, Next, Pending, Polled, Program, Read, Report, Run, Seen,
+    Selection, Setback, Step, Wait, canary, census, check, collector,
     crashes::Crashes,
     evictions, growth, job, plan,
     pods::Look,
@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     model::{
+        kind::Key,
         outcome::{Code, Outcome},
         release::Write,
         run::Cause,
@@ -164,6 +165,7 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
         (Step::RemovePolicy, None, _) => write(vec![Action::RemovePolicy]),
         (Step::Admit(also), None, goal) => write(plan::admission(goal, also, seen.owner)),
 
+        (Step::AwaitTarget(services), None, _) => poll(Polled::Endpoints, services.clone()),
         (Step::AwaitRecords, None, _) => job::await_records(run, seen),
         (Step::AwaitRunsEnded, None, _) => job::await_runs_ended(run, seen),
         (
@@ -224,7 +226,7 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
             let manifests = bridge::objects(&goal.release, bridge, seen.settings);
             write(plan::apply_these(goal, manifests.iter(), view, run.writes()))
         }
-        (Step::AwaitEndpoints, None, Some(goal)) => write(plan::wait_for_endpoints(goal)),
+        (Step::AwaitEndpoints, None, Some(goal)) => poll(Polled::Endpoints, plan::services_with_endpoints(goal)),
         (Step::Surge, None, Some(goal)) => write(plan::surge(goal, view, run.writes())),
         (Step::Shrink { .. }, None, Some(goal)) => Look { program, goal, run, seen }.shrink(),
         (Step::AwaitSurge, None, Some(goal)) => Look { program, goal, run, seen }.await_surge(),
@@ -236,7 +238,7 @@ fn run_step(program: &Program, step: &Step, run: &mut Run, report: Option<Report
         (Step::Settle, None, Some(goal)) => Look { program, goal, run, seen }.settle(),
         (Step::AwaitRoutes | Step::AwaitShift, None, Some(goal)) => routes::run_step(program, step, goal, run, seen),
         (Step::AwaitListeners, None, Some(goal)) => routes::await_listeners(program, goal, run, seen),
-        (Step::AwaitIssuer, None, Some(goal)) => write(routes::wait_for_issuer(program, goal)),
+        (Step::AwaitIssuer, None, Some(goal)) => poll(Polled::Certificates, routes::secrets_to_issue(program, goal)),
         (Step::Shift { weight }, None, Some(goal)) => {
             let manifests = render::canary::network_at(*weight, &goal.release, seen.settings);
             write(plan::apply_these(goal, manifests.iter(), view, run.writes()))
@@ -279,6 +281,10 @@ pub fn has_work(steps: &[Step], goal: &Goal, view: &View, writes: &[Write]) -> b
 
 fn write(actions: Vec<Action>) -> StepResult {
     if actions.is_empty() { StepResult::Next } else { StepResult::Do(Effect::Write(actions)) }
+}
+
+fn poll(condition: fn(Vec<Key>) -> Polled, keys: Vec<Key>) -> StepResult {
+    if keys.is_empty() { StepResult::Next } else { StepResult::Do(Effect::Poll(condition(keys))) }
 }
 
 fn until(pending: Option<Pending>, on: Option<Owner>, deadline: Duration) -> StepResult {

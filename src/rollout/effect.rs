@@ -22,6 +22,8 @@ pub enum Effect {
     Wait(Box<Wait>),
     /// Report [`Report::Done`] after this long.
     Sleep(Duration),
+    /// Ask the cluster until it is so, and report [`Report::Done`] or [`Report::Failed`].
+    Poll(Polled),
     /// Store the program with this cursor, and report [`Report::Done`].
     Checkpoint(usize),
     /// Make runnable the members that wait only for this task, and report [`Report::Done`].
@@ -35,6 +37,15 @@ pub enum Effect {
     /// The program is over, and the task is not. Commit these two together, and then ask the handler again.
     DecideAgain(Findings, Option<Carryover>),
     End(Outcome),
+}
+
+/// What other controllers make, and the store doesn't have.
+#[derive(Debug)]
+pub enum Polled {
+    /// These Services have their endpoints.
+    Endpoints(Vec<Key>),
+    /// cert-manager has a Certificate for each of these Secrets.
+    Certificates(Vec<Key>),
 }
 
 /// What is stored or read of the program's Job.

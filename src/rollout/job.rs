@@ -11,7 +11,6 @@ use super::{
 };
 use crate::{
     model::{
-        kind::Kind,
         labels::Part,
         outcome::{Code, Outcome, State},
         run::Cause,
@@ -58,11 +57,7 @@ pub(super) fn run_step(
         (Step::AwaitEarlierJobs, None) => {
             earlier_jobs(seen.view).map_or(StepResult::Next, |pending| wait(pending, plan.timeout))
         }
-        (Step::CreateJob { objects: Some(objects) }, None) => {
-            let services = objects.config.iter().map(|it| it.key.clone()).filter(|key| key.kind == Kind::Service);
-            let actions = vec![Action::CreateJob(objects.clone()), Action::AwaitEndpoints(services.collect())];
-            StepResult::Do(Effect::Write(actions))
-        }
+        (Step::CreateJob { objects: Some(objects) }, None) => write(Action::CreateJob(objects.clone())),
         (Step::RecordStart, None) => match seen.view.get(&plan.key) {
             Some(job) => {
                 let started = StartedJob { uid: job.uid.clone(), version: job.version, pod: None };

@@ -52,7 +52,7 @@ pub use self::{
     canary::is_up as canary_is_up,
     carryover::{Carryover, Conclusion, Failure, Next, Setback},
     diagnosis::frees_room,
-    effect::{Effect, JobEffect, Report, Wait},
+    effect::{Effect, JobEffect, Polled, Report, Wait},
     events::{Event, Inquiry, Warning},
     findings::Findings,
     goal::Goal,

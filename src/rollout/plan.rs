@@ -166,13 +166,13 @@ pub fn admission(goal: Option<&Goal>, also: &RulePorts, owner: Option<&Owner>) -
 }
 
 /// A DNS alias has no endpoints to wait for.
-pub fn wait_for_endpoints(goal: &Goal) -> Vec<Action> {
+pub fn services_with_endpoints(goal: &Goal) -> Vec<Key> {
     let is_awaited = |manifest: &&Manifest| {
         manifest.key.kind == Kind::Service
             && manifest.part == Part::Network
             && manifest.json["spec"]["type"] == "ClusterIP"
     };
-    vec![Action::AwaitEndpoints(goal.manifests.iter().filter(is_awaited).map(|service| service.key.clone()).collect())]
+    goal.manifests.iter().filter(is_awaited).map(|service| service.key.clone()).collect()
 }
 
 pub fn nudges(view: &View, round: u8) -> Vec<Action> {

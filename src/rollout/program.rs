@@ -270,6 +270,8 @@ pub enum Step {
         #[serde(skip)]
         objects: Option<Box<JobObjects>>,
     },
+    /// Waits until these Services, by which a check reaches the new pods, have their endpoints.
+    AwaitTarget(Vec<Key>),
     /// Stores the program with the Job's uid. From here on, a Job that is missing is never made again.
     RecordStart,
     /// Lets the Job go, and passes on its output until it ends.

@@ -65,7 +65,7 @@ pub(super) fn takeover(takings: &Takings, run: &Run, seen: &Seen) -> Vec<Action>
     actions
 }
 
-pub(super) fn wait_for_issuer(program: &Program, goal: &Goal) -> Vec<Action> {
+pub(super) fn secrets_to_issue(program: &Program, goal: &Goal) -> Vec<Key> {
     if matches!(program.course, Course::Back { .. }) {
         return Vec::new();
     }
@@ -76,7 +76,7 @@ pub(super) fn wait_for_issuer(program: &Program, goal: &Goal) -> Vec<Action> {
         namespace: identity.namespace.to_string(),
         name: issued_secret_name(identity, domain),
     });
-    vec![Action::AwaitCertificates(secrets.collect())]
+    secrets.collect()
 }
 
 /// A controller accepts routes for a listener that has no address or proxy yet, and may never get one.

@@ -70,7 +70,7 @@ impl DefaultAccounts {
                 (Change::Deleted(account), Some(all)) => note(all, &account, Vec::new()),
                 _ => {}
             };
-            cluster.follow(query, &mut version, each).await?;
+            cluster.watch(query, &version).await?.follow(&mut version, each).await?;
             backoff.reset();
         }
     }

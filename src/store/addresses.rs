@@ -129,7 +129,7 @@ impl Addresses {
                 Change::Deleted(object) => self.update(|known| known.remove(&object)),
                 Change::Bookmark(_) => {}
             };
-            cluster.follow(&query, &mut version, each).await?;
+            cluster.watch(&query, &version).await?.follow(&mut version, each).await?;
         }
     }
 

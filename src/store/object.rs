@@ -124,7 +124,7 @@ pub fn node_port(service: &Value) -> Option<u32> {
 
 /// Versions of one kind can be compared as numbers.
 pub fn version_of(json: &Value) -> u64 {
-    parts::resource_version(json).and_then(|version| version.parse().ok()).unwrap_or(0)
+    json["metadata"]["resourceVersion"].as_str().and_then(|version| version.parse().ok()).unwrap_or(0)
 }
 
 /// With `foregroundDeletion`, Kubernetes only waits for what the object owns, and that is where to look for the cause.

@@ -7,10 +7,7 @@ use tokio::{sync::watch as signal, task::JoinSet};
 
 use super::{
     Object, Store, UNUSED,
-    object::{
-        parts::{resource_version, uid},
-        version_of,
-    },
+    object::{parts::uid, version_of},
 };
 use crate::{
     cluster::{self, Change, Cluster, Query},
@@ -180,12 +177,10 @@ impl WatchLoop<'_> {
             Some(version) => version,
             None => version.insert(self.list().await?),
         };
-        let mut watch = self.watches.cluster.watch(self.query, from).await?;
+        let watch = self.watches.cluster.watch(self.query, from).await?;
         self.report(Ok(()));
-        while let Some(change) = watch.next().await? {
-            let (Change::Applied(object) | Change::Deleted(object) | Change::Bookmark(object)) = &change;
-            let reached = version_of(object);
-            *version = resource_version(object).map(str::to_owned);
+        let each = |change: Change| {
+            let reached = version_of(change.object());
             match change {
                 Change::Applied(object) => self.apply(object),
                 Change::Deleted(object) => self.delete(&object),
@@ -194,8 +189,8 @@ impl WatchLoop<'_> {
             if let Some(kind) = self.kind {
                 self.watches.store.reach(kind, reached);
             }
-        }
-        Ok(())
+        };
+        watch.follow(from, each).await
     }
 
     async fn list(&self) -> cluster::Result<String> {

@@ -235,6 +235,8 @@ async fn without_a_gateway_the_share_follows_the_pods_and_an_abort_or_an_upgrade
         canary(&world, 100).await.is("succeeded");
         assert_share(&domain, "v2", 100).await;
         define(&world, "v1", &plugin(1)).await;
+        let diff = world.cli("diff web").await.ok();
+        assert_has(&diff, "it differs from the stable side of release 5 in its canary (removed)\n");
         world.run("rolling_upgrade", "web").await.is("succeeded").says("the canary was aborted first");
         assert_share(&domain, "v1", 100).await;
     };

@@ -6,21 +6,22 @@
 use std::sync::OnceLock;
 
 use super::facts::Result;
-use crate::model::release::Release;
+use crate::model::{json, release::Release};
 
 /// It lasts for one decision, in which a handler composes at most one release.
 #[derive(Debug, Default)]
 pub struct Drafts {
     /// What the definition alone makes of the release.
     pub(super) from_definition: Once<(Release, Vec<String>)>,
+    bytes: OnceLock<usize>,
     /// The whole definition, with every fact taken in.
     pub(super) composed: Once<Composed>,
 }
 
 impl Drafts {
-    /// The release as far as the definition alone makes it, which is nearly all of its bulk.
-    pub fn release(&self) -> Option<&Release> {
-        self.from_definition.0.get().map(|(release, _)| release)
+    /// As JSON, of the release as far as the definition alone makes it. That is nearly all of its bulk.
+    pub fn bytes(&self) -> usize {
+        self.from_definition.0.get().map_or(0, |(release, _)| *self.bytes.get_or_init(|| json::size(release)))
     }
 }
 

@@ -42,7 +42,6 @@ const SECTIONS: [(&str, &str); 6] = [
 ];
 
 pub fn routes() -> Router<Arc<Site>> {
-    let asset = |content_type: &'static str, text: &'static str| get(([(header::CONTENT_TYPE, content_type)], text));
     Router::new()
         .route("/", get(overview::overview))
         .route("/services", get(services::list))
@@ -55,11 +54,16 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/tenants/{id}/apps/{app}", get(apps::detail))
         .route("/workers", get(pool::workers))
         .route("/dead-letters", get(pool::dead_letters))
+        .fallback(async |site: Shared| page(&site, "", "Not found", async { Err(Failure::not_found("page")) }).await)
+}
+
+pub fn assets() -> Router<Arc<Site>> {
+    let asset = |content_type: &'static str, text: &'static str| get(([(header::CONTENT_TYPE, content_type)], text));
+    Router::new()
         .route("/assets/style.css", asset("text/css", include_str!("style.css")))
         .route("/assets/live.js", asset("text/javascript", include_str!("live.js")))
         .route("/assets/logs.js", asset("text/javascript", include_str!("logs.js")))
         .route("/assets/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
-        .fallback(async |site: Shared| page(&site, "", "Not found", async { Err(Failure::not_found("page")) }).await)
 }
 
 /// Gives the frame of every page to the errors that the router and the extractors make.

@@ -140,7 +140,7 @@ impl Service {
         }
         ensure(self.endpoints.len() <= MAX_ENDPOINTS, "endpoints", format_args!("the limit is {MAX_ENDPOINTS}"))?;
         unique("endpoints", &self.endpoints, "address and port", Some)?;
-        if self.endpoints.iter().any(|endpoint| endpoint.address.is_domain()) {
+        if Endpoint::domain_among(&self.endpoints).is_some() {
             ensure(self.endpoints.len() == 1, "endpoints", "a domain name must be the only endpoint")?;
             ensure(
                 self.tcp_rules.is_empty(),

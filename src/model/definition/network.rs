@@ -174,6 +174,11 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// The domain that a service with these endpoints is a DNS alias for.
+    pub fn domain_among(endpoints: &[Self]) -> Option<&Self> {
+        endpoints.iter().find(|endpoint| endpoint.address.is_domain())
+    }
+
     /// Where this endpoint listens for one of its service's ports.
     pub fn port_for(&self, port: PortNumber, ports: &[impl ListedPort]) -> PortNumber {
         ports::endpoint_port(ports, port, self.port)

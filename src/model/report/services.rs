@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{RunSummary, TaskSummary, Time};
-use crate::model::{definition::Overlap, name::Id, quantity, release::Timetable, schedule, setting::Setting, text};
+use crate::model::{
+    definition::Overlap, image::short_digest, name::Id, quantity, release::Timetable, schedule, setting::Setting, text,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceSummary {
@@ -309,8 +311,7 @@ impl ReleaseSummary {
         origin
     }
 
-    /// As many digits of its digest as people compare.
     pub fn build(&self) -> Option<&str> {
-        self.digest.as_ref()?.split_once(':')?.1.get(..12)
+        self.digest.as_deref().map(short_digest)
     }
 }

@@ -65,10 +65,6 @@ pub fn uid(object: &Value) -> &str {
 }
 
 /// Borrowed, like [`uid`].
-pub fn resource_version(object: &Value) -> Option<&str> {
-    object["metadata"]["resourceVersion"].as_str()
-}
-
 pub fn label<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
     non_empty_entry(metadata.labels.as_ref()?, name)
 }

@@ -8,7 +8,7 @@ pub enum Fault {
     Repeat,
     /// The worker dies, after that many of the effect's writes. Another begins at the stored cursor.
     Die { writes_first: usize },
-    /// The cluster refuses the last of the effect's writes.
+    /// The cluster refuses the last of the effect's writes, or never brings about what it polls for.
     Refuse,
     /// The task is cancelled in this wait.
     Cut,
@@ -18,6 +18,7 @@ pub enum Fault {
 pub enum EffectKind {
     Writes(usize),
     Wait,
+    Poll,
     /// It has an answer, and is no write.
     Call,
     Other,
@@ -30,6 +31,7 @@ impl EffectKind {
             Effect::Write(actions) if matches!(actions[..], [Action::DeleteJob(_)]) => Self::Call,
             Effect::Write(actions) => Self::Writes(actions.len()),
             Effect::Wait(_) => Self::Wait,
+            Effect::Poll(_) => Self::Poll,
             Effect::Read(_) | Effect::Sleep(_) | Effect::Checkpoint(_) | Effect::Fail { .. } | Effect::Job(_) => {
                 Self::Call
             }
@@ -43,8 +45,8 @@ impl Fault {
         match (self, effect) {
             (Self::Die { writes_first }, EffectKind::Writes(count)) => writes_first <= count,
             (Self::Die { writes_first }, _) => writes_first == 0,
-            (Self::Repeat, EffectKind::Writes(_) | EffectKind::Call) => true,
-            (Self::Refuse, EffectKind::Writes(_)) | (Self::Cut, EffectKind::Wait) => true,
+            (Self::Repeat, EffectKind::Writes(_) | EffectKind::Poll | EffectKind::Call) => true,
+            (Self::Refuse, EffectKind::Writes(_) | EffectKind::Poll) | (Self::Cut, EffectKind::Wait) => true,
             _ => false,
         }
     }

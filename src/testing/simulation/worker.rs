@@ -210,10 +210,12 @@ impl Sim {
                     self.cluster.tick();
                     return None;
                 }
-                (Effect::Write(mut actions), Some(Fault::Refuse)) => {
+                (effect, Some(Fault::Refuse)) if Fault::Refuse.can_strike(EffectKind::of(&effect)) => {
                     self.had_no_way_back = program.way_back_at(run.cursor).is_none();
-                    actions.pop();
-                    self.write(actions, goal.as_ref(), &mut run);
+                    if let Effect::Write(mut actions) = effect {
+                        actions.pop();
+                        self.write(actions, goal.as_ref(), &mut run);
+                    }
                     Some(Report::Failed(Outcome::failed(Code::ClusterRefused, "no")))
                 }
                 (Effect::Wait(_), Some(Fault::Cut)) => {
@@ -232,7 +234,7 @@ impl Sim {
                     self.cluster.tick();
                     None
                 }
-                (Effect::Sleep(_), _) => Some(Report::Done),
+                (Effect::Sleep(_) | Effect::Poll(_), _) => Some(Report::Done),
                 (Effect::LetDependantsGo, _) => {
                     place.iter_mut().for_each(|place| place.tell(News::reached(Milestone::Serving, None)));
                     Some(Report::Done)
@@ -437,8 +439,6 @@ impl Sim {
                 | Action::DeleteReplicaSets(_)
                 | Action::EditCredentials(_)
                 | Action::ApplyPolicy
-                | Action::AwaitEndpoints(_)
-                | Action::AwaitCertificates(_)
                 | Action::HaveFollow(_)
                 | Action::RemovePolicy => {}
                 Action::Admit { ports, .. } => self.admitted = ports.tcp.iter().map(|(port, _)| port.get()).collect(),
