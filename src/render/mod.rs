@@ -187,7 +187,7 @@ impl Renderer<'_> {
     where
         R: Metadata<Ty = ObjectMeta> + Serialize,
     {
-        debug_assert_eq!(kind.api().kind, R::KIND);
+        assert_eq!(kind.api().kind, R::KIND);
         let identity = &self.release.identity;
         let key = Key { kind, namespace: identity.namespace.to_string(), name };
         let metadata = object.metadata_mut();

@@ -43,6 +43,11 @@ async fn template_of(program: &Path, admin: &mut PgConnection) -> String {
         let mut original = Box::pin(World::unmigrated()).await;
         original.program = program.into();
         original.cli("migrate").await.ok();
+        // Every new connection reads the catalog, and a third of it is what the migrations have dropped again.
+        let catalog = "select string_agg(relname, ', ') from pg_class
+                       where relnamespace = 'pg_catalog'::regnamespace and relkind = 'r' and not relisshared";
+        original.sql(&format!("vacuum (full, analyze) {}", text(&original.value(catalog).await))).await;
+        original.db.close().await;
         execute(admin, format!("create database {name} template {}", original.name)).await.unwrap();
     }
     execute(admin, "select pg_advisory_unlock_all()".into()).await.unwrap();
