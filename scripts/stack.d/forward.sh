@@ -56,6 +56,7 @@ export KUBECONFIG=$run/kubeconfig.outside
 export TOWLINE_REDIRECT_ANNOTATION=$TOWLINE_REDIRECT_ANNOTATION
 export PATH="\$PATH:$home/kubernetes/bin:$home/services/bin"
 END
+  if [[ -f $run/demo.key ]]; then echo "export TOWLINE_SECRET_KEY_FILE=$run/demo.key"; fi
 }
 
 print_addresses() {

@@ -163,9 +163,10 @@ pub enum Command {
         #[command(flatten)]
         wait: Wait,
     },
-    /// Show the status of all services, or one service or app in full
+    /// Show the status of all services or a tenant's, or one service or app in full
     #[command(after_help = examples!(
         "towline status",
+        "towline status --tenant acme",
         "towline status web",
         "towline status --tenant acme --app shop"
     ))]
@@ -324,9 +325,9 @@ pub struct ServiceOrApp {
     /// The service's id
     #[arg(conflicts_with_all = ["tenant", "app"])]
     service: Option<Id>,
-    /// The app's tenant. By default `default`, as in a file
-    #[arg(long, value_name = "ID", requires = "app")]
-    tenant: Option<Id>,
+    /// The tenant. An app's is by default `default`, as in a file
+    #[arg(long, value_name = "ID")]
+    pub tenant: Option<Id>,
     /// In place of a service, this app with all of its members
     #[arg(long, value_name = "ID")]
     app: Option<Id>,
@@ -343,9 +344,9 @@ pub struct AppId {
 }
 
 impl ServiceOrApp {
-    pub fn named(self) -> Option<Subject> {
-        let tenant = self.tenant.unwrap_or_else(Id::default_tenant);
-        self.service.map(Subject::Service).or(self.app.map(|app| Subject::App(AppId { tenant, app })))
+    pub fn named(&self) -> Option<Subject> {
+        let tenant = self.tenant.clone().unwrap_or_else(Id::default_tenant);
+        self.service.clone().map(Subject::Service).or(self.app.clone().map(|app| Subject::App(AppId { tenant, app })))
     }
 
     pub fn required(self) -> Result<Subject, Misuse> {

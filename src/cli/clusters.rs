@@ -11,7 +11,7 @@ use super::{
 use crate::{
     broker::Queue,
     db::Db,
-    model::{report::ClusterSummary, text},
+    model::{name::Id, report::ClusterSummary, text},
 };
 
 impl OneCluster {
@@ -21,6 +21,14 @@ impl OneCluster {
         let known = db.cluster_ids().await?;
         ensure!(known.iter().any(|it| it == id), "no cluster has the id {id}; the pool has: {}", text::list(&known));
         Ok(db.confined_to(Some(id)))
+    }
+
+    /// The same for a mistyped tenant. Only that tenant's own cluster then has to have a current mirror.
+    pub(super) async fn confine_for(&self, tenant: Option<&Id>, db: Db) -> anyhow::Result<Db> {
+        let db = self.confine(db).await?;
+        let Some(tenant) = tenant else { return Ok(db) };
+        ensure!(db.has_namespace_on_record(tenant).await?, "no tenant has the id {tenant}");
+        Ok(if db.cluster().is_none() { db.in_cluster_of(tenant).await? } else { db })
     }
 
     /// The same for what is on record of a cluster, which stays when that is removed.

@@ -9,15 +9,7 @@ use crate::{db::reports::ServiceFilter, model::name::Id};
 
 impl Session {
     pub(super) async fn drift(&self, tenant: Option<Id>, cluster: &OneCluster) -> Verdict {
-        let mut db = cluster.confine(self.settings.db_for_reading().await?).await?;
-        if let Some(tenant) = &tenant {
-            // A mistyped id must not pass for a tenant without drift.
-            anyhow::ensure!(db.has_namespace_on_record(tenant).await?, "no tenant has the id {tenant}");
-            // Only its own cluster's mirror has to be current.
-            if db.cluster().is_none() {
-                db = db.in_cluster_of(tenant).await?;
-            }
-        }
+        let db = cluster.confine_for(tenant.as_ref(), self.settings.db_for_reading().await?).await?;
         let tenant = tenant.map(|id| id.to_string());
         let filter = ServiceFilter {
             tenants: tenant.map(|id| vec![id]),

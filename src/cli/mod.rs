@@ -136,7 +136,7 @@ impl Session {
             Command::Logs(logs) => self.logs(&logs).await,
             Command::Send { file, raw, wait } => self.send(&file, raw, wait).await,
             Command::Status { subject, cluster } => match subject.named() {
-                None => self.statuses(&cluster).await,
+                None => self.statuses(subject.tenant, &cluster).await,
                 Some(Subject::Service(service)) => self.status(&service).await,
                 Some(Subject::App(app)) => self.app_status(&app).await,
             },

@@ -134,7 +134,7 @@ impl Home<'_> {
         if release.commands.check.is_some() && !is_checked {
             notes.push("the pod or its check is new, so the check runs".into());
         }
-        notes.extend(single_writer::warning_on_release(&release));
+        notes.extend(single_writer::warning_on_release(&release, snapshot.leaves_strategy_open));
         for note in notes {
             output::warn(format_args!("note: {note}"));
         }

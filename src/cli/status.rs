@@ -16,6 +16,7 @@ use crate::{
     },
     model::{
         json::merged,
+        name::Id,
         recovery::Recovery,
         report::{
             Neighbour, PodSummary, ReleaseSummary, RunSummary, ServiceDetail, ServiceSummary, Side, TaskSummary, Time,
@@ -44,9 +45,11 @@ impl Session {
         Ok(staleness.is_some())
     }
 
-    pub(super) async fn statuses(&self, cluster: &OneCluster) -> Verdict {
-        let db = cluster.confine(self.settings.db_for_reading().await?).await?;
-        let services = find_services(&db, &ServiceFilter { limit: u32::MAX, ..ServiceFilter::default() }).await?.items;
+    pub(super) async fn statuses(&self, tenant: Option<Id>, cluster: &OneCluster) -> Verdict {
+        let db = cluster.confine_for(tenant.as_ref(), self.settings.db_for_reading().await?).await?;
+        let tenants = tenant.map(|id| vec![id.to_string()]);
+        let filter = ServiceFilter { tenants, limit: u32::MAX, ..ServiceFilter::default() };
+        let services = find_services(&db, &filter).await?.items;
         let comparisons = futures::stream::iter(&services).map(async |service| {
             if service.open { pending(&db, &self.settings.pool, &service.service_id).await } else { Ok(Vec::new()) }
         });

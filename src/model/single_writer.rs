@@ -26,9 +26,16 @@ pub fn warning_on_definition(service: &Service) -> Option<String> {
     warning(service.strategy(), most_pods, &volumes_of_definition(service))
 }
 
-pub fn warning_on_release(release: &Release) -> Option<String> {
+/// How its pods are replaced if the definition names no strategy.
+pub fn default_strategy(release: &Release) -> Strategy {
+    if release_has_one(release) { Strategy::Recreate } else { Strategy::Rolling }
+}
+
+/// A strategy that the definition leaves open is chosen anew for each replacement, so the release's own says nothing.
+pub fn warning_on_release(release: &Release, is_strategy_open: bool) -> Option<String> {
     let most_pods = *release.replica_range().end();
-    warning(release.pod_spec()?.strategy, most_pods, &volumes_of_release(release))
+    let strategy = if is_strategy_open { default_strategy(release) } else { release.pod_spec()?.strategy };
+    warning(strategy, most_pods, &volumes_of_release(release))
 }
 
 fn volumes_of_definition(service: &Service) -> Vec<&Id> {
@@ -104,7 +111,15 @@ mod tests {
             assert_eq!(definition.service.strategy(), strategy, "{fields}");
             let warning = warning_on_definition(&definition.service);
             assert_eq!(warning.as_deref().and_then(|it| it.split_inclusive("writers").next()), expected);
-            assert_eq!(warning_on_release(&release(definition)), warning);
+            assert_eq!(warning_on_release(&release(definition), false), warning);
         }
+    }
+
+    #[test]
+    fn a_pod_that_was_rolled_out_has_no_second_writer_once_its_strategy_is_left_open() {
+        let service = "services: [{id: a, image: a, volumes: [{name: a, path: /a}], strategy: rolling}]";
+        let rolled_out = release(&definitions(service)[0]);
+        assert!(warning_on_release(&rolled_out, false).is_some());
+        assert_eq!(warning_on_release(&rolled_out, true), None);
     }
 }

@@ -47,7 +47,7 @@ pub fn propose_beside(input: &Input, proposal: Proposal, weight: u32, then: Then
         let in_order = Proposal::new(base.release.clone(), Reach::Everything, done, Vec::new());
         return input.change(Proposal { sequel: Some(Sequel::OwnChange), ..in_order });
     }
-    notes.extend(single_writer::warning_on_release(&candidate));
+    notes.extend(single_writer::warning_on_release(&candidate, input.service.leaves_strategy_open));
 
     let standing = base.release.canary.as_ref();
     let same = standing.filter(|canary| Some(&*canary.pod.revision) == candidate.revision());

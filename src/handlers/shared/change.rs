@@ -12,7 +12,6 @@ use crate::{
         stop,
     },
     model::{
-        definition::Strategy,
         outcome::Outcome,
         release::{CanaryState, Release},
         single_writer,
@@ -40,7 +39,7 @@ impl Input<'_> {
     /// Where the definition names none, the strategy is chosen whenever pods are replaced, by whichever task.
     fn choose_strategy(&self, release: &mut Release) {
         let replaces_pods = self.service.state().release().and_then(Release::revision) != release.revision();
-        let strategy = if single_writer::release_has_one(release) { Strategy::Recreate } else { Strategy::Rolling };
+        let strategy = single_writer::default_strategy(release);
         if let Some(pod) = release.pod.as_mut().filter(|_| replaces_pods && self.service.leaves_strategy_open) {
             pod.spec.strategy = strategy;
         }

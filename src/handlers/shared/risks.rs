@@ -24,7 +24,7 @@ pub fn notes(input: &Input, proposal: &Proposal) -> Result<Vec<String>> {
     let replaces_pods = latest.and_then(Release::revision) != release.revision();
     let scales = latest.is_some_and(|it| it.replicas != release.replicas || it.autoscale != release.autoscale);
     if replaces_pods || scales || proposal.source == Source::Definition {
-        notes.extend(single_writer::warning_on_release(release));
+        notes.extend(single_writer::warning_on_release(release, input.service.leaves_strategy_open));
     }
     notes.extend(growth::note(release, input.view));
     Ok(notes)

@@ -249,7 +249,7 @@ impl Awaited {
         let services = text::list(&self.services);
         match self.milestone {
             Milestone::Queued | Milestone::Arrived => format!("waiting for the turn of {services}"),
-            Milestone::Checked => format!("waiting for the check of {services}"),
+            Milestone::Checked => format!("waiting for the validation of {services}"),
             Milestone::Migrating | Milestone::Migrated => format!("waiting for the release command of {services}"),
             Milestone::Tried => format!("waiting for the canary steps of {services}"),
             Milestone::Replacing | Milestone::Serving | Milestone::Released => format!("waiting for {services}"),

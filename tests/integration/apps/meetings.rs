@@ -167,6 +167,8 @@ async fn if_going_back_is_cut_short_the_outcome_names_what_each_member_runs() {
         "members differ: mailer runs localhost/web:1; web runs localhost/web:1 (not ready) beside localhost/web:2";
     world.outcome(&group).await.is("failed/members_failed").says(differ).says("going back did not finish");
     member(&world, &group, "web").await.is("failed/app_rolled_back").says("going back did not finish");
+    assert_has(&world.cli(&format!("status --tenant {}", world.name)).await.ok(), &world.name);
+    assert_has(&world.cli("status --tenant another").await.exits(1), "no tenant has the id another");
     let status = format!("status --tenant {} --app shop", world.name);
     until_true("status says so too", async || world.cli(&status).await.ok().contains(differ)).await;
 }
