@@ -21,9 +21,9 @@ start_postgres() {
   install -o nobody -m 600 tls/server.{crt,key} postgres
   # Only these two are trusted, so that there are passwords to get wrong.
   printf 'host all postgres,owner all trust\nhost all all all scram-sha-256\n' >postgres/pg_hba.conf
-  local flags=(-c max_connections=400 -c ssl=on)
-  [[ $tuning == off ]] || flags+=(-c shared_preload_libraries=plpgsql -c full_page_writes=off -c autovacuum_naptime=5min)
-  keep postgres "${as_nobody[@]}" postgres -D "$run/postgres" -k '' -h '*' "${flags[@]}"
+  local settings=(-c max_connections=400 -c ssl=on)
+  [[ $tuning == off ]] || settings+=(-c shared_preload_libraries=plpgsql -c full_page_writes=off)
+  keep postgres "${as_nobody[@]}" postgres -D "$run/postgres" -k '' -h '*' "${settings[@]}"
 }
 
 start_rabbitmq() {
